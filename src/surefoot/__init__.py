@@ -1,0 +1,1 @@
+"""LLM agents that can be left alone with money and real systems."""

@@ -1,0 +1,70 @@
+"""Process-wide settings: `configure` wins over `SUREFOOT_*` variables, which win over the defaults."""
+
+import os
+from collections.abc import Callable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from surefoot.errors import UsageError
+
+_configured: dict[str, Any] = {}
+
+
+def check_budget(value: Any, name: str = "cost_budget") -> float:
+    if isinstance(value, bool) or not isinstance(value, Real | Decimal) or not float(value) >= 0:
+        raise UsageError(f"{name} must be a number of dollars, zero or more (math.inf lifts it), not {value!r}.")
+    return float(value)
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if type(value) is not int or value < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return value
+
+
+def _check_db(value: Any, name: str) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise UsageError(f"{name} must be a path, ':memory:' or a postgresql:// URL, not {value!r}.")
+    return str(os.fspath(value))
+
+
+def _names(text: str) -> list[str]:
+    names = text.lower().replace(",", " ").split()
+    return [] if names in (["false"], ["off"], ["none"], ["0"]) else names
+
+
+def _unchecked(value: Any, name: str) -> Any:
+    return value  # The layer that uses it knows what is valid.
+
+
+# name: (how to read the variable's text, how to check the value)
+_SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any, str], Any]]] = {
+    "model": (str, _unchecked),
+    "cost_budget": (float, check_budget),
+    "max_turns": (int, check_count),
+    "guardrails": (_names, _unchecked),
+    "db": (str, _check_db),
+}
+
+
+def configure(**settings: Any) -> None:
+    """Set `model`, `cost_budget`, `max_turns`, `guardrails` or `db` for this process. `None` unsets one."""
+    if unknown := settings.keys() - _SETTINGS.keys():
+        raise UsageError(f"Unknown setting {', '.join(sorted(unknown))}. Choose from: {', '.join(_SETTINGS)}.")
+    _configured.update({k: None if v is None else _SETTINGS[k][1](v, k) for k, v in settings.items()})
+
+
+def setting(name: str, default: Any = None) -> Any:
+    """What the user chose for a setting, or else `default`."""
+    if (value := _configured.get(name)) is not None:
+        return value
+    variable = f"SUREFOOT_{name.upper()}"
+    if not (text := os.environ.get(variable, "").strip()):
+        return default
+    read, check = _SETTINGS[name]
+    try:
+        value = read(text)
+    except ValueError:
+        value = text
+    return check(value, variable)

@@ -1,0 +1,145 @@
+"""Every error that Surefoot raises on purpose. A message says what happened and what to do about it."""
+
+from typing import Any
+
+from surefoot.types import Pending, Usage
+
+__all__ = [
+    "BudgetExceededError",
+    "ContextWindowExceededError",
+    "GuardrailBlockedError",
+    "JournalError",
+    "ModelRefusalError",
+    "ModelRequestsBlockedError",
+    "OutputValidationError",
+    "ProviderError",
+    "ReplayMismatchError",
+    "RunBusyError",
+    "RunCancelledError",
+    "RunPaused",
+    "SurefootError",
+    "UnpricedModelError",
+]
+
+
+class SurefootError(Exception):
+    """The base class. `run_id` is set once a run has begun."""
+
+    run_id: str | None = None
+
+
+class UsageError(SurefootError, ValueError):
+    """An argument, a setting or a missing key or extra: something that the caller has to change."""
+
+
+class ProviderError(SurefootError):
+    """One attempt at a model call failed. `status` is the HTTP status, if a reply came."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        billed: bool = False,
+        usage: Usage | None = None,
+        feedback: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.billed = billed  # The provider may charge for the attempt.
+        self.usage = usage  # Final usage, when the provider reported it despite the failure.
+        self.feedback = feedback  # The failure was the model's own mistake: what to tell it.
+
+
+class ContextWindowExceededError(ProviderError):
+    """The request does not fit the model's window, and there is nothing left to summarise."""
+
+
+class ModelRefusalError(SurefootError):
+    """The model or its provider declined to answer."""
+
+
+class OutputValidationError(SurefootError):
+    """No reply matched the output type. `text` is the last one."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class BudgetExceededError(SurefootError):
+    """The next step could pass the ceiling. `partial` is the text of an answer that the budget cut short."""
+
+    def __init__(self, message: str, spent: float = 0.0, budget: float = 0.0, partial: str = "") -> None:
+        super().__init__(message)
+        self.spent = spent
+        self.budget = budget
+        self.partial = partial
+
+
+class UnpricedModelError(SurefootError):
+    """A budget was set, but the model's price is not known."""
+
+
+class GuardrailBlockedError(SurefootError):
+    """A guard stopped the run. `guard_type` names it."""
+
+    def __init__(self, message: str = "Blocked by a guardrail.", guard_type: str | None = None) -> None:
+        super().__init__(message)
+        self.guard_type = guard_type
+
+
+class ModelRequestsBlockedError(SurefootError):
+    """A real model was asked inside `block_model_requests()`."""
+
+
+class RunPaused(SurefootError):
+    """The run waits for a person. Decide each item of `pending` with `surefoot.runs`, then resume."""
+
+    def __init__(self, message: str, pending: list[Pending] | None = None) -> None:
+        super().__init__(message)
+        self.pending = pending or []
+
+
+class RunBusyError(SurefootError):
+    """Another owner is working on the run."""
+
+
+class RunCancelledError(SurefootError):
+    """The run was cancelled with `runs.cancel`."""
+
+
+class ReplayMismatchError(SurefootError):
+    """The code asked for something other than what was recorded."""
+
+
+class JournalError(SurefootError):
+    """The journal or an exported run could not be read or written."""
+
+
+class ModelRetry(Exception):
+    """Raise in a tool or an output validator to send a hint back to the model."""
+
+    def __init__(self, message: Any) -> None:
+        super().__init__(message)
+        self.message = str(message)
+
+
+def missing_extra(extra: str, needed_for: str) -> UsageError:
+    """The error for an optional dependency that is not installed, with the command that installs it."""
+    import importlib.metadata
+    import subprocess
+    import sys
+
+    # Naming the packages works however Surefoot itself was installed: from a clone, a wheel or a git URL.
+    listed = (line.partition(";") for line in importlib.metadata.requires("surefoot") or ())
+    packages = " ".join(
+        f'"{name.strip()}"' for name, _, marker in listed if extra in marker.replace('"', "'").split("'")
+    )
+    python = subprocess.list2cmdline([sys.executable])
+    return UsageError(f"{needed_for} needs the extra surefoot[{extra}]. Install it: {python} -m pip install {packages}")

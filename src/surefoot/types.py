@@ -1,0 +1,161 @@
+"""The plain data that every layer shares."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+
+import orjson
+from pydantic import BaseModel, ConfigDict
+
+__all__ = ["AgentResult", "AgentRunResult", "Message", "Pending", "Reply", "ToolCall", "Usage"]
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Finish = Literal["stop", "tool_calls", "length", "refusal"]
+StopReason = Literal["answer", "max_turns", "stall", "length", "interrupted"]
+
+PLANNING_TOOLS = frozenset({"decompose", "update_step"})
+
+
+class Message(TypedDict):
+    """An OpenAI-shaped chat message. `content` is text, or a list of `text`, `image_url` and `file` parts."""
+
+    role: str
+    content: Any
+    tool_calls: NotRequired[list[Json]]
+    tool_call_id: NotRequired[str]
+    is_error: NotRequired[bool]
+    provider_data: NotRequired[Json]  # Opaque: signed reasoning and the like, for the provider that made it.
+
+
+class Sealed(dict[str, Any]):
+    """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
+
+    __slots__ = ("digest", "size", "wire")
+    digest: str  # Set by the engine: the name under which the journal stores it.
+    size: int  # Set by the engine: its length as JSON.
+    wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
+
+
+@dataclass(slots=True)
+class Usage:
+    """Token counts. `input_tokens` includes cache reads and writes; `output_tokens` includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    estimated: bool = False  # The provider reported no usage.
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call that the model asked for. If `error` is set its arguments were unreadable, and it must not run."""
+
+    id: str
+    name: str
+    arguments: Json
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Reply:
+    """One complete reply from a model."""
+
+    text: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    finish: Finish = "stop"
+    usage: Usage = field(default_factory=Usage)
+    provider_data: Json | None = None
+    output: Any = None  # The validated value, when an output type was asked for.
+
+    @property
+    def content(self) -> str:
+        """The same as `text`."""
+        return self.text
+
+    @property
+    def message(self) -> Message:
+        """The reply as a message for a transcript."""
+        message: Message = {"role": "assistant", "content": self.text}
+        if self.tool_calls:
+            message["content"] = self.text or None
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": orjson.dumps(call.arguments).decode()},
+                }
+                for call in self.tool_calls
+            ]
+        if self.provider_data:
+            message["provider_data"] = self.provider_data
+        return message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelSettings:
+    """Options of a model request. Those left unset are not sent; `extra` is merged into the request body."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    tool_choice: str | None = None  # "auto", "none", "required" or a tool's name.
+    reasoning_effort: str | None = None
+    extra: Json | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_tokens is not None and (type(self.max_tokens) is not int or self.max_tokens < 1):
+            raise ValueError(f"max_tokens must be a whole number of at least 1, not {self.max_tokens!r}.")
+
+    def _given(self) -> Json:
+        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
+
+    def _under(self, other: "ModelSettings | None") -> "ModelSettings":
+        return replace(self, **other._given()) if other else self
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """Something that a paused run needs a person to decide."""
+
+    id: str
+    kind: Literal["approval", "unknown_outcome"]
+    tool: str
+    arguments: Json
+
+
+class AgentResult(BaseModel):
+    """What the classic Agent returns. Cost and tokens include sub-agents and failed attempts."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    content: str
+    agent_name: str
+    total_cost: float = 0.0
+    total_tokens: int = 0
+    turns: int = 0
+    trace_id: str = ""
+    duration_ms: float = 0.0
+    tool_calls_made: list[str] = []
+    tool_calls_failed: list[str] = []
+    messages: list[Any] = []
+    stop_reason: StopReason = "answer"
+    cost_is_exact: bool = True
+
+
+@dataclass(slots=True)
+class AgentRunResult(Generic[T]):
+    """What the typed Agent returns."""
+
+    output: T
+    usage: dict[str, Any]
+    cost: float
+    trace_id: str
+    retry_count: int
+    tool_calls_made: list[str]
+    tool_calls_failed: list[str]
+    messages: list[Message]
+    stop_reason: StopReason
+    cost_is_exact: bool

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+
+from surefoot.config import configure
+
+
+@pytest.fixture(autouse=True)
+def db(tmp_path, monkeypatch):
+    """Give each test its own journal, and none of the developer's keys or settings. Child processes inherit it."""
+    for name in list(os.environ):
+        if name.startswith("SUREFOOT_") or name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    path = tmp_path / "journal.db"
+    monkeypatch.setenv("SUREFOOT_DB", str(path))
+    yield path
+    configure(model=None, cost_budget=None, max_turns=None, guardrails=None, db=None)
