@@ -1,0 +1,296 @@
+"""Finds personal data in plain text. Every pattern is bounded, so the time is linear in the text."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
+
+from surefoot.guardrails.text import Span, regex, shape_table
+
+KINDS = ("email", "phone", "card", "iban", "ssn", "ip")
+
+# Email addresses. Scripts written without spaces are kept apart, or an address would swallow its sentence.
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+_MAILBOX_BACKWARDS = rf"(?:{_LETTER}|[_+-]|\.(?!\.)|['’](?=[oOdD]\b))++|[{_UNSPACED}]{{1,16}}"
+_DOMAIN = (
+    rf"(?:(?:{_LETTER}|-){{1,63}}+\.|[{_UNSPACED}]{{1,16}}+\.){{1,8}}"
+    rf"(xn--[a-z0-9-]{{2,24}}|(?:(?!\d){_LETTER}){{2,24}}+|(?<![a-zA-Z0-9]\.)[{_UNSPACED}]{{2,3}})"
+)
+_NOT_A_DOMAIN = r"png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|html|tgz|service|socket|timer"
+
+
+def _emails(text: str) -> Iterator[Span]:
+    done = 0
+    for at in regex(r"@(?<=[^\s@]@)(?=[^\s@.]{1,63}+\.\w)").finditer(text):
+        place = at.start()
+        domain = regex(_DOMAIN).match(text, place + 1, place + 256)
+        backwards = domain and regex(_MAILBOX_BACKWARDS).match(text[max(done, place - 128) : place][::-1])
+        if not domain or not backwards or regex(_NOT_A_DOMAIN).fullmatch(domain[1]):
+            continue
+        after = text[domain.end() : domain.end() + 1]
+        mailbox = backwards[0].rstrip(".+-_" if after == "_" else ".+-")
+        if mailbox and mailbox != "tig":  # git@host is a login, not a person.
+            done = domain.end()
+            yield place - len(mailbox), done, "email"
+
+
+def luhn(digits: str) -> bool:
+    return sum(map(int, digits[-1::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
+
+
+def iban_remainder(iban: str) -> int:
+    return int("".join(str(int(character, 36)) for character in iban[4:] + iban[:4])) % 97
+
+
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+_IBAN_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+_IBAN_LENGTH = {country: length for length, countries in _IBAN_COUNTRIES.items() for country in countries.split()}
+_ISSUED_CARD = r"(?:4\d|5[0-8]|2[2-7]|35|6\d)\d{14}|3[47]\d{13}|3[0689]\d{12}"
+_LABELS = {
+    "card": r"card|visa|amex|maestro|\bcc|\bpan",
+    "ssn": r"ssn|social.security|\bitin|tax.?id",
+    "phone": r"phone|\btel|mobile?|\bcell|\bfax|\bcall|\bdial|whatsapp|telefono?|téléphone|teléfono|\btél",
+}
+_DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?!\d)"
+
+
+def _digits(text: str) -> str:
+    return regex("[^0-9]").sub("", text)
+
+
+def _labelled(kind: str, match: re.Match[str]) -> bool:
+    """Whether the words just before a number say what it is. A placeholder's name does not count."""
+    filler = r"(?:[\W_]{1,4}(?:number|num|no|nr|is|me|us|him|her|them|at|on)|number){0,3}"
+    label = rf"(?i)(?<!\[)(?<!\[redacted_)(?:{_LABELS[kind]})s?{filler}[\s\\\"'*:=#.>\[-]{{0,8}}\Z"
+    return bool(regex(label).search(match.string, max(0, match.start() - 48), match.start()))
+
+
+def _beginnings(number: str) -> Iterator[tuple[str, str]]:
+    """A number and its digits; then the same without its last group, and so on, since another may follow it."""
+    while True:
+        yield number, _digits(number)
+        number, space, _ = number.rpartition(" ")
+        if not space:
+            return
+        number = number.rstrip(" ()./-")
+
+
+# Each check gives the length of the value at the start of its match, or 0.
+def _iban(match: re.Match[str]) -> int:
+    length = _IBAN_LENGTH.get(match[0][:2].upper())
+    whole = length and regex(rf"(?:[ .-]{{0,2}}[A-Za-z0-9]){{{length}}}(?![A-Za-z0-9])").match(match[0])
+    return whole.end() if whole and iban_remainder(regex("[ .-]").sub("", whole[0])) == 1 else 0
+
+
+def _card(match: re.Match[str]) -> int:
+    for number, digits in _beginnings(match[0]):
+        if 13 <= len(digits) <= 19 and luhn(digits):
+            long_and_grouped = len(digits) == 19 and number != digits and digits[0] in "456"
+            # A security code after a card can pass for its end, so the shorter reading comes first.
+            if long_and_grouped and number[-4] == " " and luhn(digits[:16]):
+                continue
+            if long_and_grouped or regex(_ISSUED_CARD).fullmatch(digits) or _labelled("card", match):
+                return len(number)
+    return 0
+
+
+def _ssn(match: re.Match[str]) -> int:
+    return len(match[0]) if (match[1] and not _in_an_id(match)) or _labelled("ssn", match) else 0
+
+
+def _in_an_id(match: re.Match[str]) -> bool:
+    return bool(regex(r"(?<=[A-Z]{2}-)").match(match.string, match.start()))
+
+
+@lru_cache(maxsize=1)
+def _country_codes() -> frozenset[str]:
+    import phonenumbers
+
+    return frozenset(map(str, phonenumbers.supported_calling_codes()))
+
+
+def _dialable(digits: str, strictly: bool) -> bool:
+    """Whether digits that start with a country code are a number in service, or at least of the right length."""
+    import phonenumbers
+
+    code = next((digits[:n] for n in (1, 2, 3) if digits[:n] in _country_codes()), None)
+    if not code or not 8 <= len(digits) <= 15:
+        return False
+    rest = digits[len(code) :]
+    number = phonenumbers.PhoneNumber(int(code), int(rest), italian_leading_zero=code == "39" and rest[0] == "0")
+    if strictly:
+        return phonenumbers.is_valid_number(number)
+    return phonenumbers.is_possible_number_with_reason(number) == phonenumbers.ValidationResult.IS_POSSIBLE
+
+
+def _international(match: re.Match[str]) -> int:
+    prefix, plus = match[1], "+" in match[1]
+    if regex(rf"{_DATE}|\d{{1,3}} {_DATE}|(?!1\.[2-9]\d{{9}}$)\d+\.\d+$").match(match[2]):
+        return 0
+    for strictly in (True, False) if plus else (True,):
+        for number, digits in _beginnings(match[2]):
+            if (plus or number != digits) and (strictly or len(digits) >= 10) and _dialable(digits, strictly):
+                return len(prefix + number)
+    return 0
+
+
+def _north_american(match: re.Match[str]) -> int:
+    number = match[0]
+    if regex(r"[\d ]+").fullmatch(number):  # Spaces alone also separate the columns of a table.
+        digits = _digits(number)[-10:]
+        if "555" not in (digits[:3], digits[3:6]) and not _dialable("1" + digits, True):
+            return 0
+    return 0 if _in_an_id(match) else len(number)
+
+
+def _national(match: re.Match[str]) -> int:
+    if _in_an_id(match) or regex(r"\d{5}-\d{4}$|\d+\.\d+$").match(match[0]):  # A ZIP+4 code; a decimal.
+        return 0
+    longest = 12 if match[0].startswith("01") and match[0].count(" ") < 2 else 11
+    return next((len(number) for number, digits in _beginnings(match[0]) if 9 <= len(digits) <= longest), 0)
+
+
+def _called_a_phone(match: re.Match[str]) -> int:
+    if regex(rf"{_DATE}|\d+\.\d+$|(?:\d{{1,3}}\.){{3}}\d{{1,3}}$").match(match[0]) or not _labelled("phone", match):
+        return 0
+    return next((len(n) for n, digits in _beginnings(match[0]) if 7 <= len(digits) <= 12 and n != digits), 0)
+
+
+_START = r"(?<![A-Za-z0-9])(?<!\d[.-])"
+_END = r"(?![A-Za-z0-9]|[.-]\d)"
+_PHONE_END = rf"(?:{_END}|(?=(?:x|ext)\.? ?\d))"
+_GAP = r"(?: ?[./-] ?| {1,2})"
+_GROUPS = rf"\d{{1,15}}+(?:(?:{_GAP}| ?-?\(|\) ?-?)\d{{1,12}}+){{0,7}}{_PHONE_END}(?!:\d\d)"
+_OTHER_NATIONAL = (
+    r"(?<!\b[0-9a-fA-F]{2} )0[1-9]([ .-])\d\d(?:\1\d\d){3}(?! [1-9a-fA-F][0-9a-fA-F]\b)"  # France
+    r"|\([1-9]\d\) ?\d{4,5}[ -]\d{4}"  # Brazil, Mexico
+    r"|(?:8 ?)?\(\d{3}\) ?\d{3}[ -]\d\d[ -]\d\d"  # Russia
+    r"|1[3-9]\d([ -])\d{4}\2\d{4}(?! \d)"  # China
+)
+_NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
+    ("iban", r"(?<![A-Za-z0-9])[A-Za-z]{2} ?\d\d(?:[ .-]{0,2}[A-Za-z0-9]){11,31}", _iban),
+    (
+        "phone",
+        rf"(?<![0-9+])(?<!\d[eE])(\(\+(?=\d{{1,3}}\))|\+ ?|{_START}(?:00|011) ?)(?=[1-9])({_GROUPS})",
+        _international,
+    ),
+    ("card", rf"{_START}(?=[2-6])(?:\d{{13,19}}|\d{{4}}(?:(?: ?[.-] ?| {{1,2}}|\+)\d{{3,8}}+){{2,4}}){_END}", _card),
+    ("ssn", rf"{_START}(?!000)\d{{3}}( - |[ .-]|)(?!00)\d\d\1(?!0000)\d{{4}}{_END}", _ssn),
+    (
+        "phone",
+        rf"{_START}(?:1[ .-]?)?(?:\(\d{{3}}\){_GAP}?\d{{3}}{_GAP}?|\d{{3}}{_GAP}\d{{3}}{_GAP})\d{{4}}{_PHONE_END}",
+        _north_american,
+    ),
+    (
+        "phone",
+        rf"{_START}(?<!\d[:/])(?:\(0[1-9]\d{{0,3}}\) ?|0[1-9]\d{{0,3}}{_GAP})"
+        rf"(?:\d{{3,8}}|(?<=\d{{3}} )\d\d(?= ))(?:[ .-]\d{{2,4}}){{0,3}}{_PHONE_END}(?!:\d)",
+        _national,
+    ),
+    ("phone", rf"{_START}(?:{_OTHER_NATIONAL}){_PHONE_END}", lambda match: len(match[0])),
+    ("phone", rf"{_START}(?<!\d )(?:\((?=\d{{1,5}}\)))?(?=\d+[ ()./-]){_GROUPS}", _called_a_phone),
+]
+_DIGITS = shape_table("0123456789")
+_RUN = r"[0-9](?:[ ()./+-]{0,3}+[0-9]){6,}+"
+_DULL_RUN = r"\d{4}-\d\d-\d\d(?: \d\d)?|\d{7}"
+
+
+def _numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
+    if b"xxxxxxx" not in text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-"):
+        return
+    done = 0
+    for run in regex(_RUN).finditer(text):
+        if regex(_DULL_RUN).fullmatch(run[0]):
+            continue
+        taken: list[Span] = []
+        for kind, pattern, check in _NUMBERS:
+            if kind not in kinds:
+                continue
+            # An IBAN's letters reach well outside its digits; a phone number's bracket and plus only just.
+            before, after = (24, 48) if kind == "iban" else (3, 8)
+            place, search = max(done, run.start() - before), regex(pattern).search
+            while (match := search(text, place, run.end() + after)) and match.start() < run.end():
+                length = check(match)
+                if length:
+                    taken.append((match.start(), match.start() + length, kind))
+                place = match.start() + (length or 1)
+            if taken:
+                break  # What else is in this run is found once these are out of the way.
+        for span in taken:
+            done = span[1]
+            yield span
+
+
+_IP = (
+    r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)"
+    r"|(?<![\w:])(?=[0-9a-fA-F]{1,4}:)(?:[0-9a-fA-F]{0,4}:){2,7}(?:[0-9a-fA-F]{1,4}|(?<=::))(?![\w:]|\.\d)"
+)
+
+
+def _ips(text: str) -> Iterator[Span]:
+    import ipaddress
+
+    for match in regex(_IP).finditer(text):
+        try:
+            ipaddress.ip_address(match[0])
+        except ValueError:
+            continue
+        if "." in match[0] or len(match[0]) > 6:  # Shorter is a slice, as in items[1::2].
+            yield *match.span(), "ip"
+
+
+def _blank(text: str, spans: list[Span]) -> str:
+    pieces, done = [], 0
+    for start, end, _ in spans:
+        pieces += text[done:start], "|" * (end - start)
+        done = end
+    return "".join(pieces) + text[done:]
+
+
+def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
+    found = list(_emails(text)) if "@" in text and "email" in kinds else []
+    if "ip" in kinds:
+        found = sorted([*found, *_ips(_blank(text, found))])
+    spans = found
+    # Values that stand side by side hide each other, so look again with those found blanked out.
+    for _ in range(len(_NUMBERS) + 2):
+        if spans:
+            text = _blank(text, spans)
+        spans = list(_numbers(text, kinds))
+        if not spans:
+            break
+        found = sorted(found + spans)
+    return found
+
+
+# Matched against reversed text: the last word, and before it whatever may be the start of a spaced number or an IBAN.
+_OPEN_END_BACKWARDS = (
+    r"[^\s,;\"<>。、]{0,400}+"
+    r"(?:(?:[A-Za-z0-9 .-]{0,48}\d\d ?[A-Za-z]{2}\b|[\d ()./+-]{0,64}[\d(+]|(?<![A-Za-z]{2}) [A-Za-z]{2}\b)"
+    r"[^\s,;\"<>。、]{0,64}+)?"
+)
+
+
+def open_end(text: str) -> int:
+    """How many characters at the end could become personal data when more text follows."""
+    match = regex(_OPEN_END_BACKWARDS).match(text[::-1])
+    return match.end() if match else 0

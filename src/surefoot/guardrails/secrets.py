@@ -1,0 +1,55 @@
+"""Finds API keys, tokens and private keys by their published formats."""
+
+from surefoot.guardrails.text import Span, regex, shape_table
+
+_FORMATS = [
+    r"sk-(?:proj|ant|svcacct|admin|or|live|test)-[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
+    r"sk-(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{20,}+",
+    r"[sr]k_(?:live|test)_\w{12,}+|whsec_[\w+/]{24,}+",  # Stripe
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
+    r"AIza[\w-]{30,}+|GOCSPX-[\w-]{20,}+|ya29\.[\w.-]{20,}+",  # Google
+    r"gh[pousr]_[A-Za-z0-9]{20,}+|github_pat_\w{22,}+|glpat-[\w-]{20,}+",
+    r"xox[abeprs]-\d[\w-]{14,}+|xapp-\d-[\w-]{14,}+",  # Slack
+    r"(?:hf_|gsk_|xai-|r8_|pplx-|npm_|shp(?:at|ss|ca)_|dop_v1_|dapi|lin_api_|ntn_)[A-Za-z0-9]{30,}+",
+    r"(?:pypi-AgE|nvapi-|tvly-|lsv2_|pcsk_|sb_secret_|hvs\.)[\w-]{24,}+",
+    r"SG\.[\w-]{16,64}+\.[\w-]{16,}+|SK[0-9a-f]{32}\b",  # SendGrid, Twilio
+    r"eyJ[\w-]{10,400}+\.eyJ[\w-]{10,}+(?:\.[\w-]++)?",  # JSON Web Tokens
+]
+_KEY = rf"(?a)(?<![A-Za-z0-9])(?:{'|'.join(_FORMATS)})"
+_LABEL = r"(?i)(?:bearer |(?:api.?key|secret.?access.?key|client.?secret|account.?key)[\\\"' ]{0,4}[:=][\\\"' ]{0,4})\Z"
+_LABELLED_KEY = r"(?a)(?=[\w+/-]{0,64}?\d)(?=[\w+/-]{0,64}?[A-Za-z0-9]{12})[\w+/-]{20,}+(?:\.[\w+/-]++)*+={0,2}"
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+    r"(?:(?:[^-]|-(?!----)){16,16000}+-----END [A-Z0-9 ]{0,36}-----"
+    r"|(?:[\s\\]{0,16}+[A-Za-z0-9+/=]{16,}+)++)"  # One that was cut short.
+)
+_TOKEN = shape_table("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+/.")
+_LONG = b"x" * 20
+
+
+def _keys(text: str, start: int, end: int) -> list[Span]:
+    """Every format is a word of 20 characters or more, so only those words are looked at."""
+    shape = text[start:end].encode("ascii", "replace").translate(_TOKEN)
+    spans: list[Span] = []
+    place = 0
+    while (first := shape.find(_LONG, place)) >= 0:
+        place = shape.find(b" ", first)
+        place = len(shape) if place < 0 else place
+        word = start + first
+        if keys := [(*key.span(), "secret") for key in regex(_KEY).finditer(text, word, start + place)]:
+            spans += keys
+        elif regex(_LABEL).search(text, max(0, word - 28), word) and (key := regex(_LABELLED_KEY).match(text, word)):
+            spans.append((*key.span(), "secret"))
+    return spans
+
+
+def find_secrets(text: str) -> list[Span]:
+    if len(text) < 20:
+        return []
+    spans: list[Span] = []
+    done = 0
+    if "-" in text and "PRIVATE KEY" in text:
+        for block in regex(_PRIVATE_KEY).finditer(text):
+            spans += *_keys(text, done, block.start()), (*block.span(), "secret")
+            done = block.end()
+    return spans + _keys(text, done, len(text))
