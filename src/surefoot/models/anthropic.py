@@ -1,0 +1,189 @@
+"""Anthropic Messages."""
+
+import re
+from typing import Any
+
+from surefoot.errors import UsageError
+from surefoot.models.failures import broken
+from surefoot.models.media import media_of
+from surefoot.models.protocol import (
+    CONTINUE,
+    EMPTY,
+    Messages,
+    Protocol,
+    Request,
+    Wire,
+    arguments_of,
+    array,
+    given,
+    parts_of,
+    stops,
+    text_of,
+    turns,
+)
+from surefoot.models.reader import Reader, count
+from surefoot.types import Finish, Json, Usage
+
+_FINISH: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_TAKES_BUDGET = re.compile(r"claude-3|claude-[a-z]+-4(-[0-5])?(-\d{8}|-latest|$)")  # Later models take an effort.
+_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 10_000}
+_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+
+
+class Anthropic(Protocol):
+    dialect = "anthropic"
+    tool_name = re.compile(r"[A-Za-z0-9_-]{1,128}")
+    valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+    def path(self, stream: bool) -> str:
+        return "/v1/messages"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return given({"x-api-key": key or None, "anthropic-version": "2023-06-01"})
+
+    def reader(self, request: Request) -> "AnthropicReader":
+        return AnthropicReader(self, request)
+
+    def _tool(self, spec: Json) -> Json:
+        return {"name": spec["name"], "description": spec["description"], "input_schema": spec["parameters"]}
+
+    def _items(self, messages: Messages, index: int) -> list[Json]:
+        message = messages[index]
+        role, content = message["role"], message.get("content")
+        if role == "tool":
+            result = {"type": "tool_result", "tool_use_id": self.call_id(message["tool_call_id"])}
+            text = text_of(content)
+            return [{**result, "content": text if text.strip() else EMPTY, "is_error": bool(message.get("is_error"))}]
+        if role != "assistant":
+            return [_block(part) for part in parts_of(content) or parts_of(EMPTY if role == "user" else "")]
+        blocks: list[Json] = []
+        for kind, value, native in self._parts(message):
+            if kind == "keep":
+                blocks.append(native)
+            elif kind == "text":
+                blocks += parts_of(value)
+            else:
+                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"]}
+                blocks.append({"type": "tool_use", **call, "input": arguments_of(value)})
+        while blocks and "thinking" in blocks[-1]["type"]:  # A message may not end in thought.
+            blocks.pop()
+        return blocks
+
+    def _fields(self, request: Request, wires: list[Wire], tools: list[Wire], schema: Json | None) -> Json:
+        settings = request.settings
+        opening = b'{"role":"user","content":[', b'{"role":"assistant","content":['
+        system, messages = turns(wires, *opening, {"type": "text", "text": CONTINUE})
+        fields: Json = {
+            "model": self.name,
+            "system": system,
+            "messages": messages,
+            "cache_control": {"type": "ephemeral"},
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "stop_sequences": stops(settings),
+            "stream": request.stream or None,
+        }
+        choice = settings.tool_choice
+        if not tools:  # Past calls are refused unless their tools are declared.
+            used = {
+                call["function"]["name"] for message in request.messages for call in message.get("tool_calls") or ()
+            }
+            tools, choice = [self._encode_tool({"name": name}) for name in sorted(used)], "none"
+        if tools:
+            fields["tools"] = array(tools)
+            if choice:
+                fields["tool_choice"] = (
+                    {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
+                )
+        config: Json = {"format": {"type": "json_schema", "schema": schema}} if schema else {}
+        fields["thinking"] = self._thinking(request, config)
+        fields["output_config"] = config or None
+        return fields
+
+    def _thinking(self, request: Request, config: Json) -> Json | None:
+        settings, thinking = request.settings, None
+        effort, most = settings.reasoning_effort, settings.max_tokens
+        if isinstance(settings.extra, dict) and isinstance(own := settings.extra.get("thinking"), dict):
+            thinking = dict(own)
+        elif effort == "none":
+            thinking = {"type": "disabled"}
+        elif effort and _TAKES_BUDGET.search(self.name):
+            budget = _BUDGETS.get(effort, _BUDGETS["high"])
+            thinking = {"type": "enabled", "budget_tokens": max(1024, min(budget, most // 2)) if most else budget}
+        elif effort:
+            thinking, config["effort"] = {"type": "adaptive"}, "low" if effort == "minimal" else effort
+        if thinking and isinstance(budget := thinking.get("budget_tokens"), int):
+            request.min_cap = budget + 1
+            if most and most <= budget:
+                raise UsageError(f"max_tokens must be above the thinking budget of {budget} tokens for {self.id}.")
+        return thinking
+
+
+def _block(part: Json) -> Json:
+    if part["type"] == "text":
+        return {"type": "text", "text": part["text"]}
+    media = media_of(part)
+    inline = {"type": "base64", "media_type": media.mime, "data": media.data}
+    source = inline if media.data else {"type": "url", "url": media.url}
+    return {"type": "image" if media.is_image else "document", "source": source}
+
+
+class AnthropicReader(Reader):
+    def __init__(self, protocol: Protocol, request: Request) -> None:
+        super().__init__(protocol, request)
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+        self._counts: Json = {}
+        self._reason: Any = None
+
+    def whole(self, data: Json) -> None:
+        if data.get("error"):
+            raise self._failure(data)
+        self._count(data.get("usage"))
+        self._blocks = dict(enumerate(data["content"]))
+        self._reason, self.ended = data.get("stop_reason"), True
+
+    def event(self, data: Json) -> str | None:
+        kind = data.get("type")
+        if kind == "content_block_delta":
+            delta = data["delta"]
+            field = _DELTAS.get(delta["type"], "partial_json")
+            piece = text_of(delta.get(field))
+            self._pieces.setdefault((data["index"], field), []).append(piece)
+            return piece if field == "text" else None
+        if kind == "content_block_start":
+            block = self._blocks[data["index"]] = data["content_block"]
+            return text_of(block.get("text"))
+        if kind == "message_start":
+            self._counts = dict(data["message"].get("usage") or {})
+        elif kind == "message_delta":
+            self._reason = data["delta"].get("stop_reason") or self._reason
+            self._count(data.get("usage"))
+        elif kind == "message_stop":
+            self.ended = True
+        elif kind == "error" or data.get("error"):
+            raise self._failure(data)
+        return None
+
+    def _count(self, usage: Json | None) -> None:
+        if usage:
+            counts = self._counts = self._counts | given(usage)
+            read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
+            fresh = count(counts, "input_tokens")
+            self.usage = Usage(fresh + read + written, count(counts, "output_tokens"), read, written)
+
+    def _close(self) -> None:
+        if not self._blocks and not self._reason:
+            raise broken(self.protocol.id, "it has no content")
+        self.finish = _FINISH.get(self._reason, "stop")
+        for (index, field), pieces in self._pieces.items():
+            block = self._blocks[index]
+            block[field] = (block.get(field) or "") + "".join(pieces)
+        for block in self._blocks.values():
+            if block["type"] == "text":
+                self._text(block["text"])
+            elif block["type"] == "tool_use":
+                self._call(block.get("id"), block.get("name"), block.get("partial_json") or block.get("input"))
+            elif block["type"] == "redacted_thinking" or (block["type"] == "thinking" and block.get("signature")):
+                self._keep(block)

@@ -1,0 +1,288 @@
+"""OpenAI Chat Completions, and the servers that copy it."""
+
+import re
+from typing import Any
+
+import orjson
+
+from surefoot.errors import UsageError
+from surefoot.models.failures import broken
+from surefoot.models.media import media_of
+from surefoot.models.protocol import (
+    CONTINUE,
+    Messages,
+    Protocol,
+    Request,
+    Wire,
+    arguments_of,
+    array,
+    output_name,
+    text_of,
+)
+from surefoot.models.reader import Reader, count
+from surefoot.types import Finish, Json, Usage
+
+_FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_ANY_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)  # Some models read the tool's name out of their own ids.
+
+
+class Chat(Protocol):
+    def path(self, stream: bool) -> str:
+        return "/chat/completions"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"api-key": key} if key and self.vendor.id == "azure" else super().headers(key)
+
+    def reader(self, request: Request) -> "ChatReader":
+        return ChatReader(self, request)
+
+    def call_id(self, id: str) -> str:
+        valid = _MISTRAL_ID if self.vendor.id == "mistral" else _ANY_ID
+        return id if valid.fullmatch(id) else super().call_id(f"#{id}")
+
+    def _tool(self, spec: Json) -> Json:
+        return {"type": "function", "function": spec}
+
+    def _items(self, messages: Messages, index: int) -> list[Json]:
+        message = messages[index]
+        role, content = message["role"], message.get("content")
+        if role == "user" and isinstance(content, list) and content:
+            return [{"role": role, "content": [self._part(part) for part in content]}]
+        item: Json = {"role": "system" if role == "developer" else role, "content": text_of(content)}
+        if role == "tool":
+            item["tool_call_id"] = self.call_id(message["tool_call_id"])
+        elif role == "assistant":
+            calls = [
+                {
+                    "id": self.call_id(call["id"]),
+                    "type": "function",
+                    "function": {
+                        "name": call["function"]["name"],
+                        "arguments": orjson.dumps(arguments_of(call)).decode(),
+                    },
+                    **native,
+                }
+                for kind, call, native in self._parts(message)
+                if kind == "call"
+            ]
+            if calls:
+                item.update(content=item["content"] or None, tool_calls=calls)
+            elif not item["content"] and self.vendor.id == "mistral":
+                return []
+            if self.vendor.id == "deepseek":
+                item["reasoning_content"] = ""  # Required, also on messages that others wrote.
+            item.update(self._own_data(message).get("fields", ()))
+        return [item]
+
+    def _part(self, part: Json) -> Json:
+        if part["type"] != "file":
+            return part
+        media = media_of(part)
+        if self.vendor.id == "mistral":
+            return {"type": "document_url", "document_url": media.url}
+        if not media.data and self.vendor.id in ("openai", "azure"):
+            raise UsageError("Chat Completions takes no PDF by URL. Pass its bytes, or use openai-responses/")
+        return part
+
+    def _fields(self, request: Request, wires: list[Wire], tools: list[Wire], schema: Json | None) -> Json:
+        settings, mistral = request.settings, self.vendor.id == "mistral"
+        fields: Json = {
+            "model": self.name,
+            "messages": array(_in_mistral_order(wires) if mistral else wires),
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "random_seed" if mistral else "seed": settings.seed,
+            "stop": settings.stop,
+            "reasoning_effort": settings.reasoning_effort,
+        }
+        if tools:
+            fields["tools"] = array(tools)
+            fields["tool_choice"] = choice = settings.tool_choice
+            if choice not in (None, "auto", "none", "required"):
+                fields["tool_choice"] = {"type": "function", "function": {"name": choice}}
+        if schema:
+            named = {"name": output_name(request), "schema": schema, "strict": True}
+            fields["response_format"] = {"type": "json_schema", "json_schema": named}
+        if request.stream:
+            fields["stream"] = True
+            fields["stream_options"] = None if mistral else {"include_usage": True}
+        return fields
+
+
+def _in_mistral_order(wires: list[Wire]) -> list[Wire]:
+    """Mistral wants an assistant message after tool results, and none at the end."""
+
+    def said(role: str, text: str) -> Wire:
+        return Wire("", role, orjson.dumps({"role": role, "content": text}))
+
+    ordered: list[Wire] = []
+    for wire in wires:
+        if ordered and ordered[-1].role == "tool" and wire.role in ("user", "system"):
+            ordered.append(said("assistant", "OK."))
+        if wire.data:
+            ordered.append(wire)
+    if not ordered or ordered[-1].role in ("assistant", "system"):
+        ordered.append(said("user", CONTINUE))
+    return ordered
+
+
+class ChatReader(Reader):
+    def __init__(self, protocol: Protocol, request: Request) -> None:
+        super().__init__(protocol, request)
+        self._chosen = self._finished = False
+        self._latest_usage: Json | None = None
+        self._think: _Think | None = _Think()
+        self._fragments: list[Json] = []
+        self._by_index: dict[Any, Json] = {}
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._fields: Json = {}
+
+    def whole(self, data: Json) -> None:
+        self._finished = True
+        self.event(data, "message")
+        self.done()
+
+    def event(self, data: Json, holder: str = "delta") -> str | None:
+        text = None
+        if choices := data.get("choices"):
+            choice = choices[0]
+            if delta := choice.get(holder):
+                self._chosen = True
+                if text := delta.get("content"):
+                    if self._think or type(text) is not str:
+                        text = self._visible(text)
+                    self.texts.append(text)
+                if len(delta) > 1 or not text:
+                    text = self._rest(delta, holder == "message") or text
+            if reason := choice.get("finish_reason"):
+                self._finished = True
+                if self.finish == "stop":
+                    self.finish = _FINISH.get(reason, "stop")
+                if reason in _FAILED and not data.get("error"):
+                    data = {**data, "error": choice.get("error") or f"it stopped with finish_reason {reason!r}"}
+        if usage := data.get("usage") or ("x_groq" in data and (data["x_groq"] or {}).get("usage")):
+            self._latest_usage = usage
+            if self._finished:
+                self.usage = _usage(usage)
+        if data.get("error") or data.get("object") == "error":
+            raise self._failure(data)
+        return text
+
+    def done(self) -> None:
+        self.ended = True
+        if self._latest_usage and not self.usage:
+            self.usage = _usage(self._latest_usage)
+
+    def _visible(self, content: Any) -> str:
+        text = text_of(content)
+        if self._think:
+            text = self._think.feed(text)
+            if text:
+                self._think = None
+        return text
+
+    def _rest(self, delta: Json, whole: bool) -> str | None:
+        """Read all but the content. Returns the text of a refusal."""
+        for position, fragment in enumerate(delta.get("tool_calls") or ()):
+            self._fragment(fragment, position if whole else fragment.get("index"))
+        for name in ("reasoning_content", "reasoning"):
+            if isinstance(delta.get(name), str):
+                self._reasoning.setdefault(name, []).append(delta[name])
+        for detail in delta.get("reasoning_details") or ():
+            self._detail(detail, whole)
+        if delta.get("extra_content"):
+            self._fields["extra_content"] = delta["extra_content"]
+        if refusal := text_of(delta.get("refusal")):
+            self.finish = "refusal"
+            self.texts.append(refusal)
+            return text_of(delta.get("content")) + refusal
+        return None
+
+    def _fragment(self, fragment: Json, index: Any) -> None:
+        function = fragment.get("function") or {}
+        id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
+        call = self._by_index.get(index)
+        if call is None or _starts_another(call, id, name, arguments):
+            call = self._by_index[index] = {"id": None, "name": None, "arguments": [], "native": {}}
+            self._fragments.append(call)
+        call["id"], call["name"] = call["id"] or id, call["name"] or name
+        if arguments not in (None, ""):
+            call["arguments"].append(arguments)
+        if fragment.get("extra_content"):
+            call["native"]["extra_content"] = fragment["extra_content"]
+
+    def _detail(self, detail: Json, whole: bool) -> None:
+        """Streams send the text of one reasoning block in pieces, and its signature last."""
+        last = self._details[-1] if self._details and not whole else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if key and all(last.get(name) == detail.get(name) for name in ("type", "index")) and not last.get("signature"):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last.update({name: value for name, value in detail.items() if value}, **{key: text})
+        else:
+            self._details.append(detail)
+
+    def _close(self) -> None:
+        if not self._chosen:
+            raise broken(self.protocol.id, "it has no choices")
+        if self._think:
+            self.texts.append(self._think.rest())
+        for call in self._fragments:
+            pieces = call["arguments"]
+            self._call(call["id"], call["name"], pieces[0] if len(pieces) == 1 else "".join(pieces), call["native"])
+        if self._details:
+            self._fields["reasoning_details"] = self._details
+        else:
+            self._fields.update({name: "".join(pieces) for name, pieces in self._reasoning.items()})
+        if self._fields and self.protocol.vendor.takes_reasoning:
+            self.kept["fields"] = self._fields
+
+
+def _starts_another(call: Json, id: Any, name: Any, arguments: Any) -> bool:
+    """Some servers give every call the same index, and some of those the same id or none."""
+    if id and call["id"] and id != call["id"]:
+        return True
+    if not (name and call["name"]):
+        return False
+    if name != call["name"]:
+        return True
+    try:  # The name may simply be repeated in each fragment, so look for whole arguments before it.
+        return bool(arguments) and isinstance(orjson.loads("".join(call["arguments"])), dict)
+    except (ValueError, TypeError) as error:
+        return isinstance(error, TypeError)
+
+
+def _usage(usage: Json) -> Usage:
+    input, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
+    # Google leaves reasoning out of completion_tokens.
+    output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input)
+    cached = count(details, "cached_tokens") or count(usage, "num_cached_tokens")
+    return Usage(input, output, cached or count(usage, "prompt_cache_hit_tokens"), count(details, "cache_write_tokens"))
+
+
+class _Think:
+    """Holds text back until it is clear that it is not part of a leading <think> block."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._state = "before"
+
+    def feed(self, text: str) -> str:
+        self._held += text
+        if self._state == "before":
+            if not self._held.lstrip().startswith("<think>"):
+                return "" if "<think>".startswith(self._held.lstrip()) else self._held
+            self._state = "inside"
+        if self._state == "inside":
+            _, closed, after = self._held.partition("</think>")
+            if not closed:
+                self._held = self._held[-len("</think") :]
+                return ""
+            self._state, self._held = "after", after
+        self._held = self._held.lstrip()
+        return self._held
+
+    def rest(self) -> str:
+        return self._held if self._state == "before" else ""

@@ -1,0 +1,114 @@
+"""Images and PDFs: making content parts of them, and bounding the tokens that they cost."""
+
+import base64
+import re
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from surefoot.errors import UsageError
+from surefoot.types import Json
+
+MAX_FILE_BYTES = 20 * 2**20
+IMAGE_TOKENS = 16_384
+MINI_IMAGE_TOKENS = 50_000  # gpt-4o-mini bills an image as about 33 times the tokens that it takes up.
+PAGE_TOKENS = 12_000  # A page is billed as its text and a picture of it.
+UNKNOWN_TOKENS = 10**9  # More than any context window.
+
+PDF = "application/pdf"
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF.{4}WEBP",
+    PDF: rb".{0,1019}%PDF-",
+}
+
+
+class Media(NamedTuple):
+    """An image or file part taken apart. `data` is base64, and empty if the provider has to fetch `url`."""
+
+    is_image: bool
+    url: str
+    mime: str
+    data: str
+    filename: str
+
+
+def attachment(file: Path | bytes | str) -> Json:
+    """The content part for an image or a PDF. A string is a URL for the provider, and is never read as a path."""
+    if isinstance(file, str):
+        if file.lower().startswith(("http://", "https://")):
+            return _part(file, urlsplit(file).path.lower().endswith(".pdf"))
+        if not (match := re.match(r"data:[^,]*;base64,", file)):
+            raise UsageError(f"{file[:80]!r} is not an http(s) or base64 data URL. For a local file, pass a Path.")
+        data = _decode(file[match.end() :])
+    elif isinstance(file, Path):
+        try:
+            with file.open("rb") as stream:
+                data = stream.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    elif isinstance(file, bytes | bytearray):
+        data = bytes(file)
+    else:
+        raise UsageError(f"A file must be a Path, bytes or a URL, not {type(file).__name__}.")
+    name = str(file) if isinstance(file, Path) else "The file"
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MB. Shrink it or pass a URL.")
+    for mime, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return _part(f"data:{mime};base64,{base64.b64encode(data).decode()}", mime == PDF)
+    raise UsageError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF. Put text in the task itself.")
+
+
+def _part(url: str, is_pdf: bool) -> Json:
+    if is_pdf:  # The real name stays here: it may be personal, and no guard reads it.
+        return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _decode(text: str) -> bytes:
+    try:
+        return base64.b64decode(text)
+    except ValueError:
+        raise UsageError("A data URL does not hold valid base64.") from None
+
+
+def media_of(part: Json) -> Media:
+    is_image = part["type"] == "image_url"
+    if not is_image and part["type"] != "file":
+        raise UsageError(f"Unknown content part {part['type']!r}. Use text, image_url or file.")
+    url = part["image_url"]["url"] if is_image else part["file"]["file_data"]
+    filename = "" if is_image else part["file"].get("filename", "document.pdf")
+    if url.startswith("data:"):
+        head, _, data = url.partition(",")
+        return Media(is_image, url, head[5:].partition(";")[0], data, filename)
+    suffix = urlsplit(url).path.lower().rpartition(".")[2]
+    mime = f"image/{suffix}" if f"image/{suffix}" in _SIGNATURES else "image/jpeg"
+    return Media(is_image, url, mime if is_image else PDF, "", filename)
+
+
+def token_bound(media: Media, model_name: str) -> int:
+    is_mini = "gpt-4o-mini" in model_name
+    if media.is_image:
+        return MINI_IMAGE_TOKENS if is_mini else IMAGE_TOKENS
+    return _pages(_decode(media.data)) * (PAGE_TOKENS + is_mini * MINI_IMAGE_TOKENS) or UNKNOWN_TOKENS
+
+
+def _pages(pdf: bytes) -> int:
+    """At least the number of pages, or 0 if it cannot be told."""
+    objects, room = [pdf], MAX_FILE_BYTES
+    for header in re.finditer(rb"/ObjStm\b.{0,300}?stream\r?\n", pdf, re.DOTALL):
+        unpacked = b""
+        with suppress(zlib.error):
+            unpacked = zlib.decompressobj().decompress(pdf[header.end() : header.end() + 2**20], room)
+        room -= len(unpacked)
+        if not unpacked or room <= 0 or len(objects) > 1000:
+            return 0
+        objects.append(unpacked)
+    text = b" ".join(objects)
+    pages = len(re.findall(rb"/Type\s*/Page\b", text))
+    return pages and max([pages, *map(int, re.findall(rb"/Count\s+(\d{1,9})", text))])

@@ -1,0 +1,131 @@
+"""What the four protocols share in reading a reply, whole or streamed. Nothing here touches the network."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any
+
+import orjson
+
+from surefoot.errors import ProviderError
+from surefoot.models.failures import broken, failure
+from surefoot.models.protocol import Protocol, Request
+from surefoot.types import Finish, Json, Reply, ToolCall, Usage
+
+MAX_DEPTH = 64
+MALFORMED = (
+    LookupError,
+    TypeError,
+    AttributeError,
+    ValueError,
+)  # What a reply of the wrong shape makes a reader raise.
+
+
+class Reader(ABC):
+    """Collects one reply: call `whole` once or `event` for each event, and then `reply`."""
+
+    reads_to_end = False  # Whether events may follow the ending.
+
+    def __init__(self, protocol: Protocol, request: Request) -> None:
+        self.protocol = protocol
+        self.request = request
+        self.ended = False  # The reply's ending was seen.
+        self.usage: Usage | None = None  # Set only once it is final.
+        self.finish: Finish = "stop"
+        self.texts: list[str] = []
+        self.calls: list[tuple[Any, Any, Any]] = []  # Id, name and arguments, as they came.
+        self.layout: list[list[Any]] = []  # [kind, length, native fields] of each part: see Protocol._parts.
+        self.kept: Json = {}
+
+    @abstractmethod
+    def whole(self, data: Json) -> None:
+        """Read a reply that was not streamed."""
+
+    @abstractmethod
+    def event(self, data: Json) -> str | None:
+        """Read one event, and return the visible text that it adds."""
+
+    def done(self) -> None:  # noqa: B027
+        """The stream said [DONE]."""
+
+    def _close(self) -> None:  # noqa: B027
+        """Turn what the stream left into texts and calls."""
+
+    def _text(self, text: str, native: Json | None = None) -> None:
+        self.texts.append(text)
+        self.layout.append(["text", len(text), native or {}])
+
+    def _call(self, id: Any, name: Any, arguments: Any, native: Json | None = None) -> None:
+        self.calls.append((id, name, arguments))
+        self.layout.append(["call", 0, native or {}])
+
+    def _keep(self, native: Json) -> None:
+        self.layout.append(["keep", 0, native])
+
+    def _failure(self, data: Json) -> ProviderError:
+        return failure(self.protocol.id, 200, data)
+
+    def reply(self) -> Reply:
+        if not self.ended:
+            raise broken(self.protocol.id, "the stream stopped before its ending")
+        self._close()
+        text, calls = "".join(self.texts), self._tool_calls()
+        if any(native for _, _, native in self.layout):
+            self.kept["parts"] = self.layout
+        if _too_deep(self.kept):
+            raise broken(self.protocol.id, f"it is nested more than {MAX_DEPTH} levels deep", retryable=False)
+        usage = self.usage
+        if usage is None:
+            written = len(text) + sum(len(orjson.dumps(call.arguments)) + len(call.name) for call in calls)
+            sent = min(self.request.input_bound, len(self.request.body))
+            usage = Usage(sent // 4 + 1, written // 4 + 1, estimated=True)
+        elif not usage.input_tokens or (not usage.output_tokens and (text or calls)):
+            usage.estimated = True  # Some servers fill in zeros.
+        finish = "tool_calls" if calls and self.finish == "stop" else self.finish
+        return Reply(text, calls, finish, usage, {"by": self.protocol.id, **self.kept} if self.kept else None)
+
+    def _tool_calls(self) -> list[ToolCall]:
+        calls: list[ToolCall] = []
+        seen = set()
+        for id, name, raw in self.calls:
+            # Some servers count from zero in every reply, so an id must be new to the whole conversation.
+            if not id or not isinstance(id, str) or id in seen or self._in_history(id):
+                id = os.urandom(5).hex()[:9]
+            seen.add(id)
+            if not name or not isinstance(name, str):
+                raise broken(self.protocol.id, "a tool call has no name")
+            calls.append(ToolCall(id, name, *_arguments(raw)))
+        if calls and self.finish == "length":
+            calls[-1].arguments, calls[-1].error = {}, "The call was cut off by the output limit. Make it shorter."
+        return calls
+
+    def _in_history(self, id: str) -> bool:
+        return b'"%b"' % self.protocol.call_id(id).encode() in self.request.body
+
+
+def _arguments(raw: Any) -> tuple[Json, str | None]:
+    if isinstance(raw, str):
+        try:
+            raw = orjson.loads(raw) if raw.strip() else None
+        except ValueError as error:
+            return {}, f"The arguments were not valid JSON ({error}). Call again with a JSON object."
+    if not isinstance(raw, dict | None):
+        return {}, "The arguments were not a JSON object. Call again with one."
+    if _too_deep(raw):
+        return {}, f"The arguments were nested more than {MAX_DEPTH} levels deep."
+    return raw or {}, None
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if value else []
+    for _ in range(MAX_DEPTH):
+        if not level:
+            return False
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)
+
+
+def count(usage: Json | None, name: str) -> int:
+    """A token count. One that is missing or absurd is 0."""
+    value = usage.get(name) if usage else None
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0

@@ -1,0 +1,142 @@
+"""A model behind HTTP: sends one request, and reads the reply as it comes."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from surefoot.errors import ProviderError
+from surefoot.models.failures import broken, failure
+from surefoot.models.protocol import Protocol, Request
+from surefoot.models.reader import MALFORMED, Reader
+from surefoot.models.sse import Events
+from surefoot.types import Json, ModelSettings, Reply
+
+if TYPE_CHECKING:
+    from surefoot.models.http import Post
+
+MAX_REPLY_BYTES = 16 * 2**20  # Of a whole reply, or of one event.
+MAX_STREAM_BYTES = 64 * 2**20
+_MAX_MESSAGE = 1000
+
+OnText = Callable[[str], Awaitable[object] | None]
+
+
+class Remote:
+    def __init__(self, protocol: Protocol, url: str, key: str, headers: dict[str, str], timeout: float) -> None:
+        self.protocol = protocol
+        self._id, self._key, self._timeout = protocol.id, key, timeout
+        base, _, query = url.partition("?")
+        paths = (protocol.path(False), protocol.path(True))
+        self._urls = [base + path + (query and ("&" if "?" in path else "?") + query) for path in paths]
+        merged = {"Content-Type": "application/json", "User-Agent": "surefoot", **protocol.headers(key), **headers}
+        self._headers = dict({name.lower(): (name, value) for name, value in merged.items()}.values())
+
+    def prepare(
+        self, messages: Sequence[Any], tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
+    ) -> Request:
+        return self.protocol.prepare(messages, tools, settings, output, stream)
+
+    def window(self) -> int | None:
+        return None
+
+    async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
+        from surefoot.models.http import Post
+
+        reader, body = self.protocol.reader(request), self.protocol.body(request, max_tokens)
+        shown = 0
+        async with Post(self._id, self._urls[request.stream], self._headers, body, self._timeout) as post:
+            if post.response.status != 200:
+                raise self._finished(await self._refusal(post), None)
+            chunk = await post.read()
+            while chunk.isspace() and len(chunk) < 4096 and (more := await post.read()):
+                chunk += more
+            # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
+            streamed = request.stream or post.response.content_type == "text/event-stream"
+            if streamed and not chunk.lstrip().startswith((b"{", b"[", b"<")):
+                shown = await self._stream(post, chunk, reader, on_text)
+            else:
+                self._read(reader, reader.whole, await self._rest(post, chunk))
+        try:
+            reply = reader.reply()
+        except (ProviderError, *MALFORMED) as error:
+            raise self._finished(error, reader) from None
+        if on_text and len(reply.text) > shown and (waiting := on_text(reply.text[shown:])) is not None:
+            await waiting
+        return reply
+
+    async def _stream(self, post: "Post", chunk: bytes, reader: Reader, on_text: OnText | None) -> int:
+        """Read events to the stream's ending, and return how many characters were passed on."""
+        events, size, shown = Events(), 0, 0
+        chunk = chunk.removeprefix(b"\xef\xbb\xbf")
+        while True:
+            size += len(chunk)
+            if size > MAX_STREAM_BYTES or events.pending > MAX_REPLY_BYTES:
+                raise self._too_large(MAX_STREAM_BYTES if size > MAX_STREAM_BYTES else MAX_REPLY_BYTES)
+            batch = events.feed(chunk)
+            for data in batch:
+                if len(data) < 10 and data.strip() in (b"[DONE]", b""):
+                    if data.strip():
+                        reader.done()
+                elif (text := self._read(reader, reader.event, data)) and on_text:
+                    shown += len(text)
+                    if (waiting := on_text(text)) is not None:
+                        await waiting
+                if reader.ended and not reader.reads_to_end:
+                    await post.drain()
+                    return shown
+            if not chunk:
+                return shown
+            if batch:  # Comments keep a connection open, but are not progress.
+                post.progressed()
+            chunk = await post.read()
+
+    def _read(self, reader: Reader, read: Callable[[Json], str | None], data: bytes) -> str | None:
+        try:
+            return read(orjson.loads(data))
+        except orjson.JSONDecodeError:
+            start = ascii(data[:_MAX_MESSAGE].decode(errors="replace").replace(self._key or "\0", "***").strip()[:80])
+            raise self._finished(broken(self._id, f"it is not readable JSON: {start}"), reader) from None
+        except (ProviderError, *MALFORMED) as error:
+            raise self._finished(error, reader) from None
+
+    async def _rest(self, post: "Post", chunk: bytes) -> bytes:
+        chunks, size = [chunk], len(chunk)
+        while max(size, post.response.content_length or 0) <= MAX_REPLY_BYTES:
+            if not (chunk := await post.read()):
+                return b"".join(chunks)
+            chunks.append(chunk)
+            size += len(chunk)
+        raise self._too_large(MAX_REPLY_BYTES)
+
+    def _too_large(self, limit: int) -> ProviderError:
+        return broken(self._id, f"it is larger than the limit of {limit >> 20} MB", retryable=False)
+
+    async def _refusal(self, post: "Post") -> ProviderError:
+        status, raw = post.response.status, b""
+        with suppress(ProviderError):  # The status says enough.
+            raw = await self._rest(post, b"")
+        try:
+            body = orjson.loads(raw)
+        except ValueError:
+            body = raw[:65536].decode(errors="replace")
+        if 300 <= status < 400:
+            body = "it redirects, and a key is never sent on to another address. Check the base URL."
+        error = failure(self._id, status, body, post.response.headers)
+        error.billed |= status < 300
+        if status == 401:
+            error.message += f" (Check {self.protocol.vendor.key_variables[0]} or the api_key that you passed.)"
+        return error
+
+    def _finished(self, error: Exception, reader: Reader | None) -> ProviderError:
+        """The error as it leaves: short, without the key, and with whatever usage is known."""
+        if not isinstance(error, ProviderError):
+            error = broken(self._id, f"it does not have the protocol's shape ({type(error).__name__})")
+        if len(self._key) >= 8:  # A shorter one is a stand-in, and would match ordinary words.
+            error.message = error.message.replace(self._key, "***")
+        error.message = error.message[:_MAX_MESSAGE]
+        error.args = (error.message,)
+        if reader and reader.usage and reader.usage.input_tokens:
+            error.usage = reader.usage
+        return error

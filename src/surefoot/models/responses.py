@@ -1,0 +1,145 @@
+"""OpenAI Responses, with nothing stored at the provider."""
+
+import re
+
+import orjson
+
+from surefoot.errors import UsageError
+from surefoot.models.failures import broken
+from surefoot.models.media import media_of
+from surefoot.models.protocol import Messages, Protocol, Request, Wire, arguments_of, array, output_name, text_of
+from surefoot.models.reader import Reader, count
+from surefoot.types import Json, Usage
+
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_CANNOT_REASON = ("gpt-3", "gpt-4", "chatgpt")  # They refuse a request for encrypted reasoning.
+
+
+class Responses(Protocol):
+    valid_id = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+
+    def path(self, stream: bool) -> str:
+        return "/responses"
+
+    def reader(self, request: Request) -> "ResponsesReader":
+        return ResponsesReader(self, request)
+
+    def _tool(self, spec: Json) -> Json:
+        return {"type": "function", **spec, "strict": False}
+
+    def _items(self, messages: Messages, index: int) -> list[Json]:
+        message = messages[index]
+        role, content = message["role"], message.get("content")
+        if role == "tool":
+            id = self.call_id(message["tool_call_id"])
+            return [{"type": "function_call_output", "call_id": id, "output": text_of(content)}]
+        if role == "user" and isinstance(content, list) and content:
+            return [{"role": role, "content": [_part(part) for part in content]}]
+        if role != "assistant":
+            return [{"role": role, "content": text_of(content)}]
+        items: list[Json] = []
+        for kind, value, native in self._parts(message):
+            if kind == "keep":
+                items.append(native)
+            elif kind == "call":
+                call = {"call_id": self.call_id(value["id"]), "name": value["function"]["name"]}
+                arguments = orjson.dumps(arguments_of(value)).decode()
+                items.append({"type": "function_call", **call, "arguments": arguments, **native})
+            elif "id" in native:
+                text = {"type": "output_text", "text": value, "annotations": []}
+                items.append({"type": "message", "role": role, "status": "completed", "content": [text], **native})
+            elif value:
+                items.append({"type": "message", "role": role, "content": value, **native})
+        while items and items[-1]["type"] == "reasoning":  # Refused without the item that followed it.
+            items.pop()
+        return items
+
+    def _fields(self, request: Request, wires: list[Wire], tools: list[Wire], schema: Json | None) -> Json:
+        settings = request.settings
+        if settings.stop:
+            raise UsageError(f"{self.id} has no stop sequences. Remove the setting, or use openai/{self.name}.")
+        if request.min_cap < 16:
+            raise UsageError(f"max_tokens must be at least 16 for {self.id}.")
+        fields: Json = {
+            "model": self.name,
+            "input": array(wires),
+            "store": False,
+            "include": None if self.name.startswith(_CANNOT_REASON) else ["reasoning.encrypted_content"],
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
+            "stream": request.stream or None,
+        }
+        if tools:
+            fields["tools"] = array(tools)
+            fields["tool_choice"] = choice = settings.tool_choice
+            if choice not in (None, "auto", "none", "required"):
+                fields["tool_choice"] = {"type": "function", "name": choice}
+        if schema:
+            fields["text"] = {
+                "format": {"type": "json_schema", "name": output_name(request), "schema": schema, "strict": True}
+            }
+        return fields
+
+
+def _part(part: Json) -> Json:
+    if part["type"] == "text":
+        return {"type": "input_text", "text": part["text"]}
+    media = media_of(part)
+    if media.is_image:
+        return {"type": "input_image", "image_url": media.url, "detail": part["image_url"].get("detail", "auto")}
+    if media.data:
+        return {"type": "input_file", "filename": media.filename, "file_data": media.url}
+    return {"type": "input_file", "file_url": media.url}
+
+
+class ResponsesReader(Reader):
+    def __init__(self, protocol: Protocol, request: Request) -> None:
+        super().__init__(protocol, request)
+        self._streamed: list[Json] = []
+
+    def event(self, data: Json) -> str | None:
+        kind = data.get("type")
+        if kind in ("response.output_text.delta", "response.refusal.delta"):
+            return text_of(data["delta"])
+        if kind == "response.output_item.done":
+            self._streamed.append(data["item"])
+        elif kind in _ENDINGS:
+            self.whole({"status": kind.partition(".")[2], **data["response"]})
+        elif kind == "error" or data.get("error"):
+            raise self._failure(data)
+        return None
+
+    def whole(self, data: Json) -> None:
+        if usage := data.get("usage"):
+            details = usage.get("input_tokens_details")
+            cache = count(details, "cached_tokens"), count(details, "cache_write_tokens")
+            self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cache)
+        status = data.get("status") or "completed"
+        if data.get("error") or status not in ("completed", "incomplete"):
+            raise self._failure({"error": data.get("error") or f"the response's status is {status!r}"})
+        if status == "incomplete":
+            reason = (data.get("incomplete_details") or {}).get("reason")
+            self.finish = "refusal" if reason == "content_filter" else "length"
+        listed = data.get("output") or []
+        items = self._streamed if len(self._streamed) >= len(listed) else listed
+        if not items and status == "completed":
+            raise broken(self.protocol.id, "it has no output")
+        for item in items:
+            self._item(item)
+        self.ended = True
+
+    def _item(self, item: Json) -> None:
+        # Ids tie an item to the reasoning before it, and are refused without that.
+        reasoned = any(kind == "keep" for kind, _, _ in self.layout)
+        native = {name: item[name] for name in (("id", "phase") if reasoned else ("phase",)) if item.get(name)}
+        if item["type"] == "message":
+            parts = item.get("content") or ()
+            if any(part["type"] == "refusal" for part in parts):
+                self.finish = "refusal"
+            visible = (part.get("text") if part["type"] == "output_text" else part.get("refusal") for part in parts)
+            self._text("".join(filter(None, visible)), native)
+        elif item["type"] == "function_call":
+            self._call(item.get("call_id"), item.get("name"), item.get("arguments"), native)
+        elif item["type"] == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+            self._keep({name: value for name, value in item.items() if value is not None and name != "status"})
