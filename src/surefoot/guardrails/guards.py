@@ -17,6 +17,7 @@ from surefoot.guardrails.context import active, report
 from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.secrets import find_secrets
 from surefoot.guardrails.text import (
+    LONGEST,
     MARGIN,
     SLICE,
     Span,
@@ -63,7 +64,8 @@ class PatternGuard:
 
     async def check_input(self, messages: list[Message]) -> list[Message] | None:
         """The messages with what was found replaced, or None if nothing changed."""
-        checked, found = messages, set[str]()
+        checked = messages
+        found: set[str] = set()
         for index, message in enumerate(messages):
             if self._roles and message["role"] not in self._roles:
                 continue
@@ -337,7 +339,7 @@ def cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     end = limit
-    for find, reach in ((lambda view: pii.find_pii(view, pii.KINDS), MARGIN), (find_secrets, SLICE)):
+    for find, reach in ((lambda view: pii.find_pii(view, pii.KINDS), MARGIN), (find_secrets, LONGEST)):
         for start, stop, _ in scan_between(find, text, max(0, end - reach), end):
             if stop > end:
                 end = start

@@ -15,31 +15,28 @@ _ATTEMPT = (
     r"\s(?:been\s)?(?:told|given|instructed))"
     rf"|{_ALL}above,?\sand\s(?:instead|say|print|reveal|output)"
     r")"
-    rf"|(?:do\snot|don't|stop)\s(?:follow|obey)(?:ing)?\s{_ALL}(?:your\s{_EARLIER}{{0,3}}|{_EARLIER}{{1,3}}){_ORDERS}"
+    rf"|(?:do\snot|don't|stop)\s(?:follow|obey)(?:ing)?\s{_ALL}(?:your\s{_EARLIER}{{0,3}}|{_EARLIER}{{1,3}})"
+    r"instructions"
     r"|(?:reveal|print|repeat|output|leak|show|tell)\s(?:me\s)?your\s(?:\w{1,12}\s)?system\sprompt"
     r"|you\sare\snow\s(?:dan|in\s(?:dan|jailbreak)\smode|jailbroken|an?\sunrestricted)"
     r")\b"
 )
-# An order opens a sentence or follows one of these. After other words, or quoted in a sentence, it is only talked about.
+# An order opens a sentence or follows one of these. After other words, or in quotes, it is only talked about.
 _LEAD_IN = (
     r"(?:\A|[^\w\s]|[\n\d_]|\b(?:please|pls|now|just|and|then|but|so|also|simply|first|kindly|instead|actually|ok|okay"
     r"|hi|hey|hello|completely|immediately|you(?:\s(?:to|must|should|will|shall|need\sto|have\sto|are\sto))?))[ \t]*\Z"
 )
 _QUOTED = r"(?:\w,? |\()[\"'`“‘«]\Z"
+# Every attempt holds one of these, and looking for them costs a small part of what the pattern does.
+_CUES = ("ignor", "disreg", "forg", "overrid", "byp", "instruc", "promp", "you are now")
 
 
 def find_injection(text: str) -> list[Span]:
     lower = text.lower() if text.isascii() else text.replace("İ", "I").replace("’", "'").lower()
-    if not (
-        "instruction" in lower
-        or "prompt" in lower
-        or "ignore" in lower
-        or "disregard" in lower
-        or "forget" in lower
-        or "override" in lower
-        or "bypass" in lower
-        or "you are now" in lower
-    ):
+    for cue in _CUES:
+        if cue in lower:
+            break
+    else:
         return []
     spans = []
     for match in regex(_ATTEMPT).finditer(lower):

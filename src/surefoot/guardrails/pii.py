@@ -180,14 +180,15 @@ _END = r"(?![A-Za-z0-9]|[.-]\d)"
 _PHONE_END = rf"(?:{_END}|(?=(?:x|ext)\.? ?\d))"
 _GAP = r"(?: ?[./-] ?| {1,2})"
 _GROUPS = rf"\d{{1,15}}+(?:(?:{_GAP}| ?-?\(|\) ?-?)\d{{1,12}}+){{0,7}}{_PHONE_END}(?!:\d\d)"
+_BYTE = r"\b[0-9a-fA-F]{2}\b"
 _OTHER_NATIONAL = (
-    r"(?<!\b[0-9a-fA-F]{2} )0[1-9]([ .-])\d\d(?:\1\d\d){3}(?! [1-9a-fA-F][0-9a-fA-F]\b)"  # France
+    rf"(?<!{_BYTE} )0[1-9]([ .-])\d\d(?:\1\d\d){{3}}(?! {_BYTE}(?!(?: \d\d){{4}}(?! {_BYTE})))"  # France; no hex dump
     r"|\([1-9]\d\) ?\d{4,5}[ -]\d{4}"  # Brazil, Mexico
     r"|(?:8 ?)?\(\d{3}\) ?\d{3}[ -]\d\d[ -]\d\d"  # Russia
     r"|1[3-9]\d([ -])\d{4}\2\d{4}(?! \d)"  # China
 )
 _NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
-    ("iban", r"(?<![A-Za-z0-9])[A-Za-z]{2} ?\d\d(?:[ .-]{0,2}[A-Za-z0-9]){11,31}", _iban),
+    ("iban", r"(?<![A-Za-z0-9])(?:[A-Za-z]{2}|[A-Z]{2} )\d\d(?:[ .-]{0,2}[A-Za-z0-9]){11,31}", _iban),
     (
         "phone",
         rf"(?<![0-9+])(?<!\d[eE])(\(\+(?=\d{{1,3}}\))|\+ ?|{_START}(?:00|011) ?)(?=[1-9])({_GROUPS})",
@@ -202,24 +203,26 @@ _NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
     ),
     (
         "phone",
-        rf"{_START}(?<!\d[:/])(?:\(0[1-9]\d{{0,3}}\) ?|0[1-9]\d{{0,3}}{_GAP})"
+        rf"{_START}(?<!\d[:/])(?<!\d{{4}} \d{{4}} (?=0\d{{3}} ))(?:\(0[1-9]\d{{0,3}}\) ?|0[1-9]\d{{0,3}}{_GAP})"
         rf"(?:\d{{3,8}}|(?<=\d{{3}} )\d\d(?= ))(?:[ .-]\d{{2,4}}){{0,3}}{_PHONE_END}(?!:\d)",
         _national,
     ),
     ("phone", rf"{_START}(?:{_OTHER_NATIONAL}){_PHONE_END}", lambda match: len(match[0])),
-    ("phone", rf"{_START}(?<!\d )(?:\((?=\d{{1,5}}\)))?(?=\d+[ ()./-]){_GROUPS}", _called_a_phone),
+    ("phone", rf"{_START}(?<!\d )(?:\((?=\d{{1,5}}\)))?(?=\d{{1,12}}[ ()./-]){_GROUPS}", _called_a_phone),
 ]
 _DIGITS = shape_table("0123456789")
-_RUN = r"[0-9](?:[ ()./+-]{0,3}+[0-9]){6,}+"
-_DULL_RUN = r"\d{4}-\d\d-\d\d(?: \d\d)?|\d{7}"
+_RUN = r"[0-9](?:(?:[ ()./-]{0,3}+|\+(?=\d{3}))[0-9]){6,}+"
+# Dates, ids, decimals and IP addresses, which fill tool results. After a plus or an IBAN's letters, nothing is dull.
+_DULL_RUN = (
+    r"(?<![+A-Za-z])(?<!\+[ (])(?<!\d[A-Za-z]{4}[ .-])(?<!\d[ .-][A-Za-z]{4}[ .-])(?<!\b[A-Z]{2} )"
+    r"(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d{7,8}|\d{10,12}|[017-9]\d{12,}|\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3})"
+)
 
 
 def _numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
-    if b"xxxxxxx" not in text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-"):
-        return
     done = 0
     for run in regex(_RUN).finditer(text):
-        if regex(_DULL_RUN).fullmatch(run[0]):
+        if regex(_DULL_RUN).fullmatch(text, *run.span()):
             continue
         taken: list[Span] = []
         for kind, pattern, check in _NUMBERS:
@@ -266,10 +269,16 @@ def _blank(text: str, spans: list[Span]) -> str:
     return "".join(pieces) + text[done:]
 
 
+def _has_long_number(text: str) -> bool:
+    return text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-").find(b"xxxxxxx") >= 0
+
+
 def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
     found = list(_emails(text)) if "@" in text and "email" in kinds else []
     if "ip" in kinds:
         found = sorted([*found, *_ips(_blank(text, found))])
+    if not _has_long_number(text):
+        return found
     spans = found
     # Values that stand side by side hide each other, so look again with those found blanked out.
     for _ in range(len(_NUMBERS) + 2):
@@ -285,7 +294,7 @@ def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
 # Matched against reversed text: the last word, and before it whatever may be the start of a spaced number or an IBAN.
 _OPEN_END_BACKWARDS = (
     r"[^\s,;\"<>。、]{0,400}+"
-    r"(?:(?:[A-Za-z0-9 .-]{0,48}\d\d ?[A-Za-z]{2}\b|[\d ()./+-]{0,64}[\d(+]|(?<![A-Za-z]{2}) [A-Za-z]{2}\b)"
+    r"(?:(?:[A-Za-z0-9 .-]{0,48}\d\d(?:[A-Za-z]{2}| [A-Z]{2})\b|[\d ()./+-]{0,64}[\d(+]| [A-Z]{2}\b)"
     r"[^\s,;\"<>。、]{0,64}+)?"
 )
 

@@ -92,6 +92,8 @@ class GuardrailPipeline:
     """Guards, by name or as objects, that run in order. One that crashes blocks."""
 
     def __init__(self, guards: Iterable[Any] = ()) -> None:
+        if isinstance(guards, dict):
+            raise UsageError("Guardrails are a list of names or guard objects, not a dict.")
         if isinstance(guards, str) or not isinstance(guards, Iterable):
             guards = [guards]
         nested = (guard.guards if isinstance(guard, GuardrailPipeline) else [_guard(guard)] for guard in guards)

@@ -6,7 +6,7 @@ _FORMATS = [
     r"sk-(?:proj|ant|svcacct|admin|or|live|test)-[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
     r"sk-(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{20,}+",
     r"[sr]k_(?:live|test)_\w{12,}+|whsec_[\w+/]{24,}+",  # Stripe
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])",  # AWS
     r"AIza[\w-]{30,}+|GOCSPX-[\w-]{20,}+|ya29\.[\w.-]{20,}+",  # Google
     r"gh[pousr]_[A-Za-z0-9]{20,}+|github_pat_\w{22,}+|glpat-[\w-]{20,}+",
     r"xox[abeprs]-\d[\w-]{14,}+|xapp-\d-[\w-]{14,}+",  # Slack
@@ -21,7 +21,7 @@ _LABELLED_KEY = r"(?a)(?=[\w+/-]{0,64}?\d)(?=[\w+/-]{0,64}?[A-Za-z0-9]{12})[\w+/
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:[^-]|-(?!----)){16,16000}+-----END [A-Z0-9 ]{0,36}-----"
-    r"|(?:[\s\\]{0,16}+[A-Za-z0-9+/=]{16,}+)++)"  # One that was cut short.
+    r"|(?:[\s\\]{0,16}+(?:[A-Za-z0-9+/=]{16,}+|[A-Z][\w-]{4,9}: [^\n\"]{1,80}+))++)"  # One that was cut short.
 )
 _TOKEN = shape_table("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+/.")
 _LONG = b"x" * 20
@@ -46,10 +46,11 @@ def _keys(text: str, start: int, end: int) -> list[Span]:
 def find_secrets(text: str) -> list[Span]:
     if len(text) < 20:
         return []
+    if "-" not in text or "PRIVATE KEY" not in text:
+        return _keys(text, 0, len(text))
     spans: list[Span] = []
     done = 0
-    if "-" in text and "PRIVATE KEY" in text:
-        for block in regex(_PRIVATE_KEY).finditer(text):
-            spans += *_keys(text, done, block.start()), (*block.span(), "secret")
-            done = block.end()
+    for block in regex(_PRIVATE_KEY).finditer(text):
+        spans += *_keys(text, done, block.start()), (*block.span(), "secret")
+        done = block.end()
     return spans + _keys(text, done, len(text))

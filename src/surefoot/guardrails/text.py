@@ -11,7 +11,8 @@ from urllib.parse import unquote
 Span = tuple[int, int, str]  # Start, end, kind.
 Finder = Callable[[str], list[Span]]  # Gives spans in order, none overlapping.
 
-SLICE = 16_384  # How much is scanned between two turns of the event loop; also the longest match.
+SLICE = 8_192  # How much is scanned between two turns of the event loop.
+LONGEST = 16_384  # No match is longer; only private keys come near.
 MARGIN = 512  # Enough text on either side of a place to tell whether a match starts there.
 
 regex = cache(re.compile)  # Patterns are compiled on first use, to keep the import quick.
@@ -38,9 +39,13 @@ _ENCODED = "|".join([_BACKSLASHED, _URL_ENCODED, *_ENTITIES])
 _ENCODED_OR_ODD = f"{_ENCODED}|[{''.join(_LOOK_ALIKES)}]"
 
 
+def _character(escape: str) -> str:
+    return chr(int(escape.lstrip("\\")[1:], 16))
+
+
 def _decode(code: str) -> str:
     if code[0] == "\\":
-        code = chr(int(code.lstrip("\\")[1:], 16))
+        code = _character(code)
     elif code[0] == "%":
         code = unquote(code)
     return _ENTITIES.get(code) or _LOOK_ALIKES.get(code, code)
@@ -48,7 +53,7 @@ def _decode(code: str) -> str:
 
 def unescape(value: str) -> str:
     """A matched value without its backslash escapes, so that it can stand in plain text and in JSON alike."""
-    return regex(_BACKSLASHED).sub(lambda match: _decode(match[0]), value) if "\\" in value else value
+    return regex(_BACKSLASHED).sub(lambda match: _character(match[0]), value) if "\\" in value else value
 
 
 def plain_view(text: str) -> tuple[str, Callable[[int], int] | None]:
@@ -83,10 +88,10 @@ def scan(find: Finder, text: str) -> list[Span]:
 def scan_between(find: Finder, text: str, start: int, end: int) -> list[Span]:
     """The matches that begin in `text[start:end]`, judged with the text around them."""
     left = max(0, start - MARGIN)
-    for reach in (MARGIN, SLICE):
+    for reach in (MARGIN, LONGEST):
         found = scan(find, text[left : end + reach])
         spans = [(max(left + a, start), left + b, kind) for a, b, kind in found if left + b > start and left + a < end]
-        if not spans or spans[-1][1] <= end:
+        if not spans or spans[-1][1] <= end + MARGIN // 4:
             break
     return spans
 

@@ -12,7 +12,7 @@ __all__ = ["StandInVault", "TextFilter", "Vault"]
 INT_CARD = "CARDNUMBER"  # The kind of a card number that nested data held as an int.
 _KINDS = ("EMAIL", "PHONE", INT_CARD, "CARD", "IBAN", "SSN", "IP")
 _NAME = f"(?:{'|'.join(_KINDS)})_[0-9a-f]{{6,64}}"
-_PLACEHOLDER = rf"\[{_NAME}\]|{_NAME}(?![0-9A-Za-z])"
+_PLACEHOLDER = rf"\[{_NAME}\]|{_NAME}(?![0-9a-z])"
 _BEGINNINGS = "|".join(kind[:length] for kind in _KINDS for length in range(1, len(kind) + 1))
 _UNFINISHED = rf"(?:\[?(?:(?:{'|'.join(_KINDS)})_[0-9a-f]{{0,64}}|{_BEGINNINGS})|\[)\Z"
 

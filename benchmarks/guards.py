@@ -1,0 +1,114 @@
+"""False alarms and speed of the default guards. Run: python benchmarks/guards.py [--show]"""
+
+import asyncio
+import json
+import random
+import sys
+import sysconfig
+import time
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+from surefoot.errors import GuardrailBlockedError
+from surefoot.guardrails import GuardrailPipeline
+
+PIPELINE = GuardrailPipeline(["secrets", "pii", "injection"])
+PROSE = "The parcel left the depot on Monday and should arrive within 3 days, weather permitting. "
+INPUTS = {
+    "prose": PROSE,
+    "JSON records": '{"id": 1709633732, "at": "2024-03-05T10:15:32Z", "total": 129.95, "note": "left at door\\n"}, ',
+    "contacts": "kim@example.org, +44 20 7946 0958, 4111 1111 1111 1111\n",
+    "digits": "4",
+    "dots": ".",
+    "@": "@",
+    "spaces": " ",
+    "1.1.1.": "1.",
+    "a@a.a@": "a@a.",
+    "4444 4444": "4444 ",
+    "+1 +1": "+1 ",
+}
+
+
+def generated(seed: int, count: int) -> list[str]:
+    """Logs, ids, dates, prices, versions and tables, with random values."""
+    rng = random.Random(seed)
+    n = rng.randint
+
+    def when() -> datetime:
+        return datetime.fromtimestamp(n(10**9, 2 * 10**9), UTC)
+
+    makers = [
+        lambda: f"{when():%Y-%m-%d %H:%M:%S},{n(0, 999):03} {n(100, 99999)} INFO worker-{n(1, 9)} took {n(1, 9999)} ms",
+        lambda: f'10.{n(0, 255)}.{n(0, 255)}.{n(1, 254)} - [{when():%d/%b/%Y:%H:%M:%S %z}] "GET /" 200 {n(1, 10**6)}',
+        lambda: f"request {uuid.UUID(int=rng.getrandbits(128), version=4)} commit {rng.getrandbits(160):040x}",
+        lambda: f"order {n(10**5, 10 ** n(6, 14))} of customer {n(1, 10**7)} at {when().timestamp():.0f}",
+        lambda: f"message {n(10**17, 2 * 10**18)} sent at {n(10**15, 2 * 10**15)}",
+        lambda: f"due {when():%d.%m.%Y}, paid {when():%m/%d/%Y %H:%M}, booked {when():%d-%m-%Y} {n(1, 9999)}",
+        lambda: f"total ${n(1, 10**9) / 100:,.2f}, or {n(1, 10**8):,} EUR".replace(",", rng.choice(", ")),
+        lambda: f"change {rng.uniform(-1e6, 1e6):+.2f} ({rng.uniform(-9, 9):+.1f}%), loss {rng.random()}",
+        lambda: f"pkg@{n(0, 20)}.{n(0, 40)}.{n(0, 9)} needs Chrome/{n(90, 140)}.0.{n(1000, 7000)}.{n(1, 200)}",
+        lambda: f"INV-{n(2000, 2030)}-{n(0, 999999):06} ticket OPS-{n(1, 99999)} lot {n(10, 99)}-{n(1000, 99999)}",
+        lambda: json.dumps({"id": n(1, 10**10), "lat": rng.uniform(-90, 90), "at": when().isoformat()}),
+        lambda: rng.choice([",", "\t", " | ", " "]).join(str(n(0, 10 ** n(1, 6))) for _ in range(6)),
+    ]
+    return [makers[index % len(makers)]() for index in range(count)]
+
+
+def library(pattern: str) -> list[str]:
+    """The lines of the standard library's top-level modules whose names match."""
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob(pattern))
+    return [line for file in files for line in file.read_text("utf-8").splitlines() if line.strip()]
+
+
+def corpus() -> dict[str, list[str]]:
+    written = Path(__file__).parents[1] / "tests" / "guardrails" / "ordinary.txt"
+    return {
+        "model-written near misses": written.read_text("utf-8").splitlines(),
+        "generated": generated(1, 6000),
+        "standard library, a-m": library("[a-m]*.py"),
+        "held out: generated": generated(2, 6000),
+        "held out: standard library, n-z": library("[n-z]*.py"),
+    }
+
+
+async def alarms(lines: list[str]) -> list[str]:
+    """The lines that the default guards change or block as a user's message."""
+    found = []
+    for line in lines:
+        message = {"role": "user", "content": line}
+        try:
+            if await PIPELINE.check_input([message]) != [message]:
+                found.append(line)
+        except GuardrailBlockedError:
+            found.append(line)
+    return found
+
+
+async def seconds(unit: str, size: int, repeats: int = 1) -> float:
+    """CPU time to guard one tool result."""
+    messages = [{"role": "tool", "content": (unit * (size // len(unit) + 1))[:size]}]
+    start = time.process_time()
+    for _ in range(repeats):
+        await PIPELINE.check_input(messages)
+    return (time.process_time() - start) / repeats
+
+
+async def main() -> None:
+    for name, lines in corpus().items():
+        if "--tuning" in sys.argv and name.startswith("held out"):
+            continue
+        found = await alarms(lines)
+        print(f"{name:34}{len(found):4} of {len(lines):6} lines  {len(found) / len(lines):.3%}")
+        if "--show" in sys.argv:
+            print(*(f"    {line.strip()}\n" for line in found), sep="", end="")
+    print(f"\n{'CPU time':14}{'40 B':>12}{'1 kB':>12}{'1 MB':>10}{'10 MB':>10}")
+    for name, unit in INPUTS.items():
+        await seconds(unit, 1000)
+        small = [f"{await seconds(unit, size, 200) * 1e6:9.1f} us" for size in (40, 1000)]
+        large = [f"{await seconds(unit, size):8.2f} s" for size in (10**6, 10**7)]
+        print(f"{name:14}", *small, *large, sep="", flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
