@@ -26,7 +26,7 @@ INPUTS = {
     "1.1.1.": "1.",
     "a@a.a@": "a@a.",
     "4444 4444": "4444 ",
-    "+1 +1": "+1 ",
+    "+44 1 1 1": "+44 1 1 1 1 1 1 1 1 ",
 }
 
 
@@ -96,8 +96,6 @@ async def seconds(unit: str, size: int, repeats: int = 1) -> float:
 
 async def main() -> None:
     for name, lines in corpus().items():
-        if "--tuning" in sys.argv and name.startswith("held out"):
-            continue
         found = await alarms(lines)
         print(f"{name:34}{len(found):4} of {len(lines):6} lines  {len(found) / len(lines):.3%}")
         if "--show" in sys.argv:

@@ -8,6 +8,7 @@ from benchmarks.guards import alarms, corpus
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import GuardrailPipeline, InjectionGuard, PIIGuard, TopicGuard, cut
 from surefoot.guardrails.guards import UNTRUSTED
+from surefoot.guardrails.pii import KINDS
 from surefoot.guardrails.text import SLICE
 from surefoot.types import Reply
 from tests.guardrails.samples import KEYS, PAIRS, PRIVATE_KEY, VALUES
@@ -69,6 +70,7 @@ def test_values_side_by_side_are_all_hidden(gap):
         ("SSN: 123456789, order 123456789", "SSN: [REDACTED_SSN], order 123456789"),
         ("my phone number is 612 345 678", "my phone number is [REDACTED_PHONE]"),
         ("call me at 555-0123", "call me at [REDACTED_PHONE]"),
+        ("4111111111111111.0", "[REDACTED_CARD].0"),
         ("card 4222222222222", "card [REDACTED_CARD]"),
         ({"ssn": "123456789", "id": "123456789"}, {"ssn": "[REDACTED_SSN]", "id": "123456789"}),
         ("aws_secret_access_key = " + "wJalrXUtnFEMI/K7MDENG/bPxRfiCY", "aws_secret_access_key = [REDACTED_SECRET]"),
@@ -103,6 +105,17 @@ async def test_false_alarms_stay_under_two_in_a_thousand():
     for name, lines in corpus().items():
         sample = lines[:: len(lines) // 6000 or 1]
         assert len(await alarms(sample)) <= 0.002 * len(sample), name
+
+
+def test_scrubbing_noise_is_safe_idempotent_and_reversible(vault):
+    rng = random.Random(3)
+    pipeline = GuardrailPipeline([PIIGuard(kinds=KINDS)])
+    pieces = [*"  -.+()@:/%0_é٣²\ud800", "415", "555", "0123", "4111", "44", "20", "DE89", "kim", "org", "tel ", "ssn "]
+    for _ in range(3000):
+        text = "".join(rng.choices([*pieces, rng.choice(PAIRS)[1]], k=20))
+        masked = pipeline.scrub(text)
+        assert vault.unmask(masked) == text
+        assert pipeline.scrub(masked) == masked, text
 
 
 def test_ip_addresses_on_request():

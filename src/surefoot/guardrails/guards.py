@@ -84,7 +84,7 @@ class PatternGuard:
         found: set[str] = set()
         swap = self._swapper(found)
         text = await self._text(reply.text, swap) if reply.text else reply.text
-        before = [[call.arguments, call.error] for call in reply.tool_calls]
+        before: list[Any] = [[call.arguments, call.error] for call in reply.tool_calls]
         after = self._data(before, swap) if before else before
         if found:
             self._announce(found)
@@ -122,7 +122,7 @@ class PatternGuard:
         calls = message.get("tool_calls") or []
         if (new := [self._call(call, swap) for call in calls]) != calls:
             changes["tool_calls"] = new
-        return {**message, **changes} if changes else message  # type: ignore[typeddict-item]
+        return {**message, **changes} if changes else message
 
     async def _content(self, content: Any, swap: _Swap) -> Any:
         if isinstance(content, str):

@@ -22,7 +22,7 @@ class Verdict:
 
 
 class ModelGuard:
-    """A model judges user messages and replies against a written policy, inside the run's budget.
+    """A model judges user messages, tool results and replies against a written policy, inside the run's budget.
 
     `llm` is an id or a Model; the default is the agent's own.
     """
@@ -36,8 +36,8 @@ class ModelGuard:
         self.llm = llm
 
     async def check_input(self, messages: list[Message]) -> None:
-        """Raises if a user's message breaks the policy."""
-        contents = [message["content"] for message in messages if message["role"] == "user"]
+        """Raises if a user's message or a tool's result breaks the policy."""
+        contents = [message["content"] for message in messages if message["role"] in ("user", "tool")]
         parts = [part for content in contents for part in (content if isinstance(content, list) else [content])]
         await self._judge([part.get("text") if isinstance(part, dict) else part for part in parts])
 

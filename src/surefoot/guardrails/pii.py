@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache
+from functools import cache
+from itertools import islice
 
-from surefoot.guardrails.text import Span, regex, shape_table
+from surefoot.guardrails.text import Span, regex, shape_table, splice
 
 KINDS = ("email", "phone", "card", "iban", "ssn", "ip")
 
@@ -74,14 +75,15 @@ _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?!\d)"
 
 
 def _digits(text: str) -> str:
-    return regex("[^0-9]").sub("", text)
+    return "".join(filter(str.isdecimal, text))
 
 
 def _labelled(kind: str, match: re.Match[str]) -> bool:
     """Whether the words just before a number say what it is. A placeholder's name does not count."""
     filler = r"(?:[\W_]{1,4}(?:number|num|no|nr|is|me|us|him|her|them|at|on)|number){0,3}"
     label = rf"(?i)(?<!\[)(?<!\[redacted_)(?:{_LABELS[kind]})s?{filler}[\s\\\"'*:=#.>\[-]{{0,8}}\Z"
-    return bool(regex(label).search(match.string, max(0, match.start() - 48), match.start()))
+    before = match.string[max(0, match.start() - 48) : match.start()]
+    return before.lower() != before.upper() and bool(regex(label).search(before))  # The first half: it has letters.
 
 
 def _beginnings(number: str) -> Iterator[tuple[str, str]]:
@@ -103,7 +105,9 @@ def _iban(match: re.Match[str]) -> int:
 
 def _card(match: re.Match[str]) -> int:
     for number, digits in _beginnings(match[0]):
-        if 13 <= len(digits) <= 19 and luhn(digits):
+        if len(digits) < 13:
+            break
+        if len(digits) <= 19 and luhn(digits):
             long_and_grouped = len(digits) == 19 and number != digits and digits[0] in "456"
             # A security code after a card can pass for its end, so the shorter reading comes first.
             if long_and_grouped and number[-4] == " " and luhn(digits[:16]):
@@ -121,43 +125,52 @@ def _in_an_id(match: re.Match[str]) -> bool:
     return bool(regex(r"(?<=[A-Z]{2}-)").match(match.string, match.start()))
 
 
-@lru_cache(maxsize=1)
-def _country_codes() -> frozenset[str]:
+@cache
+def _country(start: str) -> tuple[str, frozenset[int]]:
+    """The calling code at the start of three digits, and how many digits its numbers can have, the code included."""
     import phonenumbers
 
-    return frozenset(map(str, phonenumbers.supported_calling_codes()))
+    for code in (start[:1], start[:2], start[:3]):
+        region = phonenumbers.region_code_for_country_code(int(code))
+        if region != "ZZ" and (plan := phonenumbers.PhoneMetadata.metadata_for_region(region)) and plan.general_desc:
+            return code, frozenset(len(code) + length for length in plan.general_desc.possible_length)
+    return "", frozenset()
 
 
-def _dialable(digits: str, strictly: bool) -> bool:
-    """Whether digits that start with a country code are a number in service, or at least of the right length."""
+def _assigned(code: str, national: str) -> bool:
+    """Whether the number lies in a range that its country has in use."""
     import phonenumbers
 
-    code = next((digits[:n] for n in (1, 2, 3) if digits[:n] in _country_codes()), None)
-    if not code or not 8 <= len(digits) <= 15:
-        return False
-    rest = digits[len(code) :]
-    number = phonenumbers.PhoneNumber(int(code), int(rest), italian_leading_zero=code == "39" and rest[0] == "0")
-    if strictly:
-        return phonenumbers.is_valid_number(number)
-    return phonenumbers.is_possible_number_with_reason(number) == phonenumbers.ValidationResult.IS_POSSIBLE
+    zero = code == "39" and national[0] == "0"
+    return phonenumbers.is_valid_number(phonenumbers.PhoneNumber(int(code), int(national), italian_leading_zero=zero))
 
 
 def _international(match: re.Match[str]) -> int:
     prefix, plus = match[1], "+" in match[1]
-    if regex(rf"{_DATE}|\d{{1,3}} {_DATE}|(?!1\.[2-9]\d{{9}}$)\d+\.\d+$").match(match[2]):
+    whole = _digits(match[2])
+    if len(whole) < 8 or regex(rf"{_DATE}|\d{{1,3}} {_DATE}|(?!1\.[2-9]\d{{9}}$)\d+\.\d+$").match(match[2]):
         return 0
-    for strictly in (True, False) if plus else (True,):
-        for number, digits in _beginnings(match[2]):
-            if (plus or number != digits) and (strictly or len(digits) >= 10) and _dialable(digits, strictly):
-                return len(prefix + number)
-    return 0
+    code, lengths = _country(whole[:3])
+    trunk = code != "39" and whole[len(code)] == "0"  # +44 (0)20 ...; in Italy the zero is part of the number.
+    readings = [
+        (number, digits)
+        for number, digits in _beginnings(match[2])
+        if 8 <= len(digits) <= 15 and lengths & {len(digits), len(digits) - trunk} and (plus or number != digits)
+    ]
+    # After a plus, the right length is enough: a mistyped or made-up number is hidden too.
+    plausible = [number for number, digits in readings if plus and len(digits) >= 10]
+    if len(readings) > 1 or not plausible:
+        plausible[:0] = islice((number for number, digits in readings if _assigned(code, digits[len(code) :])), 1)
+    return len(prefix + plausible[0]) if plausible else 0
 
 
 def _north_american(match: re.Match[str]) -> int:
     number = match[0]
-    if regex(r"[\d ]+").fullmatch(number):  # Spaces alone also separate the columns of a table.
+    if regex(r"\d+[./]\d+").fullmatch(number):
+        return 0
+    if regex(r"[\d ]+|\d+-\d+").fullmatch(number):  # These could as well be a table's columns, or an id.
         digits = _digits(number)[-10:]
-        if "555" not in (digits[:3], digits[3:6]) and not _dialable("1" + digits, True):
+        if "555" not in (digits[:3], digits[3:6]) and not _assigned("1", digits):
             return 0
     return 0 if _in_an_id(match) else len(number)
 
@@ -179,7 +192,7 @@ _START = r"(?<![A-Za-z0-9])(?<!\d[.-])"
 _END = r"(?![A-Za-z0-9]|[.-]\d)"
 _PHONE_END = rf"(?:{_END}|(?=(?:x|ext)\.? ?\d))"
 _GAP = r"(?: ?[./-] ?| {1,2})"
-_GROUPS = rf"\d{{1,15}}+(?:(?:{_GAP}| ?-?\(|\) ?-?)\d{{1,12}}+){{0,7}}{_PHONE_END}(?!:\d\d)"
+_GROUPS = rf"\d{{1,15}}+(?:(?:{_GAP}| ?-?\(|\) ?-?)\d{{1,12}}+){{0,7}}{_PHONE_END}(?!(?<= \d\d):\d\d)"
 _BYTE = r"\b[0-9a-fA-F]{2}\b"
 _OTHER_NATIONAL = (
     rf"(?<!{_BYTE} )0[1-9]([ .-])\d\d(?:\1\d\d){{3}}(?! {_BYTE}(?!(?: \d\d){{4}}(?! {_BYTE})))"  # France; no hex dump
@@ -194,11 +207,11 @@ _NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
         rf"(?<![0-9+])(?<!\d[eE])(\(\+(?=\d{{1,3}}\))|\+ ?|{_START}(?:00|011) ?)(?=[1-9])({_GROUPS})",
         _international,
     ),
-    ("card", rf"{_START}(?=[2-6])(?:\d{{13,19}}|\d{{4}}(?:(?: ?[.-] ?| {{1,2}}|\+)\d{{3,8}}+){{2,4}}){_END}", _card),
+    ("card", rf"{_START}(?=[2-6])(?:\d{{13,19}}|\d{{4}}(?:(?:{_GAP}|\+)\d{{3,8}}+){{2,4}})(?:{_END}|(?=\.0\b))", _card),
     ("ssn", rf"{_START}(?!000)\d{{3}}( - |[ .-]|)(?!00)\d\d\1(?!0000)\d{{4}}{_END}", _ssn),
     (
         "phone",
-        rf"{_START}(?:1[ .-]?)?(?:\(\d{{3}}\){_GAP}?\d{{3}}{_GAP}?|\d{{3}}{_GAP}\d{{3}}{_GAP})\d{{4}}{_PHONE_END}",
+        rf"{_START}(?:1[ .-]?)?(?:\(\d{{3}}\){_GAP}?|\[\d{{3}}\] ?|\d{{3}}{_GAP})\d{{3}}{_GAP}?\d{{4}}{_PHONE_END}",
         _north_american,
     ),
     (
@@ -211,11 +224,11 @@ _NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
     ("phone", rf"{_START}(?<!\d )(?:\((?=\d{{1,5}}\)))?(?=\d{{1,12}}[ ()./-]){_GROUPS}", _called_a_phone),
 ]
 _DIGITS = shape_table("0123456789")
-_RUN = r"[0-9](?:(?:[ ()./-]{0,3}+|\+(?=\d{3}))[0-9]){6,}+"
+_RUN = r"[0-9](?:(?:[ ()./\]-]{0,3}+|\+(?=\d{3}))[0-9]){6,}+"
 # Dates, ids, decimals and IP addresses, which fill tool results. After a plus or an IBAN's letters, nothing is dull.
 _DULL_RUN = (
     r"(?<![+A-Za-z])(?<!\+[ (])(?<!\d[A-Za-z]{4}[ .-])(?<!\d[ .-][A-Za-z]{4}[ .-])(?<!\b[A-Z]{2} )"
-    r"(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d{7,8}|\d{10,12}|[017-9]\d{12,}|\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3})"
+    r"(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d{7,8}|\d{10,12}|\d{35,}|[017-9]\d{12,}|\d{1,12}\.\d+|\d{1,3}(?:\.\d{1,3}){3})"
 )
 
 
@@ -262,15 +275,11 @@ def _ips(text: str) -> Iterator[Span]:
 
 
 def _blank(text: str, spans: list[Span]) -> str:
-    pieces, done = [], 0
-    for start, end, _ in spans:
-        pieces += text[done:start], "|" * (end - start)
-        done = end
-    return "".join(pieces) + text[done:]
+    return splice(text, spans, lambda kind, value: "|" * len(value))
 
 
 def _has_long_number(text: str) -> bool:
-    return text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-").find(b"xxxxxxx") >= 0
+    return text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-]").find(b"xxxxxxx") >= 0
 
 
 def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
@@ -294,7 +303,7 @@ def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
 # Matched against reversed text: the last word, and before it whatever may be the start of a spaced number or an IBAN.
 _OPEN_END_BACKWARDS = (
     r"[^\s,;\"<>。、]{0,400}+"
-    r"(?:(?:[A-Za-z0-9 .-]{0,48}\d\d(?:[A-Za-z]{2}| [A-Z]{2})\b|[\d ()./+-]{0,64}[\d(+]| [A-Z]{2}\b)"
+    r"(?:(?:[A-Za-z0-9 .-]{0,48}\d\d(?:[A-Za-z]{2}| [A-Z]{2})\b|[\d ()./+\]-]{0,64}[\d(+]| [A-Z]{2}\b)"
     r"[^\s,;\"<>。、]{0,64}+)?"
 )
 

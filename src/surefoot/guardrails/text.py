@@ -15,7 +15,11 @@ SLICE = 8_192  # How much is scanned between two turns of the event loop.
 LONGEST = 16_384  # No match is longer; only private keys come near.
 MARGIN = 512  # Enough text on either side of a place to tell whether a match starts there.
 
-regex = cache(re.compile)  # Patterns are compiled on first use, to keep the import quick.
+
+@cache
+def regex(pattern: str) -> re.Pattern[str]:
+    """Patterns are compiled on first use, to keep the import quick."""
+    return re.compile(pattern)
 
 
 class TextFilter(Protocol):
@@ -30,9 +34,10 @@ _BACKSLASHED = r"\\(?<!\\\\)\\*+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})"
 _URL_ENCODED = r"%(?i:0[9ad]|2[0-9a-f]|3[a-f]|40|5[b-f]|7[b-e]|[cd][0-9a-f]%[89ab][0-9a-f]|e[0-9a-f](?:%[89ab]\w){2})"
 _LOOK_ALIKES = {
     **dict.fromkeys("\xa0\u2002\u2003\u2007\u2008\u2009\u200a\u202f\u3000", " "),
-    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-"),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"),
     **dict.fromkeys("\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u2060\ufeff", ""),
     **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},  # Full-width ASCII.
+    **{chr(zero + n): str(n) for zero in (0x660, 0x6F0, 0x966) for n in range(10)},  # Arabic and Devanagari digits.
 }
 _ENTITIES = {"&nbsp;": " ", "&#160;": " ", "&#64;": "@", "&#x40;": "@", "&#43;": "+"}
 _ENCODED = "|".join([_BACKSLASHED, _URL_ENCODED, *_ENTITIES])
@@ -108,7 +113,7 @@ def slices(find: Finder, text: str) -> Iterator[tuple[int, int, list[Span]]]:
 
 def splice(text: str, spans: list[Span], new: Callable[[str, str], str], start: int = 0, end: int | None = None) -> str:
     """`text[start:end]` with `new(kind, matched text)` in place of each span."""
-    pieces = []
+    pieces: list[str] = []
     for begin, stop, kind in spans:
         pieces += text[start:begin], new(kind, text[begin:stop])
         start = stop
