@@ -113,10 +113,10 @@ class Anthropic(Protocol):
             thinking = {"type": "enabled", "budget_tokens": max(1024, min(budget, most // 2)) if most else budget}
         elif effort:
             thinking, config["effort"] = {"type": "adaptive"}, "low" if effort == "minimal" else effort
-        if thinking and isinstance(budget := thinking.get("budget_tokens"), int):
-            request.min_cap = budget + 1
-            if most and most <= budget:
-                raise UsageError(f"max_tokens must be above the thinking budget of {budget} tokens for {self.id}.")
+        if thinking and isinstance(tokens := thinking.get("budget_tokens"), int):
+            request.min_cap = tokens + 1
+            if most and most <= tokens:
+                raise UsageError(f"max_tokens must be above the thinking budget of {tokens} tokens for {self.id}.")
         return thinking
 
 

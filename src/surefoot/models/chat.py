@@ -131,7 +131,8 @@ def _in_mistral_order(wires: list[Wire]) -> list[Wire]:
 class ChatReader(Reader):
     def __init__(self, protocol: Protocol, request: Request) -> None:
         super().__init__(protocol, request)
-        self._chosen = self._finished = False
+        self._chosen = False
+        self._reason: Any = None
         self._latest_usage: Json | None = None
         self._think: _Think | None = _Think()
         self._fragments: list[Json] = []
@@ -141,7 +142,7 @@ class ChatReader(Reader):
         self._fields: Json = {}
 
     def whole(self, data: Json) -> None:
-        self._finished = True
+        self._reason = "stop"
         self.event(data, "message")
         self.done()
 
@@ -158,14 +159,14 @@ class ChatReader(Reader):
                 if len(delta) > 1 or not text:
                     text = self._rest(delta, holder == "message") or text
             if reason := choice.get("finish_reason"):
-                self._finished = True
+                self._reason = reason
                 if self.finish == "stop":
                     self.finish = _FINISH.get(reason, "stop")
                 if reason in _FAILED and not data.get("error"):
                     data = {**data, "error": choice.get("error") or f"it stopped with finish_reason {reason!r}"}
         if usage := data.get("usage") or ("x_groq" in data and (data["x_groq"] or {}).get("usage")):
             self._latest_usage = usage
-            if self._finished:
+            if self._reason:
                 self.usage = _usage(usage)
         if data.get("error") or data.get("object") == "error":
             raise self._failure(data)
@@ -227,6 +228,8 @@ class ChatReader(Reader):
     def _close(self) -> None:
         if not self._chosen:
             raise broken(self.protocol.id, "it has no choices")
+        if self._reason == "tool_calls" and not self._fragments:
+            raise broken(self.protocol.id, "it ends in tool calls, but holds none")
         if self._think:
             self.texts.append(self._think.rest())
         for call in self._fragments:

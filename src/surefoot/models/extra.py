@@ -7,7 +7,9 @@ from surefoot.types import Json
 
 # Names are compared without case or underscores, as Gemini takes both spellings.
 _REFUSED = {
-    "Use ModelSettings(max_tokens=...)": "maxtokens maxcompletiontokens maxoutputtokens maxnewtokens npredict numpredict",
+    "Use ModelSettings(max_tokens=...)": (
+        "maxtokens maxcompletiontokens maxoutputtokens maxnewtokens npredict numpredict"
+    ),
     "Surefoot sets it": "model messages input contents stream streamoptions includeusage",
     "The budget could not bound what it costs": (
         "n ncmpl bestof candidatecount models fallbacks prediction tools functions mcpservers plugins "

@@ -111,8 +111,5 @@ def refuses_schema(error: ProviderError) -> bool:
     return not error.feedback and bool(re.search(words, error.message.partition(": ")[2]))
 
 
-def refused_cap_field(error: ProviderError, sent: tuple[str, ...]) -> str | None:
-    """Which of two cap fields the server does not take, if that is what the error says."""
-    if len(sent) < 2 or not re.search(r"(?i)support|unknown|unrecogni|extra|permitted|same time|both", error.message):
-        return None
-    return next((field for field in ("max_tokens", "max_completion_tokens") if field in error.message), None)
+def wants_newer_cap(error: ProviderError) -> bool:
+    return bool(re.search(r"(?i)use .?max_completion_tokens", error.message))

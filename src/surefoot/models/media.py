@@ -13,9 +13,10 @@ from surefoot.types import Json
 
 MAX_FILE_BYTES = 20 * 2**20
 IMAGE_TOKENS = 16_384
-MINI_IMAGE_TOKENS = 50_000  # gpt-4o-mini bills an image as about 33 times the tokens that it takes up.
+MINI_SCALE = 34  # gpt-4o-mini bills an image as up to this many times the tokens that it takes up,
+MINI_IMAGE_TOKENS = MINI_SCALE * 1445  # which are at most eight tiles.
 PAGE_TOKENS = 12_000  # A page is billed as its text and a picture of it.
-UNKNOWN_TOKENS = 10**9  # More than any context window.
+UNKNOWN_TOKENS = 10**18  # Stands for input that cannot be measured, until Model puts the window in its place.
 
 PDF = "application/pdf"
 _SIGNATURES = {

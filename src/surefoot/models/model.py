@@ -11,13 +11,14 @@ from typing import Any
 
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
 from surefoot.models import failures, vendors
-from surefoot.models.media import UNKNOWN_TOKENS
+from surefoot.models.media import MINI_SCALE, UNKNOWN_TOKENS
 from surefoot.models.prices import FREE, Price, Pricing, look_up
 from surefoot.models.protocol import Protocol, Request
 from surefoot.models.remote import OnText, Remote
 from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Reply
 
+_LARGE_INPUT = 100_000  # Below this the window is not worth looking up.
 _LARGEST_WINDOW = 2**21
 _blocks: list[object] = []
 
@@ -89,7 +90,7 @@ class Model:
             if not re.fullmatch(r"[\w.-]+", str(header), re.ASCII) or not _fits_header(value):
                 raise UsageError(f"The header {header!r} must have a plain name, and one line of ASCII as its value.")
         self._id, self._base_url, self._api_key = id, base_url or "", (api_key or "").strip()
-        self._price, self._timeout = price and Pricing.of(price), timeout
+        self._price, self._timeout = Pricing.of(price) if price else None, timeout
 
     @property
     def id(self) -> str:
@@ -130,13 +131,19 @@ class Model:
         route = self._check_key()
         request: Request = route.backend.prepare(messages, tools, settings, output, stream)
         request.via = route
-        if request.input_bound >= UNKNOWN_TOKENS:
-            # Listed windows are rounded, and what gpt-4o-mini bills for pictures does not count against its window.
-            window = int((self._window() or _LARGEST_WINDOW) * (35 if "gpt-4o-mini" in route.name else 1.05))
-            request.input_bound = window
-        elif request.input_bound > 100_000 and not request.media and _knows_window(route):
-            request.input_bound = min(request.input_bound, route.listed[1] or request.input_bound)
+        if request.input_bound > _LARGE_INPUT:
+            request.input_bound = self._within_window(route, request)
         return request
+
+    def _within_window(self, route: _Route, request: Request) -> int:
+        # What gpt-4o-mini bills for pictures does not count against its window.
+        scale = MINI_SCALE if request.media and "gpt-4o-mini" in route.name else 1
+        window = (self._window() or _LARGEST_WINDOW) * scale
+        if route.vendor.prices in ("openai", "anthropic") and route.url == route.vendor.url and route.listed[1]:
+            return min(request.input_bound, window)
+        # Elsewhere a listed window may be rounded or out of date, so it stands in only for what cannot be measured.
+        unknown, measured = divmod(request.input_bound, UNKNOWN_TOKENS)
+        return max(measured, window * 21 // 20) if unknown else measured
 
     async def _send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         backend = request.via.backend
@@ -153,12 +160,12 @@ class Model:
 
     def _adapt(self, error: ProviderError, protocol: Protocol | None, request: Request, cap: int) -> bool:
         """Learn from a refusal of something that we chose ourselves. Returns whether another try could work."""
+        if protocol and protocol.vendor.cap_field == "max_tokens" and failures.wants_newer_cap(error):
+            protocol.cap_field = "max_completion_tokens"
+            return True
         if request.settings.max_tokens is None and (smaller := failures.smaller_cap(error, cap)):
             self._default_cap = min(self._default_cap, smaller)
             return smaller >= request.min_cap
-        if protocol and (field := failures.refused_cap_field(error, protocol.vendor.cap_fields)):
-            protocol.cap_fields = tuple(other for other in protocol.vendor.cap_fields if other != field)
-            return True
         if protocol and request.native_output and failures.refuses_schema(error):
             protocol.native_output = "never"
             return True
@@ -211,11 +218,6 @@ def _load(module: str, name: str) -> Any:
 
 def _fits_header(value: Any) -> bool:
     return isinstance(value, str) and value.isascii() and value.isprintable()
-
-
-def _knows_window(route: _Route) -> bool:
-    """Other vendors' listed windows are often too small, and another server may allow more."""
-    return route.vendor.prices in ("openai", "anthropic") and route.url == route.vendor.url
 
 
 def _spec(tool: Any) -> Json:

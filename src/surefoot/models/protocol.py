@@ -42,7 +42,7 @@ class Request:
     input_bound: int = 0  # No fewer than the input tokens that will be billed.
     media: bool = False
     min_cap: int = 16
-    body: Any = None  # For a Protocol: the JSON text that follows the cap.
+    body: Any = b""  # For a Protocol: the JSON text that follows the cap.
     native_output: bool = False  # The provider is asked to enforce `output`.
     via: Any = None  # Where Model sends it.
 
@@ -69,7 +69,7 @@ class Protocol(ABC):
         self.name = name
         self.id = f"{vendor.id}/{name}"
         self.own_price = own_price
-        self.cap_fields = vendor.cap_fields
+        self.cap_field = vendor.cap_field
         self.native_output = vendor.native_output
 
     @abstractmethod
@@ -135,7 +135,7 @@ class Protocol(ABC):
 
     def body(self, request: Request, cap: int) -> bytes:
         """The bytes to send."""
-        return b"{%b%b" % (b",".join([b'"%b":%d' % (field.encode(), cap) for field in self.cap_fields]), request.body)
+        return b'{"%b":%d%b' % (self.cap_field.encode(), cap, request.body)
 
     def _encode(self, messages: Messages, index: int) -> Wire:
         message = messages[index]

@@ -1,5 +1,6 @@
 """A model behind HTTP: sends one request, and reads the reply as it comes."""
 
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -49,9 +50,7 @@ class Remote:
         async with Post(self._id, self._urls[request.stream], self._headers, body, self._timeout) as post:
             if post.response.status != 200:
                 raise self._finished(await self._refusal(post), None)
-            chunk = await post.read()
-            while chunk.isspace() and len(chunk) < 4096 and (more := await post.read()):
-                chunk += more
+            chunk = await _start(post)
             # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
             streamed = request.stream or post.response.content_type == "text/event-stream"
             if streamed and not chunk.lstrip().startswith((b"{", b"[", b"<")):
@@ -69,7 +68,6 @@ class Remote:
     async def _stream(self, post: "Post", chunk: bytes, reader: Reader, on_text: OnText | None) -> int:
         """Read events to the stream's ending, and return how many characters were passed on."""
         events, size, shown = Events(), 0, 0
-        chunk = chunk.removeprefix(b"\xef\xbb\xbf")
         while True:
             size += len(chunk)
             if size > MAX_STREAM_BYTES or events.pending > MAX_REPLY_BYTES:
@@ -140,3 +138,11 @@ class Remote:
         if reader and reader.usage and reader.usage.input_tokens:
             error.usage = reader.usage
         return error
+
+
+async def _start(post: "Post") -> bytes:
+    """The first bytes of a body that are neither padding nor a byte order mark."""
+    start = b""
+    while len(start) < len(BOM_UTF8) and (more := await post.read()):
+        start = (start + more).lstrip().removeprefix(BOM_UTF8)
+    return start

@@ -21,7 +21,7 @@ class Vendor:
     protocol: str = "chat"
     prices: str | None = None  # Its name in genai-prices.
     needs_key: bool = True
-    cap_fields: tuple[str, ...] = ("max_completion_tokens",)
+    cap_field: str = "max_completion_tokens"
     # "alone": held to a schema, its models either refuse tools or can no longer call them.
     native_output: Literal["always", "alone", "never"] = "alone"
     takes_reasoning: bool = True  # Whether a reply's reasoning may be sent back.
@@ -32,7 +32,7 @@ def _vendor(id: str, url: str) -> Vendor:
 
 
 def _self_hosted(id: str, url: str) -> Vendor:
-    return replace(_vendor(id, url), prices=None, needs_key=False, cap_fields=("max_tokens",))
+    return replace(_vendor(id, url), prices=None, needs_key=False, cap_field="max_tokens")
 
 
 _OPENAI = replace(_vendor("openai", "https://api.openai.com/v1"), native_output="always")
@@ -40,11 +40,11 @@ VENDORS = {
     vendor.id: vendor
     for vendor in (
         _OPENAI,
-        replace(_OPENAI, id="openai-responses", protocol="responses", cap_fields=("max_output_tokens",)),
+        replace(_OPENAI, id="openai-responses", protocol="responses", cap_field="max_output_tokens"),
         replace(
             _vendor("anthropic", "https://api.anthropic.com"),
             protocol="anthropic",
-            cap_fields=("max_tokens",),
+            cap_field="max_tokens",
             native_output="always",
         ),
         Vendor(
@@ -60,8 +60,8 @@ VENDORS = {
             "azure", "", ("AZURE_OPENAI_API_KEY",), ("AZURE_OPENAI_ENDPOINT",), prices="azure", native_output="always"
         ),
         replace(_vendor("groq", "https://api.groq.com/openai/v1"), takes_reasoning=False),
-        replace(_vendor("mistral", "https://api.mistral.ai/v1"), cap_fields=("max_tokens",), takes_reasoning=False),
-        replace(_vendor("deepseek", "https://api.deepseek.com"), cap_fields=("max_tokens",), native_output="never"),
+        replace(_vendor("mistral", "https://api.mistral.ai/v1"), cap_field="max_tokens", takes_reasoning=False),
+        replace(_vendor("deepseek", "https://api.deepseek.com"), cap_field="max_tokens", native_output="never"),
         _vendor("openrouter", "https://openrouter.ai/api/v1"),
         _vendor("cerebras", "https://api.cerebras.ai/v1"),
         replace(_self_hosted("ollama", "http://localhost:11434/v1"), url_variables=("OLLAMA_BASE_URL", "OLLAMA_HOST")),
@@ -71,8 +71,8 @@ VENDORS = {
         Vendor("anyllm", protocol="anyllm", needs_key=False),
     )
 }
-# An unknown server may silently ignore either cap field, so it gets both.
-COMPATIBLE = replace(_OPENAI, cap_fields=("max_completion_tokens", "max_tokens"), native_output="alone")
+# Some servers silently ignore the newer cap field. One that has dropped the older field says so.
+_COMPATIBLE = replace(_OPENAI, cap_field="max_tokens", native_output="alone")
 _OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)")
 
 AUTO = (
@@ -148,7 +148,7 @@ def behind(vendor: Vendor, name: str, url: str) -> Vendor:
     for known in VENDORS.values():
         if known.needs_key and known.protocol == "chat" and urlsplit(known.url).hostname == urlsplit(url).hostname:
             return known
-    return vendor if _OPENAI_NAME.match(name) else COMPATIBLE
+    return vendor if _OPENAI_NAME.match(name) else _COMPATIBLE
 
 
 def is_loopback(url: str) -> bool:
