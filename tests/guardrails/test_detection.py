@@ -103,8 +103,7 @@ async def test_ordinary_text_is_untouched(text):
 
 async def test_false_alarms_stay_under_two_in_a_thousand():
     for name, lines in corpus().items():
-        sample = lines[:: len(lines) // 6000 or 1]
-        assert len(await alarms(sample)) <= 0.002 * len(sample), name
+        assert len(await alarms(lines)) <= 0.002 * len(lines), name
 
 
 def test_scrubbing_noise_is_safe_idempotent_and_reversible(vault):
