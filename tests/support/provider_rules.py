@@ -315,8 +315,10 @@ def read_gemini(request, body):
         if parts or content["role"] == "model":
             request.add("user" if content["role"] == "user" else "assistant", parts, tool_calls=calls, signed=signed)
     for tool in (d for group in body.get("tools", ()) for d in group["functionDeclarations"]):
-        only(tool, "name description parametersJsonSchema", "functionDeclarations")
-        schema = tool.get("parametersJsonSchema", {"type": "object"})
+        only(tool, "name description parameters parametersJsonSchema", "functionDeclarations")
+        older = tool.get("parameters", {})  # An OpenAPI subset, with type names in either case.
+        require("$ref" not in json.dumps(older), "parameters: unknown name $ref.")
+        schema = tool.get("parametersJsonSchema", older | {"type": older.get("type", "object").lower()})
         add_tool(request, tool["name"], schema, r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
     config = body.get("generationConfig", {})
     if schema := config.get("responseJsonSchema"):

@@ -1,0 +1,103 @@
+"""Tool use and typed output in plain words and schemas, for a model whose chat template has neither."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from surefoot.models.protocol import CONTINUE, Messages, arguments_of, text_of
+from surefoot.types import PLANNING_TOOLS, Json
+
+NO_TOOL = "none"
+TINY_BOUNDS = {"string": ("maxLength", "minLength", 120), "array": ("maxItems", "minItems", 5)}
+_LARGEST_BOUND = 1000  # llama.cpp refuses a grammar with many more repetitions.
+
+
+def _json(value: Any) -> str:
+    return orjson.dumps(value).decode()
+
+
+def plain(messages: Messages, instruction: str = "") -> list[Json]:
+    """The transcript as one system message and alternating turns. The model itself tells of its past calls."""
+    system = [text_of(m["content"]) for m in messages if m["role"] in ("system", "developer")]
+    turns = [{"role": "system", "content": text}] if (text := "\n\n".join([*system, instruction]).strip()) else []
+    calls: dict[str, str] = {}
+
+    def say(role: str, text: str) -> None:
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += f"\n{text}"
+        else:
+            turns.append({"role": role, "content": text})
+
+    for message in messages:
+        role, text = message["role"], text_of(message.get("content"))
+        for call in message.get("tool_calls") or ():
+            name = call["function"]["name"]
+            arguments = ", ".join(f"{key}={_json(value)}" for key, value in arguments_of(call).items())
+            calls[call["id"]] = "I worked on the plan" if name in PLANNING_TOOLS else f"I called {name}({arguments})"
+        if role == "tool":
+            say("assistant", f"{calls.get(message['tool_call_id'], 'I called a tool')}. The result is: {text}")
+        elif role in ("user", "assistant") and text:
+            say(role, text)
+    if not turns or turns[-1]["role"] != "user":
+        say("user", "Tell me that result in one short sentence." if messages[-1]["role"] == "tool" else CONTINUE)
+    return turns
+
+
+def call_instruction(tools: Sequence[Json], tiny: bool, optional: bool) -> str:
+    lines = []
+    for tool in tools:
+        parameters = tool.get("parameters") or {}
+        line = f"{tool['name']}({', '.join(parameters.get('properties', ()))}): {tool.get('description') or ''}"
+        lines.append(line if tiny else f"{line} Arguments: {_json(parameters)}")
+    if optional:
+        lines.append(f"{NO_TOOL}(): No tool is needed.")
+    return "Tools:\n" + "\n".join(lines) + "\n\nReply with the tool call as JSON."
+
+
+def output_instruction(schema: Json, tiny: bool) -> str:
+    # A tiny model copies from a schema in its prompt, and does better with the grammar alone.
+    return "" if tiny else f"Reply with JSON that matches this schema: {_json(schema)}"
+
+
+def call_schema(tools: Sequence[Json], optional: bool) -> Json:
+    """Matches one call of any of the tools, as {"name": ..., "arguments": {...}}."""
+    choices, definitions = [], {}
+    for number, tool in enumerate([*tools, {"name": NO_TOOL}] if optional else tools):
+        # Each tool's definitions move to the root, under names of their own.
+        text = _json(tool.get("parameters") or {}).replace('"#/$defs/', f'"#/$defs/t{number}-')
+        arguments = {"type": "object", "properties": {}, "additionalProperties": False, **orjson.loads(text)}
+        definitions.update({f"t{number}-{name}": node for name, node in arguments.pop("$defs", {}).items()})
+        properties = {"name": {"const": tool["name"]}, "arguments": arguments}
+        choices.append({"type": "object", "properties": properties, "required": list(properties)})
+    return {"anyOf": choices, "$defs": definitions}
+
+
+def for_grammar(node: Any, tiny: bool) -> Any:
+    """A schema without what llama.cpp may refuse, which validation still checks. A tiny model's values get an end."""
+    if not isinstance(node, dict):
+        return node
+    node = {key: value for key, value in node.items() if key != "pattern"}
+    for key, value in node.items():
+        if key in ("properties", "$defs"):
+            node[key] = {name: for_grammar(child, tiny) for name, child in value.items()}
+        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            node[key] = [for_grammar(child, tiny) for child in value]
+        elif key in ("items", "additionalProperties"):
+            node[key] = for_grammar(value, tiny)
+    for kind, (most, least, bound) in TINY_BOUNDS.items():
+        if node.get(most, 0) > _LARGEST_BOUND:
+            del node[most]
+        if tiny and node.get("type") == kind and not node.keys() & {"enum", "const", "format", "prefixItems"}:
+            node.setdefault(most, max(bound, node.get(least, 0)))
+    return node
+
+
+def words(value: Any) -> Iterator[str]:
+    """The words and numbers in a JSON value, apart from its keys."""
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from words(child)
+    elif not isinstance(value, bool | None):
+        yield from re.findall(r"\d+|[^\W\d_]+", str(value).casefold())
