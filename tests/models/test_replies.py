@@ -183,6 +183,13 @@ async def test_refusals(server, provider, body):
     assert (await server.model(provider, body).ask(HELLO)).finish == "refusal"
 
 
+async def test_an_anthropic_reply_without_content_is_an_answer_only_if_the_model_ran(server):
+    silent = whole("anthropic") | {"content": []}
+    assert (await server.model("anthropic", silent).ask(HELLO)).text == ""
+    silent["usage"]["output_tokens"] = 0
+    assert (await error_of(server.model("anthropic", silent))).retryable
+
+
 async def test_a_malformed_gemini_call_comes_with_feedback(server):
     body = whole("gemini") | {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}
     error = await error_of(server.model("gemini", body))

@@ -221,6 +221,18 @@ async def test_a_refused_schema_becomes_an_instruction(server):
     assert body["messages"][0]["content"].startswith("Be brief.") and "digits" in body["messages"][0]["content"]
 
 
+async def test_past_tools_are_declared_to_a_server_that_wants_them(server):
+    refusal = {"error": {"message": "Requests which include `tool_use` blocks must define `tools`."}}
+    model = server.model("anthropic", Answer(refusal, 400), whole("anthropic"))
+    with pytest.raises(ProviderError) as caught:
+        await model.ask(UNTIDY)
+    await model.ask(UNTIDY)
+    first, second = (seen.body for seen in server.seen)
+    assert caught.value.retryable and "tools" not in first
+    assert (second["tools"][0]["name"], second["tool_choice"]) == ("weather", {"type": "none"})
+    check_with_sdk("anthropic", second)
+
+
 async def test_anthropic_caches_and_keeps_thinking_below_the_cap(server):
     model = server.model("anthropic/claude-haiku-4-5", whole("anthropic"))
     await model.ask(HELLO, settings=ModelSettings(reasoning_effort="high", max_tokens=4000))

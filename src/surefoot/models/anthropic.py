@@ -35,6 +35,14 @@ class Anthropic(Protocol):
     dialect = "anthropic"
     tool_name = re.compile(r"[A-Za-z0-9_-]{1,128}")
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+    _declares_past_tools = False
+
+    def learn(self, refusal: str, request: Request) -> bool:
+        # Some servers refuse past calls when no tools are offered.
+        if not request.tools and re.search(r"must define .?tools|tools.? param|toolConfig", refusal):
+            self._declares_past_tools = True
+            return True
+        return super().learn(refusal, request)
 
     def path(self, stream: bool) -> str:
         return "/v1/messages"
@@ -85,7 +93,7 @@ class Anthropic(Protocol):
             "stream": request.stream or None,
         }
         choice = settings.tool_choice
-        if not tools:  # Past calls are refused unless their tools are declared.
+        if not tools and self._declares_past_tools:
             used = {
                 call["function"]["name"] for message in request.messages for call in message.get("tool_calls") or ()
             }
@@ -174,9 +182,12 @@ class AnthropicReader(Reader):
             self.usage = Usage(fresh + read + written, count(counts, "output_tokens"), read, written)
 
     def _close(self) -> None:
-        if not self._blocks and not self._reason:
-            raise broken(self.protocol.id, "it has no content")
         self.finish = _FINISH.get(self._reason, "stop")
+        if not self._reason:
+            raise broken(self.protocol.id, "it has no stop reason")
+        # A model that chooses to say nothing still spends a token on ending its turn.
+        if not self._blocks and self.finish == "stop" and not count(self._counts, "output_tokens"):
+            raise broken(self.protocol.id, "it has no content")
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
             block[field] = (block.get(field) or "") + "".join(pieces)

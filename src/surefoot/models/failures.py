@@ -101,15 +101,3 @@ def smaller_cap(error: ProviderError, cap: int) -> int | None:
     else:
         return None
     return smaller if 128 <= smaller < cap else None
-
-
-def refuses_schema(error: ProviderError) -> bool:
-    """Whether the error may be about native structured output."""
-    words = (
-        r"(?i)schema|response_?format|output_config|text\.format|mime.?type|structured|grammar|json mode|output format"
-    )
-    return not error.feedback and bool(re.search(words, error.message.partition(": ")[2]))
-
-
-def wants_newer_cap(error: ProviderError) -> bool:
-    return bool(re.search(r"(?i)use .?max_completion_tokens", error.message))

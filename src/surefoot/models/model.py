@@ -10,10 +10,11 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
-from surefoot.models import failures, vendors
+from surefoot.models import vendors
+from surefoot.models.failures import smaller_cap
 from surefoot.models.media import MINI_SCALE, UNKNOWN_TOKENS
 from surefoot.models.prices import FREE, Price, Pricing, look_up
-from surefoot.models.protocol import Protocol, Request
+from surefoot.models.protocol import Request
 from surefoot.models.remote import OnText, Remote
 from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Reply
@@ -130,7 +131,7 @@ class Model:
             )
         route = self._check_key()
         request: Request = route.backend.prepare(messages, tools, settings, output, stream)
-        request.via = route
+        request.via = route.backend
         if request.input_bound > _LARGE_INPUT:
             request.input_bound = self._within_window(route, request)
         return request
@@ -146,30 +147,15 @@ class Model:
         return max(measured, window * 21 // 20) if unknown else measured
 
     async def _send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
-        backend = request.via.backend
-        protocol: Protocol | None = getattr(backend, "protocol", None)
-        if protocol and request.native_output and protocol.native_output == "never":
-            request = self._prepare(request.messages, request.tools, request.settings, request.output, request.stream)
         try:
-            reply: Reply = await backend.send(request, max_tokens, on_text)
+            reply: Reply = await request.via.send(request, max_tokens, on_text)
         except ProviderError as error:
-            if error.status in (400, 422) and self._adapt(error, protocol, request, max_tokens):
-                raise ProviderError(error.message, error.status, retryable=True, retry_after=0) from None
-            raise
-        return reply
-
-    def _adapt(self, error: ProviderError, protocol: Protocol | None, request: Request, cap: int) -> bool:
-        """Learn from a refusal of something that we chose ourselves. Returns whether another try could work."""
-        if protocol and protocol.vendor.cap_field == "max_tokens" and failures.wants_newer_cap(error):
-            protocol.cap_field = "max_completion_tokens"
-            return True
-        if request.settings.max_tokens is None and (smaller := failures.smaller_cap(error, cap)):
+            smaller = error.status in (400, 422) and not request.settings.max_tokens and smaller_cap(error, max_tokens)
+            if not smaller or smaller < request.min_cap:
+                raise
             self._default_cap = min(self._default_cap, smaller)
-            return smaller >= request.min_cap
-        if protocol and request.native_output and failures.refuses_schema(error):
-            protocol.native_output = "never"
-            return True
-        return False
+            raise ProviderError(error.message, error.status, retryable=True, retry_after=0) from None
+        return reply
 
     def _pricing(self) -> Pricing | None:
         return self._price or self._route().listed[0]

@@ -5,7 +5,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +24,7 @@ HIDDEN_TOKENS = 2048  # What a provider may add to a request.
 CONTINUE = "Continue."  # For providers that want the user to speak first and last.
 EMPTY = "(empty)"
 _OUTPUT_INSTRUCTION = "Give your final answer as one JSON object, with no other text. It must match this JSON Schema:\n"
+_ABOUT_OUTPUT = r"(?i)schema|(response|output|text).?format|output_config|mime.?type|structured|grammar|json mode"
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 Messages = Sequence[Mapping[str, Any]]
@@ -44,7 +44,8 @@ class Request:
     min_cap: int = 16
     body: Any = b""  # For a Protocol: the JSON text that follows the cap.
     native_output: bool = False  # The provider is asked to enforce `output`.
-    via: Any = None  # Where Model sends it.
+    lessons: int = 0  # How many refusals its Protocol had learnt from when it was prepared.
+    via: Any = None  # What Model sends it with.
 
 
 class Wire(NamedTuple):
@@ -71,6 +72,7 @@ class Protocol(ABC):
         self.own_price = own_price
         self.cap_field = vendor.cap_field
         self.native_output = vendor.native_output
+        self.lessons = 0
 
     @abstractmethod
     def path(self, stream: bool) -> str: ...
@@ -96,6 +98,7 @@ class Protocol(ABC):
         self, messages: Messages, tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
     ) -> Request:
         request = Request(messages, tools, settings, output, stream, min_cap=min(16, settings.max_tokens or 16))
+        request.lessons = self.lessons
         _check(request)
         schema, bound = None, HIDDEN_TOKENS
         if output:
@@ -129,6 +132,16 @@ class Protocol(ABC):
             bound += media_tokens - sum(wire.media_bytes for wire in wires)
         request.input_bound = bound + len(request.body) + 64  # The cap's own bytes.
         return request
+
+    def learn(self, refusal: str, request: Request) -> bool:
+        """If a refusal is of something that we chose ourselves, choose otherwise from now on and return True."""
+        if self.vendor.cap_field == "max_tokens" and re.search(r"(?i)use .?max_completion_tokens", refusal):
+            self.cap_field = "max_completion_tokens"
+        elif request.native_output and re.search(_ABOUT_OUTPUT, refusal):
+            self.native_output = "never"
+        else:
+            return False
+        return True
 
     def _after_cap(self, fields: Json) -> bytes:
         return b"," + orjson.dumps(fields)[1:]
@@ -265,15 +278,21 @@ def turns(wires: list[Wire], user: bytes, assistant: bytes, filler: Json) -> tup
 
     `user` and `assistant` are the JSON that opens a turn, up to its first part.
     """
-    wires = [wire for wire in wires if wire.data]
     start = next((index for index, wire in enumerate(wires) if wire.role != "system"), len(wires))
-    system, rest, nudge = wires[:start], wires[start:], Wire("", "user", orjson.dumps(filler))
-    if not rest or rest[0].role == "assistant":
-        rest.insert(0, nudge)
-    if rest[-1].role == "assistant":
-        rest.append(nudge)
-    grouped = [
-        b"%b%b]}" % (assistant if replied else user, b",".join([wire.data for wire in group]))
-        for replied, group in groupby(rest, lambda wire: wire.role == "assistant")
-    ]
-    return array(system) if system else None, orjson.Fragment(b"[%b]" % b",".join(grouped))
+    nudge, openings = orjson.dumps(filler), (b"]}," + user, b"]}," + assistant)
+    pieces, replying = [b"[" + user], False
+    for _, role, data, _, _ in wires[start:]:
+        if not data:
+            continue
+        if (role == "assistant") is not replying:
+            replying = not replying
+            if len(pieces) == 1:
+                pieces.append(nudge)
+            pieces.append(openings[replying])
+        elif len(pieces) > 1:
+            pieces.append(b",")
+        pieces.append(data)
+    if replying or len(pieces) == 1:
+        pieces += (openings[0] if replying else b"", nudge)
+    system = [wire for wire in wires[:start] if wire.data]
+    return array(system) if system else None, orjson.Fragment(b"".join([*pieces, b"]}]"]))

@@ -45,11 +45,13 @@ class Remote:
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         from surefoot.models.http import Post
 
+        if request.lessons != self.protocol.lessons:
+            request = self.prepare(request.messages, request.tools, request.settings, request.output, request.stream)
         reader, body = self.protocol.reader(request), self.protocol.body(request, max_tokens)
         shown = 0
         async with Post(self._id, self._urls[request.stream], self._headers, body, self._timeout) as post:
             if post.response.status != 200:
-                raise self._finished(await self._refusal(post), None)
+                raise self._finished(await self._refusal(post, request), None)
             chunk = await _start(post)
             # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
             streamed = request.stream or post.response.content_type == "text/event-stream"
@@ -111,7 +113,7 @@ class Remote:
     def _too_large(self, limit: int) -> ProviderError:
         return broken(self._id, f"it is larger than the limit of {limit >> 20} MB", retryable=False)
 
-    async def _refusal(self, post: "Post") -> ProviderError:
+    async def _refusal(self, post: "Post", request: Request) -> ProviderError:
         status, raw = post.response.status, b""
         with suppress(ProviderError):  # The status says enough.
             raw = await self._rest(post, b"")
@@ -123,6 +125,10 @@ class Remote:
             body = "it redirects, and a key is never sent on to another address. Check the base URL."
         error = failure(self._id, status, body, post.response.headers)
         error.billed |= status < 300
+        plain = status in (400, 422) and type(error) is ProviderError and not error.retryable
+        if plain and self.protocol.learn(error.message.partition(": ")[2], request):
+            self.protocol.lessons += 1
+            error.retryable, error.retry_after = True, 0
         if status == 401:
             error.message += f" (Check {self.protocol.vendor.key_variables[0]} or the api_key that you passed.)"
         return error
