@@ -55,11 +55,17 @@ TICKETS = {
     "technical": ["The app crashes when I open settings.", "I get an error when I log in.", "The screen is frozen."],
     "shipping": ["My parcel has not arrived yet.", "When will my package be delivered?", "The courier lost my box."],
 }
-TOPICS = {  # Written after the method was chosen, as a check on it.
+TOPICS = {
     "sport": ["United won 3-1 after extra time.", "She broke the marathon record.", "The final went to five sets."],
     "cooking": ["Simmer the onions in butter.", "Knead the dough and let it rise.", "Add salt and bake for an hour."],
     "travel": ["Our flight to Rome leaves at six.", "The hotel is near the beach.", "Do I need a visa for Peru?"],
     "finance": ["Interest rates rose again.", "The shares fell by a tenth.", "Open a savings account."],
+}
+INTENTS = {  # The only set that played no part in choosing the method.
+    "refund": ["Give me my money back.", "I would like to be repaid for this.", "Please refund my last order."],
+    "password": ["I forgot how to sign in.", "Reset my password.", "My account is locked."],
+    "cancel": ["Stop my subscription.", "I no longer want this order.", "Please cancel my booking."],
+    "praise": ["Your team was wonderful.", "Great service, thank you!", "I am very happy with it."],
 }
 PLANS = ["What is 2 + 2?", "Get the weather in Paris and in Oslo, then compare them.", "Plan a product launch."]
 
@@ -95,7 +101,7 @@ async def answers(model):
 async def no_call(model):
     for task in CHAT:
         reply = await model.ask(asking(task), list(TOOLS.values()))
-        yield reply.text and not reply.tool_calls, reply
+        yield reply.text and not reply.tool_calls, reply.tool_calls or reply.text
 
 
 async def labels(model, instructions, key, cases):
@@ -119,6 +125,7 @@ GROUPS = {
     "sentiment": lambda model: labels(model, "Classify the sentiment of the review.", "sentiment", SENTIMENT),
     "tickets": lambda model: labels(model, "Classify the support ticket.", "category", TICKETS),
     "topics": lambda model: labels(model, "Say what the text is about.", "topic", TOPICS),
+    "intents": lambda model: labels(model, "Classify the customer's message.", "result", INTENTS),
     "plan-ends": plans,
 }
 

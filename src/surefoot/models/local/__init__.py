@@ -13,7 +13,7 @@ from surefoot.errors import UsageError
 from surefoot.models.chat import Chat
 from surefoot.models.failures import broken
 from surefoot.models.local import labels, prompts
-from surefoot.models.local.server import TIMEOUT, Server, load, loaded
+from surefoot.models.local.server import TIMEOUT, Server, load, loaded, one_line_grammar
 from surefoot.models.protocol import Messages, Request, arguments_of, text_of
 from surefoot.models.remote import OnText, Remote
 from surefoot.models.vendors import VENDORS
@@ -82,7 +82,7 @@ class Local:
         forced = settings.tool_choice not in (None, "auto")
         optional = not forced and not server.tiny and all(tool["name"] != prompts.NO_TOOL for tool in tools)
         prompt = prompts.plain(messages, prompts.call_instruction(tools, server.tiny, optional))
-        said = set(prompts.words([text_of(message.get("content")) for message in messages]))
+        said = {word for message in messages for word in prompts.words(text_of(message.get("content")))}
         spent = 0
         for attempt in range(min(len(tools), _TRIES)):
             held = _held_to(prompts.call_schema(tools, optional), replace(settings, stop=None), server)
@@ -98,8 +98,8 @@ class Local:
             if not forced and ((optional and call.name == prompts.NO_TOOL) or _repeats(call, messages)):
                 break
             # A tiny model cannot decline, but it gives itself away by making up all of the arguments.
-            given = set(prompts.words(call.arguments))
-            if forced or not server.tiny or given & said or not (given or attempt):
+            known = [2 * sum(word in said for word in value) > len(value) for value in prompts.values(call.arguments)]
+            if forced or not server.tiny or any(known) or not (known or attempt):
                 return Reply("", [call], "tool_calls", reply.usage)
             tools = [tool for tool in tools if tool["name"] != call.name]
         return Reply("", [], reply.finish, reply.usage)
@@ -123,6 +123,8 @@ def _repeats(call: ToolCall, messages: Messages) -> bool:
 def _held_to(schema: Json | None, settings: ModelSettings, server: Server) -> ModelSettings:
     if not schema:
         return settings
-    named = {"name": "reply", "schema": prompts.for_grammar(schema, server.tiny)}
-    format = {"type": "json_schema", "json_schema": named}
-    return replace(settings, extra={**(settings.extra or {}), "response_format": format})
+    schema = prompts.for_grammar(schema, server.tiny)
+    held: Json = {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}}
+    if server.tiny:
+        held = {"grammar": one_line_grammar(schema)}
+    return replace(settings, extra={**(settings.extra or {}), **held})

@@ -12,6 +12,7 @@ from surefoot.types import PLANNING_TOOLS, Json
 NO_TOOL = "none"
 TINY_BOUNDS = {"string": ("maxLength", "minLength", 120), "array": ("maxItems", "minItems", 5)}
 _LARGEST_BOUND = 1000  # llama.cpp refuses a grammar with many more repetitions.
+_LARGEST_NUMBER = 10**15
 
 
 def _json(value: Any) -> str:
@@ -67,7 +68,7 @@ def call_schema(tools: Sequence[Json], optional: bool) -> Json:
     for number, tool in enumerate([*tools, {"name": NO_TOOL}] if optional else tools):
         # Each tool's definitions move to the root, under names of their own.
         text = _json(tool.get("parameters") or {}).replace('"#/$defs/', f'"#/$defs/t{number}-')
-        arguments = {"type": "object", "properties": {}, "additionalProperties": False, **orjson.loads(text)}
+        arguments = {"type": "object", "properties": {}, **orjson.loads(text)}
         definitions.update({f"t{number}-{name}": node for name, node in arguments.pop("$defs", {}).items()})
         properties = {"name": {"const": tool["name"]}, "arguments": arguments}
         choices.append({"type": "object", "properties": properties, "required": list(properties)})
@@ -78,7 +79,9 @@ def for_grammar(node: Any, tiny: bool) -> Any:
     """A schema without what llama.cpp may refuse, which validation still checks. A tiny model's values get an end."""
     if not isinstance(node, dict):
         return node
-    node = {key: value for key, value in node.items() if key != "pattern"}
+    node = dict(node)
+    if not tiny or re.search(r"\(\?[=!<]|\\[bB1-9]", node.get("pattern", "")):  # Look-arounds and references.
+        node.pop("pattern", None)
     for key, value in node.items():
         if key in ("properties", "$defs"):
             node[key] = {name: for_grammar(child, tiny) for name, child in value.items()}
@@ -91,13 +94,21 @@ def for_grammar(node: Any, tiny: bool) -> Any:
             del node[most]
         if tiny and node.get("type") == kind and not node.keys() & {"enum", "const", "format", "prefixItems"}:
             node.setdefault(most, max(bound, node.get(least, 0)))
+    if tiny and node.get("type") in ("integer", "number") and not node.keys() & {"maximum", "exclusiveMaximum"}:
+        node["maximum"] = _LARGEST_NUMBER
+    if "properties" in node:
+        node.setdefault("additionalProperties", False)
     return node
 
 
-def words(value: Any) -> Iterator[str]:
-    """The words and numbers in a JSON value, apart from its keys."""
+def words(text: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
+
+
+def values(value: Any) -> Iterator[list[str]]:
+    """The words of each text and number in a JSON value."""
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:
-            yield from words(child)
+            yield from values(child)
     elif not isinstance(value, bool | None):
-        yield from re.findall(r"\d+|[^\W\d_]+", str(value).casefold())
+        yield words(str(value))

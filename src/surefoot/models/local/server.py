@@ -14,6 +14,7 @@ from urllib import request as urllib
 import orjson
 
 from surefoot.errors import UsageError, missing_extra
+from surefoot.types import Json
 
 MAX_WINDOW = 32_768  # Memory for the whole window is taken at the start.
 TINY_BYTES = 450 * 2**20
@@ -61,9 +62,18 @@ async def load(name: str) -> Server:
     return await asyncio.wrap_future(future)
 
 
+def one_line_grammar(schema: Json) -> str:
+    """A grammar for JSON without indentation, on which a tiny model would spend half of its time."""
+    import xllamacpp  # type: ignore[import-untyped]
+
+    options = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    options |= {"coerce_one_of": True, "lenient": True}  # What it cannot enforce is left to validation.
+    return str(xllamacpp.json_schema_to_grammar(orjson.dumps({**schema, "x-guidance": options}).decode()))
+
+
 def _start(name: str) -> Server:
     try:
-        import xllamacpp  # type: ignore[import-untyped]
+        import xllamacpp
 
         from surefoot.models.local.weights import locate
     except ImportError as error:
