@@ -45,6 +45,7 @@ async def test_every_part_of_a_message_is_guarded_and_none_is_mutated(vault, rep
     assert EMAIL not in str(checked)
     assert system["content"] == f"The user is {vault.placeholder('email', EMAIL)}"
     assert user["content"][1] is image
+    assert resolve_guardrails(None).scrub(image) is image
     assert tool is messages[3]
     assert assistant["provider_data"] == before[2]["provider_data"]
     masked = assistant["tool_calls"][0]["function"]["arguments"]
