@@ -1,10 +1,11 @@
 """The plain data that every layer shares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar, cast
 
-import orjson
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
 __all__ = ["AgentResult", "AgentRunResult", "Message", "Pending", "Reply", "ToolCall", "Usage"]
 
@@ -27,11 +28,26 @@ class Message(TypedDict):
     provider_data: NotRequired[Json]  # Opaque: signed reasoning and the like, for the provider that made it.
 
 
+def text_of(message: Mapping[str, Any]) -> str:
+    """A message's text, without its images and files."""
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+
+
+def rough_tokens(message: Mapping[str, Any]) -> int:
+    """A guess, for deciding what to trim or summarise. The budget never relies on it."""
+    size = len(text_of(message).encode(errors="replace"))
+    size += sum(len(call["function"]["arguments"]) + 40 for call in message.get("tool_calls") or ())
+    media = sum("text" not in part for part in message["content"]) if isinstance(message.get("content"), list) else 0
+    return size // 4 + 4 + 1000 * media
+
+
 class Sealed(dict[str, Any]):
     """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
 
-    __slots__ = ("digest", "size", "wire")
+    __slots__ = ("correction", "digest", "size", "wire")
     digest: str  # Set by the engine: the name under which the journal stores it.
+    correction: bool  # Set by the engine on a user message that is its own feedback, and no new task.
     size: int  # Set by the engine: its length as JSON.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
 
@@ -67,6 +83,7 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     provider_data: Json | None = None
     output: Any = None  # The validated value, when an output type was asked for.
+    _message: Any = field(default=None, init=False, repr=False, compare=False)  # The one that the engine has guarded.
 
     @property
     def content(self) -> str:
@@ -76,6 +93,8 @@ class Reply:
     @property
     def message(self) -> Message:
         """The reply as a message for a transcript."""
+        if self._message is not None:
+            return cast(Message, self._message)
         message: Message = {"role": "assistant", "content": self.text}
         if self.tool_calls:
             message["content"] = self.text or None
@@ -83,7 +102,7 @@ class Reply:
                 {
                     "id": call.id,
                     "type": "function",
-                    "function": {"name": call.name, "arguments": orjson.dumps(call.arguments).decode()},
+                    "function": {"name": call.name, "arguments": to_json(call.arguments).decode()},
                 }
                 for call in self.tool_calls
             ]

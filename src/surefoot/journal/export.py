@@ -1,0 +1,126 @@
+"""A run as a JSON Lines file: a header, each effect after the messages that it adds, and the end.
+
+Effects are in address order and carry no times, so that two runs of the same code differ as little as they can.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from surefoot.errors import JournalError
+from surefoot.journal.codec import digest, encode
+from surefoot.journal.log import Log, content_ids, in_order, whole_entry
+from surefoot.journal.store import StoredRun
+from surefoot.types import Json
+
+VERSION = 1
+LARGEST_FILE = 1 << 30
+
+
+def export_text(stored: StoredRun) -> str:
+    return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in _lines(stored))
+
+
+def _lines(stored: StoredRun) -> Iterator[Json]:
+    log, written = stored.log, set[str]()
+
+    def contents(*parts: Json | None) -> Iterator[Json]:
+        for name in (name for part in parts for name in content_ids(part)):
+            if name not in written:
+                written.add(name)
+                yield {"type": "content", "id": name, "body": log.contents[name]}
+
+    yield {"format": "surefoot-run", "version": VERSION, "run_id": stored.row.id, "agent": stored.row.agent}
+    yield from contents(log.input)
+    # A conversation's id may be personal, and a replay has no use for it.
+    yield {k: v for k, v in log.input.items() if k not in ("task_key", "labels")} | {"conversation_id": None}
+    for address in sorted(log.effects, key=in_order):
+        effect = log.effects[address]
+        yield from contents(effect.request, effect.result)
+        spent = {"spend": effect.spend.row()} if any(effect.spend.row()) else {}
+        yield whole_entry(effect) | spent
+    answer = (log.end.get("result") or {}).get("text")
+    yield {"type": "end", "status": stored.row.state(), "effects": len(log.effects), "answer": answer}
+
+
+def read_export(path: str | Path) -> tuple[Json, Log, str]:
+    """The header, the log and the file's text."""
+    try:
+        if Path(path).stat().st_size > LARGEST_FILE:
+            raise JournalError(f"{path} is larger than the {LARGEST_FILE >> 30} GiB that an exported run may be.")
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise JournalError(f"Cannot read the exported run {path}: {error.strerror}.") from None
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise _damaged(path, data.count(b"\n", 0, error.start) + 1, "it is not UTF-8") from None
+    lines = [(n, line) for n, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1)]
+    header: Json | None = None
+    log, requests, number = Log(), [], 1
+    for number, line in ((n, line) for n, line in lines if line.strip()):
+        try:
+            entry = json.loads(line)
+            if header is None:
+                header = _header(path, number, entry)
+            else:
+                _check(log, entry)
+                log.add(entry)
+                requests += [(number, entry["request"])] if entry.get("kind") == "ask" else []
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            reason = "it is not JSON" if isinstance(error, json.JSONDecodeError) else _reason(error)
+            raise _damaged(path, number, reason) from None
+    if header is None or not log.end or not log.input:
+        raise _damaged(path, number, "the file stops before the run's end")
+    if log.end.get("effects") != len(log.effects):
+        raise _damaged(path, number, f"it counts {log.end.get('effects')} effects, but the file has {len(log.effects)}")
+    _check_links(path, log, requests)
+    return header, log, text
+
+
+def _header(path: str | Path, number: int, entry: Any) -> Json:
+    if not isinstance(entry, dict) or entry.get("format") != "surefoot-run" or type(entry.get("version")) is not int:
+        raise _damaged(path, number, "it is not the header of an exported run")
+    if entry["version"] > VERSION:
+        raise JournalError(
+            f"{path} has format version {entry['version']}, and this Surefoot reads up to {VERSION}. Upgrade Surefoot."
+        )
+    return {"run_id": str(entry["run_id"]), "agent": str(entry["agent"])}
+
+
+def _check(log: Log, entry: Json) -> None:
+    kind = entry["type"]
+    if log.end or kind not in ("content", "input", "finished", "end"):
+        raise ValueError("it does not belong there")
+    if kind == "content" and digest(encode(entry["body"])) != entry["id"]:
+        raise ValueError("its content has been changed")
+    parts = [entry] if kind == "input" else [entry["request"], entry["result"]] if kind == "finished" else []
+    if missing := [name for part in parts for name in content_ids(part) if name not in log.contents]:
+        raise ValueError(f"the line with the content {missing[0]} is missing before it")
+    if kind == "finished":
+        needed = {"ask": {"message", "finish", "usage"}, "call": set(), "record": {"value"}}[entry["kind"]]
+        if not isinstance(entry["address"], str) or entry["address"] in log.effects or not entry["name"]:
+            raise ValueError("its address is wrong or used twice")
+        if entry["result"] is not None and not (entry["result"].keys() >= needed and entry["result"]):
+            raise ValueError("its result is incomplete")
+
+
+def _check_links(path: str | Path, log: Log, requests: list[tuple[int, Json]]) -> None:
+    sound: set[str] = set()
+    for number, request in requests:
+        chain: set[str] = set()
+        while request.get("keep") and (after := request.get("after")) not in sound:
+            if after in chain or after not in log.effects or log.effects[after].kind != "ask":
+                raise _damaged(path, number, "the request that it continues is missing")
+            chain.add(after)
+            request = log.effects[after].request
+        sound |= chain
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if type(error) is ValueError else f"{error} is missing or wrong"
+
+
+def _damaged(path: str | Path, number: int, reason: str) -> JournalError:
+    return JournalError(f"{path} is damaged at line {number}: {reason}. Export the run again.")

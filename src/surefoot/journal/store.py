@@ -1,0 +1,192 @@
+"""The journal's queries, other than a running owner's writes (writer.py)."""
+
+import os
+import time
+import warnings
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from surefoot.config import setting
+from surefoot.errors import JournalError, RunBusyError, UsageError
+from surefoot.journal import owner as owners
+from surefoot.journal.codec import decode, encode
+from surefoot.journal.log import Log, fold
+from surefoot.journal.schema import Connection, Database, migrate
+from surefoot.journal.sqlite import SQLite
+from surefoot.types import Json
+
+RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, budget"
+KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+
+
+@dataclass(slots=True)
+class RunRow:
+    id: str
+    agent: str
+    task: str  # Its first characters, masked.
+    status: str
+    epoch: int
+    owner: str
+    claimed: float
+    started: float
+    updated: float
+    cost: float
+    budget: float | None
+
+    def state(self) -> str:
+        """The stored status, or `crashed` if that is `running` and the owner is dead."""
+        dead = self.status == "running" and not owners.is_alive(self.owner, self.claimed, self.updated)
+        return "crashed" if dead else self.status
+
+
+@dataclass(slots=True)
+class StoredRun:
+    row: RunRow
+    log: Log
+    pending: dict[str, Json] = field(default_factory=dict)  # By id. A decided item has a `decision`.
+    values: dict[str, str] = field(default_factory=dict)  # By placeholder.
+
+
+class Journal:
+    def __init__(self, db: Database, key: bytes) -> None:
+        self.db = db
+        self.key = key
+
+    async def find(self, run_id: str) -> StoredRun | None:
+        return await self.db.read(lambda db: _load(db, run_id))
+
+    async def load(self, run_id: str) -> StoredRun:
+        if stored := await self.find(check_id(run_id, "run_id")):
+            return stored
+        raise UsageError(f"There is no run {run_id!r} in this journal. `surefoot runs list` shows those that exist.")
+
+    async def claim(self, seen: RunRow, owner: str) -> StoredRun:
+        """Become the owner, unless someone else has since `seen` was read."""
+
+        def work(db: Connection) -> StoredRun:
+            now = time.time()
+            db.execute(
+                "UPDATE runs SET epoch = epoch + 1, owner = ?, status = 'running', claimed = ?, updated = ? "
+                "WHERE id = ? AND epoch = ? AND status != 'done'",
+                (owner, now, now, seen.id, seen.epoch),
+            )
+            stored = _load(db, seen.id)
+            if stored is None or stored.row.owner != owner:
+                raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
+            return stored
+
+        return await self.db.write(work)
+
+    async def rows(self, where: str = "1 = 1", values: tuple[Any, ...] = (), limit: int | None = None) -> list[RunRow]:
+        """Runs, newest first. `where` is SQL written in this package; users' text goes in `values`."""
+        sql = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} ORDER BY started DESC, id DESC"
+        sql += "" if limit is None else f" LIMIT {limit:d}"
+        return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
+
+    async def decide(self, run_id: str, pending_id: str, decision: Json, values: list[tuple[str, str]]) -> Json | None:
+        """Store a decision if it is the first. Returns the one that stands, or None if the item is gone."""
+
+        def work(db: Connection) -> Json | None:
+            key = (run_id, pending_id)
+            first = "UPDATE pending SET decision = ? WHERE run_id = ? AND id = ? AND decision IS NULL"
+            if db.execute(first, (encode(decision).decode(), *key)).rowcount:
+                db.executemany(KEEP_VALUES, [(f"run {run_id}", *pair) for pair in values])
+            row = db.execute("SELECT decision FROM pending WHERE run_id = ? AND id = ?", key).fetchone()
+            return decode(row[0]) if row else None
+
+        return await self.db.write(work)
+
+    async def cancel(self, run_id: str) -> bool:
+        """Stop a run that is not done. The new epoch shuts its owner out."""
+        sql = "UPDATE runs SET status = 'cancelled', epoch = epoch + 1, updated = ? WHERE id = ? AND status != 'done'"
+        return bool(await self.db.write(lambda db: db.execute(sql, (time.time(), run_id)).rowcount))
+
+    async def delete(self, rows: list[RunRow]) -> int:
+        """Delete runs with all that belongs to them, except any that has been claimed since it was read."""
+
+        def work(db: Connection) -> int:
+            sql = "DELETE FROM runs WHERE id = ? AND epoch = ?"
+            gone = [(row.id,) for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
+            db.executemany("DELETE FROM entries WHERE run_id = ?", gone)
+            db.executemany("DELETE FROM pending WHERE run_id = ?", gone)
+            db.executemany("DELETE FROM vault WHERE holder = ?", [(f"run {run_id}",) for (run_id,) in gone])
+            return len(gone)
+
+        return await self.db.write(work)
+
+    async def conversation(self, name: str) -> tuple[list[Json], dict[str, str]]:
+        """A conversation's masked messages, and the values behind its placeholders."""
+
+        def work(db: Connection) -> tuple[list[Json], dict[str, str]]:
+            rows = db.execute("SELECT messages FROM conversations WHERE id = ? ORDER BY position, exchange", (name,))
+            return [message for (data,) in rows for message in decode(data)], _values(db, f"conversation {name}")
+
+        return await self.db.read(work)
+
+    async def delete_conversation(self, name: str) -> None:
+        def work(db: Connection) -> None:
+            db.execute("DELETE FROM conversations WHERE id = ?", (name,))
+            db.execute("DELETE FROM vault WHERE holder = ?", (f"conversation {name}",))
+
+        await self.db.write(work)
+
+
+def _values(db: Connection, holder: str) -> dict[str, str]:
+    return dict(db.execute("SELECT placeholder, value FROM vault WHERE holder = ?", (holder,)).fetchall())
+
+
+def _load(db: Connection, run_id: str) -> StoredRun | None:
+    row = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
+    if row is None:
+        return None
+    entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,)).fetchall()
+    items = db.execute("SELECT id, item, decision FROM pending WHERE run_id = ? ORDER BY asked, id", (run_id,))
+    pending = {name: decode(item) | {"decision": decision and decode(decision)} for name, item, decision in items}
+    return StoredRun(RunRow(*row), fold(decode(data) for (data,) in entries), pending, _values(db, f"run {run_id}"))
+
+
+def check_id(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= 200 or not value.isprintable():
+        raise UsageError(f"{name} must be a string of 1 to 200 printable characters, not {value!r:.80}.")
+    return value
+
+
+_journals: dict[tuple[int, str], Journal] = {}
+
+
+@cache
+def _default_path() -> str:
+    from platformdirs import user_data_dir
+
+    return os.path.join(user_data_dir("surefoot", appauthor=False), "journal.db")
+
+
+async def _connect(target: str) -> Journal:
+    db: Database
+    if target.startswith(("postgresql://", "postgres://")):
+        from surefoot.journal.postgres import Postgres
+
+        db = Postgres(target)
+    elif "://" in target:
+        raise UsageError(f"db must be a path, ':memory:' or a postgresql:// URL, not a {target.split(':')[0]}:// URL.")
+    else:
+        db = SQLite(target if target == ":memory:" else os.path.abspath(os.path.expanduser(target)))
+    return Journal(db, await db.write(migrate, durable=False))
+
+
+async def open_journal() -> Journal:
+    """The journal that the settings name, opened once in each process."""
+    chosen = setting("db")
+    key = (os.getpid(), chosen or _default_path())
+    if journal := _journals.get(key):
+        return journal
+    try:
+        journal = await _connect(key[1])
+    except JournalError as error:
+        if chosen or error.__cause__ is None:  # A locked or newer journal is not an unwritable one.
+            raise
+        if key not in _journals:
+            warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
+        journal = await _connect(":memory:")
+    return _journals.setdefault(key, journal)
