@@ -1,0 +1,132 @@
+"""What a run reports as it goes. The same objects serve `agent.stream`, `@agent.on` and the command line."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+from surefoot.types import Json, Usage
+
+
+@dataclass(slots=True)
+class _Base:
+    run_id: str
+    scope: str  # Empty for the run's own events; else the path of plan steps and sub-agents, joined by "/".
+
+
+@dataclass(slots=True)
+class TextEvent(_Base):
+    type: ClassVar[Literal["text"]] = "text"
+    text: str
+
+
+@dataclass(slots=True)
+class ModelCallEvent(_Base):
+    type: ClassVar[Literal["model_call"]] = "model_call"
+    model: str
+    usage: Usage
+    cost: float
+
+
+@dataclass(slots=True)
+class RetryEvent(_Base):
+    """Text streamed since the last `model_call` in this scope is void."""
+
+    type: ClassVar[Literal["retry"]] = "retry"
+    reason: str
+
+
+@dataclass(slots=True)
+class ToolCallEvent(_Base):
+    """A handler may change `arguments`, or set `cancel` to True or to a reason for the model."""
+
+    type: ClassVar[Literal["tool_call"]] = "tool_call"
+    tool: str
+    arguments: Json
+    cancel: bool | str = False
+
+
+@dataclass(slots=True)
+class ToolReturnEvent(_Base):
+    """A handler may replace `result`."""
+
+    type: ClassVar[Literal["tool_return"]] = "tool_return"
+    tool: str
+    failed: bool
+    result: Any
+
+
+@dataclass(slots=True)
+class GuardrailEvent(_Base):
+    type: ClassVar[Literal["guardrail"]] = "guardrail"
+    guard: str
+    action: str
+
+
+@dataclass(slots=True)
+class DecomposeEvent(_Base):
+    type: ClassVar[Literal["decompose"]] = "decompose"
+    dag: list[Json]
+    reason: str
+
+
+@dataclass(slots=True)
+class PlanUpdateEvent(_Base):
+    type: ClassVar[Literal["plan_update"]] = "plan_update"
+    dag: list[Json]
+    reason: str
+
+
+@dataclass(slots=True)
+class StepIntroEvent(_Base):
+    type: ClassVar[Literal["step_intro"]] = "step_intro"
+    step_id: str
+    description: str
+
+
+@dataclass(slots=True)
+class StepIterationEvent(_Base):
+    """A handler may set `end_step`."""
+
+    type: ClassVar[Literal["step_iteration"]] = "step_iteration"
+    step_id: str
+    end_step: bool = False
+
+
+@dataclass(slots=True)
+class StepLeaveEvent(_Base):
+    """A handler may change the summary: `verb` and `object`."""
+
+    type: ClassVar[Literal["step_leave"]] = "step_leave"
+    step_id: str
+    verb: str
+    object: str
+
+
+@dataclass(slots=True)
+class StallEvent(_Base):
+    type: ClassVar[Literal["stall"]] = "stall"
+    step_id: str | None
+    tool: str
+
+
+@dataclass(slots=True)
+class ResultEvent(_Base):
+    type: ClassVar[Literal["result"]] = "result"
+    result: Any
+
+
+Event = (
+    TextEvent
+    | ModelCallEvent
+    | RetryEvent
+    | ToolCallEvent
+    | ToolReturnEvent
+    | GuardrailEvent
+    | DecomposeEvent
+    | PlanUpdateEvent
+    | StepIntroEvent
+    | StepIterationEvent
+    | StepLeaveEvent
+    | StallEvent
+    | ResultEvent
+)
+EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))

@@ -1,0 +1,24 @@
+"""What a tool, a validator or a steering rule is told about its run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from surefoot.types import Message
+
+DepsT = TypeVar("DepsT", default=Any)
+
+
+@dataclass(slots=True)
+class RunContext(Generic[DepsT]):
+    """`idempotency_key` is the same on every attempt of one tool call, in any process."""
+
+    deps: DepsT = field(repr=False)
+    usage: dict[str, Any] = field(default_factory=dict)
+    retry_count: int = 0
+    messages: list[Message] = field(default_factory=list, repr=False)
+    model: str = ""
+    run_id: str = ""
+    idempotency_key: str = ""
+    shared_memory: Any = None

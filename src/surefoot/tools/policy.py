@@ -1,0 +1,116 @@
+"""Which tools an agent may call, how often and with what."""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.config import check_count
+from surefoot.errors import UsageError
+from surefoot.journal.codec import encode
+from surefoot.types import Json
+
+
+def _names(tools: Any, what: str) -> frozenset[str]:
+    listed = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
+    names = [t if isinstance(t, str) else getattr(t, "name", getattr(t, "__name__", None)) for t in listed]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{what} must be a list of tool names, not {tools!r:.80}.")
+    return frozenset(map(str, names))
+
+
+@dataclass(frozen=True, slots=True)
+class Permissions:
+    """An allow list, if there is one, and a deny list, which wins."""
+
+    allow: frozenset[str] | None = None
+    deny: frozenset[str] = frozenset()
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any] | None) -> "Permissions":
+        if given is None:
+            return cls()
+        if not isinstance(given, Mapping) or given.keys() - {"allow", "deny"}:
+            raise UsageError(f"tool_permissions must be a dict with the keys 'allow' and/or 'deny', not {given!r:.80}.")
+        allow = _names(given["allow"], "allow") if "allow" in given else None
+        return cls(allow, _names(given.get("deny", ()), "deny"))
+
+    def check(self, agent: str, tools: Collection[str]) -> None:
+        """A misspelt name would fail open."""
+        if unknown := ((self.allow or frozenset()) | self.deny) - set(tools):
+            raise UsageError(
+                f"The permissions of {agent} name {', '.join(sorted(unknown))}, which it has no tool for. "
+                f"Its tools: {', '.join(tools) or 'none'}."
+            )
+
+
+class ToolAccessPolicy:
+    """Rules that any number of agents can share. Rate limits count the calls made in this process."""
+
+    def __init__(self) -> None:
+        self._permissions: dict[str, Permissions] = {}
+        self._patterns: dict[str, dict[str, re.Pattern[str]]] = {}
+        self._caps: dict[str, int] = {}
+        self._rates: dict[str, tuple[int, float, deque[float]]] = {}
+        self._lock = threading.Lock()
+
+    def allow(self, agent_name: str, tools: Iterable[str]) -> None:
+        """Limit the agent to these tools, and any allowed before."""
+        old = self._for(agent_name)
+        self._permissions[agent_name] = Permissions((old.allow or frozenset()) | _names(tools, "tools"), old.deny)
+
+    def deny(self, agent_name: str, tools: Iterable[str]) -> None:
+        old = self._for(agent_name)
+        self._permissions[agent_name] = Permissions(old.allow, old.deny | _names(tools, "tools"))
+
+    def rate_limit(self, tool: str, max_calls: int, window_seconds: float = 60) -> None:
+        if not isinstance(window_seconds, int | float) or not window_seconds > 0:
+            raise UsageError(f"window_seconds must be a number above zero, not {window_seconds!r}.")
+        (name,) = _names(tool, "tool")
+        self._rates[name] = (check_count(max_calls, "max_calls", 0), window_seconds, deque())
+
+    def validate_params(self, tool: str, rules: Mapping[str, str]) -> None:
+        """The whole of each value must match its regular expression. Values other than text are matched as JSON."""
+        (name,) = _names(tool, "tool")
+        try:
+            self._patterns.setdefault(name, {}).update({key: re.compile(rule) for key, rule in rules.items()})
+        except re.error as error:
+            raise UsageError(f"A rule for {name} is not a regular expression: {error}.") from None
+
+    def cap_output(self, tool: str, max_chars: int) -> None:
+        (name,) = _names(tool, "tool")
+        self._caps[name] = check_count(max_chars, "max_chars")
+
+    def _for(self, agent_name: str) -> Permissions:
+        return self._permissions.get(agent_name) or Permissions()
+
+    def _check_parameters(self, spec: Json) -> None:
+        schema = spec["parameters"]
+        unknown = self._patterns.get(spec["name"], {}).keys() - schema.get("properties", {}).keys()
+        if unknown and not schema.get("additionalProperties"):
+            raise UsageError(f"validate_params names {', '.join(sorted(unknown))}, which {spec['name']} does not take.")
+
+    def _objection(self, tool: str, arguments: Json) -> str | None:
+        for key, pattern in self._patterns.get(tool, {}).items():
+            if key in arguments:
+                value = arguments[key]
+                if not pattern.fullmatch(value if isinstance(value, str) else encode(value).decode()):
+                    return f"The policy does not allow this value for {key}."
+        return None
+
+    def _admit(self, tool: str) -> str | None:
+        """Count a call, or say why it may not be made now."""
+        if tool not in self._rates:
+            return None
+        most, window, times = self._rates[tool]
+        with self._lock:
+            now = time.monotonic()
+            while times and times[0] <= now - window:
+                times.popleft()
+            if len(times) >= most:
+                return f"The rate limit of {tool} is reached: {most} calls in {window:g} seconds."
+            times.append(now)
+        return None

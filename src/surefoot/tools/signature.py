@@ -1,0 +1,136 @@
+"""From a function's signature and docstring to a JSON schema and a validator."""
+
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from surefoot.errors import UsageError
+from surefoot.journal.codec import encode
+from surefoot.tools.context import RunContext
+from surefoot.types import Json
+
+_SHOWN_PROBLEMS = 8
+
+
+class _Schema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False  # A title repeats the name, and costs tokens in every request.
+
+
+def json_schema(adapter: TypeAdapter[Any]) -> Json:
+    return adapter.json_schema(schema_generator=_Schema)
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error, short enough to send to a model."""
+    problems = error.errors(include_url=False, include_input=False, include_context=False)
+    lines = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" if p["loc"] else p["msg"] for p in problems]
+    more = len(lines) - _SHOWN_PROBLEMS
+    return "; ".join(lines[:_SHOWN_PROBLEMS]) + (f"; and {more} more" if more > 0 else "")
+
+
+def innermost(fn: Any) -> Any:
+    """The function under any partials and decorators."""
+    while isinstance(fn := inspect.unwrap(fn), functools.partial):
+        fn = fn.func
+    return fn
+
+
+class Signature:
+    """What the model is shown of a function, and how its arguments become a call."""
+
+    def __init__(self, fn: Callable[..., Any], name: str, scope: Json, *, method: bool = False) -> None:
+        source = innermost(fn)
+        hidden: set[str] = set()
+        inner = fn
+        while isinstance(inner, functools.partial):
+            hidden |= inner.keywords.keys()
+            inner = inner.func
+        parameters = [p for p in inspect.signature(fn).parameters.values() if p.name not in hidden][int(method) :]
+        module = sys.modules.get(getattr(source, "__module__", ""))
+        namespace = getattr(source, "__globals__", None) or getattr(module, "__dict__", {})
+
+        self.context: str | None = None
+        shown: list[Parameter] = []
+        for parameter in parameters:
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                raise UsageError(f"The tool {name} takes *{parameter.name}, which a model cannot fill. Use a list.")
+            annotation = _resolve(parameter, name, namespace, scope)
+            if (typing.get_origin(annotation) or annotation) is RunContext:
+                self.context = parameter.name
+                continue
+            kind = parameter.kind if parameter.kind is Parameter.VAR_KEYWORD else Parameter.KEYWORD_ONLY
+            shown.append(parameter.replace(kind=kind, annotation=annotation))
+        self._positional = [p.name for p in parameters if p.kind is Parameter.POSITIONAL_ONLY]
+        self._hidden = hidden | ({self.context} if self.context else set())
+
+        def collect(**values: Any) -> Json:
+            return values
+
+        collect.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        collect.__annotations__ = {p.name: p.annotation for p in shown}
+        try:
+            self._adapter: TypeAdapter[Json] = TypeAdapter(collect)  # type: ignore[arg-type]
+            self.schema = json_schema(self._adapter)
+        except (PydanticUserError, NameError) as error:
+            reason = str(error).partition("\n")[0].partition(". Set ")[0]
+            raise UsageError(f"The tool {name} has a parameter that cannot be made from JSON: {reason}") from None
+        self.description = _document(inspect.getdoc(source), self.schema["properties"])
+
+    def validate(self, arguments: Json) -> Json:
+        """Raises ValueError with a message for the model."""
+        if self._hidden and (taken := self._hidden & arguments.keys()):
+            raise ValueError(f"{', '.join(sorted(taken))}: not a parameter of this tool")
+        try:
+            return self._adapter.validate_json(encode(arguments))
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+
+    def bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
+        keywords = values | {self.context: context()} if self.context else dict(values)
+        return [keywords.pop(name) for name in self._positional], keywords
+
+
+def _resolve(parameter: Parameter, tool: str, namespace: Json, scope: Json) -> Any:
+    annotation = parameter.annotation
+    if annotation is Parameter.empty:
+        return RunContext if parameter.name == "ctx" else Any
+    if type(annotation) is type:
+        return annotation
+    if isinstance(annotation, str) and annotation.strip("'\"").partition("[")[0].split(".")[-1] == "RunContext":
+        return RunContext  # Its deps type need not be importable.
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, namespace, scope, include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise UsageError(
+            f"The tool {tool} gives its parameter {parameter.name} the type {annotation}, which is not available when "
+            f"the program runs ({error}). Import it at the top of the module, outside TYPE_CHECKING."
+        ) from None
+
+
+def _document(docstring: str | None, properties: Json) -> str:
+    """Copy the parameters' descriptions into the schema, and return the rest."""
+    if not docstring or "\n" not in docstring:
+        return docstring or ""
+    import docstring_parser as parser
+
+    style = parser.Style.REST if ":param" in docstring else parser.Style.NUMPYDOC if "\n---" in docstring else None
+    try:
+        parsed = parser.parse(docstring, style or parser.Style.GOOGLE)
+    except parser.ParseError:
+        return docstring
+    for note in parsed.params:
+        if note.description and note.arg_name in properties:
+            properties[note.arg_name].setdefault("description", note.description)
+    return (parsed.description or "").strip()
