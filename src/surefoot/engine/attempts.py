@@ -1,0 +1,162 @@
+"""Paying for one model call: each attempt is reserved, written ahead, sent and settled."""
+
+import asyncio
+import random
+import warnings
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from surefoot.engine.budget import Grant, Quote
+from surefoot.engine.run import Run
+from surefoot.engine.slot import Slot
+from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError
+from surefoot.events import RetryEvent, TextEvent
+from surefoot.journal.codec import PICO
+from surefoot.journal.log import Spend
+from surefoot.models import UNPRICED, Model, Pricing, Request
+from surefoot.types import Reply, Usage
+
+RETRIES = 3
+BACKOFF = 0.4  # Seconds before the first retry, at most. It doubles each time.
+LONGEST_WAIT = 60.0  # A provider that asks for more is not waited for.
+OVERHEAD = 2048  # The part of an input bound that is only a margin.
+
+_warned: set[str] = set()
+
+
+class _Relay:
+    """Passes streamed text on to the run's listeners, guarded and unmasked."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.chars = 0
+        unmasker = run.tape.vault.unmasker() if run.tape.vault.values else None
+        self.filters = [f for f in (run.setup.guards.stream_filter(), unmasker) if f]
+        self.handled = "text" in run.handlers
+
+    def __call__(self, text: str) -> Awaitable[None] | None:
+        self.chars += len(text)
+        for stage in self.filters:
+            text = stage.feed(text)
+        return self._emit(text) if text else None
+
+    async def close(self) -> None:
+        text = ""
+        for stage in self.filters:
+            text = stage.feed(text) + stage.flush()
+        if text and (pending := self._emit(text)):
+            await pending
+
+    def _emit(self, text: str) -> Awaitable[None] | None:
+        run = self.run
+        event = TextEvent(run.tape.run_id, run.scope, text)
+        if self.handled:
+            return run.emit(event)
+        for read in run.readers:
+            read(event)
+        return None
+
+
+@dataclass(slots=True)
+class Paid:
+    """A reply, with what its attempt came to. The journal has yet to be told."""
+
+    reply: Reply
+    spend: Spend
+    cut_by_budget: bool
+
+
+async def obtain(slot: Slot, prepare: Callable[[str | None], tuple[Request, int]]) -> Paid:
+    """Get a reply. `prepare(feedback)` gives the request and a bound on its input tokens."""
+    run = slot.run
+    model, settings = run.setup.model, run.setup.settings
+    feedback: str | None = None
+    cut: Paid | None = None
+    failed = cut_at = 0
+    while True:
+        request, bound = prepare(feedback)
+        known = model._pricing()
+        pricing = known or _assumed_pricing(run, model)
+        input_rate, output_rate, fee = pricing.rates(bound)
+        most = settings.max_tokens or model._default_cap
+        quote = Quote(fee + input_rate * bound, output_rate, min(most, request.min_cap), most)
+        try:
+            grant = await run.budget.reserve(quote, above=cut_at)
+        except BudgetExceededError:
+            if cut is None:
+                raise
+            return cut
+        attempt = _Attempt(slot, pricing, known is not None, grant, request, bound)
+        try:
+            reply, spend = await attempt.send(model)
+        except ProviderError as error:
+            failed += 1
+            if not error.retryable or failed > RETRIES or (error.retry_after or 0) > LONGEST_WAIT:
+                raise
+            feedback = error.feedback or feedback
+            await run.emit(RetryEvent(run.tape.run_id, run.scope, str(error)))
+            backoff = BACKOFF * 2 ** (failed - 1) * random.uniform(0.5, 1)
+            await asyncio.sleep(backoff if error.retry_after is None else error.retry_after)
+            continue
+        short = reply.finish == "length" and grant.cap < most
+        if not (short and grant.shared):
+            return Paid(reply, spend, short)
+        slot.settle(spend)
+        cut, cut_at = Paid(reply, Spend(), True), grant.cap
+        await run.emit(RetryEvent(run.tape.run_id, run.scope, "The reply was cut by its share of the budget."))
+
+
+@dataclass(slots=True)
+class _Attempt:
+    slot: Slot
+    pricing: Pricing
+    priced: bool
+    grant: Grant
+    request: Request
+    bound: int
+
+    async def send(self, model: Model) -> tuple[Reply, Spend]:
+        slot, run = self.slot, self.slot.run
+        spend = Spend()
+        try:
+            relay = _Relay(run) if self.request.stream else None
+            await slot.start(spend=self._unknown(0))
+            try:
+                reply = await model._send(self.request, self.grant.cap, relay)
+                if relay:
+                    await relay.close()
+            except BaseException as error:
+                if isinstance(error, ProviderError) and error.usage:
+                    spend = self._billed(error.usage)
+                elif not isinstance(error, ProviderError) or error.billed:
+                    spend = self._unknown(relay.chars if relay else 0)
+                slot.lose(error, spend)
+                raise
+            spend = self._billed(reply.usage)
+            return reply, spend
+        finally:
+            run.budget.settle(self.grant, spend)
+            run.tape.show_cost(spend)
+
+    def _billed(self, usage: Usage) -> Spend:
+        cost = charged = self.pricing.cost(usage)
+        if usage.estimated:
+            charged = self.grant.amount
+            cost = min(cost, charged)
+        return Spend(charged, cost, usage.input_tokens, usage.output_tokens, int(usage.estimated or not self.priced))
+
+    def _unknown(self, chars: int) -> Spend:
+        """An attempt with no bill counts at its reservation, and is reported at about four bytes a token."""
+        tokens = min(self.bound, max(1, (self.request.input_bound - OVERHEAD) // 4))
+        return self._billed(Usage(tokens, (chars + 3) // 4, estimated=True))
+
+
+def _assumed_pricing(run: Run, model: Model) -> Pricing:
+    remedy = f"Give it one: Model({model.id!r}, price=Price(input=..., output=...)), in dollars per million tokens."
+    if run.budget.chosen:
+        raise UnpricedModelError(f"No price is known for {model.id}, so cost_budget cannot be kept. {remedy}")
+    if model.id not in _warned:
+        _warned.add(model.id)
+        rates = " and ".join(f"${rate * 10**6 / PICO:g}" for rate in UNPRICED.rates(1)[:2])
+        warnings.warn(f"No price is known for {model.id}, so it is counted at {rates}. {remedy}", stacklevel=2)
+    return UNPRICED

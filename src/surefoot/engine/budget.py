@@ -1,0 +1,95 @@
+"""A ceiling that spending cannot pass: reserve the worst case first, settle at what it came to."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from surefoot.errors import BudgetExceededError
+from surefoot.journal.codec import PICO
+from surefoot.journal.log import Spend
+
+USEFUL_CAP = 1024  # A call waits for its siblings rather than start with fewer output tokens than this.
+SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for a second attempt.
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """What one attempt can cost: `fixed` picodollars, and `rate` for each output token."""
+
+    fixed: int
+    rate: int
+    least: int  # The output caps that make sense.
+    most: int
+
+    def cap(self, room: float) -> int:
+        """The output cap to send if there is `room` to spend."""
+        spare = room - self.fixed
+        if spare < 0:
+            return 0
+        if not self.rate or room == math.inf:
+            return self.most
+        half = int(room // 2 - self.fixed) // self.rate  # If this attempt is lost, another like it still fits.
+        if half < max(SMALL_CAP, self.least):
+            whole = int(spare) // self.rate
+            half = max(whole // 2, min(whole, max(SMALL_CAP, self.least)))
+        return min(self.most, half)
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    cap: int
+    amount: int
+    shared: bool  # The cap is lower only because other calls were under way.
+
+
+class Budget:
+    """One agent's or skill's ceiling. Whatever it spends, every ancestor spends too."""
+
+    __slots__ = ("_chain", "_held", "_waiters", "chosen", "dollars", "limit", "spend")
+
+    def __init__(self, dollars: float, *, chosen: bool, spend: Spend, parent: "Budget | None" = None) -> None:
+        """`chosen` says that the user set the ceiling. `spend` is what earlier executions of the run spent here."""
+        self.dollars = dollars
+        self.limit: float = round(dollars * PICO) if dollars < 1e15 else math.inf
+        self.chosen: bool = (chosen and self.limit < math.inf) or bool(parent and parent.chosen)
+        self.spend = spend
+        self._held = 0
+        self._chain: tuple[Budget, ...] = (parent, *parent._chain) if parent else ()
+        self._waiters: list[asyncio.Future[None]] = parent._waiters if parent else []
+
+    async def reserve(self, quote: Quote, *, above: int = 0) -> Grant:
+        """Hold the worst case of one attempt. With `above`, wait for the largest cap, which must exceed it."""
+        budgets = (self, *self._chain)
+        while True:
+            left = max(0, min([b.limit - b.spend.charged for b in budgets]))
+            alone = quote.cap(left)
+            if alone < quote.least or alone <= above:
+                needed = (quote.fixed + quote.rate * max(quote.least, above + 1)) / PICO
+                raise self.exceeded(f"The next model call could cost ${needed:.6f}, with ${left / PICO:.6f} left")
+            free = max(0, min([b.limit - b.spend.charged - b._held for b in budgets]))
+            cap = alone if free == left else min(alone, quote.cap(free))
+            if cap >= (alone if above else min(alone, max(USEFUL_CAP, quote.least))):
+                break
+            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            await waiter
+        amount = quote.fixed + quote.rate * cap
+        for budget in budgets:
+            budget._held += amount
+        return Grant(cap, amount, cap < alone)
+
+    def settle(self, grant: Grant, spend: Spend) -> None:
+        for budget in (self, *self._chain):
+            budget._held -= grant.amount
+            budget.spend.add(spend)
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiters.clear()
+
+    def exceeded(self, reason: str, partial: str = "") -> BudgetExceededError:
+        tightest = min((self, *self._chain), key=lambda b: b.limit - b.spend.charged)
+        advice = "Raise cost_budget; resume(run_id, cost_budget=...) goes on from here."
+        if tightest._chain:
+            advice = "Raise the cost_budget of that sub-agent or skill, then resume."
+        message = f"{reason} of a ${tightest.dollars:g} budget. {advice}"
+        return BudgetExceededError(message, tightest.spend.dollars, tightest.dollars, partial)

@@ -1,0 +1,272 @@
+"""The effect `call`: one tool call, from the model's request to the guarded result."""
+
+import asyncio
+import inspect
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from surefoot.engine import failures, mismatch, transcript
+from surefoot.engine.run import Call, Run
+from surefoot.engine.slot import Slot
+from surefoot.engine.threads import in_thread, resolved
+from surefoot.errors import GuardrailBlockedError, ModelRetry
+from surefoot.events import ToolCallEvent, ToolReturnEvent
+from surefoot.guardrails import cut
+from surefoot.journal.codec import plain
+from surefoot.tools import Tool
+from surefoot.types import Json, Message, ToolCall
+
+LONGEST_RESULT = 100_000
+LONGEST_ERROR = 2_000
+
+
+@dataclass(slots=True)
+class Outcome:
+    message: Message  # The result, ready for the transcript.
+    interrupts: bool  # A steering rule ends the run, with the message's text as its answer.
+
+    @property
+    def text(self) -> str:
+        return self.message["content"]  # type: ignore[no-any-return]
+
+    @property
+    def failed(self) -> bool:
+        return self.message.get("is_error", False)
+
+
+class _Failed(Exception):
+    """The call gives no result. The message goes to the model."""
+
+
+class _Interrupted(Exception):
+    """`args[0]` is the run's answer."""
+
+
+async def call(run: Run, request: ToolCall) -> Outcome:
+    slot = Slot(run, run.next_address(), "call", request.name, {"arguments": run.scrub(request.arguments)})
+    run.calls.append(made := Call(request.name))
+    tool = run.setup.tools.get(request.name)
+    if run.tape.replay:
+        result = await _replay(slot, request, tool)
+    else:
+        result = slot.recorded() if slot.served else await _live(slot, request, tool)
+    sealed = result.get("sealed") or run.tape.seal(run.tape.log.contents[result["message"]])
+    outcome = Outcome(transcript.admit(run, sealed), result.get("interrupts", False))
+    made.status = "failed" if outcome.failed else "done"
+    return outcome
+
+
+async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
+    run, past = slot.run, slot.past
+    failed = interrupts = False
+    try:
+        if past and past.returned:
+            value, failed = run.tape.vault.unmask(past.returned["text"]), past.returned["failed"]
+        elif (decision := _about_last_attempt(slot, request, tool)) and decision["verdict"] == "resolved":
+            value = run.tape.vault.unmask(decision["result"])
+        else:
+            tool, arguments, values = await _clear(slot, request, tool)
+            if arguments != request.arguments:
+                slot.note(rewritten=run.scrub(plain(arguments)))
+            await slot.start(durable=not (tool.idempotent or tool._wraps))
+            value = await _execute(slot, tool, arguments, values)
+    except _Failed as failure:
+        value, failed = _error_text(failure), True
+    except _Interrupted as interruption:
+        value, interrupts = interruption.args[0], True
+
+    try:
+        result, event = await _conclude(slot, request, value, failed)
+    except GuardrailBlockedError as error:
+        await slot.fail(error, again=False)
+        raise
+    except BaseException:
+        if slot.attempts:
+            slot.set_aside({"text": run.scrub(_shorten(run, request.name, _text(value))), "failed": failed})
+        raise
+    await slot.finish({"message": result["sealed"].digest} | ({"interrupts": True} if interrupts else {}))
+    if event:
+        run.publish(event)
+    return result | {"interrupts": interrupts}
+
+
+def _about_last_attempt(slot: Slot, request: ToolCall, tool: Tool | None) -> Json | None:
+    """If the tool may have run and is not safe to run again, what a person decided. Pauses until one has."""
+    if not slot.past or not slot.interrupted or (tool and (tool.idempotent or tool._wraps)):
+        return None
+    return slot.decision("unknown_outcome", slot.tape.vault.unmask(slot.past.rewritten) or request.arguments)
+
+
+async def _clear(slot: Slot, request: ToolCall, tool: Tool | None) -> tuple[Tool, Json, Json]:
+    """Everything that may change or stop a call. Returns its final arguments, as given and as validated."""
+    run = slot.run
+    asked = slot.earlier("approval") if run.tape.asked else None
+    # What a person was shown is what runs, so it is not rewritten a second time.
+    arguments = run.tape.vault.unmask(asked["arguments"]) if asked and asked["exact"] else await _steer(slot, request)
+    if tool is None:
+        names = ", ".join(spec["name"] for spec in run.offered) or "none"
+        raise _Failed(f"There is no tool named {request.name}. The tools are: {names}.")
+    if request.error:
+        raise _Failed(request.error)
+    values = _permit(run, tool, arguments)
+    if asked or await _needs_approval(run, tool, arguments, values):
+        decision = slot.decision("approval", arguments)
+        if decision["verdict"] == "denied":
+            raise _Failed(f"A person denied this call. {run.tape.vault.unmask(decision['reason'])}".strip())
+        if decision["arguments"] is not None:
+            arguments = run.tape.vault.unmask(decision["arguments"])
+            values = _permit(run, tool, arguments)
+    for policy in run.setup.policies():
+        if refusal := policy._admit(tool.name):
+            raise _Failed(refusal)
+    return tool, arguments, values
+
+
+async def _steer(slot: Slot, request: ToolCall) -> Json:
+    run, arguments = slot.run, request.arguments
+    rules = run.setup.rules("before_tool")
+    if not rules and not run.hears("tool_call"):
+        return arguments
+    event = ToolCallEvent(run.tape.run_id, run.scope, request.name, transcript.copied(arguments))
+    verdict = None
+    for rule in () if request.error else rules:
+        if verdict := rule.objection(await run.hook(rule, request.name, event.arguments, run.context(slot.address))):
+            break
+    await run.notify(event)
+    arguments = plain(event.arguments)  # A copy: a stream's reader gets the event, and cannot change the call.
+    run.publish(event)
+    if verdict:
+        raise _Interrupted(verdict.value) if verdict.action == "interrupt" else _Failed(str(verdict.value))
+    if event.cancel:
+        raise _Failed(event.cancel if isinstance(event.cancel, str) else "The call was cancelled.")
+    return arguments  # type: ignore[no-any-return]
+
+
+def _permit(run: Run, tool: Tool, arguments: Json) -> Json:
+    if run.setup.forbids(tool.name):
+        raise _Failed(f"The tool {tool.name} is not permitted.")
+    try:
+        values = tool._validate(arguments)
+    except Exception as error:  # A validator in a parameter's type may raise anything.
+        raise _Failed(f"Invalid arguments for {tool.name}: {error}") from None
+    for policy in run.setup.policies():
+        if objection := policy._objection(tool.name, arguments):
+            raise _Failed(objection)
+    return values
+
+
+async def _needs_approval(run: Run, tool: Tool, arguments: Json, values: Json) -> bool:
+    if run.tape.log.input.get("forked_from") and not (tool.idempotent or tool._wraps):
+        return True
+    for setup in run.setup.binding():
+        rule = tool.name in setup.tools and setup.tools[tool.name].requires_approval
+        if callable(rule):
+            # It judges the numbers and defaults that the tool would get: "500" is no way around `amount > 100`.
+            scalars = {k: v for k, v in values.items() if k not in arguments or isinstance(v, int | float | Decimal)}
+            try:
+                rule = await run.hook(rule, transcript.copied(arguments) | scalars)
+            except Exception as error:
+                if failures.stopper(error):
+                    raise
+                rule = True
+        if rule:
+            return True
+    return False
+
+
+async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any:
+    run = slot.run
+    for attempt in range(tool.retries + 1):
+        scope = run.beneath(slot.address, f"try{attempt + 1}" if attempt else "")
+        positional, keywords = tool._bind(values, partial(run.context, slot.address))
+        clock = asyncio.timeout(tool.timeout)
+        try:
+            async with clock:
+                value = await scope.inside(partial(_invoke, tool, positional, keywords))
+        except BaseException as error:
+            if stop := failures.stopper(error):
+                raise stop from stop.__cause__
+            slot.check_beneath()
+            if isinstance(error, ModelRetry):
+                raise _Failed(error.message) from None
+            if clock.expired() and not tool.idempotent and not run.tape.replay:
+                slot.decision("unknown_outcome", arguments)
+            timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
+            problem = timed_out or f"{type(error).__name__}: {error}"
+        else:
+            slot.check_beneath()
+            return value
+    raise _Failed(problem)
+
+
+async def _invoke(tool: Tool, positional: list[Any], keywords: Json) -> Any:
+    if inspect.iscoroutinefunction(tool.fn):
+        return await tool.fn(*positional, **keywords)
+    return await resolved(await in_thread(partial(tool.fn, *positional, **keywords)))
+
+
+async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> tuple[Json, ToolReturnEvent | None]:
+    """Pass a result through the handlers and the guards."""
+    run, event = slot.run, None
+    if run.hears("tool_return"):
+        await run.notify(event := ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, value))
+        value = event.result
+    small = value is None or isinstance(value, str | int | float) or _is_small(value)
+    whole = _text(value) if small else await in_thread(partial(_text, value))
+    message: Any = {"role": "tool", "tool_call_id": request.id, "content": _shorten(run, request.name, whole)}
+    if failed:
+        message["is_error"] = True
+    (masked,) = await transcript.guard(
+        run, slot.address, f"out{slot.attempts}", run.setup.guards.check_input, [message]
+    )
+    if event and (shown := run.tape.vault.unmask(masked["content"])) != whole:
+        event.result = shown  # What a guard took out stays out of the stream too.
+    return {"sealed": run.tape.seal(masked)}, event
+
+
+async def _replay(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
+    """A sub-agent is gone through again, so that a change to it shows. With live tools, so is every tool that ran."""
+    run, past = slot.run, slot.past
+    assert past
+    ran = past.result and past.attempts and (past.decision or {}).get("verdict") != "resolved"
+    if not (tool and past.result and ran and (run.tape.replay == "live" or tool._wraps == "agent")):
+        return slot.recorded()
+    arguments = run.tape.vault.unmask(past.rewritten) or request.arguments
+    try:
+        value, failed = await _execute(slot, tool, arguments, _permit(run, tool, arguments)), False
+    except _Failed as failure:
+        value, failed = _error_text(failure), True
+    if tool._wraps != "agent":
+        recorded = run.tape.log.contents[past.result["message"]]
+        now = (await _conclude(slot, request, value, failed))[0]["sealed"]
+        if not run.tape.equal(recorded, now):
+            raise mismatch.changed(f"the result of effect {slot.address} (call {tool.name}) differs", recorded, now)
+    return past.result
+
+
+def _is_small(value: Any) -> bool:
+    """Whether it is flat and short enough to be turned into text on the event loop."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else None
+    return items is not None and len(items) < 100 and all(isinstance(i, str | int | float | None) for i in items)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return to_json(value, fallback=str, inf_nan_mode="strings").decode()
+    except ValueError:
+        return repr(value)
+
+
+def _error_text(failure: _Failed) -> str:
+    return f"Error: {cut(str(failure), LONGEST_ERROR)}"
+
+
+def _shorten(run: Run, tool: str, text: str) -> str:
+    limit = min([LONGEST_RESULT, *(policy._caps.get(tool, LONGEST_RESULT) for policy in run.setup.policies())])
+    return text if len(text) <= limit else f"{cut(text, limit)}\n[cut: the result had {len(text):,} characters]"

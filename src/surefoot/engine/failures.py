@@ -1,0 +1,95 @@
+"""Which errors stop a run, and how one is stored and raised again."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from surefoot import errors
+from surefoot.types import Json
+
+T = TypeVar("T")
+
+
+class Pause(BaseException):
+    """Unwinds a scope that waits for a person. It is no `Exception`, so that users' code does not swallow it."""
+
+
+# The run itself is at fault, not an effect, so these are never recorded.
+BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, errors.ReplayMismatchError)
+# Never retried, and never turned into a tool error or a failed step.
+FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError)
+
+_FIELDS = ("message", "status", "text", "spent", "budget", "partial", "guard_type")
+_LONGEST = 10_000
+
+
+def blame(error: BaseException, *addresses: str) -> None:
+    """Note the effects behind an error. If the error ends the run, a resume tries them again."""
+    vars(error).setdefault("_culprits", []).extend(addresses)
+
+
+def culprits(error: BaseException | None) -> list[str]:
+    found: list[str] = []
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:  # Users' code may have wrapped it.
+        seen.add(id(error))
+        found += vars(error).get("_culprits", ())
+        for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            found += culprits(inner)
+        error = error.__cause__ or error.__context__
+    return found
+
+
+def first_report(error: BaseException) -> bool:
+    """True once for each failure that happened live, so that callbacks hear of it once."""
+    told = vars(error).get("_told", False)
+    vars(error)["_told"] = True
+    return not told
+
+
+def describe(error: BaseException) -> Json:
+    kind = type(error)
+    stored: Json = {"type": kind.__name__, "module": kind.__module__, "message": str(error)[:_LONGEST]}
+    if isinstance(error, errors.SurefootError):
+        stored["fields"] = {name: vars(error)[name] for name in _FIELDS if name in vars(error)}
+    return stored
+
+
+def revive(stored: Json) -> Exception:
+    """The stored error as an exception of its class, if that is already imported. Nothing is imported or run."""
+    kind = vars(sys.modules[stored["module"]]).get(stored["type"]) if stored["module"] in sys.modules else None
+    error: Exception = errors.SurefootError(f"{stored['type']}: {stored['message']}")
+    if isinstance(kind, type) and issubclass(kind, Exception):
+        with suppress(TypeError):
+            error = kind.__new__(kind)
+            error.args = (stored["message"],)
+    vars(error).update({name: value for name, value in stored.get("fields", {}).items() if name in _FIELDS})
+    vars(error)["_told"] = True
+    return error
+
+
+def worst(raised: Iterable[BaseException]) -> BaseException:
+    """Of the ways that parallel work ended, the one to raise: an error before a pause."""
+    first, *others = sorted(raised, key=lambda e: (not isinstance(e, Exception), not isinstance(e, BROKEN)))
+    blame(first, *(address for other in others for address in culprits(other)))
+    return first
+
+
+def stopper(error: BaseException) -> BaseException | None:
+    """The pause, cancellation or fatal error that `error` is or holds, if any."""
+    if isinstance(error, BaseExceptionGroup):
+        inner = [found for each in error.exceptions if (found := stopper(each))]
+        return worst(inner) if inner else None
+    return error if isinstance(error, FATAL) or not isinstance(error, Exception) else None
+
+
+async def together(work: Sequence[Awaitable[T]]) -> list[T]:
+    """Run at once. If one fails or pauses the others still finish, so that none is left with an unknown outcome."""
+    if len(work) == 1:
+        return [await work[0]]
+    results: list[Any] = await asyncio.gather(*work, return_exceptions=True)
+    if raised := [result for result in results if isinstance(result, BaseException)]:
+        raise worst(raised)
+    return results

@@ -1,0 +1,85 @@
+"""An agent's controls, as they stand for one run."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from surefoot.errors import UsageError
+from surefoot.guardrails import GuardrailPipeline
+from surefoot.models import Model
+from surefoot.steering import Rule
+from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource
+from surefoot.types import PLANNING_TOOLS, ModelSettings
+
+Handlers = Mapping[str, Sequence[Callable[..., Any]]]
+
+
+@dataclass(slots=True)
+class Setup:
+    name: str
+    model: Model
+    guards: GuardrailPipeline
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    instructions: str = ""
+    dynamic: Sequence[Callable[..., Any]] = ()  # Functions of the RunContext that add to the instructions.
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    sources: Sequence[ToolSource] = ()
+    permissions: Permissions = field(default_factory=Permissions)
+    policy: ToolAccessPolicy | None = None
+    steering: Sequence[Rule] = ()
+    handlers: Handlers = field(default_factory=dict)
+    shared_memory: Any = None
+    max_turns: int = 25
+    max_retries: int = 2
+    planning: str = "never"
+    max_parallel_steps: int = 4
+    retries: int = 0
+    fallback: "Callable[[], Setup] | None" = None
+    on_error: Callable[[BaseException], Any] | None = None
+    on_complete: Callable[[Any], Any] | None = None
+    earlier: "tuple[Setup, ...]" = ()  # The agents that this one is the fallback for. Their rules still bind.
+
+    def binding(self) -> "tuple[Setup, ...]":
+        return (*self.earlier, self)
+
+    def policies(self) -> list[ToolAccessPolicy]:
+        return list(dict.fromkeys(setup.policy for setup in self.binding() if setup.policy))
+
+    def rules(self, moment: str) -> list[Rule]:
+        return [rule for setup in self.binding() for rule in setup.steering if rule.moment == moment]
+
+    def forbids(self, tool: str) -> bool:
+        for setup in self.binding():
+            for permissions in setup._permissions():
+                # An earlier agent's allow list speaks only of that agent's own tools.
+                listed = permissions.allow is None or tool in permissions.allow
+                if tool in permissions.deny or (not listed and (setup is self or tool in setup.tools)):
+                    return True
+        return False
+
+    def check(self) -> None:
+        """Refuse rules that name no tool, once all the tools are known."""
+        for permissions in self._permissions():
+            permissions.check(self.name, self.tools)
+        if self.policy:
+            for tool in self.tools.values():
+                self.policy._check_parameters(tool.spec)
+
+    def _permissions(self) -> Iterator[Permissions]:
+        yield self.permissions
+        if self.policy:
+            yield self.policy._for(self.name)
+
+
+def add_tool(tools: dict[str, Tool], tool: Tool) -> None:
+    if tool.name in PLANNING_TOOLS:
+        raise UsageError(f"The tool name {tool.name} is reserved for planning. Choose another with tool(fn, name=...).")
+    if tool.name in tools:
+        raise UsageError(f"Two tools are named {tool.name}. Rename one with tool(fn, name=...).")
+    tools[tool.name] = tool
+
+
+def merged(first: Handlers, second: Handlers) -> Handlers:
+    if not first or not second:
+        return first or second
+    return {kind: list(dict.fromkeys([*first.get(kind, ()), *second.get(kind, ())])) for kind in {*first, *second}}

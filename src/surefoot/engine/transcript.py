@@ -1,0 +1,155 @@
+"""From messages with real values to messages that may leave: each is guarded, hashed and stored once."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from surefoot.engine.run import Run, current
+from surefoot.errors import UsageError
+from surefoot.events import GuardrailEvent
+from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails import context as guarding
+from surefoot.guardrails.vault import Vault
+from surefoot.types import Json, Message, Sealed
+
+T = TypeVar("T")
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+@dataclass(slots=True)
+class Thread:
+    """What a scope last sealed and sent. The next request usually only adds to it."""
+
+    seen: list[Any] = field(default_factory=list)  # Copies of the messages, to notice if they have been edited.
+    sealed: list[Sealed] = field(default_factory=list)
+    address: str = ""
+    sent: list[Sealed] = field(default_factory=list)
+    tools: tuple[Sequence[Json], str] = ((), "")  # The specs, and their digest.
+    head: Any = None  # All of the request but its messages.
+    tokens: int = 0  # What the provider counted for it, if it said.
+    unseen: int = 0  # Output tokens that may come back as reasoning with fewer bytes than tokens.
+    summary: tuple[list[Sealed], list[Sealed]] = field(default_factory=lambda: ([], []))  # (replaced, replacement)
+
+    def fork(self) -> "Thread":
+        return replace(self)  # Its lists are never changed in place.
+
+
+def thread_of(run: Run) -> Thread:
+    if run.thread is None:
+        run.thread = Thread()
+    return run.thread  # type: ignore[no-any-return]
+
+
+def copied(value: T) -> T:
+    """A deep copy of JSON data."""
+    if isinstance(value, dict):
+        return {k: v if type(v) is str else copied(v) for k, v in value.items()}  # type: ignore[return-value]
+    return [copied(item) for item in value] if isinstance(value, list) else value  # type: ignore[return-value]
+
+
+def unmasked(vault: Vault, sealed: Json) -> Message:
+    """A masked message with its real values. What a provider signed stays as the provider wrote it."""
+    message: Any = copied(sealed)
+    if vault.values:
+        message |= vault.unmask({k: v for k, v in message.items() if k != "provider_data"})
+    return message  # type: ignore[no-any-return]
+
+
+def reveal(run: Run, sealed: Json) -> Message:
+    return unmasked(run.tape.vault, sealed)
+
+
+def admit(run: Run, sealed: Sealed) -> Message:
+    """A guarded message for users' code. As long as it is not edited, it will be sent as it is."""
+    message = reveal(run, sealed)
+    run.guarded[id(message)] = (message, copied(message), sealed)
+    return message
+
+
+def conceal(run: Run, message: Any) -> Sealed:
+    """Mask a message without judging it."""
+    masked = run.scrub({k: v for k, v in copied(message).items() if k != "provider_data"})
+    if "provider_data" in message:
+        masked["provider_data"] = copied(message["provider_data"])
+    return run.tape.seal(masked)
+
+
+def trust(run: Run, message: Any) -> Message:
+    """For a message made of text that has passed the guards before."""
+    return admit(run, conceal(run, message))
+
+
+def known(run: Run, message: Message) -> Sealed | None:
+    entry = run.guarded.get(id(message))
+    return entry[2] if entry and entry[1] == message else None
+
+
+async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
+    """Pass the messages that are new through the input guards."""
+    thread = thread_of(run)
+    start = len(thread.seen) if messages[: len(thread.seen)] == thread.seen else 0
+    tail = messages[start:]
+    if new := [message for message in tail if known(run, message) is None]:
+        copies = [copied(check_message(message)) for message in new]
+        guarded = await guard(run, address, "in", run.setup.guards.check_input, copies)
+        for message, masked in zip(new, guarded, strict=True):
+            run.guarded[id(message)] = (message, copied(message), run.tape.seal(masked))
+    entries = [run.guarded[id(message)] for message in tail]
+    thread.seen = thread.seen[:start] + [entry[1] for entry in entries]
+    thread.sealed = thread.sealed[:start] + [entry[2] for entry in entries]
+    if run.opening and messages and messages[0] == run.opening[0]:
+        thread.sealed[0] = run.opening[1]
+    return thread.sealed
+
+
+async def guard(run: Run, address: str, phase: str, check: Callable[[T], Awaitable[T]], subject: T) -> T:
+    """Run one side of the guard pipeline. A guard that asks a model does so beneath the effect at `address`."""
+    if not run.setup.guards.guards:
+        return subject
+    reports: list[tuple[str, str]] = []
+    scope = run.beneath(address, phase)
+
+    async def judge(llm: Any, messages: list[Message], output_type: Any) -> Any:
+        from surefoot.engine.converse import consult  # A model call is itself guarded: the two modules need each other.
+
+        return (await consult(scope, messages, llm, output_type)).output
+
+    outer = current.set(scope)
+    token = guarding.active.set(guarding.GuardContext(run.tape.vault, lambda *what: reports.append(what), judge))
+    try:
+        return await check(subject)
+    finally:
+        guarding.active.reset(token)
+        current.reset(outer)
+        # What led up to a recorded effect was reported when that was live.
+        past = run.tape.log.effects.get(address if address[-1].isdigit() else f"{run.path}1")
+        for name, action in reports if past is None or past.status == "started" or past.reopened else ():
+            await run.emit(GuardrailEvent(run.tape.run_id, run.scope, name, action))
+
+
+def scrubbers_only(run: Run) -> GuardrailPipeline:
+    return GuardrailPipeline(list(run.setup.guards.scrubbers))
+
+
+def check_message(message: Any) -> Message:
+    problem = None
+    if not isinstance(message, dict) or message.get("role") not in _ROLES:
+        problem = f"a dict whose role is one of {', '.join(_ROLES)}"
+    elif not isinstance(content := message.get("content"), str | list | None):
+        problem = "a dict whose content is text or a list of parts"
+    elif isinstance(content, list) and not all(isinstance(part, dict) and "type" in part for part in content):
+        problem = "a dict whose content parts each have a type"
+    elif message["role"] == "tool" and not isinstance(message.get("tool_call_id"), str):
+        problem = "given a tool_call_id if its role is tool"
+    elif not all(map(_is_call, message.get("tool_calls") or ())):
+        problem = "given tool calls like {'id': ..., 'function': {'name': ..., 'arguments': JSON text}}"
+    if problem:
+        raise UsageError(f"A message must be {problem}.")
+    return message  # type: ignore[no-any-return]
+
+
+def _is_call(call: Any) -> bool:
+    function = call.get("function") if isinstance(call, dict) else None
+    return isinstance(function, dict) and all(
+        isinstance(value, str) for value in (call.get("id"), function.get("name"), function.get("arguments"))
+    )
