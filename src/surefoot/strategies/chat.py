@@ -1,0 +1,256 @@
+"""A Run as a strategy sees it: a transcript that is kept valid, the tools on offer, and the answer."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from surefoot.engine import transcript
+from surefoot.engine.call import Outcome, call
+from surefoot.engine.converse import converse
+from surefoot.engine.output import Output, output_for
+from surefoot.engine.run import Run
+from surefoot.errors import UsageError
+from surefoot.events import StallEvent, TextEvent
+from surefoot.journal.codec import plain
+from surefoot.models import Model
+from surefoot.tools.tool import as_tool
+from surefoot.types import Json, Message, ModelSettings, Reply, StopReason, ToolCall, Usage
+
+REPEATS = 3  # A call, or a cycle of calls, that has given the same results this often is a stall.
+LONGEST_CYCLE = 6
+_STALLED = "This call was cancelled: it has given the same result three times. Give up this line of work."
+_UNFINISHED = "No result. The run stopped, or is waiting for a person, before this call finished: it may not have run."
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    model: Model
+    settings: ModelSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_turns: int
+    cost_budget: float
+    max_retries: int
+    max_parallel_steps: int
+    planning: str
+
+
+@dataclass(frozen=True, slots=True)
+class Train:
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    _run: Run
+
+    async def send(self, text: str) -> None:
+        """Give streams and handlers a `text` event."""
+        guard = self._run.setup.guards.stream_filter()
+        text = guard.feed(text) + guard.flush() if guard else text
+        await self._run.emit(TextEvent(self._run.tape.run_id, self._run.scope, text))
+
+
+class PlanningTool(Protocol):
+    spec: Json
+
+    async def __call__(self, chat: "ChatObject", request: ToolCall) -> str: ...
+
+
+class ChatObject:
+    """The run, or the plan step, that a strategy is driving."""
+
+    def __init__(self, run: Run, output: Output, step_id: str | None = None) -> None:
+        self._run, self._output, self._step_id = run, output, step_id
+        self._planning: PlanningTool | None = None
+        self._answer: str | None = None
+        self._stop: StopReason = "answer"
+        self._last: Reply | None = None  # The latest reply that was checked against `_output`.
+        self._said = ""  # The text of the latest reply.
+        self._failure: Exception | None = None  # The latest model call that failed for good.
+        self._open: tuple[int, Reply] | None = None  # A reply that the strategy has yet to put in the transcript.
+        self._results: dict[str, Message] = {}
+        self._asked: set[str] = set()
+        self._own_calls: list[ToolCall] = []
+        self._made = 0
+        self._recent: deque[list[Any]] = deque(maxlen=REPEATS * LONGEST_CYCLE)  # [tool, arguments, result]
+        self._cycle: list[list[Any]] = []
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._run.messages
+
+    @property
+    def preset(self) -> Preset:
+        return Preset(self._run.setup.model, self._run.setup.settings)
+
+    @property
+    def config(self) -> Limits:
+        s = self._run.setup
+        return Limits(s.max_turns, self._run.budget.dollars, s.max_retries, s.max_parallel_steps, s.planning)
+
+    @property
+    def io_stream(self) -> Channel:
+        return Channel(self._run)
+
+    @property
+    def train(self) -> Train:
+        assert self._run.opening
+        return Train(self._run.tape.vault.unmask(self._run.opening[1]["content"]))
+
+    @property
+    def stream_id(self) -> str:
+        return self._run.tape.run_id
+
+    @property
+    def resp_extra_usage(self) -> Usage:
+        spend = self._run.budget.spend
+        return Usage(spend.input_tokens, spend.output_tokens, estimated=bool(spend.estimates))
+
+    @property
+    def deps(self) -> Any:
+        return self._run.shared.deps
+
+    def _finish(self, text: str, stop: StopReason | None = None) -> None:
+        if self._stop != "interrupted":
+            self._answer, self._stop = text, stop or self._stop
+
+    async def _ask(self, messages: Sequence[Message] | None, tools: Sequence[Any] | None, output_type: Any) -> Reply:
+        if isinstance(messages, str | dict):
+            raise UsageError('messages must be a list, such as [{"role": "user", "content": "Hello"}].')
+        own = messages is None or messages is self.messages
+        if own:
+            self._mend()
+        output = self._output if own and output_type is None else output_for(output_type)
+        self._cycle = _cycle(list(self._recent))
+        offer = self._offer if tools is None else self._choose(tools)
+        reply = await self._converse(self.messages if own else list(messages or ()), offer, output, limited=True)
+        self._asked.update(request.id for request in reply.tool_calls)
+        if own:
+            self._open = (len(self.messages), reply)
+        return reply
+
+    async def _converse(
+        self, messages: list[Message], offer: Callable[[], Sequence[Json]], output: Output, *, limited: bool = False
+    ) -> Reply:
+        try:
+            reply = await converse(self._run, messages, offer, output, limited=limited)
+        except Exception as error:
+            self._failure = error
+            raise
+        self._said = reply.text
+        if output is self._output and not reply.tool_calls:
+            self._last = reply
+        return reply
+
+    def _offer(self) -> Sequence[Json]:
+        run = self._run
+        if self._planning and not run.setup.settings.tool_choice:
+            return (*run.offered, self._planning.spec)
+        return run.offered
+
+    def _choose(self, tools: Sequence[Any]) -> Callable[[], Sequence[Json]]:
+        """Tools by name, or new ones, which become callable in this scope under the agent's rules."""
+        run = self._run
+        if unknown := [name for name in tools if isinstance(name, str) and name not in run.setup.tools]:
+            raise UsageError(f"The agent has no tool {unknown[0]}. Its tools: {', '.join(run.setup.tools) or 'none'}.")
+        chosen = [run.setup.tools[item] if isinstance(item, str) else as_tool(item) for item in tools]
+        run.setup = replace(run.setup, tools={tool.name: tool for tool in chosen} | dict(run.setup.tools))
+        names = [tool.name for tool in chosen]
+        return lambda: [run.setup.tools[n].spec for n in names if n in run.setup.tools and not run.setup.forbids(n)]
+
+    async def _call(self, given: ToolCall | Json) -> Outcome:
+        run, request = self._run, self._as_call(given)
+        if self._planning and request.name == self._planning.spec["name"]:
+            text = await self._planning(self, request)
+            outcome = Outcome(transcript.trust(run, result_message(request.id, text)), False)
+        elif request.id not in self._asked:  # The strategy's own idea: repeating it is no stall.
+            self._own_calls.append(request)
+            outcome = await call(run, request)
+        else:
+            entry: list[Any] = [request.name, request.arguments, None]
+            stalled = any(earlier[:2] == entry[:2] for earlier in self._cycle)
+            self._recent.append(entry)
+            outcome = await (self._stall(request) if stalled else call(run, request))
+            entry[2] = outcome.text
+        self._results[request.id] = outcome.message
+        if outcome.interrupts:
+            self._finish(outcome.text, "interrupted")
+        return outcome
+
+    async def _stall(self, request: ToolCall) -> Outcome:
+        run = self._run.beneath(self._run.next_address())
+        run.calls = self._run.calls
+        if self._stop == "answer":
+            self._stop = "stall"
+            event = StallEvent(run.tape.run_id, run.scope, self._step_id, request.name)
+            await run.record("stall", lambda: run.emit(event))
+        return await call(run, replace(request, error=_STALLED))
+
+    def _as_call(self, given: Any) -> ToolCall:
+        if isinstance(given, ToolCall):
+            return given
+        function = given.get("function", given) if isinstance(given, dict) else {}
+        arguments = function.get("arguments") or {}
+        arguments = json.loads(arguments) if isinstance(arguments, str) else plain(arguments)
+        if not isinstance(function.get("name"), str) or not isinstance(arguments, dict):
+            raise UsageError('call_tool takes one of reply.tool_calls, or {"name": ..., "arguments": {...}}.')
+        self._made += 1
+        return ToolCall(given.get("id") or f"own_{len(self.messages)}_{self._made}", function["name"], arguments)
+
+    def _failed(self, request: ToolCall) -> bool:
+        return request.id in self._results and self._results[request.id].get("is_error", False)
+
+    def _append_result(self, request: ToolCall, text: str, *, failed: bool) -> None:
+        ready = self._results.get(request.id)
+        same = ready and ready["content"] == text and ready.get("is_error", False) == failed
+        self.messages.append(ready if ready and same else result_message(request.id, text, failed=failed))
+
+    def _mend(self) -> None:
+        """Add whatever the strategy has left out of the transcript: the last reply, and a result for each call."""
+        messages = self.messages
+        if self._open:
+            (index, reply), self._open = self._open, None
+            if not any(message.get("role") == "assistant" for message in messages[index:]):
+                messages.insert(index, reply.message)
+        self._answer_calls()
+        if self._own_calls:
+            listed = {c["id"] for message in messages for c in message.get("tool_calls") or ()}
+            if unlisted := [c for c in self._own_calls if c.id not in listed]:
+                ids = {c.id for c in unlisted}
+                index = next((n for n, m in enumerate(messages) if m.get("tool_call_id") in ids), len(messages))
+                messages.insert(index, Reply(tool_calls=unlisted).message)
+                self._answer_calls()
+        self._results.clear()
+        self._own_calls.clear()
+
+    def _answer_calls(self) -> None:
+        messages = self.messages
+        index = next((n for n in range(len(messages) - 1, -1, -1) if messages[n].get("role") == "assistant"), None)
+        if index is None:
+            return
+        answered = {message.get("tool_call_id") for message in messages[index + 1 :]}
+        for request in messages[index].get("tool_calls") or ():
+            index += 1
+            if request["id"] not in answered:
+                missing = self._results.get(request["id"]) or result_message(request["id"], _UNFINISHED, failed=True)
+                messages.insert(index, missing)
+
+
+def result_message(call_id: str, text: str, *, failed: bool = False) -> Message:
+    message: Message = {"role": "tool", "tool_call_id": call_id, "content": text}
+    if failed:
+        message["is_error"] = True
+    return message
+
+
+def _cycle(recent: list[list[Any]]) -> list[list[Any]]:
+    """The calls that the model is going round in, if it is."""
+    for length in range(1, len(recent) // REPEATS + 1):
+        if recent[-1] == recent[-1 - length] and recent[-length * REPEATS :] == recent[-length:] * REPEATS:
+            return recent[-length:]
+    return []

@@ -1,0 +1,57 @@
+"""The one loop: the rounds of a run or of a plan step, and the answer that ends them."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+from surefoot.engine import transcript
+from surefoot.engine.converse import OutOfTurns
+from surefoot.engine.run import current
+from surefoot.strategies.base import StrategyContext, _StrategyBase, active
+from surefoot.strategies.chat import ChatObject
+from surefoot.types import Reply
+
+_LAST_WORD = {
+    "max_turns": "You have no turns left, and can call no more tools. Give your final answer from what you have.",
+    "stall": "You are repeating yourself, so give up that line. Answer from what you have, and say what is missing.",
+}
+
+
+@contextmanager
+def driving(strategy: _StrategyBase, ctx: StrategyContext) -> Iterator[None]:
+    """Make `ctx` the strategy's context, and its run the one that sub-agents join."""
+    tokens = active.set((strategy, ctx)), current.set(ctx.chat_object._run)
+    try:
+        yield
+    finally:
+        active.reset(tokens[0])
+        current.reset(tokens[1])
+
+
+async def rounds(strategy: _StrategyBase, chat: ChatObject, after: Callable[[], Awaitable[bool]]) -> None:
+    """Call `single_execute` until it, or `after`, says stop, or the turns run out."""
+    for _ in range(chat._run.setup.max_turns):
+        more = await limited(chat, strategy.single_execute)
+        if await after() or not more or chat._answer is not None or chat._stop != "answer":
+            return
+    chat._stop = "max_turns"
+
+
+async def limited(chat: ChatObject, work: Callable[[], Awaitable[object]]) -> object:
+    try:
+        return await work()
+    except* OutOfTurns:
+        chat._stop = "max_turns"
+    return None
+
+
+async def last_word(chat: ChatObject, feedback: str | None = None) -> Reply:
+    """One tool-free call for the answer."""
+    chat._mend()
+    messages = list(chat.messages)
+    prompt = feedback or _LAST_WORD.get(chat._stop)
+    if prompt or messages[-1]["role"] == "assistant":
+        messages.append(transcript.trust(chat._run, {"role": "user", "content": prompt or "Give your final answer."}))
+    reply = await chat._converse(messages, tuple, chat._output)
+    chat.messages.append(reply.message)
+    chat._answer = reply.text
+    return reply

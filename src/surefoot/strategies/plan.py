@@ -1,0 +1,173 @@
+"""A plan as data: its steps, what makes it valid, and how it may be edited."""
+
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from surefoot.types import Json, Sealed
+
+MOST_STEPS = 50  # Over all the revisions of one plan.
+LONGEST_ID = 100
+
+_NODE: Json = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "description": {"type": "string"},
+        "depends_on": {"type": "array", "items": {"type": "string"}},
+    },
+    "required": ["id", "description", "depends_on"],
+}
+_DAG: Json = {"type": "array", "items": _NODE}
+DECOMPOSE: Json = Sealed(
+    name="decompose",
+    description="Split a large task into steps; independent ones run in parallel. Do not use it for a simple task.",
+    parameters={
+        "type": "object",
+        "properties": {"needs_decomposition": {"type": "boolean"}, "dag": _DAG, "reason": {"type": "string"}},
+        "required": ["needs_decomposition", "dag", "reason"],
+    },
+)
+UPDATE_STEP: Json = Sealed(
+    name="update_step",
+    description=(
+        "Revise the plan: replan (dag replaces the steps not yet started), add_step (node), remove_step (node_id) "
+        "or mark_done (node_id)."
+    ),
+    parameters={
+        "type": "object",
+        "properties": {
+            "action": {"type": "string", "enum": ["replan", "add_step", "remove_step", "mark_done"]},
+            "dag": _DAG,
+            "node": _NODE,
+            "node_id": {"type": "string"},
+        },
+        "required": ["action"],
+    },
+)
+
+
+class BadPlan(Exception):
+    """The message tells the model what is wrong."""
+
+
+@dataclass(slots=True)
+class Step:
+    """`status` ends as done, skipped, stalled, incomplete or failed."""
+
+    id: str
+    description: str
+    depends_on: list[str]
+    status: str = "waiting"
+    result: str = ""
+    summary: str = ""
+
+    def node(self) -> Json:
+        return {"id": self.id, "description": self.description, "depends_on": list(self.depends_on)}
+
+
+@dataclass(slots=True)
+class Plan:
+    steps: dict[str, Step] = field(default_factory=dict)
+    started: dict[str, int] = field(default_factory=dict)  # The order in which steps started, by id.
+    made: int = 0
+    revision: int = 0
+
+    @classmethod
+    def decide(cls, arguments: Any) -> "Plan | None":
+        """The plan in the arguments of `decompose`, or None for simple mode."""
+        needed = arguments.get("needs_decomposition", bool(arguments.get("dag"))) if type(arguments) is dict else None
+        if not isinstance(needed, bool):
+            raise BadPlan("It must be a JSON object in which needs_decomposition is true or false.")
+        if not needed:
+            return None
+        if not (steps := _read(arguments.get("dag"))):
+            raise BadPlan("dag has no steps.")
+        plan = cls()
+        plan._adopt(steps, len(steps))
+        return plan
+
+    def dag(self) -> list[Json]:
+        return [step.node() for step in self.steps.values()]
+
+    def outline(self) -> str:
+        after = {s.id: f" (after {', '.join(s.depends_on)})" if s.depends_on else "" for s in self.steps.values()}
+        return "\n".join(f"- {step.id}: {step.description}{after[step.id]}" for step in self.steps.values())
+
+    def snapshot(self) -> Json:
+        skipped = [step.id for step in self.steps.values() if step.status == "skipped"]
+        return {"revision": self.revision, "made": self.made, "dag": self.dag(), "skipped": skipped}
+
+    def restore(self, snapshot: Json) -> None:
+        self.revision, self.made, self.steps = snapshot["revision"], snapshot["made"], _read(snapshot["dag"])
+        for name in snapshot["skipped"]:
+            self.steps[name].status = "skipped"
+
+    def edit(self, arguments: Json) -> None:
+        """Apply `update_step`. A step that has started is never altered."""
+        action = arguments.get("action")
+        if action == "replan":
+            fixed = {name: s for name, s in self.steps.items() if name in self.started or s.status == "skipped"}
+            given = _read(arguments.get("dag"))
+            for name in given.keys() & fixed.keys():
+                if given[name].node() != fixed[name].node():
+                    raise BadPlan(f"Step {name} has started, and cannot be changed.")
+            self._adopt(fixed | given | fixed, len(given.keys() - self.steps.keys()))
+        elif action == "add_step":
+            new = _read([arguments.get("node")])
+            if taken := new.keys() & self.steps.keys():
+                raise BadPlan(f"Duplicate id: there already is a step {taken.pop()}.")
+            self._adopt(self.steps | new, 1)
+        elif action in ("remove_step", "mark_done"):
+            name = _id(arguments.get("node_id"))
+            if name not in self.steps:
+                raise BadPlan(f"There is no step {name}. The steps are: {', '.join(self.steps)}.")
+            if name in self.started or (action == "remove_step" and self.steps[name].status == "skipped"):
+                raise BadPlan(f"Step {name} has started, and cannot be changed.")
+            steps = self.steps | {name: replace(self.steps[name], status="skipped")}
+            if action == "remove_step":
+                self._bypass(steps, steps.pop(name))
+            self._adopt(steps, 0)
+        else:
+            raise BadPlan("action must be replan, add_step, remove_step or mark_done.")
+
+    def _bypass(self, steps: dict[str, Step], removed: Step) -> None:
+        """Steps that waited for a removed one wait for what it waited for."""
+        for step in list(steps.values()):
+            if removed.id in step.depends_on:
+                needs = [name for name in (*step.depends_on, *removed.depends_on) if name != removed.id]
+                steps[step.id] = replace(step, depends_on=list(dict.fromkeys(needs)))
+
+    def _adopt(self, steps: dict[str, Step], added: int) -> None:
+        if self.made + added > MOST_STEPS:
+            raise BadPlan(f"Too many steps: a plan may have {MOST_STEPS} over all its revisions.")
+        for step in steps.values():
+            if unknown := [name for name in step.depends_on if name not in steps]:
+                raise BadPlan(f"Step {step.id} has an unknown dependency: {unknown[0]}.")
+        try:
+            TopologicalSorter({step.id: step.depends_on for step in steps.values()}).prepare()
+        except CycleError as error:
+            raise BadPlan(f"The steps form a cycle: {' -> '.join(error.args[1])}.") from None
+        self.steps, self.made, self.revision = steps, self.made + added, self.revision + 1
+
+
+def _id(value: Any) -> str:
+    if type(value) not in (str, int) or not 0 < len(str(value)) <= LONGEST_ID:
+        raise BadPlan(f"A step's id must be text of 1 to {LONGEST_ID} characters.")
+    return str(value)
+
+
+def _read(dag: Any) -> dict[str, Step]:
+    if not isinstance(dag, list) or not all(isinstance(node, dict) for node in dag):
+        raise BadPlan("Give each step as an object with id, description and depends_on.")
+    if len(dag) > MOST_STEPS:
+        raise BadPlan(f"Too many steps: a plan may have {MOST_STEPS}.")
+    steps: dict[str, Step] = {}
+    for node in dag:
+        name, description, needs = _id(node.get("id")), node.get("description"), node.get("depends_on") or []
+        if not isinstance(description, str) or not description.strip() or not isinstance(needs, list):
+            raise BadPlan(f"Step {name} needs a description, and a list as depends_on.")
+        if name in steps:
+            raise BadPlan(f"Duplicate id: two steps are called {name}.")
+        steps[name] = Step(name, description, list(dict.fromkeys(map(_id, needs))))
+    return steps

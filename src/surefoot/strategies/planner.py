@@ -1,0 +1,63 @@
+"""Getting a plan from the model: by the tool `decompose`, or by one structured call."""
+
+from typing import Any
+
+from surefoot.engine import transcript
+from surefoot.engine.output import Output, output_for
+from surefoot.strategies.chat import ChatObject, result_message
+from surefoot.strategies.plan import DECOMPOSE, BadPlan, Plan
+from surefoot.types import Message, Reply, ToolCall
+
+_QUESTION = (
+    "Before you start, decide whether this task needs a plan of several steps. Answer with JSON: needs_decomposition "
+    "(false for a simple task), dag (the steps, each with id, description and depends_on) and reason."
+)
+_SIMPLE = "No plan is in force. Do the task directly."
+_SHAPE = Output({"name": DECOMPOSE["name"], "schema": DECOMPOSE["parameters"]})  # Checked here, not by the engine.
+
+
+class Planner:
+    spec = DECOMPOSE
+
+    def __init__(self) -> None:
+        self.plan: Plan | None = None
+        self.call_id = ""
+        self.reason = ""
+        self._rejected = 0
+
+    async def __call__(self, chat: ChatObject, request: ToolCall) -> str:
+        if self.plan:
+            return "There already is a plan."
+        try:
+            if request.error:
+                raise BadPlan(request.error)
+            self.plan = Plan.decide(request.arguments)
+        except BadPlan as problem:
+            self._rejected += 1
+            if self._rejected <= chat._run.setup.max_retries:
+                return f"The plan is not valid. {problem} Correct it, or do the task directly."
+            chat._planning = None
+            return f"The plan is not valid. {problem} {_SIMPLE}"
+        self.call_id, self.reason = request.id, str(request.arguments.get("reason") or "")
+        if self.plan is None:
+            chat._planning = None
+        return "The plan is accepted." if self.plan else _SIMPLE
+
+    async def ask_first(self, chat: ChatObject) -> None:
+        """Have the model decide now. A plan goes in the transcript as if it had called `decompose`."""
+        run = chat._run
+        messages: list[Message] = [*chat.messages, transcript.trust(run, {"role": "user", "content": _QUESTION})]
+        chat._planning, run.quiet = self, True
+        while chat._planning and not self.plan:
+            reply = await chat._converse(messages, tuple, _SHAPE)
+            request = ToolCall(f"plan_{len(chat.messages)}", DECOMPOSE["name"], {})
+            try:
+                request.arguments = output_for(dict[str, Any]).parse(reply.text)
+            except ValueError as error:
+                request.error = str(error)
+            verdict = await self(chat, request)
+            messages += [reply.message, transcript.trust(run, {"role": "user", "content": verdict})]
+        if self.plan:
+            pair = (Reply(tool_calls=[request]).message, result_message(request.id, verdict))
+            chat.messages.extend(transcript.trust(run, message) for message in pair)
+        chat._planning, run.quiet, run.turns = None, False, 0

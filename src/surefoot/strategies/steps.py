@@ -1,0 +1,197 @@
+"""Running a plan: each step starts as soon as those it depends on have ended.
+
+Timing decides which steps an edit can still touch, so starts and edits are recorded. A resume or a replay first
+restores the last recorded revision, and the set of steps that had started; then every step runs through again.
+"""
+
+import asyncio
+from functools import partial
+from graphlib import TopologicalSorter
+
+from surefoot.engine import failures, transcript
+from surefoot.engine.output import TEXT
+from surefoot.engine.run import Run
+from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
+from surefoot.events import DecomposeEvent, PlanUpdateEvent, StepIntroEvent, StepIterationEvent, StepLeaveEvent
+from surefoot.strategies.base import StrategyContext, _StrategyBase
+from surefoot.strategies.chat import ChatObject, result_message
+from surefoot.strategies.loop import driving, last_word, rounds
+from surefoot.strategies.plan import UPDATE_STEP, BadPlan, Plan, Step
+from surefoot.strategies.planner import Planner
+from surefoot.types import Json, Message, ToolCall, text_of
+
+_ENDED = ("done", "skipped", "stalled", "incomplete", "failed")
+_STATUS = {"stall": "stalled", "max_turns": "incomplete", "interrupted": "incomplete"}
+
+
+class PlanRunner:
+    spec = UPDATE_STEP
+
+    def __init__(self, strategy: _StrategyBase, chat: ChatObject, planner: Planner) -> None:
+        assert planner.plan
+        self.strategy, self.chat, self.planner = strategy, chat, planner
+        self.plan: Plan = planner.plan
+        self.run = chat._run.beneath(chat._run.next_address())
+        self.runs: dict[str, Run] = {}
+        self.ending: set[str] = set()  # Steps that have marked themselves done.
+        self.changed = asyncio.Event()
+
+    async def execute(self) -> None:
+        """Run all the steps, and make what they came to the result of `decompose`."""
+        run, plan, chat = self.run, self.plan, self.chat
+        chat._mend()
+        event = DecomposeEvent(run.tape.run_id, run.scope, plan.dag(), self.planner.reason)
+        await run.record("plan", partial(_announce, run, event, plan.snapshot()))
+        if edits := [edit["plan"] for edit in self._recorded("plan_update") if edit["plan"]]:
+            plan.restore(max(edits, key=lambda snapshot: snapshot["revision"]))
+        plan.started = {start["id"]: start["order"] for start in self._recorded("step_intro")}
+        try:
+            await self._schedule()
+        finally:
+            for name in sorted(self.runs, key=plan.started.__getitem__):
+                chat._run.calls += self.runs[name].calls
+            report = "\n\n".join(self._report(step) for step in plan.steps.values())
+            chat.messages[:] = self._with_result(f"The steps of the plan:\n\n{report}\n\nAnswer from these results.")
+
+    def _recorded(self, name: str) -> list[Json]:
+        return self.run.tape.recorded(self.run.path, name, depth=1)
+
+    async def _schedule(self) -> None:
+        running: set[asyncio.Task[None]] = set()
+        raised: list[BaseException] = []
+        try:
+            while True:
+                # After an error no new step starts, but those under way finish. A pause holds up only its dependants.
+                stopped = self.chat._answer is not None or any(not isinstance(e, failures.Pause) for e in raised)
+                for step in self._ready():
+                    if step.id not in self.plan.started and (stopped or self.run.tape.replay):
+                        continue
+                    if len(running) < self.run.setup.max_parallel_steps:
+                        self.plan.started.setdefault(step.id, max(self.plan.started.values(), default=0) + 1)
+                        step.status, self.runs[step.id] = "running", self.run.child(step.id)
+                        running.add(task := asyncio.create_task(self._step(step)))
+                        task.add_done_callback(lambda _: self.changed.set())
+                if not running:
+                    break
+                await self.changed.wait()
+                self.changed.clear()
+                for task in [task for task in running if task.done()]:
+                    running.remove(task)
+                    if error := task.exception():
+                        raised.append(error)
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+        if raised:
+            raise failures.worst(raised)
+        if self.run.tape.replay and self.chat._answer is None and (left := self._ready()):
+            raise ReplayMismatchError(f"The recording stops before step {left[0].id}. Resume it, then export it again.")
+
+    def _ready(self) -> list[Step]:
+        """Steps that can start now: first those that an earlier execution had started."""
+        steps, order = self.plan.steps, {step.id: step.depends_on for step in self.plan.steps.values()}
+        ended: set[str] = set()
+        for name in TopologicalSorter(order).static_order():
+            # Skipping a step does not free its dependants from what it waited for.
+            if steps[name].status in _ENDED and ended.issuperset(order[name]):
+                ended.add(name)
+        ready = [step for step in steps.values() if step.status == "waiting" and ended.issuperset(step.depends_on)]
+        return sorted(ready, key=lambda step: step.id not in self.plan.started)
+
+    async def _step(self, step: Step) -> None:
+        run = self.runs[step.id]
+        run.thread = transcript.thread_of(self.chat._run).fork()
+        ids = (run.tape.run_id, run.scope, step.id)
+        start = {"id": step.id, "order": self.plan.started[step.id], "outline": self.plan.outline()}
+        start = await run.record("step_intro", partial(_announce, run, StepIntroEvent(*ids, step.description), start))
+
+        given = [self._report(self.plan.steps[name]) for name in step.depends_on]
+        run.messages = self._with_result("\n\n".join([f"The plan:\n{start['outline']}", *given]))
+        task = f"Step {step.id}: {step.description}\n\nDo only this, then reply with its result."
+        run.task = transcript.trust(run, {"role": "user", "content": task})
+        run.messages.append(run.task)
+        chat, begun = ChatObject(run, TEXT, step.id), len(run.messages)
+        chat._planning = self
+
+        async def after_round() -> bool:
+            await self.strategy.after_iteration(step)
+            event = StepIterationEvent(*ids)
+            if await run.record("step_iteration", partial(_outcome, run, event)) == [True]:
+                self.ending.add(step.id)
+            return step.id in self.ending
+
+        with driving(self.strategy, StrategyContext(chat)):
+            await self.strategy.intro_step(step)
+            try:
+                await rounds(self.strategy, chat, after_round)
+                if chat._answer is None and step.id in self.ending and chat._stop == "answer":
+                    chat._mend()
+                    chat._answer = "\n".join(filter(None, map(text_of, run.messages[begun:])))
+                result = (await last_word(chat)).text if chat._answer is None else chat._answer
+                cut = chat._last is not None and chat._last.finish == "length"
+                status = _STATUS.get(chat._stop, "incomplete" if cut else "done")
+            except Exception as error:
+                if error is not chat._failure or isinstance(error, (*failures.FATAL, GuardrailBlockedError)):
+                    raise
+                status, result = "failed", await run.record("step_error", partial(str, error))
+            if chat._stop == "interrupted":
+                self.chat._finish(result, "interrupted")
+            verb, _, rest = step.description.strip().partition(" ") if status == "done" else (status, "", step.id)
+            verb, rest = await run.record("step_leave", partial(_outcome, run, StepLeaveEvent(*ids, verb, rest[:120])))
+            ended = Step(step.id, step.description, step.depends_on, status, result, f"{verb} {rest}".strip())
+            await self.strategy.leave_step(ended)
+            step.status, step.result, step.summary = status, ended.result, ended.summary
+
+    async def __call__(self, chat: ChatObject, request: ToolCall) -> str:
+        """The tool `update_step`."""
+        run, arguments = chat._run, request.arguments
+        if arguments.get("action") == "mark_done" and str(arguments.get("node_id") or chat._step_id) == chat._step_id:
+            self.ending.add(str(chat._step_id))
+            return "This step is marked done."
+
+        def edit() -> Json:  # It never waits, so the journal has edits in the order that they took effect.
+            try:
+                if request.error:
+                    raise BadPlan(request.error)
+                self.plan.edit(arguments)
+            except BadPlan as problem:
+                return {"plan": None, "text": f"The plan is unchanged. {problem}"}
+            edited.append(PlanUpdateEvent(run.tape.run_id, run.scope, self.plan.dag(), arguments["action"]))
+            self.changed.set()
+            return {"plan": self.plan.snapshot(), "text": f"The plan is now:\n{self.plan.outline()}"}
+
+        edited: list[PlanUpdateEvent] = []
+        text: str = (await run.record("plan_update", edit))["text"]
+        for event in edited:
+            await run.emit(event)
+        return text
+
+    def _report(self, step: Step) -> str:
+        if step.status == "skipped":
+            return f"Step {step.id} was marked done without being run."
+        if step.status not in _ENDED:
+            calls = self.runs[step.id].calls if step.id in self.runs else []
+            return f"Step {step.id} did not finish." + "".join(f" Tool {c.tool}: {c.status}." for c in calls)
+        warning = "" if step.status == "done" else " It did not do its work, and must not be reported as if it had."
+        return f"Step {step.id} ({step.summary}): {step.status}.{warning}\n{step.result}"
+
+    def _with_result(self, text: str) -> list[Message]:
+        """The run's transcript, with `text` as the result of `decompose`."""
+        messages, call_id = list(self.chat.messages), self.planner.call_id
+        index = max((n for n, m in enumerate(messages) if m.get("tool_call_id") == call_id), default=None)
+        if index is None:  # The strategy keeps tool calls out of its transcript.
+            return [*messages, transcript.trust(self.run, {"role": "assistant", "content": text})]
+        messages[index] = transcript.trust(self.run, result_message(call_id, text))
+        return messages
+
+
+async def _announce(run: Run, event: DecomposeEvent | StepIntroEvent, value: Json) -> Json:
+    await run.emit(event)
+    return value
+
+
+async def _outcome(run: Run, event: StepIterationEvent | StepLeaveEvent) -> list[object]:
+    """Emit an event, and return what its handlers may have set."""
+    await run.emit(event)
+    return [bool(event.end_step)] if isinstance(event, StepIterationEvent) else [str(event.verb), str(event.object)]
