@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from surefoot.config import configure
+from surefoot import configure
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,69 @@
+"""Testing agents with no key and no network."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from surefoot.agent.job import captures
+from surefoot.engine.tape import Tape
+from surefoot.errors import UsageError
+from surefoot.guardrails.vault import StandInVault
+from surefoot.journal.export import read_export
+from surefoot.models import block_requests as block_model_requests
+from surefoot.testing.models import FunctionModel, TestModel
+from surefoot.types import Message
+
+__all__ = ["FunctionModel", "TestModel", "block_model_requests", "capture_run_messages", "replay"]
+
+
+@dataclass(slots=True)
+class Captured:
+    messages: list[Message] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self.messages)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def __getitem__(self, index: int) -> Message:
+        return self.messages[index]
+
+
+@contextmanager
+def capture_run_messages() -> Iterator[Captured]:
+    """Collect the transcript of each run that ends inside the block, however it ends."""
+    captured = Captured()
+    token = captures.set((*captures.get(), captured.messages))
+    try:
+        yield captured
+    finally:
+        captures.reset(token)
+
+
+async def replay(
+    agent: Any,
+    path: str | os.PathLike[str],
+    deps: Any = None,
+    tools: Literal["recorded", "live"] = "recorded",
+    *,
+    response_model: Any = None,
+) -> Any:
+    """Run an agent, or a skill, against an exported run. Raises ReplayMismatchError at the first difference.
+
+    No model is asked and nothing is stored. With `tools="live"` the tools run, and must return what they did then.
+    """
+    if tools not in ("recorded", "live"):
+        raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
+    header, log, text = read_export(Path(path))
+    kind = getattr(agent, "_kind", None)
+    if kind != log.input.get("kind"):
+        raise UsageError(
+            f"{path} is a run of the {log.input.get('kind')} {header['agent']}, so {agent!r:.80} cannot replay it."
+        )
+    tape = Tape(header["run_id"], log, StandInVault(text), None)
+    tape.replay = tools
+    return await agent._replay(tape, deps, response_model)
