@@ -1,0 +1,100 @@
+"""Finding the user's agent, skill or deps from `module:name` or `path/to/file.py:name`."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from surefoot.engine.threads import resolved
+from surefoot.errors import SurefootError, UsageError
+
+_FORM = "Write it as module:name or path/to/file.py:name."
+
+
+def load(target: str, folder: str = ".") -> Any:
+    """The agent or skill that `target` names. Modules and relative paths are looked for in `folder`."""
+    place, module, found = _look_up(target, folder)
+    if _is_runnable(found):
+        return found
+    known = [f"{place}:{name} ({value._kind})" for name, value in vars(module).items() if _is_runnable(value)]
+    problem = "names nothing" if found is None else f"is a {type(found).__name__}, not an agent or a skill"
+    problem = "needs a name after a colon" if place == target else problem
+    choices = f"Choose from: {', '.join(known)}." if known else f"Define one at the top level of {place}."
+    raise UsageError(f"{target} {problem}. {choices}")
+
+
+async def make_deps(factory: str | None, folder: str = ".") -> Any:
+    """What the function that `factory` names returns, sync or async. Anything but a function is taken as it is."""
+    if factory is None:
+        return None
+    if (found := _look_up(factory, folder)[2]) is None:
+        raise UsageError(f"--deps {factory} names nothing. {_FORM}")
+    return await resolved(found()) if callable(found) else found
+
+
+def _is_runnable(value: Any) -> bool:
+    return getattr(type(value), "_kind", None) in ("agent", "skill")
+
+
+def _look_up(target: str, folder: str) -> tuple[str, ModuleType, Any]:
+    place, colon, name = target.rpartition(":")
+    if not colon or name.endswith(".py"):  # The colon of a Windows drive.
+        place, name = target, ""
+    _make_importable(Path(folder).resolve())
+    try:
+        is_file = place.endswith(".py") or "/" in place or os.sep in place
+        module = _import_file(Path(folder, os.path.expanduser(place)).resolve()) if is_file else _import(place)
+    except SurefootError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        where = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
+        advice = "Fix that, or put what the file does as a script under `if __name__ == '__main__':`."
+        raise UsageError(f"Importing {place} raised {type(error).__name__}: {error}{where}. {advice}") from error
+    return place, module, reduce(lambda value, part: getattr(value, part, None), name.split("."), module)
+
+
+def _import(name: str) -> ModuleType:
+    if not name or name.startswith("."):
+        raise UsageError(f"{name!r} is not a module. {_FORM}")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module is there, and something that it imports is not.
+        raise UsageError(f"There is no module {name} here or among the installed packages. {_FORM}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import it under the name that its neighbours know it by, so that it runs once and relative imports work."""
+    if path.suffix != ".py" or not path.is_file():
+        raise UsageError(f"There is no Python file {path}. {_FORM}")
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    _make_importable(root)
+    name = ".".join(parts)
+    if parts and "." not in path.stem and _is_found_in(parts[0], root):
+        return importlib.import_module(name)
+    name = f"<{path}>"  # Another module has its name, such as `email` or a second `agent.py`.
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _is_found_in(name: str, root: Path) -> bool:
+    spec = None if name == "__main__" else importlib.util.find_spec(name)
+    return spec is not None and Path(spec.origin or "") in (root / f"{name}.py", root / name / "__init__.py")
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
