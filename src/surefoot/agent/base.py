@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from surefoot.agent.job import Job, RunOptions, Summary, carry_out, check_settings, load_conversation
 from surefoot.config import check_budget, check_count, setting
-from surefoot.engine import launch, transcript
+from surefoot.engine import launch, tracing, transcript
 from surefoot.engine.output import TEXT, Output, output_for
 from surefoot.engine.run import Run, current
 from surefoot.engine.setup import Setup, add_tool
@@ -197,7 +197,8 @@ class BaseAgent:
             history = await run.record("history", partial(load_conversation, job.conversation_id))
             job.history = [transcript.trust(run, message) for message in history]
             job.conversation_id = None if run.tape.log.input.get("forked_from") else job.conversation_id
-        summary = await carry_out(run, job, self._strategy, self._category, self._output_of(job), None)
+        with tracing.span("agent", run, job):
+            summary = await carry_out(run, job, self._strategy, self._category, self._output_of(job), None)
         return await run.hook(self._announce, run, job, summary)  # type: ignore[no-any-return]
 
     async def _open(self, job: Job) -> Summary:
@@ -261,7 +262,7 @@ class BaseAgent:
     ) -> Summary:
         """Run as the owner of a run."""
         run = launch.root_run(tape, setup, job.deps, self.cost_budget, self._default_budget)
-        run.readers = (job.reader,) if job.reader else ()
+        run.readers += (job.reader,) if job.reader else ()
 
         async def body() -> tuple[Summary, Json]:
             if new_in is None:
@@ -274,7 +275,9 @@ class BaseAgent:
                 summary = await carry_out(run, job, self._strategy, self._category, output, memory)
             return summary, summary.facts
 
-        return await self._announce(run, job, await launch.own(run, body))
+        with tracing.span("agent", run, job):
+            summary = await launch.own(run, body)
+        return await self._announce(run, job, summary)
 
     async def _announce(self, run: Run, job: Job, summary: Summary) -> Summary:
         setups = run.setup.binding()

@@ -15,6 +15,7 @@ from surefoot.engine.run import Run, Shared, current
 from surefoot.engine.setup import Setup
 from surefoot.engine.tape import Tape
 from surefoot.errors import RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
+from surefoot.events import Event
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
@@ -26,6 +27,8 @@ from surefoot.types import Json
 T = TypeVar("T")
 
 labels: ContextVar[Json | None] = ContextVar("surefoot_labels", default=None)  # Stored with each run that starts.
+# These hear the events of each run that starts or resumes, an agent's or a skill's.
+readers: ContextVar[tuple[Callable[[Event], None], ...]] = ContextVar("surefoot_readers", default=())
 
 
 def new_tape(journal: Journal, run_id: str | None, name: str) -> Tape:
@@ -95,7 +98,7 @@ def root_run(tape: Tape, setup: Setup, deps: Any, cost_budget: float | None, def
     if tape.writer:
         tape.writer.row.budget = None if dollars == math.inf else dollars
     budget = Budget(dollars, chosen=chosen is not None, spend=tape.log.spend())
-    return Run(tape, setup, budget, Shared(deps), handlers=setup.handlers)
+    return Run(tape, setup, budget, Shared(deps), handlers=setup.handlers, readers=readers.get())
 
 
 async def within(start: Callable[[Run | None], Coroutine[Any, Any, T]]) -> T:
