@@ -45,6 +45,20 @@ CALLS = [
     ("I have 38 apples and buy 57 more. How many is that?", "add", {"a": 38, "b": 57}, "95", "95"),
     ("Calculate 604 + 89.", "add", {"a": 604, "b": 89}, "693", "693"),
 ]
+FRESH_CALLS = [  # These played no part in choosing the prompts.
+    ("Any snow in Helsinki?", "get_weather", {"city": "Helsinki"}),
+    ("We land in Cape Town tonight. Will it be cold?", "get_weather", {"city": "Cape Town"}),
+    ("Madrid weather please", "get_weather", {"city": "Madrid"}),
+    ("Could you tell me if it's windy in Wellington?", "get_weather", {"city": "Wellington"}),
+    ("Cancel 48213 and return my payment.", "refund", {"order_id": "48213"}),
+    ("I need a refund for ZX-903.", "refund", {"order_id": "ZX-903"}),
+    ("The shoes (order 6604) don't fit. Refund them.", "refund", {"order_id": "6604"}),
+    ("Hi, I paid 40 euros for order C-311 and it never came. Refund?", "refund", {"order_id": "C-311"}),
+    ("What's the sum of 73 and 918?", "add", {"a": 73, "b": 918}),
+    ("250 + 4", "add", {"a": 250, "b": 4}),
+    ("Total 12 and 3056 for me.", "add", {"a": 12, "b": 3056}),
+    ("How much is 999 plus 11?", "add", {"a": 999, "b": 11}),
+]
 CHAT = ["Hello!", "Who wrote Hamlet?", "Thanks, that is all.", "What is the capital of France?"]
 SENTIMENT = {
     "positive": ["I love this, it works great!", "Best purchase I ever made.", "Quick delivery and friendly staff."],
@@ -61,7 +75,7 @@ TOPICS = {
     "travel": ["Our flight to Rome leaves at six.", "The hotel is near the beach.", "Do I need a visa for Peru?"],
     "finance": ["Interest rates rose again.", "The shares fell by a tenth.", "Open a savings account."],
 }
-INTENTS = {  # The only set that played no part in choosing the method.
+INTENTS = {  # These played no part in choosing the method.
     "refund": ["Give me my money back.", "I would like to be repaid for this.", "Please refund my last order."],
     "password": ["I forgot how to sign in.", "Reset my password.", "My account is locked."],
     "cancel": ["Stop my subscription.", "I no longer want this order.", "Please cancel my booking."],
@@ -85,9 +99,9 @@ async def typed(model, messages, schema):
     return json.loads(reply.text) if reply.finish == "stop" else None
 
 
-async def calls(model, offer):
-    for task, name, arguments, _, _ in CALLS:
-        reply = await model.ask(asking(task), offer(name))
+async def calls(model, cases, alone):
+    for task, name, arguments, *_ in cases:
+        reply = await model.ask(asking(task), [TOOLS[name]] if alone else list(TOOLS.values()))
         made = [(call.name, call.arguments) for call in reply.tool_calls]
         yield made == [(name, arguments)], made or reply.text
 
@@ -118,8 +132,10 @@ async def plans(model):
 
 
 GROUPS = {
-    "one-tool": lambda model: calls(model, lambda name: [TOOLS[name]]),
-    "three-tools": lambda model: calls(model, lambda name: list(TOOLS.values())),
+    "one-tool": lambda model: calls(model, CALLS, alone=True),
+    "three-tools": lambda model: calls(model, CALLS, alone=False),
+    "fresh-one-tool": lambda model: calls(model, FRESH_CALLS, alone=True),
+    "fresh-three-tools": lambda model: calls(model, FRESH_CALLS, alone=False),
     "answer": answers,
     "no-call": no_call,
     "sentiment": lambda model: labels(model, "Classify the sentiment of the review.", "sentiment", SENTIMENT),

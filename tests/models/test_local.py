@@ -1,6 +1,8 @@
 """`local/...` on the real test model. Wording differs between builds, so these assert structure and facts."""
 
 import asyncio
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 
@@ -11,6 +13,7 @@ from surefoot.models import Model
 from surefoot.models.local.server import load
 from surefoot.types import ModelSettings
 from tests.models.local_tasks import NODE, SMOL, TEXT, TOOLS, asking, called, record, typed
+from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("local")
 
@@ -47,6 +50,14 @@ async def test_a_call_with_made_up_arguments_is_dropped_unless_it_is_required():
     forced = await model.ask(asking("Hello!"), tools, ModelSettings(tool_choice="required"))
     assert free.text and not free.tool_calls
     assert [call.name for call in forced.tool_calls] == ["add"]
+
+
+async def test_an_id_is_passed_as_the_user_wrote_it():
+    tool = {"name": "track_order", "description": "Find out where an order is.", "parameters": record(order_id=TEXT)}
+    reply = await model.ask(
+        asking("When will my order A-1042 arrive?", "You help customers with their orders."), [tool]
+    )
+    assert made(reply) == [("track_order", {"order_id": "A-1042"})]  # The model itself writes A1042.
 
 
 async def test_a_plan_step_calls_its_tool():
@@ -116,3 +127,12 @@ async def test_three_adapters_hold_a_conversation_with_llama_cpp(vendor, path):
     assert "Paris" in first.text and "Rome" in second.text
     assert len(pieces) > 1 and "".join(pieces) == second.text
     assert second.usage.input_tokens > first.usage.input_tokens > 0 and not second.usage.estimated
+
+
+def test_the_quickstart_calls_its_tool_and_answers_from_the_result():
+    done = subprocess.run([sys.executable, ROOT / "examples/quickstart.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    printed = {label: text.strip() for label, _, text in (line.partition(":") for line in done.stdout.splitlines())}
+    assert printed["Call"] == "track_order({'order_id': '1042'})"
+    assert "Friday" in printed["Answer"]
+    assert printed["Cost"].startswith("$0.0000") and printed["Run"]

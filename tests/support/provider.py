@@ -66,7 +66,7 @@ BILLED_FAULTS = [
 CALL_FAULTS = [
     "invalid-arguments",  # Not JSON. Unstreamed Anthropic has `{}`; Gemini has MALFORMED_FUNCTION_CALL.
     "empty-arguments",
-    "cut-arguments",  # Half of the last call's arguments, and the reply ends as cut off.
+    "cut-arguments",  # Half of the last call's arguments, and the reply ends as cut off (Gemini: as malformed).
     "unknown-tool",
     "missing-ids",
     "duplicate-ids",  # All calls share one id: that of an earlier call, if there is one.

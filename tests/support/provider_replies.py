@@ -152,7 +152,8 @@ def write_gemini(request, a):
     reason = {"length": "MAX_TOKENS", "refusal": "SAFETY"}.get(a.finish, "STOP")
     calls = [{"functionCall": {**named("id", id), "name": name, "args": as_object(text)}} for id, name, text in a.calls]
     if any(call["functionCall"]["args"] is None for call in calls):  # Gemini never sends part of a call.
-        calls, reason = [], "MALFORMED_FUNCTION_CALL" if reason == "STOP" else reason
+        capped = a.finish == "length" and request.fault != "cut-arguments"
+        calls, reason = [], reason if capped else "MALFORMED_FUNCTION_CALL"
     thoughts = [{"text": a.thinking, "thought": True}] if a.thinking else []
     whole, split = [{"text": a.text}] if a.text else [], [{"text": piece} for piece in pieces(a.text)]
     if a.thinking:

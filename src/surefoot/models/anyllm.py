@@ -20,7 +20,7 @@ from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Reply
 
 # Not every provider takes a response format, so an output schema goes into the instructions.
-_VENDOR = Vendor("anyllm", cap_fields=("max_tokens",), native_output="never")
+_VENDOR = Vendor("anyllm", cap_field="max_tokens", native_output="never")
 _NEVER_RETRY = ("huggingface", "lmstudio", "mistral", "ollama")
 _NOT_CONNECTED = r"ConnectError|ConnectTimeout|ConnectorError|ConnectionRefused|EndpointConnection|gaierror"
 

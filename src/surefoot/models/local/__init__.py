@@ -81,8 +81,9 @@ class Local:
         """Ask for one call as JSON. A reply that finishes with "stop" means that no tool is to be called."""
         forced = settings.tool_choice not in (None, "auto")
         optional = not forced and not server.tiny and all(tool["name"] != prompts.NO_TOOL for tool in tools)
-        prompt = prompts.plain(messages, prompts.call_instruction(tools, server.tiny, optional))
-        said = {word for message in messages for word in prompts.words(text_of(message.get("content")))}
+        prompt = prompts.call_prompt(messages, tools, server.tiny, optional)
+        conversation = "\n".join(text_of(message.get("content")) for message in reversed(messages))
+        said = set(prompts.words(conversation))
         spent = 0
         for attempt in range(min(len(tools), _TRIES)):
             held = _held_to(prompts.call_schema(tools, optional), replace(settings, stop=None), server)
@@ -95,6 +96,9 @@ class Local:
                 call = ToolCall(os.urandom(5).hex()[:9], chosen["name"], chosen["arguments"])
             except (ValueError, LookupError):
                 raise broken(self._chat.id, "its tool call is not readable JSON") from None
+            if server.tiny:
+                called = next((tool for tool in tools if tool["name"] == call.name), {})
+                call.arguments = prompts.as_written(call.arguments, called, conversation)
             if not forced and ((optional and call.name == prompts.NO_TOOL) or _repeats(call, messages)):
                 break
             # A tiny model cannot decline, but it gives itself away by making up all of the arguments.

@@ -13,6 +13,11 @@ NO_TOOL = "none"
 TINY_BOUNDS = {"string": ("maxLength", "minLength", 120), "array": ("maxItems", "minItems", 5)}
 _LARGEST_BOUND = 1000  # llama.cpp refuses a grammar with many more repetitions.
 _LARGEST_NUMBER = 10**15
+_FIXED_FORM = {"enum", "const", "format", "prefixItems"}
+_EXAMPLE = (  # Without one, a tiny model often invents an id instead of copying it.
+    {"role": "user", "content": "Is room K58 free?"},
+    {"role": "assistant", "content": '{"name": "check_room", "arguments": {"room": "K58"}}'},
+)
 
 
 def _json(value: Any) -> str:
@@ -46,7 +51,7 @@ def plain(messages: Messages, instruction: str = "") -> list[Json]:
     return turns
 
 
-def call_instruction(tools: Sequence[Json], tiny: bool, optional: bool) -> str:
+def call_prompt(messages: Messages, tools: Sequence[Json], tiny: bool, optional: bool) -> list[Json]:
     lines = []
     for tool in tools:
         parameters = tool.get("parameters") or {}
@@ -54,7 +59,8 @@ def call_instruction(tools: Sequence[Json], tiny: bool, optional: bool) -> str:
         lines.append(line if tiny else f"{line} Arguments: {_json(parameters)}")
     if optional:
         lines.append(f"{NO_TOOL}(): No tool is needed.")
-    return "Tools:\n" + "\n".join(lines) + "\n\nReply with the tool call as JSON."
+    system, *turns = plain(messages, "Tools:\n" + "\n".join(lines) + "\n\nReply with the tool call as JSON.")
+    return [system, *(_EXAMPLE if tiny else ()), *turns]
 
 
 def output_instruction(schema: Json, tiny: bool) -> str:
@@ -92,7 +98,7 @@ def for_grammar(node: Any, tiny: bool) -> Any:
     for kind, (most, least, bound) in TINY_BOUNDS.items():
         if node.get(most, 0) > _LARGEST_BOUND:
             del node[most]
-        if tiny and node.get("type") == kind and not node.keys() & {"enum", "const", "format", "prefixItems"}:
+        if tiny and node.get("type") == kind and not node.keys() & _FIXED_FORM:
             node.setdefault(most, max(bound, node.get(least, 0)))
     if tiny and node.get("type") in ("integer", "number") and not node.keys() & {"maximum", "exclusiveMaximum"}:
         node["maximum"] = _LARGEST_NUMBER
@@ -112,3 +118,16 @@ def values(value: Any) -> Iterator[list[str]]:
             yield from values(child)
     elif not isinstance(value, bool | None):
         yield words(str(value))
+
+
+def as_written(arguments: Json, tool: Json, text: str) -> Json:
+    """Free-text arguments respelt as in `text`: a tiny model often copies "A-1042" as "A1042"."""
+    fixed = dict(arguments)
+    for key, node in (tool.get("parameters") or {}).get("properties", {}).items():
+        value = fixed.get(key)
+        free = isinstance(node, dict) and node.get("type") == "string" and not node.keys() & {*_FIXED_FORM, "pattern"}
+        if free and isinstance(value, str) and value not in text and (letters := "".join(words(value))):
+            loosely = r"[-_ ]?".join(map(re.escape, letters))
+            if match := re.search(rf"(?i)\b{loosely}\b", text):
+                fixed[key] = match[0]
+    return fixed
