@@ -110,9 +110,9 @@ async def list(
 
 
 async def _page(
-    agent: str | None, status: str | None, since: Any, limit: int, after: tuple[float, str] | None
+    agent: str | None, status: str | None, since: Any, limit: int, after: tuple[float, str] | None, search: str = ""
 ) -> builtins.list[RunSummary]:
-    """`after` is the start time and id of the last run of the page before."""
+    """`after` is the start time and id of the last run of the page before. `search` is part of an id or task."""
     if status not in (None, *STATUSES):
         raise UsageError(f"There is no status {status!r}. Choose from: {', '.join(STATUSES)}.")
     check_count(limit, "limit")
@@ -122,6 +122,7 @@ async def _page(
         ("status = ?", status and ("running" if live else status,)),
         ("started >= ?", since is not None and (_moment(since, "since"),)),
         ("(started, id) < (?, ?)", after),
+        ("LOWER(id || ' ' || task) LIKE LOWER(?) ESCAPE '!'", search and (_containing(search),)),
     ]
     where = " AND ".join(sql for sql, values in conditions if values) or "1 = 1"
     values = tuple(value for _, values in conditions if values for value in values)
@@ -217,6 +218,10 @@ async def prune(older_than: datetime | timedelta) -> int:
     while rows := await journal.rows(where, values, 200):  # In small commits, so that running agents are not held up.
         total += await journal.delete(rows)
     return total
+
+
+def _containing(text: str) -> str:
+    return "%" + check_id(text, "search").replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
 
 
 def _moment(value: Any, name: str) -> float:

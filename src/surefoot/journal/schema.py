@@ -18,6 +18,7 @@ MIGRATIONS: list[list[str]] = [
             cost DOUBLE PRECISION NOT NULL, budget DOUBLE PRECISION)""",
         "CREATE INDEX runs_by_start ON runs (started)",
         "CREATE INDEX runs_by_status ON runs (status, started)",
+        "CREATE INDEX runs_by_agent ON runs (agent, started)",
         """CREATE TABLE entries (
             run_id TEXT NOT NULL, epoch BIGINT NOT NULL, seq BIGINT NOT NULL, data TEXT NOT NULL,
             PRIMARY KEY (run_id, epoch, seq))""",
