@@ -72,7 +72,7 @@ class Journal:
                 (owner, now, now, seen.id, seen.epoch),
             )
             stored = _load(db, seen.id)
-            if stored is None or stored.row.owner != owner:
+            if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
             return stored
 
@@ -111,7 +111,8 @@ class Journal:
             db.executemany("DELETE FROM entries WHERE run_id = ?", gone)
             db.executemany("DELETE FROM pending WHERE run_id = ?", gone)
             db.executemany("DELETE FROM vault WHERE holder = ?", [(f"run {run_id}",) for (run_id,) in gone])
-            return len(gone)
+            left = [db.execute("SELECT 1 FROM runs WHERE id = ?", (row.id,)) for row in rows]
+            return sum(not found.fetchone() for found in left)  # Unlike len(gone), the same when this is repeated.
 
         return await self.db.write(work)
 
@@ -165,9 +166,9 @@ def _default_path() -> str:
 async def _connect(target: str) -> Journal:
     db: Database
     if target.startswith(("postgresql://", "postgres://")):
-        from surefoot.journal.postgres import Postgres
+        from surefoot.journal import postgres
 
-        db = Postgres(target)
+        db = postgres.shared(target, os.getpid())
     elif "://" in target:
         raise UsageError(f"db must be a path, ':memory:' or a postgresql:// URL, not a {target.split(':')[0]}:// URL.")
     else:

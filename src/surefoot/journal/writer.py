@@ -14,7 +14,10 @@ from surefoot.types import Json
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
-_CREATE = f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_CREATE = (
+    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+    "updated = excluded.updated, cost = excluded.cost WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
+)
 _RENEW = "UPDATE runs SET updated = ?, cost = ?, budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
 _END = "UPDATE runs SET status = ? WHERE id = ?"
 _APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
@@ -123,25 +126,19 @@ class Writer:
             self._group.enqueue(self)
         return self._batch
 
-    def _write(self, db: Connection, batch: _Batch, now: float) -> None:
+    def _renew(self, db: Connection, now: float) -> Any:
+        """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
         row = self.row
-        fields = (
-            row.id,
-            row.agent,
-            row.task,
-            row.status,
-            row.owner,
-            row.claimed,
-            row.started,
-            now,
-            row.cost,
-            row.budget,
-        )
-        owned = (self.new and db.execute(_CREATE, fields).rowcount) or (
-            db.execute(_RENEW, (now, row.cost, row.budget, row.id, row.epoch, row.owner)).rowcount
-        )
+        if self.new:
+            given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
+            return db.execute(_CREATE, (*given, now, row.cost, row.budget))
+        return db.execute(_RENEW, (now, row.cost, row.budget, row.id, row.epoch, row.owner))
+
+    def _write(self, db: Connection, batch: _Batch, owned: bool) -> None:
+        row = self.row
         entries, statements, batch.lost = batch.entries, batch.statements, None
         if not owned:
+            db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
             found = db.execute("SELECT status FROM runs WHERE id = ?", (row.id,)).fetchone()
             cancelled = not found or found[0] == "cancelled"
             if cancelled:
@@ -258,7 +255,10 @@ class _Group:
 
 def _work(batches: list[tuple[Writer, _Batch]], now: float) -> Callable[[Connection], None]:
     def work(db: Connection) -> None:
-        for writer, batch in batches:
-            writer._write(db, batch, now)
+        # All the checks come first, to share one round trip; in order, so that two owners do not deadlock.
+        ordered = sorted(batches, key=lambda pair: pair[0].row.id)
+        checks = [writer._renew(db, now) for writer, _ in ordered]
+        for (writer, batch), check in zip(ordered, checks, strict=True):
+            writer._write(db, batch, bool(check.rowcount))
 
     return work
