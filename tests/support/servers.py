@@ -1,0 +1,112 @@
+"""Real PostgreSQL and Temporal servers on loopback, each in a temporary folder and gone after its `with` block."""
+
+import glob
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+
+from tests.support import need
+
+PASSWORD = "s3cret-of-the-journal"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    process = None
+
+    def __enter__(self):
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="surefoot-")), free_port()
+        try:
+            self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        if self.process:
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def launch(self, command, ready, **options):
+        log, deadline = self.folder / "log", time.monotonic() + 90
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.folder, **options)
+        while not ready():
+            assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+
+
+class PostgresServer(Server):
+    """`database()` gives the URL of a new, empty database. It has the server's default settings."""
+
+    def prepare(self):
+        found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+        need(found, "PostgreSQL's server is not installed")
+        self.bin, self._names = Path(found).resolve().parent, itertools.count()
+        self._as = {"user": "nobody"} if os.geteuid() == 0 else {}  # The server refuses to run as root.
+        (self.folder / "password").write_text(PASSWORD)
+        for path in (self.folder, self.folder / "password") if self._as else ():
+            shutil.chown(path, "nobody")
+        options = ["-U", "surefoot", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "-N"]
+        quiet = {"stdout": subprocess.DEVNULL, **self._as}
+        subprocess.run([self.bin / "initdb", *options, "data"], cwd=self.folder, check=True, **quiet)
+
+    def start(self):
+        command = [self.bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self.launch(command, self._ready, **self._as)
+
+    def stop(self):
+        """As abrupt as a crash: the next start has to recover from the write-ahead log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def url(self, name="postgres"):
+        return f"postgresql://surefoot:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def database(self, options=""):
+        name = f"journal_{next(self._names)}"
+        query(self.url(), f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def _ready(self):
+        try:
+            return query(self.url(), "SELECT 1")
+        except psycopg.OperationalError:
+            return False
+
+
+def query(url, sql):
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(sql)
+        return cursor.fetchall() if cursor.description else None
+
+
+class TemporalServer(Server):
+    """The development server, with its state in memory."""
+
+    def prepare(self):
+        self.program, self.address = shutil.which("temporal"), f"127.0.0.1:{self.port}"
+        need(self.program, "The temporal command is not on PATH (conda-forge has it as temporalio-cli)")
+
+    def start(self):
+        command = [self.program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
+        env = {"HOME": str(self.folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        self.launch(command, lambda: "Server:" in (self.folder / "log").read_text(), env=env)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
