@@ -1,0 +1,37 @@
+"""An agent as a step of a skill, and a skill as a tool of an agent."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from surefoot.engine import launch
+from surefoot.engine.run import Run
+from surefoot.skills.root import as_data, as_text
+from surefoot.skills.runner import arun_skill
+from surefoot.skills.skill import Skill, SkillContext, StepResult
+from surefoot.tools import Tool
+
+
+def agent_step(name: str, delegate: Callable[[str], Awaitable[Any]], description: str) -> Skill:
+    async def step(ctx: SkillContext) -> StepResult:
+        task = as_text(as_data(ctx.entry))
+
+        async def hand_over(run: Run | None) -> Any:
+            return await (run.inside(lambda: delegate(task)) if run else delegate(task))  # A Run carries the deps.
+
+        return StepResult(await launch.within(hand_over))
+
+    vars(step)["_needs_run"] = True
+    return Skill(name, step, description=description)
+
+
+def skill_tool(skill: Skill, input_type: Any, name: str | None, description: str | None) -> Tool:
+    async def run(entry: Any) -> Any:
+        return (await arun_skill(skill, entry)).value
+
+    run.__annotations__["entry"] = input_type
+    name = name or re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", skill.name)[:64]
+    description = description or skill.description or f"Run the skill {skill.name}, and get its answer."
+    made: Tool = Tool(run, name=name, description=description, timeout=None)
+    made._wraps = "skill"
+    return made

@@ -1,0 +1,131 @@
+"""Steps that ask a model."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import fields
+from typing import Any, Protocol, TypeVar
+
+from surefoot.engine import launch, transcript
+from surefoot.engine.converse import converse
+from surefoot.engine.output import output_for
+from surefoot.engine.run import Run, Scope, current
+from surefoot.engine.threads import resolved
+from surefoot.errors import RunCancelledError, UsageError
+from surefoot.models import Model, resolve_model
+from surefoot.skills.root import setup_for
+from surefoot.skills.runner import arun_skill
+from surefoot.skills.skill import Skill, StepResult, is_async
+from surefoot.skills.walk import block, settled
+from surefoot.types import ModelSettings
+
+R = TypeVar("R", bound=StepResult | Awaitable[StepResult])
+_FENCE = "```"
+
+
+class LMCaller(Protocol):
+    """A step's `call`, and any function that can stand in for a model."""
+
+    def __call__(self, *, messages: Any, **kwargs: Any) -> Any: ...
+
+
+def lm(
+    model: str | Model | Callable[..., Any], *, system_prompt: str = ""
+) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """Give a step one more argument, `call`, which asks `model`. An async step awaits it.
+
+    An id or a Model is asked through the run. Any other callable is called as it is, outside budget and journal.
+    """
+    managed = resolve_model(model) if isinstance(model, str | Model) or not callable(model) else None
+    if not isinstance(system_prompt, str | None):
+        raise UsageError(f"system_prompt must be text, not a {type(system_prompt).__name__}.")
+
+    def decorate(fn: Callable[..., R]) -> Callable[..., R]:
+        name = getattr(fn, "__name__", "lm")
+
+        def asker() -> Callable[..., Any]:
+            if managed:  # Bound to the step's scope now, so that `call` works from any thread.
+                return functools.partial(_ask, current.get(), name, managed, system_prompt)
+            return functools.partial(_pass_on, model, system_prompt)
+
+        def step(*given: Any) -> Any:
+            ask, scope = asker(), current.get()
+
+            def call(*args: Any, **options: Any) -> Any:
+                token = current.set(scope)
+                try:
+                    return block(lambda _: ask(*args, **options)) if managed else settled(ask(*args, **options))
+                finally:
+                    current.reset(token)
+
+            return fn(*given, call)
+
+        async def async_step(*given: Any) -> Any:
+            ask = asker()
+            return await resolved(fn(*given, lambda *args, **options: resolved(ask(*args, **options))))
+
+        wrapper = functools.wraps(fn)(async_step if is_async(fn) else step)
+        vars(wrapper).update(
+            lm_system_prompt=system_prompt, lm_model=model, **({"_needs_run": True} if managed else {})
+        )
+        return wrapper
+
+    return decorate
+
+
+def _pass_on(model: Any, system_prompt: str, /, *args: Any, **options: Any) -> Any:
+    if system_prompt:
+        messages = options["messages"] if "messages" in options or not args else args[0]
+        options["messages"], args = [{"role": "system", "content": system_prompt}, *messages], args[1:]
+    return model(*args, **options)
+
+
+async def _ask(
+    scope: Scope | None,
+    name: str,
+    model: Model,
+    system_prompt: str,
+    /,
+    messages: Any,
+    response_model: Any = None,
+    **options: Any,
+) -> Any:
+    if not isinstance(messages, list | tuple) or not (messages or system_prompt):
+        raise UsageError("messages must be a list like [{'role': 'user', 'content': text}].")
+    known = [field.name for field in fields(ModelSettings)]
+    if unknown := options.keys() - known:
+        advice = f"Choose from: response_model, {', '.join(known)}. A provider's own go in extra={{...}}."
+        raise UsageError(f"call() does not know {', '.join(sorted(unknown))}. {advice}")
+    setup, output = setup_for(name, model), output_for(response_model)
+    setup.settings = ModelSettings(**options)
+    sent = [transcript.copied(transcript.check_message(message)) for message in messages]
+
+    async def ask(around: Run | None) -> Any:
+        if around is None:
+            raise RunCancelledError(f"The skill has ended, so the `call` of {name} can no longer be used.")
+        setup.name = around.setup.name
+        run = around.beneath(around.next_address()).join(setup, None, None)  # Calls may overlap: each has a scope.
+        if system_prompt:  # Static instructions are sent as written.
+            sent.insert(0, transcript.admit(run, run.tape.seal({"role": "system", "content": system_prompt})))
+        return (await converse(run, sent, output=output, compact=False)).output
+
+    async def alone(_: Any) -> StepResult:
+        return StepResult(await launch.within(ask))
+
+    token = current.set(scope)
+    try:
+        if scope is None:  # The step was called as a plain function.
+            return (await arun_skill(Skill(name, alone), None)).value
+        return await launch.within(ask)
+    finally:
+        current.reset(token)
+
+
+def strip_fences(text: str) -> str:
+    """The text without a Markdown code fence around it."""
+    text = text.strip()
+    if not (text.startswith(_FENCE) and text.endswith(_FENCE)):
+        return text
+    rest = text.splitlines()[1:]
+    if rest and rest[-1].strip() == _FENCE:
+        return "\n".join(rest[:-1]).strip()
+    return text[3:-3].strip()

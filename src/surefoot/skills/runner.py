@@ -1,0 +1,153 @@
+"""Running a skill: to its end or step by step, from sync or async code."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing
+from typing import Any
+
+from surefoot.engine import launch
+from surefoot.engine.tape import Tape
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import open_journal
+from surefoot.skills import bridge
+from surefoot.skills.root import Root, stored_entry
+from surefoot.skills.root import store_input as store_input
+from surefoot.skills.skill import Skill, SkillResult, StepResult
+from surefoot.skills.walk import Walk
+
+
+def run_skill(skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None) -> SkillResult:
+    """Run the steps in order until one resolves. With a `run_id` that exists, that run goes on."""
+    walk = Walk(skill, entry, cost_budget, run_id)
+    try:
+        if run_id:
+            _open(walk)
+        for step in walk:
+            walk.take(step)
+    except BaseException as error:
+        _close(walk, error)
+        raise
+    _close(walk, None)
+    return walk.result()
+
+
+def iter_skill(
+    skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None
+) -> Generator[tuple[str, StepResult], None, None]:
+    """Yield each step's name and result. A step runs only when it is asked for."""
+    walk = Walk(skill, entry, cost_budget, run_id)
+    try:
+        if run_id:
+            _open(walk)
+        for step in walk:
+            yield step.name, walk.take(step)
+    except BaseException as error:
+        _close(walk, error)
+        raise
+    _close(walk, None)
+
+
+async def arun_skill(
+    skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None
+) -> SkillResult:
+    """`run_skill` for async code."""
+    return await finish(Walk(skill, entry, cost_budget, run_id))
+
+
+async def aiter_skill(
+    skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None
+) -> AsyncGenerator[tuple[str, StepResult], None]:
+    """`iter_skill` for async code."""
+    async with aclosing(_steps(Walk(skill, entry, cost_budget, run_id))) as steps:
+        async for item in steps:
+            yield item
+
+
+async def finish(walk: Walk) -> SkillResult:
+    async for _ in _steps(walk):
+        pass
+    return walk.result()
+
+
+async def resume(skill: Skill, run_id: str, deps: Any, cost_budget: float | None, take_over: bool) -> SkillResult:
+    journal = await open_journal()
+    stored = await journal.load(run_id)
+    launch.check_identity(stored, "skill", skill.name, None)
+    entry = stored_entry(run_id, stored.log.input, Vault(journal.key, stored.values))
+    walk, root = _again(skill, entry, deps, cost_budget)
+    await root.reopen(journal, stored, explicit=True, take_over=take_over)
+    return await finish(walk)
+
+
+async def replay(skill: Skill, tape: Tape, deps: Any) -> SkillResult:
+    walk, root = _again(skill, stored_entry(tape.run_id, tape.log.input, tape.vault), deps, None)
+    root.adopt(tape)
+    return await finish(walk)
+
+
+def _again(skill: Skill, entry: Any, deps: Any, cost_budget: float | None) -> tuple[Walk, Root]:
+    walk = Walk(skill, entry, cost_budget, None, join=False)
+    assert walk.root
+    walk.root.deps = deps
+    return walk, walk.root
+
+
+async def _steps(walk: Walk) -> AsyncGenerator[tuple[str, StepResult], None]:
+    root = walk.root
+    if root is None:
+        for step in walk:
+            yield step.name, await walk.atake(step)
+        return
+    root.home = asyncio.get_running_loop()
+    try:
+        if root.run_id:
+            await root.enter()
+        for step in walk:
+            root.task = asyncio.current_task()
+            result = await walk.atake(step)
+            root.task = None
+            yield step.name, result
+    except BaseException as error:
+        await _aclose(walk, root, error)
+        raise
+    await _aclose(walk, root, None)
+
+
+def _open(walk: Walk) -> None:
+    if root := walk.root:
+        bridge.wait(bridge.background(), lambda _: root.enter())
+
+
+def _ending(walk: Walk, root: Root, error: BaseException | None) -> BaseException | None:
+    """The error to end the run with. A caller who stops reading after the last step has cut nothing short."""
+    if isinstance(error, GeneratorExit) and (walk.answer.resolved or len(walk.results) == len(walk.steps)):
+        return None
+    root.abandoned = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+    return error
+
+
+def _close(walk: Walk, error: BaseException | None) -> None:
+    if (root := walk.root) is None:
+        return
+    ending = error and _ending(walk, root, error)
+    if root.opening is None or (loop := bridge.background()).is_closed():  # Nothing was opened, or Python is exiting.
+        root.ended = True
+    elif isinstance(error, GeneratorExit) and bridge.is_running_here(loop):  # The garbage collector can be anywhere.
+        asyncio.run_coroutine_threadsafe(root.close(walk.answer.value, ending), loop)
+    elif (outcome := bridge.wait(loop, lambda _: root.close(walk.answer.value, ending))) and outcome is not error:
+        raise outcome from None
+
+
+async def _aclose(walk: Walk, root: Root, error: BaseException | None) -> None:
+    ending, root.task = _ending(walk, root, error), None
+    if root.opening is None:
+        root.ended = True
+        return
+    assert root.home
+    closing = root.close(walk.answer.value, ending)
+    here = bridge.is_running_here(root.home)
+    outcome = await (closing if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(closing, root.home)))
+    if outcome and outcome is not error:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+            task.uncancel()
+        raise outcome from None
