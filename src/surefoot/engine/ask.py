@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from surefoot.engine import attempts, transcript
+from surefoot.engine import attempts, tracing, transcript
 from surefoot.engine.run import Run
 from surefoot.engine.slot import Slot
 from surefoot.engine.transcript import Thread
@@ -61,17 +61,18 @@ async def ask(run: Run, address: str, sealed: list[Sealed], tools: Sequence[Json
             return prepared, min(prepared.input_bound, measured + extra)
 
         paid = None
-        try:
-            paid = await attempts.obtain(slot, prepare)
-            asked, result = await _vet(slot, paid, stream)
-        except Exception as error:
-            await slot.fail(error, paid.spend if paid else None)
-            raise
-        except BaseException:
-            if paid:
-                slot.settle(paid.spend)
-            raise
-        await slot.finish(result, paid.spend)
+        with tracing.span("ask", run, (slot, sealed, settings)):
+            try:
+                paid = await attempts.obtain(slot, prepare)
+                asked, result = await _vet(slot, paid, stream)
+            except Exception as error:
+                await slot.fail(error, paid.spend if paid else None)
+                raise
+            except BaseException:
+                if paid:
+                    slot.settle(paid.spend)
+                raise
+            await slot.finish(result, paid.spend)
         reply, model = asked.reply, setup.model.id
 
     thread.address, thread.sent, thread.head = address, sealed, (model, head)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from surefoot.engine import failures, mismatch, transcript
+from surefoot.engine import failures, mismatch, tracing, transcript
 from surefoot.engine.run import Call, Run
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import in_thread, resolved
@@ -52,8 +52,11 @@ async def call(run: Run, request: ToolCall) -> Outcome:
     tool = run.setup.tools.get(request.name)
     if run.tape.replay:
         result = await _replay(slot, request, tool)
+    elif slot.served:
+        result = slot.recorded()
     else:
-        result = slot.recorded() if slot.served else await _live(slot, request, tool)
+        with tracing.span("call", run, (slot, request)):
+            result = await _live(slot, request, tool)
     sealed = result.get("sealed") or run.tape.seal(run.tape.log.contents[result["message"]])
     outcome = Outcome(transcript.admit(run, sealed), result.get("interrupts", False))
     made.status = "failed" if outcome.failed else "done"
@@ -193,7 +196,8 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
             slot.check_beneath()
             if isinstance(error, ModelRetry):
                 raise _Failed(error.message) from None
-            if clock.expired() and not tool.idempotent and not run.tape.replay:
+            lost = clock.expired() or isinstance(error, failures.ConnectionLost)
+            if lost and not tool.idempotent and not run.tape.replay:
                 slot.decision("unknown_outcome", arguments)
             timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
             problem = timed_out or f"{type(error).__name__}: {error}"

@@ -75,7 +75,8 @@ def add_tool(tools: dict[str, Tool], tool: Tool) -> None:
     if tool.name in PLANNING_TOOLS:
         raise UsageError(f"The tool name {tool.name} is reserved for planning. Choose another with tool(fn, name=...).")
     if tool.name in tools:
-        raise UsageError(f"Two tools are named {tool.name}. Rename one with tool(fn, name=...).")
+        remedy = "Rename one with tool(fn, name=...), or give an MCP server a prefix."
+        raise UsageError(f"Two tools are named {tool.name}. {remedy}")
     tools[tool.name] = tool
 
 

@@ -1,6 +1,7 @@
 """One effect's place in the journal. Every effect goes through one, from look-up to its last entry."""
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from surefoot.engine import failures, mismatch
@@ -13,13 +14,14 @@ if TYPE_CHECKING:
 
 
 class Slot:
-    __slots__ = ("_head", "_started", "address", "attempts", "name", "past", "run", "tape")
+    __slots__ = ("_head", "_started", "address", "attempts", "name", "past", "run", "tape", "watch")
 
     def __init__(self, run: "Run", address: str, kind: str, name: str, request: Json) -> None:
         self.run, self.tape, self.address, self.name = run, run.tape, address, name
         self.past = self.tape.find(address, kind, name, request)
         known = self.tape.log.effects.get(address)
         self.attempts = known.attempts if known else 0
+        self.watch: Callable[[Json], None] | None = None  # A span is given each entry, and so only masked text.
         self._started = False
         self._head: Json = {"kind": kind, "name": name, "request": request, "agent": run.setup.name}
         if run.scope:
@@ -129,4 +131,6 @@ class Slot:
         entry = {"type": step, "address": self.address, "at": time.time(), **fields}
         if spend:
             entry["spend"] = spend.row()
+        if self.watch:
+            self.watch(entry)
         self.tape.write(entry, outcome=self._started and step not in ("started", "withdrawn"))

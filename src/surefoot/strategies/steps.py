@@ -8,7 +8,7 @@ import asyncio
 from functools import partial
 from graphlib import TopologicalSorter
 
-from surefoot.engine import failures, transcript
+from surefoot.engine import failures, tracing, transcript
 from surefoot.engine.output import TEXT
 from surefoot.engine.run import Run
 from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
@@ -69,7 +69,7 @@ class PlanRunner:
                     if len(running) < self.run.setup.max_parallel_steps:
                         self.plan.started.setdefault(step.id, max(self.plan.started.values(), default=0) + 1)
                         step.status, self.runs[step.id] = "running", self.run.child(step.id)
-                        running.add(task := asyncio.create_task(self._step(step)))
+                        running.add(task := asyncio.create_task(self._traced(step)))
                         task.add_done_callback(lambda _: self.changed.set())
                 if not running:
                     break
@@ -98,6 +98,10 @@ class PlanRunner:
                 ended.add(name)
         ready = [step for step in steps.values() if step.status == "waiting" and ended.issuperset(step.depends_on)]
         return sorted(ready, key=lambda step: step.id not in self.plan.started)
+
+    async def _traced(self, step: Step) -> None:
+        with tracing.span("step", self.runs[step.id], step):
+            await self._step(step)
 
     async def _step(self, step: Step) -> None:
         run = self.runs[step.id]
@@ -138,7 +142,8 @@ class PlanRunner:
             if chat._stop == "interrupted":
                 self.chat._finish(result, "interrupted")
             verb, _, rest = step.description.strip().partition(" ") if status == "done" else (status, "", step.id)
-            verb, rest = await run.record("step_leave", partial(_outcome, run, StepLeaveEvent(*ids, verb, rest[:120])))
+            leave = partial(_outcome, run, StepLeaveEvent(*ids, verb, rest[:120]), status)
+            verb, rest, _ = await run.record("step_leave", leave)
             ended = Step(step.id, step.description, step.depends_on, status, result, f"{verb} {rest}".strip())
             await self.strategy.leave_step(ended)
             step.status, step.result, step.summary = status, ended.result, ended.summary
@@ -191,7 +196,9 @@ async def _announce(run: Run, event: DecomposeEvent | StepIntroEvent, value: Jso
     return value
 
 
-async def _outcome(run: Run, event: StepIterationEvent | StepLeaveEvent) -> list[object]:
-    """Emit an event, and return what its handlers may have set."""
+async def _outcome(run: Run, event: StepIterationEvent | StepLeaveEvent, status: str = "") -> list[object]:
+    """Emit an event, and return what its handlers may have set. A step's `status` is recorded for the viewer."""
     await run.emit(event)
-    return [bool(event.end_step)] if isinstance(event, StepIterationEvent) else [str(event.verb), str(event.object)]
+    if isinstance(event, StepIterationEvent):
+        return [bool(event.end_step)]
+    return [str(event.verb), str(event.object), status]
