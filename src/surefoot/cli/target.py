@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,9 +16,9 @@ from surefoot.errors import SurefootError, UsageError
 _FORM = "Write it as module:name or path/to/file.py:name."
 
 
-def load(target: str, folder: str = ".") -> Any:
-    """The agent or skill that `target` names. Modules and relative paths are looked for in `folder`."""
-    place, module, found = _look_up(target, folder)
+def load(target: str) -> Any:
+    """The agent or skill that `target` names. Modules in the current folder can be imported."""
+    place, module, found = _look_up(target)
     if _is_runnable(found):
         return found
     known = [f"{place}:{name} ({value._kind})" for name, value in vars(module).items() if _is_runnable(value)]
@@ -28,11 +28,11 @@ def load(target: str, folder: str = ".") -> Any:
     raise UsageError(f"{target} {problem}. {choices}")
 
 
-async def make_deps(factory: str | None, folder: str = ".") -> Any:
+async def make_deps(factory: str | None) -> Any:
     """What the function that `factory` names returns, sync or async. Anything but a function is taken as it is."""
     if factory is None:
         return None
-    if (found := _look_up(factory, folder)[2]) is None:
+    if (found := _look_up(factory)[2]) is None:
         raise UsageError(f"--deps {factory} names nothing. {_FORM}")
     return await resolved(found()) if callable(found) else found
 
@@ -41,14 +41,14 @@ def _is_runnable(value: Any) -> bool:
     return getattr(type(value), "_kind", None) in ("agent", "skill")
 
 
-def _look_up(target: str, folder: str) -> tuple[str, ModuleType, Any]:
+def _look_up(target: str) -> tuple[str, ModuleType, Any]:
     place, colon, name = target.rpartition(":")
     if not colon or name.endswith(".py"):  # The colon of a Windows drive.
         place, name = target, ""
-    _make_importable(Path(folder).resolve())
+    _make_importable(Path.cwd())
     try:
         is_file = place.endswith(".py") or "/" in place or os.sep in place
-        module = _import_file(Path(folder, os.path.expanduser(place)).resolve()) if is_file else _import(place)
+        module = _import_file(Path(os.path.expanduser(place)).resolve()) if is_file else _import(place)
     except SurefootError:
         raise
     except (Exception, SystemExit) as error:
@@ -56,7 +56,10 @@ def _look_up(target: str, folder: str) -> tuple[str, ModuleType, Any]:
         where = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
         advice = "Fix that, or put what the file does as a script under `if __name__ == '__main__':`."
         raise UsageError(f"Importing {place} raised {type(error).__name__}: {error}{where}. {advice}") from error
-    return place, module, reduce(lambda value, part: getattr(value, part, None), name.split("."), module)
+    try:
+        return place, module, attrgetter(name)(module)
+    except AttributeError:
+        return place, module, None
 
 
 def _import(name: str) -> ModuleType:

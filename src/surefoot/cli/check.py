@@ -1,0 +1,115 @@
+"""`surefoot check`: what would go wrong in a run, found without a request."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, redirect_stdout
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from surefoot.cli import options, terminal
+from surefoot.cli.running import refuse_for_skill
+from surefoot.cli.target import load
+from surefoot.engine.setup import Setup
+from surefoot.errors import SurefootError, missing_extra
+from surefoot.guardrails import ModelGuard
+from surefoot.models import resolve_model, schema_problems
+from surefoot.tools import Tool
+from surefoot.types import Json
+
+_EXTRAS = {"local": ("xllamacpp", "gguf", "huggingface_hub"), "anyllm": ("any_llm",)}
+
+
+@click.command()
+@click.argument("target")
+@options.model
+@options.json
+def check(target: str, model: str | None, as_json: bool) -> None:
+    """Look for problems, without making a request.
+
+    It finds missing keys and extras, unpriced models, tool schemas that the provider would refuse, rules that name no
+    tool and mistakes in skills. Fallbacks and sub-agents are included.
+    """
+    with redirect_stdout(sys.stderr):
+        found, survey = load(target), _Survey()
+    if found._kind == "skill":
+        refuse_for_skill(model=model)
+    with found.override(model=model) if model else nullcontext():
+        survey.visit(found)
+    if as_json:
+        terminal.print_json({"ok": not survey.problems, **{name: getattr(survey, name) for name in _Survey.LISTS}})
+    else:
+        for item in (*survey.problems, *survey.skipped):
+            click.echo(terminal.squeezed(f"{item['where']}: {item['message']}"))
+        count = f"{len(survey.problems) or 'No'} problem{'s' * (len(survey.problems) != 1)}"
+        click.echo(terminal.line(f"{count} in {', '.join(survey.checked)}."))
+    sys.exit(terminal.FAILED if survey.problems else terminal.DONE)
+
+
+class _Survey:
+    LISTS = ("checked", "problems", "skipped")
+
+    def __init__(self) -> None:
+        self.checked: list[str] = []
+        self.problems: list[Json] = []
+        self.skipped: list[Json] = []
+        self._seen: set[int] = set()
+
+    def visit(self, target: Any) -> None:
+        if target is None or id(target) in self._seen:
+            return
+        self._seen.add(id(target))
+        self.checked.append(where := f"{target._kind} {target.name}")
+        for inner in self._agent(target, where) if target._kind == "agent" else self._skill(target, where):
+            self.visit(inner)
+
+    def _agent(self, agent: Any, where: str) -> Iterator[Any]:
+        """Yields the agents and skills that it uses."""
+        setup: Setup | None = self._attempt(where, agent._setup)
+        if setup:
+            self._model(where, setup.model, [tool for name, tool in setup.tools.items() if not setup.forbids(name)])
+            for guard in setup.guards.guards:
+                if isinstance(guard, ModelGuard) and guard.llm:
+                    self._model(where, guard.llm)
+            if setup.sources:
+                message = "The tools of its MCP servers, and its rules about tools, are checked only when it runs."
+                self.skipped.append({"where": where, "message": message})
+            else:
+                self._attempt(where, setup.check)
+        yield agent._fallback
+        yield from (_wrapped(tool) for tool in agent._tools.values() if tool._wraps)
+
+    def _skill(self, skill: Any, where: str) -> Iterator[Any]:
+        from surefoot.skills import check_skill
+
+        self._note(where, *check_skill(skill))
+        yield None
+
+    def _model(self, where: str, given: Any, tools: Sequence[Tool] = ()) -> None:
+        if (model := self._attempt(where, lambda: resolve_model(given))) is None:
+            return
+        self._attempt(where, model._check_key)
+        if self._attempt(where, lambda: model._pricing() is None):
+            remedy = f"Model({model.id!r}, price=Price(input=..., output=...))"
+            self._note(where, f"No price is known for {model.id}, so no budget can be kept. Give it one: {remedy}.")
+        extra = model.id.partition("/")[0]
+        if not all(map(find_spec, _EXTRAS.get(extra, ()))):
+            self._note(where, str(missing_extra(extra, model.id)))
+        self._note(where, *schema_problems(model, tools))
+
+    def _attempt(self, where: str, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except SurefootError as error:
+            self._note(where, str(error))
+            return None
+
+    def _note(self, where: str, *messages: str) -> None:
+        for message in messages:
+            if (problem := {"where": where, "message": message}) not in self.problems:
+                self.problems.append(problem)
+
+
+def _wrapped(tool: Tool) -> Any:
+    return getattr(tool.fn, "__self__", None)

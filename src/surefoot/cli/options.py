@@ -1,0 +1,56 @@
+"""Arguments that several commands take."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Any
+
+import click
+
+from surefoot.config import check_budget
+from surefoot.errors import UsageError
+from surefoot.journal import open_journal, reports
+from surefoot.journal.store import check_id
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def moment(_: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    """Read a time ago or an ISO date."""
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text):
+            return (datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})).astimezone()
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError, OSError):
+        forms = "a time ago such as 90m, 12h or 30d, or a date such as 2026-01-31"
+        raise UsageError(f"{option.opts[0]} must be {forms}, not {text!r}.") from None
+
+
+def _budget(_: click.Context, __: click.Parameter, value: Any) -> float | None:
+    return None if value is None else check_budget(value, "--budget")
+
+
+async def whole_id(prefix: str, *, changing: bool = False) -> str:
+    """The run that an id, or its start, names."""
+    found = await reports.ids_starting(await open_journal(), check_id(prefix, "A run id"), 6)
+    if not found or found[0] == prefix:
+        return prefix  # Loading it says that there is none.
+    if len(found) > 1:
+        listed = ", ".join(found[:5]) + (" and more" if found[5:] else "")
+        raise UsageError(f"More than one run starts with {prefix}: {listed}. Give more of the id.")
+    splits_number = found[0][len(prefix) - 1 : len(prefix) + 1].isdigit()
+    if changing and splits_number and not is_generated(found[0]):  # Deleting order-1 twice must spare order-12.
+        raise UsageError(f"There is no run {prefix}. If you mean {found[0]}, give its whole id.")
+    return found[0]
+
+
+def is_generated(run_id: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{24}", run_id))
+
+
+json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+model = click.option("--model", metavar="ID", help="Use this model in place of the agent's own.")
+deps = click.option("--deps", metavar="MODULE:FACTORY", help="A function, sync or async, that returns the deps.")
+budget = click.option("--budget", type=float, metavar="DOLLARS", callback=_budget, help="The ceiling of the whole run.")
+since = click.option("--since", metavar="WHEN", callback=moment, help="A time ago (90m, 12h, 7d) or a date.")

@@ -1,0 +1,92 @@
+"""Showing a run's events as they come. The agent's own text goes to a terminal's stdout, all else to stderr."""
+
+import shutil
+import sys
+from typing import TextIO
+
+import click
+
+from surefoot.cli.terminal import as_json, call, line, paint, prose, say, squeezed
+from surefoot.events import Event
+
+WIDTH = 200  # Of an excerpt.
+
+
+class Progress:
+    """`stream` is where text goes as it is written. A pipe gets none, since a retry could not take it back."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self._text: list[str] = []  # Of the reply being written.
+        self.last_reply = ""  # The last whole one that was shown.
+        self._mid_line = False
+        self._passing = 0  # The length of a note that the next output replaces.
+
+    def __call__(self, event: Event) -> None:
+        if event.type == "text":
+            if self._stream and not event.scope:  # Parallel steps and sub-agents would write over each other.
+                self._write(event.text)
+        elif event.type == "model_call":
+            if not event.scope:
+                self.end_reply()
+        elif event.type == "retry":
+            self._retry(event.scope, event.reason)
+        elif described := _describe(event):
+            self._note(event.scope, *described)
+
+    def end_reply(self) -> None:
+        """Leave the cursor at the start of a clean line."""
+        self._make_room()
+        if self._text:
+            self.last_reply, self._text = "".join(self._text), []
+
+    def _write(self, text: str) -> None:
+        if self._passing:
+            self._make_room()
+        self._text.append(text)
+        if shown := prose(text):
+            click.echo(shown, self._stream, nl=False)
+            self._mid_line = not shown.endswith("\n")
+
+    def _retry(self, scope: str, reason: str) -> None:
+        if self._text and not scope:
+            self._text, self.last_reply = [], ""
+            self._note("", f"The text above is void. Asking again: {squeezed(reason, WIDTH)}", "yellow")
+        elif sys.stderr.isatty():  # If every attempt fails, the error is the one line that remains.
+            self._make_room()
+            note = f"Asking again: {squeezed(reason)}".encode("ascii", "replace").decode()
+            note = note[: shutil.get_terminal_size().columns - 1]
+            click.echo(paint(note, "dim"), nl=False, err=True)
+            self._passing = len(note)
+
+    def _note(self, scope: str, text: str, colour: str) -> None:
+        self._make_room()
+        say(f"{paint(f'[{line(scope, WIDTH)}] ', 'dim') if scope else ''}{paint(text, colour)}")
+
+    def _make_room(self) -> None:
+        if self._passing:
+            click.echo(f"\r{' ' * self._passing}\r", nl=False, err=True)
+        if self._mid_line:
+            click.echo(file=self._stream)
+        self._passing, self._mid_line = 0, False
+
+
+def _describe(event: Event) -> tuple[str, str] | None:
+    match event.type:
+        case "tool_call":
+            return f"> {call(event.tool, event.arguments, WIDTH)}", "cyan"
+        case "tool_return":
+            result = event.result if isinstance(event.result, str) else as_json(event.result)
+            return f"< {line(event.tool, WIDTH)}: {squeezed(result, WIDTH)}", "red" if event.failed else "dim"
+        case "guardrail":
+            return f"Guard {line(event.guard)}: {line(event.action)}", "dim"
+        case "decompose" | "plan_update":
+            steps = ", ".join(str(step["id"]) for step in event.dag)
+            return f"{'Plan' if event.type == 'decompose' else 'New plan'}: {line(steps, WIDTH)}", "magenta"
+        case "step_intro":
+            return f"Started: {squeezed(event.description or event.step_id, WIDTH)}", "magenta"
+        case "step_leave":
+            return squeezed(f"{event.verb} {event.object}", WIDTH), "dim"
+        case "stall":
+            return f"Stalled: {line(event.tool, WIDTH)} keeps giving the same result.", "yellow"
+    return None

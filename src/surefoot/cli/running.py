@@ -1,0 +1,246 @@
+"""`surefoot run` and `surefoot runs resume`."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import NoneType
+from typing import Any, TextIO
+
+import click
+
+from surefoot import runs
+from surefoot.cli import approvals, options, terminal
+from surefoot.cli.progress import Progress
+from surefoot.cli.target import load, make_deps
+from surefoot.cli.terminal import complain, line, prose, say
+from surefoot.config import setting
+from surefoot.engine import launch
+from surefoot.engine.threads import block_on
+from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
+from surefoot.journal import open_journal
+from surefoot.types import AgentResult, Json
+
+LONGEST_INPUT = 16 * 2**20
+Work = Callable[[], Coroutine[Any, Any, Any]]
+
+
+@click.command()
+@click.argument("target")
+@click.argument("task", nargs=-1)
+@options.model
+@options.budget
+@options.deps
+@click.option("--file", "files", multiple=True, metavar="PATH", help="Attach an image or a PDF. May be repeated.")
+@click.option("--conversation", metavar="ID", help="Keep a history under this id.")
+@click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed or its answer is printed.")
+@options.json
+def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, **given: Any) -> None:
+    """Run an agent or a skill.
+
+    TARGET is module:name or path/to/file.py:name. With no TASK, it is read from stdin; a - among its words adds stdin
+    there. A skill's TASK may be a JSON object or array.
+    """
+    model, budget, files, conversation = (given[name] for name in ("model", "budget", "files", "conversation"))
+    run_id = os.urandom(12).hex() if run_id is None else run_id
+    labels = {"target": target, "folder": os.getcwd(), "model": model, "deps": given["deps"]}
+    labels["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
+    with _output_kept_apart() as stdout:
+        found = load(target)
+        if found._kind == "skill":
+            refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
+        elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
+            raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
+        text, deps = _read_task(task), block_on(make_deps(given["deps"]))
+
+        async def start() -> Any:
+            if found._kind == "skill":
+                from surefoot.skills import arun_skill
+
+                return await arun_skill(found, _entry(text), run_id=run_id, cost_budget=budget)
+            attached = [name if "://" in name else Path(name) for name in files]
+            return await found.run(text, run_id=run_id, deps=deps, files=attached, conversation_id=conversation)
+
+        _Session(found, run_id, deps, labels, stdout, as_json).see_through(start)
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.argument("target", required=False)
+@options.budget
+@options.deps
+@click.option("--take-over", is_flag=True, help="Replace an owner that still seems to be running.")
+@options.json
+def resume(
+    run_id: str, target: str | None, budget: float | None, deps: str | None, take_over: bool, as_json: bool
+) -> None:
+    """Go on with a run that paused, failed, crashed or was cancelled.
+
+    TARGET is needed only if `surefoot run` did not start it, or the code has moved.
+    """
+    with _output_kept_apart() as stdout:
+        found = load(target) if target else None  # First, since it may choose the journal.
+        run_id = block_on(options.whole_id(run_id, changing=True))
+        stored = block_on(block_on(open_journal()).load(run_id))
+        labels = stored.log.input.get("labels") or {}
+        folder = labels.get("folder", "")
+        if target is None:
+            if not labels.get("target") or not os.path.isdir(folder):
+                example = approvals.command("resume", run_id, "module:name")
+                raise UsageError(f"Say where the code of {stored.row.agent} is: {example}")
+            os.chdir(folder)  # Its tools may use relative paths. The journal is open, and stays the same one.
+            found = load(labels["target"])
+        deps = deps or labels.get("deps")
+        if stored.log.input.get("deps") and not deps and stored.row.status != "done":
+            raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
+        session = _Session(found, run_id, block_on(make_deps(deps)), labels, stdout, as_json)
+        session.see_through(lambda: session.resume(budget, take_over))
+
+
+def refuse_for_skill(**given: Any) -> None:
+    if flag := next((name for name, value in given.items() if value), None):
+        reason = "each of its steps names its own, in @lm(...)" if flag == "model" else "it takes only its TASK"
+        raise UsageError(f"--{flag} does not apply to a skill: {reason}.")
+
+
+@contextmanager
+def _output_kept_apart() -> Iterator[TextIO]:
+    """Yields the real stdout. What the user's code prints goes to stderr, and so cannot spoil a script's input."""
+    stdout = sys.stdout
+    with redirect_stdout(sys.stderr):
+        yield stdout
+
+
+def _read_task(words: tuple[str, ...]) -> str:
+    if words and "-" not in words:
+        if _stdin_has_data():
+            complain("What is on stdin was not read. To add it to the task, put - after the task.", "Warning")
+        text = " ".join(words)
+    elif sys.stdin is None or (not words and sys.stdin.isatty()):
+        text = ""
+    else:
+        if len(data := sys.stdin.buffer.read(LONGEST_INPUT + 1)) > LONGEST_INPUT:
+            raise UsageError(f"There is more than the limit of {LONGEST_INPUT >> 20} MB on stdin.")
+        try:
+            piped = data.decode("utf-8-sig").strip()
+        except UnicodeDecodeError:
+            raise UsageError("What is on stdin is not UTF-8 text. Attach an image or a PDF with --file.") from None
+        at = words.index("-") if words else 0
+        text = "\n\n".join(filter(None, (" ".join(words[:at]), piped, " ".join(words[at + 1 :]))))
+    if not text.strip():
+        raise UsageError('There is no task. Give it as an argument, surefoot run TARGET "task", or on stdin.')
+    return text
+
+
+def _stdin_has_data() -> bool:
+    """Found out without reading it: it may be meant for a later command, or stay open for ever."""
+    with suppress(ImportError, OSError, AttributeError, ValueError):
+        import fcntl
+        import termios
+
+        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def _entry(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict | list):
+            return value
+    return text
+
+
+@dataclass
+class _Session:
+    """One run, from this command's start to its exit code."""
+
+    target: Any
+    run_id: str
+    deps: Any
+    labels: Json  # What it was started with, which also holds when it is resumed.
+    stdout: TextIO
+    as_json: bool
+
+    def resume(self, budget: float | None = None, take_over: bool = False) -> Coroutine[Any, Any, Any]:
+        return self.target._resume(self.run_id, self.deps, None, budget, take_over)  # type: ignore[no-any-return]
+
+    def see_through(self, start: Work) -> None:
+        is_agent = self.target._kind == "agent"
+        if is_agent and self.labels.get("budget"):
+            self.target.cost_budget = float(self.labels["budget"])
+        streams = self.stdout.isatty() and not self.as_json and is_agent and self.target._output.spec is None
+        progress = Progress(self.stdout if streams else None)
+        launch.labels.set(self.labels)
+        launch.readers.set((progress,))
+        at_terminal = not self.as_json and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        with self.target.override(model=self.labels.get("model")) if is_agent else nullcontext():
+            outcome = _attempt(start, progress)
+            while isinstance(outcome, RunPaused) and at_terminal and approvals.ask(self.run_id, outcome.pending):
+                outcome = _attempt(self.resume, progress)
+        stored = block_on(self._stored())
+        if isinstance(outcome, BaseException):
+            self._report_stop(outcome, stored)
+        else:
+            self._report_answer(outcome, stored, progress.last_reply)
+        sys.exit(terminal.exit_code(outcome) if isinstance(outcome, BaseException) else terminal.DONE)
+
+    async def _stored(self) -> runs.RunDetail | None:
+        with suppress(SurefootError):  # It never began, or the journal is the trouble.
+            return await runs.get(self.run_id)
+        return None
+
+    def _report_answer(self, result: Any, stored: runs.RunDetail | None, shown: str) -> None:
+        field = "content" if isinstance(result, AgentResult) else "output" if self.target._kind == "agent" else "value"
+        output, reason = getattr(result, field), getattr(result, "stop_reason", "answer")
+        if self.as_json:
+            self._print_json("done", stored, output=output, stop_reason=reason)
+        elif not isinstance(output, str):
+            click.echo(prose(terminal.as_json(output, indent=2)), self.stdout)
+        elif output.strip() != shown.strip():
+            click.echo(prose(output).removesuffix("\n"), self.stdout)
+        if reason not in ("answer", "interrupted"):
+            complain(f"The answer may be incomplete. The run stopped for: {reason}.", "Warning")
+        self._footer("done", stored)
+
+    def _report_stop(self, error: BaseException, stored: runs.RunDetail | None) -> None:
+        paused = isinstance(error, RunPaused)
+        cancelled = isinstance(error, KeyboardInterrupt | RunCancelledError)
+        status = "paused" if paused else "cancelled" if cancelled else "failed"
+        if self.as_json:
+            self._print_json(status, stored, error=None if paused else f"{type(error).__name__}: {error}")
+        if not paused and not isinstance(error, KeyboardInterrupt):
+            terminal.report(error)
+        began = getattr(error, "run_id", self.run_id) is not None and not isinstance(error, RunBusyError)
+        advised = paused or cancelled or isinstance(error, BudgetExceededError)
+        if stored and began and (advised or stored.total_tokens or not isinstance(error, SurefootError)):
+            self._footer(status, stored)
+            steps = approvals.instructions(self.run_id, stored.pending if paused else [])
+            say("\n".join(steps) + (" --budget DOLLARS" if isinstance(error, BudgetExceededError) else ""))
+            if setting("db") != (os.environ.get("SUREFOOT_DB", "").strip() or None):
+                say("The code chooses its own journal. Set SUREFOOT_DB to the same one for these commands.")
+
+    def _print_json(self, status: str, stored: runs.RunDetail | None, **facts: Any) -> None:
+        spent = {"cost": 0.0, "cost_is_exact": True, "total_tokens": 0, "pending": []}
+        spent |= {name: getattr(stored, name) for name in spent if stored}
+        head = {"run_id": stored and self.run_id, "status": status, "output": None, "stop_reason": None, "error": None}
+        terminal.print_json(head | facts | spent, self.stdout)
+
+    def _footer(self, status: str, stored: runs.RunDetail | None) -> None:
+        if stored:
+            cost = terminal.dollars(stored.cost, stored.cost_is_exact)
+            say(f"Run {line(self.run_id)} {status}: {cost}, {stored.total_tokens:,} tokens", "dim")
+
+
+def _attempt(work: Work, progress: Progress) -> Any:
+    """The result, or else what stopped the run."""
+    try:
+        return block_on(work())
+    except (Exception, KeyboardInterrupt) as error:
+        return error
+    except asyncio.CancelledError:
+        return RunCancelledError("The run's own code cancelled it.")
+    finally:
+        progress.end_reply()

@@ -1,0 +1,35 @@
+"""`surefoot ui` and `surefoot worker`, which run until they are stopped."""
+
+from typing import Any
+
+import click
+
+from surefoot.cli import options
+from surefoot.cli.target import load, make_deps
+from surefoot.engine.threads import block_on
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free one.")
+@click.option("--no-open", is_flag=True, help="Do not open a browser.")
+def ui(port: int, no_open: bool) -> None:
+    """Read and approve runs in a browser."""
+    from surefoot.viewer import serve
+
+    block_on(serve(port, open_browser=not no_open))
+
+
+@click.command()
+@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+@click.option("--address", metavar="HOST:PORT", help="Where the Temporal server is.")
+@click.option("--namespace", metavar="NAME", help="The Temporal namespace.")
+@click.option("--task-queue", metavar="NAME", help="The queue to take runs from.")
+@options.deps
+@click.option("--concurrency", type=click.IntRange(1), metavar="N", help="How many runs at once.")
+def worker(targets: tuple[str, ...], deps: str | None, **settings: Any) -> None:
+    """Serve agents and skills from a Temporal task queue."""
+    from surefoot.temporal import serve
+
+    loaded = [load(target) for target in targets]
+    settings["deps"] = block_on(make_deps(deps))
+    block_on(serve(loaded, **{name: value for name, value in settings.items() if value is not None}))

@@ -1,0 +1,116 @@
+"""All that the command writes passes through here, so that no text of a run can steer the terminal."""
+
+import json
+import os
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, TextIO
+
+import click
+from pydantic_core import to_jsonable_python
+
+from surefoot.errors import RunPaused, SurefootError, UnpricedModelError, UsageError
+
+DONE, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
+COLOURS = {"done": "green", "paused": "yellow", "running": "cyan", "failed": "red", "crashed": "red"}
+
+# Control characters other than tab and newline, line separators, bidi overrides and isolates, lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _escape(character: str) -> str:
+    return json.dumps(character)[1:-1]
+
+
+def prose(text: str) -> str:
+    """Text with its lines kept. Each character is judged alone, so it makes no difference where a stream is split."""
+    return _UNSAFE.sub(lambda match: _escape(match[0]), text.replace("\r", ""))
+
+
+def line(text: str, width: int | None = None) -> str:
+    """Text as one line in which every character can be seen. JSON keeps its meaning."""
+    cut = width is not None and len(text) > width
+    text = "".join(c if c.isprintable() else _escape(c) for c in text[:width])
+    return f"{text}..." if cut else text
+
+
+def squeezed(text: str, width: int | None = None) -> str:
+    """`line` for a message or an excerpt, whose layout does not matter."""
+    return line(" ".join(text.split()), width)
+
+
+def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> str:
+    """With `exact` it is all ASCII, which is safe on any terminal and in any encoding."""
+    try:
+        value = to_jsonable_python(value, fallback=str, by_alias=True, inf_nan_mode="null", bytes_mode="base64")
+    except ValueError:  # A lone surrogate in a key, or a cycle.
+        value = repr(value)
+    return json.dumps(value, indent=indent, ensure_ascii=exact)
+
+
+def call(tool: str, arguments: dict[str, Any], width: int | None = None) -> str:
+    shown = ", ".join(f"{k if k.isidentifier() else as_json(k)}={as_json(v)}" for k, v in arguments.items())
+    return f"{line(tool, 100)}({line(shown, width)})"
+
+
+def dollars(amount: float, exact: bool = True) -> str:
+    return f"{'' if exact else '~'}${amount:,.{6 if 0 < amount < 0.0001 else 4}f}"
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def paint(text: str, colour: str | None) -> str:
+    """`colour` may also be "dim" or "bold". click takes the styling out again if the output is no terminal."""
+    if colour is None or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return click.style(text, **{colour: True} if colour in ("dim", "bold") else {"fg": colour})
+
+
+def say(text: str, colour: str | None = None) -> None:
+    """A line for the person, and not for a script. `text` has been made safe."""
+    click.echo(paint(text, colour), err=True)
+
+
+def complain(message: object, kind: str = "Error") -> None:
+    say(f"{paint(f'{kind}:', 'red' if kind == 'Error' else 'yellow')} {squeezed(str(message))}")
+
+
+def report(error: BaseException) -> None:
+    """One line for an error of Surefoot's own. Any other is a bug in someone's code, and keeps its traceback."""
+    if isinstance(error, SurefootError):
+        complain(str(error).replace("take_over=True", "--take-over"))
+    else:
+        say(prose("".join(traceback.format_exception(error)).rstrip()))
+
+
+def exit_code(error: BaseException) -> int:
+    if isinstance(error, UsageError | UnpricedModelError):
+        return BAD_USAGE
+    return PAUSED if isinstance(error, RunPaused) else INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
+
+
+def print_json(value: Any, file: TextIO | None = None) -> None:
+    click.echo(as_json(value, indent=2, exact=True), file)
+
+
+def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
+    """The columns named in `right` are aligned right. On a terminal the last one is cut to fit."""
+    from rich.cells import cell_len, set_cell_size
+
+    table = [list(heads), *([line(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    if sys.stdout.isatty() and (columns := os.get_terminal_size(sys.stdout.fileno()).columns):
+        widths[-1] = min(widths[-1], max(20, columns - sum(widths[:-1]) - 2 * len(widths)))
+    for number, row in enumerate(table):
+        cells = []
+        for head, cell, width in zip(heads, row, widths, strict=True):
+            colour = "bold" if not number else COLOURS.get(cell) if head == "STATUS" else None
+            if (room := width - cell_len(cell)) < 0:
+                cell = f"{set_cell_size(cell, width - 3)}..."
+            cells.append(" " * room + paint(cell, colour) if head in right else paint(cell, colour) + " " * room)
+        click.echo("  ".join(cells).rstrip())
