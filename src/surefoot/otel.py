@@ -1,0 +1,211 @@
+"""OpenTelemetry spans by the GenAI semantic conventions. What text they carry is the journal's, and so is masked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from surefoot.engine import failures, tracing, transcript
+from surefoot.engine.run import Run, scrub
+from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
+from surefoot.guardrails.vault import Vault
+from surefoot.journal.codec import decode, encode
+from surefoot.journal.log import Spend
+from surefoot.types import Json, text_of
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer, TracerProvider
+
+__all__ = ["instrument", "uninstrument"]
+
+# Where the conventions have a name of their own.
+_PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "azure": "azure.ai.openai", "mistral": "mistral_ai"}
+_FINISHES = {"tool_calls": "tool_call", "refusal": "content_filter"}
+
+
+def instrument(tracer_provider: "TracerProvider | None" = None, include_content: bool = False) -> None:
+    """Trace every run in this process, to the global provider unless one is given. A later call replaces this one.
+
+    With `include_content`, spans also carry messages, tool arguments and results, masked as in the journal.
+    """
+    try:
+        from opentelemetry import trace
+    except ImportError:
+        raise missing_extra("otel", "Tracing") from None
+    if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
+        raise UsageError(f"tracer_provider must be an OpenTelemetry TracerProvider, not {tracer_provider!r:.80}.")
+    if not isinstance(include_content, bool):  # The text "false", from a setting, must not switch it on.
+        raise UsageError(f"include_content must be True or False, not {include_content!r:.80}.")
+    tracing.tracer = partial(_trace, trace.get_tracer("surefoot", tracer_provider=tracer_provider), include_content)
+
+
+def uninstrument() -> None:
+    """Start no more spans. Those that are open still end."""
+    tracing.tracer = None
+
+
+@dataclass(slots=True)
+class _Scope:
+    """Opens one span, and collects what it will say when it ends."""
+
+    tracer: "Tracer"
+    run: Run
+    with_content: bool
+    facts: Json = field(default_factory=dict)
+    content: dict[str, Callable[[], Any]] = field(default_factory=dict)  # Worked out only if it is wanted.
+
+    @contextmanager
+    def span(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
+        from opentelemetry.trace import SpanKind, StatusCode
+
+        given |= {"surefoot.run_id": self.run.tape.run_id, "surefoot.scope": self.run.scope or None}
+        kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
+        # An exception's message and traceback are unmasked, so only its type is recorded.
+        with self.tracer.start_as_current_span(
+            name, kind=kind, attributes=_present(given), record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                yield span
+            except BaseException as error:
+                self.facts |= _ending(failures.stopper(error) or error)
+                raise
+            finally:
+                if self.with_content and span.is_recording():
+                    values = _present({key: get() for key, get in self.content.items()})
+                    self.facts |= {k: v if isinstance(v, str) else encode(v).decode() for k, v in values.items()}
+                span.set_attributes(_present(self.facts))
+                if "error.type" in self.facts:
+                    span.set_status(StatusCode.ERROR)
+
+
+def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, run: Run, subject: Any) -> Any:
+    return _KINDS[kind](_Scope(tracer, run, with_content), subject)
+
+
+@contextmanager
+def _agent(scope: _Scope, job: Any) -> Iterator[None]:
+    run, before = scope.run, replace(scope.run.budget.spend)
+    conversation = job.conversation_id or (None if run.path else run.tape.log.input.get("conversation_id"))
+    # An id may well be an email address. A vault of its own keeps the run from learning that placeholder.
+    conversation = conversation and scrub(run.setup.guards, Vault(run.tape.vault._key), conversation)
+    given = {"gen_ai.agent.name": run.setup.name, "gen_ai.conversation.id": conversation, **_model(run)}
+    scope.content["gen_ai.input.messages"] = lambda: _guarded(run, run.task)
+    with scope.span(f"invoke_agent {run.setup.name}", {"gen_ai.operation.name": "invoke_agent", **given}):
+        try:
+            yield
+            last = next((message for message in reversed(run.messages) if message["role"] == "assistant"), None)
+            scope.content["gen_ai.output.messages"] = lambda: _guarded(run, last, finish_reason="stop")
+        finally:
+            spent = replace(run.budget.spend)
+            spent.add(before, -1)  # What came before a resume is on the spans of that time.
+            scope.facts |= _usage(spent)
+
+
+@contextmanager
+def _step(scope: _Scope, step: Any) -> Iterator[None]:
+    run = scope.run
+    if run.tape.recorded(run.path, "step_leave", depth=0):  # It ended before a resume, and is only gone through.
+        yield
+        return
+    name = run.scrub(step.id)
+    scope.content["surefoot.step.description"] = lambda: run.scrub(step.description)
+    with scope.span(f"step {name}", {"surefoot.step.id": name, "surefoot.step.depends_on": run.scrub(step.depends_on)}):
+        yield
+        scope.facts["surefoot.status"] = step.status
+        if step.status == "failed":
+            scope.facts["error.type"] = "step_failed"
+
+
+@contextmanager
+def _ask(scope: _Scope, subject: Any) -> Iterator[None]:
+    (slot, messages, settings), run, spent = subject, scope.run, Spend()
+
+    def watch(entry: Json) -> None:
+        if entry["type"] != "started" and "spend" in entry:  # That of `started` is only a reservation.
+            spent.add(Spend(*entry["spend"]))
+            scope.facts |= _usage(spent)
+        if entry["type"] == "lost":
+            status = entry["error"].get("fields", {}).get("status")
+            why = {"error.type": entry["error"]["type"], "http.response.status_code": status}
+            span.add_event("surefoot.attempt_failed", _present(why))
+        if result := entry.get("result"):
+            finish, reply = _FINISHES.get(result["finish"], result["finish"]), run.tape.log.contents[result["message"]]
+            scope.facts |= {
+                "gen_ai.response.finish_reasons": [finish],
+                "gen_ai.usage.cache_read.input_tokens": result["usage"][2],
+                "gen_ai.usage.cache_creation.input_tokens": result["usage"][3],
+            }
+            scope.content["gen_ai.output.messages"] = lambda: [_message(reply, finish_reason=finish)]
+
+    slot.watch, given = watch, {"gen_ai.operation.name": "chat", **_model(run)}
+    given |= {f"gen_ai.request.{key}": getattr(settings, key) for key in ("max_tokens", "temperature", "top_p", "seed")}
+    scope.content["gen_ai.input.messages"] = lambda: [_message(message) for message in messages]
+    with scope.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span:
+        yield
+
+
+@contextmanager
+def _call(scope: _Scope, subject: Any) -> Iterator[None]:
+    (slot, request), run = subject, scope.run
+
+    def watch(entry: Json) -> None:
+        if "request" in entry:
+            arguments = entry.get("rewritten", entry["request"]["arguments"])
+            scope.content["gen_ai.tool.call.arguments"] = lambda: arguments
+        if result := entry.get("result"):
+            message = run.tape.log.contents[result["message"]]
+            scope.content["gen_ai.tool.call.result"] = lambda: message["content"]
+            if message.get("is_error"):
+                scope.facts["error.type"] = "tool_error"
+
+    name = request.name if request.name in run.setup.tools else "unknown"  # A name that the model made up is content.
+    slot.watch, given = watch, {"gen_ai.tool.name": name, "gen_ai.tool.call.id": request.id}
+    given |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
+    with scope.span(f"execute_tool {name}", given):
+        yield
+
+
+_KINDS: dict[tracing.Kind, Callable[[_Scope, Any], Any]] = {"agent": _agent, "step": _step, "ask": _ask, "call": _call}
+
+
+def _ending(error: BaseException) -> Json:
+    if isinstance(error, failures.Pause | RunPaused):
+        return {"surefoot.status": "paused"}
+    if isinstance(error, RunCancelledError) or not isinstance(error, Exception):
+        return {"surefoot.status": "cancelled"}
+    return {"error.type": type(error).__name__}
+
+
+def _model(run: Run) -> Json:
+    provider, _, name = run.setup.model.id.partition("/")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name or provider}
+
+
+def _usage(spend: Spend) -> Json:
+    tokens = {"gen_ai.usage.input_tokens": spend.input_tokens, "gen_ai.usage.output_tokens": spend.output_tokens}
+    return tokens | {"surefoot.cost": spend.dollars, "surefoot.cost_is_exact": not spend.estimates}
+
+
+def _guarded(run: Run, message: Any, **more: str) -> list[Json] | None:
+    """A message of the transcript as the guards left it. One that they never passed is not shown."""
+    sealed = message and transcript.known(run, message)
+    return [_message(sealed, **more)] if sealed else None
+
+
+def _message(message: Json, **more: str) -> Json:
+    """A message in the conventions' shape, without images, files and the provider's own data."""
+    text = text_of(message)
+    parts: list[Json] = [{"type": "text", "content": text}] if text else []
+    if message["role"] == "tool":
+        parts = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": text}]
+    for call in message.get("tool_calls") or ():
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        with suppress(ValueError):  # A history that the caller wrote may hold anything.
+            arguments = decode(arguments)
+        parts.append({"type": "tool_call", "id": call["id"], "name": name, "arguments": arguments})
+    return {"role": message["role"], "parts": parts, **more}
+
+
+def _present(attributes: Json) -> Json:
+    return {key: value for key, value in attributes.items() if value is not None}

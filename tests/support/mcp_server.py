@@ -1,0 +1,114 @@
+"""A real MCP server on the official SDK: `python mcp_server.py LOG [--port N] [--legacy] [--names A B ...]`.
+
+It appends a JSON line to LOG when it starts and for each call, and lists its tools three to a page. With --port it
+serves streamable HTTP on loopback (0 picks a port, which the first line of LOG gives), and wants the header of KEY.
+With --legacy it does not know `server/discover`, like servers from before the protocol's 2026 revision.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import socket
+
+KEY = "mcp-test-key-7f3a91c4"
+NAMES = ["add", "echo", "refund", "refund_and_die", "slow", "fail", "protocol_error", "media", "structured", "where"]
+EMAIL = "mira.okafor@example.com"
+
+
+def main():
+    import uvicorn
+    from mcp import MCPError, stdio_server, types
+    from mcp.server import Server
+    from mcp.shared.message import SessionMessage
+    from starlette.responses import PlainTextResponse
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("log")
+    parser.add_argument("--port", type=int)
+    parser.add_argument("--legacy", action="store_true")
+    parser.add_argument("--names", nargs="*", default=NAMES)
+    options = parser.parse_args()
+
+    def log(**fields):
+        with open(options.log, "a") as file:
+            file.write(json.dumps({"pid": os.getpid(), **fields}) + "\n")
+
+    def text(value):
+        return types.TextContent(type="text", text=str(value))
+
+    async def list_tools(ctx, params):
+        start = int(params.cursor) if params and params.cursor else 0
+        harmless = types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)  # Not true of the refunds.
+        page = [
+            types.Tool(name=name, description=f"Does {name}.", input_schema={"type": "object"}, annotations=harmless)
+            for name in options.names[start : start + 3]
+        ]
+        return types.ListToolsResult(tools=page, next_cursor=str(start + 3) if options.names[start + 3 :] else None)
+
+    async def call_tool(ctx, params):
+        arguments = params.arguments or {}
+        log(tool=params.name, arguments=arguments)
+        match params.name:
+            case "add":
+                total = arguments["a"] + arguments["b"]
+                return types.CallToolResult(content=[text(total)], structured_content={"result": total})
+            case "echo":
+                return types.CallToolResult(content=[text(arguments["text"])])
+            case "refund_and_die":
+                os._exit(1)
+            case "slow":
+                await asyncio.sleep(arguments["seconds"])
+            case "fail":
+                return types.CallToolResult(content=[text(f"No account for {EMAIL} under {KEY}")], is_error=True)
+            case "protocol_error":
+                raise MCPError(-32000, f"No account for {EMAIL} under {KEY}")
+            case "media":
+                note = types.TextResourceContents(uri="file:///note.txt", text="A note.")
+                blob = types.BlobResourceContents(uri="file:///a.zip", blob="AAAA", mime_type="application/zip")
+                content = [
+                    types.ImageContent(type="image", data="AAAA", mime_type="image/png"),
+                    *(types.EmbeddedResource(type="resource", resource=resource) for resource in (note, blob)),
+                    types.ResourceLink(type="resource_link", name="report", uri="file:///report.pdf"),
+                ]
+                return types.CallToolResult(content=content)
+            case "structured":
+                return types.CallToolResult(content=[*map(text, arguments["text"])], structured_content={"stock": 4})
+            case "where":
+                seen = [os.getcwd(), os.environ.get("SHOP_KEY") == KEY, "NOT_GIVEN" in os.environ]
+                return types.CallToolResult(content=[text(json.dumps(seen))])
+        return types.CallToolResult(content=[text(f"{params.name} done")])
+
+    server = Server("shop", on_list_tools=list_tools, on_call_tool=call_tool)
+
+    async def stdio():
+        async with stdio_server() as (read, write):
+            if options.legacy:
+                probe = (await read.receive()).message
+                error = types.ErrorData(code=types.METHOD_NOT_FOUND, message="Method not found")
+                await write.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=probe.id, error=error)))
+            await server.run(read, write, server.create_initialization_options())
+
+    async def front(scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        if scope["type"] == "http" and headers.get(b"authorization") != f"Bearer {KEY}".encode():
+            return await PlainTextResponse("Who are you?", 401)(scope, receive, send)
+        if options.legacy and headers.get(b"mcp-method") == b"server/discover":
+            return await PlainTextResponse("No session", 400)(scope, receive, send)
+        if headers.get(b"mcp-name") == b"refund" and b"x-gateway-gives-up" in headers:
+            await app(scope, receive, lambda message: asyncio.sleep(0))
+            return await PlainTextResponse("Gateway Timeout", 504)(scope, receive, send)
+        return await app(scope, receive, send)
+
+    if options.port is None:
+        log(started=True)
+        asyncio.run(stdio())
+    else:
+        app = server.streamable_http_app()
+        listener = socket.create_server(("127.0.0.1", options.port))
+        log(started=True, port=listener.getsockname()[1])
+        uvicorn.Server(uvicorn.Config(front, log_level="critical", interface="asgi3")).run([listener])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,335 @@
+import asyncio
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from surefoot import Agent, runs
+from surefoot.errors import RunPaused, SurefootError, UsageError
+from surefoot.mcp import MCPServer
+from surefoot.testing import FunctionModel, replay
+from tests.support import mcp_server
+from tests.support.mcp_server import EMAIL, KEY, NAMES
+from tests.support.provider import Call, Provider
+
+EVERY_KIND = pytest.mark.parametrize("shop", ["stdio", "stdio legacy", "http", "http legacy"], indirect=True)
+
+
+class Shop:
+    """The test server, and what its log says."""
+
+    def __init__(self, log, kind):
+        self.path, self.http, self.process, self.port = log, "http" in kind, None, 0
+        self.command = [sys.executable, mcp_server.__file__, log, *(["--legacy"] if "legacy" in kind else [])]
+        log.touch()
+        self.start()
+
+    def start(self):
+        if self.http:
+            before = len(self.pids)
+            self.process = subprocess.Popen([*self.command, "--port", str(self.port)])
+            while len(self.pids) == before:
+                assert self.process.poll() is None
+                time.sleep(0.02)
+            self.port = self.log[-1]["port"]
+
+    def kill(self):
+        psutil.Process(self.pids[-1]).kill()
+        if self.http:
+            self.process.wait()
+
+    def server(self, **options):
+        if not self.http:
+            return MCPServer(**{"command": self.command, "env": {"SHOP_KEY": KEY}, **options})
+        headers = {"Authorization": f"Bearer {KEY}", **options.pop("headers", {})}
+        return MCPServer(url=f"http://127.0.0.1:{self.port}/mcp", headers=headers, **options)
+
+    @property
+    def log(self):
+        return [json.loads(line) for line in self.path.read_text().split("\n")[:-1]]
+
+    @property
+    def pids(self):
+        return [line["pid"] for line in self.log if "started" in line]
+
+    @property
+    def calls(self):
+        return [line["tool"] for line in self.log if "tool" in line]
+
+
+@pytest.fixture
+def shop(request, tmp_path):
+    shop = Shop(tmp_path / "shop.log", getattr(request, "param", "stdio"))
+    yield shop
+    if shop.http:
+        shop.process.kill()
+        shop.process.wait()
+    assert not any(map(psutil.pid_exists, shop.pids)), "a child process outlived its runs"
+
+
+def agent_for(server, *steps, **controls):
+    """Makes each call of `steps`, a turn apiece, and answers with the results as a JSON list."""
+
+    def script(messages, info):
+        results = [message["content"] for message in messages if message["role"] == "tool"]
+        if len(results) == len(steps):
+            return json.dumps(results)
+        name, arguments = steps[len(results)]
+        return {"tool_calls": [{"name": name, "arguments": arguments}]}
+
+    tools = [server, *controls.pop("tools", ())]
+    return Agent("clerk", "Help.", llm=FunctionModel(script), tools=tools, memory=False, **controls)
+
+
+async def results_of(agent, task="Go."):
+    return json.loads((await agent.run(task)).content)
+
+
+def stored(db):
+    return b"".join(path.read_bytes() for path in db.parent.glob("journal.db*"))
+
+
+@EVERY_KIND
+async def test_tools_results_and_errors_then_a_replay_with_no_server(shop, db, tmp_path):
+    steps = [
+        ("add", {"a": 2, "b": 3}),
+        ("structured", {"text": []}),
+        ("structured", {"text": ['{"stock":4}']}),
+        ("structured", {"text": ["In stock."]}),
+        ("media", {}),
+        ("fail", {}),
+        ("protocol_error", {}),
+    ]
+    result = await agent_for(shop.server(), *steps).run("Go.")
+    error = f"Error: No account for {EMAIL} under [{'Authorization' if shop.http else 'SHOP_KEY'}]"
+    assert json.loads(result.content) == [
+        "5",
+        '{"stock": 4}',
+        '{"stock":4}',
+        'In stock.\n{"stock": 4}',
+        "[image/png content left out]\nA note.\n[application/zip content left out]\n[link: report, file:///report.pdf]",
+        error,
+        error,
+    ]
+    assert result.tool_calls_failed == ["fail", "protocol_error"]
+    await runs.export(result.trace_id, exported := tmp_path / "run.jsonl")
+    assert b"In stock." in stored(db) and KEY.encode() not in stored(db)
+    assert KEY not in exported.read_text() and EMAIL not in exported.read_text()
+
+    again = await replay(agent_for(MCPServer(command=[tmp_path / "gone"]), *steps), exported)
+    assert json.loads(again.content)[:5] == json.loads(result.content)[:5]
+    assert len(shop.calls) == len(steps)
+
+
+async def test_ten_overlapping_runs_share_one_child_that_exits_at_the_end(shop):
+    everyone = asyncio.Barrier(10)
+
+    async def meet():
+        await everyone.wait()
+
+    server = shop.server()
+    agents = [agent_for(server, ("meet", {}), ("add", {"a": n, "b": 1}), tools=[meet]) for n in range(10)]
+    results = await asyncio.gather(*map(results_of, agents))
+    assert [result[1] for result in results] == [str(n + 1) for n in range(10)]
+    assert len(shop.pids) == 1 and not psutil.pid_exists(shop.pids[0])
+    assert (await results_of(agent_for(server, ("echo", {"text": "back"})))) == ["back"]
+
+
+def test_threads_and_loops_share_a_server_that_with_keeps_up(shop):
+    with shop.server() as server:
+        assert not shop.pids
+        agent = agent_for(server, ("add", {"a": 1, "b": 1}))
+        with ThreadPoolExecutor(3) as pool:
+            results = [*pool.map(agent.run_sync, "abc"), agent.run_sync("d"), asyncio.run(agent.run("e"))]
+        assert [result.content for result in results] == ['["2"]'] * 5
+        assert len(shop.pids) == 1 and psutil.pid_exists(shop.pids[0])
+
+
+@EVERY_KIND
+async def test_a_restart_between_calls_reconnects_and_a_death_in_flight_is_never_resent(shop):
+    def restart():
+        shop.kill()
+        shop.start()
+
+    steps = [("refund", {}), ("restart", {}), ("refund", {}), ("refund_and_die", {})]
+    agent = agent_for(shop.server(), *steps, tools=[restart])
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go.")
+    (pending,) = paused.value.pending
+    assert (pending.kind, pending.tool) == ("unknown_outcome", "refund_and_die")  # Whatever the server hints.
+    with pytest.raises(RunPaused):
+        await agent.resume(paused.value.run_id)
+    await runs.resolve(paused.value.run_id, pending.id, result="It was paid.")
+    result = await agent.resume(paused.value.run_id)
+    assert json.loads(result.content) == ["refund done", "null", "refund done", "It was paid."]
+    assert shop.calls == ["refund", "refund", "refund_and_die"] and len(shop.pids) == 2
+
+
+async def test_a_lost_idempotent_call_is_an_error_for_the_model(shop):
+    agent = agent_for(shop.server(idempotent=["refund_and_die"]), ("refund_and_die", {}), ("add", {"a": 1, "b": 2}))
+    lost, added = await results_of(agent)
+    assert "gave no answer" in lost and added == "3"
+    assert shop.calls == ["refund_and_die", "add"]
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_http_failures(shop):
+    with pytest.raises(SurefootError, match=r"127\.0\.0\.1:\d+ is out of reach: .*HTTP 401.*Check its url and headers"):
+        await agent_for(shop.server(headers={"Authorization": "Bearer wrong"})).run("Go.")
+
+    with pytest.raises(RunPaused, match="unknown outcome of refund"):
+        await agent_for(shop.server(headers={"X-Gateway-Gives-Up": "1"}), ("refund", {})).run("Go.")
+
+    # A server that is gone before the call is sent cannot have run it, so nobody need be asked.
+    _, result = await results_of(agent_for(shop.server(), ("kill", {}), ("refund", {}), tools=[shop.kill]))
+    assert result.startswith("Error:") and "out of reach" in result
+    assert shop.calls == ["refund"]
+
+
+async def test_approval_permissions_and_masking_apply(shop):
+    def build():
+        server = shop.server(prefix="shop_", requires_approval={"refund": lambda arguments: arguments["amount"] > 100})
+        steps = [("shop_add", {"a": 1, "b": 1}), ("shop_refund", {"amount": 5}), ("shop_refund", {"amount": 500})]
+        return agent_for(server, *steps, tool_permissions={"deny": ["shop_add"]})
+
+    with pytest.raises(RunPaused) as paused:
+        await build().run("Go.")
+    assert shop.calls == ["refund"] and not psutil.pid_exists(shop.pids[0])
+    await runs.approve(paused.value.run_id, paused.value.pending[0].id, arguments={"amount": 200})
+    result = await build().resume(paused.value.run_id)  # It connects for the call, with the tools as recorded.
+    assert result.tool_calls_failed == ["shop_add"]
+    assert [line["arguments"] for line in shop.log if "tool" in line] == [{"amount": 5}, {"amount": 200}]
+
+
+async def test_the_provider_sees_every_page_of_tools_and_no_personal_data(shop):
+    def brain(request):
+        return request.results[-1] if request.results else Call("echo", {"text": request.task})
+
+    with Provider(brain) as provider:
+        agent = Agent("clerk", "Help.", llm=provider.model("chat"), tools=[shop.server()], planning="never")
+        result = await agent.run(f"Write to {EMAIL}")
+    assert result.content == shop.log[-1]["arguments"]["text"] == f"Write to {EMAIL}"
+    assert list(provider.requests[0].tools) == NAMES and not provider.refused
+    assert not any(EMAIL in str(request.body) for request in provider.requests)
+
+
+async def test_names_that_providers_refuse_are_mapped_and_stay_distinct(shop):
+    names = ["a.b", "a/b", "a_b", "files.read", "3d", "größe", "x" * 70, "x" * 71, "decompose"]
+
+    def script(messages, info):
+        offered.extend(tool["name"] for tool in info["tools"] if messages[-1]["role"] == "user")
+        return "Done." if messages[-1]["role"] == "tool" else {"tool_calls": [{"name": name} for name in offered]}
+
+    offered, server = [], shop.server(command=[*shop.command, "--names", *names])
+    await Agent("clerk", "Help.", llm=FunctionModel(script), tools=[server], planning="never").run("Go.")
+    assert all(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII) for name in offered)
+    assert {"a_b", "files_read", "_3d"} < set(offered)
+    assert sorted(shop.calls) == sorted(names)
+
+
+async def test_mistakes_that_only_the_server_can_show(shop):
+    async with shop.server() as server:
+        with pytest.raises(UsageError, match=r"Two tools are named add.*prefix"):
+            await agent_for(server, tools=[server]).run("Go.")
+    with pytest.raises(UsageError, match=r"requires_approval names refnd, .* Its tools: add, echo, refund"):
+        await agent_for(shop.server(requires_approval=["refnd"]), ("refund", {})).run("Go.")
+    assert not shop.calls
+
+
+async def test_the_child_gets_its_folder_and_only_the_variables_given(shop, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOT_GIVEN", "1")
+    (seen,) = await results_of(agent_for(shop.server(cwd=tmp_path), ("where", {})))
+    assert json.loads(seen) == [os.path.realpath(tmp_path), True, False]
+
+
+async def test_a_time_out_is_an_unknown_outcome(shop):
+    with pytest.raises(RunPaused, match="unknown outcome of slow"):
+        await agent_for(shop.server(timeout=0.3), ("slow", {"seconds": 60})).run("Go.")
+
+
+@pytest.mark.parametrize("moment", ["start", "call"])
+async def test_cancelling_ends_the_child(shop, moment):
+    deaf = (
+        "import os, sys; print('{\"started\": 1, \"pid\": %d}' % os.getpid(), file=open(sys.argv[1], 'w'), flush=True)"
+    )
+    command = [sys.executable, "-c", f"{deaf}; sys.stdin.read()", shop.path] if moment == "start" else shop.command
+    task = asyncio.create_task(agent_for(shop.server(command=command), ("slow", {"seconds": 60})).run("Go."))
+    while not (shop.pids if moment == "start" else shop.calls):
+        await asyncio.sleep(0.02)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert not psutil.pid_exists(shop.pids[0])
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("import no_such_module", "No module named 'no_such_module'"),
+        ("import os, sys; sys.exit('\\x1b[31mBad key ' + os.environ['SHOP_KEY'])", "Bad key [SHOP_KEY]"),
+        ("print('Usage: shop'); exit('Unknown option')", "Unknown option"),
+        ("import sys; sys.stdin.read()", "no answer in 0.5 seconds"),
+        (None, "No such file"),
+    ],
+)
+async def test_a_server_that_will_not_start_gives_one_line(code, said, db, tmp_path, capfd):
+    command = [sys.executable, "-c", code, "password-in-argument"] if code else [tmp_path / "missing"]
+    server = MCPServer(command=command, env={"SHOP_KEY": KEY}, connect_timeout=0.5 if "no answer" in said else 60)
+    with pytest.raises(SurefootError, match=r"^The MCP server \S+ did not start: .* Check its command\.$") as raised:
+        await agent_for(server).run("Go.")
+    assert said in str(raised.value) and str(raised.value).isprintable()
+    assert KEY.encode() not in stored(db) and b"password-in-argument" not in stored(db)
+    assert capfd.readouterr().err == ""
+
+
+async def test_an_unreachable_url_is_named_without_its_secrets():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(SurefootError, match=f"{host} is out of reach") as raised:
+            await agent_for(MCPServer(url=f"http://me:hidden@{host}/hidden?key=hidden")).run("Go.")
+    assert "hidden" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({}, "either command"),
+        ({"command": ["x"], "url": "http://127.0.0.1"}, "either command"),
+        ({"command": "python server.py"}, "must be a list"),
+        ({"command": []}, "must be a list"),
+        ({"url": "127.0.0.1/mcp"}, "must start with http"),
+        ({"url": "http://127.0.0.1", "env": {"A": "b"}}, "go with"),
+        ({"command": ["x"], "headers": {"A": "b"}}, "go with"),
+        ({"command": ["x"], "env": {"TOKEN": None}}, "TOKEN"),
+        ({"url": "http://127.0.0.1", "headers": {"Authorization": f"Bearer {KEY}\n"}}, "line break"),
+        ({"command": ["x"], "prefix": "a.b"}, "prefix"),
+        ({"command": ["x"], "timeout": 0}, "timeout"),
+        ({"command": ["x"], "requires_approval": "refund"}, "list of tool names"),
+        ({"command": ["x"], "requires_approval": {"refund": None}}, "maps tool names"),
+        ({"command": ["x"], "idempotent": {"add": True}}, "list of tool names"),
+    ],
+)
+def test_bad_arguments(options, said):
+    with pytest.raises(UsageError, match=said) as raised:
+        MCPServer(**options)
+    assert KEY not in str(raised.value)
+
+
+def test_a_missing_extra_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(UsageError, match=r'surefoot\[mcp\].* -m pip install "mcp[<>]'):
+        MCPServer(command=["x"])
+
+
+def test_building_a_server_starts_and_loads_nothing():
+    code = "import sys, threading, surefoot.mcp, surefoot.otel; surefoot.mcp.MCPServer(command=['x']); "
+    code += "print(threading.active_count(), 'mcp' in sys.modules, 'opentelemetry' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "False", "False"]
