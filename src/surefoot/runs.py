@@ -38,7 +38,7 @@ __all__ = [
     "resolve",
 ]
 
-STATUSES = ("running", "paused", "done", "failed", "cancelled", "crashed")
+STATUSES = ("queued", "running", "paused", "done", "failed", "cancelled", "crashed")
 _NOTHING: Any = object()
 
 

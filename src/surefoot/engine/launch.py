@@ -14,13 +14,13 @@ from surefoot.engine.budget import Budget
 from surefoot.engine.run import Run, Shared, current
 from surefoot.engine.setup import Setup
 from surefoot.engine.tape import Tape
-from surefoot.errors import RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
+from surefoot.errors import JournalError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.events import Event
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
 from surefoot.journal.log import Log, content_ids, in_order, whole_entry
-from surefoot.journal.store import StoredRun
+from surefoot.journal.store import SUBMITTED, StoredRun
 from surefoot.journal.writer import Writer
 from surefoot.types import Json
 
@@ -41,12 +41,16 @@ def begin(run: Run, task: str, given: Json) -> None:
     """Store what a new run was given, masked by the caller. `task` is for lists of runs."""
     assert run.tape.writer
     run.tape.writer.row.task = run.scrub(cut(task, 300)).encode(errors="replace").decode().replace("\0", " ")
-    run.tape.log.input = {"type": "input", **given} | ({"labels": labels.get()} if labels.get() else {})
+    if run.tape.log.input.get("kind") == SUBMITTED:
+        run.tape.writer.drop_submission()
+    run.tape.log.input |= {"type": "input", **given} | ({"labels": labels.get()} if labels.get() else {})
     run.tape.write(run.tape.log.input)
 
 
 def check_identity(stored: StoredRun, kind: str, name: str, task_key: str | None) -> None:
     run_id, given = stored.row.id, stored.log.input
+    if given.get("kind") == SUBMITTED:
+        raise UsageError(f"Run {run_id} was submitted to Temporal and has not started. Only a worker can start it.")
     if (given.get("kind"), stored.row.agent) != (kind, name):
         raise UsageError(f"Run {run_id} belongs to the {given.get('kind')} {stored.row.agent}, not the {kind} {name}.")
     if task_key is not None and task_key != given["task_key"]:
@@ -162,13 +166,16 @@ async def close(run: Run, *, result: Json | None = None, error: BaseException | 
                     task.cancel()
             await asyncio.wait(list(tape.nested))
         end: Json = {"type": "end", "status": "done", "result": result}
-        if cancelled:
+        if stop and writer and writer.is_worker and (cancelled or writer.failure or isinstance(stop, JournalError)):
+            end = {"type": "end", "status": "queued"}
+        elif cancelled:
             end = {"type": "end", "status": "cancelled"}
         elif isinstance(stop, Exception):
             end = {"type": "end", "status": "failed", "error": run.scrub(failures.describe(stop))}
             end["reopen"] = sorted(set(failures.culprits(error)))
         elif tape.waiting:
             end, error = {"type": "end", "status": "paused"}, _paused(tape)
+            end["waiting"] = [item.id for item in tape.waiting.values()]
         elif tape.replay and (unused := tape.unused()):
             error = mismatch.unused(unused)
         if writer:

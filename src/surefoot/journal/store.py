@@ -18,6 +18,7 @@ from surefoot.types import Json
 
 RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, budget"
 KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+SUBMITTED = "submitted"  # The kind of a run that no worker has started, and the name of its task among masked values.
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.schema import Connection
-from surefoot.journal.store import KEEP_VALUES, RUN_COLUMNS, Journal, RunRow, StoredRun
+from surefoot.journal.store import KEEP_VALUES, RUN_COLUMNS, SUBMITTED, Journal, RunRow, StoredRun
 from surefoot.types import Json
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
@@ -45,6 +45,7 @@ class Writer:
         self.failure: SurefootError | None = None  # Once set, nothing new may start.
         self.on_cancel: Callable[[], object] | None = None
         self.new = new
+        self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
         self._seq = 0
         self._batch: _Batch | None = None
         self._flying: _Batch | None = None
@@ -97,6 +98,11 @@ class Writer:
         )
         values = (conversation, exchange, messages, conversation)
         self._open_batch().statements.append((sql, values, True))
+
+    def drop_submission(self) -> None:
+        """A submitted run has started, so its task is now stored as its own guards leave it."""
+        self._execute("DELETE FROM vault WHERE holder = ? AND placeholder = ?", (f"run {self.row.id}", SUBMITTED))
+        self._execute("UPDATE runs SET task = ? WHERE id = ?", (self.row.task, self.row.id))
 
     def end(self, status: str) -> None:
         self._execute(_END, (status, self.row.id))
