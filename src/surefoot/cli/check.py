@@ -1,5 +1,6 @@
 """`surefoot check`: what would go wrong in a run, found without a request."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
@@ -8,13 +9,14 @@ from typing import Any
 
 import click
 
+from surefoot.agent.base import BaseAgent
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
 from surefoot.cli.target import load
 from surefoot.engine.setup import Setup
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
-from surefoot.models import resolve_model, schema_problems
+from surefoot.models import Model, resolve_model, schema_problems
 from surefoot.tools import Tool
 from surefoot.types import Json
 
@@ -78,13 +80,18 @@ class _Survey:
             else:
                 self._attempt(where, setup.check)
         yield agent._fallback
-        yield from (_wrapped(tool) for tool in agent._tools.values() if tool._wraps)
+        yield from (_behind(tool.fn) for tool in agent._tools.values() if tool._wraps)
 
     def _skill(self, skill: Any, where: str) -> Iterator[Any]:
         from surefoot.skills import check_skill
 
-        self._note(where, *check_skill(skill))
-        yield None
+        if (findings := self._attempt(where, lambda: check_skill(skill))) is None:
+            return
+        self._note(where, *findings)
+        for step in _steps(skill, set()):
+            if isinstance(model := getattr(step.fn, "lm_model", None), str | Model):
+                self._model(where, model)
+            yield _behind(step.fn)
 
     def _model(self, where: str, given: Any, tools: Sequence[Tool] = ()) -> None:
         if (model := self._attempt(where, lambda: resolve_model(given))) is None:
@@ -111,5 +118,17 @@ class _Survey:
                 self.problems.append(problem)
 
 
-def _wrapped(tool: Tool) -> Any:
-    return getattr(tool.fn, "__self__", None)
+def _steps(skill: Any, seen: set[int]) -> Iterator[Any]:
+    if id(skill) not in seen and isinstance(getattr(skill, "steps", None), list | tuple):
+        seen.add(id(skill))
+        yield skill
+        for child in skill.steps:
+            yield from _steps(child, seen)
+
+
+def _behind(fn: Any) -> Any:
+    """The agent or skill that a function made by `as_tool` or `as_skill` runs."""
+    if getattr(fn, "__module__", None) == "surefoot.skills.agents":
+        enclosed = inspect.getclosurevars(fn).nonlocals
+        return enclosed.get("skill") or _behind(enclosed.get("delegate"))
+    return owner if isinstance(owner := getattr(fn, "__self__", None), BaseAgent) else None

@@ -6,10 +6,8 @@ from typing import TextIO
 
 import click
 
-from surefoot.cli.terminal import as_json, call, line, paint, prose, say, squeezed
+from surefoot.cli.terminal import WIDTH, call, excerpt, line, paint, prose, say, squeezed
 from surefoot.events import Event
-
-WIDTH = 200  # Of an excerpt.
 
 
 class Progress:
@@ -76,8 +74,7 @@ def _describe(event: Event) -> tuple[str, str] | None:
         case "tool_call":
             return f"> {call(event.tool, event.arguments, WIDTH)}", "cyan"
         case "tool_return":
-            result = event.result if isinstance(event.result, str) else as_json(event.result)
-            return f"< {line(event.tool, WIDTH)}: {squeezed(result, WIDTH)}", "red" if event.failed else "dim"
+            return f"< {line(event.tool, WIDTH)}: {excerpt(event.result)}", "red" if event.failed else "dim"
         case "guardrail":
             return f"Guard {line(event.guard)}: {line(event.action)}", "dim"
         case "decompose" | "plan_update":

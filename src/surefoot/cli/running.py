@@ -1,11 +1,10 @@
 """`surefoot run` and `surefoot runs resume`."""
 
 import asyncio
-import json
 import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from contextlib import aclosing, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
@@ -16,11 +15,11 @@ import click
 from surefoot import runs
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
-from surefoot.cli.target import load, make_deps
+from surefoot.cli.target import load, load_factory
 from surefoot.cli.terminal import complain, line, prose, say
 from surefoot.config import setting
 from surefoot.engine import launch
-from surefoot.engine.threads import block_on
+from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
 from surefoot.types import AgentResult, Json
@@ -55,13 +54,11 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
             refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
         elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
             raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
-        text, deps = _read_task(task), block_on(make_deps(given["deps"]))
+        text, deps = _read_task(task), block_on(_make_deps(given["deps"]))
 
         async def start() -> Any:
             if found._kind == "skill":
-                from surefoot.skills import arun_skill
-
-                return await arun_skill(found, _entry(text), run_id=run_id, cost_budget=budget)
+                return await _run_skill(found, text, run_id, budget)
             attached = [name if "://" in name else Path(name) for name in files]
             return await found.run(text, run_id=run_id, deps=deps, files=attached, conversation_id=conversation)
 
@@ -97,7 +94,7 @@ def resume(
         deps = deps or labels.get("deps")
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
-        session = _Session(found, run_id, block_on(make_deps(deps)), labels, stdout, as_json)
+        session = _Session(found, run_id, block_on(_make_deps(deps)), labels, stdout, as_json)
         session.see_through(lambda: session.resume(budget, take_over))
 
 
@@ -146,11 +143,20 @@ def _stdin_has_data() -> bool:
     return False
 
 
-def _entry(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text), dict | list):
-            return value
-    return text
+async def _make_deps(factory: str | None) -> Any:
+    return await resolved(load_factory(factory)()) if factory else None
+
+
+async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -> Any:
+    """Returns the last step's result."""
+    from surefoot.skills import ROOT, aiter_skill
+
+    entry, result = terminal.from_json(text), ROOT
+    entry = entry if isinstance(entry, dict | list) else text
+    async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget)) as steps:
+        async for name, result in steps:
+            say(f"Step {line(name)}: {terminal.excerpt(result.value)}", "dim")
+    return result
 
 
 @dataclass
@@ -213,9 +219,7 @@ class _Session:
             self._print_json(status, stored, error=None if paused else f"{type(error).__name__}: {error}")
         if not paused and not isinstance(error, KeyboardInterrupt):
             terminal.report(error)
-        began = getattr(error, "run_id", self.run_id) is not None and not isinstance(error, RunBusyError)
-        advised = paused or cancelled or isinstance(error, BudgetExceededError)
-        if stored and began and (advised or stored.total_tokens or not isinstance(error, SurefootError)):
+        if stored and _is_worth_resuming(error, stored):
             self._footer(status, stored)
             steps = approvals.instructions(self.run_id, stored.pending if paused else [])
             say("\n".join(steps) + (" --budget DOLLARS" if isinstance(error, BudgetExceededError) else ""))
@@ -232,6 +236,14 @@ class _Session:
         if stored:
             cost = terminal.dollars(stored.cost, stored.cost_is_exact)
             say(f"Run {line(self.run_id)} {status}: {cost}, {stored.total_tokens:,} tokens", "dim")
+
+
+def _is_worth_resuming(error: BaseException, stored: runs.RunDetail) -> bool:
+    """Not if it was refused at the door, or failed before it had done or spent anything."""
+    if isinstance(error, RunPaused | RunCancelledError | BudgetExceededError) or not isinstance(error, SurefootError):
+        return True
+    done = any(effect.kind != "record" and effect.status == "finished" for effect in stored.effects)
+    return bool(error.run_id and not isinstance(error, RunBusyError) and (done or stored.cost))
 
 
 def _attempt(work: Work, progress: Progress) -> Any:

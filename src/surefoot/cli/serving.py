@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from surefoot.cli import options
-from surefoot.cli.target import load, make_deps
+from surefoot.cli.target import load, load_factory
 from surefoot.engine.threads import block_on
 
 
@@ -31,5 +31,5 @@ def worker(targets: tuple[str, ...], deps: str | None, **settings: Any) -> None:
     from surefoot.temporal import serve
 
     loaded = [load(target) for target in targets]
-    settings["deps"] = block_on(make_deps(deps))
+    settings["deps"] = load_factory(deps) if deps else None
     block_on(serve(loaded, **{name: value for name, value in settings.items() if value is not None}))

@@ -1,8 +1,6 @@
 """`surefoot runs ...`: looking at stored runs, and deciding for them."""
 
-import json
 import sys
-from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
@@ -119,7 +117,7 @@ def _row(facts: Json) -> list[str]:
         result = f"calls {', '.join(facts['tool_calls'])}"
     elif facts["status"] == "started":
         result = "not finished"
-    text = squeezed(result if isinstance(result, str) else terminal.as_json(result), 200)
+    text = terminal.excerpt(result)
     what = f"[{facts['scope']}] {name}: {text}" if facts["scope"] else f"{name}: {text}"
     cost = dollars(facts["cost"]) if facts["kind"] == "ask" else ""
     return [
@@ -150,7 +148,7 @@ def export(run_id: str, path: Path) -> None:
 @click.option("--arguments", metavar="JSON", help="Run the call with these arguments in place of the model's.")
 def approve(run_id: str, pending_id: str | None, arguments: str | None) -> None:
     """Let a call run. PENDING may be left out if the run waits for only one."""
-    edited = None if arguments is None else _parsed(arguments)
+    edited = None if arguments is None else terminal.from_json(arguments)
     if arguments is not None and not isinstance(edited, dict):
         raise UsageError("""--arguments must be a JSON object, such as '{"amount": 20}'.""")
     _decide("Approved", runs.approve, run_id, pending_id, arguments=edited)
@@ -174,7 +172,7 @@ def resolve(run_id: str, pending_id: str | None, result: str | None, rerun: bool
     """Settle a call that may or may not have run."""
     if (result is None) != rerun:
         raise UsageError("Give either --result TEXT (the call did happen) or --rerun (it did not).")
-    outcome = {"rerun": True} if result is None else {"result": _parsed(result)}
+    outcome = {"rerun": True} if result is None else {"result": terminal.from_json(result)}
     _decide("Will run again" if rerun else "Resolved", runs.resolve, run_id, pending_id, **outcome)
 
 
@@ -225,9 +223,3 @@ def prune(older_than: datetime) -> None:
 def _load(prefix: str, *, changing: bool = False) -> StoredRun:
     run_id = block_on(options.whole_id(prefix, changing=changing))
     return block_on(block_on(open_journal()).load(run_id))
-
-
-def _parsed(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return text

@@ -5,12 +5,12 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from surefoot.engine.threads import resolved
 from surefoot.errors import SurefootError, UsageError
 
 _FORM = "Write it as module:name or path/to/file.py:name."
@@ -28,13 +28,11 @@ def load(target: str) -> Any:
     raise UsageError(f"{target} {problem}. {choices}")
 
 
-async def make_deps(factory: str | None) -> Any:
-    """What the function that `factory` names returns, sync or async. Anything but a function is taken as it is."""
-    if factory is None:
-        return None
-    if (found := _look_up(factory)[2]) is None:
-        raise UsageError(f"--deps {factory} names nothing. {_FORM}")
-    return await resolved(found()) if callable(found) else found
+def load_factory(target: str) -> Callable[..., Any]:
+    """The function that `--deps` names."""
+    if not callable(found := _look_up(target)[2]):
+        raise UsageError(f"--deps must name a function that returns the deps, and {target} does not. {_FORM}")
+    return found  # type: ignore[no-any-return]
 
 
 def _is_runnable(value: Any) -> bool:

@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TextIO
 
@@ -15,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from surefoot.errors import RunPaused, SurefootError, UnpricedModelError, UsageError
 
 DONE, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
+WIDTH = 200  # Of an excerpt.
 COLOURS = {"done": "green", "paused": "yellow", "running": "cyan", "failed": "red", "crashed": "red"}
 
 # Control characters other than tab and newline, line separators, bidi overrides and isolates, lone surrogates.
@@ -49,6 +51,17 @@ def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> st
     except ValueError:  # A lone surrogate in a key, or a cycle.
         value = repr(value)
     return json.dumps(value, indent=indent, ensure_ascii=exact)
+
+
+def from_json(text: str) -> Any:
+    """The value, or the text itself if it is not JSON."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
+def excerpt(value: Any) -> str:
+    return squeezed(value if isinstance(value, str) else as_json(value), WIDTH)
 
 
 def call(tool: str, arguments: dict[str, Any], width: int | None = None) -> str:

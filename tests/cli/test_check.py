@@ -1,0 +1,52 @@
+"""`surefoot check`, the two servers, and what is said when an extra is missing."""
+
+import re
+import sys
+from urllib.request import ProxyHandler, build_opener
+
+from tests.cli.conftest import error_of, surefoot, surefoot_json
+
+
+def test_a_sound_agent_passes_without_a_request(provider, db):
+    assert surefoot("check", "shop:boss").stdout == "No problems in agent boss, agent tracker.\n"
+    assert not provider.connections and not db.exists()
+
+
+def test_problems_are_found_in_fallbacks_sub_agents_and_skills():
+    report = surefoot_json("check", "pipes:messy", code=1)
+    expected = [
+        ("agent spare", "No price is known for openai/unheard-of"),
+        ("agent spare", "GEMINI_API_KEY"),
+        ("skill typo", "'duoble'"),
+        ("skill typo", "OPENAI_API_KEY"),
+        ("agent picky", "ANTHROPIC_API_KEY"),
+        ("agent picky", "refuses the parameter name 'maß'"),
+        ("agent ruled", "boook"),
+    ]
+    assert [problem["where"] for problem in report["problems"]] == [where for where, _ in expected]
+    assert all(said in problem["message"] for problem, (_, said) in zip(report["problems"], expected, strict=True))
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(folder, monkeypatch):
+    hidden = dict.fromkeys(["temporalio", "xllamacpp", "psycopg"])
+    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update({hidden})")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    install = f"{sys.executable} -m pip install "
+    assert f'{install}"temporalio' in error_of("worker", "shop:echo")
+    for said in (
+        error_of("run", "shop:echo", "Hi", "--model", "local/some.gguf"),
+        surefoot("check", "shop:echo", "--model", "local/some.gguf", code=1).stdout,
+    ):
+        assert install in said and '"xllamacpp' in said
+    monkeypatch.setenv("SUREFOOT_DB", "postgresql:///unused?host=" + str(folder))
+    assert f'{install}"psycopg' in error_of("runs", "list")
+
+
+def test_ui_serves_until_ctrl_c(terminal):
+    session = terminal("ui", "--no-open")
+    session.expect("token=")
+    session.expect("\n")
+    with build_opener(ProxyHandler({})).open(re.search(r"http://\S+", session.text)[0]) as page:
+        assert b"<html" in page.read()
+    session.type("\x03")
+    assert session.finish() == 130 and "Traceback" not in session.text
