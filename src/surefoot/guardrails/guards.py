@@ -196,7 +196,16 @@ class PIIGuard(PatternGuard):
         return await self._check_reply(response)
 
     def _find(self, text: str) -> list[Span]:
-        return pii.find_pii(text, self.kinds)
+        spans = pii.find_pii(text, self.kinds)
+        if not (context := active.get()) or not (known := list(context.vault.loose_spans(text, spans))):
+            return spans
+        apart: list[Span] = []
+        for span in sorted([*spans, *known], key=lambda span: (span[0], -span[1])):
+            if not apart or span[0] >= apart[-1][1]:
+                apart.append(span)
+            elif span[1] > apart[-1][1]:
+                apart[-1] = (apart[-1][0], *span[1:])
+        return apart
 
     def _open_end(self, text: str) -> int:
         return pii.open_end(text)

@@ -2,10 +2,11 @@
 
 import hmac
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from surefoot.guardrails.pii import iban_remainder, luhn
-from surefoot.guardrails.text import TextFilter, regex, walk
+from surefoot.guardrails.pii import find_pii, iban_remainder, luhn
+from surefoot.guardrails.text import Span, TextFilter, regex, walk
 
 __all__ = ["StandInVault", "TextFilter", "Vault"]
 
@@ -28,12 +29,14 @@ def _kind(placeholder: str) -> str:
 class Vault:
     """The placeholders of one run. `fresh` lists those that the engine has yet to store."""
 
-    __slots__ = ("_key", "fresh", "values")
+    __slots__ = ("_key", "_loose", "_met", "fresh", "values")
 
     def __init__(self, key: bytes, known: dict[str, str] | None = None) -> None:
         self._key = key
         self.values: dict[str, str] = dict(known) if known else {}
         self.fresh: list[tuple[str, str]] = []
+        self._met: set[str] = set()
+        self._loose: dict[int, dict[str, str]] = {}  # Numbers that only a label gave away: kinds by value, by length.
 
     def placeholder(self, kind: str, value: str) -> str:
         digest = hmac.digest(self._key, value.encode(errors="surrogatepass"), "sha256").hex()
@@ -44,7 +47,33 @@ class Vault:
                 self.fresh.append((name, value))
             if self.values[name] == value:
                 break
+        self._meet(name)
         return name
+
+    def loose_spans(self, text: str, found: list[Span]) -> Iterator[Span]:
+        """Where numbers that a label once gave away stand in a text. `found` is what the detectors see in it."""
+        for start, end, what in found:
+            self._watch(what, text[start:end])
+        for start in (
+            (match.start() for match in regex(r"(?<![0-9A-Za-z])[(0-9]").finditer(text)) if self._loose else ()
+        ):
+            for length, kinds in self._loose.items():
+                if (kind := kinds.get(text[start : start + length])) and not text[
+                    start + length : start + length + 1
+                ].isalnum():
+                    yield start, start + length, kind
+
+    def _meet(self, name: str) -> str:
+        """A value counts from when this execution first handles it, so that a resumed run masks as the first did."""
+        value = self.values[name]
+        if name not in self._met:
+            self._met.add(name)
+            self._watch(_kind(name).lower(), value)
+        return value
+
+    def _watch(self, kind: str, value: str) -> None:
+        if kind in ("phone", "ssn") and not find_pii(value, (kind,)):
+            self._loose.setdefault(len(value), {})[value] = kind
 
     def unmask(self, value: Any) -> Any:
         """Text or nested data with this vault's placeholders resolved. Text stays text."""
@@ -58,7 +87,10 @@ class Vault:
     def _unmask_text(self, text: str) -> str:
         if "_" not in text:
             return text
-        return regex(_PLACEHOLDER).sub(lambda match: self.values.get(_bracketed(match[0]), match[0]), text)
+        return regex(_PLACEHOLDER).sub(self._resolve, text)
+
+    def _resolve(self, match: re.Match[str]) -> str:
+        return self._meet(name) if (name := _bracketed(match[0])) in self.values else match[0]
 
     def _unmask_leaf(self, leaf: Any, key: Any) -> Any:
         if not isinstance(leaf, str):
