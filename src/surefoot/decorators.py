@@ -25,6 +25,7 @@ DepsT = TypeVar("DepsT", default=None)
 OutputT = TypeVar("OutputT", default=str)
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+_NOT_GIVEN: Any = None
 
 
 class Agent(BaseAgent, Generic[DepsT, OutputT]):
@@ -37,7 +38,7 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
         model: str | Model | None = None,
         *,
         deps_type: type[DepsT] = NoneType,  # type: ignore[assignment]
-        output_type: TypeForm[OutputT] | None = None,
+        output_type: TypeForm[OutputT] = _NOT_GIVEN,
         instructions: str = "",
         name: str = "agent",
         **controls: Unpack[Controls],

@@ -29,6 +29,7 @@ from surefoot.strategies.drive import drive
 from surefoot.types import Json, Message, ModelSettings, Sealed, text_of
 
 captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures", default=())
+_BLANK = {"role": "system", "content": ""}
 
 
 class RunOptions(TypedDict, total=False):
@@ -216,5 +217,7 @@ def _keep_history(run: Run, job: Job, memory: ConversationMemory | None, *, comp
     elif memory is not None:
         memory._remember(tape.run_id, [transcript.reveal(run, message) for message in exchange])
     for captured in () if run.path else captures.get():
-        captured += [transcript.reveal(run, message) for message in (*(run.opening or ())[1:], *whole)]
+        captured += [
+            transcript.reveal(run, message) for message in (*(run.opening or ())[1:], *whole) if message != _BLANK
+        ]
     return whole

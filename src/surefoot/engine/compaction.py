@@ -4,9 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from surefoot.engine import transcript
 from surefoot.engine.run import Run
+from surefoot.errors import ContextWindowExceededError
 from surefoot.types import Message, Reply, Sealed, rough_tokens, text_of
 
 NEARLY_FULL = 0.8
+SMALLEST_PIECE = 500
+Summarise = Callable[[Run, list[Message]], Awaitable[Reply]]
 
 _INSTRUCTIONS = (
     "Summarise this part of an assistant's work, so that it can go on without the original. Keep what was asked, "
@@ -31,7 +34,7 @@ async def fit(
     address: str,
     sealed: list[Sealed],
     refused: bool,
-    summarise: Callable[[Run, list[Message]], Awaitable[Reply]],
+    summarise: Summarise,
 ) -> list[Sealed] | None:
     """The messages for the request at `address`. None if the provider `refused` them and nothing can go."""
     shown = view(run, sealed)
@@ -49,16 +52,29 @@ async def fit(
     scope = run.beneath(address, "fit")
     room = await scope.record("compaction", lambda: room)
     old, task, cut = _split(shown, room, run)
-    text, summary = "\n\n".join(map(_render, old)), ""
-    step = max(room * 2, 500)  # Characters: about half the room.
-    for start in range(0, len(text), step):
-        material = (f"Summary so far:\n{summary}\n\nWhat followed:\n" if summary else "") + text[start : start + step]
-        messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": material}]
-        summary = (await summarise(scope, [transcript.trust(scope, message) for message in messages])).text[: step // 2]
+    summary = await _fold(scope, "\n\n".join(map(_render, old)), room * 2, summarise)
     note = transcript.conceal(run, {"role": "user", "content": f"Summary of the earlier messages:\n{summary}"})
     covered = len(sealed) - (len(shown) - cut)
     transcript.thread_of(run).summary = (sealed[int(sealed[0]["role"] == "system") : covered], [note, *task])
     return view(run, sealed)
+
+
+async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
+    """Summarise `piece` characters at a time, and fewer if the provider finds even that too long."""
+    summary, done, piece = "", 0, max(piece, SMALLEST_PIECE)
+    while done < len(text):
+        before = f"Summary so far:\n{summary[: piece // 2]}\n\nWhat followed:\n" if summary else ""
+        part = text[done : done + piece]
+        if done + piece < len(text) and " " in part[piece // 2 :]:
+            part = part[: part.rindex(" ") + 1]  # Not in the middle of an id or a placeholder.
+        messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": before + part}]
+        try:
+            summary = (await summarise(scope, [transcript.trust(scope, message) for message in messages])).text
+            done += len(part)
+        except ContextWindowExceededError:
+            if (piece := piece // 2) < SMALLEST_PIECE:
+                raise
+    return summary[: piece // 2]
 
 
 def _size(run: Run, messages: list[Sealed]) -> int:

@@ -16,6 +16,7 @@ from surefoot.types import Json
 
 VERSION = 1
 LARGEST_FILE = 1 << 30
+_GIVEN = {"agent": {"add", "history", "conversation_id", "settings"}, "skill": set()}
 
 
 def export_text(stored: StoredRun) -> str:
@@ -98,6 +99,8 @@ def _check(log: Log, entry: Json) -> None:
     parts = [entry] if kind == "input" else [entry["request"], entry["result"]] if kind == "finished" else []
     if missing := [name for part in parts for name in content_ids(part) if name not in log.contents]:
         raise ValueError(f"the line with the content {missing[0]} is missing before it")
+    if kind == "input" and not entry.keys() >= _GIVEN[entry["kind"]]:
+        raise ValueError("the run's input is incomplete")
     if kind == "finished":
         needed = {"ask": {"message", "finish", "usage"}, "call": set(), "record": {"value"}}[entry["kind"]]
         if not isinstance(entry["address"], str) or entry["address"] in log.effects or not entry["name"]:

@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from surefoot.errors import JournalError
@@ -40,6 +41,12 @@ class SQLite:
         except _Busy:
             return False
         return True
+
+    def erase_history(self) -> None:
+        """Empty the write-ahead log, which may still hold deleted rows. It gives way to other connections."""
+        with self._lock, suppress(sqlite3.Error):
+            if self._db:
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def _patiently(self, work: Callable[[Connection], T], begin: str, durable: bool) -> T:
         deadline, pause = time.monotonic() + LOCK_TIMEOUT, 0.001

@@ -3,9 +3,10 @@
 import os
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from surefoot.config import setting
 from surefoot.errors import JournalError, RunBusyError, UsageError
@@ -16,6 +17,7 @@ from surefoot.journal.schema import Connection, Database, migrate
 from surefoot.journal.sqlite import SQLite
 from surefoot.types import Json
 
+T = TypeVar("T")
 RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, budget"
 KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 SUBMITTED = "submitted"  # The kind of a run that no worker has started, and the name of its task among masked values.
@@ -115,7 +117,7 @@ class Journal:
             left = [db.execute("SELECT 1 FROM runs WHERE id = ?", (row.id,)) for row in rows]
             return sum(not found.fetchone() for found in left)  # Unlike len(gone), the same when this is repeated.
 
-        return await self.db.write(work)
+        return await self._erase(work)
 
     async def conversation(self, name: str) -> tuple[list[Json], dict[str, str]]:
         """A conversation's masked messages, and the values behind its placeholders."""
@@ -131,7 +133,13 @@ class Journal:
             db.execute("DELETE FROM conversations WHERE id = ?", (name,))
             db.execute("DELETE FROM vault WHERE holder = ?", (f"conversation {name}",))
 
-        await self.db.write(work)
+        await self._erase(work)
+
+    async def _erase(self, work: Callable[[Connection], T]) -> T:
+        result = await self.db.write(work)
+        if isinstance(self.db, SQLite):
+            self.db.erase_history()
+        return result
 
 
 def _values(db: Connection, holder: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Models that answer from a script. They are free, and take the same path through the engine as real ones."""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,7 @@ class _Scripted(Model):
 
     async def _send(self, request: Request, max_tokens: int, on_text: Callable[[str], Any] | None) -> Reply:
         self.calls += 1
+        await asyncio.sleep(0)  # Like a real request, it lets other runs take a turn.
         answer = await self._answer(request)
         if isinstance(answer, str):
             answer = {"content": answer}

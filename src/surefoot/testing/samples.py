@@ -70,7 +70,7 @@ def _number(schema: Json, whole: bool, nth: int) -> float:
     for value in (near, near + step, near - step):
         excluded = value in (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
         if low <= value <= high and not excluded:
-            return int(value) if whole else value  # type: ignore[no-any-return]
+            return int(value) if whole else value
     return (low + high) / 2  # type: ignore[no-any-return]
 
 
