@@ -1,0 +1,5 @@
+"""A local viewer over the journal: `surefoot ui`."""
+
+from surefoot.viewer.server import serve
+
+__all__ = ["serve"]

@@ -1,0 +1,170 @@
+"""The viewer's HTTP side: who may ask, and what for."""
+
+import asyncio
+import os
+import re
+import secrets
+import socket
+import webbrowser
+from datetime import timedelta
+from importlib.resources import files
+from typing import Literal
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic_core import from_json
+
+from surefoot import runs
+from surefoot.errors import SurefootError, UsageError
+from surefoot.journal import open_journal
+from surefoot.journal.export import export_text
+from surefoot.journal.store import check_id
+from surefoot.viewer import pages
+from surefoot.viewer.details import details
+
+_TOKEN = web.AppKey("token", str)
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # Any port, so that an SSH tunnel works.
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    # Trusted Types makes the browser refuse innerHTML and its kin, so run text cannot become markup by a slip.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+async def serve(port: int = 0, open_browser: bool = False) -> None:
+    """Serve the viewer on loopback until cancelled, and print its address. Port 0 is any free one."""
+    if type(port) is not int or not 0 <= port <= 65535:
+        raise UsageError(f"port must be a whole number from 0 to 65535, not {port!r}.")
+    await open_journal()
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise UsageError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any free one.") from None
+    token = secrets.token_urlsafe(24)
+    runner = web.AppRunner(_application(token), access_log=None, shutdown_timeout=1)
+    with listener:
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
+            print(f"Surefoot viewer: {url}", flush=True)
+            if open_browser:
+                await asyncio.to_thread(webbrowser.open, url)
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
+
+
+def _application(token: str) -> web.Application:
+    app = web.Application(middlewares=[_guard], client_max_size=1 << 20)
+    app[_TOKEN] = token
+    app.on_response_prepare.append(_add_headers)
+    app.router.add_get("/", _static)
+    app.router.add_get(r"/{name:[a-z]+\.(css|js|svg)}", _static)
+    app.router.add_get("/api/runs", _list)
+    app.router.add_get("/api/run", _run)
+    app.router.add_get("/api/details", _details)
+    app.router.add_get("/api/export", _export)
+    app.router.add_post("/api/decide", _decide)
+    return app
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # The token is no cookie, since a browser sends cookies to every port of a host.
+    host, given = request.headers.get("Host", ""), request.query.get("token", "")
+    if not _LOOPBACK.fullmatch(host):
+        raise web.HTTPForbidden(text="The viewer answers only at 127.0.0.1 and localhost.")
+    if request.headers.get("Origin") not in (None, f"http://{host}"):
+        raise web.HTTPForbidden(text="The viewer does not answer pages from other sites.")
+    if not (given.isascii() and secrets.compare_digest(given, request.app[_TOKEN])):
+        raise web.HTTPForbidden(text="The token is missing or old. Open the whole address that `surefoot ui` printed.")
+    try:
+        return await handler(request)
+    except SurefootError as error:
+        return web.Response(status=400 if isinstance(error, UsageError) else 503, text=str(error))
+    except ValidationError as error:
+        problems = (" ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
+        return web.Response(status=400, text="; ".join(problems))
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+async def _static(request: web.Request) -> web.Response:
+    name = request.match_info.get("name", "index.html")
+    if not (file := files("surefoot.viewer") / "static" / name).is_file():
+        raise web.HTTPNotFound
+    text = file.read_text("utf-8").replace("{{token}}", request.app[_TOKEN])
+    return web.Response(text=text, content_type=_TYPES[name.partition(".")[2]])
+
+
+class _Filters(BaseModel):
+    agent: str | None = None
+    status: str | None = None
+    search: str = ""
+    hours: float | None = Field(None, gt=0, le=10**6)
+    at: FiniteFloat | None = None  # With `after`: the start time and id of the last run of the page before.
+    after: str = ""
+
+
+async def _list(request: web.Request) -> web.Response:
+    given = _Filters.model_validate({name: value for name, value in request.query.items() if value})
+    since = timedelta(hours=given.hours) if given.hours else None
+    after = None if given.at is None else (given.at, check_id(given.after, "after"))
+    return web.json_response(await pages.run_list(given.agent, given.status, since, after, given.search.strip()))
+
+
+async def _run(request: web.Request) -> web.Response:
+    journal, run_id = await open_journal(), check_id(request.query.get("run"), "run")
+    version = await pages.version(journal, run_id)
+    if version and version == request.query.get("seen"):
+        return web.Response(status=204)
+    return web.json_response(pages.run_page(await journal.load(run_id)) | {"version": version})
+
+
+async def _details(request: web.Request) -> web.Response:
+    stored = await (await open_journal()).load(request.query.get("run", ""))
+    return web.json_response(details(stored, request.query.get("address", ""), whole="whole" in request.query))
+
+
+async def _export(request: web.Request) -> web.Response:
+    stored = await (await open_journal()).load(request.query.get("run", ""))
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", stored.row.id)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.jsonl"', "Content-Type": "application/jsonl"}
+    return web.Response(body=export_text(stored).encode(errors="replace"), headers=headers)
+
+
+class _Decision(BaseModel):
+    run: str
+    pending: str
+    action: Literal["approve", "deny", "resolve", "rerun"]
+    text: str = ""  # The reason for a denial, or the result of a call that did happen.
+
+
+async def _decide(request: web.Request) -> web.Response:
+    given = _Decision.model_validate_json(await request.read())
+    match given.action:
+        case "approve":
+            await runs.approve(given.run, given.pending)
+        case "deny":
+            await runs.deny(given.run, given.pending, given.text)
+        case "rerun":
+            await runs.resolve(given.run, given.pending, rerun=True)
+        case "resolve":
+            try:
+                result = from_json(given.text, allow_inf_nan=False)
+            except ValueError:
+                result = given.text
+            await runs.resolve(given.run, given.pending, result)
+    return web.Response(status=204)

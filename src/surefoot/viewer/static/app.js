@@ -1,0 +1,62 @@
+// Talking to the server, choosing the page from the address's fragment, and keeping it up to date.
+"use strict";
+
+const POLL_MS = 1000;
+const TOKEN = new URLSearchParams(location.search).get("token");
+const main = document.querySelector("main");
+let page; // Has `load()`, which says whether anything changed, and `view()`.
+let lastList = "#";
+
+const apiUrl = (name, query) => `api/${name}?${new URLSearchParams({ ...query, token: TOKEN })}`;
+
+async function api(name, query, body) {
+  const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
+  const response = await fetch(apiUrl(name, query), options).catch(() => {
+    throw new Error("The viewer is not answering. Start it again with “surefoot ui”, and open the address it prints.");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response.status === 204 ? null : response.json();
+}
+
+function render() {
+  patch(main, h("main", { tabindex: -1 }, page.view()));
+}
+
+/** Loads are queued, so that a slow answer never overwrites a newer one. One waiting load serves all who ask. */
+let queue = Promise.resolve();
+let waiting = false;
+function refresh() {
+  if (waiting) return queue;
+  waiting = true;
+  return (queue = queue.then(async () => {
+    waiting = false;
+    const asked = page;
+    let problem = "";
+    try {
+      if ((await asked.load()) && asked === page) render();
+    } catch (error) {
+      problem = error.message;
+    }
+    const banner = document.getElementById("problem");
+    if (asked === page && banner.textContent !== problem) banner.textContent = problem;
+  }));
+}
+
+function route() {
+  const query = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  if (!query.run) lastList = link(query);
+  page = query.run ? runPage(query.run) : listPage(query);
+  main.replaceChildren();
+  main.focus();
+  scrollTo(0, 0);
+  return refresh();
+}
+
+async function poll() {
+  const began = performance.now();
+  if (!document.hidden) await refresh();
+  setTimeout(poll, Math.min(POLL_MS + 5 * (performance.now() - began), 10 * POLL_MS)); // Ask less often if it is slow.
+}
+
+addEventListener("hashchange", route);
+route().then(() => setTimeout(poll, POLL_MS));

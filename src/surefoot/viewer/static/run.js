@@ -1,0 +1,124 @@
+// The page of one run. A row's content is fetched when it is opened, so that a long run stays light.
+"use strict";
+
+const ROWS_AT_ONCE = 300;
+const DEEPEST_INDENT = 6;
+const STOPS = {
+  max_turns: "It ran out of turns.",
+  stall: "It was stopped for repeating itself.",
+  length: "It was cut off at the output limit.",
+  interrupted: "A steering rule ended the run.",
+};
+
+function runPage(id) {
+  let run, refusal;
+  let shown = ROWS_AT_ONCE;
+  const opened = new Map(); // By address: {whole, content, stamp}. The run's own messages are at "".
+
+  async function load() {
+    const fresh = await api("run", { run: id, seen: run?.version ?? "" });
+    let changed = Boolean(fresh);
+    run = fresh ?? run;
+    document.title = `${run.agent} (${run.status}) · Surefoot`;
+    for (const [address, entry] of opened) {
+      // A model or tool call changes only with its status. A scope's messages may change with anything.
+      const row = run.rows.find((each) => each.address === address);
+      const stamp = `${entry.whole} ${["model", "tool"].includes(row?.kind) ? row.status : run.version}`;
+      if (entry.stamp !== stamp) {
+        entry.content = await api("details", { run: id, address, ...(entry.whole && { whole: 1 }) });
+        entry.stamp = stamp;
+        changed = true;
+      }
+    }
+    return changed;
+  }
+
+  async function decide(item, action, text) {
+    refusal = await api("decide", {}, { run: id, pending: item.id, action, text }).catch((error) => error.message);
+    await refresh();
+    render();
+    main.querySelector(refusal ? ".refusal" : ".decisions")?.focus();
+  }
+
+  function reveal(address) {
+    shown = Math.max(shown, run.rows.findIndex((row) => row.address === address) + 1);
+    render();
+    const row = [...main.querySelectorAll("details")].find((each) => each.dataset.key === address);
+    row.open = true;
+    row.firstChild.focus();
+    row.scrollIntoView({ block: "center" });
+  }
+
+  function expandable(address, summary) {
+    const entry = opened.get(address);
+    const ontoggle = ({ target }) => {
+      if (target.open) opened.set(address, {});
+      else opened.delete(address);
+      refresh();
+    };
+    return h("details", { "data-key": address, ontoggle }, summary, h("div.content", {}, entry?.content ? content(address) : "Loading…"));
+  }
+
+  function content(address) {
+    const { facts, blocks, earlier } = opened.get(address).content;
+    const showAll = () => ((opened.get(address).whole = true), refresh());
+    return [
+      facts.length > 0 && h("p.muted", {}, facts.join(" · ")),
+      earlier > 0 && h("button.quiet", { onclick: showAll }, `Show the ${count(earlier, "earlier message")}`),
+      blocks.length
+        ? h("dl.blocks", {}, blocks.map(({ label, text }) => [h("dt", {}, label), h("dd", { "data-label": label }, text)]))
+        : !facts.length && h("p.muted", {}, "No messages of its own."),
+    ];
+  }
+
+  function timelineRow(row) {
+    const [from, to] = (row.bar ?? []).map((end) => end * 99);
+    return expandable(row.address, h("summary.row", { "data-kind": row.kind },
+      h("span.label", {},
+        Array.from({ length: Math.min(row.depth, DEEPEST_INDENT) }, () => h("span.indent")),
+        h("span.kind", {}, row.kind), h("span.name", {}, row.name), badge(row.status), h("span.text", {}, row.text)),
+      h("svg.bar", { "aria-hidden": "true" }, row.bar && h("rect", { x: `${from}%`, width: `${Math.max(to - from, 1)}%`, height: 8, rx: 2 })),
+      h("span.time", {}, row.bar && duration(row.seconds)),
+      h("span.cost", {}, row.cost > 0 && dollars(row.cost))));
+  }
+
+  function figures() {
+    const figure = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+    const calls = (kind) => run.rows.filter((row) => row.kind === kind).length.toLocaleString("en");
+    return h("dl.card.figures", {},
+      figure(run.exact ? "Cost" : "Cost (estimated)", dollars(run.cost),
+        h("span.muted", {}, run.budget === null ? " with no budget" : ` of ${dollars(run.budget)}`),
+        run.budget > 0 && h("progress", { max: run.budget, value: run.cost, "aria-label": "Share of the budget spent" })),
+      figure("Tokens", run.tokens.toLocaleString("en")),
+      figure("Model calls", calls("model")),
+      figure("Tool calls", calls("tool")),
+      figure("Working time", duration(run.seconds)));
+  }
+
+  function view() {
+    const section = (key, title, ...body) => h("section", { "data-key": key }, h("h2", {}, title), body);
+    const planTitle = ({ scope, edits }) => ["Plan", scope && ` of ${scope}`, edits > 0 && h("span.muted", {}, ` after ${count(edits, "edit")}`)];
+    const left = run.rows.length - shown;
+    return [
+      h("div.heading", {},
+        h("h1", {}, h("a.muted", { href: lastList }, "Runs"), h("span.muted", {}, "/"), run.agent, badge(run.status)),
+        h("a.button", { href: apiUrl("export", { run: id }), download: true, title: "A masked JSON Lines file, for surefoot.testing.replay" }, "Export")),
+      h("p.muted.origin", {}, h("code", {}, run.id), " · ", moment(new Date(run.started * 1000)),
+        run.forked_from && [" · forked from ", h("a", { href: link({ run: run.forked_from }) }, run.forked_from)]),
+      h("p.task", { dir: "auto" }, run.task),
+      figures(),
+      refusal && h("p.card.error.refusal", { role: "alert", tabindex: -1 }, refusal),
+      run.pending.map((item) => pendingCard(item, decide, reveal)),
+      decisionsCard(run),
+      run.error && section("error", "Error", h("p.card.prose.error", {}, run.error)),
+      run.answer && section("answer", ["Answer ", h("span.muted", {}, STOPS[run.stop_reason])], h("p.card.prose", { dir: "auto" }, run.answer)),
+      run.plans.map((plan) => section(plan.address, planTitle(plan), planGraph(plan, reveal))),
+      section("timeline", "Timeline", h("div.card.timeline", {},
+        run.rows.length ? run.rows.slice(0, shown).map(timelineRow) : h("p.empty", {}, "No model or tool was called.")),
+        left > 0 && h("button.more", { onclick: () => ((shown *= 4), render()) }, `Show more (${count(left, "row")} left)`)),
+      section("messages", "Messages", h("div.card", {}, expandable("", h("summary", {}, "The conversation, as the model last saw it")))),
+    ];
+  }
+
+  return { load, view };
+}

@@ -1,0 +1,238 @@
+import asyncio
+import json
+import socket
+
+import pytest
+
+from surefoot import Agent, configure, runs, tool
+from surefoot.errors import UsageError
+from surefoot.skills import Skill, StepResult, arun_skill, lm
+from surefoot.testing import FunctionModel, TestModel
+from surefoot.viewer import serve
+from tests.support.provider import Call, Provider
+from tests.support.scripts import calls, in_turn, results, script, since_task, task_of
+from tests.support.servers import PostgresServer
+from tests.viewer.shop import EMAIL, PHONE, paused, support
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_db(request):
+    if request.param == "postgres":
+        configure(db=request.getfixturevalue("postgres").database())
+
+
+@pytest.fixture
+async def approval():
+    """The body of a request that approves a pending refund."""
+    pause = await paused(support([]))
+    return {"run": pause.run_id, "pending": pause.pending[0].id, "action": "approve"}
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"token": False},
+        {"query": {"token": "wrong"}},
+        {"query": {"token": "é"}},
+        {"headers": {"Origin": "https://example.org"}},
+        {"headers": {"Origin": "null"}},
+        {"headers": {"Origin": "http://127.0.0.1:1"}},
+        {"headers": {"Host": "example.org"}},
+        {"headers": {"Host": "localhost.example.org", "Origin": "http://localhost.example.org"}},
+    ],
+)
+async def test_refusals(viewer, approval, flaw):
+    for path in ("/", "/app.js", "/api/runs", "/api/run", "/api/details", "/api/export"):
+        assert (await viewer.request(path, **flaw)).status == 403
+    assert (await viewer.request("/api/decide", method="POST", json=approval, **flaw)).status == 403
+    assert (await runs.get(approval["run"])).pending
+    own = {"Origin": str(viewer.url.origin())}
+    assert (await viewer.request("/api/decide", method="POST", json=approval, headers=own)).status == 204
+    assert not (await runs.get(approval["run"])).pending
+
+
+async def test_it_is_on_loopback_under_a_strict_policy(viewer):
+    assert viewer.url.host == "127.0.0.1"
+    policy = (await viewer.request("/")).headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+
+
+async def test_a_bad_or_taken_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(UsageError, match=f"Cannot listen on port {port}.*Choose another"):
+            await serve(port)
+    for port in (-1, 65536, "80"):
+        with pytest.raises(UsageError, match="port must be"):
+            await serve(port)
+
+
+async def test_it_opens_the_browser_and_frees_its_port(monkeypatch, capsys):
+    loop, opened = asyncio.get_running_loop(), asyncio.Queue()
+    monkeypatch.setattr("webbrowser.open", lambda url: loop.call_soon_threadsafe(opened.put_nowait, url))
+    serving = asyncio.create_task(serve(open_browser=True))
+    url = await opened.get()
+    assert url in capsys.readouterr().out
+    serving.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await serving
+    socket.create_server(("127.0.0.1", int(url.split(":")[2].split("/")[0]))).close()
+
+
+async def test_bad_requests_say_what_is_wrong(viewer, approval):
+    async def refusal(*arguments, **options):
+        response = await viewer.request(*arguments, **options)
+        assert response.status == 400
+        return await response.text()
+
+    assert "Choose from" in await refusal("/api/runs", {"status": "lost"})
+    assert "hours" in await refusal("/api/runs", {"hours": "1e99"})
+    assert "after" in await refusal("/api/runs", {"at": "1"})
+    assert "at " in await refusal("/api/runs", {"at": "nan", "after": "x"})
+    assert "search" in await refusal("/api/runs", {"search": "x" * 201})
+    for path in ("/api/run", "/api/details", "/api/export"):
+        assert "There is no run" in await refusal(path, {"run": "nope"})
+    assert "JSON" in await refusal("/api/decide", method="POST", data="[" * 10_000)
+    assert "action" in await refusal("/api/decide", method="POST", json=approval | {"action": "pay"})
+    assert "approve or deny" in await refusal("/api/decide", method="POST", json=approval | {"action": "rerun"})
+    await runs.deny(approval["run"], approval["pending"])
+    assert "first decision stands" in await refusal("/api/decide", method="POST", json=approval)
+    assert (await viewer.request("/nothing.js")).status == 404
+
+
+async def test_real_values_are_shown_only_while_they_await_a_decision(any_db, viewer):
+    agent = support([])
+    pause = await paused(agent, conversation_id=EMAIL)
+
+    async def everything():
+        page = await viewer.get("run", run=pause.run_id)
+        addresses = ["", *(row["address"] for row in page["rows"])]
+        parts = [await viewer.get("details", run=pause.run_id, address=address, whole=1) for address in addresses]
+        exported = await (await viewer.request("/api/export", {"run": pause.run_id})).text()
+        pending = page.pop("pending")
+        text = json.dumps([page, parts, exported, await viewer.get("runs")])
+        assert "[EMAIL_" in text and "[PHONE_" in text
+        assert EMAIL not in text and PHONE not in text
+        return json.dumps(pending)
+
+    assert EMAIL in await everything()
+    await runs.approve(pause.run_id, pause.pending[0].id, {"order": 1, "amount": 1, "customer": EMAIL})
+    assert await everything() == "[]"
+    await agent.resume(pause.run_id)
+    assert await everything() == "[]"
+
+
+async def test_arguments_are_shown_exactly(viewer):
+    @tool(requires_approval=True)
+    def pay(account: int, note: str): ...
+
+    model = script(calls(("pay", {"account": 2**53 + 1, "note": "Zoë \u202e001\u200b"})))
+    run_id = (await paused(Agent("a", "", llm=model, tools=[pay]))).run_id
+    (item,) = (await viewer.get("run", run=run_id))["pending"]
+    assert item["arguments"] == [["account", "9007199254740993"], ["note", '"Zoë \\u202e001\\u200b"']]
+
+
+async def test_paging_and_filters(any_db, viewer):
+    made = [(await Agent(f"a{n % 2}", "", llm=TestModel()).run(f"Take {n}% off")).trace_id for n in range(103)]
+    seen, older = [], {}
+    while older is not None:
+        page = await viewer.get("runs", **older)
+        seen, older = seen + [run["id"] for run in page["runs"]], page["older"]
+    assert seen == made[::-1]
+    assert page["agents"] == ["a0", "a1"]
+
+    async def found(**filters):
+        return [made.index(run["id"]) for run in (await viewer.get("runs", **filters))["runs"]]
+
+    assert await found(search="TAKE 10%") == [10]
+    assert await found(search=made[7][:12]) == [7]
+    assert await found(search="take 10", agent="a1", status="done", hours=1) == [101]
+    assert await found(search="_") == await found(status="failed") == await found(hours=1e-12) == []
+
+
+async def test_a_running_run_and_what_it_costs(any_db, viewer):
+    entered, release = asyncio.Event(), asyncio.Event()
+
+    async def slow():
+        entered.set()
+        await release.wait()
+
+    with Provider(lambda request: "Done." if request.results else Call("slow", {}), faults=["500"]) as provider:
+        agent = Agent("a", "", llm=provider.model(), tools=[slow], cost_budget=0.5)
+        running = asyncio.create_task(agent.run("Go.", run_id="r"))
+        await entered.wait()
+        before = await viewer.get("run", run="r")
+        release.set()
+        await running
+    assert [row["status"] for row in before["rows"]] == ["", "running"]
+    after = await viewer.get("run", run="r", seen=before["version"])
+    assert after["cost"] == pytest.approx(float(provider.bill)) == sum(row["cost"] for row in after["rows"])
+    assert (after["budget"], after["tokens"], after["answer"]) == (0.5, provider.tokens, "Done.")
+    assert "2 attempts" in (await viewer.get("details", run="r", address="1"))["facts"]
+    assert (await viewer.request("/api/run", {"run": "r", "seen": after["version"]})).status == 204
+
+
+async def test_the_graph_has_the_last_revision_and_true_statuses(viewer):
+    def node(name, *needs):
+        return {"id": name, "description": f"Do {name}", "depends_on": needs}
+
+    def think(messages, info):
+        task, got = task_of(messages), results(since_task(messages))
+        if task.startswith("Step loop"):
+            return calls("ping") if info["tools"] else "Stuck."
+        if task.startswith("Step a/b") and not got:
+            add, skip = {"action": "add_step", "node": node("loop", "a/b")}, {"action": "mark_done", "node_id": "c"}
+            return calls(("update_step", add), ("update_step", skip))
+        plan = {"needs_decomposition": True, "dag": [node("a/b"), node("c", "a/b")], "reason": ""}
+        return "Done." if got else calls(("decompose", plan))
+
+    def ping():
+        return "pong"
+
+    agent = Agent("a", "", llm=FunctionModel(think), tools=[ping])
+    agent.on("step_leave")(lambda event: setattr(event, "verb", "finished"))
+    run_id = (await agent.run("Go.")).trace_id
+    (plan,) = (await viewer.get("run", run=run_id))["plans"]
+    assert {step["id"]: step["status"] for step in plan["steps"]} == {"a/b": "done", "c": "skipped", "loop": "stalled"}
+    assert plan["edits"] == 2
+
+    fork = await agent.fork(run_id, at=len((await runs.get(run_id)).effects))
+    page = await viewer.get("run", run=fork.trace_id)
+    assert (page["forked_from"], page["rows"][0]["status"]) == (run_id, "inherited")
+
+
+async def test_the_steps_of_a_skill(viewer):
+    @lm(TestModel("billing"))
+    async def classify(ctx, call):
+        return StepResult(await call(messages=[{"role": "user", "content": ctx.entry}]))
+
+    async def file(ctx):
+        return StepResult(f"Filed under {ctx.prev.value}")
+
+    skill = Skill("triage", steps=[Skill("classify", fn=classify), Skill("file", fn=file, record=True)])
+    await arun_skill(skill, "I was charged twice.", run_id="r")
+    page = await viewer.get("run", run="r")
+    assert (page["task"], page["answer"]) == ("I was charged twice.", "Filed under billing")
+    assert [(row["depth"], row["kind"], row["name"]) for row in page["rows"]] == [
+        (0, "step", "classify"),
+        (1, "model", "test/test"),
+        (0, "step", "file"),
+        (1, "tool", "file"),
+    ]
+    blocks = [(await viewer.get("details", run="r", address=row["address"]))["blocks"] for row in page["rows"]]
+    assert blocks[0][-1]["text"] == "billing" and "Filed under billing" in blocks[3][-1]["text"]
+
+
+async def test_a_failed_run_with_an_attachment(viewer):
+    with pytest.raises(RuntimeError):
+        agent = Agent("a", "", llm=in_turn(RuntimeError("No power.")))
+        await agent.run("Look.", run_id="r", files=[b"\x89PNG\r\n\x1a\n" + bytes(40)])
+    page = await viewer.get("run", run="r")
+    assert (page["error"], page["rows"][0]["status"]) == ("RuntimeError: No power.", "failed")
+    assert (await viewer.get("details", run="r"))["blocks"][-1] == {"label": "user", "text": "Look.\n[image]"}
