@@ -14,6 +14,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from surefoot import Agent, ModelSettings, otel, runs, tool
 from surefoot.errors import GuardrailBlockedError, ProviderError, RunPaused, UsageError
 from surefoot.guardrails import TopicGuard
+from surefoot.skills import Skill, StepResult, lm, run_skill
 from surefoot.testing import FunctionModel, TestModel, replay
 from tests.support import ROOT, mcp_server
 from tests.support.provider import Call, Provider
@@ -181,6 +182,19 @@ async def test_parents_of_parallel_steps_sub_agents_and_the_users_own_spans(trac
     } <= set(paths)
     assert {path for path in paths if not path.startswith("invoke_agent boss")} == {"reader"}
     assert [span.attributes["surefoot.status"] for span in traces.named("step")] == ["done", "done"]
+
+
+async def test_a_skills_model_calls_fall_under_the_span_around_it(traces):
+    @lm(TestModel())
+    def label(ctx, call):
+        return StepResult(value=call(messages=[{"role": "user", "content": ctx.entry}]))
+
+    skill = Skill("triage", steps=[Skill("label", fn=label)])
+    with traces.tracer.start_as_current_span("batch"):
+        run_skill(skill, "The printer is on fire.")
+    await Agent("desk", "Help.", llm=TestModel(), tools=[skill]).run("Go.")
+    assert {"batch > chat test", "invoke_agent desk > execute_tool triage > chat test"} <= set(traces.paths())
+    assert "label" in traces.named("chat")[0].attributes["surefoot.scope"]
 
 
 async def test_concurrent_runs_have_a_trace_each(traces):

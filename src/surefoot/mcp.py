@@ -364,8 +364,9 @@ def _text(result: Any) -> str:
         else:
             parts.append(f"[{item.mime_type or block.type} content left out]")
     text, data = "\n".join(parts), result.structured_content
-    # Most servers repeat structured content as text, and wrap what is not an object in {"result": ...}.
-    repeated = data is None or (bool(text) and isinstance(data, dict) and data.keys() == {"result"})
+    # Most servers repeat structured content as text, or make it by wrapping the text or a value under one key.
+    wrapped = isinstance(data, dict) and (list(data) == ["result"] or list(data.values()) == [text])
+    repeated = data is None or (bool(text) and wrapped)
     with suppress(ValueError, RecursionError):
         repeated = repeated or json.loads(text) == data
     return text if repeated else "\n".join([*parts, json.dumps(data, ensure_ascii=False)])

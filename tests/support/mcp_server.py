@@ -54,7 +54,7 @@ def main():
                 total = arguments["a"] + arguments["b"]
                 return types.CallToolResult(content=[text(total)], structured_content={"result": total})
             case "echo":
-                return types.CallToolResult(content=[text(arguments["text"])])
+                return types.CallToolResult(content=[text(arguments["text"])], structured_content=arguments)
             case "refund_and_die":
                 os._exit(1)
             case "slow":
