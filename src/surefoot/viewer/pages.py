@@ -1,12 +1,12 @@
 """The data of the two pages. All of it is masked, except the arguments of an item that awaits a decision."""
 
 import json
-import shlex
 import unicodedata
 from datetime import timedelta
 from typing import Any
 
 from surefoot import runs
+from surefoot.cli.approvals import command
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun
 from surefoot.types import Json, text_of
@@ -55,7 +55,7 @@ def run_page(stored: StoredRun) -> Json:
         "stop_reason": run.status == "done" and log.end["result"].get("stop_reason"),
         "forked_from": (log.input.get("forked_from") or [None])[0],
         "resume": _resume_command(stored),
-        "temporal": "submission" in log.input,
+        "temporal": "submission" in log.input and not log.input.get("forked_from"),
         "tokens": run.total_tokens,
         "exact": run.cost_is_exact,
         "seconds": timeline.seconds,
@@ -85,8 +85,8 @@ def _summary(run: runs.RunSummary) -> Json:
 
 def _resume_command(stored: StoredRun) -> str:
     """Only a run that the command line started knows where its code is."""
-    target = [] if "target" in stored.log.input.get("labels", ()) else ["MODULE:NAME"]
-    return shlex.join(["surefoot", "runs", "resume", stored.row.id, *target])
+    target = [] if "target" in stored.log.input.get("labels", ()) else ["module:name"]
+    return command("resume", stored.row.id, *target)
 
 
 def _literal(value: Any) -> str:
