@@ -72,7 +72,8 @@ def test_a_warning_is_one_line(provider):
 def test_a_bug_in_the_users_code_keeps_its_traceback(folder):
     (folder / "bug.py").write_text("from shop import *\nagent = Agent('a', llm=FunctionModel(lambda *_: {}[HOSTILE]))")
     done = surefoot("run", "bug:agent", "Hi", code=1)
-    assert 'bug.py", line 2' in done.stderr and "KeyError" in done.stderr and "surefoot runs resume" in done.stderr
+    assert 'bug.py", line 2' in done.stderr.splitlines()[1]
+    assert "KeyError" in done.stderr and "surefoot runs resume" in done.stderr
 
 
 async def test_resume_remembers_target_deps_budget_and_folder(folder):

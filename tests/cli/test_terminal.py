@@ -51,6 +51,8 @@ async def test_ctrl_c_cancels_and_resume_asks_about_the_cut_call(terminal, folde
 
     session = terminal("runs", "resume", "r1")
     session.expect("Did it happen?")
+    session.type("n\n")  # It must not be taken as leave to ship again.
+    session.expect("Did it happen?")
     session.type("y parcel 9\n")
     session.expect("Results: parcel 9")
     assert session.finish() == 0 and ledger() == ["ship"]

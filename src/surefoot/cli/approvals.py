@@ -14,7 +14,7 @@ from surefoot.types import Pending
 _HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not have run"}
 _QUESTIONS = {
     "approval": "Approve? [y]es, [n]o (add a reason if you like), [l]ater: ",
-    "unknown_outcome": "Did it happen? [y]es (add its result), [n]o: run it again, [l]ater: ",
+    "unknown_outcome": "Did it happen? [y]es (add its result), [r]un it again, [l]ater: ",
 }
 
 
@@ -65,7 +65,7 @@ def _ask_one(run_id: str, item: Pending) -> bool:
             decision = runs.approve(run_id, item.id)
         elif item.kind == "unknown_outcome" and word in ("y", "yes"):
             decision = runs.resolve(run_id, item.id, rest or "Done.")
-        elif item.kind == "unknown_outcome" and word in ("n", "no") and not rest:
+        elif item.kind == "unknown_outcome" and word in ("r", "run", "rerun"):
             decision = runs.resolve(run_id, item.id, rerun=True)
         else:
             continue

@@ -17,6 +17,7 @@ class Progress:
         self._stream = stream
         self._text: list[str] = []  # Of the reply being written.
         self.last_reply = ""  # The last whole one that was shown.
+        self._said: set[str] = set()  # What the guards do is worth a line only the first time.
         self._mid_line = False
         self._passing = 0  # The length of a note that the next output replaces.
 
@@ -29,6 +30,10 @@ class Progress:
                 self.end_reply()
         elif event.type == "retry":
             self._retry(event.scope, event.reason)
+        elif event.type == "guardrail":
+            if (note := f"Guard {line(event.guard)}: {line(event.action)}") not in self._said:
+                self._said.add(note)
+                self._note(event.scope, note, "dim")
         elif described := _describe(event):
             self._note(event.scope, *described)
 
@@ -75,15 +80,13 @@ def _describe(event: Event) -> tuple[str, str] | None:
             return f"> {call(event.tool, event.arguments, WIDTH)}", "cyan"
         case "tool_return":
             return f"< {line(event.tool, WIDTH)}: {excerpt(event.result)}", "red" if event.failed else "dim"
-        case "guardrail":
-            return f"Guard {line(event.guard)}: {line(event.action)}", "dim"
         case "decompose" | "plan_update":
             steps = ", ".join(str(step["id"]) for step in event.dag)
             return f"{'Plan' if event.type == 'decompose' else 'New plan'}: {line(steps, WIDTH)}", "magenta"
         case "step_intro":
             return f"Started: {squeezed(event.description or event.step_id, WIDTH)}", "magenta"
         case "step_leave":
-            return squeezed(f"{event.verb} {event.object}", WIDTH), "dim"
+            return squeezed(f"Finished: {event.verb} {event.object}", WIDTH), "dim"
         case "stall":
             return f"Stalled: {line(event.tool, WIDTH)} keeps giving the same result.", "yellow"
     return None

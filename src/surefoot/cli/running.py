@@ -155,7 +155,8 @@ async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -
     entry = entry if isinstance(entry, dict | list) else text
     async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget)) as steps:
         async for name, result in steps:
-            say(f"Step {line(name)}: {terminal.excerpt(result.value)}", "dim")
+            plain = isinstance(result.value, str | int | float)  # Showing a generator or a file would use it up.
+            say(f"Step {line(name)}: {terminal.excerpt(result.value) if plain else 'done'}", "dim")
     return result
 
 

@@ -97,8 +97,11 @@ def report(error: BaseException) -> None:
     """One line for an error of Surefoot's own. Any other is a bug in someone's code, and keeps its traceback."""
     if isinstance(error, SurefootError):
         complain(str(error).replace("take_over=True", "--take-over"))
-    else:
-        say(prose("".join(traceback.format_exception(error)).rstrip()))
+        return
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ("surefoot", "asyncio"):
+        frames = frames.tb_next  # It starts at the user's own code, if it gets there.
+    say(prose("".join(traceback.format_exception(type(error), error, frames or error.__traceback__)).rstrip()))
 
 
 def exit_code(error: BaseException) -> int:

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
-from surefoot.journal.codec import decode
+import orjson
+
 from surefoot.journal.log import Effect, fold
 from surefoot.journal.schema import Connection
 from surefoot.journal.store import Journal
@@ -37,5 +38,5 @@ def _entries_with_spend(after: str, since: float, db: Connection) -> dict[str, l
         marks = ", ".join("?" * len(runs))
         sql = f"SELECT run_id, data FROM entries WHERE run_id IN ({marks}) AND data LIKE ? ORDER BY run_id, epoch, seq"
         for run_id, data in db.execute(sql, (*runs, '%"spend":[%')):
-            runs[run_id].append(decode(data))
+            runs[run_id].append(orjson.loads(data))  # Several times quicker than the codec, and exact for spend.
     return runs
