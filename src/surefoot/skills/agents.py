@@ -4,9 +4,11 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from pydantic_core import to_json
+
 from surefoot.engine import launch
 from surefoot.engine.run import Run
-from surefoot.skills.root import as_data, as_text
+from surefoot.errors import UsageError
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill, SkillContext, StepResult
 from surefoot.tools import Tool
@@ -14,7 +16,10 @@ from surefoot.tools import Tool
 
 def agent_step(name: str, delegate: Callable[[str], Awaitable[Any]], description: str) -> Skill:
     async def step(ctx: SkillContext) -> StepResult:
-        task = as_text(as_data(ctx.entry))
+        try:
+            task = ctx.entry if isinstance(ctx.entry, str) else to_json(ctx.entry).decode()
+        except ValueError as error:
+            raise UsageError(f"The agent step {name!r} needs an entry that is text or JSON data: {error}") from None
 
         async def hand_over(run: Run | None) -> Any:
             return await (run.inside(lambda: delegate(task)) if run else delegate(task))  # A Run carries the deps.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from surefoot.skills.skill import Skill, flatten, groups, repeated
+from surefoot.tools.signature import innermost
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -53,9 +54,7 @@ def _keys(step: Skill, doubts: list[str]) -> list[str]:
 
 
 def _source(fn: Any) -> _Function | None:
-    fn = inspect.unwrap(fn)
-    while isinstance(fn, functools.partial):
-        fn = inspect.unwrap(fn.func)
+    fn = innermost(fn)
     code = getattr(fn if inspect.isroutine(fn) else inspect.unwrap(type(fn).__call__), "__code__", None)
     if code is None:
         return None

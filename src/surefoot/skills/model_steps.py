@@ -47,7 +47,7 @@ def lm(
                 return functools.partial(_ask, current.get(), name, managed, system_prompt)
             return functools.partial(_pass_on, model, system_prompt)
 
-        def step(*given: Any) -> Any:
+        def step(ctx: Any, *steps: Any) -> Any:
             ask, scope = asker(), current.get()
 
             def call(*args: Any, **options: Any) -> Any:
@@ -57,17 +57,17 @@ def lm(
                 finally:
                     current.reset(token)
 
-            return fn(*given, call)
+            return fn(ctx, *steps, call)
 
-        async def async_step(*given: Any) -> Any:
+        async def async_step(ctx: Any, *steps: Any) -> Any:
             ask = asker()
-            return await resolved(fn(*given, lambda *args, **options: resolved(ask(*args, **options))))
+            return await resolved(fn(ctx, *steps, lambda *args, **options: resolved(ask(*args, **options))))
 
-        wrapper = functools.wraps(fn)(async_step if is_async(fn) else step)
+        wrapper: Any = functools.wraps(fn)(async_step if is_async(fn) else step)
         vars(wrapper).update(
             lm_system_prompt=system_prompt, lm_model=model, **({"_needs_run": True} if managed else {})
         )
-        return wrapper
+        return wrapper  # type: ignore[no-any-return]
 
     return decorate
 
@@ -128,4 +128,4 @@ def strip_fences(text: str) -> str:
     rest = text.splitlines()[1:]
     if rest and rest[-1].strip() == _FENCE:
         return "\n".join(rest[:-1]).strip()
-    return text[3:-3].strip()
+    return text.removeprefix(_FENCE).removesuffix(_FENCE).strip()

@@ -23,7 +23,7 @@ from surefoot.journal.codec import encode, plain
 from surefoot.journal.store import StoredRun, check_id
 from surefoot.models import Model
 from surefoot.skills import bridge
-from surefoot.skills.skill import DEEPEST
+from surefoot.skills.skill import DEEPEST, SkillResult
 
 DEFAULT_BUDGET = 5.0
 
@@ -38,8 +38,9 @@ class Root:
     opening: asyncio.Lock | None = None
     run: Run | None = None
     task: asyncio.Task[Any] | None = None  # The one that awaits a step.
+    was_done = False
     ended = False
-    abandoned = False  # It ended while a step may still be running in a thread.
+    abandoned = False  # A step was cancelled, and may still be running in a thread.
 
     def __init__(self, name: str, entry: Any) -> None:
         self.name, self.entry = name, entry
@@ -76,7 +77,7 @@ class Root:
         if stored.row.status == "done":  # Gone through again with every effect served, which rebuilds typed values.
             tape = Tape(stored.row.id, stored.log, Vault(journal.key, stored.values), None)
             tape.replay = "recorded"
-            tape.unused = list  # type: ignore[method-assign]  # An earlier execution may have taken another path.
+            self.was_done = True
         else:
             tape = await launch.resume_tape(journal, stored, explicit=explicit, take_over=take_over)
             self._store_budget(tape)
@@ -101,7 +102,7 @@ class Root:
             if task:
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
-    async def close(self, value: Any, error: BaseException | None) -> BaseException | None:
+    async def close(self, answer: SkillResult, error: BaseException | None) -> BaseException | None:
         """Call it on the run's loop. Returns what the caller should raise."""
         assert self.opening
         try:
@@ -109,7 +110,11 @@ class Root:
                 run = self.run
             if run is None:
                 return error
-            result = None if error else {"text": as_text(run.scrub(as_data(value)))}
+            if self.was_done:
+                run.tape.replay = None  # Unused effects are no fault: an earlier execution may have taken another path.
+            result = None if error else {"text": as_text(run.scrub(as_data(answer.value)))}
+            if result and "submission" in run.tape.log.input:  # Whoever submitted it has only the journal to ask.
+                result["answer"] = run.scrub(as_data([answer.resolved_by, answer.value, answer.metadata]))
             return await launch.close(run, result=result, error=error)
         finally:
             self.ended = True
@@ -153,8 +158,10 @@ def freeze(entry: Any) -> tuple[Any, bool]:
 
 def as_data(value: Any, around: tuple[int, ...] = ()) -> Any:
     """Any value as JSON data that is the same in every process. What has no such form is named by its type."""
-    if value is None or type(value) in (str, int, bool):
+    if value is None or type(value) in (int, bool):
         return value
+    if type(value) is str:
+        return value if value.isascii() else value.encode(errors="replace").decode()  # JSON has no lone surrogates.
     if len(around) < DEEPEST and id(value) not in around:
         around = (*around, id(value))
         if isinstance(value, BaseModel):

@@ -1,7 +1,7 @@
 """Running a skill: to its end or step by step, from sync or async code."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Coroutine, Generator
 from contextlib import aclosing
 from typing import Any
 
@@ -12,7 +12,7 @@ from surefoot.journal import open_journal
 from surefoot.skills import bridge
 from surefoot.skills.root import Root, stored_entry
 from surefoot.skills.root import store_input as store_input
-from surefoot.skills.skill import Skill, SkillResult, StepResult
+from surefoot.skills.skill import ROOT, Skill, SkillResult, StepResult
 from surefoot.skills.walk import Walk
 
 
@@ -22,8 +22,7 @@ def run_skill(skill: Skill, entry: Any, *, cost_budget: float | None = None, run
     try:
         if run_id:
             _open(walk)
-        for step in walk:
-            walk.take(step)
+        walk.take(walk.steps)
     except BaseException as error:
         _close(walk, error)
         raise
@@ -39,8 +38,11 @@ def iter_skill(
     try:
         if run_id:
             _open(walk)
-        for step in walk:
-            yield step.name, walk.take(step)
+        for step in walk.steps:
+            walk.take([step])
+            yield step.name, (result := walk.results[step.name])
+            if result.resolved:
+                break
     except BaseException as error:
         _close(walk, error)
         raise
@@ -93,24 +95,19 @@ def _again(skill: Skill, entry: Any, deps: Any, cost_budget: float | None) -> tu
 
 
 async def _steps(walk: Walk) -> AsyncGenerator[tuple[str, StepResult], None]:
-    root = walk.root
-    if root is None:
-        for step in walk:
-            yield step.name, await walk.atake(step)
-        return
-    root.home = asyncio.get_running_loop()
     try:
-        if root.run_id:
-            await root.enter()
-        for step in walk:
-            root.task = asyncio.current_task()
-            result = await walk.atake(step)
-            root.task = None
-            yield step.name, result
+        if root := walk.root:
+            root.home = asyncio.get_running_loop()
+            if root.run_id:
+                await root.enter()
+        for step in walk.steps:
+            yield step.name, (result := await walk.atake(step))
+            if result.resolved:
+                break
     except BaseException as error:
-        await _aclose(walk, root, error)
+        await _aclose(walk, error)
         raise
-    await _aclose(walk, root, None)
+    await _aclose(walk, None)
 
 
 def _open(walk: Walk) -> None:
@@ -118,34 +115,32 @@ def _open(walk: Walk) -> None:
         bridge.wait(bridge.background(), lambda _: root.enter())
 
 
-def _ending(walk: Walk, root: Root, error: BaseException | None) -> BaseException | None:
-    """The error to end the run with. A caller who stops reading after the last step has cut nothing short."""
-    if isinstance(error, GeneratorExit) and (walk.answer.resolved or len(walk.results) == len(walk.steps)):
-        return None
-    root.abandoned = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
-    return error
+def _closing(walk: Walk, root: Root, error: BaseException | None) -> Coroutine[Any, Any, BaseException | None]:
+    last = next(reversed(walk.results.values()), ROOT)
+    if isinstance(error, GeneratorExit) and (last.resolved or len(walk.results) == len(walk.steps)):
+        error = None  # A reader who leaves after the last step has cut nothing short.
+    root.abandoned |= isinstance(error, KeyboardInterrupt)
+    return root.close(walk.result(), error)
 
 
 def _close(walk: Walk, error: BaseException | None) -> None:
     if (root := walk.root) is None:
         return
-    ending = error and _ending(walk, root, error)
     if root.opening is None or (loop := bridge.background()).is_closed():  # Nothing was opened, or Python is exiting.
         root.ended = True
     elif isinstance(error, GeneratorExit) and bridge.is_running_here(loop):  # The garbage collector can be anywhere.
-        asyncio.run_coroutine_threadsafe(root.close(walk.answer.value, ending), loop)
-    elif (outcome := bridge.wait(loop, lambda _: root.close(walk.answer.value, ending))) and outcome is not error:
+        asyncio.run_coroutine_threadsafe(_closing(walk, root, error), loop)
+    elif (outcome := bridge.wait(loop, lambda _: _closing(walk, root, error))) and outcome is not error:
         raise outcome from None
 
 
-async def _aclose(walk: Walk, root: Root, error: BaseException | None) -> None:
-    ending, root.task = _ending(walk, root, error), None
-    if root.opening is None:
+async def _aclose(walk: Walk, error: BaseException | None) -> None:
+    if (root := walk.root) is None:
+        return
+    if root.opening is None or root.home is None:
         root.ended = True
         return
-    assert root.home
-    closing = root.close(walk.answer.value, ending)
-    here = bridge.is_running_here(root.home)
+    closing, here = _closing(walk, root, error), bridge.is_running_here(root.home)
     outcome = await (closing if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(closing, root.home)))
     if outcome and outcome is not error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn
 
@@ -118,15 +118,6 @@ def flatten(steps: Sequence[Skill], depth: int = 0) -> list[Skill]:
         else:
             flat.append(step)
     return flat
-
-
-def traces(steps: Sequence[Skill], depth: int = 0) -> Iterator[list[Skill]]:
-    """The flattened steps, then those of every trace that an orchestrator among them starts."""
-    yield (flat := flatten(steps, depth))
-    for step in flat:
-        if step.steps:
-            for group in groups(step):
-                yield from traces(group, depth + 1)
 
 
 def groups(orchestrator: Skill) -> list[list[Skill]]:

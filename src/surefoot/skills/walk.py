@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -23,10 +23,10 @@ from surefoot.skills.skill import (
     StepResult,
     Trace,
     flatten,
+    groups,
     is_async,
     path_to,
     repeated,
-    traces,
 )
 
 T = TypeVar("T")
@@ -36,11 +36,12 @@ _NOTE = "In the skill step "
 class Step:
     """The scope that a step's code finds. It becomes a part of the run only if that code starts something."""
 
-    run: Run | None = None
-    started: dict[str, int] | None = None  # How often it has run each skill.
+    __slots__ = ("run", "skill", "started", "walk")
 
     def __init__(self, walk: "Walk", skill: Skill) -> None:
         self.walk, self.skill = walk, skill
+        self.run: Run | None = None
+        self.started: dict[str, int] | None = None  # How often it has run each skill.
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
@@ -64,15 +65,15 @@ class Walk:
     parent: Step | None = None
     run: Run | None = None
     threaded = False  # No sync step may hold up the loop.
-    last: str | None = None
-    answer = ROOT
+    cancelled = False
 
     def __init__(
         self, skill: Skill, entry: Any, cost_budget: float | None, run_id: str | None, *, join: bool = True
     ) -> None:
         self.skill, self.ctx = skill, SkillContext(entry, Trace(), ROOT)
         self.results: dict[str, StepResult] = {}
-        self.steps, needs_run = _plan(skill)
+        self.steps = flatten((skill,))
+        needs_run = _inspect(self.steps)
         if cost_budget is not None:
             cost_budget = check_budget(cost_budget)
         if run_id is not None:
@@ -102,50 +103,55 @@ class Walk:
         return around.child(name).join(setup_for(self.skill.name), around.shared.deps, cost_budget)
 
     async def enter(self) -> Run:
+        if self.cancelled:
+            raise RunCancelledError(f"The skill {self.skill.name} was cancelled, so its steps can start nothing more.")
         if self.parent is None:
             return await self.top.enter()
         around = await self.parent.enter()
         self.run = self.run or self._branch(around, *self.place)
         return self.run
 
-    def __iter__(self) -> Iterator[Skill]:
-        """The steps that are to run, for as long as none has resolved and the run is ours."""
+    def _check(self, step: Skill) -> None:
+        """Start no step in a run that has ended, been cancelled or been taken over."""
         top = self.top
-        for step in self.steps:
-            if run := top if isinstance(top, Run) else top.run:
-                if run.tape.writer and run.tape.writer.failure:
-                    raise run.tape.writer.failure
-                if run.tape.closed:
-                    raise RunCancelledError(f"Run {run.tape.run_id} has ended, so {step.name!r} was not started.")
-            elif top.ended:  # type: ignore[union-attr]
-                top.check()  # type: ignore[union-attr]
-            yield step
-            if self.answer.resolved:
-                return
+        if isinstance(top, Root):
+            top.check()
+        if run := top if isinstance(top, Run) else top.run:
+            if run.tape.writer and run.tape.writer.failure:
+                raise run.tape.writer.failure
+            if run.tape.closed:
+                raise RunCancelledError(f"Run {run.tape.run_id} has ended, so {step.name!r} was not started.")
 
-    def take(self, step: Skill) -> StepResult:
-        """Run a step in this thread."""
-        token = current.set(Step(self, step))
+    def take(self, steps: Sequence[Skill]) -> None:
+        """Run steps in this thread, until one resolves."""
+        ctx, root, results, outer = self.ctx, self.root, self.results, current.get()
         try:
-            fn: Any = step.fn
-            if step.record:
-                result = block(partial(self._record, step))
-            else:
-                result = fn(self.ctx, step.steps) if step.steps else fn(self.ctx)
-                if type(result) is not StepResult:
-                    result = _checked(step, settled(result))
+            for step in steps:
+                if root is None or root.opening:
+                    self._check(step)
+                current.set(Step(self, step))
+                fn: Any = step.fn
+                if step.record:
+                    result = block(partial(self._record, step))
+                else:
+                    result = fn(ctx, step.steps) if step.steps else fn(ctx)
+                    if type(result) is not StepResult:
+                        result = _checked(step, settled(result))
+                ctx.prev = ctx.trace[step.name] = results[step.name] = result
+                if result.resolved:
+                    break
         except Exception as error:
             self._note(error, step)
             raise
         finally:
-            current.reset(token)
-        self.last = step.name
-        self.answer = self.ctx.prev = self.ctx.trace[step.name] = self.results[step.name] = result
-        return result  # type: ignore[no-any-return]
+            current.set(outer)
 
     async def atake(self, step: Skill) -> StepResult:
         """Run a step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
-        token, top = current.set(Step(self, step)), self.top
+        self._check(step)
+        top, token = self.top, current.set(Step(self, step))
+        if self.root:
+            self.root.task = asyncio.current_task()
         try:
             if step.record:
                 result = await self._record(step, in_thread)
@@ -153,13 +159,19 @@ class Walk:
                 result = _checked(step, await self._call(step, in_thread))
             else:
                 result = _checked(step, await resolved(self._bound(step)()))
+        except asyncio.CancelledError:
+            self.cancelled = True
+            if isinstance(top, Root):
+                top.abandoned = True
+            raise
         except Exception as error:
             self._note(error, step)
             raise
         finally:
             current.reset(token)
-        self.last = step.name
-        self.answer = self.ctx.prev = self.ctx.trace[step.name] = self.results[step.name] = result
+            if self.root:
+                self.root.task = None
+        self.ctx.prev = self.ctx.trace[step.name] = self.results[step.name] = result
         return result
 
     def _bound(self, step: Skill) -> Callable[[], Any]:
@@ -201,41 +213,36 @@ class Walk:
         return above + path_to(step, self.skill)
 
     def result(self) -> SkillResult:
-        answer, top = self.answer, self.top
-        if self.last is None:
-            result = SkillResult(self.skill.name, (), None)
-        else:
-            by = (self.last, *answer.resolved_by)
+        top = self.top
+        if self.results:
+            answer = self.results[name := next(reversed(self.results))]
+            by = (name, *answer.resolved_by)
             result = SkillResult(self.skill.name, by, answer.value, answer.metadata, self.results)
+        else:
+            result = SkillResult(self.skill.name, (), None)
         if opened := top if isinstance(top, Run) else top.run:
             own = opened if self.root else self.run
             result.run_id, result.cost = opened.tape.run_id, own.budget.spend.dollars if own else 0.0
         return result
 
 
-def _plan(skill: Skill) -> tuple[list[Skill], bool]:
-    """The steps to run, and whether any of them is known to need a run."""
-    steps, needs_run = flatten((skill,)), False
-    scopes: Any = (steps,)
+def _inspect(steps: list[Skill], depth: int = 0) -> bool:
+    """Refuse duplicate names, at any depth. Says whether any step is known to need a run."""
+    needs_run = False
     for step in steps:
+        if step.record or hasattr(step.fn, "_needs_run"):
+            needs_run = True
         if step.steps:
-            scopes = traces(steps)
-            break
-    for scope in scopes:
-        names = set()
-        for step in scope:
-            names.add(step.name)
-            if step.record or hasattr(step.fn, "_needs_run"):
-                needs_run = True
-        if len(names) < len(scope):
-            raise UsageError(f"Steps that share a trace need different names. These are duplicates: {repeated(scope)}")
-    return steps, needs_run
+            for group in groups(step):
+                needs_run |= _inspect(flatten(group, depth + 1), depth + 1)
+    if len(steps) > 1 and len({step.name for step in steps}) < len(steps):
+        raise UsageError(f"Steps that share a trace need different names. These are duplicates: {repeated(steps)}")
+    return needs_run
 
 
 def _waits(step: Skill) -> bool:
     """Whether it is known to wait for a model, the journal or async code."""
-    inside = (inner for scope in traces([step]) for inner in scope) if step.steps else (step,)
-    return any(s.record or hasattr(s.fn, "_needs_run") or hasattr(s.fn, "lm_model") or is_async(s.fn) for s in inside)
+    return step.record or hasattr(step.fn, "lm_model") or is_async(step.fn) or any(map(_waits, step.steps))
 
 
 def _checked(step: Skill, result: Any) -> StepResult:
