@@ -1,6 +1,9 @@
-import pytest
+import os
 
-from tests.support.servers import PostgresServer
+import pytest
+from temporalio.client import Client
+
+from tests.support.servers import PostgresServer, TemporalServer, query
 
 
 @pytest.fixture(scope="package")
@@ -11,6 +14,24 @@ def postgres():
 
 @pytest.fixture
 def url(postgres, db, monkeypatch):
-    """Make a new PostgreSQL database the journal, for child processes too."""
-    monkeypatch.setenv("SUREFOOT_DB", made := postgres.database())
-    return made
+    """Make a new PostgreSQL schema the journal, for child processes too."""
+    monkeypatch.setenv("SUREFOOT_DB", made := postgres.schema())
+    yield made
+    query(made, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'surefoot'")
+
+
+@pytest.fixture(scope="package")
+def temporal():
+    with TemporalServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def client(temporal):
+    return await Client.connect(temporal.address)
+
+
+@pytest.fixture
+def queue():
+    """A name for the test's task queue. Its run ids start with it, since all the tests share one Temporal server."""
+    return os.urandom(4).hex()

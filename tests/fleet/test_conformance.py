@@ -48,7 +48,7 @@ def child(code):
 class Held:
     """An agent whose first tool call waits for `release`, and which then calls a second tool."""
 
-    def __init__(self):
+    def __init__(self, **controls):
         self.entered, self.release, self.done = asyncio.Event(), asyncio.Event(), []
 
         async def first():
@@ -63,7 +63,7 @@ class Held:
             turn = sum(message["role"] == "tool" for message in messages)
             return {"tool_calls": [{"name": ["first", "second"][turn]}]} if turn < 2 else "Done."
 
-        self.agent = Agent("held", llm=FunctionModel(brain), tools=[first, second], memory=False)
+        self.agent = Agent("held", llm=FunctionModel(brain), tools=[first, second], memory=False, **controls)
 
     async def start(self):
         task = asyncio.create_task(self.agent.run("Go.", run_id="r"))

@@ -131,7 +131,8 @@ async def test_a_process_frozen_in_a_commit_does_not_keep_its_locks(postgres, ur
     assert not output and "RunCancelledError" in errors
 
 
-async def test_an_outage_that_lasts_is_an_error(postgres, url, monkeypatch):
+async def test_an_outage_that_lasts_is_an_error(postgres, monkeypatch):
+    configure(db=(url := postgres.database()))
     monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 0.2)
     await runs.list()
     query(postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")

@@ -51,7 +51,7 @@ class Server:
 
 
 class PostgresServer(Server):
-    """`database()` gives the URL of a new, empty database. It has the server's default settings."""
+    """A server with the default settings. `database()` and the quicker `schema()` give the URL of an empty one."""
 
     def prepare(self):
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
@@ -81,6 +81,11 @@ class PostgresServer(Server):
         name = f"journal_{next(self._names)}"
         query(self.url(), f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def schema(self):
+        name = f"journal_{next(self._names)}"
+        query(self.url(), f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
 
     def _ready(self):
         try:

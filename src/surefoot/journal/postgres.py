@@ -32,6 +32,7 @@ _MIGRATE = f"{_WRITE}; SELECT pg_advisory_xact_lock({int.from_bytes(b'surefoot')
 _PASSING = ("40", "55P03", "25006")
 # The URL may change these. They notice a server that has vanished without closing the connection.
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+_FIXED = {"client_encoding": "utf8", "fallback_application_name": "surefoot"}
 
 
 class _Passing(Exception):
@@ -42,7 +43,7 @@ class Postgres:
     """Every commit is durable: one that a restart lost would leave a gap in a run that is still going."""
 
     def __init__(self, url: str) -> None:
-        self._options: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+        self._options: dict[str, Any] = _DEFAULTS | _parse(url) | _FIXED
         self._threads = ThreadPoolExecutor(CONNECTIONS, "surefoot-postgres")
         self._idle: list[psycopg.Connection[Any]] = []
         self._reached = False  # Until then a failure to connect is more likely a wrong URL than an outage.

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,7 @@ async def submit(
             id=handle._workflow.id,
             task_queue=task_queue,
             id_conflict_policy=policy,
+            task_timeout=timedelta(seconds=min(take_over_after, 10)),
         )
     except RPCError as error:
         failure = SurefootError(f"Temporal did not take run {run_id}: {error}. Submit it again with that run_id.")

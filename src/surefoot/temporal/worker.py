@@ -62,6 +62,7 @@ async def serve(
         activities=[runner.advance, runner.cancel],
         workflow_runner=SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("surefoot")),
         max_cached_workflows=0,  # No workflow sticks to a worker, so none waits for a dead one.
+        max_concurrent_workflow_tasks=8,  # With no limit, a backlog is taken on all at once, and all of it times out.
         max_concurrent_activities=concurrency,
         max_heartbeat_throttle_interval=timedelta(seconds=2),
         graceful_shutdown_timeout=timedelta(seconds=grace / 2),

@@ -28,7 +28,7 @@ class RunWorkflow:
                 retry_policy=again,
             )
         except (ActivityError, asyncio.CancelledError) as error:
-            if is_cancelled_exception(error):  # By Temporal's own tools. A local activity waits for no run's slot.
-                limit = timedelta(seconds=5)
-                await workflow.execute_local_activity(CANCEL, run_id, start_to_close_timeout=limit, retry_policy=again)
+            if is_cancelled_exception(error):  # With Temporal's own tools, so the journal has yet to hear of it.
+                limit = timedelta(seconds=take_over_after)
+                await workflow.execute_activity(CANCEL, run_id, start_to_close_timeout=limit, retry_policy=again)
             raise
