@@ -36,12 +36,10 @@ _NOTE = "In the skill step "
 class Step:
     """The scope that a step's code finds. It becomes a part of the run only if that code starts something."""
 
-    __slots__ = ("run", "skill", "started", "walk")
-
-    def __init__(self, walk: "Walk", skill: Skill) -> None:
-        self.walk, self.skill = walk, skill
-        self.run: Run | None = None
-        self.started: dict[str, int] | None = None  # How often it has run each skill.
+    walk: "Walk"  # The walk sets these two: a call to __init__ would show in the cost of a plain step.
+    skill: Skill
+    run: Run | None = None
+    started: dict[str, int] | None = None  # How often it has run each skill.
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
@@ -129,7 +127,9 @@ class Walk:
             for step in steps:
                 if root is None or root.opening:
                     self._check(step)
-                current.set(Step(self, step))
+                scope = Step()
+                scope.walk, scope.skill = self, step
+                current.set(scope)
                 fn: Any = step.fn
                 if step.record:
                     result = block(partial(self._record, step))
@@ -149,7 +149,9 @@ class Walk:
     async def atake(self, step: Skill) -> StepResult:
         """Run a step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
         self._check(step)
-        top, token = self.top, current.set(Step(self, step))
+        scope = Step()
+        scope.walk, scope.skill = self, step
+        top, token = self.top, current.set(scope)
         if self.root:
             self.root.task = asyncio.current_task()
         try:
@@ -228,14 +230,15 @@ class Walk:
 
 def _inspect(steps: list[Skill], depth: int = 0) -> bool:
     """Refuse duplicate names, at any depth. Says whether any step is known to need a run."""
-    needs_run = False
+    names, needs_run = set(), False
     for step in steps:
+        names.add(step.name)
         if step.record or hasattr(step.fn, "_needs_run"):
             needs_run = True
         if step.steps:
             for group in groups(step):
                 needs_run |= _inspect(flatten(group, depth + 1), depth + 1)
-    if len(steps) > 1 and len({step.name for step in steps}) < len(steps):
+    if len(names) < len(steps):
         raise UsageError(f"Steps that share a trace need different names. These are duplicates: {repeated(steps)}")
     return needs_run
 
