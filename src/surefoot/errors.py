@@ -19,6 +19,7 @@ __all__ = [
     "RunPaused",
     "SurefootError",
     "UnpricedModelError",
+    "UsageError",
 ]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from surefoot.engine.budget import Grant, Quote
 from surefoot.engine.run import Run
 from surefoot.engine.slot import Slot
-from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError
+from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError, UsageError
 from surefoot.events import RetryEvent, TextEvent
 from surefoot.journal.codec import PICO
 from surefoot.journal.log import Spend
@@ -128,7 +128,7 @@ class _Attempt:
             except BaseException as error:
                 if isinstance(error, ProviderError) and error.usage:
                     spend = self._billed(error.usage)
-                elif not isinstance(error, ProviderError) or error.billed:
+                elif error.billed if isinstance(error, ProviderError) else not isinstance(error, UsageError):
                     spend = self._unknown(relay.chars if relay else 0)
                 slot.lose(error, spend)
                 raise

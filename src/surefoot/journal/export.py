@@ -102,10 +102,14 @@ def _check(log: Log, entry: Json) -> None:
     if kind == "input" and not entry.keys() >= _GIVEN[entry["kind"]]:
         raise ValueError("the run's input is incomplete")
     if kind == "finished":
-        needed = {"ask": {"message", "finish", "usage"}, "call": set(), "record": {"value"}}[entry["kind"]]
+        needed = {"ask": {"message", "finish", "usage"}, "call": {"message"}, "record": {"value"}}[entry["kind"]]
+        if entry["kind"] == "call" and "value" in (entry["result"] or ()):  # A skill's recorded step.
+            needed = {"value"}
+        if entry["kind"] == "ask" and "add" not in entry["request"]:
+            raise ValueError("its request is incomplete")
         if not isinstance(entry["address"], str) or entry["address"] in log.effects or not entry["name"]:
             raise ValueError("its address is wrong or used twice")
-        if entry["result"] is not None and not (entry["result"].keys() >= needed and entry["result"]):
+        if entry["result"] is not None and not entry["result"].keys() >= needed:
             raise ValueError("its result is incomplete")
 
 

@@ -1,0 +1,22 @@
+"""One adapter per contender. Copy one, set its ``# requires:`` line, and write four functions:
+
+    connect(base_url) -> model      the HTTP client and model object, made once per process
+    build(model, tools) -> agent    with INSTRUCTIONS, and room for MAX_TURNS model calls
+    async run(agent, prompt) -> str                   runs must not share history
+    stream(agent, prompt) -> AsyncIterator[str]       one item per text delta
+
+``# requires:`` words go to ``uv pip install``, run in benchmarks/.
+``NAME+aiohttp`` runs the same adapter with aiohttp installed and AIOHTTP set.
+"""
+
+import os
+from collections.abc import Awaitable, Callable
+
+Tool = Callable[..., Awaitable[str]]
+
+MODEL = "gpt-4o-mini"
+API_KEY = "not-a-key"
+INSTRUCTIONS = "You are a helpful assistant."
+MAX_TURNS = 1000
+TIMEOUT_S = 600  # The OpenAI SDK's 5 s connect timeout fires in fanout when its event loop is busy.
+AIOHTTP = "BENCH_AIOHTTP" in os.environ

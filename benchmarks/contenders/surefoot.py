@@ -1,0 +1,26 @@
+# requires: --editable=..
+"""Surefoot as it comes: journal, budget and default guardrails all on."""
+
+from collections.abc import AsyncIterator
+
+from surefoot import Agent, Model
+
+from . import API_KEY, INSTRUCTIONS, MAX_TURNS, MODEL, Tool
+
+
+def connect(base_url: str) -> Model:
+    return Model(f"openai/{MODEL}", base_url=base_url, api_key=API_KEY)
+
+
+def build(model: Model, tools: list[Tool]) -> Agent:
+    return Agent("bench", INSTRUCTIONS, llm=model, tools=tools, memory=False, max_turns=MAX_TURNS)
+
+
+async def run(agent: Agent, prompt: str) -> str:
+    return (await agent.run(prompt)).content
+
+
+async def stream(agent: Agent, prompt: str) -> AsyncIterator[str]:
+    async for event in agent.stream(prompt):
+        if event.type == "text":
+            yield event.text

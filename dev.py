@@ -1,0 +1,66 @@
+"""Set up .venv in this checkout, then run something in it. It needs nothing but Python 3.11 or later.
+
+python dev.py example        an agent on a tiny local model
+python dev.py test [ARGS]    the tests; ARGS go to pytest
+python dev.py lint           ruff, mypy and import-linter
+python dev.py bench [ARGS]   the comparison with other libraries
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / os.environ.get("VENV", ".venv")
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = str(BIN / "python")
+
+# name: (the extra that it needs, its commands)
+JOBS = {
+    "example": ("local", [[PYTHON, "examples/quickstart.py"]]),
+    "test": ("dev", [[PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup"]]),
+    "lint": (
+        "dev",
+        [
+            [PYTHON, "-m", "ruff", "check"],
+            [PYTHON, "-m", "ruff", "format", "--check"],
+            [PYTHON, "-m", "mypy"],
+            [str(BIN / "lint-imports")],
+        ],
+    ),
+    "bench": ("dev", [[PYTHON, "benchmarks/run.py"]]),
+}
+
+
+def run(*command):
+    if code := subprocess.call(command, cwd=ROOT):
+        sys.exit(code)
+
+
+def set_up(extra):
+    stamp, wanted = VENV / f"installed-{extra}", (ROOT / "pyproject.toml").read_bytes()
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Setting up {VENV.name} ...", flush=True)
+    if not any(BIN.glob("pip*")):
+        run(sys.executable, "-m", "venv", str(VENV))
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv")
+    run(PYTHON, "-m", "uv", "pip", "install", "--quiet", "--python", PYTHON, "--editable", f".[{extra}]")
+    stamp.write_bytes(wanted)
+
+
+def main():
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("Surefoot needs Python 3.11 or later.")
+    if len(sys.argv) < 2 or sys.argv[1] not in JOBS:
+        sys.exit(__doc__)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start many processes; each would compile anew.
+    extra, commands = JOBS[sys.argv[1]]
+    set_up(extra)
+    for command in commands:
+        run(*command, *sys.argv[2:])
+
+
+if __name__ == "__main__":
+    main()

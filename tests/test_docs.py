@@ -1,0 +1,95 @@
+"""The Python blocks of each page run in order, as one script, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, SHARED, need
+from tests.support.provider import KEY, Call, Provider
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def run(code, folder, **env):
+    (folder / "page.py").write_text(code, encoding="utf-8")
+    done = subprocess.run([sys.executable, "page.py"], cwd=folder, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def as_openai(provider):
+    return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": KEY}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    run("\n\n".join(blocks(page)), tmp_path)
+
+
+def test_the_readmes_example_runs(tmp_path):
+    def brain(request):
+        return (
+            request.results[0] if request.results else Call("refund", {"email": request.task.split()[-1], "amount": 30})
+        )
+
+    with Provider(brain) as provider:
+        assert "to kim@example.org" in run("\n\n".join(blocks(PAGES[0])), tmp_path, **as_openai(provider))
+    assert "kim@" not in str([request.body for request in provider.requests])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    import importlib
+
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    sections = re.findall(r"^## `(surefoot[\w.]*)`\n(.*?)(?=^## |\Z)", text, re.DOTALL | re.MULTILINE)
+    assert len(sections) > 10
+    for module, section in sections:
+        cells = re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)
+        listed = {name for cell in cells for name in re.findall(r"`(?:await |@)?(\w+)(?:[(\[][^`]*)?`", cell)}
+        assert listed == set(importlib.import_module(module).__all__), module
+
+
+def test_the_architecture_page_shows_the_real_loop():
+    source = (ROOT / "src/surefoot/strategies/react.py").read_text(encoding="utf-8")
+    (shown,) = re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL | re.M)
+    assert " ".join(shown.split()) in " ".join(source.split())
+
+
+def founding(number):
+    found = sorted((SHARED / "seeds").glob(f"{number}_*.txt"))
+    need(found, "../shared/seeds is missing")
+    return found[0].read_text(encoding="utf-8")
+
+
+def test_programs_written_for_largestack_need_only_a_new_import(tmp_path):
+    pattern = r"^(?:import asyncio|from largestack import Agent)\n.*?^(?:asyncio\.run\(main\(\)\)|\)|result = [^\n]*)$"
+    programs = re.findall(pattern, founding("000"), re.DOTALL | re.MULTILINE)
+    with Provider() as provider:
+        said = [run(code.replace("largestack", "surefoot"), tmp_path, **as_openai(provider)) for code in programs]
+    assert (len(programs), len(provider.requests)) == (5, 2)
+    assert said[1].startswith("Hello.\n$0.0000") and said[4].startswith("hello u1\n{'input_tokens'")
+
+
+def test_a_strategy_written_for_amrita_needs_only_a_new_import(tmp_path):
+    code = re.search(r'^from amrita_core.*?return "agent"$', founding("001"), re.DOTALL | re.MULTILINE)[0]
+    code += "\nfrom surefoot import Agent, testing"
+    code += "\nprint(Agent('a', llm=testing.TestModel(), strategy=MyStrategy).run_sync('Go').content)"
+    assert run(code.replace("amrita_core.agent.strategy", "surefoot.strategies"), tmp_path) == "Test response\n"
