@@ -12,6 +12,7 @@ import pytest
 from surefoot import Agent, RunContext, configure, runs, tool
 from surefoot.errors import JournalError, RunPaused, UsageError
 from surefoot.testing import TestModel
+from tests.fleet.waiting import until
 from tests.support.servers import PASSWORD, query
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -104,11 +105,12 @@ async def test_fifty_runs_need_no_more_round_trips_than_a_few(postgres, url):
     assert commits < 50 and sum(data[:1] == b"Q" for data in sent) == 2 * commits
 
 
-async def test_a_process_frozen_in_a_commit_does_not_keep_its_locks(postgres, url):
-    frozen = asyncio.Event()
+@pytest.mark.parametrize("moment", ["holding a lock", "committing a tool's start"])
+async def test_a_process_frozen_in_a_commit_holds_nobody_up_and_starts_nothing_later(postgres, url, moment):
+    frozen, locked = asyncio.Event(), moment == "holding a lock"
 
     def freeze(data):
-        if b"UPDATE runs SET updated" in data and not frozen.is_set():
+        if (b"UPDATE runs SET updated" if locked else b'"kind":"call"') in data and not frozen.is_set():
             process.send_signal(signal.SIGSTOP)
             frozen.set()
 
@@ -122,8 +124,13 @@ async def test_a_process_frozen_in_a_commit_does_not_keep_its_locks(postgres, ur
         with subprocess.Popen([sys.executable, "-c", code, relayed], stdout=PIPE, stderr=PIPE, text=True) as process:
             try:
                 await frozen.wait()
-                while not query(url, "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'"):
-                    await asyncio.sleep(0.01)
+                if locked:
+                    await until(
+                        lambda: query(url, "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'")
+                    )
+                else:
+                    await asyncio.sleep(4.5)
+                    assert (await runs.get("r")).effects[-1].status == "started"
                 await runs.cancel("r")
             finally:
                 process.send_signal(signal.SIGCONT)

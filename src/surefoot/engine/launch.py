@@ -87,6 +87,7 @@ def fork_tape(journal: Journal, stored: StoredRun, at: int, name: str) -> Tape:
     entered = {"/".join(parts[:n]) for parts in later for n in range(1, len(parts))}
     kept = [e for e in effects[:at] if e.status != "started" and not e.reopened and e.address not in entered]
     given = stored.log.input | {"forked_from": [stored.row.id, at], "conversation_id": None, "memory": False}
+    given.pop("submission", None)  # No worker knows of a fork.
     for part in (given, *(e.request for e in kept), *(e.result for e in kept)):
         for content in content_ids(part):
             tape.keep(stored.log.contents[content])
@@ -108,18 +109,16 @@ def root_run(tape: Tape, setup: Setup, deps: Any, cost_budget: float | None, def
 async def within(start: Callable[[Run | None], Coroutine[Any, Any, T]]) -> T:
     """Call `start` with the run that this code is inside of, on that run's loop; or with None."""
     scope = current.get()
+    if isinstance(scope, Run):
+        scope.tape.check_open(scope.path)  # As a new run it would have a new budget, and could repeat side effects.
     loop = scope.loop if scope else None
     if scope is None or loop is None:
         return await start(None)
     if loop is not asyncio.get_running_loop():
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(within(start), loop))
     run = await scope.enter()
-    run.tape.nested[done := loop.create_future()] = asyncio.current_task()
-    try:
+    with run.tape.busy():
         return await start(run)
-    finally:
-        del run.tape.nested[done]
-        done.set_result(None)
 
 
 def block_on(work: Callable[[], Coroutine[Any, Any, T]], instead: str) -> T:

@@ -35,7 +35,8 @@ def _lines(stored: StoredRun) -> Iterator[Json]:
     yield {"format": "surefoot-run", "version": VERSION, "run_id": stored.row.id, "agent": stored.row.agent}
     yield from contents(log.input)
     # A conversation's id may be personal, and a replay has no use for it.
-    yield {k: v for k, v in log.input.items() if k not in ("task_key", "labels")} | {"conversation_id": None}
+    private = ("task_key", "submission", "labels")
+    yield {k: v for k, v in log.input.items() if k not in private} | {"conversation_id": None}
     for address in sorted(log.effects, key=in_order):
         effect = log.effects[address]
         yield from contents(effect.request, effect.result)

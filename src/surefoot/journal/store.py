@@ -20,6 +20,7 @@ from surefoot.types import Json
 T = TypeVar("T")
 RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, budget"
 KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+DROP_VALUE = "DELETE FROM vault WHERE holder = ? AND placeholder = ?"
 SUBMITTED = "submitted"  # The kind of a run that no worker has started, and the name of its task among masked values.
 
 
@@ -103,7 +104,13 @@ class Journal:
     async def cancel(self, run_id: str) -> bool:
         """Stop a run that is not done. The new epoch shuts its owner out."""
         sql = "UPDATE runs SET status = 'cancelled', epoch = epoch + 1, updated = ? WHERE id = ? AND status != 'done'"
-        return bool(await self.db.write(lambda db: db.execute(sql, (time.time(), run_id)).rowcount))
+
+        def work(db: Connection) -> bool:
+            cancelled = db.execute(sql, (time.time(), run_id))
+            db.execute(DROP_VALUE, (f"run {run_id}", SUBMITTED))  # If it has not started, it never will.
+            return bool(cancelled.rowcount)
+
+        return await self.db.write(work)
 
     async def delete(self, rows: list[RunRow]) -> int:
         """Delete runs with all that belongs to them, except any that has been claimed since it was read."""

@@ -9,7 +9,7 @@ from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.schema import Connection
-from surefoot.journal.store import KEEP_VALUES, RUN_COLUMNS, SUBMITTED, Journal, RunRow, StoredRun
+from surefoot.journal.store import DROP_VALUE, KEEP_VALUES, RUN_COLUMNS, SUBMITTED, Journal, RunRow, StoredRun
 from surefoot.types import Json
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
@@ -101,7 +101,7 @@ class Writer:
 
     def drop_submission(self) -> None:
         """A submitted run has started, so its task is now stored as its own guards leave it."""
-        self._execute("DELETE FROM vault WHERE holder = ? AND placeholder = ?", (f"run {self.row.id}", SUBMITTED))
+        self._execute(DROP_VALUE, (f"run {self.row.id}", SUBMITTED))
         self._execute("UPDATE runs SET task = ? WHERE id = ?", (self.row.task, self.row.id))
 
     def end(self, status: str) -> None:
@@ -111,12 +111,18 @@ class Writer:
         """Return once all that is queued is committed under our epoch; raise if it cannot be."""
         if durable:
             self._open_batch().durable = True
+        await self._commit()
+        if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
+            self._open_batch()  # We may have been frozen since the epoch was checked, and replaced.
+            await self._commit()
+        if self.failure:
+            raise self.failure
+
+    async def _commit(self) -> None:
         batch = self._batch or self._flying
         if batch and not self._group.commit_alone():
             batch.waiters.append(waiter := self._group.loop.create_future())
             await waiter
-        if self.failure:
-            raise self.failure
 
     def release(self) -> None:
         owners.active.discard(self.row.owner)
