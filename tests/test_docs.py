@@ -80,7 +80,8 @@ def founding(number):
 
 
 def test_programs_written_for_largestack_need_only_a_new_import(tmp_path):
-    pattern = r"^(?:import asyncio|from largestack import Agent)\n.*?^(?:asyncio\.run\(main\(\)\)|\)|result = [^\n]*)$"
+    pattern = r"^import asyncio\n.*?^asyncio\.run\(main\(\)\)$"
+    pattern += r"|^from largestack import Agent\n.*?^(?:\)|result = [^\n]*)$"
     programs = re.findall(pattern, founding("000"), re.DOTALL | re.MULTILINE)
     with Provider() as provider:
         said = [run(code.replace("largestack", "surefoot"), tmp_path, **as_openai(provider)) for code in programs]

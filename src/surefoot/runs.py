@@ -135,6 +135,8 @@ async def approve(run_id: str, pending_id: str, arguments: Json | None = None, b
     """Let a call run, with `arguments` in place of the model's if they are given."""
     if not isinstance(arguments, dict | None):
         raise UsageError(f"arguments must be a dict, not a {type(arguments).__name__}.")
+    if scrub(GuardrailPipeline(["secrets"]), Vault(b""), arguments) != arguments:
+        raise UsageError("The arguments hold an API key, and keys are never stored. Give it to the tool through deps.")
     await _decide(run_id, pending_id, "approval", by, verdict="approved", arguments=arguments)
 
 
@@ -156,7 +158,7 @@ async def resolve(
 async def _decide(run_id: str, pending_id: str, kind: str, by: str | None, **what: Any) -> None:
     journal = await open_journal()
     stored = await journal.load(run_id)
-    if (item := stored.pending.get(pending_id)) is None:
+    if (item := stored.pending.get(check_id(pending_id, "pending_id"))) is None:
         waiting = ", ".join(f"{p.id} ({p.tool})" for p in _detail(stored).pending) or "nothing"
         raise UsageError(f"Run {run_id} has no pending item {pending_id!r}. It waits for: {waiting}.")
     if item["kind"] != kind:

@@ -176,3 +176,24 @@ async def test_a_task_that_is_too_long_by_itself():
     with Provider(window=3000) as provider, pytest.raises(ContextWindowExceededError):
         await Agent("a", llm=provider.model()).run("words " * 5000)
     assert len(provider.requests) == 1
+
+
+async def test_a_task_that_got_nowhere_does_not_spoil_the_conversation():
+    with Provider(window=3000) as provider:
+        agent = Agent("a", llm=provider.model())
+        with pytest.raises(ContextWindowExceededError):
+            await agent.run("words " * 5000, conversation_id="c")
+        assert len((await agent.run("hello", conversation_id="c")).messages) == 2
+
+
+async def test_a_long_conversation_is_summarised_once_and_forgets_nothing():
+    def brain(request):
+        text = " ".join(message["content"] for message in request.messages)
+        return " ".join(sorted({word for word in text.split() if word.startswith("fact-")}))
+
+    with Provider(brain, window=3000) as provider:
+        agent = Agent("a", llm=provider.model("anthropic"))
+        for n in range(40):
+            result = await agent.run(f"fact-{n:02} " + "words " * 150, conversation_id="c")
+    assert result.content.split() == [f"fact-{n:02}" for n in range(40)]
+    assert len(provider.requests) < 70 and len(result.messages) < 30

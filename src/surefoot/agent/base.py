@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
-from surefoot.agent.job import Job, RunOptions, Summary, carry_out, check_settings, load_conversation
+from surefoot.agent.history import load_conversation
+from surefoot.agent.job import Job, RunOptions, Summary, carry_out, check_settings
 from surefoot.config import check_budget, check_count, setting
 from surefoot.engine import launch, tracing, transcript
 from surefoot.engine.output import TEXT, Output, output_for
@@ -23,7 +24,7 @@ from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun, check_id
-from surefoot.memory import ConversationMemory
+from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, resolve_model
 from surefoot.steering import Rule
 from surefoot.strategies.base import Strategy, category_of
@@ -72,7 +73,10 @@ class BaseAgent:
     def __init__(self, name: str, instructions: str, model: str | Model | None, controls: Controls) -> None:
         if unknown := controls.keys() - Controls.__annotations__.keys():
             known = ", ".join(Controls.__annotations__)
-            raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. The controls of an agent are: {known}.")
+            hint = " The model is llm= on the classic Agent, and model= on the typed one." * bool(
+                unknown & {"llm", "model"}
+            )
+            raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}.{hint} An agent's controls are: {known}.")
         if not isinstance(instructions, str):
             raise UsageError(f"instructions must be text, not a {type(instructions).__name__}.")
         self.name, self.instructions = check_id(name, "An agent's name"), instructions
@@ -100,7 +104,7 @@ class BaseAgent:
             "permissions": Permissions.parse(get("tool_permissions")),
             "policy": _expect(get("tool_policy"), ToolAccessPolicy, "tool_policy", "a ToolAccessPolicy"),
             "steering": [_expect(item, Rule, "A steering rule", rule) for item in _listed(get("steering"))],
-            "shared_memory": get("shared_memory"),
+            "shared_memory": _expect(get("shared_memory"), SharedMemorySpace, "shared_memory", "a SharedMemorySpace"),
             "max_retries": check_count(get("max_retries", 2), "max_retries", 0),
             "retries": check_count(get("retries", 0), "retries", 0),
             "planning": get("planning", "auto"),
@@ -199,7 +203,9 @@ class BaseAgent:
             job.conversation_id = None if run.tape.log.input.get("forked_from") else job.conversation_id
         with tracing.span("agent", run, job):
             summary = await carry_out(run, job, self._strategy, self._category, self._output_of(job), None)
-        return await run.hook(self._announce, run, job, summary)  # type: ignore[no-any-return]
+        if callbacks := _on_complete(run):  # Recorded, because a resume may go through this sub-agent again.
+            await run.beneath(run.next_address(), "end").record("complete", partial(self._tell, callbacks, summary))
+        return await run.hook(self._announce, run, job, summary, [])  # type: ignore[no-any-return]
 
     async def _open(self, job: Job) -> Summary:
         journal, setup, output = await open_journal(), self._setup(), self._output_of(job)
@@ -223,7 +229,7 @@ class BaseAgent:
             if job.reader:
                 job.reader(ResultEvent(summary.run_id, "", self._returned(summary, job)))
             return summary
-        _check_deps(stored, job)
+        _check_given(stored, job)
         tape = await launch.resume_tape(journal, stored, explicit=job.task is None, take_over=take_over)
         if budget is not None:
             tape.log.budget = budget
@@ -240,7 +246,7 @@ class BaseAgent:
         journal, job = await open_journal(), self._again(deps, response_model)
         stored, setup, output = await journal.load(run_id), self._setup(), self._output_of(job)
         launch.check_identity(stored, "agent", stored.row.agent, None)
-        _check_deps(stored, job)
+        _check_given(stored, job)
         tape = launch.fork_tape(journal, stored, at, self.name)
         return self._returned(await self._lead(tape, job, setup, output, None), job)
 
@@ -277,14 +283,16 @@ class BaseAgent:
 
         with tracing.span("agent", run, job):
             summary = await launch.own(run, body)
-        return await self._announce(run, job, summary)
+        return await self._announce(run, job, summary, _on_complete(run))
 
-    async def _announce(self, run: Run, job: Job, summary: Summary) -> Summary:
-        setups = run.setup.binding()
-        if (shared := setups[0].shared_memory) is not None:
-            await shared.put(f"{self.name}_output", summary.output)
-        for callback in () if run.tape.replay else dict.fromkeys(s.on_complete for s in setups if s.on_complete):
+    async def _tell(self, callbacks: list[Callable[[Any], Any]], summary: Summary) -> None:
+        for callback in callbacks:
             await resolved(callback(self._result(summary)))
+
+    async def _announce(self, run: Run, job: Job, summary: Summary, callbacks: list[Callable[[Any], Any]]) -> Summary:
+        if (shared := self._fixed["shared_memory"]) is not None:
+            await shared.put(f"{self.name}_output", summary.output)
+        await self._tell(callbacks, summary)
         if job.reader or "result" in self._handlers:
             event = ResultEvent(summary.run_id, run.scope, self._returned(summary, job))
             for handler in self._handlers.get("result", ()):
@@ -294,7 +302,13 @@ class BaseAgent:
         return summary
 
 
-def _check_deps(stored: StoredRun, job: Job) -> None:
+def _on_complete(run: Run) -> list[Callable[[Any], Any]]:
+    return [] if run.tape.replay else list(dict.fromkeys(s.on_complete for s in run.setup.binding() if s.on_complete))
+
+
+def _check_given(stored: StoredRun, job: Job) -> None:
+    if stored.log.input.get("typed") and job.response_model is None:
+        raise UsageError(f"Run {stored.row.id} was started with a response_model. Pass it again.")
     if stored.log.input["deps"] and job.deps is None:
         raise UsageError(f"Run {stored.row.id} was started with deps, which are never stored. Pass deps= again.")
 

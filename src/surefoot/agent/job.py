@@ -3,21 +3,22 @@
 import hmac
 import time
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
 from pydantic_core import to_jsonable_python
 
+from surefoot.agent.history import keep_history
 from surefoot.engine import launch, transcript
 from surefoot.engine.equip import equip, report
 from surefoot.engine.output import Output
 from surefoot.engine.run import Run
-from surefoot.errors import UsageError
+from surefoot.engine.slot import Slot
+from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.events import Event
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.log import Log, Spend
 from surefoot.journal.store import check_id
@@ -26,10 +27,7 @@ from surefoot.models import attachment
 from surefoot.strategies.base import Strategy
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.drive import drive
-from surefoot.types import Json, Message, ModelSettings, Sealed, text_of
-
-captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures", default=())
-_BLANK = {"role": "system", "content": ""}
+from surefoot.types import Json, Message, ModelSettings, text_of
 
 
 class RunOptions(TypedDict, total=False):
@@ -95,6 +93,7 @@ class Job:
             "memory": memory,
             "settings": self.settings and run.scrub(plain(self.settings._given())),
             "deps": self.deps is not None,
+            "typed": self.response_model is not None,
         }
         launch.begin(run, text_of(self.new[-1]), given)
 
@@ -111,12 +110,6 @@ def check_settings(settings: Any) -> ModelSettings | None:
     if not isinstance(settings, ModelSettings | None):
         raise UsageError(f"settings must be a ModelSettings, not a {type(settings).__name__}.")
     return settings
-
-
-async def load_conversation(name: str) -> list[Any]:
-    journal = await open_journal()
-    messages, values = await journal.conversation(name)
-    return [transcript.unmasked(Vault(journal.key, values), message) for message in messages]
 
 
 @dataclass(slots=True)
@@ -158,7 +151,7 @@ async def carry_out(
 ) -> Summary:
     """Take a run, or a sub-agent's scope of one, from its first message to its answer."""
     began, chat = time.perf_counter(), ChatObject(run, output)
-    run.setup.settings = run.setup.settings._under(job.settings)
+    run.shared.settings, run.setup.settings = job.settings, run.setup.settings._under(job.settings)
     answer = None
     try:
         await equip(run)
@@ -166,7 +159,7 @@ async def carry_out(
         new = [transcript.copied(message) for message in job.new if message != run.opening[0]]
         run.task = new[-1]
         run.messages = [run.opening[0], *([new[-1]] if category == "rag" else [*job.history, *new])]
-        await transcript.seal(run, run.messages, f"{run.path}start")  # Nothing acts on a task that a guard would block.
+        await _guard_task(run)
         answer = await drive(strategy, category, chat)
     except Exception as error:
         await report(run, error)
@@ -174,7 +167,7 @@ async def carry_out(
     finally:
         try:
             chat._mend()
-            sealed = _keep_history(run, job, memory, complete=answer is not None)
+            sealed = keep_history(run, job.history, job.conversation_id, memory, complete=answer is not None)
         finally:
             if run.shared.held:
                 await run.shared.held.aclose()
@@ -194,30 +187,14 @@ async def carry_out(
     return Summary(run.tape.run_id, facts, answer.text, answer.output, messages, run.budget.spend)
 
 
-def _keep_history(run: Run, job: Job, memory: ConversationMemory | None, *, complete: bool) -> list[Sealed]:
-    """Save the exchange, however it ended. Returns the transcript as guarded, without the instructions."""
-    if run.task is None or not (complete or transcript.known(run, run.task)):
-        return []
-    earlier = {id(message) for message in job.history}
-    whole: list[Sealed] = []
-    exchange: list[Sealed] = []
-    for index, message in enumerate(run.messages):
-        sealed = transcript.known(run, message)
-        # What a guard never passed must not come back as history.
-        if (index or message["role"] != "system") and (sealed or complete or message["role"] != "user"):
-            whole.append(sealed or transcript.conceal(run, message))
-            if id(message) not in earlier and message["role"] != "system":
-                exchange.append(whole[-1])
-    tape = run.tape
-    if job.conversation_id and tape.writer:
-        text = encode(exchange).decode()
-        values = [(name, value) for name, value in tape.vault.values.items() if name[1:-1] in text]
-        tape.writer.keep_values(f"conversation {job.conversation_id}", values)
-        tape.writer.save_exchange(job.conversation_id, f"{tape.run_id} {run.path}", text)
-    elif memory is not None:
-        memory._remember(tape.run_id, [transcript.reveal(run, message) for message in exchange])
-    for captured in () if run.path else captures.get():
-        captured += [
-            transcript.reveal(run, message) for message in (*(run.opening or ())[1:], *whole) if message != _BLANK
-        ]
-    return whole
+async def _guard_task(run: Run) -> None:
+    """Nothing acts on a task that a guard would block. A block stands on resume, when the task is already masked."""
+    address = f"{run.path}start"
+    if address in run.tape.log.effects:
+        Slot(run, address, "record", "blocked", {}).recorded()
+    try:
+        await transcript.seal(run, run.messages, address)
+    except GuardrailBlockedError as error:
+        if not run.tape.replay and error.__cause__ is None:  # A guard that crashed has not judged it.
+            await Slot(run, address, "record", "blocked", {}).fail(error, again=False)
+        raise

@@ -9,6 +9,7 @@ from surefoot.engine.slot import Slot
 from surefoot.engine.transcript import Thread
 from surefoot.errors import ModelRefusalError
 from surefoot.events import TextEvent
+from surefoot.guardrails import cut
 from surefoot.journal.codec import decode, encode, plain
 from surefoot.models import Request
 from surefoot.types import Json, Reply, Sealed, ToolCall, Usage
@@ -89,7 +90,9 @@ async def _vet(slot: Slot, paid: attempts.Paid, streamed: bool) -> tuple[Asked, 
     if paid.cut_by_budget:
         raise run.budget.exceeded("The answer was cut short to stay within what was left", partial=text)
     if masked.finish == "refusal":
-        raise ModelRefusalError(f"{slot.name} declined to answer{f': {text[:500]}' if text else ''}. Reword the task.")
+        raise ModelRefusalError(
+            f"{slot.name} declined to answer{f': {cut(text, 500)}' if text else ''}. Reword the task."
+        )
     if text and not streamed and run.hears("text"):
         await run.emit(TextEvent(run.tape.run_id, run.scope, text))
     message = run.tape.seal(masked.message)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from surefoot.engine.budget import Grant, Quote
+from surefoot.engine.budget import Grant, Quote, mid_reply
 from surefoot.engine.run import Run
 from surefoot.engine.slot import Slot
 from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError, UsageError
@@ -51,10 +51,17 @@ class _Relay:
         run = self.run
         event = TextEvent(run.tape.run_id, run.scope, text)
         if self.handled:
-            return run.emit(event)
+            return self._notify(event)
         for read in run.readers:
             read(event)
         return None
+
+    async def _notify(self, event: TextEvent) -> None:
+        token = mid_reply.set(True)
+        try:
+            await self.run.emit(event)
+        finally:
+            mid_reply.reset(token)
 
 
 @dataclass(slots=True)

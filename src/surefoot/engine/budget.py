@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from surefoot.errors import BudgetExceededError
@@ -10,6 +11,9 @@ from surefoot.journal.log import Spend
 
 USEFUL_CAP = 1024  # A call waits for its siblings rather than start with fewer output tokens than this.
 SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for a second attempt.
+
+# Set in a handler of streamed text. It must not wait for room: the reply that holds the room is waiting for it.
+mid_reply: ContextVar[bool] = ContextVar("surefoot_mid_reply", default=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +73,10 @@ class Budget:
             free = max(0, min([b.limit - b.spend.charged - b._held for b in budgets]))
             cap = alone if free == left else min(alone, quote.cap(free))
             if cap >= (alone if above else min(alone, max(USEFUL_CAP, quote.least))):
+                break
+            if mid_reply.get():
+                if cap < max(quote.least, above + 1):
+                    raise self.exceeded("A text handler asked a model, but the reply under way holds the rest")
                 break
             self._waiters.append(waiter := asyncio.get_running_loop().create_future())
             await waiter

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -54,8 +55,10 @@ async def call(run: Run, request: ToolCall) -> Outcome:
         result = await _replay(slot, request, tool)
     elif slot.served:
         result = slot.recorded()
+        if slot.attempts and not _is_safe(tool):
+            run.tape.acted[slot.address] = request.name
     else:
-        with tracing.span("call", run, (slot, request)):
+        with tracing.span("call", run, (slot, request)), run.tape.busy():
             result = await _live(slot, request, tool)
     sealed = result.get("sealed") or run.tape.seal(run.tape.log.contents[result["message"]])
     outcome = Outcome(transcript.admit(run, sealed), result.get("interrupts", False))
@@ -75,8 +78,9 @@ async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
             tool, arguments, values = await _clear(slot, request, tool)
             if arguments != request.arguments:
                 slot.note(rewritten=run.scrub(plain(arguments)))
-            await slot.start(durable=not (tool.idempotent or tool._wraps))
-            value = await _execute(slot, tool, arguments, values)
+            await slot.start(durable=not _is_safe(tool))
+            with nullcontext() if _is_safe(tool) else slot.acting(arguments):
+                value = await _execute(slot, tool, arguments, values)
     except _Failed as failure:
         value, failed = _error_text(failure), True
     except _Interrupted as interruption:
@@ -97,9 +101,14 @@ async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
     return result | {"interrupts": interrupts}
 
 
+def _is_safe(tool: Tool | None) -> bool:
+    """Whether it may be entered again."""
+    return bool(tool and (tool.idempotent or tool._wraps))
+
+
 def _about_last_attempt(slot: Slot, request: ToolCall, tool: Tool | None) -> Json | None:
     """If the tool may have run and is not safe to run again, what a person decided. Pauses until one has."""
-    if not slot.past or not slot.interrupted or (tool and (tool.idempotent or tool._wraps)):
+    if not slot.past or not slot.interrupted or _is_safe(tool):
         return None
     return slot.decision("unknown_outcome", slot.tape.vault.unmask(slot.past.rewritten) or request.arguments)
 
@@ -163,7 +172,7 @@ def _permit(run: Run, tool: Tool, arguments: Json) -> Json:
 
 
 async def _needs_approval(run: Run, tool: Tool, arguments: Json, values: Json) -> bool:
-    if run.tape.log.input.get("forked_from") and not (tool.idempotent or tool._wraps):
+    if run.tape.log.input.get("forked_from") and not _is_safe(tool):
         return True
     for setup in run.setup.binding():
         rule = tool.name in setup.tools and setup.tools[tool.name].requires_approval
@@ -184,7 +193,7 @@ async def _needs_approval(run: Run, tool: Tool, arguments: Json, values: Json) -
 async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any:
     run = slot.run
     for attempt in range(tool.retries + 1):
-        scope = run.beneath(slot.address, f"try{attempt + 1}" if attempt else "")
+        scope = run.beneath(slot.address, f"try{attempt + 1}" if tool.retries else "")
         positional, keywords = tool._bind(values, partial(run.context, slot.address))
         clock = asyncio.timeout(tool.timeout)
         try:
@@ -193,6 +202,8 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
         except BaseException as error:
             if stop := failures.stopper(error):
                 raise stop from stop.__cause__
+            if clock.expired():
+                run.tape.abandoned += (scope.path,)
             slot.check_beneath()
             if isinstance(error, ModelRetry):
                 raise _Failed(error.message) from None
@@ -201,6 +212,8 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
                 slot.decision("unknown_outcome", arguments)
             timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
             problem = timed_out or f"{type(error).__name__}: {error}"
+            if acted := run.tape.acted_beneath(slot.address):  # Another attempt would repeat them.
+                raise _Failed(f"It failed after these tools had run: {', '.join(acted)}. {problem}") from None
         else:
             slot.check_beneath()
             return value

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from surefoot.engine import transcript
 from surefoot.engine.run import Run
 from surefoot.errors import ContextWindowExceededError
+from surefoot.guardrails import cut as shorten
 from surefoot.types import Message, Reply, Sealed, rough_tokens, text_of
 
 NEARLY_FULL = 0.8
@@ -63,7 +64,7 @@ async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
     """Summarise `piece` characters at a time, and fewer if the provider finds even that too long."""
     summary, done, piece = "", 0, max(piece, SMALLEST_PIECE)
     while done < len(text):
-        before = f"Summary so far:\n{summary[: piece // 2]}\n\nWhat followed:\n" if summary else ""
+        before = f"Summary so far:\n{shorten(summary, piece // 2)}\n\nWhat followed:\n" if summary else ""
         part = text[done : done + piece]
         if done + piece < len(text) and " " in part[piece // 2 :]:
             part = part[: part.rindex(" ") + 1]  # Not in the middle of an id or a placeholder.
@@ -74,7 +75,7 @@ async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
         except ContextWindowExceededError:
             if (piece := piece // 2) < SMALLEST_PIECE:
                 raise
-    return summary[: piece // 2]
+    return shorten(summary, piece // 2)
 
 
 def _size(run: Run, messages: list[Sealed]) -> int:

@@ -1,16 +1,17 @@
 """Putting an agent in charge of a scope: at the start of a run, and when a fallback takes over."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from surefoot.engine import failures, transcript
-from surefoot.engine.run import Run
-from surefoot.engine.setup import Setup, add_tool, merged
+from surefoot.engine.run import Run, current
+from surefoot.engine.setup import Setup, add_tool, merged, with_guards
+from surefoot.engine.threads import resolved
 from surefoot.errors import GuardrailBlockedError, SurefootError
 from surefoot.events import RetryEvent
-from surefoot.guardrails import GuardrailPipeline
 
 
 async def equip(run: Run) -> None:
@@ -29,13 +30,18 @@ async def equip(run: Run) -> None:
 
     parts = [setup.instructions]  # Static instructions are sent as written.
     for add in setup.dynamic:
-        if text := await run.record("instructions", partial(add, run.context())):
-            message: Any = {"role": "system", "content": str(text)}
-            (masked,) = await transcript.guard(run, run.next_address(), "in", setup.guards.check_input, [message])
-            parts.append(masked["content"])
+        parts.append(run.scrub(await run.record("instructions", partial(_instructions, run, add))))
     # A fallback may have instructions where this agent has none, so the transcript always has a place for them.
     sealed = run.tape.seal({"role": "system", "content": "\n\n".join(filter(None, parts))})
     run.opening = (run.opening[0] if run.opening else transcript.admit(run, sealed), sealed)
+
+
+async def _instructions(run: Run, add: Callable[..., Any]) -> str:
+    text = await resolved(add(run.context()))
+    message: Any = {"role": "system", "content": str(text or "")}
+    scope: Any = current.get()
+    (masked,) = await transcript.guard(scope, scope.next_address(), "in", run.setup.guards.check_input, [message])
+    return str(masked["content"])
 
 
 async def recover(run: Run, error: Exception) -> bool:
@@ -69,14 +75,15 @@ async def report(run: Run, error: Exception) -> bool:
 
 def _hand_over(run: Run, fallback: Setup) -> None:
     first = run.setup
-    more = [guard for guard in fallback.guards.guards if guard not in first.guards.guards]
     run.setup = replace(
         fallback,
-        guards=GuardrailPipeline([*first.guards.guards, *more]) if more else first.guards,
+        guards=with_guards(first.guards, fallback.guards.guards),
+        settings=fallback.settings._under(run.shared.settings),
         earlier=first.binding(),
         max_turns=first.max_turns,
     )
     run.handlers = merged(run.handlers, fallback.handlers)
-    if more:  # The new guards have seen nothing yet.
+    if run.setup.guards is not first.guards:  # The new guards have seen nothing yet.
         run.guarded = {key: entry for key, entry in run.guarded.items() if run.opening and entry[0] is run.opening[0]}
-        transcript.thread_of(run).seen = []
+        thread = transcript.thread_of(run)
+        thread.seen, thread.sealed = [], []

@@ -4,9 +4,10 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from surefoot import errors
+from surefoot.guardrails import cut
 from surefoot.types import Json
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ def first_report(error: BaseException) -> bool:
 
 def describe(error: BaseException) -> Json:
     kind = type(error)
-    stored: Json = {"type": kind.__name__, "module": kind.__module__, "message": str(error)[:_LONGEST]}
+    stored: Json = {"type": kind.__name__, "module": kind.__module__, "message": cut(str(error), _LONGEST)}
     if isinstance(error, errors.SurefootError):
         stored["fields"] = {name: vars(error)[name] for name in _FIELDS if name in vars(error)}
     return stored
@@ -63,10 +64,13 @@ def describe(error: BaseException) -> Json:
 
 def revive(stored: Json) -> Exception:
     """The stored error as an exception of its class, if that is already imported. Nothing is imported or run."""
-    kind = vars(sys.modules[stored["module"]]).get(stored["type"]) if stored["module"] in sys.modules else None
+    kind: Any = vars(sys.modules[stored["module"]]).get(stored["type"]) if stored["module"] in sys.modules else None
     error: Exception = errors.SurefootError(f"{stored['type']}: {stored['message']}")
     if isinstance(kind, type) and issubclass(kind, Exception):
         with suppress(TypeError):
+            if kind.__str__ is not BaseException.__str__:  # It may need attributes that were not stored.
+                members = {"__str__": BaseException.__str__, "__module__": kind.__module__}
+                kind = cast(type[Exception], type(kind.__name__, (kind,), members))
             error = kind.__new__(kind)
             error.args = (stored["message"],)
     vars(error).update({name: value for name, value in stored.get("fields", {}).items() if name in _FIELDS})

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaError
 from typing_extensions import TypedDict
 
 from surefoot.errors import UsageError
@@ -94,7 +95,7 @@ def _build(kind: Any, spelling: str) -> Output:
         if wrapped := "properties" not in schema:
             adapter = TypeAdapter(TypedDict("Result", {"result": kind}))  # type: ignore[operator]
             schema = json_schema(adapter)
-    except (PydanticUserError, TypeError, NameError) as error:
+    except (PydanticUserError, SchemaError, TypeError, NameError, LookupError) as error:
         reason = str(error).partition("\n")[0].partition(". Set ")[0]
         raise UsageError(f"{kind!r:.80} cannot be an output type: {reason}") from None
     name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "Result"))[:64]

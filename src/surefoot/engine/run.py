@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from surefoot.engine import failures
 from surefoot.engine.budget import Budget
-from surefoot.engine.setup import Handlers, Setup, merged
+from surefoot.engine.setup import Handlers, Setup, merged, with_guards
 from surefoot.engine.slot import Slot
 from surefoot.engine.tape import Tape
 from surefoot.engine.threads import resolved
@@ -22,7 +22,7 @@ from surefoot.guardrails import context as guarding
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import digest, plain
 from surefoot.tools import RunContext
-from surefoot.types import Json, Message, Sealed
+from surefoot.types import Json, Message, ModelSettings, Sealed
 
 T = TypeVar("T")
 
@@ -53,6 +53,7 @@ class Shared:
     """What all the scopes of one agent's or skill's invocation have in common."""
 
     deps: Any = None
+    settings: ModelSettings | None = None  # Those given to `run`, which bind a fallback too.
     turns: int = 0
     retry_count: int = 0
     held: AsyncExitStack | None = None  # The tool sources in use.
@@ -109,10 +110,7 @@ class Run:
 
     def join(self, setup: Setup, deps: Any, cost_budget: float | None) -> "Run":
         """Make this new scope that of a sub-agent or skill. It keeps the budget and the privacy guards around it."""
-        own = setup.guards.guards
-        inherited = [guard for guard in self.setup.guards.scrubbers if guard not in own]
-        if inherited:
-            setup = replace(setup, guards=GuardrailPipeline([*own, *inherited]))
+        setup = replace(setup, guards=with_guards(setup.guards, self.setup.guards.scrubbers))
         dollars = float("inf") if cost_budget is None else cost_budget
         budget = Budget(dollars, chosen=True, spend=self.tape.log.spend(self.path), parent=self.budget)
         handlers = merged(setup.handlers, self.handlers)
@@ -167,8 +165,10 @@ class Run:
 
         `arguments` identify it. `adapt` turns a result that a person supplies into what `fn` would have returned.
         """
+        arguments = plain(arguments)
         slot = Slot(self, self.next_address(), "call", name, {"arguments": self.scrub(arguments)})
         if slot.served or self.tape.replay:
+            self.tape.acted[slot.address] = name
             return self.tape.vault.unmask(plain(slot.recorded()["value"]))
         if slot.interrupted and (decision := slot.decision("unknown_outcome", arguments))["verdict"] == "resolved":
             return await self._keep(slot, lambda: adapt(self.tape.vault.unmask(decision["result"])))
@@ -176,7 +176,8 @@ class Run:
             await slot.fail(error := UsageError(f"A person refused to let this fork repeat {name}."), again=False)
             raise error
         await slot.start(durable=True)
-        return await self._keep(slot, fn, side_effect=True)
+        with slot.acting(arguments):
+            return await self._keep(slot, fn, side_effect=True)
 
     async def _keep(self, slot: Slot, fn: Callable[[], Any], *, side_effect: bool = False) -> Any:
         try:

@@ -80,6 +80,13 @@ def add_tool(tools: dict[str, Tool], tool: Tool) -> None:
     tools[tool.name] = tool
 
 
+def with_guards(pipeline: GuardrailPipeline, others: Sequence[Any]) -> GuardrailPipeline:
+    """Add guards. One that redacts or blocks a value goes first, because masking would hide the value from it."""
+    more = [guard for guard in others if guard not in pipeline.guards]
+    strict = [guard for guard in GuardrailPipeline(more).scrubbers if guard.action != "mask"] if more else []
+    return GuardrailPipeline([*strict, *pipeline.guards, *(g for g in more if g not in strict)]) if more else pipeline
+
+
 def merged(first: Handlers, second: Handlers) -> Handlers:
     if not first or not second:
         return first or second

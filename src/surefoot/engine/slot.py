@@ -1,10 +1,13 @@
 """One effect's place in the journal. Every effect goes through one, from look-up to its last entry."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from surefoot.engine import failures, mismatch
+from surefoot.errors import SurefootError, UsageError
 from surefoot.journal.codec import digest, encode
 from surefoot.journal.log import Spend
 from surefoot.types import Json, Pending
@@ -54,6 +57,7 @@ class Slot:
 
     async def start(self, *, durable: bool = False, spend: Spend | None = None) -> None:
         """Write ahead. If this raises, the effect must not be done."""
+        self.tape.check_open(self.address)
         self._write("started", spend, self._head)
         try:
             await self.tape.flush(durable=durable)
@@ -105,6 +109,8 @@ class Slot:
         if decision := self.tape.asked.get(name, {}).get("decision"):
             self.note(decision=self.run.scrub({key: decision[key] for key in ("verdict", "by", "at")}))
             return decision  # type: ignore[no-any-return]
+        if any(part.startswith("hook-") for part in self.address.split("/")):
+            raise UsageError(f"{self.name} needs a person's decision, but a handler or a rule cannot pause a run.")
         if not self.tape.writer:
             raise mismatch.different(self.tape.log, None, self.past)  # type: ignore[arg-type]
         item = {"kind": kind, "tool": self.name, "arguments": masked, "address": self.address, "key": self._key()}
@@ -112,6 +118,17 @@ class Slot:
         self.tape.writer.add_pending(name, item | {"exact": self.tape.vault.unmask(masked) == arguments})
         self.tape.waiting[self.address] = Pending(name, kind, self.name, arguments)
         raise failures.Pause
+
+    @contextmanager
+    def acting(self, arguments: Json) -> Iterator[None]:
+        """Around a side effect. If it is cancelled its outcome is unknown, even to code that goes on without it."""
+        self.tape.acted[self.address] = self.name
+        try:
+            yield
+        except asyncio.CancelledError:
+            with suppress(failures.Pause, SurefootError):
+                self.decision("unknown_outcome", arguments)
+            raise
 
     def check_beneath(self) -> None:
         """Pause if something that this effect started has, even though users' code caught the signal."""

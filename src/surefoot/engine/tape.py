@@ -1,10 +1,12 @@
 """One execution of a run against what the journal holds: what is served, what is done live, and what is written."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from surefoot.engine import mismatch
-from surefoot.errors import SurefootError
+from surefoot.errors import RunCancelledError
 from surefoot.guardrails.vault import StandInVault, Vault
 from surefoot.journal.codec import PICO, decode, digest, encode
 from surefoot.journal.log import Effect, Log, Spend
@@ -22,11 +24,34 @@ class Tape:
         self.replay: Literal["recorded", "live"] | None = None
         self.loop = asyncio.get_running_loop()
         self.closed = False
-        self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # Runs that users' code started.
+        self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # See `busy`.
+        self.abandoned: tuple[str, ...] = ()  # The paths of tools that timed out, whose threads may run on.
+        self.acted: dict[str, str] = {}  # The side effects that have started, by address.
         self._cost = 0
         self.show_cost(log.spend())
         self._found: set[str] = set()
         self._served: set[str] = set()
+
+    def check_open(self, path: str) -> None:
+        if self.closed or (self.abandoned and path.startswith(self.abandoned)):
+            raise RunCancelledError(
+                f"The part of run {self.run_id} that this code belongs to has ended, so it can start nothing more. "
+                "For work that should be a run of its own, start it in a new contextvars.Context()."
+            )
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Keep the run from closing, even if whoever started this work stops waiting for it."""
+        self.nested[done := self.loop.create_future()] = asyncio.current_task()
+        try:
+            yield
+        finally:
+            del self.nested[done]
+            done.set_result(None)
+
+    def acted_beneath(self, address: str) -> list[str]:
+        """The tools that are not idempotent and have run beneath an effect."""
+        return [name for inner, name in self.acted.items() if inner.startswith(f"{address}/")]
 
     def keep(self, body: Any) -> tuple[str, int]:
         """Store a masked message or tool list, once. Returns its digest and size."""
@@ -47,7 +72,7 @@ class Tape:
 
     def write(self, entry: Json | bytes, *, outcome: bool = False) -> None:
         if self.closed:
-            raise SurefootError(f"Run {self.run_id} has ended. Wait for what a tool starts before the tool returns.")
+            self.check_open("")
         if self.writer:
             self.save_values()
             self.writer.append(entry, outcome=outcome)
@@ -99,8 +124,10 @@ class Tape:
     def equal(self, recorded: Any, live: Any) -> bool:
         if recorded == live:
             return True
-        vault = self.vault  # A replay cannot know which placeholder a real value had.
-        return isinstance(vault, StandInVault) and vault.equivalent(encode(recorded).decode(), encode(live).decode())
+        if isinstance(self.vault, StandInVault):  # A replay cannot know which placeholder a real value had.
+            return self.vault.equivalent(encode(recorded).decode(), encode(live).decode())
+        # Whether a number is masked without its label can depend on what parallel work had seen by then.
+        return bool(self.vault.unmask(recorded) == self.vault.unmask(live))
 
     def unused(self) -> list[Effect]:
         """Effects that nothing asked for. Those of guards and handlers, in scopes with bare names, do not count."""

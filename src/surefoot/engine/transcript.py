@@ -87,16 +87,16 @@ def known(run: Run, message: Message) -> Sealed | None:
 async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
     """Pass the messages that are new through the input guards."""
     thread = thread_of(run)
-    start = len(thread.seen) if messages[: len(thread.seen)] == thread.seen else 0
-    tail = messages[start:]
+    seen, sealed = (thread.seen, thread.sealed) if messages[: len(thread.seen)] == thread.seen else ([], [])
+    tail = messages[len(seen) :]
     if new := [message for message in tail if known(run, message) is None]:
         copies = [copied(check_message(message)) for message in new]
         guarded = await guard(run, address, "in", run.setup.guards.check_input, copies)
         for message, masked in zip(new, guarded, strict=True):
             run.guarded[id(message)] = (message, copied(message), run.tape.seal(masked))
     entries = [run.guarded[id(message)] for message in tail]
-    thread.seen = thread.seen[:start] + [entry[1] for entry in entries]
-    thread.sealed = thread.sealed[:start] + [entry[2] for entry in entries]
+    thread.seen = seen + [entry[1] for entry in entries]
+    thread.sealed = sealed + [entry[2] for entry in entries]
     if run.opening and messages and messages[0] == run.opening[0]:
         thread.sealed[0] = run.opening[1]
     return thread.sealed

@@ -48,7 +48,9 @@ class Root:
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
         if self.ended:
-            return bridge.background() if self.abandoned else None  # What a stray step starts must be refused.
+            return (
+                bridge.background() if self.abandoned or self.run else None
+            )  # What a stray step starts must be refused.
         return self.home or bridge.background()
 
     def check(self) -> None:

@@ -130,6 +130,10 @@ class ChatObject:
         offer = self._offer if tools is None else self._choose(tools)
         reply = await self._converse(self.messages if own else list(messages or ()), offer, output, limited=True)
         self._asked.update(request.id for request in reply.tool_calls)
+        if tools is not None:
+            names = [spec["name"] for spec in offer()]
+            for request in (request for request in reply.tool_calls if request.name not in names):
+                request.error = f"The tool {request.name} is not on offer now. Choose from: {', '.join(names)}."
         if own:
             self._open = (len(self.messages), reply)
         return reply

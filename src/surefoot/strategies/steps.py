@@ -13,6 +13,7 @@ from surefoot.engine.output import TEXT
 from surefoot.engine.run import Run
 from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
 from surefoot.events import DecomposeEvent, PlanUpdateEvent, StepIntroEvent, StepIterationEvent, StepLeaveEvent
+from surefoot.guardrails import cut
 from surefoot.strategies.base import StrategyContext, _StrategyBase
 from surefoot.strategies.chat import ChatObject, result_message
 from surefoot.strategies.loop import driving, last_word, rounds
@@ -133,8 +134,8 @@ class PlanRunner:
                     chat._mend()
                     chat._answer = "\n".join(filter(None, map(text_of, run.messages[begun:])))
                 result = (await last_word(chat)).text if chat._answer is None else chat._answer
-                cut = chat._last is not None and chat._last.finish == "length"
-                status = _STATUS.get(chat._stop, "incomplete" if cut else "done")
+                short = chat._last is not None and chat._last.finish == "length"
+                status = _STATUS.get(chat._stop, "incomplete" if short else "done")
             except Exception as error:
                 if error is not chat._failure or isinstance(error, (*failures.FATAL, GuardrailBlockedError)):
                     raise
@@ -142,7 +143,7 @@ class PlanRunner:
             if chat._stop == "interrupted":
                 self.chat._finish(result, "interrupted")
             verb, _, rest = step.description.strip().partition(" ") if status == "done" else (status, "", step.id)
-            leave = partial(_outcome, run, StepLeaveEvent(*ids, verb, rest[:120]), status)
+            leave = partial(_outcome, run, StepLeaveEvent(*ids, verb, cut(rest, 120)), status)
             verb, rest, _ = await run.record("step_leave", leave)
             ended = Step(step.id, step.description, step.depends_on, status, result, f"{verb} {rest}".strip())
             await self.strategy.leave_step(ended)
@@ -175,10 +176,11 @@ class PlanRunner:
     def _report(self, step: Step) -> str:
         if step.status == "skipped":
             return f"Step {step.id} was marked done without being run."
+        calls = self.runs[step.id].calls if step.id in self.runs else []
+        made = "".join(dict.fromkeys(f" Tool {call.tool}: {call.status}." for call in calls))
         if step.status not in _ENDED:
-            calls = self.runs[step.id].calls if step.id in self.runs else []
-            return f"Step {step.id} did not finish." + "".join(f" Tool {c.tool}: {c.status}." for c in calls)
-        warning = "" if step.status == "done" else " It did not do its work, and must not be reported as if it had."
+            return f"Step {step.id} did not finish.{made}"
+        warning = "" if step.status == "done" else f" It did not finish, and must not be reported as if it had.{made}"
         return f"Step {step.id} ({step.summary}): {step.status}.{warning}\n{step.result}"
 
     def _with_result(self, text: str) -> list[Message]:

@@ -9,7 +9,8 @@ import math
 from typing import Any, cast
 
 from surefoot import decorators
-from surefoot.agent.job import Job, load_conversation
+from surefoot.agent.history import load_conversation
+from surefoot.agent.job import Job
 from surefoot.engine import launch
 from surefoot.engine.run import Run
 from surefoot.engine.tape import Tape

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from surefoot.agent.job import captures
+from surefoot.agent.history import captures
 from surefoot.engine.tape import Tape
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import StandInVault

@@ -66,7 +66,8 @@ class Signature:
             if parameter.kind is Parameter.VAR_POSITIONAL:
                 raise UsageError(f"The tool {name} takes *{parameter.name}, which a model cannot fill. Use a list.")
             annotation = _resolve(parameter, name, namespace, scope)
-            if (typing.get_origin(annotation) or annotation) is RunContext:
+            choices = typing.get_args(annotation) if type(None) in typing.get_args(annotation) else [annotation]
+            if any((typing.get_origin(choice) or choice) is RunContext for choice in choices):
                 self.context = parameter.name
                 continue
             kind = parameter.kind if parameter.kind is Parameter.VAR_KEYWORD else Parameter.KEYWORD_ONLY

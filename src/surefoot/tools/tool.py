@@ -111,27 +111,26 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     """Make a Tool. `idempotent=True` says that it is safe to run again; `retries` needs that."""
     if fn is None:
         return functools.partial(tool, **options)
-    if isinstance(fn, Tool):  # Adjust a copy, so that no approval rule is dropped by wrapping.
-        kept: Json = {key: getattr(fn, key) for key in ToolOptions.__annotations__} | options
-        again = Tool(fn.fn, **kept, _schema=fn.spec["parameters"])
-        again._signature, again._wraps = fn._signature, fn._wraps
-        return again
-    return Tool(fn, **options)
+    inner = _tool_in(fn)  # No rule is dropped by wrapping a tool in a partial, a decorator or this call.
+    kept: Json = {key: getattr(inner, key) for key in ToolOptions.__annotations__ if inner} | options
+    if not isinstance(fn, Tool):
+        return Tool(fn, **kept)
+    again = Tool(fn.fn, **kept, _schema=fn.spec["parameters"])
+    again._signature, again._wraps = fn._signature, fn._wraps
+    return again
+
+
+def _tool_in(fn: Any) -> Tool | None:
+    while fn is not None and not isinstance(fn, Tool):
+        fn = fn.func if isinstance(fn, functools.partial) else getattr(fn, "__dict__", {}).get("__wrapped__")
+    return fn
 
 
 def as_tool(item: Any) -> Tool:
     """Whatever was listed in `tools=`, as a Tool."""
-    inner = item
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    if isinstance(item, Tool):
-        made = item
-    elif isinstance(inner, Tool):  # A partial of a tool keeps the tool's rules.
-        made = Tool(item, **{key: getattr(inner, key) for key in ToolOptions.__annotations__})
-    elif hasattr(item, "as_tool"):
-        made = item.as_tool()
-    else:
-        made = Tool(item)
+    if item is None:
+        raise UsageError("A tool must be a function, not None.")
+    made: Tool = item if isinstance(item, Tool) else item.as_tool() if hasattr(item, "as_tool") else tool(item)
     if made._unbound:
         raise UsageError(f"The tool {made.name} is a method. Take it from an instance, not from the class.")
     return made
