@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 from temporalio.client import Client
@@ -40,13 +41,12 @@ def brain(messages, info):
 agent = Agent("shop", llm=FunctionModel(brain), tools=[charge, ship], memory=False)
 
 
-def cpu(*processes):
-    """Seconds, with those of their children."""
-    total = 0.0
-    for parent in (psutil.Process(process.pid) for process in processes):
-        for process in (parent, *parent.children()):
-            with suppress(psutil.NoSuchProcess):
-                total += sum(process.cpu_times()[:4])
+def cpu(server):
+    """Seconds, with those of its children."""
+    total, parent = 0.0, psutil.Process(server.process.pid)
+    for process in (parent, *parent.children()):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
     return total
 
 
@@ -60,9 +60,9 @@ def counters(postgres, temporal, workers):
         "commits": commits,
         "rows": added,
         "kB": size / 1000,
-        "worker ms": cpu(*workers) * 1000,
-        "PostgreSQL ms": cpu(postgres.process) * 1000,
-        "Temporal ms": cpu(temporal.process) * 1000,
+        "worker ms": sum(sum(psutil.Process(worker.pid).cpu_times()[:2]) for worker in workers) * 1000,
+        "PostgreSQL ms": cpu(postgres) * 1000,
+        "Temporal ms": cpu(temporal) * 1000,
     }
 
 
@@ -79,31 +79,38 @@ def fleet(size, address, url):
             worker.wait()
 
 
-async def load(client, queue, runs, at_once):
+async def load(run, runs, at_once):
     async def lane():
         for _ in range(runs // at_once):
-            result = await (await submit(client, "shop", TASK, task_queue=queue)).result()
-            assert result.tool_calls_made == ["charge", "ship"]
+            assert (await run()).tool_calls_made == ["charge", "ship"]
 
     await asyncio.gather(*(lane() for _ in range(at_once)))
     return runs // at_once * at_once
 
 
 async def main(runs):
+    async def measure(label, run, workers, wanted, at_once):
+        before, began = counters(postgres, temporal, workers), time.perf_counter()
+        done = await load(run, wanted, at_once)
+        rate, after = done / (time.perf_counter() - began), counters(postgres, temporal, workers)
+        each = ", ".join(f"{(after[name] - before[name]) / done:.1f} {name}" for name in after)
+        print(f"{label}, {at_once} at once: {rate:.1f} runs/s; {each}", flush=True)
+
+    async def submitted(size):
+        return await (await submit(client, "shop", TASK, task_queue=f"fleet-{size}")).result()
+
+    print(f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}. After the rate, all is per run; ms are CPU.")
     with PostgresServer() as postgres, TemporalServer() as temporal:
         configure(db=postgres.url())
         client = await Client.connect(temporal.address)
-        print(f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}. After the rate, all is per run; ms are CPU.")
         for size, rounds in [(1, [(20, 1), (runs, 50)]), (2, [(runs, 50)])]:
             with fleet(size, temporal.address, postgres.url()) as workers:
-                await load(client, f"fleet-{size}", 50, 10)  # Until the workers are up and warm.
-                for wanted, at_once in rounds:
-                    before, began = counters(postgres, temporal, workers), time.perf_counter()
-                    done = await load(client, f"fleet-{size}", wanted, at_once)
-                    rate, after = done / (time.perf_counter() - began), counters(postgres, temporal, workers)
-                    each = ", ".join(f"{(after[name] - before[name]) / done:.1f} {name}" for name in after)
-                    print(f"{size} worker(s), {at_once} at once: {rate:.1f} runs/s; {each}", flush=True)
+                await load(partial(submitted, size), 50, 10)  # Until the workers are up and warm.
+                for shape in rounds:
+                    await measure(f"{size} worker(s)", partial(submitted, size), workers, *shape)
+        await load(partial(agent.run, TASK), 10, 10)
+        await measure("No Temporal", partial(agent.run, TASK), [psutil.Process()], runs, 50)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(max(50, int(sys.argv[1])) if sys.argv[1:] else 300))
+    asyncio.run(main(max(50, int(sys.argv[1])) if sys.argv[1:] else 200))

@@ -215,6 +215,32 @@ async def test_an_attempt_never_takes_a_run_from_an_owner_that_is_alive(send, wo
         assert await owner == await handle.result() and held.done == ["first", "second"]
 
 
+async def test_an_outage_too_long_for_the_journal_does_not_fail_the_run(send, worker, postgres, monkeypatch, caplog):
+    monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 0.1)
+    held = Held()
+    async with worker(held.agent):
+        handle = await send("held", "Go.")
+        await held.entered.wait()
+        postgres.stop()
+        held.release.set()
+        try:
+            await until(lambda: "will be tried again" in caplog.text)
+        finally:
+            postgres.start()
+        monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 60)
+        (item,) = (await reaches(handle, "paused")).pending
+        await runs.resolve(handle.run_id, item.id, result=None)
+        assert (await handle.result()).content == "Done." and held.done == ["first", "second"]
+
+
+async def test_cancelling_a_queued_run_needs_no_worker_and_forgets_its_task(send, url):
+    handle = await send("parrot", f"My key is {KEY}")
+    await handle.cancel()
+    with pytest.raises(RunCancelledError):
+        await handle.result()
+    assert KEY not in dump(url, "runs", "entries", "vault")
+
+
 async def test_a_terminated_workflow_is_reported_and_can_be_started_again(send, worker, client):
     handle = await send("parrot", "Hi.")
     await workflow(client, handle).terminate()

@@ -57,15 +57,20 @@ async def test_killing_one_of_two_workers_loses_no_run_and_repeats_no_side_effec
     await until(lambda: len({pid for *_, pid in fleet.ledger()}) == 2)
     hold.unlink()
     await until(lambda: sum(pid == doomed.pid for *_, pid in fleet.ledger()) >= 50)
-    doomed.kill()
-    assert {run.status for run in await runs.list(limit=200)} & {"running", "crashed"}
+    hold.touch()
+    seen = len(fleet.ledger())
+    await until(lambda: ("charge", doomed.pid) in [row[1:] for row in fleet.ledger()[seen:]])
+    doomed.kill()  # With at least one side effect done and not recorded.
+    hold.unlink()
 
     async def settled():
         return {run.status for run in await runs.list(limit=200)} <= {"done", "paused"}
 
     await until(settled)
     done = Counter((run_id, what) for run_id, what, _ in fleet.ledger())
-    for run in await runs.list(status="paused", limit=200):
+    paused = await runs.list(status="paused", limit=200)
+    assert 1 <= len(paused) <= 20
+    for run in paused:
         (item,) = (await runs.get(run.id)).pending
         assert item.kind == "unknown_outcome"
         await runs.resolve(run.id, item.id, **({"result": None} if done[run.id, item.tool] else {"rerun": True}))
@@ -76,7 +81,7 @@ async def test_killing_one_of_two_workers_loses_no_run_and_repeats_no_side_effec
 
 async def test_a_frozen_worker_that_wakes_after_the_take_over_starts_nothing(fleet):
     (hold := fleet.folder / "hold").touch()
-    frozen, handle = fleet.start(), await fleet.submit("charge ship")
+    frozen, handle = fleet.start(concurrency=1), await fleet.submit("charge ship")
     await until(fleet.ledger)
     frozen.send_signal(signal.SIGSTOP)
     successor = fleet.start()

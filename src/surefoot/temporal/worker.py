@@ -49,7 +49,7 @@ async def serve(
     """Run these agents and skills for a task queue until cancelled or sent SIGTERM, then hand their runs over.
 
     `deps()`, or `deps(run_id)`, sync or async, is called each time that a run is taken up. `address` may be a connected
-    client, for TLS or an API key. Handing over takes `grace` seconds at most.
+    client, for TLS or an API key. Calls that are still in flight after `grace` seconds are interrupted.
     """
     check_id(task_queue, "task_queue")
     check_count(concurrency, "concurrency")
@@ -162,8 +162,8 @@ class _Runner:
             async with asyncio.timeout(self.patience):
                 if not await self.journal.rows("id = ? AND status = 'cancelled'", (tape.run_id,)):
                     await asyncio.wait([work])
-        work.cancel()
-        await asyncio.wait([work])
+        while work.cancel():  # The first stops the run. A second stops its last commit, if the journal is down.
+            await asyncio.wait([work], timeout=5)
 
 
 def _wait(stored: StoredRun) -> float:
