@@ -1,7 +1,7 @@
 """What the two Agent classes share: their controls, and the ways that a run starts."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
@@ -189,9 +189,9 @@ class BaseAgent:
     async def _start(self, job: Job) -> Any:
         return self._returned(await launch.within(partial(self._enter, job)), job)
 
-    async def _enter(self, job: Job, parent: Run | None) -> Summary:
+    def _enter(self, job: Job, parent: Run | None) -> Coroutine[Any, Any, Summary]:
         job.deps = _overrides.get().get(self, {}).get("deps", job.deps)
-        return await (self._join(job, parent) if parent else self._open(job))
+        return self._join(job, parent) if parent else self._open(job)
 
     async def _join(self, job: Job, parent: Run) -> Summary:
         """Run as a sub-agent: a scope of the run around us."""

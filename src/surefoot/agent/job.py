@@ -158,7 +158,7 @@ async def carry_out(
         assert run.opening
         new = [transcript.copied(message) for message in job.new if message != run.opening[0]]
         run.task = new[-1]
-        run.messages = [run.opening[0], *([new[-1]] if category == "rag" else [*job.history, *new])]
+        run.messages[:] = [run.opening[0], *([new[-1]] if category == "rag" else [*job.history, *new])]
         await _guard_task(run)
         answer = await drive(strategy, category, chat)
     except Exception as error:

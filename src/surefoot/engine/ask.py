@@ -10,8 +10,7 @@ from surefoot.engine.transcript import Thread
 from surefoot.errors import ModelRefusalError
 from surefoot.events import TextEvent
 from surefoot.guardrails import cut
-from surefoot.journal.codec import decode, encode, plain
-from surefoot.models import Request
+from surefoot.journal.codec import decode, plain
 from surefoot.types import Json, Reply, Sealed, ToolCall, Usage
 
 FRAMING = 256  # Tokens allowed for whatever a provider puts around newly added messages.
@@ -28,8 +27,6 @@ class Asked:
 
 async def ask(run: Run, address: str, sealed: list[Sealed], tools: Sequence[Json], output: Json | None) -> Asked:
     thread, setup = transcript.thread_of(run), run.setup
-    if thread.tools[0] != tools:
-        thread.tools = (tools, run.tape.keep(list(tools))[0] if tools else "")
     keep = _common(thread.sent, sealed)
     request: Json = {"after": thread.address, "keep": keep} if keep else {}
     request["add"] = [message.digest for message in sealed[keep:]]
@@ -37,10 +34,13 @@ async def ask(run: Run, address: str, sealed: list[Sealed], tools: Sequence[Json
     # A choice that forces a call holds until one is made; otherwise the model could never answer.
     if settings.tool_choice and (not tools or (run.calls and settings.tool_choice != "none")):
         settings = replace(settings, tool_choice=None)
-    given = settings._given()
-    head = {"tools": thread.tools[1], "output": output, "settings": given and run.scrub(plain(given))}
-    request |= {key: value for key, value in head.items() if value}
-    slot = Slot(run, address, "ask", setup.model.id, request)
+    if thread.described[0] != (tools, output, settings):
+        given = settings._given()
+        parts = (tools and run.tape.keep(list(tools))[0], output, given and run.scrub(plain(given)))
+        named = zip(("tools", "output", "settings"), parts, strict=True)
+        thread.described = ((tools, output, settings), {name: part for name, part in named if part})
+    head, model = thread.described[1], setup.model.id
+    slot = Slot(run, address, "ask", model, request | head)
 
     if slot.served:
         assert slot.past
@@ -50,21 +50,12 @@ async def ask(run: Run, address: str, sealed: list[Sealed], tools: Sequence[Json
         asked, model = Asked(reply, address, False, 0.0, run.tape.vault.unmask(result.get("discarded"))), slot.past.name
     else:
         stream = run.hears("text") and setup.guards.streams
-        measured = _measured(thread, sealed, keep) if thread.head == (setup.model.id, head) else None
-
-        def prepare(feedback: str | None) -> tuple[Request, int]:
-            messages = [*sealed, Sealed(role="user", content=feedback)] if feedback else sealed
-            prepared = setup.model._prepare(messages, tools, settings, output, stream)
-            if not measured:
-                return prepared, prepared.input_bound
-            # An output schema moves into the prompt if the provider turns out to refuse it.
-            extra = 2 * len(encode([output, feedback])) if output or feedback else 0
-            return prepared, min(prepared.input_bound, measured + extra)
-
+        measured = _measured(thread, sealed, keep) if thread.head == (model, head) else None
+        question = attempts.Question(sealed, tools, settings, output, stream, measured)
         paid = None
         with tracing.span("ask", run, (slot, sealed, settings)):
             try:
-                paid = await attempts.obtain(slot, prepare)
+                paid = await attempts.obtain(slot, question)
                 asked, result = await _vet(slot, paid, stream)
             except Exception as error:
                 await slot.fail(error, paid.spend if paid else None)
@@ -74,7 +65,7 @@ async def ask(run: Run, address: str, sealed: list[Sealed], tools: Sequence[Json
                     slot.settle(paid.spend)
                 raise
             await slot.finish(result, paid.spend)
-        reply, model = asked.reply, setup.model.id
+        reply = asked.reply
 
     thread.address, thread.sent, thread.head = address, sealed, (model, head)
     thread.tokens = 0 if reply.usage.estimated else reply.usage.input_tokens
@@ -130,7 +121,11 @@ def _common(old: list[Sealed], new: list[Sealed]) -> int:
 
 def _measured(thread: Thread, sealed: list[Sealed], keep: int) -> int | None:
     """A tighter bound on input tokens: the provider's count for the last request, and a token for each new byte."""
-    added = sealed[keep:]
-    if not thread.tokens or keep < len(thread.sent) or any(isinstance(m.get("content"), list) for m in added):
+    if not thread.tokens or keep < len(thread.sent):
         return None
-    return thread.tokens + thread.unseen + sum(message.size for message in added) + FRAMING
+    bound = thread.tokens + thread.unseen + FRAMING
+    for message in sealed[keep:]:
+        if isinstance(message.get("content"), list):  # It may hold an image or a file.
+            return None
+        bound += message.size
+    return bound

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 from surefoot.engine.budget import Grant, Quote, mid_reply
@@ -11,10 +11,10 @@ from surefoot.engine.run import Run
 from surefoot.engine.slot import Slot
 from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError, UsageError
 from surefoot.events import RetryEvent, TextEvent
-from surefoot.journal.codec import PICO
+from surefoot.journal.codec import PICO, encode
 from surefoot.journal.log import Spend
 from surefoot.models import UNPRICED, Model, Pricing, Request
-from surefoot.types import Reply, Usage
+from surefoot.types import Json, ModelSettings, Reply, Sealed, Usage
 
 RETRIES = 3
 BACKOFF = 0.4  # Seconds before the first retry, at most. It doubles each time.
@@ -73,15 +73,34 @@ class Paid:
     cut_by_budget: bool
 
 
-async def obtain(slot: Slot, prepare: Callable[[str | None], tuple[Request, int]]) -> Paid:
-    """Get a reply. `prepare(feedback)` gives the request and a bound on its input tokens."""
+@dataclass(slots=True)
+class Question:
+    messages: list[Sealed]
+    tools: Sequence[Json]
+    settings: ModelSettings
+    output: Json | None
+    stream: bool
+    measured: int | None  # A bound on its input tokens that rests on the provider's own count.
+
+    def prepare(self, model: Model, feedback: str | None) -> tuple[Request, int]:
+        """The request, and the tightest bound on its input tokens."""
+        messages = [*self.messages, Sealed(role="user", content=feedback)] if feedback else self.messages
+        request = model._prepare(messages, self.tools, self.settings, self.output, self.stream)
+        if not self.measured:
+            return request, request.input_bound
+        # An output schema moves into the prompt if the provider turns out to refuse it.
+        extra = 2 * len(encode([self.output, feedback])) if self.output or feedback else 0
+        return request, min(request.input_bound, self.measured + extra)
+
+
+async def obtain(slot: Slot, question: Question) -> Paid:
     run = slot.run
     model, settings = run.setup.model, run.setup.settings
     feedback: str | None = None
     cut: Paid | None = None
     failed = cut_at = 0
     while True:
-        request, bound = prepare(feedback)
+        request, bound = question.prepare(model, feedback)
         known = model._pricing()
         pricing = known or _assumed_pricing(run, model)
         input_rate, output_rate, fee = pricing.rates(bound)

@@ -16,7 +16,7 @@ SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for 
 mid_reply: ContextVar[bool] = ContextVar("surefoot_mid_reply", default=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Quote:
     """What one attempt can cost: `fixed` picodollars, and `rate` for each output token."""
 
@@ -39,7 +39,7 @@ class Quote:
         return min(self.most, half)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grant:
     cap: int
     amount: int
@@ -65,12 +65,14 @@ class Budget:
         """Hold the worst case of one attempt. With `above`, wait for the largest cap, which must exceed it."""
         budgets = (self, *self._chain)
         while True:
-            left = max(0, min([b.limit - b.spend.charged for b in budgets]))
+            left = free = math.inf
+            for budget in budgets:
+                room = max(0, budget.limit - budget.spend.charged)
+                left, free = min(left, room), min(free, max(0, room - budget._held))
             alone = quote.cap(left)
             if alone < quote.least or alone <= above:
                 needed = (quote.fixed + quote.rate * max(quote.least, above + 1)) / PICO
                 raise self.exceeded(f"The next model call could cost ${needed:.6f}, with ${left / PICO:.6f} left")
-            free = max(0, min([b.limit - b.spend.charged - b._held for b in budgets]))
             cap = alone if free == left else min(alone, quote.cap(free))
             if cap >= (alone if above else min(alone, max(USEFUL_CAP, quote.least))):
                 break

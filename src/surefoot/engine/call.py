@@ -1,7 +1,6 @@
 """The effect `call`: one tool call, from the model's request to the guarded result."""
 
 import asyncio
-import inspect
 from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,6 +22,7 @@ from surefoot.types import Json, Message, ToolCall
 
 LONGEST_RESULT = 100_000
 LONGEST_ERROR = 2_000
+_AWAITED = nullcontext()  # The default loop always waits for its calls.
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ async def call(run: Run, request: ToolCall) -> Outcome:
         if slot.attempts and not _is_safe(tool):
             run.tape.acted[slot.address] = request.name
     else:
-        with tracing.span("call", run, (slot, request)), run.tape.busy():
+        with tracing.span("call", run, (slot, request)), _AWAITED if run.lazy else run.tape.busy():
             result = await _live(slot, request, tool)
     sealed = result.get("sealed") or run.tape.seal(run.tape.log.contents[result["message"]])
     outcome = Outcome(transcript.admit(run, sealed), result.get("interrupts", False))
@@ -79,8 +79,8 @@ async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
             if arguments != request.arguments:
                 slot.note(rewritten=run.scrub(plain(arguments)))
             await slot.start(durable=not _is_safe(tool))
-            with nullcontext() if _is_safe(tool) else slot.acting(arguments):
-                value = await _execute(slot, tool, arguments, values)
+            work = _execute(slot, tool, arguments, values)
+            value = await (work if _is_safe(tool) else slot.act(work, arguments))
     except _Failed as failure:
         value, failed = _error_text(failure), True
     except _Interrupted as interruption:
@@ -221,7 +221,7 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
 
 
 async def _invoke(tool: Tool, positional: list[Any], keywords: Json) -> Any:
-    if inspect.iscoroutinefunction(tool.fn):
+    if tool._is_async:
         return await tool.fn(*positional, **keywords)
     return await resolved(await in_thread(partial(tool.fn, *positional, **keywords)))
 
@@ -232,7 +232,7 @@ async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> 
     if run.hears("tool_return"):
         await run.notify(event := ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, value))
         value = event.result
-    small = value is None or isinstance(value, str | int | float) or _is_small(value)
+    small = type(value) is str or value is None or isinstance(value, int | float) or _is_small(value)
     whole = _text(value) if small else await in_thread(partial(_text, value))
     message: Any = {"role": "tool", "tool_call_id": request.id, "content": _shorten(run, request.name, whole)}
     if failed:
@@ -285,5 +285,7 @@ def _error_text(failure: _Failed) -> str:
 
 
 def _shorten(run: Run, tool: str, text: str) -> str:
-    limit = min([LONGEST_RESULT, *(policy._caps.get(tool, LONGEST_RESULT) for policy in run.setup.policies())])
+    limit = LONGEST_RESULT
+    for policy in run.setup.policies():
+        limit = min(limit, policy._caps.get(tool, limit))
     return text if len(text) <= limit else f"{cut(text, limit)}\n[cut: the result had {len(text):,} characters]"

@@ -81,8 +81,12 @@ async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
 def _size(run: Run, messages: list[Sealed]) -> int:
     thread = transcript.thread_of(run)
     if thread.tokens and messages[: len(thread.sent)] == thread.sent:
-        return thread.tokens + sum(map(rough_tokens, messages[len(thread.sent) :]))
-    return sum(map(rough_tokens, messages))
+        return thread.tokens + sum(map(_rough, messages[len(thread.sent) :]))
+    return sum(map(_rough, messages))
+
+
+def _rough(message: Sealed) -> int:
+    return rough_tokens(message) if isinstance(message.get("content"), list) else message.size // 4
 
 
 def _split(messages: list[Sealed], room: int, run: Run) -> tuple[list[Sealed], list[Sealed], int]:

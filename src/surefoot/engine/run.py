@@ -176,8 +176,7 @@ class Run:
             await slot.fail(error := UsageError(f"A person refused to let this fork repeat {name}."), again=False)
             raise error
         await slot.start(durable=True)
-        with slot.acting(arguments):
-            return await self._keep(slot, fn, side_effect=True)
+        return await slot.act(self._keep(slot, fn, side_effect=True), arguments)
 
     async def _keep(self, slot: Slot, fn: Callable[[], Any], *, side_effect: bool = False) -> Any:
         try:
@@ -218,7 +217,7 @@ class Run:
 
 
 def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
-    if not guards.scrubbers:
+    if guards._spares(value):
         return value
     token = guarding.active.set(guarding.GuardContext(vault, _ignore, _ignore))
     try:

@@ -43,12 +43,18 @@ class Setup:
         return (*self.earlier, self)
 
     def policies(self) -> list[ToolAccessPolicy]:
+        if not self.earlier:
+            return [self.policy] if self.policy else []
         return list(dict.fromkeys(setup.policy for setup in self.binding() if setup.policy))
 
     def rules(self, moment: str) -> list[Rule]:
+        if not (self.steering or self.earlier):
+            return []
         return [rule for setup in self.binding() for rule in setup.steering if rule.moment == moment]
 
     def forbids(self, tool: str) -> bool:
+        if not (self.earlier or self.policy or self.permissions.deny) and self.permissions.allow is None:
+            return False
         for setup in self.binding():
             for permissions in setup._permissions():
                 # An earlier agent's allow list speaks only of that agent's own tools.

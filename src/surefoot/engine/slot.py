@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from surefoot.engine import failures, mismatch
 from surefoot.errors import SurefootError, UsageError
@@ -14,6 +14,8 @@ from surefoot.types import Json, Pending
 
 if TYPE_CHECKING:
     from surefoot.engine.run import Run
+
+T = TypeVar("T")
 
 
 class Slot:
@@ -119,12 +121,11 @@ class Slot:
         self.tape.waiting[self.address] = Pending(name, kind, self.name, arguments)
         raise failures.Pause
 
-    @contextmanager
-    def acting(self, arguments: Json) -> Iterator[None]:
-        """Around a side effect. If it is cancelled its outcome is unknown, even to code that goes on without it."""
+    async def act(self, work: Awaitable[T], arguments: Json) -> T:
+        """Do a side effect. If it is cancelled its outcome is unknown, even to code that goes on without it."""
         self.tape.acted[self.address] = self.name
         try:
-            yield
+            return await work
         except asyncio.CancelledError:
             with suppress(failures.Pause, SurefootError):
                 self.decision("unknown_outcome", arguments)

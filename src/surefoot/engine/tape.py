@@ -74,7 +74,8 @@ class Tape:
         if self.closed:
             self.check_open("")
         if self.writer:
-            self.save_values()
+            if self.vault.fresh:
+                self.save_values()
             self.writer.append(entry, outcome=outcome)
 
     def save_values(self) -> None:

@@ -16,7 +16,7 @@ _local = threading.local()
 
 async def resolved(value: Any) -> Any:
     """What a user's function gave, sync or async."""
-    return await value if inspect.isawaitable(value) else value
+    return await value if type(value) is not str and inspect.isawaitable(value) else value
 
 
 async def in_thread(fn: Callable[[], T]) -> T:

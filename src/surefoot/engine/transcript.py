@@ -1,6 +1,6 @@
 """From messages with real values to messages that may leave: each is guarded, hashed and stored once."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -10,9 +10,10 @@ from surefoot.events import GuardrailEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails import context as guarding
 from surefoot.guardrails.vault import Vault
-from surefoot.types import Json, Message, Sealed
+from surefoot.types import Json, Message, Reply, Sealed
 
 T = TypeVar("T")
+S = TypeVar("S", list[Message], Reply)
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -24,7 +25,7 @@ class Thread:
     sealed: list[Sealed] = field(default_factory=list)
     address: str = ""
     sent: list[Sealed] = field(default_factory=list)
-    tools: tuple[Sequence[Json], str] = ((), "")  # The specs, and their digest.
+    described: tuple[Any, Any] = (None, None)  # Tools, output and settings; and how a request names them.
     head: Any = None  # All of the request but its messages.
     tokens: int = 0  # What the provider counted for it, if it said.
     unseen: int = 0  # Output tokens that may come back as reasoning with fewer bytes than tokens.
@@ -49,7 +50,10 @@ def copied(value: T) -> T:
 
 def unmasked(vault: Vault, sealed: Json) -> Message:
     """A masked message with its real values. What a provider signed stays as the provider wrote it."""
-    message: Any = copied(sealed)
+    message: Any = dict(sealed)
+    for key in ("content", "tool_calls", "provider_data"):
+        if type(message.get(key)) in (list, dict):
+            message[key] = copied(message[key])
     if vault.values:
         message |= vault.unmask({k: v for k, v in message.items() if k != "provider_data"})
     return message  # type: ignore[no-any-return]
@@ -62,7 +66,7 @@ def reveal(run: Run, sealed: Json) -> Message:
 def admit(run: Run, sealed: Sealed) -> Message:
     """A guarded message for users' code. As long as it is not edited, it will be sent as it is."""
     message = reveal(run, sealed)
-    run.guarded[id(message)] = (message, copied(message), sealed)
+    run.guarded[id(message)] = (message, copied(message) if run.tape.vault.values else sealed, sealed)
     return message
 
 
@@ -89,22 +93,24 @@ async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
     thread = thread_of(run)
     seen, sealed = (thread.seen, thread.sealed) if messages[: len(thread.seen)] == thread.seen else ([], [])
     tail = messages[len(seen) :]
-    if new := [message for message in tail if known(run, message) is None]:
+    if new := [m for m in tail if (entry := run.guarded.get(id(m))) is None or entry[1] != m]:
         copies = [copied(check_message(message)) for message in new]
         guarded = await guard(run, address, "in", run.setup.guards.check_input, copies)
         for message, masked in zip(new, guarded, strict=True):
             run.guarded[id(message)] = (message, copied(message), run.tape.seal(masked))
-    entries = [run.guarded[id(message)] for message in tail]
-    thread.seen = seen + [entry[1] for entry in entries]
-    thread.sealed = sealed + [entry[2] for entry in entries]
+    thread.seen, thread.sealed = seen[:], sealed[:]
+    for message in tail:
+        _, copy, guarded_copy = run.guarded[id(message)]
+        thread.seen.append(copy)
+        thread.sealed.append(guarded_copy)
     if run.opening and messages and messages[0] == run.opening[0]:
         thread.sealed[0] = run.opening[1]
     return thread.sealed
 
 
-async def guard(run: Run, address: str, phase: str, check: Callable[[T], Awaitable[T]], subject: T) -> T:
+async def guard(run: Run, address: str, phase: str, check: Callable[[S], Awaitable[S]], subject: S) -> S:
     """Run one side of the guard pipeline. A guard that asks a model does so beneath the effect at `address`."""
-    if not run.setup.guards.guards:
+    if run.setup.guards._clears(subject):
         return subject
     reports: list[tuple[str, str]] = []
     scope = run.beneath(address, phase)

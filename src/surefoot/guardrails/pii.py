@@ -278,7 +278,7 @@ def _blank(text: str, spans: list[Span]) -> str:
     return splice(text, spans, lambda kind, value: "|" * len(value))
 
 
-def _has_long_number(text: str) -> bool:
+def has_long_number(text: str) -> bool:
     return text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-]").find(b"xxxxxxx") >= 0
 
 
@@ -286,7 +286,7 @@ def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
     found = list(_emails(text)) if "@" in text and "email" in kinds else []
     if "ip" in kinds:
         found = sorted([*found, *_ips(_blank(text, found))])
-    if not _has_long_number(text):
+    if not has_long_number(text):
         return found
     spans = found
     # Values that stand side by side hide each other, so look again with those found blanked out.

@@ -10,7 +10,9 @@ from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
 from surefoot.guardrails.context import report
 from surefoot.guardrails.guards import GuardedStream, InjectionGuard, PatternGuard, PIIGuard, SecretsGuard, TopicGuard
+from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
+from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
 from surefoot.types import Message, Reply
 
@@ -99,10 +101,27 @@ class GuardrailPipeline:
         nested = (guard.guards if isinstance(guard, GuardrailPipeline) else [_guard(guard)] for guard in guards)
         self.guards: tuple[Any, ...] = tuple(guard for group in nested for guard in group)
         self.scrubbers = tuple(guard for guard in self.guards if isinstance(guard, PIIGuard | SecretsGuard))
+        self._screened = all(
+            type(guard) in (SecretsGuard, InjectionGuard) or (type(guard) is PIIGuard and "ip" not in guard.kinds)
+            for guard in self.guards
+        )
         self._inputs = self._checks("check_input")
         self._outputs = self._checks("check_output")
         # False if some guard needs the whole reply before any of it may be shown.
         self.streams = all(getattr(check, "__func__", None) in _INCREMENTAL for _, check, _ in self._outputs)
+
+    def _clears(self, subject: list[Message] | Reply) -> bool:
+        """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
+        if not self._screened or not self.guards:
+            return not self.guards
+        if isinstance(subject, Reply):
+            calls = [[call.arguments, call.error] for call in subject.tool_calls]
+            return (not subject.text or is_dull(subject.text)) and (not calls or is_dull(calls))
+        for message in subject:
+            text = message.get("content")
+            if type(text) is not str or "tool_calls" in message or not is_dull(text) or find_injection(text):
+                return False
+        return True
 
     def _checks(self, method: str) -> list[tuple[Any, Any, bool]]:
         """(guard, its method, whether that is one of the pattern guards' own)"""
@@ -134,6 +153,10 @@ class GuardrailPipeline:
             except Exception as error:
                 _fail(guard, error)
         return reply
+
+    def _spares(self, value: Any) -> bool:
+        """True if it is plain at a glance that `scrub` would leave this unchanged."""
+        return not self.scrubbers or (self._screened and is_dull(value))
 
     def scrub(self, value: Any) -> Any:
         """Text or nested data without what the PII and secrets guards would hide. It never blocks or reports."""

@@ -27,6 +27,10 @@ _TOKEN = shape_table("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ012345
 _LONG = b"x" * 20
 
 
+def has_long_word(text: str) -> bool:
+    return text.encode("ascii", "replace").translate(_TOKEN).find(_LONG) >= 0
+
+
 def _keys(text: str, start: int, end: int) -> list[Span]:
     """Every format is a word of 20 characters or more, so only those words are looked at."""
     shape = text[start:end].encode("ascii", "replace").translate(_TOKEN)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
@@ -19,21 +20,20 @@ _CREATE = (
     "updated = excluded.updated, cost = excluded.cost WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
 _RENEW = "UPDATE runs SET updated = ?, cost = ?, budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
-_END = "UPDATE runs SET status = ? WHERE id = ?"
+_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, budget = ? WHERE id = ?"
 _APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 class _Batch:
     """What one run adds to one commit."""
 
-    __slots__ = ("durable", "entries", "lost", "outcomes", "statements", "waiters")
+    __slots__ = ("entries", "lost", "outcomes", "statements", "waiters")
 
     def __init__(self) -> None:
         self.entries: list[tuple[str, int, int, str]] = []
         self.outcomes: list[tuple[str, int, int, str]] = []  # The entries that even a replaced owner may write.
         self.statements: list[tuple[str, Sequence[Any], bool]] = []
         self.waiters: list[asyncio.Future[None]] = []
-        self.durable = False
         self.lost: SurefootError | None = None
 
 
@@ -47,6 +47,7 @@ class Writer:
         self.new = new
         self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
         self._seq = 0
+        self._shown: tuple[float, float, float | None] = (0.0, 0.0, None)
         self._batch: _Batch | None = None
         self._flying: _Batch | None = None
         self._unwritten: _Batch | None = None
@@ -75,7 +76,7 @@ class Writer:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
         self._seq += 1
         data = entry if isinstance(entry, bytes) else encode(entry)
-        batch, row = self._open_batch(), (self.row.id, self.row.epoch, self._seq, data.decode())
+        batch, row = self._batch or self._open_batch(), (self.row.id, self.row.epoch, self._seq, data.decode())
         batch.entries.append(row)
         if outcome:
             batch.outcomes.append(row)
@@ -105,12 +106,13 @@ class Writer:
         self._execute("UPDATE runs SET task = ? WHERE id = ?", (self.row.task, self.row.id))
 
     def end(self, status: str) -> None:
-        self._execute(_END, (status, self.row.id))
+        self._execute(_END, (status, time.time(), self.row.cost, self.row.budget, self.row.id))
 
     async def flush(self, *, durable: bool = False) -> None:
         """Return once all that is queued is committed under our epoch; raise if it cannot be."""
         if durable:
-            self._open_batch().durable = True
+            self._open_batch()
+            self._group.durable = True
         await self._commit()
         if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
             self._open_batch()  # We may have been frozen since the epoch was checked, and replaced.
@@ -141,10 +143,12 @@ class Writer:
     def _renew(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
         row = self.row
+        if now - self._shown[0] > HEARTBEAT / 4:  # Between times the row stays as it is, which saves writing its page.
+            self._shown = (now, row.cost, row.budget)
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
-            return db.execute(_CREATE, (*given, now, row.cost, row.budget))
-        return db.execute(_RENEW, (now, row.cost, row.budget, row.id, row.epoch, row.owner))
+            return db.execute(_CREATE, (*given, *self._shown))
+        return db.execute(_RENEW, (*self._shown, row.id, row.epoch, row.owner))
 
     def _write(self, db: Connection, batch: _Batch, owned: bool) -> None:
         row = self.row
@@ -193,7 +197,7 @@ class _Group:
         self.journal, self.loop = journal, loop
         self.writers: set[Writer] = set()
         self.queue: list[Writer] = []
-        self.scheduled = False
+        self.scheduled = self.durable = False
         self.task: asyncio.Task[None] | None = None
         self.timer = loop.call_later(HEARTBEAT, self._beat)
 
@@ -238,11 +242,11 @@ class _Group:
         batches = [(writer, writer._batch) for writer in self.queue if writer._batch]
         now, error = time.time(), None
         try:
-            if not self.journal.db.try_write(_work(batches, now), durable=any(b.durable for _, b in batches)):
+            if not self.journal.db.try_write(partial(_write_all, batches, now), durable=self.durable):
                 return False
         except SurefootError as caught:
             error = caught
-        self.queue = []
+        self.queue, self.durable = [], False
         for writer, batch in batches:
             writer._batch = None
             writer._settle(batch, now, error)
@@ -252,11 +256,12 @@ class _Group:
         try:
             while self.queue:
                 batches = [(writer, writer._batch) for writer in self.queue if writer._batch]
-                self.queue, now, error = [], time.time(), None
+                now, error, durable = time.time(), None, self.durable
+                self.queue, self.durable = [], False
                 for writer, batch in batches:
                     writer._batch, writer._flying = None, batch
                 try:
-                    await self.journal.db.write(_work(batches, now), durable=any(b.durable for _, b in batches))
+                    await self.journal.db.write(partial(_write_all, batches, now), durable=durable)
                 except SurefootError as caught:
                     error = caught
                 for writer, batch in batches:
@@ -265,12 +270,9 @@ class _Group:
             self.task = None
 
 
-def _work(batches: list[tuple[Writer, _Batch]], now: float) -> Callable[[Connection], None]:
-    def work(db: Connection) -> None:
-        # All the checks come first, to share one round trip; in order, so that two owners do not deadlock.
-        ordered = sorted(batches, key=lambda pair: pair[0].row.id)
-        checks = [writer._renew(db, now) for writer, _ in ordered]
-        for (writer, batch), check in zip(ordered, checks, strict=True):
-            writer._write(db, batch, bool(check.rowcount))
-
-    return work
+def _write_all(batches: list[tuple[Writer, _Batch]], now: float, db: Connection) -> None:
+    # All the checks come first, to share one round trip; in order, so that two owners do not deadlock.
+    ordered = sorted(batches, key=lambda pair: pair[0].row.id) if len(batches) > 1 else batches
+    checks = [(writer, batch, writer._renew(db, now)) for writer, batch in ordered]
+    for writer, batch, check in checks:
+        writer._write(db, batch, bool(check.rowcount))

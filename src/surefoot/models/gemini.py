@@ -57,12 +57,12 @@ class Gemini(Protocol):
     def reader(self, request: Request) -> "GeminiReader":
         return GeminiReader(self, request)
 
-    def _after_cap(self, fields: Json) -> bytes:
+    def _without_cap(self, fields: Json) -> bytes:
         config = orjson.dumps(fields.pop("generationConfig"))[1:]
-        return b"%b%b%b" % (b"" if config == b"}" else b",", config, super()._after_cap(fields))
+        return b"{%b%b,%b" % (b"" if config == b"}" else b",", config, orjson.dumps(fields)[1:])
 
-    def body(self, request: Request, cap: int) -> bytes:
-        return b'{"generationConfig":{"maxOutputTokens":%d%b' % (cap, request.body)
+    def _head(self, cap: int) -> bytes:
+        return b'{"generationConfig":{"maxOutputTokens":%d' % cap
 
     def _tool(self, spec: Json) -> Json:
         return {"name": spec["name"], "description": spec["description"], "parametersJsonSchema": spec["parameters"]}

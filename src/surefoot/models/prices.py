@@ -75,7 +75,7 @@ class Pricing:
         return cls([Period(0, None, [_tier(-1, price.input, price.output, price.cached_input, price.cache_write)])])
 
     def _tiers(self, now: float) -> list[Tier]:
-        for period in reversed(self._periods):
+        for period in self._periods[:0:-1]:
             if period.holds(now):
                 return period.tiers
         return self._periods[0].tiers
@@ -91,9 +91,9 @@ class Pricing:
 
     def rates(self, input_bound: int) -> tuple[int, int, int]:
         """The dearest input, output and per-request rates that a request could meet, if it ends within the hour."""
-        now = time.time()
+        now, periods = time.time(), self._periods
         input = output = request = 0
-        for tier in self._tiers(now) + self._tiers(now + 3600):
+        for tier in periods[0].tiers if len(periods) == 1 else self._tiers(now) + self._tiers(now + 3600):
             if input_bound > tier.above:
                 input = max(input, tier.input, tier.cached, tier.write)
                 output = max(output, tier.output)

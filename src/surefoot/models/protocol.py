@@ -42,7 +42,8 @@ class Request:
     input_bound: int = 0  # No fewer than the input tokens that will be billed.
     media: bool = False
     min_cap: int = 16
-    body: Any = b""  # For a Protocol: the JSON text that follows the cap.
+    body: Any = b""  # For a Protocol: JSON text, whose first `head` bytes give way to those with the cap.
+    head: int = 1
     native_output: bool = False  # The provider is asked to enforce `output`.
     lessons: int = 0  # How many refusals its Protocol had learnt from when it was prepared.
     via: Any = None  # What Model sends it with.
@@ -124,7 +125,7 @@ class Protocol(ABC):
         if settings.extra:
             bound += merge_extra(fields, settings.extra, self.own_price) * UNKNOWN_TOKENS
         try:
-            request.body = self._after_cap(fields)
+            request.body = self._without_cap(fields)
         except TypeError as error:
             raise UsageError(f"The model settings cannot be sent as JSON: {error}.") from None
         if media_tokens := sum(map(itemgetter(4), wires)):
@@ -143,12 +144,17 @@ class Protocol(ABC):
             return False
         return True
 
-    def _after_cap(self, fields: Json) -> bytes:
-        return b"," + orjson.dumps(fields)[1:]
+    def _without_cap(self, fields: Json) -> bytes:
+        return orjson.dumps(fields)
 
     def body(self, request: Request, cap: int) -> bytes:
-        """The bytes to send."""
-        return b'{"%b":%d%b' % (self.cap_field.encode(), cap, request.body)
+        """The bytes to send. They replace the request's own, so that a call under way holds one copy."""
+        head = self._head(cap)
+        request.body, request.head = b"".join((head, memoryview(request.body)[request.head :])), len(head)
+        return request.body  # type: ignore[no-any-return]
+
+    def _head(self, cap: int) -> bytes:
+        return b'{"%b":%d,' % (self.cap_field.encode(), cap)
 
     def _encode(self, messages: Messages, index: int) -> Wire:
         message = messages[index]
@@ -240,9 +246,9 @@ def given(fields: Json) -> Json:
 
 
 def text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(part["text"] for part in content or () if part["type"] == "text")
+    if not content or isinstance(content, str):
+        return content or ""
+    return "".join(part["text"] for part in content if part["type"] == "text")
 
 
 def parts_of(content: Any) -> list[Json]:
@@ -270,7 +276,10 @@ def output_name(request: Request) -> str:
 
 
 def array(wires: Iterable[Wire]) -> orjson.Fragment:
-    return orjson.Fragment(b"[%b]" % b",".join(filter(None, map(itemgetter(2), wires))))
+    items = [*filter(None, map(itemgetter(2), wires))] or [b""]
+    items[0] = b"[" + items[0]
+    items[-1] += b"]"  # So that a long transcript is copied once.
+    return orjson.Fragment(b",".join(items))
 
 
 def turns(wires: list[Wire], user: bytes, assistant: bytes, filler: Json) -> tuple[Any, orjson.Fragment]:

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -69,9 +70,9 @@ class Reader(ABC):
             raise broken(self.protocol.id, "the stream stopped before its ending")
         self._close()
         text, calls = "".join(self.texts), self._tool_calls()
-        if any(native for _, _, native in self.layout):
+        if any(map(itemgetter(2), self.layout)):
             self.kept["parts"] = self.layout
-        if _too_deep(self.kept):
+        if self.kept and _too_deep(self.kept):
             raise broken(self.protocol.id, f"it is nested more than {MAX_DEPTH} levels deep", retryable=False)
         usage = self.usage
         if usage is None:
@@ -103,6 +104,7 @@ class Reader(ABC):
 
 
 def _arguments(raw: Any) -> tuple[Json, str | None]:
+    shallow = isinstance(raw, str) and len(raw) < 2 * MAX_DEPTH
     if isinstance(raw, str):
         try:
             raw = orjson.loads(raw) if raw.strip() else None
@@ -110,7 +112,7 @@ def _arguments(raw: Any) -> tuple[Json, str | None]:
             return {}, f"The arguments were not valid JSON ({error}). Call again with a JSON object."
     if not isinstance(raw, dict | None):
         return {}, "The arguments were not a JSON object. Call again with one."
-    if _too_deep(raw):
+    if not shallow and _too_deep(raw):
         return {}, f"The arguments were nested more than {MAX_DEPTH} levels deep."
     return raw or {}, None
 
@@ -128,4 +130,4 @@ def _too_deep(value: Any) -> bool:
 def count(usage: Json | None, name: str) -> int:
     """A token count. One that is missing or absurd is 0."""
     value = usage.get(name) if usage else None
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+    return int(value) if isinstance(value, (int, float)) and 0 < value < 2**40 else 0

@@ -1,8 +1,10 @@
 """A model behind HTTP: sends one request, and reads the reply as it comes."""
 
+import importlib
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -43,19 +45,17 @@ class Remote:
         return None
 
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
-        from surefoot.models.http import Post
-
         if request.lessons != self.protocol.lessons:
             request = self.prepare(request.messages, request.tools, request.settings, request.output, request.stream)
         reader, body = self.protocol.reader(request), self.protocol.body(request, max_tokens)
         shown = 0
-        async with Post(self._id, self._urls[request.stream], self._headers, body, self._timeout) as post:
+        async with _http().Post(self._id, self._urls[request.stream], self._headers, body, self._timeout) as post:
             if post.response.status != 200:
                 raise self._finished(await self._refusal(post, request), None)
             chunk = await _start(post)
             # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
-            streamed = request.stream or post.response.content_type == "text/event-stream"
-            if streamed and not chunk.lstrip().startswith((b"{", b"[", b"<")):
+            whole = chunk.lstrip().startswith((b"{", b"[", b"<"))
+            if not whole and (request.stream or post.response.content_type == "text/event-stream"):
                 shown = await self._stream(post, chunk, reader, on_text)
             else:
                 self._read(reader, reader.whole, await self._rest(post, chunk))
@@ -144,6 +144,11 @@ class Remote:
         if reader and reader.usage and reader.usage.input_tokens:
             error.usage = reader.usage
         return error
+
+
+@cache
+def _http() -> Any:
+    return importlib.import_module("surefoot.models.http")  # aiohttp is slow to import.
 
 
 async def _start(post: "Post") -> bytes:

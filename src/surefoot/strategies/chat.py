@@ -1,7 +1,6 @@
 """A Run as a strategy sees it: a transcript that is kept valid, the tools on offer, and the answer."""
 
 import json
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -66,6 +65,7 @@ class ChatObject:
 
     def __init__(self, run: Run, output: Output, step_id: str | None = None) -> None:
         self._run, self._output, self._step_id = run, output, step_id
+        self.messages = run.messages
         self._planning: PlanningTool | None = None
         self._answer: str | None = None
         self._stop: StopReason = "answer"
@@ -77,12 +77,8 @@ class ChatObject:
         self._asked: set[str] = set()
         self._own_calls: list[ToolCall] = []
         self._made = 0
-        self._recent: deque[list[Any]] = deque(maxlen=REPEATS * LONGEST_CYCLE)  # [tool, arguments, result]
+        self._recent: list[list[Any]] = []  # [tool, arguments, result]
         self._cycle: list[list[Any]] = []
-
-    @property
-    def messages(self) -> list[Message]:
-        return self._run.messages
 
     @property
     def preset(self) -> Preset:
@@ -126,10 +122,11 @@ class ChatObject:
         if own:
             self._mend()
         output = self._output if own and output_type is None else output_for(output_type)
-        self._cycle = _cycle(list(self._recent))
+        del self._recent[: -REPEATS * LONGEST_CYCLE]
+        self._cycle = _cycle(self._recent)
         offer = self._offer if tools is None else self._choose(tools)
         reply = await self._converse(self.messages if own else list(messages or ()), offer, output, limited=True)
-        self._asked.update(request.id for request in reply.tool_calls)
+        self._asked.update([request.id for request in reply.tool_calls])
         if tools is not None:
             names = [spec["name"] for spec in offer()]
             for request in (request for request in reply.tool_calls if request.name not in names):
@@ -177,7 +174,7 @@ class ChatObject:
             outcome = await call(run, request)
         else:
             entry: list[Any] = [request.name, request.arguments, None]
-            stalled = any(earlier[:2] == entry[:2] for earlier in self._cycle)
+            stalled = self._cycle and any(earlier[:2] == entry[:2] for earlier in self._cycle)
             self._recent.append(entry)
             outcome = await (self._stall(request) if stalled else call(run, request))
             entry[2] = outcome.text
@@ -219,7 +216,7 @@ class ChatObject:
         messages = self.messages
         if self._open:
             (index, reply), self._open = self._open, None
-            if not any(message.get("role") == "assistant" for message in messages[index:]):
+            if "assistant" not in [message.get("role") for message in messages[index:]]:
                 messages.insert(index, reply.message)
         self._answer_calls()
         if self._own_calls:
@@ -234,10 +231,12 @@ class ChatObject:
 
     def _answer_calls(self) -> None:
         messages = self.messages
-        index = next((n for n in range(len(messages) - 1, -1, -1) if messages[n].get("role") == "assistant"), None)
-        if index is None:
+        index, answered = len(messages) - 1, set()
+        while index >= 0 and messages[index].get("role") != "assistant":
+            answered.add(messages[index].get("tool_call_id"))
+            index -= 1
+        if index < 0:
             return
-        answered = {message.get("tool_call_id") for message in messages[index + 1 :]}
         for request in messages[index].get("tool_calls") or ():
             index += 1
             if request["id"] not in answered:

@@ -71,6 +71,7 @@ class Tool(Generic[P, R]):
         self.fn = fn
         self.timeout, self.retries, self.idempotent = timeout, retries, idempotent
         self.requires_approval = requires_approval
+        self._is_async = inspect.iscoroutinefunction(fn)
         self._unbound = _is_unbound_method(fn)
         self._signature: Signature | None = None
         if _schema is None:
