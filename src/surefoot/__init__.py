@@ -1,5 +1,8 @@
 """LLM agents that can be left alone with money and real systems."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from surefoot.agent import Agent
 from surefoot.config import configure
 from surefoot.errors import ModelRetry
@@ -25,3 +28,11 @@ __all__ = [
     "configure",
     "tool",
 ]
+_ON_DEMAND = ("decorators", "mcp", "otel", "runs", "skills", "temporal", "testing")
+
+if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+        return import_module(f"surefoot.{name}")

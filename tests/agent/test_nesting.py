@@ -10,7 +10,7 @@ import pytest
 
 from surefoot import Agent, ModelSettings, decorators, runs, tool
 from surefoot.errors import BudgetExceededError, GuardrailBlockedError, RunCancelledError, RunPaused
-from surefoot.guardrails import PIIGuard
+from surefoot.guardrails import ModelGuard, PIIGuard
 from surefoot.testing import FunctionModel, TestModel, replay
 from tests.agent.test_approvals_and_retries import fails_after_tools, paused
 from tests.agent.test_plans import node, planner, worker
@@ -197,3 +197,9 @@ async def test_a_key_cannot_be_stored_as_an_edited_argument():
         await Agent("a", llm=TestModel(), tools=[pay]).run("Go", run_id="r")
     with pytest.raises(ValueError, match="deps"):
         await runs.approve("r", caught.value.pending[0].id, {"key": "sk-proj-" + "aB3dE5gH7j" * 5})
+
+
+async def test_a_guard_may_still_ask_a_model_about_a_time_out():
+    slow = tool(shipper(60), idempotent=True, timeout=0.01)
+    agent = Agent("a", llm=script(calls("ship")), tools=[slow], guardrails=[ModelGuard("Be kind.", llm=TestModel())])
+    assert "timed out" in (await agent.run("Go")).content

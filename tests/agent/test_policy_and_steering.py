@@ -105,3 +105,9 @@ async def test_a_number_that_only_its_label_gave_away_stays_masked(tmp_path):
     await agent.run("Thanks", conversation_id="c")
     await runs.export("r", tmp_path / "r")
     assert "123456789" not in str(seen) + (tmp_path / "r").read_text()
+
+
+async def test_a_call_is_refused_even_when_no_tool_is_on_offer():
+    model = script(calls("wipe", "decompose"))
+    result = await Agent("a", llm=model, tools=[wipe], tool_permissions={"allow": []}).run("Go")
+    assert (model.offered[0], result.tool_calls_failed, "not permitted" in result.content) == ([], ["wipe"], True)

@@ -8,7 +8,9 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from surefoot import Agent, RunContext, configure, runs, tool
@@ -291,3 +293,18 @@ async def test_a_newer_journal_is_refused(db, tmp_path):
     configure(db=tmp_path / "newer.db")
     with pytest.raises(JournalError, match="version 99"):
         await runs.list()
+
+
+def test_an_exit_inside_a_tool_is_no_cancellation():
+    agent = Agent("a", llm=TestModel(), tools=[tool(lambda: sys.exit(1), name="leave")])
+    with pytest.raises(SystemExit):
+        agent.run_sync("Go", run_id="r")
+    with pytest.raises(RunPaused, match="unknown outcome"):
+        agent.run_sync("Go", run_id="r")
+
+
+async def test_a_new_journal_for_each_test_does_not_use_up_file_handles(tmp_path):
+    for n in range(20):
+        configure(db=tmp_path / f"{n}.db")
+        await runs.list()
+    assert {Path(file.path).stem for file in psutil.Process().open_files() if str(tmp_path) in file.path} == {"19"}

@@ -18,7 +18,7 @@ from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
 from surefoot.tools import Tool
-from surefoot.types import Json, Message, ToolCall
+from surefoot.types import PLANNING_TOOLS, Json, Message, ToolCall
 
 LONGEST_RESULT = 100_000
 LONGEST_ERROR = 2_000
@@ -49,7 +49,9 @@ class _Interrupted(Exception):
 
 async def call(run: Run, request: ToolCall) -> Outcome:
     slot = Slot(run, run.next_address(), "call", request.name, {"arguments": run.scrub(request.arguments)})
-    run.calls.append(made := Call(request.name))
+    made = Call(request.name)
+    if request.name not in PLANNING_TOOLS:
+        run.calls.append(made)
     tool = run.setup.tools.get(request.name)
     if run.tape.replay:
         result = await _replay(slot, request, tool)
@@ -203,7 +205,7 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
             if stop := failures.stopper(error):
                 raise stop from stop.__cause__
             if clock.expired():
-                run.tape.abandoned += (scope.path,)
+                run.tape.abandoned += (f"{scope.path}@",)
             slot.check_beneath()
             if isinstance(error, ModelRetry):
                 raise _Failed(error.message) from None

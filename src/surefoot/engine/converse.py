@@ -25,7 +25,7 @@ class OutOfTurns(BaseException):
 async def converse(
     run: Run,
     messages: list[Message],
-    tools: Callable[[], Sequence[Json]] = tuple,
+    tools: Callable[[], Sequence[Json]] | None = None,
     output: Output = TEXT,
     *,
     limited: bool = False,
@@ -40,7 +40,7 @@ async def converse(
     while True:
         if limited and not rejected and run.turns >= run.setup.max_turns:
             raise OutOfTurns
-        offered = tools()
+        offered = tools() if tools else ()
         try:
             address = run.next_address()
             sealed = await transcript.seal(run, messages, address)
@@ -60,7 +60,7 @@ async def converse(
         refused, reply = None, asked.reply
         run.turns += 1
         run.shared.turns += 1
-        if reply.tool_calls and not offered:  # Nothing was on offer, so nothing runs.
+        if reply.tool_calls and tools is None:  # Nobody is there to run them.
             reply = asked.reply = replace(reply, tool_calls=[], provider_data=None)
         feedback = asked.discarded
         if feedback is None and not reply.tool_calls:

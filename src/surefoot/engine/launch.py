@@ -110,7 +110,7 @@ async def within(start: Callable[[Run | None], Coroutine[Any, Any, T]]) -> T:
     """Call `start` with the run that this code is inside of, on that run's loop; or with None."""
     scope = current.get()
     if isinstance(scope, Run):
-        scope.tape.check_open(scope.path)  # As a new run it would have a new budget, and could repeat side effects.
+        scope.tape.check_open(f"{scope.path}@")  # As a new run it would have a new budget, and repeat side effects.
     loop = scope.loop if scope else None
     if scope is None or loop is None:
         return await start(None)
@@ -158,18 +158,18 @@ async def close(run: Run, *, result: Json | None = None, error: BaseException | 
         if writer:
             writer.on_cancel = None
         stop = error and (failures.stopper(error) or error)
-        cancelled = not isinstance(stop, Exception | failures.Pause | None)
+        cut_off = not isinstance(stop, Exception | failures.Pause | None)
         while tape.nested:  # Siblings of a paused call, or runs that a tool did not wait for.
-            for task in tape.nested.values() if cancelled else ():
+            for task in tape.nested.values() if cut_off else ():
                 if task:
                     task.cancel()
             await asyncio.wait(list(tape.nested))
         end: Json = {"type": "end", "status": "done", "result": result}
-        if stop and writer and writer.is_worker and (cancelled or writer.failure or isinstance(stop, JournalError)):
+        if stop and writer and writer.is_worker and (cut_off or writer.failure or isinstance(stop, JournalError)):
             end = {"type": "end", "status": "queued"}
-        elif cancelled:
+        elif isinstance(stop, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
             end = {"type": "end", "status": "cancelled"}
-        elif isinstance(stop, Exception):
+        elif stop and not isinstance(stop, failures.Pause):
             end = {"type": "end", "status": "failed", "error": run.scrub(failures.describe(stop))}
             end["reopen"] = sorted(set(failures.culprits(error)))
         elif tape.waiting:
@@ -185,7 +185,7 @@ async def close(run: Run, *, result: Json | None = None, error: BaseException | 
                     writer.drop_pending(name)
             with suppress(SurefootError):
                 await writer.flush()
-            if writer.failure and (isinstance(writer.failure, RunCancelledError) or not (cancelled or "error" in end)):
+            if writer.failure and (isinstance(writer.failure, RunCancelledError) or not (cut_off or "error" in end)):
                 error = writer.failure
         if isinstance(error, SurefootError):
             error.run_id = tape.run_id

@@ -25,7 +25,7 @@ class Tape:
         self.loop = asyncio.get_running_loop()
         self.closed = False
         self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # See `busy`.
-        self.abandoned: tuple[str, ...] = ()  # The paths of tools that timed out, whose threads may run on.
+        self.abandoned: tuple[str, ...] = ()  # Prefixes of what tools that timed out may still try to start.
         self.acted: dict[str, str] = {}  # The side effects that have started, by address.
         self._cost = 0
         self.show_cost(log.spend())

@@ -28,6 +28,8 @@ class SQLite:
         self._lock = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._durable: bool | None = None
+        self._pid = os.getpid()
+        atexit.register(self.close)
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         return await self._patiently(work, "BEGIN", bool(self._durable))
@@ -97,11 +99,11 @@ class SQLite:
             db.close()
             raise
         self._db = db
-        atexit.register(self._close, os.getpid())
         return db
 
-    def _close(self, pid: int) -> None:
-        if pid == os.getpid():  # A forked child must leave its parent's connection alone.
+    def close(self) -> None:
+        """Give the file handles back. The next use opens the file again."""
+        if self._pid == os.getpid():  # A forked child must leave its parent's connection alone.
             with self._lock:
                 if self._db:
                     self._db.close()

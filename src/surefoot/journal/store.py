@@ -198,6 +198,9 @@ async def open_journal() -> Journal:
     key = (os.getpid(), chosen or _default_path())
     if journal := _journals.get(key):
         return journal
+    for other in list(_journals.values()):  # A test suite may use a new file for each test.
+        if isinstance(other.db, SQLite) and other.db.path != ":memory:":
+            other.db.close()
     try:
         journal = await _connect(key[1])
     except JournalError as error:

@@ -17,6 +17,7 @@ from surefoot.models import Model
 from surefoot.tools.tool import as_tool
 from surefoot.types import Json, Message, ModelSettings, Reply, StopReason, ToolCall, Usage
 
+Offer = Callable[[], Sequence[Json]]
 REPEATS = 3  # A call, or a cycle of calls, that has given the same results this often is a stall.
 LONGEST_CYCLE = 6
 _STALLED = "This call was cancelled: it has given the same result three times. Give up this line of work."
@@ -136,7 +137,7 @@ class ChatObject:
         return reply
 
     async def _converse(
-        self, messages: list[Message], offer: Callable[[], Sequence[Json]], output: Output, *, limited: bool = False
+        self, messages: list[Message], offer: Offer | None, output: Output, *, limited: bool = False
     ) -> Reply:
         try:
             reply = await converse(self._run, messages, offer, output, limited=limited)
@@ -154,7 +155,7 @@ class ChatObject:
             return (*run.offered, self._planning.spec)
         return run.offered
 
-    def _choose(self, tools: Sequence[Any]) -> Callable[[], Sequence[Json]]:
+    def _choose(self, tools: Sequence[Any]) -> Offer:
         """Tools by name, or new ones, which become callable in this scope under the agent's rules."""
         run = self._run
         if unknown := [name for name in tools if isinstance(name, str) and name not in run.setup.tools]:

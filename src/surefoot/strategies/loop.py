@@ -51,7 +51,7 @@ async def last_word(chat: ChatObject, feedback: str | None = None) -> Reply:
     prompt = feedback or _LAST_WORD.get(chat._stop)
     if prompt or messages[-1]["role"] == "assistant":
         messages.append(transcript.trust(chat._run, {"role": "user", "content": prompt or "Give your final answer."}))
-    reply = await chat._converse(messages, tuple, chat._output)
+    reply = await chat._converse(messages, None, chat._output)
     chat.messages.append(reply.message)
     chat._answer = reply.text
     return reply

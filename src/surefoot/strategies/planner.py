@@ -49,7 +49,7 @@ class Planner:
         messages: list[Message] = [*chat.messages, transcript.trust(run, {"role": "user", "content": _QUESTION})]
         chat._planning, run.quiet = self, True
         while chat._planning and not self.plan:
-            reply = await chat._converse(messages, tuple, _SHAPE)
+            reply = await chat._converse(messages, None, _SHAPE)
             request = ToolCall(f"plan_{len(chat.messages)}", DECOMPOSE["name"], {})
             try:
                 request.arguments = output_for(dict[str, Any]).parse(reply.text)
