@@ -14,10 +14,10 @@ from opentelemetry.trace import SpanKind, StatusCode
 from surefoot import Agent, ModelSettings, otel, runs, tool
 from surefoot.errors import GuardrailBlockedError, ProviderError, RunPaused, UsageError
 from surefoot.guardrails import TopicGuard
-from surefoot.skills import Skill, StepResult, lm, run_skill
+from surefoot.skills import Skill, StepResult, arun_skill, iter_skill, lm, parallel, run_skill
 from surefoot.testing import FunctionModel, TestModel, replay
 from tests.support import ROOT, mcp_server
-from tests.support.provider import Call, Provider
+from tests.support.provider import KEY, Call, Provider
 
 EMAIL = "mira.okafor@example.com"
 
@@ -193,8 +193,45 @@ async def test_a_skills_model_calls_fall_under_the_span_around_it(traces):
     with traces.tracer.start_as_current_span("batch"):
         run_skill(skill, "The printer is on fire.")
     await Agent("desk", "Help.", llm=TestModel(), tools=[skill]).run("Go.")
-    assert {"batch > chat test", "invoke_agent desk > execute_tool triage > chat test"} <= set(traces.paths())
+    expected = {"batch > invoke_workflow triage > chat test", "invoke_agent desk > execute_tool triage > chat test"}
+    assert expected <= set(traces.paths())
     assert "label" in traces.named("chat")[0].attributes["surefoot.scope"]
+
+
+@pytest.mark.parametrize("runner", ["sync", "async", "stepwise"])
+async def test_a_skill_is_one_trace(traces, runner):
+    @lm("openai/gpt-4o-mini")
+    def label(ctx, call):
+        return StepResult(call(messages=[{"role": "user", "content": ctx.entry}]))
+
+    guide = Agent("guide", "Help.", llm=TestModel(), tools=[weather])
+    skill = Skill("triage", steps=[parallel("both", [Skill("a", label), Skill("b", label)]), guide.as_skill()])
+    with Provider(lambda request: "Fine.") as provider, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        patch.setenv("OPENAI_API_KEY", KEY)
+        if runner == "async":
+            await arun_skill(skill, "Hi.")
+        else:
+            run_skill(skill, "Hi.") if runner == "sync" else list(iter_skill(skill, "Hi."))
+    beneath = ["chat gpt-4o-mini"] * 2 + ["invoke_agent guide"] + ["invoke_agent guide > chat test"] * 2
+    beneath += ["invoke_agent guide > execute_tool weather"]
+    assert traces.paths() == ["invoke_workflow triage", *(f"invoke_workflow triage > {path}" for path in beneath)]
+    cost = sum(span.attributes["surefoot.cost"] for span in traces.named("chat"))
+    assert traces.named("invoke_workflow")[0].attributes["surefoot.cost"] == pytest.approx(cost) and cost > 0
+
+
+def test_a_skills_span_says_how_it_ended_and_rules_alone_make_none(traces):
+    run_skill(Skill("rule", lambda ctx: StepResult(1)), "Hi.")
+    assert traces.paths() == []
+    with pytest.raises(KeyError):
+        run_skill(Skill("broken", lambda ctx: ctx.trace[EMAIL]), "Hi.", run_id="broken")
+    gated = Agent("gated", "Help.", llm=TestModel(), tools=[tool(weather, requires_approval=True)])
+    with pytest.raises(RunPaused):
+        run_skill(gated.as_skill(), "Hi.")
+    broken, paused = traces.named("invoke_workflow")
+    assert (broken.status.status_code, broken.attributes["error.type"]) == (StatusCode.ERROR, "KeyError")
+    assert (paused.status.status_code, paused.attributes["surefoot.status"]) == (StatusCode.UNSET, "paused")
+    assert EMAIL not in traces.text()
 
 
 async def test_concurrent_runs_have_a_trace_each(traces):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from surefoot.engine import failures, tracing, transcript
 from surefoot.engine.run import Run, scrub
+from surefoot.engine.tape import Tape
 from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
@@ -22,6 +24,10 @@ __all__ = ["instrument", "uninstrument"]
 # Where the conventions have a name of their own.
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "azure": "azure.ai.openai", "mistral": "mistral_ai"}
 _FINISHES = {"tool_calls": "tool_call", "refusal": "content_filter"}
+
+# A skill's span opens in the middle of a step, in any thread, so the spans beneath it cannot find it in their context.
+_skills: dict[int, "Span"] = {}  # By the id of the run's tape.
+_within: ContextVar[Tape | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
 
 
 def instrument(tracer_provider: "TracerProvider | None" = None, include_content: bool = False) -> None:
@@ -57,26 +63,42 @@ class _Scope:
 
     @contextmanager
     def span(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
-        from opentelemetry.trace import SpanKind, StatusCode
+        """A span that is the current one while it lasts."""
+        from opentelemetry.trace import use_span
+
+        # An exception's message and traceback are unmasked, so only its type is recorded.
+        with (
+            self.detached(name, given, client=client) as span,
+            use_span(span, record_exception=False, set_status_on_exception=False),
+        ):
+            token = _within.set(self.run.tape)
+            try:
+                yield span
+            finally:
+                _within.reset(token)
+
+    @contextmanager
+    def detached(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
+        from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
         given |= {"surefoot.run_id": self.run.tape.run_id, "surefoot.scope": self.run.scope or None}
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
-        # An exception's message and traceback are unmasked, so only its type is recorded.
-        with self.tracer.start_as_current_span(
-            name, kind=kind, attributes=_present(given), record_exception=False, set_status_on_exception=False
-        ) as span:
-            try:
-                yield span
-            except BaseException as error:
-                self.facts |= _ending(failures.stopper(error) or error)
-                raise
-            finally:
-                if self.with_content and span.is_recording():
-                    values = _present({key: get() for key, get in self.content.items()})
-                    self.facts |= {k: v if isinstance(v, str) else encode(v).decode() for k, v in values.items()}
-                span.set_attributes(_present(self.facts))
-                if "error.type" in self.facts:
-                    span.set_status(StatusCode.ERROR)
+        skill = None if _within.get() is self.run.tape else _skills.get(id(self.run.tape))
+        parent = set_span_in_context(skill) if skill else None
+        span = self.tracer.start_span(name, parent, kind=kind, attributes=_present(given))
+        try:
+            yield span
+        except BaseException as error:
+            self.facts |= _ending(error)
+            raise
+        finally:
+            if self.with_content and span.is_recording():
+                values = _present({key: get() for key, get in self.content.items()})
+                self.facts |= {k: v if isinstance(v, str) else encode(v).decode() for k, v in values.items()}
+            span.set_attributes(_present(self.facts))
+            if "error.type" in self.facts:
+                span.set_status(StatusCode.ERROR)
+            span.end()
 
 
 def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, run: Run, subject: Any) -> Any:
@@ -97,9 +119,20 @@ def _agent(scope: _Scope, job: Any) -> Iterator[None]:
             last = next((message for message in reversed(run.messages) if message["role"] == "assistant"), None)
             scope.content["gen_ai.output.messages"] = lambda: _guarded(run, last, finish_reason="stop")
         finally:
-            spent = replace(run.budget.spend)
-            spent.add(before, -1)  # What came before a resume is on the spans of that time.
-            scope.facts |= _usage(spent)
+            scope.facts |= _usage_since(before, run)
+
+
+@contextmanager
+def _skill(scope: _Scope, root: Any) -> Iterator[None]:
+    run, before = scope.run, replace(scope.run.budget.spend)
+    given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.name}
+    with scope.detached(f"invoke_workflow {root.name}", given) as span:
+        _skills[id(run.tape)] = span
+        try:
+            yield
+        finally:
+            del _skills[id(run.tape)]
+            scope.facts |= _usage_since(before, run) | (_ending(root.outcome) if root.outcome else {})
 
 
 @contextmanager
@@ -166,10 +199,11 @@ def _call(scope: _Scope, subject: Any) -> Iterator[None]:
         yield
 
 
-_KINDS: dict[tracing.Kind, Callable[[_Scope, Any], Any]] = {"agent": _agent, "step": _step, "ask": _ask, "call": _call}
+_KINDS: dict[str, Callable[..., Any]] = {"agent": _agent, "skill": _skill, "step": _step, "ask": _ask, "call": _call}
 
 
 def _ending(error: BaseException) -> Json:
+    error = failures.stopper(error) or error
     if isinstance(error, failures.Pause | RunPaused):
         return {"surefoot.status": "paused"}
     if isinstance(error, RunCancelledError) or not isinstance(error, Exception):
@@ -185,6 +219,13 @@ def _model(run: Run) -> Json:
 def _usage(spend: Spend) -> Json:
     tokens = {"gen_ai.usage.input_tokens": spend.input_tokens, "gen_ai.usage.output_tokens": spend.output_tokens}
     return tokens | {"surefoot.cost": spend.dollars, "surefoot.cost_is_exact": not spend.estimates}
+
+
+def _usage_since(before: Spend, run: Run) -> Json:
+    """What came before a resume is on the spans of that time."""
+    spent = replace(run.budget.spend)
+    spent.add(before, -1)
+    return _usage(spent)
 
 
 def _guarded(run: Run, message: Any, **more: str) -> list[Json] | None:

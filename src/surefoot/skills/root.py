@@ -4,14 +4,14 @@ import asyncio
 import hmac
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import fields, is_dataclass
 from typing import Any, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from surefoot.engine import launch
+from surefoot.engine import launch, tracing
 from surefoot.engine.run import Run
 from surefoot.engine.setup import Setup
 from surefoot.engine.tape import Tape
@@ -38,6 +38,7 @@ class Root:
     opening: asyncio.Lock | None = None
     run: Run | None = None
     task: asyncio.Task[Any] | None = None  # The one that awaits a step.
+    outcome: BaseException | None = None  # What its run ended with.
     was_done = False
     ended = False
     abandoned = False  # A step was cancelled, and may still be running in a thread.
@@ -90,6 +91,8 @@ class Root:
         self.run = launch.root_run(tape, setup_for(self.name), self.deps, self.cost_budget, DEFAULT_BUDGET)
         if tape.writer:
             tape.writer.on_cancel = self._interrupt
+        self._span = ExitStack()
+        self._span.enter_context(tracing.span("skill", self.run, self))  # type: ignore[arg-type]
         return self.run
 
     def _store_budget(self, tape: Tape) -> None:
@@ -117,7 +120,9 @@ class Root:
             result = None if error else {"text": as_text(run.scrub(as_data(answer.value)))}
             if result and "submission" in run.tape.log.input:  # Whoever submitted it has only the journal to ask.
                 result["answer"] = run.scrub(as_data([answer.resolved_by, answer.value, answer.metadata]))
-            return await launch.close(run, result=result, error=error)
+            with self._span:
+                self.outcome = await launch.close(run, result=result, error=error)
+            return self.outcome
         finally:
             self.ended = True
 
