@@ -32,7 +32,9 @@ def test_stdin_and_conversations():
     unread = surefoot("run", "shop:echo", "Hi", stdin=b"a")
     assert unread.stdout == "2: Hi\n" and unread.stderr.startswith("Warning: What is on stdin was not read.")
     assert "no task" in error_of("run", "shop:echo")
-    assert "not UTF-8" in error_of("run", "shop:echo", stdin=b"\xff\xfe")
+    assert "not UTF-8" in error_of("run", "shop:echo", stdin=b"\x89PNG")
+    assert surefoot("run", "shop:echo", stdin="λ\r\nμ".encode("utf-16")).stdout == "2: λ\nμ\n"
+    assert surefoot_json("run", "shop:echo", stdin=b"a\r\nb\r\n")["output"] == "2: a\nb"
 
 
 def test_json_is_exact_and_model_and_file_reach_the_provider(provider, folder):
@@ -121,6 +123,7 @@ def test_after_a_kill_a_person_settles_the_outcome(folder, decision, answer, shi
 def test_a_skill_takes_json_and_gives_json():
     done = surefoot("run", "pipes:sums", stdin=b'{"x": 20}')
     assert json.loads(done.stdout) == {"sum": 41} and done.stderr.startswith("Step double: 40\n")
+    assert "Warning: The task is not valid JSON" in surefoot("run", "pipes:sums", '{"x": 20,}', code=1).stderr
     assert "@lm" in error_of("run", "pipes:sums", "Hi", "--model", "openai/gpt-4o")
 
 

@@ -64,6 +64,12 @@ async def test_hostile_text_stays_text_and_an_export_replays(folder):
         assert (await replay(agent, path)).content == HOSTILE
 
 
+async def test_show_names_a_sub_agents_callback():
+    helper = Agent("helper", "Help.", llm=TestModel(), on_complete=lambda result: None)
+    result = await Agent("boss", "Ask.", llm=TestModel(), tools=[helper.as_tool()]).run("Go.")
+    assert "[helper] on_complete: called\n" in surefoot("runs", "show", result.trace_id).stdout
+
+
 async def test_list_cancel_delete_and_prune():
     for run_id in ("order-1", "order-12", "other"):
         await shop.echo.run("Hi", run_id=run_id)
@@ -105,7 +111,7 @@ async def test_cost_goes_to_the_agent_and_model_that_spent_it(provider, either_d
     assert [(row["agent"], row["calls"]) for row in report["by_agent"]] == [("boss", 3), ("tracker", 4)]
     assert {row["model"][7:]: row["cost"] for row in report["by_model"]} == pytest.approx(billed)
     assert {row["day"] for row in report["by_day"]} <= {str(date.fromtimestamp(t)) for t in (between - 60, time.time())}
-    assert f"Total: ${sum(billed.values()):.4f} for 7 model calls" in surefoot("cost", "--by", "model").stdout
+    assert f"Total: ${sum(billed.values()):.4f} for 7 model calls" in surefoot("cost").stdout
 
     monkeypatch.setattr(reports, "BATCH", 2)
     journal = await open_journal()

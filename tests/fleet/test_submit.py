@@ -1,6 +1,8 @@
 """Submitting runs to a worker in the test's own process."""
 
 import asyncio
+import math
+import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -42,6 +44,11 @@ def worker(temporal, queue):
                 await task
 
     return serving
+
+
+def command_line(url, *arguments):
+    command, env = [sys.executable, "-m", "surefoot", "runs", *arguments], os.environ | {"SUREFOOT_DB": url}
+    return subprocess.run(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
 
 
 def workflow(client, handle):
@@ -241,6 +248,25 @@ async def test_cancelling_a_queued_run_needs_no_worker_and_forgets_its_task(send
     assert KEY not in dump(url, "runs", "entries", "vault")
 
 
+async def test_a_queued_run_is_not_shown_as_having_no_ceiling(send, url):
+    for budget, said in [(None, "its agent's own budget"), (2, "a budget of $2"), (math.inf, "no ceiling")]:
+        handle = await send("parrot", "Hi.", cost_budget=budget)
+        assert said in command_line(url, "show", handle.run_id)
+    assert "Start `surefoot worker`" in command_line(url, "resume", handle.run_id)
+
+
+async def test_the_command_line_leaves_a_decided_run_to_its_worker(send, worker, url):
+    @tool(requires_approval=True)
+    def pay() -> str:
+        return "Paid."
+
+    async with worker(Agent("payer", llm=TestModel(), tools=[pay])):
+        await reaches(handle := await send("payer", "Pay."), "paused")
+        said = await asyncio.to_thread(command_line, url, "approve", handle.run_id)
+        assert "A worker goes on with it" in said and "resume" not in said
+        assert (await handle.result()).tool_calls_made == ["pay"]
+
+
 async def test_a_terminated_workflow_is_reported_and_can_be_started_again(send, worker, client):
     handle = await send("parrot", "Hi.")
     await workflow(client, handle).terminate()
@@ -260,6 +286,8 @@ async def test_bad_arguments_are_refused(send, temporal):
     for targets, words in [([], "list of agents"), (["parrot"], "list of agents"), ([parrot(), parrot()], "Two")]:
         with pytest.raises(UsageError, match=words):
             await serve(targets, address=temporal.address)
+    with pytest.raises(UsageError, match="deps must be a function"):
+        await serve([parrot()], address=temporal.address, deps={"shop": 1})
     for where in [{"address": f"127.0.0.1:{free_port()}"}, {"address": temporal.address, "namespace": "absent"}]:
         with pytest.raises(UsageError, match="Cannot use Temporal"):
             await serve([parrot()], **where)

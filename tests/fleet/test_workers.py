@@ -95,7 +95,7 @@ async def test_a_frozen_worker_that_wakes_after_the_take_over_starts_nothing(fle
     assert [row[1:] for row in fleet.ledger()] == [("charge", frozen.pid), ("ship", successor.pid)]
 
 
-async def test_an_approval_after_every_worker_was_replaced_finishes_the_run(fleet):
+async def test_an_approval_after_every_worker_was_replaced_finishes_the_run(fleet, capfd):
     old, handle = fleet.start(concurrency=1), await fleet.submit("ship refund")
     (item,) = (await reaches(handle, "paused")).pending
     await (await fleet.submit("")).result()  # The paused run does not hold the only slot.
@@ -104,6 +104,7 @@ async def test_an_approval_after_every_worker_was_replaced_finishes_the_run(flee
     await runs.approve(handle.run_id, item.id)
     assert (await handle.result()).tool_calls_made == ["ship", "refund"]
     assert [row[1:] for row in fleet.ledger()] == [("ship", old.pid), (f"refund-{new.pid}", new.pid)]
+    assert capfd.readouterr().err.count(f" Serving shop on the task queue {fleet.queue}.\n") == 2
 
 
 async def test_the_budget_holds_across_a_take_over_and_a_crash_of_postgres(fleet, postgres, monkeypatch):

@@ -9,7 +9,7 @@ from surefoot import runs
 from surefoot.cli.terminal import call, complain, line, say
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
-from surefoot.types import Pending
+from surefoot.types import Json, Pending
 
 _HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not have run"}
 _QUESTIONS = {
@@ -28,7 +28,12 @@ def command(verb: str, run_id: str, *rest: str) -> str:
     return line(shlex.join(["surefoot", "runs", verb, *ids, *rest]))
 
 
-def instructions(run_id: str, pending: list[Pending]) -> list[str]:
+def resume_command(run_id: str, given: Json) -> str:
+    """`given` is the run's stored input. Only a run that the command line started knows where its code is."""
+    return command("resume", run_id, *([] if "target" in given.get("labels", ()) else ["module:name"]))
+
+
+def instructions(run_id: str, pending: list[Pending], given: Json) -> list[str]:
     lines = []
     for item in pending:
         lines.append(describe(item))
@@ -36,7 +41,9 @@ def instructions(run_id: str, pending: list[Pending]) -> list[str]:
             lines += [f"  {command(verb, run_id, item.id)}" for verb in ("approve", "deny")]
         else:
             lines += [f"  {command('resolve', run_id, item.id)} {how}" for how in ("--result TEXT", "--rerun")]
-    return [*lines, f"{'Then' if pending else 'To go on'}: {command('resume', run_id)}"]
+    if "submission" in given:
+        return [*lines, "A worker goes on with it once all is decided."]
+    return [*lines, f"{'Then' if pending else 'To go on'}: {resume_command(run_id, given)}"]
 
 
 def ask(run_id: str, pending: list[Pending]) -> bool:

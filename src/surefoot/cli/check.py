@@ -1,6 +1,5 @@
 """`surefoot check`: what would go wrong in a run, found without a request."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
@@ -9,10 +8,9 @@ from typing import Any
 
 import click
 
-from surefoot.agent.base import BaseAgent
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
-from surefoot.cli.target import load
+from surefoot.cli.target import is_runnable, load
 from surefoot.engine.setup import Setup
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
@@ -80,7 +78,7 @@ class _Survey:
             else:
                 self._attempt(where, setup.check)
         yield agent._fallback
-        yield from (_behind(tool.fn) for tool in agent._tools.values() if tool._wraps)
+        yield from (_behind(tool.fn) for tool in agent._tools.values())
 
     def _skill(self, skill: Any, where: str) -> Iterator[Any]:
         from surefoot.skills import check_skill
@@ -128,7 +126,6 @@ def _steps(skill: Any, seen: set[int]) -> Iterator[Any]:
 
 def _behind(fn: Any) -> Any:
     """The agent or skill that a function made by `as_tool` or `as_skill` runs."""
-    if getattr(fn, "__module__", None) == "surefoot.skills.agents":
-        enclosed = inspect.getclosurevars(fn).nonlocals
-        return enclosed.get("skill") or _behind(enclosed.get("delegate"))
-    return owner if isinstance(owner := getattr(fn, "__self__", None), BaseAgent) else None
+    inner = getattr(fn, "_runs", fn)
+    inner = getattr(inner, "__self__", inner)  # An agent is run through one of its methods.
+    return inner if is_runnable(inner) else None

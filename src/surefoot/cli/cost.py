@@ -29,17 +29,16 @@ class _Sum:
 
 
 @click.command()
-@click.option("--by", type=click.Choice(GROUPS), help="Show only this table.")
 @options.since
 @options.json
-def cost(by: str | None, since: datetime | None, as_json: bool) -> None:
+def cost(since: datetime | None, as_json: bool) -> None:
     """Show what model calls cost, by agent, model and day."""
     sums, total = block_on(_add_up(since.timestamp() if since else 0)), _Sum()
     tables: dict[str, defaultdict[str, _Sum]] = {group: defaultdict(_Sum) for group in GROUPS}
     for names, part in sums.items():
         for into in (total, *(tables[group][name] for group, name in zip(GROUPS, names, strict=True))):
             into.add(part.calls, part.spend)
-    report = {group: _ranked(group, tables[group]) for group in ([by] if by else GROUPS)}
+    report = {group: _ranked(group, tables[group]) for group in GROUPS}
     if as_json:
         return terminal.print_json({"total": total.facts()} | {f"by_{group}": rows for group, rows in report.items()})
     for group, rows in report.items() if sums else ():

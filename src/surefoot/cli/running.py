@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from surefoot.engine import launch
 from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
+from surefoot.journal.store import SUBMITTED
 from surefoot.types import AgentResult, Json
 
 LONGEST_INPUT = 16 * 2**20
@@ -83,6 +85,8 @@ def resume(
         found = load(target) if target else None  # First, since it may choose the journal.
         run_id = block_on(options.whole_id(run_id, changing=True))
         stored = block_on(block_on(open_journal()).load(run_id))
+        if stored.log.input.get("kind") == SUBMITTED:
+            raise UsageError(f"Run {run_id} was submitted to Temporal and has not started. Start `surefoot worker`.")
         labels = stored.log.input.get("labels") or {}
         folder = labels.get("folder", "")
         if target is None:
@@ -123,10 +127,13 @@ def _read_task(words: tuple[str, ...]) -> str:
         if len(data := sys.stdin.buffer.read(LONGEST_INPUT + 1)) > LONGEST_INPUT:
             raise UsageError(f"There is more than the limit of {LONGEST_INPUT >> 20} MB on stdin.")
         try:
-            piped = data.decode("utf-8-sig").strip()
+            piped = data.decode("utf-16" if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
         except UnicodeDecodeError:
-            raise UsageError("What is on stdin is not UTF-8 text. Attach an image or a PDF with --file.") from None
+            raise UsageError(
+                "What is on stdin is not UTF-8 text. Convert it, or attach an image or PDF with --file."
+            ) from None
         at = words.index("-") if words else 0
+        piped = piped.replace("\r\n", "\n").strip()
         text = "\n\n".join(filter(None, (" ".join(words[:at]), piped, " ".join(words[at + 1 :]))))
     if not text.strip():
         raise UsageError('There is no task. Give it as an argument, surefoot run TARGET "task", or on stdin.')
@@ -153,6 +160,8 @@ async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -
 
     entry, result = terminal.from_json(text), ROOT
     entry = entry if isinstance(entry, dict | list) else text
+    if entry is text and text.lstrip().startswith("{"):
+        complain("The task is not valid JSON, so the skill gets it as text.", "Warning")
     async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget)) as steps:
         async for name, result in steps:
             plain = isinstance(result.value, str | int | float)  # Showing a generator or a file would use it up.
@@ -222,7 +231,7 @@ class _Session:
             terminal.report(error)
         if stored and _is_worth_resuming(error, stored):
             self._footer(status, stored)
-            steps = approvals.instructions(self.run_id, stored.pending if paused else [])
+            steps = approvals.instructions(self.run_id, stored.pending if paused else [], {"labels": self.labels})
             say("\n".join(steps) + (" --budget DOLLARS" if isinstance(error, BudgetExceededError) else ""))
             if setting("db") != (os.environ.get("SUREFOOT_DB", "").strip() or None):
                 say("The code chooses its own journal. Set SUREFOOT_DB to the same one for these commands.")

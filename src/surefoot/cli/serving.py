@@ -1,10 +1,13 @@
 """`surefoot ui` and `surefoot worker`, which run until they are stopped."""
 
+import logging
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import click
 
-from surefoot.cli import options
+from surefoot.cli import options, terminal
 from surefoot.cli.target import load, load_factory
 from surefoot.engine.threads import block_on
 
@@ -32,4 +35,15 @@ def worker(targets: tuple[str, ...], deps: str | None, **settings: Any) -> None:
 
     loaded = [load(target) for target in targets]
     settings["deps"] = load_factory(deps) if deps else None
+    log = logging.getLogger("surefoot.temporal")
+    log.setLevel(log.level or logging.INFO)
+    if not log.hasHandlers():  # The user's code may have set up its own logging.
+        log.addHandler(_Lines())
     block_on(serve(loaded, **{name: value for name, value in settings.items() if value is not None}))
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # A closed stderr must not fail a run.
+            moment = terminal.when(datetime.fromtimestamp(record.created))
+            terminal.say(f"{moment} {terminal.squeezed(record.getMessage())}")

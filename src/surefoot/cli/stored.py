@@ -16,7 +16,7 @@ from surefoot.errors import UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.export import export_text
 from surefoot.journal.log import Effect, Log
-from surefoot.journal.store import StoredRun
+from surefoot.journal.store import SUBMITTED, StoredRun
 from surefoot.types import Json, text_of
 
 _run_id = click.argument("run_id", metavar="ID")
@@ -70,6 +70,7 @@ def show(run_id: str, as_json: bool) -> None:
     if as_json:
         return terminal.print_json({f.name: getattr(run, f.name) for f in fields(run)} | {"effects": effects})
     ceiling = "no ceiling" if run.budget is None else f"a budget of ${run.budget:g}"
+    ceiling = "its agent's own budget" if awaits_budget(stored.log) else ceiling
     head = {
         "Run": line(run.id),
         "Agent": line(run.agent),
@@ -86,11 +87,21 @@ def show(run_id: str, as_json: bool) -> None:
         )
     parts = [
         "\n".join(line(f"{d['tool']}: {d['verdict']} by {d['by'] or 'someone'} at {d['at']}") for d in run.decisions),
-        run.status == "paused" and "\n".join(approvals.instructions(run.id, run.pending)),
+        run.status == "paused" and "\n".join(approvals.instructions(run.id, run.pending, stored.log.input)),
         run.error and f"{paint('Error', 'bold')}\n{prose(run.error)}",
         run.answer and f"{paint('Answer', 'bold')}\n{prose(run.answer)}",
     ]
     return click.echo("".join(f"\n{part}\n" for part in parts if part), nl=False)
+
+
+def awaits_budget(log: Log) -> bool:
+    """A run that was submitted with no budget has none on record until a worker starts it."""
+    return log.input.get("kind") == SUBMITTED and log.budget is None
+
+
+def is_on_complete(address: str) -> bool:
+    """Whether it is that of the record which says that a sub-agent's callbacks were called."""
+    return address.endswith("/end/1")
 
 
 def _facts(index: int, effect: Effect, log: Log) -> Json:
@@ -117,6 +128,8 @@ def _row(facts: Json) -> list[str]:
         result = f"calls {', '.join(facts['tool_calls'])}"
     elif facts["status"] == "started":
         result = "not finished"
+    elif is_on_complete(facts["address"]):
+        name, result = "on_complete", facts["error"] or "called"
     text = terminal.excerpt(result)
     what = f"[{facts['scope']}] {name}: {text}" if facts["scope"] else f"{name}: {text}"
     cost = dollars(facts["cost"]) if facts["kind"] == "ask" else ""
@@ -191,7 +204,7 @@ def _decide(verdict: str, decide: Any, run_id: str, pending_id: str | None, **de
     else:
         click.echo("That was already decided the same way.")
     if stored.row.status != "done":
-        terminal.say("\n".join(approvals.instructions(run_id, [*waiting.values()])))
+        terminal.say("\n".join(approvals.instructions(run_id, [*waiting.values()], stored.log.input)))
 
 
 @group.command()

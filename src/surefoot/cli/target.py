@@ -19,9 +19,9 @@ _FORM = "Write it as module:name or path/to/file.py:name."
 def load(target: str) -> Any:
     """The agent or skill that `target` names. Modules in the current folder can be imported."""
     place, module, found = _look_up(target)
-    if _is_runnable(found):
+    if is_runnable(found):
         return found
-    known = [f"{place}:{name} ({value._kind})" for name, value in vars(module).items() if _is_runnable(value)]
+    known = [f"{place}:{name} ({value._kind})" for name, value in vars(module).items() if is_runnable(value)]
     problem = "names nothing" if found is None else f"is a {type(found).__name__}, not an agent or a skill"
     problem = "needs a name after a colon" if place == target else problem
     choices = f"Choose from: {', '.join(known)}." if known else f"Define one at the top level of {place}."
@@ -35,7 +35,7 @@ def load_factory(target: str) -> Callable[..., Any]:
     return found  # type: ignore[no-any-return]
 
 
-def _is_runnable(value: Any) -> bool:
+def is_runnable(value: Any) -> bool:
     return getattr(type(value), "_kind", None) in ("agent", "skill")
 
 

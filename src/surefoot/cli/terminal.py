@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, TextIO
 
 import click
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 from surefoot.errors import RunPaused, SurefootError, UnpricedModelError, UsageError
 
@@ -47,7 +47,9 @@ def squeezed(text: str, width: int | None = None) -> str:
 def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> str:
     """With `exact` it is all ASCII, which is safe on any terminal and in any encoding."""
     try:
-        value = to_jsonable_python(value, fallback=str, by_alias=True, inf_nan_mode="null", bytes_mode="base64")
+        value = pydantic_core.to_jsonable_python(
+            value, fallback=str, by_alias=True, inf_nan_mode="null", bytes_mode="base64"
+        )
     except ValueError:  # A lone surrogate in a key, or a cycle.
         value = repr(value)
     return json.dumps(value, indent=indent, ensure_ascii=exact)
@@ -55,8 +57,8 @@ def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> st
 
 def from_json(text: str) -> Any:
     """The value, or the text itself if it is not JSON."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
+    with suppress(ValueError):
+        return pydantic_core.from_json(text.encode(), allow_inf_nan=False)
     return text
 
 

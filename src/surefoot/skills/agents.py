@@ -26,7 +26,7 @@ def agent_step(name: str, delegate: Callable[[str], Awaitable[Any]], description
 
         return StepResult(await launch.within(hand_over))
 
-    vars(step)["_needs_run"] = True
+    vars(step).update(_needs_run=True, _runs=delegate)  # `surefoot check` follows `_runs`.
     return Skill(name, step, description=description)
 
 
@@ -35,6 +35,7 @@ def skill_tool(skill: Skill, input_type: Any, name: str | None, description: str
         return (await arun_skill(skill, entry)).value
 
     run.__annotations__["entry"] = input_type
+    vars(run)["_runs"] = skill
     name = name or re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", skill.name)[:64]
     description = description or skill.description or f"Run the skill {skill.name}, and get its answer."
     made: Tool = Tool(run, name=name, description=description, timeout=None)

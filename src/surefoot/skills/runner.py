@@ -11,7 +11,6 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
 from surefoot.skills import bridge
 from surefoot.skills.root import Root, stored_entry
-from surefoot.skills.root import store_input as store_input
 from surefoot.skills.skill import ROOT, Skill, SkillResult, StepResult
 from surefoot.skills.walk import Walk
 

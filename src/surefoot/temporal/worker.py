@@ -5,7 +5,7 @@ import inspect
 import logging
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -42,7 +42,7 @@ async def serve(
     address: str | Client = "localhost:7233",
     namespace: str = "default",
     task_queue: str = "surefoot",
-    deps: Any = None,
+    deps: Callable[..., Any] | None = None,
     concurrency: int = 100,
     grace: int = 20,
 ) -> None:
@@ -54,6 +54,8 @@ async def serve(
     check_id(task_queue, "task_queue")
     check_count(concurrency, "concurrency")
     check_count(grace, "grace", 0)
+    if deps is not None and not callable(deps):
+        raise UsageError(f"deps must be a function that returns the deps, not a {type(deps).__name__}.")
     runner = _Runner(_by_name(targets), await submission.shared_journal(), deps, grace / 2)
     worker = Worker(
         address if isinstance(address, Client) else await _connect(address, namespace),
@@ -69,15 +71,18 @@ async def serve(
     )
     with _sigterm() as stop:
         async with worker:
-            log.info("Serving %s on the task queue %s", ", ".join(runner.targets), task_queue)
-            await stop.wait()
+            log.info("Serving %s on the task queue %s.", ", ".join(runner.targets), task_queue)
+            try:
+                await stop.wait()
+            finally:
+                log.info("Stopping. Calls in flight have up to %s seconds to end.", grace)
 
 
 @dataclass
 class _Runner:
     targets: dict[str, Any]
     journal: Journal
-    deps: Any
+    deps: Callable[..., Any] | None
     patience: float  # How long calls in flight may take once their run is to be handed over.
 
     @activity.defn(name=ADVANCE)
@@ -192,9 +197,9 @@ async def _beat() -> None:
         await asyncio.sleep(1)
 
 
-async def _make_deps(factory: Any, run_id: str) -> Any:
-    if not callable(factory):
-        return factory
+async def _make_deps(factory: Callable[..., Any] | None, run_id: str) -> Any:
+    if factory is None:
+        return None
     try:
         inspect.signature(factory).bind()
     except TypeError:

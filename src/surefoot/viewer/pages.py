@@ -6,7 +6,8 @@ from datetime import timedelta
 from typing import Any
 
 from surefoot import runs
-from surefoot.cli.approvals import command
+from surefoot.cli.approvals import resume_command
+from surefoot.cli.stored import awaits_budget
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun
 from surefoot.types import Json, text_of
@@ -54,8 +55,9 @@ def run_page(stored: StoredRun) -> Json:
         "error": run.error,
         "stop_reason": run.status == "done" and log.end["result"].get("stop_reason"),
         "forked_from": (log.input.get("forked_from") or [None])[0],
-        "resume": _resume_command(stored),
-        "temporal": "submission" in log.input and not log.input.get("forked_from"),
+        "resume": resume_command(run.id, log.input),
+        "temporal": "submission" in log.input,
+        "awaits_budget": awaits_budget(log),
         "tokens": run.total_tokens,
         "exact": run.cost_is_exact,
         "seconds": timeline.seconds,
@@ -81,12 +83,6 @@ def run_page(stored: StoredRun) -> Json:
 def _summary(run: runs.RunSummary) -> Json:
     fields = {name: getattr(run, name) for name in ("id", "agent", "status", "task", "cost", "budget")}
     return fields | {"started": run.started_at.timestamp()}
-
-
-def _resume_command(stored: StoredRun) -> str:
-    """Only a run that the command line started knows where its code is."""
-    target = [] if "target" in stored.log.input.get("labels", ()) else ["module:name"]
-    return command("resume", stored.row.id, *target)
 
 
 def _literal(value: Any) -> str:

@@ -13,9 +13,9 @@ from typing import Literal
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
-from pydantic_core import from_json
 
 from surefoot import runs
+from surefoot.cli.terminal import from_json
 from surefoot.errors import SurefootError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.export import export_text
@@ -162,9 +162,5 @@ async def _decide(request: web.Request) -> web.Response:
         case "rerun":
             await runs.resolve(given.run, given.pending, rerun=True)
         case "resolve":
-            try:
-                result = from_json(given.text, allow_inf_nan=False)
-            except ValueError:
-                result = given.text
-            await runs.resolve(given.run, given.pending, result)
+            await runs.resolve(given.run, given.pending, from_json(given.text))
     return web.Response(status=204)

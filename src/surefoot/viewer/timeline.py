@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
+from surefoot.cli.stored import is_on_complete
 from surefoot.journal.log import Effect
 from surefoot.journal.store import StoredRun
 from surefoot.types import Json, text_of
@@ -70,6 +71,8 @@ class Timeline:
                 node.effect = effect = None  # The plan's graph shows what these records say.
             if effect:
                 row = self._effect(node, effect)
+                if is_on_complete(node.address):
+                    row |= {"kind": "hook", "name": "on_complete", "text": row["text"] if effect.error else ""}
             elif node.item:
                 row = {"kind": "tool", "name": node.item["tool"], "text": _compact(node.item["arguments"])}
             elif node.part.isdigit() and node.values("plan"):
@@ -77,7 +80,7 @@ class Timeline:
                 row = {"kind": "plan", "name": f"{len(plan)} step{'s' * (len(plan) != 1)}"}
             elif node.part.startswith("@"):
                 row = self._scope(node, steps)
-            elif node.part.isdigit() or node.part.startswith("try"):
+            elif node.part.isdigit() or node.part == "end" or node.part.startswith("try"):
                 found += self._walk(node, depth)
                 continue
             else:
@@ -126,7 +129,8 @@ class Timeline:
         name = unquote(node.part[1:].partition("#")[0])
         if steps and (step := next((s for s in steps.values() if s["address"] == node.address), None)):
             return {"kind": "step", "name": name, "text": step["description"], "status": step["status"]}
-        return {"kind": "agent" if any(e.agent == name for e in node.effects("ask")) else "step", "name": name}
+        is_agent = "start" in node.children or any(e.agent == name for e in node.effects("ask"))  # Its task's guards.
+        return {"kind": "agent" if is_agent else "step", "name": name}
 
     def _plan(self, node: _Node) -> Json:
         """The steps of the plan's last revision, by id."""

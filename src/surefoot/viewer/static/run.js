@@ -87,7 +87,7 @@ function runPage(id) {
     const calls = (kind) => run.rows.filter((row) => row.kind === kind).length.toLocaleString("en");
     return h("dl.card.figures", {},
       figure(run.exact ? "Cost" : "Cost (estimated)", dollars(run.cost),
-        h("span.muted", {}, run.budget === null ? " with no budget" : ` of ${dollars(run.budget)}`),
+        h("span.muted", {}, run.awaits_budget ? " of its agent's budget" : run.budget === null ? " with no budget" : ` of ${dollars(run.budget)}`),
         run.budget > 0 && h("progress", { max: run.budget, value: run.cost, "aria-label": "Share of the budget spent" })),
       figure("Tokens", run.tokens.toLocaleString("en")),
       figure("Model calls", calls("model")),
