@@ -301,3 +301,11 @@ async def test_an_exception_from_on_text_passes_through(server, kind):
 
     with pytest.raises(kind, match="mine"):
         await server.model("openai", sse(*events("openai"))).ask(HELLO, on_text=on_text)
+
+
+@pytest.mark.parametrize(("reason", "finish"), [("content_filter", "refusal"), ("length", "length")])
+async def test_a_refusal_or_cut_off_with_no_message_is_not_a_fault(server, reason, finish):
+    ending = {"choices": [{"delta": {}, "finish_reason": reason}]}
+    for answer in (ending, sse(ending, "[DONE]")):
+        reply = await server.model("openai", answer).ask(HELLO)
+        assert (reply.text, reply.finish) == ("", finish)

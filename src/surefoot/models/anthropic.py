@@ -3,7 +3,10 @@
 import re
 from typing import Any
 
+import orjson
+
 from surefoot.errors import UsageError
+from surefoot.models import exact
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
 from surefoot.models.protocol import (
@@ -13,7 +16,7 @@ from surefoot.models.protocol import (
     Protocol,
     Request,
     Wire,
-    arguments_of,
+    arguments_json,
     array,
     given,
     parts_of,
@@ -73,7 +76,7 @@ class Anthropic(Protocol):
                 blocks += parts_of(value)
             else:
                 call = {"id": self.call_id(value["id"]), "name": value["function"]["name"]}
-                blocks.append({"type": "tool_use", **call, "input": arguments_of(value)})
+                blocks.append({"type": "tool_use", **call, "input": orjson.Fragment(arguments_json(value))})
         while blocks and "thinking" in blocks[-1]["type"]:  # A message may not end in thought.
             blocks.pop()
         return blocks
@@ -138,6 +141,8 @@ def _block(part: Json) -> Json:
 
 
 class AnthropicReader(Reader):
+    parse = staticmethod(exact.loads)
+
     def __init__(self, protocol: Protocol, request: Request) -> None:
         super().__init__(protocol, request)
         self._blocks: dict[int, Json] = {}

@@ -14,7 +14,7 @@ from surefoot.models.protocol import (
     Protocol,
     Request,
     Wire,
-    arguments_of,
+    arguments_json,
     array,
     output_name,
     text_of,
@@ -60,7 +60,7 @@ class Chat(Protocol):
                     "type": "function",
                     "function": {
                         "name": call["function"]["name"],
-                        "arguments": orjson.dumps(arguments_of(call)).decode(),
+                        "arguments": arguments_json(call).decode(),
                     },
                     **native,
                 }
@@ -226,7 +226,7 @@ class ChatReader(Reader):
             self._details.append(detail)
 
     def _close(self) -> None:
-        if not self._chosen:
+        if not self._chosen and self.finish == "stop":  # A refusal or a cut-off may come with no message at all.
             raise broken(self.protocol.id, "it has no choices")
         if self._reason == "tool_calls" and not self._fragments:
             raise broken(self.protocol.id, "it ends in tool calls, but holds none")

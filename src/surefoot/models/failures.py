@@ -41,6 +41,7 @@ def failure(model: str, status: int, body: Any, headers: Mapping[str, str] | Non
         code = numbers[0] if numbers else 400 if re.search(_FINAL, whole) else 500
 
     text = f"{model} failed{'' if status == 200 else f' with status {status}'}: {message}"
+    # A gateway sends its 200 first, and may replace a reply that was paid for with a bare error.
     billed = status == 200 or status in _GATEWAY_TIMEOUTS
     if code != 429 and re.search(_OVERFLOW, whole):
         return ContextWindowExceededError(text, status, billed=billed)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import orjson
 
 from surefoot.errors import ProviderError, UsageError
+from surefoot.models import exact
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
 from surefoot.models.protocol import (
@@ -17,7 +18,7 @@ from surefoot.models.protocol import (
     Protocol,
     Request,
     Wire,
-    arguments_of,
+    arguments_json,
     array,
     given,
     parts_of,
@@ -83,7 +84,8 @@ class Gemini(Protocol):
             if kind == "keep":
                 parts.append(native)
             elif kind == "call":
-                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"], "args": arguments_of(value)}
+                arguments = orjson.Fragment(arguments_json(value))
+                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"], "args": arguments}
                 parts.append({"functionCall": call, **signature, **native})
                 signature = {}
             elif value or native:
@@ -144,6 +146,7 @@ def _part(part: Json) -> Json:
 
 
 class GeminiReader(Reader):
+    parse = staticmethod(exact.loads)
     reads_to_end = True  # There is no end marker, and usage may follow the finish reason.
 
     def whole(self, data: Json) -> None:

@@ -77,9 +77,9 @@ def _connection_limit() -> int:
 
 
 @lru_cache(256)
-def _target(address: str) -> tuple[URL, dict[str, Any]]:
+def _target(address: str, direct: bool) -> tuple[URL, dict[str, Any]]:
     """The URL, and the proxy and certificates that the environment gives it."""
-    url, proxies = URL(address), getproxies()
+    url, proxies = URL(address), {} if direct else getproxies()
     options: dict[str, Any] = {"allow_redirects": False}
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and not proxy_bypass(f"{url.host}:{url.port}") and not proxy_bypass(url.host or ""):
@@ -113,9 +113,11 @@ class Post:
 
     response: aiohttp.ClientResponse
 
-    def __init__(self, model: str, url: str, headers: dict[str, str], body: bytes, timeout: float) -> None:
+    def __init__(
+        self, model: str, url: str, headers: dict[str, str], body: bytes, timeout: float, direct: bool
+    ) -> None:
         self._model, self._headers, self._body, self._timeout = model, headers, body, timeout
-        self._url, self._options = _target(url)
+        self._url, self._options = _target(url, direct)
         self._loop = asyncio.get_running_loop()
         self._status: int | None = None
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import orjson
 
 from surefoot.errors import UsageError
-from surefoot.models import schemas
+from surefoot.models import exact, schemas
 from surefoot.models.extra import merge_extra
 from surefoot.models.media import UNKNOWN_TOKENS, media_of, token_bound
 from surefoot.models.vendors import Vendor
@@ -261,10 +261,14 @@ def arguments_of(call: Json) -> Json:
     """A past call's arguments. Unreadable ones are sent as none, since providers refuse them."""
     arguments = call["function"].get("arguments")
     try:
-        arguments = orjson.loads(arguments) if isinstance(arguments, str) else arguments
+        arguments = exact.loads(arguments.encode()) if isinstance(arguments, str) else arguments
     except ValueError:
         return {}
     return arguments if isinstance(arguments, dict) else {}
+
+
+def arguments_json(call: Json) -> bytes:
+    return exact.dumps(arguments_of(call))
 
 
 def stops(settings: ModelSettings) -> list[str] | None:

@@ -2,29 +2,27 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
 import orjson
 
 from surefoot.errors import ProviderError
+from surefoot.models import exact
 from surefoot.models.failures import broken, failure
 from surefoot.models.protocol import Protocol, Request
 from surefoot.types import Finish, Json, Reply, ToolCall, Usage
 
 MAX_DEPTH = 64
-MALFORMED = (
-    LookupError,
-    TypeError,
-    AttributeError,
-    ValueError,
-)  # What a reply of the wrong shape makes a reader raise.
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError)  # What a reply of the wrong shape raises.
 
 
 class Reader(ABC):
     """Collects one reply: call `whole` once or `event` for each event, and then `reply`."""
 
     reads_to_end = False  # Whether events may follow the ending.
+    parse: Callable[[bytes], Any] = staticmethod(orjson.loads)  # Exact where a reply holds arguments as objects.
 
     def __init__(self, protocol: Protocol, request: Request) -> None:
         self.protocol = protocol
@@ -76,7 +74,7 @@ class Reader(ABC):
             raise broken(self.protocol.id, f"it is nested more than {MAX_DEPTH} levels deep", retryable=False)
         usage = self.usage
         if usage is None:
-            written = len(text) + sum(len(orjson.dumps(call.arguments)) + len(call.name) for call in calls)
+            written = len(text) + sum(len(exact.dumps(call.arguments)) + len(call.name) for call in calls)
             sent = min(self.request.input_bound, len(self.request.body))
             usage = Usage(sent // 4 + 1, written // 4 + 1, estimated=True)
         elif not usage.input_tokens or (not usage.output_tokens and (text or calls)):
@@ -107,7 +105,7 @@ def _arguments(raw: Any) -> tuple[Json, str | None]:
     shallow = isinstance(raw, str) and len(raw) < 2 * MAX_DEPTH
     if isinstance(raw, str):
         try:
-            raw = orjson.loads(raw) if raw.strip() else None
+            raw = exact.loads(raw.encode()) if raw.strip() else None
         except ValueError as error:
             return {}, f"The arguments were not valid JSON ({error}). Call again with a JSON object."
     if not isinstance(raw, dict | None):

@@ -27,8 +27,11 @@ OnText = Callable[[str], Awaitable[object] | None]
 
 
 class Remote:
-    def __init__(self, protocol: Protocol, url: str, key: str, headers: dict[str, str], timeout: float) -> None:
+    def __init__(
+        self, protocol: Protocol, url: str, key: str, headers: dict[str, str], timeout: float, *, direct: bool = False
+    ) -> None:
         self.protocol = protocol
+        self._direct = direct  # Never through a proxy.
         self._id, self._key, self._timeout = protocol.id, key, timeout
         base, _, query = url.partition("?")
         paths = (protocol.path(False), protocol.path(True))
@@ -49,7 +52,8 @@ class Remote:
             request = self.prepare(request.messages, request.tools, request.settings, request.output, request.stream)
         reader, body = self.protocol.reader(request), self.protocol.body(request, max_tokens)
         shown = 0
-        async with _http().Post(self._id, self._urls[request.stream], self._headers, body, self._timeout) as post:
+        url = self._urls[request.stream]
+        async with _http().Post(self._id, url, self._headers, body, self._timeout, self._direct) as post:
             if post.response.status != 200:
                 raise self._finished(await self._refusal(post, request), None)
             chunk = await _start(post)
@@ -94,7 +98,7 @@ class Remote:
 
     def _read(self, reader: Reader, read: Callable[[Json], str | None], data: bytes) -> str | None:
         try:
-            return read(orjson.loads(data))
+            return read(reader.parse(data))
         except orjson.JSONDecodeError:
             start = ascii(data[:_MAX_MESSAGE].decode(errors="replace").replace(self._key or "\0", "***").strip()[:80])
             raise self._finished(broken(self._id, f"it is not readable JSON: {start}"), reader) from None

@@ -2,12 +2,10 @@
 
 import re
 
-import orjson
-
 from surefoot.errors import UsageError
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import Messages, Protocol, Request, Wire, arguments_of, array, output_name, text_of
+from surefoot.models.protocol import Messages, Protocol, Request, Wire, arguments_json, array, output_name, text_of
 from surefoot.models.reader import Reader, count
 from surefoot.types import Json, Usage
 
@@ -43,7 +41,7 @@ class Responses(Protocol):
                 items.append(native)
             elif kind == "call":
                 call = {"call_id": self.call_id(value["id"]), "name": value["function"]["name"]}
-                arguments = orjson.dumps(arguments_of(value)).decode()
+                arguments = arguments_json(value).decode()
                 items.append({"type": "function_call", **call, "arguments": arguments, **native})
             elif "id" in native:
                 text = {"type": "output_text", "text": value, "annotations": []}

@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import orjson
-
 from surefoot.errors import UsageError
+from surefoot.models import exact
 from surefoot.models.chat import Chat
 from surefoot.models.failures import broken
 from surefoot.models.local import labels, prompts
@@ -73,7 +72,7 @@ class Local:
         tools: Sequence[Json] = (),
         output: Json | None = None,
     ) -> Reply:
-        remote = Remote(self._chat, f"{server.url}/v1", server.key, {}, TIMEOUT)
+        remote = Remote(self._chat, f"{server.url}/v1", server.key, {}, TIMEOUT, direct=True)
         request = remote.prepare(messages, tools, settings, output, bool(on_text))
         return await remote.send(request, settings.max_tokens or server.window, on_text)
 
@@ -92,7 +91,7 @@ class Local:
             if reply.finish == "length":
                 break
             try:
-                chosen = orjson.loads(reply.text)
+                chosen = exact.loads(reply.text.encode())
                 call = ToolCall(os.urandom(5).hex()[:9], chosen["name"], chosen["arguments"])
             except (ValueError, LookupError):
                 raise broken(self._chat.id, "its tool call is not readable JSON") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from surefoot.models import exact
 from surefoot.models.protocol import CONTINUE, Messages, arguments_of, text_of
 from surefoot.types import PLANNING_TOOLS, Json
 
@@ -21,7 +22,7 @@ _EXAMPLE = (  # Without one, a tiny model often invents an id instead of copying
 
 
 def _json(value: Any) -> str:
-    return orjson.dumps(value).decode()
+    return exact.dumps(value).decode()
 
 
 def plain(messages: Messages, instruction: str = "") -> list[Json]:

@@ -99,7 +99,6 @@ def _start(name: str) -> Server:
         url = _running[-1].listening_address
         atexit.register(_stop)
 
-    _keep_from_proxy(url)
     props = _fetch(f"{url}/props", key)
     can = props["chat_template_caps"]
     tiny = path.stat().st_size < TINY_BYTES and "-of-" not in path.name
@@ -130,10 +129,3 @@ def _threads() -> int:
     """Half of the processors: llama.cpp's threads wait for each other, and crawl if one of them is held up."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(max((usable or 1) // 2, 1), 16)
-
-
-def _keep_from_proxy(url: str) -> None:
-    """A local model's prompts must not leave the machine, whatever HTTP_PROXY says."""
-    proxies = urllib.getproxies_environment()
-    if proxies.keys() & {"http", "all"} and not urllib.proxy_bypass(address := url.removeprefix("http://")):
-        os.environ["no_proxy"] = f"{proxies.get('no', '')},{address}".lstrip(",")
