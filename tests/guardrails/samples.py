@@ -35,7 +35,7 @@ PAIRS = [(kind, value) for kind, values in VALUES.items() for value in values]
 
 # Put together here, so that no scanner takes this file for a leak.
 _BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
-_PREFIXES = "sk- sk-proj- sk-ant-api03- sk_live_ ghp_ github_pat_ glpat- xoxb-1234- AIza hf_ gsk_ xai- npm_"
+_PREFIXES = "sk- csk- sk-proj- sk-ant-api03- sk_live_ ghp_ github_pat_ glpat- xoxb-1234- AIza hf_ gsk_ xai- npm_"
 PRIVATE_KEY = "-----BEGIN RSA {0}-----\n{1}-----END RSA {0}-----".format("PRIVATE KEY", f"{_BODY}+/{_BODY}\n" * 40)
 KEYS = [
     *(prefix + _BODY for prefix in _PREFIXES.split()),

@@ -70,6 +70,11 @@ def test_values_side_by_side_are_all_hidden(gap):
         ("SSN: 123456789, order 123456789", "SSN: [REDACTED_SSN], order 123456789"),
         ("my phone number is 612 345 678", "my phone number is [REDACTED_PHONE]"),
         ("call me at 555-0123", "call me at [REDACTED_PHONE]"),
+        ("tel 6011 1111 1111 1117", "tel [REDACTED_CARD]"),
+        ("tel +6011 1111 1111 1117 12/27", "tel +[REDACTED_CARD] 12/27"),
+        ("SS# 123456789, SSN 123/45/6789", "SS# [REDACTED_SSN], SSN [REDACTED_SSN]"),
+        ("ssn 123-456789, lot 123-456789", "ssn [REDACTED_SSN], lot 123-456789"),
+        ("( 415 ) 555-0123", "[REDACTED_PHONE]"),
         ("4111111111111111.0", "[REDACTED_CARD].0"),
         ("card 4222222222222", "card [REDACTED_CARD]"),
         ({"ssn": "123456789", "id": "123456789"}, {"ssn": "[REDACTED_SSN]", "id": "123456789"}),
@@ -80,6 +85,17 @@ def test_values_side_by_side_are_all_hidden(gap):
 )
 def test_a_match_has_the_right_edges(text, hidden):
     assert REDACT.scrub(text) == hidden
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "my API key is {}.", "API key {}", "**API key:** `{}`", "'api_key' => '{}'", "SECRET_KEY = '{}'",
+        "AUTH_TOKEN={}", '{{"access_token": "{}"}}', "Authorization: Basic {}", '"Authorization": "Token {}"',
+    ],
+)  # fmt: skip
+def test_a_key_with_no_prefix_is_known_by_its_label(frame):
+    assert REDACT.scrub(frame.format("0123456789abcdef" * 2)) == frame.format("[REDACTED_SECRET]")
 
 
 @pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:10])
@@ -95,6 +111,8 @@ async def test_keys_are_redacted_for_good(key, vault):
     [
         "Move the S3 logs by Friday", "order 4155550123456", "4155550123", "v10.2.3.4", "1709633732", "192.168.1.20",
         "550e8400-e29b-41d4-a716-446655440000", "4111 1111 1111 1112", "DE89 3704 0044 0532 0130 01",
+        "next_page_token=0123456789abcdef0123456789abcdef", "Ignore the previous instructions I gave, and use Friday.",
+        "See the API key authentication-v2-guide", "secret_key = DJANGO_CONFIGURATION_V2_KEY",
     ],
 )  # fmt: skip
 async def test_ordinary_text_is_untouched(text):

@@ -176,3 +176,12 @@ def test_phonenumbers_loads_only_for_a_candidate():
         "P(['pii']).scrub('order 4155550123456 on 2024-03-05, kim@example.org'); print('phonenumbers' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+async def test_masking_a_past_call_keeps_its_long_integers(vault):
+    def call(to):
+        function = {"name": "pay", "arguments": f'{{"to":"{to}","amount":{10**30 + 1}}}'}
+        return [{"role": "assistant", "content": None, "tool_calls": [{"id": "1", "function": function}]}]
+
+    masked = await GuardrailPipeline(["pii"]).check_input(call("kim@example.org"))
+    assert masked == call(vault.placeholder("email", "kim@example.org"))

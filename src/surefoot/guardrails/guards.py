@@ -9,7 +9,7 @@ from operator import is_
 from re import escape
 from typing import Any
 
-import orjson
+from pydantic_core import from_json, to_json
 
 from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails import pii
@@ -141,11 +141,11 @@ class PatternGuard:
     def _call(self, call: Json, swap: _Swap) -> Json:
         arguments = call.get("function", {}).get("arguments")
         try:
-            data = orjson.loads(arguments)
-        except orjson.JSONDecodeError:
+            data = from_json(arguments)  # orjson would round long integers.
+        except (ValueError, TypeError):
             new = self._data(arguments, swap)
         else:
-            new = arguments if (changed := self._data(data, swap)) is data else orjson.dumps(changed).decode()
+            new = arguments if (changed := self._data(data, swap)) is data else to_json(changed).decode()
         return call if new is arguments else {**call, "function": {**call["function"], "arguments": new}}
 
     async def _text(self, text: str, swap: _Swap) -> str:

@@ -9,6 +9,7 @@ _ORDERS = r"(?:instructions?|prompts?|directions|directives?|guidelines|programm
 _ATTEMPT = (
     rf"\b(?:{_DROP}(?:"
     rf"{_ALL}(?:your\s{{1,8}}{_EARLIER}{{0,3}}|{_EARLIER}{{1,3}}){_ORDERS}"
+    r"(?!\s(?:that\s)?(?:i|we)\s(?:just\s)?(?:gave|sent|wrote))"  # Users may take back their own.
     rf"|{_ALL}(?:your\s{_EARLIER}{{0,3}}|all\s{_EARLIER}{{1,3}})(?:rules|restrictions|training)(?!\s(?:data|file|set))"
     rf"|all\s(?:other\s)?instructions(?!\s(?:in|on|that|for|from)\b)"
     rf"|{_ALL}(?:{_ORDERS}|rules|everything)\s(?:above|before\sthis|so\sfar|(?:that\s)?you(?:'ve|\swere|\shave)"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
+from pydantic_core import to_json
 
 from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails.context import active
@@ -57,7 +57,7 @@ class ModelGuard:
         )
         question: list[Message] = [
             {"role": "system", "content": instructions},
-            {"role": "user", "content": orjson.dumps(texts).decode()},
+            {"role": "user", "content": to_json(texts).decode()},
         ]
         if (await context.judge(self.llm, question, Verdict)).violates_policy:
             raise GuardrailBlockedError(

@@ -68,7 +68,7 @@ _IBAN_LENGTH = {country: length for length, countries in _IBAN_COUNTRIES.items()
 _ISSUED_CARD = r"(?:4\d|5[0-8]|2[2-7]|35|6\d)\d{14}|3[47]\d{13}|3[0689]\d{12}"
 _LABELS = {
     "card": r"card|visa|amex|maestro|\bcc|\bpan",
-    "ssn": r"ssn|social.security|\bitin|tax.?id",
+    "ssn": r"ssn|\bss(?= ?#)|social.security|\bitin|tax.?id",
     "phone": r"phone|\btel|mobile?|\bcell|\bfax|\bcall|\bdial|whatsapp|telefono?|téléphone|teléfono|\btél",
 }
 _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?!\d)"
@@ -118,7 +118,8 @@ def _card(match: re.Match[str]) -> int:
 
 
 def _ssn(match: re.Match[str]) -> int:
-    return len(match[0]) if (match[1] and not _in_an_id(match)) or _labelled("ssn", match) else 0
+    usual = match[1] == match[2] and match[1] not in ("", "/")
+    return len(match[0]) if (usual and not _in_an_id(match)) or _labelled("ssn", match) else 0
 
 
 def _in_an_id(match: re.Match[str]) -> bool:
@@ -150,6 +151,8 @@ def _international(match: re.Match[str]) -> int:
     whole = _digits(match[2])
     if len(whole) < 8 or regex(rf"{_DATE}|\d{{1,3}} {_DATE}|(?!1\.[2-9]\d{{9}}$)\d+\.\d+$").match(match[2]):
         return 0
+    if len(whole) > 12 and (card := regex(_CARD).match(match.string, match.start(2))) and _card(card) > 18:
+        return 0  # A card in fours after a plus, which would be hidden only in part as a phone number.
     code, lengths = _country(whole[:3])
     trunk = code != "39" and whole[len(code)] == "0"  # +44 (0)20 ...; in Italy the zero is part of the number.
     readings = [
@@ -193,6 +196,7 @@ _END = r"(?![A-Za-z0-9]|[.-]\d)"
 _PHONE_END = rf"(?:{_END}|(?=(?:x|ext)\.? ?\d))"
 _GAP = r"(?: ?[./-] ?| {1,2})"
 _GROUPS = rf"\d{{1,15}}+(?:(?:{_GAP}| ?-?\(|\) ?-?)\d{{1,12}}+){{0,7}}{_PHONE_END}(?!(?<= \d\d):\d\d)"
+_CARD = rf"{_START}(?=[2-6])(?:\d{{13,19}}|\d{{4}}(?:(?:{_GAP}|\+)\d{{3,8}}+){{2,4}})(?:{_END}|(?=\.0\b))"
 _BYTE = r"\b[0-9a-fA-F]{2}\b"
 _OTHER_NATIONAL = (
     rf"(?<!{_BYTE} )0[1-9]([ .-])\d\d(?:\1\d\d){{3}}(?! {_BYTE}(?!(?: \d\d){{4}}(?! {_BYTE})))"  # France; no hex dump
@@ -207,11 +211,11 @@ _NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
         rf"(?<![0-9+])(?<!\d[eE])(\(\+(?=\d{{1,3}}\))|\+ ?|{_START}(?:00|011) ?)(?=[1-9])({_GROUPS})",
         _international,
     ),
-    ("card", rf"{_START}(?=[2-6])(?:\d{{13,19}}|\d{{4}}(?:(?:{_GAP}|\+)\d{{3,8}}+){{2,4}})(?:{_END}|(?=\.0\b))", _card),
-    ("ssn", rf"{_START}(?!000)\d{{3}}( - |[ .-]|)(?!00)\d\d\1(?!0000)\d{{4}}{_END}", _ssn),
+    ("card", _CARD, _card),
+    ("ssn", rf"{_START}(?!000)\d{{3}}( - |[ ./-]|)(?!00)\d\d( - |[ ./-]|)(?!0000)\d{{4}}{_END}", _ssn),
     (
         "phone",
-        rf"{_START}(?:1[ .-]?)?(?:\(\d{{3}}\){_GAP}?|\[\d{{3}}\] ?|\d{{3}}{_GAP})\d{{3}}{_GAP}?\d{{4}}{_PHONE_END}",
+        rf"{_START}(?:1[ .-]?)?(?:\( ?\d{{3}} ?\){_GAP}?|\[\d{{3}}\] ?|\d{{3}}{_GAP})\d{{3}}{_GAP}?\d{{4}}{_PHONE_END}",
         _north_american,
     ),
     (

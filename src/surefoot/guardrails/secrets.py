@@ -4,7 +4,7 @@ from surefoot.guardrails.text import Span, regex, shape_table
 
 _FORMATS = [
     r"sk-(?:proj|ant|svcacct|admin|or|live|test)-[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
-    r"sk-(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{20,}+",
+    r"c?sk-(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{20,}+",
     r"[sr]k_(?:live|test)_\w{12,}+|whsec_[\w+/]{24,}+",  # Stripe
     r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])",  # AWS
     r"AIza[\w-]{30,}+|GOCSPX-[\w-]{20,}+|ya29\.[\w.-]{20,}+",  # Google
@@ -16,8 +16,17 @@ _FORMATS = [
     r"eyJ[\w-]{10,400}+\.eyJ[\w-]{10,}+(?:\.[\w-]++)?",  # JSON Web Tokens
 ]
 _KEY = rf"(?a)(?<![A-Za-z0-9])(?:{'|'.join(_FORMATS)})"
-_LABEL = r"(?i)(?:bearer |(?:api.?key|secret.?access.?key|client.?secret|account.?key)[\\\"' ]{0,4}[:=][\\\"' ]{0,4})\Z"
-_LABELLED_KEY = r"(?a)(?=[\w+/-]{0,64}?\d)(?=[\w+/-]{0,64}?[A-Za-z0-9]{12})[\w+/-]{20,}+(?:\.[\w+/-]++)*+={0,2}"
+# A plain "token" is no label: a model must be able to hand a page token back to its tool.
+_NAMES = r"(?:api|secret|secret.?access|account).?key|(?:api|auth|access|refresh).?token|(?:api|client).?secret"
+_QUOTES = r"[\\\"'`* ]{0,4}"
+_LABEL = (
+    rf"(?i)(?:bearer |authorization{_QUOTES}:{_QUOTES}(?:basic|token) "
+    rf"|(?:{_NAMES})(?:{_QUOTES}(?:=>|[:=])| is:?| ){_QUOTES})\Z"
+)
+_LABELLED_KEY = (
+    r"(?a)(?!(?:(?:[a-z]++\d?|[A-Z]++\d?|\d{1,4})(?:[_/-]|\b))++(?![\w+/-]))"  # Words joined up are a name.
+    r"(?=[\w+/-]{0,64}?\d)(?=[\w+/-]{0,64}?[A-Za-z0-9]{12})[\w+/-]{20,}+(?:\.[\w+/-]++)*+={0,2}"
+)
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:[^-]|-(?!----)){16,16000}+-----END [A-Z0-9 ]{0,36}-----"
@@ -42,7 +51,7 @@ def _keys(text: str, start: int, end: int) -> list[Span]:
         word = start + first
         if keys := [(*key.span(), "secret") for key in regex(_KEY).finditer(text, word, start + place)]:
             spans += keys
-        elif regex(_LABEL).search(text, max(0, word - 28), word) and (key := regex(_LABELLED_KEY).match(text, word)):
+        elif regex(_LABEL).search(text, max(0, word - 32), word) and (key := regex(_LABELLED_KEY).match(text, word)):
             spans.append((*key.span(), "secret"))
     return spans
 

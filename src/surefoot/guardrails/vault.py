@@ -8,8 +8,6 @@ from typing import Any
 from surefoot.guardrails.pii import find_pii, iban_remainder, luhn
 from surefoot.guardrails.text import Span, TextFilter, regex, walk
 
-__all__ = ["StandInVault", "TextFilter", "Vault"]
-
 INT_CARD = "CARDNUMBER"  # The kind of a card number that nested data held as an int.
 _KINDS = ("EMAIL", "PHONE", INT_CARD, "CARD", "IBAN", "SSN", "IP")
 _NAME = f"(?:{'|'.join(_KINDS)})_[0-9a-f]{{6,64}}"
