@@ -40,6 +40,8 @@ def lm(
         raise UsageError(f"system_prompt must be text, not a {type(system_prompt).__name__}.")
 
     def decorate(fn: Callable[..., R]) -> Callable[..., R]:
+        if not callable(fn):  # A bare `@lm` took the step for its model, and this is the step's context.
+            raise UsageError('@lm needs a model, as in @lm("provider/name"), and goes on a function.')
         name = getattr(fn, "__name__", "lm")
 
         def asker() -> Callable[..., Any]:

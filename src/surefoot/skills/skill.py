@@ -112,7 +112,8 @@ def flatten(steps: Sequence[Skill], depth: int = 0) -> list[Skill]:
     flat = []
     for step in steps:
         if not isinstance(step, Skill):
-            raise UsageError(f"{step!r:.80} is not a Skill. Wrap a function as Skill(name, fn=function).")
+            advice = "Wrap a function as Skill(name, fn=function), and an agent with agent.as_skill()."
+            raise UsageError(f"{step!r:.80} is not a Skill. {advice}")
         if step.fn is None:
             flat += flatten(step.steps, depth + 1)
         else:
