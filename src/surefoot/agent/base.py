@@ -73,9 +73,7 @@ class BaseAgent:
     def __init__(self, name: str, instructions: str, model: str | Model | None, controls: Controls) -> None:
         if unknown := controls.keys() - Controls.__annotations__.keys():
             known = ", ".join(Controls.__annotations__)
-            hint = " The model is llm= on the classic Agent, and model= on the typed one." * bool(
-                unknown & {"llm", "model"}
-            )
+            hint = " The model is llm= on the classic Agent, else model=." if unknown & {"llm", "model"} else ""
             raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}.{hint} An agent's controls are: {known}.")
         if not isinstance(instructions, str):
             raise UsageError(f"instructions must be text, not a {type(instructions).__name__}.")
@@ -130,9 +128,9 @@ class BaseAgent:
     @contextmanager
     def override(self, *, model: str | Model | None = None, deps: Any = _UNSET) -> Iterator[None]:
         """Use another model or other deps inside the block. Other tasks and threads are not affected."""
-        changes = ({} if model is None else {"model": resolve_model(model)}) | (
-            {} if deps is _UNSET else {"deps": deps}
-        )
+        changes: Json = {} if deps is _UNSET else {"deps": deps}
+        if model is not None:
+            changes["model"] = resolve_model(model)
         before = _overrides.get()
         token = _overrides.set({**before, self: before.get(self, {}) | changes})
         try:
