@@ -134,6 +134,7 @@ class ModelRetry(Exception):
 def missing_extra(extra: str, needed_for: str) -> UsageError:
     """The error for an optional dependency that is not installed, with the command that installs it."""
     import importlib.metadata
+    import importlib.util
     import subprocess
     import sys
 
@@ -143,4 +144,5 @@ def missing_extra(extra: str, needed_for: str) -> UsageError:
         f'"{name.strip()}"' for name, _, marker in listed if extra in marker.replace('"', "'").split("'")
     )
     python = subprocess.list2cmdline([sys.executable])
-    return UsageError(f"{needed_for} needs the extra surefoot[{extra}]. Install it: {python} -m pip install {packages}")
+    install = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"uv pip install --python {python}"
+    return UsageError(f"{needed_for} needs the extra surefoot[{extra}]. Install it: {install} {packages}")

@@ -269,7 +269,15 @@ async def test_a_server_that_wants_the_newer_cap_field(server):
     assert (await error_of(model)).retryable
     await model.ask(HELLO)
     caps = [[key for key in seen.body if key.startswith("max_")] for seen in server.seen]
-    assert caps == [["max_tokens"], ["max_completion_tokens"]]
+    assert caps == [["max_tokens", "max_completion_tokens"], ["max_completion_tokens"]]
+
+
+@pytest.mark.parametrize("refusals", [1, 2])
+async def test_an_unknown_server_gets_both_caps_unless_one_is_all_that_it_takes(server, refusals):
+    model = server.model("openai/house-model", *[Answer({"error": "Unknown field"}, 400)] * refusals, whole("openai"))
+    await (model.ask(HELLO) if refusals == 1 else error_of(model))
+    await model.ask(HELLO)
+    assert [sum(key.startswith("max_") for key in seen.body) for seen in server.seen] == [2, 1, refusals]
 
 
 @pytest.mark.parametrize("start", [b'{"a": "', b"data: "])

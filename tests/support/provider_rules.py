@@ -160,7 +160,8 @@ def read_chat(request, body):
     require(body.get("tools") != [], "tools: empty array.")
     require("tools" in body or "tool_choice" not in body, "tool_choice is only allowed when tools are specified.")
     require(request.stream or "stream_options" not in body, "stream_options is only allowed when stream is true.")
-    require(not {"max_tokens", "max_completion_tokens"} <= body.keys(), "Set only one output limit.")
+    if str(body.get("model")).startswith("gpt-"):
+        require(not {"max_tokens", "max_completion_tokens"} <= body.keys(), "Set only one output limit.")
     for tool in body.get("tools", ()):
         only(tool, "type function", "tools")
         openai_tool(request, tool["function"])

@@ -1,6 +1,5 @@
 """What the two Agent classes share: their controls, and the ways that a run starts."""
 
-import re
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -30,7 +29,7 @@ from surefoot.steering import Rule
 from surefoot.strategies.base import Strategy, category_of
 from surefoot.strategies.react import ReActAgentStrategy
 from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource
-from surefoot.tools.tool import as_tool
+from surefoot.tools.tool import as_tool, tool_name
 from surefoot.types import Json, ModelSettings
 
 if TYPE_CHECKING:
@@ -151,7 +150,7 @@ class BaseAgent:
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[[str], Any]:
         """This agent as a tool that takes a task. It gets the caller's deps, and spends from the caller's budget."""
-        name = name or re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", self.name)[:64]
+        name = name or tool_name(self.name)
         description = description or f"Give a task to the agent {self.name}, and get its answer."
         made = Tool(self._delegate, name=name, description=description, timeout=None)
         made._wraps = "agent"

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from surefoot.engine.run import Run
 
-Kind = Literal["agent", "step", "ask", "call"]
+Kind = Literal["agent", "skill", "step", "ask", "call"]
 
 tracer: Callable[[Kind, Run, Any], AbstractContextManager[None]] | None = None
 _OFF = nullcontext()

@@ -96,12 +96,14 @@ def _check(log: Log, entry: Json) -> None:
     if log.end or kind not in ("content", "input", "finished", "end"):
         raise ValueError("it does not belong there")
     if kind == "content" and digest(encode(entry["body"])) != entry["id"]:
-        raise ValueError("its content has been changed")
+        raise ValueError("its content has been changed, by hand or by a formatter")
     parts = [entry] if kind == "input" else [entry["request"], entry["result"]] if kind == "finished" else []
     if missing := [name for part in parts for name in content_ids(part) if name not in log.contents]:
         raise ValueError(f"the line with the content {missing[0]} is missing before it")
     if kind == "input" and not entry.keys() >= _GIVEN[entry["kind"]]:
         raise ValueError("the run's input is incomplete")
+    if kind == "input" and type(entry.get("history", 0)) is not int:
+        raise ValueError("history is not a number")
     if kind == "finished":
         needed = {"ask": {"message", "finish", "usage"}, "call": {"message"}, "record": {"value"}}[entry["kind"]]
         if entry["kind"] == "call" and "value" in (entry["result"] or ()):  # A skill's recorded step.

@@ -15,7 +15,7 @@ from surefoot.models.failures import smaller_cap
 from surefoot.models.media import MINI_SCALE, UNKNOWN_TOKENS
 from surefoot.models.prices import FREE, Price, Pricing, look_up
 from surefoot.models.protocol import Request
-from surefoot.models.remote import OnText, Remote
+from surefoot.models.remote import OnText, Remote, UnknownRemote
 from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Reply
 
@@ -193,7 +193,7 @@ class Model:
             url = vendors.full_url(vendor, url)
             vendor = vendors.behind(vendor, name, url)
             protocol = _load(vendor.protocol, vendor.protocol.title())(vendor, name, own_price=bool(self._price))
-            backend = Remote(protocol, url, key, self._headers, self._timeout)
+            backend = (UnknownRemote if vendor.both_caps else Remote)(protocol, url, key, self._headers, self._timeout)
         self._last = route = _Route(source, vendor, name, url, backend)
         return route
 

@@ -72,6 +72,7 @@ class Protocol(ABC):
         self.id = f"{vendor.id}/{name}"
         self.own_price = own_price
         self.cap_field = vendor.cap_field
+        self.both_caps = vendor.both_caps
         self.native_output = vendor.native_output
         self.lessons = 0
 
@@ -137,7 +138,7 @@ class Protocol(ABC):
     def learn(self, refusal: str, request: Request) -> bool:
         """If a refusal is of something that we chose ourselves, choose otherwise from now on and return True."""
         if self.vendor.cap_field == "max_tokens" and re.search(r"(?i)use .?max_completion_tokens", refusal):
-            self.cap_field = "max_completion_tokens"
+            self.cap_field, self.both_caps = "max_completion_tokens", False
         elif request.native_output and re.search(_ABOUT_OUTPUT, refusal):
             self.native_output = "never"
         else:
@@ -154,6 +155,8 @@ class Protocol(ABC):
         return request.body  # type: ignore[no-any-return]
 
     def _head(self, cap: int) -> bytes:
+        if self.both_caps:
+            return b'{"max_tokens":%d,"max_completion_tokens":%d,' % (cap, cap)
         return b'{"%b":%d,' % (self.cap_field.encode(), cap)
 
     def _encode(self, messages: Messages, index: int) -> Wire:

@@ -1,6 +1,7 @@
 """A model behind HTTP: sends one request, and reads the reply as it comes."""
 
 import importlib
+import re
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from surefoot.errors import ProviderError
-from surefoot.models.failures import broken, failure
+from surefoot.models.failures import broken, failure, smaller_cap
 from surefoot.models.protocol import Protocol, Request
 from surefoot.models.reader import MALFORMED, Reader
 from surefoot.models.sse import Events
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 MAX_REPLY_BYTES = 16 * 2**20  # Of a whole reply, or of one event.
 MAX_STREAM_BYTES = 64 * 2**20
 _MAX_MESSAGE = 1000
+_ABOUT_FIELDS = r"(?i)max_|limit|unknown|unrecogni|unsupported|unexpected|extra|additional"
 
 OnText = Callable[[str], Awaitable[object] | None]
 
@@ -129,8 +131,7 @@ class Remote:
             body = "it redirects, and a key is never sent on to another address. Check the base URL."
         error = failure(self._id, status, body, post.response.headers)
         error.billed |= status < 300
-        plain = status in (400, 422) and type(error) is ProviderError and not error.retryable
-        if plain and self.protocol.learn(error.message.partition(": ")[2], request):
+        if _is_objection(error) and self.protocol.learn(error.message.partition(": ")[2], request):
             self.protocol.lessons += 1
             error.retryable, error.retry_after = True, 0
         if status == 401:
@@ -148,6 +149,30 @@ class Remote:
         if reader and reader.usage and reader.usage.input_tokens:
             error.usage = reader.usage
         return error
+
+
+class UnknownRemote(Remote):
+    """A Chat server that may silently ignore either cap field. It gets both, unless it turns out to take only one."""
+
+    async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
+        both = self.protocol.both_caps
+        try:
+            return await super().send(request, max_tokens, on_text)
+        except ProviderError as error:
+            about_fields = _is_objection(error) and re.search(_ABOUT_FIELDS, error.message)
+            if not both or not about_fields or smaller_cap(error, max_tokens):
+                raise
+        self.protocol.both_caps = False  # That may be the cause, and a refusal costs nothing.
+        try:
+            return await super().send(request, max_tokens, on_text)
+        except ProviderError as error:
+            self.protocol.both_caps = self.protocol.cap_field == "max_tokens" and error.status != 200
+            raise
+
+
+def _is_objection(error: ProviderError) -> bool:
+    """Whether the server objects to something in the request, other than its length."""
+    return error.status in (400, 422) and type(error) is ProviderError and not error.retryable
 
 
 @cache

@@ -22,6 +22,7 @@ class Vendor:
     prices: str | None = None  # Its name in genai-prices.
     needs_key: bool = True
     cap_field: str = "max_completion_tokens"
+    both_caps: bool = False  # Whether to send Chat's two cap fields together, not knowing which one counts.
     # "alone": held to a schema, its models either refuse tools or can no longer call them.
     native_output: Literal["always", "alone", "never"] = "alone"
     takes_reasoning: bool = True  # Whether a reply's reasoning may be sent back.
@@ -71,8 +72,7 @@ VENDORS = {
         Vendor("anyllm", protocol="anyllm", needs_key=False),
     )
 }
-# Some servers silently ignore the newer cap field. One that has dropped the older field says so.
-_COMPATIBLE = replace(_OPENAI, cap_field="max_tokens", native_output="alone")
+_COMPATIBLE = replace(_OPENAI, cap_field="max_tokens", both_caps=True, native_output="alone")
 _OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)")
 
 AUTO = (

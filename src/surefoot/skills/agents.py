@@ -1,6 +1,5 @@
 """An agent as a step of a skill, and a skill as a tool of an agent."""
 
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from surefoot.errors import UsageError
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill, SkillContext, StepResult
 from surefoot.tools import Tool
+from surefoot.tools.tool import tool_name
 
 
 def agent_step(name: str, delegate: Callable[[str], Awaitable[Any]], description: str) -> Skill:
@@ -36,7 +36,7 @@ def skill_tool(skill: Skill, input_type: Any, name: str | None, description: str
 
     run.__annotations__["entry"] = input_type
     vars(run)["_runs"] = skill
-    name = name or re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", skill.name)[:64]
+    name = name or tool_name(skill.name)
     description = description or skill.description or f"Run the skill {skill.name}, and get its answer."
     made: Tool = Tool(run, name=name, description=description, timeout=None)
     made._wraps = "skill"

@@ -92,7 +92,7 @@ class Root:
         if tape.writer:
             tape.writer.on_cancel = self._interrupt
         self._span = ExitStack()
-        self._span.enter_context(tracing.span("skill", self.run, self))  # type: ignore[arg-type]
+        self._span.enter_context(tracing.span("skill", self.run, self))
         return self.run
 
     def _store_budget(self, tape: Tape) -> None:

@@ -121,6 +121,11 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     return again
 
 
+def tool_name(name: str) -> str:
+    """The nearest name that providers accept."""
+    return re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", name)[:64]
+
+
 def _tool_in(fn: Any) -> Tool | None:
     while fn is not None and not isinstance(fn, Tool):
         fn = fn.func if isinstance(fn, functools.partial) else getattr(fn, "__dict__", {}).get("__wrapped__")
