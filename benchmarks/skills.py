@@ -1,6 +1,6 @@
 """What a plain step costs, here and in tk-llmbda.
 
-    pip install tk-llmbda==0.2.0 && python benchmarks/skills.py
+    python benchmarks/skills.py
 
 Both run the same skills, whose steps only add one, in alternating rounds. Each figure is the best round's CPU time.
 """
