@@ -138,6 +138,8 @@ async def test_always_decides_first_in_one_structured_call():
     assert "result-a" in results(model.seen[-1])[0]
     simple = TestModel("Simple.")
     assert ((await Agent("a", llm=simple, planning="always").run("Go")).content, simple.calls) == ("Simple.", 2)
+    by_call = in_turn(calls("other"), calls(("decompose", decompose(node("a")))), "result-a", "Final.")
+    assert (await Agent("a", llm=by_call, planning="always").run("Go")).content == "Final."
     hopeless = in_turn("?", "?", "?", "Simple.")
     assert (await Agent("a", llm=hopeless, planning="always").run("Go")).content == "Simple."
 

@@ -1,5 +1,6 @@
 """Getting a plan from the model: by the tool `decompose`, or by one structured call."""
 
+import json
 from typing import Any
 
 from surefoot.engine import transcript
@@ -49,14 +50,17 @@ class Planner:
         messages: list[Message] = [*chat.messages, transcript.trust(run, {"role": "user", "content": _QUESTION})]
         chat._planning, run.quiet = self, True
         while chat._planning and not self.plan:
-            reply = await chat._converse(messages, None, _SHAPE)
+            reply = await chat._converse(messages, tuple, _SHAPE)
+            # A model that has called `decompose` earlier in the conversation may do so again, unasked.
+            text = next((json.dumps(c.arguments) for c in reply.tool_calls if c.name == DECOMPOSE["name"]), reply.text)
             request = ToolCall(f"plan_{len(chat.messages)}", DECOMPOSE["name"], {})
             try:
-                request.arguments = output_for(dict[str, Any]).parse(reply.text)
+                request.arguments = output_for(dict[str, Any]).parse(text)
             except ValueError as error:
                 request.error = str(error)
             verdict = await self(chat, request)
-            messages += [reply.message, transcript.trust(run, {"role": "user", "content": verdict})]
+            said = ({"role": "assistant", "content": text}, {"role": "user", "content": verdict})
+            messages += [transcript.trust(run, message) for message in said]
         if self.plan:
             pair = (Reply(tool_calls=[request]).message, result_message(request.id, verdict))
             chat.messages.extend(transcript.trust(run, message) for message in pair)
