@@ -13,6 +13,7 @@ from surefoot.agent.job import Job, RunOptions, Summary
 from surefoot.engine import launch
 from surefoot.engine.output import output_for
 from surefoot.engine.setup import add_tool
+from surefoot.engine.threads import resolved
 from surefoot.errors import ModelRetry, UsageError
 from surefoot.models import Model
 from surefoot.tools import RunContext, tool
@@ -75,8 +76,7 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
         check = _given_context(fn, 1)
 
         async def validate(ctx: RunContext[Any], output: Any) -> Any:
-            checked = check(ctx, output)
-            checked = await checked if inspect.isawaitable(checked) else checked
+            checked = await resolved(check(ctx, output))
             return output if checked is None else checked
 
         self._output = replace(self._output, validators=(*self._output.validators, validate))

@@ -28,6 +28,20 @@ class Message(TypedDict):
     provider_data: NotRequired[Json]  # Opaque: signed reasoning and the like, for the provider that made it.
 
 
+def copied(value: T) -> T:
+    """A deep copy of JSON data."""
+    if isinstance(value, dict):
+        return {k: v if type(v) is str else copied(v) for k, v in value.items()}  # type: ignore[return-value]
+    return [copied(item) for item in value] if isinstance(value, list) else value  # type: ignore[return-value]
+
+
+def result_message(call_id: str, text: str, *, failed: bool = False) -> Message:
+    message: Message = {"role": "tool", "tool_call_id": call_id, "content": text}
+    if failed:
+        message["is_error"] = True
+    return message
+
+
 def text_of(message: Mapping[str, Any]) -> str:
     """A message's text, without its images and files."""
     content = message.get("content") or ""

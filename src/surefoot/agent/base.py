@@ -229,8 +229,7 @@ class BaseAgent:
         _check_given(stored, job)
         tape = await launch.resume_tape(journal, stored, explicit=job.task is None, take_over=take_over)
         if budget is not None:
-            tape.log.budget = budget
-            tape.write({"type": "budget", "dollars": str(budget)})
+            tape.set_budget(budget)
         return await self._lead(tape, job, setup, output, self.memory if tape.log.input["memory"] else None)
 
     async def _resume(self, run_id: str, deps: Any, response_model: Any, budget: float | None, take_over: bool) -> Any:

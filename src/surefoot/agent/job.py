@@ -1,6 +1,5 @@
 """One invocation of an agent: what it was given, its transcript from start to end, and what it came to."""
 
-import hmac
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +26,7 @@ from surefoot.models import attachment
 from surefoot.strategies.base import Strategy
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.drive import drive
-from surefoot.types import Json, Message, ModelSettings, text_of
+from surefoot.types import Json, Message, ModelSettings, copied, text_of
 
 
 class RunOptions(TypedDict, total=False):
@@ -77,8 +76,7 @@ class Job:
         return job
 
     def key(self, journal: Journal) -> str | None:
-        """Tells whether a run with this id has the same task, and gives nothing away."""
-        return None if self.task is None else hmac.digest(journal.key, encode(self.new[-1]), "sha256").hex()[:24]
+        return None if self.task is None else journal.fingerprint(encode(self.new[-1]))
 
     def store(self, run: Run, journal: Journal, *, memory: bool) -> None:
         """Write all that a resume needs to start the same way."""
@@ -156,7 +154,7 @@ async def carry_out(
     try:
         await equip(run)
         assert run.opening
-        new = [transcript.copied(message) for message in job.new if message != run.opening[0]]
+        new = [copied(message) for message in job.new if message != run.opening[0]]
         run.task = new[-1]
         run.messages[:] = [run.opening[0], *([new[-1]] if category == "rag" else [*job.history, *new])]
         await _guard_task(run)

@@ -18,7 +18,7 @@ from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
 from surefoot.tools import Tool
-from surefoot.types import PLANNING_TOOLS, Json, Message, ToolCall
+from surefoot.types import PLANNING_TOOLS, Json, Message, Sealed, ToolCall, copied, result_message
 
 LONGEST_RESULT = 100_000
 LONGEST_ERROR = 2_000
@@ -54,21 +54,19 @@ async def call(run: Run, request: ToolCall) -> Outcome:
         run.calls.append(made)
     tool = run.setup.tools.get(request.name)
     if run.tape.replay:
-        result = await _replay(slot, request, tool)
+        outcome = _served(run, await _replay(slot, request, tool))
     elif slot.served:
-        result = slot.recorded()
+        outcome = _served(run, slot.recorded())
         if slot.attempts and not _is_safe(tool):
             run.tape.acted[slot.address] = request.name
     else:
         with tracing.span("call", run, (slot, request)), _AWAITED if run.lazy else run.tape.busy():
-            result = await _live(slot, request, tool)
-    sealed = result.get("sealed") or run.tape.seal(run.tape.log.contents[result["message"]])
-    outcome = Outcome(transcript.admit(run, sealed), result.get("interrupts", False))
+            outcome = await _live(slot, request, tool)
     made.status = "failed" if outcome.failed else "done"
     return outcome
 
 
-async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
+async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Outcome:
     run, past = slot.run, slot.past
     failed = interrupts = False
     try:
@@ -89,7 +87,7 @@ async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
         value, interrupts = interruption.args[0], True
 
     try:
-        result, event = await _conclude(slot, request, value, failed)
+        sealed, event = await _conclude(slot, request, value, failed)
     except GuardrailBlockedError as error:
         await slot.fail(error, again=False)
         raise
@@ -97,10 +95,15 @@ async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
         if slot.attempts:
             slot.set_aside({"text": run.scrub(_shorten(run, request.name, _text(value))), "failed": failed})
         raise
-    await slot.finish({"message": result["sealed"].digest} | ({"interrupts": True} if interrupts else {}))
+    await slot.finish({"message": sealed.digest} | ({"interrupts": True} if interrupts else {}))
     if event:
         run.publish(event)
-    return result | {"interrupts": interrupts}
+    return Outcome(transcript.admit(run, sealed), interrupts)
+
+
+def _served(run: Run, result: Json) -> Outcome:
+    sealed = run.tape.seal(run.tape.log.contents[result["message"]])
+    return Outcome(transcript.admit(run, sealed), result.get("interrupts", False))
 
 
 def _is_safe(tool: Tool | None) -> bool:
@@ -145,7 +148,7 @@ async def _steer(slot: Slot, request: ToolCall) -> Json:
     rules = run.setup.rules("before_tool")
     if not rules and not run.hears("tool_call"):
         return arguments
-    event = ToolCallEvent(run.tape.run_id, run.scope, request.name, transcript.copied(arguments))
+    event = ToolCallEvent(run.tape.run_id, run.scope, request.name, copied(arguments))
     verdict = None
     for rule in () if request.error else rules:
         if verdict := rule.objection(await run.hook(rule, request.name, event.arguments, run.context(slot.address))):
@@ -182,7 +185,7 @@ async def _needs_approval(run: Run, tool: Tool, arguments: Json, values: Json) -
             # It judges the numbers and defaults that the tool would get: "500" is no way around `amount > 100`.
             scalars = {k: v for k, v in values.items() if k not in arguments or isinstance(v, int | float | Decimal)}
             try:
-                rule = await run.hook(rule, transcript.copied(arguments) | scalars)
+                rule = await run.hook(rule, copied(arguments) | scalars)
             except Exception as error:
                 if failures.stopper(error):
                     raise
@@ -228,7 +231,7 @@ async def _invoke(tool: Tool, positional: list[Any], keywords: Json) -> Any:
     return await resolved(await in_thread(partial(tool.fn, *positional, **keywords)))
 
 
-async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> tuple[Json, ToolReturnEvent | None]:
+async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> tuple[Sealed, ToolReturnEvent | None]:
     """Pass a result through the handlers and the guards."""
     run, event = slot.run, None
     if run.hears("tool_return"):
@@ -236,15 +239,13 @@ async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> 
         value = event.result
     small = type(value) is str or value is None or isinstance(value, int | float) or _is_small(value)
     whole = _text(value) if small else await in_thread(partial(_text, value))
-    message: Any = {"role": "tool", "tool_call_id": request.id, "content": _shorten(run, request.name, whole)}
-    if failed:
-        message["is_error"] = True
+    message = result_message(request.id, _shorten(run, request.name, whole), failed=failed)
     (masked,) = await transcript.guard(
         run, slot.address, f"out{slot.attempts}", run.setup.guards.check_input, [message]
     )
     if event and (shown := run.tape.vault.unmask(masked["content"])) != whole:
         event.result = shown  # What a guard took out stays out of the stream too.
-    return {"sealed": run.tape.seal(masked)}, event
+    return run.tape.seal(masked), event
 
 
 async def _replay(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
@@ -261,7 +262,7 @@ async def _replay(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
         value, failed = _error_text(failure), True
     if tool._wraps != "agent":
         recorded = run.tape.log.contents[past.result["message"]]
-        now = (await _conclude(slot, request, value, failed))[0]["sealed"]
+        now = (await _conclude(slot, request, value, failed))[0]
         if not run.tape.equal(recorded, now):
             raise mismatch.changed(f"the result of effect {slot.address} (call {tool.name}) differs", recorded, now)
     return past.result

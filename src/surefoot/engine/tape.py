@@ -8,10 +8,10 @@ from typing import Any, Literal
 from surefoot.engine import mismatch
 from surefoot.errors import RunCancelledError
 from surefoot.guardrails.vault import StandInVault, Vault
-from surefoot.journal.codec import PICO, decode, digest, encode
-from surefoot.journal.log import Effect, Log, Spend
+from surefoot.journal.codec import PICO, digest, encode
+from surefoot.journal.log import Effect, Log, Spend, budget_entry
 from surefoot.journal.writer import Writer
-from surefoot.types import Json, Pending, Sealed
+from surefoot.types import Json, Pending, Sealed, copied
 
 
 class Tape:
@@ -88,6 +88,11 @@ class Tape:
         if self.writer:
             await self.writer.flush(durable=durable)
 
+    def set_budget(self, dollars: float) -> None:
+        """Give the run a budget that later executions keep."""
+        self.log.budget = dollars
+        self.write(budget_entry(dollars))
+
     def show_cost(self, spend: Spend) -> None:
         """Add to the cost that lists of runs show."""
         self._cost += spend.cost
@@ -97,9 +102,7 @@ class Tape:
     def find(self, address: str, kind: str, name: str, request: Json) -> Effect | None:
         """The recorded effect at an address, if it is to be followed. Raises if the code now asks for another."""
         past = self.log.effects.get(address)
-        if past and past.reopened and not self.replay:
-            return None
-        if past is None and not self.replay:
+        if not self.replay and (past is None or past.reopened):
             return None
         now = Effect(address, kind, name, request=request)
         if past and self._same(past, now):
@@ -120,7 +123,7 @@ class Tape:
         """The values of all the records of one name that lie `depth` scopes below a path."""
         named = (e for e in self.log.effects.values() if e.name == name and e.kind == "record")
         found = (e for e in named if e.address.startswith(path) and e.address.count("/") == path.count("/") + depth)
-        return [self.vault.unmask(decode(encode(e.result["value"]))) for e in found if e.result]
+        return [self.vault.unmask(copied(e.result["value"])) for e in found if e.result]
 
     def equal(self, recorded: Any, live: Any) -> bool:
         if recorded == live:

@@ -10,9 +10,8 @@ from surefoot.events import GuardrailEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails import context as guarding
 from surefoot.guardrails.vault import Vault
-from surefoot.types import Json, Message, Reply, Sealed
+from surefoot.types import Json, Message, Reply, Sealed, copied
 
-T = TypeVar("T")
 S = TypeVar("S", list[Message], Reply)
 _ROLES = ("system", "user", "assistant", "tool")
 
@@ -39,13 +38,6 @@ def thread_of(run: Run) -> Thread:
     if run.thread is None:
         run.thread = Thread()
     return run.thread  # type: ignore[no-any-return]
-
-
-def copied(value: T) -> T:
-    """A deep copy of JSON data."""
-    if isinstance(value, dict):
-        return {k: v if type(v) is str else copied(v) for k, v in value.items()}  # type: ignore[return-value]
-    return [copied(item) for item in value] if isinstance(value, list) else value  # type: ignore[return-value]
 
 
 def unmasked(vault: Vault, sealed: Json) -> Message:
@@ -93,7 +85,7 @@ async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
     thread = thread_of(run)
     seen, sealed = (thread.seen, thread.sealed) if messages[: len(thread.seen)] == thread.seen else ([], [])
     tail = messages[len(seen) :]
-    if new := [m for m in tail if (entry := run.guarded.get(id(m))) is None or entry[1] != m]:
+    if new := [message for message in tail if known(run, message) is None]:
         copies = [copied(check_message(message)) for message in new]
         guarded = await guard(run, address, "in", run.setup.guards.check_input, copies)
         for message, masked in zip(new, guarded, strict=True):

@@ -14,7 +14,7 @@ from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
 from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
-from surefoot.types import Message, Reply
+from surefoot.types import Message, Reply, copied
 
 DEFAULTS = ("secrets", "pii", "injection")
 _INCREMENTAL = (PIIGuard.check_output, TopicGuard.check_output)
@@ -84,10 +84,8 @@ def _new_reply(result: Any, reply: Reply) -> Reply:
 def _copy(value: Any) -> Any:
     """A user's guard gets its own copy, so that an edit in place counts as a replacement and harms nothing."""
     if isinstance(value, Reply):
-        return replace(value, tool_calls=[replace(call, arguments=_copy(call.arguments)) for call in value.tool_calls])
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if isinstance(value, list) else value
+        return replace(value, tool_calls=[replace(call, arguments=copied(call.arguments)) for call in value.tool_calls])
+    return copied(value)
 
 
 class GuardrailPipeline:

@@ -161,6 +161,10 @@ def fold(entries: Iterable[Json]) -> Log:
     return log
 
 
+def budget_entry(dollars: float) -> Json:
+    return {"type": "budget", "dollars": str(dollars)}  # As text, because JSON has no infinity.
+
+
 def whole_entry(effect: Effect) -> Json:
     """One entry that says all that an effect did, but not when or at what cost."""
     names = ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error")

@@ -1,5 +1,6 @@
 """The journal's queries, other than a running owner's writes (writer.py)."""
 
+import hmac
 import os
 import time
 import warnings
@@ -56,6 +57,10 @@ class Journal:
     def __init__(self, db: Database, key: bytes) -> None:
         self.db = db
         self.key = key
+
+    def fingerprint(self, data: bytes) -> str:
+        """Tells whether a run with the same id was given the same task, and gives nothing away."""
+        return hmac.digest(self.key, data, "sha256").hex()[:24]
 
     async def find(self, run_id: str) -> StoredRun | None:
         return await self.db.read(lambda db: _load(db, run_id))

@@ -16,7 +16,7 @@ from surefoot.skills.root import setup_for
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill, StepResult, is_async
 from surefoot.skills.walk import block, settled
-from surefoot.types import ModelSettings
+from surefoot.types import ModelSettings, copied
 
 R = TypeVar("R", bound=StepResult | Awaitable[StepResult])
 _FENCE = "```"
@@ -99,7 +99,7 @@ async def _ask(
         raise UsageError(f"call() does not know {', '.join(sorted(unknown))}. {advice}")
     setup, output = setup_for(name, model), output_for(response_model)
     setup.settings = ModelSettings(**options)
-    sent = [transcript.copied(transcript.check_message(message)) for message in messages]
+    sent = [copied(transcript.check_message(message)) for message in messages]
 
     async def ask(around: Run | None) -> Any:
         if around is None:

@@ -1,7 +1,6 @@
 """The run of an outermost skill, which is opened only when a step needs it."""
 
 import asyncio
-import hmac
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -98,8 +97,7 @@ class Root:
     def _store_budget(self, tape: Tape) -> None:
         """A skill has no budget of its own, so a resume finds the last one given in the journal."""
         if self.cost_budget is not None:
-            tape.log.budget = self.cost_budget
-            tape.write({"type": "budget", "dollars": str(self.cost_budget)})
+            tape.set_budget(self.cost_budget)
 
     def _interrupt(self) -> None:
         assert self.run
@@ -151,8 +149,7 @@ def stored_entry(run_id: str, given: Mapping[str, Any], vault: Vault) -> Any:
 
 
 def _key(journal: Journal, data: Any) -> str:
-    """Tells whether a run with this id has the same entry, and gives nothing away."""
-    return hmac.digest(journal.key, json.dumps(data, sort_keys=True).encode(), "sha256").hex()[:24]
+    return journal.fingerprint(json.dumps(data, sort_keys=True).encode())
 
 
 def freeze(entry: Any) -> tuple[Any, bool]:

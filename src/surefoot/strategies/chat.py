@@ -15,7 +15,7 @@ from surefoot.events import StallEvent, TextEvent
 from surefoot.journal.codec import plain
 from surefoot.models import Model
 from surefoot.tools.tool import as_tool
-from surefoot.types import Json, Message, ModelSettings, Reply, StopReason, ToolCall, Usage
+from surefoot.types import Json, Message, ModelSettings, Reply, StopReason, ToolCall, Usage, result_message
 
 Offer = Callable[[], Sequence[Json]]
 REPEATS = 3  # A call, or a cycle of calls, that has given the same results this often is a stall.
@@ -243,13 +243,6 @@ class ChatObject:
             if request["id"] not in answered:
                 missing = self._results.get(request["id"]) or result_message(request["id"], _UNFINISHED, failed=True)
                 messages.insert(index, missing)
-
-
-def result_message(call_id: str, text: str, *, failed: bool = False) -> Message:
-    message: Message = {"role": "tool", "tool_call_id": call_id, "content": text}
-    if failed:
-        message["is_error"] = True
-    return message
 
 
 def _cycle(recent: list[list[Any]]) -> list[list[Any]]:

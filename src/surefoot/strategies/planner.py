@@ -5,9 +5,9 @@ from typing import Any
 
 from surefoot.engine import transcript
 from surefoot.engine.output import Output, output_for
-from surefoot.strategies.chat import ChatObject, result_message
+from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import DECOMPOSE, BadPlan, Plan
-from surefoot.types import Message, Reply, ToolCall
+from surefoot.types import Message, Reply, ToolCall, result_message
 
 _QUESTION = (
     "Before you start, decide whether this task needs a plan of several steps. Answer with JSON: needs_decomposition "

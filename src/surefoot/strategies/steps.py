@@ -15,11 +15,11 @@ from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
 from surefoot.events import DecomposeEvent, PlanUpdateEvent, StepIntroEvent, StepIterationEvent, StepLeaveEvent
 from surefoot.guardrails import cut
 from surefoot.strategies.base import StrategyContext, _StrategyBase
-from surefoot.strategies.chat import ChatObject, result_message
+from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.loop import driving, last_word, rounds
 from surefoot.strategies.plan import UPDATE_STEP, BadPlan, Plan, Step
 from surefoot.strategies.planner import Planner
-from surefoot.types import Json, Message, ToolCall, text_of
+from surefoot.types import Json, Message, ToolCall, result_message, text_of
 
 _ENDED = ("done", "skipped", "stalled", "incomplete", "failed")
 _STATUS = {"stall": "stalled", "max_turns": "incomplete", "interrupted": "incomplete"}

@@ -4,7 +4,6 @@ Only the worker knows the agent's guards, and they have to see the task as it wa
 masked values, which nothing shows, and is deleted from there by the commit that stores it as the guards leave it.
 """
 
-import hmac
 import math
 from typing import Any, cast
 
@@ -17,6 +16,7 @@ from surefoot.engine.tape import Tape
 from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import decode, encode, plain
+from surefoot.journal.log import budget_entry
 from surefoot.journal.schema import Connection
 from surefoot.journal.store import SUBMITTED, RunRow, StoredRun
 from surefoot.skills import runner
@@ -83,7 +83,7 @@ def bare_run(tape: Tape) -> Run:
 async def store(journal: Journal, run_id: str, name: str, packed: Json, budget: float | None) -> StoredRun | None:
     """Queue a new run. If the id is taken, returns the run that has it."""
     data, task = encode(packed), packed["task"]
-    key = hmac.digest(journal.key, data, "sha256").hex()[:24]
+    key = journal.fingerprint(data)
     tape = launch.new_tape(journal, run_id, name)
     assert tape.writer
     try:
@@ -92,7 +92,7 @@ async def store(journal: Journal, run_id: str, name: str, packed: Json, budget: 
         launch.begin(bare_run(tape), shown, {"kind": SUBMITTED, "submission": key})
         tape.writer.keep_values(f"run {run_id}", [(SUBMITTED, data.decode())])
         if budget is not None:
-            tape.write(_budget_entry(budget))
+            tape.write(budget_entry(budget))
         await tape.flush(durable=True)
         return None
     except (RunBusyError, RunCancelledError):
@@ -110,12 +110,8 @@ async def requeue(journal: Journal, seen: RunRow, budget: float | None) -> bool:
     def work(db: Connection) -> bool:
         sql = "UPDATE runs SET status = 'queued', epoch = epoch + 1 WHERE id = ? AND epoch = ? AND status = 'failed'"
         if (won := db.execute(sql, (seen.id, seen.epoch)).rowcount) and budget is not None:
-            entry = encode(_budget_entry(budget)).decode()
+            entry = encode(budget_entry(budget)).decode()
             db.execute("INSERT INTO entries VALUES (?, ?, 1, ?)", (seen.id, seen.epoch + 1, entry))
         return bool(won)
 
     return await journal.db.write(work)
-
-
-def _budget_entry(dollars: float) -> Json:
-    return {"type": "budget", "dollars": str(dollars)}

@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from surefoot.engine.threads import resolved
-from surefoot.engine.transcript import copied
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, plain
 from surefoot.models import FREE, Model, Pricing, Request
 from surefoot.testing.samples import sample
-from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall, Usage, rough_tokens
+from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall, Usage, copied, rough_tokens
 
 
 class _Scripted(Model):
