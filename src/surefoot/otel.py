@@ -8,9 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from surefoot.engine import failures, tracing, transcript
-from surefoot.engine.run import Run, scrub
+from surefoot.engine.run import Run
 from surefoot.engine.tape import Tape
 from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
+from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.log import Spend
@@ -110,7 +111,7 @@ def _agent(scope: _Scope, job: Any) -> Iterator[None]:
     run, before = scope.run, replace(scope.run.budget.spend)
     conversation = job.conversation_id or (None if run.path else run.tape.log.input.get("conversation_id"))
     # An id may well be an email address. A vault of its own keeps the run from learning that placeholder.
-    conversation = conversation and scrub(run.setup.guards, Vault(run.tape.vault._key), conversation)
+    conversation = conversation and scrub(run.setup.guards, Vault(run.tape.vault.key), conversation)
     given = {"gen_ai.agent.name": run.setup.name, "gen_ai.conversation.id": conversation, **_model(run)}
     scope.content["gen_ai.input.messages"] = lambda: _guarded(run, run.task)
     with scope.span(f"invoke_agent {run.setup.name}", {"gen_ai.operation.name": "invoke_agent", **given}):

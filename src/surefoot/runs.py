@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.config import check_count
-from surefoot.engine.run import scrub
 from surefoot.errors import JournalError, RunBusyError, UsageError
 from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
 from surefoot.journal.codec import plain

@@ -4,6 +4,8 @@ import random
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard, TopicGuard
+from surefoot.guardrails.pipeline import passes_unchanged
+from surefoot.guardrails.screen import is_dull
 from surefoot.types import Reply, ToolCall
 from tests.guardrails.samples import KEYS, PAIRS
 
@@ -44,9 +46,9 @@ async def test_what_is_cleared_would_have_passed_unchanged(vault):
         reply = rng.choice([Reply(text(rng)), Reply("", [ToolCall("1", "send", data(rng))])])
         value = rng.choice([text, data])(rng)
         for subject, cleared, passed in [
-            (messages, DEFAULTS._clears(messages), await unchanged(DEFAULTS.check_input, messages)),
-            (reply, DEFAULTS._clears(reply), await unchanged(DEFAULTS.check_output, reply)),
-            (value, DEFAULTS._spares(value), DEFAULTS.scrub(value) is value),
+            (messages, passes_unchanged(DEFAULTS, messages), await unchanged(DEFAULTS.check_input, messages)),
+            (reply, passes_unchanged(DEFAULTS, reply), await unchanged(DEFAULTS.check_output, reply)),
+            (value, is_dull(value), DEFAULTS.scrub(value) is value),
         ]:
             assert passed or not cleared, subject
             outcomes.append((cleared, passed))
@@ -55,4 +57,4 @@ async def test_what_is_cleared_would_have_passed_unchanged(vault):
 
 def test_guards_that_look_for_more_are_never_skipped():
     for guard in (PIIGuard(kinds=["ip"]), TopicGuard(["cat"]), type("Mine", (PIIGuard,), {})()):
-        assert not GuardrailPipeline([guard])._clears([{"role": "user", "content": "A cat at 1.2.3.4"}])
+        assert not passes_unchanged(GuardrailPipeline([guard]), [{"role": "user", "content": "A cat at 1.2.3.4"}])

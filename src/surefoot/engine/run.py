@@ -17,9 +17,7 @@ from surefoot.engine.tape import Tape
 from surefoot.engine.threads import resolved
 from surefoot.errors import UsageError
 from surefoot.events import Event
-from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails import context as guarding
-from surefoot.guardrails.vault import Vault
+from surefoot.guardrails.pipeline import scrub
 from surefoot.journal.codec import digest, plain
 from surefoot.tools import RunContext
 from surefoot.types import Json, Message, ModelSettings, Sealed
@@ -214,17 +212,3 @@ class Run:
     def publish(self, event: Event) -> None:
         for read in self.readers:
             read(event)
-
-
-def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
-    if guards._spares(value):
-        return value
-    token = guarding.active.set(guarding.GuardContext(vault, _ignore, _ignore))
-    try:
-        return guards.scrub(value)  # type: ignore[no-any-return]
-    finally:
-        guarding.active.reset(token)
-
-
-def _ignore(*_: Any) -> Any:
-    return None

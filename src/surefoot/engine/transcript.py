@@ -9,6 +9,7 @@ from surefoot.errors import UsageError
 from surefoot.events import GuardrailEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails import context as guarding
+from surefoot.guardrails.pipeline import passes_unchanged
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Json, Message, Reply, Sealed, copied
 
@@ -102,7 +103,7 @@ async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
 
 async def guard(run: Run, address: str, phase: str, check: Callable[[S], Awaitable[S]], subject: S) -> S:
     """Run one side of the guard pipeline. A guard that asks a model does so beneath the effect at `address`."""
-    if run.setup.guards._clears(subject):
+    if passes_unchanged(run.setup.guards, subject):
         return subject
     reports: list[tuple[str, str]] = []
     scope = run.beneath(address, phase)

@@ -12,9 +12,9 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from surefoot.errors import GuardrailBlockedError, UsageError
-from surefoot.guardrails import pii
 from surefoot.guardrails.context import active, report
 from surefoot.guardrails.injection import find_injection
+from surefoot.guardrails.pii import KINDS, find_pii, open_end
 from surefoot.guardrails.secrets import find_secrets
 from surefoot.guardrails.text import (
     LONGEST,
@@ -186,17 +186,17 @@ class PIIGuard(PatternGuard):
 
     def __init__(self, action: str = "mask", kinds: Iterable[str] | None = None) -> None:
         self.action = _choice(action, "PIIGuard action", ("mask", "redact", "block", "warn"))
-        kinds = pii.KINDS[:-1] if kinds is None else [kinds] if isinstance(kinds, str) else kinds
-        self.kinds = frozenset(_choice(str(kind).lower(), "kind of personal data", pii.KINDS) for kind in kinds)
+        kinds = KINDS[:-1] if kinds is None else [kinds] if isinstance(kinds, str) else kinds
+        self.kinds = frozenset(_choice(str(kind).lower(), "kind of personal data", KINDS) for kind in kinds)
         if not self.kinds:
-            raise UsageError(f"PIIGuard needs at least one kind. Choose from: {', '.join(pii.KINDS)}.")
+            raise UsageError(f"PIIGuard needs at least one kind. Choose from: {', '.join(KINDS)}.")
 
     async def check_output(self, response: Reply) -> Reply | None:
         """The reply with what was found replaced, or None if nothing changed."""
         return await self._check_reply(response)
 
     def _find(self, text: str) -> list[Span]:
-        spans = pii.find_pii(text, self.kinds)
+        spans = find_pii(text, self.kinds)
         if not (context := active.get()) or not (known := list(context.vault.loose_spans(text, spans))):
             return spans
         apart: list[Span] = []
@@ -208,7 +208,7 @@ class PIIGuard(PatternGuard):
         return apart
 
     def _open_end(self, text: str) -> int:
-        return pii.open_end(text)
+        return open_end(text)
 
     def _refusal(self, kind: str) -> str:
         return f"Blocked: the text holds personal data ({kind.lower()}). Remove it, or use PIIGuard(action='mask')."
@@ -349,7 +349,7 @@ def cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     end = limit
-    for find, reach in ((lambda view: pii.find_pii(view, pii.KINDS), MARGIN), (find_secrets, LONGEST)):
+    for find, reach in ((lambda view: find_pii(view, KINDS), MARGIN), (find_secrets, LONGEST)):
         for start, stop, _ in scan_between(find, text, max(0, end - reach), end):
             if stop > end:
                 end = start

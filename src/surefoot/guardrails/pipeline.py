@@ -4,17 +4,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
 from inspect import isawaitable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
-from surefoot.guardrails.context import report
+from surefoot.guardrails.context import GuardContext, active, report
 from surefoot.guardrails.guards import GuardedStream, InjectionGuard, PatternGuard, PIIGuard, SecretsGuard, TopicGuard
 from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
 from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
+from surefoot.guardrails.vault import Vault
 from surefoot.types import Message, Reply, copied
+
+T = TypeVar("T")
 
 DEFAULTS = ("secrets", "pii", "injection")
 _INCREMENTAL = (PIIGuard.check_output, TopicGuard.check_output)
@@ -108,19 +111,6 @@ class GuardrailPipeline:
         # False if some guard needs the whole reply before any of it may be shown.
         self.streams = all(getattr(check, "__func__", None) in _INCREMENTAL for _, check, _ in self._outputs)
 
-    def _clears(self, subject: list[Message] | Reply) -> bool:
-        """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
-        if not self._screened or not self.guards:
-            return not self.guards
-        if isinstance(subject, Reply):
-            calls = [[call.arguments, call.error] for call in subject.tool_calls]
-            return (not subject.text or is_dull(subject.text)) and (not calls or is_dull(calls))
-        for message in subject:
-            text = message.get("content")
-            if type(text) is not str or "tool_calls" in message or not is_dull(text) or find_injection(text):
-                return False
-        return True
-
     def _checks(self, method: str) -> list[tuple[Any, Any, bool]]:
         """(guard, its method, whether that is one of the pattern guards' own)"""
         checks = [(guard, check) for guard in self.guards if (check := getattr(guard, method, None))]
@@ -152,10 +142,6 @@ class GuardrailPipeline:
                 _fail(guard, error)
         return reply
 
-    def _spares(self, value: Any) -> bool:
-        """True if it is plain at a glance that `scrub` would leave this unchanged."""
-        return not self.scrubbers or (self._screened and is_dull(value))
-
     def scrub(self, value: Any) -> Any:
         """Text or nested data without what the PII and secrets guards would hide. It never blocks or reports."""
         for guard in self.scrubbers:
@@ -170,6 +156,35 @@ class GuardrailPipeline:
             if built_in and guard.action in ("redact", "block"):
                 chain = GuardedStream(guard, chain)
         return chain
+
+
+def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply) -> bool:
+    """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
+    if not guards._screened or not guards.guards:
+        return not guards.guards
+    if isinstance(subject, Reply):
+        calls = [[call.arguments, call.error] for call in subject.tool_calls]
+        return (not subject.text or is_dull(subject.text)) and (not calls or is_dull(calls))
+    for message in subject:
+        text = message.get("content")
+        if type(text) is not str or "tool_calls" in message or not is_dull(text) or find_injection(text):
+            return False
+    return True
+
+
+def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
+    """Text or nested data as it may be stored: keys redacted, and personal data masked into this vault."""
+    if not guards.scrubbers or (guards._screened and is_dull(value)):
+        return value
+    token = active.set(GuardContext(vault, _ignore, _ignore))
+    try:
+        return guards.scrub(value)  # type: ignore[no-any-return]
+    finally:
+        active.reset(token)
+
+
+def _ignore(*_: Any) -> Any:
+    return None
 
 
 async def _run(check: Any, value: Any) -> Any:

@@ -27,17 +27,17 @@ def _kind(placeholder: str) -> str:
 class Vault:
     """The placeholders of one run. `fresh` lists those that the engine has yet to store."""
 
-    __slots__ = ("_key", "_loose", "_met", "fresh", "values")
+    __slots__ = ("_loose", "_met", "fresh", "key", "values")
 
     def __init__(self, key: bytes, known: dict[str, str] | None = None) -> None:
-        self._key = key
+        self.key = key
         self.values: dict[str, str] = dict(known) if known else {}
         self.fresh: list[tuple[str, str]] = []
         self._met: set[str] = set()
         self._loose: dict[int, dict[str, str]] = {}  # Numbers that only a label gave away: kinds by value, by length.
 
     def placeholder(self, kind: str, value: str) -> str:
-        digest = hmac.digest(self._key, value.encode(errors="surrogatepass"), "sha256").hex()
+        digest = hmac.digest(self.key, value.encode(errors="surrogatepass"), "sha256").hex()
         for length in range(6, 65, 2):
             name = f"[{kind.upper()}_{digest[:length]}]"
             if name not in self.values:
