@@ -1,20 +1,16 @@
 """The journal's queries, other than a running owner's writes (writer.py)."""
 
 import hmac
-import os
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeVar
 
-from surefoot.config import setting
-from surefoot.errors import JournalError, RunBusyError, UsageError
+from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.log import Log, fold
-from surefoot.journal.schema import Connection, Database, migrate
+from surefoot.journal.schema import Connection, Database
 from surefoot.journal.sqlite import SQLite
 from surefoot.types import Json
 
@@ -172,46 +168,3 @@ def check_id(value: Any, name: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= 200 or not value.isprintable():
         raise UsageError(f"{name} must be a string of 1 to 200 printable characters, not {value!r:.80}.")
     return value
-
-
-_journals: dict[tuple[int, str], Journal] = {}
-
-
-@cache
-def _default_path() -> str:
-    from platformdirs import user_data_dir
-
-    return os.path.join(user_data_dir("surefoot", appauthor=False), "journal.db")
-
-
-async def _connect(target: str) -> Journal:
-    db: Database
-    if target.startswith(("postgresql://", "postgres://")):
-        from surefoot.journal import postgres
-
-        db = postgres.shared(target, os.getpid())
-    elif "://" in target:
-        raise UsageError(f"db must be a path, ':memory:' or a postgresql:// URL, not a {target.split(':')[0]}:// URL.")
-    else:
-        db = SQLite(target if target == ":memory:" else os.path.abspath(os.path.expanduser(target)))
-    return Journal(db, await db.write(migrate, durable=False))
-
-
-async def open_journal() -> Journal:
-    """The journal that the settings name, opened once in each process."""
-    chosen = setting("db")
-    key = (os.getpid(), chosen or _default_path())
-    if journal := _journals.get(key):
-        return journal
-    for other in list(_journals.values()):  # A test suite may use a new file for each test.
-        if isinstance(other.db, SQLite) and other.db.path != ":memory:":
-            other.db.close()
-    try:
-        journal = await _connect(key[1])
-    except JournalError as error:
-        if chosen or error.__cause__ is None:  # A locked or newer journal is not an unwritable one.
-            raise
-        if key not in _journals:
-            warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
-        journal = await _connect(":memory:")
-    return _journals.setdefault(key, journal)

@@ -1,19 +1,14 @@
-"""An owner's writes. Those of all the runs on one event loop share commits, and each checks the run's epoch."""
+"""What the owner of a run writes. commits.py gets it into the database."""
 
-import asyncio
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
-from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
+from surefoot.journal.commits import HEARTBEAT, Committer
 from surefoot.journal.schema import Connection
 from surefoot.journal.store import DROP_VALUE, KEEP_VALUES, RUN_COLUMNS, SUBMITTED, Journal, RunRow, StoredRun
 from surefoot.types import Json
-
-HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
 _CREATE = (
     f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
@@ -21,38 +16,15 @@ _CREATE = (
 )
 _RENEW = "UPDATE runs SET updated = ?, cost = ?, budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
 _END = "UPDATE runs SET status = ?, updated = ?, cost = ?, budget = ? WHERE id = ?"
-_APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
-class _Batch:
-    """What one run adds to one commit."""
-
-    __slots__ = ("entries", "lost", "outcomes", "statements", "waiters")
-
-    def __init__(self) -> None:
-        self.entries: list[tuple[str, int, int, str]] = []
-        self.outcomes: list[tuple[str, int, int, str]] = []  # The entries that even a replaced owner may write.
-        self.statements: list[tuple[str, Sequence[Any], bool]] = []
-        self.waiters: list[asyncio.Future[None]] = []
-        self.lost: SurefootError | None = None
-
-
-class Writer:
+class Writer(Committer):
     """The right to write one run, from claiming or creating it until `release`."""
 
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
-        self.row = row
-        self.failure: SurefootError | None = None  # Once set, nothing new may start.
-        self.on_cancel: Callable[[], object] | None = None
-        self.new = new
+        super().__init__(journal, row, new=new)
         self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
-        self._seq = 0
         self._shown: tuple[float, float, float | None] = (0.0, 0.0, None)
-        self._batch: _Batch | None = None
-        self._flying: _Batch | None = None
-        self._unwritten: _Batch | None = None
-        self._group = _Group.join(journal, self)
-        owners.active.add(row.owner)
 
     @classmethod
     def create(cls, journal: Journal, run_id: str, agent: str) -> "Writer":
@@ -72,24 +44,16 @@ class Writer:
             raise
         return cls(journal, stored.row, new=False), stored
 
-    def append(self, entry: Json | bytes, *, outcome: bool = False) -> None:
-        """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
-        self._seq += 1
-        data = entry if isinstance(entry, bytes) else encode(entry)
-        batch, row = self._batch or self._open_batch(), (self.row.id, self.row.epoch, self._seq, data.decode())
-        batch.entries.append(row)
-        if outcome:
-            batch.outcomes.append(row)
-
     def keep_values(self, holder: str, pairs: list[tuple[str, str]]) -> None:
-        self._open_batch().statements += [(KEEP_VALUES, (holder, *pair), True) for pair in pairs]
+        for pair in pairs:
+            self.execute(KEEP_VALUES, (holder, *pair), survives="takeover")
 
     def add_pending(self, pending_id: str, item: Json) -> None:
         values = (self.row.id, pending_id, time.time(), encode(item).decode())
-        self._execute("INSERT INTO pending VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", values)
+        self.execute("INSERT INTO pending VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", values)
 
     def drop_pending(self, pending_id: str) -> None:
-        self._execute("DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL", (self.row.id, pending_id))
+        self.execute("DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL", (self.row.id, pending_id))
 
     def save_exchange(self, conversation: str, exchange: str, messages: str) -> None:
         """Add to a conversation. A resumed run replaces what it added before, and keeps its place."""
@@ -98,49 +62,17 @@ class Writer:
             "ON CONFLICT (id, exchange) DO UPDATE SET messages = excluded.messages"
         )
         values = (conversation, exchange, messages, conversation)
-        self._open_batch().statements.append((sql, values, True))
+        self.execute(sql, values, survives="cancellation")
 
     def drop_submission(self) -> None:
         """A submitted run has started, so its task is now stored as its own guards leave it."""
-        self._execute(DROP_VALUE, (f"run {self.row.id}", SUBMITTED))
-        self._execute("UPDATE runs SET task = ? WHERE id = ?", (self.row.task, self.row.id))
+        self.execute(DROP_VALUE, (f"run {self.row.id}", SUBMITTED))
+        self.execute("UPDATE runs SET task = ? WHERE id = ?", (self.row.task, self.row.id))
 
     def end(self, status: str) -> None:
-        self._execute(_END, (status, time.time(), self.row.cost, self.row.budget, self.row.id))
+        self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, self.row.id))
 
-    async def flush(self, *, durable: bool = False) -> None:
-        """Return once all that is queued is committed under our epoch; raise if it cannot be."""
-        if durable:
-            self._open_batch()
-            self._group.durable = True
-        await self._commit()
-        if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
-            self._open_batch()  # We may have been frozen since the epoch was checked, and replaced.
-            await self._commit()
-        if self.failure:
-            raise self.failure
-
-    async def _commit(self) -> None:
-        batch = self._batch or self._flying
-        if batch and not self._group.commit_alone():
-            batch.waiters.append(waiter := self._group.loop.create_future())
-            await waiter
-
-    def release(self) -> None:
-        owners.active.discard(self.row.owner)
-        self.on_cancel = None
-        self._group.leave(self)
-
-    def _execute(self, sql: str, values: Sequence[Any]) -> None:
-        self._open_batch().statements.append((sql, values, False))
-
-    def _open_batch(self) -> _Batch:
-        if self._batch is None:
-            self._batch, self._unwritten = self._unwritten or _Batch(), None
-            self._group.enqueue(self)
-        return self._batch
-
-    def _renew(self, db: Connection, now: float) -> Any:
+    def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
         row = self.row
         if now - self._shown[0] > HEARTBEAT / 4:  # Between times the row stays as it is, which saves writing its page.
@@ -149,130 +81,3 @@ class Writer:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
             return db.execute(_CREATE, (*given, *self._shown))
         return db.execute(_RENEW, (*self._shown, row.id, row.epoch, row.owner))
-
-    def _write(self, db: Connection, batch: _Batch, owned: bool) -> None:
-        row = self.row
-        entries, statements, batch.lost = batch.entries, batch.statements, None
-        if not owned:
-            db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
-            found = db.execute("SELECT status FROM runs WHERE id = ?", (row.id,)).fetchone()
-            cancelled = not found or found[0] == "cancelled"
-            if cancelled:
-                batch.lost = RunCancelledError(f"Run {row.id} was cancelled. Only `resume` takes it further.")
-            else:
-                batch.lost = RunBusyError(f"Another owner has taken run {row.id}. Ask for its result later.")
-            ours = found and not self.new
-            entries = batch.outcomes if ours else []
-            statements = [s for s in statements if ours and s[2] and (cancelled or s[0] is KEEP_VALUES)]
-        if entries:
-            db.executemany(_APPEND, entries)
-        for sql, values, _ in statements:
-            db.execute(sql, values)
-
-    def _settle(self, batch: _Batch, now: float, error: SurefootError | None) -> None:
-        self._flying = None
-        if error := error or batch.lost:
-            first, self.failure = self.failure is None, self.failure or error
-            if first and self.on_cancel and isinstance(error, RunCancelledError) and not batch.waiters:
-                self.on_cancel()
-        else:
-            self.new, self.row.updated = False, now
-        for waiter in batch.waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        if error and not batch.lost:
-            # Later entries build on these, so they go again with the next commit: the journal never has a gap.
-            later = self._batch or _Batch()
-            later.entries[:0], later.outcomes[:0] = batch.entries, batch.outcomes
-            later.statements[:0] = batch.statements
-            self._unwritten = None if self._batch else later
-
-
-class _Group:
-    """The writers of one journal on one event loop."""
-
-    _all: "dict[tuple[Journal, asyncio.AbstractEventLoop], _Group]" = {}  # noqa: RUF012
-
-    def __init__(self, journal: Journal, loop: asyncio.AbstractEventLoop) -> None:
-        self.journal, self.loop = journal, loop
-        self.writers: set[Writer] = set()
-        self.queue: list[Writer] = []
-        self.scheduled = self.durable = False
-        self.task: asyncio.Task[None] | None = None
-        self.timer = loop.call_later(HEARTBEAT, self._beat)
-
-    @classmethod
-    def join(cls, journal: Journal, writer: Writer) -> "_Group":
-        key = (journal, asyncio.get_running_loop())
-        group = cls._all.get(key) or cls._all.setdefault(key, cls(*key))
-        group.writers.add(writer)
-        return group
-
-    def leave(self, writer: Writer) -> None:
-        self.writers.discard(writer)
-        if not self.writers:
-            self.timer.cancel()
-            del self._all[self.journal, self.loop]
-
-    def enqueue(self, writer: Writer) -> None:
-        self.queue.append(writer)
-        if not self.scheduled:
-            self.scheduled = True
-            self.loop.call_soon(self._commit_soon)
-
-    def commit_alone(self) -> bool:
-        """With nobody to share a commit with, there is no reason to wait for the loop's next turn."""
-        return len(self.writers) == 1 and self._commit_now()
-
-    def _beat(self) -> None:
-        self.timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
-        idle = time.time() - HEARTBEAT
-        for writer in self.writers:
-            if writer.row.updated < idle and not writer.failure:
-                writer._open_batch()
-
-    def _commit_soon(self) -> None:
-        self.scheduled = False
-        if self.queue and not self.task and not self._commit_now():
-            self.task = self.loop.create_task(self._commit_patiently())
-
-    def _commit_now(self) -> bool:
-        if self.task:
-            return False
-        batches = [(writer, writer._batch) for writer in self.queue if writer._batch]
-        now, error = time.time(), None
-        try:
-            if not self.journal.db.try_write(partial(_write_all, batches, now), durable=self.durable):
-                return False
-        except SurefootError as caught:
-            error = caught
-        self.queue, self.durable = [], False
-        for writer, batch in batches:
-            writer._batch = None
-            writer._settle(batch, now, error)
-        return True
-
-    async def _commit_patiently(self) -> None:
-        try:
-            while self.queue:
-                batches = [(writer, writer._batch) for writer in self.queue if writer._batch]
-                now, error, durable = time.time(), None, self.durable
-                self.queue, self.durable = [], False
-                for writer, batch in batches:
-                    writer._batch, writer._flying = None, batch
-                try:
-                    await self.journal.db.write(partial(_write_all, batches, now), durable=durable)
-                except SurefootError as caught:
-                    error = caught
-                for writer, batch in batches:
-                    writer._settle(batch, now, error)
-        finally:
-            self.task = None
-
-
-def _write_all(batches: list[tuple[Writer, _Batch]], now: float, db: Connection) -> None:
-    # All the checks come first, to share one round trip; in order, so that two owners do not deadlock.
-    ordered = sorted(batches, key=lambda pair: pair[0].row.id) if len(batches) > 1 else batches
-    checks = [(writer, batch, writer._renew(db, now)) for writer, batch in ordered]
-    for writer, batch, check in checks:
-        writer._write(db, batch, bool(check.rowcount))
