@@ -16,8 +16,7 @@ from surefoot.engine.setup import add_tool
 from surefoot.engine.threads import resolved
 from surefoot.errors import ModelRetry, UsageError
 from surefoot.models import Model
-from surefoot.tools import RunContext, tool
-from surefoot.tools.tool import ToolOptions
+from surefoot.tools import RunContext, ToolOptions, tool
 from surefoot.types import AgentRunResult
 
 __all__ = ["Agent", "AgentRunResult", "ModelRetry", "RunContext"]

@@ -11,6 +11,7 @@ __all__ = [
     "JournalError",
     "ModelRefusalError",
     "ModelRequestsBlockedError",
+    "OutcomeUnknown",
     "OutputValidationError",
     "ProviderError",
     "ReplayMismatchError",
@@ -121,6 +122,10 @@ class ReplayMismatchError(SurefootError):
 
 class JournalError(SurefootError):
     """The journal or an exported run could not be read or written."""
+
+
+class OutcomeUnknown(SurefootError):
+    """Raise in a tool that cannot tell whether it had its effect. As after a time-out, a person is asked."""
 
 
 class ModelRetry(Exception):

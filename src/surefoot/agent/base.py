@@ -23,12 +23,12 @@ from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun, check_id
-from surefoot.memory import ConversationMemory, SharedMemorySpace
+from surefoot.memory import ConversationMemory, SharedMemorySpace, in_use
 from surefoot.models import Model, resolve_model
 from surefoot.steering import Rule
 from surefoot.strategies.base import Strategy, category_of
 from surefoot.strategies.react import ReActAgentStrategy
-from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource
+from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource, delegating_tool, source_of
 from surefoot.tools.tool import as_tool, tool_name
 from surefoot.types import Json, ModelSettings
 
@@ -111,8 +111,8 @@ class BaseAgent:
             "on_error": _expect(get("on_error"), Callable, "on_error", "a function"),
         }
         for item in _listed(get("tools")):
-            if isinstance(item, ToolSource):
-                self._sources.append(item)
+            if source := source_of(item):
+                self._sources.append(source)
             else:
                 add_tool(self._tools, as_tool(item))
 
@@ -152,9 +152,7 @@ class BaseAgent:
         """This agent as a tool that takes a task. It gets the caller's deps, and spends from the caller's budget."""
         name = name or tool_name(self.name)
         description = description or f"Give a task to the agent {self.name}, and get its answer."
-        made = Tool(self._delegate, name=name, description=description, timeout=None)
-        made._wraps = "agent"
-        return made
+        return delegating_tool(self._delegate, "agent", name, description)
 
     def as_skill(self, name: str | None = None) -> "Skill":
         """This agent as a skill step, which gives it the skill's entry as its task."""
@@ -273,7 +271,7 @@ class BaseAgent:
                 job.store(run, new_in, memory=memory is not None)
                 if job.run_id:
                     await tape.flush()  # Someone else may be starting a run with the same id.
-            with nullcontext() if memory is None else memory._in_use():
+            with nullcontext() if memory is None else in_use(memory):
                 summary = await carry_out(run, job, self._strategy, self._category, output, memory)
             return summary, summary.facts
 

@@ -10,6 +10,7 @@ from surefoot.engine import launch
 from surefoot.errors import UsageError
 from surefoot.memory import ConversationMemory
 from surefoot.models import Model
+from surefoot.tools import rules_of
 from surefoot.types import AgentResult
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ class Agent(BaseAgent):
         if not self._sources:
             self._fixed["permissions"].check(name, self._tools)
             if policy := self._fixed["policy"]:
-                policy._for(name).check(name, self._tools)
+                rules_of(policy).permissions_of(name).check(name, self._tools)
 
     @overload
     async def run(self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]) -> AgentResult: ...

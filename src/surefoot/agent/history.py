@@ -8,7 +8,7 @@ from surefoot.engine.run import Run
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
 from surefoot.journal.codec import encode
-from surefoot.memory import ConversationMemory
+from surefoot.memory import ConversationMemory, remember
 from surefoot.types import Message, Sealed
 
 captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures", default=())
@@ -51,7 +51,7 @@ def keep_history(
         _save(run, conversation, f"{run.tape.run_id} {run.path}", exchange)
         _save_summary(run, conversation, history)
     elif memory is not None:
-        memory._remember(run.tape.run_id, [transcript.reveal(run, message) for message in exchange])
+        remember(memory, run.tape.run_id, [transcript.reveal(run, message) for message in exchange])
     for captured in () if run.path else captures.get():
         captured += [transcript.reveal(run, m) for m in (*(run.opening or ())[1:], *whole) if m != _BLANK]
     return whole

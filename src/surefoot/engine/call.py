@@ -13,11 +13,11 @@ from surefoot.engine import failures, mismatch, tracing, transcript
 from surefoot.engine.run import Call, Run
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import in_thread, resolved
-from surefoot.errors import GuardrailBlockedError, ModelRetry
+from surefoot.errors import GuardrailBlockedError, ModelRetry, OutcomeUnknown
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
-from surefoot.tools import Tool
+from surefoot.tools import Tool, approval_rule_of, mechanics_of, rules_of
 from surefoot.types import PLANNING_TOOLS, Json, Message, Sealed, ToolCall, copied, result_message
 
 LONGEST_RESULT = 100_000
@@ -108,7 +108,7 @@ def _served(run: Run, result: Json) -> Outcome:
 
 def _is_safe(tool: Tool | None) -> bool:
     """Whether it may be entered again."""
-    return bool(tool and (tool.idempotent or tool._wraps))
+    return bool(tool and (tool.idempotent or mechanics_of(tool).wraps))
 
 
 def _about_last_attempt(slot: Slot, request: ToolCall, tool: Tool | None) -> Json | None:
@@ -138,7 +138,7 @@ async def _clear(slot: Slot, request: ToolCall, tool: Tool | None) -> tuple[Tool
             arguments = run.tape.vault.unmask(decision["arguments"])
             values = _permit(run, tool, arguments)
     for policy in run.setup.policies():
-        if refusal := policy._admit(tool.name):
+        if refusal := rules_of(policy).count_call(tool.name):
             raise _Failed(refusal)
     return tool, arguments, values
 
@@ -167,11 +167,11 @@ def _permit(run: Run, tool: Tool, arguments: Json) -> Json:
     if run.setup.forbids(tool.name):
         raise _Failed(f"The tool {tool.name} is not permitted.")
     try:
-        values = tool._validate(arguments)
+        values = mechanics_of(tool).validate(arguments)
     except Exception as error:  # A validator in a parameter's type may raise anything.
         raise _Failed(f"Invalid arguments for {tool.name}: {error}") from None
     for policy in run.setup.policies():
-        if objection := policy._objection(tool.name, arguments):
+        if objection := rules_of(policy).objection(tool.name, arguments):
             raise _Failed(objection)
     return values
 
@@ -180,12 +180,12 @@ async def _needs_approval(run: Run, tool: Tool, arguments: Json, values: Json) -
     if run.tape.log.input.get("forked_from") and not _is_safe(tool):
         return True
     for setup in run.setup.binding():
-        rule = tool.name in setup.tools and setup.tools[tool.name].requires_approval
+        rule = tool.name in setup.tools and approval_rule_of(setup.tools[tool.name])
         if callable(rule):
             # It judges the numbers and defaults that the tool would get: "500" is no way around `amount > 100`.
             scalars = {k: v for k, v in values.items() if k not in arguments or isinstance(v, int | float | Decimal)}
             try:
-                rule = await run.hook(rule, copied(arguments) | scalars)
+                rule = await run.hook(rule, run.context(), copied(arguments) | scalars)
             except Exception as error:
                 if failures.stopper(error):
                     raise
@@ -199,7 +199,7 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
     run = slot.run
     for attempt in range(tool.retries + 1):
         scope = run.beneath(slot.address, f"try{attempt + 1}" if tool.retries else "")
-        positional, keywords = tool._bind(values, partial(run.context, slot.address))
+        positional, keywords = mechanics_of(tool).bind(values, partial(run.context, slot.address))
         clock = asyncio.timeout(tool.timeout)
         try:
             async with clock:
@@ -212,7 +212,7 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
             slot.check_beneath()
             if isinstance(error, ModelRetry):
                 raise _Failed(error.message) from None
-            lost = clock.expired() or isinstance(error, failures.ConnectionLost)
+            lost = clock.expired() or isinstance(error, OutcomeUnknown)
             if lost and not tool.idempotent and not run.tape.replay:
                 slot.decision("unknown_outcome", arguments)
             timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
@@ -226,7 +226,7 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
 
 
 async def _invoke(tool: Tool, positional: list[Any], keywords: Json) -> Any:
-    if tool._is_async:
+    if mechanics_of(tool).is_async:
         return await tool.fn(*positional, **keywords)
     return await resolved(await in_thread(partial(tool.fn, *positional, **keywords)))
 
@@ -253,14 +253,14 @@ async def _replay(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
     run, past = slot.run, slot.past
     assert past
     ran = past.result and past.attempts and (past.decision or {}).get("verdict") != "resolved"
-    if not (tool and past.result and ran and (run.tape.replay == "live" or tool._wraps == "agent")):
+    if not (tool and past.result and ran and (run.tape.replay == "live" or mechanics_of(tool).wraps == "agent")):
         return slot.recorded()
     arguments = run.tape.vault.unmask(past.rewritten) or request.arguments
     try:
         value, failed = await _execute(slot, tool, arguments, _permit(run, tool, arguments)), False
     except _Failed as failure:
         value, failed = _error_text(failure), True
-    if tool._wraps != "agent":
+    if mechanics_of(tool).wraps != "agent":
         recorded = run.tape.log.contents[past.result["message"]]
         now = (await _conclude(slot, request, value, failed))[0]
         if not run.tape.equal(recorded, now):
@@ -290,5 +290,5 @@ def _error_text(failure: _Failed) -> str:
 def _shorten(run: Run, tool: str, text: str) -> str:
     limit = LONGEST_RESULT
     for policy in run.setup.policies():
-        limit = min(limit, policy._caps.get(tool, limit))
+        limit = min(limit, rules_of(policy).caps.get(tool, limit))
     return text if len(text) <= limit else f"{cut(text, limit)}\n[cut: the result had {len(text):,} characters]"

@@ -21,9 +21,9 @@ async def equip(run: Run) -> None:
         tools = dict(setup.tools)
         run.shared.held = held = run.shared.held or AsyncExitStack()
         for source in setup.sources:
-            await held.enter_async_context(source._hold())
-            for description in await run.record("tools", source._describe):
-                add_tool(tools, source._tool(description))
+            await held.enter_async_context(source.hold())
+            for description in await run.record("tools", source.describe):
+                add_tool(tools, source.tool(description))
         setup = run.setup = replace(setup, tools=tools)
     setup.check()
     run.offered = tuple(tool.spec for name, tool in setup.tools.items() if not setup.forbids(name))

@@ -17,10 +17,6 @@ class Pause(BaseException):
     """Unwinds a scope that waits for a person. It is no `Exception`, so that users' code does not swallow it."""
 
 
-class ConnectionLost(Exception):
-    """A tool sent its request and got no answer. As after a time-out, it may or may not have had its effect."""
-
-
 # The run itself is at fault, not an effect, so these are never recorded.
 BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, errors.ReplayMismatchError)
 # Never retried, and never turned into a tool error or a failed step.

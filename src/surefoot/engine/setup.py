@@ -8,7 +8,7 @@ from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.models import Model
 from surefoot.steering import Rule
-from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource
+from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource, rules_of
 from surefoot.types import PLANNING_TOOLS, ModelSettings
 
 Handlers = Mapping[str, Sequence[Callable[..., Any]]]
@@ -69,12 +69,12 @@ class Setup:
             permissions.check(self.name, self.tools)
         if self.policy:
             for tool in self.tools.values():
-                self.policy._check_parameters(tool.spec)
+                rules_of(self.policy).check_parameters(tool.spec)
 
     def _permissions(self) -> Iterator[Permissions]:
         yield self.permissions
         if self.policy:
-            yield self.policy._for(self.name)
+            yield rules_of(self.policy).permissions_of(self.name)
 
 
 def add_tool(tools: dict[str, Tool], tool: Tool) -> None:

@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 from surefoot.errors import UsageError, missing_extra
 from surefoot.journal.codec import digest
 from surefoot.mcp.connection import Connection
-from surefoot.tools import Tool, ToolSource
+from surefoot.tools import Tool, Toolset, ToolSource, tool_with_schema
 from surefoot.types import PLANNING_TOOLS, Json
 
 __all__ = ["MCPServer"]
@@ -30,7 +30,7 @@ T = TypeVar("T")
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id, since a fork does not copy threads.
 
 
-class MCPServer(ToolSource):
+class MCPServer(Toolset):
     """List it in an agent's `tools`. Runs that overlap share one connection, which closes when the last of them ends.
 
     `requires_approval` and `idempotent` are True for all its tools, or a list of the server's own names for them.
@@ -70,6 +70,7 @@ class MCPServer(ToolSource):
         rules = {"requires_approval": requires_approval, "idempotent": idempotent}
         self._rules = {name: _rule(rule, name) for name, rule in rules.items()}
         self._prefix, self._timeout, self._connect_timeout = prefix, timeout, connect_timeout
+        super().__init__(_Source(self))
         self._holders = 0
         self._connection: Connection | None = None
 
@@ -89,9 +90,6 @@ class MCPServer(ToolSource):
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.shield(asyncio.wrap_future(_submit(self._release())))
-
-    def _hold(self) -> Self:
-        return self
 
     async def _acquire(self) -> None:
         self._holders += 1
@@ -129,7 +127,7 @@ class MCPServer(ToolSource):
 
         options: Json = {key: r.get(own, False) if isinstance(r, dict) else r for key, r in self._rules.items()}
         options |= {"name": name, "description": description["description"], "timeout": self._timeout}
-        return Tool(call, **options, _schema=description["parameters"])
+        return tool_with_schema(call, description["parameters"], **options)
 
     def _current(self) -> Connection | None:
         mine = self._connection and self._connection.task.get_loop() is asyncio.get_running_loop()
@@ -152,6 +150,20 @@ class MCPServer(ToolSource):
         for name, value in sorted(keys.items(), key=lambda item: -len(item[1])):
             text = text.replace(value, f"[{name}]") if len(value) >= 8 else text
         return text
+
+
+class _Source(ToolSource):
+    def __init__(self, server: MCPServer) -> None:
+        self.server = server
+
+    def hold(self) -> MCPServer:
+        return self.server
+
+    async def describe(self) -> list[Json]:
+        return await self.server._describe()
+
+    def tool(self, description: Json) -> Tool:
+        return self.server._tool(description)
 
 
 def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:

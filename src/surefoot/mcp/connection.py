@@ -10,9 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from surefoot.engine.failures import ConnectionLost
 from surefoot.engine.threads import in_thread
-from surefoot.errors import ModelRetry, SurefootError, missing_extra
+from surefoot.errors import ModelRetry, OutcomeUnknown, SurefootError, missing_extra
 from surefoot.guardrails import cut
 from surefoot.models.vendors import is_loopback
 from surefoot.types import Json
@@ -90,7 +89,7 @@ class Connection:
             why = self._why(error)
             # The SDK reports a broken event stream and an unreadable answer as if the server had sent an error.
             if type(error) is not MCPError or error.code == PARSE_ERROR or why.startswith("SSE stream"):
-                raise ConnectionLost(f"The MCP server {self.server._name} gave no answer to this call.") from None
+                raise OutcomeUnknown(f"The MCP server {self.server._name} gave no answer to this call.") from None
             raise ModelRetry(why) from None
         if result.is_error:
             raise ModelRetry(self.server._hide_keys(_text(result)) or "The tool failed, and did not say why.")

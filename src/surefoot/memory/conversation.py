@@ -31,32 +31,36 @@ class ConversationMemory:
         with self._lock:
             self._exchanges.clear()
 
-    def _remember(self, run_id: str, messages: list[Message]) -> None:
-        with self._lock:
-            kept = self._exchanges = deque(e for e in self._exchanges if e[0] != run_id)  # A resume replaces its own.
-            kept.append((run_id, messages, sum(map(rough_tokens, messages))))
-            count, tokens = sum(len(e[1]) for e in kept), sum(e[2] for e in kept)
-            while kept and (_over(count, self.max_messages) or _over(tokens, self.max_tokens)):
-                _, dropped, size = kept.popleft()
-                count, tokens = count - len(dropped), tokens - size
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        with self._lock:
-            self._users += 1
-            warn = self._users > 1 and not self._warned
-            self._warned |= warn
-        try:
-            if warn:
-                warnings.warn(
-                    "Runs overlap on one agent's memory, so each will see the others' messages later. "
-                    "Pass conversation_id= to keep them apart, or build the agent with memory=False.",
-                    stacklevel=2,
-                )
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
+def remember(memory: ConversationMemory, run_id: str, messages: list[Message]) -> None:
+    """Keep a run's exchange. That of a resumed run replaces what the run left before."""
+    with memory._lock:
+        kept = memory._exchanges = deque(e for e in memory._exchanges if e[0] != run_id)
+        kept.append((run_id, messages, sum(map(rough_tokens, messages))))
+        count, tokens = sum(len(e[1]) for e in kept), sum(e[2] for e in kept)
+        while kept and (_over(count, memory.max_messages) or _over(tokens, memory.max_tokens)):
+            _, dropped, size = kept.popleft()
+            count, tokens = count - len(dropped), tokens - size
+
+
+@contextmanager
+def in_use(memory: ConversationMemory) -> Iterator[None]:
+    """Entered for the length of a run, to warn once if runs overlap."""
+    with memory._lock:
+        memory._users += 1
+        warn = memory._users > 1 and not memory._warned
+        memory._warned |= warn
+    try:
+        if warn:
+            warnings.warn(
+                "Runs overlap on one agent's memory, so each will see the others' messages later. "
+                "Pass conversation_id= to keep them apart, or build the agent with memory=False.",
+                stacklevel=2,
+            )
+        yield
+    finally:
+        with memory._lock:
+            memory._users -= 1
 
 
 def _over(amount: int, limit: int | None) -> bool:

@@ -10,8 +10,7 @@ from surefoot.engine.run import Run
 from surefoot.errors import UsageError
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill, SkillContext, StepResult
-from surefoot.tools import Tool
-from surefoot.tools.tool import tool_name
+from surefoot.tools import Tool, delegating_tool, tool_name
 
 
 def agent_step(name: str, delegate: Callable[[str], Awaitable[Any]], description: str) -> Skill:
@@ -38,6 +37,4 @@ def skill_tool(skill: Skill, input_type: Any, name: str | None, description: str
     vars(run)["_runs"] = skill
     name = name or tool_name(skill.name)
     description = description or skill.description or f"Run the skill {skill.name}, and get its answer."
-    made: Tool = Tool(run, name=name, description=description, timeout=None)
-    made._wraps = "skill"
-    return made
+    return delegating_tool(run, "skill", name, description)

@@ -1,7 +1,38 @@
 """Tools: functions that a model may call, and the rules on who may call what."""
 
 from surefoot.tools.context import RunContext
-from surefoot.tools.policy import Permissions, ToolAccessPolicy
-from surefoot.tools.tool import Tool, ToolSource, tool
+from surefoot.tools.options import ToolOptions
+from surefoot.tools.policy import Permissions, PolicyRules, ToolAccessPolicy, rules_of
+from surefoot.tools.source import Toolset, ToolSource, source_of
+from surefoot.tools.tool import (
+    Mechanics,
+    Tool,
+    approval_rule_of,
+    as_tool,
+    delegating_tool,
+    mechanics_of,
+    tool,
+    tool_name,
+    tool_with_schema,
+)
 
-__all__ = ["Permissions", "RunContext", "Tool", "ToolAccessPolicy", "ToolSource", "tool"]
+__all__ = [
+    "Mechanics",
+    "Permissions",
+    "PolicyRules",
+    "RunContext",
+    "Tool",
+    "ToolAccessPolicy",
+    "ToolOptions",
+    "ToolSource",
+    "Toolset",
+    "approval_rule_of",
+    "as_tool",
+    "delegating_tool",
+    "mechanics_of",
+    "rules_of",
+    "source_of",
+    "tool",
+    "tool_name",
+    "tool_with_schema",
+]

@@ -47,65 +47,38 @@ class Permissions:
             )
 
 
-class ToolAccessPolicy:
-    """Rules that any number of agents can share. Rate limits count the calls made in this process."""
+class PolicyRules:
+    """What a ToolAccessPolicy has been told, and the engine's questions to it. `rules_of` gives it."""
 
     def __init__(self) -> None:
-        self._permissions: dict[str, Permissions] = {}
-        self._patterns: dict[str, dict[str, re.Pattern[str]]] = {}
-        self._caps: dict[str, int] = {}
-        self._rates: dict[str, tuple[int, float, deque[float]]] = {}
+        self.permissions: dict[str, Permissions] = {}  # By agent. The others are by tool.
+        self.patterns: dict[str, dict[str, re.Pattern[str]]] = {}
+        self.caps: dict[str, int] = {}  # The most characters of a result.
+        self.rates: dict[str, tuple[int, float, deque[float]]] = {}
         self._lock = threading.Lock()
 
-    def allow(self, agent_name: str, tools: Iterable[str]) -> None:
-        """Limit the agent to these tools, and any allowed before."""
-        old = self._for(agent_name)
-        self._permissions[agent_name] = Permissions((old.allow or frozenset()) | _names(tools, "tools"), old.deny)
+    def permissions_of(self, agent_name: str) -> Permissions:
+        return self.permissions.get(agent_name) or Permissions()
 
-    def deny(self, agent_name: str, tools: Iterable[str]) -> None:
-        old = self._for(agent_name)
-        self._permissions[agent_name] = Permissions(old.allow, old.deny | _names(tools, "tools"))
-
-    def rate_limit(self, tool: str, max_calls: int, window_seconds: float = 60) -> None:
-        if not isinstance(window_seconds, int | float) or not window_seconds > 0:
-            raise UsageError(f"window_seconds must be a number above zero, not {window_seconds!r}.")
-        (name,) = _names(tool, "tool")
-        self._rates[name] = (check_count(max_calls, "max_calls", 0), window_seconds, deque())
-
-    def validate_params(self, tool: str, rules: Mapping[str, str]) -> None:
-        """The whole of each value must match its regular expression. Values other than text are matched as JSON."""
-        (name,) = _names(tool, "tool")
-        try:
-            self._patterns.setdefault(name, {}).update({key: re.compile(rule) for key, rule in rules.items()})
-        except re.error as error:
-            raise UsageError(f"A rule for {name} is not a regular expression: {error}.") from None
-
-    def cap_output(self, tool: str, max_chars: int) -> None:
-        (name,) = _names(tool, "tool")
-        self._caps[name] = check_count(max_chars, "max_chars")
-
-    def _for(self, agent_name: str) -> Permissions:
-        return self._permissions.get(agent_name) or Permissions()
-
-    def _check_parameters(self, spec: Json) -> None:
+    def check_parameters(self, spec: Json) -> None:
         schema = spec["parameters"]
-        unknown = self._patterns.get(spec["name"], {}).keys() - schema.get("properties", {}).keys()
+        unknown = self.patterns.get(spec["name"], {}).keys() - schema.get("properties", {}).keys()
         if unknown and not schema.get("additionalProperties"):
             raise UsageError(f"validate_params names {', '.join(sorted(unknown))}, which {spec['name']} does not take.")
 
-    def _objection(self, tool: str, arguments: Json) -> str | None:
-        for key, pattern in self._patterns.get(tool, {}).items():
+    def objection(self, tool: str, arguments: Json) -> str | None:
+        for key, pattern in self.patterns.get(tool, {}).items():
             if key in arguments:
                 value = arguments[key]
                 if not pattern.fullmatch(value if isinstance(value, str) else encode(value).decode()):
                     return f"The policy does not allow this value for {key}."
         return None
 
-    def _admit(self, tool: str) -> str | None:
+    def count_call(self, tool: str) -> str | None:
         """Count a call, or say why it may not be made now."""
-        if tool not in self._rates:
+        if tool not in self.rates:
             return None
-        most, window, times = self._rates[tool]
+        most, window, times = self.rates[tool]
         with self._lock:
             now = time.monotonic()
             while times and times[0] <= now - window:
@@ -114,3 +87,41 @@ class ToolAccessPolicy:
                 return f"The rate limit of {tool} is reached: {most} calls in {window:g} seconds."
             times.append(now)
         return None
+
+
+class ToolAccessPolicy:
+    """Rules that any number of agents can share. Rate limits count the calls made in this process."""
+
+    def __init__(self) -> None:
+        self._rules = PolicyRules()
+
+    def allow(self, agent_name: str, tools: Iterable[str]) -> None:
+        """Limit the agent to these tools, and any allowed before."""
+        old = self._rules.permissions_of(agent_name)
+        self._rules.permissions[agent_name] = Permissions((old.allow or frozenset()) | _names(tools, "tools"), old.deny)
+
+    def deny(self, agent_name: str, tools: Iterable[str]) -> None:
+        old = self._rules.permissions_of(agent_name)
+        self._rules.permissions[agent_name] = Permissions(old.allow, old.deny | _names(tools, "tools"))
+
+    def rate_limit(self, tool: str, max_calls: int, window_seconds: float = 60) -> None:
+        if not isinstance(window_seconds, int | float) or not window_seconds > 0:
+            raise UsageError(f"window_seconds must be a number above zero, not {window_seconds!r}.")
+        (name,) = _names(tool, "tool")
+        self._rules.rates[name] = (check_count(max_calls, "max_calls", 0), window_seconds, deque())
+
+    def validate_params(self, tool: str, rules: Mapping[str, str]) -> None:
+        """The whole of each value must match its regular expression. Values other than text are matched as JSON."""
+        (name,) = _names(tool, "tool")
+        try:
+            self._rules.patterns.setdefault(name, {}).update({key: re.compile(rule) for key, rule in rules.items()})
+        except re.error as error:
+            raise UsageError(f"A rule for {name} is not a regular expression: {error}.") from None
+
+    def cap_output(self, tool: str, max_chars: int) -> None:
+        (name,) = _names(tool, "tool")
+        self._rules.caps[name] = check_count(max_chars, "max_chars")
+
+
+def rules_of(policy: ToolAccessPolicy) -> PolicyRules:
+    return policy._rules

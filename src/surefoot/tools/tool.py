@@ -5,16 +5,25 @@ import functools
 import inspect
 import re
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, Literal, Self, TypedDict, Unpack, overload
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, Generic, Literal, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
 from surefoot.config import check_count
 from surefoot.errors import UsageError
 from surefoot.tools.context import RunContext
+from surefoot.tools.options import (
+    ApprovalRule,
+    ToolOptions,
+    check_enabled,
+    check_flag,
+    check_names,
+    check_seconds,
+    uniform_rule,
+)
 from surefoot.tools.signature import Signature, innermost
 from surefoot.types import Json, Sealed
 
@@ -24,20 +33,26 @@ R = TypeVar("R", default=Any)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
-class ToolOptions(TypedDict, total=False):
-    name: str | None
-    description: str | None
-    timeout: float | None
-    retries: int
-    idempotent: bool
-    requires_approval: bool | Callable[[Json], Any]
+@dataclass(frozen=True, slots=True)
+class Mechanics:
+    """What the engine needs to call a tool, and its users do not. `mechanics_of` gives it."""
+
+    signature: Signature | None  # None if the function checks its own arguments, and gets them as keywords.
+    is_async: bool
+    # Set if all it does is run an agent or a skill, whose own effects are journaled: that is safe to enter again.
+    wraps: Literal["agent", "skill"] | None = None
+
+    def validate(self, arguments: Json) -> Json:
+        """The values that the function would get, defaults included. Raises ValueError with a message for the model."""
+        return self.signature.validate(arguments) if self.signature else arguments
+
+    def bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
+        """Positional and keyword arguments for `tool.fn`. `context` is called only if the function takes one."""
+        return self.signature.bind(values, context) if self.signature else ([], values)
 
 
 class Tool(Generic[P, R]):
     """A callable that a model may call. It stays callable from your own code."""
-
-    # Set if all it does is run an agent or a skill, whose own effects are journaled: that is safe to enter again.
-    _wraps: Literal["agent", "skill"] | None = None
 
     def __init__(
         self,
@@ -45,10 +60,14 @@ class Tool(Generic[P, R]):
         *,
         name: str | None = None,
         description: str | None = None,
-        timeout: float | None = 300,
+        timeout: float | timedelta | None = 300,
         retries: int = 0,
         idempotent: bool = False,
-        requires_approval: bool | Callable[[Json], Any] = False,
+        readonly: bool = False,
+        enabled: Callable[[RunContext[Any]], Any] | None = None,
+        requires_approval: bool | ApprovalRule = False,
+        approval_timeout: float | timedelta | None = None,
+        formerly: str | Sequence[str] = (),
         _schema: Json | None = None,
     ) -> None:
         """With `_schema`, `fn` checks its own arguments and gets them as keywords."""
@@ -63,20 +82,26 @@ class Tool(Generic[P, R]):
             )
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise UsageError(f"The tool {self.name} is a generator. Return the whole result instead.")
-        if check_count(retries, "retries", 0) and not idempotent:
-            raise UsageError(f"The tool {self.name} has retries, so it must be safe to run again: set idempotent=True.")
-        if timeout is not None and (not isinstance(timeout, int | float) or not timeout > 0):
-            raise UsageError(f"The timeout of {self.name} must be a number of seconds above zero, not {timeout!r}.")
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
-        self.timeout, self.retries, self.idempotent = timeout, retries, idempotent
+        self.timeout = check_seconds(timeout, f"The timeout of {self.name}")
+        self.readonly = check_flag(readonly, f"readonly of {self.name}")
+        self.idempotent = idempotent or readonly
+        self.retries = check_count(retries, "retries", 0)
+        if retries and not self.idempotent:
+            raise UsageError(f"The tool {self.name} has retries, so it must be safe to run again: set idempotent=True.")
+        self.enabled = check_enabled(enabled, self.name)
         self.requires_approval = requires_approval
-        self._is_async = inspect.iscoroutinefunction(fn)
+        approval_rule_of(self)
+        self.approval_timeout = check_seconds(approval_timeout, f"The approval_timeout of {self.name}")
+        self.formerly = check_names(formerly, f"formerly of {self.name}")
+
         self._unbound = _is_unbound_method(fn)
-        self._signature: Signature | None = None
+        signature = None
         if _schema is None:
-            self._signature = Signature(fn, self.name, _callers_names(source), method=self._unbound)
-            _schema, description = self._signature.schema, description or self._signature.description
+            signature = Signature(fn, self.name, _callers_names(source), method=self._unbound)
+            _schema, description = signature.schema, description or signature.description
+        self._mechanics = Mechanics(signature, inspect.iscoroutinefunction(fn))
         self.description = description or ""
         self.spec: Json = Sealed(name=self.name, description=self.description, parameters=_schema)
 
@@ -97,12 +122,6 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"Tool({self.name})"
 
-    def _validate(self, arguments: Json) -> Json:
-        return self._signature.validate(arguments) if self._signature else arguments
-
-    def _bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
-        return self._signature.bind(values, context) if self._signature else ([], values)
-
 
 @overload
 def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
@@ -113,12 +132,36 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     if fn is None:
         return functools.partial(tool, **options)
     inner = _tool_in(fn)  # No rule is dropped by wrapping a tool in a partial, a decorator or this call.
-    kept: Json = {key: getattr(inner, key) for key in ToolOptions.__annotations__ if inner} | options
+    kept: Json = {key: getattr(inner, key) for key in ToolOptions.__annotations__ if inner}
+    if inner and inner.readonly:
+        del kept["idempotent"]  # It followed from readonly, so it must go if that does.
+    kept |= options
     if not isinstance(fn, Tool):
         return Tool(fn, **kept)
     again = Tool(fn.fn, **kept, _schema=fn.spec["parameters"])
-    again._signature, again._wraps = fn._signature, fn._wraps
+    again._mechanics = fn._mechanics
     return again
+
+
+def mechanics_of(tool: Tool) -> Mechanics:
+    return tool._mechanics
+
+
+def approval_rule_of(tool: Tool) -> bool | Callable[[RunContext[Any], Json], Any]:
+    """True, False or a function of `(ctx, arguments)`, which may return an awaitable."""
+    return uniform_rule(tool.requires_approval, tool.name)
+
+
+def delegating_tool(fn: Callable[P, R], wraps: Literal["agent", "skill"], name: str, description: str) -> Tool[P, R]:
+    """A tool that does nothing but run an agent or a skill."""
+    made = Tool(fn, name=name, description=description, timeout=None)
+    made._mechanics = replace(made._mechanics, wraps=wraps)
+    return made
+
+
+def tool_with_schema(fn: Callable[..., Any], schema: Json, **options: Unpack[ToolOptions]) -> Tool:
+    """A tool whose function checks its own arguments, and gets them as keywords."""
+    return Tool(fn, **options, _schema=schema)
 
 
 def tool_name(name: str) -> str:
@@ -140,21 +183,6 @@ def as_tool(item: Any) -> Tool:
     if made._unbound:
         raise UsageError(f"The tool {made.name} is a method. Take it from an instance, not from the class.")
     return made
-
-
-class ToolSource(ABC):
-    """Tools that are only known once a run asks for them, such as an MCP server's."""
-
-    @abstractmethod
-    def _hold(self) -> AbstractAsyncContextManager[object]:
-        """Entered for the length of each run. It must not connect by itself: a replay needs no server."""
-
-    @abstractmethod
-    async def _describe(self) -> list[Json]:
-        """The tools as plain data, which the run records."""
-
-    @abstractmethod
-    def _tool(self, description: Json) -> Tool: ...
 
 
 def _is_unbound_method(fn: Callable[..., Any]) -> bool:

@@ -1,0 +1,91 @@
+"""The options of a tool, and the checks that catch a wrong one where the tool is defined."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from surefoot.errors import UsageError
+from surefoot.tools.context import RunContext
+from surefoot.types import Json
+
+ApprovalRule = Callable[[Json], Any] | Callable[[RunContext[Any], Json], Any]
+
+
+class ToolOptions(TypedDict, total=False):
+    """Each is also a keyword of `Tool`, and an attribute of the same name."""
+
+    name: str | None
+    description: str | None
+    timeout: float | timedelta | None
+    retries: int
+    idempotent: bool
+    readonly: bool
+    enabled: Callable[[RunContext[Any]], Any] | None
+    requires_approval: bool | ApprovalRule
+    approval_timeout: float | timedelta | None
+    formerly: str | Sequence[str]
+
+
+def check_seconds(value: object, what: str) -> float | None:
+    """A duration as seconds. None stands for no limit."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if seconds is None or seconds == math.inf:
+        return None
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
+        raise UsageError(f"{what} must be a number of seconds above zero, or a timedelta, not {value!r:.80}.")
+    return seconds
+
+
+def check_flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{what} must be True or False, not {value!r:.80}.")
+    return value
+
+
+def check_names(value: object, what: str) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    names = () if value is None else (value,) if isinstance(value, str) else value
+    if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(n, str) and n for n in names):
+        raise UsageError(f"{what} must be a name or a list of names, not {value!r:.80}.")
+    return tuple(dict.fromkeys(names))
+
+
+def check_enabled(rule: Any, tool: str) -> Callable[[RunContext[Any]], Any] | None:
+    if rule is not None and not (callable(rule) and _accepts(rule, 1)):
+        raise UsageError(f"enabled of {tool} must be a function of (ctx), such as lambda ctx: ctx.deps.is_admin.")
+    return rule  # type: ignore[no-any-return]
+
+
+def uniform_rule(rule: Any, tool: str) -> bool | Callable[[RunContext[Any], Json], Any]:
+    """`requires_approval` as True, False or a function of `(ctx, arguments)`, however it was written."""
+    if not callable(rule):
+        return bool(rule)
+    context_at = _context_position(rule)
+    if context_at is None and _accepts(rule, 1):
+        return lambda ctx, arguments: rule(arguments)
+    if context_at in (None, 0) and _accepts(rule, 2):
+        return rule  # type: ignore[no-any-return]
+    raise UsageError(
+        f"The requires_approval rule of {tool} must take (arguments) or (ctx, arguments), "
+        f"not {inspect.signature(rule)}. `arguments` is a dict of the call's arguments."
+    )
+
+
+def _accepts(fn: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(fn).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in that does not tell its signature.
+        return True
+    return True
+
+
+def _context_position(fn: Callable[..., Any]) -> int | None:
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except ValueError:
+        return None
+    return next((i for i, p in enumerate(parameters) if p.name == "ctx" or "RunContext" in str(p.annotation)), None)
