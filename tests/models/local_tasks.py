@@ -8,7 +8,7 @@ import json
 import sys
 import time
 
-from surefoot.models import Model
+from surefoot.models import Model, client_of
 from surefoot.types import ModelSettings, Reply, ToolCall
 
 SMOL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -94,8 +94,8 @@ def called(name, arguments, result):
 
 
 async def typed(model, messages, schema):
-    request = model._prepare(messages, (), ModelSettings(), {"name": "output", "schema": schema}, False)
-    reply = await model._send(request, 4096, None)
+    request = client_of(model).prepare(messages, (), ModelSettings(), {"name": "output", "schema": schema}, False)
+    reply = await client_of(model).send(request, 4096, None)
     return json.loads(reply.text) if reply.finish == "stop" else None
 
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
-from surefoot.models import Model, block_requests, resolve_model
+from surefoot.models import Model, block_requests, client_of, resolve_model
 from tests.models.server import HELLO, KEY, SSE, Answer, Server, events, sse, whole
 from tests.support.provider import Provider, Say
 
@@ -78,7 +78,7 @@ def test_missing_and_unusable_settings():
         (Model("openai/x", api_key=f"{KEY}\nmore"), "line break"),
     ]:
         with pytest.raises(UsageError, match=words) as caught:
-            model._check_key()
+            client_of(model).check()
         assert KEY not in f"{caught.value} {model!r}"
 
 

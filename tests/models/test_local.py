@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 
 from surefoot.errors import ContextWindowExceededError, UsageError
-from surefoot.models import Model
+from surefoot.models import Model, client_of
 from surefoot.models.local.server import load
 from surefoot.types import ModelSettings
 from tests.models.local_tasks import NODE, SMOL, TEXT, TOOLS, asking, called, record, typed
@@ -82,7 +82,7 @@ async def test_open_ended_typed_output_comes_to_an_end():
 async def test_a_prompt_beyond_the_window_is_refused():
     with pytest.raises(ContextWindowExceededError):
         await typed(model, asking("one two three " * 3000), record(size={"enum": ["small", "large"]}))
-    assert model._window() == 8192
+    assert client_of(model).window() == 8192
 
 
 async def test_images_are_refused():

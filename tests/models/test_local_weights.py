@@ -27,7 +27,7 @@ WITH_TOOLS = (
 ASK = """
 import asyncio, sys
 from surefoot.errors import SurefootError
-from surefoot.models import Model
+from surefoot.models import Model, client_of
 from surefoot.types import ModelSettings
 
 hello = [{"role": "user", "content": "Hi"}]
@@ -37,7 +37,7 @@ async def main():
         model, settings = Model("local/" + name), ModelSettings(max_tokens=3, extra={"ignore_eos": True})
         try:
             replies = await asyncio.gather(*[model.ask(hello, (), settings) for _ in "ab"])
-            print([reply.usage.output_tokens for reply in replies], model._window())
+            print([reply.usage.output_tokens for reply in replies], client_of(model).window())
         except SurefootError as error:
             print(type(error).__name__, error)
 

@@ -10,7 +10,7 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from surefoot.errors import UsageError
-from surefoot.models import FREE, Model, Price
+from surefoot.models import FREE, Model, Price, client_of
 from surefoot.models.vendors import AUTO
 from surefoot.types import Usage
 
@@ -20,11 +20,11 @@ DOLLAR = 10**12
 def test_cache_writes_have_no_base_charge_on_top():
     usage = Usage(10_000, cache_write_tokens=10_000)
     for model in (Model("anthropic/claude-sonnet-4-5"), Model("openai/mine", price=Price(3, 15, 0.3, 3.75))):
-        assert model._pricing().cost(usage) == 375 * DOLLAR // 10_000
+        assert client_of(model).pricing().cost(usage) == 375 * DOLLAR // 10_000
 
 
 def test_own_prices_are_exact_and_cache_defaults_to_input():
-    pricing = Model("vllm/mine", price=Price(0.1, 0.07))._pricing()
+    pricing = client_of(Model("vllm/mine", price=Price(0.1, 0.07))).pricing()
     assert pricing.cost(Usage(3, 1, cached_tokens=1, cache_write_tokens=1)) == 370_000
     assert pricing.rates(10) == (100_000, 70_000, 0)
 
@@ -36,7 +36,7 @@ def test_bad_prices(value):
 
 
 def test_long_context_rates_apply_only_past_the_threshold():
-    pricing = Model("anthropic/claude-sonnet-4-5")._pricing()
+    pricing = client_of(Model("anthropic/claude-sonnet-4-5")).pricing()
     assert pricing.rates(200_000) == (3_750_000, 15_000_000, 0)
     assert pricing.rates(200_001) == (7_500_000, 22_500_000, 0)
 
@@ -45,7 +45,7 @@ def test_long_context_rates_apply_only_past_the_threshold():
 def test_costs_equal_those_of_genai_prices_and_stay_within_the_rates(provider, monkeypatch):
     listed, rng, checked = {"gemini": "google"}.get(provider, provider), random.Random(provider), 0
     for entry in get_snapshot().find_provider(None, listed, None).models:
-        pricing = Model(f"{provider}/{entry.id}", base_url="http://127.0.0.1:1")._pricing()
+        pricing = client_of(Model(f"{provider}/{entry.id}", base_url="http://127.0.0.1:1")).pricing()
         for _ in range(4 if pricing else 0):
             now = rng.uniform(1.7e9, 1.83e9)
             input = rng.choice([200_000, 272_001, rng.randrange(10**6)])
@@ -70,24 +70,24 @@ def test_costs_equal_those_of_genai_prices_and_stay_within_the_rates(provider, m
 
 
 def test_free_and_unpriced_models():
-    assert Model("ollama/qwen3:8b")._pricing() is FREE
-    assert Model("ollama/qwen3:8b", base_url="https://ollama.com/v1")._pricing() is None
-    assert Model("ollama/gpt-oss:120b-cloud")._pricing() is None
-    assert Model("openai/never-heard-of-it")._pricing() is None
-    assert all(Model(id)._pricing() for id in AUTO)
+    assert client_of(Model("ollama/qwen3:8b")).pricing() is FREE
+    assert client_of(Model("ollama/qwen3:8b", base_url="https://ollama.com/v1")).pricing() is None
+    assert client_of(Model("ollama/gpt-oss:120b-cloud")).pricing() is None
+    assert client_of(Model("openai/never-heard-of-it")).pricing() is None
+    assert all(client_of(Model(id)).pricing() for id in AUTO)
 
 
 def test_openai_pointed_at_a_known_vendor_has_that_vendors_prices():
     pointed = Model("openai/openai/gpt-oss-120b", base_url="https://api.groq.com/openai/v1")
-    assert pointed._pricing().rates(1) == Model("groq/openai/gpt-oss-120b")._pricing().rates(1)
-    assert pointed._window() == 131_072
+    assert client_of(pointed).pricing().rates(1) == client_of(Model("groq/openai/gpt-oss-120b")).pricing().rates(1)
+    assert client_of(pointed).window() == 131_072
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder with XDG_CACHE_HOME")
 def test_a_second_process_does_not_load_the_table(tmp_path):
     code = (
-        "import sys; from surefoot.models import Model;"
-        "print(Model('openai/gpt-4o')._pricing().rates(1), 'genai_prices' in sys.modules)"
+        "import sys; from surefoot.models import Model, client_of;"
+        "print(client_of(Model('openai/gpt-4o')).pricing().rates(1), 'genai_prices' in sys.modules)"
     )
 
     def run():

@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
 from surefoot.errors import ProviderError, UsageError
-from surefoot.models import Model, Price, attachment, schema_problems
+from surefoot.models import Model, Price, attachment, client_of, schema_problems
 from surefoot.types import ModelSettings, Sealed
 from tests.models.server import HELLO, PROVIDERS, Answer, chunk, events, sse, whole
 from tests.support.provider import PROTOCOLS, Call, Provider
@@ -80,7 +80,7 @@ def output(model):
 
 
 async def send(model, messages=HELLO, tools=(), settings=DEFAULTS, output=None, stream=False):
-    return await model._send(model._prepare(messages, tools, settings, output, stream), 2000, None)
+    return await client_of(model).send(client_of(model).prepare(messages, tools, settings, output, stream), 2000, None)
 
 
 @cache
@@ -211,11 +211,11 @@ async def test_output_is_native_where_the_schema_fits(protocol, type):
 async def test_a_refused_schema_becomes_an_instruction(server):
     refusal = Answer({"error": {"message": "'response_format' is not supported with this model."}}, 400)
     model = server.model("openai", refusal, whole("openai"))
-    request = model._prepare(UNTIDY[:1] + HELLO, (), DEFAULTS, output(Order), False)
+    request = client_of(model).prepare(UNTIDY[:1] + HELLO, (), DEFAULTS, output(Order), False)
     with pytest.raises(ProviderError) as caught:
-        await model._send(request, 100, None)
+        await client_of(model).send(request, 100, None)
     assert caught.value.retryable
-    await model._send(request, 100, None)
+    await client_of(model).send(request, 100, None)
     body = server.seen[1].body
     assert "response_format" not in body and len(server.seen[1].raw) + 2048 <= request.input_bound
     assert body["messages"][0]["content"].startswith("Be brief.") and "digits" in body["messages"][0]["content"]
@@ -239,7 +239,7 @@ async def test_anthropic_caches_and_keeps_thinking_below_the_cap(server):
     await model.ask(HELLO, settings=ModelSettings(extra={"cache_control": None}))
     assert server.seen[0].body["thinking"] == {"type": "enabled", "budget_tokens": 2000}
     assert ["cache_control" in seen.body for seen in server.seen] == [True, False]
-    assert model._prepare(HELLO, (), ModelSettings(reasoning_effort="medium"), None, False).min_cap == 4097
+    assert client_of(model).prepare(HELLO, (), ModelSettings(reasoning_effort="medium"), None, False).min_cap == 4097
     with pytest.raises(UsageError, match="above the thinking budget"):
         await model.ask(HELLO, settings=ModelSettings(reasoning_effort="low", max_tokens=500))
 
@@ -299,7 +299,7 @@ async def test_bad_messages(server, provider, messages):
 
 def bound(id, *files, text="Hi", settings=DEFAULTS, **options):
     content = [{"type": "text", "text": text}, *map(attachment, files)]
-    request = Model(id, api_key="k", **options)._prepare(
+    request = client_of(Model(id, api_key="k", **options)).prepare(
         [{"role": "user", "content": content}], (), settings, None, False
     )
     assert request.media == bool(files)
@@ -309,8 +309,8 @@ def bound(id, *files, text="Hi", settings=DEFAULTS, **options):
 @each_provider
 async def test_the_input_bound_covers_the_bytes_sent(server, provider):
     model = server.model(provider, whole(provider))
-    request = model._prepare([{"role": "user", "content": "世" * 999}], [WEATHER], DEFAULTS, None, False)
-    await model._send(request, 128_000, None)
+    request = client_of(model).prepare([{"role": "user", "content": "世" * 999}], [WEATHER], DEFAULTS, None, False)
+    await client_of(model).send(request, 128_000, None)
     assert 2048 <= request.input_bound - len(server.seen[0].raw) < 2148
 
 

@@ -14,7 +14,7 @@ from surefoot.cli.target import is_runnable, load
 from surefoot.engine.setup import Setup
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
-from surefoot.models import Model, resolve_model, schema_problems
+from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.tools import Tool
 from surefoot.types import Json
 
@@ -94,8 +94,8 @@ class _Survey:
     def _model(self, where: str, given: Any, tools: Sequence[Tool] = ()) -> None:
         if (model := self._attempt(where, lambda: resolve_model(given))) is None:
             return
-        self._attempt(where, model._check_key)
-        if self._attempt(where, lambda: model._pricing() is None):
+        self._attempt(where, client_of(model).check)
+        if self._attempt(where, lambda: client_of(model).pricing() is None):
             remedy = f"Model({model.id!r}, price=Price(input=..., output=...))"
             self._note(where, f"No price is known for {model.id}, so no budget can be kept. Give it one: {remedy}.")
         extra = model.id.partition("/")[0]

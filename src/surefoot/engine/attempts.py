@@ -13,7 +13,7 @@ from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelErr
 from surefoot.events import RetryEvent, TextEvent
 from surefoot.journal.codec import PICO, encode
 from surefoot.journal.log import Spend
-from surefoot.models import UNPRICED, Model, Pricing, Request
+from surefoot.models import UNPRICED, Model, Pricing, Request, client_of
 from surefoot.types import Json, ModelSettings, Reply, Sealed, Usage
 
 RETRIES = 3
@@ -85,7 +85,7 @@ class Question:
     def prepare(self, model: Model, feedback: str | None) -> tuple[Request, int]:
         """The request, and the tightest bound on its input tokens."""
         messages = [*self.messages, Sealed(role="user", content=feedback)] if feedback else self.messages
-        request = model._prepare(messages, self.tools, self.settings, self.output, self.stream)
+        request = client_of(model).prepare(messages, self.tools, self.settings, self.output, self.stream)
         if not self.measured:
             return request, request.input_bound
         # An output schema moves into the prompt if the provider turns out to refuse it.
@@ -101,10 +101,10 @@ async def obtain(slot: Slot, question: Question) -> Paid:
     failed = cut_at = 0
     while True:
         request, bound = question.prepare(model, feedback)
-        known = model._pricing()
+        known = client_of(model).pricing()
         pricing = known or _assumed_pricing(run, model)
         input_rate, output_rate, fee = pricing.rates(bound)
-        most = settings.max_tokens or model._default_cap
+        most = settings.max_tokens or client_of(model).default_cap
         quote = Quote(fee + input_rate * bound, output_rate, min(most, request.min_cap), most)
         try:
             grant = await run.budget.reserve(quote, above=cut_at)
@@ -148,7 +148,7 @@ class _Attempt:
             relay = _Relay(run) if self.request.stream else None
             await slot.start(spend=self._unknown(0))
             try:
-                reply = await model._send(self.request, self.grant.cap, relay)
+                reply = await client_of(model).send(self.request, self.grant.cap, relay)
                 if relay:
                     await relay.close()
             except BaseException as error:

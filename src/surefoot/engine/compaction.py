@@ -6,6 +6,7 @@ from surefoot.engine import transcript
 from surefoot.engine.run import Run
 from surefoot.errors import ContextWindowExceededError
 from surefoot.guardrails import cut as shorten
+from surefoot.models import client_of
 from surefoot.types import Message, Reply, Sealed, rough_tokens, text_of
 
 NEARLY_FULL = 0.8
@@ -44,7 +45,7 @@ async def fit(
     if f"{address}/fit/1" not in effects:  # Otherwise the journal decides: the model may be another by now.
         if address in effects and not effects[address].reopened:
             return shown
-        window, size = run.setup.model._window(), _size(run, shown)
+        window, size = client_of(run.setup.model).window(), _size(run, shown)
         if not refused and not (window and size > window * NEARLY_FULL):
             return shown
         room = min(window or size, size // 2 if refused else size)

@@ -12,9 +12,7 @@ from surefoot.models.media import media_of
 from surefoot.models.protocol import (
     CONTINUE,
     EMPTY,
-    Messages,
     Protocol,
-    Request,
     Wire,
     arguments_json,
     array,
@@ -25,6 +23,7 @@ from surefoot.models.protocol import (
     turns,
 )
 from surefoot.models.reader import Reader, count
+from surefoot.models.request import Messages, Request
 from surefoot.types import Finish, Json, Usage
 
 _FINISH: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}

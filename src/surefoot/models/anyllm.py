@@ -12,10 +12,10 @@ import orjson
 
 from surefoot.errors import ContextWindowExceededError, ProviderError, SurefootError, UsageError, missing_extra
 from surefoot.models.chat import Chat
+from surefoot.models.client import OnText
 from surefoot.models.failures import broken, failure
-from surefoot.models.protocol import Request
 from surefoot.models.reader import MALFORMED
-from surefoot.models.remote import OnText
+from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Reply
 

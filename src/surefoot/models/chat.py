@@ -8,18 +8,9 @@ import orjson
 from surefoot.errors import UsageError
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import (
-    CONTINUE,
-    Messages,
-    Protocol,
-    Request,
-    Wire,
-    arguments_json,
-    array,
-    output_name,
-    text_of,
-)
+from surefoot.models.protocol import CONTINUE, Protocol, Wire, arguments_json, array, output_name, text_of
 from surefoot.models.reader import Reader, count
+from surefoot.models.request import Messages, Request
 from surefoot.types import Finish, Json, Usage
 
 _FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}

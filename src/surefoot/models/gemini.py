@@ -14,9 +14,7 @@ from surefoot.models.media import media_of
 from surefoot.models.protocol import (
     CONTINUE,
     EMPTY,
-    Messages,
     Protocol,
-    Request,
     Wire,
     arguments_json,
     array,
@@ -27,6 +25,7 @@ from surefoot.models.protocol import (
     turns,
 )
 from surefoot.models.reader import Reader, count
+from surefoot.models.request import Messages, Request
 from surefoot.models.vendors import Vendor
 from surefoot.types import Json, Usage
 

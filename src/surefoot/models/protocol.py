@@ -4,7 +4,6 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +13,7 @@ from surefoot.errors import UsageError
 from surefoot.models import exact, schemas
 from surefoot.models.extra import merge_extra
 from surefoot.models.media import UNKNOWN_TOKENS, media_of, token_bound
+from surefoot.models.request import Messages, Request
 from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Sealed
 
@@ -26,27 +26,6 @@ EMPTY = "(empty)"
 _OUTPUT_INSTRUCTION = "Give your final answer as one JSON object, with no other text. It must match this JSON Schema:\n"
 _ABOUT_OUTPUT = r"(?i)schema|(response|output|text).?format|output_config|mime.?type|structured|grammar|json mode"
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-
-Messages = Sequence[Mapping[str, Any]]
-
-
-@dataclass(slots=True)
-class Request:
-    """A request that lacks only its output cap."""
-
-    messages: Sequence[Any]
-    tools: Sequence[Any]
-    settings: ModelSettings
-    output: Json | None
-    stream: bool
-    input_bound: int = 0  # No fewer than the input tokens that will be billed.
-    media: bool = False
-    min_cap: int = 16
-    body: Any = b""  # For a Protocol: JSON text, whose first `head` bytes give way to those with the cap.
-    head: int = 1
-    native_output: bool = False  # The provider is asked to enforce `output`.
-    lessons: int = 0  # How many refusals its Protocol had learnt from when it was prepared.
-    via: Any = None  # What Model sends it with.
 
 
 class Wire(NamedTuple):

@@ -11,7 +11,8 @@ import orjson
 from surefoot.errors import ProviderError
 from surefoot.models import exact
 from surefoot.models.failures import broken, failure
-from surefoot.models.protocol import Protocol, Request
+from surefoot.models.protocol import Protocol
+from surefoot.models.request import Request
 from surefoot.types import Finish, Json, Reply, ToolCall, Usage
 
 MAX_DEPTH = 64

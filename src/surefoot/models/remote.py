@@ -3,7 +3,7 @@
 import importlib
 import re
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from surefoot.errors import ProviderError
+from surefoot.models.client import OnText
 from surefoot.models.failures import broken, failure, smaller_cap
-from surefoot.models.protocol import Protocol, Request
+from surefoot.models.protocol import Protocol
 from surefoot.models.reader import MALFORMED, Reader
+from surefoot.models.request import Request
 from surefoot.models.sse import Events
 from surefoot.types import Json, ModelSettings, Reply
 
@@ -24,8 +26,6 @@ MAX_REPLY_BYTES = 16 * 2**20  # Of a whole reply, or of one event.
 MAX_STREAM_BYTES = 64 * 2**20
 _MAX_MESSAGE = 1000
 _ABOUT_FIELDS = r"(?i)max_|limit|unknown|unrecogni|unsupported|unexpected|extra|additional"
-
-OnText = Callable[[str], Awaitable[object] | None]
 
 
 class Remote:

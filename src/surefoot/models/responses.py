@@ -5,8 +5,9 @@ import re
 from surefoot.errors import UsageError
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import Messages, Protocol, Request, Wire, arguments_json, array, output_name, text_of
+from surefoot.models.protocol import Protocol, Wire, arguments_json, array, output_name, text_of
 from surefoot.models.reader import Reader, count
+from surefoot.models.request import Messages, Request
 from surefoot.types import Json, Usage
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")

@@ -3,42 +3,52 @@
 import asyncio
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from surefoot.engine.threads import resolved
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, plain
-from surefoot.models import FREE, Model, Pricing, Request
+from surefoot.models import DEFAULT_CAP, FREE, Messages, ModelWithClient, OnText, Pricing, Request
 from surefoot.testing.samples import sample
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall, Usage, copied, rough_tokens
 
 
-class _Scripted(Model):
+class _Scripted(ModelWithClient):
     def __init__(self, name: str) -> None:
-        self._id = f"test/{name}"
         self.calls = 0
+        super().__init__(_ScriptedClient(f"test/{name}", self._count_and_answer))
 
-    def _prepare(
-        self, messages: Sequence[Any], tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
-    ) -> Request:
-        return Request(messages, tools, settings, output, stream)
-
-    def _pricing(self) -> Pricing:
-        return FREE
-
-    def _window(self) -> None:
-        return None
-
-    def _check_key(self) -> Any:
-        return None
+    async def _count_and_answer(self, request: Request) -> Any:
+        self.calls += 1
+        await asyncio.sleep(0)  # Like a real request, it lets other runs take a turn.
+        return await self._answer(request)
 
     async def _answer(self, request: Request) -> Any:
         raise NotImplementedError
 
-    async def _send(self, request: Request, max_tokens: int, on_text: Callable[[str], Any] | None) -> Reply:
-        self.calls += 1
-        await asyncio.sleep(0)  # Like a real request, it lets other runs take a turn.
+
+class _ScriptedClient:
+    def __init__(self, id: str, answer: Callable[[Request], Awaitable[Any]]) -> None:
+        self.id = id
+        self.default_cap = DEFAULT_CAP
+        self._answer = answer
+
+    def prepare(
+        self, messages: Messages, tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
+    ) -> Request:
+        return Request(messages, tools, settings, output, stream)
+
+    def pricing(self) -> Pricing:
+        return FREE
+
+    def window(self) -> None:
+        return None
+
+    def check(self) -> None:
+        pass
+
+    async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         answer = await self._answer(request)
         if isinstance(answer, str):
             answer = {"content": answer}

@@ -10,11 +10,13 @@ from typing import Any
 from surefoot.errors import UsageError
 from surefoot.models import exact
 from surefoot.models.chat import Chat
+from surefoot.models.client import OnText
 from surefoot.models.failures import broken
 from surefoot.models.local import labels, prompts
 from surefoot.models.local.server import TIMEOUT, Server, load, loaded, one_line_grammar
-from surefoot.models.protocol import Messages, Request, arguments_of, text_of
-from surefoot.models.remote import OnText, Remote
+from surefoot.models.protocol import arguments_of, text_of
+from surefoot.models.remote import Remote
+from surefoot.models.request import Messages, Request
 from surefoot.models.vendors import VENDORS
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall
 

@@ -9,7 +9,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib import request as urllib
 
 import orjson
 
@@ -107,6 +106,8 @@ def _start(name: str) -> Server:
 
 
 def _fetch(url: str, key: str, body: Any = None) -> Any:
+    from urllib import request as urllib  # Slow to import, and only a local model needs it.
+
     request = urllib.Request(url, body and orjson.dumps(body), {"Authorization": f"Bearer {key}"})
     request.add_header("Content-Type", "application/json")
     with urllib.build_opener(urllib.ProxyHandler({})).open(request, timeout=TIMEOUT) as response:
