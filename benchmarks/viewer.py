@@ -43,8 +43,8 @@ def multiply(path: Path, copies: int) -> None:
         db.execute(
             f"{numbers} INSERT INTO runs ({RUN_COLUMNS}) "
             "SELECT printf('copy%06d', i), 'agent' || (i % 10), task || ' Ticket ' || i, "
-            "IIF(i % 100, 'done', 'failed'), epoch, owner, claimed, started - 60 * i, updated - 60 * i, cost, budget "
-            "FROM n, runs WHERE id = 'short'"
+            "IIF(i % 100, 'done', 'failed'), epoch, owner, claimed, started - 60 * i, updated - 60 * i, cost, "
+            "cost_budget FROM n, runs WHERE id = 'short'"
         )
         db.execute(
             f"{numbers} INSERT INTO entries SELECT printf('copy%06d', i), epoch, seq, data "

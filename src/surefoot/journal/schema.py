@@ -1,46 +1,15 @@
-"""The tables, the same on SQLite and PostgreSQL, and how an older database is brought up to date."""
+"""What a back end offers, and how its database is brought up to date."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 from surefoot.errors import JournalError
+from surefoot.journal.connection import Connection as Connection
+from surefoot.journal.migrations import MIGRATIONS
 
 T = TypeVar("T")
-
-# MIGRATIONS[n] takes a database from version n to n + 1. Once released, an item never changes: add another.
-MIGRATIONS: list[list[str]] = [
-    [
-        """CREATE TABLE runs (
-            id TEXT PRIMARY KEY, agent TEXT NOT NULL, task TEXT NOT NULL, status TEXT NOT NULL,
-            epoch BIGINT NOT NULL, owner TEXT NOT NULL, claimed DOUBLE PRECISION NOT NULL,
-            started DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
-            cost DOUBLE PRECISION NOT NULL, budget DOUBLE PRECISION)""",
-        "CREATE INDEX runs_by_start ON runs (started)",
-        "CREATE INDEX runs_by_status ON runs (status, started)",
-        "CREATE INDEX runs_by_agent ON runs (agent, started)",
-        """CREATE TABLE entries (
-            run_id TEXT NOT NULL, epoch BIGINT NOT NULL, seq BIGINT NOT NULL, data TEXT NOT NULL,
-            PRIMARY KEY (run_id, epoch, seq))""",
-        """CREATE TABLE pending (
-            run_id TEXT NOT NULL, id TEXT NOT NULL, asked DOUBLE PRECISION NOT NULL, item TEXT NOT NULL,
-            decision TEXT, PRIMARY KEY (run_id, id))""",
-        """CREATE TABLE conversations (
-            id TEXT NOT NULL, exchange TEXT NOT NULL, position BIGINT NOT NULL, messages TEXT NOT NULL,
-            PRIMARY KEY (id, exchange))""",
-        """CREATE TABLE vault (
-            holder TEXT NOT NULL, placeholder TEXT NOT NULL, value TEXT NOT NULL,
-            PRIMARY KEY (holder, placeholder))""",
-    ]
-]
 VERSION = len(MIGRATIONS)
-
-
-class Connection(Protocol):
-    """The part of a driver that the queries use. Parameters are written `?`."""
-
-    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
 
 
 class Database(Protocol):
@@ -66,9 +35,12 @@ def migrate(db: Connection) -> bytes:
             f"The journal has format version {version}, and this Surefoot reads up to {VERSION}. Upgrade Surefoot."
         )
     if version < VERSION:
-        for statements in MIGRATIONS[version:]:
-            for statement in statements:
-                db.execute(statement)
+        for steps in MIGRATIONS[version:]:
+            for step in steps:
+                if isinstance(step, str):
+                    db.execute(step)
+                else:
+                    step(db)
         db.executemany(
             "INSERT INTO surefoot VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
             [("version", str(VERSION)), ("key", meta["key"])],

@@ -15,7 +15,7 @@ from surefoot.journal.sqlite import SQLite
 from surefoot.types import Json
 
 T = TypeVar("T")
-RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, budget"
+RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget"
 KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 DROP_VALUE = "DELETE FROM vault WHERE holder = ? AND placeholder = ?"
 SUBMITTED = "submitted"  # The kind of a run that no worker has started, and the name of its task among masked values.

@@ -14,8 +14,8 @@ _CREATE = (
     f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
     "updated = excluded.updated, cost = excluded.cost WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
-_RENEW = "UPDATE runs SET updated = ?, cost = ?, budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
-_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, budget = ? WHERE id = ?"
+_RENEW = "UPDATE runs SET updated = ?, cost = ?, cost_budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
+_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ? WHERE id = ?"
 
 
 class Writer(Committer):
@@ -50,7 +50,7 @@ class Writer(Committer):
 
     def add_pending(self, pending_id: str, item: Json) -> None:
         values = (self.row.id, pending_id, time.time(), encode(item).decode())
-        self.execute("INSERT INTO pending VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", values)
+        self.execute("INSERT INTO pending (run_id, id, asked, item) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
 
     def drop_pending(self, pending_id: str) -> None:
         self.execute("DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL", (self.row.id, pending_id))

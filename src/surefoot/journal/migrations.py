@@ -1,0 +1,56 @@
+"""The tables, the same on SQLite and PostgreSQL, as the steps that build them. docs/journal.md describes them."""
+
+from collections.abc import Callable
+
+from surefoot.journal.connection import Connection
+
+Step = str | Callable[[Connection], None]  # A statement, or a function that moves data.
+
+_FORMAT_1: list[Step] = [
+    """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, agent TEXT NOT NULL, task TEXT NOT NULL, status TEXT NOT NULL,
+            epoch BIGINT NOT NULL, owner TEXT NOT NULL, claimed DOUBLE PRECISION NOT NULL,
+            started DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
+            cost DOUBLE PRECISION NOT NULL, budget DOUBLE PRECISION)""",
+    "CREATE INDEX runs_by_start ON runs (started)",
+    "CREATE INDEX runs_by_status ON runs (status, started)",
+    "CREATE INDEX runs_by_agent ON runs (agent, started)",
+    """CREATE TABLE entries (
+            run_id TEXT NOT NULL, epoch BIGINT NOT NULL, seq BIGINT NOT NULL, data TEXT NOT NULL,
+            PRIMARY KEY (run_id, epoch, seq))""",
+    """CREATE TABLE pending (
+            run_id TEXT NOT NULL, id TEXT NOT NULL, asked DOUBLE PRECISION NOT NULL, item TEXT NOT NULL,
+            decision TEXT, PRIMARY KEY (run_id, id))""",
+    """CREATE TABLE conversations (
+            id TEXT NOT NULL, exchange TEXT NOT NULL, position BIGINT NOT NULL, messages TEXT NOT NULL,
+            PRIMARY KEY (id, exchange))""",
+    """CREATE TABLE vault (
+            holder TEXT NOT NULL, placeholder TEXT NOT NULL, value TEXT NOT NULL,
+            PRIMARY KEY (holder, placeholder))""",
+]
+
+_RUNS: list[Step] = [
+    # Every statement that format 1 makes on `runs` names this column. So a process of that release which is still
+    # running stops at its next commit, before it can start anything or misread a newer run.
+    "ALTER TABLE runs RENAME COLUMN budget TO cost_budget",
+    "ALTER TABLE runs ADD COLUMN labels TEXT",
+    "ALTER TABLE runs ADD COLUMN conversation_id TEXT",
+    "ALTER TABLE runs ADD COLUMN problem TEXT",
+    "CREATE INDEX runs_by_conversation ON runs (conversation_id, started) WHERE conversation_id IS NOT NULL",
+    """CREATE TABLE labels (
+        run_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, started DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (run_id, name))""",
+    "CREATE INDEX labels_by_value ON labels (name, value, started)",
+    "ALTER TABLE pending ADD COLUMN expires DOUBLE PRECISION",
+    "CREATE INDEX pending_undecided ON pending (asked) WHERE decision IS NULL",
+]
+
+_EVALUATIONS: list[Step] = [
+    "CREATE TABLE evaluations (name TEXT PRIMARY KEY, started DOUBLE PRECISION NOT NULL, data TEXT NOT NULL)",
+    """CREATE TABLE trials (
+        evaluation TEXT NOT NULL, position BIGINT NOT NULL, run_id TEXT NOT NULL, data TEXT NOT NULL,
+        PRIMARY KEY (evaluation, position))""",
+]
+
+# MIGRATIONS[n] takes a database from format n to n + 1. Once released, an item never changes: add another.
+MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_EVALUATIONS]]
