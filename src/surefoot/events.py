@@ -1,15 +1,16 @@
 """What a run reports as it goes. The same objects serve `agent.stream`, `@agent.on` and the command line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, get_args
 
-from surefoot.types import Json, Usage
+from surefoot.types import Json, Pending, Usage
 
 
 @dataclass(slots=True)
 class _Base:
     run_id: str
     scope: str  # Empty for the run's own events; else the path of plan steps and sub-agents, joined by "/".
+    id: int | None = field(default=None, kw_only=True)  # Set by `runs.follow`. Within a run, later ones are greater.
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class ToolCallEvent(_Base):
     tool: str
     arguments: Json
     cancel: bool | str = False
+    call_id: str = field(default="", kw_only=True)  # The model's id for the call. Its `tool_return` has the same.
 
 
 @dataclass(slots=True)
@@ -52,6 +54,7 @@ class ToolReturnEvent(_Base):
     tool: str
     failed: bool
     result: Any
+    call_id: str = field(default="", kw_only=True)
 
 
 @dataclass(slots=True)
@@ -109,6 +112,14 @@ class StallEvent(_Base):
 
 
 @dataclass(slots=True)
+class PausedEvent(_Base):
+    """The run has stopped until one of `pending` is decided, answered or timed out."""
+
+    type: ClassVar[Literal["paused"]] = "paused"
+    pending: list[Pending]
+
+
+@dataclass(slots=True)
 class ResultEvent(_Base):
     type: ClassVar[Literal["result"]] = "result"
     result: Any
@@ -127,6 +138,7 @@ Event = (
     | StepIterationEvent
     | StepLeaveEvent
     | StallEvent
+    | PausedEvent
     | ResultEvent
 )
 EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))

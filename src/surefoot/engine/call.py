@@ -148,7 +148,7 @@ async def _steer(slot: Slot, request: ToolCall) -> Json:
     rules = run.setup.rules("before_tool")
     if not rules and not run.hears("tool_call"):
         return arguments
-    event = ToolCallEvent(run.tape.run_id, run.scope, request.name, copied(arguments))
+    event = ToolCallEvent(run.tape.run_id, run.scope, request.name, copied(arguments), call_id=request.id)
     verdict = None
     for rule in () if request.error else rules:
         if verdict := rule.objection(await run.hook(rule, request.name, event.arguments, run.context(slot.address))):
@@ -235,7 +235,8 @@ async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> 
     """Pass a result through the handlers and the guards."""
     run, event = slot.run, None
     if run.hears("tool_return"):
-        await run.notify(event := ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, value))
+        event = ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, value, call_id=request.id)
+        await run.notify(event)
         value = event.result
     small = type(value) is str or value is None or isinstance(value, int | float) or _is_small(value)
     whole = _text(value) if small else await in_thread(partial(_text, value))
