@@ -9,13 +9,14 @@ from surefoot.errors import ModelRetry
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, Price
-from surefoot.tools import RunContext, Tool, ToolAccessPolicy, tool
+from surefoot.tools import File, RunContext, Tool, ToolAccessPolicy, tool
 from surefoot.types import AgentResult, ModelSettings
 
 __all__ = [
     "Agent",
     "AgentResult",
     "ConversationMemory",
+    "File",
     "GuardrailPipeline",
     "Model",
     "ModelRetry",

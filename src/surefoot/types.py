@@ -35,8 +35,8 @@ def copied(value: T) -> T:
     return [copied(item) for item in value] if isinstance(value, list) else value  # type: ignore[return-value]
 
 
-def result_message(call_id: str, text: str, *, failed: bool = False) -> Message:
-    message: Message = {"role": "tool", "tool_call_id": call_id, "content": text}
+def result_message(call_id: str, content: str | list[Json], *, failed: bool = False) -> Message:
+    message: Message = {"role": "tool", "tool_call_id": call_id, "content": content}
     if failed:
         message["is_error"] = True
     return message
@@ -46,6 +46,13 @@ def text_of(message: Mapping[str, Any]) -> str:
     """A message's text, without its images and files."""
     content = message.get("content") or ""
     return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+
+
+def with_text(message: Mapping[str, Any] | None, text: str) -> str | list[Json]:
+    """A message's content with other text, and the same images and files."""
+    content = message and message.get("content")
+    files = [part for part in content if "text" not in part] if isinstance(content, list) else []
+    return [*([{"type": "text", "text": text}] if text else []), *files] if files else text
 
 
 def rough_tokens(message: Mapping[str, Any]) -> int:
@@ -59,10 +66,11 @@ def rough_tokens(message: Mapping[str, Any]) -> int:
 class Sealed(dict[str, Any]):
     """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
 
-    __slots__ = ("correction", "digest", "size", "wire")
+    __slots__ = ("checked", "correction", "digest", "size", "wire")
     digest: str  # Set by the engine: the name under which the journal stores it.
     correction: bool  # Set by the engine on a user message that is its own feedback, and no new task.
     size: int  # Set by the engine: its length as JSON.
+    checked: Any  # Set by a model on a request's last message: what it found valid. Absent on the others.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
 
 

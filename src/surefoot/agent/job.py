@@ -23,6 +23,7 @@ from surefoot.journal.log import Log, Spend
 from surefoot.journal.store import check_id
 from surefoot.memory import ConversationMemory
 from surefoot.models import attachment
+from surefoot.models.history import accept_history
 from surefoot.strategies.base import Strategy
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.drive import drive
@@ -72,7 +73,7 @@ class Job:
         if job.files:
             files = [job.files] if isinstance(job.files, Path | bytes | str) else job.files
             content = [*([{"type": "text", "text": task}] if task else []), *map(attachment, files)]
-        job.new = [*map(transcript.check_message, job.message_history or ()), {"role": "user", "content": content}]
+        job.new = [*accept_history(job.message_history), {"role": "user", "content": content}]
         return job
 
     def key(self, journal: Journal) -> str | None:

@@ -7,20 +7,18 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_json
-
 from surefoot.engine import failures, mismatch, tracing, transcript
 from surefoot.engine.run import Call, Run
 from surefoot.engine.slot import Slot
-from surefoot.engine.threads import in_thread, resolved
+from surefoot.engine.threads import in_thread
 from surefoot.errors import GuardrailBlockedError, ModelRetry, OutcomeUnknown
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
 from surefoot.tools import Tool, approval_rule_of, mechanics_of, rules_of
-from surefoot.types import PLANNING_TOOLS, Json, Message, Sealed, ToolCall, copied, result_message
+from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool, result_of
+from surefoot.types import PLANNING_TOOLS, Json, Message, Sealed, ToolCall, copied, result_message, text_of
 
-LONGEST_RESULT = 100_000
 LONGEST_ERROR = 2_000
 _AWAITED = nullcontext()  # The default loop always waits for its calls.
 
@@ -32,7 +30,7 @@ class Outcome:
 
     @property
     def text(self) -> str:
-        return self.message["content"]  # type: ignore[no-any-return]
+        return text_of(self.message)
 
     @property
     def failed(self) -> bool:
@@ -93,7 +91,12 @@ async def _live(slot: Slot, request: ToolCall, tool: Tool | None) -> Outcome:
         raise
     except BaseException:
         if slot.attempts:
-            slot.set_aside({"text": run.scrub(_shorten(run, request.name, _text(value))), "failed": failed})
+            slot.set_aside(
+                {
+                    "text": run.scrub(text_of({"content": value.content}) if isinstance(value, ToolResult) else value),
+                    "failed": failed,
+                }
+            )
         raise
     await slot.finish({"message": sealed.digest} | ({"interrupts": True} if interrupts else {}))
     if event:
@@ -203,7 +206,9 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
         clock = asyncio.timeout(tool.timeout)
         try:
             async with clock:
-                value = await scope.inside(partial(_invoke, tool, positional, keywords))
+                value: Any = await scope.inside(
+                    partial(call_tool, tool, positional, keywords, _limit(run, tool.name), in_thread)
+                )
         except BaseException as error:
             if stop := failures.stopper(error):
                 raise stop from stop.__cause__
@@ -225,26 +230,21 @@ async def _execute(slot: Slot, tool: Tool, arguments: Json, values: Json) -> Any
     raise _Failed(problem)
 
 
-async def _invoke(tool: Tool, positional: list[Any], keywords: Json) -> Any:
-    if mechanics_of(tool).is_async:
-        return await tool.fn(*positional, **keywords)
-    return await resolved(await in_thread(partial(tool.fn, *positional, **keywords)))
-
-
 async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> tuple[Sealed, ToolReturnEvent | None]:
     """Pass a result through the handlers and the guards."""
     run, event = slot.run, None
+    limit = _limit(run, request.name)
+    result = value if isinstance(value, ToolResult) else await result_of(value, limit, in_thread)
+    failed = failed or result.failed
     if run.hears("tool_return"):
-        event = ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, value, call_id=request.id)
-        await run.notify(event)
-        value = event.result
-    small = type(value) is str or value is None or isinstance(value, int | float) or _is_small(value)
-    whole = _text(value) if small else await in_thread(partial(_text, value))
-    message = result_message(request.id, _shorten(run, request.name, whole), failed=failed)
+        await run.notify(event := ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, result.value))
+        result = await result_of(event.result, limit, in_thread)
+    whole = result.content
+    message = result_message(request.id, whole, failed=failed)
     (masked,) = await transcript.guard(
         run, slot.address, f"out{slot.attempts}", run.setup.guards.check_input, [message]
     )
-    if event and (shown := run.tape.vault.unmask(masked["content"])) != whole:
+    if event and ((shown := run.tape.vault.unmask(masked["content"])) != whole or result.is_cut):
         event.result = shown  # What a guard took out stays out of the stream too.
     return run.tape.seal(masked), event
 
@@ -269,27 +269,9 @@ async def _replay(slot: Slot, request: ToolCall, tool: Tool | None) -> Json:
     return past.result
 
 
-def _is_small(value: Any) -> bool:
-    """Whether it is flat and short enough to be turned into text on the event loop."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else None
-    return items is not None and len(items) < 100 and all(isinstance(i, str | int | float | None) for i in items)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    try:
-        return to_json(value, fallback=str, inf_nan_mode="strings").decode()
-    except ValueError:
-        return repr(value)
-
-
 def _error_text(failure: _Failed) -> str:
     return f"Error: {cut(str(failure), LONGEST_ERROR)}"
 
 
-def _shorten(run: Run, tool: str, text: str) -> str:
-    limit = LONGEST_RESULT
-    for policy in run.setup.policies():
-        limit = min(limit, rules_of(policy).caps.get(tool, limit))
-    return text if len(text) <= limit else f"{cut(text, limit)}\n[cut: the result had {len(text):,} characters]"
+def _limit(run: Run, tool: str) -> int:
+    return min([LONGEST_RESULT, *(rules_of(policy).caps.get(tool, LONGEST_RESULT) for policy in run.setup.policies())])

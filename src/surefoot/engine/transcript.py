@@ -5,16 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from surefoot.engine.run import Run, current
-from surefoot.errors import UsageError
 from surefoot.events import GuardrailEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails import context as guarding
 from surefoot.guardrails.pipeline import passes_unchanged
 from surefoot.guardrails.vault import Vault
+from surefoot.models.history import accept_message
 from surefoot.types import Json, Message, Reply, Sealed, copied
 
 S = TypeVar("S", list[Message], Reply)
-_ROLES = ("system", "user", "assistant", "tool")
 
 
 @dataclass(slots=True)
@@ -87,7 +86,7 @@ async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
     seen, sealed = (thread.seen, thread.sealed) if messages[: len(thread.seen)] == thread.seen else ([], [])
     tail = messages[len(seen) :]
     if new := [message for message in tail if known(run, message) is None]:
-        copies = [copied(check_message(message)) for message in new]
+        copies = [copied(accept_message(message)) for message in new]
         guarded = await guard(run, address, "in", run.setup.guards.check_input, copies)
         for message, masked in zip(new, guarded, strict=True):
             run.guarded[id(message)] = (message, copied(message), run.tape.seal(masked))
@@ -128,27 +127,3 @@ async def guard(run: Run, address: str, phase: str, check: Callable[[S], Awaitab
 
 def scrubbers_only(run: Run) -> GuardrailPipeline:
     return GuardrailPipeline(list(run.setup.guards.scrubbers))
-
-
-def check_message(message: Any) -> Message:
-    problem = None
-    if not isinstance(message, dict) or message.get("role") not in _ROLES:
-        problem = f"a dict whose role is one of {', '.join(_ROLES)}"
-    elif not isinstance(content := message.get("content"), str | list | None):
-        problem = "a dict whose content is text or a list of parts"
-    elif isinstance(content, list) and not all(isinstance(part, dict) and "type" in part for part in content):
-        problem = "a dict whose content parts each have a type"
-    elif message["role"] == "tool" and not isinstance(message.get("tool_call_id"), str):
-        problem = "given a tool_call_id if its role is tool"
-    elif not all(map(_is_call, message.get("tool_calls") or ())):
-        problem = "given tool calls like {'id': ..., 'function': {'name': ..., 'arguments': JSON text}}"
-    if problem:
-        raise UsageError(f"A message must be {problem}.")
-    return message  # type: ignore[no-any-return]
-
-
-def _is_call(call: Any) -> bool:
-    function = call.get("function") if isinstance(call, dict) else None
-    return isinstance(function, dict) and all(
-        isinstance(value, str) for value in (call.get("id"), function.get("name"), function.get("arguments"))
-    )

@@ -11,6 +11,7 @@ from surefoot.models.backends import Endpoint, open_backend
 from surefoot.models.client import Backend, OnText
 from surefoot.models.failures import smaller_cap
 from surefoot.models.media import MINI_SCALE, UNKNOWN_TOKENS
+from surefoot.models.mending import sendable
 from surefoot.models.prices import FREE, Pricing, look_up
 from surefoot.models.request import DEFAULT_CAP, Messages, Request
 from surefoot.types import Json, ModelSettings, Reply
@@ -79,7 +80,7 @@ class RoutingClient:
                 f"A request to {self.id} was blocked by block_model_requests(). Use a TestModel or FunctionModel."
             )
         route = self._route_with_key()
-        request = route.backend.prepare(messages, tools, settings, output, stream)
+        request = route.backend.prepare(sendable(messages), tools, settings, output, stream)
         request.via = route.backend
         if request.input_bound > _LARGE_INPUT:
             request.input_bound = self._within_window(route, request)

@@ -12,6 +12,7 @@ from surefoot.engine.run import Run, Scope, current
 from surefoot.engine.threads import resolved
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.models import Model, resolve_model
+from surefoot.models.history import accept_history
 from surefoot.skills.root import setup_for
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill, StepResult, is_async
@@ -99,7 +100,7 @@ async def _ask(
         raise UsageError(f"call() does not know {', '.join(sorted(unknown))}. {advice}")
     setup, output = setup_for(name, model), output_for(response_model)
     setup.settings = ModelSettings(**options)
-    sent = [copied(transcript.check_message(message)) for message in messages]
+    sent = copied(accept_history(messages, "messages"))
 
     async def ask(around: Run | None) -> Any:
         if around is None:

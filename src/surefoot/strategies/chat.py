@@ -15,7 +15,18 @@ from surefoot.events import StallEvent, TextEvent
 from surefoot.journal.codec import plain
 from surefoot.models import Model
 from surefoot.tools.tool import as_tool
-from surefoot.types import Json, Message, ModelSettings, Reply, StopReason, ToolCall, Usage, result_message
+from surefoot.types import (
+    Json,
+    Message,
+    ModelSettings,
+    Reply,
+    StopReason,
+    ToolCall,
+    Usage,
+    result_message,
+    text_of,
+    with_text,
+)
 
 Offer = Callable[[], Sequence[Json]]
 REPEATS = 3  # A call, or a cycle of calls, that has given the same results this often is a stall.
@@ -209,8 +220,10 @@ class ChatObject:
 
     def _append_result(self, request: ToolCall, text: str, *, failed: bool) -> None:
         ready = self._results.get(request.id)
-        same = ready and ready["content"] == text and ready.get("is_error", False) == failed
-        self.messages.append(ready if ready and same else result_message(request.id, text, failed=failed))
+        same = ready and text_of(ready) == text and ready.get("is_error", False) == failed
+        self.messages.append(
+            ready if ready and same else result_message(request.id, with_text(ready, text), failed=failed)
+        )
 
     def _mend(self) -> None:
         """Add whatever the strategy has left out of the transcript: the last reply, and a result for each call."""

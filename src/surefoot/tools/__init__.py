@@ -1,6 +1,7 @@
 """Tools: functions that a model may call, and the rules on who may call what."""
 
 from surefoot.tools.context import RunContext
+from surefoot.tools.files import File
 from surefoot.tools.options import ToolOptions
 from surefoot.tools.policy import Permissions, PolicyRules, ToolAccessPolicy, rules_of
 from surefoot.tools.source import Toolset, ToolSource, source_of
@@ -17,6 +18,7 @@ from surefoot.tools.tool import (
 )
 
 __all__ = [
+    "File",
     "Mechanics",
     "Permissions",
     "PolicyRules",

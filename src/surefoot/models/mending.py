@@ -1,0 +1,147 @@
+"""The one place that makes any transcript valid for a provider, on its way out. What is stored stays as it was."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from surefoot.models.history import accept_message
+from surefoot.types import Json, Message, Sealed, result_message
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider takes.
+_NO_RESULT = "Error: This call has no recorded result. It may or may not have run."
+_STRAY_RESULT = "[Not from the user: the result of an earlier tool call]"
+_STRAY_FILES = "[Not from the user: the files of the message before]"
+_GO_ON: Message = {"role": "user", "content": "Continue."}
+
+
+def sendable(messages: Sequence[Any]) -> Sequence[Any]:
+    """The messages themselves if providers take them so, or else a mended copy that says all that they say."""
+    start, ids = _checked_before(messages)
+    tail = [message if isinstance(message, Sealed) else accept_message(message) for message in messages[start:]]
+    whole = [*messages[:start], *tail]
+    if not _is_valid(whole, start, ids):
+        return _mended(whole)
+    if whole and all(isinstance(message, Sealed) for message in tail):
+        cast(Sealed, whole[-1]).checked = (whole[:-1], ids)
+    return whole
+
+
+def _checked_before(messages: Sequence[Any]) -> tuple[int, set[str]]:
+    """How many of the first messages an earlier request found valid, and the ids of their calls.
+
+    The note is taken off its message, so that a transcript carries one, and no two requests share its set.
+    """
+    for index in reversed(range(len(messages))):
+        if note := getattr(messages[index], "checked", None):
+            with suppress(AttributeError):  # Another thread took it first.
+                del messages[index].checked
+                if note[0] == messages[:index]:
+                    return index + 1, note[1]
+            break
+    return 0, set()
+
+
+def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
+    """Checks from `start` on, and adds the calls there to `ids`."""
+    waiting: set[str] = set()
+    for index in range(start, len(messages)):
+        message = messages[index]
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                return False
+            waiting.remove(message["tool_call_id"])
+            continue
+        if waiting or _is_blank(message) or _stray_files(message):
+            return False
+        if index and _needs_own_turn(message, messages[index - 1]):
+            return False
+        for call in message.get("tool_calls") or ():
+            if not call["id"] or call["id"] in ids or not _NAME.fullmatch(call["function"]["name"]):
+                return False
+            ids.add(call["id"])
+            waiting.add(call["id"])
+    return not waiting and (not messages or any(message["role"] != "system" for message in messages))
+
+
+def _mended(messages: list[Any]) -> list[Any]:
+    mended: list[Any] = []
+    ids: set[str] = set()
+    # For each message with calls that are still open: their ids as given, each with the place kept for its result.
+    waiting: list[list[tuple[str, int]]] = []
+    for message in messages:
+        if message["role"] == "tool":
+            if (place := _take_place(waiting, message["tool_call_id"])) is None:
+                mended.append(_as_user(_STRAY_RESULT, _parts(message)))
+            else:
+                id = mended[place]["tool_call_id"]
+                mended[place] = message if id == message["tool_call_id"] else {**message, "tool_call_id": id}
+            continue
+        if _is_blank(message):
+            if message["role"] == "user":
+                mended.append({**message, "content": "(empty)"})
+            continue
+        if files := _stray_files(message):
+            message = {**message, "content": [part for part in message["content"] if part["type"] == "text"]}
+        given = message.get("tool_calls") or []
+        calls = [_valid_call(call, ids) for call in given]
+        if mended and _needs_own_turn(message, mended[-1]):
+            mended.append(_GO_ON)
+        if not _is_blank(message):
+            mended.append(message if calls == given else {**message, "tool_calls": calls})
+        if calls:
+            waiting.append([(call["id"], place) for place, call in enumerate(given, len(mended))])
+            mended += [result_message(call["id"], _NO_RESULT, failed=True) for call in calls]
+        if files:
+            mended.append(_as_user(_STRAY_FILES, files))
+    return mended if any(message["role"] != "system" for message in mended) else [*mended, _GO_ON]
+
+
+def _take_place(waiting: list[list[tuple[str, int]]], id: str) -> int | None:
+    """Where a result belongs: with the latest message that has an open call of this id."""
+    for turn in reversed(range(len(waiting))):
+        for index, (open_id, place) in enumerate(waiting[turn]):
+            if id in (open_id, ""):
+                del waiting[turn][index]
+                if not waiting[turn]:
+                    del waiting[turn]
+                return place
+    return None
+
+
+def _valid_call(call: Json, ids: set[str]) -> Json:
+    id, name = call["id"], call["function"]["name"]
+    while not id or id in ids:
+        id = f"{id or 'call'}_{len(ids)}"
+    ids.add(id)
+    name = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)[:64]
+    return call | {"id": id, "function": call["function"] | {"name": name}}
+
+
+def _parts(message: Any) -> list[Json]:
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _is_blank(message: Any) -> bool:
+    if message.get("tool_calls") or (message["role"] == "assistant" and message.get("provider_data")):
+        return False
+    return all(part["type"] == "text" and not part["text"].strip() for part in _parts(message))
+
+
+def _stray_files(message: Any) -> list[Json]:
+    """Providers take images and files only from the user and from tools."""
+    if message["role"] == "user" or not isinstance(message.get("content"), list):
+        return []
+    return [part for part in message["content"] if part["type"] != "text"]
+
+
+def _needs_own_turn(message: Any, before: Any) -> bool:
+    """Providers join neighbouring replies into one turn, and signed reasoning has to open its turn."""
+    return bool(message["role"] == before["role"] == "assistant" and message.get("provider_data"))
+
+
+def _as_user(note: str, parts: list[Json]) -> Message:
+    if all(part["type"] == "text" for part in parts):
+        return {"role": "user", "content": "\n".join([note, *(part["text"] for part in parts)])}
+    return {"role": "user", "content": [{"type": "text", "text": note}, *parts]}

@@ -1,0 +1,145 @@
+"""Calling a tool's function, and the one conversion of what it returns to a message's content."""
+
+import asyncio
+import inspect
+import io
+import logging
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from surefoot.guardrails import cut
+from surefoot.tools.conversion import Conversion
+from surefoot.tools.files import Attached, File
+from surefoot.tools.tool import Tool, mechanics_of
+from surefoot.types import Json
+
+LONGEST_RESULT = 100_000
+
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+_SCALARS = (str, int, float, bool, type(None))
+_log = logging.getLogger("surefoot.tools")
+
+
+@dataclass(slots=True)
+class ToolResult:
+    value: Any  # For handlers: what the tool returned or, if reading used that up, what was read.
+    content: str | list[Json]  # Text, or `text`, `image_url` and `file` parts. Within the limit, and not yet guarded.
+    failed: bool = False  # The tool ran to its end, but what it returned holds no data.
+
+    @property
+    def is_cut(self) -> bool:
+        """If so, the guards have not seen all of `value`."""
+        last = self.content if isinstance(self.content, str) else self.content[-1].get("text", "")
+        return last.endswith(" characters]") and last.rpartition("\n")[2].startswith("[cut: ")
+
+
+async def call_tool(
+    tool: Tool,
+    positional: list[Any],
+    keywords: Json,
+    limit: int,
+    in_thread: InThread,
+    *,
+    unconverted: tuple[type, ...] = (),
+) -> ToolResult:
+    """Call the function and read all that it returns. Await this under the tool's time-out.
+
+    It raises what the function raises, or a generator that it returned. A value of one of the types `unconverted` comes
+    back with no content.
+    """
+    if mechanics_of(tool).is_async:
+        value = await tool.fn(*positional, **keywords)
+    else:
+        conversion = Conversion(limit, asyncio.get_running_loop())
+
+        def call_and_read() -> Any:  # In one thread, since a database's cursor may work only in the one that made it.
+            value = tool.fn(*positional, **keywords)
+            if isinstance(value, unconverted) or inspect.isawaitable(value) or _is_async_only(value):
+                return value
+            return _converted(value, conversion, limit)
+
+        value = await _until_cancelled(in_thread(call_and_read), conversion)
+        if isinstance(value, ToolResult):
+            return value
+    while type(value) is not str and inspect.isawaitable(value):
+        value = await value
+    return ToolResult(value, "") if isinstance(value, unconverted) else await result_of(value, limit, in_thread)
+
+
+async def result_of(value: Any, limit: int, in_thread: InThread) -> ToolResult:
+    """Any value as a result: also one that a handler or a person put in the place of the tool's."""
+    conversion = Conversion(limit, asyncio.get_running_loop())
+    if _is_small(value):
+        return _converted(value, conversion, limit)
+    if _is_async_only(value):
+        items = await conversion.async_items(value)
+        return ToolResult(items, _content(items, items, conversion, limit))
+    result: ToolResult = await _until_cancelled(in_thread(lambda: _converted(value, conversion, limit)), conversion)
+    return result
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{cut(text, limit)}\n[cut: the result had {len(text):,} characters]"
+
+
+async def _until_cancelled(work: Awaitable[Any], conversion: Conversion) -> Any:
+    try:
+        return await work
+    except asyncio.CancelledError:
+        conversion.abandon()
+        raise
+
+
+def _is_async_only(value: Any) -> bool:
+    return isinstance(value, AsyncIterable) and not isinstance(value, Iterable)
+
+
+def _is_small(value: Any) -> bool:
+    """Whether it is flat and short enough to be converted on the event loop."""
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else (value,)
+    return len(items) < 100 and all(type(item) in _SCALARS for item in items)
+
+
+def _converted(value: Any, conversion: Conversion, limit: int) -> ToolResult:
+    if isinstance(value, str) and not isinstance(value, Attached):
+        return ToolResult(value, shortened(str.__str__(value), limit))
+    data = conversion.data(value)
+    if conversion.unreadable:
+        kinds = ", ".join(sorted({type(item).__name__ for item in conversion.unreadable}))
+        _log.warning("A tool's result holds a value with no data to show (%s). Return a dict or text instead.", kinds)
+        if conversion.unreadable[0] is value:
+            problem = f"Error: The tool ran to its end, but returned an object with no data to show ({kinds})."
+            return ToolResult(value, problem, failed=True)
+    return ToolResult(data if conversion.used_up else value, _content(value, data, conversion, limit))
+
+
+def _content(value: Any, data: Any, conversion: Conversion, limit: int) -> str | list[Json]:
+    files = conversion.attachments.parts
+    is_bare = isinstance(data, str) and isinstance(value, File | bytes | bytearray | memoryview | io.IOBase)
+    items = data if isinstance(data, list) else [data]
+    pieces: list[str | Json]
+    if files and len(files) == sum(isinstance(item, Attached) for item in items):  # Text and files keep their order.
+        pieces = [i.part if isinstance(i, Attached) else i if isinstance(i, str) else _json(i) for i in items]
+    else:
+        pieces = [data if is_bare else _json(data), *files]
+
+    parts: list[Json] = []
+    room = limit
+    for piece in pieces:
+        if isinstance(piece, str):
+            parts += [{"type": "text", "text": text}] if (text := cut(piece, max(room, 0))) else []
+            room -= len(piece)
+        else:
+            parts.append(piece)
+    if conversion.stopped_early and not is_bare:
+        parts.append({"type": "text", "text": f"[cut: the result had more than {limit:,} characters]"})
+    elif room < 0:
+        parts.append({"type": "text", "text": f"[cut: the result had {limit - room:,} characters]"})
+    return parts if files else "\n".join(part["text"] for part in parts)
+
+
+def _json(data: Any) -> str:
+    return to_json(data, inf_nan_mode="strings").decode()
