@@ -1,16 +1,25 @@
-"""How an owner's writes are committed. The runs on one event loop share commits, and each checks its run's epoch."""
+"""How an owner's writes are committed. The runs on one event loop share commits, and each checks its run's epoch.
+
+An exception may arrive at any line, from a signal handler, and any task may be cancelled. So a write leaves its queue
+only after it has been committed, each change to a queue is one step, and committing a write twice does no harm.
+"""
 
 import asyncio
+import os
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
+from surefoot.errors import JournalError, RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
-from surefoot.journal.schema import Connection
+from surefoot.journal.connection import Connection
+from surefoot.journal.jobs import Job, TryAgain, call_on, holding, wake
 from surefoot.journal.store import Journal, RunRow
 from surefoot.types import Json
 
@@ -21,206 +30,325 @@ HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellati
 Survives = Literal["nothing", "cancellation", "takeover"]
 
 _APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_DISOWN = "UPDATE runs SET owner = ? WHERE id = ? AND owner = ? AND status = 'running'"
 
 
-class _Batch:
-    """What one run adds to one commit."""
+@dataclass(slots=True)
+class Condition:
+    """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was."""
 
-    __slots__ = ("entries", "lost", "outcomes", "statements", "waiters")
+    check: Callable[[Connection], bool]
+    locks: Sequence[str]
+    met: bool = False
 
-    def __init__(self) -> None:
-        self.entries: list[tuple[str, int, int, str]] = []
-        self.outcomes: list[tuple[str, int, int, str]] = []  # The entries that even a replaced owner may write.
-        self.statements: list[tuple[str, Sequence[Any], Survives]] = []
-        self.waiters: list[asyncio.Future[None]] = []
-        self.lost: SurefootError | None = None
+
+@dataclass(slots=True)
+class _Write:
+    number: int  # Its place among all the owner's writes.
+    seq: int  # Its place among the entries. A statement has that of the entry before it.
+    sql: str  # Empty if it only has the epoch checked.
+    values: Sequence[Any] = ()
+    survives: Survives = "nothing"
+    condition: Condition | None = None
 
 
 class Committer(ABC):
     """Queues one run's entries and statements, and commits them in order for as long as the run is ours."""
 
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
-        self.row = row
+        self.journal, self.row, self.new = journal, row, new
         self.failure: SurefootError | None = None  # Once set, nothing new may start.
         self.on_cancel: Callable[[], object] | None = None
-        self.new = new
-        self._seq = 0
-        self._batch: _Batch | None = None
-        self._flying: _Batch | None = None
-        self._unwritten: _Batch | None = None
+        self.ended = False  # Whether a write has been queued that gives the run another status than `running`.
+        self._writes = [_Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
+        self._tried = 0  # The number of the last write whose commit has ended, well or badly.
+        self._flushing = 0
+        self._released = False
         self._group = _Group.join(journal, self)
         owners.active.add(row.owner)
-
-    def append(self, entry: Json | bytes, *, outcome: bool = False) -> None:
-        """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
-        self._seq += 1
-        data = entry if isinstance(entry, bytes) else encode(entry)
-        batch, row = self._batch or self._open_batch(), (self.row.id, self.row.epoch, self._seq, data.decode())
-        batch.entries.append(row)
-        if outcome:
-            batch.outcomes.append(row)
-
-    async def flush(self, *, durable: bool = False) -> None:
-        """Return once all that is queued is committed under our epoch; raise if it cannot be."""
-        if durable:
-            self._open_batch()
-            self._group.durable = True
-        await self._commit()
-        if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
-            self._open_batch()  # We may have been frozen since the epoch was checked, and replaced.
-            await self._commit()
-        if self.failure:
-            raise self.failure
-
-    async def _commit(self) -> None:
-        batch = self._batch or self._flying
-        if batch and not self._group.commit_alone():
-            batch.waiters.append(waiter := self._group.loop.create_future())
-            await waiter
-
-    def release(self) -> None:
-        owners.active.discard(self.row.owner)
-        self.on_cancel = None
-        self._group.leave(self)
-
-    def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
-        """Queue a statement. It must be safe to repeat, since a commit whose reply was lost is sent again."""
-        self._open_batch().statements.append((sql, values, survives))
 
     @abstractmethod
     def lock_row(self, db: Connection, now: float) -> Any:
         """Create or renew the run's row, which locks it. The cursor's `rowcount` says whether the run is ours."""
 
-    def _open_batch(self) -> _Batch:
-        if self._batch is None:
-            self._batch, self._unwritten = self._unwritten or _Batch(), None
-            self._group.enqueue(self)
-        return self._batch
+    def append(self, entry: Json | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+        """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
+        data, last = entry if isinstance(entry, bytes) else encode(entry), self._writes[-1]
+        values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
+        survives: Survives = "takeover" if outcome else "nothing"
+        self._writes.append(_Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
+        self._group.enqueue(self)
 
-    def _write(self, db: Connection, batch: _Batch, owned: bool) -> None:
-        row = self.row
-        entries, statements, batch.lost = batch.entries, batch.statements, None
+    def append_if(
+        self,
+        entry: Json | bytes,
+        check: Callable[[Connection], bool],
+        *,
+        locks: Sequence[str] = (),
+        outcome: bool = False,
+    ) -> Condition:
+        """Queue an entry that is written only if `check` returns true in the same transaction.
+
+        What `check` changes is committed with the entry, exactly once, or else undone. It may be called more than
+        once and in any thread. `locks` names the rows that it shares with other runs: no other check that names one
+        of them runs at the same time, and none can deadlock with it.
+        """
+        self.append(entry, outcome=outcome, condition=(condition := Condition(check, locks)))
+        return condition
+
+    def append_with(
+        self,
+        entry: Json | bytes,
+        work: Callable[[Connection], object],
+        *,
+        locks: Sequence[str] = (),
+        outcome: bool = False,
+    ) -> None:
+        """Like `append_if`, for work that always goes with its entry."""
+
+        def check(db: Connection) -> bool:
+            work(db)
+            return True
+
+        self.append_if(entry, check, locks=locks, outcome=outcome)
+
+    def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
+        """Queue a statement. It must be safe to repeat, since a commit whose outcome was not learnt is sent again."""
+        last = self._writes[-1]
+        self._writes.append(_Write(last.number + 1, last.seq, sql, values, survives))
+        self._group.enqueue(self)
+
+    async def flush(self, *, durable: bool = False) -> None:
+        """Return once all that is queued is committed under our epoch; raise if it cannot be."""
+        self._flushing += 1
+        try:
+            if durable and not self._is_behind():
+                self.execute("", ())
+            await self._commit()
+            if durable and not self.failure:
+                await self.journal.db.sync(alone=len(self._group.members) == 1)
+            if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
+                self.execute("", ())  # We may have been frozen since the epoch was checked, and replaced.
+                await self._commit()
+        except JournalError as error:
+            self.failure = self.failure or error
+        finally:
+            self._flushing -= 1
+        if self.failure:
+            raise self.failure
+
+    def release(self) -> None:
+        """Give up the run. What is still queued is committed in the background, even if the event loop closes."""
+        self.on_cancel = None
+        owners.active.discard(self.row.owner)
+        if not self._released:
+            # Unless it is told, another process takes us for the owner for as long as this one lives.
+            last, values = self._writes[-1], (owners.NOBODY, self.row.id, self.row.owner)
+            if len(self._writes) > 1 and not self._is_behind():  # The caller has been told that these writes failed.
+                give_up_claim(self.journal, self.row.id, self.row.owner)
+            elif self.row.status == "running" and not self.ended:
+                self._writes.append(_Write(last.number + 1, last.seq, _DISOWN, values))
+            self._released = True
+        self._group.leave(self)
+
+    def _is_behind(self) -> bool:
+        return self._tried < self._writes[-1].number
+
+    async def _commit(self) -> None:
+        group, wanted = self._group, self._writes[-1].number
+        while self._tried < wanted:
+            group.enqueue(self)
+            if len(group.members) == 1:  # With nobody to share a commit with, why wait for the loop's next turn?
+                group.commit_now()
+            if self._tried < wanted:
+                group.waiters.append(waiter := group.loop.create_future())
+                await waiter
+
+    def _write(self, db: Connection, writes: list[_Write], owned: bool) -> SurefootError | None:
+        """Returns why the run is no longer ours, if it is not."""
+        row, lost = self.row, None
         if not owned:
             db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
-            found = db.execute("SELECT status FROM runs WHERE id = ?", (row.id,)).fetchone()
+            found = db.execute("SELECT status, started FROM runs WHERE id = ?", (row.id,)).fetchone()
             cancelled = not found or found[0] == "cancelled"
-            if cancelled:
-                batch.lost = RunCancelledError(f"Run {row.id} was cancelled. Only `resume` takes it further.")
-            else:
-                batch.lost = RunBusyError(f"Another owner has taken run {row.id}. Ask for its result later.")
-            ours = found and not self.new
-            entries = batch.outcomes if ours else []
+            lost = _lost(row.id, cancelled)
+            ours = found and found[1] == row.started and not self.new  # Not a later run that was given the same id.
             allowed = ("takeover", "cancellation") if cancelled else ("takeover",)
-            statements = [s for s in statements if ours and s[2] in allowed]
-        if entries:
-            db.executemany(_APPEND, entries)
-        for sql, values, _ in statements:
-            db.execute(sql, values)
-
-    def _settle(self, batch: _Batch, now: float, error: SurefootError | None) -> None:
-        self._flying = None
-        if error := error or batch.lost:
-            first, self.failure = self.failure is None, self.failure or error
-            if first and self.on_cancel and isinstance(error, RunCancelledError) and not batch.waiters:
-                self.on_cancel()
-        else:
-            self.new, self.row.updated = False, now
-        for waiter in batch.waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        if error and not batch.lost:
-            # Later entries build on these, so they go again with the next commit: the journal never has a gap.
-            later = self._batch or _Batch()
-            later.entries[:0], later.outcomes[:0] = batch.entries, batch.outcomes
-            later.statements[:0] = batch.statements
-            self._unwritten = None if self._batch else later
+            writes = [write for write in writes if ours and write.survives in allowed]
+        for write in writes:
+            if condition := write.condition:
+                db.execute("SAVEPOINT entry")
+                # If the entry is there already, so is all that its check did.
+                condition.met = not db.execute(write.sql, write.values).rowcount or condition.check(db)
+                if not condition.met:
+                    db.execute("ROLLBACK TO entry")
+                db.execute("RELEASE entry")
+            elif write.sql:
+                db.execute(write.sql, write.values)
+        return lost
 
 
 class _Group:
-    """The writers of one journal on one event loop."""
-
-    _all: "dict[tuple[Journal, asyncio.AbstractEventLoop], _Group]" = {}  # noqa: RUF012
+    """The owners of one journal on one event loop. A commit runs on the loop if it is quick, and else in a thread."""
 
     def __init__(self, journal: Journal, loop: asyncio.AbstractEventLoop) -> None:
         self.journal, self.loop = journal, loop
-        self.writers: set[Committer] = set()
-        self.queue: list[Committer] = []
-        self.scheduled = self.durable = False
-        self.task: asyncio.Task[None] | None = None
-        self.timer = loop.call_later(HEARTBEAT, self._beat)
+        self.members: set[Committer] = set()
+        self.waiters: list[asyncio.Future[None]] = []  # All are woken when a commit ends, and look for themselves.
+        self._behind: dict[Committer, None] = {}
+        self._cancelled: list[Committer] = []
+        self._one_at_a_time = threading.RLock()
+        self._job: Job[None] | None = None
+        self._scheduled = False
+        self._timer = loop.call_later(HEARTBEAT, self._beat)
 
     @classmethod
-    def join(cls, journal: Journal, writer: Committer) -> "_Group":
+    def join(cls, journal: Journal, member: Committer) -> "_Group":
         key = (journal, asyncio.get_running_loop())
-        group = cls._all.get(key) or cls._all.setdefault(key, cls(*key))
-        group.writers.add(writer)
+        group = _groups.get(key) or _groups.setdefault(key, cls(*key))
+        if group._timer.cancelled() or group._timer.when() < group.loop.time() - HEARTBEAT:
+            group._timer.cancel()  # An exception may have kept it from setting itself again.
+            group._timer = group.loop.call_later(HEARTBEAT / 2, group._beat)
+        group.members.add(member)
         return group
 
-    def leave(self, writer: Committer) -> None:
-        self.writers.discard(writer)
-        if not self.writers:
-            self.timer.cancel()
-            del self._all[self.journal, self.loop]
+    def leave(self, member: Committer) -> None:
+        if member._is_behind() and _groups.get((self.journal, self.loop)) is self:
+            self._behind[member] = None
+            self._commit_in_thread()
+        self.members.discard(member)
+        if not self.members and _groups.get((self.journal, self.loop)) is self:
+            self._timer.cancel()
+            del _groups[self.journal, self.loop]
 
-    def enqueue(self, writer: Committer) -> None:
-        self.queue.append(writer)
-        if not self.scheduled:
-            self.scheduled = True
-            self.loop.call_soon(self._commit_soon)
+    def enqueue(self, member: Committer) -> None:
+        self._behind[member] = None
+        if not self._scheduled:
+            self.loop.call_soon(self._advance)
+            self._scheduled = True
 
-    def commit_alone(self) -> bool:
-        """With nobody to share a commit with, there is no reason to wait for the loop's next turn."""
-        return len(self.writers) == 1 and self._commit_now()
+    def commit_now(self) -> None:
+        if not self._behind or (self._job and not self._job.finished):
+            return None
+        if not self.journal.db.can_commit_at_once():
+            return self._commit_in_thread()
+        try:
+            self._commit()
+        except TryAgain:
+            self._commit_in_thread()
+        except SurefootError as error:
+            self._fail(error)
+
+    def _commit_in_thread(self) -> None:
+        job = self.journal.db.job(self._commit)
+        job.on_finish = self._finish_job
+        try:
+            self._job = self.journal.db.start(job)
+        except JournalError as error:
+            self._fail(error)
+
+    def _finish_job(self, job: Job[None]) -> None:
+        if error := job.error:
+            self._fail(error if isinstance(error, SurefootError) else _unexpected(error))
+        job.finished = True
+        call_on(self.loop, self._advance)
+
+    def _advance(self) -> None:
+        self._scheduled = False
+        try:
+            self.commit_now()
+        except Exception as error:  # No caller is there to take it, and the runs must not wait for ever.
+            self._fail(_unexpected(error))
+            raise
+        finally:
+            while self._cancelled:
+                member = self._cancelled.pop()
+                if member.on_cancel and not member._flushing:
+                    member.on_cancel()
+            wake(self.waiters)
 
     def _beat(self) -> None:
-        self.timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
+        self._timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
         idle = time.time() - HEARTBEAT
-        for writer in self.writers:
-            if writer.row.updated < idle and not writer.failure:
-                writer._open_batch()
+        for member in list(self.members):
+            if member.row.updated < idle and not member.failure and not member._is_behind():
+                member.execute("", ())
+        self._advance()
 
-    def _commit_soon(self) -> None:
-        self.scheduled = False
-        if self.queue and not self.task and not self._commit_now():
-            self.task = self.loop.create_task(self._commit_patiently())
+    def _commit(self) -> None:
+        holding(self._one_at_a_time, self._commit_all)
 
-    def _commit_now(self) -> bool:
-        if self.task:
-            return False
-        batches = [(writer, writer._batch) for writer in self.queue if writer._batch]
-        now, error = time.time(), None
-        try:
-            if not self.journal.db.try_write(partial(_write_all, batches, now), durable=self.durable):
-                return False
-        except SurefootError as caught:
-            error = caught
-        self.queue, self.durable = [], False
-        for writer, batch in batches:
-            writer._batch = None
-            writer._settle(batch, now, error)
-        return True
+    def _commit_all(self) -> None:
+        # Rows are locked in order, so that two processes do not deadlock.
+        members = sorted(self._behind.copy(), key=lambda member: member.row.id)
+        # A run that ended before its first commit has done nothing, and its id may be in use again.
+        batches = [(member, member._writes[1:]) for member in members if not (member._released and member.new)]
+        now = time.time()
+        outcomes = self.journal.db.commit(partial(self._write_all, batches, now)) if batches else []
+        for (member, writes), lost in zip(batches, outcomes, strict=True):
+            if lost is None:
+                member.new, member.row.updated = False, now
+            elif member.failure is None:
+                member.failure = lost
+                if isinstance(lost, RunCancelledError):
+                    self._cancelled.append(member)
+            del member._writes[: len(writes)]
+            member._tried = member._writes[0].number
+        for member in members:
+            self._behind.pop(member, None)
+            if member._released and member.new:
+                member.failure = member.failure or _lost(member.row.id, cancelled=True)
+                member._tried = member._writes[-1].number
+            if member._is_behind():
+                self._behind[member] = None
 
-    async def _commit_patiently(self) -> None:
-        try:
-            while self.queue:
-                batches = [(writer, writer._batch) for writer in self.queue if writer._batch]
-                now, error, durable = time.time(), None, self.durable
-                self.queue, self.durable = [], False
-                for writer, batch in batches:
-                    writer._batch, writer._flying = None, batch
-                try:
-                    await self.journal.db.write(partial(_write_all, batches, now), durable=durable)
-                except SurefootError as caught:
-                    error = caught
-                for writer, batch in batches:
-                    writer._settle(batch, now, error)
-        finally:
-            self.task = None
+    def _write_all(
+        self, batches: list[tuple[Committer, list[_Write]]], now: float, db: Connection
+    ) -> list[SurefootError | None]:
+        checks = [member.lock_row(db, now) for member, _ in batches]  # All come first, to share one round trip.
+        if names := {name for _, writes in batches for w in writes if w.condition for name in w.condition.locks}:
+            self.journal.db.lock(db, names)
+        return [m._write(db, writes, bool(check.rowcount)) for (m, writes), check in zip(batches, checks, strict=True)]
+
+    def _fail(self, error: SurefootError) -> None:
+        """The writes stay queued, and go with the next commit: later entries build on them."""
+        for member in self._behind.copy():
+            member.failure = member.failure or error
+            self._behind.pop(member, None)
+            member._tried = member._writes[-1].number
 
 
-def _write_all(batches: list[tuple[Committer, _Batch]], now: float, db: Connection) -> None:
-    # All the checks come first, to share one round trip; in order, so that two owners do not deadlock.
-    ordered = sorted(batches, key=lambda pair: pair[0].row.id) if len(batches) > 1 else batches
-    checks = [(writer, batch, writer.lock_row(db, now)) for writer, batch in ordered]
-    for writer, batch, check in checks:
-        writer._write(db, batch, bool(check.rowcount))
+_groups: dict[tuple[Journal, asyncio.AbstractEventLoop], _Group] = {}
+
+
+def release_stranded() -> None:
+    """Give up the runs whose event loop was closed under them, so that they can be resumed."""
+    for group in _groups.copy().values():
+        if group.loop.is_closed():
+            for member in list(group.members):
+                member.failure = member.failure or _lost(member.row.id, cancelled=True)
+                member.release()
+            _groups.pop((group.journal, group.loop), None)
+
+
+def give_up_claim(journal: Journal, run_id: str, owner: str) -> None:
+    """Tell other processes that an owner is gone, in case the journal still names it."""
+    owners.active.discard(owner)
+    with suppress(JournalError):
+        journal.db.write_later(lambda db: db.execute(_DISOWN, (owners.NOBODY, run_id, owner)))
+
+
+def _lost(run_id: str, cancelled: bool) -> SurefootError:
+    if cancelled:
+        return RunCancelledError(f"Run {run_id} was cancelled. Only `resume` takes it further.")
+    return RunBusyError(f"Another owner has taken run {run_id}. Ask for its result later.")
+
+
+def _unexpected(error: BaseException) -> JournalError:
+    failure = JournalError(f"A commit to the journal was interrupted by {type(error).__name__}. Resume the run.")
+    failure.__cause__ = error
+    return failure
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_groups.clear)  # They are the parent's runs.

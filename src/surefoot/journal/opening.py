@@ -2,15 +2,42 @@
 
 import os
 import warnings
+from contextlib import suppress
 from functools import cache
 
 from surefoot.config import setting
 from surefoot.errors import JournalError, UsageError
-from surefoot.journal.schema import Database, migrate
+from surefoot.journal.commits import release_stranded
+from surefoot.journal.database import Database
+from surefoot.journal.jobs import Job
+from surefoot.journal.schema import migrate
 from surefoot.journal.sqlite import SQLite
+from surefoot.journal.sqlite_file import MEMORY, connections
 from surefoot.journal.store import Journal
 
+# Both by process id and target, so that a forked child starts afresh.
+_databases: dict[tuple[int, str], Database] = {}
 _journals: dict[tuple[int, str], Journal] = {}
+_opening: dict[Database, Job[bytes]] = {}  # Shared by the runs that start at the same moment.
+
+
+async def open_journal() -> Journal:
+    """The journal that the settings name. It is the same object for as long as it is the same journal."""
+    release_stranded()
+    chosen = setting("db")
+    place = (os.getpid(), chosen or _default_path())
+    known = _journals.get(place)
+    if known and known.db.is_open():
+        return known
+    is_optional = not chosen and not known and not _holds_anything(place[1])
+    try:
+        return await _open(place, place[1])
+    except JournalError as error:
+        if not is_optional or error.__cause__ is None:  # One that is locked can be written.
+            raise
+        if place not in _journals:
+            warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
+    return await _open(place, MEMORY)
 
 
 @cache
@@ -20,34 +47,42 @@ def _default_path() -> str:
     return os.path.join(user_data_dir("surefoot", appauthor=False), "journal.db")
 
 
-async def _connect(target: str) -> Journal:
-    db: Database
+def _holds_anything(path: str) -> bool:
+    """If so it may know of side effects, which a journal in memory would repeat."""
+    with suppress(OSError):
+        return os.path.getsize(path) > 0
+    return os.path.islink(path)  # It may lead to a disk that is not mounted.
+
+
+async def _open(place: tuple[int, str], target: str) -> Journal:
+    db = _database((place[0], target))
+    job = _opening.get(db)
+    if job is None or job.finished:
+        job = _opening[db] = db.start(db.job(lambda: db.prepare(migrate)))
+    key = await job.result()
+    known = _journals.get(place)
+    if not known or (known.db, known.key) != (db, key):
+        known = _journals[place] = Journal(db, key)
+    return known
+
+
+def _database(place: tuple[int, str]) -> Database:
+    """One for each process, however many runs open the journal at the same moment."""
+    known, target = _databases.get(place), place[1]
+    if isinstance(known, SQLite) and known.file.has_moved():
+        connections.close()
+        _databases.pop(place, None)
+    elif known:
+        return known
     if target.startswith(("postgresql://", "postgres://")):
-        from surefoot.journal import postgres
+        from surefoot.journal.postgres import Postgres
 
-        db = postgres.shared(target, os.getpid())
-    elif "://" in target:
+        return _databases.setdefault(place, Postgres(target))
+    if "://" in target:
         raise UsageError(f"db must be a path, ':memory:' or a postgresql:// URL, not a {target.split(':')[0]}:// URL.")
-    else:
-        db = SQLite(target if target == ":memory:" else os.path.abspath(os.path.expanduser(target)))
-    return Journal(db, await db.write(migrate, durable=False))
+    connections.close()  # A test suite may use a new file for each test.
+    return _databases.setdefault(place, SQLite(target if target == MEMORY else _absolute(target)))
 
 
-async def open_journal() -> Journal:
-    """The journal that the settings name, opened once in each process."""
-    chosen = setting("db")
-    key = (os.getpid(), chosen or _default_path())
-    if journal := _journals.get(key):
-        return journal
-    for other in list(_journals.values()):  # A test suite may use a new file for each test.
-        if isinstance(other.db, SQLite) and other.db.path != ":memory:":
-            other.db.close()
-    try:
-        journal = await _connect(key[1])
-    except JournalError as error:
-        if chosen or error.__cause__ is None:  # A locked or newer journal is not an unwritable one.
-            raise
-        if key not in _journals:
-            warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
-        journal = await _connect(":memory:")
-    return _journals.setdefault(key, journal)
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))

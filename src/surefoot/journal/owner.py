@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 LEASE = 30.0  # An owner on another machine counts as dead after this many silent seconds.
+NOBODY = ""  # The owner of a run that was given up before its end could be written.
 
 active: set[str] = set()  # The owners in this process.
 
@@ -25,6 +26,8 @@ def new_owner() -> str:
 
 
 def is_alive(owner: str, claimed: float, updated: float) -> bool:
+    if owner == NOBODY:
+        return False
     machine, pid, _ = owner.rsplit(" ", 2)
     if machine != _machine():
         return time.time() - updated < LEASE

@@ -1,17 +1,17 @@
 """The PostgreSQL back end: a few threads with a connection each, so that it belongs to no event loop."""
 
-import asyncio
 import atexit
 import os
-import random
-import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from surefoot.errors import JournalError, UsageError, missing_extra
-from surefoot.journal.schema import Connection, migrate
+from surefoot.journal.connection import Connection
+from surefoot.journal.database import Database, Work
+from surefoot.journal.jobs import Job, TryAgain
 
 try:
     import psycopg
@@ -20,7 +20,6 @@ except ImportError:
     raise missing_extra("postgres", "A postgresql:// journal") from None
 
 T = TypeVar("T")
-CONNECTIONS = 4  # For each process, at most. The runs on one event loop share their commits, and so one connection.
 PATIENCE = 60.0  # How many seconds an outage may last before it becomes an error.
 
 # Only for the transaction, so that they hold behind a connection pooler. The first frees a frozen process's locks.
@@ -28,6 +27,7 @@ _LIMITS = "SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_
 _READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_LIMITS}"
 _WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS}"
 _MIGRATE = f"{_WRITE}; SELECT pg_advisory_xact_lock({int.from_bytes(b'surefoot')})"
+_LOCKS_FROM = int.from_bytes(b"sure") << 32  # Far from the numbers of the application's own advisory locks.
 # A deadlock or serialisation failure, a lock that was not free, and a server that has become a standby.
 _PASSING = ("40", "55P03", "25006")
 # The URL may change these. They notice a server that has vanished without closing the connection.
@@ -35,49 +35,45 @@ _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval":
 _FIXED = {"client_encoding": "utf8", "fallback_application_name": "surefoot"}
 
 
-class _Passing(Exception):
-    """A failure that another attempt may get past."""
-
-
-class Postgres:
+class Postgres(Database):
     """Every commit is durable: one that a restart lost would leave a gap in a run that is still going."""
 
     def __init__(self, url: str) -> None:
+        super().__init__()
         self._options: dict[str, Any] = _DEFAULTS | _parse(url) | _FIXED
-        self._threads = ThreadPoolExecutor(CONNECTIONS, "surefoot-postgres")
         self._idle: list[psycopg.Connection[Any]] = []
         self._reached = False  # Until then a failure to connect is more likely a wrong URL than an outage.
-        atexit.register(self._close, os.getpid())
+        atexit.register(self._close)
 
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        return await self._patiently(work, _READ)
+    def prepare(self, work: Work[T]) -> T:
+        return self._transact(work, _MIGRATE)
 
-    async def write(self, work: Callable[[Connection], T], *, durable: bool = True) -> T:
-        return await self._patiently(work, _MIGRATE if work is migrate else _WRITE)
+    async def read(self, work: Work[T]) -> T:
+        return await self._run(lambda: self._transact(work, _READ))
 
-    def try_write(self, work: Callable[[Connection], object], *, durable: bool) -> bool:
+    async def erase(self, work: Work[T]) -> T:
+        return await self.write(work)
+
+    def commit(self, work: Work[T]) -> T:
+        return self._transact(work, _WRITE)
+
+    def can_commit_at_once(self) -> bool:
         return False
 
-    async def _patiently(self, work: Callable[[Connection], T], begin: str) -> T:
-        deadline, pause = None, 0.01
-        while True:
-            try:
-                return await self._in_thread(lambda: self._transact(work, begin))
-            except _Passing as failure:
-                deadline = deadline or time.monotonic() + PATIENCE
-                if time.monotonic() > deadline:
-                    raise _unusable(f"{failure} (tried for {PATIENCE:g} seconds)") from None
-            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-            pause = min(pause * 2, 0.5)
+    async def sync(self, *, alone: bool = False) -> None:
+        """The server has done so."""
 
-    async def _in_thread(self, fn: Callable[[], T]) -> T:
-        try:
-            done = self._threads.submit(fn)
-        except RuntimeError:  # The main thread has ended, and the pool with it, but another is still at work.
-            return fn()
-        return await asyncio.wrap_future(done)
+    def lock(self, db: Connection, names: Iterable[str]) -> None:
+        for number in sorted({zlib.crc32(name.encode(errors="replace")) for name in names}):
+            db.execute("SELECT pg_advisory_xact_lock(?)", (_LOCKS_FROM + number,))
 
-    def _transact(self, work: Callable[[Connection], T], begin: str) -> T:
+    def job(self, attempt: Callable[[], T]) -> Job[T]:
+        return Job(attempt, PATIENCE, 0.5)
+
+    def is_open(self) -> bool:
+        return True
+
+    def _transact(self, work: Work[T], begin: str) -> T:
         db = None
         try:
             db = self._connection()
@@ -93,8 +89,9 @@ class Postgres:
                 raise
             # The rest of the server's message may quote a row.
             reason = error.diag.message_primary or str(error).strip().partition("\n")[0]
-            passing = lost or (error.sqlstate or "").startswith(_PASSING)
-            raise (_Passing(reason) if passing else _unusable(reason)) from None
+            if lost or (error.sqlstate or "").startswith(_PASSING):
+                raise TryAgain(_unusable(f"{reason} (tried for {PATIENCE:g} seconds)")) from None
+            raise _unusable(reason) from None
         self._idle.append(db)
         return result
 
@@ -102,22 +99,29 @@ class Postgres:
         try:
             return self._idle.pop()
         except IndexError:
-            db = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+            _connections.add(db := psycopg.connect(autocommit=True, prepare_threshold=None, **self._options))
         if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             db.close()
             raise _unusable(f"its encoding is {encoding}, and it has to be UTF8")
         self._reached = True
         return db
 
-    def _close(self, pid: int) -> None:
-        while self._idle and pid == os.getpid():  # A forked child must leave its parent's connections alone.
+    def _close(self) -> None:
+        while self._idle and self._pid == os.getpid():  # A forked child must not say goodbye for its parent.
             self._idle.pop().close()
 
 
-@cache
-def shared(url: str, pid: int) -> Postgres:
-    """One for each process, however many runs open the journal at the same moment."""
-    return Postgres(url)
+def _drop_inherited() -> None:
+    """Close a forked child's copies of the sockets, without a word to the server. They stay the parent's."""
+    for db in list(_connections):
+        with suppress(psycopg.Error), open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), db.fileno(), inheritable=False)  # The driver still counts the number as its own.
+    _connections.clear()
+
+
+_connections: WeakSet[psycopg.Connection[Any]] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_inherited)
 
 
 class _Transaction:

@@ -1,28 +1,12 @@
 """What a back end offers, and how its database is brought up to date."""
 
 import os
-from collections.abc import Callable
-from typing import Protocol, TypeVar
 
 from surefoot.errors import JournalError
 from surefoot.journal.connection import Connection as Connection
 from surefoot.journal.migrations import MIGRATIONS
 
-T = TypeVar("T")
 VERSION = len(MIGRATIONS)
-
-
-class Database(Protocol):
-    """A back end. `work` may be run again if the connection is lost, so it has to be safe to repeat."""
-
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` on one snapshot."""
-
-    async def write(self, work: Callable[[Connection], T], *, durable: bool = True) -> T:
-        """Run `work` in a transaction. Without `durable` it survives a crash, but maybe not a power cut."""
-
-    def try_write(self, work: Callable[[Connection], object], *, durable: bool) -> bool:
-        """Like `write`, if that is possible without waiting. Says whether it was."""
 
 
 def migrate(db: Connection) -> bytes:

@@ -1,110 +1,206 @@
-"""The SQLite back end. Its commits are short, so they run on the event loop; waiting for a lock does not."""
+"""The SQLite back end. A short transaction runs on the event loop; what waits for a lock or the disk does not.
+
+No commit syncs. One that has to survive a power cut is followed by a sync of the write-ahead log, which is all that
+SQLite's `synchronous = FULL` adds, and which serves every commit made before it.
+"""
 
 import asyncio
-import atexit
+import logging
+import math
 import os
-import random
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypeVar
 
 from surefoot.errors import JournalError
-from surefoot.journal.schema import Connection
+from surefoot.journal.connection import Connection
+from surefoot.journal.database import Database, Work
+from surefoot.journal.jobs import Job, TryAgain, holding
+from surefoot.journal.sqlite_file import SQLiteFile, connections
 
 T = TypeVar("T")
 LOCK_TIMEOUT = 10.0
+_CHECKPOINT_ROWS = 1000  # After this many changed rows the log is copied into the file, and starts again.
+# A sync runs on the event loop only if it usually takes less than this, since handing it to a thread has a cost too.
+_QUICK_SYNC, _QUICK_SYNC_ALONE = 0.001, 0.005
+_READERS_GRACE = 1.0  # How long a deletion waits for readers before it leaves emptying the log for later.
+
+# This row says that the log may hold deleted data, so that any process can finish what the deleting one could not.
+_MARK = "INSERT INTO surefoot VALUES ('unswept', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+_FIND_MARK = "SELECT value FROM surefoot WHERE name = 'unswept'"
+_DROP_MARK = "DELETE FROM surefoot WHERE name = 'unswept' AND value = ?"
 
 
-class _Busy(Exception):
-    """Another connection holds the lock."""
-
-
-class SQLite:
+class SQLite(Database):
     def __init__(self, path: str) -> None:
+        super().__init__()
         self.path = path
-        self._lock = threading.Lock()
-        self._db: sqlite3.Connection | None = None
-        self._durable: bool | None = None
-        self._pid = os.getpid()
-        atexit.register(self.close)
+        self.file = SQLiteFile(path)
+        self._long_jobs: set[int] = set()  # The threads that hold the connection for longer than a loop may wait.
+        self._commits = self._synced = 0  # How many commits were made, and how many of them are on the disk.
+        self._syncing: Job[None] | None = None
+        self._sync_failed = False
+        self._sync_time = math.inf  # A moving average, once there has been one.
+        self._sweeping: Job[None] | None = None
+        self._next_erase = 0.0
 
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        return await self._patiently(work, "BEGIN", bool(self._durable))
+    def prepare(self, work: Work[T]) -> T:
+        def prepare(db: sqlite3.Connection) -> T:
+            result = _transact(work, "BEGIN IMMEDIATE", db)
+            self._resume_sweep(db)
+            return result
 
-    async def write(self, work: Callable[[Connection], T], *, durable: bool = True) -> T:
-        return await self._patiently(work, "BEGIN IMMEDIATE", durable)
+        return self._use_for_long(prepare)
 
-    def try_write(self, work: Callable[[Connection], object], *, durable: bool) -> bool:
+    async def read(self, work: Work[T]) -> T:
+        return await self._run(lambda: self._use(partial(_transact, work, "BEGIN")), at_once=not self._long_jobs)
+
+    async def erase(self, work: Work[T]) -> T:
+        def marked(db: Connection) -> T:
+            db.execute(_MARK, (os.urandom(8).hex(),))
+            return work(db)
+
+        def erase(db: sqlite3.Connection) -> T:
+            began = time.monotonic()
+            result = self._write(marked, db)
+            # One erasure after another, as in a prune, would leave other processes no moment to take the lock.
+            self._next_erase = time.monotonic() + min(time.monotonic() - began, 0.1)
+            return result
+
+        await asyncio.sleep(self._next_erase - time.monotonic())
+        result = await self._run(lambda: self._use_for_long(erase))
+        await self.sync()
+        behind = self._sweeping and not self._sweeping.finished
         try:
-            self._transact(work, "BEGIN IMMEDIATE", durable)
-        except _Busy:
-            return False
-        return True
+            await self.start(Job(self._sweep, 0 if behind else _READERS_GRACE, 0.05)).result()
+        except JournalError:
+            if not behind:
+                logging.getLogger("surefoot").warning(
+                    "Another connection is reading %s, so what was deleted stays in its files until that ends.",
+                    self.path,
+                )
+            self._sweep_later()
+        return result
 
-    def erase_history(self) -> None:
-        """Empty the write-ahead log, which may still hold deleted rows. It gives way to other connections."""
-        with self._lock, suppress(sqlite3.Error):
-            if self._db:
-                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    def commit(self, work: Work[T]) -> T:
+        if self.file.changes_since_checkpoint() < _CHECKPOINT_ROWS:
+            return self._use(partial(self._write, work))
+        return self._use_for_long(partial(self._write_after_checkpoint, work))
 
-    async def _patiently(self, work: Callable[[Connection], T], begin: str, durable: bool) -> T:
-        deadline, pause = time.monotonic() + LOCK_TIMEOUT, 0.001
-        while True:
-            late = time.monotonic() > deadline
-            try:
-                return self._transact(work, begin, durable)
-            except _Busy:
-                if late:
-                    raise JournalError(
-                        f"The journal {self.path} has been locked by another process for {LOCK_TIMEOUT:g} seconds. "
-                        "End that process or its transaction, then try again."
-                    ) from None
-            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-            pause = min(pause * 2, 0.025)
+    def can_commit_at_once(self) -> bool:
+        return not self._long_jobs and self.file.changes_since_checkpoint() < _CHECKPOINT_ROWS
 
-    def _transact(self, work: Callable[[Connection], T], begin: str, durable: bool) -> T:
-        with self._lock:
-            try:
-                db = self._db or self._connect()
-                if durable is not self._durable:
-                    db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
-                    self._durable = durable
-                db.execute(begin)
-                try:
-                    result = work(db)
-                    db.execute("COMMIT")
-                except BaseException:
-                    db.rollback()
-                    raise
-                return result
-            except (sqlite3.Error, OSError) as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-                    raise _Busy from None
-                raise JournalError(
-                    f"The journal {self.path} cannot be used: {error}. Fix that, or choose another with SUREFOOT_DB."
-                ) from error
+    async def sync(self, *, alone: bool = False) -> None:
+        wanted = self._commits
+        while self._synced < wanted:
+            if self._sync_time < (_QUICK_SYNC_ALONE if alone else _QUICK_SYNC) and not self._long_jobs:
+                self._sync()
+                continue
+            if not self._syncing or self._syncing.finished:
+                self._syncing = self.start(self.job(self._sync))
+            await self._syncing.result()
 
-    def _connect(self) -> sqlite3.Connection:
-        if self.path != ":memory:" and not os.path.exists(self.path):
-            os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
-            os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
-        db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+    def lock(self, db: Connection, names: Iterable[str]) -> None:
+        """A transaction that writes has the whole file to itself."""
+
+    def job(self, attempt: Callable[[], T]) -> Job[T]:
+        return Job(attempt, LOCK_TIMEOUT, 0.025)
+
+    def is_open(self) -> bool:
+        return self.file.is_open()
+
+    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        self._check_process()
         try:
-            db.execute("PRAGMA journal_mode = WAL")
-            db.execute("PRAGMA secure_delete = ON")  # A deleted run's personal data is overwritten.
-        except sqlite3.Error:
-            db.close()
-            raise
-        self._db = db
-        return db
+            return holding(connections.lock, lambda: self.file.use(work))
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from error
 
-    def close(self) -> None:
-        """Give the file handles back. The next use opens the file again."""
-        if self._pid == os.getpid():  # A forked child must leave its parent's connection alone.
-            with self._lock:
-                if self._db:
-                    self._db.close()
-                self._db = self._durable = None
+    def _use_for_long(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        self._long_jobs.add(me := threading.get_ident())
+        try:
+            return self._use(work)
+        finally:
+            self._long_jobs.discard(me)
+
+    def _write(self, work: Work[T], db: sqlite3.Connection) -> T:
+        result = _transact(work, "BEGIN IMMEDIATE", db)
+        self._commits += 1
+        return result
+
+    def _write_after_checkpoint(self, work: Work[T], db: sqlite3.Connection) -> T:
+        """The two go together because the first write to a log that starts again syncs too."""
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._resume_sweep(db)
+        before = db.total_changes
+        result = self._write(work, db)
+        if db.total_changes > before:
+            self.file.checkpointed_at = before
+        return result
+
+    def _sync(self) -> None:
+        commits, began = self._commits, time.monotonic()
+        if self._sync_failed:  # The system may have dropped pages of the log, and would not say so a second time.
+            self._use_for_long(self._empty_log)
+            self._sync_failed = False
+        try:
+            self.file.sync()
+        except OSError as error:
+            self._sync_failed, self._sync_time = True, math.inf
+            raise self._explain(error) from error
+        took = time.monotonic() - began
+        self._sync_time = took if self._sync_time == math.inf else 0.85 * self._sync_time + 0.15 * took
+        if not self.file.is_open():
+            self._use(lambda db: None)  # Raises if the file was deleted or replaced meanwhile.
+        self._synced = commits
+
+    def _empty_log(self, db: sqlite3.Connection) -> None:
+        self.file.checkpointed_at = -math.inf
+        if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+            raise self._locked()
+
+    def _sweep(self) -> None:
+        """Empty the log of deleted rows. That is not possible while another connection is reading."""
+
+        def sweep(db: sqlite3.Connection) -> None:
+            if marks := db.execute(_FIND_MARK).fetchall():
+                self._empty_log(db)
+                db.execute(_DROP_MARK, marks[0])
+
+        self._use_for_long(sweep)
+
+    def _resume_sweep(self, db: sqlite3.Connection) -> None:
+        if db.execute(_FIND_MARK).fetchall():
+            self._sweep_later()
+
+    def _sweep_later(self) -> None:
+        if not self._sweeping or self._sweeping.finished:
+            self._sweeping = self.start(Job(self._sweep, math.inf, 0.5))
+
+    def _explain(self, error: Exception) -> Exception:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return self._locked()
+        return JournalError(
+            f"The journal {self.path} cannot be used: {error}. Fix that, or choose another with SUREFOOT_DB."
+        )
+
+    def _locked(self) -> TryAgain:
+        return TryAgain(
+            f"The journal {self.path} has been locked by another process for {LOCK_TIMEOUT:g} seconds. "
+            "End that process or its transaction, then try again."
+        )
+
+
+def _transact(work: Work[T], begin: str, db: sqlite3.Connection) -> T:
+    try:
+        with db:  # It commits or rolls back in C, where no signal handler runs.
+            db.execute(begin)
+            return work(db)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # A half-read cursor would keep its snapshot, and bar all writes.
+        db.rollback()
+        raise

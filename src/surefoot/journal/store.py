@@ -2,19 +2,17 @@
 
 import hmac
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode
+from surefoot.journal.connection import Connection
+from surefoot.journal.database import Database
 from surefoot.journal.log import Log, fold
-from surefoot.journal.schema import Connection, Database
-from surefoot.journal.sqlite import SQLite
 from surefoot.types import Json
 
-T = TypeVar("T")
 RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget"
 KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 DROP_VALUE = "DELETE FROM vault WHERE holder = ? AND placeholder = ?"
@@ -125,7 +123,7 @@ class Journal:
             left = [db.execute("SELECT 1 FROM runs WHERE id = ?", (row.id,)) for row in rows]
             return sum(not found.fetchone() for found in left)  # Unlike len(gone), the same when this is repeated.
 
-        return await self._erase(work)
+        return await self.db.erase(work)
 
     async def conversation(self, name: str) -> tuple[list[Json], dict[str, str]]:
         """A conversation's masked messages, and the values behind its placeholders."""
@@ -141,13 +139,7 @@ class Journal:
             db.execute("DELETE FROM conversations WHERE id = ?", (name,))
             db.execute("DELETE FROM vault WHERE holder = ?", (f"conversation {name}",))
 
-        await self._erase(work)
-
-    async def _erase(self, work: Callable[[Connection], T]) -> T:
-        result = await self.db.write(work)
-        if isinstance(self.db, SQLite):
-            self.db.erase_history()
-        return result
+        await self.db.erase(work)
 
 
 def _values(db: Connection, holder: str) -> dict[str, str]:

@@ -3,9 +3,10 @@
 import time
 from typing import Any
 
+from surefoot.errors import RunBusyError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
-from surefoot.journal.commits import HEARTBEAT, Committer
+from surefoot.journal.commits import HEARTBEAT, Committer, give_up_claim
 from surefoot.journal.schema import Connection
 from surefoot.journal.store import DROP_VALUE, KEEP_VALUES, RUN_COLUMNS, SUBMITTED, Journal, RunRow, StoredRun
 from surefoot.types import Json
@@ -39,8 +40,11 @@ class Writer(Committer):
         owners.active.add(owner)
         try:
             stored = await journal.claim(seen, owner)
-        except BaseException:
+        except RunBusyError:
             owners.active.discard(owner)
+            raise
+        except BaseException:
+            give_up_claim(journal, seen.id, owner)
             raise
         return cls(journal, stored.row, new=False), stored
 
@@ -71,6 +75,7 @@ class Writer(Committer):
 
     def end(self, status: str) -> None:
         self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, self.row.id))
+        self.ended = True
 
     def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
