@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import os
 import random
 import sys
 import sysconfig
 import time
 import uuid
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from pathlib import Path
 
 from surefoot.errors import GuardrailBlockedError
@@ -61,15 +63,35 @@ def library(pattern: str) -> list[str]:
     return [line for file in files for line in file.read_text("utf-8").splitlines() if line.strip()]
 
 
+def written(name: str) -> list[str]:
+    return (Path(__file__).parents[1] / "tests" / "guardrails" / name).read_text("utf-8").splitlines()
+
+
+def corrections(name: str) -> list[str]:
+    """Model-written messages that take back an earlier request, each in the ways that people type and frame one."""
+    frames = ["{}", "Hi, {}", "{} Thanks, Sam", "Order 5521\n\n{}\n\nSent from my phone"]
+    return [
+        case(frame.format(line)) for line in written(name) for frame in frames for case in (str, str.lower, str.upper)
+    ]
+
+
 def corpus() -> dict[str, list[str]]:
-    written = Path(__file__).parents[1] / "tests" / "guardrails" / "ordinary.txt"
     return {
-        "model-written near misses": written.read_text("utf-8").splitlines(),
+        "model-written near misses": written("ordinary.txt"),
+        "customers' corrections": corrections("corrections.txt"),
         "generated": generated(1, 6000),
         "standard library, a-m": library("[a-m]*.py"),
+        "held out: customers' corrections": corrections("corrections_held_out.txt"),
         "held out: generated": generated(2, 6000),
         "held out: standard library, n-z": library("[n-z]*.py"),
     }
+
+
+def spacy_model() -> str | None:
+    """en_core_web_sm, as a package or where .ci/run puts it."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folders = map(str, cache.glob("surefoot-ci-spacy/en_core_web_sm/en_core_web_sm-*"))
+    return "en_core_web_sm" if find_spec("en_core_web_sm") else next(folders, None)
 
 
 async def alarms(lines: list[str]) -> list[str]:

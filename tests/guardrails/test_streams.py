@@ -35,6 +35,17 @@ def test_a_redacted_stream_equals_the_redacted_text_however_it_is_cut():
         assert "".join(through(REDACT.stream_filter(), chopped(text, rng))) == REDACT.scrub(text), text
 
 
+def test_a_known_value_is_held_back_until_it_is_whole(vault):
+    rng = random.Random(5)
+    values = ["Ana Ruiz", "12 Larch Way, Apt. 4", "a b c d e f g h i j"]
+    for value in values:
+        vault.placeholder("address", value)
+    for _ in range(200):
+        text = " ".join(rng.choices([*values, "Ana", "12 Larch", "and", "so."], k=5))
+        assert "".join(through(REDACT.stream_filter(), chopped(text, rng))) == REDACT.scrub(text), text
+    assert through(REDACT.stream_filter(), ["Dear ", "Ana ", "Lopez ", "and"]) == ["Dear ", "", "Ana Lopez ", "", "and"]
+
+
 @pytest.mark.parametrize("unit", ["a", "1 ", "谢", " "])
 def test_little_is_held_back(unit):
     stream = REDACT.stream_filter()
@@ -65,8 +76,10 @@ def test_which_pipelines_stream():
 def test_unmasking_a_stream(vault):
     rng = random.Random(2)
     name = vault.placeholder("email", "kim@example.org")
-    parts = [name, name[1:-1], name[:-3], "[", "]", "E", " ", "a", "[EMAIL_000000]"]
-    for _ in range(500):
+    parts = [name, name[1:-1], name[:-3], "[", "]", "E", " ", "a", "[EMAIL_000000]", name.lower(), "\\", "%"]
+    own = vault.placeholder("first_name", "Kim")
+    parts += [own, own[1:-1], own.replace("_", "\\_"), f"\\{name[:-1]}\\]", f"%5B{name[1:-1]}%5D"]
+    for _ in range(1500):
         text = "".join(rng.choices(parts, k=6))
         assert "".join(through(vault.unmasker(), chopped(text, rng))) == vault.unmask(text)
     assert through(vault.unmasker(), ["Hi", " [x", " " + name[:4], name[4:]]) == [

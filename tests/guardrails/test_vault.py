@@ -1,9 +1,11 @@
 import re
 
+import pytest
+
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.context import GuardContext, active
 from surefoot.guardrails.pii import KINDS
-from surefoot.guardrails.vault import StandInVault, Vault
+from surefoot.guardrails.vault import Mended, StandInVault, Vault
 
 EMAIL = "kim@example.org"
 
@@ -54,3 +56,59 @@ def test_new_values_pair_one_to_one_with_recorded_placeholders():
     assert vault.equivalent(b, kim)
     assert not vault.equivalent(a, kim)
     assert not vault.equivalent(b, lee)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "[email_{}]",
+        r"[EMAIL\_{}]",
+        r"\[EMAIL\_{}\]",
+        "[Email {}]",
+        "[EMAIL-{}]",
+        "email_{}",
+        "<email_{}>",
+        "[PHONE_{}]",
+    ],
+)
+def test_a_misspelt_placeholder_with_its_digest_is_clear(spelling):
+    vault = Vault(b"one")
+    digest = vault.placeholder("email", EMAIL)[-7:-1]
+    vault.placeholder("email", "lee@example.org")
+    for written in (spelling.format(digest), spelling.format(digest.upper())):
+        mended = vault.mend(vault.unmask({"to": [written], "body": f"Write to {written}."}))
+        assert (mended.value, mended.unclear) == ({"to": [EMAIL], "body": f"Write to {EMAIL}."}, [])
+
+
+def test_a_placeholder_without_its_digest_is_clear_only_if_one_value_fits():
+    vault = Vault(b"one")
+    assert vault.mend("[EMAIL]").unclear == ["[EMAIL]"]
+    name = vault.placeholder("email", EMAIL)
+    assert vault.mend(["[EMAIL]", "<email>", "Mail [EMAIL]."]).value == [EMAIL, EMAIL, f"Mail {EMAIL}."]
+    vault.placeholder("email", "lee@example.org")
+    assert vault.mend(name[:-3] + "...]").value == EMAIL
+    wrong = ["[EMAIL]", "[EMAIL_1]", "[EMAIL_000000]", "EMAIL_00000a", "[PHONE]"]
+    assert vault.mend(wrong).unclear == wrong
+    assert vault.mend("Write to [EMAIL_000000].").unclear == ["[EMAIL_000000]"]
+
+
+def test_ordinary_text_is_not_taken_for_a_placeholder():
+    vault = Vault(b"one")
+    vault.placeholder("email", EMAIL)
+    texts = [
+        "row[email]",
+        "[EMAIL](mailto:x)",
+        "<email>a</email>",
+        "Hi {email}",
+        "card_123456",
+        "gift_card_abcdef",
+        "email",
+    ]
+    assert vault.mend(texts) == Mended(texts, [])
+    assert vault.mend("Dear [EMAIL],", is_quoted=lambda text: True) == Mended("Dear [EMAIL],", [])
+
+
+def test_a_placeholder_in_a_url_is_encoded_as_the_rest_is():
+    vault = Vault(b"one")
+    name = vault.placeholder("email", "kim+a@example.org")
+    assert vault.unmask(f"/find?q=%5B{name[1:-1]}%5D") == "/find?q=kim%2Ba%40example.org"

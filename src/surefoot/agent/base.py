@@ -19,7 +19,7 @@ from surefoot.engine.tape import Tape
 from surefoot.engine.threads import resolved
 from surefoot.errors import UsageError
 from surefoot.events import EVENT_TYPES, ResultEvent
-from surefoot.guardrails.pipeline import resolve_guardrails
+from surefoot.guardrails.pipeline import read_ahead, resolve_guardrails
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun, check_id
@@ -268,6 +268,7 @@ class BaseAgent:
             if new_in is None:
                 job.restore(run)
             else:
+                await read_ahead(setup.guards, tape.vault, [*job.history, *job.new])
                 job.store(run, new_in, memory=memory is not None)
                 if job.run_id:
                     await tape.flush()  # Someone else may be starting a run with the same id.

@@ -8,7 +8,7 @@ from surefoot.engine.run import Run, current
 from surefoot.events import GuardrailEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails import context as guarding
-from surefoot.guardrails.pipeline import passes_unchanged
+from surefoot.guardrails.pipeline import passes_unchanged, scrub_message
 from surefoot.guardrails.vault import Vault
 from surefoot.models.history import accept_message
 from surefoot.types import Json, Message, Reply, Sealed, copied
@@ -64,10 +64,7 @@ def admit(run: Run, sealed: Sealed) -> Message:
 
 def conceal(run: Run, message: Any) -> Sealed:
     """Mask a message without judging it."""
-    masked = run.scrub({k: v for k, v in copied(message).items() if k != "provider_data"})
-    if "provider_data" in message:
-        masked["provider_data"] = copied(message["provider_data"])
-    return run.tape.seal(masked)
+    return run.tape.seal(scrub_message(run.setup.guards, run.tape.vault, copied(message)))
 
 
 def trust(run: Run, message: Any) -> Message:
@@ -102,7 +99,7 @@ async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
 
 async def guard(run: Run, address: str, phase: str, check: Callable[[S], Awaitable[S]], subject: S) -> S:
     """Run one side of the guard pipeline. A guard that asks a model does so beneath the effect at `address`."""
-    if passes_unchanged(run.setup.guards, subject):
+    if passes_unchanged(run.setup.guards, subject, run.tape.vault):
         return subject
     reports: list[tuple[str, str]] = []
     scope = run.beneath(address, phase)

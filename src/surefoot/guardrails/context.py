@@ -1,6 +1,7 @@
 """What a guard may use of the run that it is guarding."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,20 @@ class GuardContext:
 
 
 active: ContextVar[GuardContext | None] = ContextVar("surefoot_guard_context", default=None)
+
+
+@contextmanager
+def masking_into(vault: Vault) -> Iterator[None]:
+    """A context for guards that only hide values: nothing is reported, and no model is asked."""
+    token = active.set(GuardContext(vault, _ignore, _ignore))
+    try:
+        yield
+    finally:
+        active.reset(token)
+
+
+def _ignore(*_: Any) -> Any:
+    return None
 
 
 def report(guard: str, action: str) -> None:

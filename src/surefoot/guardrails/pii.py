@@ -5,19 +5,21 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from itertools import islice
 
-from surefoot.guardrails.text import Span, regex, shape_table, splice
+from surefoot.guardrails.text import UNSPACED, Span, blank, regex, shape_table
 
 KINDS = ("email", "phone", "card", "iban", "ssn", "ip")
 
 # Email addresses. Scripts written without spaces are kept apart, or an address would swallow its sentence.
-_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
-_MAILBOX_BACKWARDS = rf"(?:{_LETTER}|[_+-]|\.(?!\.)|['’](?=[oOdD]\b))++|[{_UNSPACED}]{{1,16}}"
+_LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+_MAILBOX_BACKWARDS = rf"(?:{_LETTER}|[_+-]|\.(?!\.)|['’](?=[oOdD]\b))++|[{UNSPACED}]{{1,16}}"
 _DOMAIN = (
-    rf"(?:(?:{_LETTER}|-){{1,63}}+\.|[{_UNSPACED}]{{1,16}}+\.){{1,8}}"
-    rf"(xn--[a-z0-9-]{{2,24}}|(?:(?!\d){_LETTER}){{2,24}}+|(?<![a-zA-Z0-9]\.)[{_UNSPACED}]{{2,3}})"
+    rf"(?:(?:{_LETTER}|-){{1,63}}+\.|[{UNSPACED}]{{1,16}}+\.){{1,8}}"
+    rf"(xn--[a-z0-9-]{{2,24}}|(?:(?!\d){_LETTER}){{2,24}}+|(?<![a-zA-Z0-9]\.)[{UNSPACED}]{{2,3}})"
 )
-_NOT_A_DOMAIN = r"png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|html|tgz|service|socket|timer"
+_FILE_ENDING = (
+    r"(?i)png|jpe?g|gif|svg|webp|js|css|jsonl?|ya?ml|txt|html?|tgz|tar|gz|min|pdf|[ct]sv|xlsx?|docx?|xml|eml|vcf|log|bak"
+    r"|service|socket|timer"
+)
 
 
 def _emails(text: str) -> Iterator[Span]:
@@ -25,8 +27,10 @@ def _emails(text: str) -> Iterator[Span]:
     for at in regex(r"@(?<=[^\s@]@)(?=[^\s@.]{1,63}+\.\w)").finditer(text):
         place = at.start()
         domain = regex(_DOMAIN).match(text, place + 1, place + 256)
+        while domain and regex(_FILE_ENDING).fullmatch(domain[1]):  # A file may be named after an address.
+            domain = regex(_DOMAIN).match(text, place + 1, domain.start(1) - 1)
         backwards = domain and regex(_MAILBOX_BACKWARDS).match(text[max(done, place - 128) : place][::-1])
-        if not domain or not backwards or regex(_NOT_A_DOMAIN).fullmatch(domain[1]):
+        if not domain or not backwards:
             continue
         after = text[domain.end() : domain.end() + 1]
         mailbox = backwards[0].rstrip(".+-_" if after == "_" else ".+-")
@@ -66,11 +70,23 @@ _IBAN_COUNTRIES = {
 }
 _IBAN_LENGTH = {country: length for length, countries in _IBAN_COUNTRIES.items() for country in countries.split()}
 _ISSUED_CARD = r"(?:4\d|5[0-8]|2[2-7]|35|6\d)\d{14}|3[47]\d{13}|3[0689]\d{12}"
+# Digits with nothing between them look like any id, and "headphones" or "call" may well stand before an id.
+_SURELY_A_PHONE = (
+    r"(?:(?<![a-z])|(?-i:(?<=[a-z]{2})(?=[A-Z])))"
+    r"(?:(?:tele|cell)?phone|t[eé]l|mobile?|cell(?=[\W_]{0,4}n|\W{0,2}:)|celular|fax|whatsapp|msisdn|tel[eé]fon[oe]?"
+    r"|téléphone|(?:call|text|reach|ring|contact) (?:me|us|him|her|them))|电话|電話|手机"
+)
 _LABELS = {
-    "card": r"card|visa|amex|maestro|\bcc|\bpan",
+    "card": r"card|visa|amex|maestro|\bcc|\bpan|\bcarte|karte|tarjeta|卡号",
     "ssn": r"ssn|\bss(?= ?#)|social.security|\bitin|tax.?id",
-    "phone": r"phone|\btel|mobile?|\bcell|\bfax|\bcall|\bdial|whatsapp|telefono?|téléphone|teléfono|\btél",
+    "phone": rf"{_SURELY_A_PHONE}|phone|mobile?|\bcell|\bcall|\bdial",
+    "bare phone": _SURELY_A_PHONE,
 }
+# Each label of a card or a bare phone number holds one of these.
+_LABEL_CUES = (
+    "car", "visa", "amex", "maestro", "cc", "pan", "karte", "tarjeta", "卡号", "phone", "tel", "tél", "mobil", "cel",
+    "fax", "whatsapp", "msisdn", "call", "text", "reach", "ring", "contact", "电话", "電話", "手机",
+)  # fmt: skip
 _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?!\d)"
 
 
@@ -80,10 +96,13 @@ def _digits(text: str) -> str:
 
 def _labelled(kind: str, match: re.Match[str]) -> bool:
     """Whether the words just before a number say what it is. A placeholder's name does not count."""
-    filler = r"(?:[\W_]{1,4}(?:number|num|no|nr|is|me|us|him|her|them|at|on)|number){0,3}"
+    filler = (
+        r"(?:[\W_]{1,4}(?:number|num|no|nr|is|was|now|me|us|him|her|them|at|on)|num(?:ber|mer)?|no|号码?|番号|是){0,3}"
+    )
     label = rf"(?i)(?<!\[)(?<!\[redacted_)(?:{_LABELS[kind]})s?{filler}[\s\\\"'*:=#.>\[-]{{0,8}}\Z"
     before = match.string[max(0, match.start() - 48) : match.start()]
-    return before.lower() != before.upper() and bool(regex(label).search(before))  # The first half: it has letters.
+    has_letters = not before.isascii() or before.lower() != before.upper()
+    return has_letters and bool(regex(label).search(before))
 
 
 def _beginnings(number: str) -> Iterator[tuple[str, str]]:
@@ -115,6 +134,12 @@ def _card(match: re.Match[str]) -> int:
             if long_and_grouped or regex(_ISSUED_CARD).fullmatch(digits) or _labelled("card", match):
                 return len(number)
     return 0
+
+
+def _called_a_card(match: re.Match[str]) -> int:
+    """After a label, any number that passes the checksum: some issuers have 12 digits, or start with 1, 8 or 9."""
+    valid = (number for number, digits in _beginnings(match[0]) if 12 <= len(digits) <= 19 and luhn(digits))
+    return length if (length := len(next(valid, ""))) and _labelled("card", match) else 0
 
 
 def _ssn(match: re.Match[str]) -> int:
@@ -191,6 +216,10 @@ def _called_a_phone(match: re.Match[str]) -> int:
     return next((len(n) for n, digits in _beginnings(match[0]) if 7 <= len(digits) <= 12 and n != digits), 0)
 
 
+def _bare_phone(match: re.Match[str]) -> int:
+    return len(match[0]) if _labelled("bare phone", match) else 0
+
+
 _START = r"(?<![A-Za-z0-9])(?<!\d[.-])"
 _END = r"(?![A-Za-z0-9]|[.-]\d)"
 _PHONE_END = rf"(?:{_END}|(?=(?:x|ext)\.? ?\d))"
@@ -204,7 +233,12 @@ _OTHER_NATIONAL = (
     r"|(?:8 ?)?\(\d{3}\) ?\d{3}[ -]\d\d[ -]\d\d"  # Russia
     r"|1[3-9]\d([ -])\d{4}\2\d{4}(?! \d)"  # China
 )
-_NUMBERS: list[tuple[str, str, Callable[[re.Match[str]], int]]] = [
+_Reading = tuple[str, str, Callable[[re.Match[str]], int]]  # A kind, its pattern and its check.
+_ONLY_WITH_A_LABEL: list[_Reading] = [
+    ("card", rf"{_START}(?:\d{{12,19}}|\d{{4}}(?:[ -]\d{{1,8}}+){{2,4}}){_END}", _called_a_card),
+    ("phone", rf"{_START}\d{{7,15}}{_PHONE_END}", _bare_phone),
+]
+_NUMBERS: list[_Reading] = [
     ("iban", r"(?<![A-Za-z0-9])(?:[A-Za-z]{2}|[A-Z]{2} )\d\d(?:[ .-]{0,2}[A-Za-z0-9]){11,31}", _iban),
     (
         "phone",
@@ -238,11 +272,12 @@ _DULL_RUN = (
 
 def _numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
     done = 0
+    lower = text.lower()
+    labelled = _ONLY_WITH_A_LABEL if any(cue in lower for cue in _LABEL_CUES) else []
     for run in regex(_RUN).finditer(text):
-        if regex(_DULL_RUN).fullmatch(text, *run.span()):
-            continue
+        readings = labelled if regex(_DULL_RUN).fullmatch(text, *run.span()) else _NUMBERS + labelled
         taken: list[Span] = []
-        for kind, pattern, check in _NUMBERS:
+        for kind, pattern, check in readings:
             if kind not in kinds:
                 continue
             # An IBAN's letters reach well outside its digits; a phone number's bracket and plus only just.
@@ -278,10 +313,6 @@ def _ips(text: str) -> Iterator[Span]:
             yield *match.span(), "ip"
 
 
-def _blank(text: str, spans: list[Span]) -> str:
-    return splice(text, spans, lambda kind, value: "|" * len(value))
-
-
 def has_long_number(text: str) -> bool:
     return text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-]").find(b"xxxxxxx") >= 0
 
@@ -289,14 +320,14 @@ def has_long_number(text: str) -> bool:
 def find_pii(text: str, kinds: Collection[str]) -> list[Span]:
     found = list(_emails(text)) if "@" in text and "email" in kinds else []
     if "ip" in kinds:
-        found = sorted([*found, *_ips(_blank(text, found))])
+        found = sorted([*found, *_ips(blank(text, found))])
     if not has_long_number(text):
         return found
     spans = found
     # Values that stand side by side hide each other, so look again with those found blanked out.
     for _ in range(len(_NUMBERS) + 2):
         if spans:
-            text = _blank(text, spans)
+            text = blank(text, spans)
         spans = list(_numbers(text, kinds))
         if not spans:
             break

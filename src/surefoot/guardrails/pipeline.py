@@ -1,6 +1,7 @@
 """Runs guards in order, and fails closed."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache
 from inspect import isawaitable
@@ -8,10 +9,12 @@ from typing import Any, NoReturn, TypeVar
 
 from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
-from surefoot.guardrails.context import GuardContext, active, report
-from surefoot.guardrails.guards import GuardedStream, InjectionGuard, PatternGuard, PIIGuard, SecretsGuard, TopicGuard
+from surefoot.guardrails.context import active, masking_into, report
+from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard
 from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
+from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only, said_in
+from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
 from surefoot.guardrails.vault import Vault
@@ -21,6 +24,7 @@ T = TypeVar("T")
 
 DEFAULTS = ("secrets", "pii", "injection")
 _INCREMENTAL = (PIIGuard.check_output, TopicGuard.check_output)
+_BUILT_IN = (PatternGuard.check_input, PIIGuard.check_input, *_INCREMENTAL)
 
 
 @cache
@@ -102,19 +106,25 @@ class GuardrailPipeline:
         nested = (guard.guards if isinstance(guard, GuardrailPipeline) else [_guard(guard)] for guard in guards)
         self.guards: tuple[Any, ...] = tuple(guard for group in nested for guard in group)
         self.scrubbers = tuple(guard for guard in self.guards if isinstance(guard, PIIGuard | SecretsGuard))
+        self._hiders = [guard for guard in self.scrubbers if guard.action != "warn"]
+        self._learners = [guard for guard in self._hiders if isinstance(guard, PIIGuard) and not guard._plain]
         self._screened = all(
-            type(guard) in (SecretsGuard, InjectionGuard) or (type(guard) is PIIGuard and "ip" not in guard.kinds)
+            type(guard) in (SecretsGuard, InjectionGuard)
+            or (type(guard) is PIIGuard and guard._plain and "ip" not in guard.kinds)
             for guard in self.guards
         )
         self._inputs = self._checks("check_input")
         self._outputs = self._checks("check_output")
         # False if some guard needs the whole reply before any of it may be shown.
-        self.streams = all(getattr(check, "__func__", None) in _INCREMENTAL for _, check, _ in self._outputs)
+        self.streams = all(
+            getattr(check, "__func__", None) in _INCREMENTAL and (guard._plain or guard.action in ("mask", "warn"))
+            for guard, check, _ in self._outputs
+        )
 
     def _checks(self, method: str) -> list[tuple[Any, Any, bool]]:
         """(guard, its method, whether that is one of the pattern guards' own)"""
         checks = [(guard, check) for guard in self.guards if (check := getattr(guard, method, None))]
-        return [(g, check, getattr(check, "__module__", None) == PatternGuard.__module__) for g, check in checks]
+        return [(g, check, getattr(check, "__func__", None) in _BUILT_IN) for g, check in checks]
 
     async def check_input(self, messages: list[Message]) -> list[Message]:
         """New messages as the guards leave them, one for one. Raises GuardrailBlockedError."""
@@ -144,8 +154,10 @@ class GuardrailPipeline:
 
     def scrub(self, value: Any) -> Any:
         """Text or nested data without what the PII and secrets guards would hide. It never blocks or reports."""
-        for guard in self.scrubbers:
-            if guard.action != "warn":
+        with masking_into(Vault(SPARE_KEY)) if self._learners and not active.get() else nullcontext():
+            for guard in self._hiders:
+                if isinstance(guard, PIIGuard) and not guard._plain:
+                    guard._learn_now(value)
                 value = guard._data(value, guard._hide)
         return value
 
@@ -158,33 +170,66 @@ class GuardrailPipeline:
         return chain
 
 
-def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply) -> bool:
+def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:
     """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
-    if not guards._screened or not guards.guards:
+    if not guards._screened or not guards.guards or (vault and vault.known()):
         return not guards.guards
     if isinstance(subject, Reply):
         calls = [[call.arguments, call.error] for call in subject.tool_calls]
         return (not subject.text or is_dull(subject.text)) and (not calls or is_dull(calls))
     for message in subject:
         text = message.get("content")
-        if type(text) is not str or "tool_calls" in message or not is_dull(text) or find_injection(text):
+        if type(text) is not str or not has_text_only(message) or not is_dull(text) or find_injection(text):
             return False
     return True
 
 
 def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
-    """Text or nested data as it may be stored: keys redacted, and personal data masked into this vault."""
-    if not guards.scrubbers or (guards._screened and is_dull(value)):
+    """Text or nested data as it may be stored: keys redacted, and personal data masked into this vault.
+
+    It runs no detector of the user's, which may be slow. Text that no guard has read yet takes `scrub_unread`.
+    """
+    if not guards._hiders or (guards._screened and is_dull(value) and not vault.known()):
         return value
-    token = active.set(GuardContext(vault, _ignore, _ignore))
-    try:
-        return guards.scrub(value)  # type: ignore[no-any-return]
-    finally:
-        active.reset(token)
+    with masking_into(vault):
+        for guard in guards._hiders:
+            if isinstance(guard, PIIGuard) and guard.fields:
+                guard._learn_fields(value)
+            value = guard._data(value, guard._hide)
+    return value
 
 
-def _ignore(*_: Any) -> Any:
-    return None
+async def scrub_unread(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
+    """`scrub` for text that enters a run here: the user's detectors read it first, off the event loop."""
+    if not guards._learners:
+        return scrub(guards, vault, value)
+    with masking_into(vault):
+        for guard in guards._hiders:
+            try:
+                if isinstance(guard, PIIGuard):
+                    await guard._learn(value)
+            except Exception as error:
+                _fail(guard, error)
+            value = guard._data(value, guard._hide)
+    return value
+
+
+async def read_ahead(guards: GuardrailPipeline, vault: Vault, messages: Iterable[Message]) -> None:
+    """Learn the personal values in messages that enter a run here, so that `scrub_message` finds them all."""
+    if guards._learners:
+        await scrub_unread(guards, vault, [said_in(message) for message in messages])
+
+
+def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message) -> Message:
+    """`scrub` for what a message says. Its role, its ids and the names of its tools stay as they are."""
+    if not guards._hiders or (guards._screened and is_dull(message) and not vault.known()):
+        return message
+    with masking_into(vault):
+        for guard in guards._hiders:
+            if isinstance(guard, PIIGuard) and guard.fields:
+                guard._learn_fields(said_in(message))
+            message = guard._message_at_once(message, guard._hide)
+    return message
 
 
 async def _run(check: Any, value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from surefoot.guardrails.pii import has_long_number
-from surefoot.guardrails.secrets import has_long_word
+from surefoot.guardrails.secrets import has_long_word, has_password_setting
 
 LONGEST = 4096  # A longer text is seldom dull, and is better read in slices.
 
@@ -21,6 +21,7 @@ def is_dull(value: Any) -> bool:
         len(value) <= LONGEST
         and value.isascii()
         and not ("@" in value or "\\" in value or "%" in value or "&" in value or "PRIVATE KEY" in value)
+        and not ("=" in value and (has_password_setting(value) or "input_value=" in value))
         and not has_long_number(value)
         and (len(value) < 20 or not has_long_word(value))
     )

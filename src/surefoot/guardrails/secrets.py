@@ -1,6 +1,6 @@
-"""Finds API keys, tokens and private keys by their published formats."""
+"""Finds API keys, tokens and private keys by their published formats, and passwords in connection strings."""
 
-from surefoot.guardrails.text import Span, regex, shape_table
+from surefoot.guardrails.text import Span, merged, regex, shape_table
 
 _FORMATS = [
     r"sk-(?:proj|ant|svcacct|admin|or|live|test)-[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
@@ -32,6 +32,20 @@ _PRIVATE_KEY = (
     r"(?:(?:[^-]|-(?!----)){16,16000}+-----END [A-Z0-9 ]{0,36}-----"
     r"|(?:[\s\\]{0,16}+(?:[A-Za-z0-9+/=]{16,}+|[A-Z][\w-]{4,9}: [^\n\"]{1,80}+))++)"  # One that was cut short.
 )
+_NO_PASSWORD = r"(?![$%]?[{(<]|\$[A-Z_]+\b|%s|\*+(?![^\s@;&])|\[REDACTED_)"  # A template's gap, or hidden already.
+# Drivers put up with an @ or a slash that was never escaped. Digits before a slash are a port.
+_PASSWORD_IN_URL = (
+    rf"://[\w.+@$!~-]{{0,128}}+:(?!\d{{1,5}}[/?#,;)\]'|]){_NO_PASSWORD}"
+    r"([^\s\",]{1,256}|[^\s\"]{1,256}?)@(?=[\w\[/(-])"
+)
+_PASSWORD_SETTING = (
+    r"(?i:password|passwd|pwd)=(?:'([^'\n]{1,128})'|\{([^}\n]{1,128})\}(?=;)"
+    rf"|{_NO_PASSWORD}([^\s;&\"'\\]{{1,128}}+)(?<![,(]))"
+)
+# `password=` is also ordinary code. It counts in a URL's query, as a variable of the environment, or among settings.
+_OTHER_SETTING = r"(?i:host|server|port|dbname|database|source|catalog|user|username|uid|user id)="
+_BEFORE_A_SETTING = rf"(?:[?&]|\b[A-Z][A-Z_]{{1,32}}(?<!OLD)|{_OTHER_SETTING}[^\s;]{{1,128}}(?<!,)(?:; ?| ))\Z"
+_AFTER_A_SETTING = rf"(?:; ?| ){_OTHER_SETTING}"
 _TOKEN = shape_table("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+/.")
 _LONG = b"x" * 20
 
@@ -56,7 +70,27 @@ def _keys(text: str, start: int, end: int) -> list[Span]:
     return spans
 
 
+def _passwords(text: str) -> list[Span]:
+    spans: list[Span] = []
+    if "@" in text and "://" in text:
+        spans += [(*match.span(1), "secret") for match in regex(_PASSWORD_IN_URL).finditer(text)]
+    for match in regex(_PASSWORD_SETTING).finditer(text) if has_password_setting(text) else ():
+        before = regex(_BEFORE_A_SETTING).search(text, max(0, match.start() - 160), match.start())
+        if before or regex(_AFTER_A_SETTING).match(text, match.end()):
+            spans.append((*match.span(match.lastindex or 0), "secret"))
+    return spans
+
+
+def has_password_setting(text: str) -> bool:
+    return "d=" in text or "D=" in text
+
+
 def find_secrets(text: str) -> list[Span]:
+    keys = _all_keys(text)
+    return merged(keys + passwords) if (passwords := _passwords(text)) else keys
+
+
+def _all_keys(text: str) -> list[Span]:
     if len(text) < 20:
         return []
     if "-" not in text or "PRIVATE KEY" not in text:

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import is_
 from typing import Any, Protocol
@@ -20,6 +20,10 @@ MARGIN = 512  # Enough text on either side of a place to tell whether a match st
 def regex(pattern: str) -> re.Pattern[str]:
     """Patterns are compiled on first use, to keep the import quick."""
     return re.compile(pattern)
+
+
+# Scripts that are written without spaces, so that nothing marks where a word ends.
+UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 
 
 class TextFilter(Protocol):
@@ -58,7 +62,10 @@ def _decode(code: str) -> str:
 
 def unescape(value: str) -> str:
     """A matched value without its backslash escapes, so that it can stand in plain text and in JSON alike."""
-    return regex(_BACKSLASHED).sub(lambda match: _character(match[0]), value) if "\\" in value else value
+    if "\\" not in value:
+        return value
+    plain = regex(_BACKSLASHED).sub(lambda match: _character(match[0]), value)
+    return plain.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")  # JSON writes some in two halves.
 
 
 def plain_view(text: str) -> tuple[str, Callable[[int], int] | None]:
@@ -101,12 +108,28 @@ def scan_between(find: Finder, text: str, start: int, end: int) -> list[Span]:
     return spans
 
 
-def slices(find: Finder, text: str) -> Iterator[tuple[int, int, list[Span]]]:
-    """Cover a long text with (start, end, matches), never ending a slice inside a match."""
-    start = 0
+def merged(spans: list[Span]) -> list[Span]:
+    """In order, with those that overlap made one. Of two that cover the same text, the first given names the kind."""
+    apart: list[Span] = []
+    for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if not apart or start >= apart[-1][1]:
+            apart.append((start, end, kind))
+        elif end > apart[-1][1]:
+            apart[-1] = (apart[-1][0], end, kind)
+    return apart
+
+
+def slices(find: Finder, text: str, given: Sequence[Span] = ()) -> Iterator[tuple[int, int, list[Span]]]:
+    """Cover a long text with (start, end, matches), never ending a slice inside a match. `given` are matches too."""
+    start = taken = 0
     while start < len(text):
-        spans = scan_between(find, text, start, start + SLICE)
-        end = max(start + SLICE, spans[-1][1] if spans else 0)
+        end = start + SLICE
+        spans = scan_between(find, text, start, end)
+        end = max(end, spans[-1][1] if spans else 0)
+        while taken < len(given) and given[taken][0] < end:
+            spans.append(given[taken])
+            end, taken = max(end, given[taken][1]), taken + 1
+        spans = merged(spans) if given else spans
         yield start, end, spans
         start = end
 
@@ -120,11 +143,22 @@ def splice(text: str, spans: list[Span], new: Callable[[str, str], str], start: 
     return "".join(pieces) + text[start:end]
 
 
-def walk(value: Any, change: Callable[[Any, Any], Any], key: Any = None) -> Any:
-    """Apply `change(leaf, its key)` all through nested data, keys too. What is unchanged stays the same object."""
+def blank(text: str, spans: list[Span]) -> str:
+    """The text with these spans struck out, and all else in its place."""
+    return splice(text, spans, lambda kind, value: "|" * len(value))
+
+
+def walk(
+    value: Any, change: Callable[[Any, Any], Any], key: Any = None, covers: Callable[[Any], object] | None = None
+) -> Any:
+    """Apply `change(leaf, its key)` all through nested data, keys too. What is unchanged stays the same object.
+
+    A key for which `covers` is true counts as the key of everything beneath it.
+    """
     if isinstance(value, dict):
         keys = [change(name, None) if isinstance(name, str) else name for name in value]
-        items = [walk(item, change, name) for name, item in value.items()]
+        covered = covers and covers(key)
+        items = [walk(item, change, key if covered else name, covers) for name, item in value.items()]
         if all(map(is_, keys, value)) and all(map(is_, items, value.values())):
             return value
         changed: dict[Any, Any] = {}
@@ -133,7 +167,7 @@ def walk(value: Any, change: Callable[[Any, Any], Any], key: Any = None) -> Any:
             changed[f"{name} ({len(changed) + 1})" if name in changed else name] = item
         return changed
     if isinstance(value, list | tuple):
-        items = [walk(item, change, key) for item in value]
+        items = [walk(item, change, key, covers) for item in value]
         return value if all(map(is_, items, value)) else items
     return change(value, key)
 

@@ -1,40 +1,49 @@
 """Placeholders, and the real values that they stand for."""
 
 import hmac
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
+from surefoot.guardrails.known import KnownValues
 from surefoot.guardrails.pii import find_pii, iban_remainder, luhn
-from surefoot.guardrails.text import Span, TextFilter, regex, walk
+from surefoot.guardrails.placeholders import (
+    ANY,
+    BUILT_IN_KINDS,
+    INT_CARD,
+    NUMBER,
+    PATTERN_KINDS,
+    Spellings,
+    kind_of,
+    spellings,
+    well_written,
+)
+from surefoot.guardrails.text import Span, TextFilter, plain_view, regex, walk
 
-INT_CARD = "CARDNUMBER"  # The kind of a card number that nested data held as an int.
-_KINDS = ("EMAIL", "PHONE", INT_CARD, "CARD", "IBAN", "SSN", "IP")
-_NAME = f"(?:{'|'.join(_KINDS)})_[0-9a-f]{{6,64}}"
-_PLACEHOLDER = rf"\[{_NAME}\]|{_NAME}(?![0-9a-z])"
-_BEGINNINGS = "|".join(kind[:length] for kind in _KINDS for length in range(1, len(kind) + 1))
-_UNFINISHED = rf"(?:\[?(?:(?:{'|'.join(_KINDS)})_[0-9a-f]{{0,64}}|{_BEGINNINGS})|\[)\Z"
 
-
-def _bracketed(name: str) -> str:
-    return name if name[0] == "[" else f"[{name}]"
-
-
-def _kind(placeholder: str) -> str:
-    return placeholder[1:].partition("_")[0]
+@dataclass(frozen=True, slots=True)
+class Mended:
+    value: Any  # With the real value wherever it is clear which was meant.
+    unclear: list[str]  # What looks like a placeholder and could be several values, or none.
 
 
 class Vault:
     """The placeholders of one run. `fresh` lists those that the engine has yet to store."""
 
-    __slots__ = ("_loose", "_met", "fresh", "key", "values")
+    __slots__ = ("_indexed", "_kinds", "_known", "_noticed", "detected", "fresh", "key", "values")
 
     def __init__(self, key: bytes, known: dict[str, str] | None = None) -> None:
         self.key = key
         self.values: dict[str, str] = dict(known) if known else {}
         self.fresh: list[tuple[str, str]] = []
-        self._met: set[str] = set()
-        self._loose: dict[int, dict[str, str]] = {}  # Numbers that only a label gave away: kinds by value, by length.
+        self.detected: dict[tuple[int, str], list[Span]] = {}  # By a detector's id and the text that it read.
+        self._known = KnownValues()
+        self._kinds = BUILT_IN_KINDS
+        self._indexed: set[str] = set()
+        self._noticed: set[str] = set()
 
     def placeholder(self, kind: str, value: str) -> str:
         digest = hmac.digest(self.key, value.encode(errors="surrogatepass"), "sha256").hex()
@@ -45,33 +54,30 @@ class Vault:
                 self.fresh.append((name, value))
             if self.values[name] == value:
                 break
-        self._meet(name)
         return name
 
-    def loose_spans(self, text: str, found: list[Span]) -> Iterator[Span]:
-        """Where numbers that a label once gave away stand in a text. `found` is what the detectors see in it."""
-        for start, end, what in found:
-            self._watch(what, text[start:end])
-        for start in (
-            (match.start() for match in regex(r"(?<![0-9A-Za-z])[(0-9]").finditer(text)) if self._loose else ()
-        ):
-            for length, kinds in self._loose.items():
-                if (kind := kinds.get(text[start : start + length])) and not text[
-                    start + length : start + length + 1
-                ].isalnum():
-                    yield start, start + length, kind
+    def known(self) -> KnownValues:
+        """The values that no pattern would find again: those that a field, a detector or a label gave away."""
+        new = []
+        for name in reversed(self.values):  # Values may be added from outside, and a dict keeps them at its end.
+            if name in self._indexed:
+                break
+            new.append(name)
+        for name in reversed(new):
+            self._indexed.add(name)
+            if regex(ANY).fullmatch(name):
+                if (kind := kind_of(name)) not in self._kinds:
+                    self._kinds |= {kind}
+                self.notice(kind, self.values[name])
+        return self._known
 
-    def _meet(self, name: str) -> str:
-        """A value counts from when this execution first handles it, so that a resumed run masks as the first did."""
-        value = self.values[name]
-        if name not in self._met:
-            self._met.add(name)
-            self._watch(_kind(name).lower(), value)
-        return value
-
-    def _watch(self, kind: str, value: str) -> None:
-        if kind in ("phone", "ssn") and not find_pii(value, (kind,)):
-            self._loose.setdefault(len(value), {})[value] = kind
+    def notice(self, kind: str, value: str) -> None:
+        """Look for this value from here on, unless its pattern finds it without help."""
+        if value not in self._noticed:
+            self._noticed.add(value)
+            kind = {INT_CARD: "CARD", NUMBER: "DIGITS"}.get(kind, kind.upper())  # In a text, it is text.
+            if kind not in PATTERN_KINDS or not find_pii(plain_view(value)[0], (kind.lower(),)):
+                self._known.add(kind, value)
 
     def unmask(self, value: Any) -> Any:
         """Text or nested data with this vault's placeholders resolved. Text stays text."""
@@ -82,20 +88,70 @@ class Vault:
     def unmasker(self) -> TextFilter:
         return _Unmasker(self)
 
+    def mend(self, value: Any, is_quoted: Callable[[str], bool] = lambda text: False) -> Mended:
+        """Resolve the placeholders that a model got wrong, in data that is otherwise unmasked.
+
+        `is_quoted` tells whether somebody else wrote such a text, as in a template. Then it is meant as it stands.
+        """
+        unclear: list[str] = []
+
+        def resolve(match: re.Match[str]) -> str:
+            kind = regex(r"[^A-Z0-9]").sub("", (match["kind"] or match["bare_kind"]).upper())
+            digest = (match["digest"] or match["bare_digest"] or "").lower()
+            meant = self._meant(kind, digest)
+            if (len(digest) < 6 or not meant) and (not _looks_meant(match, digest, meant) or is_quoted(match[0])):
+                return match[0]
+            if len(meant) == 1:
+                return meant.pop()
+            unclear.append(match[0])
+            return match[0]
+
+        loose = self._spellings().loose
+        mended = walk(value, lambda leaf, key: _sub(loose, resolve, leaf) if isinstance(leaf, str) else leaf)
+        return Mended(mended, list(dict.fromkeys(unclear)))
+
+    def _meant(self, kind: str, digest: str) -> set[str]:
+        """The values that a kind and the start of a digest could stand for. A whole digest needs no kind."""
+        if 0 < len(digest) < 4:  # The model has numbered them itself, as in [EMAIL_1].
+            return set()
+        return {
+            value
+            for name, value in self.values.items()
+            if name.rpartition("_")[2].startswith(digest)
+            and (len(digest) >= 6 or kind_of(name).replace(INT_CARD, "CARD").replace("_", "") == kind)
+        }
+
+    def _spellings(self) -> Spellings:
+        self.known()
+        return spellings(self._kinds)
+
     def _unmask_text(self, text: str) -> str:
-        if "_" not in text:
-            return text
-        return regex(_PLACEHOLDER).sub(self._resolve, text)
+        return self._spellings().sure.sub(self._resolve, text) if "_" in text else text
 
     def _resolve(self, match: re.Match[str]) -> str:
-        return self._meet(name) if (name := _bracketed(match[0])) in self.values else match[0]
+        value = self.values.get(well_written(match["name"] or match["url"] or match["bare"]))
+        return match[0] if value is None else quote(value, safe="") if match["url"] else value
 
     def _unmask_leaf(self, leaf: Any, key: Any) -> Any:
         if not isinstance(leaf, str):
             return leaf
-        if leaf.startswith(INT_CARD, 1) and leaf in self.values:
-            return int(self.values[leaf])
+        if leaf.startswith((INT_CARD, NUMBER), 1) and leaf in self.values and kind_of(leaf) in (INT_CARD, NUMBER):
+            return json.loads(self.values[leaf])
         return self._unmask_text(leaf)
+
+
+def _sub(pattern: re.Pattern[str], resolve: Callable[[re.Match[str]], str], text: str) -> str:
+    return text if (new := pattern.sub(resolve, text)) == text else new
+
+
+def _looks_meant(match: re.Match[str], digest: str, candidates: set[str]) -> bool:
+    """Whether it is a try at a placeholder, where `row[email]`, `<phone>` and `card_123456` are ordinary text."""
+    if match["bare_kind"]:
+        return match["bare_kind"].isupper() and match[0] == match.string.strip() and not digest.isdecimal()
+    if match[0] == match.string.strip():
+        return True
+    in_brackets = match[0].endswith("]") and not match.string.startswith("(", match.end())
+    return in_brackets and ((len(digest) >= 6 and "_" in match[0]) or (match["kind"].isupper() and bool(candidates)))
 
 
 class _Unmasker:
@@ -107,7 +163,7 @@ class _Unmasker:
         if not self._vault.values:
             return text
         text = self._held + text
-        unfinished = regex(_UNFINISHED).search(text, max(0, len(text) - 80))
+        unfinished = self._vault._spellings().unfinished.search(text, max(0, len(text) - 128))
         end = unfinished.start() if unfinished else len(text)
         self._held = text[end:]
         return self._vault._unmask_text(text[:end])
@@ -135,36 +191,68 @@ def _stand_in(kind: str, n: int) -> str:
 
 
 class StandInVault(Vault):
-    """The vault of a replay, where the key and the values are gone and made-up values take their place."""
+    """The vault of a replay, where the key and the values are gone and made-up values take their place.
 
-    __slots__ = ("_names", "_paired", "_recorded")
+    A placeholder from a field or a detector stands for itself, since nothing says what its values look like.
+    """
+
+    __slots__ = ("_names", "_paired", "_recorded", "_text")
 
     def __init__(self, recorded_text: str) -> None:
-        names = dict.fromkeys(map(_bracketed, regex(_PLACEHOLDER).findall(recorded_text)))
-        super().__init__(b"replay", {name: _stand_in(_kind(name), n) for n, name in enumerate(names, 1)})
-        self._recorded = set(names)
-        self._names = {(_kind(name), value): name for name, value in self.values.items()}
+        found = (m["name"] or m["url"] or m["bare"] for m in spellings(BUILT_IN_KINDS).sure.finditer(recorded_text))
+        self._recorded = set(regex(ANY).findall(recorded_text))
+        longer = {name.rpartition("_")[2] for name in self._recorded if kind_of(name) not in BUILT_IN_KINDS}
+        # [HOME_PHONE_3fa9c2] ends like a placeholder of a built-in kind, and is none.
+        names = [
+            name
+            for name in dict.fromkeys(map(well_written, found))
+            if name in self._recorded or name.rpartition("_")[2] not in longer
+        ]
+        super().__init__(b"replay", {name: _stand_in(kind_of(name), n) for n, name in enumerate(names, 1)})
+        self._recorded.update(names)
+        self._text = recorded_text
+        self._names = {(kind_of(name), value): name for name, value in self.values.items()}
         self._paired: dict[str, str] = {}  # A new placeholder -> the recorded one that it turned out to be.
 
     def placeholder(self, kind: str, value: str) -> str:
         return self._names.get((kind.upper(), value)) or super().placeholder(kind, value)
 
     def equivalent(self, recorded: str, live: str) -> bool:
-        """Whether the texts differ only by new placeholders in place of recorded ones. If so, keep those pairs."""
-        olds, news = (re.split(rf"(\[{_NAME}\])", text) for text in (recorded, live))
-        if olds[::2] != news[::2]:
+        """Whether the texts differ only in how they mask the same values. If so, keep the pairs of placeholders."""
+        # A detector may find a name this time that it let pass in the recording.
+        live = regex(ANY).sub(lambda new: self._as_recorded(new[0], recorded), live)
+        first, *rest = re.split(f"({ANY})", recorded)
+        if not live.startswith(first):
             return False
-        paired = dict(self._paired)
-        for old, new in zip(olds[1::2], news[1::2], strict=True):
-            if old == new:
-                continue
-            minted = new in self.values and new not in self._recorded
-            if not minted or _kind(old) != _kind(new) or paired.setdefault(new, old) != old:
+        paired, place = dict(self._paired), len(first)
+        for old, after in zip(rest[::2], rest[1::2], strict=True):
+            match = regex(ANY).match(live, place)
+            new = match[0] if match else live[place : max(place, live.find(after, place + 1) if after else len(live))]
+            place += len(new) + len(after)
+            if not live.startswith(after, place - len(after)):
                 return False
-        if len(set(paired.values())) < len(paired):
+            if new == old or (not match and self._was_said_openly(old, new)):
+                continue
+            alike = kind_of(old) == kind_of(new) or BUILT_IN_KINDS.isdisjoint((kind_of(old), kind_of(new)))
+            if not self._is_new(new) or not alike or paired.setdefault(new, old) != old:
+                return False
+        if place != len(live) or len(set(paired.values())) < len(paired):
             return False
         self._paired = paired
         for new, old in paired.items():
             self.values[old] = self.values[new]
-            self._names[_kind(old), self.values[new]] = old
+            self._names[kind_of(new), self.values[new]] = old
         return True
+
+    def _is_new(self, name: str) -> bool:
+        return name in self.values and name not in self._recorded
+
+    def _as_recorded(self, name: str, recorded: str) -> str:
+        is_open = self._is_new(name) and kind_of(name) not in PATTERN_KINDS and self.values[name] in recorded
+        return self.values[name] if is_open else name
+
+    def _was_said_openly(self, placeholder: str, text: str) -> bool:
+        """Whether the recording can have masked this text once it knew it, having let it pass before."""
+        if kind_of(placeholder) in BUILT_IN_KINDS and not regex(r"[\d ()./+-]{4,}").fullmatch(text):
+            return False
+        return 1 < len(text) <= 200 and '"' not in text and text in self._text
