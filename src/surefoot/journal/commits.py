@@ -223,12 +223,12 @@ class _Group:
 
     def enqueue(self, member: Committer) -> None:
         self._behind[member] = None
-        if not self._scheduled:
+        if not self._scheduled and not self._is_busy():
             self.loop.call_soon(self._advance)
             self._scheduled = True
 
     def commit_now(self) -> None:
-        if not self._behind or (self._job and not self._job.finished):
+        if not self._behind or self._is_busy():
             return None
         if not self.journal.db.can_commit_at_once():
             return self._commit_in_thread()
@@ -238,6 +238,10 @@ class _Group:
             self._commit_in_thread()
         except SurefootError as error:
             self._fail(error)
+
+    def _is_busy(self) -> bool:
+        """Whether a thread is committing. When it has finished, the loop takes up what has been queued meanwhile."""
+        return self._job is not None and not self._job.finished
 
     def _commit_in_thread(self) -> None:
         job = self.journal.db.job(self._commit)
