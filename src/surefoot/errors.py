@@ -35,7 +35,12 @@ class UsageError(SurefootError, ValueError):
 
 
 class ProviderError(SurefootError):
-    """One attempt at a model call failed. `status` is the HTTP status, if a reply came."""
+    """One attempt at a model call failed. `status` is the HTTP status, if a reply came.
+
+    `outage` says that the provider is busy, failing or out of reach, so that the same request may work later.
+    """
+
+    outage = False
 
     def __init__(
         self,
@@ -47,6 +52,7 @@ class ProviderError(SurefootError):
         billed: bool = False,
         usage: Usage | None = None,
         feedback: str | None = None,
+        outage: bool | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -56,6 +62,8 @@ class ProviderError(SurefootError):
         self.billed = billed  # The provider may charge for the attempt.
         self.usage = usage  # Final usage, when the provider reported it despite the failure.
         self.feedback = feedback  # The failure was the model's own mistake: what to tell it.
+        unwell = status is not None and (status in (408, 429) or status >= 500)
+        self.outage = retryable and unwell if outage is None else outage
 
 
 class ContextWindowExceededError(ProviderError):
@@ -85,7 +93,7 @@ class BudgetExceededError(SurefootError):
 
 
 class UnpricedModelError(SurefootError):
-    """A budget was set, but the model's price is not known."""
+    """A budget was set, but the model's price is not known, or what a call costs has no bound."""
 
 
 class GuardrailBlockedError(SurefootError):

@@ -74,6 +74,17 @@ class Sealed(dict[str, Any]):
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
 
 
+@dataclass(frozen=True, slots=True)
+class Billing:
+    """What a reply says of its own price, beside its token counts."""
+
+    tier: str = ""  # The provider's name for the service tier.
+    regional: bool = False
+    long_cache_tokens: int | None = None  # Of the cache writes, those kept for an hour or more.
+    image_tokens: int = 0  # Of the output.
+    dollars: float | None = None
+
+
 @dataclass(slots=True)
 class Usage:
     """Token counts. `input_tokens` includes cache reads and writes; `output_tokens` includes reasoning."""
@@ -83,6 +94,8 @@ class Usage:
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     estimated: bool = False  # The provider reported no usage.
+    reasoning_tokens: int = field(default=0, compare=False)
+    billing: Billing = field(default=Billing(), repr=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -105,6 +118,8 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     provider_data: Json | None = None
     output: Any = None  # The validated value, when an output type was asked for.
+    response_id: str = field(default="", compare=False)  # The provider's own, if it gave one.
+    response_model: str = field(default="", compare=False)  # The provider's name for the model that answered.
     _message: Any = field(default=None, init=False, repr=False, compare=False)  # The one that the engine has guarded.
 
     @property

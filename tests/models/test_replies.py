@@ -11,6 +11,7 @@ from surefoot.types import ModelSettings, Usage
 from tests.models.server import HELLO, KEY, PROVIDERS, SSE, Answer, chunk, events, split, sse, whole
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
+STOP = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 CALLS = [("c1", "pay", {"to": "Zoë", "amount": 12}), ("c2", "list", {})]
 
 
@@ -138,7 +139,7 @@ async def test_call_ids_are_unique_in_the_conversation(server, provider):
 @pytest.mark.parametrize("ids", [("a", "b"), ("a", "a"), (None, None)])
 async def test_streamed_calls_that_share_an_index(server, ids):
     calls = [{"index": 0, "id": id, "function": {"name": "f", "arguments": f'{{"n":{n}}}'}} for n, id in enumerate(ids)]
-    model = server.model("openai", sse(*(chunk(tool_calls=[call]) for call in calls), "[DONE]"))
+    model = server.model("openai", sse(*(chunk(tool_calls=[call]) for call in calls), STOP, "[DONE]"))
     assert [call.arguments for call in (await model.ask(HELLO, on_text=ignore)).tool_calls] == [{"n": 0}, {"n": 1}]
 
 
@@ -156,7 +157,7 @@ async def test_a_leading_think_block_is_hidden(server, content, visible):
     for cut in range(len(content)):
         shown = []
         model = server.model(
-            "groq", sse(chunk(content=content[:cut]), *(chunk(content=c) for c in content[cut:]), "[DONE]")
+            "groq", sse(chunk(content=content[:cut]), *(chunk(content=c) for c in content[cut:]), STOP, "[DONE]")
         )
         assert (await model.ask(HELLO, on_text=shown.append)).text == "".join(shown) == visible
 

@@ -22,7 +22,7 @@ BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, er
 # Never retried, and never turned into a tool error or a failed step.
 FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError)
 
-_FIELDS = ("message", "status", "text", "spent", "budget", "partial", "guard_type")
+_FIELDS = ("message", "status", "outage", "text", "spent", "budget", "partial", "guard_type")
 _LONGEST = 10_000
 
 

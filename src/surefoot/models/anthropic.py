@@ -16,25 +16,31 @@ from surefoot.models.protocol import (
     Wire,
     arguments_json,
     array,
+    files_of,
     given,
     parts_of,
+    result_text,
     stops,
-    text_of,
+    thought_hash,
     turns,
 )
-from surefoot.models.reader import Reader, count
+from surefoot.models.reader import Endings, Reader, Speaker, count, text_of
 from surefoot.models.request import Messages, Request
-from surefoot.types import Finish, Json, Usage
+from surefoot.types import Billing, Json, Usage
 
-_FINISH: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+_ENDINGS: Endings = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
+    **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("schema_enforcement_failed", "pause_turn", "server_timeout"), "again"),
+    "refusal": "refusal",
+}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_TAKES_BUDGET = re.compile(r"claude-3|claude-[a-z]+-4(-[0-5])?(-\d{8}|-latest|$)")  # Later models take an effort.
 _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 10_000}
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
 
 class Anthropic(Protocol):
-    dialect = "anthropic"
+    kind = dialect = "anthropic"
     tool_name = re.compile(r"[A-Za-z0-9_-]{1,128}")
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
     _declares_past_tools = False
@@ -49,8 +55,9 @@ class Anthropic(Protocol):
     def path(self, stream: bool) -> str:
         return "/v1/messages"
 
-    def headers(self, key: str) -> dict[str, str]:
-        return given({"x-api-key": key or None, "anthropic-version": "2023-06-01"})
+    def headers(self, key: str, is_token: bool) -> dict[str, str]:
+        carrier = super().headers(key, is_token) if is_token else given({"x-api-key": key or None})
+        return {**carrier, "anthropic-version": "2023-06-01"}
 
     def reader(self, request: Request) -> "AnthropicReader":
         return AnthropicReader(self, request)
@@ -63,14 +70,16 @@ class Anthropic(Protocol):
         role, content = message["role"], message.get("content")
         if role == "tool":
             result = {"type": "tool_result", "tool_use_id": self.call_id(message["tool_call_id"])}
-            text = text_of(content)
-            return [{**result, "content": text if text.strip() else EMPTY, "is_error": bool(message.get("is_error"))}]
+            text = result_text(content)
+            body = [self._part(part) for part in parts_of(content)] if files_of(content) else text.strip() and text
+            return [{**result, "content": body or EMPTY, "is_error": bool(message.get("is_error"))}]
         if role != "assistant":
-            return [_block(part) for part in parts_of(content) or parts_of(EMPTY if role == "user" else "")]
+            return [self._part(part) for part in parts_of(content) or parts_of(EMPTY if role == "user" else "")]
         blocks: list[Json] = []
         for kind, value, native in self._parts(message):
             if kind == "keep":
-                blocks.append(native)
+                if thought_hash(native) not in self.traits.stale_thoughts:
+                    blocks.append(native)
             elif kind == "text":
                 blocks += parts_of(value)
             else:
@@ -94,7 +103,7 @@ class Anthropic(Protocol):
             "stop_sequences": stops(settings),
             "stream": request.stream or None,
         }
-        choice = settings.tool_choice
+        choice = "auto" if request.must_call else settings.tool_choice
         if not tools and self._declares_past_tools:
             used = {
                 call["function"]["name"] for message in request.messages for call in message.get("tool_calls") or ()
@@ -113,12 +122,12 @@ class Anthropic(Protocol):
 
     def _thinking(self, request: Request, config: Json) -> Json | None:
         settings, thinking = request.settings, None
-        effort, most = settings.reasoning_effort, settings.max_tokens
+        effort, most = request.effort, settings.max_tokens
         if isinstance(settings.extra, dict) and isinstance(own := settings.extra.get("thinking"), dict):
             thinking = dict(own)
         elif effort == "none":
-            thinking = {"type": "disabled"}
-        elif effort and _TAKES_BUDGET.search(self.name):
+            thinking = {"type": self.traits.thinking_off}
+        elif effort and self.traits.thinking_budget:
             budget = _BUDGETS.get(effort, _BUDGETS["high"])
             thinking = {"type": "enabled", "budget_tokens": max(1024, min(budget, most // 2)) if most else budget}
         elif effort:
@@ -129,20 +138,19 @@ class Anthropic(Protocol):
                 raise UsageError(f"max_tokens must be above the thinking budget of {tokens} tokens for {self.id}.")
         return thinking
 
-
-def _block(part: Json) -> Json:
-    if part["type"] == "text":
-        return {"type": "text", "text": part["text"]}
-    media = media_of(part)
-    inline = {"type": "base64", "media_type": media.mime, "data": media.data}
-    source = inline if media.data else {"type": "url", "url": media.url}
-    return {"type": "image" if media.is_image else "document", "source": source}
+    def _part(self, part: Json) -> Json:
+        if part["type"] == "text":
+            return {"type": "text", "text": part["text"]}
+        media = media_of(part)
+        inline = {"type": "base64", "media_type": media.mime, "data": media.data}
+        source = inline if media.data else {"type": "url", "url": media.url}
+        return {"type": "image" if media.is_image else "document", "source": source}
 
 
 class AnthropicReader(Reader):
     parse = staticmethod(exact.loads)
 
-    def __init__(self, protocol: Protocol, request: Request) -> None:
+    def __init__(self, protocol: Speaker, request: Request) -> None:
         super().__init__(protocol, request)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
@@ -152,9 +160,16 @@ class AnthropicReader(Reader):
     def whole(self, data: Json) -> None:
         if data.get("error"):
             raise self._failure(data)
+        self._named(data.get("id"), data.get("model"))
         self._count(data.get("usage"))
         self._blocks = dict(enumerate(data["content"]))
-        self._reason, self.ended = data.get("stop_reason"), True
+        self._reason = data.get("stop_reason")
+        self._end()
+
+    def _end(self) -> None:
+        self.ended = True
+        if self._reason:
+            self._stopped(self._reason, _ENDINGS)
 
     def event(self, data: Json) -> str | None:
         kind = data.get("type")
@@ -162,18 +177,22 @@ class AnthropicReader(Reader):
             delta = data["delta"]
             field = _DELTAS.get(delta["type"], "partial_json")
             piece = text_of(delta.get(field))
-            self._pieces.setdefault((data["index"], field), []).append(piece)
+            if piece:
+                self._pieces.setdefault((data["index"], field), []).append(piece)
+                self.progressed = True
             return piece if field == "text" else None
         if kind == "content_block_start":
+            self.progressed = True
             block = self._blocks[data["index"]] = data["content_block"]
             return text_of(block.get("text"))
         if kind == "message_start":
+            self._named(data["message"].get("id"), data["message"].get("model"))
             self._counts = dict(data["message"].get("usage") or {})
         elif kind == "message_delta":
             self._reason = data["delta"].get("stop_reason") or self._reason
             self._count(data.get("usage"))
         elif kind == "message_stop":
-            self.ended = True
+            self._end()
         elif kind == "error" or data.get("error"):
             raise self._failure(data)
         return None
@@ -184,9 +203,14 @@ class AnthropicReader(Reader):
             read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
             fresh = count(counts, "input_tokens")
             self.usage = Usage(fresh + read + written, count(counts, "output_tokens"), read, written)
+            self.usage.reasoning_tokens = count(counts.get("output_tokens_details"), "thinking_tokens")
+            writes, region = counts.get("cache_creation"), counts.get("inference_geo") or "global"
+            self.usage.billing = Billing(
+                regional=region not in ("global", "not_available"),
+                long_cache_tokens=count(writes, "ephemeral_1h_input_tokens") if writes else None,
+            )
 
     def _close(self) -> None:
-        self.finish = _FINISH.get(self._reason, "stop")
         if not self._reason:
             raise broken(self.protocol.id, "it has no stop reason")
         # A model that chooses to say nothing still spends a token on ending its turn.

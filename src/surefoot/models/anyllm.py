@@ -4,8 +4,10 @@ import asyncio
 import importlib
 import inspect
 import re
+import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -13,27 +15,23 @@ import orjson
 from surefoot.errors import ContextWindowExceededError, ProviderError, SurefootError, UsageError, missing_extra
 from surefoot.models.chat import Chat
 from surefoot.models.client import OnText
-from surefoot.models.failures import broken, failure
-from surefoot.models.reader import MALFORMED
+from surefoot.models.endpoint import Endpoint
+from surefoot.models.failures import broken, failure, without_key
+from surefoot.models.reader import MALFORMED, Reader
 from surefoot.models.request import Request
-from surefoot.models.vendors import Vendor
 from surefoot.types import Json, ModelSettings, Reply
 
-# Not every provider takes a response format, so an output schema goes into the instructions.
-_VENDOR = Vendor("anyllm", cap_field="max_tokens", native_output="never")
 _NEVER_RETRY = ("huggingface", "lmstudio", "mistral", "ollama")
 _NOT_CONNECTED = r"ConnectError|ConnectTimeout|ConnectorError|ConnectionRefused|EndpointConnection|gaierror"
 
 
 class AnyLLM:
-    def __init__(
-        self, name: str, base_url: str | None, api_key: str | None, headers: dict[str, str] | None, timeout: float
-    ) -> None:
-        if not (match := re.fullmatch(r"([\w-]+)[/:](.+)", name)):
-            raise UsageError(f"Write anyllm/PROVIDER/NAME, not anyllm/{name}.")
-        self._provider, self._name = match[1].lower(), match[2]
-        self._base_url, self._api_key, self._headers, self._timeout = base_url, api_key, headers, timeout
-        self._chat = Chat(_VENDOR, name)
+    def __init__(self, at: Endpoint) -> None:
+        if not (match := re.fullmatch(r"([\w-]+)[/:](.+)", at.name)):
+            raise UsageError(f"Write anyllm/PROVIDER/NAME, not anyllm/{at.name}.")
+        self._provider, self._name, self._at = match[1].lower(), match[2], at
+        # Not every provider takes a response format, so an output schema goes into the instructions.
+        self._chat = Chat(replace(at, vendor=replace(at.vendor, cap_field="max_tokens", native_output="never")))
 
     def prepare(
         self, messages: Sequence[Any], tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
@@ -45,7 +43,7 @@ class AnyLLM:
 
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         reader, shown = self._chat.reader(request), 0
-        async with aclosing(self._parts(request, max_tokens)) as parts:
+        async with aclosing(self._parts(request, max_tokens, reader)) as parts:
             async for part in parts:
                 try:
                     text = reader.event(part, "delta" if request.stream else "message")
@@ -68,29 +66,33 @@ class AnyLLM:
             await _maybe(on_text(reply.text[shown:]))
         return reply
 
-    async def _parts(self, request: Request, max_tokens: int) -> AsyncGenerator[Json, None]:
+    async def _parts(self, request: Request, max_tokens: int, reader: Reader) -> AsyncGenerator[Json, None]:
         """The reply, or each chunk of it. The SDK's client lasts for one attempt, since it is tied to one loop."""
-        client, result, began = await asyncio.to_thread(self._client), None, False
+        key, timeout = await self._at.current_key(), self._at.timeout_for(max_tokens)
+        client, result, began = await asyncio.to_thread(self._client, key), None, False
         arguments = orjson.loads(self._chat.body(request, max_tokens)) | {"model": self._name}
         if client.TIMEOUT_SUPPORT != "unsupported":
-            arguments["timeout"] = self._timeout
+            arguments["timeout"] = timeout
         try:
-            result = await asyncio.wait_for(client.acompletion(**arguments), self._timeout)
+            result = await asyncio.wait_for(client.acompletion(**arguments), timeout)
             if not request.stream:
                 yield result.model_dump(exclude_none=True, warnings=False)
                 return
-            while chunk := await asyncio.wait_for(anext(result, None), self._timeout):
+            deadline = time.monotonic() + timeout
+            while chunk := await asyncio.wait_for(anext(result, None), deadline - time.monotonic()):
                 began = True
                 yield chunk.model_dump(exclude_none=True, warnings=False)
+                if reader.progressed:  # Empty chunks are not progress.
+                    reader.progressed, deadline = False, time.monotonic() + timeout
         except Exception as error:
-            raise self._failure(error, began) from None  # The cause holds the request's headers.
+            raise self._failure(error, began, key) from None  # The cause holds the request's headers.
         finally:
             sdk = getattr(client, "client", None)
             for owner, method in ((result, "aclose"), (getattr(sdk, "aio", None), "aclose"), (sdk, "close")):
                 with suppress(Exception):  # Each SDK has some of these.
                     await _maybe(getattr(owner, method)())
 
-    def _client(self) -> Any:
+    def _client(self, key: str) -> Any:
         try:
             import any_llm
         except ImportError as error:
@@ -100,11 +102,11 @@ class AnyLLM:
             if provider.MISSING_PACKAGES_ERROR:
                 raise ImportError(f'its SDK is missing. Install it: pip install "any-llm-sdk[{self._provider}]"')
             options = self._one_attempt(provider.MAX_RETRIES_SUPPORT != "unsupported")
-            if self._headers and self._provider in ("gemini", "vertexai"):
-                options["http_options"] = {"headers": self._headers}
-            elif self._headers:
-                options["default_headers"] = self._headers
-            return provider(api_key=self._api_key, api_base=self._base_url, unified_exceptions=True, **options)
+            if self._at.headers and self._provider in ("gemini", "vertexai"):
+                options["http_options"] = {"headers": self._at.headers}
+            elif self._at.headers:
+                options["default_headers"] = self._at.headers
+            return provider(api_key=key or None, api_base=self._at.url or None, unified_exceptions=True, **options)
         except Exception as error:
             raise UsageError(f"Cannot use {self._chat.id}: {error}") from None
 
@@ -120,7 +122,7 @@ class AnyLLM:
             return {}
         raise ValueError("its SDK may retry outside the budget. If it has a compatible API, use openai/ and base_url.")
 
-    def _failure(self, error: Exception, began: bool) -> SurefootError:
+    def _failure(self, error: Exception, began: bool, key: str) -> SurefootError:
         from any_llm import exceptions
 
         id, original = self._chat.id, getattr(error, "original_exception", None) or error
@@ -136,12 +138,13 @@ class AnyLLM:
             if isinstance(error, exceptions.ContextLengthExceededError) and not result.retryable:
                 result = ContextWindowExceededError(result.message, result.status, billed=result.billed)
         elif re.search(_NOT_CONNECTED, _causes(original)):
-            result = ProviderError(f"Cannot reach {id}. Check the connection and the base URL.", retryable=True)
+            result = ProviderError(
+                f"Cannot reach {id}. Check the connection and the base URL.", retryable=True, outage=True
+            )
         else:
-            result = ProviderError(f"{id} gave no complete reply: {said}", retryable=True, billed=True)
-        if len(self._api_key or "") >= 8:
-            result.message = result.message.replace(self._api_key or "", "***")
-            result.args = (result.message,)
+            result = ProviderError(f"{id} gave no complete reply: {said}", retryable=True, billed=True, outage=True)
+        result.message = without_key(result.message, key)
+        result.args = (result.message,)
         return result
 
 

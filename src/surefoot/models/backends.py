@@ -1,38 +1,70 @@
 """Which code speaks to which vendor."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 from surefoot.models.anthropic import Anthropic
 from surefoot.models.anyllm import AnyLLM
 from surefoot.models.chat import Chat
-from surefoot.models.client import Backend
+from surefoot.models.client import Backend, OnText
+from surefoot.models.endpoint import Endpoint
 from surefoot.models.gemini import Gemini
 from surefoot.models.local import Local
 from surefoot.models.protocol import Protocol
 from surefoot.models.remote import Remote, UnknownRemote
+from surefoot.models.request import Messages, Request
 from surefoot.models.responses import Responses
-from surefoot.models.vendors import Vendor
+from surefoot.models.vendors import responses_url
+from surefoot.types import Json, ModelSettings, Reply
 
 PROTOCOLS: dict[str, type[Protocol]] = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Endpoint:
-    """Where one model is asked, and with what."""
-
-    vendor: Vendor
-    name: str
-    url: str
-    key: str
-    headers: dict[str, str]
-    timeout: float
-    own_price: bool = False
-
-
 def open_backend(at: Endpoint) -> Backend:
     if at.vendor.protocol == "local":
-        return Local(at.name)
+        return Local(at)
     if at.vendor.protocol == "anyllm":
-        return AnyLLM(at.name, at.url or None, at.key or None, at.headers or None, at.timeout)
-    protocol = PROTOCOLS[at.vendor.protocol](at.vendor, at.name, own_price=at.own_price)
-    return (UnknownRemote if at.vendor.both_caps else Remote)(protocol, at.url, at.key, at.headers, at.timeout)
+        return AnyLLM(at)
+    remote = (UnknownRemote if at.vendor.both_caps else Remote)(PROTOCOLS[at.vendor.protocol](at), at)
+    return _ChatOrResponses(remote, at) if at.vendor.has_responses else remote
+
+
+class _ChatOrResponses:
+    """Speaks Chat Completions, and Responses for the requests that Chat Completions refuses."""
+
+    def __init__(self, chat: Remote, at: Endpoint) -> None:
+        vendor = replace(at.vendor, cap_field="max_output_tokens", both_caps=False, native_output="always")
+        other = replace(at, vendor=vendor, url=responses_url(at.url))
+        self._traits, self._chat, self._responses = at.traits, chat, Remote(Responses(other), other)
+
+    def prepare(
+        self, messages: Messages, tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
+    ) -> Request:
+        traits = self._traits
+        if traits.only_responses or (tools and traits.tools_need_responses):
+            settings = _with_effort_from_extra(settings)
+            if traits.only_responses or traits.effort(settings.reasoning_effort) in traits.tools_need_responses:
+                return self._responses.prepare(messages, tools, _for_responses(settings), output, stream)
+        return self._chat.prepare(messages, tools, settings, output, stream)
+
+    async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
+        return await (self._chat if request.protocol == "chat" else self._responses).send(request, max_tokens, on_text)
+
+    def window(self) -> int | None:
+        return None
+
+
+def _with_effort_from_extra(settings: ModelSettings) -> ModelSettings:
+    if not isinstance(settings.extra, dict) or "reasoning_effort" not in settings.extra:
+        return settings
+    extra = dict(settings.extra)
+    return replace(settings, reasoning_effort=extra.pop("reasoning_effort"), extra=extra)
+
+
+def _for_responses(settings: ModelSettings) -> ModelSettings:
+    """The user wrote `extra` for Chat Completions, and Responses keeps this field elsewhere."""
+    if not isinstance(settings.extra, dict) or "verbosity" not in settings.extra:
+        return settings
+    extra = dict(settings.extra)
+    extra["text"] = {"verbosity": extra.pop("verbosity")}
+    return replace(settings, extra=extra)

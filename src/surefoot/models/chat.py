@@ -8,23 +8,36 @@ import orjson
 from surefoot.errors import UsageError
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import CONTINUE, Protocol, Wire, arguments_json, array, output_name, text_of
-from surefoot.models.reader import Reader, count
+from surefoot.models.protocol import (
+    CONTINUE,
+    Protocol,
+    Wire,
+    arguments_json,
+    array,
+    output_name,
+    result_text,
+)
+from surefoot.models.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
 from surefoot.models.request import Messages, Request
-from surefoot.types import Finish, Json, Usage
+from surefoot.models.think import Thought, after_unopened_thought
+from surefoot.types import Billing, Json, Usage
 
-_FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_ENDINGS: Endings = {
+    **dict.fromkeys(("stop", "tool_calls", "function_call"), "stop"),
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence", "tool_use"), "stop"),  # Passed on by gateways.
+    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "refusal"),
+}
 _FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _ANY_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)  # Some models read the tool's name out of their own ids.
 
 
 class Chat(Protocol):
+    kind = "chat"
+
     def path(self, stream: bool) -> str:
         return "/chat/completions"
-
-    def headers(self, key: str) -> dict[str, str]:
-        return {"api-key": key} if key and self.vendor.id == "azure" else super().headers(key)
 
     def reader(self, request: Request) -> "ChatReader":
         return ChatReader(self, request)
@@ -43,6 +56,7 @@ class Chat(Protocol):
             return [{"role": role, "content": [self._part(part) for part in content]}]
         item: Json = {"role": "system" if role == "developer" else role, "content": text_of(content)}
         if role == "tool":
+            item["content"] = result_text(content)
             item["tool_call_id"] = self.call_id(message["tool_call_id"])
         elif role == "assistant":
             calls = [
@@ -67,7 +81,15 @@ class Chat(Protocol):
             item.update(self._own_data(message).get("fields", ()))
         return [item]
 
+    def _moves(self, part: Json) -> bool:
+        return True
+
+    def _user_parts(self, parts: bytes) -> bytes:
+        return b'{"role":"user","content":[%b]}' % parts
+
     def _part(self, part: Json) -> Json:
+        if part["type"] == "image_url" and (detail := self._detail(part)):
+            return {**part, "image_url": {**part["image_url"], "detail": detail}}
         if part["type"] != "file":
             return part
         media = media_of(part)
@@ -86,11 +108,12 @@ class Chat(Protocol):
             "top_p": settings.top_p,
             "random_seed" if mistral else "seed": settings.seed,
             "stop": settings.stop,
-            "reasoning_effort": settings.reasoning_effort,
+            "reasoning_effort": request.effort,
+            "service_tier": self._service_tier(),
         }
         if tools:
             fields["tools"] = array(tools)
-            fields["tool_choice"] = choice = settings.tool_choice
+            fields["tool_choice"] = choice = "auto" if request.must_call else settings.tool_choice
             if choice not in (None, "auto", "none", "required"):
                 fields["tool_choice"] = {"type": "function", "function": {"name": choice}}
         if schema:
@@ -120,12 +143,15 @@ def _in_mistral_order(wires: list[Wire]) -> list[Wire]:
 
 
 class ChatReader(Reader):
-    def __init__(self, protocol: Protocol, request: Request) -> None:
+    def __init__(self, protocol: Speaker, request: Request) -> None:
         super().__init__(protocol, request)
         self._chosen = False
         self._reason: Any = None
         self._latest_usage: Json | None = None
-        self._think: _Think | None = _Think()
+        self._tier = ""
+        self._streamed = True
+        self._think: Thought | None = Thought(request.traits)  # Until there is visible text.
+        self._thought_apart = False  # The reasoning came in a field or between tags, so the text holds none.
         self._fragments: list[Json] = []
         self._by_index: dict[Any, Json] = {}
         self._reasoning: dict[str, list[str]] = {}
@@ -133,17 +159,20 @@ class ChatReader(Reader):
         self._fields: Json = {}
 
     def whole(self, data: Json) -> None:
-        self._reason = "stop"
+        self._streamed = False
         self.event(data, "message")
         self.done()
 
     def event(self, data: Json, holder: str = "delta") -> str | None:
         text = None
+        if not self.response_model:
+            self._named(data.get("id"), data.get("model"))
         if choices := data.get("choices"):
             choice = choices[0]
             if delta := choice.get(holder):
                 self._chosen = True
                 if text := delta.get("content"):
+                    self.progressed = True
                     if self._think or type(text) is not str:
                         text = self._visible(text)
                     self.texts.append(text)
@@ -151,14 +180,15 @@ class ChatReader(Reader):
                     text = self._rest(delta, holder == "message") or text
             if reason := choice.get("finish_reason"):
                 self._reason = reason
-                if self.finish == "stop":
-                    self.finish = _FINISH.get(reason, "stop")
+                self.request.traits.ends_with_stop |= reason == "stop"
+                self._tier = tier_of(data)
+                self._stopped(reason, _ENDINGS)
                 if reason in _FAILED and not data.get("error"):
                     data = {**data, "error": choice.get("error") or f"it stopped with finish_reason {reason!r}"}
         if usage := data.get("usage") or ("x_groq" in data and (data["x_groq"] or {}).get("usage")):
-            self._latest_usage = usage
-            if self._reason:
-                self.usage = _usage(usage)
+            self._latest_usage, self._tier = usage, tier_of(data) or self._tier
+            if self._reason or not self._streamed:
+                self.usage = self._usage(usage)
         if data.get("error") or data.get("object") == "error":
             raise self._failure(data)
         return text
@@ -166,13 +196,14 @@ class ChatReader(Reader):
     def done(self) -> None:
         self.ended = True
         if self._latest_usage and not self.usage:
-            self.usage = _usage(self._latest_usage)
+            self.usage = self._usage(self._latest_usage)
 
     def _visible(self, content: Any) -> str:
         text = text_of(content)
         if self._think:
             text = self._think.feed(text)
             if text:
+                self._thought_apart |= self._think.closed
                 self._think = None
         return text
 
@@ -183,15 +214,24 @@ class ChatReader(Reader):
         for name in ("reasoning_content", "reasoning"):
             if isinstance(delta.get(name), str):
                 self._reasoning.setdefault(name, []).append(delta[name])
+                if delta[name]:
+                    self._saw_reasoning()
         for detail in delta.get("reasoning_details") or ():
+            if any(detail.get(name) for name in ("text", "summary", "data")):
+                self._saw_reasoning()
             self._detail(detail, whole)
         if delta.get("extra_content"):
             self._fields["extra_content"] = delta["extra_content"]
         if refusal := text_of(delta.get("refusal")):
-            self.finish = "refusal"
+            self.finish, self.progressed = "refusal", True
             self.texts.append(refusal)
             return text_of(delta.get("content")) + refusal
         return None
+
+    def _saw_reasoning(self) -> None:
+        self.progressed = self._thought_apart = True
+        if self._think:
+            self._think.expected = False
 
     def _fragment(self, fragment: Json, index: Any) -> None:
         function = fragment.get("function") or {}
@@ -203,6 +243,7 @@ class ChatReader(Reader):
         call["id"], call["name"] = call["id"] or id, call["name"] or name
         if arguments not in (None, ""):
             call["arguments"].append(arguments)
+            self.progressed = True
         if fragment.get("extra_content"):
             call["native"]["extra_content"] = fragment["extra_content"]
 
@@ -221,8 +262,13 @@ class ChatReader(Reader):
             raise broken(self.protocol.id, "it has no choices")
         if self._reason == "tool_calls" and not self._fragments:
             raise broken(self.protocol.id, "it ends in tool calls, but holds none")
+        if not self._reason:
+            self._end_without_reason()
         if self._think:
             self.texts.append(self._think.rest())
+        if not self._thought_apart and (answer := after_unopened_thought("".join(self.texts))) is not None:
+            self.texts = [answer]
+            self.request.traits.starts_in_thought = True  # So that its later streams do not show the reasoning.
         for call in self._fragments:
             pieces = call["arguments"]
             self._call(call["id"], call["name"], pieces[0] if len(pieces) == 1 else "".join(pieces), call["native"])
@@ -232,6 +278,31 @@ class ChatReader(Reader):
             self._fields.update({name: "".join(pieces) for name, pieces in self._reasoning.items()})
         if self._fields and self.protocol.vendor.takes_reasoning:
             self.kept["fields"] = self._fields
+
+    def _end_without_reason(self) -> None:
+        """Some vendors never give a reason, and a gateway closes a stream that broke with [DONE] all the same.
+
+        Usage comes last, so it tells them apart.
+        """
+        written = self.usage.output_tokens if self.usage else 0
+        expected = self.request.traits.ends_with_stop and not self._fragments
+        if written >= self.request.cap > 0:
+            self._stopped("length", _ENDINGS)
+        elif self._streamed and (not written or expected):
+            self.usage = None  # It may be a running count, and less than what is billed.
+            raise broken(self.protocol.id, "the stream ended with no finish reason")
+        elif not written and expected:
+            raise broken(self.protocol.id, "it has neither a finish reason nor usage")
+
+    def _usage(self, usage: Json) -> Usage:
+        input, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
+        # Google leaves reasoning out of completion_tokens.
+        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input)
+        cached = count(details, "cached_tokens") or count(usage, "num_cached_tokens")
+        cache = cached or count(usage, "prompt_cache_hit_tokens"), count(details, "cache_write_tokens")
+        reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens")
+        billing = Billing(self._tier, dollars=stated_cost(usage, self.protocol.vendor))
+        return Usage(input, output, *cache, reasoning_tokens=reasoning, billing=billing)
 
 
 def _starts_another(call: Json, id: Any, name: Any, arguments: Any) -> bool:
@@ -246,37 +317,3 @@ def _starts_another(call: Json, id: Any, name: Any, arguments: Any) -> bool:
         return bool(arguments) and isinstance(orjson.loads("".join(call["arguments"])), dict)
     except (ValueError, TypeError) as error:
         return isinstance(error, TypeError)
-
-
-def _usage(usage: Json) -> Usage:
-    input, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
-    # Google leaves reasoning out of completion_tokens.
-    output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input)
-    cached = count(details, "cached_tokens") or count(usage, "num_cached_tokens")
-    return Usage(input, output, cached or count(usage, "prompt_cache_hit_tokens"), count(details, "cache_write_tokens"))
-
-
-class _Think:
-    """Holds text back until it is clear that it is not part of a leading <think> block."""
-
-    def __init__(self) -> None:
-        self._held = ""
-        self._state = "before"
-
-    def feed(self, text: str) -> str:
-        self._held += text
-        if self._state == "before":
-            if not self._held.lstrip().startswith("<think>"):
-                return "" if "<think>".startswith(self._held.lstrip()) else self._held
-            self._state = "inside"
-        if self._state == "inside":
-            _, closed, after = self._held.partition("</think>")
-            if not closed:
-                self._held = self._held[-len("</think") :]
-                return ""
-            self._state, self._held = "after", after
-        self._held = self._held.lstrip()
-        return self._held
-
-    def rest(self) -> str:
-        return self._held if self._state == "before" else ""

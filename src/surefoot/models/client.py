@@ -5,6 +5,7 @@ from typing import Protocol
 
 from surefoot.models.prices import Pricing
 from surefoot.models.request import Messages, Request
+from surefoot.models.retries import Retries
 from surefoot.types import Json, ModelSettings, Reply
 
 OnText = Callable[[str], Awaitable[object] | None]
@@ -33,6 +34,9 @@ class Client(Backend, Protocol):
 
     def pricing(self) -> Pricing | None:
         """The model's rates, if they are known."""
+
+    def retries(self, *, has_fallback: bool) -> Retries:
+        """The rules for repeating the attempts at one call."""
 
     def check(self) -> None:
         """Raise UsageError if no request could be made, for instance for want of a key."""

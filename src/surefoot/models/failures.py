@@ -19,6 +19,7 @@ _OVERFLOW = (
     r"|exceeds the maximum number of tokens allowed|maximum context length|exceeds the context window"
 )
 _FINAL = r"invalid_request|invalid_prompt|invalid_api_key|authentication_error|permission_error|not_found"
+_BUSY = r"overloaded_error|rate_limit_error|rate_limit_exceeded|server_is_overloaded"
 _CAP = r"(?i)max_?(completion_?|output_?|new_?)?tokens"
 _GATEWAY_TIMEOUTS = (504, 524)
 
@@ -28,8 +29,13 @@ def broken(model: str, why: str, *, retryable: bool = True) -> ProviderError:
     return ProviderError(f"{model} sent a broken reply: {why}.", 200, retryable=retryable, billed=True)
 
 
-def failure(model: str, status: int, body: Any, headers: Mapping[str, str] | None = None) -> ProviderError:
-    """The error for an error reply. `body` is parsed JSON or text; `status` is 200 for an error inside a reply."""
+def failure(
+    model: str, status: int, body: Any, headers: Mapping[str, str] | None = None, *, begun: bool = True
+) -> ProviderError:
+    """The error for an error reply. `body` is parsed JSON or text; `status` is 200 for an error inside a reply.
+
+    `begun` is False if the error is the first thing in a stream.
+    """
     if isinstance(body, list) and body:
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
@@ -38,11 +44,12 @@ def failure(model: str, status: int, body: Any, headers: Mapping[str, str] | Non
     code = status
     if status == 200:  # The status that it would have had.
         numbers = [n for n in (fields.get("status_code"), fields.get("code")) if isinstance(n, int) and 400 <= n < 600]
-        code = numbers[0] if numbers else 400 if re.search(_FINAL, whole) else 500
+        code = numbers[0] if numbers else 400 if re.search(_FINAL, whole) else 503 if re.search(_BUSY, whole) else 500
 
     text = f"{model} failed{'' if status == 200 else f' with status {status}'}: {message}"
     # A gateway sends its 200 first, and may replace a reply that was paid for with a bare error.
-    billed = status == 200 or status in _GATEWAY_TIMEOUTS
+    # Only one that says that it is too busy to begin is believed.
+    billed = (status == 200 and (begun or code not in (429, 503, 529))) or status in _GATEWAY_TIMEOUTS
     if code != 429 and re.search(_OVERFLOW, whole):
         return ContextWindowExceededError(text, status, billed=billed)
     if fields.get("code") == "tool_use_failed":  # The model did write a reply, which the provider then rejected.
@@ -52,7 +59,12 @@ def failure(model: str, status: int, body: Any, headers: Mapping[str, str] | Non
         headers.get("x-should-retry", ""), code in (408, 409, 429) or code >= 500
     )
     retryable = retryable and not re.search(_SPENT, whole)
-    return ProviderError(text, status, retryable=retryable, retry_after=_delay(headers, whole), billed=billed)
+    outage, delay = retryable and (code in (408, 429) or code >= 500), _delay(headers, whole)
+    return ProviderError(text, status, retryable=retryable, retry_after=delay, billed=billed, outage=outage)
+
+
+def without_key(message: str, key: str) -> str:
+    return message.replace(key, "***") if len(key) >= 8 else message  # A shorter stand-in would match ordinary words.
 
 
 def _as_text(value: Any) -> str:
@@ -102,3 +114,12 @@ def smaller_cap(error: ProviderError, cap: int) -> int | None:
     else:
         return None
     return smaller if 128 <= smaller < cap else None
+
+
+def room_within_rate_limit(refusal: str, cap: int) -> tuple[int, int] | None:
+    """A limit of tokens a minute, and the cap that fits it beside this request's input, if a useful one does."""
+    if not (found := re.search(r"Limit:? (\d{1,9}), Requested:? (\d{1,9})", refusal)):
+        return None
+    limit, requested = int(found[1]), int(found[2])
+    room = limit - (requested - cap)
+    return (limit, room) if requested > cap and 128 <= room < cap else None

@@ -112,6 +112,7 @@ class Post:
     """`async with` sends the request. Whatever the network does wrong becomes a ProviderError."""
 
     response: aiohttp.ClientResponse
+    timed_out = False
 
     def __init__(
         self, model: str, url: str, headers: dict[str, str], body: bytes, timeout: float, direct: bool
@@ -175,13 +176,14 @@ class Post:
             return ProviderError(f"{start}: its certificate is not trusted. Name your CA's file in SSL_CERT_FILE.")
         if isinstance(error, aiohttp.ClientHttpProxyError):
             message = f"{start}: the proxy answered {error.status}. Check HTTPS_PROXY and NO_PROXY."
-            return ProviderError(message, retryable=error.status >= 500)
+            return ProviderError(message, retryable=error.status >= 500, outage=error.status >= 500)
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.InvalidURL):
             return ProviderError(
-                f"{start}. Check that the server is running and the base URL is right.", retryable=True
+                f"{start}. Check that the server is running and the base URL is right.", retryable=True, outage=True
             )
         if isinstance(error, TimeoutError):
+            self.timed_out = True
             message = f"{self._model} timed out: no progress in {self._timeout:g} s. Model(timeout=...) allows more."
         else:
             message = f"The connection to {self._model} broke before the reply was complete ({type(error).__name__})."
-        return ProviderError(message, self._status, retryable=True, billed=True)
+        return ProviderError(message, self._status, retryable=True, billed=True, outage=True)

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from surefoot.errors import UsageError
+from surefoot.models.families import Traits
 from surefoot.types import Json
 
 MAX_FILE_BYTES = 20 * 2**20
 IMAGE_TOKENS = 16_384
-MINI_SCALE = 34  # gpt-4o-mini bills an image as up to this many times the tokens that it takes up,
-MINI_IMAGE_TOKENS = MINI_SCALE * 1445  # which are at most eight tiles.
+FULL_SIZE_IMAGE_TOKENS = 36_000
+_TILED_IMAGE_TOKENS = 1445  # Eight tiles: the most that a model with an `image_scale` makes of a picture.
 PAGE_TOKENS = 12_000  # A page is billed as its text and a picture of it.
-UNKNOWN_TOKENS = 10**18  # Stands for input that cannot be measured, until Model puts the window in its place.
+UNKNOWN_TOKENS = 10**18  # Stands for input that cannot be measured, until the client puts the window in its place.
 
 PDF = "application/pdf"
 _SIGNATURES = {
@@ -92,11 +93,13 @@ def media_of(part: Json) -> Media:
     return Media(is_image, url, mime if is_image else PDF, "", filename)
 
 
-def token_bound(media: Media, model_name: str) -> int:
-    is_mini = "gpt-4o-mini" in model_name
-    if media.is_image:
-        return MINI_IMAGE_TOKENS if is_mini else IMAGE_TOKENS
-    return _pages(_decode(media.data)) * (PAGE_TOKENS + is_mini * MINI_IMAGE_TOKENS) or UNKNOWN_TOKENS
+def token_bound(part: Json, traits: Traits) -> int:
+    """No fewer than the tokens that an image or file part is billed as."""
+    media, scaled = media_of(part), _TILED_IMAGE_TOKENS * traits.image_scale if traits.image_scale > 1 else 0
+    if not media.is_image:
+        return _pages(_decode(media.data)) * (PAGE_TOKENS + scaled) or UNKNOWN_TOKENS
+    detail = part["image_url"].get("detail")
+    return scaled or (FULL_SIZE_IMAGE_TOKENS if detail in ("auto", "original") else IMAGE_TOKENS)
 
 
 def _pages(pdf: bytes) -> int:

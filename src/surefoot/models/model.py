@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -10,8 +11,10 @@ from surefoot.errors import UsageError
 from surefoot.models import vendors
 from surefoot.models.backends import PROTOCOLS
 from surefoot.models.client import Client, OnText
+from surefoot.models.endpoint import KeyFunction, fits_header
 from surefoot.models.prices import Price, Pricing
-from surefoot.models.routing import RoutingClient, fits_header
+from surefoot.models.retries import RETRY_FOR
+from surefoot.models.routing import Options, RoutingClient
 from surefoot.types import Json, ModelSettings, Reply
 
 
@@ -23,10 +26,11 @@ class Model:
         id: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: str | KeyFunction | None = None,
         price: Price | None = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float = 300,
+        timeout: float | timedelta | None = None,
+        retry_for: float | timedelta = RETRY_FOR,
     ) -> None:
         if id != "auto":
             vendor, name = vendors.split_id(id)
@@ -35,16 +39,19 @@ class Model:
             raise UsageError("'auto' takes no base_url or api_key, since it may pick any provider. Name the model.")
         if not isinstance(price, Price | None):
             raise UsageError(f"price must be a Price(input, output), in dollars per million tokens, not {price!r}.")
-        if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        silence = None if timeout is None else _seconds(timeout, "timeout")
+        if silence in (0, math.inf):
             raise UsageError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
-        if not isinstance(base_url, str | None) or not isinstance(api_key, str | None):
-            raise UsageError("base_url and api_key must be strings.")
+        if not isinstance(base_url, str | None) or not (isinstance(api_key, str | None) or callable(api_key)):
+            raise UsageError("base_url and api_key must be strings. api_key may also be a function that returns one.")
         headers = dict(headers or {})
         for header, value in headers.items():
             if not re.fullmatch(r"[\w.-]+", str(header), re.ASCII) or not fits_header(value):
                 raise UsageError(f"The header {header!r} must have a plain name, and one line of ASCII as its value.")
+        key = api_key if callable(api_key) else (api_key or "").strip()
         pricing = Pricing.of(price) if price else None
-        self._client: Client = RoutingClient(id, base_url or "", (api_key or "").strip(), pricing, headers, timeout)
+        options = Options(base_url or "", key, pricing, headers, silence, _seconds(retry_for, "retry_for"))
+        self._client: Client = RoutingClient(id, options)
 
     @property
     def id(self) -> str:
@@ -84,6 +91,13 @@ def client_of(model: Model) -> Client:
     return model._client
 
 
+def _seconds(duration: object, name: str) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+        raise UsageError(f"{name} must be a number of seconds or a timedelta, and not negative. It is {duration!r}.")
+    return seconds
+
+
 def _spec(tool: Any) -> Json:
     spec = getattr(tool, "spec", tool)
     spec = spec.get("function", spec) if isinstance(spec, dict) else None
@@ -100,7 +114,7 @@ def resolve_model(model: str | Model) -> Model:
     if isinstance(model, Model):
         return model
     if not isinstance(model, str):
-        raise UsageError(f"A model is an id such as 'openai/gpt-4o-mini', a Model or a test model, not {model!r}.")
+        raise UsageError(f"A model is an id such as 'openai/gpt-5.4-mini', a Model or a test model, not {model!r}.")
     return _by_id(model)
 
 

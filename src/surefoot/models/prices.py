@@ -49,6 +49,12 @@ class Tier(NamedTuple):
     cached: int
     write: int
     request: int
+    image: int  # For the output tokens of a picture that the model draws.
+
+    @property
+    def long_write(self) -> int:
+        """For a cache entry that is kept for an hour or more, at both Anthropic and OpenAI."""
+        return max(self.write, 2 * self.input)
 
 
 class Period(NamedTuple):
@@ -67,8 +73,9 @@ class Period(NamedTuple):
 class Pricing:
     """One model's rates. Of the periods that hold, the last counts."""
 
-    def __init__(self, periods: list[Period]) -> None:
+    def __init__(self, periods: list[Period], service_tiers: "dict[str, Pricing] | None" = None) -> None:
         self._periods = periods
+        self.service_tiers = service_tiers or {}  # The rates of "priority", "flex" and the like.
 
     @classmethod
     def of(cls, price: Price) -> "Pricing":
@@ -80,44 +87,68 @@ class Pricing:
                 return period.tiers
         return self._periods[0].tiers
 
-    def cost(self, usage: Usage) -> int:
-        """What one request with this usage costs now."""
+    def first_tier(self) -> Tier:
+        """Today's rates for a short request."""
+        return self._tiers(time.time())[0]
+
+    def cost(self, usage: Usage, *, long_cache: bool = False) -> int:
+        """What one request with this usage costs now. `long_cache` counts if the reply says nothing of that."""
         for tier in reversed(self._tiers(time.time())):
             if usage.input_tokens > tier.above:
                 break
-        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-        cache = usage.cached_tokens * tier.cached + usage.cache_write_tokens * tier.write
-        return fresh * tier.input + cache + usage.output_tokens * tier.output + tier.request
+        written, said = usage.cache_write_tokens, usage.billing
+        long = written * long_cache if said.long_cache_tokens is None else min(written, said.long_cache_tokens)
+        drawn = min(usage.output_tokens, said.image_tokens)
+        fresh = max(0, usage.input_tokens - usage.cached_tokens - written)
+        cache = usage.cached_tokens * tier.cached + (written - long) * tier.write + long * tier.long_write
+        output = (usage.output_tokens - drawn) * tier.output + drawn * tier.image
+        return fresh * tier.input + cache + output + tier.request
 
-    def rates(self, input_bound: int) -> tuple[int, int, int]:
+    def rates(self, input_bound: int, *, long_cache: bool = False) -> tuple[int, int, int]:
         """The dearest input, output and per-request rates that a request could meet, if it ends within the hour."""
         now, periods = time.time(), self._periods
         input = output = request = 0
         for tier in periods[0].tiers if len(periods) == 1 else self._tiers(now) + self._tiers(now + 3600):
             if input_bound > tier.above:
-                input = max(input, tier.input, tier.cached, tier.write)
-                output = max(output, tier.output)
+                input = max(input, tier.input, tier.cached, tier.long_write if long_cache else tier.write)
+                output = max(output, tier.output, tier.image)
                 request = max(request, tier.request)
         return input, output, request
 
 
-def _tier(above: int, input: Any, output: Any, cached: Any, write: Any, per_thousand_requests: Any = None) -> Tier:
-    per_million = (input, output, input if cached is None else cached, input if write is None else write)
-    rates = (round(Decimal(str(rate or 0)) * 10**6) for rate in per_million)
-    return Tier._make((above, *rates, round((per_thousand_requests or 0) * 10**9)))
+class Listing(NamedTuple):
+    """A model's entry in the price table."""
+
+    pricing: Pricing | None
+    window: int | None
+
+
+def _tier(
+    above: int, input: Any, output: Any, cached: Any, write: Any, per_thousand_requests: Any = None, image: Any = None
+) -> Tier:
+    def per_token(rate: Any, otherwise: Any = None) -> int:
+        return round(Decimal(str((otherwise if rate is None else rate) or 0)) * 10**6)
+
+    rates = per_token(input), per_token(output), per_token(cached, input), per_token(write, input)
+    return Tier(above, *rates, round((per_thousand_requests or 0) * 10**9), per_token(image, output))
 
 
 FREE = Pricing.of(Price(0, 0))
 UNPRICED = Pricing.of(Price(15, 75))
 
 
-def look_up(provider: str, name: str) -> tuple[Pricing | None, int | None]:
+def own_table() -> object:
+    """The price table that the application has put in place of the packaged one, as `UpdatePrices` does, or None."""
+    return getattr(sys.modules.get("genai_prices.data_snapshot"), "_custom_snapshot", None)
+
+
+def look_up(provider: str, name: str) -> Listing:
     """A model's pricing and context window, by genai-prices.
 
     Loading that table takes longer than the rest of start-up, so each model's entry is kept in the cache folder.
     """
-    if "genai_prices" in sys.modules and sys.modules["genai_prices"].data_snapshot._custom_snapshot:
-        return _read(_extract(provider, name))  # The application keeps its own table up to date.
+    if own_table():
+        return _read(_extract(provider, name))
     path, stamp = _cache_file(provider, name)
     with suppress(OSError, ValueError, LookupError, TypeError):
         entry = orjson.loads(path.read_bytes())
@@ -146,9 +177,14 @@ def _cache_file(provider: str, name: str) -> tuple[Path, str]:
     return platformdirs.user_cache_path("surefoot") / "prices" / f"{key:08x}.json", stamp
 
 
-def _read(entry: Json) -> tuple[Pricing | None, int | None]:
-    periods = [Period(start, end, [Tier(*tier) for tier in tiers]) for start, end, tiers in entry["periods"]]
-    return Pricing(periods) if periods else None, entry["window"]
+def _read(entry: Json) -> Listing:
+    def periods(rows: list[Any]) -> list[Period]:
+        return [Period(start, end, [Tier(*tier) for tier in tiers]) for start, end, tiers in rows]
+
+    if not entry["periods"]:
+        return Listing(None, entry["window"])
+    service_tiers = {name: Pricing(periods(rows)) for name, rows in entry["service_tiers"].items()}
+    return Listing(Pricing(periods(entry["periods"]), service_tiers), entry["window"])
 
 
 def _extract(provider: str, name: str) -> Json:
@@ -164,7 +200,21 @@ def _extract(provider: str, name: str) -> Json:
     periods = [(*_when(constraint), _tiers(prices)) for constraint, prices in dated]
     # An entry with no token rates is either free or not known, and only the name tells which.
     known = any(prices.input_mtok is not None for _, prices in dated) or name.endswith(":free")
-    return {"periods": periods if known else [], "window": model.context_window}
+    return {"periods": periods if known else [], "service_tiers": _service_tiers(model), "window": model.context_window}
+
+
+def _service_tiers(model: Any) -> Json:
+    """The periods of each service tier. The table gives a tier as dated changes to the standard prices."""
+    variants = [variant for variant in model.price_variants or () if variant.when.keys() == {"service_tier"}]
+    dated = [*variants, *(model.prices if isinstance(model.prices, list) else ())]
+    starts = sorted({0, *(start for start, end in (_when(each.constraint) for each in dated) if end is None)})
+    return {
+        tier: [
+            (start, None, _tiers(model.get_prices(datetime.fromtimestamp(start, UTC), {"service_tier": tier})))
+            for start in starts
+        ]
+        for tier in {variant.when["service_tier"] for variant in variants} - {"default"}
+    }
 
 
 def _when(constraint: Any) -> tuple[float, float | None]:
@@ -179,10 +229,11 @@ def _when(constraint: Any) -> tuple[float, float | None]:
 
 def _tiers(prices: Any) -> list[list[int]]:
     rates = (prices.input_mtok, prices.output_mtok, prices.cache_read_mtok, prices.cache_write_mtok)
+    others = (prices.requests_kcount, prices.output_image_mtok)
     starts = sorted({-1} | {tier.start for rate in rates for tier in getattr(rate, "tiers", ())})
 
     def at(rate: Any, start: int) -> Any:
         reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
         return reached[-1] if reached else getattr(rate, "base", rate)
 
-    return [list(_tier(start, *(at(rate, start) for rate in (*rates, prices.requests_kcount)))) for start in starts]
+    return [list(_tier(start, *(at(rate, start) for rate in (*rates, *others)))) for start in starts]

@@ -2,21 +2,35 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import orjson
 
 from surefoot.errors import ProviderError
 from surefoot.models import exact
 from surefoot.models.failures import broken, failure
-from surefoot.models.protocol import Protocol
 from surefoot.models.request import Request
+from surefoot.models.vendors import Vendor
 from surefoot.types import Finish, Json, Reply, ToolCall, Usage
 
 MAX_DEPTH = 64
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)  # What a reply of the wrong shape raises.
+
+
+# The reasons for stopping that a protocol knows. "again" is a failure that another attempt may not meet.
+Endings = Mapping[str, Finish | Literal["again"]]
+
+
+class Speaker(Protocol):
+    """What a reader needs of the protocol that made the request."""
+
+    id: str
+    mark: str
+    vendor: Vendor
+
+    def call_id(self, id: str) -> str: ...
 
 
 class Reader(ABC):
@@ -25,7 +39,7 @@ class Reader(ABC):
     reads_to_end = False  # Whether events may follow the ending.
     parse: Callable[[bytes], Any] = staticmethod(orjson.loads)  # Exact where a reply holds arguments as objects.
 
-    def __init__(self, protocol: Protocol, request: Request) -> None:
+    def __init__(self, protocol: Speaker, request: Request) -> None:
         self.protocol = protocol
         self.request = request
         self.ended = False  # The reply's ending was seen.
@@ -35,6 +49,10 @@ class Reader(ABC):
         self.calls: list[tuple[Any, Any, Any]] = []  # Id, name and arguments, as they came.
         self.layout: list[list[Any]] = []  # [kind, length, native fields] of each part: see Protocol._parts.
         self.kept: Json = {}
+        self.begun = False  # An event has been read.
+        self.progressed = False  # The model has written something. Whoever watches the time resets it.
+        self.response_id = self.response_model = ""
+        self._no_answer: ProviderError | None = None
 
     @abstractmethod
     def whole(self, data: Json) -> None:
@@ -62,13 +80,30 @@ class Reader(ABC):
         self.layout.append(["keep", 0, native])
 
     def _failure(self, data: Json) -> ProviderError:
-        return failure(self.protocol.id, 200, data)
+        return failure(self.protocol.id, 200, data, begun=self.begun or not self.request.stream)
+
+    def _named(self, id: object, model: object) -> None:
+        self.response_id = id[:200] if isinstance(id, str) else ""
+        self.response_model = model[:200] if isinstance(model, str) else ""
+
+    def _stopped(self, reason: object, endings: Endings) -> None:
+        """Note why the model stopped. A reason that is not listed gives no answer, once its usage has been read."""
+        finish = endings.get(reason.lower()) if isinstance(reason, str) else None
+        if finish is None or finish == "again":
+            why = f"it stopped with the reason {ascii(reason)[:80]}, which does not mean that it is finished"
+            self._no_answer = broken(self.protocol.id, why, retryable=finish == "again")
+        elif self.finish == "stop":
+            self.finish = finish
 
     def reply(self) -> Reply:
         if not self.ended:
             raise broken(self.protocol.id, "the stream stopped before its ending")
+        if self._no_answer:
+            raise self._no_answer
         self._close()
         text, calls = "".join(self.texts), self._tool_calls()
+        if self.request.must_call and self.finish == "stop":
+            self._check_forced(calls)
         if any(map(itemgetter(2), self.layout)):
             self.kept["parts"] = self.layout
         if self.kept and _too_deep(self.kept):
@@ -81,7 +116,17 @@ class Reader(ABC):
         elif not usage.input_tokens or (not usage.output_tokens and (text or calls)):
             usage.estimated = True  # Some servers fill in zeros.
         finish = "tool_calls" if calls and self.finish == "stop" else self.finish
-        return Reply(text, calls, finish, usage, {"by": self.protocol.id, **self.kept} if self.kept else None)
+        kept = {"by": self.protocol.mark, **self.kept} if self.kept else None
+        return Reply(text, calls, finish, usage, kept, None, self.response_id, self.response_model)
+
+    def _check_forced(self, calls: list[ToolCall]) -> None:
+        choice = self.request.settings.tool_choice
+        if not calls or (choice != "required" and any(call.name != choice for call in calls)):
+            error = broken(
+                self.protocol.id, f"it does not obey tool_choice={choice!r}, which this model cannot be held to"
+            )
+            error.retry_after, error.feedback = 0, f"Your last reply was discarded. {call_wanted(self.request)}"
+            raise error
 
     def _tool_calls(self) -> list[ToolCall]:
         calls: list[ToolCall] = []
@@ -100,6 +145,17 @@ class Reader(ABC):
 
     def _in_history(self, id: str) -> bool:
         return b'"%b"' % self.protocol.call_id(id).encode() in self.request.body
+
+
+def call_wanted(request: Request) -> str:
+    choice = request.settings.tool_choice
+    return f"Reply with a call to {'one of the tools' if choice == 'required' else f'the tool {choice}'}."
+
+
+def text_of(content: Any) -> str:
+    if not content or isinstance(content, str):
+        return content or ""
+    return "".join(part["text"] for part in content if part["type"] == "text")
 
 
 def _arguments(raw: Any) -> tuple[Json, str | None]:
@@ -130,3 +186,19 @@ def count(usage: Json | None, name: str) -> int:
     """A token count. One that is missing or absurd is 0."""
     value = usage.get(name) if usage else None
     return int(value) if isinstance(value, (int, float)) and 0 < value < 2**40 else 0
+
+
+def tier_of(holder: Json, name: str = "service_tier") -> str:
+    tier = holder.get(name)
+    return tier.lower() if isinstance(tier, str) else ""
+
+
+def stated_cost(usage: Json, vendor: Vendor) -> float | None:
+    """The dollars that OpenRouter says a reply cost, also through a gateway. Others' `cost` may be in any unit."""
+    if "cost" not in usage or not (vendor.chooses_host or "is_byok" in usage):
+        return None
+    amounts = [usage["cost"]]
+    if usage.get("is_byok"):  # With the user's own key, the host bills its part by itself.
+        amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    valid = all(type(amount) in (int, float) and 0 <= amount < 10**6 for amount in amounts)
+    return float(sum(amounts)) if valid else None

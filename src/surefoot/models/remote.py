@@ -1,18 +1,17 @@
 """A model behind HTTP: sends one request, and reads the reply as it comes."""
 
-import importlib
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from surefoot.errors import ProviderError
 from surefoot.models.client import OnText
-from surefoot.models.failures import broken, failure, smaller_cap
+from surefoot.models.endpoint import Endpoint
+from surefoot.models.failures import broken, failure, smaller_cap, without_key
 from surefoot.models.protocol import Protocol
 from surefoot.models.reader import MALFORMED, Reader
 from surefoot.models.request import Request
@@ -29,17 +28,19 @@ _ABOUT_FIELDS = r"(?i)max_|limit|unknown|unrecogni|unsupported|unexpected|extra|
 
 
 class Remote:
-    def __init__(
-        self, protocol: Protocol, url: str, key: str, headers: dict[str, str], timeout: float, *, direct: bool = False
-    ) -> None:
+    def __init__(self, protocol: Protocol, at: Endpoint, *, direct: bool = False) -> None:
         self.protocol = protocol
         self._direct = direct  # Never through a proxy.
-        self._id, self._key, self._timeout = protocol.id, key, timeout
-        base, _, query = url.partition("?")
+        self._id, self._at = protocol.id, at
+        base, _, query = at.url.partition("?")
         paths = (protocol.path(False), protocol.path(True))
         self._urls = [base + path + (query and ("&" if "?" in path else "?") + query) for path in paths]
-        merged = {"Content-Type": "application/json", "User-Agent": "surefoot", **protocol.headers(key), **headers}
-        self._headers = dict({name.lower(): (name, value) for name, value in merged.items()}.values())
+        self._fixed_headers = self._headers(at.key) if isinstance(at.key, str) else None
+
+    def _headers(self, key: str) -> dict[str, str]:
+        own = self.protocol.headers(key, self._at.is_token)
+        merged = {"Content-Type": "application/json", "User-Agent": "surefoot", **own, **self._at.headers}
+        return dict({name.lower(): (name, value) for name, value in merged.items()}.values())
 
     def prepare(
         self, messages: Sequence[Any], tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
@@ -52,40 +53,56 @@ class Remote:
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         if request.lessons != self.protocol.lessons:
             request = self.prepare(request.messages, request.tools, request.settings, request.output, request.stream)
+        key = await self._at.current_key()
+        try:
+            return await self._send(request, max_tokens, on_text, key)
+        except ProviderError as error:
+            # A token can expire on its way, and the function then has another.
+            if error.status != 401 or (fresh := await self._at.current_key()) == key:
+                raise
+        return await self._send(request, max_tokens, on_text, fresh)
+
+    async def _send(self, request: Request, max_tokens: int, on_text: OnText | None, key: str) -> Reply:
+        from surefoot.models.http import Post  # aiohttp is slow to import.
+
         reader, body = self.protocol.reader(request), self.protocol.body(request, max_tokens)
+        url, headers = self._urls[request.stream], self._fixed_headers or self._headers(key)
+        post = Post(self._id, url, headers, body, self._at.timeout_for(max_tokens), self._direct)
         shown = 0
-        url = self._urls[request.stream]
-        async with _http().Post(self._id, url, self._headers, body, self._timeout, self._direct) as post:
-            if post.response.status != 200:
-                raise self._finished(await self._refusal(post, request), None)
-            chunk = await _start(post)
-            # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
-            whole = chunk.lstrip().startswith((b"{", b"[", b"<"))
-            if not whole and (request.stream or post.response.content_type == "text/event-stream"):
-                shown = await self._stream(post, chunk, reader, on_text)
-            else:
-                self._read(reader, reader.whole, await self._rest(post, chunk))
+        try:
+            async with post:
+                if post.response.status != 200:
+                    raise _finished(await self._refusal(post, request), None, key)
+                chunk = await _start(post)
+                # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
+                whole = chunk.lstrip().startswith((b"{", b"[", b"<"))
+                if not whole and (request.stream or post.response.content_type == "text/event-stream"):
+                    shown = await self._stream(post, chunk, reader, on_text, key)
+                else:
+                    _read(reader, reader.whole, await self._rest(post, chunk), key)
+        finally:
+            if post.timed_out and not request.stream:  # The model may only be slow, which a stream would show.
+                request.traits.always_stream = True
         try:
             reply = reader.reply()
         except (ProviderError, *MALFORMED) as error:
-            raise self._finished(error, reader) from None
+            raise _finished(error, reader, key) from None
         if on_text and len(reply.text) > shown and (waiting := on_text(reply.text[shown:])) is not None:
             await waiting
         return reply
 
-    async def _stream(self, post: "Post", chunk: bytes, reader: Reader, on_text: OnText | None) -> int:
+    async def _stream(self, post: "Post", chunk: bytes, reader: Reader, on_text: OnText | None, key: str) -> int:
         """Read events to the stream's ending, and return how many characters were passed on."""
         events, size, shown = Events(), 0, 0
         while True:
             size += len(chunk)
             if size > MAX_STREAM_BYTES or events.pending > MAX_REPLY_BYTES:
                 raise self._too_large(MAX_STREAM_BYTES if size > MAX_STREAM_BYTES else MAX_REPLY_BYTES)
-            batch = events.feed(chunk)
-            for data in batch:
+            for data in events.feed(chunk):
                 if len(data) < 10 and data.strip() in (b"[DONE]", b""):
                     if data.strip():
                         reader.done()
-                elif (text := self._read(reader, reader.event, data)) and on_text:
+                elif (text := _read(reader, reader.event, data, key)) and on_text:
                     shown += len(text)
                     if (waiting := on_text(text)) is not None:
                         await waiting
@@ -94,18 +111,10 @@ class Remote:
                     return shown
             if not chunk:
                 return shown
-            if batch:  # Comments keep a connection open, but are not progress.
+            if reader.progressed:  # Comments, pings and empty deltas keep a connection open, but are not progress.
+                reader.progressed = False
                 post.progressed()
             chunk = await post.read()
-
-    def _read(self, reader: Reader, read: Callable[[Json], str | None], data: bytes) -> str | None:
-        try:
-            return read(reader.parse(data))
-        except orjson.JSONDecodeError:
-            start = ascii(data[:_MAX_MESSAGE].decode(errors="replace").replace(self._key or "\0", "***").strip()[:80])
-            raise self._finished(broken(self._id, f"it is not readable JSON: {start}"), reader) from None
-        except (ProviderError, *MALFORMED) as error:
-            raise self._finished(error, reader) from None
 
     async def _rest(self, post: "Post", chunk: bytes) -> bytes:
         chunks, size = [chunk], len(chunk)
@@ -138,18 +147,6 @@ class Remote:
             error.message += f" (Check {self.protocol.vendor.key_variables[0]} or the api_key that you passed.)"
         return error
 
-    def _finished(self, error: Exception, reader: Reader | None) -> ProviderError:
-        """The error as it leaves: short, without the key, and with whatever usage is known."""
-        if not isinstance(error, ProviderError):
-            error = broken(self._id, f"it does not have the protocol's shape ({type(error).__name__})")
-        if len(self._key) >= 8:  # A shorter one is a stand-in, and would match ordinary words.
-            error.message = error.message.replace(self._key, "***")
-        error.message = error.message[:_MAX_MESSAGE]
-        error.args = (error.message,)
-        if reader and reader.usage and reader.usage.input_tokens:
-            error.usage = reader.usage
-        return error
-
 
 class UnknownRemote(Remote):
     """A Chat server that may silently ignore either cap field. It gets both, unless it turns out to take only one."""
@@ -159,7 +156,9 @@ class UnknownRemote(Remote):
         try:
             return await super().send(request, max_tokens, on_text)
         except ProviderError as error:
-            about_fields = _is_objection(error) and re.search(_ABOUT_FIELDS, error.message)
+            about_fields = (
+                _is_objection(error) and re.search(_ABOUT_FIELDS, error.message) and "v1/responses" not in error.message
+            )
             if not both or not about_fields or smaller_cap(error, max_tokens):
                 raise
         self.protocol.both_caps = False  # That may be the cause, and a refusal costs nothing.
@@ -175,9 +174,28 @@ def _is_objection(error: ProviderError) -> bool:
     return error.status in (400, 422) and type(error) is ProviderError and not error.retryable
 
 
-@cache
-def _http() -> Any:
-    return importlib.import_module("surefoot.models.http")  # aiohttp is slow to import.
+def _read(reader: Reader, read: Callable[[Json], str | None], data: bytes, key: str) -> str | None:
+    try:
+        text = read(reader.parse(data))
+    except orjson.JSONDecodeError:
+        start = ascii(data[:_MAX_MESSAGE].decode(errors="replace").replace(key or "\0", "***").strip()[:80])
+        raise _finished(broken(reader.protocol.id, f"it is not readable JSON: {start}"), reader, key) from None
+    except (ProviderError, *MALFORMED) as error:
+        raise _finished(error, reader, key) from None
+    reader.begun = True
+    return text
+
+
+def _finished(error: Exception, reader: Reader | None, key: str) -> ProviderError:
+    """The error as it leaves: short, without the key, and with whatever usage is known."""
+    if not isinstance(error, ProviderError):
+        assert reader
+        error = broken(reader.protocol.id, f"it does not have the protocol's shape ({type(error).__name__})")
+    error.message = without_key(error.message, key)[:_MAX_MESSAGE]
+    error.args = (error.message,)
+    if reader and reader.usage and reader.usage.input_tokens:
+        error.usage = reader.usage
+    return error
 
 
 async def _start(post: "Post") -> bytes:

@@ -3,19 +3,34 @@
 import re
 
 from surefoot.errors import UsageError
+from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import Protocol, Wire, arguments_json, array, output_name, text_of
-from surefoot.models.reader import Reader, count
+from surefoot.models.protocol import (
+    Protocol,
+    Wire,
+    arguments_json,
+    array,
+    files_of,
+    output_name,
+    result_text,
+)
+from surefoot.models.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
 from surefoot.models.request import Messages, Request
-from surefoot.types import Json, Usage
+from surefoot.types import Billing, Json, Usage
 
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_CANNOT_REASON = ("gpt-3", "gpt-4", "chatgpt")  # They refuse a request for encrypted reasoning.
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_INCOMPLETE: Endings = {"max_output_tokens": "length", "max_tokens": "length", "content_filter": "refusal"}
 
 
 class Responses(Protocol):
+    kind = "responses"
     valid_id = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+
+    def __init__(self, at: Endpoint) -> None:
+        super().__init__(at)
+        if at.vendor.protocol != "responses":  # The same id speaks Chat Completions too.
+            self.mark = f"{at.vendor.id}-responses/{at.name}"
 
     def path(self, stream: bool) -> str:
         return "/responses"
@@ -31,9 +46,10 @@ class Responses(Protocol):
         role, content = message["role"], message.get("content")
         if role == "tool":
             id = self.call_id(message["tool_call_id"])
-            return [{"type": "function_call_output", "call_id": id, "output": text_of(content)}]
+            output = [self._part(part) for part in content or ()] if files_of(content) else result_text(content)
+            return [{"type": "function_call_output", "call_id": id, "output": output}]
         if role == "user" and isinstance(content, list) and content:
-            return [{"role": role, "content": [_part(part) for part in content]}]
+            return [{"role": role, "content": [self._part(part) for part in content]}]
         if role != "assistant":
             return [{"role": role, "content": text_of(content)}]
         items: list[Json] = []
@@ -56,22 +72,23 @@ class Responses(Protocol):
     def _fields(self, request: Request, wires: list[Wire], tools: list[Wire], schema: Json | None) -> Json:
         settings = request.settings
         if settings.stop:
-            raise UsageError(f"{self.id} has no stop sequences. Remove the setting, or use openai/{self.name}.")
+            raise UsageError(f"{self.id} is asked through Responses, which has no stop sequences. Remove that setting.")
         if request.min_cap < 16:
             raise UsageError(f"max_tokens must be at least 16 for {self.id}.")
         fields: Json = {
             "model": self.name,
             "input": array(wires),
             "store": False,
-            "include": None if self.name.startswith(_CANNOT_REASON) else ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if self.traits.reasons else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
-            "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
+            "reasoning": {"effort": request.effort} if request.effort else None,
+            "service_tier": self._service_tier(),
             "stream": request.stream or None,
         }
         if tools:
             fields["tools"] = array(tools)
-            fields["tool_choice"] = choice = settings.tool_choice
+            fields["tool_choice"] = choice = "auto" if request.must_call else settings.tool_choice
             if choice not in (None, "auto", "none", "required"):
                 fields["tool_choice"] = {"type": "function", "name": choice}
         if schema:
@@ -80,46 +97,46 @@ class Responses(Protocol):
             }
         return fields
 
-
-def _part(part: Json) -> Json:
-    if part["type"] == "text":
-        return {"type": "input_text", "text": part["text"]}
-    media = media_of(part)
-    if media.is_image:
-        return {"type": "input_image", "image_url": media.url, "detail": part["image_url"].get("detail", "auto")}
-    if media.data:
-        return {"type": "input_file", "filename": media.filename, "file_data": media.url}
-    return {"type": "input_file", "file_url": media.url}
+    def _part(self, part: Json) -> Json:
+        if part["type"] == "text":
+            return {"type": "input_text", "text": part["text"]}
+        media = media_of(part)
+        if media.is_image:
+            return {"type": "input_image", "image_url": media.url, "detail": self._detail(part) or "auto"}
+        if media.data:
+            return {"type": "input_file", "filename": media.filename, "file_data": media.url}
+        return {"type": "input_file", "file_url": media.url}
 
 
 class ResponsesReader(Reader):
-    def __init__(self, protocol: Protocol, request: Request) -> None:
+    def __init__(self, protocol: Speaker, request: Request) -> None:
         super().__init__(protocol, request)
         self._streamed: list[Json] = []
 
     def event(self, data: Json) -> str | None:
         kind = data.get("type")
+        if data.get("delta") or kind in ("response.output_item.added", "response.output_item.done"):
+            self.progressed = True
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             return text_of(data["delta"])
         if kind == "response.output_item.done":
             self._streamed.append(data["item"])
-        elif kind in _ENDINGS:
+        elif kind in _LAST_EVENTS:
             self.whole({"status": kind.partition(".")[2], **data["response"]})
         elif kind == "error" or data.get("error"):
             raise self._failure(data)
         return None
 
     def whole(self, data: Json) -> None:
+        self._named(data.get("id"), data.get("model"))
         if usage := data.get("usage"):
-            details = usage.get("input_tokens_details")
-            cache = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-            self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cache)
+            self.usage = self._usage(usage, tier_of(data))
         status = data.get("status") or "completed"
         if data.get("error") or status not in ("completed", "incomplete"):
             raise self._failure({"error": data.get("error") or f"the response's status is {status!r}"})
         if status == "incomplete":
             reason = (data.get("incomplete_details") or {}).get("reason")
-            self.finish = "refusal" if reason == "content_filter" else "length"
+            self._stopped(reason or "max_output_tokens", _INCOMPLETE)
         listed = data.get("output") or []
         items = self._streamed if len(self._streamed) >= len(listed) else listed
         if not items and status == "completed":
@@ -127,6 +144,16 @@ class ResponsesReader(Reader):
         for item in items:
             self._item(item)
         self.ended = True
+
+    def _usage(self, usage: Json, tier: str) -> Usage:
+        details = usage.get("input_tokens_details") or {}
+        cache = count(details, "cached_tokens"), count(details, "cache_write_tokens")
+        writes = details.get("cache_write_tokens_details")
+        long = count(writes, "ttl_12h_tokens") if writes else None
+        billing = Billing(tier, long_cache_tokens=long, dollars=stated_cost(usage, self.protocol.vendor))
+        reasoning = count(usage.get("output_tokens_details"), "reasoning_tokens")
+        tokens = count(usage, "input_tokens"), count(usage, "output_tokens")
+        return Usage(*tokens, *cache, reasoning_tokens=reasoning, billing=billing)
 
     def _item(self, item: Json) -> None:
         # Ids tie an item to the reasoning before it, and are refused without that.

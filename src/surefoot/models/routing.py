@@ -1,21 +1,27 @@
 """The client of a real model: its id is resolved at each request to a place, a key and a price."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 
-from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
-from surefoot.models import vendors
-from surefoot.models.backends import Endpoint, open_backend
-from surefoot.models.client import Backend, OnText
-from surefoot.models.failures import smaller_cap
-from surefoot.models.media import MINI_SCALE, UNKNOWN_TOKENS
+from surefoot.errors import ContextWindowExceededError, ModelRequestsBlockedError, ProviderError, UsageError
+from surefoot.models import lessons, vendors
+from surefoot.models.backends import open_backend
+from surefoot.models.client import OnText
+from surefoot.models.endpoint import Endpoint, KeyFunction, fits_header
+from surefoot.models.failures import room_within_rate_limit, smaller_cap
+from surefoot.models.families import traits_of
+from surefoot.models.media import UNKNOWN_TOKENS
 from surefoot.models.mending import sendable
-from surefoot.models.prices import FREE, Pricing, look_up
+from surefoot.models.prices import FREE, Listing, Pricing, look_up, own_table
 from surefoot.models.request import DEFAULT_CAP, Messages, Request
+from surefoot.models.retries import REFUSED, Retries, gate_for
+from surefoot.models.terms import terms_of, usual_terms, with_price_limit
 from surefoot.types import Json, ModelSettings, Reply
 
+_MOST_MENDS = 6  # Of one request, within one attempt.
+_HIGHEST_MARKUP = 1600  # Percent of the known price, up to which a gateway's host is looked for.
 _LARGE_INPUT = 100_000  # Below this the window is not worth looking up.
 _LARGEST_WINDOW = 2**21
 _blocks: list[object] = []
@@ -31,34 +37,51 @@ def block_requests() -> Iterator[None]:
         _blocks.pop()
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, slots=True, repr=False)
+class Options:
+    """What the user gave to a Model."""
+
+    base_url: str
+    key: str | KeyFunction
+    price: Pricing | None
+    headers: dict[str, str]
+    timeout: float | None
+    retry_for: float
+
+
 class _Route:
     """What a Model comes to under the present environment."""
 
-    source: tuple[str, str, str]  # The id, base URL and key that it was made from.
-    endpoint: Endpoint
-    backend: Backend
+    def __init__(self, source: tuple[object, ...], at: Endpoint) -> None:
+        self.source = source  # All that it was made from.
+        self.at = at
+        self.backend = open_backend(at)
+        self.terms = usual_terms(at)
+        self.place = at.url, at.name, hash(at.key) if isinstance(at.key, str) else 0  # Rate limits go by these.
+        self._listing: tuple[object, Listing] | None = None
 
-    @cached_property
-    def listed(self) -> tuple[Pricing | None, int | None]:
-        vendor, name = self.endpoint.vendor, self.endpoint.name
+    def listing(self) -> Listing:
+        table = own_table()
+        if self._listing is None or self._listing[0] is not table:
+            self._listing = table, self._look_up()
+        return self._listing[1]
+
+    def _look_up(self) -> Listing:
+        vendor, name = self.at.vendor, self.at.name
         if vendor.id == "local" or (
-            vendor.id == "ollama" and vendors.is_loopback(self.endpoint.url) and not name.endswith(("-cloud", ":cloud"))
+            vendor.id == "ollama" and vendors.is_loopback(self.at.url) and not name.endswith(("-cloud", ":cloud"))
         ):
-            return FREE, None
+            return Listing(FREE, None)
         if vendor.id == "anyllm":
             provider, _, name = name.replace(":", "/", "/" not in name).partition("/")
             return look_up(provider, name)
-        return look_up(vendor.prices, name.removeprefix("models/")) if vendor.prices else (None, None)
+        return look_up(vendor.prices, name.removeprefix("models/")) if vendor.prices else Listing(None, None)
 
 
 class RoutingClient:
-    def __init__(
-        self, id: str, base_url: str, api_key: str, price: Pricing | None, headers: dict[str, str], timeout: float
-    ) -> None:
+    def __init__(self, id: str, options: Options) -> None:
         self.default_cap = DEFAULT_CAP
-        self._id, self._base_url, self._api_key = id, base_url, api_key
-        self._price, self._headers, self._timeout = price, headers, timeout
+        self._id, self._options = id, options
         self._last: _Route | None = None
 
     @property
@@ -80,71 +103,122 @@ class RoutingClient:
                 f"A request to {self.id} was blocked by block_model_requests(). Use a TestModel or FunctionModel."
             )
         route = self._route_with_key()
-        request = route.backend.prepare(sendable(messages), tools, settings, output, stream)
-        request.via = route.backend
+        at, sent = route.at, settings
+        if at.vendor.chooses_host and (pricing := self.pricing()):
+            sent = with_price_limit(settings, pricing, at.traits.markup)
+        request = route.backend.prepare(sendable(messages), tools, sent, output, stream or at.traits.always_stream)
+        request.traits, request.markup = at.traits, at.traits.markup
+        request.terms = terms_of(request, settings, at, route.terms)
         if request.input_bound > _LARGE_INPUT:
             request.input_bound = self._within_window(route, request)
         return request
 
     def _within_window(self, route: _Route, request: Request) -> int:
-        vendor = route.endpoint.vendor
-        # What gpt-4o-mini bills for pictures does not count against its window.
-        scale = MINI_SCALE if request.media and "gpt-4o-mini" in route.endpoint.name else 1
-        window = (self.window() or _LARGEST_WINDOW) * scale
-        if vendor.prices in ("openai", "anthropic") and route.endpoint.url == vendor.url and route.listed[1]:
+        vendor = route.at.vendor
+        # What a model bills extra for pictures does not count against its window.
+        window = (self.window() or _LARGEST_WINDOW) * (request.traits.image_scale if request.media else 1)
+        if vendor.prices in ("openai", "anthropic") and route.at.url == vendor.url and route.listing().window:
             return min(request.input_bound, window)
         # Elsewhere a listed window may be rounded or out of date, so it stands in only for what cannot be measured.
         unknown, measured = divmod(request.input_bound, UNKNOWN_TOKENS)
         return max(measured, window * 21 // 20) if unknown else measured
 
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
-        try:
-            reply: Reply = await request.via.send(request, max_tokens, on_text)
-        except ProviderError as error:
-            smaller = error.status in (400, 422) and not request.settings.max_tokens and smaller_cap(error, max_tokens)
-            if not smaller or smaller < request.min_cap:
-                raise
+        route, mends = self._last, 0
+        if route is None or route.at.traits is not request.traits:
+            raise ProviderError(f"The key or address of {self.id} changed before the request left.", retryable=True)
+        while True:
+            try:
+                return await route.backend.send(request, max_tokens, on_text)
+            except ProviderError as error:
+                if error.status not in REFUSED or error.retryable or (mends := mends + 1) > _MOST_MENDS:
+                    raise
+                refusal = error.message.partition(": ")[2]
+                if smaller := self._cap_within_rate_limit(refusal, request, max_tokens):
+                    max_tokens = smaller
+                elif self._learn_to_reserve_anew(route, error, request, max_tokens):
+                    raise ProviderError(error.message, error.status, retryable=True, retry_after=0) from None
+                elif isinstance(error, ContextWindowExceededError) or not lessons.learn(
+                    refusal, request, has_responses=route.at.vendor.has_responses
+                ):
+                    raise
+            stream = on_text is not None or request.traits.always_stream
+            request = route.backend.prepare(request.messages, request.tools, request.settings, request.output, stream)
+
+    def _cap_within_rate_limit(self, refusal: str, request: Request, cap: int) -> int | None:
+        """A lower cap, if the provider counts the cap against a limit of tokens a minute that it alone passes."""
+        found = None if request.settings.max_tokens else room_within_rate_limit(refusal, cap)
+        if not found:
+            return None
+        limit, room = found
+        self.default_cap = min(self.default_cap, limit // 2)  # One long prompt must not lower it further for good.
+        return min(room, self.default_cap)
+
+    def _learn_to_reserve_anew(self, route: _Route, error: ProviderError, request: Request, cap: int) -> bool:
+        """Learn from a refusal whose remedy changes what has to be reserved."""
+        traits, refusal = request.traits, error.message.partition(": ")[2]
+        smaller = None if request.settings.max_tokens else smaller_cap(error, cap)
+        if smaller and smaller >= request.min_cap:
             self.default_cap = min(self.default_cap, smaller)
-            raise ProviderError(error.message, error.status, retryable=True, retry_after=0) from None
-        return reply
+        elif re.search(r"(?i)service.?tier", refusal) and b'"service_tier":"default"' in request.body:
+            traits.takes_tier = False
+            route.terms = usual_terms(route.at)
+        elif route.at.vendor.chooses_host and re.search(r"(?i)max.?price", refusal):
+            if any(request.terms.host_limit) or request.markup >= _HIGHEST_MARKUP:
+                return False
+            traits.markup = max(traits.markup, 2 * request.markup)  # No host is as cheap as the table says.
+        else:
+            return False
+        return True
 
     def pricing(self) -> Pricing | None:
-        return self._price or self._route().listed[0]
+        return self._options.price or self._route().listing().pricing
 
     def window(self) -> int | None:
         route = self._route()
-        return route.backend.window() or route.listed[1]
+        return route.backend.window() or route.listing().window
+
+    def retries(self, *, has_fallback: bool) -> Retries:
+        try:
+            gate = gate_for((self._last or self._route()).place)
+        except UsageError:  # `prepare` reports it, unless it has something to say first.
+            return Retries()
+        return Retries(gate, self._options.retry_for, patient=not has_fallback)
 
     def check(self) -> None:
         self._route_with_key()
 
     def _route_with_key(self) -> _Route:
         route = self._route()
-        if not route.source[2] and not self._base_url and not self._headers:
-            vendor = vendors.split_id(route.source[0])[0]
+        if not route.at.key and not self._options.base_url and not self._options.headers:
+            vendor = vendors.split_id(self.id)[0]
             if vendor.needs_key:
                 variable = " or ".join(vendor.key_variables)
                 raise UsageError(f"{self.id} needs an API key. Set {variable}, or pass Model(api_key=...).")
         return route
 
     def _route(self) -> _Route:
-        id = vendors.choose() if self._id == "auto" else self._id
+        id, options = vendors.choose() if self._id == "auto" else self._id, self._options
         provider, _, name = id.partition("/")
         vendor = vendors.VENDORS[provider]
-        url = self._base_url or vendors.first_set(vendor.url_variables)
-        key = self._api_key or vendors.first_set(vendor.key_variables)
-        source = id, url, key
+        url = options.base_url or vendors.first_set(vendor.url_variables)
+        key = options.key or vendors.first_set(vendor.key_variables)
+        token = "" if key else vendors.first_set(vendor.token_variables)
+        source = id, url, key, token
         if self._last and self._last.source == source:
             return self._last
-        if not fits_header(key):
-            raise UsageError(f"The API key for {id} holds a line break or a character outside ASCII. Copy it again.")
         if vendor.url_variables:
             url = vendors.full_url(vendor, url)
             vendor = vendors.behind(vendor, name, url)
-        endpoint = Endpoint(vendor, name, url, key, self._headers, self._timeout, own_price=bool(self._price))
-        self._last = route = _Route(source, endpoint, open_backend(endpoint))
-        return route
-
-
-def fits_header(value: object) -> bool:
-    return isinstance(value, str) and value.isascii() and value.isprintable()
+        headers = {
+            header: value for header, variable in vendor.header_variables if (value := vendors.first_set((variable,)))
+        }
+        if not all(map(fits_header, (key if isinstance(key, str) else "", token, *headers.values()))):
+            raise UsageError(
+                f"The API key or account id for {id} holds a line break or a character outside ASCII. Copy it again."
+            )
+        is_token, own_price = bool(token) or callable(key), options.price is not None
+        headers |= options.headers
+        at = Endpoint(vendor, name, url, key or token, is_token, headers, options.timeout, own_price, traits_of(name))
+        self._last = _Route(source, at)
+        return self._last

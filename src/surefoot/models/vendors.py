@@ -26,6 +26,11 @@ class Vendor:
     # "alone": held to a schema, its models either refuse tools or can no longer call them.
     native_output: Literal["always", "alone", "never"] = "alone"
     takes_reasoning: bool = True  # Whether a reply's reasoning may be sent back.
+    has_tiers: bool = False  # Whether an account can make a dearer `service_tier` its default.
+    has_responses: bool = False  # Whether its Chat Completions server may speak Responses too.
+    chooses_host: bool = False  # Whether it passes a request on to one of several hosts, each with its own price.
+    token_variables: tuple[str, ...] = ()  # For a bearer token, in place of a key.
+    header_variables: tuple[tuple[str, str], ...] = ()  # Headers, each with the variable that fills it.
 
 
 def _vendor(id: str, url: str) -> Vendor:
@@ -36,15 +41,24 @@ def _self_hosted(id: str, url: str) -> Vendor:
     return replace(_vendor(id, url), prices=None, needs_key=False, cap_field="max_tokens")
 
 
-_OPENAI = replace(_vendor("openai", "https://api.openai.com/v1"), native_output="always")
+_OPENAI = replace(
+    _vendor("openai", "https://api.openai.com/v1"),
+    native_output="always",
+    has_tiers=True,
+    has_responses=True,
+    header_variables=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
+)
 VENDORS = {
     vendor.id: vendor
     for vendor in (
         _OPENAI,
-        replace(_OPENAI, id="openai-responses", protocol="responses", cap_field="max_output_tokens"),
+        replace(
+            _OPENAI, id="openai-responses", protocol="responses", cap_field="max_output_tokens", has_responses=False
+        ),
         replace(
             _vendor("anthropic", "https://api.anthropic.com"),
             protocol="anthropic",
+            token_variables=("ANTHROPIC_AUTH_TOKEN",),
             cap_field="max_tokens",
             native_output="always",
         ),
@@ -58,12 +72,19 @@ VENDORS = {
             native_output="always",
         ),
         Vendor(
-            "azure", "", ("AZURE_OPENAI_API_KEY",), ("AZURE_OPENAI_ENDPOINT",), prices="azure", native_output="always"
+            "azure",
+            "",
+            ("AZURE_OPENAI_API_KEY",),
+            ("AZURE_OPENAI_ENDPOINT",),
+            prices="azure",
+            native_output="always",
+            has_tiers=True,
+            has_responses=True,
         ),
         replace(_vendor("groq", "https://api.groq.com/openai/v1"), takes_reasoning=False),
         replace(_vendor("mistral", "https://api.mistral.ai/v1"), cap_field="max_tokens", takes_reasoning=False),
         replace(_vendor("deepseek", "https://api.deepseek.com"), cap_field="max_tokens", native_output="never"),
-        _vendor("openrouter", "https://openrouter.ai/api/v1"),
+        replace(_vendor("openrouter", "https://openrouter.ai/api/v1"), chooses_host=True),
         _vendor("cerebras", "https://api.cerebras.ai/v1"),
         replace(_self_hosted("ollama", "http://localhost:11434/v1"), url_variables=("OLLAMA_BASE_URL", "OLLAMA_HOST")),
         _self_hosted("vllm", "http://localhost:8000/v1"),
@@ -72,7 +93,7 @@ VENDORS = {
         Vendor("anyllm", protocol="anyllm", needs_key=False),
     )
 }
-_COMPATIBLE = replace(_OPENAI, cap_field="max_tokens", both_caps=True, native_output="alone")
+_COMPATIBLE = replace(_OPENAI, cap_field="max_tokens", both_caps=True, native_output="alone", has_tiers=False)
 _OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)")
 
 AUTO = (
@@ -107,7 +128,7 @@ def choose() -> str:
     variables: list[str] = []
     for id in AUTO:
         vendor = VENDORS[id.partition("/")[0]]
-        if first_set(vendor.key_variables):
+        if first_set(vendor.key_variables + vendor.token_variables):
             return id
         variables += vendor.key_variables
     raise UsageError(
@@ -142,13 +163,25 @@ def full_url(vendor: Vendor, given: str) -> str:
 
 
 def behind(vendor: Vendor, name: str, url: str) -> Vendor:
-    """Who really answers when `openai/` is pointed at another server."""
-    if vendor.id != "openai":
+    """Who really answers when `openai/` or `openai-responses/` is pointed at another server."""
+    if vendor.prices != "openai":
         return vendor
+    host = urlsplit(url).hostname or ""
+    if host == "api.openai.com" or host.endswith(".api.openai.com"):
+        return vendor
+    if vendor.protocol == "responses":
+        return vendor if _OPENAI_NAME.match(name) else replace(vendor, has_tiers=False)
     for known in VENDORS.values():
-        if known.needs_key and known.protocol == "chat" and urlsplit(known.url).hostname == urlsplit(url).hostname:
+        if known.needs_key and known.protocol == "chat" and urlsplit(known.url).hostname == host:
             return known
     return vendor if _OPENAI_NAME.match(name) else _COMPATIBLE
+
+
+def responses_url(chat_url: str) -> str:
+    """The base URL for Responses. Azure has none under a deployment's own path."""
+    parts = urlsplit(chat_url)
+    root, deployment, _ = parts.path.partition("/openai/deployments/")
+    return parts._replace(path=f"{root}/openai/v1", query="").geturl() if deployment else chat_url
 
 
 def is_loopback(url: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from surefoot.engine.threads import resolved
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, plain
-from surefoot.models import DEFAULT_CAP, FREE, Messages, ModelWithClient, OnText, Pricing, Request
+from surefoot.models import DEFAULT_CAP, FREE, Messages, ModelWithClient, OnText, Pricing, Request, Retries
 from surefoot.testing.samples import sample
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall, Usage, copied, rough_tokens
 
@@ -44,6 +44,9 @@ class _ScriptedClient:
 
     def window(self) -> None:
         return None
+
+    def retries(self, *, has_fallback: bool) -> Retries:
+        return Retries()
 
     def check(self) -> None:
         pass

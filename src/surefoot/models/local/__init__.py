@@ -11,10 +11,12 @@ from surefoot.errors import UsageError
 from surefoot.models import exact
 from surefoot.models.chat import Chat
 from surefoot.models.client import OnText
+from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken
 from surefoot.models.local import labels, prompts
 from surefoot.models.local.server import TIMEOUT, Server, load, loaded, one_line_grammar
-from surefoot.models.protocol import arguments_of, text_of
+from surefoot.models.protocol import arguments_of
+from surefoot.models.reader import text_of
 from surefoot.models.remote import Remote
 from surefoot.models.request import Messages, Request
 from surefoot.models.vendors import VENDORS
@@ -25,9 +27,11 @@ _TRIES = 3
 
 
 class Local:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._chat = Chat(replace(VENDORS["llamacpp"], id="local"), name)
+    def __init__(self, at: Endpoint) -> None:
+        self._name = at.name
+        self._at = replace(at, vendor=replace(VENDORS["llamacpp"], id="local"), timeout=TIMEOUT, headers={})
+        self._at.traits.tool_files = "never"
+        self._chat = Chat(self._at)
 
     def prepare(
         self, messages: Sequence[Any], tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
@@ -74,7 +78,7 @@ class Local:
         tools: Sequence[Json] = (),
         output: Json | None = None,
     ) -> Reply:
-        remote = Remote(self._chat, f"{server.url}/v1", server.key, {}, TIMEOUT, direct=True)
+        remote = Remote(self._chat, replace(self._at, url=f"{server.url}/v1", key=server.key), direct=True)
         request = remote.prepare(messages, tools, settings, output, bool(on_text))
         return await remote.send(request, settings.max_tokens or server.window, on_text)
 

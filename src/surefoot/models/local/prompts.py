@@ -7,7 +7,8 @@ from typing import Any
 import orjson
 
 from surefoot.models import exact
-from surefoot.models.protocol import CONTINUE, arguments_of, text_of
+from surefoot.models.protocol import CONTINUE, arguments_of
+from surefoot.models.reader import text_of
 from surefoot.models.request import Messages
 from surefoot.types import PLANNING_TOOLS, Json
 

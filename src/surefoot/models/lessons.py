@@ -1,0 +1,98 @@
+"""Learning from a refusal that names its remedy. A refusal is free, so the mended request is sent at once.
+
+No lesson here may make a request dearer, since its cost is reserved by then.
+"""
+
+import re
+from collections.abc import Callable
+
+from surefoot.models.families import EFFORTS
+from surefoot.models.protocol import forget_encodings, thought_hash
+from surefoot.models.request import Request
+
+_MOST_STALE = 100_000
+_NOT_TAKEN = r"not support|unsupported|invalid|not allowed|not available|cannot|may not|only works|must be|should be"
+
+
+def learn(refusal: str, request: Request, *, has_responses: bool) -> bool:
+    """Change the model's traits so that this refusal does not come again. Returns whether there was a way."""
+    refusal = refusal.lower()
+    return (has_responses and _use_responses(refusal, request)) or any(lesson(refusal, request) for lesson in _LESSONS)
+
+
+def _use_responses(refusal: str, request: Request) -> bool:
+    if request.protocol != "chat" or not re.search(r"v1/responses|responses api", refusal):
+        return False
+    if request.tools and "tool" in refusal:
+        request.traits.tools_need_responses |= {request.effort}
+    else:
+        request.traits.only_responses = True
+    return True
+
+
+def _drop_stale_thoughts(refusal: str, request: Request) -> bool:
+    """Claude binds a thinking block to all that came before it, which a plan or a summary changes."""
+    if "bound to a different conversation" not in refusal:
+        return False
+    stale = request.traits.stale_thoughts
+    if len(stale) > _MOST_STALE:
+        stale.clear()
+    for message in request.messages:
+        parts = (message.get("provider_data") or {}).get("parts", ())
+        stale.update(thought_hash(native) for kind, _, native in parts if kind == "keep")
+    forget_encodings(request.messages)
+    return b'thinking"' in request.body
+
+
+def _ask_for_the_call_in_words(refusal: str, request: Request) -> bool:
+    forced = request.tools and request.settings.tool_choice not in (None, "auto", "none") and not request.must_call
+    if not forced or not re.search(r"tool.?choice", refusal) or not re.search(_NOT_TAKEN, refusal):
+        return False
+    request.traits.takes_forced_call = False
+    return True
+
+
+def _use_another_effort(refusal: str, request: Request) -> bool:
+    traits, effort = request.traits, request.effort
+    if effort is None or effort not in EFFORTS or not re.search(r"effort|thinking", refusal):
+        return False
+    if effort == "none" and "between_tools" in refusal and b'{"type":"disabled"}' in request.body:
+        traits.thinking_off = "between_tools"
+        return True
+    named = r"none|disabled|between_tools|budget (of )?0" if effort == "none" else effort
+    if not re.search(rf"(?<![a-z])({named})(?![a-z_])", refusal) or not re.search(_NOT_TAKEN, refusal):
+        return False
+    traits.refused_efforts |= {effort}
+    return traits.effort(effort) != effort
+
+
+def _leave_out_tool_files(refusal: str, request: Request) -> bool:
+    """A model that reads only text must not be stopped for good by a tool that returned a picture."""
+    results = (message["content"] for message in request.messages if message["role"] == "tool")
+    if not request.media or not any(isinstance(content, list) for content in results):
+        return False
+    about_files = r"image|vision|multi.?modal|\bfile\b|pdf|document"
+    no_files = r"not support|unsupported|only supported|unknown variant|no endpoints|not a multi.?modal|not enabled"
+    if "must be a string" not in refusal and not (re.search(about_files, refusal) and re.search(no_files, refusal)):
+        return False
+    if re.search(r"format|mime|media.?type|corrupt|size", refusal):  # It objects to one file, and takes others.
+        return False
+    request.traits.tool_files = "never"
+    forget_encodings(request.messages)
+    return True
+
+
+def _stop_streaming(refusal: str, request: Request) -> bool:
+    if not (request.traits.always_stream and request.stream and "stream" in refusal):
+        return False
+    request.traits.always_stream = False
+    return True
+
+
+_LESSONS: tuple[Callable[[str, Request], bool], ...] = (
+    _drop_stale_thoughts,
+    _ask_for_the_call_in_words,
+    _use_another_effort,
+    _leave_out_tool_files,
+    _stop_streaming,
+)
