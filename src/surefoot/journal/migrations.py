@@ -46,10 +46,15 @@ _RUNS: list[Step] = [
 ]
 
 _EVALUATIONS: list[Step] = [
-    "CREATE TABLE evaluations (name TEXT PRIMARY KEY, started DOUBLE PRECISION NOT NULL, data TEXT NOT NULL)",
+    # Set on the runs of an evaluation, to the id of the trial's own run. They stay out of all lists.
+    "ALTER TABLE runs ADD COLUMN trial TEXT",
+    "CREATE INDEX runs_by_trial ON runs (trial) WHERE trial IS NOT NULL",
+    """CREATE TABLE evaluations (
+        name TEXT PRIMARY KEY, id TEXT NOT NULL, started DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
+        owner TEXT NOT NULL, claimed DOUBLE PRECISION NOT NULL, setup TEXT NOT NULL, summary TEXT NOT NULL)""",
     """CREATE TABLE trials (
-        evaluation TEXT NOT NULL, position BIGINT NOT NULL, run_id TEXT NOT NULL, data TEXT NOT NULL,
-        PRIMARY KEY (evaluation, position))""",
+        evaluation TEXT NOT NULL, position BIGINT NOT NULL, run_id TEXT PRIMARY KEY, data TEXT NOT NULL, texts TEXT)""",
+    "CREATE INDEX trials_by_evaluation ON trials (evaluation, position)",
 ]
 
 # MIGRATIONS[n] takes a database from format n to n + 1. Once released, an item never changes: add another.
