@@ -29,7 +29,7 @@ __all__ = [
     "configure",
     "tool",
 ]
-_ON_DEMAND = ("decorators", "mcp", "otel", "runs", "skills", "temporal", "testing")
+_ON_DEMAND = ("decorators", "mcp", "otel", "runs", "skills", "temporal", "testing", "worker")
 
 if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from surefoot.config import check_count
 from surefoot.errors import JournalError, RunBusyError, UsageError
+from surefoot.following import follow
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
@@ -32,6 +33,7 @@ __all__ = [
     "delete_conversation",
     "deny",
     "export",
+    "follow",
     "get",
     "list",
     "prune",

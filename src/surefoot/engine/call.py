@@ -237,7 +237,8 @@ async def _conclude(slot: Slot, request: ToolCall, value: Any, failed: bool) -> 
     result = value if isinstance(value, ToolResult) else await result_of(value, limit, in_thread)
     failed = failed or result.failed
     if run.hears("tool_return"):
-        await run.notify(event := ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, result.value))
+        event = ToolReturnEvent(run.tape.run_id, run.scope, request.name, failed, result.value, call_id=request.id)
+        await run.notify(event)
         result = await result_of(event.result, limit, in_thread)
     whole = result.content
     message = result_message(request.id, whole, failed=failed)

@@ -57,5 +57,21 @@ _EVALUATIONS: list[Step] = [
     "CREATE INDEX trials_by_evaluation ON trials (evaluation, position)",
 ]
 
+_WORKER: list[Step] = [
+    """CREATE TABLE queue (
+        run_id TEXT PRIMARY KEY, agent TEXT NOT NULL, task_queue TEXT NOT NULL, lease DOUBLE PRECISION NOT NULL,
+        conversation_id TEXT, place BIGINT NOT NULL, in_line BIGINT NOT NULL, due DOUBLE PRECISION,
+        version BIGINT NOT NULL, worker TEXT, taken DOUBLE PRECISION NOT NULL, crashes BIGINT NOT NULL,
+        progress BIGINT NOT NULL, outage DOUBLE PRECISION, not_before DOUBLE PRECISION NOT NULL, stop TEXT,
+        set_aside BIGINT NOT NULL)""",
+    "CREATE INDEX queue_due ON queue (task_queue, due) WHERE due IS NOT NULL AND task_queue != ''",
+    "CREATE INDEX queue_due_by_agent ON queue (agent, due) WHERE due IS NOT NULL AND task_queue = ''",
+    "CREATE INDEX queue_taken ON queue (task_queue) WHERE worker IS NOT NULL",
+    "CREATE INDEX queue_set_aside ON queue (agent) WHERE set_aside = 1",
+    "CREATE INDEX queue_by_conversation ON queue (conversation_id, place) WHERE conversation_id IS NOT NULL",
+    "CREATE TABLE turns (conversation_id TEXT PRIMARY KEY, run_id TEXT)",
+    "CREATE TABLE events (run_id TEXT NOT NULL, id BIGINT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, id))",
+]
+
 # MIGRATIONS[n] takes a database from format n to n + 1. Once released, an item never changes: add another.
-MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_EVALUATIONS]]
+MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_EVALUATIONS, *_WORKER]]

@@ -7,6 +7,7 @@ from typing import Any
 
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import owner as owners
+from surefoot.journal import queue
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database
@@ -57,7 +58,7 @@ class Journal:
         return hmac.digest(self.key, data, "sha256").hex()[:24]
 
     async def find(self, run_id: str) -> StoredRun | None:
-        return await self.db.read(lambda db: _load(db, run_id))
+        return await self.db.read(lambda db: load_run(db, run_id))
 
     async def load(self, run_id: str) -> StoredRun:
         if stored := await self.find(check_id(run_id, "run_id")):
@@ -74,7 +75,8 @@ class Journal:
                 "WHERE id = ? AND epoch = ? AND status != 'done'",
                 (owner, now, now, seen.id, seen.epoch),
             )
-            stored = _load(db, seen.id)
+            queue.wake(db, seen.id)  # So that a worker keeps an eye on a submitted run that is resumed by hand.
+            stored = load_run(db, seen.id)
             if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
             return stored
@@ -95,18 +97,20 @@ class Journal:
             first = "UPDATE pending SET decision = ? WHERE run_id = ? AND id = ? AND decision IS NULL"
             if db.execute(first, (encode(decision).decode(), *key)).rowcount:
                 db.executemany(KEEP_VALUES, [(f"run {run_id}", *pair) for pair in values])
+                queue.wake(db, run_id)
             row = db.execute("SELECT decision FROM pending WHERE run_id = ? AND id = ?", key).fetchone()
             return decode(row[0]) if row else None
 
         return await self.db.write(work)
 
-    async def cancel(self, run_id: str) -> bool:
+    async def cancel(self, run_id: str, how: queue.Stop | None = None) -> bool:
         """Stop a run that is not done. The new epoch shuts its owner out."""
         sql = "UPDATE runs SET status = 'cancelled', epoch = epoch + 1, updated = ? WHERE id = ? AND status != 'done'"
 
         def work(db: Connection) -> bool:
             cancelled = db.execute(sql, (time.time(), run_id))
             db.execute(DROP_VALUE, (f"run {run_id}", SUBMITTED))  # If it has not started, it never will.
+            queue.ask_to_stop(db, run_id, how)
             return bool(cancelled.rowcount)
 
         return await self.db.write(work)
@@ -119,6 +123,9 @@ class Journal:
             gone = [(row.id,) for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
             db.executemany("DELETE FROM entries WHERE run_id = ?", gone)
             db.executemany("DELETE FROM pending WHERE run_id = ?", gone)
+            db.executemany("DELETE FROM events WHERE run_id = ?", gone)
+            for (run_id,) in gone:
+                queue.forget(db, run_id)
             db.executemany("DELETE FROM vault WHERE holder = ?", [(f"run {run_id}",) for (run_id,) in gone])
             left = [db.execute("SELECT 1 FROM runs WHERE id = ?", (row.id,)) for row in rows]
             return sum(not found.fetchone() for found in left)  # Unlike len(gone), the same when this is repeated.
@@ -130,7 +137,7 @@ class Journal:
 
         def work(db: Connection) -> tuple[list[Json], dict[str, str]]:
             rows = db.execute("SELECT messages FROM conversations WHERE id = ? ORDER BY position, exchange", (name,))
-            return [message for (data,) in rows for message in decode(data)], _values(db, f"conversation {name}")
+            return [message for (data,) in rows for message in decode(data)], values_of(db, f"conversation {name}")
 
         return await self.db.read(work)
 
@@ -142,18 +149,18 @@ class Journal:
         await self.db.erase(work)
 
 
-def _values(db: Connection, holder: str) -> dict[str, str]:
+def values_of(db: Connection, holder: str) -> dict[str, str]:
     return dict(db.execute("SELECT placeholder, value FROM vault WHERE holder = ?", (holder,)).fetchall())
 
 
-def _load(db: Connection, run_id: str) -> StoredRun | None:
+def load_run(db: Connection, run_id: str) -> StoredRun | None:
     row = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
     if row is None:
         return None
     entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,)).fetchall()
     items = db.execute("SELECT id, item, decision FROM pending WHERE run_id = ? ORDER BY asked, id", (run_id,))
     pending = {name: decode(item) | {"decision": decision and decode(decision)} for name, item, decision in items}
-    return StoredRun(RunRow(*row), fold(decode(data) for (data,) in entries), pending, _values(db, f"run {run_id}"))
+    return StoredRun(RunRow(*row), fold(decode(data) for (data,) in entries), pending, values_of(db, f"run {run_id}"))
 
 
 def check_id(value: Any, name: str) -> str:

@@ -1,0 +1,138 @@
+"""Following a run from any process, and waiting for how it ends."""
+
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import fields
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+
+from surefoot import decorators
+from surefoot.agent import Agent
+from surefoot.agent.job import Job, Summary
+from surefoot.engine import failures
+from surefoot.engine.output import Output
+from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootError, UsageError
+from surefoot.events import Event, PausedEvent, ResultEvent
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.events import StoredEvent, closing_id
+from surefoot.journal.store import StoredRun, check_id
+from surefoot.journal.watching import Feed, Poller
+from surefoot.skills import SkillResult
+from surefoot.types import Pending, Usage
+
+_CLASSES = {kind.type: kind for kind in get_args(Event)}
+
+
+async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[Event, None]:
+    """A run's events, from the one after the event whose `id` is `after`, and then as they happen.
+
+    It ends with `result` or `paused`, or raises the run's error. Given the id of the `paused` event, it waits for the
+    run to go on. Leaving it does not affect the run.
+    """
+    journal, seen, position = await open_journal(), _event_id(after), 0
+    with Poller.watch(journal, check_id(run_id, "run_id"), wants_events=True) as (feed, fresh):
+        await fresh
+        while True:
+            vault = Vault(b"", feed.values)
+            if position < len(feed.events):
+                batch, position = feed.events[position:], len(feed.events)
+                for stored in batch:
+                    if stored.id > seen and stored.data["type"] in _CLASSES:
+                        yield _restored(run_id, stored, vault)
+                continue  # The feed may have moved on while the reader was busy.
+            if run := _ended(feed):
+                if closing_id(run.row.epoch) > seen:
+                    yield ResultEvent(run_id, "", result_of(journal, run, None), id=closing_id(run.row.epoch))
+                return
+            if (run := feed.stopped) and run.row.status == "paused" and closing_id(run.row.epoch) > seen:  # noqa: SIM102
+                if feed.ticket is None or not can_go_on(run):
+                    yield PausedEvent(run_id, "", _undecided(run), id=closing_id(run.row.epoch))
+                    return
+            await feed.changed()
+
+
+async def until_done(journal: Journal, run_id: str) -> StoredRun:
+    """Wait, through any pauses, until the run is done. Raises its error if it ends otherwise."""
+    with Poller.watch(journal, run_id, wants_events=False) as (feed, fresh):
+        await fresh
+        while (run := _ended(feed)) is None:
+            await feed.changed()
+        return run
+
+
+def can_go_on(run: StoredRun) -> bool:
+    """Whether anything that a paused run waits for has come."""
+    for name in run.log.end["waiting"]:
+        item = run.pending.get(name)
+        if item is None or item["decision"] or (item.get("expires") or float("inf")) <= time.time():
+            return True
+        # An owner that was replaced may have come back with the outcome of its call.
+        if item["kind"] == "unknown_outcome" and run.log.effects[item["address"]].status != "started":
+            return True
+    return False
+
+
+def result_of(journal: Journal, stored: StoredRun, response_model: Any) -> Any:
+    """What the agent or skill returned, for a process that may not have its code."""
+    given, vault = stored.log.input, Vault(journal.key, stored.values)
+    if given["kind"] == "skill":
+        facts = stored.log.end["result"]
+        by, value, metadata = vault.unmask(facts.get("answer") or [[], facts["text"], {}])
+        value = value if response_model is None else TypeAdapter(response_model).validate_python(value)
+        return SkillResult(stored.row.agent, tuple(by), value, metadata, {}, stored.log.spend().dollars, stored.row.id)
+    shape, job = given.get("output"), Job(None, response_model=response_model)
+    agent = decorators.Agent() if shape else Agent(stored.row.agent)
+    output = agent._output_of(job)
+    if response_model is None and shape in ("object", "wrapped"):
+        output = Output(adapter=TypeAdapter(dict[str, Any]), wrapped=shape == "wrapped")
+    return agent._returned(Summary.stored(stored.row.id, stored.log, vault, output), job)
+
+
+def _ended(feed: Feed) -> StoredRun | None:
+    """The run if it is done, or None if it may still get there. Otherwise raises what stopped it."""
+    run, ticket, error = feed.stopped, feed.ticket, None
+    if not feed.exists:
+        raise UsageError(
+            f"There is no run {feed.run_id!r} in this journal. `surefoot runs list` shows those that exist."
+        )
+    if run is None or run.row.status == "done":
+        return run
+    if run.row.status == "failed":
+        error = failures.revive(Vault(b"", run.values).unmask(run.log.end["error"]))
+    elif run.row.status == "cancelled":
+        if not (ticket and ticket.is_attended(run.row.updated)):  # Its worker may be letting a side effect finish.
+            error = RunCancelledError(f"Run {feed.run_id} was cancelled. Only `resume` takes it further.")
+    elif ticket and ticket.set_aside:
+        error = ReplayMismatchError(f"Run {feed.run_id} is set aside until a worker has code that can resume it.")
+    elif ticket is None and "submission" not in run.log.input and run.row.state() == "crashed":
+        error = SurefootError(f"The process that had run {feed.run_id} has died. Resume the run to go on with it.")
+    if isinstance(error, SurefootError):
+        error.run_id = feed.run_id
+    if error:
+        raise error
+    return None
+
+
+def _undecided(run: StoredRun) -> list[Pending]:
+    vault = Vault(b"", run.values)
+    items = [(name, item) for name, item in run.pending.items() if not item["decision"]]
+    return [Pending(name, item["kind"], item["tool"], vault.unmask(item["arguments"])) for name, item in items]
+
+
+def _restored(run_id: str, stored: StoredEvent, vault: Vault) -> Event:
+    kind = _CLASSES[stored.data["type"]]
+    given = {field.name: vault.unmask(stored.data[field.name]) for field in fields(kind) if field.name in stored.data}
+    if "usage" in given:
+        given["usage"] = Usage(**given["usage"])
+    event: Event = kind(run_id=run_id, id=stored.id, **given)
+    return event
+
+
+def _event_id(after: object) -> int:
+    if after is None:
+        return 0
+    if isinstance(after, int | str) and (text := str(after).strip()).isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
+    raise UsageError(f"after must be the id of an event that follow gave, not {after!r:.80}.")

@@ -1,0 +1,180 @@
+"""Noticing that runs have changed. All who wait on one event loop share one poller, and one query each time."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from surefoot.errors import SurefootError
+from surefoot.journal import events, queue
+from surefoot.journal.connection import Connection
+from surefoot.journal.events import StoredEvent
+from surefoot.journal.queue import Ticket
+from surefoot.journal.store import Journal, StoredRun, load_run, values_of
+
+INTERVAL = 0.1  # Seconds between two polls, unless there are so many runs that it would take a tenth of the time.
+_CHUNK = 500
+
+
+class _Mark(NamedTuple):
+    """What differs whenever a run has something new to say."""
+
+    started: float
+    status: str
+    epoch: int
+    ticket_version: int | None
+    last_event: int | None
+
+
+@dataclass(slots=True, eq=False)
+class Feed:
+    """What is known of one watched run, as of one moment."""
+
+    run_id: str
+    events: list[StoredEvent] = field(default_factory=list)  # Only read if someone `wants_events`.
+    values: dict[str, str] = field(default_factory=dict)  # What the placeholders in those stand for.
+    stopped: StoredRun | None = None  # The run, unless it is simply queued or running.
+    ticket: Ticket | None = None
+    exists: bool = True
+    wants_events: bool = False
+    watchers: int = 0
+    mark: _Mark | None = None
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+    async def changed(self) -> None:
+        self.waiters.append(waiter := asyncio.get_running_loop().create_future())
+        await waiter
+
+    def tell(self, error: Exception | None = None) -> None:
+        waiters, self.waiters = self.waiters, []
+        for waiter in waiters:
+            if waiter.done():
+                continue
+            if error:
+                waiter.set_exception(error)
+            else:
+                waiter.set_result(None)
+
+
+class _Reading(NamedTuple):
+    feed: Feed
+    mark: _Mark | None
+    events: list[StoredEvent]
+    values: dict[str, str] | None
+    stopped: StoredRun | None
+    ticket: Ticket | None
+
+
+class Poller:
+    _all: "dict[tuple[Journal, asyncio.AbstractEventLoop], Poller]" = {}  # noqa: RUF012
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._feeds: dict[str, Feed] = {}
+        self._urgent: dict[str, list[asyncio.Future[None]]] = {}  # To be read at once and in full, and for whom.
+        self._hurry = asyncio.Event()
+        self._task = asyncio.create_task(self._poll(), context=contextvars.Context())
+
+    @classmethod
+    @contextmanager
+    def watch(cls, journal: Journal, run_id: str, *, wants_events: bool) -> Iterator[tuple[Feed, asyncio.Future[None]]]:
+        """The run's feed, and a future that is done once the feed is no older than this call."""
+        key = (journal, asyncio.get_running_loop())
+        poller = cls._all.get(key) or cls._all.setdefault(key, cls(journal))
+        feed = poller._feeds.setdefault(run_id, Feed(run_id))
+        feed.watchers += 1
+        feed.wants_events |= wants_events
+        poller._urgent.setdefault(run_id, []).append(fresh := key[1].create_future())
+        poller._hurry.set()
+        try:
+            yield feed, fresh
+        finally:
+            fresh.cancel()
+            feed.watchers -= 1
+            if not feed.watchers:
+                del poller._feeds[run_id]
+            if not poller._feeds:
+                poller._task.cancel()
+                del cls._all[key]
+
+    @classmethod
+    def hurry(cls, journal: Journal, run_id: str) -> None:
+        """This process has changed the run, so its watchers here need not wait for the next poll."""
+        poller = cls._all.get((journal, asyncio.get_running_loop()))
+        if poller and run_id in poller._feeds:
+            poller._urgent.setdefault(run_id, [])
+            poller._hurry.set()
+
+    async def _poll(self) -> None:
+        loop, next_poll = asyncio.get_running_loop(), 0.0
+        while True:
+            timer = loop.call_at(next_poll, self._hurry.set)
+            await self._hurry.wait()
+            timer.cancel()
+            self._hurry.clear()
+            began, urgent, self._urgent = loop.time(), self._urgent, {}
+            everything = began >= next_poll - 0.001
+            feeds = [self._feeds[name] for name in (self._feeds if everything else urgent) if name in self._feeds]
+            await self._refresh(feeds, urgent)
+            if everything:
+                next_poll = loop.time() + min(max(INTERVAL, 10 * (loop.time() - began)), 1.0)
+
+    async def _refresh(self, feeds: list[Feed], urgent: dict[str, list[asyncio.Future[None]]]) -> None:
+        for name, waiters in urgent.items():
+            if name in self._feeds:
+                self._feeds[name].waiters += waiters
+        try:
+            readings = await self._journal.db.read(partial(_read, feeds, set(urgent))) if feeds else []
+        except SurefootError as error:
+            for feed in feeds:
+                feed.tell(error)
+            return
+        for feed, mark, new, values, stopped, ticket in readings:
+            if mark and feed.mark and mark.started != feed.mark.started:  # Deleted, and its id used again.
+                feed.events.clear()
+                feed.mark = None
+                continue
+            feed.mark, feed.exists, feed.stopped, feed.ticket = mark, mark is not None, stopped, ticket
+            feed.events += new
+            feed.values = feed.values if values is None else values
+            feed.tell()
+
+
+def _read(feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading]:
+    marks: dict[str, _Mark] = {}
+    doubtful: set[str] = set()  # The death of an owner changes no row, so those that matter are read once it shows.
+    ids = iter([feed.run_id for feed in feeds])
+    while chunk := list(islice(ids, _CHUNK)):
+        rows = db.execute(
+            "SELECT runs.id, runs.updated, queue.worker, runs.started, runs.status, runs.epoch, queue.version, "
+            "(SELECT MAX(id) FROM events WHERE events.run_id = runs.id) FROM runs "
+            f"LEFT JOIN queue ON queue.run_id = runs.id WHERE runs.id IN ({', '.join('?' * len(chunk))})",
+            chunk,
+        )
+        for run_id, updated, worker, *rest in rows:
+            marks[run_id] = mark = _Mark(*rest)
+            unattended = mark.status == "running" and mark.ticket_version is None and time.time() - updated > 5
+            if unattended or (mark.status == "cancelled" and worker):
+                doubtful.add(run_id)
+    wanted = urgent | doubtful
+    return [
+        _read_one(db, feed, marks.get(feed.run_id), feed.run_id in wanted)
+        for feed in feeds
+        if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark
+    ]
+
+
+def _read_one(db: Connection, feed: Feed, mark: _Mark | None, doubtful: bool) -> _Reading:
+    if mark is None:
+        return _Reading(feed, None, [], None, None, None)
+    seen = feed.events[-1].id if feed.events else 0
+    new = events.after(db, feed.run_id, seen) if feed.wants_events and (mark.last_event or 0) > seen else []
+    ticket = None if mark.ticket_version is None else queue.find(db, feed.run_id)
+    going = mark.status in ("queued", "running") and (not ticket.set_aside if ticket else not doubtful)
+    stopped = None if going else load_run(db, feed.run_id)
+    return _Reading(feed, mark, new, values_of(db, f"run {feed.run_id}") if new else None, stopped, ticket)

@@ -1,0 +1,217 @@
+"""What a worker does with a run that it is reminded of. The embedded and the Temporal back end share all of it."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, RunCancelledError, SurefootError
+from surefoot.following import can_go_on
+from surefoot.journal import Journal, queue
+from surefoot.journal import owner as owners
+from surefoot.journal.connection import Connection
+from surefoot.journal.queue import Ticket
+from surefoot.journal.store import StoredRun, load_run
+from surefoot.journal.watching import Poller
+from surefoot.worker.attempt import Attempt, DepsFactory, Target
+
+MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
+SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the guilty one takes no others with it.
+HEAD_START = 3.0  # Seconds that a suspect has to itself.
+SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and whenever a worker starts.
+LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most.
+OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
+
+# "waiting" is for a reminder, "busy" means that someone else has it, and "ready" that it can go on at once.
+Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", "ready"]
+
+log = logging.getLogger("surefoot.worker")
+
+
+class Runner:
+    def __init__(
+        self, journal: Journal, targets: Mapping[str, Target], deps: DepsFactory | None, task_queue: str
+    ) -> None:
+        self.journal, self.targets, self.task_queue = journal, targets, task_queue
+        self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
+        self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
+        self.leaving = False
+        self._deps = deps
+        self._suspects = asyncio.Lock()
+
+    async def advance(self, run_id: str) -> Standing:
+        """Take a run as far as it will go, if it can go on now."""
+        stored, ticket = await self.journal.db.read(partial(_read, run_id))
+        if stored is None:
+            return "missing"
+        if ticket is None:
+            return _ending(stored) or "missing"
+        if run_id in self.attempts or ticket.is_attended(stored.row.updated):
+            return "busy"
+        standing, due = _judge(stored, ticket)
+        if standing != "ready":
+            await self.journal.db.write(partial(_leave, replace(ticket, due=due), standing, stored), durable=False)
+            self._announce(run_id)
+            return standing
+        progress = sum(effect.status != "started" for effect in stored.log.effects.values())
+        crashes = (ticket.crashes if progress == ticket.progress else 0) + (ticket.worker is not None)
+        outage = ticket.outage if progress == ticket.progress else None
+        async with self._alone(crashes >= SUSPECT_AFTER):
+            return await self._take(stored, replace(ticket, crashes=crashes, progress=progress, outage=outage))
+
+    def pass_on_stops(self, taken: list[tuple[Ticket, str, float]]) -> None:
+        """Stop those of our runs that were cancelled or interrupted."""
+        for ticket, status, _ in taken:
+            if (attempt := self.attempts.get(ticket.run_id)) and (status == "cancelled" or ticket.stop == "interrupt"):
+                attempt.stop(ticket.stop)
+
+    async def _take(self, stored: StoredRun, ticket: Ticket) -> Standing:
+        run_id, worker = ticket.run_id, owners.new_owner()
+        if self.leaving or run_id in self.attempts:
+            return "busy"
+        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps)
+        owners.active.add(worker)
+        try:
+            if not await self.journal.db.write(partial(queue.take, ticket=ticket, worker=worker), durable=False):
+                return "waiting"  # Whoever changed its ticket, or has its conversation's turn, sees to the reminder.
+            log.info("Run %s of %s is taken up%s.", run_id, ticket.agent, " after a crash" if ticket.worker else "")
+            if ticket.stop == "interrupt":
+                attempt.stop("interrupt")
+            error: BaseException | None
+            try:
+                error = await attempt.run(stored, _given_up(ticket))
+            except (RunBusyError, RunCancelledError) as refused:  # It has changed hands since it was read.
+                error = refused
+            return await self._let_go(run_id, worker, attempt, error)
+        finally:
+            owners.active.discard(worker)
+            del self.attempts[run_id]
+            self._announce(run_id)
+
+    async def _let_go(self, run_id: str, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
+        while True:
+            stored, ticket = await self.journal.db.read(partial(_read, run_id))
+            if stored is None or ticket is None:
+                return (stored and _ending(stored)) or "missing"
+            if ticket.worker != worker:
+                # We were taken for dead. The outcomes that we have recorded since may be what the run waits for.
+                await self.journal.db.write(partial(queue.wake, run_id=run_id))
+                log.warning("Run %s was taken over by another worker.", run_id)
+                return "busy"
+            if attempt.postponed:
+                ticket.outage = ticket.outage or time.time()
+                backoff = min(max((time.time() - ticket.outage) / 4, 1.0), LONGEST_BACKOFF)
+                ticket.not_before = time.time() + backoff * random.uniform(0.5, 1)
+            standing, ticket.due = _judge(stored, ticket)
+            if isinstance(error, ReplayMismatchError) and not _ending(stored):
+                standing, ticket.due, ticket.set_aside = "waiting", time.time() + SET_ASIDE_FOR, 1
+            elif standing == "ready" and isinstance(error, JournalError):
+                ticket.due = time.time() + 1
+            if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
+                _report(stored, ticket, error)
+                return standing
+
+    def _announce(self, run_id: str) -> None:
+        Poller.hurry(self.journal, run_id)
+        self.hurry()
+
+    @asynccontextmanager
+    async def _alone(self, is_suspect: bool) -> AsyncIterator[None]:
+        if not is_suspect:
+            yield
+            return
+        await self._suspects.acquire()
+        released = asyncio.Event()
+
+        def release() -> None:
+            if not released.is_set():
+                released.set()
+                self._suspects.release()
+
+        timer = asyncio.get_running_loop().call_later(HEAD_START, release)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
+
+    async def hand_over(self, run_id: str, advancing: asyncio.Task[Standing], patience: float) -> None:
+        """Give a run back. Its calls in flight have `patience` seconds to end, and are then interrupted."""
+        if attempt := self.attempts.get(run_id):
+            log.info("Run %s is being handed to another worker.", run_id)
+            attempt.hand_over()
+            await asyncio.wait([advancing], timeout=patience)
+            for _ in range(2):  # The first stops the run. A second stops its last commit, if the journal is down.
+                attempt.interrupt()
+                await asyncio.wait([advancing], timeout=5)
+        advancing.cancel()
+        with suppress(asyncio.CancelledError, SurefootError):
+            await advancing
+
+
+def loggable(error: BaseException) -> str:
+    return str(error) if isinstance(error, JournalError) else type(error).__name__  # Others may quote the run.
+
+
+def _read(run_id: str, db: Connection) -> tuple[StoredRun | None, Ticket | None]:
+    return load_run(db, run_id), queue.find(db, run_id)
+
+
+def _ending(stored: StoredRun) -> Standing | None:
+    endings: tuple[Standing, ...] = ("done", "failed", "cancelled")
+    return next((ending for ending in endings if ending == stored.row.status), None)
+
+
+def _judge(stored: StoredRun, ticket: Ticket) -> tuple[Standing, float | None]:
+    """Where a run stands that no worker has, and when to look at it next."""
+    row, now = stored.row, time.time()
+    if ending := _ending(stored):
+        return ending, None
+    if row.state() == "running" and now - row.updated < ticket.lease:
+        return "busy", now + OTHER_OWNER
+    if ticket.stop == "interrupt":
+        return "ready", now
+    if row.status == "paused" and not can_go_on(stored):
+        expiries = [stored.pending[name].get("expires") for name in stored.log.end["waiting"]]
+        return "waiting", min(filter(None, expiries), default=None)
+    return ("waiting", ticket.not_before) if ticket.not_before > now else ("ready", now)
+
+
+def _leave(ticket: Ticket, standing: Standing, stored: StoredRun, db: Connection) -> bool:
+    if _ending(stored):
+        return queue.remove(db, ticket)
+    # A run that only waits for its provider keeps its conversation's turn, so that the order holds.
+    steps_aside = ticket.set_aside or (standing == "waiting" and stored.row.status == "paused")
+    return queue.put_back(db, ticket, keep_turn=not steps_aside)
+
+
+def _given_up(ticket: Ticket) -> SurefootError | None:
+    if ticket.crashes < MOST_CRASHES:
+        return None
+    return SurefootError(
+        f"Run {ticket.run_id} was set aside, because its worker died {ticket.crashes} times in a row while it got no "
+        "further. Find what it does that kills the process, and then submit it again with the same run_id."
+    )
+
+
+def _report(stored: StoredRun, ticket: Ticket, error: BaseException | None) -> None:
+    run_id, status = ticket.run_id, stored.row.status
+    if ticket.set_aside:
+        log.error("Run %s is set aside: this code cannot resume it. `surefoot runs show %s` says why.", run_id, run_id)
+    elif status == "failed" and ticket.crashes >= MOST_CRASHES:
+        log.error("Run %s is set aside: its worker died %d times in a row.", run_id, ticket.crashes)
+    elif status == "failed" and error:
+        log.warning("Run %s failed with %s.", run_id, loggable(error))
+    elif status == "paused":
+        log.info("Run %s is paused for %s.", run_id, ", ".join(stored.log.end["waiting"]))
+    elif ticket.not_before > time.time() and status == "queued":
+        log.warning("Run %s waits %.0f s for its model's provider.", run_id, ticket.not_before - time.time())
+    elif isinstance(error, JournalError):
+        log.warning("Run %s will be tried again: %s", run_id, error)
+    else:
+        log.info("Run %s is %s.", run_id, status)

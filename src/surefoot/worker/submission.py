@@ -1,0 +1,150 @@
+"""Storing a run that no worker has started yet.
+
+Only the worker knows the agent's guards, and they have to see the task as it was given. So it waits in the table of
+masked values, which nothing shows, and is deleted from there by the commit that stores it as the guards leave it.
+"""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypedDict, get_args
+
+from surefoot.agent.job import Job
+from surefoot.config import check_budget
+from surefoot.errors import RunBusyError, UsageError
+from surefoot.guardrails import cut
+from surefoot.guardrails.pipeline import resolve_guardrails, scrub
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import Journal, queue
+from surefoot.journal import owner as owners
+from surefoot.journal.codec import decode, encode, plain
+from surefoot.journal.connection import Connection
+from surefoot.journal.log import budget_entry
+from surefoot.journal.queue import Ticket
+from surefoot.journal.store import KEEP_VALUES, SUBMITTED, check_id
+from surefoot.types import Json, ModelSettings
+
+IfBusy = Literal["queue", "reject", "interrupt"]
+Stored = Literal["queued", "queued again", "ended"]
+
+
+class SubmitOptions(TypedDict, total=False):
+    run_id: str | None
+    conversation_id: str | None
+    labels: Mapping[str, str] | None
+    if_busy: IfBusy
+    message_history: Sequence[Any] | None
+    files: Sequence[Path | bytes | str] | None
+    settings: ModelSettings | None
+    cost_budget: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    run_id: str
+    agent: str
+    packed: Json  # The task and the options of `Agent.run`, as plain data.
+    conversation_id: str | None
+    labels: dict[str, str]
+    cost_budget: float | None
+    if_busy: IfBusy
+
+    @classmethod
+    def of(cls, agent: str, task: object, options: SubmitOptions) -> "Submission":
+        if unknown := options.keys() - SubmitOptions.__annotations__.keys():
+            known = ", ".join(SubmitOptions.__annotations__)
+            raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
+        given: Json = {name: value for name, value in options.items() if value is not None}
+        run_id = check_id(given.pop("run_id"), "run_id") if "run_id" in given else os.urandom(12).hex()
+        budget = check_budget(given.pop("cost_budget")) if "cost_budget" in given else None
+        if (if_busy := given.pop("if_busy", "queue")) not in get_args(IfBusy):
+            raise UsageError(f"if_busy must be 'queue', 'reject' or 'interrupt', not {if_busy!r:.80}.")
+        labels = dict(given.pop("labels", {}))
+        return cls(run_id, agent, _pack(task, given), given.get("conversation_id"), labels, budget, if_busy)
+
+    async def store(self, journal: Journal, ticket: Ticket) -> Stored:
+        """Queue the run. If its id exists it is left as it is, except that a failed run gets another go."""
+        return await journal.db.write(partial(self._store, journal, ticket, owners.new_owner()))
+
+    def _store(self, journal: Journal, ticket: Ticket, submitter: str, db: Connection) -> Stored:
+        data, task, now = encode(self.packed), self.packed["task"], time.time()
+        vault, key = Vault(journal.key), journal.fingerprint(data)
+        shown = scrub(
+            resolve_guardrails(None), vault, cut(task if isinstance(task, str) else encode(task).decode(), 300)
+        )
+        shown = shown.encode(errors="replace").decode().replace("\0", " ")
+        labels = encode(self.labels).decode() if self.labels else None
+        created = db.execute(
+            "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
+            "labels, conversation_id) VALUES (?, ?, ?, 'queued', 1, ?, ?, ?, ?, 0, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (self.run_id, self.agent, shown, submitter, now, now, now, self._ceiling(), labels, self.conversation_id),
+        )
+        if not created.rowcount:
+            return self._store_again(db, ticket, key)
+        self._make_room(db)
+        self._add_entries(db, 1, [{"type": "input", "kind": SUBMITTED, "submission": key}])
+        values = [*vault.fresh, (SUBMITTED, data.decode())]
+        db.executemany(KEEP_VALUES, [(f"run {self.run_id}", *pair) for pair in values])
+        rows = [(self.run_id, name, value, now) for name, value in self.labels.items()]
+        db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?)", rows)
+        queue.add(db, replace(ticket))
+        return "queued"
+
+    def _store_again(self, db: Connection, ticket: Ticket, key: str) -> Stored:
+        db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (self.run_id,))  # One submitter at a time.
+        row = db.execute("SELECT agent, status, epoch, labels FROM runs WHERE id = ?", (self.run_id,))
+        first = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq LIMIT 1", (self.run_id,))
+        agent, status, epoch, labels = row.fetchone() or (None, None, 0, None)
+        same = agent == self.agent and decode(labels or "{}") == self.labels
+        if not same or decode(first.fetchone()[0]).get("submission") != key:
+            raise UsageError(f"Run {self.run_id} exists, and was not submitted with these arguments. Use a new run_id.")
+        if status in ("done", "cancelled"):
+            return "ended"
+        if status == "failed":
+            queue.forget(db, self.run_id)
+            self._make_room(db)
+            sql = "UPDATE runs SET status = 'queued', epoch = epoch + 1, problem = NULL WHERE id = ?"
+            db.execute(sql, (self.run_id,))
+            self._add_entries(db, epoch + 1, [])
+        if queue.find(db, self.run_id) is None:  # Also a run that format 1 stored, which had no tickets.
+            queue.add(db, replace(ticket))
+        else:  # It goes to the workers that it was last submitted to.
+            sql = "UPDATE queue SET task_queue = ?, lease = ? WHERE run_id = ?"
+            db.execute(sql, (ticket.task_queue, ticket.lease, self.run_id))
+            queue.wake(db, self.run_id)
+        return "queued again" if status == "failed" else "queued"
+
+    def _make_room(self, db: Connection) -> None:
+        if self.conversation_id is None or self.if_busy == "queue":
+            return
+        queue.lock_conversation(db, self.conversation_id)
+        for run_id in queue.under_way(db, self.conversation_id):
+            if self.if_busy == "reject":
+                raise RunBusyError("The conversation has a run under way. Wait for it, or submit with if_busy='queue'.")
+            queue.ask_to_stop(db, run_id, "interrupt")
+
+    def _add_entries(self, db: Connection, epoch: int, entries: list[Json]) -> None:
+        entries = entries if self.cost_budget is None else [*entries, budget_entry(self.cost_budget)]
+        rows = [(self.run_id, epoch, seq, encode(entry).decode()) for seq, entry in enumerate(entries, 1)]
+        db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
+
+    def _ceiling(self) -> float | None:
+        return None if self.cost_budget == float("inf") else self.cost_budget
+
+
+def _pack(task: object, options: Json) -> Json:
+    """A skill's entry need not be text."""
+    try:
+        if not isinstance(task, str) and not options:
+            return {"task": plain(task)}
+        job = Job.of(task, options)
+        settings = job.settings and plain(job.settings._given())
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise UsageError(f"The task cannot be stored as JSON: {error}") from None
+    given = {"new": job.new, "conversation_id": job.conversation_id, "settings": settings}
+    return {"task": task} | (given if options else {})

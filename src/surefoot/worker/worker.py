@@ -1,0 +1,132 @@
+"""The Worker, and the handle of a run that was submitted to one."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any, Self, Unpack
+
+from surefoot.config import check_count
+from surefoot.errors import UsageError
+from surefoot.following import result_of, until_done
+from surefoot.journal import open_journal, queue
+from surefoot.journal.store import check_id
+from surefoot.journal.watching import Poller
+from surefoot.worker.attempt import DepsFactory, Target, is_target
+from surefoot.worker.backend import Backend
+from surefoot.worker.embedded import Embedded
+from surefoot.worker.runner import Runner, log
+from surefoot.worker.submission import Submission, SubmitOptions
+
+
+class Worker:
+    """Runs agents and skills that go on by themselves. It takes runs for as long as it is entered with `async with`.
+
+    `deps()` or `deps(run_id)`, sync or async, is called each time that a run is taken up. It also gets the run's
+    labels if it has a parameter named `labels`. When the block is left, runs have half of `grace` seconds to end, and
+    their calls in flight the other half. What is unfinished then waits for the next worker.
+    """
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        *,
+        deps: DepsFactory | None = None,
+        concurrency: int = 100,
+        grace: int = 20,
+    ) -> None:
+        if deps is not None and not callable(deps):
+            raise UsageError(f"deps must be a function that returns the deps, not a {type(deps).__name__}.")
+        self.targets: Mapping[str, Target] = MappingProxyType(_by_name(targets))
+        self._deps = deps
+        self._backend: Backend = Embedded(check_count(concurrency, "concurrency"), check_count(grace, "grace", 0))
+        self._runner: Runner | None = None
+        self._serving: tuple[asyncio.Task[None], asyncio.Event] | None = None
+
+    @property
+    def running(self) -> bool:
+        """Whether it has been entered, and not yet left."""
+        return self._runner is not None
+
+    async def __aenter__(self) -> Self:
+        journal, names = await open_journal(), list(self.targets)
+        if self._runner:
+            raise UsageError("This worker is already running. Enter it once, or make another.")
+        self._runner = runner = Runner(journal, self.targets, self._deps, self._backend.task_queue)
+        started, stop = asyncio.Event(), asyncio.Event()
+        try:
+            await journal.db.write(partial(queue.wake_set_aside, task_queue=runner.task_queue, agents=names))
+            serving = asyncio.create_task(self._backend.serve(runner, started, stop))
+            serving.add_done_callback(lambda _: started.set())
+            self._serving = serving, stop
+            await started.wait()
+            if serving.done():
+                serving.result()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        where = f" on the task queue {runner.task_queue}" if runner.task_queue else ""
+        log.info("Serving %s%s.", ", ".join(names), where)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            if self._serving and not self._serving[0].done():
+                log.info("Stopping. Calls in flight have up to %s seconds to end.", self._backend.grace)
+                self._serving[1].set()
+                await self._serving[0]
+        finally:
+            self._runner = self._serving = None
+
+    async def submit(self, target: Target | str, task: object, **options: Unpack[SubmitOptions]) -> "RunHandle":
+        """Store a run of one of the worker's agents or skills, for this worker or another to take up.
+
+        A `run_id` that exists gives a handle to that run, and runs again only if it has failed.
+        """
+        name = target if isinstance(target, str) else getattr(target, "name", None)
+        if not name or name not in self.targets or not (isinstance(target, str) or is_target(target)):
+            raise UsageError(f"The worker has no agent or skill {target!r:.80}. It has: {', '.join(self.targets)}.")
+        submission = Submission.of(name, task, options)
+        await self._backend.submit(await open_journal(), submission)
+        if self._runner:
+            self._runner.hurry()
+        return RunHandle(submission.run_id, self)
+
+    def handle(self, run_id: str) -> "RunHandle":
+        """A handle to a run that was submitted earlier, by any process."""
+        return RunHandle(check_id(run_id, "run_id"), self)
+
+
+@dataclass(frozen=True, slots=True)
+class RunHandle:
+    """A submitted run."""
+
+    run_id: str
+    _worker: Worker
+
+    def __repr__(self) -> str:
+        return f"RunHandle({self.run_id!r})"
+
+    async def result(self, response_model: Any = None) -> Any:
+        """Wait, through any pauses, for what the agent or skill returns, or raise what it raised."""
+        journal = await open_journal()
+        return result_of(journal, await until_done(journal, self.run_id), response_model)
+
+    async def cancel(self) -> None:
+        """Stop the run. Nothing more starts, but a side effect under way finishes and is recorded."""
+        journal = await open_journal()
+        await journal.load(self.run_id)
+        if not await journal.cancel(self.run_id, "cancel"):
+            raise UsageError(f"Run {self.run_id} is done, so there is nothing to cancel.")
+        Poller.hurry(journal, self.run_id)
+
+
+def _by_name(targets: Sequence[Target]) -> dict[str, Target]:
+    listed = targets if isinstance(targets, list | tuple) else []
+    if not listed or not all(map(is_target, listed)):
+        raise UsageError(f"targets must be a list of agents and skills, not {targets!r:.80}.")
+    named = {target.name: target for target in listed}
+    if twice := [target.name for target in listed if named[target.name] is not target]:
+        raise UsageError(f"Two targets are named {twice[0]}. Runs are submitted by name, so give each its own.")
+    return named
