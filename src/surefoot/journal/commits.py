@@ -50,6 +50,7 @@ class _Write:
     values: Sequence[Any] = ()
     survives: Survives = "nothing"
     condition: Condition | None = None
+    work: Callable[[Connection], object] | None = None  # In place of `sql`.
 
 
 class Committer(ABC):
@@ -77,7 +78,8 @@ class Committer(ABC):
         values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
         survives: Survives = "takeover" if outcome else "nothing"
         self._writes.append(_Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
-        self._group.enqueue(self)
+        if self not in self._group.behind:
+            self._group.enqueue(self)
 
     def append_if(
         self,
@@ -118,18 +120,28 @@ class Committer(ABC):
         self._writes.append(_Write(last.number + 1, last.seq, sql, values, survives))
         self._group.enqueue(self)
 
+    def queue(self, work: Callable[[Connection], object], *, survives: Survives = "nothing") -> None:
+        """Like `execute`, for a function. It may be called in any thread."""
+        last = self._writes[-1]
+        self._writes.append(_Write(last.number + 1, last.seq, "", survives=survives, work=work))
+        self._group.enqueue(self)
+
     async def flush(self, *, durable: bool = False) -> None:
         """Return once all that is queued is committed under our epoch; raise if it cannot be."""
         self._flushing += 1
         try:
             if durable and not self._is_behind():
                 self.execute("", ())
-            await self._commit()
+            alone, wanted = len(self._group.members) == 1, self._writes[-1].number
+            if alone:  # With nobody to share a commit with, there is no reason to wait for the loop's next turn.
+                self._group.commit_now()
+            if self._tried < wanted:
+                await self._wait(wanted)
             if durable and not self.failure:
-                await self.journal.db.sync(alone=len(self._group.members) == 1)
+                await self.journal.db.sync(alone=alone)
             if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
                 self.execute("", ())  # We may have been frozen since the epoch was checked, and replaced.
-                await self._commit()
+                await self._wait(self._writes[-1].number)
         except JournalError as error:
             self.failure = self.failure or error
         finally:
@@ -154,15 +166,11 @@ class Committer(ABC):
     def _is_behind(self) -> bool:
         return self._tried < self._writes[-1].number
 
-    async def _commit(self) -> None:
-        group, wanted = self._group, self._writes[-1].number
+    async def _wait(self, wanted: int) -> None:
         while self._tried < wanted:
-            group.enqueue(self)
-            if len(group.members) == 1:  # With nobody to share a commit with, why wait for the loop's next turn?
-                group.commit_now()
-            if self._tried < wanted:
-                group.waiters.append(waiter := group.loop.create_future())
-                await waiter
+            self._group.enqueue(self)
+            self._group.waiters.append(waiter := self._group.loop.create_future())
+            await waiter
 
     def _write(self, db: Connection, writes: list[_Write], owned: bool) -> SurefootError | None:
         """Returns why the run is no longer ours, if it is not."""
@@ -185,7 +193,12 @@ class Committer(ABC):
                 db.execute("RELEASE entry")
             elif write.sql:
                 db.execute(write.sql, write.values)
+            elif write.work:
+                write.work(db)
         return lost
+
+
+_Batch = tuple[Committer, list[_Write]]
 
 
 class _Group:
@@ -195,10 +208,10 @@ class _Group:
         self.journal, self.loop = journal, loop
         self.members: set[Committer] = set()
         self.waiters: list[asyncio.Future[None]] = []  # All are woken when a commit ends, and look for themselves.
-        self._behind: dict[Committer, None] = {}
+        self.behind: dict[Committer, None] = {}
         self._cancelled: list[Committer] = []
-        self._one_at_a_time = threading.RLock()
-        self._job: Job[None] | None = None
+        self._commit = partial(holding, threading.RLock(), self._commit_all)  # One at a time, in whichever thread.
+        self._job: Job[None] | None = None  # When it finishes, the loop takes up what was queued meanwhile.
         self._scheduled = False
         self._timer = loop.call_later(HEARTBEAT, self._beat)
 
@@ -214,7 +227,7 @@ class _Group:
 
     def leave(self, member: Committer) -> None:
         if member._is_behind() and _groups.get((self.journal, self.loop)) is self:
-            self._behind[member] = None
+            self.behind[member] = None
             self._commit_in_thread()
         self.members.discard(member)
         if not self.members and _groups.get((self.journal, self.loop)) is self:
@@ -222,13 +235,13 @@ class _Group:
             del _groups[self.journal, self.loop]
 
     def enqueue(self, member: Committer) -> None:
-        self._behind[member] = None
-        if not self._scheduled and not self._is_busy():
+        self.behind[member] = None
+        if not self._scheduled and (not self._job or self._job.finished):
             self.loop.call_soon(self._advance)
             self._scheduled = True
 
     def commit_now(self) -> None:
-        if not self._behind or self._is_busy():
+        if not self.behind or (self._job and not self._job.finished):
             return None
         if not self.journal.db.can_commit_at_once():
             return self._commit_in_thread()
@@ -238,10 +251,6 @@ class _Group:
             self._commit_in_thread()
         except SurefootError as error:
             self._fail(error)
-
-    def _is_busy(self) -> bool:
-        """Whether a thread is committing. When it has finished, the loop takes up what has been queued meanwhile."""
-        return self._job is not None and not self._job.finished
 
     def _commit_in_thread(self) -> None:
         job = self.journal.db.job(self._commit)
@@ -260,7 +269,8 @@ class _Group:
     def _advance(self) -> None:
         self._scheduled = False
         try:
-            self.commit_now()
+            if self.behind:
+                self.commit_now()
         except Exception as error:  # No caller is there to take it, and the runs must not wait for ever.
             self._fail(_unexpected(error))
             raise
@@ -269,7 +279,8 @@ class _Group:
                 member = self._cancelled.pop()
                 if member.on_cancel and not member._flushing:
                     member.on_cancel()
-            wake(self.waiters)
+            if self.waiters:
+                wake(self.waiters)
 
     def _beat(self) -> None:
         self._timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
@@ -279,47 +290,57 @@ class _Group:
                 member.execute("", ())
         self._advance()
 
-    def _commit(self) -> None:
-        holding(self._one_at_a_time, self._commit_all)
-
     def _commit_all(self) -> None:
-        # Rows are locked in order, so that two processes do not deadlock.
-        members = sorted(self._behind.copy(), key=lambda member: member.row.id)
-        # A run that ended before its first commit has done nothing, and its id may be in use again.
-        batches = [(member, member._writes[1:]) for member in members if not (member._released and member.new)]
+        batches: list[_Batch] = []
+        for member in self.behind.copy():
+            if member._released and member.new:  # It has done nothing, and its id may be in use again.
+                self._give_up(member, _lost(member.row.id, cancelled=True))
+            else:
+                batches.append((member, member._writes[1:]))
+        if not batches:
+            return
+        if len(batches) > 1:  # Rows are locked in order, so that two processes do not deadlock.
+            batches.sort(key=lambda batch: batch[0].row.id)
         now = time.time()
-        outcomes = self.journal.db.commit(partial(self._write_all, batches, now)) if batches else []
-        for (member, writes), lost in zip(batches, outcomes, strict=True):
-            if lost is None:
+        lost = self.journal.db.commit(partial(self._write_all, batches, now))
+        for member, writes in batches:
+            if member not in lost:
                 member.new, member.row.updated = False, now
             elif member.failure is None:
-                member.failure = lost
-                if isinstance(lost, RunCancelledError):
+                member.failure = lost[member]
+                if isinstance(member.failure, RunCancelledError):
                     self._cancelled.append(member)
             del member._writes[: len(writes)]
             member._tried = member._writes[0].number
-        for member in members:
-            self._behind.pop(member, None)
-            if member._released and member.new:
-                member.failure = member.failure or _lost(member.row.id, cancelled=True)
-                member._tried = member._writes[-1].number
-            if member._is_behind():
-                self._behind[member] = None
+            self.behind.pop(member, None)
+            if len(member._writes) > 1:
+                self.behind[member] = None
 
-    def _write_all(
-        self, batches: list[tuple[Committer, list[_Write]]], now: float, db: Connection
-    ) -> list[SurefootError | None]:
-        checks = [member.lock_row(db, now) for member, _ in batches]  # All come first, to share one round trip.
-        if names := {name for _, writes in batches for w in writes if w.condition for name in w.condition.locks}:
+    def _write_all(self, batches: list[_Batch], now: float, db: Connection) -> dict[Committer, SurefootError]:
+        """Returns the members whose runs are no longer theirs, with the reasons."""
+        checks, lost = [], {}
+        names: list[str] = []
+        for member, writes in batches:  # All the checks come first, to share one round trip.
+            checks.append((member, writes, member.lock_row(db, now)))
+            for write in writes:
+                if write.condition:
+                    names += write.condition.locks
+        if names:
             self.journal.db.lock(db, names)
-        return [m._write(db, writes, bool(check.rowcount)) for (m, writes), check in zip(batches, checks, strict=True)]
+        for member, writes, check in checks:
+            if error := member._write(db, writes, check.rowcount > 0):
+                lost[member] = error
+        return lost
 
     def _fail(self, error: SurefootError) -> None:
-        """The writes stay queued, and go with the next commit: later entries build on them."""
-        for member in self._behind.copy():
-            member.failure = member.failure or error
-            self._behind.pop(member, None)
-            member._tried = member._writes[-1].number
+        for member in self.behind.copy():
+            self._give_up(member, error)
+
+    def _give_up(self, member: Committer, error: SurefootError) -> None:
+        """Its writes stay queued, and go with its next commit: later entries build on them."""
+        member.failure = member.failure or error
+        self.behind.pop(member, None)
+        member._tried = member._writes[-1].number
 
 
 _groups: dict[tuple[Journal, asyncio.AbstractEventLoop], _Group] = {}

@@ -20,7 +20,7 @@ from surefoot.errors import JournalError
 from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database, Work
 from surefoot.journal.jobs import Job, TryAgain, holding
-from surefoot.journal.sqlite_file import SQLiteFile, connections
+from surefoot.journal.sqlite_file import MEMORY, SQLiteFile, connections
 
 T = TypeVar("T")
 LOCK_TIMEOUT = 10.0
@@ -46,18 +46,19 @@ class SQLite(Database):
         self._sync_failed = False
         self._sync_time = math.inf  # A moving average, once there has been one.
         self._sweeping: Job[None] | None = None
+        self._next_checkpoint = 0  # In changed rows, as the connection counts them.
         self._next_erase = 0.0
 
     def prepare(self, work: Work[T]) -> T:
         def prepare(db: sqlite3.Connection) -> T:
-            result = _transact(work, "BEGIN IMMEDIATE", db)
+            result = self._transact(work, True, db)
             self._resume_sweep(db)
             return result
 
         return self._use_for_long(prepare)
 
     async def read(self, work: Work[T]) -> T:
-        return await self._run(lambda: self._use(partial(_transact, work, "BEGIN")), at_once=not self._long_jobs)
+        return await self._run(lambda: self._use(partial(self._transact, work, False)), at_once=not self._long_jobs)
 
     async def erase(self, work: Work[T]) -> T:
         def marked(db: Connection) -> T:
@@ -66,7 +67,7 @@ class SQLite(Database):
 
         def erase(db: sqlite3.Connection) -> T:
             began = time.monotonic()
-            result = self._write(marked, db)
+            result = self._transact(marked, True, db)
             # One erasure after another, as in a prune, would leave other processes no moment to take the lock.
             self._next_erase = time.monotonic() + min(time.monotonic() - began, 0.1)
             return result
@@ -87,12 +88,12 @@ class SQLite(Database):
         return result
 
     def commit(self, work: Work[T]) -> T:
-        if self.file.changes_since_checkpoint() < _CHECKPOINT_ROWS:
-            return self._use(partial(self._write, work))
-        return self._use_for_long(partial(self._write_after_checkpoint, work))
+        if self.file.needs_checkpoint:
+            return self._use_for_long(partial(self._write_after_checkpoint, work))
+        return self._use(partial(self._transact, work, True))
 
     def can_commit_at_once(self) -> bool:
-        return not self._long_jobs and self.file.changes_since_checkpoint() < _CHECKPOINT_ROWS
+        return not (self._long_jobs or self.file.needs_checkpoint)
 
     async def sync(self, *, alone: bool = False) -> None:
         wanted = self._commits
@@ -116,7 +117,7 @@ class SQLite(Database):
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         self._check_process()
         try:
-            return holding(connections.lock, lambda: self.file.use(work))
+            return holding(connections.lock, partial(self.file.use, work))
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from error
 
@@ -127,9 +128,20 @@ class SQLite(Database):
         finally:
             self._long_jobs.discard(me)
 
-    def _write(self, work: Work[T], db: sqlite3.Connection) -> T:
-        result = _transact(work, "BEGIN IMMEDIATE", db)
-        self._commits += 1
+    def _transact(self, work: Work[T], writes: bool, db: sqlite3.Connection) -> T:
+        try:
+            with db:  # It rolls back in C, where no signal handler runs.
+                db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                result = work(db)
+                db.execute("COMMIT")
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # A half-read cursor keeps its snapshot, which bars writes.
+            db.rollback()
+            raise
+        if writes:
+            self._commits += 1
+            if db.total_changes > self._next_checkpoint:
+                self.file.needs_checkpoint = self.path != MEMORY
         return result
 
     def _write_after_checkpoint(self, work: Work[T], db: sqlite3.Connection) -> T:
@@ -137,9 +149,9 @@ class SQLite(Database):
         db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         self._resume_sweep(db)
         before = db.total_changes
-        result = self._write(work, db)
+        result = self._transact(work, True, db)
         if db.total_changes > before:
-            self.file.checkpointed_at = before
+            self._next_checkpoint, self.file.needs_checkpoint = before + _CHECKPOINT_ROWS, False
         return result
 
     def _sync(self) -> None:
@@ -155,11 +167,11 @@ class SQLite(Database):
         took = time.monotonic() - began
         self._sync_time = took if self._sync_time == math.inf else 0.85 * self._sync_time + 0.15 * took
         if not self.file.is_open():
-            self._use(lambda db: None)  # Raises if the file was deleted or replaced meanwhile.
+            self._use(lambda db: self.file.refuse_if_moved())
         self._synced = commits
 
     def _empty_log(self, db: sqlite3.Connection) -> None:
-        self.file.checkpointed_at = -math.inf
+        self.file.needs_checkpoint = self.path != MEMORY
         if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
             raise self._locked()
 
@@ -193,14 +205,3 @@ class SQLite(Database):
             f"The journal {self.path} has been locked by another process for {LOCK_TIMEOUT:g} seconds. "
             "End that process or its transaction, then try again."
         )
-
-
-def _transact(work: Work[T], begin: str, db: sqlite3.Connection) -> T:
-    try:
-        with db:  # It commits or rolls back in C, where no signal handler runs.
-            db.execute(begin)
-            return work(db)
-    except BaseException as error:
-        traceback.clear_frames(error.__traceback__)  # A half-read cursor would keep its snapshot, and bar all writes.
-        db.rollback()
-        raise

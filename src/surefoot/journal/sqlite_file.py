@@ -1,7 +1,6 @@
 """The connection to a SQLite journal, which crosses no fork and outlives no deletion or replacement of its files."""
 
 import atexit
-import math
 import os
 import sqlite3
 import threading
@@ -18,48 +17,52 @@ _LOG, _INDEX = "-wal", "-shm"
 
 
 class SQLiteFile:
-    """Call `use` and `close` with `connections.lock` held."""
+    """Call `use`, `refuse_if_moved` and `close` with `connections.lock` held."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.checkpointed_at = -math.inf  # The connection's count of changed rows when the log last started again.
+        self.needs_checkpoint = path != MEMORY  # If so, the next write may have to wait for the disk.
         self._moved = False
         self._db: sqlite3.Connection | None = None
         self._real_path = path  # SQLite keeps the log beside the file that a link leads to.
         self._has_log = False
-        self._inodes: dict[str, int] = {}  # Of the files that we opened, by path.
+        self._inodes: list[tuple[str, int]] = []  # The path and inode of the main file, the log and its index.
 
     def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        if self._moved or (self._inodes and not self._are_in_place(self._inodes[:1])):
+            self.refuse_if_moved()
+        return work(self._db or self._connect())
+
+    def refuse_if_moved(self) -> None:
         if self.has_moved():
             self.close()
             raise JournalError(
                 f"The journal {self.path} was deleted or replaced while it was in use, so this run cannot go on. "
                 "Runs that start from now on use the file that is there."
             )
-        return work(self._db or self._connect())
 
     def is_open(self) -> bool:
-        return self._db is not None and not self._moved and self._in_place()
+        return self._db is not None and not self._moved and self._are_in_place(self._inodes)
 
     def has_moved(self) -> bool:
-        """Whether other processes would find other files than ours under these names. Once true, it stays so."""
-        self._moved = self._moved or not self._in_place()
-        return self._moved
+        """Whether other processes would find other files than ours under these names. Once true, it stays so.
 
-    def changes_since_checkpoint(self) -> float:
-        if self.path == MEMORY:
-            return 0
-        try:
-            return self._db.total_changes - self.checkpointed_at if self._db else math.inf
-        except sqlite3.ProgrammingError:  # Another thread has just closed it.
-            return math.inf
+        `use` looks at the main file only, which is enough for a commit that no side effect waits for.
+        """
+        self._moved = self._moved or not self._are_in_place(self._inodes)
+        return self._moved
 
     def sync(self) -> None:
         if not self._has_log:
             return
-        # Closing a file drops the process's locks on it. SQLite keeps none on the log.
-        with suppress(FileNotFoundError), open(self._real_path + _LOG, "r+b", buffering=0) as log:
-            getattr(os, "fdatasync", os.fsync)(log)  # With no log, the last connection has synced it into the file.
+        try:
+            log = os.open(self._real_path + _LOG, os.O_RDWR)
+        except FileNotFoundError:  # The last connection has synced it into the main file.
+            return
+        try:
+            getattr(os, "fdatasync", os.fsync)(log)
+        finally:
+            os.close(log)  # That drops the process's locks on it, but SQLite keeps none on the log.
 
     def close(self) -> None:
         """The next use opens the file again."""
@@ -70,14 +73,14 @@ class SQLiteFile:
             # Left behind, it would be taken for the log of whatever file comes next, and damage that.
             with suppress(sqlite3.Error):
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        self._inodes = {self.path: self._inodes[self.path]}
-        self._db = None
+        self._inodes = self._inodes[:1]
+        self._db, self.needs_checkpoint = None, self.path != MEMORY
         db.close()
         connections.open.pop(self, None)
 
-    def _in_place(self) -> bool:
+    def _are_in_place(self, inodes: list[tuple[str, int]]) -> bool:
         try:
-            for path, inode in self._inodes.items():
+            for path, inode in inodes:
                 if os.stat(path).st_ino != inode:
                     return False
         except (FileNotFoundError, NotADirectoryError):
@@ -92,8 +95,8 @@ class SQLiteFile:
             log, file = os.stat(self._real_path + _LOG), os.stat(self.path)
         except OSError:
             return True
-        same_file = file.st_ino == self._inodes[self.path]
-        same_log = log.st_ino == self._inodes.get(self._real_path + _LOG)
+        inodes = dict(self._inodes)
+        same_file, same_log = file.st_ino == inodes[self.path], log.st_ino == inodes.get(self._real_path + _LOG)
         return same_log and (same_file or log.st_mtime_ns <= file.st_ctime_ns)
 
     def _connect(self) -> sqlite3.Connection:
@@ -113,8 +116,7 @@ class SQLiteFile:
             db.execute("PRAGMA secure_delete = ON")  # A deleted run's personal data is overwritten.
             db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # The first read makes the log and its index.
             paths = [self.path, *(self._real_path + end for end in (_LOG, _INDEX) if self._has_log)]
-            self._inodes = {path: os.stat(path).st_ino for path in paths}
-            self.checkpointed_at = -math.inf
+            self._inodes = [(path, os.stat(path).st_ino) for path in paths]
             connections.open[self] = os.getpid()
         except BaseException:
             db.close()
