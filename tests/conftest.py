@@ -9,7 +9,7 @@ from surefoot import configure
 def db(tmp_path, monkeypatch):
     """Give each test its own journal, and none of the developer's keys or settings. Child processes inherit it."""
     for name in list(os.environ):
-        if name.startswith("SUREFOOT_") or name.endswith(("_API_KEY", "_BASE_URL")):
+        if name.startswith("SUREFOOT_") or name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN")):
             monkeypatch.delenv(name)
     path = tmp_path / "journal.db"
     monkeypatch.setenv("SUREFOOT_DB", str(path))

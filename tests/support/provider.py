@@ -163,7 +163,7 @@ class Provider:
         """Refuse a bad request. Returns the pieces of its prompt, each with its number of tokens."""
         sent = [request.headers.get(name) for name in ("authorization", "x-api-key", "x-goog-api-key")]
         accepted = {"anthropic": sent[1] == KEY or sent[0] == f"Bearer {KEY}", "gemini": sent[2] == KEY}
-        if not accepted.get(request.protocol, sent[0] == f"Bearer {KEY}"):
+        if not accepted.get(request.protocol, sent[0] == f"Bearer {KEY}" or request.headers.get("api-key") == KEY):
             raise Refused("Incorrect API key provided.", 401, "invalid_api_key")
         read(request)
         for message in request.messages:
@@ -296,7 +296,7 @@ class Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         gemini = re.fullmatch(r"/v1(?:beta)?/models/(.+):(generateContent|streamGenerateContent\?alt=sse)", self.path)
         paths = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "anthropic"}
-        protocol = "gemini" if gemini else paths.get(self.path)
+        protocol = "gemini" if gemini else paths.get(self.path.removeprefix("/openai"))  # As on Azure.
         try:
             body = json.loads(raw)
         except ValueError:

@@ -28,9 +28,12 @@ class Answer:
     reasoning: int = 0
     reports_usage: bool = True
     empty: bool = False
+    reason: str = ""  # The protocol's own word for the ending, in place of the one for `finish`.
+    more_usage: dict = field(default_factory=dict)  # Further fields of the usage,
+    more: dict = field(default_factory=dict)  # and of the reply itself.
 
     def usage(self, key, value):
-        return {key: value} if self.reports_usage else {}
+        return {key: value | self.more_usage} if self.reports_usage else {}
 
 
 def sign(protocol, thinking, serial):
@@ -55,11 +58,11 @@ def named(key, id):
 
 
 def write_chat(request, a):
-    head = {"id": a.id, "created": 1, "model": request.model}
+    head = {"id": a.id, "created": 1, "model": request.model, **a.more}
     details = {"cached_tokens": a.cached, "cache_write_tokens": a.written}
     usage = {"prompt_tokens": a.input, "completion_tokens": a.output, "total_tokens": a.input + a.output}
     usage |= {"prompt_tokens_details": details, "completion_tokens_details": {"reasoning_tokens": a.reasoning}}
-    key, finish = ("refusal", "stop") if a.finish == "refusal" else ("content", a.finish)
+    key, finish = ("refusal", "stop") if a.finish == "refusal" else ("content", a.reason or a.finish)
     message = {"role": "assistant", "content": None, key: a.text or None}
     deltas = [{"role": "assistant", "content": ""}]
     if a.thinking:
@@ -78,14 +81,14 @@ def write_chat(request, a):
 
     ending = [chunk({}, finish)]
     if a.reports_usage and request.body.get("stream_options", {}).get("include_usage"):
-        ending.append(chunk() | {"usage": usage})
+        ending.append(chunk() | a.usage("usage", usage))
     choices = [] if a.empty else [{"index": 0, "message": message, "finish_reason": finish}]
     body = head | {"object": "chat.completion", "choices": choices, **a.usage("usage", usage)}
     return body, [chunk(delta) for delta in deltas], [*ending, "[DONE]"]
 
 
 def write_responses(request, a):
-    head = {"id": a.id, "object": "response", "created_at": 1, "model": request.model, "error": None}
+    head = {"id": a.id, "object": "response", "created_at": 1, "model": request.model, "error": None, **a.more}
     items, events = [], [{"type": "response.created", "response": head | {"status": "in_progress", "output": []}}]
 
     def add(item, blank, kind="", text="", part=None):
@@ -98,7 +101,7 @@ def write_responses(request, a):
         events.append({"type": "response.output_item.done", "item": item, **at})
         items.append(item)
 
-    status = "incomplete" if a.finish == "length" else "completed"
+    status = "incomplete" if a.finish == "length" or a.reason else "completed"
     if a.thinking:
         item = {"type": "reasoning", "id": f"rs_{a.id}", "summary": [], "encrypted_content": a.signature}
         add(item, {"encrypted_content": None})
@@ -114,7 +117,7 @@ def write_responses(request, a):
     usage["input_tokens_details"] = {"cached_tokens": a.cached, "cache_write_tokens": a.written}
     usage["output_tokens_details"] = {"reasoning_tokens": a.reasoning}
     body = head | {"status": status, "output": items, **a.usage("usage", usage)}
-    body["incomplete_details"] = {"reason": "max_output_tokens"} if a.finish == "length" else None
+    body["incomplete_details"] = {"reason": a.reason or "max_output_tokens"} if status == "incomplete" else None
     return body, events, [{"type": f"response.{status}", "response": body}]
 
 
@@ -143,13 +146,15 @@ def write_anthropic(request, a):
         block = {"type": "tool_use", **named("id", id), "name": name, "input": as_object(arguments) or {}}
         add(block, {"input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in pieces(arguments)])
     reason = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "refusal": "refusal"}[a.finish]
-    last = {"type": "message_delta", "delta": {"stop_reason": reason}, **a.usage("usage", {"output_tokens": a.output})}
-    body = head | {"content": blocks, "stop_reason": reason, **a.usage("usage", usage)}
+    reason = a.reason or reason
+    output = {"output_tokens": a.output, "output_tokens_details": {"thinking_tokens": a.reasoning}}
+    last = {"type": "message_delta", "delta": {"stop_reason": reason}, **a.usage("usage", output)}
+    body = head | {"content": blocks, "stop_reason": reason, **a.usage("usage", usage | output)}
     return body, events, [last, {"type": "message_stop"}]
 
 
 def write_gemini(request, a):
-    reason = {"length": "MAX_TOKENS", "refusal": "SAFETY"}.get(a.finish, "STOP")
+    reason = a.reason or {"length": "MAX_TOKENS", "refusal": "SAFETY"}.get(a.finish, "STOP")
     calls = [{"functionCall": {**named("id", id), "name": name, "args": as_object(text)}} for id, name, text in a.calls]
     if any(call["functionCall"]["args"] is None for call in calls):  # Gemini never sends part of a call.
         capped = a.finish == "length" and request.fault != "cut-arguments"

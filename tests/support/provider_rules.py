@@ -304,7 +304,12 @@ def read_gemini(request, body):
                 waiting.remove(matches[0])
                 value = next(iter(response.values())) if len(response) == 1 else response
                 text = value if isinstance(value, str) else json.dumps(value)
-                request.add("tool", [text], tool_call_id=matches[0]["id"], is_error="error" in response)
+                files = result.get("parts", [])
+                require(all("inlineData" in file for file in files), "A function response takes only inline data.")
+                require(not files or not request.model.startswith("gemini-2"), "This model takes no parts there.")
+                request.add(
+                    "tool", [text, *[MEDIA] * len(files)], tool_call_id=matches[0]["id"], is_error="error" in response
+                )
             elif "text" not in part:
                 require(part.keys() & {"inlineData", "fileData"}, "A part must hold data.")
                 parts.append(MEDIA)
