@@ -124,6 +124,12 @@ async def test_a_model_that_only_responses_serves_and_azures_older_address(serve
     assert "api-key" in server.seen[1].headers
 
 
+async def test_a_gateway_without_responses_keeps_chat(server):
+    model = server.model("openai/gpt-6-sol", Answer("Not Found", 404), whole("openai"))
+    assert [(await model.ask(HELLO, [WEATHER])).text for _ in range(2)] == ["Hi", "Hi"]
+    assert [seen.target for seen in server.seen] == ["/responses", "/chat/completions", "/chat/completions"]
+
+
 @pytest.mark.parametrize(
     ("id", "effort", "sent", "refusals"),
     [
@@ -179,6 +185,18 @@ async def test_a_cap_above_a_limit_of_tokens_a_minute_is_lowered():
             await agent.run("word " * 7000)
     caps = [request.cap for request in provider.requests]
     assert caps[:3] == [16384, 4000, 4000] and 1000 < caps[3] < 2000 and caps[4:] == [4000, 4000]
+
+
+async def test_a_429_that_no_wait_can_end_is_not_waited_for(server):
+    def too_large(tokens):
+        return Answer({"error": {"message": f"Request too large (TPM): Limit 30000, Requested {tokens}."}}, 429)
+
+    agent = Agent("a", llm=server.model("openai", too_large(36_384), whole("openai"), too_large(99_000)))
+    await agent.run("Go")
+    with pytest.raises(ProviderError, match="too large") as caught:
+        await agent.run("Go")
+    assert [seen.body["max_completion_tokens"] for seen in server.seen] == [16_384, 10_000, 15_000]
+    assert not caught.value.outage
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Waiting out a busy provider, keys that expire, and replies that take long."""
 
 import asyncio
+import copy
 import socket
+import threading
 import time
 from datetime import timedelta
 
@@ -125,6 +127,19 @@ async def test_a_key_function_that_fails_costs_nothing(server):
     assert "RuntimeError" in repr(seen[0]) and "secret" not in repr(seen[0]) and seen[-1].result.cost_is_exact
     with pytest.raises(UsageError, match="not NoneType"):
         await agent.run("Go")
+
+
+async def test_a_copy_of_a_model_shares_its_credential(server):
+    class Credential:
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def token(self):
+            return KEY
+
+    model = server.model("openai", whole("openai"), api_key=Credential().token)
+    await model.ask(HELLO)
+    assert (await copy.deepcopy(model).ask(HELLO)).text == "Hi"
 
 
 async def test_the_vendors_other_variables(server, monkeypatch):

@@ -58,7 +58,7 @@ def failure(
     retryable = {"true": True, "false": False}.get(
         headers.get("x-should-retry", ""), code in (408, 409, 429) or code >= 500
     )
-    retryable = retryable and not re.search(_SPENT, whole)
+    retryable = retryable and not re.search(_SPENT, whole) and not _past_rate_limit(message)
     outage, delay = retryable and (code in (408, 429) or code >= 500), _delay(headers, whole)
     return ProviderError(text, status, retryable=retryable, retry_after=delay, billed=billed, outage=outage)
 
@@ -116,10 +116,14 @@ def smaller_cap(error: ProviderError, cap: int) -> int | None:
     return smaller if 128 <= smaller < cap else None
 
 
+def _past_rate_limit(refusal: str) -> tuple[int, int] | None:
+    """A limit of tokens a minute and the request's own tokens, if it passes the limit by itself: waiting is no use."""
+    found = re.search(r"Limit:? (\d{1,9}), Requested:? (\d{1,9})", refusal)
+    return (int(found[1]), int(found[2])) if found and int(found[2]) > int(found[1]) else None
+
+
 def room_within_rate_limit(refusal: str, cap: int) -> tuple[int, int] | None:
     """A limit of tokens a minute, and the cap that fits it beside this request's input, if a useful one does."""
-    if not (found := re.search(r"Limit:? (\d{1,9}), Requested:? (\d{1,9})", refusal)):
-        return None
-    limit, requested = int(found[1]), int(found[2])
+    limit, requested = _past_rate_limit(refusal) or (0, 0)
     room = limit - (requested - cap)
-    return (limit, room) if requested > cap and 128 <= room < cap else None
+    return (limit, room) if requested >= cap and room >= 128 else None

@@ -67,7 +67,7 @@ _FAMILIES: list[tuple[str, dict[str, Any]]] = [
     (r"gemini-2\.5-pro", {"refused_efforts": frozenset({"none", "xhigh", "max"})}),
     (r"gemini-3(\.\d)?-pro", {"refused_efforts": frozenset({"none", "minimal", "xhigh", "max"})}),
     (r"gemini-[4-9]", {"refused_efforts": frozenset({"none", "minimal", "max"})}),
-    (r"(.*\.)?grok-(?!2|3(?!-mini)|.*non-reasoning)", {"uncapped_reasoning": True}),
+    (r"(.*[.:])?grok-(?!2|3(?!-mini)|.*non-reasoning)", {"uncapped_reasoning": True}),
     (r"deepseek-r1|qwq|qwen3.*thinking", {"starts_in_thought": True}),
 ]
 

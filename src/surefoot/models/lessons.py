@@ -6,22 +6,32 @@ No lesson here may make a request dearer, since its cost is reserved by then.
 import re
 from collections.abc import Callable
 
+from surefoot.errors import ContextWindowExceededError, ProviderError
 from surefoot.models.families import EFFORTS
 from surefoot.models.protocol import forget_encodings, thought_hash
 from surefoot.models.request import Request
+from surefoot.models.vendors import Vendor
 
 _MOST_STALE = 100_000
 _NOT_TAKEN = r"not support|unsupported|invalid|not allowed|not available|cannot|may not|only works|must be|should be"
 
 
-def learn(refusal: str, request: Request, *, has_responses: bool) -> bool:
+def learn(error: ProviderError, request: Request, vendor: Vendor) -> bool:
     """Change the model's traits so that this refusal does not come again. Returns whether there was a way."""
-    refusal = refusal.lower()
-    return (has_responses and _use_responses(refusal, request)) or any(lesson(refusal, request) for lesson in _LESSONS)
+    if isinstance(error, ContextWindowExceededError):
+        return False
+    refusal = error.message.partition(": ")[2].lower()
+    if vendor.has_responses and _change_protocol(refusal, error.status, request):
+        return True
+    return any(lesson(refusal, request) for lesson in _LESSONS)
 
 
-def _use_responses(refusal: str, request: Request) -> bool:
-    if request.protocol != "chat" or not re.search(r"v1/responses|responses api", refusal):
+def _change_protocol(refusal: str, status: int | None, request: Request) -> bool:
+    if request.protocol == "responses":
+        if status in (404, 405):  # A gateway may lack Responses, and make such requests work on Chat by itself.
+            request.traits.tools_need_responses, request.traits.only_responses = frozenset(), False
+        return status in (404, 405)
+    if not re.search(r"v1/responses|responses api", refusal):
         return False
     if request.tools and "tool" in refusal:
         request.traits.tools_need_responses |= {request.effort}

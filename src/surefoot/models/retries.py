@@ -15,7 +15,7 @@ RETRIES = 3
 BACKOFF = 0.4  # Seconds before the first retry, at most. It doubles with each of the RETRIES.
 LONGEST_WAIT = 60.0  # For one of the RETRIES, a provider that asks for more is not waited for.
 _CORRECTIONS = 8  # Refusals that taught the client something. They are free, and are not among the RETRIES.
-REFUSED = (400, 404, 413, 422)  # The statuses with which a provider objects to a request.
+REFUSED = (400, 404, 405, 413, 422)  # The statuses with which a provider objects to a request.
 _BUSY = (200, 429, 502, 503, 529)  # 200 is an error inside a reply.
 
 _STREAK = 3  # Fewer refusals in a row than this hold up only the calls that met them.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from surefoot.errors import ContextWindowExceededError, ModelRequestsBlockedError, ProviderError, UsageError
+from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
 from surefoot.models import lessons, vendors
 from surefoot.models.backends import open_backend
 from surefoot.models.client import OnText
@@ -84,6 +84,9 @@ class RoutingClient:
         self._id, self._options = id, options
         self._last: _Route | None = None
 
+    def __deepcopy__(self, memo: object) -> "RoutingClient":
+        return RoutingClient(self._id, self._options)  # A key function may belong to a credential that holds a lock.
+
     @property
     def id(self) -> str:
         try:
@@ -131,16 +134,14 @@ class RoutingClient:
             try:
                 return await route.backend.send(request, max_tokens, on_text)
             except ProviderError as error:
-                if error.status not in REFUSED or error.retryable or (mends := mends + 1) > _MOST_MENDS:
+                if error.status not in (*REFUSED, 429) or error.retryable or (mends := mends + 1) > _MOST_MENDS:
                     raise
                 refusal = error.message.partition(": ")[2]
                 if smaller := self._cap_within_rate_limit(refusal, request, max_tokens):
                     max_tokens = smaller
                 elif self._learn_to_reserve_anew(route, error, request, max_tokens):
                     raise ProviderError(error.message, error.status, retryable=True, retry_after=0) from None
-                elif isinstance(error, ContextWindowExceededError) or not lessons.learn(
-                    refusal, request, has_responses=route.at.vendor.has_responses
-                ):
+                elif not lessons.learn(error, request, route.at.vendor):
                     raise
             stream = on_text is not None or request.traits.always_stream
             request = route.backend.prepare(request.messages, request.tools, request.settings, request.output, stream)
