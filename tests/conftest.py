@@ -3,6 +3,7 @@ import os
 import pytest
 
 from surefoot import configure
+from tests.support.servers import PostgresServer
 
 
 @pytest.fixture(autouse=True)
@@ -15,3 +16,10 @@ def db(tmp_path, monkeypatch):
     monkeypatch.setenv("SUREFOOT_DB", str(path))
     yield path
     configure(model=None, cost_budget=None, max_turns=None, guardrails=None, db=None)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for all the tests that do not stop it. `postgres.schema()` gives the URL of an empty journal."""
+    with PostgresServer() as server:
+        yield server

@@ -13,7 +13,10 @@ def migrate(db: Connection) -> bytes:
     """Bring the schema up to date, inside the caller's transaction. Returns the key for placeholders."""
     db.execute("CREATE TABLE IF NOT EXISTS surefoot (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
     meta = {"version": "0", "key": os.urandom(32).hex()} | dict(db.execute("SELECT name, value FROM surefoot"))
-    version = int(meta["version"])
+    try:
+        version, key = int(meta["version"]), bytes.fromhex(meta["key"])
+    except ValueError:
+        raise JournalError("The journal cannot be used: its table `surefoot` is damaged. Restore a backup.") from None
     if version > VERSION:
         raise JournalError(
             f"The journal has format version {version}, and this Surefoot reads up to {VERSION}. Upgrade Surefoot."
@@ -29,4 +32,4 @@ def migrate(db: Connection) -> bytes:
             "INSERT INTO surefoot VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
             [("version", str(VERSION)), ("key", meta["key"])],
         )
-    return bytes.fromhex(meta["key"])
+    return key

@@ -13,6 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -27,6 +28,8 @@ LOCK_TIMEOUT = 10.0
 _CHECKPOINT_ROWS = 1000  # After this many changed rows the log is copied into the file, and starts again.
 # A sync runs on the event loop only if it usually takes less than this, since handing it to a thread has a cost too.
 _QUICK_SYNC, _QUICK_SYNC_ALONE = 0.001, 0.005
+_BRIEF_READ = 50_000  # A query that takes more steps than this, a few milliseconds' worth, starts again in a thread.
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT)
 _READERS_GRACE = 1.0  # How long a deletion waits for readers before it leaves emptying the log for later.
 
 # This row says that the log may hold deleted data, so that any process can finish what the deleting one could not.
@@ -58,7 +61,21 @@ class SQLite(Database):
         return self._use_for_long(prepare)
 
     async def read(self, work: Work[T]) -> T:
-        return await self._run(lambda: self._use(partial(self._transact, work, False)), at_once=not self._long_jobs)
+        def briefly(db: sqlite3.Connection) -> T:
+            def limited(_: Connection) -> T:
+                # Any true value ends the query. A handler written in Python would swallow a signal's exception.
+                db.set_progress_handler(os.getpid, _BRIEF_READ)
+                try:
+                    return work(db)
+                finally:
+                    db.set_progress_handler(None, 0)
+
+            return self._transact(limited, False, db)
+
+        if not self._long_jobs:
+            with suppress(TryAgain):
+                return self._use(briefly)
+        return await self._run(lambda: self._use_for_long(partial(self._transact, work, False)))
 
     async def erase(self, work: Work[T]) -> T:
         def marked(db: Connection) -> T:
@@ -99,7 +116,7 @@ class SQLite(Database):
         wanted = self._commits
         while self._synced < wanted:
             if self._sync_time < (_QUICK_SYNC_ALONE if alone else _QUICK_SYNC) and not self._long_jobs:
-                self._sync()
+                await self._run(self._sync, at_once=True)
                 continue
             if not self._syncing or self._syncing.finished:
                 self._syncing = self.start(self.job(self._sync))
@@ -136,6 +153,7 @@ class SQLite(Database):
                 db.execute("COMMIT")
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # A half-read cursor keeps its snapshot, which bars writes.
+            db.set_progress_handler(None, 0)
             db.rollback()
             raise
         if writes:
@@ -194,7 +212,7 @@ class SQLite(Database):
             self._sweeping = self.start(Job(self._sweep, math.inf, 0.5))
 
     def _explain(self, error: Exception) -> Exception:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING:
             return self._locked()
         return JournalError(
             f"The journal {self.path} cannot be used: {error}. Fix that, or choose another with SUREFOOT_DB."

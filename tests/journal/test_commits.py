@@ -1,0 +1,163 @@
+"""Commits that have to wait, and entries that depend on a check."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+import time
+from contextlib import closing, suppress
+
+import pytest
+
+from surefoot import runs
+from surefoot.errors import JournalError, RunPaused
+from surefoot.journal import open_journal
+from surefoot.journal.writer import Writer
+from tests.journal.helpers import Child, eventually, gaps, posix, sql, status_elsewhere
+from tests.journal.shop import clerk, payments
+from tests.support.scripts import script
+
+
+@posix
+@pytest.mark.parametrize("event", ["tool_call", "tool_return"])
+@pytest.mark.parametrize("ending", ["asyncio.run", "cancelled twice", "loop closed"])
+def test_a_run_resumes_after_its_loop_ended_while_a_commit_waited_for_the_lock(db, event, ending):
+    async def main():
+        agent, locked = clerk(), asyncio.Event()
+
+        @agent.on(event)
+        def lock(_):
+            other.execute("BEGIN IMMEDIATE")
+            locked.set()
+
+        tasks.append(asyncio.create_task(agent.run("Pay.", run_id="r")))
+        await locked.wait()
+        await asyncio.sleep(0.02)
+        if ending == "cancelled twice":
+            tasks[0].cancel()
+            await asyncio.sleep(0.01)
+        unlock.start()
+
+    tasks = []
+    with closing(sqlite3.connect(db, isolation_level=None, check_same_thread=False)) as other:
+        unlock = threading.Timer(0.05, other.rollback)
+        if ending == "loop closed":
+            with closing(asyncio.new_event_loop()) as loop:
+                loop.run_until_complete(main())
+        else:
+            asyncio.run(main())
+        unlock.join()
+    asyncio.run(runs.list())
+    eventually(lambda: status_elsewhere("r") != "running")
+    if ending == "loop closed":
+        with suppress(Exception):
+            tasks[0].get_coro().close()
+    assert not gaps()
+    assert "paid" in asyncio.run(resolved_resume("r")).content and payments() == ["r"]
+
+
+async def resolved_resume(run_id):
+    for item in (await runs.get(run_id)).pending:
+        await runs.resolve(run_id, item.id, **({"result": "paid"} if payments() else {"rerun": True}))
+    try:
+        return await clerk().resume(run_id)
+    except RunPaused:
+        return await resolved_resume(run_id)
+
+
+@pytest.fixture
+def syncs(monkeypatch):
+    """Each sync to disk is listed, takes 20 ms, and then does what `syncs.then` says."""
+
+    class Syncs(list):
+        then = staticmethod(lambda: None)
+
+    def sync(file):
+        made.append(threading.current_thread())
+        time.sleep(0.02)
+        made.then()
+
+    made = Syncs()
+    monkeypatch.setattr(os, "fdatasync", sync, raising=False)
+    return made
+
+
+async def test_a_slow_sync_is_shared_and_waited_for_but_not_on_the_loop(syncs):
+    syncs.then = (disk := threading.Event()).wait
+    paying = asyncio.gather(*(clerk().run("Pay.") for _ in range(20)))
+    try:
+        while not syncs:
+            await asyncio.sleep(0.01)
+        await clerk(llm=script("Hello.")).run("Just talk.")
+        assert payments() == []
+    finally:
+        disk.set()
+    await paying
+    await clerk().run("Pay.")
+    assert len(payments()) == 21 and len(syncs) <= 3 and threading.current_thread() not in syncs
+
+
+async def test_a_side_effect_does_not_start_if_its_sync_fails(syncs):
+    def fail():
+        raise OSError(5, "Input/output error")
+
+    syncs.then = fail
+    with pytest.raises(JournalError, match="Input/output error"):
+        await clerk().run("Pay.", run_id="r")
+    assert payments() == []
+    del syncs.then
+    assert "paid" in (await clerk().resume("r")).content and payments() == ["r"]
+
+
+async def test_the_log_does_not_grow_without_end(db, monkeypatch):
+    monkeypatch.setattr("surefoot.journal.sqlite._CHECKPOINT_ROWS", 50)
+    for _ in range(30):
+        await clerk().run("Pay.")
+    assert db.with_name("journal.db-wal").stat().st_size < 1_000_000
+
+
+@posix
+def test_an_entry_and_what_its_check_did_are_committed_together_or_not_at_all(either):
+    def take(db):
+        db.execute("UPDATE seats SET taken = taken + 1")
+        return db.execute("SELECT taken FROM seats").fetchone()[0] <= 25
+
+    async def book(name):
+        writer = Writer.create(await open_journal(), name, "clerk")
+        try:
+            seat = writer.append_if({"type": "seat"}, take, locks=["seats"])
+            writer.append_with(
+                {"type": "try"}, lambda db: db.execute("UPDATE seats SET tries = tries + 1"), locks=["a"]
+            )
+            await writer.flush()
+            return seat.met
+        finally:
+            writer.release()
+
+    async def crowd(prefix):
+        return sum(await asyncio.gather(*(book(f"{prefix}{n}") for n in range(20))))
+
+    asyncio.run(runs.list())
+    sql("CREATE TABLE seats AS SELECT 0 AS taken, 0 AS tries")
+    children = [Child(lambda prefix: asyncio.run(crowd(prefix)), prefix) for prefix in "ab"]
+    assert sum(child.result() for child in children) == 25 and sql("SELECT * FROM seats") == [(25, 40)]
+    assert sql("SELECT count(*) FROM entries GROUP BY seq ORDER BY seq") == [(25,), (40,)]
+
+
+async def test_a_check_is_not_repeated_when_a_commit_that_was_made_is_sent_again(either):
+    def unanswered(work):
+        monkeypatch.undo()
+        commit(work)
+        raise JournalError("No answer")
+
+    journal, counted = await open_journal(), []
+    commit, writer = journal.db.commit, Writer.create(journal, "r", "clerk")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(journal.db, "commit", unanswered)
+        seat = writer.append_if({"type": "seat"}, lambda db: counted.append(1) or True)
+        for _ in range(2):
+            writer.append({"type": "more"})
+            with pytest.raises(JournalError):
+                await writer.flush()
+    writer.release()
+    assert (seat.met, counted, sql("SELECT count(*) FROM entries")) == (True, [1], [(3,)])
