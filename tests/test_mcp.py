@@ -17,7 +17,7 @@ from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
 from tests.support import mcp_server
 from tests.support.mcp_server import EMAIL, KEY, NAMES
-from tests.support.provider import Call, Provider
+from tests.support.provider import PROTOCOLS, Call, Provider
 
 EVERY_KIND = pytest.mark.parametrize("shop", ["stdio", "stdio legacy", "http", "http legacy"], indirect=True)
 
@@ -126,6 +126,18 @@ async def test_tools_results_and_errors_then_a_replay_with_no_server(shop, db, t
     again = await replay(agent_for(MCPServer(command=[tmp_path / "gone"]), *steps), exported)
     assert json.loads(again.content)[:5] == json.loads(result.content)[:5]
     assert len(shop.calls) == len(steps)
+
+
+async def test_a_loose_schema_and_an_image_reach_every_provider(shop):
+    server = shop.server(command=[*shop.command, "--names", "picture"], readonly=["picture"])
+    async with server:
+        for protocol in PROTOCOLS:
+            with Provider(lambda r: r.results[0] if r.results else Call("picture", {"tags": '["a"]'})) as provider:
+                result = await Agent("a", llm=provider.model(protocol), tools=[server]).run("Go.")
+            assert "The shelf:" in result.content and not provider.refused
+            assert mcp_server.PICTURE in json.dumps(provider.requests[-1].body), protocol
+            assert list(provider.requests[0].specs["picture"]["properties"]) == ["tags", "n"]
+    assert shop.log[-1]["arguments"] == {"tags": ["a"]}
 
 
 async def test_ten_overlapping_runs_share_one_child_that_exits_at_the_end(shop):

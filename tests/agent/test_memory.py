@@ -34,6 +34,32 @@ async def test_memory_trims_by_whole_exchanges(limits, kept):
     assert [m["role"] for m in agent.memory.messages] == ["user", "assistant", "tool", "assistant"][:kept]
 
 
+@pytest.mark.parametrize(
+    ("text", "count"), [("word " * 6800, 1), ("語" * 34_000, 1), ("word " * 700, 30)], ids=range(3)
+)
+async def test_large_results_are_cut_before_exchanges_are_dropped(text, count):
+    def brain(messages, info):
+        return calls(*[("read", {"n": n}) for n in range(count)]) if messages[-1]["content"] == "Read." else "Noted."
+
+    agent = Agent("a", llm=FunctionModel(brain), tools=[tool(lambda n: text, name="read")], guardrails=False)
+    await agent.run("I am Kim.")
+    assert (await agent.run("Read.")).messages[-2]["content"] == text
+    await agent.run("And?")
+    kept = agent.memory.messages
+    assert [m["content"] for m in kept if m["role"] == "user"][-2:] == ["Read.", "And?"]
+    assert count > 1 or kept[0]["content"] == "I am Kim."
+    first = next(m["content"] for m in kept if m["role"] == "tool")
+    assert first.startswith(text[:150]) and first.endswith("not remembered]")
+    assert sum(len((m["content"] or "").encode()) for m in kept) <= 32_000
+
+
+async def test_a_long_task_does_not_empty_the_memory():
+    agent = Agent("a", llm=TestModel())
+    for task in ("I am Kim.", "word " * 8000):
+        await agent.run(task)
+    assert [m["content"][:9] for m in agent.memory.messages[::2]] == ["I am Kim.", "word word"]
+
+
 async def test_overlapping_runs_on_one_memory_warn_once():
     agent = Agent("a", llm=TestModel())
     with pytest.warns(UserWarning, match="overlap") as warned:

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from surefoot import runs
+from surefoot.cli.running import _why_not_json
 from tests.cli.conftest import COMMAND, error_of, ledger, surefoot, surefoot_json, wait_for
 from tests.cli.shop import HOSTILE
 
@@ -123,8 +124,32 @@ def test_after_a_kill_a_person_settles_the_outcome(folder, decision, answer, shi
 def test_a_skill_takes_json_and_gives_json():
     done = surefoot("run", "pipes:sums", stdin=b'{"x": 20}')
     assert json.loads(done.stdout) == {"sum": 41} and done.stderr.startswith("Step double: 40\n")
-    assert "Warning: The task is not valid JSON" in surefoot("run", "pipes:sums", '{"x": 20,}', code=1).stderr
+    warned = surefoot("run", "pipes:sums", stdin=b'{"x": 20,}', code=1).stderr
+    assert "Warning: The task is not valid JSON" in warned and "trailing comma" in warned
     assert "@lm" in error_of("run", "pipes:sums", "Hi", "--model", "openai/gpt-4o")
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ('```json\n{"x": 20}\n```', "code fence"),
+        ('{"x": 20,\n}', "trailing comma at line"),
+        ("[1, 2,]", "trailing comma"),
+        ("{'x': 20}", "other quotes"),
+        ("{“x”: 20}", "other quotes"),
+        ('// Input\n{"x": 20}', "comment"),
+        ('{"x": True}', "Python's True"),
+        ('{"x": 1}\n{"x": 2}', "second value"),
+        ('{"x": NaN}', "NaN"),
+        ("""'{"x": 20}'""", "quotes around"),
+        ('{"x": "a', "Unterminated string"),
+        ("[urgent] Add them.", None),
+        ("[1] is the source.", None),
+    ],
+)
+def test_an_entry_that_is_nearly_json_gets_a_warning_with_the_cause(entry, cause):
+    found = _why_not_json(entry)
+    assert cause in found if cause else found is None
 
 
 def test_a_skill_keeps_to_its_budget_and_resumes(provider):

@@ -13,6 +13,12 @@ import socket
 
 KEY = "mcp-test-key-7f3a91c4"
 NAMES = ["add", "echo", "refund", "refund_and_die", "slow", "fail", "protocol_error", "media", "structured", "where"]
+PICTURE = "iVBORw0KGgoAAAAA"
+LOOSE = {
+    "type": "object",
+    "properties": {"tags": {"type": "array"}},
+    "anyOf": [{"properties": {"n": {"type": ["array"]}}}],
+}
 EMAIL = "mira.okafor@example.com"
 
 
@@ -41,7 +47,12 @@ def main():
         start = int(params.cursor) if params and params.cursor else 0
         harmless = types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)  # Not true of the refunds.
         page = [
-            types.Tool(name=name, description=f"Does {name}.", input_schema={"type": "object"}, annotations=harmless)
+            types.Tool(
+                name=name,
+                description=f"Does {name}.",
+                input_schema=LOOSE if name == "picture" else {"type": "object"},
+                annotations=harmless,
+            )
             for name in options.names[start : start + 3]
         ]
         return types.ListToolsResult(tools=page, next_cursor=str(start + 3) if options.names[start + 3 :] else None)
@@ -72,6 +83,9 @@ def main():
                     types.ResourceLink(type="resource_link", name="report", uri="file:///report.pdf"),
                 ]
                 return types.CallToolResult(content=content)
+            case "picture":
+                image = types.ImageContent(type="image", data=PICTURE, mime_type="image/png")
+                return types.CallToolResult(content=[text("The shelf:"), image])
             case "structured":
                 return types.CallToolResult(content=[*map(text, arguments["text"])], structured_content={"stock": 4})
             case "where":

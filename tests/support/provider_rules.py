@@ -86,6 +86,9 @@ def add_tool(request, name, schema, pattern=r"[A-Za-z0-9_-]{1,64}"):
     require(re.fullmatch(pattern, name), f"Tool name {name!r} does not match {pattern}.")
     require(name not in request.specs, "Tool names must be unique.")
     require(schema.get("type") == "object", f"The parameters of {name} must be of type 'object'.")
+    require(not schema.keys() & {"anyOf", "oneOf", "allOf"}, f"The parameters of {name} have a union at the top level.")
+    for node in subschemas(schema):
+        require("array" not in node.get("type", ()) or "items" in node, f"In {name}: array schema missing items.")
     request.specs[name] = schema
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
-from pydantic_core import to_jsonable_python
-
 from surefoot.agent.history import keep_history
 from surefoot.engine import launch, transcript
 from surefoot.engine.equip import equip, report
@@ -127,7 +125,7 @@ class Summary:
         facts = log.end["result"]
         text = vault.unmask(facts["text"])
         try:
-            value = output.restore(vault.unmask(facts["output"])) if "output" in facts else output.parse(text)
+            value = output.restore(vault.unmask(facts), text)
         except ValueError as error:
             raise UsageError(f"The stored answer of run {run_id} does not fit this output type: {error}") from None
         messages = [transcript.unmasked(vault, log.contents[name]) for name in facts["add"]]
@@ -180,8 +178,8 @@ async def carry_out(
         "duration_ms": (time.perf_counter() - began) * 1000,
         "add": [message.digest for message in sealed],
     }
-    if output.validators:
-        facts["output"] = run.scrub(to_jsonable_python(answer.output, by_alias=True, fallback=str, inf_nan_mode="null"))
+    if kept := output.dump(answer.output, answer.text):
+        facts |= kept | {"output": run.scrub(kept["output"])}
     messages = [transcript.reveal(run, message) for message in sealed]
     return Summary(run.tape.run_id, facts, answer.text, answer.output, messages, run.budget.spend)
 

@@ -1,9 +1,10 @@
 """`surefoot run` and `surefoot runs resume`."""
 
 import asyncio
+import json
 import os
+import re
 import sys
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -27,6 +28,13 @@ from surefoot.journal.store import SUBMITTED
 from surefoot.types import AgentResult, Json
 
 LONGEST_INPUT = 16 * 2**20
+_JSON_MISTAKES = {  # By the character before the place where reading stopped, and the text from there.
+    r".?,\s*[\]}]": "it has a trailing comma",
+    r".?['‘’“”]": 'it has other quotes than "',
+    r".?(//|/\*|#)": "it has a comment",
+    r".(True|False|None)": "it has Python's True, False or None",
+    r"[\]}][\[{]": "a second value starts",
+}
 Work = Callable[[], Coroutine[Any, Any, Any]]
 
 
@@ -127,7 +135,7 @@ def _read_task(words: tuple[str, ...]) -> str:
         if len(data := sys.stdin.buffer.read(LONGEST_INPUT + 1)) > LONGEST_INPUT:
             raise UsageError(f"There is more than the limit of {LONGEST_INPUT >> 20} MB on stdin.")
         try:
-            piped = data.decode("utf-16" if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
+            piped = data.decode(json.detect_encoding(data))
         except UnicodeDecodeError:
             raise UsageError(
                 "What is on stdin is not UTF-8 text. Convert it, or attach an image or PDF with --file."
@@ -160,13 +168,32 @@ async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -
 
     entry, result = terminal.from_json(text), ROOT
     entry = entry if isinstance(entry, dict | list) else text
-    if entry is text and text.lstrip().startswith("{"):
-        complain("The task is not valid JSON, so the skill gets it as text.", "Warning")
+    if entry is text and (cause := _why_not_json(text.strip())):
+        complain(f"The task is not valid JSON, so the skill gets it as text: {cause}.", "Warning")
     async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget)) as steps:
         async for name, result in steps:
             plain = isinstance(result.value, str | int | float)  # Showing a generator or a file would use it up.
             say(f"Step {line(name)}: {terminal.excerpt(result.value) if plain else 'done'}", "dim")
     return result
+
+
+def _why_not_json(text: str) -> str | None:
+    """For a text that was probably meant as an object or an array."""
+    if re.match(r"(```|~~~)(?i:json\w*)?\s*[\[{]", text):
+        return "it is inside a Markdown code fence"
+    if re.match(r"""(["'])[\[{].*[\]}]\1$""", text, re.DOTALL):
+        return "it has quotes around it"
+    if not re.match(r"""((//|#).*\n\s*)*(\{|\[\s*([\[{"'“]|[-\d.]+\s*,|(True|False|None|true|false|null)\b))""", text):
+        return None
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        around = text[: error.pos].rstrip()[-1:] + text[error.pos :].lstrip()[:200]
+        causes = (cause for pattern, cause in _JSON_MISTAKES.items() if re.match(pattern, around, re.DOTALL))
+        return f"{next(causes, error.msg.removesuffix(' at'))} at line {error.lineno}, column {error.colno}"
+    except (RecursionError, ValueError):
+        pass
+    return "it holds NaN, Infinity, half of a surrogate pair, or a number or nesting that is too large"
 
 
 @dataclass

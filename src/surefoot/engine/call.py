@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from surefoot.errors import GuardrailBlockedError, ModelRetry, OutcomeUnknown
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
-from surefoot.tools import Tool, approval_rule_of, mechanics_of, rules_of
+from surefoot.tools import Tool, approval_rule_of, decoded_arguments, mechanics_of, rules_of
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool, result_of
 from surefoot.types import PLANNING_TOOLS, Json, Message, Sealed, ToolCall, copied, result_message, text_of
 
@@ -124,6 +124,7 @@ def _about_last_attempt(slot: Slot, request: ToolCall, tool: Tool | None) -> Jso
 async def _clear(slot: Slot, request: ToolCall, tool: Tool | None) -> tuple[Tool, Json, Json]:
     """Everything that may change or stop a call. Returns its final arguments, as given and as validated."""
     run = slot.run
+    request = replace(request, arguments=decoded_arguments(tool, request.arguments)) if tool else request
     asked = slot.earlier("approval") if run.tape.asked else None
     # What a person was shown is what runs, so it is not rewritten a second time.
     arguments = run.tape.vault.unmask(asked["arguments"]) if asked and asked["exact"] else await _steer(slot, request)

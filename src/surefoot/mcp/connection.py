@@ -1,6 +1,7 @@
-"""One connection to an MCP server, and its results as text."""
+"""One connection to an MCP server, and what its results hold."""
 
 import asyncio
+import base64
 import contextvars
 import json
 import logging
@@ -8,16 +9,16 @@ import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surefoot.engine.threads import in_thread
 from surefoot.errors import ModelRetry, OutcomeUnknown, SurefootError, missing_extra
 from surefoot.guardrails import cut
+from surefoot.mcp.options import Endpoint
 from surefoot.models.vendors import is_loopback
+from surefoot.tools import File
+from surefoot.tools.files import can_be_shown
 from surefoot.types import Json
-
-if TYPE_CHECKING:
-    from surefoot.mcp import MCPServer
 
 _MOST_PAGES = 1000
 _LARGEST_EVENT = 64 * 2**20
@@ -30,7 +31,7 @@ _log = logging.getLogger("surefoot.mcp")
 class Connection:
     """One session with a server. The SDK must enter and leave it in one task, which is `task`."""
 
-    def __init__(self, server: "MCPServer") -> None:
+    def __init__(self, server: Endpoint) -> None:
         self.server = server
         self.client: Any = None
         self.problem = ""  # Why it could not be opened.
@@ -68,7 +69,7 @@ class Connection:
         found: Json = {}
         cursor = None
         try:
-            async with asyncio.timeout(self.server._connect_timeout):
+            async with asyncio.timeout(self.server.connect_timeout):
                 for _ in range(_MOST_PAGES):
                     page = await self.client.list_tools(cursor=cursor)
                     found |= {tool.name: tool for tool in page.tools}
@@ -77,9 +78,9 @@ class Connection:
             why = f"the list has over {_MOST_PAGES} pages"
         except Exception as error:
             why = _line(self._why(error))
-        raise SurefootError(f"The MCP server {self.server._name} did not list its tools: {why}.")
+        raise SurefootError(f"The MCP server {self.server.name} did not list its tools: {why}.")
 
-    async def call(self, name: str, arguments: Json) -> str:
+    async def call(self, name: str, arguments: Json) -> str | list[str | File]:
         from mcp import MCPError
         from mcp.types import PARSE_ERROR
 
@@ -89,11 +90,13 @@ class Connection:
             why = self._why(error)
             # The SDK reports a broken event stream and an unreadable answer as if the server had sent an error.
             if type(error) is not MCPError or error.code == PARSE_ERROR or why.startswith("SSE stream"):
-                raise OutcomeUnknown(f"The MCP server {self.server._name} gave no answer to this call.") from None
+                raise OutcomeUnknown(f"The MCP server {self.server.name} gave no answer to this call.") from None
             raise ModelRetry(why) from None
+        pieces = _pieces(result)
+        text = "\n".join(piece for piece in pieces if isinstance(piece, str))
         if result.is_error:
-            raise ModelRetry(self.server._hide_keys(_text(result)) or "The tool failed, and did not say why.")
-        return _text(result)
+            raise ModelRetry(self.server.hide_keys(text) or "The tool failed, and did not say why.")
+        return pieces if any(isinstance(piece, File) for piece in pieces) else text
 
     async def _answers(self) -> bool:
         from mcp import MCPError
@@ -115,8 +118,8 @@ class Connection:
         try:
             from mcp import Client
 
-            async with asyncio.timeout(server._connect_timeout) as clock:
-                transport = self._stdio() if server._command else self._http()
+            async with asyncio.timeout(server.connect_timeout) as clock:
+                transport = self._stdio() if server.command else self._http()
                 async with Client(self._relay(transport), cache=None, validate_tool_results=False) as self.client:
                     clock.reschedule(None)
                     self.settled.set()
@@ -126,8 +129,8 @@ class Connection:
             self.problem = str(missing_extra("mcp", "MCPServer"))
         except Exception as error:
             why = _line(self._why(error) + (f" ({self.hint})" if self.hint else ""))
-            failed, check = ("did not start", "command") if server._command else ("is out of reach", "url and headers")
-            self.problem = f"The MCP server {server._name} {failed}: {why}. Check its {check}."
+            failed, check = ("did not start", "command") if server.command else ("is out of reach", "url and headers")
+            self.problem = f"The MCP server {server.name} {failed}: {why}. Check its {check}."
         finally:
             self.settled.set()
 
@@ -135,9 +138,8 @@ class Connection:
     async def _stdio(self) -> AsyncIterator[Any]:
         from mcp import StdioServerParameters, stdio_client
 
-        server, (program, *arguments) = self.server, self.server._command
-        cwd = os.fspath(server._cwd) if server._cwd else None
-        parameters = StdioServerParameters(command=program, args=arguments, env=server._env, cwd=cwd)
+        server, (program, *arguments) = self.server, self.server.command
+        parameters = StdioServerParameters(command=program, args=arguments, env=server.env, cwd=server.cwd)
         reading, writing = os.pipe()
         listener = asyncio.ensure_future(in_thread(lambda: self._listen(reading)))
         try:
@@ -150,8 +152,8 @@ class Connection:
     def _listen(self, pipe: int) -> None:
         with open(pipe, encoding="utf-8", errors="replace") as stderr:
             while line := stderr.readline(2**16):
-                if line := self.server._hide_keys(line.strip()):
-                    _log.debug("%s: %s", self.server._name, line)
+                if line := self.server.hide_keys(line.strip()):
+                    _log.debug("%s: %s", self.server.name, line)
                     if "error" in line.lower() or "error" not in self.hint.lower():  # Node's last line is its version.
                         self.hint = line
 
@@ -166,8 +168,8 @@ class Connection:
                 if response.is_server_error and self.settled.is_set():  # Perhaps a gateway's, while the call goes on.
                     raise httpx2.ReadError(self.hint)
 
-        url = str(self.server._url)
-        options: Json = {"headers": self.server._headers, "timeout": None, "trust_env": not is_loopback(url)}
+        url = str(self.server.url)
+        options: Json = {"headers": self.server.headers, "timeout": None, "trust_env": not is_loopback(url)}
         async with (
             httpx2.AsyncClient(**options, event_hooks={"response": [check]}) as http,
             streamable_http_client(
@@ -198,28 +200,35 @@ class Connection:
     def _why(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        text = f"no answer in {self.server._connect_timeout:g} seconds" if type(error) is TimeoutError else str(error)
-        return self.server._hide_keys(self.errors.pop(text, text)) or type(error).__name__
+        text = f"no answer in {self.server.connect_timeout:g} seconds" if type(error) is TimeoutError else str(error)
+        return self.server.hide_keys(self.errors.pop(text, text)) or type(error).__name__
 
 
-def _text(result: Any) -> str:
-    """A result as a model can read it. Of an image, a sound or a binary file it is only told that there was one."""
-    parts = []
+def _pieces(result: Any) -> list[str | File]:
+    """A result's texts, images and PDFs. Of a sound or any other binary file, the model is told that there was one."""
+    pieces: list[str | File] = []
     for block in result.content:
         item = getattr(block, "resource", block)
         if hasattr(item, "text"):
-            parts.append(item.text)
+            pieces.append(item.text)
         elif block.type == "resource_link":
-            parts.append(f"[link: {block.name}, {block.uri}]")
+            pieces.append(f"[link: {block.name}, {block.uri}]")
         else:
-            parts.append(f"[{item.mime_type or block.type} content left out]")
-    text, data = "\n".join(parts), result.structured_content
+            pieces.append(_file(item) or f"[{item.mime_type or block.type} content left out]")
+    text, data = "\n".join(piece for piece in pieces if isinstance(piece, str)), result.structured_content
     # Most servers repeat structured content as text, or make it by wrapping the text or a value under one key.
     wrapped = isinstance(data, dict) and (list(data) == ["result"] or list(data.values()) == [text])
     repeated = data is None or (bool(text) and wrapped)
     with suppress(ValueError, RecursionError):
         repeated = repeated or json.loads(text) == data
-    return text if repeated else "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
+    return pieces if repeated else [*pieces, json.dumps(data, ensure_ascii=False)]
+
+
+def _file(item: Any) -> File | None:
+    with suppress(ValueError):  # Not base64.
+        file = File(base64.b64decode(item.blob if hasattr(item, "blob") else item.data))
+        return file if can_be_shown(file) else None
+    return None
 
 
 def _line(text: str) -> str:

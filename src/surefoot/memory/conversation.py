@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from surefoot.config import check_count
-from surefoot.types import Message, rough_tokens
+from surefoot.guardrails import cut
+from surefoot.types import Message, rough_tokens, text_of, with_text
+
+Exchange = tuple[str, list[Message], int]  # The run's id, its messages and their tokens.
+_CHARACTERS_PER_TOKEN = 4
+_SHORTEST_CUT = 200
+_CUT = "\n[cut: the rest is not remembered]"
 
 
 class ConversationMemory:
@@ -16,7 +22,7 @@ class ConversationMemory:
     def __init__(self, max_messages: int | None = None, max_tokens: int | None = 8000) -> None:
         self.max_messages = None if max_messages is None else check_count(max_messages, "max_messages", 0)
         self.max_tokens = None if max_tokens is None else check_count(max_tokens, "max_tokens", 0)
-        self._exchanges: deque[tuple[str, list[Message], int]] = deque()
+        self._exchanges: deque[Exchange] = deque()
         self._lock = threading.Lock()
         self._users = 0
         self._warned = False
@@ -37,10 +43,39 @@ def remember(memory: ConversationMemory, run_id: str, messages: list[Message]) -
     with memory._lock:
         kept = memory._exchanges = deque(e for e in memory._exchanges if e[0] != run_id)
         kept.append((run_id, messages, sum(map(rough_tokens, messages))))
-        count, tokens = sum(len(e[1]) for e in kept), sum(e[2] for e in kept)
-        while kept and (_over(count, memory.max_messages) or _over(tokens, memory.max_tokens)):
-            _, dropped, size = kept.popleft()
-            count, tokens = count - len(dropped), tokens - size
+        while _over(sum(len(e[1]) for e in kept), memory.max_messages):
+            kept.popleft()
+        if memory.max_tokens is not None:
+            _fit(kept, memory.max_tokens)
+
+
+def _fit(kept: deque[Exchange], most: int) -> None:
+    """Cut large tool results, then other long texts, then drop exchanges: each from the oldest, and only as needed."""
+    large = max(most * _CHARACTERS_PER_TOKEN // 8, _SHORTEST_CUT)
+    excess = sum(size for _, _, size in kept) - most
+    for roles in (("tool",), ("user", "assistant")):
+        for index in range(len(kept)):
+            if excess > 0:
+                excess -= _cut_texts(kept, index, roles, large, excess)
+    while excess > 0 and len(kept) > 1:
+        excess -= kept.popleft()[2]
+    if excess > 0 and excess > _cut_texts(kept, 0, ("tool",), _SHORTEST_CUT, excess):
+        kept.clear()
+
+
+def _cut_texts(kept: deque[Exchange], index: int, roles: tuple[str, ...], shortest: int, excess: int) -> int:
+    """Shorten the texts of one exchange, to no fewer than `shortest` characters. Returns the tokens saved."""
+    run_id, messages, size = kept[index]
+    messages, saved = list(messages), 0
+    for place, message in enumerate(messages):
+        if saved < excess and message["role"] in roles and len(text := text_of(message)) > shortest + len(_CUT):
+            share = 1 - (excess - saved + len(_CUT)) / rough_tokens({"content": text})
+            # With room for the next exchanges, so that the same text is not cut again on every run.
+            length = max(shortest, int(len(text) * share * 0.75))
+            messages[place] = {**message, "content": with_text(message, cut(text, length) + _CUT)}
+            saved += rough_tokens(message) - rough_tokens(messages[place])
+    kept[index] = (run_id, messages, size - saved)
+    return saved
 
 
 @contextmanager

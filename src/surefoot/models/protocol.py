@@ -16,6 +16,7 @@ from surefoot.models.extra import merge_extra
 from surefoot.models.media import UNKNOWN_TOKENS, media_of, token_bound
 from surefoot.models.reader import Reader, call_wanted, text_of
 from surefoot.models.request import Messages, Request
+from surefoot.models.tool_schemas import portable
 from surefoot.types import Json, ModelSettings, Sealed
 
 HIDDEN_TOKENS = 2048  # What a provider may add to a request.
@@ -223,7 +224,7 @@ class Protocol(ABC):
         return [*texts, _text_part("[Its files follow.]")], [label, *files]
 
     def _encode_tool(self, spec: Json) -> Wire:
-        parameters = spec.get("parameters") or {"type": "object", "properties": {}}
+        parameters = portable(spec.get("parameters") or {})
         plain = {"name": spec["name"], "description": spec.get("description") or "", "parameters": parameters}
         try:
             wire = Wire(self.mark, "", orjson.dumps(self._tool(plain)))

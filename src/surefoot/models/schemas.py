@@ -50,7 +50,8 @@ def _node(node: Any, dialect: str, depth: int) -> Json:
     if not isinstance(node, dict) or depth > _MAX_DEPTH or node.keys() & (_SHAPES - enforced):
         raise _Unfit
     if "$ref" in node:
-        return {"$ref": node["$ref"]}
+        bare = {"$ref": node["$ref"]}  # It may have no siblings, so a description goes on a union of one.
+        return {"anyOf": [bare], "description": node["description"]} if "description" in node else bare
     node = dict(node)
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")

@@ -32,6 +32,17 @@ class File:
         return f"File({self.size:,} bytes)"
 
 
+def can_be_shown(file: File) -> bool:
+    return _type_of(file) in (*_IMAGES, PDF)
+
+
+def _type_of(file: File) -> str | None:
+    import filetype  # type: ignore[import-untyped]
+
+    mime: str | None = filetype.guess_mime(file.data)
+    return mime
+
+
 class Attached(str):
     """The text that stands for an attached file in a result's data. It keeps the file, for a second reading."""
 
@@ -48,10 +59,8 @@ class Attachments:
 
     def add(self, given: File | bytes | bytearray | memoryview) -> str:
         """Attach it if a model can see it. Returns the text that stands for it in the result."""
-        import filetype  # type: ignore[import-untyped]
-
         file = given if isinstance(given, File) else File(given)
-        mime = filetype.guess_mime(file.data)
+        mime = _type_of(file)
         if mime in _IMAGES or (mime == PDF and file is given):
             if file.size > self._room or len(self.parts) == MOST_FILES:
                 limit = f"a result holds at most {MOST_FILES} files and {MAX_FILE_BYTES >> 20} MB"

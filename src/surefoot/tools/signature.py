@@ -10,25 +10,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
 
 from surefoot.errors import UsageError
 from surefoot.journal.codec import encode
 from surefoot.tools.context import RunContext
+from surefoot.tools.descriptions import add_notes, json_schema, split_docstring
 from surefoot.types import Json
 
 _SHOWN_PROBLEMS = 8
-
-
-class _Schema(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False  # A title repeats the name, and costs tokens in every request.
-
-
-def json_schema(adapter: TypeAdapter[Any]) -> Json:
-    return adapter.json_schema(schema_generator=_Schema)
 
 
 def explain(error: ValidationError) -> str:
@@ -86,7 +75,9 @@ class Signature:
         except (PydanticUserError, NameError) as error:
             reason = str(error).partition("\n")[0].partition(". Set ")[0]
             raise UsageError(f"The tool {name} has a parameter that cannot be made from JSON: {reason}") from None
-        self.description = _document(inspect.getdoc(source), self.schema["properties"])
+        for parameter in shown:
+            add_notes(self.schema["properties"].get(parameter.name, {}), parameter.annotation)
+        self.description = split_docstring(inspect.getdoc(source), self.schema)
 
     def validate(self, arguments: Json) -> Json:
         """Raises ValueError with a message for the model."""
@@ -118,20 +109,3 @@ def _resolve(parameter: Parameter, tool: str, namespace: Json, scope: Json) -> A
             f"The tool {tool} gives its parameter {parameter.name} the type {annotation}, which is not available when "
             f"the program runs ({error}). Import it at the top of the module, outside TYPE_CHECKING."
         ) from None
-
-
-def _document(docstring: str | None, properties: Json) -> str:
-    """Copy the parameters' descriptions into the schema, and return the rest."""
-    if not docstring or "\n" not in docstring:
-        return docstring or ""
-    import docstring_parser as parser
-
-    style = parser.Style.REST if ":param" in docstring else parser.Style.NUMPYDOC if "\n---" in docstring else None
-    try:
-        parsed = parser.parse(docstring, style or parser.Style.GOOGLE)
-    except parser.ParseError:
-        return docstring
-    for note in parsed.params:
-        if note.description and note.arg_name in properties:
-            properties[note.arg_name].setdefault("description", note.description)
-    return (parsed.description or "").strip()

@@ -14,6 +14,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from surefoot.config import check_count
 from surefoot.errors import UsageError
+from surefoot.tools.arguments import decoded
 from surefoot.tools.context import RunContext
 from surefoot.tools.options import (
     ApprovalRule,
@@ -145,6 +146,11 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 
 def mechanics_of(tool: Tool) -> Mechanics:
     return tool._mechanics
+
+
+def decoded_arguments(tool: Tool, arguments: Json) -> Json:
+    """With JSON text decoded where the tool wants an object or an array. Rules and people must judge these."""
+    return decoded(arguments, tool.spec["parameters"])
 
 
 def approval_rule_of(tool: Tool) -> bool | Callable[[RunContext[Any], Json], Any]:
