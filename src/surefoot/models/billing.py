@@ -57,7 +57,8 @@ class Offer:
         cost = _scaled(pricing.cost(usage, long_cache=terms.long_cache), percent)
         if usage.estimated:
             return Bill(reserved, min(cost, reserved), False)
-        self._reserve_more_if_needed(usage, cost)
+        if pricing is not self._pricing or percent != terms.percent or said.long_cache_tokens:
+            self._reserve_more_if_needed(usage, cost)
         if terms.states_cost:  # It should have, and did not: the host may have been a dearer one.
             return Bill(_scaled(cost, self._request.markup) + terms.fee, cost, False)
         return Bill(_scaled(cost, terms.unseen_percent), cost, exact and terms.unseen_percent == 100)
