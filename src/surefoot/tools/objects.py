@@ -9,6 +9,7 @@ import inspect
 import io
 import logging
 import re
+from collections import UserString
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -54,6 +55,8 @@ def known_contents(value: Any) -> Any:
         return cells if _is_numbered(value.index) else Pairs(zip(value.index, cells, strict=True))
     if hasattr(kind, "iter_rows") and hasattr(kind, "to_dicts"):  # polars.DataFrame
         return value.iter_rows(named=True)
+    if hasattr(kind, "collect_schema") and hasattr(kind, "collect"):  # polars.LazyFrame, whose text is only its plan.
+        return value.head(_LARGE_ARRAY).collect()
     if hasattr(kind, "__array_interface__") and hasattr(kind, "tolist"):
         return _numpy_items(value)
     if kind.__name__ in ("NAType", "NaTType"):  # The missing values of pandas.
@@ -70,8 +73,12 @@ def known_contents(value: Any) -> Any:
     if hasattr(kind, "savefig"):  # matplotlib
         value.savefig(picture := io.BytesIO(), format="png")
         return picture
-    if isinstance(value, PurePath):
+    if isinstance(value, PurePath | UserString) or hasattr(kind, "isbuiltin"):  # The last is a NumPy dtype.
         return str(value)
+    if isinstance(value, re.Match):
+        return {"match": value[0], "span": value.span(), "groups": value.groupdict() or value.groups()}
+    if hasattr(kind, "__fields_set__"):  # A model of pydantic 1.
+        return dict(value)
     if isinstance(value, BaseException):
         return f"{kind.__name__}: {value}"
     for name in _EXPORTS:
@@ -79,7 +86,7 @@ def known_contents(value: Any) -> Any:
             with suppress(Exception):  # A method of that name that needs arguments, or means something else.
                 if type(exported := getattr(value, name)()) is not kind and exported is not None:
                     return exported
-    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # As `dict()` reads it: sqlite3.Row, for one.
+    if callable(getattr(kind, "keys", None)) and hasattr(kind, "__getitem__"):  # As `dict()` reads it: sqlite3.Row, for one.
         return Pairs((key, value[key]) for key in value.keys())  # noqa: SIM118
     return UNKNOWN
 
@@ -96,7 +103,7 @@ def plain_contents(value: Any) -> Any:
     # A property is read only if it fronts a stored value. Any other might do work, such as a request.
     fronted = [name.rpartition("__")[2].lstrip("_") for name in stored if name.startswith("_")]
     fields = _attributes(value, [*stored, *(n for n in fronted if isinstance(getattr(kind, n, None), property))])
-    text = str(value) if kind.__str__ is not object.__str__ else None
+    text = _text(str, value) if kind.__str__ is not object.__str__ else None
     if isinstance(value, Iterable):
         if not fields:
             return iter(value)
@@ -104,7 +111,15 @@ def plain_contents(value: Any) -> Any:
             fields["items"] = iter(value)
     if text is not None:
         return {"__str__": text} | fields if fields else text
+    if not fields and (printed := _text(repr, value)) and not printed.startswith("<"):
+        return left_out(value, f"it has no public data, and prints as {printed}")
     return fields or UNKNOWN
+
+
+def _text(convert: Callable[[object], str], value: object) -> str | None:
+    with suppress(Exception):
+        return convert(value)
+    return None
 
 
 def _attributes(value: object, names: Iterable[str]) -> Json:

@@ -64,7 +64,9 @@ async def call_tool(
         value = await _until_cancelled(in_thread(call_and_read), conversion)
         if isinstance(value, ToolResult):
             return value
-    while type(value) is not str and inspect.isawaitable(value):
+        if inspect.isawaitable(value):
+            value = await value
+    if inspect.iscoroutine(value):  # A forgotten `await`. Dropping it would report work that was never done.
         value = await value
     return ToolResult(value, "") if isinstance(value, unconverted) else await result_of(value, limit, in_thread)
 
