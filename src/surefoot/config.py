@@ -17,6 +17,10 @@ def check_budget(value: Any, name: str = "cost_budget") -> float:
     return float(value)
 
 
+class SharedBudget:
+    """The base of `Budget`, by which the settings know one. They lie below the journal, which a Budget needs."""
+
+
 def check_count(value: Any, name: str, least: int = 1) -> int:
     if type(value) is not int or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -1,5 +1,6 @@
 """Every error that Surefoot raises on purpose. A message says what happened and what to do about it."""
 
+from datetime import datetime
 from typing import Any
 
 from surefoot.types import Pending, Usage
@@ -83,13 +84,27 @@ class OutputValidationError(SurefootError):
 
 
 class BudgetExceededError(SurefootError):
-    """The next step could pass the ceiling. `partial` is the text of an answer that the budget cut short."""
+    """The next step could pass the ceiling. `partial` is the text of an answer that the budget cut short.
 
-    def __init__(self, message: str, spent: float = 0.0, budget: float = 0.0, partial: str = "") -> None:
+    If the ceiling is a `Budget`, `name` is its name, and `resets_at` the end of its period, if it has one.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        spent: float = 0.0,
+        budget: float = 0.0,
+        partial: str = "",
+        *,
+        name: str | None = None,
+        resets_at: datetime | None = None,
+    ) -> None:
         super().__init__(message)
         self.spent = spent
         self.budget = budget
         self.partial = partial
+        self.name = name
+        self.resets_at = resets_at
 
 
 class UnpricedModelError(SurefootError):

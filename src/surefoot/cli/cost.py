@@ -1,67 +1,59 @@
 """`surefoot cost`."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 
 import click
 
 from surefoot.cli import options, terminal
 from surefoot.engine.threads import block_on
 from surefoot.journal import open_journal, reports
-from surefoot.journal.log import Spend
+from surefoot.journal.reports import Sum, Table
+from surefoot.journal.store import check_id
 from surefoot.types import Json
 
 GROUPS = ("agent", "model", "day")
 
 
-@dataclass(slots=True)
-class _Sum:
-    calls: int = 0
-    spend: Spend = field(default_factory=Spend)
-
-    def add(self, calls: int, spend: Spend) -> None:
-        self.calls += calls
-        self.spend.add(spend)
-
-    def facts(self) -> Json:
-        return {"calls": self.calls, **self.spend.usage(), "cost_is_exact": not self.spend.estimates}
-
-
 @click.command()
 @options.since
+@options.label("Only runs with this label.")
+@click.option("--by", metavar="LABEL", help="Group by the values of this label, such as tenant.")
 @options.json
-def cost(since: datetime | None, as_json: bool) -> None:
-    """Show what model calls cost, by agent, model and day."""
-    sums, total = block_on(_add_up(since.timestamp() if since else 0)), _Sum()
-    tables: dict[str, defaultdict[str, _Sum]] = {group: defaultdict(_Sum) for group in GROUPS}
-    for names, part in sums.items():
-        for into in (total, *(tables[group][name] for group, name in zip(GROUPS, names, strict=True))):
-            into.add(part.calls, part.spend)
-    report = {group: _ranked(group, tables[group]) for group in GROUPS}
+def cost(since: datetime | None, labels: dict[str, str], by: str | None, as_json: bool) -> None:
+    """Show what model calls cost, by agent, model and day, or by a label."""
+    total, tables = block_on(_add_up(labels, since.timestamp() if since else 0, by))
     if as_json:
-        return terminal.print_json({"total": total.facts()} | {f"by_{group}": rows for group, rows in report.items()})
-    for group, rows in report.items() if sums else ():
-        heads = (group.upper(), "CALLS", "TOKENS IN", "TOKENS OUT", "COST")
-        terminal.print_table(heads, [[row[group], *_cells(row)] for row in rows], right=heads[1:])
+        listed = {f"by_{group}": _as_json(group, table) for group, table in tables.items()}
+        return terminal.print_json({"total": total.facts()} | listed)
+    for group, table in tables.items() if total.calls else ():
+        heads = (terminal.line(group.upper()), "CALLS", "TOKENS IN", "TOKENS OUT", "COST")
+        terminal.print_table(heads, [[name, *_cells(amount)] for name, amount in table.items()], right=heads[1:])
         click.echo()
     note = " (~ includes estimates)" if total.spend.estimates else ""
     amount = terminal.dollars(total.spend.dollars, not note)
     return click.echo(f"Total: {amount} for {total.calls:,} model call{'s' * (total.calls != 1)}{note}")
 
 
-async def _add_up(since: float) -> dict[tuple[str, str, str], _Sum]:
-    sums: defaultdict[tuple[str, str, str], _Sum] = defaultdict(_Sum)
-    async for call in reports.model_calls(await open_journal(), since):
-        sums[call.agent, call.name, date.fromtimestamp(call.started_at).isoformat()].add(1, call.spend)
-    return sums
+async def _add_up(labels: dict[str, str], since: float, by: str | None) -> tuple[Sum, dict[str, Table]]:
+    journal = await open_journal()
+    if by is not None:
+        table = await reports.spend_by_label(journal, check_id(by, "--by"), labels, since)
+        if by not in GROUPS or table.keys() - {reports.UNLABELLED}:  # A label may itself be called "agent".
+            total = Sum()
+            for amount in table.values():
+                total.add(amount)
+            return total, {by: table}
+    found = await reports.breakdown(journal, labels, since)
+    tables = dict(zip(GROUPS, (found.by_agent, found.by_model, found.by_day), strict=True))
+    return found.total, {by: tables[by]} if by else tables
 
 
-def _ranked(group: str, table: dict[str, _Sum]) -> list[Json]:
-    names = sorted(table, key=lambda name: (0 if group == "day" else -table[name].spend.cost, name))
-    return [{group: name, **table[name].facts()} for name in names]
+def _as_json(group: str, table: Table) -> list[Json]:
+    heading = "value" if group in Sum().facts() else group  # A label called "cost" must not hide the figure.
+    return [{heading: name, **amount.facts()} for name, amount in table.items()]
 
 
-def _cells(row: Json) -> list[str]:
-    counts = (f"{row[name]:,}" for name in ("calls", "input_tokens", "output_tokens"))
-    return [*counts, terminal.dollars(row["cost"], row["cost_is_exact"])]
+def _cells(amount: Sum) -> list[str]:
+    spend = amount.spend
+    counts = (f"{count:,}" for count in (amount.calls, spend.input_tokens, spend.output_tokens))
+    return [*counts, terminal.dollars(spend.dollars, not spend.estimates)]

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -29,6 +30,23 @@ def moment(_: click.Context, option: click.Parameter, text: str | None) -> datet
 
 def _budget(_: click.Context, __: click.Parameter, value: Any) -> float | None:
     return None if value is None else check_budget(value, "--budget")
+
+
+def _labels(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for text in given:
+        name, _equals, value = text.partition("=")
+        if not name or not value:
+            raise UsageError(f"--label must be NAME=VALUE, such as tenant=acme, not {text!r}.")
+        if labels.setdefault(check_id(name, "A label's name"), check_id(value, "A label's value")) != value:
+            raise UsageError(f"--label gives {name} two values, and a run has only one.")
+    return labels
+
+
+def label(purpose: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The option `--label`, which the command gets as the dict `labels`."""
+    text = f"{purpose} May be repeated."
+    return click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, callback=_labels, help=text)
 
 
 async def whole_id(prefix: str, *, changing: bool = False) -> str:

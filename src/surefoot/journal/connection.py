@@ -9,3 +9,8 @@ class Connection(Protocol):
 
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
+
+
+def marks(values: Sequence[object]) -> str:
+    """The parameters for `IN (...)`."""
+    return ", ".join("?" * len(values))

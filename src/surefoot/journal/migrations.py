@@ -1,7 +1,9 @@
 """The tables, the same on SQLite and PostgreSQL, as the steps that build them. docs/journal.md describes them."""
 
+import sqlite3
 from collections.abc import Callable
 
+from surefoot.journal import spending
 from surefoot.journal.connection import Connection
 
 Step = str | Callable[[Connection], None]  # A statement, or a function that moves data.
@@ -73,5 +75,37 @@ _WORKER: list[Step] = [
     "CREATE TABLE events (run_id TEXT NOT NULL, id BIGINT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, id))",
 ]
 
+_LIMITS: list[Step] = [
+    """CREATE TABLE counters (
+        id TEXT PRIMARY KEY, kind TEXT NOT NULL, name TEXT NOT NULL, rule TEXT NOT NULL, keys TEXT NOT NULL,
+        ends DOUBLE PRECISION, most TEXT NOT NULL, used TEXT NOT NULL, last_reset TEXT NOT NULL)""",
+    """CREATE TABLE reservations (
+        counter TEXT NOT NULL, run_id TEXT NOT NULL, effect TEXT NOT NULL, owner TEXT NOT NULL, amount TEXT NOT NULL,
+        PRIMARY KEY (counter, run_id, effect))""",
+    "CREATE TABLE renamed_tools (name TEXT PRIMARY KEY, first_name TEXT NOT NULL)",
+]
+
+
+def _create_spending(db: Connection) -> None:
+    # SQLite then keeps the rows themselves in the key's order, which is the order that reports read them in.
+    in_key_order = " WITHOUT ROWID" if isinstance(db, sqlite3.Connection) else ""
+    db.execute(
+        f"""CREATE TABLE spending (
+            label TEXT NOT NULL, value TEXT NOT NULL, first_call DOUBLE PRECISION NOT NULL, run_id TEXT NOT NULL,
+            part BIGINT NOT NULL, last_call DOUBLE PRECISION NOT NULL, agent TEXT NOT NULL, model TEXT NOT NULL,
+            calls BIGINT NOT NULL, cost DOUBLE PRECISION NOT NULL, input_tokens BIGINT NOT NULL,
+            output_tokens BIGINT NOT NULL, estimates BIGINT NOT NULL,
+            PRIMARY KEY (label, value, first_call, run_id, part)){in_key_order}"""
+    )
+
+
+_SPENDING: list[Step] = [
+    _create_spending,
+    "ALTER TABLE runs ADD COLUMN summed DOUBLE PRECISION NOT NULL DEFAULT 0",
+    spending.backfill,
+    "CREATE INDEX spending_by_run ON spending (run_id)",
+    "CREATE INDEX runs_not_summed ON runs (id) WHERE summed != claimed",
+]
+
 # MIGRATIONS[n] takes a database from format n to n + 1. Once released, an item never changes: add another.
-MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_EVALUATIONS, *_WORKER]]
+MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_EVALUATIONS, *_LIMITS, *_SPENDING, *_WORKER]]

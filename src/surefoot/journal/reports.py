@@ -1,18 +1,67 @@
-"""Queries across runs, for the command line."""
+"""Queries across runs, for the command line and the viewer."""
 
-from collections.abc import AsyncIterator
-from functools import partial
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 
-import orjson
-
-from surefoot.journal.log import Effect, fold
-from surefoot.journal.schema import Connection
+from surefoot.journal import spending
+from surefoot.journal.connection import Connection, marks
+from surefoot.journal.counters import Kind, key_hash
+from surefoot.journal.log import Spend
+from surefoot.journal.spending import BATCH, HIDDEN, QUARTER, Labels
 from surefoot.journal.store import Journal
 from surefoot.types import Json
 
-BATCH = 500
+DELETED = "(deleted runs)"  # In place of a label's value that only deleted runs had.
+UNLABELLED = "(no label)"
 
-_BATCH_OF_RUNS = "SELECT id FROM runs WHERE id > ? AND updated >= ? ORDER BY id LIMIT ?"
+_FIGURES = "calls, cost, input_tokens, output_tokens, estimates"
+_SUMS = ", ".join(f"SUM({column})" for column in _FIGURES.split(", "))
+
+
+@dataclass(slots=True)
+class Sum:
+    """Some model calls, and what they came to."""
+
+    calls: int = 0
+    spend: Spend = field(default_factory=Spend)
+
+    def add(self, other: "Sum", sign: int = 1) -> None:
+        self.calls += sign * other.calls
+        self.spend.add(other.spend, sign)
+
+    def facts(self) -> Json:
+        return {"calls": self.calls, **self.spend.usage(), "cost_is_exact": not self.spend.estimates}
+
+
+Table = dict[str, Sum]
+
+
+@dataclass(slots=True)
+class Breakdown:
+    """Days are in order, by this machine's time zone. Agents and models are dearest first."""
+
+    total: Sum
+    by_agent: Table
+    by_model: Table
+    by_day: Table
+
+
+@dataclass(slots=True)
+class CounterRow:
+    """`keys` has the value of each label that a stored run has, and otherwise the start of a hash."""
+
+    kind: Kind
+    name: str
+    rule: str
+    keys: dict[str, str]
+    used: Decimal
+    most: Decimal  # As the last call that was counted had it.
+    resets_at: float | None
+    siblings: int  # How many counters this budget or limit has in this period, this one included.
 
 
 async def ids_starting(journal: Journal, prefix: str, limit: int) -> list[str]:
@@ -21,22 +70,186 @@ async def ids_starting(journal: Journal, prefix: str, limit: int) -> list[str]:
     return await journal.db.read(lambda db: [run_id for (run_id,) in db.execute(sql, (prefix,))])
 
 
-async def model_calls(journal: Journal, since: float = 0) -> AsyncIterator[Effect]:
-    """Every `ask` that was sent since then, with only its agent, model, time and spend to be relied on."""
-    after = ""
-    while batch := await journal.db.read(partial(_entries_with_spend, after, since)):
-        for entries in batch.values():
-            for effect in fold(entries).effects.values():
-                if effect.kind == "ask" and effect.attempts and effect.started_at >= since:
-                    yield effect
-        after = next(reversed(batch))
+async def total_spend(journal: Journal, labels: Labels, since: float = 0) -> Sum:
+    """All model calls that started since then, in runs that have all of these labels."""
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).total())
 
 
-def _entries_with_spend(after: str, since: float, db: Connection) -> dict[str, list[Json]]:
-    runs: dict[str, list[Json]] = {run_id: [] for (run_id,) in db.execute(_BATCH_OF_RUNS, (after, since, BATCH))}
-    if runs:
-        marks = ", ".join("?" * len(runs))
-        sql = f"SELECT run_id, data FROM entries WHERE run_id IN ({marks}) AND data LIKE ? ORDER BY run_id, epoch, seq"
-        for run_id, data in db.execute(sql, (*runs, '%"spend":[%')):
-            runs[run_id].append(orjson.loads(data))  # Several times quicker than the codec, and exact for spend.
-    return runs
+async def breakdown(journal: Journal, labels: Labels, since: float = 0) -> Breakdown:
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).breakdown())
+
+
+async def spend_by_label(journal: Journal, label: str, labels: Labels, since: float = 0) -> Table:
+    """By the value of `label`, dearest first. It adds up to the total, with UNLABELLED and DELETED."""
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).by_label(label))
+
+
+async def label_names(journal: Journal) -> list[str]:
+    """The labels that runs with any spending have had."""
+
+    def work(db: Connection) -> list[str]:
+        names = [""]  # From one to the next, since DISTINCT would read every row.
+        while name := db.execute("SELECT MIN(label) FROM spending WHERE label > ?", names[-1:]).fetchone()[0]:
+            names.append(name)
+        return names[1:]
+
+    return await journal.db.read(work)
+
+
+async def current_counters(journal: Journal, keys: Labels, most: int) -> list[CounterRow]:
+    """This period's counters that have all of these keys: the `most` fullest of each budget and limit."""
+    hashes = [key_hash(journal.key, name, value) for name, value in keys.items()]
+    series, used = "PARTITION BY kind, name, rule", "CAST(used AS DOUBLE PRECISION)"
+    sql = (
+        "SELECT kind, name, rule, keys, used, most, ends, siblings FROM ("
+        f"SELECT *, COUNT(*) OVER ({series}) AS siblings, "
+        f"ROW_NUMBER() OVER ({series} ORDER BY {used} DESC, id) AS place "
+        f"FROM counters WHERE (ends IS NULL OR ends > ?){' AND keys LIKE ?' * len(hashes)}"
+        ") AS ranked WHERE place <= ? ORDER BY kind, name, rule, place"
+    )
+    values = (datetime.now().timestamp(), *(f"%{each}%" for each in hashes), most)
+
+    def work(db: Connection) -> list[CounterRow]:
+        rows = [
+            CounterRow(kind, name, rule, json.loads(hashed), Decimal(count), Decimal(ceiling), ends, siblings)
+            for kind, name, rule, hashed, count, ceiling, ends, siblings in db.execute(sql, values)
+        ]
+        known = dict(zip(hashes, keys.values(), strict=True))
+        for label in {name for row in rows for name in row.keys} - keys.keys():
+            for (value,) in db.execute("SELECT DISTINCT value FROM labels WHERE name = ?", (label,)):
+                known[key_hash(journal.key, label, value)] = value
+        for row in rows:
+            row.keys = {name: known.get(hashed, f"#{hashed[:8]}") for name, hashed in row.keys.items()}
+        return rows
+
+    return await journal.db.read(work)
+
+
+@dataclass(slots=True)
+class _Correction:
+    """What has to be added to the table `spending`, or taken from it, to match a run's entries."""
+
+    agent: str
+    model: str
+    at: float
+    labels: Labels
+    amount: Sum
+    sign: int
+
+
+class _Selection:
+    """The model calls that started since a moment in runs with some labels."""
+
+    def __init__(self, db: Connection, secret: bytes, labels: Labels, since: float) -> None:
+        self.db, self.secret, self.labels, self.since = db, secret, labels, since
+        self.corrections = list(self._corrections())
+
+    def total(self) -> Sum:
+        where, values = self._where(next(iter(self.labels), ""), self.since)
+        total = _sum(self.db.execute(f"SELECT {_SUMS} FROM spending WHERE {where}", values).fetchone())
+        for each in self.corrections:
+            total.add(each.amount, each.sign)
+        return total
+
+    def breakdown(self) -> Breakdown:
+        # A query for each day, since no SQL that both databases speak knows this machine's time zone.
+        label, queries = next(iter(self.labels), ""), []
+        for day in self._days():
+            where, values = self._where(label, max(self.since, _start(day)), _start(day + timedelta(days=1)))
+            sql = f"SELECT agent, model, {_SUMS} FROM spending WHERE {where} GROUP BY agent, model"
+            queries.append((day, self.db.execute(sql, values)))
+        parts = [(agent, model, day, _sum(rest), 1) for day, rows in queries for agent, model, *rest in rows]
+        parts += [(c.agent, c.model, date.fromtimestamp(c.at), c.amount, c.sign) for c in self.corrections]
+        total, agents, models, days = Sum(), _table(), _table(), _table()
+        for agent, model, day, amount, sign in parts:
+            for into in (total, agents[agent], models[model], days[day.isoformat()]):
+                into.add(amount, sign)
+        return Breakdown(
+            total, _dearest_first(agents), _dearest_first(models), dict(sorted(_dearest_first(days).items()))
+        )
+
+    def by_label(self, label: str) -> Table:
+        where, values = self._where(label, self.since)
+        rows = self.db.execute(f"SELECT value, {_SUMS} FROM spending WHERE {where} GROUP BY value", values)
+        table = _table()
+        table.update((value, _sum(rest)) for value, *rest in rows)
+        for each in self.corrections:
+            if label in each.labels:
+                table[each.labels[label]].add(each.amount, each.sign)
+        rest = self.total()
+        for amount in table.values():
+            rest.add(amount, -1)
+        if hidden := [value for value in table if value.startswith(HIDDEN)]:
+            known = {spending.hidden(self.secret, label, value): value for value in (*table, *self.labels.values())}
+            for value in hidden:
+                table[known.get(value, DELETED)].add(table.pop(value))
+        table[UNLABELLED].add(rest)
+        return _dearest_first(table)
+
+    def _where(self, label: str, start: float, end: float = 1e18) -> tuple[str, list[object]]:
+        """Selects each sum once, by the row that it has for `label`."""
+        during = "first_call >= ? AND first_call < ?"
+        conditions, values = [f"label = ? AND {during}"], list[object]((label, start, end))
+        if not label:
+            conditions.append("value = ''")
+        for name, value in self.labels.items():
+            either = (value, spending.hidden(self.secret, name, value))
+            if name == label:
+                conditions.append("value IN (?, ?)")
+                values += either
+            else:
+                conditions.append(
+                    f"run_id IN (SELECT run_id FROM spending WHERE label = ? AND value IN (?, ?) AND {during})"
+                )
+                values += (name, *either, start, end)
+        return " AND ".join(conditions), values
+
+    def _days(self) -> Iterator[date]:
+        """The days on which any run, whatever its labels, made a call."""
+        sql = "SELECT MIN(first_call) FROM spending WHERE label = '' AND value = '' AND first_call >= ?"
+        after = self.since
+        while (first := self.db.execute(sql, (after,)).fetchone()[0]) is not None:
+            yield (day := date.fromtimestamp(int(first)))
+            after = _start(day + timedelta(days=1))
+
+    def _corrections(self) -> Iterator[_Correction]:
+        """For the runs that have not been summed up, and those with a row that spans the moment `since`."""
+        behind = self.db.execute("SELECT id FROM runs WHERE summed != claimed")
+        spanning = self.db.execute(
+            "SELECT run_id FROM spending WHERE label = '' AND value = '' AND first_call >= ? AND first_call < ? "
+            "AND last_call >= ?",
+            (self.since - QUARTER, self.since, self.since),
+        )
+        run_ids = sorted({run_id for (run_id,) in (*behind, *spanning) if not run_id.startswith(HIDDEN)})
+        for start in range(0, len(run_ids), BATCH):
+            yield from self._corrections_of(run_ids[start : start + BATCH])
+
+    def _corrections_of(self, run_ids: Sequence[str]) -> Iterator[_Correction]:
+        found = spending.read_runs(self.db, run_ids)
+        chosen = {run_id: run for run_id, run in found.items() if self.labels.items() <= run.labels.items()}
+        sql = f"SELECT run_id, label, agent, model, first_call, {_FIGURES} FROM spending WHERE run_id IN "
+        for run_id, label, agent, model, at, *figures in self.db.execute(f"{sql}({marks(run_ids)})", run_ids):
+            if run_id in chosen and not label and at >= self.since:
+                yield _Correction(agent, model, at, chosen[run_id].labels, _sum(figures), -1)
+        for run in chosen.values():
+            for call in run.calls():
+                if call.at >= self.since:
+                    yield _Correction(call.agent, call.model, call.at, run.labels, Sum(1, call.spend), 1)
+
+
+def _sum(figures: Iterable[float | None]) -> Sum:
+    calls, cost, *rest = (int(figure or 0) for figure in figures)
+    return Sum(calls, Spend(0, cost, *rest))
+
+
+def _table() -> defaultdict[str, Sum]:
+    return defaultdict(Sum)
+
+
+def _start(day: date) -> float:
+    return datetime.combine(day, time()).timestamp()
+
+
+def _dearest_first(table: Table) -> Table:
+    rows = sorted(table.items(), key=lambda row: (-row[1].spend.cost, row[0]))
+    return {name: amount for name, amount in rows if amount.calls}

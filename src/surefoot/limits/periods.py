@@ -1,0 +1,56 @@
+"""Hours, days and months by the calendar of a time zone."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Literal, get_args
+
+from surefoot.errors import UsageError
+
+PeriodName = Literal["hour", "day", "month"]
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """`name` tells it from all others of its length. A day or a month has the same name in every zone."""
+
+    name: str
+    ends: datetime | None
+
+
+ALL_TIME = Period("", None)
+
+
+def check_period(period: PeriodName | None) -> PeriodName | None:
+    if period is not None and period not in get_args(PeriodName):
+        raise UsageError(f"period must be 'hour', 'day', 'month' or None (all time), not {period!r:.80}.")
+    return period
+
+
+def check_zone(name: object) -> tzinfo:
+    if name == "UTC":
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    try:
+        return name if isinstance(name, ZoneInfo) else ZoneInfo(name)  # type: ignore[arg-type]
+    except (LookupError, ValueError, TypeError, OSError):
+        raise UsageError(
+            f"timezone must be a name from the IANA database, such as 'Europe/Oslo', not {name!r:.80}. "
+            "If this system has no such database, install the package tzdata."
+        ) from None
+
+
+def period_at(moment: float, length: PeriodName | None, zone: tzinfo) -> Period:
+    if length is None:
+        return ALL_TIME
+    local = datetime.fromtimestamp(moment, zone)
+    if length == "hour":
+        # Named in UTC, because the clock shows the same hour twice when summer time ends.
+        start = datetime.fromtimestamp(moment // 1 - local.minute * 60 - local.second, UTC)
+        return Period(start.isoformat(), (start + timedelta(hours=1)).astimezone(zone))
+    midnight = datetime(local.year, local.month, local.day, tzinfo=zone)
+    if length == "day":
+        name, ends = f"{local:%Y-%m-%d}", midnight + timedelta(days=1)
+    else:
+        name, ends = f"{local:%Y-%m}", (midnight.replace(day=1) + timedelta(days=32)).replace(day=1)
+    return Period(name, datetime.fromtimestamp(ends.timestamp(), zone))  # In some zones a midnight is skipped.

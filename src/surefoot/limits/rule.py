@@ -1,0 +1,87 @@
+"""What a Budget and a Limit share: a ceiling on a count that is kept for each key and period."""
+
+import inspect
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from decimal import Decimal
+
+from surefoot.errors import UsageError
+from surefoot.journal.codec import digest, encode
+from surefoot.journal.counters import Counter, Kind, key_hash
+from surefoot.journal.store import check_id
+from surefoot.limits.periods import PeriodName, check_period, check_zone, period_at
+from surefoot.limits.values import as_amount, key_text
+
+Labels = Mapping[str, str]
+Number = int | float | Decimal
+Ceiling = Number | Callable[[Labels], Number | Awaitable[Number]]
+
+
+class Rule:
+    """The checked settings of a Budget or a Limit."""
+
+    def __init__(
+        self, kind: Kind, most: Ceiling, per: str | Sequence[str], period: PeriodName | None, timezone: str
+    ) -> None:
+        self.kind = kind
+        self._option = "A Budget's dollars" if kind == "budget" else "A Limit's most"
+        self._most = most if callable(most) else self._checked(most, self._option)
+        names = (per,) if isinstance(per, str) else () if per is None else per
+        if not isinstance(names, list | tuple | set | frozenset):
+            raise UsageError(f"per must be a name or a list of names, such as 'tenant', not {per!r:.80}.")
+        self.per = tuple(sorted({check_id(name, "Each name in per") for name in names}))
+        self.period, self.zone = check_period(period), check_zone(timezone)
+
+    @property
+    def scope(self) -> str:
+        """Such as " a day for each tenant"."""
+        period = f" {'an' if self.period == 'hour' else 'a'} {self.period}" if self.period else ""
+        return period + (f" for each {' and '.join(self.per)}" if self.per else "")
+
+    async def most(self, labels: Labels) -> Decimal:
+        if not callable(self._most):
+            return self._most
+        try:
+            given = self._most(dict(labels))
+            most = await given if inspect.isawaitable(given) else given
+        except KeyError as error:
+            raise UsageError(
+                f"{self._option} is a function that looked for {error} and did not find it. "
+                f"The run's labels are: {', '.join(labels) or 'none'}. Give the label, or a default in the function."
+            ) from error
+        except Exception as error:
+            raise UsageError(f"{self._option} is a function that raised {type(error).__name__}: {error}") from error
+        return self._checked(most, f"{self._option}, as its function gave it,")
+
+    def counter(
+        self, secret: bytes, identities: Sequence[object], name: str, counted: str, keys: Mapping[str, object]
+    ) -> Counter:
+        """This period's counter. The first of `identities` is counted in, and any others are added to it."""
+        period = period_at(time.time(), self.period, self.zone)
+        hashes = {key: key_hash(secret, key, key_text(keys[key])) for key in self.per}
+        own, *merged = (digest(encode([self.kind, each, hashes, period.name]), 16) for each in identities)
+        ends = period.ends.timestamp() if period.ends else None
+        return Counter(own, self.kind, name, counted + self.scope, encode(hashes).decode(), ends, tuple(merged))
+
+    def check_keys(self, keys: Mapping[str, object], method: str) -> None:
+        if keys.keys() != set(self.per):
+            wanted = ", ".join(f"{name}=..." for name in self.per)
+            raise UsageError(f"Call it as {method}({wanted}), with a value for each name in per and for no other.")
+
+    def check_labels(self, labels: Labels, who: str, arguments: Sequence[str] = ()) -> None:
+        if missing := [name for name in self.per if name not in labels and name not in arguments]:
+            example = ", ".join(f"{name!r}: ..." for name in missing)
+            raise UsageError(
+                f"{who} is counted for each {' and '.join(missing)}, and this run has no such label. "
+                f"Start it with labels={{{example}}}."
+            )
+
+    @staticmethod
+    def _checked(value: object, what: str) -> Decimal:
+        amount = None if isinstance(value, str) else as_amount(value)
+        if amount is None and isinstance(value, float | Decimal) and str(value) in ("inf", "Infinity"):
+            return Decimal(math.inf)
+        if amount is None:
+            raise UsageError(f"{what} must be a number, zero or more (math.inf only counts), not {value!r:.80}.")
+        return amount

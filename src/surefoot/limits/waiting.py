@@ -1,0 +1,40 @@
+"""Waiting until others' reservations have settled.
+
+They may belong to any process, so the counters are polled. The calls on one event loop that wait for the same counters
+stand in a line, and only the first of them polls.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from weakref import WeakValueDictionary
+
+from surefoot.journal import Journal, counters
+from surefoot.journal.counters import Counter, Level
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.1
+
+_lines: WeakValueDictionary[tuple[object, ...], asyncio.Lock] = WeakValueDictionary()
+
+
+async def read_levels(journal: Journal, wanted: Sequence[Counter]) -> list[Level]:
+    return await journal.db.read(lambda db: counters.levels(db, wanted))
+
+
+async def wait_until(journal: Journal, wanted: Sequence[Counter], ready: Callable[[list[Level]], bool]) -> list[Level]:
+    """Return the counters' levels once `ready` accepts them, or nothing is under way, or a period has ended."""
+    key = (journal, asyncio.get_running_loop(), *(counter.id for counter in wanted))
+    line, pause = _lines.setdefault(key, asyncio.Lock()), FIRST_PAUSE
+    async with line:
+        while True:
+            # The first pause lets the call ahead take its room, so that the whole line does not rush for the same.
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+            found = await read_levels(journal, wanted)
+            if ready(found) or all(level.used == level.settled for level in found) or has_ended(wanted):
+                return found
+            pause = min(pause * 2, LONGEST_PAUSE)
+
+
+def has_ended(wanted: Sequence[Counter]) -> bool:
+    return any(counter.ends is not None and counter.ends <= time.time() for counter in wanted)
