@@ -13,7 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from surefoot.errors import GuardrailBlockedError
-from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails import GuardrailPipeline, PIIGuard, PresidioNames
+from surefoot.guardrails.provenance import Evidence
 
 PIPELINE = GuardrailPipeline(["secrets", "pii", "injection"])
 PROSE = "The parcel left the depot on Monday and should arrive within 3 days, weather permitting. "
@@ -107,13 +108,46 @@ async def alarms(lines: list[str]) -> list[str]:
     return found
 
 
-async def seconds(unit: str, size: int, repeats: int = 1) -> float:
+async def seconds(unit: str, size: int, repeats: int = 1, guards: GuardrailPipeline = PIPELINE) -> float:
     """CPU time to guard one tool result."""
     messages = [{"role": "tool", "content": (unit * (size // len(unit) + 1))[:size]}]
     start = time.process_time()
     for _ in range(repeats):
-        await PIPELINE.check_input(messages)
+        await guards.check_input(messages)
     return (time.process_time() - start) / repeats
+
+
+def records(count: int) -> str:
+    """Customer records as JSON, each with a name of its own."""
+    return json.dumps(
+        [{"first_name": f"Kim{n}", "address1": f"{n} Larch Way", "note": f"Kim{n}: {PROSE}"} for n in range(count)]
+    )
+
+
+def vouching(calls: int) -> float:
+    """CPU time to read this many results of 1 kB, and after each to check a call's target and its text."""
+    evidence = Evidence()
+    start = time.process_time()
+    for n in range(calls):
+        evidence.add("result", "a result", {"owner": f"kim{n}@example.org", "note": PROSE * 11}, {"order": n})
+        evidence.doubts({"to": f"kim{n}@example.org", "body": PROSE}, ["to"], [])
+    return time.process_time() - start
+
+
+async def options() -> None:
+    fields = GuardrailPipeline([PIIGuard(fields=["first_name", "address1"])])
+    for count in (100, 1000, 10_000):
+        text = records(count)
+        took = await seconds(text, len(text), 1, fields)
+        print(f"fields=, {count} records: {took / len(text) * 1e6:.2f} ms for each kB")
+    if model := spacy_model():
+        names = GuardrailPipeline([PIIGuard(detectors=[PresidioNames(model)])])
+        print(f"PresidioNames, loading: {await seconds(PROSE, 40, 1, names):.1f} s")
+        for size in (100, 1000, 100_000):
+            took = await seconds(f"Maria Gonzalez wrote. {PROSE}", size, 20 if size < 10_000 else 1, names)
+            print(f"PresidioNames, {size} B: {took * 1000:.1f} ms")
+    for calls in (100, 1000, 10_000):
+        print(f"vouching, {calls} calls: {vouching(calls) / calls * 1000:.2f} ms for each")
 
 
 async def main() -> None:
@@ -122,6 +156,8 @@ async def main() -> None:
         print(f"{name:34}{len(found):4} of {len(lines):6} lines  {len(found) / len(lines):.3%}")
         if "--show" in sys.argv:
             print(*(f"    {line.strip()}\n" for line in found), sep="", end="")
+    print()
+    await options()
     print(f"\n{'CPU time':14}{'40 B':>12}{'1 kB':>12}{'1 MB':>10}{'10 MB':>10}")
     for name, unit in INPUTS.items():
         await seconds(unit, 1000)

@@ -82,10 +82,11 @@ _LABELS = {
     "phone": rf"{_SURELY_A_PHONE}|phone|mobile?|\bcell|\bcall|\bdial",
     "bare phone": _SURELY_A_PHONE,
 }
-# Each label of a card or a bare phone number holds one of these.
-_LABEL_CUES = (
-    "car", "visa", "amex", "maestro", "cc", "pan", "karte", "tarjeta", "卡号", "phone", "tel", "tél", "mobil", "cel",
-    "fax", "whatsapp", "msisdn", "call", "text", "reach", "ring", "contact", "电话", "電話", "手机",
+# How the label of a card or a bare phone number can end. Most ids are ruled out by this, at little cost.
+_LABEL_ENDINGS = (
+    "card", "visa", "amex", "maestro", "cc", "pan", "carte", "karte", "tarjeta", "phone", "tel", "tél", "mobil",
+    "mobile", "cell", "celular", "fax", "whatsapp", "msisdn", "fon", "fono", "fone", "number", "num", "nummer",
+    "no", "nr", "s", "now", "me", "him", "her", "them", " at", " on", "电话", "電話", "手机", "号", "码", "是",
 )  # fmt: skip
 _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?!\d)"
 
@@ -272,9 +273,9 @@ _DULL_RUN = (
 
 def _numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
     done = 0
-    lower = text.lower()
-    labelled = _ONLY_WITH_A_LABEL if any(cue in lower for cue in _LABEL_CUES) else []
     for run in regex(_RUN).finditer(text):
+        lead = text[max(0, run.start() - 16) : run.start()].rstrip(" \t\r\n\\\"'*:=#.>[-").lower()
+        labelled = _ONLY_WITH_A_LABEL if lead.endswith(_LABEL_ENDINGS) else []
         readings = labelled if regex(_DULL_RUN).fullmatch(text, *run.span()) else _NUMBERS + labelled
         taken: list[Span] = []
         for kind, pattern, check in readings:
