@@ -1,10 +1,8 @@
 """The viewer's HTTP side: who may ask, and what for."""
 
 import asyncio
-import os
 import re
 import secrets
-import socket
 import webbrowser
 from datetime import timedelta
 from importlib.resources import files
@@ -14,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from surefoot import runs
+from surefoot import loopback, runs
 from surefoot.cli.terminal import from_json
 from surefoot.errors import SurefootError, UsageError
 from surefoot.journal import open_journal
@@ -24,19 +22,7 @@ from surefoot.viewer import pages
 from surefoot.viewer.details import details
 
 _TOKEN = web.AppKey("token", str)
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # Any port, so that an SSH tunnel works.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_HEADERS = {
-    # Trusted Types makes the browser refuse innerHTML and its kin, so run text cannot become markup by a slip.
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
-    ),
-    "Cache-Control": "no-store",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
 
 
 async def serve(port: int = 0, open_browser: bool = False) -> None:
@@ -44,11 +30,7 @@ async def serve(port: int = 0, open_browser: bool = False) -> None:
     if type(port) is not int or not 0 <= port <= 65535:
         raise UsageError(f"port must be a whole number from 0 to 65535, not {port!r}.")
     await open_journal()
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise UsageError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any free one.") from None
+    listener = loopback.listen(port)
     token = secrets.token_urlsafe(24)
     runner = web.AppRunner(_application(token), access_log=None, shutdown_timeout=1)
     with listener:
@@ -81,12 +63,9 @@ def _application(token: str) -> web.Application:
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     # The token is no cookie, since a browser sends cookies to every port of a host.
-    host, given = request.headers.get("Host", ""), request.query.get("token", "")
-    if not _LOOPBACK.fullmatch(host):
-        raise web.HTTPForbidden(text="The viewer answers only at 127.0.0.1 and localhost.")
-    if request.headers.get("Origin") not in (None, f"http://{host}"):
-        raise web.HTTPForbidden(text="The viewer does not answer pages from other sites.")
-    if not (given.isascii() and secrets.compare_digest(given, request.app[_TOKEN])):
+    if objection := loopback.objection("The viewer", request.headers.get("Host", ""), request.headers.get("Origin")):
+        raise web.HTTPForbidden(text=objection)
+    if not loopback.is_token(request.query.get("token", ""), request.app[_TOKEN]):
         raise web.HTTPForbidden(text="The token is missing or old. Open the whole address that `surefoot ui` printed.")
     try:
         return await handler(request)
@@ -98,7 +77,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    response.headers.update(loopback.PAGE_HEADERS)
 
 
 async def _static(request: web.Request) -> web.Response:
