@@ -10,6 +10,7 @@ import click
 from surefoot.cli import options, terminal
 from surefoot.cli.target import load, load_factory
 from surefoot.engine.threads import block_on
+from surefoot.worker import Worker
 
 
 @click.command()
@@ -27,19 +28,30 @@ def ui(port: int, no_open: bool) -> None:
 @click.option("--address", metavar="HOST:PORT", help="Where the Temporal server is.")
 @click.option("--namespace", metavar="NAME", help="The Temporal namespace.")
 @click.option("--task-queue", metavar="NAME", help="The queue to take runs from.")
+@click.option("--embedded", is_flag=True, help="Use no Temporal server: take runs straight from the journal.")
 @options.deps
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="How many runs at once.")
-def worker(targets: tuple[str, ...], deps: str | None, **settings: Any) -> None:
-    """Serve agents and skills from a Temporal task queue."""
-    from surefoot.temporal import serve
-
+def worker(targets: tuple[str, ...], deps: str | None, embedded: bool, **settings: Any) -> None:
+    """Serve agents and skills, from a Temporal task queue or from the journal."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if embedded and given.keys() - {"concurrency"}:
+        raise click.UsageError("--address, --namespace and --task-queue are for Temporal, so not for --embedded.")
     loaded = [load(target) for target in targets]
-    settings["deps"] = load_factory(deps) if deps else None
-    log = logging.getLogger("surefoot.temporal")
-    log.setLevel(log.level or logging.INFO)
-    if not log.hasHandlers():  # The user's code may have set up its own logging.
-        log.addHandler(_Lines())
-    block_on(serve(loaded, **{name: value for name, value in settings.items() if value is not None}))
+    given["deps"] = load_factory(deps) if deps else None
+    show_worker_log()
+    if embedded:
+        block_on(Worker(loaded, **given).serve())
+    else:
+        from surefoot.temporal import serve
+
+        block_on(serve(loaded, **given))
+
+
+def show_worker_log() -> None:
+    for log in map(logging.getLogger, ("surefoot.worker", "surefoot.temporal")):
+        log.setLevel(log.level or logging.INFO)
+        if not log.hasHandlers():  # The user's code may have set up its own logging.
+            log.addHandler(_Lines())
 
 
 class _Lines(logging.Handler):

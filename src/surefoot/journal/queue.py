@@ -83,21 +83,22 @@ def wake_set_aside(db: Connection, task_queue: str, agents: Sequence[str]) -> No
     db.executemany(f"{sql} AND agent = ?", [(time.time(), task_queue, agent) for agent in agents])
 
 
-def take(db: Connection, ticket: Ticket, worker: str) -> bool:
-    """Give the run to `worker`, unless its ticket has changed or another run has its conversation's turn."""
+def take(db: Connection, ticket: Ticket, worker: str) -> Literal["taken", "in line", "changed"]:
+    """Give the run to `worker`, unless another run has its conversation's turn or its ticket has changed."""
     conversation, current = ticket.conversation_id, (ticket.run_id, ticket.version)
     if conversation is not None:
         lock_conversation(db, conversation)
         db.execute("UPDATE queue SET in_line = 1 WHERE run_id = ? AND version = ?", current)
         if _give_turn(db, conversation, quietly=ticket) != ticket.run_id:
-            db.execute("UPDATE queue SET due = NULL, worker = NULL WHERE run_id = ? AND version = ?", current)
-            return False
+            parked = db.execute("UPDATE queue SET due = NULL, worker = NULL WHERE run_id = ? AND version = ?", current)
+            return "in line" if parked.rowcount else "changed"
     db.execute(
         "UPDATE queue SET worker = ?, taken = ?, crashes = ?, progress = ?, outage = ?, due = NULL, set_aside = 0, "
         "version = version + 1 WHERE run_id = ? AND version = ?",
         (worker, time.time(), ticket.crashes, ticket.progress, ticket.outage, *current),
     )
-    return bool(db.execute("SELECT 1 FROM queue WHERE run_id = ? AND worker = ?", (ticket.run_id, worker)).fetchone())
+    ours = db.execute("SELECT 1 FROM queue WHERE run_id = ? AND worker = ?", (ticket.run_id, worker))
+    return "taken" if ours.fetchone() else "changed"
 
 
 def put_back(db: Connection, ticket: Ticket, *, keep_turn: bool) -> bool:
@@ -145,9 +146,12 @@ def due_on_task_queue(db: Connection, task_queue: str, limit: int) -> list[Ticke
     return [Ticket(*row) for row in db.execute(f"{sql} ORDER BY due LIMIT {limit:d}", (task_queue, time.time()))]
 
 
-def postpone(db: Connection, run_ids: Sequence[str], until: float) -> None:
-    """Keep other workers from reminding Temporal of these runs while we do."""
-    db.executemany("UPDATE queue SET due = ? WHERE run_id = ?", [(until, run_id) for run_id in run_ids])
+def reserve_due(db: Connection, task_queue: str, limit: int, until: float) -> list[Ticket]:
+    """The tickets that are due, which no other worker then finds before `until`."""
+    sql = "UPDATE queue SET due = ? WHERE run_id = ? AND due = ?"
+    tickets = sorted(due_on_task_queue(db, task_queue, limit), key=lambda ticket: ticket.run_id)
+    updates = [db.execute(sql, (until, ticket.run_id, ticket.due)) for ticket in tickets]
+    return [ticket for ticket, update in zip(tickets, updates, strict=True) if update.rowcount]
 
 
 def drop_reminders(db: Connection, run_ids: Sequence[str], postponed_until: float) -> None:

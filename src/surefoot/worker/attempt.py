@@ -39,6 +39,7 @@ class Attempt:
         self._task: asyncio.Task[BaseException | None] | None = None
         self._stop: Stop | None = None
         self.postponed = False
+        self.carrier = asyncio.current_task()
 
     async def run(self, seen: StoredRun, refusal: Exception | None = None) -> BaseException | None:
         """Returns what stopped the run, or None if it is done. With `refusal` the run only fails with that."""

@@ -7,10 +7,8 @@ from functools import partial
 from surefoot.journal import Journal, queue
 from surefoot.journal.queue import Ticket
 from surefoot.worker.backend import Backend, end
-from surefoot.worker.runner import Runner, Standing, log, loggable
+from surefoot.worker.runner import Runner, Standing, loggable
 from surefoot.worker.submission import Submission
-
-TAKEN_EVERY = 0.15  # Seconds between two looks at the runs that workers have, however often the queue is looked at.
 
 
 class Embedded(Backend):
@@ -19,8 +17,6 @@ class Embedded(Backend):
     def __init__(self, concurrency: int, grace: float) -> None:
         super().__init__(concurrency, grace)
         self._slots: dict[str, asyncio.Task[Standing]] = {}
-        self._taken_at = 0.0
-        self._abandoned: list[str] = []
 
     async def submit(self, journal: Journal, submission: Submission) -> None:
         ticket = Ticket(submission.run_id, submission.agent, conversation_id=submission.conversation_id)
@@ -44,18 +40,13 @@ class Embedded(Backend):
 
     async def look(self, runner: Runner) -> None:
         db, agents = runner.journal.db, list(runner.targets)
-        if time.monotonic() - self._taken_at > TAKEN_EVERY:
-            self._taken_at = time.monotonic()
-            taken = await db.read(partial(queue.taken, task_queue=self.task_queue))
-            runner.pass_on_stops(taken)
-            others = [(t, updated) for t, _, updated in taken if t.run_id not in self._slots and t.agent in agents]
-            self._abandoned = [ticket.run_id for ticket, updated in others if not ticket.is_attended(updated)]
+        others = [(t, at) for t, _, at in await self.taken(runner) if t.run_id not in self._slots and t.agent in agents]
+        abandoned = [ticket.run_id for ticket, last_write in others if not ticket.is_attended(last_write)]
         if len(self._slots) >= self.concurrency or runner.leaving:
             return
         # A run stays due for a moment after it has got a slot, so more are asked for than there is room for.
         limit = self.concurrency - len(runner.attempts)
         due = await db.read(partial(queue.due_for_agents, agents=agents, limit=limit))
-        abandoned, self._abandoned = self._abandoned, []
         for run_id in (*abandoned, *due):
             if run_id not in self._slots and len(self._slots) < self.concurrency and not runner.leaving:
                 self._slots[run_id] = asyncio.create_task(self._advance(runner, run_id))
@@ -64,8 +55,9 @@ class Embedded(Backend):
         try:
             return await runner.advance(run_id)
         except Exception as error:
-            log.warning("Run %s will be tried again: %s", run_id, loggable(error))
+            runner.log.warning("Run %s will be tried again: %s", run_id, loggable(error))
             await asyncio.sleep(1)
             return "busy"
         finally:
             del self._slots[run_id]
+            runner.hurry()

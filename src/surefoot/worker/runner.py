@@ -30,14 +30,13 @@ OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resum
 # "waiting" is for a reminder, "busy" means that someone else has it, and "ready" that it can go on at once.
 Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", "ready"]
 
-log = logging.getLogger("surefoot.worker")
-
 
 class Runner:
     def __init__(
         self, journal: Journal, targets: Mapping[str, Target], deps: DepsFactory | None, task_queue: str
     ) -> None:
         self.journal, self.targets, self.task_queue = journal, targets, task_queue
+        self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")
         self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
         self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
         self.leaving = False
@@ -48,6 +47,8 @@ class Runner:
         """Take a run as far as it will go, if it can go on now."""
         stored, ticket = await self.journal.db.read(partial(_read, run_id))
         if stored is None:
+            if ticket:
+                await self.journal.db.write(partial(queue.forget, run_id=run_id))
             return "missing"
         if ticket is None:
             return _ending(stored) or "missing"
@@ -55,9 +56,10 @@ class Runner:
             return "busy"
         standing, due = _judge(stored, ticket)
         if standing != "ready":
-            await self.journal.db.write(partial(_leave, replace(ticket, due=due), standing, stored), durable=False)
+            leave = partial(_leave, replace(ticket, due=due), standing, stored)
+            unchanged = await self.journal.db.write(leave, durable=False)
             self._announce(run_id)
-            return standing
+            return standing if unchanged else "ready"
         progress = sum(effect.status != "started" for effect in stored.log.effects.values())
         crashes = (ticket.crashes if progress == ticket.progress else 0) + (ticket.worker is not None)
         outage = ticket.outage if progress == ticket.progress else None
@@ -77,9 +79,12 @@ class Runner:
         self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps)
         owners.active.add(worker)
         try:
-            if not await self.journal.db.write(partial(queue.take, ticket=ticket, worker=worker), durable=False):
-                return "waiting"  # Whoever changed its ticket, or has its conversation's turn, sees to the reminder.
-            log.info("Run %s of %s is taken up%s.", run_id, ticket.agent, " after a crash" if ticket.worker else "")
+            taking = await self.journal.db.write(partial(queue.take, ticket=ticket, worker=worker), durable=False)
+            if taking != "taken":
+                return "waiting" if taking == "in line" else "ready"
+            self.log.info(
+                "Run %s of %s is taken up%s.", run_id, ticket.agent, " after a crash" if ticket.worker else ""
+            )
             if ticket.stop == "interrupt":
                 attempt.stop("interrupt")
             error: BaseException | None
@@ -101,7 +106,7 @@ class Runner:
             if ticket.worker != worker:
                 # We were taken for dead. The outcomes that we have recorded since may be what the run waits for.
                 await self.journal.db.write(partial(queue.wake, run_id=run_id))
-                log.warning("Run %s was taken over by another worker.", run_id)
+                self.log.warning("Run %s was taken over by another worker.", run_id)
                 return "busy"
             if attempt.postponed:
                 ticket.outage = ticket.outage or time.time()
@@ -113,7 +118,7 @@ class Runner:
             elif standing == "ready" and isinstance(error, JournalError):
                 ticket.due = time.time() + 1
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
-                _report(stored, ticket, error)
+                _report(self.log, stored, ticket, error)
                 return standing
 
     def _announce(self, run_id: str) -> None:
@@ -142,8 +147,8 @@ class Runner:
 
     async def hand_over(self, run_id: str, advancing: asyncio.Task[Standing], patience: float) -> None:
         """Give a run back. Its calls in flight have `patience` seconds to end, and are then interrupted."""
-        if attempt := self.attempts.get(run_id):
-            log.info("Run %s is being handed to another worker.", run_id)
+        if (attempt := self.attempts.get(run_id)) and attempt.carrier is advancing:
+            self.log.info("Run %s is being handed to another worker.", run_id)
             attempt.hand_over()
             await asyncio.wait([advancing], timeout=patience)
             for _ in range(2):  # The first stops the run. A second stops its last commit, if the journal is down.
@@ -199,7 +204,7 @@ def _given_up(ticket: Ticket) -> SurefootError | None:
     )
 
 
-def _report(stored: StoredRun, ticket: Ticket, error: BaseException | None) -> None:
+def _report(log: logging.Logger, stored: StoredRun, ticket: Ticket, error: BaseException | None) -> None:
     run_id, status = ticket.run_id, stored.row.status
     if ticket.set_aside:
         log.error("Run %s is set aside: this code cannot resume it. `surefoot runs show %s` says why.", run_id, run_id)

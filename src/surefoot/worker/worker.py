@@ -1,11 +1,13 @@
 """The Worker, and the handle of a run that was submitted to one."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from surefoot.config import check_count
 from surefoot.errors import UsageError
@@ -16,8 +18,11 @@ from surefoot.journal.watching import Poller
 from surefoot.worker.attempt import DepsFactory, Target, is_target
 from surefoot.worker.backend import Backend
 from surefoot.worker.embedded import Embedded
-from surefoot.worker.runner import Runner, log
+from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission, SubmitOptions
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
 
 
 class Worker:
@@ -26,6 +31,8 @@ class Worker:
     `deps()` or `deps(run_id)`, sync or async, is called each time that a run is taken up. It also gets the run's
     labels if it has a parameter named `labels`. When the block is left, runs have half of `grace` seconds to end, and
     their calls in flight the other half. What is unfinished then waits for the next worker.
+
+    With a client as `temporal`, runs go through that server's `task_queue`, which is "surefoot" by default.
     """
 
     def __init__(
@@ -34,13 +41,17 @@ class Worker:
         *,
         deps: DepsFactory | None = None,
         concurrency: int = 100,
+        temporal: "Client | None" = None,
+        task_queue: str | None = None,
         grace: int = 20,
     ) -> None:
         if deps is not None and not callable(deps):
             raise UsageError(f"deps must be a function that returns the deps, not a {type(deps).__name__}.")
         self.targets: Mapping[str, Target] = MappingProxyType(_by_name(targets))
         self._deps = deps
-        self._backend: Backend = Embedded(check_count(concurrency, "concurrency"), check_count(grace, "grace", 0))
+        self._backend = _backend(
+            temporal, task_queue, check_count(concurrency, "concurrency"), check_count(grace, "grace", 0)
+        )
         self._runner: Runner | None = None
         self._serving: tuple[asyncio.Task[None], asyncio.Event] | None = None
 
@@ -66,18 +77,31 @@ class Worker:
         except BaseException:
             await self.__aexit__()
             raise
+        serving.add_done_callback(partial(_report_failure, runner))
         where = f" on the task queue {runner.task_queue}" if runner.task_queue else ""
-        log.info("Serving %s%s.", ", ".join(names), where)
+        runner.log.info("Serving %s%s.", ", ".join(names), where)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            if self._serving and not self._serving[0].done():
-                log.info("Stopping. Calls in flight have up to %s seconds to end.", self._backend.grace)
+            if self._runner and self._serving and not self._serving[0].done():
+                self._runner.log.info("Stopping. Calls in flight have up to %s seconds to end.", self._backend.grace)
                 self._serving[1].set()
                 await self._serving[0]
         finally:
             self._runner = self._serving = None
+
+    async def serve(self) -> None:
+        """Take runs until cancelled or sent SIGTERM, for a process that has nothing else to do."""
+        stop = asyncio.Event()
+        with _on_sigterm(stop.set):
+            async with self:
+                assert self._serving
+                serving = self._serving[0]
+                serving.add_done_callback(lambda _: stop.set())
+                await stop.wait()
+                if serving.done():
+                    serving.result()
 
     async def submit(self, target: Target | str, task: object, **options: Unpack[SubmitOptions]) -> "RunHandle":
         """Store a run of one of the worker's agents or skills, for this worker or another to take up.
@@ -120,6 +144,36 @@ class RunHandle:
         if not await journal.cancel(self.run_id, "cancel"):
             raise UsageError(f"Run {self.run_id} is done, so there is nothing to cancel.")
         Poller.hurry(journal, self.run_id)
+
+
+def _report_failure(runner: Runner, serving: asyncio.Task[None]) -> None:
+    if not serving.cancelled() and (error := serving.exception()):
+        runner.log.error("The worker has failed, and takes no more runs: %s", error)
+
+
+def _backend(client: "Client | None", task_queue: str | None, concurrency: int, grace: int) -> Backend:
+    if client is None:
+        if task_queue is not None:
+            raise UsageError("task_queue names a queue of Temporal's. Give a client as temporal=, or leave it out.")
+        return Embedded(concurrency, grace)
+    from surefoot.worker.fleet import Fleet  # It needs an extra.
+
+    return Fleet(client, "surefoot" if task_queue is None else check_id(task_queue, "task_queue"), concurrency, grace)
+
+
+@contextmanager
+def _on_sigterm(callback: Callable[[], object]) -> Iterator[None]:
+    """Unless the program handles that signal itself."""
+    loop, ours = asyncio.get_running_loop(), False
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        with suppress(RuntimeError):  # On Windows, or not in the main thread.
+            loop.add_signal_handler(signal.SIGTERM, callback)
+            ours = True
+    try:
+        yield
+    finally:
+        if ours:
+            loop.remove_signal_handler(signal.SIGTERM)
 
 
 def _by_name(targets: Sequence[Target]) -> dict[str, Target]:
