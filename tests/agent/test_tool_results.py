@@ -175,7 +175,9 @@ async def test_rows_of_a_database():
         name: orm.Mapped[str]
 
     def through_an_orm():
-        Base.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+        Base.metadata.create_all(
+            engine := sqlalchemy.create_engine("sqlite://", connect_args={"check_same_thread": False})
+        )
         session = orm.Session(engine)
         session.add(user := User(name="Kim"))
         session.commit()  # This expires the row's attributes.

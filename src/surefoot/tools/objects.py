@@ -86,7 +86,7 @@ def known_contents(value: Any) -> Any:
             with suppress(Exception):  # A method of that name that needs arguments, or means something else.
                 if type(exported := getattr(value, name)()) is not kind and exported is not None:
                     return exported
-    if callable(getattr(kind, "keys", None)) and hasattr(kind, "__getitem__"):  # As `dict()` reads it: sqlite3.Row, for one.
+    if callable(getattr(kind, "keys", None)) and hasattr(kind, "__getitem__"):  # Such as a sqlite3.Row.
         return Pairs((key, value[key]) for key in value.keys())  # noqa: SIM118
     return UNKNOWN
 
