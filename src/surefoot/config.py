@@ -1,12 +1,14 @@
 """Process-wide settings: `configure` wins over `SUREFOOT_*` variables, which win over the defaults."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 from surefoot.errors import UsageError
+
+MOST_LABELS = 16
 
 _configured: dict[str, Any] = {}
 
@@ -25,6 +27,20 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     if type(value) is not int or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return value
+
+
+def check_id(value: object, name: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= 200 or not value.isprintable():
+        raise UsageError(f"{name} must be a string of 1 to 200 printable characters, not {value!r:.80}.")
+    return value
+
+
+def check_labels(labels: object) -> dict[str, str]:
+    if not isinstance(labels, Mapping):
+        raise UsageError(f"labels must be a dict such as {{'tenant': 'acme'}}, not {labels!r:.80}.")
+    if len(labels) > MOST_LABELS:
+        raise UsageError(f"A run may have {MOST_LABELS} labels, not {len(labels)}.")
+    return {check_id(name, "A label's name"): check_id(value, f"The label {name}") for name, value in labels.items()}
 
 
 def _check_db(value: Any, name: str) -> str:

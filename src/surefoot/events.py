@@ -55,6 +55,7 @@ class ToolReturnEvent(_Base):
     failed: bool
     result: Any
     call_id: str = field(default="", kw_only=True)
+    error: BaseException | None = field(default=None, kw_only=True)  # What the tool raised, if it did.
 
 
 @dataclass(slots=True)

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from surefoot.engine import failures, tracing, transcript
-from surefoot.engine.run import Run
-from surefoot.engine.tape import Tape
+from surefoot.engine import failures, tracing
+from surefoot.engine.effects.ask import AskEffect
+from surefoot.engine.effects.call import CallEffect
+from surefoot.engine.execution import Execution
+from surefoot.engine.scope import Scope
+from surefoot.engine.slot import Slot
 from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
 from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
-from surefoot.journal.log import Spend
+from surefoot.journal.entries import EffectEntry
+from surefoot.journal.log import Log, Spend
+from surefoot.journal.view import EffectView
 from surefoot.types import Json, text_of
 
 if TYPE_CHECKING:
@@ -27,8 +32,8 @@ _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "azure": "az
 _FINISHES = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 # A skill's span opens in the middle of a step, in any thread, so the spans beneath it cannot find it in their context.
-_skills: dict[int, "Span"] = {}  # By the id of the run's tape.
-_within: ContextVar[Tape | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
+_skills: dict[int, "Span"] = {}  # By the id of the run's execution.
+_within: ContextVar[Execution | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
 
 
 def instrument(tracer_provider: "TracerProvider | None" = None, include_content: bool = False) -> None:
@@ -53,11 +58,11 @@ def uninstrument() -> None:
 
 
 @dataclass(slots=True)
-class _Scope:
+class _Opener:
     """Opens one span, and collects what it will say when it ends."""
 
     tracer: "Tracer"
-    run: Run
+    scope: Scope
     with_content: bool
     facts: Json = field(default_factory=dict)
     content: dict[str, Callable[[], Any]] = field(default_factory=dict)  # Worked out only if it is wanted.
@@ -72,7 +77,7 @@ class _Scope:
             self.detached(name, given, client=client) as span,
             use_span(span, record_exception=False, set_status_on_exception=False),
         ):
-            token = _within.set(self.run.tape)
+            token = _within.set(self.scope.execution)
             try:
                 yield span
             finally:
@@ -82,9 +87,9 @@ class _Scope:
     def detached(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
         from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
-        given |= {"surefoot.run_id": self.run.tape.run_id, "surefoot.scope": self.run.scope or None}
+        given |= {"surefoot.run_id": self.scope.execution.run_id, "surefoot.scope": self.scope.path or None}
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
-        skill = None if _within.get() is self.run.tape else _skills.get(id(self.run.tape))
+        skill = None if _within.get() is self.scope.execution else _skills.get(id(self.scope.execution))
         parent = set_span_in_context(skill) if skill else None
         span = self.tracer.start_span(name, parent, kind=kind, attributes=_present(given))
         try:
@@ -102,102 +107,119 @@ class _Scope:
             span.end()
 
 
-def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, run: Run, subject: Any) -> Any:
-    return _KINDS[kind](_Scope(tracer, run, with_content), subject)
+def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, scope: Scope, subject: Any) -> Any:
+    return _KINDS[kind](_Opener(tracer, scope, with_content), subject)
 
 
 @contextmanager
-def _agent(scope: _Scope, job: Any) -> Iterator[None]:
-    run, before = scope.run, replace(scope.run.budget.spend)
-    conversation = job.conversation_id or (None if run.path else run.tape.log.input.get("conversation_id"))
+def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
+    scope, before = opener.scope, replace(opener.scope.budget.spend)
     # An id may well be an email address. A vault of its own keeps the run from learning that placeholder.
-    conversation = conversation and scrub(run.setup.guards, Vault(run.tape.vault.key), conversation)
-    given = {"gen_ai.agent.name": run.setup.name, "gen_ai.conversation.id": conversation, **_model(run)}
-    scope.content["gen_ai.input.messages"] = lambda: _guarded(run, run.task)
-    with scope.span(f"invoke_agent {run.setup.name}", {"gen_ai.operation.name": "invoke_agent", **given}):
+    conversation = conversation and scrub(scope.setup.guards, Vault(scope.execution.vault.key), conversation)
+    given = {"gen_ai.agent.name": scope.setup.name, "gen_ai.conversation.id": conversation, **_model(scope)}
+    opener.content["gen_ai.input.messages"] = lambda: _guarded(scope, scope.transcript.task)
+    with opener.span(f"invoke_agent {scope.setup.name}", {"gen_ai.operation.name": "invoke_agent", **given}):
         try:
             yield
-            last = next((message for message in reversed(run.messages) if message["role"] == "assistant"), None)
-            scope.content["gen_ai.output.messages"] = lambda: _guarded(run, last, finish_reason="stop")
+            last = next(
+                (message for message in reversed(scope.transcript.messages) if message["role"] == "assistant"), None
+            )
+            opener.content["gen_ai.output.messages"] = lambda: _guarded(scope, last, finish_reason="stop")
         finally:
-            scope.facts |= _usage_since(before, run)
+            opener.facts |= _usage_since(before, scope)
 
 
 @contextmanager
-def _skill(scope: _Scope, root: Any) -> Iterator[None]:
-    run, before = scope.run, replace(scope.run.budget.spend)
-    given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.name}
-    with scope.detached(f"invoke_workflow {root.name}", given) as span:
-        _skills[id(run.tape)] = span
+def _skill(opener: _Opener, root: Any) -> Iterator[None]:
+    scope, before = opener.scope, replace(opener.scope.budget.spend)
+    given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.skill.name}
+    with opener.detached(f"invoke_workflow {root.skill.name}", given) as span:
+        _skills[id(scope.execution)] = span
         try:
             yield
         finally:
-            del _skills[id(run.tape)]
-            scope.facts |= _usage_since(before, run) | (_ending(root.outcome) if root.outcome else {})
+            del _skills[id(scope.execution)]
+            opener.facts |= _usage_since(before, scope) | (_ending(root.outcome) if root.outcome else {})
 
 
 @contextmanager
-def _step(scope: _Scope, step: Any) -> Iterator[None]:
-    run = scope.run
-    if run.tape.recorded(run.path, "step_leave", depth=0):  # It ended before a resume, and is only gone through.
+def _step(opener: _Opener, step: Any) -> Iterator[None]:
+    scope = opener.scope
+    if scope.execution.cursor.values(
+        scope.address, "step_leave", depth=0
+    ):  # It ended before a resume, and is only gone through.
         yield
         return
-    name = run.scrub(step.id)
-    scope.content["surefoot.step.description"] = lambda: run.scrub(step.description)
-    with scope.span(f"step {name}", {"surefoot.step.id": name, "surefoot.step.depends_on": run.scrub(step.depends_on)}):
+    name = scope.scrub(step.id)
+    opener.content["surefoot.step.description"] = lambda: scope.scrub(step.description)
+    with opener.span(
+        f"step {name}", {"surefoot.step.id": name, "surefoot.step.depends_on": scope.scrub(step.depends_on)}
+    ):
         yield
-        scope.facts["surefoot.status"] = step.status
+        opener.facts["surefoot.status"] = step.status
         if step.status == "failed":
-            scope.facts["error.type"] = "step_failed"
+            opener.facts["error.type"] = "step_failed"
 
 
 @contextmanager
-def _ask(scope: _Scope, subject: Any) -> Iterator[None]:
-    (slot, messages, settings), run, spent = subject, scope.run, Spend()
+def _ask(opener: _Opener, subject: tuple[Slot, AskEffect]) -> Iterator[None]:
+    (slot, effect), spent = subject, Spend()
 
-    def watch(entry: Json) -> None:
+    def watch(entry: EffectEntry, view: EffectView) -> None:
         if entry["type"] != "started" and "spend" in entry:  # That of `started` is only a reservation.
             spent.add(Spend(*entry["spend"]))
-            scope.facts |= _usage(spent)
+            opener.facts |= _usage(spent)
         if entry["type"] == "lost":
             status = entry["error"].get("fields", {}).get("status")
             why = {"error.type": entry["error"]["type"], "http.response.status_code": status}
             span.add_event("surefoot.attempt_failed", _present(why))
-        if result := entry.get("result"):
-            finish, reply = _FINISHES.get(result["finish"], result["finish"]), run.tape.log.contents[result["message"]]
-            scope.facts |= {
+        if view.finish and view.usage and (reply := view.message):
+            finish = _FINISHES.get(view.finish, view.finish)
+            opener.facts |= {
                 "gen_ai.response.finish_reasons": [finish],
-                "gen_ai.usage.cache_read.input_tokens": result["usage"][2],
-                "gen_ai.usage.cache_creation.input_tokens": result["usage"][3],
+                "gen_ai.usage.cache_read.input_tokens": view.usage.cached_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": view.usage.cache_write_tokens,
             }
-            scope.content["gen_ai.output.messages"] = lambda: [_message(reply, finish_reason=finish)]
+            opener.content["gen_ai.output.messages"] = lambda: [_message(reply, finish_reason=finish)]
 
-    slot.watch, given = watch, {"gen_ai.operation.name": "chat", **_model(run)}
-    given |= {f"gen_ai.request.{key}": getattr(settings, key) for key in ("max_tokens", "temperature", "top_p", "seed")}
-    scope.content["gen_ai.input.messages"] = lambda: [_message(message) for message in messages]
-    with scope.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span:
+    _watch(slot, watch)
+    given = {"gen_ai.operation.name": "chat", **_model(opener.scope)}
+    for key in ("max_tokens", "temperature", "top_p", "seed"):
+        given[f"gen_ai.request.{key}"] = getattr(effect.settings, key)
+    opener.content["gen_ai.input.messages"] = lambda: [_message(message) for message in effect.messages]
+    with opener.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span:
         yield
 
 
 @contextmanager
-def _call(scope: _Scope, subject: Any) -> Iterator[None]:
-    (slot, request), run = subject, scope.run
+def _call(opener: _Opener, subject: tuple[Slot, CallEffect]) -> Iterator[None]:
+    slot, effect = subject
 
-    def watch(entry: Json) -> None:
-        if "request" in entry:
-            arguments = entry.get("rewritten", entry["request"]["arguments"])
-            scope.content["gen_ai.tool.call.arguments"] = lambda: arguments
-        if result := entry.get("result"):
-            message = run.tape.log.contents[result["message"]]
-            scope.content["gen_ai.tool.call.result"] = lambda: message["content"]
-            if message.get("is_error"):
-                scope.facts["error.type"] = "tool_error"
+    def watch(entry: EffectEntry, view: EffectView) -> None:
+        opener.content["gen_ai.tool.call.arguments"] = lambda: view.arguments
+        if view.message:
+            opener.content["gen_ai.tool.call.result"] = lambda: view.result
+            if view.status == "failed":
+                opener.facts["error.type"] = "tool_error"
 
-    name = request.name if request.name in run.setup.tools else "unknown"  # A name that the model made up is content.
-    slot.watch, given = watch, {"gen_ai.tool.name": name, "gen_ai.tool.call.id": request.id}
+    _watch(slot, watch)
+    name = effect.tool.name if effect.tool else "unknown"  # A name that the model made up is content.
+    given = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": effect.request.id}
     given |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
-    with scope.span(f"execute_tool {name}", given):
+    with opener.span(f"execute_tool {name}", given):
         yield
+
+
+def _watch(slot: Slot, watcher: Callable[[EffectEntry, EffectView], None]) -> None:
+    """Give `watcher` each of an effect's entries, with the effect as anyone who read the journal would then find it."""
+    log = Log(contents=slot.execution.log.contents)
+
+    def fold(entry: EffectEntry) -> None:
+        log.add(entry)
+        if effect := log.effects.get(slot.address):
+            watcher(entry, EffectView(effect, log))
+
+    slot.watch = fold
 
 
 _KINDS: dict[str, Callable[..., Any]] = {"agent": _agent, "skill": _skill, "step": _step, "ask": _ask, "call": _call}
@@ -212,8 +234,8 @@ def _ending(error: BaseException) -> Json:
     return {"error.type": type(error).__name__}
 
 
-def _model(run: Run) -> Json:
-    provider, _, name = run.setup.model.id.partition("/")
+def _model(scope: Scope) -> Json:
+    provider, _, name = scope.setup.model.id.partition("/")
     return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name or provider}
 
 
@@ -222,16 +244,16 @@ def _usage(spend: Spend) -> Json:
     return tokens | {"surefoot.cost": spend.dollars, "surefoot.cost_is_exact": not spend.estimates}
 
 
-def _usage_since(before: Spend, run: Run) -> Json:
+def _usage_since(before: Spend, scope: Scope) -> Json:
     """What came before a resume is on the spans of that time."""
-    spent = replace(run.budget.spend)
+    spent = replace(scope.budget.spend)
     spent.add(before, -1)
     return _usage(spent)
 
 
-def _guarded(run: Run, message: Any, **more: str) -> list[Json] | None:
+def _guarded(scope: Scope, message: Any, **more: str) -> list[Json] | None:
     """A message of the transcript as the guards left it. One that they never passed is not shown."""
-    sealed = message and transcript.known(run, message)
+    sealed = scope.transcript.sealed_form(message)
     return [_message(sealed, **more)] if sealed else None
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar, cast
+from datetime import datetime
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_json
@@ -13,6 +14,9 @@ T = TypeVar("T")
 Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 StopReason = Literal["answer", "max_turns", "stall", "length", "interrupted"]
+PendingKind = Literal["approval", "unknown_outcome"]
+# Who wrote a message. `engine` is Surefoot itself, and `code` a strategy or a skill's step.
+Origin = Literal["user", "instructions", "model", "tool", "engine", "code"]
 
 PLANNING_TOOLS = frozenset({"decompose", "update_step"})
 
@@ -33,6 +37,11 @@ def copied(value: T) -> T:
     if isinstance(value, dict):
         return {k: v if type(v) is str else copied(v) for k, v in value.items()}  # type: ignore[return-value]
     return [copied(item) for item in value] if isinstance(value, list) else value  # type: ignore[return-value]
+
+
+def well_formed(text: str) -> str:
+    """The text with `?` for each lone surrogate, which neither JSON, a database nor a provider takes."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def result_message(call_id: str, content: str | list[Json], *, failed: bool = False) -> Message:
@@ -66,9 +75,10 @@ def rough_tokens(message: Mapping[str, Any]) -> int:
 class Sealed(dict[str, Any]):
     """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
 
-    __slots__ = ("checked", "correction", "digest", "size", "wire")
+    __slots__ = ("checked", "correction", "digest", "origin", "size", "wire")
     digest: str  # Set by the engine: the name under which the journal stores it.
     correction: bool  # Set by the engine on a user message that is its own feedback, and no new task.
+    origin: Origin | None  # Set by the engine. None for a message that format 1 stored.
     size: int  # Set by the engine: its length as JSON.
     checked: Any  # Set by a model on a request's last message: what it found valid. Absent on the others.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
@@ -120,7 +130,7 @@ class Reply:
     output: Any = None  # The validated value, when an output type was asked for.
     response_id: str = field(default="", compare=False)  # The provider's own, if it gave one.
     response_model: str = field(default="", compare=False)  # The provider's name for the model that answered.
-    _message: Any = field(default=None, init=False, repr=False, compare=False)  # The one that the engine has guarded.
+    _message: Message | None = field(default=None, init=False, repr=False, compare=False)  # See `reply_from`.
 
     @property
     def content(self) -> str:
@@ -131,7 +141,7 @@ class Reply:
     def message(self) -> Message:
         """The reply as a message for a transcript."""
         if self._message is not None:
-            return cast(Message, self._message)
+            return self._message
         message: Message = {"role": "assistant", "content": self.text}
         if self.tool_calls:
             message["content"] = self.text or None
@@ -146,6 +156,13 @@ class Reply:
         if self.provider_data:
             message["provider_data"] = self.provider_data
         return message
+
+
+def reply_from(message: Message, calls: list[ToolCall], finish: Finish, usage: Usage) -> Reply:
+    """A reply whose `message` is this very one, which the engine knows to have passed the guards."""
+    reply = Reply(message["content"] or "", calls, finish, usage, message.get("provider_data"))
+    reply._message = message
+    return reply
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -165,11 +182,13 @@ class ModelSettings:
         if self.max_tokens is not None and (type(self.max_tokens) is not int or self.max_tokens < 1):
             raise ValueError(f"max_tokens must be a whole number of at least 1, not {self.max_tokens!r}.")
 
-    def _given(self) -> Json:
-        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
 
-    def _under(self, other: "ModelSettings | None") -> "ModelSettings":
-        return replace(self, **other._given()) if other else self
+def given_settings(settings: ModelSettings) -> Json:
+    return {f.name: value for f in fields(settings) if (value := getattr(settings, f.name)) is not None}
+
+
+def overlaid(settings: ModelSettings, changes: ModelSettings | None) -> ModelSettings:
+    return replace(settings, **given_settings(changes)) if changes else settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,9 +196,14 @@ class Pending:
     """Something that a paused run needs a person to decide."""
 
     id: str
-    kind: Literal["approval", "unknown_outcome"]
+    kind: PendingKind
     tool: str
     arguments: Json
+    reason: str | None = None  # Why it is asked, if that is more than the tool's own rule.
+    run_id: str = field(default="", compare=False)
+    asked_at: datetime | None = field(default=None, compare=False)
+    expires_at: datetime | None = field(default=None, compare=False)
+    call_id: str | None = field(default=None, compare=False)  # As in the call's events.
 
 
 class AgentResult(BaseModel):

@@ -242,14 +242,15 @@ async def test_a_failing_handler_does_not_lose_a_tools_result():
     assert ((await agent.resume("r")).content, len(shipped)) == ("shipped", 1)
 
 
-async def test_changed_code_is_refused_with_a_diff_and_nothing_is_lost():
+async def test_a_strict_resume_refuses_changed_code_with_a_diff_and_nothing_is_lost():
     pay = tool(lambda: "paid", name="pay", requires_approval=True)
     with pytest.raises(RunPaused) as paused:
         await Agent("a", "Be kind.", llm=TestModel(), tools=[pay]).run("Go", run_id="r")
     with pytest.raises(ReplayMismatchError, match=r'(?s)-messages\[0\].content: "Be kind.".*\+.*"Be rude."'):
-        await Agent("a", "Be rude.", llm=TestModel(), tools=[pay]).resume("r")
+        await Agent("a", "Be rude.", llm=TestModel(), tools=[pay]).resume("r", strict=True)
+    assert (stored := await runs.get("r")).status == "paused" and "Be rude" in stored.problem
     await runs.approve("r", paused.value.pending[0].id)
-    assert (await Agent("a", "Be kind.", llm=TestModel(), tools=[pay]).resume("r")).tool_calls_made == ["pay"]
+    assert (await Agent("a", "Be kind.", llm=TestModel(), tools=[pay]).resume("r", strict=True)).turns == 2
 
 
 async def test_cancelling_stops_a_run_until_it_is_resumed():

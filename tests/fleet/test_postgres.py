@@ -87,9 +87,12 @@ async def test_every_write_may_be_repeated_after_its_commit_went_unanswered(post
             await agent.run("Pay kim@example.org", run_id="r", conversation_id="c")
         await runs.approve("r", paused.value.pending[0].id)
         await runs.cancel("r")
+        with pytest.raises(RunPaused) as paused:
+            await agent.resume("r")
+        await runs.approve("r", paused.value.pending[0].id)
         await agent.resume("r")
         assert paid == ["r"] and [effect.attempts for effect in (await runs.get("r")).effects] == [1, 1, 1]
-        assert len(query(url, "SELECT * FROM conversations")) == 1
+        assert len(query(url, "SELECT * FROM exchanges WHERE removed IS NULL")) == 1
         await runs.delete("r")
     assert len(commits) > 20 and not query(url, "SELECT * FROM entries")
 

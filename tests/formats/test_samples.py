@@ -11,6 +11,7 @@ import pytest
 from temporalio.client import Client
 
 from surefoot import Agent, runs
+from surefoot.errors import RunPaused
 from surefoot.temporal import serve, submit
 from surefoot.testing import FunctionModel, replay
 from tests.formats.agents import QUEUED, SAMPLES, World, answer, build, chat, decide, skill, sub_agent
@@ -87,14 +88,22 @@ async def test_a_stored_run_opens_and_goes_on_with_nothing_done_twice(run_id, sh
     # What a crashed or cancelled run lists as pending is not stored, but up to the release that reads it.
     unstored = {"pending": None} if expected["stored"]["status"] in ("crashed", "cancelled") else {}
     assert await reading(run_id) | unstored == expected["stored"] | unstored
-    if "going_on" in expected and run_id != "paused-in-a-retry":
+    if "going_on" in expected and run_id not in ("paused-in-a-retry", "killed-in-an-idempotent-tool"):
         assert await going_on(run_id, tmp_path) == expected["going_on"]
         # By now the run may be part one format and part another.
         await runs.export(run_id, tmp_path / "run.jsonl")
         assert_replayed(await replay(build(run_id, world), tmp_path / "run.jsonl"), run_id, world)
 
 
-@pytest.mark.xfail(reason="The resume enters the tool's first attempt again, and does not see what the second did.")
+async def test_a_cut_off_idempotent_call_is_listed_as_unknown_until_a_resume_enters_it_again(own_journal, world):
+    """Format 1 does not say that it was idempotent."""
+    run_id = "killed-in-an-idempotent-tool"
+    assert [item.kind for item in (await runs.get(run_id)).pending] == ["unknown_outcome"]
+    with pytest.raises(RunPaused, match="approval of pay"):
+        await build(run_id, world).resume(run_id, take_over=True)
+    assert world.events[0] in EXPECTED[run_id]["going_on"]["events"] and world.events[0].startswith("fetch")
+
+
 async def test_a_run_paused_in_a_tools_second_attempt_repeats_no_side_effect(own_journal, tmp_path):
     """Release 057ab00 shipped twice here, so what it did is not what to expect."""
     found = await going_on("paused-in-a-retry", tmp_path)

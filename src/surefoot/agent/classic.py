@@ -5,8 +5,9 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from typing_extensions import TypeForm
 
 from surefoot.agent.base import BaseAgent, Controls
-from surefoot.agent.job import Job, RunOptions, Summary
-from surefoot.engine import launch
+from surefoot.agent.options import RunOptions, invocation_of
+from surefoot.engine.joining import run_sync
+from surefoot.engine.start import Fork, Resume
 from surefoot.errors import UsageError
 from surefoot.memory import ConversationMemory
 from surefoot.models import Model
@@ -44,7 +45,7 @@ class Agent(BaseAgent):
     async def run(self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]) -> T: ...
     async def run(self, task: str, **options: Any) -> Any:
         """Do the task. With `response_model`, return the answer as that type instead of an AgentResult."""
-        return await self._start(Job.of(task, options))
+        return await self._run(invocation_of(task, options))
 
     @overload
     def run_sync(self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]) -> AgentResult: ...
@@ -52,7 +53,7 @@ class Agent(BaseAgent):
     def run_sync(self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]) -> T: ...
     def run_sync(self, task: str, **options: Any) -> Any:
         """`run` for sync code. Raises RuntimeError inside a running event loop."""
-        return launch.block_on(lambda: self.run(task, **options), "agent.run(...)")
+        return run_sync(lambda: self.run(task, **options), "agent.run(...)")
 
     @overload
     async def resume(
@@ -63,6 +64,7 @@ class Agent(BaseAgent):
         response_model: None = None,
         cost_budget: float | None = None,
         take_over: bool = False,
+        strict: bool = False,
     ) -> AgentResult: ...
     @overload
     async def resume(
@@ -73,6 +75,7 @@ class Agent(BaseAgent):
         response_model: TypeForm[T],
         cost_budget: float | None = None,
         take_over: bool = False,
+        strict: bool = False,
     ) -> T: ...
     async def resume(
         self,
@@ -82,9 +85,13 @@ class Agent(BaseAgent):
         response_model: Any = None,
         cost_budget: float | None = None,
         take_over: bool = False,
+        strict: bool = False,
     ) -> Any:
-        """Go on with a run from what the journal holds, or return its result if it is done."""
-        return await self._resume(run_id, deps, response_model, cost_budget, take_over)
+        """Go on with a run from what the journal holds, or return its result if it is done.
+
+        What it has done stands, whatever has changed in the code. With `strict`, any change is an error.
+        """
+        return await self._reopen(run_id, Resume(take_over, strict), deps, response_model, cost_budget)
 
     @overload
     async def fork(self, run_id: str, *, at: int, deps: Any = None, response_model: None = None) -> AgentResult: ...
@@ -92,19 +99,4 @@ class Agent(BaseAgent):
     async def fork(self, run_id: str, *, at: int, deps: Any = None, response_model: TypeForm[T]) -> T: ...
     async def fork(self, run_id: str, *, at: int, deps: Any = None, response_model: Any = None) -> Any:
         """Start a new run that reuses another's effects before index `at`, and is live from there."""
-        return await self._fork(run_id, at, deps, response_model)
-
-    def _returned(self, summary: Summary, job: Job) -> Any:
-        return self._result(summary) if job.response_model is None else summary.output
-
-    def _result(self, summary: Summary) -> AgentResult:
-        facts, spend = summary.facts, summary.spend
-        return AgentResult(
-            content=summary.text,
-            agent_name=facts["agent"],
-            total_cost=spend.dollars,
-            total_tokens=spend.input_tokens + spend.output_tokens,
-            turns=facts["turns"],
-            duration_ms=facts["duration_ms"],
-            **summary.common(),
-        )
+        return await self._reopen(run_id, Fork(at), deps, response_model)

@@ -1,13 +1,14 @@
 """What a run starts from and leaves behind: a conversation in the journal, or an agent's own memory."""
 
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
 
-from surefoot.engine import transcript
-from surefoot.engine.run import Run
+from surefoot.engine.effects.record import record
+from surefoot.engine.scope import Scope
+from surefoot.engine.transcript import unmasked
+from surefoot.guardrails.pipeline import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import open_journal
-from surefoot.journal.codec import encode
+from surefoot.journal import conversations, open_journal
 from surefoot.memory import ConversationMemory, remember
 from surefoot.types import Message, Sealed
 
@@ -15,65 +16,82 @@ captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures"
 _BLANK = {"role": "system", "content": ""}
 
 
-async def load_conversation(name: str) -> list[Any]:
-    """Its messages, with the stored summary, if there is one, in place of those that it covers."""
+async def name_conversation(scope: Scope, conversation: str) -> list[Sealed]:
+    """The history of a new run. It stays in the conversation, already masked, hashed and stored."""
+    execution, guards = scope.execution, scope.setup.guards
+    assert execution.writer
+    history = await execution.writer.journal.conversation(conversation)
+    messages = history.for_model()
+    execution.writer.row.conversation_id = conversation
+    execution.writer.join_conversation(conversation, history.version)
+    execution.vault.values |= history.values
+    execution.log.name_history(messages)
+    if history.maskings <= {masking_of(guards)}:
+        return messages
+    await read_ahead(guards, execution.vault, [unmasked(execution.vault, message) for message in messages])
+    return [scope.transcript.masked_again(message) for message in messages]
+
+
+async def copy_conversation(scope: Scope, conversation: str) -> list[Message]:
+    """The history of a sub-agent. Only the run's own is named, so this is recorded."""
+    messages = await record(scope, "history", partial(_real_messages, conversation))
+    if writer := scope.execution.writer:
+        writer.join_conversation(conversation, 0)
+    await read_ahead(scope.setup.guards, scope.execution.vault, messages)
+    return [scope.transcript.already_judged(message, None) for message in messages]
+
+
+async def _real_messages(conversation: str) -> list[Message]:
     journal = await open_journal()
-    stored, values = await journal.conversation(name)
-    messages = [message for message in stored if not _covers(message)]
-    if summary := next(filter(_covers, stored), None):
-        start = min(_covers(summary), len(messages))
-        while 0 < start < len(messages) and messages[start]["role"] == "tool":  # A resume has rewritten an exchange.
-            start -= 1
-        messages = [summary | {"provider_data": {"summary_of": start}}, *messages[start:]]
-    vault = Vault(journal.key, values)
-    return [transcript.unmasked(vault, message) for message in messages]
+    history = await journal.conversation(conversation)
+    vault = Vault(journal.key, history.values)
+    return [unmasked(vault, message) for message in history.for_model()]
 
 
 def keep_history(
-    run: Run, history: list[Message], conversation: str | None, memory: ConversationMemory | None, *, complete: bool
+    scope: Scope,
+    history: list[Message],
+    place: str | ConversationMemory | None,
+    *,
+    is_complete: bool,
+    was_stopped: bool,
 ) -> list[Sealed]:
     """Save the exchange, however it ended. Returns the transcript as guarded, without the instructions."""
-    if run.task is None or not (complete or transcript.known(run, run.task)):
+    transcript, execution = scope.transcript, scope.execution
+    if not is_complete and (transcript.sealed_form(transcript.task) is None or execution.may_be_refused):
         return []
     earlier = {id(message) for message in history}
     whole: list[Sealed] = []
     exchange: list[Sealed] = []
-    for index, message in enumerate(run.messages):
-        sealed = transcript.known(run, message)
+    for index, message in enumerate(transcript.messages):
+        sealed = transcript.sealed_form(message)
         # What a guard never passed must not come back as history.
-        if (index or message["role"] != "system") and (sealed or complete or message["role"] != "user"):
-            whole.append(sealed or transcript.conceal(run, message))
+        if (index or message["role"] != "system") and (sealed or is_complete or message["role"] != "user"):
+            whole.append(sealed or transcript.masked(message, "code"))
             if id(message) not in earlier and message["role"] != "system":
                 exchange.append(whole[-1])
-    if len(exchange) < 2:
+    if len(exchange) < 2 and not was_stopped:
         pass  # Nothing came of the task. It may be the reason, and would then fail every later run too.
-    elif conversation:
-        _save(run, conversation, f"{run.tape.run_id} {run.path}", exchange)
-        _save_summary(run, conversation, history)
-    elif memory is not None:
-        remember(memory, run.tape.run_id, [transcript.reveal(run, message) for message in exchange])
-    for captured in () if run.path else captures.get():
-        captured += [transcript.reveal(run, m) for m in (*(run.opening or ())[1:], *whole) if m != _BLANK]
+    elif isinstance(place, str):
+        _save(scope, place, f"{execution.run_id} {scope.address}", exchange)
+        _save_summary(scope, place, history)
+    elif place is not None:
+        remember(place, execution.run_id, [unmasked(execution.vault, message) for message in exchange])
+    for captured in () if scope.address else captures.get():
+        captured += [unmasked(execution.vault, m) for m in (transcript.instructions, *whole) if m and m != _BLANK]
     return whole
 
 
-def _save(run: Run, conversation: str, exchange: str, messages: list[Any]) -> None:
-    if writer := run.tape.writer:
-        text = encode(messages).decode()
-        values = [(name, value) for name, value in run.tape.vault.values.items() if name[1:-1] in text]
-        writer.keep_values(f"conversation {conversation}", values)
-        writer.save_exchange(conversation, exchange, text)
+def _save(scope: Scope, conversation: str, source: str, messages: list[Sealed]) -> None:
+    if writer := scope.execution.writer:
+        values, masking = dict(scope.execution.vault.values), masking_of(scope.setup.guards)
+        writer.save_exchange(conversations.Exchange(conversation, source, messages, values, masking))
 
 
-def _save_summary(run: Run, conversation: str, history: list[Message]) -> None:
+def _save_summary(scope: Scope, conversation: str, history: list[Message]) -> None:
     """If this run had to summarise the history, later ones start from that summary."""
-    replaced, replacement = transcript.thread_of(run).summary
-    count = min(len(replaced), len(history))
-    if count and replaced[:count] == [transcript.known(run, message) for message in history[:count]]:
-        covers = count + max(0, _covers(history[0]) - 1)
-        _save(run, conversation, "summary", [replacement[0] | {"provider_data": {"summary_of": covers}}])
-
-
-def _covers(message: Any) -> int:
-    """How many of a conversation's first messages this one stands for: none, unless it is the summary."""
-    return int(message["role"] == "user" and message.get("provider_data", {}).get("summary_of", 0))
+    summary = scope.transcript.summary
+    count = min(len(summary.replaced), len(history)) if summary else 0
+    if summary and count and summary.replaced[:count] == [*map(scope.transcript.sealed_form, history[:count])]:
+        covers = count + max(0, conversations.covered_by(dict(history[0])) - 1)
+        _save(scope, conversation, conversations.SUMMARY, [conversations.as_summary(summary.replacement[0], covers)])

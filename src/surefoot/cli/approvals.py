@@ -1,6 +1,5 @@
 """Putting a paused run's questions to a person: at the terminal, or as commands to run later."""
 
-import shlex
 import sys
 
 import click
@@ -9,6 +8,7 @@ from surefoot import runs
 from surefoot.cli.terminal import call, complain, line, say
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
+from surefoot.runs.commands import command, resume_command
 from surefoot.types import Json, Pending
 
 _HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not have run"}
@@ -20,30 +20,21 @@ _QUESTIONS = {
 
 def describe(item: Pending) -> str:
     """The arguments are never shortened: what is hidden would be approved unseen."""
-    return f"{_HEADINGS[item.kind]}: {call(item.tool, item.arguments)}"
+    reason = f"\n  {line(item.reason)}" if item.reason else ""
+    return f"{_HEADINGS[item.kind]}: {call(item.tool, item.arguments)}{reason}"
 
 
-def command(verb: str, run_id: str, *rest: str) -> str:
-    ids = ["--", run_id] if run_id.startswith("-") else [run_id]
-    return line(shlex.join(["surefoot", "runs", verb, *ids, *rest]))
-
-
-def resume_command(run_id: str, given: Json) -> str:
-    """`given` is the run's stored input. Only a run that the command line started knows where its code is."""
-    return command("resume", run_id, *([] if "target" in given.get("labels", ()) else ["module:name"]))
-
-
-def instructions(run_id: str, pending: list[Pending], given: Json) -> list[str]:
+def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted: bool = False) -> list[str]:
     lines = []
     for item in pending:
         lines.append(describe(item))
         if item.kind == "approval":
-            lines += [f"  {command(verb, run_id, item.id)}" for verb in ("approve", "deny")]
+            lines += [f"  {line(command(verb, run_id, item.id))}" for verb in ("approve", "deny")]
         else:
-            lines += [f"  {command('resolve', run_id, item.id)} {how}" for how in ("--result TEXT", "--rerun")]
-    if "submission" in given:
+            lines += [f"  {line(command('resolve', run_id, item.id))} {how}" for how in ("--result TEXT", "--rerun")]
+    if submitted:
         return [*lines, "A worker goes on with it once all is decided."]
-    return [*lines, f"{'Then' if pending else 'To go on'}: {resume_command(run_id, given)}"]
+    return [*lines, f"{'Then' if pending else 'To go on'}: {line(resume_command(run_id, launch))}"]
 
 
 def ask(run_id: str, pending: list[Pending]) -> bool:

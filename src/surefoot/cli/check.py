@@ -1,6 +1,7 @@
 """`surefoot check`: what would go wrong in a run, found without a request."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
 from importlib.util import find_spec
@@ -8,10 +9,13 @@ from typing import Any
 
 import click
 
+from surefoot import runs
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
-from surefoot.cli.target import is_runnable, load
+from surefoot.cli.target import load, load_factory
+from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.engine.setup import Setup
+from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
 from surefoot.models import Model, client_of, resolve_model, schema_problems
@@ -24,27 +28,49 @@ _EXTRAS = {"local": ("xllamacpp", "gguf", "huggingface_hub"), "anyllm": ("any_ll
 @click.command()
 @click.argument("target")
 @options.model
+@click.option("--runs", "with_runs", is_flag=True, help="Also try its unfinished runs against this code.")
+@options.deps
 @options.json
-def check(target: str, model: str | None, as_json: bool) -> None:
+def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_json: bool) -> None:
     """Look for problems, without making a request.
 
     It finds missing keys and extras, unpriced models, tool schemas that the provider would refuse, rules that name no
     tool and mistakes in skills. Fallbacks and sub-agents are included.
+
+    With --runs it says whether each unfinished run would go on under this code, and fails if one is blocked.
     """
     with redirect_stdout(sys.stderr):
         found, survey = load(target), _Survey()
-    if found._kind == "skill":
+    if runnable_of(found).kind == "skill":
         refuse_for_skill(model=model)
     with found.override(model=model) if model else nullcontext():
         survey.visit(found)
+        with redirect_stdout(sys.stderr):
+            tried = block_on(_try_runs(found, deps)) if with_runs else []
+    is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
-        terminal.print_json({"ok": not survey.problems, **{name: getattr(survey, name) for name in _Survey.LISTS}})
+        lists = {name: getattr(survey, name) for name in _Survey.LISTS} | ({"runs": tried} if with_runs else {})
+        terminal.print_json({"ok": is_ok, **lists})
     else:
         for item in (*survey.problems, *survey.skipped):
             click.echo(terminal.squeezed(f"{item['where']}: {item['message']}"))
         count = f"{len(survey.problems) or 'No'} problem{'s' * (len(survey.problems) != 1)}"
         click.echo(terminal.line(f"{count} in {', '.join(survey.checked)}."))
-    sys.exit(terminal.FAILED if survey.problems else terminal.DONE)
+        if with_runs:
+            _print_runs(tried)
+    sys.exit(terminal.DONE if is_ok else terminal.FAILED)
+
+
+async def _try_runs(target: Any, deps: str | None) -> list[runs.RunCheck]:
+    return await runs.check(target, await resolved(load_factory(deps)()) if deps else None)
+
+
+def _print_runs(tried: list[runs.RunCheck]) -> None:
+    for run in tried:
+        click.echo(terminal.line(f"Run {run.run_id}: {run.verdict}. {run.reason}"))
+    counts = Counter(run.verdict for run in tried)
+    listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    click.echo(f"Unfinished runs: {listed or 'none'}.")
 
 
 class _Survey:
@@ -60,13 +86,14 @@ class _Survey:
         if target is None or id(target) in self._seen:
             return
         self._seen.add(id(target))
-        self.checked.append(where := f"{target._kind} {target.name}")
-        for inner in self._agent(target, where) if target._kind == "agent" else self._skill(target, where):
+        runnable = runnable_of(target)
+        self.checked.append(where := f"{runnable.kind} {runnable.name}")
+        for inner in self._agent(target, where) if runnable.kind == "agent" else self._skill(target, where):
             self.visit(inner)
 
     def _agent(self, agent: Any, where: str) -> Iterator[Any]:
         """Yields the agents and skills that it uses."""
-        setup: Setup | None = self._attempt(where, agent._setup)
+        setup: Setup | None = self._attempt(where, runnable_of(agent).setup)
         if setup:
             self._model(where, setup.model, [tool for name, tool in setup.tools.items() if not setup.forbids(name)])
             for guard in setup.guards.guards:
@@ -77,8 +104,8 @@ class _Survey:
                 self.skipped.append({"where": where, "message": message})
             else:
                 self._attempt(where, setup.check)
-        yield agent._fallback
-        yield from (_behind(tool.fn) for tool in agent._tools.values())
+        yield agent.fallback
+        yield from (_behind(tool.fn) for tool in (setup.tools.values() if setup else ()))
 
     def _skill(self, skill: Any, where: str) -> Iterator[Any]:
         from surefoot.skills import check_skill
@@ -127,5 +154,4 @@ def _steps(skill: Any, seen: set[int]) -> Iterator[Any]:
 def _behind(fn: Any) -> Any:
     """The agent or skill that a function made by `as_tool` or `as_skill` runs."""
     inner = getattr(fn, "_runs", fn)
-    inner = getattr(inner, "__self__", inner)  # An agent is run through one of its methods.
     return inner if is_runnable(inner) else None

@@ -7,10 +7,9 @@ from typing import Any
 
 import click
 
-from surefoot.config import check_budget
+from surefoot.config import check_budget, check_id
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, reports
-from surefoot.journal.store import check_id
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

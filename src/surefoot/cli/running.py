@@ -15,16 +15,20 @@ from typing import Any, TextIO
 import click
 
 from surefoot import runs
+from surefoot.agent.runnable import AgentRunnable
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
 from surefoot.cli.target import load, load_factory
 from surefoot.cli.terminal import complain, line, prose, say
 from surefoot.config import setting
-from surefoot.engine import launch
+from surefoot.engine import start
+from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.store import SUBMITTED
+from surefoot.journal.codec import json_or_text
+from surefoot.journal.values import SUBMITTED
+from surefoot.runs.commands import command
 from surefoot.types import AgentResult, Json
 
 LONGEST_INPUT = 16 * 2**20
@@ -56,23 +60,23 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
     """
     model, budget, files, conversation = (given[name] for name in ("model", "budget", "files", "conversation"))
     run_id = os.urandom(12).hex() if run_id is None else run_id
-    labels = {"target": target, "folder": os.getcwd(), "model": model, "deps": given["deps"]}
-    labels["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
+    launch = {"target": target, "folder": os.getcwd(), "model": model, "deps": given["deps"]}
+    launch["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
     with _output_kept_apart() as stdout:
         found = load(target)
-        if found._kind == "skill":
+        if runnable_of(found).kind == "skill":
             refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
         elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
             raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
         text, deps = _read_task(task), block_on(_make_deps(given["deps"]))
 
-        async def start() -> Any:
-            if found._kind == "skill":
+        async def begin() -> Any:
+            if runnable_of(found).kind == "skill":
                 return await _run_skill(found, text, run_id, budget)
             attached = [name if "://" in name else Path(name) for name in files]
             return await found.run(text, run_id=run_id, deps=deps, files=attached, conversation_id=conversation)
 
-        _Session(found, run_id, deps, labels, stdout, as_json).see_through(start)
+        _Session(found, run_id, deps, launch, stdout, as_json).see_through(begin)
 
 
 @click.command()
@@ -94,19 +98,19 @@ def resume(
         run_id = block_on(options.whole_id(run_id, changing=True))
         stored = block_on(block_on(open_journal()).load(run_id))
         if stored.log.input.get("kind") == SUBMITTED:
-            raise UsageError(f"Run {run_id} was submitted to Temporal and has not started. Start `surefoot worker`.")
-        labels = stored.log.input.get("labels") or {}
-        folder = labels.get("folder", "")
+            raise UsageError(f"Run {run_id} was submitted and has not started. Start `surefoot worker`.")
+        launch = stored.log.input.get("launch", {})
+        folder = launch.get("folder", "")
         if target is None:
-            if not labels.get("target") or not os.path.isdir(folder):
-                example = approvals.command("resume", run_id, "module:name")
+            if not launch.get("target") or not os.path.isdir(folder):
+                example = command("resume", run_id, "module:name")
                 raise UsageError(f"Say where the code of {stored.row.agent} is: {example}")
             os.chdir(folder)  # Its tools may use relative paths. The journal is open, and stays the same one.
-            found = load(labels["target"])
-        deps = deps or labels.get("deps")
+            found = load(launch["target"])
+        deps = deps or launch.get("deps")
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
-        session = _Session(found, run_id, block_on(_make_deps(deps)), labels, stdout, as_json)
+        session = _Session(found, run_id, block_on(_make_deps(deps)), launch, stdout, as_json)
         session.see_through(lambda: session.resume(budget, take_over))
 
 
@@ -166,7 +170,7 @@ async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -
     """Returns the last step's result."""
     from surefoot.skills import ROOT, aiter_skill
 
-    entry, result = terminal.from_json(text), ROOT
+    entry, result = json_or_text(text), ROOT
     entry = entry if isinstance(entry, dict | list) else text
     if entry is text and (cause := _why_not_json(text.strip())):
         complain(f"The task is not valid JSON, so the skill gets it as text: {cause}.", "Warning")
@@ -203,24 +207,26 @@ class _Session:
     target: Any
     run_id: str
     deps: Any
-    labels: Json  # What it was started with, which also holds when it is resumed.
+    launch: Json  # What it was started with, which also holds when it is resumed.
     stdout: TextIO
     as_json: bool
 
     def resume(self, budget: float | None = None, take_over: bool = False) -> Coroutine[Any, Any, Any]:
-        return self.target._resume(self.run_id, self.deps, None, budget, take_over)  # type: ignore[no-any-return]
+        invocation = Invocation(run_id=self.run_id, deps=self.deps, cost_budget=budget)
+        return start.run(runnable_of(self.target), invocation, start.Resume(take_over))
 
-    def see_through(self, start: Work) -> None:
-        is_agent = self.target._kind == "agent"
-        if is_agent and self.labels.get("budget"):
-            self.target.cost_budget = float(self.labels["budget"])
-        streams = self.stdout.isatty() and not self.as_json and is_agent and self.target._output.spec is None
+    def see_through(self, begin: Work) -> None:
+        is_agent = runnable_of(self.target).kind == "agent"
+        if is_agent and self.launch.get("budget"):
+            self.target.cost_budget = float(self.launch["budget"])
+        is_text = isinstance(runnable := runnable_of(self.target), AgentRunnable) and runnable.output.spec is None
+        streams = self.stdout.isatty() and not self.as_json and is_text
         progress = Progress(self.stdout if streams else None)
-        launch.labels.set(self.labels)
-        launch.readers.set((progress,))
+        start.launch.set(self.launch)
+        start.readers.set((progress,))
         at_terminal = not self.as_json and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-        with self.target.override(model=self.labels.get("model")) if is_agent else nullcontext():
-            outcome = _attempt(start, progress)
+        with self.target.override(model=self.launch.get("model")) if is_agent else nullcontext():
+            outcome = _attempt(begin, progress)
             while isinstance(outcome, RunPaused) and at_terminal and approvals.ask(self.run_id, outcome.pending):
                 outcome = _attempt(self.resume, progress)
         stored = block_on(self._stored())
@@ -236,7 +242,13 @@ class _Session:
         return None
 
     def _report_answer(self, result: Any, stored: runs.RunDetail | None, shown: str) -> None:
-        field = "content" if isinstance(result, AgentResult) else "output" if self.target._kind == "agent" else "value"
+        field = (
+            "content"
+            if isinstance(result, AgentResult)
+            else "output"
+            if runnable_of(self.target).kind == "agent"
+            else "value"
+        )
         output, reason = getattr(result, field), getattr(result, "stop_reason", "answer")
         if self.as_json:
             self._print_json("done", stored, output=output, stop_reason=reason)
@@ -258,7 +270,7 @@ class _Session:
             terminal.report(error)
         if stored and _is_worth_resuming(error, stored):
             self._footer(status, stored)
-            steps = approvals.instructions(self.run_id, stored.pending if paused else [], {"labels": self.labels})
+            steps = approvals.instructions(self.run_id, stored.pending if paused else [], self.launch)
             say("\n".join(steps) + (" --budget DOLLARS" if isinstance(error, BudgetExceededError) else ""))
             if setting("db") != (os.environ.get("SUREFOOT_DB", "").strip() or None):
                 say("The code chooses its own journal. Set SUREFOOT_DB to the same one for these commands.")

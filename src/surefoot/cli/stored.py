@@ -14,10 +14,12 @@ from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal
+from surefoot.journal.codec import json_or_text
 from surefoot.journal.export import export_text
-from surefoot.journal.log import Effect, Log
-from surefoot.journal.store import SUBMITTED, StoredRun
-from surefoot.types import Json, text_of
+from surefoot.journal.view import EffectView, RunView
+from surefoot.runs.listing import STATUSES
+from surefoot.runs.reading import detail_of, pending_of
+from surefoot.types import Json, Pending
 
 _run_id = click.argument("run_id", metavar="ID")
 _pending_id = click.argument("pending_id", metavar="[PENDING]", required=False)
@@ -33,7 +35,7 @@ group.add_command(running.resume)
 
 @group.command("list")
 @click.option("--agent", metavar="NAME", help="Only this agent's or skill's.")
-@click.option("--status", type=click.Choice(runs.STATUSES), help="Only those with this status.")
+@click.option("--status", type=click.Choice(STATUSES), help="Only those with this status.")
 @options.since
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="How many at most (50).")
 @options.json
@@ -64,13 +66,12 @@ def list_(as_json: bool, **filters: Any) -> None:
 @options.json
 def show(run_id: str, as_json: bool) -> None:
     """Show what a run did, and what it waits for."""
-    stored = _load(run_id)
-    run = runs._detail(stored)
-    effects = [_facts(index, effect, stored.log) for index, effect in enumerate(run.effects)]
+    run = detail_of(view := _load(run_id))
     if as_json:
+        effects = [_facts(*numbered) for numbered in enumerate(view.effects)]
         return terminal.print_json({f.name: getattr(run, f.name) for f in fields(run)} | {"effects": effects})
     ceiling = "no ceiling" if run.budget is None else f"a budget of ${run.budget:g}"
-    ceiling = "its agent's own budget" if awaits_budget(stored.log) else ceiling
+    ceiling = "its agent's own budget" if view.awaits_budget else ceiling
     head = {
         "Run": line(run.id),
         "Agent": line(run.agent),
@@ -80,66 +81,59 @@ def show(run_id: str, as_json: bool) -> None:
         "Task": squeezed(run.task),
     }
     click.echo("\n".join(f"{paint(f'{name:8}', 'bold')}{value}" for name, value in head.items()))
-    if effects:
+    if view.effects:
         click.echo()
         terminal.print_table(
-            ("#", "EFFECT", "COST", "SECONDS", "WHAT"), [*map(_row, effects)], ["#", "COST", "SECONDS"]
+            ("#", "EFFECT", "COST", "SECONDS", "WHAT"),
+            [_row(*numbered) for numbered in enumerate(view.effects)],
+            ["#", "COST", "SECONDS"],
         )
     parts = [
         "\n".join(line(f"{d['tool']}: {d['verdict']} by {d['by'] or 'someone'} at {d['at']}") for d in run.decisions),
-        run.status == "paused" and "\n".join(approvals.instructions(run.id, run.pending, stored.log.input)),
+        "\n".join(
+            line(f"New code took over at effect {c['address']}: {', '.join(c['what'])}") for c in view.log.changes
+        ),
+        run.problem and f"{paint('Problem', 'bold')}\n{prose(run.problem)}",
+        (run.status == "paused" or run.pending) and _next_steps(view, run.pending),
         run.error and f"{paint('Error', 'bold')}\n{prose(run.error)}",
         run.answer and f"{paint('Answer', 'bold')}\n{prose(run.answer)}",
     ]
     return click.echo("".join(f"\n{part}\n" for part in parts if part), nl=False)
 
 
-def awaits_budget(log: Log) -> bool:
-    """A run that was submitted with no budget has none on record until a worker starts it."""
-    return log.input.get("kind") == SUBMITTED and log.budget is None
-
-
-def is_on_complete(address: str) -> bool:
-    """Whether it is that of the record which says that a sub-agent's callbacks were called."""
-    return address.endswith("/end/1")
-
-
-def _facts(index: int, effect: Effect, log: Log) -> Json:
-    result = effect.result or {}
-    message = log.contents.get(result.get("message", ""), {})
-    finished = effect.finished_at
+def _facts(index: int, view: EffectView) -> Json:
+    effect = view.effect
     return {
         "index": index,
         **{name: getattr(effect, name) for name in ("address", "kind", "name", "scope", "agent", "attempts", "cost")},
-        "status": "failed" if message.get("is_error") else effect.status,
-        "seconds": round(finished - effect.started_at, 3) if finished and effect.started_at else None,
-        "arguments": effect.rewritten or effect.request.get("arguments"),
-        "result": text_of(message) if message else result.get("value"),
-        "tool_calls": [call["function"]["name"] for call in message.get("tool_calls") or ()],
-        "error": effect.error and f"{effect.error['type']}: {effect.error['message']}",
+        "status": view.status,
+        "seconds": view.seconds and round(view.seconds, 3),
+        "arguments": view.arguments,
+        "result": view.result,
+        "tool_calls": view.tools_called,
+        "error": view.error,
     }
 
 
-def _row(facts: Json) -> list[str]:
-    name, result = facts["name"], facts["error"] or facts["result"]
-    if facts["kind"] == "call":
-        name = terminal.call(name, facts["arguments"] or {}, 100)
-    if facts["tool_calls"]:
-        result = f"calls {', '.join(facts['tool_calls'])}"
-    elif facts["status"] == "started":
+def _row(index: int, view: EffectView) -> list[str]:
+    effect = view.effect
+    name, result = effect.name, view.error or view.result
+    if effect.kind == "call":
+        name = terminal.call(name, view.arguments or {}, 100)
+    if view.tools_called:
+        result = f"calls {', '.join(view.tools_called)}"
+    elif view.status == "started":
         result = "not finished"
-    elif is_on_complete(facts["address"]):
-        name, result = "on_complete", facts["error"] or "called"
+    elif view.is_on_complete:
+        name, result = "on_complete", view.error or "called"
     text = terminal.excerpt(result)
-    what = f"[{facts['scope']}] {name}: {text}" if facts["scope"] else f"{name}: {text}"
-    cost = dollars(facts["cost"]) if facts["kind"] == "ask" else ""
-    return [
-        str(facts["index"]),
-        facts["kind"],
-        cost,
-        "" if facts["seconds"] is None else f"{facts['seconds']:.1f}",
-        what,
-    ]
+    what = f"[{effect.scope}] {name}: {text}" if effect.scope else f"{name}: {text}"
+    cost = dollars(effect.cost) if effect.kind == "ask" else ""
+    return [str(index), effect.kind, cost, "" if view.seconds is None else f"{view.seconds:.1f}", what]
+
+
+def _next_steps(view: RunView, pending: list[Pending]) -> str:
+    return "\n".join(approvals.instructions(view.id, pending, view.launch, submitted=view.was_submitted))
 
 
 @group.command()
@@ -147,7 +141,7 @@ def _row(facts: Json) -> list[str]:
 @click.argument("path", default="-", type=click.Path(path_type=Path, allow_dash=True))
 def export(run_id: str, path: Path) -> None:
     """Write a run, masked, for surefoot.testing.replay. With no PATH it goes to stdout."""
-    stored = _load(run_id)
+    stored = _load(run_id).stored
     if path == Path("-"):
         click.echo(prose(export_text(stored)).encode(), nl=False)
     else:
@@ -161,7 +155,7 @@ def export(run_id: str, path: Path) -> None:
 @click.option("--arguments", metavar="JSON", help="Run the call with these arguments in place of the model's.")
 def approve(run_id: str, pending_id: str | None, arguments: str | None) -> None:
     """Let a call run. PENDING may be left out if the run waits for only one."""
-    edited = None if arguments is None else terminal.from_json(arguments)
+    edited = None if arguments is None else json_or_text(arguments)
     if arguments is not None and not isinstance(edited, dict):
         raise UsageError("""--arguments must be a JSON object, such as '{"amount": 20}'.""")
     _decide("Approved", runs.approve, run_id, pending_id, arguments=edited)
@@ -185,26 +179,26 @@ def resolve(run_id: str, pending_id: str | None, result: str | None, rerun: bool
     """Settle a call that may or may not have run."""
     if (result is None) != rerun:
         raise UsageError("Give either --result TEXT (the call did happen) or --rerun (it did not).")
-    outcome = {"rerun": True} if result is None else {"result": terminal.from_json(result)}
+    outcome = {"rerun": True} if result is None else {"result": json_or_text(result)}
     _decide("Will run again" if rerun else "Resolved", runs.resolve, run_id, pending_id, **outcome)
 
 
 def _decide(verdict: str, decide: Any, run_id: str, pending_id: str | None, **details: Any) -> None:
-    stored = _load(run_id, changing=True)
-    run_id, waiting = stored.row.id, {item.id: item for item in runs._detail(stored).pending}
-    matches = [name for name in (stored.pending if pending_id else waiting) if name.startswith(pending_id or "")]
+    view = _load(run_id, changing=True)
+    run_id, waiting = view.id, {item.id: item for item in pending_of(view.stored)}
+    matches = [name for name in (view.items if pending_id else waiting) if name.startswith(pending_id or "")]
     if len(matches) != 1 or pending_id == "":
         listed = ", ".join(f"{name} ({item.tool})" for name, item in waiting.items())
         advice = f"Name one of its pending items: {listed}." if waiting else "It waits for nothing."
-        raise UsageError(f"Run {run_id} is {stored.row.state()}. {advice}")
+        raise UsageError(f"Run {run_id} is {view.status}. {advice}")
     block_on(decide(run_id, matches[0], **details))
     if item := waiting.pop(matches[0], None):
         edited = details.get("arguments")
         click.echo(f"{verdict}: {terminal.call(item.tool, item.arguments if edited is None else edited)}")
     else:
         click.echo("That was already decided the same way.")
-    if stored.row.status != "done":
-        terminal.say("\n".join(approvals.instructions(run_id, [*waiting.values()], stored.log.input)))
+    if view.status != "done":
+        terminal.say(_next_steps(view, [*waiting.values()]))
 
 
 @group.command()
@@ -233,6 +227,6 @@ def prune(older_than: datetime) -> None:
     click.echo(f"Deleted {count:,} run{'s' * (count != 1)}.")
 
 
-def _load(prefix: str, *, changing: bool = False) -> StoredRun:
+def _load(prefix: str, *, changing: bool = False) -> RunView:
     run_id = block_on(options.whole_id(prefix, changing=changing))
-    return block_on(block_on(open_journal()).load(run_id))
+    return RunView(block_on(block_on(open_journal()).load(run_id)))

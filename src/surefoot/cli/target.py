@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.errors import SurefootError, UsageError
 
 _FORM = "Write it as module:name or path/to/file.py:name."
@@ -21,7 +22,9 @@ def load(target: str) -> Any:
     place, module, found = _look_up(target)
     if is_runnable(found):
         return found
-    known = [f"{place}:{name} ({value._kind})" for name, value in vars(module).items() if is_runnable(value)]
+    known = [
+        f"{place}:{name} ({runnable_of(value).kind})" for name, value in vars(module).items() if is_runnable(value)
+    ]
     problem = "names nothing" if found is None else f"is a {type(found).__name__}, not an agent or a skill"
     problem = "needs a name after a colon" if place == target else problem
     choices = f"Choose from: {', '.join(known)}." if known else f"Define one at the top level of {place}."
@@ -33,10 +36,6 @@ def load_factory(target: str) -> Callable[..., Any]:
     if not callable(found := _look_up(target)[2]):
         raise UsageError(f"--deps must name a function that returns the deps, and {target} does not. {_FORM}")
     return found  # type: ignore[no-any-return]
-
-
-def is_runnable(value: Any) -> bool:
-    return getattr(type(value), "_kind", None) in ("agent", "skill")
 
 
 def _look_up(target: str) -> tuple[str, ModuleType, Any]:

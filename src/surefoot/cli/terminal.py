@@ -6,7 +6,6 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, TextIO
 
@@ -53,13 +52,6 @@ def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> st
     except ValueError:  # A lone surrogate in a key, or a cycle.
         value = repr(value)
     return json.dumps(value, indent=indent, ensure_ascii=exact)
-
-
-def from_json(text: str) -> Any:
-    """The value, or the text itself if it is not JSON."""
-    with suppress(ValueError):
-        return pydantic_core.from_json(text.encode(), allow_inf_nan=False)
-    return text
 
 
 def excerpt(value: Any) -> str:

@@ -46,19 +46,19 @@ class Grant:
     shared: bool  # The cap is lower only because other calls were under way.
 
 
-class Budget:
+class Ceiling:
     """One agent's or skill's ceiling. Whatever it spends, every ancestor spends too."""
 
     __slots__ = ("_chain", "_held", "_waiters", "chosen", "dollars", "limit", "spend")
 
-    def __init__(self, dollars: float, *, chosen: bool, spend: Spend, parent: "Budget | None" = None) -> None:
+    def __init__(self, dollars: float, chosen: bool, spend: Spend, parent: "Ceiling | None" = None) -> None:
         """`chosen` says that the user set the ceiling. `spend` is what earlier executions of the run spent here."""
         self.dollars = dollars
         self.limit: float = round(dollars * PICO) if dollars < 1e15 else math.inf
         self.chosen: bool = (chosen and self.limit < math.inf) or bool(parent and parent.chosen)
         self.spend = spend
         self._held = 0
-        self._chain: tuple[Budget, ...] = (parent, *parent._chain) if parent else ()
+        self._chain: tuple[Ceiling, ...] = (parent, *parent._chain) if parent else ()
         self._waiters: list[asyncio.Future[None]] = parent._waiters if parent else []
 
     async def reserve(self, quote: Quote, *, above: int = 0) -> Grant:

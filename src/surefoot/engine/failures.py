@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from surefoot import errors
 from surefoot.guardrails import cut
-from surefoot.types import Json
+from surefoot.journal.entries import Failure
 
 T = TypeVar("T")
 
@@ -16,6 +16,9 @@ T = TypeVar("T")
 class Pause(BaseException):
     """Unwinds a scope that waits for a person. It is no `Exception`, so that users' code does not swallow it."""
 
+
+# The message of a cancellation that lets side effects under way in threads finish, and be recorded.
+GENTLY = "Stop after the side effects that are under way."
 
 # The run itself is at fault, not an effect, so these are never recorded.
 BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, errors.ReplayMismatchError)
@@ -50,15 +53,15 @@ def first_report(error: BaseException) -> bool:
     return not told
 
 
-def describe(error: BaseException) -> Json:
+def describe(error: BaseException) -> Failure:
     kind = type(error)
-    stored: Json = {"type": kind.__name__, "module": kind.__module__, "message": cut(str(error), _LONGEST)}
+    stored: Failure = {"type": kind.__name__, "module": kind.__module__, "message": cut(str(error), _LONGEST)}
     if isinstance(error, errors.SurefootError):
         stored["fields"] = {name: vars(error)[name] for name in _FIELDS if name in vars(error)}
     return stored
 
 
-def revive(stored: Json) -> Exception:
+def revive(stored: Failure) -> Exception:
     """The stored error as an exception of its class, if that is already imported. Nothing is imported or run."""
     kind: Any = vars(sys.modules[stored["module"]]).get(stored["type"]) if stored["module"] in sys.modules else None
     error: Exception = errors.SurefootError(f"{stored['type']}: {stored['message']}")

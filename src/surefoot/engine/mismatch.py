@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from surefoot.errors import ReplayMismatchError
-from surefoot.journal.log import Effect, Log
+from surefoot.guardrails.vault import StandInVault, Vault
+from surefoot.journal.address import Address
+from surefoot.journal.log import Log, RecordedEffect
 from surefoot.types import Json
 
 _ADVICE = "Restore the code that made the run, record it anew, or go on from an earlier point with `agent.fork`."
@@ -13,23 +15,23 @@ _SHOWN_LINES = 40
 _SHOWN_WIDTH = 240
 
 
-def spell_out(log: Log, effect: Effect) -> Json:
+def spell_out(log: Log, effect: RecordedEffect) -> Json:
     """An effect's request, with the contents that it names in place."""
     if effect.kind != "ask":
         return {effect.kind: effect.name, **effect.request}
-    request = {key: value for key, value in effect.request.items() if key not in ("after", "keep", "add")}
+    request: Json = {key: value for key, value in effect.request.items() if key not in ("after", "keep", "add")}
     if "tools" in request:
-        request["tools"] = log.contents[request["tools"]]
+        request["tools"] = log.tools(effect.request)
     return {"ask": "the model", "messages": log.messages(effect.request), **request}
 
 
-def different(log: Log, past: Effect | None, now: Effect) -> ReplayMismatchError:
+def different(log: Log, past: RecordedEffect | None, now: RecordedEffect) -> ReplayMismatchError:
     if past is None:
         return ReplayMismatchError(f"The code goes on to {_title(now)}, which the recording does not have. {_ADVICE}")
     return changed(f"{_title(past)} differs from the recording", spell_out(log, past), spell_out(log, now))
 
 
-def changed(what: str, recorded: Any, now: Any) -> ReplayMismatchError:
+def changed(what: str, recorded: object, now: object, advice: str = _ADVICE) -> ReplayMismatchError:
     import difflib
 
     old, new = list(_lines(recorded)), list(_lines(now))
@@ -39,21 +41,46 @@ def changed(what: str, recorded: Any, now: Any) -> ReplayMismatchError:
     skip = same - 60 if same > _SHOWN_WIDTH - 60 else 0
     diff = list(difflib.unified_diff(old, new, "recorded", "now", n=2, lineterm=""))[:_SHOWN_LINES]
     shown = [f"{line[0]}...{line[skip:]}" if skip and line[1:] in pair else line for line in diff]
-    return ReplayMismatchError(
-        "\n".join([f"{what[0].upper()}{what[1:]}:", *(s[:_SHOWN_WIDTH] for s in shown), _ADVICE])
-    )
+    return ReplayMismatchError("\n".join([f"{what[0].upper()}{what[1:]}:", *(s[:_SHOWN_WIDTH] for s in shown), advice]))
 
 
-def unfinished(effect: Effect) -> ReplayMismatchError:
+def other_result(past: RecordedEffect, recorded: object, now: object, vault: Vault) -> ReplayMismatchError:
+    """A live tool has returned something else. If it was given a made-up value, the code may well be right."""
+    given = json.dumps(past.rewritten or past.request["arguments"])
+    advice = _ADVICE
+    made_up = filter(vault.is_made_up, vault.values) if isinstance(vault, StandInVault) else ()
+    if stand_ins := {name: vault.values[name] for name in made_up if name in given}:
+        listed = ", ".join(f"{value} for {name}" for name, value in stand_ins.items())
+        advice = (
+            f"An export holds no personal data, so the tool was given a stand-in: {listed}. "
+            f"Give replay the real one: values={{{next(iter(stand_ins))!r}: ...}}."
+        )
+    return changed(f"the result of {_title(past)} differs", recorded, now, advice)
+
+
+def unfinished(effect: RecordedEffect) -> ReplayMismatchError:
     return ReplayMismatchError(f"The recording stops during {_title(effect)}. Resume the run, then export it again.")
 
 
-def unused(effects: list[Effect]) -> ReplayMismatchError:
+def undecided(address: Address, tool: str) -> ReplayMismatchError:
+    return ReplayMismatchError(
+        f"Effect {address} (call {tool}) asks a person, and the recording has no answer. {_ADVICE}"
+    )
+
+
+def with_deploys(error: ReplayMismatchError, log: Log) -> None:
+    """No one version of the code can replay a run that crossed a deploy, so say where that was."""
+    for change in log.changes:
+        note = f"The code changed during this run. New code took over at effect {change['address']}"
+        error.args = (f"{error}\n{note}, with a change to: {', '.join(change['what'])}.",)
+
+
+def unused(effects: list[RecordedEffect]) -> ReplayMismatchError:
     first = _title(effects[0])
     return ReplayMismatchError(f"The run ended with {len(effects)} recorded effects unused, first {first}. {_ADVICE}")
 
 
-def _title(effect: Effect) -> str:
+def _title(effect: RecordedEffect) -> str:
     what = "a model call" if effect.kind == "ask" else f"{effect.kind} {effect.name}"
     return f"effect {effect.address} ({what})"
 

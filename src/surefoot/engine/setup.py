@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.models import Model
 from surefoot.steering import Rule
 from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource, rules_of
-from surefoot.types import PLANNING_TOOLS, ModelSettings
+from surefoot.types import PLANNING_TOOLS, Json, ModelSettings
 
 Handlers = Mapping[str, Sequence[Callable[..., Any]]]
 
@@ -24,6 +25,8 @@ class Setup:
     dynamic: Sequence[Callable[..., Any]] = ()  # Functions of the RunContext that add to the instructions.
     tools: Mapping[str, Tool] = field(default_factory=dict)
     sources: Sequence[ToolSource] = ()
+    offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
+    formerly: tuple[str, ...] = ()
     permissions: Permissions = field(default_factory=Permissions)
     policy: ToolAccessPolicy | None = None
     steering: Sequence[Rule] = ()
@@ -38,6 +41,19 @@ class Setup:
     on_error: Callable[[BaseException], Any] | None = None
     on_complete: Callable[[Any], Any] | None = None
     earlier: "tuple[Setup, ...]" = ()  # The agents that this one is the fallback for. Their rules still bind.
+
+    @classmethod
+    def bare(cls, name: str, model: Model | None = None) -> "Setup":
+        """For a skill, of whose scopes only those of model calls have a model."""
+        return cls(name, cast(Model, model), resolve_guardrails(None))
+
+    @property
+    def has_switched_tools(self) -> bool:
+        return any(tool.enabled for tool in self.tools.values())
+
+    def tool_named(self, name: str) -> Tool | None:
+        """The tool that has that name, or had it."""
+        return self.tools.get(name) or next((tool for tool in self.tools.values() if name in tool.formerly), None)
 
     def binding(self) -> "tuple[Setup, ...]":
         return (*self.earlier, self)

@@ -1,89 +1,88 @@
-"""One effect's place in the journal. Every effect goes through one, from look-up to its last entry."""
+"""One effect's place in the journal: what is recorded there, and the entries that are added."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NoReturn, cast
 
 from surefoot.engine import failures, mismatch
-from surefoot.errors import SurefootError, UsageError
-from surefoot.journal.codec import digest, encode
+from surefoot.engine.accounts import TurnedBack
+from surefoot.engine.scope import Scope
+from surefoot.errors import UsageError
+from surefoot.journal import pending
+from surefoot.journal.address import Address
+from surefoot.journal.entries import Decision, EffectEntry, Head, Result, Returned
 from surefoot.journal.log import Spend
+from surefoot.journal.pending import PendingItem
 from surefoot.types import Json, Pending
-
-if TYPE_CHECKING:
-    from surefoot.engine.run import Run
-
-T = TypeVar("T")
 
 
 class Slot:
-    __slots__ = ("_head", "_started", "address", "attempts", "name", "past", "run", "tape", "watch")
+    __slots__ = ("_started", "address", "attempts", "execution", "head", "name", "past", "scope", "watch")
 
-    def __init__(self, run: "Run", address: str, kind: str, name: str, request: Json) -> None:
-        self.run, self.tape, self.address, self.name = run, run.tape, address, name
-        self.past = self.tape.find(address, kind, name, request)
-        known = self.tape.log.effects.get(address)
+    def __init__(self, scope: Scope, address: Address, head: Head) -> None:
+        self.scope, self.execution, self.address, self.name = scope, scope.execution, address, head["name"]
+        self.past = self.execution.cursor.find(address, head["kind"], self.name, head["request"])
+        known = self.execution.log.effects.get(address)
         self.attempts = known.attempts if known else 0
-        self.watch: Callable[[Json], None] | None = None  # A span is given each entry, and so only masked text.
+        self.watch: Callable[[EffectEntry], None] | None = None  # A span is given each entry, and so only masked text.
         self._started = False
-        self._head: Json = {"kind": kind, "name": name, "request": request, "agent": run.setup.name}
-        if run.scope:
-            self._head["scope"] = run.scope
+        self.head = head  # What the effect's next full entry will say.
+        head["agent"] = scope.setup.name
+        if scope.path:
+            head["scope"] = scope.path
 
     @property
-    def served(self) -> bool:
-        return self.past is not None and self.past.status != "started"
+    def is_served(self) -> bool:
+        return self.past is not None and (self.past.status != "started" or self.execution.mode.ends_with_recording)
 
-    @property
-    def interrupted(self) -> bool:
-        """It was started, and nothing says how it ended."""
-        return self.past is not None and self.past.attempts > 0 and not self.served and self.past.returned is None
-
-    def recorded(self) -> Json:
+    def recorded(self) -> Result:
         """The recorded result. A recorded failure is raised."""
         assert self.past
-        self.tape.serve(self.address)
+        self.execution.cursor.serve(self.address)
         if self.past.error:
-            error = failures.revive(self.tape.vault.unmask(self.past.error))
+            error = failures.revive(self.scope.unmask(self.past.error))
             failures.blame(error, self.address)
             raise error
         if self.past.result is None:
-            raise mismatch.unfinished(self.past)
+            raise self._what_stopped_it() or mismatch.unfinished(self.past)
         return self.past.result
 
-    def note(self, **fields: Any) -> None:
-        """Add to what the effect's next full entry says."""
-        self._head |= fields
+    def _what_stopped_it(self) -> BaseException | None:
+        """An error that ends a whole run, such as a spent budget, leaves the calls around it unfinished."""
+        beneath = (node.effect for node in self.execution.cursor.past[self.address].descendants())
+        errors = (failures.revive(self.scope.unmask(effect.error)) for effect in beneath if effect and effect.error)
+        return next(filter(None, map(failures.stopper, errors)), None)
 
-    async def start(self, *, durable: bool = False, spend: Spend | None = None) -> None:
+    async def start(self, *, durable: bool = False, wait: bool = True, spend: Spend | None = None) -> None:
         """Write ahead. If this raises, the effect must not be done."""
-        self.tape.check_open(self.address)
-        self._write("started", spend, self._head)
+        self.execution.check_open(self.address)
+        self._write(self._with_head({"type": "started"}), spend)
         try:
-            await self.tape.flush(durable=durable)
+            if wait or (self.execution.writer and self.execution.writer.failure):
+                await self.execution.flush(durable=durable)
         except BaseException:
-            self._write("withdrawn", spend and Spend(), {})
+            self._write({"type": "withdrawn"}, spend and Spend())
             raise
         self.attempts += 1
         self._started = True
 
-    def lose(self, error: BaseException, spend: Spend) -> None:
+    def lose(self, error: BaseException, spend: Spend | None = None) -> None:
         """An attempt gave nothing usable."""
-        self._write("lost", spend, {"error": self.run.scrub(failures.describe(error))})
+        self._write({"type": "lost", "error": self.scope.scrub(failures.describe(error))}, spend)
 
     def settle(self, spend: Spend) -> None:
-        self._write("settled", spend, {})
+        self._write({"type": "settled"}, spend)
 
-    def set_aside(self, returned: Json) -> None:
+    def set_aside(self, returned: Returned) -> None:
         """Keep a tool's result that could not be taken further, so that a resume need not run the tool."""
-        self._write("returned", None, {"returned": returned})
+        self.execution.unanswered.pop(self.address, None)
+        self._write({"type": "returned", "returned": returned})
 
-    async def finish(self, result: Json, spend: Spend | None = None) -> None:
-        self._end({"result": result}, spend)
-        if not self.run.lazy:
-            await self.tape.flush()
+    async def finish(self, result: Result, spend: Spend | None = None) -> None:
+        self._end({"type": "finished", "result": result}, spend)
+        if not self.scope.lazy:
+            await self.execution.flush()
 
     async def fail(self, error: Exception, spend: Spend | None = None, *, again: bool = True) -> None:
         """Record a failure. With `again`, a resume tries the effect anew if this failure ended the run."""
@@ -91,64 +90,71 @@ class Slot:
             if spend:
                 self.settle(spend)
             return
-        self._end({"error": self.run.scrub(failures.describe(error))}, spend)
+        self._end({"type": "finished", "error": self.scope.scrub(failures.describe(error))}, spend)
         if again:
             failures.blame(error, self.address)
-        await self.tape.flush()
+        await self.execution.flush()
 
-    def earlier(self, kind: str) -> Json | None:
-        """What an earlier execution last put to a person about this very effect."""
-        wanted = (kind, self.address, self._key())
-        items = reversed(self.tape.asked.values())
-        return next((item for item in items if (item["kind"], item["address"], item["key"]) == wanted), None)
+    def unknown_outcome(self, arguments: Json) -> PendingItem:
+        """The question whether the latest attempt had its effect."""
+        # It is named after what was recorded, so that no deploy can change its id.
+        name, request = self.name, self.head["request"]
+        if self.past and not self._started:
+            name, request = self.past.name, self.past.request
+        item = pending.unknown_outcome(self.address, name, request, self.attempts, self.scope.scrub(arguments))
+        return self.execution.items.get(item.id, item)
 
-    def decision(self, kind: Any, arguments: Json) -> Json:
-        """What a person decided about doing this with `arguments`. Pauses the scope until one has."""
-        masked = self.run.scrub(arguments)
-        # An unknown outcome concerns one attempt: a decision about it says nothing of the next.
-        about = [self.address, kind, self._key(), masked if kind == "approval" else self.attempts]
-        name = digest(encode(about), 5)
-        if decision := self.tape.asked.get(name, {}).get("decision"):
-            self.note(decision=self.run.scrub({key: decision[key] for key in ("verdict", "by", "at")}))
-            return decision  # type: ignore[no-any-return]
-        if any(part.startswith("hook-") for part in self.address.split("/")):
+    def decision(self, item: PendingItem, arguments: Json) -> Decision:
+        """What a person decided. Until one has, this pauses the scope. `arguments` are the item's, with real values."""
+        if not item.decision:
+            self._pause(item, arguments)
+        decided = item.decision
+        signed: Decision = {"verdict": decided["verdict"], "by": decided["by"], "at": decided["at"]}
+        self.head["decision"] = self.scope.scrub(signed)
+        return decided
+
+    def _pause(self, item: PendingItem, arguments: Json) -> NoReturn:
+        execution = self.execution
+        if self.address.in_hook:
             raise UsageError(f"{self.name} needs a person's decision, but a handler or a rule cannot pause a run.")
-        if not self.tape.writer:
-            raise mismatch.different(self.tape.log, None, self.past)  # type: ignore[arg-type]
-        item = {"kind": kind, "tool": self.name, "arguments": masked, "address": self.address, "key": self._key()}
-        self.tape.save_values()
-        self.tape.writer.add_pending(name, item | {"exact": self.tape.vault.unmask(masked) == arguments})
-        self.tape.waiting[self.address] = Pending(name, kind, self.name, arguments)
+        if execution.mode.ends_with_recording:
+            raise mismatch.undecided(self.address, self.name)
+        execution.save_values()
+        if execution.writer:
+            execution.writer.add_pending(item)
+        execution.waiting[self.address] = as_pending(item, execution.run_id, arguments, self.scope.unmask(item.reason))
         raise failures.Pause
 
-    async def act(self, work: Awaitable[T], arguments: Json) -> T:
-        """Do a side effect. If it is cancelled its outcome is unknown, even to code that goes on without it."""
-        self.tape.acted[self.address] = self.name
-        try:
-            return await work
-        except asyncio.CancelledError:
-            with suppress(failures.Pause, SurefootError):
-                self.decision("unknown_outcome", arguments)
-            raise
-
     def check_beneath(self) -> None:
-        """Pause if something that this effect started has, even though users' code caught the signal."""
-        if self.tape.waiting and any(address.startswith(f"{self.address}/") for address in self.tape.waiting):
+        """Stop if something that this effect started has, even though users' code caught the signal."""
+        if any(address.is_beneath(self.address) for address, _ in self.execution.accounts.turned_back):
+            raise TurnedBack
+        if self.execution.waiting and any(address.is_beneath(self.address) for address in self.execution.waiting):
             raise failures.Pause
 
-    def _key(self) -> str:
-        return digest(encode([self.name, self._head["request"]]))
-
-    def _end(self, outcome: Json, spend: Spend | None) -> None:
+    def _end(self, entry: EffectEntry, spend: Spend | None) -> None:
+        self.execution.unanswered.pop(self.address, None)
         if not self._started:
-            known = self.past and self.past.rewritten
-            outcome = self._head | ({"rewritten": known} if known else {}) | outcome
-        self._write("finished", spend, outcome)
+            if self.past and self.past.rewritten:
+                self.head.setdefault("rewritten", self.past.rewritten)
+            entry = self._with_head(entry)
+        self._write(entry, spend)
 
-    def _write(self, step: str, spend: Spend | None, fields: Json) -> None:
-        entry = {"type": step, "address": self.address, "at": time.time(), **fields}
+    def _with_head(self, entry: EffectEntry) -> EffectEntry:
+        return cast(EffectEntry, entry | self.head)
+
+    def _write(self, entry: EffectEntry, spend: Spend | None = None) -> None:
+        entry["address"], entry["at"] = self.address, time.time()
         if spend:
             entry["spend"] = spend.row()
         if self.watch:
             self.watch(entry)
-        self.tape.write(entry, outcome=self._started and step not in ("started", "withdrawn"))
+        self.execution.write(entry, outcome=self._started and entry["type"] not in ("started", "withdrawn"))
+
+
+def as_pending(item: PendingItem, run_id: str, arguments: Json, reason: str | None) -> Pending:
+    """An item as users get it. `arguments` and `reason` are the item's, with real values."""
+    asked_at, expires_at = (at and datetime.fromtimestamp(at, UTC) for at in (item.asked_at, item.expires_at))
+    return Pending(
+        item.id, item.kind, item.tool, arguments, reason, run_id, asked_at or None, expires_at or None, item.call_id
+    )

@@ -5,13 +5,17 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any, Self
 
+from surefoot.engine.failures import GENTLY
 from surefoot.events import Event
 
 Start = Callable[[Callable[[Event], None]], Coroutine[Any, Any, object]]
 
 
 class Stream:
-    """The run starts with the first read. Leaving `async with`, closing or dropping the stream cancels it."""
+    """The run starts with the first read. Leaving `async with`, closing or dropping the stream cancels it.
+
+    A sync tool with a side effect cannot be stopped, so it is waited for, and its result is recorded.
+    """
 
     def __init__(self, start: Start) -> None:
         self._events = _events(start)
@@ -54,7 +58,7 @@ async def _events(start: Start) -> AsyncGenerator[Event, None]:
             await ready.wait()
     finally:
         if not task.done():
-            task.cancel()
+            task.cancel(GENTLY)
             await asyncio.wait([task])
         if not task.cancelled():
             task.exception()  # The reader has left, so there is nobody to tell.

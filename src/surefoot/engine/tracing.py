@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
-from surefoot.engine.run import Run
+from surefoot.engine.scope import Scope
 
 Kind = Literal["agent", "skill", "step", "ask", "call"]
 
-tracer: Callable[[Kind, Run, Any], AbstractContextManager[None]] | None = None
+tracer: Callable[[Kind, Scope, Any], AbstractContextManager[None]] | None = None
 _OFF = nullcontext()
 
 
-def span(kind: Kind, run: Run, subject: Any) -> AbstractContextManager[None]:
+def span(kind: Kind | None, scope: Scope, subject: object) -> AbstractContextManager[None]:
     """Put around live work. otel.py says what `subject` is for each kind."""
-    return _OFF if tracer is None or run.tape.replay else tracer(kind, run, subject)
+    return _OFF if tracer is None or kind is None or scope.execution.mode.is_offline else tracer(kind, scope, subject)

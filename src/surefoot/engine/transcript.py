@@ -1,43 +1,140 @@
-"""From messages with real values to messages that may leave: each is guarded, hashed and stored once."""
+"""A scope's messages. Users' code holds them with real values; each is guarded, hashed and stored once."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, cast
 
-from surefoot.engine.run import Run, current
-from surefoot.events import GuardrailEvent
+from surefoot.engine.execution import Execution
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails import context as guarding
-from surefoot.guardrails.pipeline import passes_unchanged, scrub_message
+from surefoot.guardrails.pipeline import scrub_message
 from surefoot.guardrails.vault import Vault
-from surefoot.models.history import accept_message
-from surefoot.types import Json, Message, Reply, Sealed, copied
+from surefoot.journal.address import ROOT, Address
+from surefoot.journal.entries import Request
+from surefoot.types import Json, Message, Origin, Sealed, copied
 
-S = TypeVar("S", list[Message], Reply)
+
+@dataclass(frozen=True, slots=True)
+class LastRequest:
+    """What was last sent. The next request usually only adds to it."""
+
+    address: Address = ROOT
+    ids: list[str] = field(default_factory=list)
+    model: str = ""
+    options: Request | None = None  # Its tools, output type and settings.
+    tokens: int = 0  # What the provider counted for it, if it said.
+    unseen: int = 0  # Output tokens that may come back as reasoning with fewer bytes than tokens.
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    replaced: list[Sealed]
+    replacement: list[Sealed]
 
 
 @dataclass(slots=True)
-class Thread:
-    """What a scope last sealed and sent. The next request usually only adds to it."""
-
-    seen: list[Any] = field(default_factory=list)  # Copies of the messages, to notice if they have been edited.
-    sealed: list[Sealed] = field(default_factory=list)
-    address: str = ""
-    sent: list[Sealed] = field(default_factory=list)
-    described: tuple[Any, Any] = (None, None)  # Tools, output and settings; and how a request names them.
-    head: Any = None  # All of the request but its messages.
-    tokens: int = 0  # What the provider counted for it, if it said.
-    unseen: int = 0  # Output tokens that may come back as reasoning with fewer bytes than tokens.
-    summary: tuple[list[Sealed], list[Sealed]] = field(default_factory=lambda: ([], []))  # (replaced, replacement)
-
-    def fork(self) -> "Thread":
-        return replace(self)  # Its lists are never changed in place.
+class _Guarded:
+    message: Message  # Held so that no other object can come to have its id.
+    as_guarded: object  # A copy, to notice if it has been edited since.
+    sealed: Sealed
 
 
-def thread_of(run: Run) -> Thread:
-    if run.thread is None:
-        run.thread = Thread()
-    return run.thread  # type: ignore[no-any-return]
+@dataclass(slots=True, eq=False)
+class Transcript:
+    execution: Execution
+    guards: GuardrailPipeline
+    messages: list[Message] = field(default_factory=list)
+    task: Message | None = None  # The message that compaction must keep.
+    system: Message | None = None  # The first message, for which `instructions` is sent: a fallback has its own.
+    instructions: Sealed | None = None
+    last: LastRequest = field(default_factory=LastRequest)
+    options: tuple[object, Request] | None = None  # Tools, output type and settings, and how a request names them.
+    summary: Summary | None = None
+    # Users' code may pass any list of plain dicts, so a message is known by its identity.
+    _guarded: dict[int, _Guarded] = field(default_factory=dict)
+    _provisional: tuple[int, ...] = ()
+    # The list that was last sealed, as copies and sealed. Neither is ever changed in place.
+    _seen: list[object] = field(default_factory=list)
+    _sealed: list[Sealed] = field(default_factory=list)
+
+    def branch(self, messages: list[Message]) -> "Transcript":
+        """For a plan step, which goes on from here by itself."""
+        return replace(self, messages=messages)
+
+    def aside(self, guards: GuardrailPipeline) -> "Transcript":
+        """For a question of the engine's own, which may quote messages that have been guarded here."""
+        return Transcript(self.execution, guards, _guarded=self._guarded)
+
+    def with_real_values(self, sealed: Sealed) -> Message:
+        """A guarded message for users' code. As long as it is not edited, it will be sent as it is."""
+        vault = self.execution.vault
+        message = unmasked(vault, sealed)
+        self._guarded[id(message)] = _Guarded(message, copied(message) if vault.values else sealed, sealed)
+        return message
+
+    def masked(self, message: Any, origin: Origin | None) -> Sealed:
+        """Hide what the privacy guards would, without letting any guard judge the message."""
+        return self.execution.seal(scrub_message(self.guards, self.execution.vault, copied(message)), origin)
+
+    def already_judged(self, message: Any, origin: Origin | None = "engine") -> Message:
+        """For a message that is made of our own words, and of text that has passed the guards before."""
+        return self.with_real_values(self.masked(message, origin))
+
+    def recorded(self, name: str) -> Sealed:
+        """A stored message. If a deploy has added a privacy guard, it is masked again before it can leave."""
+        sealed = self.execution.stored_message(name)
+        if not self.execution.mode.past_stands:
+            return sealed
+        return self.masked_again(sealed)
+
+    def masked_again(self, sealed: Sealed) -> Sealed:
+        masked: object = scrub_message(self.guards, self.execution.vault, cast(Message, sealed))
+        return sealed if masked == sealed else self.execution.seal(masked, sealed.origin)
+
+    def sealed_form(self, message: Message | None) -> Sealed | None:
+        """A message as the guards left it, if they have seen it as it is now."""
+        entry = self._guarded.get(id(message))
+        return entry.sealed if entry and entry.as_guarded == message else None
+
+    def unguarded(self, messages: list[Message]) -> list[Message]:
+        return [message for message in messages[self._known_start(messages) :] if self.sealed_form(message) is None]
+
+    def note_guarded(self, message: Message, sealed: Sealed) -> None:
+        self._guarded[id(message)] = _Guarded(message, copied(message), sealed)
+
+    def sealed(self, messages: list[Message]) -> list[Sealed]:
+        """What is sent for these messages, none of which may be `unguarded`."""
+        known = self._known_start(messages)
+        added = [self._guarded[id(message)] for message in messages[known:]]
+        self._seen = self._seen[:known] + [entry.as_guarded for entry in added]
+        self._sealed = self._sealed[:known] + [entry.sealed for entry in added]
+        if self.instructions and messages and messages[0] == self.system:
+            self._sealed[0] = self.instructions
+        return self._sealed
+
+    def _known_start(self, messages: list[Message]) -> int:
+        return len(self._seen) if messages[: len(self._seen)] == self._seen else 0
+
+    def follow(self, messages: list[Message], ids: list[str]) -> None:
+        """These messages were once sent as those with the `ids`. That stands, so no guard judges them again."""
+        sent = {id(message): name for message, name in zip(reversed(messages), reversed(ids), strict=False)}
+        for message in self.unguarded(messages):
+            recorded = self.recorded(sent[id(message)]) if id(message) in sent else None
+            if recorded and _could_be(message, unmasked(self.execution.vault, recorded)):
+                self.note_guarded(message, recorded)
+            else:  # Changed code has put it there. The guards see it if it is ever sent.
+                self.note_guarded(message, self.masked(message, "code"))
+                self._provisional += (id(message),)
+
+    def stop_following(self) -> None:
+        if self._provisional:
+            for key in self._provisional:
+                self._guarded.pop(key, None)
+            self._provisional, self._seen = (), []
+
+    def change_guards(self, guards: GuardrailPipeline) -> None:
+        """The new ones have seen nothing yet."""
+        if guards is not self.guards:
+            self._guarded = {key: entry for key, entry in self._guarded.items() if entry.message is self.system}
+            self.guards, self._seen = guards, []
 
 
 def unmasked(vault: Vault, sealed: Json) -> Message:
@@ -51,76 +148,9 @@ def unmasked(vault: Vault, sealed: Json) -> Message:
     return message  # type: ignore[no-any-return]
 
 
-def reveal(run: Run, sealed: Json) -> Message:
-    return unmasked(run.tape.vault, sealed)
-
-
-def admit(run: Run, sealed: Sealed) -> Message:
-    """A guarded message for users' code. As long as it is not edited, it will be sent as it is."""
-    message = reveal(run, sealed)
-    run.guarded[id(message)] = (message, copied(message) if run.tape.vault.values else sealed, sealed)
-    return message
-
-
-def conceal(run: Run, message: Any) -> Sealed:
-    """Mask a message without judging it."""
-    return run.tape.seal(scrub_message(run.setup.guards, run.tape.vault, copied(message)))
-
-
-def trust(run: Run, message: Any) -> Message:
-    """For a message made of text that has passed the guards before."""
-    return admit(run, conceal(run, message))
-
-
-def known(run: Run, message: Message) -> Sealed | None:
-    entry = run.guarded.get(id(message))
-    return entry[2] if entry and entry[1] == message else None
-
-
-async def seal(run: Run, messages: list[Message], address: str) -> list[Sealed]:
-    """Pass the messages that are new through the input guards."""
-    thread = thread_of(run)
-    seen, sealed = (thread.seen, thread.sealed) if messages[: len(thread.seen)] == thread.seen else ([], [])
-    tail = messages[len(seen) :]
-    if new := [message for message in tail if known(run, message) is None]:
-        copies = [copied(accept_message(message)) for message in new]
-        guarded = await guard(run, address, "in", run.setup.guards.check_input, copies)
-        for message, masked in zip(new, guarded, strict=True):
-            run.guarded[id(message)] = (message, copied(message), run.tape.seal(masked))
-    thread.seen, thread.sealed = seen[:], sealed[:]
-    for message in tail:
-        _, copy, guarded_copy = run.guarded[id(message)]
-        thread.seen.append(copy)
-        thread.sealed.append(guarded_copy)
-    if run.opening and messages and messages[0] == run.opening[0]:
-        thread.sealed[0] = run.opening[1]
-    return thread.sealed
-
-
-async def guard(run: Run, address: str, phase: str, check: Callable[[S], Awaitable[S]], subject: S) -> S:
-    """Run one side of the guard pipeline. A guard that asks a model does so beneath the effect at `address`."""
-    if passes_unchanged(run.setup.guards, subject, run.tape.vault):
-        return subject
-    reports: list[tuple[str, str]] = []
-    scope = run.beneath(address, phase)
-
-    async def judge(llm: Any, messages: list[Message], output_type: Any) -> Any:
-        from surefoot.engine.converse import consult  # A model call is itself guarded: the two modules need each other.
-
-        return (await consult(scope, messages, llm, output_type)).output
-
-    outer = current.set(scope)
-    token = guarding.active.set(guarding.GuardContext(run.tape.vault, lambda *what: reports.append(what), judge))
-    try:
-        return await check(subject)
-    finally:
-        guarding.active.reset(token)
-        current.reset(outer)
-        # What led up to a recorded effect was reported when that was live.
-        past = run.tape.log.effects.get(address if address[-1].isdigit() else f"{run.path}1")
-        for name, action in reports if past is None or past.status == "started" or past.reopened else ():
-            await run.emit(GuardrailEvent(run.tape.run_id, run.scope, name, action))
-
-
-def scrubbers_only(run: Run) -> GuardrailPipeline:
-    return GuardrailPipeline(list(run.setup.guards.scrubbers))
+def _could_be(message: Message, recorded: Message) -> bool:
+    """A guard may have rewritten a message's text. Instructions are today's, though."""
+    if not isinstance(message, dict) or message.get("role") == "system":
+        return message == recorded
+    same_calls = bool(message.get("tool_calls")) == bool(recorded.get("tool_calls"))
+    return same_calls and all(message.get(key) == recorded.get(key) for key in ("role", "tool_call_id"))

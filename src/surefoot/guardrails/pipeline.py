@@ -1,5 +1,6 @@
 """Runs guards in order, and fails closed."""
 
+import zlib
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -22,6 +23,7 @@ from surefoot.types import Message, Reply, copied
 
 T = TypeVar("T")
 
+_HIDDEN = ("kinds", "fields", "detectors")
 DEFAULTS = ("secrets", "pii", "injection")
 _INCREMENTAL = (PIIGuard.check_output, TopicGuard.check_output)
 _BUILT_IN = (PatternGuard.check_input, PIIGuard.check_input, *_INCREMENTAL)
@@ -230,6 +232,19 @@ def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message) -> 
                 guard._learn_fields(said_in(message))
             message = guard._message_at_once(message, guard._hide)
     return message
+
+
+def masking_of(guards: GuardrailPipeline) -> str:
+    """The same for any guards that hide the same things. What has passed one need not pass another."""
+    hidden = [
+        [type(guard).__name__, guard.action, *(sorted(map(_name_of, getattr(guard, part, ()))) for part in _HIDDEN)]
+        for guard in guards._hiders
+    ]
+    return f"{zlib.crc32(repr(hidden).encode()):08x}"
+
+
+def _name_of(setting: object) -> str:
+    return setting if isinstance(setting, str) else getattr(setting, "__qualname__", type(setting).__qualname__)
 
 
 async def _run(check: Any, value: Any) -> Any:

@@ -3,11 +3,12 @@
 import hmac
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from surefoot.errors import UsageError
 from surefoot.guardrails.known import KnownValues
 from surefoot.guardrails.pii import find_pii, iban_remainder, luhn
 from surefoot.guardrails.placeholders import (
@@ -196,9 +197,10 @@ class StandInVault(Vault):
     A placeholder from a field or a detector stands for itself, since nothing says what its values look like.
     """
 
-    __slots__ = ("_names", "_paired", "_recorded", "_text")
+    __slots__ = ("_made_up", "_names", "_paired", "_recorded", "_text")
 
-    def __init__(self, recorded_text: str) -> None:
+    def __init__(self, recorded_text: str, real: Mapping[str, str]) -> None:
+        """`real` has values that the user supplies, by placeholder."""
         found = (m["name"] or m["url"] or m["bare"] for m in spellings(BUILT_IN_KINDS).sure.finditer(recorded_text))
         self._recorded = set(regex(ANY).findall(recorded_text))
         longer = {name.rpartition("_")[2] for name in self._recorded if kind_of(name) not in BUILT_IN_KINDS}
@@ -209,10 +211,17 @@ class StandInVault(Vault):
             if name in self._recorded or name.rpartition("_")[2] not in longer
         ]
         super().__init__(b"replay", {name: _stand_in(kind_of(name), n) for n, name in enumerate(names, 1)})
+        if unknown := real.keys() - self._recorded - set(names):
+            raise UsageError(f"values names {min(unknown)!r:.80}, which is no placeholder of this run.")
+        self._made_up = self.values.keys() - real.keys()
+        self.values |= real
         self._recorded.update(names)
         self._text = recorded_text
         self._names = {(kind_of(name), value): name for name, value in self.values.items()}
         self._paired: dict[str, str] = {}  # A new placeholder -> the recorded one that it turned out to be.
+
+    def is_made_up(self, placeholder: str) -> bool:
+        return placeholder in self._made_up
 
     def placeholder(self, kind: str, value: str) -> str:
         return self._names.get((kind.upper(), value)) or super().placeholder(kind, value)

@@ -19,9 +19,9 @@ from surefoot.errors import JournalError, RunBusyError, RunCancelledError, Suref
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.connection import Connection
+from surefoot.journal.entries import Entry
 from surefoot.journal.jobs import Job, TryAgain, call_on, holding, wake
 from surefoot.journal.store import Journal, RunRow
-from surefoot.types import Json
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
@@ -72,7 +72,7 @@ class Committer(ABC):
     def lock_row(self, db: Connection, now: float) -> Any:
         """Create or renew the run's row, which locks it. The cursor's `rowcount` says whether the run is ours."""
 
-    def append(self, entry: Json | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+    def append(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
         data, last = entry if isinstance(entry, bytes) else encode(entry), self._writes[-1]
         values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
@@ -83,7 +83,7 @@ class Committer(ABC):
 
     def append_if(
         self,
-        entry: Json | bytes,
+        entry: Entry | bytes,
         check: Callable[[Connection], bool],
         *,
         locks: Sequence[str] = (),
@@ -100,7 +100,7 @@ class Committer(ABC):
 
     def append_with(
         self,
-        entry: Json | bytes,
+        entry: Entry | bytes,
         work: Callable[[Connection], object],
         *,
         locks: Sequence[str] = (),

@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from surefoot.config import check_labels
 from surefoot.errors import JournalError
+from surefoot.journal.address import Address
 from surefoot.journal.codec import digest, encode
-from surefoot.journal.log import Log, content_ids, in_order, whole_entry
+from surefoot.journal.entries import Input, Request, Result
+from surefoot.journal.log import Log, content_ids, whole_entry
 from surefoot.journal.store import StoredRun
 from surefoot.types import Json
 
-VERSION = 1
+VERSION = 2
 LARGEST_FILE = 1 << 30
-_GIVEN = {"agent": {"add", "history", "conversation_id", "settings"}, "skill": set()}
+_GIVEN = {"agent": {"add", "history", "conversation_id", "memory", "settings", "deps"}, "skill": {"entry"}}
 
 
 def export_text(stored: StoredRun) -> str:
@@ -26,24 +29,42 @@ def export_text(stored: StoredRun) -> str:
 def _lines(stored: StoredRun) -> Iterator[Json]:
     log, written = stored.log, set[str]()
 
-    def contents(*parts: Json | None) -> Iterator[Json]:
+    def contents(*parts: Request | Result | Input | None) -> Iterator[Json]:
         for name in (name for part in parts for name in content_ids(part)):
             if name not in written:
                 written.add(name)
-                yield {"type": "content", "id": name, "body": log.contents[name]}
+                body = log.contents[name]
+                origin = getattr(body, "origin", None) or log.origins.get(name)
+                yield {"type": "content", "id": name, "origin": origin, "body": body, "check": _checksum(body)}
 
-    yield {"format": "surefoot-run", "version": VERSION, "run_id": stored.row.id, "agent": stored.row.agent}
+    row = stored.row
+    yield {"format": "surefoot-run", "version": VERSION, "run_id": row.id, "agent": row.agent, "labels": row.labels}
     yield from contents(log.input)
     # A conversation's id may be personal, and a replay has no use for it.
-    private = ("task_key", "submission", "labels")
+    private = ("task_key", "submission", "launch")
     yield {k: v for k, v in log.input.items() if k not in private} | {"conversation_id": None}
-    for address in sorted(log.effects, key=in_order):
+    for address in sorted(log.effects, key=lambda address: address.order):
         effect = log.effects[address]
         yield from contents(effect.request, effect.result)
         spent = {"spend": effect.spend.row()} if any(effect.spend.row()) else {}
-        yield whole_entry(effect) | spent
+        yield {**whole_entry(effect), **spent}
+    for change in log.changes:
+        yield {**change, "at": 0}
     answer = (log.end.get("result") or {}).get("text")
     yield {"type": "end", "status": stored.row.state(), "effects": len(log.effects), "answer": answer}
+
+
+def _checksum(body: object) -> str:
+    """Unlike a content's id, it stays the same if a formatter sorts the keys."""
+    return digest(encode(body, sort_keys=True), 4)
+
+
+def _is_intact(content: Json) -> bool:
+    body = content["body"]
+    if "check" in content:
+        return bool(content["check"] == _checksum(body))
+    # Format 1 has only the id. Surefoot never wrote sorted keys, so a formatter has, and the id says nothing.
+    return digest(encode(body)) == content["id"] or encode(body) == encode(body, sort_keys=True)
 
 
 def read_export(path: str | Path) -> tuple[Json, Log, str]:
@@ -88,22 +109,25 @@ def _header(path: str | Path, number: int, entry: Any) -> Json:
         raise JournalError(
             f"{path} has format version {entry['version']}, and this Surefoot reads up to {VERSION}. Upgrade Surefoot."
         )
-    return {"run_id": str(entry["run_id"]), "agent": str(entry["agent"])}
+    labels = check_labels(entry.get("labels", {}))
+    return {"run_id": str(entry["run_id"]), "agent": str(entry["agent"]), "labels": labels}
 
 
 def _check(log: Log, entry: Json) -> None:
     kind = entry["type"]
-    if log.end or kind not in ("content", "input", "finished", "end"):
+    if log.end or kind not in ("content", "input", "finished", "changed", "end"):
         raise ValueError("it does not belong there")
-    if kind == "content" and digest(encode(entry["body"])) != entry["id"]:
-        raise ValueError("its content has been changed, by hand or by a formatter")
-    parts = [entry] if kind == "input" else [entry["request"], entry["result"]] if kind == "finished" else []
+    if kind == "content" and not _is_intact(entry):
+        raise ValueError("its content has been changed")
+    parts: list[Any] = [entry] if kind == "input" else [entry["request"], entry["result"]] if kind == "finished" else []
     if missing := [name for part in parts for name in content_ids(part) if name not in log.contents]:
         raise ValueError(f"the line with the content {missing[0]} is missing before it")
     if kind == "input" and not entry.keys() >= _GIVEN[entry["kind"]]:
         raise ValueError("the run's input is incomplete")
     if kind == "input" and type(entry.get("history", 0)) is not int:
         raise ValueError("history is not a number")
+    if kind == "changed" and not (isinstance(entry["address"], str) and all(map(str.isprintable, entry["what"]))):
+        raise ValueError("it does not say what changed")
     if kind == "finished":
         needed = {"ask": {"message", "finish", "usage"}, "call": {"message"}, "record": {"value"}}[entry["kind"]]
         if entry["kind"] == "call" and "value" in (entry["result"] or ()):  # A skill's recorded step.
@@ -116,11 +140,11 @@ def _check(log: Log, entry: Json) -> None:
             raise ValueError("its result is incomplete")
 
 
-def _check_links(path: str | Path, log: Log, requests: list[tuple[int, Json]]) -> None:
+def _check_links(path: str | Path, log: Log, requests: list[tuple[int, Request]]) -> None:
     sound: set[str] = set()
     for number, request in requests:
         chain: set[str] = set()
-        while request.get("keep") and (after := request.get("after")) not in sound:
+        while request.get("keep") and (after := Address(request.get("after"))) not in sound:
             if after in chain or after not in log.effects or log.effects[after].kind != "ask":
                 raise _damaged(path, number, "the request that it continues is missing")
             chain.add(after)

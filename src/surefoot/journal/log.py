@@ -1,10 +1,30 @@
-"""A run's entries, folded into its effects. docs/journal.md describes the entries."""
+"""A run's entries, folded into its effects."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from surefoot.errors import JournalError
+from surefoot.journal.address import ROOT, Address
 from surefoot.journal.codec import PICO
-from surefoot.types import Json
+from surefoot.journal.entries import (
+    Answer,
+    BudgetSet,
+    CodeChanged,
+    Decision,
+    EffectEntry,
+    EffectKind,
+    End,
+    Entry,
+    Failure,
+    Input,
+    Request,
+    Result,
+    Returned,
+    ScopeOpened,
+)
+from surefoot.types import Json, Origin, Sealed, Usage
+
+HISTORY = "history"  # In a stored list of messages, this stands for all that the conversation held at the start.
 
 
 @dataclass(slots=True)
@@ -35,27 +55,40 @@ class Spend:
         return [self.charged, self.cost, self.input_tokens, self.output_tokens, self.estimates]
 
 
+def usage_row(usage: Usage) -> list[int]:
+    return [usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.estimated]
+
+
+def usage_of(result: Result) -> Usage:
+    input_tokens, output_tokens, cached, written, estimated = result["usage"]
+    return Usage(input_tokens, output_tokens, cached, written, bool(estimated))
+
+
 @dataclass(slots=True)
-class Effect:
+class RecordedEffect:
     """One `ask`, `call` or `record` of a run. Its text is masked."""
 
-    address: str
-    kind: str
+    address: Address
+    kind: EffectKind
     name: str  # The model, the tool, or the record's name.
     scope: str = ""
     agent: str = ""
-    request: Json = field(default_factory=dict)
-    result: Json | None = None
-    error: Json | None = None
-    decision: Json | None = None  # What a person decided, with `by` and `at`.
+    request: Request = field(default_factory=Request)
+    result: Result | None = None
+    error: Failure | None = None
+    decision: Decision | None = None
     started_at: float = 0.0
     finished_at: float | None = None
     attempts: int = 0
     spend: Spend = field(default_factory=Spend)
     rewritten: Json | None = None  # A tool's arguments, if a handler or a person changed them.
-    returned: Json | None = None  # A tool's result that has yet to pass the handlers and guards.
+    returned: Returned | None = None
     reopened: bool = False  # Its failure ended the run, so a resume tries it again.
     inherited: bool = False  # Copied from the run that this one was forked from.
+    source: str | None = None
+    side_effect: bool | None = None  # Format 1 does not say.
+    again: bool | None = None  # Nor this.
+    cancelled_after: int | None = None  # If its last attempt was cancelled: how many effects the run had by then.
 
     @property
     def status(self) -> str:
@@ -65,46 +98,77 @@ class Effect:
     def cost(self) -> float:
         return self.spend.dollars
 
+    @property
+    def stands(self) -> bool:
+        """Whether a resume takes its outcome as it is."""
+        return self.status != "started" and not self.reopened
+
+    @property
+    def was_cut_off(self) -> bool:
+        """It was started, and nothing says how it ended."""
+        return self.attempts > 0 and self.status == "started" and self.returned is None
+
 
 @dataclass(slots=True)
 class Log:
-    input: Json = field(default_factory=dict)
-    effects: dict[str, Effect] = field(default_factory=dict)  # By address, in order of first appearance.
+    input: Input = field(default_factory=Input)
+    effects: dict[Address, RecordedEffect] = field(default_factory=dict)  # In order of first appearance.
     contents: Json = field(default_factory=dict)  # Messages and tool lists, by digest.
-    end: Json = field(default_factory=dict)  # How the last execution ended.
-    budget: float | None = None  # Set by `resume(cost_budget=)`.
-    _unsettled: dict[str, Spend] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)  # Who wrote each message. Format 1 does not say.
+    history: list[str] = field(default_factory=list)  # The conversation's messages, which the run only names.
+    scopes: dict[Address, ScopeOpened] = field(default_factory=dict)
+    changes: list[CodeChanged] = field(default_factory=list)
+    end: End = field(default_factory=End)
+    budget: float | None = None  # Given to this run, in place of its agent's.
+    _unsettled: dict[Address, Spend] = field(default_factory=dict)
 
-    def add(self, entry: Json) -> None:
+    def add(self, entry: Entry) -> None:
         match entry["type"]:
             case "input":
-                self.input = entry
+                self._begin(entry)
             case "content":
                 self.contents[entry["id"]] = entry["body"]
+                if origin := entry.get("origin"):
+                    self.origins[entry["id"]] = origin
             case "budget":
                 self.budget = float(entry["dollars"])
+            case "scope":
+                self.scopes[Address(entry["address"])] = entry
+            case "changed":
+                self.changes.append(entry)
             case "diverged":
                 for address in entry["dropped"]:
-                    self.effects.pop(address, None)
+                    self.effects.pop(Address(address), None)
             case "end":
                 self.end = entry
+                self._spell_out(entry.get("result"))
                 for address in self.effects.keys() & entry.get("reopen", ()):
                     self.effects[address].reopened = True
-            case step:
-                self._advance(step, entry)
+            case _:
+                self._advance(entry)
 
-    def _advance(self, step: str, entry: Json) -> None:
-        address = entry["address"]
+    def _begin(self, entry: Input) -> None:
+        self.input = entry
+        if "labels" in entry:  # Format 1's name for it.
+            entry["launch"] = entry.pop("labels")  # type: ignore[typeddict-item]
+        if HISTORY in entry.get("add", ()) and len(self.history) != entry["history"]:
+            raise JournalError("The run's conversation was deleted just as the run began. Delete the run too.")
+        self._spell_out(entry)
+
+    def _advance(self, entry: EffectEntry) -> None:
+        address, step = Address(entry["address"]), entry["type"]
         if (effect := self.effects.get(address)) is None:
             if "kind" not in entry:
                 return  # A fork has dropped it.
-            effect = self.effects[address] = Effect(address, "", "", started_at=entry.get("at", 0.0))
+            effect = self.effects[address] = RecordedEffect(address, entry["kind"], "", started_at=entry.get("at", 0.0))
         if "kind" in entry:
             effect.kind, effect.name, effect.request = entry["kind"], entry["name"], entry["request"]
             effect.scope, effect.agent = entry.get("scope", ""), entry.get("agent", "")
             effect.reopened, effect.inherited = False, entry.get("inherited", False)
             effect.rewritten, effect.attempts = entry.get("rewritten"), entry.get("attempts", effect.attempts)
-            effect.decision = entry.get("decision", effect.decision)
+            effect.decision, effect.source = entry.get("decision", effect.decision), entry.get("source")
+            effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again")
+            self._spell_out(effect.request)
         if "spend" in entry:
             # An attempt counts at its reservation from its start, until a later entry says what it came to.
             effect.spend.add(spend := Spend(*entry["spend"]))
@@ -114,60 +178,89 @@ class Log:
                 effect.spend.add(reserved, -1)
         if step == "started":
             effect.attempts += 1
-            effect.result = effect.error = effect.returned = effect.finished_at = None
+            effect.result = effect.error = effect.returned = effect.finished_at = effect.cancelled_after = None
         elif step == "withdrawn":
             effect.attempts -= 1
+        elif step == "lost" and entry["error"]["type"] == "CancelledError":
+            effect.cancelled_after = len(self.effects)
         elif step == "returned":
             effect.returned = entry["returned"]
         elif step == "finished":
             effect.result, effect.error, effect.finished_at = entry.get("result"), entry.get("error"), entry.get("at")
 
-    def spend(self, path: str = "") -> Spend:
+    def _spell_out(self, part: Request | Input | Answer | None) -> None:
+        if self.history and part and "add" in part:
+            part["add"] = self.spelled_out(part["add"])
+
+    def spelled_out(self, ids: list[str]) -> list[str]:
+        if not self.history or HISTORY not in ids[:2]:
+            return ids
+        at = ids.index(HISTORY)
+        return [*ids[:at], *self.history, *ids[at + 1 :]]
+
+    def name_history(self, messages: list[Sealed]) -> None:
+        """Make a conversation's messages known, which are stored with the conversation and not with the run."""
+        self.history = [message.digest for message in messages]
+        self.contents.update(zip(self.history, messages, strict=True))
+
+    def abbreviate(self, ids: list[str]) -> list[str]:
+        """A list of messages as it is stored, so that a turn's entries do not grow with its conversation."""
+        count = len(self.history)
+        for at in (0, 1) if count else ():  # The instructions may come first.
+            if ids[at : at + count] == self.history:
+                return [*ids[:at], HISTORY, *ids[at + count :]]
+        return ids
+
+    def spend(self, scope: Address = ROOT) -> Spend:
         total = Spend()
         for address, effect in self.effects.items():
-            if address.startswith(path):
+            if address.is_beneath(scope):
                 total.add(effect.spend)
         return total
 
-    def message_ids(self, request: Json) -> list[str]:
-        """A request keeps the first `keep` messages of the request `after`, and names only those that it adds."""
+    def message_ids(self, request: Request) -> list[str]:
         chain = [request]
         while chain[-1].get("keep"):
-            chain.append(self.effects[chain[-1]["after"]].request)
+            chain.append(self.effects[Address(chain[-1]["after"])].request)
         ids: list[str] = []
         for link in reversed(chain):
             ids[link.get("keep", 0) :] = link["add"]
         return ids
 
-    def messages(self, request: Json) -> list[Json]:
+    def messages(self, request: Request) -> list[Json]:
         return [self.contents[name] for name in self.message_ids(request)]
 
-
-def content_ids(part: Json | None) -> list[str]:
-    """The contents that a request, a result, a run's input or its end names itself."""
-    part = part or {}
-    return [*part.get("add", ()), *(part[key] for key in ("tools", "message") if part.get(key))]
-
-
-def in_order(address: str) -> list[str]:
-    """A sort key under which 2 comes before 10."""
-    return [part.zfill(12) if part.isdigit() else part for part in address.split("/")]
+    def tools(self, request: Request) -> list[Json]:
+        """The specs of the tools that a model request offered."""
+        specs: list[Json] = self.contents[request["tools"]] if "tools" in request else []
+        return specs
 
 
-def fold(entries: Iterable[Json]) -> Log:
-    log = Log()
+def content_ids(part: Request | Result | Input | None) -> list[str]:
+    """The contents that a request, a result or a run's input names itself."""
+    given: Json = dict(part or {})
+    return [*given.get("add", ()), *(given[key] for key in ("tools", "message") if given.get(key))]
+
+
+def fold(entries: Iterable[Entry], log: Log | None = None) -> Log:
+    log = log or Log()
     for entry in entries:
         log.add(entry)
     return log
 
 
-def budget_entry(dollars: float) -> Json:
-    return {"type": "budget", "dollars": str(dollars)}  # As text, because JSON has no infinity.
+def budget_entry(dollars: float) -> BudgetSet:
+    return {"type": "budget", "dollars": str(dollars)}
 
 
-def whole_entry(effect: Effect) -> Json:
+def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
-    names = ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error")
-    entry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
-    rest = {name: value for name in names if (value := getattr(effect, name))}
-    return entry | {"request": effect.request, "result": effect.result} | rest
+    entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
+    entry["request"], entry["result"] = effect.request, effect.result
+    for name in ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source"):
+        if value := getattr(effect, name):
+            entry[name] = value
+    for flag in ("side_effect", "again"):
+        if (value := getattr(effect, flag)) is not None:
+            entry[flag] = value
+    return entry

@@ -3,8 +3,10 @@
 import sqlite3
 from collections.abc import Callable
 
-from surefoot.journal import spending
+from surefoot.journal import conversations, spending
+from surefoot.journal.codec import decode
 from surefoot.journal.connection import Connection
+from surefoot.journal.values import Values
 
 Step = str | Callable[[Connection], None]  # A statement, or a function that moves data.
 
@@ -44,7 +46,55 @@ _RUNS: list[Step] = [
         PRIMARY KEY (run_id, name))""",
     "CREATE INDEX labels_by_value ON labels (name, value, started)",
     "ALTER TABLE pending ADD COLUMN expires DOUBLE PRECISION",
+    "ALTER TABLE pending ADD COLUMN kind TEXT NOT NULL DEFAULT 'unknown_outcome'",
+    "ALTER TABLE pending ADD COLUMN void BIGINT NOT NULL DEFAULT 0",
+    """UPDATE pending SET kind = 'approval' WHERE substr(item, 1, 18) = '{"kind":"approval"'""",
+    """UPDATE pending SET void = 1
+        WHERE kind = 'approval' AND run_id IN (SELECT id FROM runs WHERE status = 'cancelled')""",
     "CREATE INDEX pending_undecided ON pending (asked) WHERE decision IS NULL",
+]
+
+
+def _move_conversations(db: Connection) -> None:
+    vault = Values()
+    for (name,) in db.execute("SELECT DISTINCT id FROM old_conversations").fetchall():
+        rows = db.execute("SELECT exchange, position, messages FROM old_conversations WHERE id = ?", (name,)).fetchall()
+        values = vault.read(db, "?", [f"conversation {name}"])
+        for source, position, data in rows:
+            messages = [conversations.sealed(message, None) for message in decode(data)]
+            # A sub-agent's source ended in its address and a slash. Nothing says which guards the messages passed.
+            exchange = conversations.Exchange(name, source.removesuffix("/"), messages, values, masking="unknown")
+            conversations.insert(db, vault, exchange, position, version=position)
+        db.execute("INSERT INTO conversations VALUES (?, ?)", (name, max(position for _, position, _ in rows)))
+    db.execute("DELETE FROM vault WHERE substr(holder, 1, 13) = 'conversation '")
+
+
+def _link_runs_to_conversations(db: Connection) -> None:
+    sql = """SELECT run_id, data FROM entries WHERE substr(data, 1, 200) LIKE '%"type":"input"%'"""
+    for run_id, data in db.execute(sql).fetchall():
+        if (entry := decode(data))["type"] == "input" and (name := entry.get("conversation_id")):
+            db.execute("UPDATE runs SET conversation_id = ? WHERE id = ?", (name, run_id))
+            db.execute(conversations.JOIN, (run_id, name, 0))  # It has its own copy of the history.
+
+
+_CONVERSATIONS: list[Step] = [
+    "ALTER TABLE conversations RENAME TO old_conversations",
+    """CREATE TABLE conversations (
+        id TEXT NOT NULL, version BIGINT NOT NULL, CONSTRAINT one_conversation PRIMARY KEY (id))""",
+    """CREATE TABLE exchanges (
+        id TEXT PRIMARY KEY, conversation TEXT NOT NULL, source TEXT NOT NULL, position BIGINT NOT NULL,
+        added BIGINT NOT NULL, removed BIGINT, masking TEXT NOT NULL, messages TEXT NOT NULL)""",
+    "CREATE INDEX exchanges_by_source ON exchanges (conversation, source)",
+    """CREATE TABLE conversation_runs (
+        run_id TEXT NOT NULL, conversation TEXT NOT NULL, version BIGINT NOT NULL, attached BIGINT NOT NULL,
+        PRIMARY KEY (run_id, conversation))""",
+    "CREATE INDEX conversation_runs_by_version ON conversation_runs (conversation, version)",
+    "CREATE TABLE files (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    "CREATE TABLE file_uses (holder TEXT NOT NULL, file TEXT NOT NULL, PRIMARY KEY (holder, file))",
+    "CREATE INDEX file_uses_by_file ON file_uses (file)",
+    _move_conversations,
+    _link_runs_to_conversations,
+    "DROP TABLE old_conversations",
 ]
 
 _EVALUATIONS: list[Step] = [
@@ -108,4 +158,4 @@ _SPENDING: list[Step] = [
 ]
 
 # MIGRATIONS[n] takes a database from format n to n + 1. Once released, an item never changes: add another.
-MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_EVALUATIONS, *_LIMITS, *_SPENDING, *_WORKER]]
+MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_CONVERSATIONS, *_EVALUATIONS, *_LIMITS, *_SPENDING, *_WORKER]]

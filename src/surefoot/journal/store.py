@@ -1,23 +1,26 @@
 """The journal's queries, other than a running owner's writes (writer.py)."""
 
-import hmac
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from surefoot.config import check_id
 from surefoot.errors import RunBusyError, UsageError
+from surefoot.journal import conversations, files, pending, queue
 from surefoot.journal import owner as owners
-from surefoot.journal import queue
-from surefoot.journal.codec import decode, encode
+from surefoot.journal.codec import decode, encode, fingerprint
 from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database
+from surefoot.journal.entries import Decision, EffectEntry
 from surefoot.journal.log import Log, fold
-from surefoot.types import Json
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.values import SUBMITTED, Values, of_run
 
-RUN_COLUMNS = "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget"
-KEEP_VALUES = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-DROP_VALUE = "DELETE FROM vault WHERE holder = ? AND placeholder = ?"
-SUBMITTED = "submitted"  # The kind of a run that no worker has started, and the name of its task among masked values.
+RUN_COLUMNS = (
+    "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
+    "labels, conversation_id, problem"
+)
 
 
 @dataclass(slots=True)
@@ -33,6 +36,13 @@ class RunRow:
     updated: float
     cost: float
     budget: float | None
+    stored_labels: str | None = None
+    conversation_id: str | None = None
+    problem: str | None = None  # Why it cannot go on as it is.
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return decode(self.stored_labels) if self.stored_labels else {}
 
     def state(self) -> str:
         """The stored status, or `crashed` if that is `running` and the owner is dead."""
@@ -44,26 +54,59 @@ class RunRow:
 class StoredRun:
     row: RunRow
     log: Log
-    pending: dict[str, Json] = field(default_factory=dict)  # By id. A decided item has a `decision`.
+    pending: dict[str, PendingItem] = field(default_factory=dict)  # By id, oldest first.
     values: dict[str, str] = field(default_factory=dict)  # By placeholder.
+
+    def all_items(self) -> dict[str, PendingItem]:
+        """`pending`, and the side effects that were cut off before anyone could be asked about them."""
+        cut_off = () if self.row.state() in ("running", "done") else pending.cut_off_items(self.log)
+        return self.pending | {item.id: item for item in cut_off if item.id not in self.pending}
+
+    def open_items(self) -> list[PendingItem]:
+        return [item for item in self.all_items().values() if pending.is_open(item, self.log)]
 
 
 class Journal:
     def __init__(self, db: Database, key: bytes) -> None:
         self.db = db
         self.key = key
+        self.values = Values()
 
     def fingerprint(self, data: bytes) -> str:
-        """Tells whether a run with the same id was given the same task, and gives nothing away."""
-        return hmac.digest(self.key, data, "sha256").hex()[:24]
+        """Tells whether two things are the same, such as the tasks given for one run id, and gives nothing away."""
+        return fingerprint(self.key, data)
 
     async def find(self, run_id: str) -> StoredRun | None:
-        return await self.db.read(lambda db: load_run(db, run_id))
+        return await self.db.read(lambda db: self.read_run(db, run_id))
 
     async def load(self, run_id: str) -> StoredRun:
         if stored := await self.find(check_id(run_id, "run_id")):
             return stored
         raise UsageError(f"There is no run {run_id!r} in this journal. `surefoot runs list` shows those that exist.")
+
+    def read_run(self, db: Connection, run_id: str) -> StoredRun | None:
+        found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
+        if found is None:
+            return None
+        row, log = RunRow(*found), Log()
+        entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
+        stored = StoredRun(row, log, pending.read_items(db, run_id), self.values.read(db, "?", [of_run(run_id)]))
+        if row.conversation_id:
+            self._read_history(db, stored, row.conversation_id)
+        fold((decode(data) for (data,) in entries), log)
+        files.put_back(db, (body for body in log.contents.values() if isinstance(body, dict)))
+        return stored
+
+    def read_values(self, db: Connection, run_id: str) -> dict[str, str]:
+        """What all of a run's placeholders stand for. Those from its history are kept with the conversation."""
+        return self.values.read(db, f"SELECT ? UNION ALL {conversations.HISTORY_OF_RUN}", [of_run(run_id), run_id])
+
+    def _read_history(self, db: Connection, stored: StoredRun, conversation: str) -> None:
+        sql = "SELECT version FROM conversation_runs WHERE run_id = ? AND conversation = ?"
+        (version,) = db.execute(sql, (stored.row.id, conversation)).fetchone() or (0,)
+        history = conversations.read(db, self.values, conversation, version)
+        stored.log.name_history(history.for_model())
+        stored.values = history.values | stored.values
 
     async def claim(self, seen: RunRow, owner: str) -> StoredRun:
         """Become the owner, unless someone else has since `seen` was read."""
@@ -71,34 +114,39 @@ class Journal:
         def work(db: Connection) -> StoredRun:
             now = time.time()
             db.execute(
-                "UPDATE runs SET epoch = epoch + 1, owner = ?, status = 'running', claimed = ?, updated = ? "
-                "WHERE id = ? AND epoch = ? AND status != 'done'",
+                "UPDATE runs SET epoch = epoch + 1, owner = ?, status = 'running', claimed = ?, updated = ?, "
+                "problem = NULL WHERE id = ? AND epoch = ? AND status != 'done'",
                 (owner, now, now, seen.id, seen.epoch),
             )
             queue.wake(db, seen.id)  # So that a worker keeps an eye on a submitted run that is resumed by hand.
-            stored = load_run(db, seen.id)
+            stored = self.read_run(db, seen.id)
             if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
             return stored
 
         return await self.db.write(work)
 
-    async def rows(self, where: str = "1 = 1", values: tuple[Any, ...] = (), limit: int | None = None) -> list[RunRow]:
-        """Runs, newest first. `where` is SQL written in this package; users' text goes in `values`."""
+    async def rows(self, where: str = "1 = 1", values: Sequence[Any] = (), limit: int | None = None) -> list[RunRow]:
+        """Runs, newest first. `where` is SQL written in this library; users' text goes in `values`."""
         sql = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} ORDER BY started DESC, id DESC"
         sql += "" if limit is None else f" LIMIT {limit:d}"
         return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
 
-    async def decide(self, run_id: str, pending_id: str, decision: Json, values: list[tuple[str, str]]) -> Json | None:
-        """Store a decision if it is the first. Returns the one that stands, or None if the item is gone."""
+    async def decide(
+        self, seen: StoredRun, item: PendingItem, decision: Decision, values: list[tuple[str, str]]
+    ) -> Decision | None:
+        """Store a decision if it is the first. Returns the one that stands, or None if the item is gone or void."""
+        run_id = seen.row.id
 
-        def work(db: Connection) -> Json | None:
-            key = (run_id, pending_id)
-            first = "UPDATE pending SET decision = ? WHERE run_id = ? AND id = ? AND decision IS NULL"
-            if db.execute(first, (encode(decision).decode(), *key)).rowcount:
-                db.executemany(KEEP_VALUES, [(f"run {run_id}", *pair) for pair in values])
+        def work(db: Connection) -> Decision | None:
+            if item.id not in seen.pending and _lock(db, seen.row):  # The owner died before it could ask.
+                db.execute(pending.ADD, item.row(run_id))
+            which = "run_id = ? AND id = ? AND void = 0"
+            first = f"UPDATE pending SET decision = ? WHERE {which} AND decision IS NULL"
+            if db.execute(first, (encode(decision).decode(), run_id, item.id)).rowcount:
+                self.values.keep(db, of_run(run_id), values)
                 queue.wake(db, run_id)
-            row = db.execute("SELECT decision FROM pending WHERE run_id = ? AND id = ?", key).fetchone()
+            row = db.execute(f"SELECT decision FROM pending WHERE {which}", (run_id, item.id)).fetchone()
             return decode(row[0]) if row else None
 
         return await self.db.write(work)
@@ -108,62 +156,56 @@ class Journal:
         sql = "UPDATE runs SET status = 'cancelled', epoch = epoch + 1, updated = ? WHERE id = ? AND status != 'done'"
 
         def work(db: Connection) -> bool:
-            cancelled = db.execute(sql, (time.time(), run_id))
-            db.execute(DROP_VALUE, (f"run {run_id}", SUBMITTED))  # If it has not started, it never will.
+            if not db.execute(sql, (time.time(), run_id)).rowcount:
+                return False
+            self.values.drop(db, of_run(run_id), SUBMITTED)  # If it has not started, it never will.
             queue.ask_to_stop(db, run_id, how)
-            return bool(cancelled.rowcount)
+            db.execute(pending.VOID, (run_id,))
+            stored = self.read_run(db, run_id)
+            assert stored
+            db.executemany(pending.ADD, [item.row(run_id) for item in pending.cut_off_items(stored.log)])
+            return True
 
         return await self.db.write(work)
+
+    async def add_late_entry(self, row: RunRow, entry: EffectEntry, values: list[tuple[str, str]]) -> None:
+        """Store what a tool returned after its execution had ended. It follows all the entries of that execution."""
+        place = (row.id, row.epoch, time.time_ns())
+
+        def work(db: Connection) -> None:
+            if db.execute("UPDATE runs SET epoch = epoch WHERE id = ? AND started = ?", (row.id, row.started)).rowcount:
+                db.execute(
+                    "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*place, encode(entry).decode())
+                )
+                self.values.keep(db, of_run(row.id), values)
+
+        await self.db.write(work)
 
     async def delete(self, rows: list[RunRow]) -> int:
         """Delete runs with all that belongs to them, except any that has been claimed since it was read."""
 
         def work(db: Connection) -> int:
             sql = "DELETE FROM runs WHERE id = ? AND epoch = ?"
-            gone = [(row.id,) for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
-            db.executemany("DELETE FROM entries WHERE run_id = ?", gone)
-            db.executemany("DELETE FROM pending WHERE run_id = ?", gone)
-            db.executemany("DELETE FROM events WHERE run_id = ?", gone)
-            for (run_id,) in gone:
+            gone = [row.id for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
+            for table in ("entries", "pending", "labels", "events"):
+                db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
+            for run_id in gone:
                 queue.forget(db, run_id)
-            db.executemany("DELETE FROM vault WHERE holder = ?", [(f"run {run_id}",) for (run_id,) in gone])
+            self.values.drop_all(db, [*map(of_run, gone)])
+            files.release(db, [*map(of_run, gone)])
+            conversations.forget_runs(db, self.values, gone)
             left = [db.execute("SELECT 1 FROM runs WHERE id = ?", (row.id,)) for row in rows]
             return sum(not found.fetchone() for found in left)  # Unlike len(gone), the same when this is repeated.
 
         return await self.db.erase(work)
 
-    async def conversation(self, name: str) -> tuple[list[Json], dict[str, str]]:
-        """A conversation's masked messages, and the values behind its placeholders."""
-
-        def work(db: Connection) -> tuple[list[Json], dict[str, str]]:
-            rows = db.execute("SELECT messages FROM conversations WHERE id = ? ORDER BY position, exchange", (name,))
-            return [message for (data,) in rows for message in decode(data)], values_of(db, f"conversation {name}")
-
-        return await self.db.read(work)
+    async def conversation(self, name: str) -> conversations.History:
+        return await self.db.read(lambda db: conversations.read(db, self.values, name))
 
     async def delete_conversation(self, name: str) -> None:
-        def work(db: Connection) -> None:
-            db.execute("DELETE FROM conversations WHERE id = ?", (name,))
-            db.execute("DELETE FROM vault WHERE holder = ?", (f"conversation {name}",))
-
-        await self.db.erase(work)
+        await self.db.erase(lambda db: conversations.delete(db, self.values, name))
 
 
-def values_of(db: Connection, holder: str) -> dict[str, str]:
-    return dict(db.execute("SELECT placeholder, value FROM vault WHERE holder = ?", (holder,)).fetchall())
-
-
-def load_run(db: Connection, run_id: str) -> StoredRun | None:
-    row = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
-    if row is None:
-        return None
-    entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,)).fetchall()
-    items = db.execute("SELECT id, item, decision FROM pending WHERE run_id = ? ORDER BY asked, id", (run_id,))
-    pending = {name: decode(item) | {"decision": decision and decode(decision)} for name, item, decision in items}
-    return StoredRun(RunRow(*row), fold(decode(data) for (data,) in entries), pending, values_of(db, f"run {run_id}"))
-
-
-def check_id(value: Any, name: str) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= 200 or not value.isprintable():
-        raise UsageError(f"{name} must be a string of 1 to 200 printable characters, not {value!r:.80}.")
-    return value
+def _lock(db: Connection, seen: RunRow) -> bool:
+    """Lock a run's row. False if the run has been claimed, cancelled or deleted since it was `seen`."""
+    return bool(db.execute("UPDATE runs SET epoch = epoch WHERE id = ? AND epoch = ?", (seen.id, seen.epoch)).rowcount)

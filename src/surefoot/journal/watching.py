@@ -15,7 +15,7 @@ from surefoot.journal import events, queue
 from surefoot.journal.connection import Connection
 from surefoot.journal.events import StoredEvent
 from surefoot.journal.queue import Ticket
-from surefoot.journal.store import Journal, StoredRun, load_run, values_of
+from surefoot.journal.store import Journal, StoredRun
 
 INTERVAL = 0.1  # Seconds between two polls, unless there are so many runs that it would take a tenth of the time.
 _CHUNK = 500
@@ -129,7 +129,7 @@ class Poller:
             if name in self._feeds:
                 self._feeds[name].waiters += waiters
         try:
-            readings = await self._journal.db.read(partial(_read, feeds, set(urgent))) if feeds else []
+            readings = await self._journal.db.read(partial(_read, self._journal, feeds, set(urgent))) if feeds else []
         except SurefootError as error:
             for feed in feeds:
                 feed.tell(error)
@@ -145,7 +145,7 @@ class Poller:
             feed.tell()
 
 
-def _read(feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading]:
+def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading]:
     marks: dict[str, _Mark] = {}
     doubtful: set[str] = set()  # The death of an owner changes no row, so those that matter are read once it shows.
     ids = iter([feed.run_id for feed in feeds])
@@ -163,18 +163,18 @@ def _read(feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading]
                 doubtful.add(run_id)
     wanted = urgent | doubtful
     return [
-        _read_one(db, feed, marks.get(feed.run_id), feed.run_id in wanted)
+        _read_one(journal, db, feed, marks.get(feed.run_id), feed.run_id in wanted)
         for feed in feeds
         if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark
     ]
 
 
-def _read_one(db: Connection, feed: Feed, mark: _Mark | None, doubtful: bool) -> _Reading:
+def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None, doubtful: bool) -> _Reading:
     if mark is None:
         return _Reading(feed, None, [], None, None, None)
     seen = feed.events[-1].id if feed.events else 0
     new = events.after(db, feed.run_id, seen) if feed.wants_events and (mark.last_event or 0) > seen else []
     ticket = None if mark.ticket_version is None else queue.find(db, feed.run_id)
     going = mark.status in ("queued", "running") and (not ticket.set_aside if ticket else not doubtful)
-    stopped = None if going else load_run(db, feed.run_id)
-    return _Reading(feed, mark, new, values_of(db, f"run {feed.run_id}") if new else None, stopped, ticket)
+    stopped = None if going else journal.read_run(db, feed.run_id)
+    return _Reading(feed, mark, new, journal.read_values(db, feed.run_id) if new else None, stopped, ticket)

@@ -1,22 +1,25 @@
 """What the owner of a run writes. commits.py gets it into the database."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from surefoot.errors import RunBusyError
+from surefoot.journal import conversations, files, pending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.commits import HEARTBEAT, Committer, give_up_claim
-from surefoot.journal.schema import Connection
-from surefoot.journal.store import DROP_VALUE, KEEP_VALUES, RUN_COLUMNS, SUBMITTED, Journal, RunRow, StoredRun
-from surefoot.types import Json
+from surefoot.journal.connection import Connection
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
+from surefoot.journal.values import SUBMITTED, of_run
 
 _CREATE = (
-    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
-    "updated = excluded.updated, cost = excluded.cost WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
+    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (id) DO UPDATE "
+    "SET updated = excluded.updated, cost = excluded.cost WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
 _RENEW = "UPDATE runs SET updated = ?, cost = ?, cost_budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
-_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ? WHERE id = ?"
+_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ?, problem = ? WHERE id = ?"
 
 
 class Writer(Committer):
@@ -28,10 +31,11 @@ class Writer(Committer):
         self._shown: tuple[float, float, float | None] = (0.0, 0.0, None)
 
     @classmethod
-    def create(cls, journal: Journal, run_id: str, agent: str) -> "Writer":
+    def create(cls, journal: Journal, run_id: str, agent: str, labels: Mapping[str, str] | None = None) -> "Writer":
         """Own a new run. Its row is written with its first commit, which fails if the id is taken."""
         now = time.time()
         row = RunRow(run_id, agent, "", "running", 1, owners.new_owner(), now, now, now, 0.0, None)
+        row.stored_labels = encode(labels).decode() if labels else None
         return cls(journal, row, new=True)
 
     @classmethod
@@ -48,34 +52,43 @@ class Writer(Committer):
             raise
         return cls(journal, stored.row, new=False), stored
 
-    def keep_values(self, holder: str, pairs: list[tuple[str, str]]) -> None:
-        for pair in pairs:
-            self.execute(KEEP_VALUES, (holder, *pair), survives="takeover")
+    def index_labels(self) -> None:
+        row = self.row
+        for label in row.labels.items():
+            self.execute("INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (row.id, *label, row.started))
 
-    def add_pending(self, pending_id: str, item: Json) -> None:
-        values = (self.row.id, pending_id, time.time(), encode(item).decode())
-        self.execute("INSERT INTO pending (run_id, id, asked, item) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
+    def keep_values(self, pairs: list[tuple[str, str]]) -> None:
+        self.queue(lambda db: self.journal.values.keep(db, of_run(self.row.id), pairs), survives="takeover")
+
+    def keep_files(self, attached: dict[str, str]) -> None:
+        self.queue(lambda db: files.keep(db, of_run(self.row.id), attached), survives="takeover")
+
+    def add_pending(self, item: PendingItem) -> None:
+        self.execute(pending.ADD, item.row(self.row.id))
 
     def drop_pending(self, pending_id: str) -> None:
-        self.execute("DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL", (self.row.id, pending_id))
+        self.execute(pending.DROP, (self.row.id, pending_id))
 
-    def save_exchange(self, conversation: str, exchange: str, messages: str) -> None:
-        """Add to a conversation. A resumed run replaces what it added before, and keeps its place."""
-        sql = (
-            "INSERT INTO conversations SELECT ?, ?, COALESCE(MAX(position), 0) + 1, ? FROM conversations WHERE id = ? "
-            "ON CONFLICT (id, exchange) DO UPDATE SET messages = excluded.messages"
+    def join_conversation(self, conversation: str, version: int) -> None:
+        """Keep that version of it for this run, and let the run add to it."""
+        self.execute(conversations.JOIN, (self.row.id, conversation, version))
+
+    def save_exchange(self, exchange: conversations.Exchange) -> None:
+        self.queue(
+            lambda db: conversations.add(db, self.journal.values, self.row.id, exchange), survives="cancellation"
         )
-        values = (conversation, exchange, messages, conversation)
-        self.execute(sql, values, survives="cancellation")
 
     def drop_submission(self) -> None:
         """A submitted run has started, so its task is now stored as its own guards leave it."""
-        self.execute(DROP_VALUE, (f"run {self.row.id}", SUBMITTED))
-        self.execute("UPDATE runs SET task = ? WHERE id = ?", (self.row.task, self.row.id))
+        self.queue(lambda db: self.journal.values.drop(db, of_run(self.row.id), SUBMITTED))
+        sql = "UPDATE runs SET task = ?, conversation_id = ? WHERE id = ?"
+        self.execute(sql, (self.row.task, self.row.conversation_id, self.row.id))
 
-    def end(self, status: str) -> None:
-        self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, self.row.id))
+    def end(self, status: str, problem: str | None = None) -> None:
         self.ended = True
+        self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id))
+        if status == "cancelled":
+            self.execute(pending.VOID, (self.row.id,))
 
     def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
@@ -84,5 +97,5 @@ class Writer(Committer):
             self._shown = (now, row.cost, row.budget)
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
-            return db.execute(_CREATE, (*given, *self._shown))
+            return db.execute(_CREATE, (*given, *self._shown, row.stored_labels, row.conversation_id))
         return db.execute(_RENEW, (*self._shown, row.id, row.epoch, row.owner))

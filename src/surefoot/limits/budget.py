@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 
-from surefoot.config import SharedBudget
+from surefoot.config import SharedBudget, check_id
 from surefoot.errors import BudgetExceededError
 from surefoot.journal import counters, open_journal
 from surefoot.journal.counters import Counter
-from surefoot.journal.store import check_id
 from surefoot.limits.periods import PeriodName
 from surefoot.limits.rule import Ceiling, Labels, Rule
 from surefoot.limits.values import shown

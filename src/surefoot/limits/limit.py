@@ -8,11 +8,11 @@ from decimal import Decimal
 from typing import Literal
 from weakref import WeakKeyDictionary
 
+from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.journal import Journal, counters, open_journal
 from surefoot.journal.connection import Connection
 from surefoot.journal.counters import EXACT, Counter
-from surefoot.journal.store import check_id
 from surefoot.limits.periods import PeriodName
 from surefoot.limits.rule import Ceiling, Labels, Rule
 from surefoot.limits.values import DIGITS, as_amount, shown

@@ -6,10 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 
+from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
 from surefoot.journal.counters import Counter, Kind, key_hash
-from surefoot.journal.store import check_id
 from surefoot.limits.periods import PeriodName, check_period, check_zone, period_at
 from surefoot.limits.values import as_amount, key_text
 

@@ -142,6 +142,7 @@ class MCPServer(Toolset):
 class _Source(ToolSource):
     def __init__(self, server: MCPServer) -> None:
         self.server = server
+        self.identity = digest(repr(server._endpoint.command or server._endpoint.url).encode(), 4)
 
     def hold(self) -> MCPServer:
         return self.server

@@ -4,7 +4,8 @@ from surefoot.skills.check import check_skill
 from surefoot.skills.model_steps import LMCaller, lm, strip_fences
 from surefoot.skills.orchestrators import parallel, retry
 from surefoot.skills.runner import aiter_skill, arun_skill, iter_skill, run_skill
-from surefoot.skills.skill import ROOT, Skill, SkillContext, SkillResult, StepResult
+from surefoot.skills.skill import Skill
+from surefoot.skills.steps import ROOT, SkillContext, SkillResult, StepResult
 
 __all__ = [
     "ROOT",

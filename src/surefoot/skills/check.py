@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from surefoot.skills.skill import Skill, flatten, groups, repeated
+from surefoot.skills.steps import Step, flatten, groups, repeated
 from surefoot.tools.signature import innermost
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-def check_skill(skill: Skill) -> list[str]:
+def check_skill(skill: Step) -> list[str]:
     """Trace keys that no earlier step provides, and duplicate names. What cannot be checked gets a warning."""
     doubts: list[str] = []
     findings = list(_findings([skill], doubts, 0))
@@ -23,7 +23,7 @@ def check_skill(skill: Skill) -> list[str]:
     return findings
 
 
-def _findings(steps: Sequence[Skill], doubts: list[str], depth: int) -> Iterator[str]:
+def _findings(steps: Sequence[Step], doubts: list[str], depth: int) -> Iterator[str]:
     flat, earlier = flatten(steps, depth), set[str]()
     yield from (f"duplicate step name {name!r}" for name in repeated(flat))
     for step in flat:
@@ -35,7 +35,7 @@ def _findings(steps: Sequence[Skill], doubts: list[str], depth: int) -> Iterator
         earlier.add(step.name)
 
 
-def _keys(step: Skill, doubts: list[str]) -> list[str]:
+def _keys(step: Step, doubts: list[str]) -> list[str]:
     fn: Any = step.fn
     wanted = ["ctx", *(["steps"] if step.steps else []), *(["call"] if hasattr(fn, "lm_model") else [])]
     try:

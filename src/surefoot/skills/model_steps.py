@@ -5,17 +5,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any, Protocol, TypeVar
 
-from surefoot.engine import launch, transcript
-from surefoot.engine.converse import converse
+from surefoot.engine.conversation.replies import Wanted, usable_reply
+from surefoot.engine.joining import within
 from surefoot.engine.output import output_for
-from surefoot.engine.run import Run, Scope, current
+from surefoot.engine.scope import Scope, Surroundings, current
+from surefoot.engine.setup import Setup
 from surefoot.engine.threads import resolved
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.models import Model, resolve_model
 from surefoot.models.history import accept_history
-from surefoot.skills.root import setup_for
 from surefoot.skills.runner import arun_skill
-from surefoot.skills.skill import Skill, StepResult, is_async
+from surefoot.skills.skill import Skill
+from surefoot.skills.steps import StepResult, is_async
 from surefoot.skills.walk import block, settled
 from surefoot.types import ModelSettings, copied
 
@@ -83,7 +84,7 @@ def _pass_on(model: Any, system_prompt: str, /, *args: Any, **options: Any) -> A
 
 
 async def _ask(
-    scope: Scope | None,
+    scope: Surroundings | None,
     name: str,
     model: Model,
     system_prompt: str,
@@ -98,27 +99,28 @@ async def _ask(
     if unknown := options.keys() - known:
         advice = f"Choose from: response_model, {', '.join(known)}. A provider's own go in extra={{...}}."
         raise UsageError(f"call() does not know {', '.join(sorted(unknown))}. {advice}")
-    setup, output = setup_for(name, model), output_for(response_model)
+    setup, output = Setup.bare(name, model), output_for(response_model)
     setup.settings = ModelSettings(**options)
     sent = copied(accept_history(messages, "messages"))
 
-    async def ask(around: Run | None) -> Any:
+    async def ask(around: Scope | None) -> Any:
         if around is None:
             raise RunCancelledError(f"The skill has ended, so the `call` of {name} can no longer be used.")
         setup.name = around.setup.name
-        run = around.beneath(around.next_address()).join(setup, None, None)  # Calls may overlap: each has a scope.
+        own = around.at(around.place("question")).join(setup, None, None)  # Calls may overlap: each has a scope.
         if system_prompt:  # Static instructions are sent as written.
-            sent.insert(0, transcript.admit(run, run.tape.seal({"role": "system", "content": system_prompt})))
-        return (await converse(run, sent, output=output, compact=False)).output
+            system = own.execution.seal({"role": "system", "content": system_prompt}, "instructions")
+            sent.insert(0, own.transcript.with_real_values(system))
+        return (await usable_reply(own, sent, Wanted(output=output, compacts=False))).reply.output
 
     async def alone(_: Any) -> StepResult:
-        return StepResult(await launch.within(ask))
+        return StepResult(await within(ask))
 
     token = current.set(scope)
     try:
         if scope is None:  # The step was called as a plain function.
             return (await arun_skill(Skill(name, alone), None)).value
-        return await launch.within(ask)
+        return await within(ask)
     finally:
         current.reset(token)
 

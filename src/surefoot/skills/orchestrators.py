@@ -7,7 +7,8 @@ from surefoot.config import check_count
 from surefoot.engine.failures import together
 from surefoot.errors import UsageError
 from surefoot.skills.runner import finish, run_skill
-from surefoot.skills.skill import Skill, SkillContext, SkillResult, StepResult, flatten, repeated
+from surefoot.skills.skill import Skill
+from surefoot.skills.steps import SkillContext, SkillResult, StepResult, flatten, repeated
 from surefoot.skills.walk import Walk, settled
 
 
@@ -29,6 +30,7 @@ def retry(name: str, steps: Sequence[Skill], *, until: Callable[[SkillResult], A
         metadata = result.metadata | {"attempts": made, "accepted": accepted}
         return StepResult(result.value, metadata, resolved_by=result.resolved_by)
 
+    vars(again)["_built_in"] = True
     return Skill(name, again, _children(name, steps))
 
 
@@ -36,13 +38,13 @@ def parallel(name: str, steps: Sequence[Skill]) -> Skill:
     """Run `steps` at once, each with the entry and a trace of its own. The value is a dict by step name."""
 
     async def at_once(ctx: SkillContext, steps: list[Skill]) -> StepResult:
-        walks = [Walk(step, ctx.entry, None, None) for step in steps]
+        walks = [Walk(step, ctx.entry) for step in steps]
         for walk in walks:
             walk.threaded = True
         results = await together([finish(walk) for walk in walks])
         return StepResult({r.skill: r.value for r in results}, {r.skill: r.metadata for r in results})
 
-    vars(at_once)["_apart"] = True
+    vars(at_once).update(_apart=True, _built_in=True)
     if names := repeated(steps := _children(name, steps)):
         raise UsageError(f"The steps of {name!r} need different names. These are duplicates: {names}")
     return Skill(name, at_once, steps)

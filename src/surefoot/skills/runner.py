@@ -1,23 +1,26 @@
 """Running a skill: to its end or step by step, from sync or async code."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine, Generator
+from collections.abc import AsyncGenerator, Coroutine, Generator, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
-from surefoot.engine import launch
-from surefoot.engine.tape import Tape
-from surefoot.guardrails.vault import Vault
-from surefoot.journal import open_journal
-from surefoot.skills import bridge
-from surefoot.skills.root import Root, stored_entry
-from surefoot.skills.skill import ROOT, Skill, SkillResult, StepResult
+from pydantic import BaseModel
+
+from surefoot.engine.threads import background_loop, block_on, running_loop
+from surefoot.skills.root import Root
+from surefoot.skills.steps import ROOT, SkillResult, Step, StepResult
 from surefoot.skills.walk import Walk
 
+Labels = Mapping[str, str] | None
 
-def run_skill(skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None) -> SkillResult:
+
+def run_skill(
+    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
+) -> SkillResult:
     """Run the steps in order until one resolves. With a `run_id` that exists, that run goes on."""
-    walk = Walk(skill, entry, cost_budget, run_id)
+    walk = Walk(skill, entry, cost_budget, run_id, labels)
     try:
         if run_id:
             _open(walk)
@@ -30,16 +33,16 @@ def run_skill(skill: Skill, entry: Any, *, cost_budget: float | None = None, run
 
 
 def iter_skill(
-    skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None
+    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
 ) -> Generator[tuple[str, StepResult], None, None]:
     """Yield each step's name and result. A step runs only when it is asked for."""
-    walk = Walk(skill, entry, cost_budget, run_id)
+    walk = Walk(skill, entry, cost_budget, run_id, labels)
     try:
         if run_id:
             _open(walk)
         for step in walk.steps:
             walk.take([step])
-            yield step.name, (result := walk.results[step.name])
+            yield step.name, _detached(result := walk.results[step.name])
             if result.resolved:
                 break
     except BaseException as error:
@@ -49,48 +52,25 @@ def iter_skill(
 
 
 async def arun_skill(
-    skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None
+    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
 ) -> SkillResult:
     """`run_skill` for async code."""
-    return await finish(Walk(skill, entry, cost_budget, run_id))
+    return await finish(Walk(skill, entry, cost_budget, run_id, labels))
 
 
 async def aiter_skill(
-    skill: Skill, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None
+    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
 ) -> AsyncGenerator[tuple[str, StepResult], None]:
     """`iter_skill` for async code."""
-    async with aclosing(_steps(Walk(skill, entry, cost_budget, run_id))) as steps:
-        async for item in steps:
-            yield item
+    async with aclosing(_steps(Walk(skill, entry, cost_budget, run_id, labels))) as steps:
+        async for name, result in steps:
+            yield name, _detached(result)
 
 
 async def finish(walk: Walk) -> SkillResult:
     async for _ in _steps(walk):
         pass
     return walk.result()
-
-
-async def resume(skill: Skill, run_id: str, deps: Any, cost_budget: float | None, take_over: bool) -> SkillResult:
-    journal = await open_journal()
-    stored = await journal.load(run_id)
-    launch.check_identity(stored, "skill", skill.name, None)
-    entry = stored_entry(run_id, stored.log.input, Vault(journal.key, stored.values))
-    walk, root = _again(skill, entry, deps, cost_budget)
-    await root.reopen(journal, stored, explicit=True, take_over=take_over)
-    return await finish(walk)
-
-
-async def replay(skill: Skill, tape: Tape, deps: Any) -> SkillResult:
-    walk, root = _again(skill, stored_entry(tape.run_id, tape.log.input, tape.vault), deps, None)
-    root.adopt(tape)
-    return await finish(walk)
-
-
-def _again(skill: Skill, entry: Any, deps: Any, cost_budget: float | None) -> tuple[Walk, Root]:
-    walk = Walk(skill, entry, cost_budget, None, join=False)
-    assert walk.root
-    walk.root.deps = deps
-    return walk, walk.root
 
 
 async def _steps(walk: Walk) -> AsyncGenerator[tuple[str, StepResult], None]:
@@ -111,7 +91,7 @@ async def _steps(walk: Walk) -> AsyncGenerator[tuple[str, StepResult], None]:
 
 def _open(walk: Walk) -> None:
     if root := walk.root:
-        bridge.wait(bridge.background(), lambda _: root.enter())
+        block_on(root.enter(), background_loop())
 
 
 def _closing(walk: Walk, root: Root, error: BaseException | None) -> Coroutine[Any, Any, BaseException | None]:
@@ -125,11 +105,11 @@ def _closing(walk: Walk, root: Root, error: BaseException | None) -> Coroutine[A
 def _close(walk: Walk, error: BaseException | None) -> None:
     if (root := walk.root) is None:
         return
-    if root.opening is None or (loop := bridge.background()).is_closed():  # Nothing was opened, or Python is exiting.
+    if root.opening is None or (loop := background_loop()).is_closed():  # Nothing was opened, or Python is exiting.
         root.ended = True
-    elif isinstance(error, GeneratorExit) and bridge.is_running_here(loop):  # The garbage collector can be anywhere.
+    elif isinstance(error, GeneratorExit) and running_loop() is loop:  # The garbage collector can be anywhere.
         asyncio.run_coroutine_threadsafe(_closing(walk, root, error), loop)
-    elif (outcome := bridge.wait(loop, lambda _: _closing(walk, root, error))) and outcome is not error:
+    elif (outcome := block_on(_closing(walk, root, error), loop)) and outcome is not error:
         raise outcome from None
 
 
@@ -139,9 +119,21 @@ async def _aclose(walk: Walk, error: BaseException | None) -> None:
     if root.opening is None or root.home is None:
         root.ended = True
         return
-    closing, here = _closing(walk, root, error), bridge.is_running_here(root.home)
+    closing, here = _closing(walk, root, error), running_loop() is root.home
     outcome = await (closing if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(closing, root.home)))
     if outcome and outcome is not error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
             task.uncancel()
         raise outcome from None
+
+
+def _detached(value: Any) -> Any:
+    """A copy of a step's result for whoever iterates, so that what they do with it cannot steer the later steps."""
+    kind = type(value)
+    if isinstance(value, StepResult):
+        return replace(value, value=_detached(value.value), metadata=_detached(value.metadata))
+    if kind is dict:
+        return {key: _detached(item) for key, item in value.items()}
+    if kind in (list, set):
+        return kind(map(_detached, value))
+    return value.model_copy(deep=True) if isinstance(value, BaseModel) else value

@@ -2,24 +2,30 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from surefoot.config import check_budget
-from surefoot.engine import launch
-from surefoot.engine.run import Run, current
-from surefoot.engine.threads import in_thread, resolved
+from surefoot.config import check_budget, check_id, check_labels
+from surefoot.engine import failures
+from surefoot.engine.accounts import TurnedBack
+from surefoot.engine.effects.perform import perform
+from surefoot.engine.effects.record import RecordedStep
+from surefoot.engine.joining import within
+from surefoot.engine.mode import Mode
+from surefoot.engine.scope import Scope, Surroundings, current
+from surefoot.engine.setup import Setup
+from surefoot.engine.threads import Caller, Errands, background_loop, block_on, in_thread, resolved, running_loop
 from surefoot.errors import RunCancelledError, UsageError
-from surefoot.journal.store import check_id
-from surefoot.skills import bridge
-from surefoot.skills.root import Root, as_data, freeze, setup_for
-from surefoot.skills.skill import (
+from surefoot.journal.codec import comparable
+from surefoot.skills.entry import freeze
+from surefoot.skills.root import Root
+from surefoot.skills.steps import (
     ROOT,
-    Skill,
     SkillContext,
     SkillResult,
+    Step,
     StepResult,
     Trace,
     flatten,
@@ -33,40 +39,52 @@ T = TypeVar("T")
 _NOTE = "In the skill step "
 
 
-class Step:
-    """The scope that a step's code finds. It becomes a part of the run only if that code starts something."""
+class Stop:
+    """Where a walk is: what a step's code finds around it. It becomes a scope only if that code starts something."""
 
     walk: "Walk"  # The walk sets these two: a call to __init__ would show in the cost of a plain step.
-    skill: Skill
-    run: Run | None = None
+    step: Step
+    scope: Scope | None = None
     started: dict[str, int] | None = None  # How often it has run each skill.
+    is_superseded = False  # The step is being gone through again.
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
         return self.walk.top.loop
 
-    async def enter(self) -> Run:
+    async def enter(self) -> Scope:
         around = await self.walk.enter()
-        self.run = self.run or around.child(self.skill.name)
-        return self.run
+        if self.scope is None:
+            if self.is_superseded:
+                raise TurnedBack
+            self.scope = around.child(self.step.name, self.step.formerly)
+            self.walk.expect_steps_after(self.step, around)
+        return self.scope
 
-    def name_for(self, name: str) -> str:
+    def names_for(self, names: Sequence[str]) -> list[str]:
         """Taken when a skill starts, so that its address does not depend on when it first needs the run."""
         self.started = started = self.started or {}
-        started[name] = count = started.get(name, 0) + 1
-        return name if count == 1 else f"{name} ({count})"
+        started[names[0]] = count = started.get(names[0], 0) + 1
+        return [name if count == 1 else f"{name} ({count})" for name in names]
 
 
 class Walk:
-    top: Root | Run  # The outermost skill's run, or the scope of a run that this skill has joined.
+    top: Root | Scope  # The outermost skill's run, or the scope of a run that this skill has joined.
     root: Root | None = None  # Set if this is the outermost skill.
-    parent: Step | None = None
-    run: Run | None = None
+    parent: Stop | None = None
+    scope: Scope | None = None
     threaded = False  # No sync step may hold up the loop.
     cancelled = False
 
     def __init__(
-        self, skill: Skill, entry: Any, cost_budget: float | None, run_id: str | None, *, join: bool = True
+        self,
+        skill: Step,
+        entry: Any,
+        cost_budget: float | None = None,
+        run_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        joins: bool = True,
     ) -> None:
         self.skill, self.ctx = skill, SkillContext(entry, Trace(), ROOT)
         self.results: dict[str, StepResult] = {}
@@ -76,67 +94,94 @@ class Walk:
             cost_budget = check_budget(cost_budget)
         if run_id is not None:
             check_id(run_id, "run_id")
-        around = current.get() if join else None
-        if around is not None and self._join(around, run_id or skill.name, cost_budget):
+        if labels is not None:
+            labels = check_labels(labels)
+        around = current.get() if joins else None
+        if around is not None and self._join(
+            around, (run_id,) if run_id else (skill.name, *skill.formerly), cost_budget, labels
+        ):
             return
-        self.top = self.root = root = Root(skill.name, entry)
-        root.run_id, root.cost_budget = run_id, cost_budget
+        self.top = self.root = root = Root(skill, entry)
+        root.run_id, root.cost_budget, root.labels = run_id, cost_budget, labels
         if needs_run:
             root.snapshot = freeze(entry)
 
-    def _join(self, around: Any, name: str, cost_budget: float | None) -> bool:
-        if isinstance(around, Step):
+    def _join(
+        self, around: Surroundings, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None
+    ) -> bool:
+        if isinstance(around, Stop):
             top = around.walk.top
             if isinstance(top, Root) and top.ended and not top.abandoned:
                 return False
             self.top, self.parent, self.threaded = top, around, around.walk.threaded
-            self.place = around.name_for(name), cost_budget
-        elif around.loop:
-            self.top = self.run = self._branch(around, name, cost_budget)
+            self._branch_from = partial(self._branch, around.names_for(names), cost_budget, labels)
+        elif isinstance(around, Scope) and around.loop:
+            self.top = self.scope = self._branch(names, cost_budget, labels, around)
         else:
             return False
         return True
 
-    def _branch(self, around: Run, name: str, cost_budget: float | None) -> Run:
-        return around.child(name).join(setup_for(self.skill.name), around.shared.deps, cost_budget)
+    def _branch(
+        self, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None, around: Scope
+    ) -> Scope:
+        scope = around.child(names[0], names[1:])
+        return scope.join(Setup.bare(self.skill.name), around.shared.deps, cost_budget, labels)
 
-    async def enter(self) -> Run:
+    async def enter(self) -> Scope:
         if self.cancelled:
             raise RunCancelledError(f"The skill {self.skill.name} was cancelled, so its steps can start nothing more.")
         if self.parent is None:
             return await self.top.enter()
         around = await self.parent.enter()
-        self.run = self.run or self._branch(around, *self.place)
-        return self.run
+        self.scope = self.scope or self._branch_from(around)
+        return self.scope
 
-    def _check(self, step: Skill) -> None:
+    def expect_steps_after(self, step: Step, scope: Scope) -> None:
+        """A model step that a deploy has put before recorded ones may go ahead: the walk will come to those."""
+        if not scope.execution.accounts.are_settled:
+            later = self.steps[next(n for n, each in enumerate(self.steps) if each is step) + 1 :]
+            names = (scope.scrub(name) for each in later for name in (each.name, *each.formerly))
+            scope.execution.accounts.expect(self, [scope.address.named(name) for name in names])
+
+    def _opened(self) -> Scope | None:
+        return self.top if isinstance(self.top, Scope) else self.top.scope
+
+    def _check(self, step: Step) -> None:
         """Start no step in a run that has ended, been cancelled or been taken over."""
-        top = self.top
-        if isinstance(top, Root):
-            top.check()
-        if run := top if isinstance(top, Run) else top.run:
-            if run.tape.writer and run.tape.writer.failure:
-                raise run.tape.writer.failure
-            if run.tape.closed:
-                raise RunCancelledError(f"Run {run.tape.run_id} has ended, so {step.name!r} was not started.")
+        if isinstance(self.top, Root):
+            self.top.check()
+        if opened := self._opened():
+            execution = opened.execution
+            if execution.writer and execution.writer.failure:
+                raise execution.writer.failure
+            if execution.closed:
+                raise RunCancelledError(f"Run {execution.run_id} has ended, so {step.name!r} was not started.")
+            if execution.mode is Mode.CHECK and execution.accounts.are_settled:
+                raise execution.accounts.turn_back(opened.address, "harmless")  # A check has seen all that it came for.
 
-    def take(self, steps: Sequence[Skill]) -> None:
+    def take(self, steps: Sequence[Step]) -> None:
         """Run steps in this thread, until one resolves."""
         ctx, root, results, outer = self.ctx, self.root, self.results, current.get()
         try:
             for step in steps:
                 if root is None or root.opening:
                     self._check(step)
-                scope = Step()
-                scope.walk, scope.skill = self, step
-                current.set(scope)
+                stop = Stop()
+                stop.walk, stop.step = self, step
+                current.set(stop)
                 fn: Any = step.fn
-                if step.record:
-                    result = block(partial(self._record, step))
-                else:
-                    result = fn(ctx, step.steps) if step.steps else fn(ctx)
-                    if type(result) is not StepResult:
-                        result = _checked(step, settled(result))
+                try:
+                    if step.record:
+                        result = block(partial(self._record, step))
+                    else:
+                        result = fn(ctx, step.steps) if step.steps else fn(ctx)
+                        if type(result) is not StepResult:
+                            result = _checked(step, settled(result))
+                except BaseException as error:
+                    if not (self._was_turned_back(error) and block_on(self._may_take_again(stop), background_loop())):
+                        raise
+                    self.take([step])
+                    result = results[step.name]
                 ctx.prev = ctx.trace[step.name] = results[step.name] = result
                 if result.resolved:
                     break
@@ -146,18 +191,18 @@ class Walk:
         finally:
             current.set(outer)
 
-    async def atake(self, step: Skill) -> StepResult:
+    async def atake(self, step: Step) -> StepResult:
         """Run a step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
         self._check(step)
-        scope = Step()
-        scope.walk, scope.skill = self, step
-        top, token = self.top, current.set(scope)
+        stop = Stop()
+        stop.walk, stop.step = self, step
+        top, token = self.top, current.set(stop)
         if self.root:
             self.root.task = asyncio.current_task()
         try:
             if step.record:
                 result = await self._record(step, in_thread)
-            elif self.threaded or isinstance(top, Run) or top.opening or _waits(step):
+            elif self.threaded or isinstance(top, Scope) or top.opening or _waits(step):
                 result = _checked(step, await self._call(step, in_thread))
             else:
                 result = _checked(step, await resolved(self._bound(step)()))
@@ -166,8 +211,11 @@ class Walk:
             if isinstance(top, Root):
                 top.abandoned = True
             raise
-        except Exception as error:
-            self._note(error, step)
+        except BaseException as error:
+            if self._was_turned_back(error) and await self._may_take_again(stop):
+                return await self.atake(step)
+            if isinstance(error, Exception):
+                self._note(error, step)
             raise
         finally:
             current.reset(token)
@@ -176,14 +224,28 @@ class Walk:
         self.ctx.prev = self.ctx.trace[step.name] = self.results[step.name] = result
         return result
 
-    def _bound(self, step: Skill) -> Callable[[], Any]:
+    def _was_turned_back(self, error: BaseException) -> bool:
+        scope = self.root and self.root.scope
+        return bool(
+            scope and scope.execution.accounts.turned_back and isinstance(failures.stopper(error), failures.Pause)
+        )
+
+    async def _may_take_again(self, stop: Stop) -> bool:
+        """The outermost skill goes through a step again if parallel work in it was turned back."""
+        scope, stop.is_superseded = await self.enter(), True
+        if not await scope.execution.may_try_again():
+            return False
+        scope.start_again(stop.scope)
+        return True
+
+    def _bound(self, step: Step) -> Callable[[], Any]:
         assert step.fn
         return partial(step.fn, self.ctx, step.steps) if step.steps else partial(step.fn, self.ctx)
 
-    async def _call(self, step: Skill, caller: bridge.Caller) -> Any:
+    async def _call(self, step: Step, caller: Caller) -> Any:
         return await resolved(self._bound(step)() if is_async(step.fn) else await caller(self._bound(step)))
 
-    async def _record(self, step: Skill, caller: bridge.Caller) -> StepResult:
+    async def _record(self, step: Step, caller: Caller) -> StepResult:
         wrong: list[Any] = []
 
         async def do() -> Any:
@@ -192,43 +254,51 @@ class Walk:
             wrong.append(result)
             return object()  # It has run, so it must not be stored as failed: this leaves its outcome unknown.
 
-        async def perform(run: Run | None) -> Any:
-            assert run
-            arguments = {"entry": as_data(self.ctx.entry), "prev": as_data(self.ctx.prev.value)}
-            return await run.perform(step.name, do, arguments, _supplied)
+        async def once(scope: Scope | None) -> Any:
+            assert scope
+            arguments = {"entry": comparable(self.ctx.entry), "prev": comparable(self.ctx.prev.value)}
+            identity = ["entry", "prev"] if self._may_be_in_loop() else ["entry"]
+            return await perform(
+                scope, RecordedStep(scope, (step.name, *step.formerly), do, arguments, identity, _supplied)
+            )
 
         try:
-            data = await launch.within(perform)
+            data = await within(once)
         except UsageError:
             if wrong:
                 raise _not_a_result(step, wrong[0]) from None
             raise
         return StepResult(data["value"], data["metadata"], data["resolved"], tuple(data["resolved_by"]))
 
-    def _note(self, error: Exception, step: Skill) -> None:
+    def _may_be_in_loop(self) -> bool:
+        """Whether users' code may run this skill several times on one entry. Otherwise a step's name identifies it."""
+        if self.parent is None:
+            return False
+        return not hasattr(self.parent.step.fn, "_built_in") or self.parent.walk._may_be_in_loop()
+
+    def _note(self, error: Exception, step: Step) -> None:
         if not any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
             with suppress(AttributeError):  # A frozen dataclass.
                 error.add_note(_NOTE + " > ".join(self._path(step)))
 
-    def _path(self, step: Skill) -> list[str]:
-        above = self.parent.walk._path(self.parent.skill) if self.parent else []
+    def _path(self, step: Step) -> list[str]:
+        above = self.parent.walk._path(self.parent.step) if self.parent else []
         return above + path_to(step, self.skill)
 
     def result(self) -> SkillResult:
-        top = self.top
         if self.results:
             answer = self.results[name := next(reversed(self.results))]
             by = (name, *answer.resolved_by)
             result = SkillResult(self.skill.name, by, answer.value, answer.metadata, self.results)
         else:
             result = SkillResult(self.skill.name, (), None)
-        if opened := top if isinstance(top, Run) else top.run:
-            own = opened if self.root else self.run
-            result.run_id, result.cost = opened.tape.run_id, own.budget.spend.dollars if own else 0.0
+        if opened := self._opened():
+            own = opened if self.root else self.scope
+            result.run_id, result.cost = opened.execution.run_id, own.budget.spend.dollars if own else 0.0
         return result
 
 
-def _inspect(steps: list[Skill], depth: int = 0) -> bool:
+def _inspect(steps: list[Step], depth: int = 0) -> bool:
     """Refuse duplicate names, at any depth. Says whether any step is known to need a run."""
     names, needs_run = set(), False
     for step in steps:
@@ -243,18 +313,18 @@ def _inspect(steps: list[Skill], depth: int = 0) -> bool:
     return needs_run
 
 
-def _waits(step: Skill) -> bool:
+def _waits(step: Step) -> bool:
     """Whether it is known to wait for a model, the journal or async code."""
     return step.record or hasattr(step.fn, "lm_model") or is_async(step.fn) or any(map(_waits, step.steps))
 
 
-def _checked(step: Skill, result: Any) -> StepResult:
+def _checked(step: Step, result: Any) -> StepResult:
     if not isinstance(result, StepResult):
         raise _not_a_result(step, result)
     return result
 
 
-def _not_a_result(step: Skill, given: Any) -> TypeError:
+def _not_a_result(step: Step, given: Any) -> TypeError:
     return TypeError(f"The step {step.name!r} returned {type(given).__name__}. Return a StepResult(value=...).")
 
 
@@ -268,16 +338,17 @@ def _supplied(given: Any) -> dict[str, Any]:
     return given if isinstance(given, dict) and given.keys() == fields.keys() else fields
 
 
-def block(work: Callable[[bridge.Caller], Coroutine[Any, Any, T]]) -> T:
+def block(work: Callable[[Caller], Coroutine[Any, Any, T]]) -> T:
     """Wait in sync code for work on the loop of the run around it."""
     scope = current.get()
-    loop = (scope and scope.loop) or bridge.background()
-    top = scope.walk.top if isinstance(scope, Step) else None
-    if bridge.is_running_here(loop) and isinstance(top, Root) and not top.opening:
-        loop = top.home = bridge.background()  # A step blocks the caller's loop, but the run can still live elsewhere.
-    if bridge.is_running_here(loop):
+    loop = (scope and scope.loop) or background_loop()
+    top = scope.walk.top if isinstance(scope, Stop) else None
+    if running_loop() is loop and isinstance(top, Root) and not top.opening:
+        loop = top.home = background_loop()  # A step blocks the caller's loop, but the run can still live elsewhere.
+    if running_loop() is loop:
         raise UsageError("This would block the event loop that its run is on. In async code use `await arun_skill()`.")
-    return bridge.wait(loop, work)
+    errands = Errands()
+    return block_on(work(errands), loop, errands)
 
 
 def settled(value: T | Awaitable[T]) -> T:

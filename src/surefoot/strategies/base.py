@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from surefoot.engine.effects.record import record
 from surefoot.errors import UsageError
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import Step
@@ -81,7 +82,7 @@ class _StrategyBase(ABC):
 
     async def record(self, name: str, fn: Callable[[], Any]) -> Any:
         """The value of `fn()` as JSON data. A resume or a replay gets the same value without calling it."""
-        return await self.chat_object._run.record(name, fn)
+        return await record(self.chat_object._scope, name, fn)
 
     def finish(self, text: str) -> None:
         """Give the answer of the run, or of the plan step."""

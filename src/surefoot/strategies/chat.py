@@ -1,21 +1,22 @@
-"""A Run as a strategy sees it: a transcript that is kept valid, the tools on offer, and the answer."""
+"""A scope as a strategy sees it: a transcript that is kept valid, the tools on offer, and the answer."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from surefoot.engine import transcript
-from surefoot.engine.call import Outcome, call
-from surefoot.engine.converse import converse
+from surefoot.engine.conversation.replies import Offer, Wanted, usable_reply
+from surefoot.engine.effects.call import CallResult, call
+from surefoot.engine.effects.record import record
 from surefoot.engine.output import Output, output_for
-from surefoot.engine.run import Run
+from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
 from surefoot.events import StallEvent, TextEvent
 from surefoot.journal.codec import plain
 from surefoot.models import Model
 from surefoot.tools.tool import as_tool
 from surefoot.types import (
+    PLANNING_TOOLS,
     Json,
     Message,
     ModelSettings,
@@ -28,7 +29,6 @@ from surefoot.types import (
     with_text,
 )
 
-Offer = Callable[[], Sequence[Json]]
 REPEATS = 3  # A call, or a cycle of calls, that has given the same results this often is a stall.
 LONGEST_CYCLE = 6
 _STALLED = "This call was cancelled: it has given the same result three times. Give up this line of work."
@@ -57,13 +57,13 @@ class Train:
 
 @dataclass(frozen=True, slots=True)
 class Channel:
-    _run: Run
+    _scope: Scope
 
     async def send(self, text: str) -> None:
         """Give streams and handlers a `text` event."""
-        guard = self._run.setup.guards.stream_filter()
+        guard = self._scope.setup.guards.stream_filter()
         text = guard.feed(text) + guard.flush() if guard else text
-        await self._run.emit(TextEvent(self._run.tape.run_id, self._run.scope, text))
+        await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text))
 
 
 class PlanningTool(Protocol):
@@ -75,10 +75,15 @@ class PlanningTool(Protocol):
 class ChatObject:
     """The run, or the plan step, that a strategy is driving."""
 
-    def __init__(self, run: Run, output: Output, step_id: str | None = None) -> None:
-        self._run, self._output, self._step_id = run, output, step_id
-        self.messages = run.messages
-        self._planning: PlanningTool | None = None
+    def __init__(
+        self, scope: Scope, output: Output, step_id: str | None = None, *, marks_cut_text: bool = True
+    ) -> None:
+        self._scope, self._output, self._step_id = scope, output, step_id
+        self.messages = scope.transcript.messages
+        self._marks_cut_text = marks_cut_text
+        self._planner: PlanningTool | None = None
+        self._offers_planning = False
+        self._was_offered_planning = False  # In the latest request, if that is a recorded one.
         self._answer: str | None = None
         self._stop: StopReason = "answer"
         self._last: Reply | None = None  # The latest reply that was checked against `_output`.
@@ -94,34 +99,34 @@ class ChatObject:
 
     @property
     def preset(self) -> Preset:
-        return Preset(self._run.setup.model, self._run.setup.settings)
+        return Preset(self._scope.setup.model, self._scope.setup.settings)
 
     @property
     def config(self) -> Limits:
-        s = self._run.setup
-        return Limits(s.max_turns, self._run.budget.dollars, s.max_retries, s.max_parallel_steps, s.planning)
+        s = self._scope.setup
+        return Limits(s.max_turns, self._scope.budget.dollars, s.max_retries, s.max_parallel_steps, s.planning)
 
     @property
     def io_stream(self) -> Channel:
-        return Channel(self._run)
+        return Channel(self._scope)
 
     @property
     def train(self) -> Train:
-        assert self._run.opening
-        return Train(self._run.tape.vault.unmask(self._run.opening[1]["content"]))
+        assert self._scope.transcript.instructions
+        return Train(self._scope.unmask(self._scope.transcript.instructions["content"]))
 
     @property
     def stream_id(self) -> str:
-        return self._run.tape.run_id
+        return self._scope.execution.run_id
 
     @property
     def resp_extra_usage(self) -> Usage:
-        spend = self._run.budget.spend
+        spend = self._scope.budget.spend
         return Usage(spend.input_tokens, spend.output_tokens, estimated=bool(spend.estimates))
 
     @property
     def deps(self) -> Any:
-        return self._run.shared.deps
+        return self._scope.shared.deps
 
     def _finish(self, text: str, stop: StopReason | None = None) -> None:
         if self._stop != "interrupted":
@@ -132,12 +137,12 @@ class ChatObject:
             raise UsageError('messages must be a list, such as [{"role": "user", "content": "Hello"}].')
         own = messages is None or messages is self.messages
         if own:
-            self._mend()
+            self._complete_transcript()
         output = self._output if own and output_type is None else output_for(output_type)
         del self._recent[: -REPEATS * LONGEST_CYCLE]
         self._cycle = _cycle(self._recent)
         offer = self._offer if tools is None else self._choose(tools)
-        reply = await self._converse(self.messages if own else list(messages or ()), offer, output, limited=True)
+        reply = await self._reply(self.messages if own else list(messages or ()), offer, output, counts_turns=True)
         self._asked.update([request.id for request in reply.tool_calls])
         if tools is not None:
             names = [spec["name"] for spec in offer()]
@@ -147,62 +152,70 @@ class ChatObject:
             self._open = (len(self.messages), reply)
         return reply
 
-    async def _converse(
-        self, messages: list[Message], offer: Offer | None, output: Output, *, limited: bool = False
+    async def _reply(
+        self, messages: list[Message], offer: Offer | None, output: Output, *, counts_turns: bool = False
     ) -> Reply:
         try:
-            reply = await converse(self._run, messages, offer, output, limited=limited)
+            wanted = Wanted(offer, output, counts_turns, marks_cut_text=self._marks_cut_text)
+            asked = await usable_reply(self._scope, messages, wanted)
         except Exception as error:
             self._failure = error
             raise
-        self._said = reply.text
+        reply, self._said = asked.reply, asked.reply.text
+        offered = self._scope.execution.log.tools(asked.recorded.request) if asked.recorded else ()
+        self._was_offered_planning = any(spec["name"] in PLANNING_TOOLS for spec in offered)
         if output is self._output and not reply.tool_calls:
             self._last = reply
         return reply
 
     def _offer(self) -> Sequence[Json]:
-        run = self._run
-        if self._planning and not run.setup.settings.tool_choice:
-            return (*run.offered, self._planning.spec)
-        return run.offered
+        scope = self._scope
+        if self._planner and self._offers_planning and not scope.setup.settings.tool_choice:
+            return (*scope.setup.offered, self._planner.spec)
+        return scope.setup.offered
 
     def _choose(self, tools: Sequence[Any]) -> Offer:
         """Tools by name, or new ones, which become callable in this scope under the agent's rules."""
-        run = self._run
-        if unknown := [name for name in tools if isinstance(name, str) and name not in run.setup.tools]:
-            raise UsageError(f"The agent has no tool {unknown[0]}. Its tools: {', '.join(run.setup.tools) or 'none'}.")
-        chosen = [run.setup.tools[item] if isinstance(item, str) else as_tool(item) for item in tools]
-        run.setup = replace(run.setup, tools={tool.name: tool for tool in chosen} | dict(run.setup.tools))
+        scope = self._scope
+        if unknown := [name for name in tools if isinstance(name, str) and name not in scope.setup.tools]:
+            raise UsageError(
+                f"The agent has no tool {unknown[0]}. Its tools: {', '.join(scope.setup.tools) or 'none'}."
+            )
+        chosen = [scope.setup.tools[item] if isinstance(item, str) else as_tool(item) for item in tools]
+        scope.setup = replace(scope.setup, tools={tool.name: tool for tool in chosen} | dict(scope.setup.tools))
         names = [tool.name for tool in chosen]
-        return lambda: [run.setup.tools[n].spec for n in names if n in run.setup.tools and not run.setup.forbids(n)]
+        return lambda: [
+            scope.setup.tools[n].spec for n in names if n in scope.setup.tools and not scope.setup.forbids(n)
+        ]
 
-    async def _call(self, given: ToolCall | Json) -> Outcome:
-        run, request = self._run, self._as_call(given)
-        if self._planning and request.name == self._planning.spec["name"]:
-            text = await self._planning(self, request)
-            outcome = Outcome(transcript.trust(run, result_message(request.id, text)), False)
+    async def _call(self, given: ToolCall | Json) -> CallResult:
+        scope, request = self._scope, self._as_call(given)
+        planner = self._planner if self._offers_planning or self._was_offered_planning else None
+        if planner and request.name == planner.spec["name"]:
+            text = await planner(self, request)
+            outcome = CallResult(scope.transcript.already_judged(result_message(request.id, text)))
         elif request.id not in self._asked:  # The strategy's own idea: repeating it is no stall.
             self._own_calls.append(request)
-            outcome = await call(run, request)
+            outcome = await call(scope, request)
         else:
             entry: list[Any] = [request.name, request.arguments, None]
             stalled = self._cycle and any(earlier[:2] == entry[:2] for earlier in self._cycle)
             self._recent.append(entry)
-            outcome = await (self._stall(request) if stalled else call(run, request))
+            outcome = await (self._stall(request) if stalled else call(scope, request))
             entry[2] = outcome.text
         self._results[request.id] = outcome.message
-        if outcome.interrupts:
+        if outcome.ends_run:
             self._finish(outcome.text, "interrupted")
         return outcome
 
-    async def _stall(self, request: ToolCall) -> Outcome:
-        run = self._run.beneath(self._run.next_address())
-        run.calls = self._run.calls
+    async def _stall(self, request: ToolCall) -> CallResult:
+        scope = self._scope.at(self._scope.place("stall"))
+        scope.calls = self._scope.calls
         if self._stop == "answer":
             self._stop = "stall"
-            event = StallEvent(run.tape.run_id, run.scope, self._step_id, request.name)
-            await run.record("stall", lambda: run.emit(event))
-        return await call(run, replace(request, error=_STALLED))
+            event = StallEvent(scope.execution.run_id, scope.path, self._step_id, request.name)
+            await record(scope, "stall", lambda: scope.emit(event))
+        return await call(scope, replace(request, error=_STALLED))
 
     def _as_call(self, given: Any) -> ToolCall:
         if isinstance(given, ToolCall):
@@ -225,7 +238,7 @@ class ChatObject:
             ready if ready and same else result_message(request.id, with_text(ready, text), failed=failed)
         )
 
-    def _mend(self) -> None:
+    def _complete_transcript(self) -> None:
         """Add whatever the strategy has left out of the transcript: the last reply, and a result for each call."""
         messages = self.messages
         if self._open:

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.engine import transcript
-from surefoot.engine.converse import checked
+from surefoot.engine import guarding
+from surefoot.engine.conversation.replies import checked
+from surefoot.engine.output import Output
+from surefoot.engine.scope import Scope
 from surefoot.errors import OutputValidationError
 from surefoot.events import TextEvent
-from surefoot.strategies.base import METHODS, Strategy, StrategyContext
+from surefoot.strategies.base import METHODS, Strategy, StrategyContext, category_of
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.loop import driving, last_word, limited, rounds
-from surefoot.strategies.planner import Planner
+from surefoot.strategies.planner import Planner, asks_first
 from surefoot.strategies.react import ReActAgentStrategy
+from surefoot.strategies.steps import PlanRunner
 from surefoot.types import Reply, StopReason
 
 
@@ -22,31 +25,45 @@ class Answer:
     stop: StopReason
 
 
-async def drive(given: Strategy, category: str, chat: ChatObject) -> Answer:
-    run, ctx = chat._run, StrategyContext(chat)
-    strategy = given(ctx) if isinstance(given, type) else given
-    run.lazy = given is ReActAgentStrategy and not (run.handlers or run.setup.steering or chat._output.validators)
-    planner = Planner()
+class Driver:
+    """An agent's strategy, checked."""
 
-    async def planned() -> bool:
-        return planner.plan is not None
+    def __init__(self, strategy: Strategy | None) -> None:
+        self.strategy: Strategy = strategy or ReActAgentStrategy
+        self.category = category_of(strategy) if strategy else "agent-mixed"
 
-    with driving(strategy, ctx):
-        if METHODS[category] == "run":
-            await limited(chat, strategy.run)
-        else:
-            if category == "agent-mixed" and run.setup.planning == "always":
-                await planner.ask_first(chat)
-            elif category == "agent-mixed" and run.setup.planning == "auto" and run.offered:
-                chat._planning = planner
-            if not planner.plan:
-                await rounds(strategy, chat, planned)
-            if planner.plan and chat._answer is None:
-                from surefoot.strategies.steps import PlanRunner
+    async def drive(self, scope: Scope, output: Output, *, marks_cut_text: bool) -> Answer:
+        chat = ChatObject(scope, output, marks_cut_text=marks_cut_text)
+        try:
+            return await self._drive(chat)
+        finally:
+            chat._complete_transcript()
 
-                await PlanRunner(strategy, chat, planner).execute()
-        await limited(chat, strategy.on_post_process)
-        return await _conclude(chat)
+    async def _drive(self, chat: ChatObject) -> Answer:
+        scope, ctx, given = chat._scope, StrategyContext(chat), self.strategy
+        strategy = given(ctx) if isinstance(given, type) else given
+        has_hooks = scope.handlers or scope.setup.steering or chat._output.validators
+        scope.lazy = given is ReActAgentStrategy and not has_hooks
+        chat._planner = planner = Planner()
+
+        async def planned() -> bool:
+            return planner.plan is not None
+
+        with driving(strategy, ctx):
+            if METHODS[self.category] == "run":
+                await limited(chat, strategy.run)
+            else:
+                may_plan = self.category == "agent-mixed"
+                if asks_first(scope, wanted=may_plan and scope.setup.planning == "always"):
+                    await planner.ask_first(chat)
+                else:
+                    chat._offers_planning = may_plan and scope.setup.planning == "auto" and bool(scope.setup.offered)
+                if not planner.plan:
+                    await rounds(strategy, chat, planned)
+                if planner.plan and chat._answer is None:
+                    await PlanRunner(strategy, chat, planner).execute()
+            await limited(chat, strategy.on_post_process)
+            return await _conclude(chat)
 
 
 async def _conclude(chat: ChatObject) -> Answer:
@@ -55,26 +72,26 @@ async def _conclude(chat: ChatObject) -> Answer:
         reply = await last_word(chat)
     elif reply is None or reply.text != chat._answer:
         reply = await _own_answer(chat, chat._answer)
-    else:
-        chat._mend()
-    cut = reply.finish == "length" and chat._stop == "answer"
-    return Answer(reply.text, reply.output, "length" if cut else chat._stop)
+    is_cut = reply.finish == "length" and chat._stop == "answer"
+    return Answer(reply.text, reply.output, "length" if is_cut else chat._stop)
 
 
 async def _own_answer(chat: ChatObject, text: str) -> Reply:
     """An answer that the strategy or a steering rule wrote meets the same guards and checks as the model's."""
-    run = chat._run
-    chat._mend()
-    masked = await transcript.guard(run, run.next_address(), "out", run.setup.guards.check_output, Reply(text))
-    message = transcript.admit(run, run.tape.seal(masked.message))
+    scope = chat._scope
+    chat._complete_transcript()
+    masked = await guarding.guard(
+        scope, scope.place("blank").aside("out"), scope.setup.guards.check_output, Reply(text)
+    )
+    message = scope.transcript.with_real_values(scope.execution.seal(masked.message, "code"))
     reply = Reply(message["content"])
     if message != chat.messages[-1]:
         chat.messages.append(message)
-    reply.output, feedback = await checked(run, reply.text, chat._output)
+    reply.output, feedback = await checked(scope, reply.text, chat._output)
     if feedback is not None:
         if chat._stop == "interrupted":
             raise OutputValidationError(f"The result given to interrupt() is not a valid output. {feedback}", text)
         return await last_word(chat, feedback)
-    if reply.text != chat._said and not run.tape.replay:  # A stream's reader has not seen it yet.
-        await run.emit(TextEvent(run.tape.run_id, run.scope, reply.text))
+    if reply.text != chat._said and not scope.execution.mode.is_offline:  # A stream's reader has not seen it yet.
+        await scope.emit(TextEvent(scope.execution.run_id, scope.path, reply.text))
     return reply

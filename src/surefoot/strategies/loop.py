@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from surefoot.engine import transcript
-from surefoot.engine.converse import OutOfTurns
-from surefoot.engine.run import current
+from surefoot.engine.conversation.past import took_more_turns
+from surefoot.engine.conversation.replies import OutOfTurns
+from surefoot.engine.scope import current
 from surefoot.strategies.base import StrategyContext, _StrategyBase, active
 from surefoot.strategies.chat import ChatObject
 from surefoot.types import Reply
@@ -19,7 +19,7 @@ _LAST_WORD = {
 @contextmanager
 def driving(strategy: _StrategyBase, ctx: StrategyContext) -> Iterator[None]:
     """Make `ctx` the strategy's context, and its run the one that sub-agents join."""
-    tokens = active.set((strategy, ctx)), current.set(ctx.chat_object._run)
+    tokens = active.set((strategy, ctx)), current.set(ctx.chat_object._scope)
     try:
         yield
     finally:
@@ -29,7 +29,9 @@ def driving(strategy: _StrategyBase, ctx: StrategyContext) -> Iterator[None]:
 
 async def rounds(strategy: _StrategyBase, chat: ChatObject, after: Callable[[], Awaitable[bool]]) -> None:
     """Call `single_execute` until it, or `after`, says stop, or the turns run out."""
-    for _ in range(chat._run.setup.max_turns):
+    scope, done = chat._scope, 0
+    while done < scope.setup.max_turns or (done <= scope.turns and took_more_turns(scope)):
+        done += 1
         more = await limited(chat, strategy.single_execute)
         if await after() or not more or chat._answer is not None or chat._stop != "answer":
             return
@@ -46,12 +48,14 @@ async def limited(chat: ChatObject, work: Callable[[], Awaitable[object]]) -> ob
 
 async def last_word(chat: ChatObject, feedback: str | None = None) -> Reply:
     """One tool-free call for the answer."""
-    chat._mend()
+    chat._complete_transcript()
     messages = list(chat.messages)
     prompt = feedback or _LAST_WORD.get(chat._stop)
     if prompt or messages[-1]["role"] == "assistant":
-        messages.append(transcript.trust(chat._run, {"role": "user", "content": prompt or "Give your final answer."}))
-    reply = await chat._converse(messages, None, chat._output)
+        messages.append(
+            chat._scope.transcript.already_judged({"role": "user", "content": prompt or "Give your final answer."})
+        )
+    reply = await chat._reply(messages, None, chat._output)
     chat.messages.append(reply.message)
     chat._answer = reply.text
     return reply

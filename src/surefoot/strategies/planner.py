@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from surefoot.engine import transcript
 from surefoot.engine.output import Output, output_for
+from surefoot.engine.scope import Scope
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import DECOMPOSE, BadPlan, Plan
 from surefoot.types import Message, Reply, ToolCall, result_message
@@ -15,6 +15,12 @@ _QUESTION = (
 )
 _SIMPLE = "No plan is in force. Do the task directly."
 _SHAPE = Output({"name": DECOMPOSE["name"], "schema": DECOMPOSE["parameters"]})  # Checked here, not by the engine.
+
+
+def asks_first(scope: Scope, *, wanted: bool) -> bool:
+    """Whether the first model call asks for a plan. Once that call has been answered, `planning` has no say."""
+    first = scope.upcoming_ask()
+    return first.request.get("output", {}).get("name") == DECOMPOSE["name"] if first and first.stands else wanted
 
 
 class Planner:
@@ -35,22 +41,25 @@ class Planner:
             self.plan = Plan.decide(request.arguments)
         except BadPlan as problem:
             self._rejected += 1
-            if self._rejected <= chat._run.setup.max_retries:
+            if self._rejected <= chat._scope.setup.max_retries:
                 return f"The plan is not valid. {problem} Correct it, or do the task directly."
-            chat._planning = None
+            chat._offers_planning = False
             return f"The plan is not valid. {problem} {_SIMPLE}"
         self.call_id, self.reason = request.id, str(request.arguments.get("reason") or "")
         if self.plan is None:
-            chat._planning = None
+            chat._offers_planning = False
         return "The plan is accepted." if self.plan else _SIMPLE
 
     async def ask_first(self, chat: ChatObject) -> None:
         """Have the model decide now. A plan goes in the transcript as if it had called `decompose`."""
-        run = chat._run
-        messages: list[Message] = [*chat.messages, transcript.trust(run, {"role": "user", "content": _QUESTION})]
-        chat._planning, run.quiet = self, True
-        while chat._planning and not self.plan:
-            reply = await chat._converse(messages, tuple, _SHAPE)
+        scope = chat._scope
+        messages: list[Message] = [
+            *chat.messages,
+            scope.transcript.already_judged({"role": "user", "content": _QUESTION}),
+        ]
+        chat._offers_planning = scope.quiet = True
+        while chat._offers_planning and not self.plan:
+            reply = await chat._reply(messages, tuple, _SHAPE)
             # A model that has called `decompose` earlier in the conversation may do so again, unasked.
             text = next((json.dumps(c.arguments) for c in reply.tool_calls if c.name == DECOMPOSE["name"]), reply.text)
             request = ToolCall(f"plan_{len(chat.messages)}", DECOMPOSE["name"], {})
@@ -60,8 +69,8 @@ class Planner:
                 request.error = str(error)
             verdict = await self(chat, request)
             said = ({"role": "assistant", "content": text}, {"role": "user", "content": verdict})
-            messages += [transcript.trust(run, message) for message in said]
+            messages += [scope.transcript.already_judged(message) for message in said]
         if self.plan:
             pair = (Reply(tool_calls=[request]).message, result_message(request.id, verdict))
-            chat.messages.extend(transcript.trust(run, message) for message in pair)
-        chat._planning, run.quiet, run.turns = None, False, 0
+            chat.messages.extend(scope.transcript.already_judged(message) for message in pair)
+        chat._offers_planning, scope.quiet, scope.turns = False, False, 0

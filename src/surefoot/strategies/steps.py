@@ -8,9 +8,10 @@ import asyncio
 from functools import partial
 from graphlib import TopologicalSorter
 
-from surefoot.engine import failures, tracing, transcript
+from surefoot.engine import failures, tracing
+from surefoot.engine.effects.record import record
 from surefoot.engine.output import TEXT
-from surefoot.engine.run import Run
+from surefoot.engine.scope import Scope
 from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
 from surefoot.events import DecomposeEvent, PlanUpdateEvent, StepIntroEvent, StepIterationEvent, StepLeaveEvent
 from surefoot.guardrails import cut
@@ -32,30 +33,30 @@ class PlanRunner:
         assert planner.plan
         self.strategy, self.chat, self.planner = strategy, chat, planner
         self.plan: Plan = planner.plan
-        self.run = chat._run.beneath(chat._run.next_address())
-        self.runs: dict[str, Run] = {}
+        self.scope = chat._scope.at(chat._scope.place("plan"))
+        self.scopes: dict[str, Scope] = {}
         self.ending: set[str] = set()  # Steps that have marked themselves done.
         self.changed = asyncio.Event()
 
     async def execute(self) -> None:
         """Run all the steps, and make what they came to the result of `decompose`."""
-        run, plan, chat = self.run, self.plan, self.chat
-        chat._mend()
-        event = DecomposeEvent(run.tape.run_id, run.scope, plan.dag(), self.planner.reason)
-        await run.record("plan", partial(_announce, run, event, plan.snapshot()))
+        scope, plan, chat = self.scope, self.plan, self.chat
+        chat._complete_transcript()
+        event = DecomposeEvent(scope.execution.run_id, scope.path, plan.dag(), self.planner.reason)
+        await record(scope, "plan", partial(_announce, scope, event, plan.snapshot()))
         if edits := [edit["plan"] for edit in self._recorded("plan_update") if edit["plan"]]:
             plan.restore(max(edits, key=lambda snapshot: snapshot["revision"]))
         plan.started = {start["id"]: start["order"] for start in self._recorded("step_intro")}
         try:
             await self._schedule()
         finally:
-            for name in sorted(self.runs, key=plan.started.__getitem__):
-                chat._run.calls += self.runs[name].calls
+            for name in sorted(self.scopes, key=plan.started.__getitem__):
+                chat._scope.calls += self.scopes[name].calls
             report = "\n\n".join(self._report(step) for step in plan.steps.values())
             chat.messages[:] = self._with_result(f"The steps of the plan:\n\n{report}\n\nAnswer from these results.")
 
     def _recorded(self, name: str) -> list[Json]:
-        return self.run.tape.recorded(self.run.path, name, depth=1)
+        return self.scope.execution.cursor.values(self.scope.address, name, depth=1)
 
     async def _schedule(self) -> None:
         running: set[asyncio.Task[None]] = set()
@@ -65,11 +66,11 @@ class PlanRunner:
                 # After an error no new step starts, but those under way finish. A pause holds up only its dependants.
                 stopped = self.chat._answer is not None or any(not isinstance(e, failures.Pause) for e in raised)
                 for step in self._ready():
-                    if step.id not in self.plan.started and (stopped or self.run.tape.replay):
+                    if step.id not in self.plan.started and (stopped or self.scope.execution.mode.is_replay):
                         continue
-                    if len(running) < self.run.setup.max_parallel_steps:
+                    if len(running) < self.scope.setup.max_parallel_steps:
                         self.plan.started.setdefault(step.id, max(self.plan.started.values(), default=0) + 1)
-                        step.status, self.runs[step.id] = "running", self.run.child(step.id)
+                        step.status, self.scopes[step.id] = "running", self.scope.child(step.id)
                         running.add(task := asyncio.create_task(self._traced(step)))
                         task.add_done_callback(lambda _: self.changed.set())
                 if not running:
@@ -80,13 +81,14 @@ class PlanRunner:
                     running.remove(task)
                     if error := task.exception():
                         raised.append(error)
-        finally:
+        except BaseException as error:
             for task in running:
-                task.cancel()
+                task.cancel(*error.args[:1] if isinstance(error, asyncio.CancelledError) else ())  # As gently.
             await asyncio.gather(*running, return_exceptions=True)
+            raise
         if raised:
             raise failures.worst(raised)
-        if self.run.tape.replay and self.chat._answer is None and (left := self._ready()):
+        if self.scope.execution.mode.is_replay and self.chat._answer is None and (left := self._ready()):
             raise ReplayMismatchError(f"The recording stops before step {left[0].id}. Resume it, then export it again.")
 
     def _ready(self) -> list[Step]:
@@ -101,28 +103,30 @@ class PlanRunner:
         return sorted(ready, key=lambda step: step.id not in self.plan.started)
 
     async def _traced(self, step: Step) -> None:
-        with tracing.span("step", self.runs[step.id], step):
+        with tracing.span("step", self.scopes[step.id], step):
             await self._step(step)
 
     async def _step(self, step: Step) -> None:
-        run = self.runs[step.id]
-        run.thread = transcript.thread_of(self.chat._run).fork()
-        ids = (run.tape.run_id, run.scope, step.id)
+        scope = self.scopes[step.id]
+        ids = (scope.execution.run_id, scope.path, step.id)
         start = {"id": step.id, "order": self.plan.started[step.id], "outline": self.plan.outline()}
-        start = await run.record("step_intro", partial(_announce, run, StepIntroEvent(*ids, step.description), start))
+        start = await record(
+            scope, "step_intro", partial(_announce, scope, StepIntroEvent(*ids, step.description), start)
+        )
 
         given = [self._report(self.plan.steps[name]) for name in step.depends_on]
-        run.messages = self._with_result("\n\n".join([f"The plan:\n{start['outline']}", *given]))
+        messages = self._with_result("\n\n".join([f"The plan:\n{start['outline']}", *given]))
+        scope.transcript = transcript = self.chat._scope.transcript.branch(messages)
         task = f"Step {step.id}: {step.description}\n\nDo only this, then reply with its result."
-        run.task = transcript.trust(run, {"role": "user", "content": task})
-        run.messages.append(run.task)
-        chat, begun = ChatObject(run, TEXT, step.id), len(run.messages)
-        chat._planning = self
+        transcript.task = transcript.already_judged({"role": "user", "content": task}, "model")
+        messages.append(transcript.task)
+        chat, begun = ChatObject(scope, TEXT, step.id), len(messages)
+        chat._planner, chat._offers_planning = self, True
 
         async def after_round() -> bool:
             await self.strategy.after_iteration(step)
             event = StepIterationEvent(*ids)
-            if await run.record("step_iteration", partial(_outcome, run, event)) == [True]:
+            if await record(scope, "step_iteration", partial(_outcome, scope, event)) == [True]:
                 self.ending.add(step.id)
             return step.id in self.ending
 
@@ -131,27 +135,27 @@ class PlanRunner:
             try:
                 await rounds(self.strategy, chat, after_round)
                 if chat._answer is None and step.id in self.ending and chat._stop == "answer":
-                    chat._mend()
-                    chat._answer = "\n".join(filter(None, map(text_of, run.messages[begun:])))
+                    chat._complete_transcript()
+                    chat._answer = "\n".join(filter(None, map(text_of, messages[begun:])))
                 result = (await last_word(chat)).text if chat._answer is None else chat._answer
                 short = chat._last is not None and chat._last.finish == "length"
                 status = _STATUS.get(chat._stop, "incomplete" if short else "done")
             except Exception as error:
                 if error is not chat._failure or isinstance(error, (*failures.FATAL, GuardrailBlockedError)):
                     raise
-                status, result = "failed", await run.record("step_error", partial(str, error))
+                status, result = "failed", await record(scope, "step_error", partial(str, error))
             if chat._stop == "interrupted":
                 self.chat._finish(result, "interrupted")
             verb, _, rest = step.description.strip().partition(" ") if status == "done" else (status, "", step.id)
-            leave = partial(_outcome, run, StepLeaveEvent(*ids, verb, cut(rest, 120)), status)
-            verb, rest, _ = await run.record("step_leave", leave)
+            leave = partial(_outcome, scope, StepLeaveEvent(*ids, verb, cut(rest, 120)), status)
+            verb, rest, _ = await record(scope, "step_leave", leave)
             ended = Step(step.id, step.description, step.depends_on, status, result, f"{verb} {rest}".strip())
             await self.strategy.leave_step(ended)
             step.status, step.result, step.summary = status, ended.result, ended.summary
 
     async def __call__(self, chat: ChatObject, request: ToolCall) -> str:
         """The tool `update_step`."""
-        run, arguments = chat._run, request.arguments
+        scope, arguments = chat._scope, request.arguments
         if arguments.get("action") == "mark_done" and str(arguments.get("node_id") or chat._step_id) == chat._step_id:
             self.ending.add(str(chat._step_id))
             return "This step is marked done."
@@ -163,20 +167,20 @@ class PlanRunner:
                 self.plan.edit(arguments)
             except BadPlan as problem:
                 return {"plan": None, "text": f"The plan is unchanged. {problem}"}
-            edited.append(PlanUpdateEvent(run.tape.run_id, run.scope, self.plan.dag(), arguments["action"]))
+            edited.append(PlanUpdateEvent(scope.execution.run_id, scope.path, self.plan.dag(), arguments["action"]))
             self.changed.set()
             return {"plan": self.plan.snapshot(), "text": f"The plan is now:\n{self.plan.outline()}"}
 
         edited: list[PlanUpdateEvent] = []
-        text: str = (await run.record("plan_update", edit))["text"]
+        text: str = (await record(scope, "plan_update", edit))["text"]
         for event in edited:
-            await run.emit(event)
+            await scope.emit(event)
         return text
 
     def _report(self, step: Step) -> str:
         if step.status == "skipped":
             return f"Step {step.id} was marked done without being run."
-        calls = self.runs[step.id].calls if step.id in self.runs else []
+        calls = self.scopes[step.id].calls if step.id in self.scopes else []
         made = "".join(dict.fromkeys(f" Tool {call.tool}: {call.status}." for call in calls))
         if step.status not in _ENDED:
             return f"Step {step.id} did not finish.{made}"
@@ -188,19 +192,19 @@ class PlanRunner:
         messages, call_id = list(self.chat.messages), self.planner.call_id
         index = max((n for n, m in enumerate(messages) if m.get("tool_call_id") == call_id), default=None)
         if index is None:  # The strategy keeps tool calls out of its transcript.
-            return [*messages, transcript.trust(self.run, {"role": "assistant", "content": text})]
-        messages[index] = transcript.trust(self.run, result_message(call_id, text))
+            return [*messages, self.scope.transcript.already_judged({"role": "assistant", "content": text}, "model")]
+        messages[index] = self.scope.transcript.already_judged(result_message(call_id, text), "model")
         return messages
 
 
-async def _announce(run: Run, event: DecomposeEvent | StepIntroEvent, value: Json) -> Json:
-    await run.emit(event)
+async def _announce(scope: Scope, event: DecomposeEvent | StepIntroEvent, value: Json) -> Json:
+    await scope.emit(event)
     return value
 
 
-async def _outcome(run: Run, event: StepIterationEvent | StepLeaveEvent, status: str = "") -> list[object]:
+async def _outcome(scope: Scope, event: StepIterationEvent | StepLeaveEvent, status: str = "") -> list[object]:
     """Emit an event, and return what its handlers may have set. A step's `status` is recorded for the viewer."""
-    await run.emit(event)
+    await scope.emit(event)
     if isinstance(event, StepIterationEvent):
         return [bool(event.end_step)]
     return [str(event.verb), str(event.object), status]

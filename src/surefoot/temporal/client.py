@@ -10,11 +10,10 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from surefoot import runs
-from surefoot.config import check_count
+from surefoot.config import check_count, check_id
 from surefoot.errors import SurefootError, UsageError
-from surefoot.following import result_of, until_done
 from surefoot.journal import open_journal
-from surefoot.journal.store import check_id
+from surefoot.runs.following import result_of, until_done
 from surefoot.worker.fleet import TAKE_OVER_AFTER, Fleet, check_shared, workflow_id
 from surefoot.worker.submission import Submission, SubmitOptions
 from surefoot.worker.workflow import NOT_FOUND

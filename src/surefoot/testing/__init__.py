@@ -1,14 +1,17 @@
 """Testing agents with no key and no network."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from surefoot.agent.history import captures
-from surefoot.engine.tape import Tape
+from surefoot.engine import start
+from surefoot.engine.execution import Execution
+from surefoot.engine.invocation import Invocation, is_runnable, runnable_of
+from surefoot.engine.mode import Mode
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import StandInVault
 from surefoot.journal.export import read_export
@@ -51,19 +54,22 @@ async def replay(
     tools: Literal["recorded", "live"] = "recorded",
     *,
     response_model: Any = None,
+    values: Mapping[str, str] | None = None,
 ) -> Any:
     """Run an agent, or a skill, against an exported run. Raises ReplayMismatchError at the first difference.
 
     No model is asked and nothing is stored. With `tools="live"` the tools run, and must return what they did then.
+    `values` gives real values for placeholders, in place of stand-ins.
     """
     if tools not in ("recorded", "live"):
         raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
     header, log, text = read_export(Path(path))
-    kind = getattr(agent, "_kind", None)
-    if kind != log.input.get("kind"):
+    if not is_runnable(agent) or runnable_of(agent).kind != log.input.get("kind"):
         raise UsageError(
             f"{path} is a run of the {log.input.get('kind')} {header['agent']}, so {agent!r:.80} cannot replay it."
         )
-    tape = Tape(header["run_id"], log, StandInVault(text), None)
-    tape.replay = tools
-    return await agent._replay(tape, deps, response_model)
+    if not isinstance(values, Mapping | None) or not all(isinstance(value, str) for value in (values or {}).values()):
+        raise UsageError("values must be a dict from placeholders, such as [EMAIL_3fa9c2], to text.")
+    mode, vault = Mode.LIVE_REPLAY if tools == "live" else Mode.REPLAY, StandInVault(text, values or {})
+    execution = Execution(mode, header["run_id"], log, vault, labels=header["labels"])
+    return await start.run(runnable_of(agent), Invocation(deps=deps, response_model=response_model), execution)

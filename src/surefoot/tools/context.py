@@ -1,5 +1,6 @@
 """What a tool, a validator or a steering rule is told about its run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -22,3 +23,4 @@ class RunContext(Generic[DepsT]):
     run_id: str = ""
     idempotency_key: str = ""
     shared_memory: Any = None
+    labels: Mapping[str, str] = field(default_factory=dict)

@@ -8,6 +8,8 @@ from surefoot.types import Json
 
 
 class ToolSource(ABC):
+    identity = ""  # Tells it from an agent's other sources after a deploy has added one. It is stored.
+
     @abstractmethod
     def hold(self) -> AbstractAsyncContextManager[object]:
         """Entered for the length of each run. It must not connect by itself: a replay needs no server."""

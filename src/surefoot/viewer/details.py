@@ -3,68 +3,49 @@
 import json
 from typing import Any
 
-from surefoot.journal.log import Effect, Log
-from surefoot.journal.store import StoredRun
-from surefoot.types import Json, Usage, text_of
+from surefoot.journal.address import Address
+from surefoot.journal.tree import Node
+from surefoot.journal.view import EffectView, RunView
+from surefoot.types import Json, text_of
 
 
-def details(stored: StoredRun, address: str, *, whole: bool) -> Json:
+def details(run: RunView, address: str, *, whole: bool) -> Json:
     """`earlier` counts the messages of a request that are left out unless `whole` is set. The run's address is ""."""
-    log = stored.log
-    if effect := log.effects.get(address):
-        return _ask(log, effect, whole) if effect.kind == "ask" else _call(log, effect)
-    if items := [item for item in stored.pending.values() if item["address"] == address]:
-        return {"facts": ["Has not run"], "blocks": [_block("arguments", items[-1]["arguments"])]}
-    return {"facts": [], "blocks": _conversation(log, address)}
+    node = run.tree.get(Address(address)) or Node(Address(address))
+    if node.effect:
+        view = EffectView(node.effect, run.log)
+        return _ask(view, whole) if node.role == "ask" else _call(view)
+    if node.items:
+        return {"facts": ["Has not run"], "blocks": [_block("arguments", node.items[-1].arguments)]}
+    return {"facts": [], "blocks": _messages(run.messages(node))}
 
 
-def _conversation(log: Log, scope: str) -> list[Json]:
-    """A scope's last request, with its reply and the tool results that came after."""
-    effects = [effect for address, effect in log.effects.items() if _parent(log, address) == scope]
-    last = max((n for n, effect in enumerate(effects) if effect.kind == "ask"), default=None)
-    if last is None:
-        return _messages([log.contents[name] for name in (() if scope else log.input.get("add", ()))])
-    after = [log.contents[e.result["message"]] for e in effects[last:] if e.result and "message" in e.result]
-    return _messages([*log.messages(effects[last].request), *after])
-
-
-def _parent(log: Log, address: str) -> str:
-    """A number that is no effect only keeps work apart, such as each model call of a skill step, and is passed over."""
-    parent = address.rpartition("/")[0]
-    return _parent(log, parent) if parent.rpartition("/")[2].isdigit() and parent not in log.effects else parent
-
-
-def _ask(log: Log, effect: Effect, whole: bool) -> Json:
-    request, result, facts = effect.request, effect.result, _facts(effect)
-    messages = log.messages(request) if whole else [log.contents[name] for name in request["add"]]
-    blocks = _messages(messages)
-    if result:
-        usage = Usage(*result["usage"])
+def _ask(view: EffectView, whole: bool) -> Json:
+    request, log, facts = view.effect.request, view.log, _facts(view)
+    blocks = _messages(log.messages(request) if whole else [log.contents[name] for name in request["add"]])
+    if view.message and (usage := view.usage):
         cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-        facts += [f"{usage.input_tokens:,} tokens in{cached}", f"{usage.output_tokens:,} out"]
-        facts += [f"finish: {result['finish']}"]
-        blocks += [block | {"label": "reply"} for block in _messages([log.contents[result["message"]]])]
-        blocks += [_block("discarded by a steering rule", result["discarded"])] if result.get("discarded") else []
-    if tools := request.get("tools"):
-        facts.append(f"tools: {', '.join(tool['name'] for tool in log.contents[tools])}")
-    return {"facts": facts, "blocks": blocks + _error(effect), "earlier": 0 if whole else request.get("keep", 0)}
+        facts += [f"{usage.input_tokens:,} tokens in{cached}", f"{usage.output_tokens:,} out", f"finish: {view.finish}"]
+        blocks += [block | {"label": "reply"} for block in _messages([view.message])]
+        blocks += [_block("discarded by a steering rule", view.discarded)] if view.discarded else []
+    if view.tools_offered:
+        facts.append(f"tools: {', '.join(view.tools_offered)}")
+    return {"facts": facts, "blocks": blocks + _error(view), "earlier": 0 if whole else request.get("keep", 0)}
 
 
-def _call(log: Log, effect: Effect) -> Json:
+def _call(view: EffectView) -> Json:
     """A tool call or a record."""
-    result = effect.result or {}
+    effect = view.effect
     blocks = [_block("arguments", effect.request["arguments"])] if "arguments" in effect.request else []
     if effect.rewritten:
         blocks.append(_block("changed to", effect.rewritten))
-    if "message" in result:
-        message = log.contents[result["message"]]
-        blocks.append(_block("error" if message.get("is_error") else "result", text_of(message)))
-    elif "value" in result:
-        blocks.append(_block("result", result["value"]))
-    return {"facts": _facts(effect), "blocks": blocks + _error(effect)}
+    if effect.result:
+        blocks.append(_block("error" if view.status == "failed" else "result", view.result))
+    return {"facts": _facts(view), "blocks": blocks + _error(view)}
 
 
-def _facts(effect: Effect) -> list[str]:
+def _facts(view: EffectView) -> list[str]:
+    effect = view.effect
     facts = [f"address {effect.address}"]
     if effect.attempts > 1:
         facts.append(f"{effect.attempts} attempts")
@@ -75,8 +56,8 @@ def _facts(effect: Effect) -> list[str]:
     return facts
 
 
-def _error(effect: Effect) -> list[Json]:
-    return [_block("error", f"{effect.error['type']}: {effect.error['message']}")] if effect.error else []
+def _error(view: EffectView) -> list[Json]:
+    return [_block("error", view.error)] if view.error else []
 
 
 def _messages(messages: list[Json]) -> list[Json]:

@@ -6,11 +6,13 @@ from datetime import timedelta
 from typing import Any
 
 from surefoot import runs
-from surefoot.cli.approvals import resume_command
-from surefoot.cli.stored import awaits_budget
+from surefoot.config import check_id
 from surefoot.journal import Journal, open_journal
-from surefoot.journal.store import StoredRun
-from surefoot.types import Json, text_of
+from surefoot.journal.view import RunView
+from surefoot.runs.commands import resume_command
+from surefoot.runs.listing import STATUSES, Where, page
+from surefoot.runs.reading import detail_of
+from surefoot.types import Json
 from surefoot.viewer.timeline import Timeline
 
 PAGE = 50
@@ -28,14 +30,18 @@ async def run_list(
     agent: str | None, status: str | None, since: timedelta | None, after: tuple[float, str] | None, search: str
 ) -> Json:
     journal = await open_journal()
-    found = await runs._page(agent, status, since, PAGE + 1, after, search)
+    where = Where().add("(started, id) < (?, ?)", *after) if after else Where()
+    if search:
+        literal = check_id(search, "search").replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        where.add("LOWER(id || ' ' || task) LIKE LOWER(?) ESCAPE '!'", f"%{literal}%")
+    found = await page(where, agent, status, since, PAGE + 1)
     older = None
     if len(found) > PAGE:
         last = found[PAGE - 1]
         rows = await journal.rows("id = ?", (last.id,))  # A datetime has lost the last digits of the stored time.
         older = {"at": rows[0].started if rows else last.started_at.timestamp(), "after": last.id}
     agents = await journal.db.read(lambda db: [name for (name,) in db.execute(_AGENTS)])
-    return {"runs": list(map(_summary, found[:PAGE])), "older": older, "agents": agents, "statuses": runs.STATUSES}
+    return {"runs": list(map(_summary, found[:PAGE])), "older": older, "agents": agents, "statuses": STATUSES}
 
 
 async def version(journal: Journal, run_id: str) -> str | None:
@@ -45,19 +51,17 @@ async def version(journal: Journal, run_id: str) -> str | None:
     return f"{rows[0].state()} {rows[0].updated} {counts}" if rows else None
 
 
-def run_page(stored: StoredRun) -> Json:
-    run, log = runs._detail(stored), stored.log
-    timeline = Timeline(stored, run.status)
-    given = log.input.get("add")
+def run_page(view: RunView) -> Json:
+    run, timeline = detail_of(view), Timeline(view)
     return _summary(run) | {
-        "task": text_of(log.contents[given[-1]]) if given else run.task,
+        "task": view.task,
         "answer": run.answer,
         "error": run.error,
-        "stop_reason": run.status == "done" and log.end["result"].get("stop_reason"),
-        "forked_from": (log.input.get("forked_from") or [None])[0],
-        "resume": resume_command(run.id, log.input),
-        "temporal": "submission" in log.input,
-        "awaits_budget": awaits_budget(log),
+        "stop_reason": view.stop_reason,
+        "forked_from": view.forked_from,
+        "resume": resume_command(run.id, view.launch),
+        "temporal": view.was_submitted,
+        "awaits_budget": view.awaits_budget,
         "tokens": run.total_tokens,
         "exact": run.cost_is_exact,
         "seconds": timeline.seconds,
@@ -68,7 +72,7 @@ def run_page(stored: StoredRun) -> Json:
                 "id": item.id,
                 "kind": item.kind,
                 "tool": item.tool,
-                "address": stored.pending[item.id]["address"],
+                "address": view.items[item.id].address,
                 "arguments": [[_literal(name)[1:-1], _literal(value)] for name, value in item.arguments.items()],
             }
             for item in run.pending

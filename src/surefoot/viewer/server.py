@@ -13,11 +13,12 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from surefoot import loopback, runs
-from surefoot.cli.terminal import from_json
+from surefoot.config import check_id
 from surefoot.errors import SurefootError, UsageError
 from surefoot.journal import open_journal
+from surefoot.journal.codec import json_or_text
 from surefoot.journal.export import export_text
-from surefoot.journal.store import check_id
+from surefoot.journal.view import RunView
 from surefoot.viewer import pages
 from surefoot.viewer.details import details
 
@@ -109,12 +110,12 @@ async def _run(request: web.Request) -> web.Response:
     version = await pages.version(journal, run_id)
     if version and version == request.query.get("seen"):
         return web.Response(status=204)
-    return web.json_response(pages.run_page(await journal.load(run_id)) | {"version": version})
+    return web.json_response(pages.run_page(RunView(await journal.load(run_id))) | {"version": version})
 
 
 async def _details(request: web.Request) -> web.Response:
     stored = await (await open_journal()).load(request.query.get("run", ""))
-    return web.json_response(details(stored, request.query.get("address", ""), whole="whole" in request.query))
+    return web.json_response(details(RunView(stored), request.query.get("address", ""), whole="whole" in request.query))
 
 
 async def _export(request: web.Request) -> web.Response:
@@ -141,5 +142,5 @@ async def _decide(request: web.Request) -> web.Response:
         case "rerun":
             await runs.resolve(given.run, given.pending, rerun=True)
         case "resolve":
-            await runs.resolve(given.run, given.pending, from_json(given.text))
+            await runs.resolve(given.run, given.pending, json_or_text(given.text))
     return web.Response(status=204)

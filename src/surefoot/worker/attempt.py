@@ -2,25 +2,21 @@
 
 import asyncio
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from surefoot import decorators
-from surefoot.agent.history import load_conversation
-from surefoot.agent.job import Job
-from surefoot.engine import failures, launch
-from surefoot.engine.tape import Tape
+from surefoot.engine import closing, failures, start
+from surefoot.engine.execution import Execution
+from surefoot.engine.invocation import Invocation, is_runnable, runnable_of
+from surefoot.engine.setup import Setup
 from surefoot.engine.threads import resolved
 from surefoot.errors import RunBusyError, UsageError
-from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.journal import Journal, events
 from surefoot.journal.codec import decode
 from surefoot.journal.queue import Stop
-from surefoot.journal.store import SUBMITTED, StoredRun
-from surefoot.skills import runner
-from surefoot.skills.root import setup_for, store_input
+from surefoot.journal.store import StoredRun
+from surefoot.journal.values import SUBMITTED
 from surefoot.types import ModelSettings
 from surefoot.worker.recording import Recorder
 
@@ -29,13 +25,13 @@ DepsFactory = Callable[..., Any]
 
 
 def is_target(value: object) -> bool:
-    return getattr(type(value), "_kind", None) in ("agent", "skill")
+    return is_runnable(value)
 
 
 class Attempt:
     def __init__(self, journal: Journal, targets: Mapping[str, Target], deps: DepsFactory | None) -> None:
         self._journal, self._targets, self._deps = journal, targets, deps
-        self._tape: Tape | None = None
+        self._execution: Execution | None = None
         self._task: asyncio.Task[BaseException | None] | None = None
         self._stop: Stop | None = None
         self.postponed = False
@@ -43,77 +39,74 @@ class Attempt:
 
     async def run(self, seen: StoredRun, refusal: Exception | None = None) -> BaseException | None:
         """Returns what stopped the run, or None if it is done. With `refusal` the run only fails with that."""
-        self._tape = tape = await launch.resume_tape(self._journal, seen, explicit=False, take_over=True)
-        assert tape.writer
-        tape.writer.is_worker = True
-        self._task = asyncio.create_task(self._carry(tape, refusal))
+        self._execution = execution = await start.claim(self._journal, seen)
+        assert execution.writer
+        execution.writer.is_worker = True
+        self._task = asyncio.create_task(self._carry(execution, refusal))
         await asyncio.wait([self._task])
         return asyncio.CancelledError() if self._task.cancelled() else self._task.result()
 
     def stop(self, how: Stop | None) -> None:
-        if self._tape and self._tape.writer and self._task and not self._stop:
+        if self._execution and self._execution.writer and self._task and not self._stop:
             self._stop = how or "cancel"
-            self._tape.writer.is_worker = False
+            self._execution.writer.is_worker = False
             self._task.cancel()
 
     def hand_over(self) -> None:
         """Start nothing more, but let calls in flight end, so that the next worker knows their outcomes."""
-        if self._tape and self._tape.writer:
-            leaving = RunBusyError(f"Run {self._tape.run_id} is being handed to another worker.")
+        if self._execution and self._execution.writer:
+            leaving = RunBusyError(f"Run {self._execution.run_id} is being handed to another worker.")
             failures.first_report(leaving)  # It is nothing for `on_error`.
-            self._tape.writer.failure = self._tape.writer.failure or leaving
+            self._execution.writer.failure = self._execution.writer.failure or leaving
 
     def interrupt(self) -> None:
         if self._task:
             self._task.cancel()
 
-    async def _carry(self, tape: Tape, refusal: Exception | None) -> BaseException | None:
-        assert tape.writer
-        row = tape.writer.row
+    async def _carry(self, execution: Execution, refusal: Exception | None) -> BaseException | None:
+        assert execution.writer
+        row = execution.writer.row
         try:
             if refusal:
                 raise refusal
-            await self._enter(tape)
+            await self._enter(execution)
         except BaseException as error:
-            if not tape.closed:  # It never got as far as the agent.
-                await launch.close(launch.root_run(tape, setup_for(row.agent), None, row.budget, math.inf), error=error)
+            if not execution.closed:  # It never got as far as the agent.
+                scope = start.root_scope(execution, Setup.bare(row.agent), Invocation(), row.budget)
+                await closing.close(scope, error=error)
             return error
         return None
 
-    async def _enter(self, tape: Tape) -> None:
-        assert tape.writer
-        name, text, journal = tape.writer.row.agent, tape.vault.values.pop(SUBMITTED, None), self._journal
-        if (target := self._targets.get(name)) is None:
+    async def _enter(self, execution: Execution) -> None:
+        assert execution.writer
+        name, text, journal = execution.writer.row.agent, execution.vault.values.pop(SUBMITTED, None), self._journal
+        runnables = [runnable_of(target) for target in self._targets.values()]
+        named = sorted(
+            (each for each in runnables if name in (each.name, *each.formerly)), key=lambda r: r.name != name
+        )
+        if not named:
             raise UsageError(f"The worker has no agent or skill named {name!r}. It has: {', '.join(self._targets)}.")
-        sql = "SELECT labels FROM runs WHERE id = ?"
-        (labels,) = await journal.db.read(lambda db: db.execute(sql, (tape.run_id,)).fetchone())
-        deps = await _make_deps(self._deps, tape.run_id, decode(labels or "{}"))
-        earlier = await journal.db.read(partial(events.after, run_id=tape.run_id, event_id=0))
-        guards = resolve_guardrails(None) if target._kind == "skill" else target._setup().guards
-        launch.readers.set((Recorder(tape.writer, tape.vault, guards, earlier),))
+        runnable = named[0]
+        invocation = Invocation(deps=await _make_deps(self._deps, execution.run_id, execution.labels))
+        earlier = await journal.db.read(partial(events.after, run_id=execution.run_id, event_id=0))
+        start.readers.set((Recorder(execution.writer, execution.vault, runnable.setup().guards, earlier),))
         if text is None:
-            launch.check_identity(StoredRun(tape.writer.row, tape.log), target._kind, name, None)
-            if tape.log.input.get("deps") and deps is None:
+            start.check_identity(StoredRun(execution.writer.row, execution.log), runnable)
+            if execution.log.input.get("deps") and invocation.deps is None:
                 raise UsageError(
-                    f"Run {tape.run_id} was started with deps, and this worker has none. Give it a factory."
+                    f"Run {execution.run_id} was started with deps, and this worker has none. Give it a factory."
                 )
-            await target._replay(tape, deps, None)  # On a tape that has a writer, that is a resume.
-            return
-        packed = decode(text)
-        if target._kind == "skill":
-            if packed.keys() != {"task"}:
-                raise UsageError(f"{target.name} is a skill, so it takes no conversation, history, files or settings.")
-            walk, root = runner._again(target, packed["task"], deps, None)
-            store_input(root.adopt(tape), journal, packed["task"])
-            await runner.finish(walk)
-            return
-        job, output = Job.of(packed["task"], {"deps": deps}), target._output
-        job.new, job.conversation_id = packed.get("new", job.new), packed.get("conversation_id")
-        job.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
-        job.history = await load_conversation(job.conversation_id) if job.conversation_id else []
-        if isinstance(target, decorators.Agent):  # The submitter builds the result, and has no agent to ask.
-            tape.log.input["output"] = "text" if not output.spec else "wrapped" if output.wrapped else "object"
-        await target._lead(tape, job, target._setup(), output, None, journal)
+        else:
+            packed = decode(text)
+            if runnable.kind == "skill" and packed.keys() != {"task"}:
+                raise UsageError(f"{name} is a skill, so it takes no conversation, history, files or settings.")
+            if runnable.kind == "agent" and not isinstance(packed["task"], str):
+                raise UsageError(f"The task must be text, not a {type(packed['task']).__name__}.")
+            invocation.has_task, invocation.task = True, packed["task"]
+            invocation.messages = packed.get("new", [{"role": "user", "content": packed["task"]}])
+            invocation.conversation_id = packed.get("conversation_id")
+            invocation.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
+        await start.run(runnable, invocation, execution)
 
 
 async def _make_deps(factory: DepsFactory | None, run_id: str, labels: Mapping[str, str]) -> Any:

@@ -65,7 +65,7 @@ class Recorder:
             self._store({"type": "text", "scope": scope, "text": text})
 
     def _store(self, data: Json) -> None:
-        self._writer.keep_values(f"run {self._writer.row.id}", self._vault.fresh)
+        self._writer.keep_values(self._vault.fresh[:])
         self._vault.fresh.clear()
         self._count += 1
         events.append(self._writer, self._count, data)

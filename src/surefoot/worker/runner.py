@@ -11,13 +11,13 @@ from functools import partial
 from typing import Literal
 
 from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, RunCancelledError, SurefootError
-from surefoot.following import can_go_on
 from surefoot.journal import Journal, queue
 from surefoot.journal import owner as owners
 from surefoot.journal.connection import Connection
 from surefoot.journal.queue import Ticket
-from surefoot.journal.store import StoredRun, load_run
+from surefoot.journal.store import StoredRun
 from surefoot.journal.watching import Poller
+from surefoot.runs.following import can_go_on
 from surefoot.worker.attempt import Attempt, DepsFactory, Target
 
 MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
@@ -45,7 +45,7 @@ class Runner:
 
     async def advance(self, run_id: str) -> Standing:
         """Take a run as far as it will go, if it can go on now."""
-        stored, ticket = await self.journal.db.read(partial(_read, run_id))
+        stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
         if stored is None:
             if ticket:
                 await self.journal.db.write(partial(queue.forget, run_id=run_id))
@@ -100,7 +100,7 @@ class Runner:
 
     async def _let_go(self, run_id: str, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
         while True:
-            stored, ticket = await self.journal.db.read(partial(_read, run_id))
+            stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
             if stored is None or ticket is None:
                 return (stored and _ending(stored)) or "missing"
             if ticket.worker != worker:
@@ -163,8 +163,8 @@ def loggable(error: BaseException) -> str:
     return str(error) if isinstance(error, JournalError) else type(error).__name__  # Others may quote the run.
 
 
-def _read(run_id: str, db: Connection) -> tuple[StoredRun | None, Ticket | None]:
-    return load_run(db, run_id), queue.find(db, run_id)
+def _read(journal: Journal, run_id: str, db: Connection) -> tuple[StoredRun | None, Ticket | None]:
+    return journal.read_run(db, run_id), queue.find(db, run_id)
 
 
 def _ending(stored: StoredRun) -> Standing | None:
@@ -182,7 +182,7 @@ def _judge(stored: StoredRun, ticket: Ticket) -> tuple[Standing, float | None]:
     if ticket.stop == "interrupt":
         return "ready", now
     if row.status == "paused" and not can_go_on(stored):
-        expiries = [stored.pending[name].get("expires") for name in stored.log.end["waiting"]]
+        expiries = [stored.pending[name].expires_at for name in stored.log.end["waiting"]]
         return "waiting", min(filter(None, expiries), default=None)
     return ("waiting", ticket.not_before) if ticket.not_before > now else ("ready", now)
 

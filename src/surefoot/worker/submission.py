@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
-from surefoot.agent.job import Job
-from surefoot.config import check_budget
+from surefoot.agent.options import invocation_of
+from surefoot.config import check_budget, check_id, check_labels
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import resolve_guardrails, scrub
@@ -22,10 +22,11 @@ from surefoot.journal import Journal, queue
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, plain
 from surefoot.journal.connection import Connection
+from surefoot.journal.entries import Entry
 from surefoot.journal.log import budget_entry
 from surefoot.journal.queue import Ticket
-from surefoot.journal.store import KEEP_VALUES, SUBMITTED, check_id
-from surefoot.types import Json, ModelSettings
+from surefoot.journal.values import SUBMITTED, of_run
+from surefoot.types import Json, ModelSettings, given_settings, well_formed
 
 IfBusy = Literal["queue", "reject", "interrupt"]
 Stored = Literal["queued", "queued again", "ended"]
@@ -62,7 +63,7 @@ class Submission:
         budget = check_budget(given.pop("cost_budget")) if "cost_budget" in given else None
         if (if_busy := given.pop("if_busy", "queue")) not in get_args(IfBusy):
             raise UsageError(f"if_busy must be 'queue', 'reject' or 'interrupt', not {if_busy!r:.80}.")
-        labels = dict(given.pop("labels", {}))
+        labels = check_labels(given.pop("labels", {}))
         return cls(run_id, agent, _pack(task, given), given.get("conversation_id"), labels, budget, if_busy)
 
     async def store(self, journal: Journal, ticket: Ticket) -> Stored:
@@ -75,7 +76,7 @@ class Submission:
         shown = scrub(
             resolve_guardrails(None), vault, cut(task if isinstance(task, str) else encode(task).decode(), 300)
         )
-        shown = shown.encode(errors="replace").decode().replace("\0", " ")
+        shown = well_formed(shown).replace("\0", " ")
         labels = encode(self.labels).decode() if self.labels else None
         created = db.execute(
             "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
@@ -87,7 +88,7 @@ class Submission:
         self._make_room(db)
         self._add_entries(db, 1, [{"type": "input", "kind": SUBMITTED, "submission": key}])
         values = [*vault.fresh, (SUBMITTED, data.decode())]
-        db.executemany(KEEP_VALUES, [(f"run {self.run_id}", *pair) for pair in values])
+        journal.values.keep(db, of_run(self.run_id), values)
         rows = [(self.run_id, name, value, now) for name, value in self.labels.items()]
         db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?)", rows)
         queue.add(db, replace(ticket))
@@ -126,7 +127,7 @@ class Submission:
                 raise RunBusyError("The conversation has a run under way. Wait for it, or submit with if_busy='queue'.")
             queue.ask_to_stop(db, run_id, "interrupt")
 
-    def _add_entries(self, db: Connection, epoch: int, entries: list[Json]) -> None:
+    def _add_entries(self, db: Connection, epoch: int, entries: list[Entry]) -> None:
         entries = entries if self.cost_budget is None else [*entries, budget_entry(self.cost_budget)]
         rows = [(self.run_id, epoch, seq, encode(entry).decode()) for seq, entry in enumerate(entries, 1)]
         db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
@@ -140,11 +141,11 @@ def _pack(task: object, options: Json) -> Json:
     try:
         if not isinstance(task, str) and not options:
             return {"task": plain(task)}
-        job = Job.of(task, options)
-        settings = job.settings and plain(job.settings._given())
+        invocation = invocation_of(task, options)
+        settings = invocation.settings and plain(given_settings(invocation.settings))
     except UsageError:
         raise
     except ValueError as error:
         raise UsageError(f"The task cannot be stored as JSON: {error}") from None
-    given = {"new": job.new, "conversation_id": job.conversation_id, "settings": settings}
+    given = {"new": invocation.messages, "conversation_id": invocation.conversation_id, "settings": settings}
     return {"task": task} | (given if options else {})

@@ -9,12 +9,11 @@ from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from surefoot.config import check_count
+from surefoot.config import check_count, check_id
 from surefoot.errors import UsageError
-from surefoot.following import result_of, until_done
 from surefoot.journal import open_journal, queue
-from surefoot.journal.store import check_id
 from surefoot.journal.watching import Poller
+from surefoot.runs.following import result_of, until_done
 from surefoot.worker.attempt import DepsFactory, Target, is_target
 from surefoot.worker.backend import Backend
 from surefoot.worker.embedded import Embedded

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 from surefoot.engine.budget import Grant, Quote, mid_reply
-from surefoot.engine.run import Run
+from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import BudgetExceededError, ProviderError, UsageError
 from surefoot.events import RetryEvent, TextEvent
@@ -19,12 +19,12 @@ OVERHEAD = 2048  # The part of an input bound that is only a margin.
 class _Relay:
     """Passes streamed text on to the run's listeners, guarded and unmasked."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
         self.chars = 0
-        unmasker = run.tape.vault.unmasker() if run.tape.vault.values else None
-        self.filters = [f for f in (run.setup.guards.stream_filter(), unmasker) if f]
-        self.handled = "text" in run.handlers
+        unmasker = scope.execution.vault.unmasker() if scope.execution.vault.values else None
+        self.filters = [f for f in (scope.setup.guards.stream_filter(), unmasker) if f]
+        self.handled = "text" in scope.handlers
 
     def __call__(self, text: str) -> Awaitable[None] | None:
         self.chars += len(text)
@@ -40,18 +40,18 @@ class _Relay:
             await pending
 
     def _emit(self, text: str) -> Awaitable[None] | None:
-        run = self.run
-        event = TextEvent(run.tape.run_id, run.scope, text)
+        scope = self.scope
+        event = TextEvent(scope.execution.run_id, scope.path, text)
         if self.handled:
             return self._notify(event)
-        for read in run.readers:
+        for read in scope.readers:
             read(event)
         return None
 
     async def _notify(self, event: TextEvent) -> None:
         token = mid_reply.set(True)
         try:
-            await self.run.emit(event)
+            await self.scope.emit(event)
         finally:
             mid_reply.reset(token)
 
@@ -86,19 +86,19 @@ class Question:
 
 
 async def obtain(slot: Slot, question: Question) -> Paid:
-    run = slot.run
-    client = client_of(run.setup.model)
-    retries = client.retries(has_fallback=run.setup.fallback is not None)
+    scope = slot.scope
+    client = client_of(scope.setup.model)
+    retries = client.retries(has_fallback=scope.setup.fallback is not None)
     feedback: str | None = None
     cut: Paid | None = None
     cut_at = 0
     while True:
         await retries.wait()
         request, bound = question.prepare(client, feedback)
-        offer = offer_for(client, request, bound, budget_is_chosen=run.budget.chosen)
+        offer = offer_for(client, request, bound, budget_is_chosen=scope.budget.chosen)
         quote = Quote(offer.fixed, offer.rate, offer.least, offer.most)
         try:
-            grant = await run.budget.reserve(quote, above=cut_at)
+            grant = await scope.budget.reserve(quote, above=cut_at)
         except BudgetExceededError:
             if cut is None:
                 raise
@@ -109,7 +109,7 @@ async def obtain(slot: Slot, question: Question) -> Paid:
             if not retries.allow(error):
                 raise
             feedback = error.feedback or feedback
-            await run.emit(RetryEvent(run.tape.run_id, run.scope, str(error)))
+            await scope.emit(RetryEvent(scope.execution.run_id, scope.path, str(error)))
             continue
         retries.succeeded()
         short = reply.finish == "length" and grant.cap < offer.most
@@ -117,7 +117,9 @@ async def obtain(slot: Slot, question: Question) -> Paid:
             return Paid(reply, spend, short)
         slot.settle(spend)
         cut, cut_at = Paid(reply, Spend(), True), grant.cap
-        await run.emit(RetryEvent(run.tape.run_id, run.scope, "The reply was cut by its share of the budget."))
+        await scope.emit(
+            RetryEvent(scope.execution.run_id, scope.path, "The reply was cut by its share of the budget.")
+        )
 
 
 @dataclass(slots=True)
@@ -129,10 +131,10 @@ class _Attempt:
     bound: int
 
     async def send(self, client: Client, stream: bool) -> tuple[Reply, Spend]:
-        slot, run = self.slot, self.slot.run
+        slot, scope = self.slot, self.slot.scope
         spend = Spend()
         try:
-            relay = _Relay(run) if stream else None
+            relay = _Relay(scope) if stream else None
             await slot.start(spend=self._unknown(0))
             try:
                 reply = await client.send(self.request, self.grant.cap, relay)
@@ -148,8 +150,8 @@ class _Attempt:
             spend = self._billed(reply.usage)
             return reply, spend
         finally:
-            run.budget.settle(self.grant, spend)
-            run.tape.show_cost(spend)
+            scope.budget.settle(self.grant, spend)
+            scope.execution.show_cost(spend)
 
     def _billed(self, usage: Usage) -> Spend:
         charged, cost, exact = self.offer.bill(usage, self.grant.amount)

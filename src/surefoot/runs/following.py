@@ -7,20 +7,21 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from surefoot import decorators
-from surefoot.agent import Agent
-from surefoot.agent.job import Job, Summary
+from surefoot.agent.summary import Summary
+from surefoot.config import check_id
 from surefoot.engine import failures
-from surefoot.engine.output import Output
+from surefoot.engine.output import Output, output_for
 from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootError, UsageError
 from surefoot.events import Event, PausedEvent, ResultEvent
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.events import StoredEvent, closing_id
-from surefoot.journal.store import StoredRun, check_id
+from surefoot.journal.pending import is_open
+from surefoot.journal.store import StoredRun
 from surefoot.journal.watching import Feed, Poller
+from surefoot.runs.reading import pending_of
 from surefoot.skills import SkillResult
-from surefoot.types import Pending, Usage
+from surefoot.types import Usage
 
 _CLASSES = {kind.type: kind for kind in get_args(Event)}
 
@@ -48,7 +49,7 @@ async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[
                 return
             if (run := feed.stopped) and run.row.status == "paused" and closing_id(run.row.epoch) > seen:  # noqa: SIM102
                 if feed.ticket is None or not can_go_on(run):
-                    yield PausedEvent(run_id, "", _undecided(run), id=closing_id(run.row.epoch))
+                    yield PausedEvent(run_id, "", pending_of(run), id=closing_id(run.row.epoch))
                     return
             await feed.changed()
 
@@ -66,10 +67,10 @@ def can_go_on(run: StoredRun) -> bool:
     """Whether anything that a paused run waits for has come."""
     for name in run.log.end["waiting"]:
         item = run.pending.get(name)
-        if item is None or item["decision"] or (item.get("expires") or float("inf")) <= time.time():
+        if item is None or item.decision or (item.expires_at or float("inf")) <= time.time():
             return True
         # An owner that was replaced may have come back with the outcome of its call.
-        if item["kind"] == "unknown_outcome" and run.log.effects[item["address"]].status != "started":
+        if not is_open(item, run.log):
             return True
     return False
 
@@ -79,15 +80,15 @@ def result_of(journal: Journal, stored: StoredRun, response_model: Any) -> Any:
     given, vault = stored.log.input, Vault(journal.key, stored.values)
     if given["kind"] == "skill":
         facts = stored.log.end["result"]
+        assert facts
         by, value, metadata = vault.unmask(facts.get("answer") or [[], facts["text"], {}])
         value = value if response_model is None else TypeAdapter(response_model).validate_python(value)
         return SkillResult(stored.row.agent, tuple(by), value, metadata, {}, stored.log.spend().dollars, stored.row.id)
-    shape, job = given.get("output"), Job(None, response_model=response_model)
-    agent = decorators.Agent() if shape else Agent(stored.row.agent)
-    output = agent._output_of(job)
+    shape, output = given.get("output"), output_for(response_model)
     if response_model is None and shape in ("object", "wrapped"):
         output = Output(adapter=TypeAdapter(dict[str, Any]), wrapped=shape == "wrapped")
-    return agent._returned(Summary.stored(stored.row.id, stored.log, vault, output), job)
+    summary = Summary.stored(stored.row.id, stored.log, vault, output)
+    return summary.typed() if shape else summary.classic() if response_model is None else summary.output
 
 
 def _ended(feed: Feed) -> StoredRun | None:
@@ -113,12 +114,6 @@ def _ended(feed: Feed) -> StoredRun | None:
     if error:
         raise error
     return None
-
-
-def _undecided(run: StoredRun) -> list[Pending]:
-    vault = Vault(b"", run.values)
-    items = [(name, item) for name, item in run.pending.items() if not item["decision"]]
-    return [Pending(name, item["kind"], item["tool"], vault.unmask(item["arguments"])) for name, item in items]
 
 
 def _restored(run_id: str, stored: StoredEvent, vault: Vault) -> Event:

@@ -2,16 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 
-from surefoot.engine import transcript
-from surefoot.engine.run import Run
-from surefoot.errors import ContextWindowExceededError
+from surefoot.engine import failures
+from surefoot.engine.effects.record import record
+from surefoot.engine.scope import Scope
+from surefoot.engine.transcript import Summary, Transcript
+from surefoot.errors import ContextWindowExceededError, OutputValidationError
 from surefoot.guardrails import cut as shorten
+from surefoot.journal.address import Address
 from surefoot.models import client_of
 from surefoot.types import Message, Reply, Sealed, rough_tokens, text_of
 
 NEARLY_FULL = 0.8
 SMALLEST_PIECE = 500
-Summarise = Callable[[Run, list[Message]], Awaitable[Reply]]
+Summarise = Callable[[Scope, list[Message]], Awaitable[Reply]]
 
 _INSTRUCTIONS = (
     "Summarise this part of an assistant's work, so that it can go on without the original. Keep what was asked, "
@@ -20,11 +23,11 @@ _INSTRUCTIONS = (
 )
 
 
-def view(run: Run, sealed: list[Sealed]) -> list[Sealed]:
+def _summarised(transcript: Transcript, sealed: list[Sealed]) -> list[Sealed]:
     """The messages to send: `sealed`, with a summary in place of whatever has been summarised."""
-    replaced, replacement = transcript.thread_of(run).summary
-    if not replaced:
+    if transcript.summary is None:
         return sealed
+    replaced, replacement = transcript.summary.replaced, transcript.summary.replacement
     head = int(sealed[0]["role"] == "system")
     if sealed[head : head + len(replaced)] != replaced:
         return sealed  # A strategy has rewritten its transcript.
@@ -32,36 +35,36 @@ def view(run: Run, sealed: list[Sealed]) -> list[Sealed]:
 
 
 async def fit(
-    run: Run,
-    address: str,
+    scope: Scope,
+    address: Address,
     sealed: list[Sealed],
     refused: bool,
     summarise: Summarise,
 ) -> list[Sealed] | None:
     """The messages for the request at `address`. None if the provider `refused` them and nothing can go."""
-    shown = view(run, sealed)
-    effects = run.tape.log.effects
+    transcript, effects, aside = scope.transcript, scope.execution.log.effects, address.aside("fit")
+    shown = _summarised(transcript, sealed)
     room = 0
-    if f"{address}/fit/1" not in effects:  # Otherwise the journal decides: the model may be another by now.
+    if aside.numbered(1) not in effects:  # Otherwise the journal decides: the model may be another by now.
         if address in effects and not effects[address].reopened:
             return shown
-        window, size = client_of(run.setup.model).window(), _size(run, shown)
+        window, size = client_of(scope.setup.model).window(), _size(transcript, shown)
         if not refused and not (window and size > window * NEARLY_FULL):
             return shown
         room = min(window or size, size // 2 if refused else size)
-        if not _split(shown, room, run)[0]:
+        if not _split(shown, room, transcript)[0]:
             return None if refused else shown
-    scope = run.beneath(address, "fit")
-    room = await scope.record("compaction", lambda: room)
-    old, task, cut = _split(shown, room, run)
-    summary = await _fold(scope, "\n\n".join(map(_render, old)), room * 2, summarise)
-    note = transcript.conceal(run, {"role": "user", "content": f"Summary of the earlier messages:\n{summary}"})
+    beneath = scope.at(aside)
+    room = await record(beneath, "compaction", lambda: room)
+    old, task, cut = _split(shown, room, transcript)
+    summary = await _fold(beneath, "\n\n".join(map(_render, old)), room * 2, summarise)
+    note = transcript.masked({"role": "user", "content": f"Summary of the earlier messages:\n{summary}"}, "model")
     covered = len(sealed) - (len(shown) - cut)
-    transcript.thread_of(run).summary = (sealed[int(sealed[0]["role"] == "system") : covered], [note, *task])
-    return view(run, sealed)
+    transcript.summary = Summary(sealed[int(sealed[0]["role"] == "system") : covered], [note, *task])
+    return _summarised(transcript, sealed)
 
 
-async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
+async def _fold(scope: Scope, text: str, piece: int, summarise: Summarise) -> str:
     """Summarise `piece` characters at a time, and fewer if the provider finds even that too long."""
     summary, done, piece = "", 0, max(piece, SMALLEST_PIECE)
     while done < len(text):
@@ -71,7 +74,9 @@ async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
             part = part[: part.rindex(" ") + 1]  # Not in the middle of an id or a placeholder.
         messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": before + part}]
         try:
-            summary = (await summarise(scope, [transcript.trust(scope, message) for message in messages])).text
+            summary = (await summarise(scope, [*map(scope.transcript.already_judged, messages)])).text
+            if not summary.strip():
+                raise _no_summary(scope)
             done += len(part)
         except ContextWindowExceededError:
             if (piece := piece // 2) < SMALLEST_PIECE:
@@ -79,10 +84,18 @@ async def _fold(scope: Run, text: str, piece: int, summarise: Summarise) -> str:
     return shorten(summary, piece // 2)
 
 
-def _size(run: Run, messages: list[Sealed]) -> int:
-    thread = transcript.thread_of(run)
-    if thread.tokens and messages[: len(thread.sent)] == thread.sent:
-        return thread.tokens + sum(map(_rough, messages[len(thread.sent) :]))
+def _no_summary(scope: Scope) -> OutputValidationError:
+    """An empty one would replace the history for good. A resume asks for it again."""
+    error = OutputValidationError("The transcript is too long, and the model gave an empty summary of it.")
+    question = scope.address.numbered(scope.position.highest)
+    failures.blame(error, question.numbered(1), question.numbered(2))
+    return error
+
+
+def _size(transcript: Transcript, messages: list[Sealed]) -> int:
+    last = transcript.last
+    if last.tokens and [message.digest for message in messages[: len(last.ids)]] == last.ids:
+        return last.tokens + sum(map(_rough, messages[len(last.ids) :]))
     return sum(map(_rough, messages))
 
 
@@ -90,7 +103,7 @@ def _rough(message: Sealed) -> int:
     return rough_tokens(message) if isinstance(message.get("content"), list) else message.size // 4
 
 
-def _split(messages: list[Sealed], room: int, run: Run) -> tuple[list[Sealed], list[Sealed], int]:
+def _split(messages: list[Sealed], room: int, transcript: Transcript) -> tuple[list[Sealed], list[Sealed], int]:
     """What to summarise, the task if it lies among that and has to stay, and where the messages that stay begin."""
     head = int(messages[0]["role"] == "system")
     cut, size = len(messages), 0
@@ -101,10 +114,10 @@ def _split(messages: list[Sealed], room: int, run: Run) -> tuple[list[Sealed], l
         if messages[index]["role"] != "tool":  # A call and its results stay or go together.
             cut = index
     users = [message for message in messages if message["role"] == "user"]
-    wanted = run.task and transcript.known(run, run.task)
+    wanted = transcript.sealed_form(transcript.task)
     task = next((message for message in users if message == wanted), users[-1] if users else None)
     old = [message for message in messages[head:cut] if message is not task]
-    earlier = transcript.thread_of(run).summary[1][:1]
+    earlier = transcript.summary.replacement[:1] if transcript.summary else []
     return [] if old == earlier else old, [m for m in messages[head:cut] if m is task], cut
 
 

@@ -1,0 +1,65 @@
+"""The options of one run of an agent, checked."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from surefoot.config import check_budget, check_count, check_id, check_labels
+from surefoot.engine.invocation import Invocation
+from surefoot.errors import UsageError
+from surefoot.models import attachment
+from surefoot.models.history import accept_history
+from surefoot.types import Message, ModelSettings
+
+LONGEST_TASK = 10_000_000  # Characters. No model's window holds as many.
+
+
+class RunOptions(TypedDict, total=False):
+    run_id: str | None
+    conversation_id: str | None
+    message_history: Sequence[Any] | None
+    deps: Any
+    files: Sequence[Path | bytes | str] | None
+    settings: ModelSettings | None
+    labels: Mapping[str, str] | None
+    cost_budget: float | None
+    max_turns: int | None
+
+
+def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
+    """`options` are RunOptions, and `response_model`."""
+    if unknown := options.keys() - RunOptions.__annotations__.keys() - {"response_model"}:
+        known = ", ".join([*RunOptions.__annotations__, "response_model"])
+        raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
+    if not isinstance(task, str):
+        raise UsageError(f"The task must be text, not a {type(task).__name__}.")
+    if len(task) > LONGEST_TASK:
+        raise UsageError(f"The task has {len(task):,} characters, and the limit is {LONGEST_TASK:,}. Split it up.")
+    given = {name: value for name, value in options.items() if value is not None}
+    history, files = given.pop("message_history", None), given.pop("files", ())
+    if history is not None and "conversation_id" in given:
+        raise UsageError("Give conversation_id or message_history, not both: each is the whole history.")
+    for name in given.keys() & _CHECKS.keys():
+        given[name] = _CHECKS[name](given[name], name)
+    content: Any = task
+    if files:
+        files = [files] if isinstance(files, Path | bytes | str) else files
+        content = [*([{"type": "text", "text": task}] if task else []), *map(attachment, files)]
+    messages: list[Message] = [*accept_history(history), {"role": "user", "content": content}]
+    return Invocation(True, task, messages, uses_memory=history is None and "conversation_id" not in given, **given)
+
+
+def check_settings(settings: object, name: str = "settings") -> ModelSettings | None:
+    if not isinstance(settings, ModelSettings | None):
+        raise UsageError(f"{name} must be a ModelSettings, not a {type(settings).__name__}.")
+    return settings
+
+
+_CHECKS: dict[str, Any] = {
+    "run_id": check_id,
+    "conversation_id": check_id,
+    "settings": check_settings,
+    "labels": lambda labels, _: check_labels(labels),
+    "cost_budget": check_budget,
+    "max_turns": check_count,
+}

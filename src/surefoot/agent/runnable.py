@@ -1,0 +1,260 @@
+"""An agent as the kernel runs it: as the owner of a run, or as a sub-agent in a scope of one."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from surefoot.agent.history import copy_conversation, keep_history, name_conversation
+from surefoot.agent.summary import Summary
+from surefoot.agent.task import guard_task
+from surefoot.engine import closing, failures, tracing
+from surefoot.engine.conversation.agents import load_tools_and_instructions, report
+from surefoot.engine.effects.record import record
+from surefoot.engine.guarding import written_by
+from surefoot.engine.invocation import Invocation
+from surefoot.engine.mode import Mode
+from surefoot.engine.output import Output, output_for
+from surefoot.engine.scope import Scope
+from surefoot.engine.setup import Setup
+from surefoot.engine.start import root_scope
+from surefoot.engine.threads import in_thread, resolved
+from surefoot.engine.transcript import unmasked
+from surefoot.errors import RunCancelledError, UsageError
+from surefoot.events import ResultEvent
+from surefoot.guardrails.pipeline import masking_of, read_ahead, scrub_message
+from surefoot.journal.codec import encode, plain
+from surefoot.journal.entries import Answer, Input, RunKind
+from surefoot.journal.tree import CALLBACKS
+from surefoot.memory import ConversationMemory, in_use
+from surefoot.strategies.drive import Driver
+from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, given_settings, overlaid, text_of
+
+_LONG_TEXT = 100_000  # Masking more characters than this would hold up the event loop.
+
+
+@dataclass(slots=True)
+class _Start:
+    """The messages that an agent starts from."""
+
+    history: list[Message]  # From memory or a conversation. It has passed the guards.
+    new: list[Message]  # It has not: `message_history`, then the task.
+    origin: Origin  # Of the task.
+    kept_in: str | ConversationMemory | None
+    settings: ModelSettings | None
+
+
+@dataclass(slots=True)
+class AgentRunnable:
+    """One is made for each invocation."""
+
+    name: str
+    formerly: tuple[str, ...]
+    cost_budget: float | None
+    default_budget: float
+    setup: Callable[[], Setup]
+    driver: Driver
+    output: Output
+    is_typed: bool
+    memory: ConversationMemory | None
+    deps_for: Callable[[object], object]  # `agent.override` may replace those that are given.
+    kind: RunKind = "agent"
+    _start: _Start | None = field(default=None, init=False)  # Only of a run that has just been stored.
+
+    def task_data(self, invocation: Invocation) -> bytes:
+        return encode(invocation.messages[-1])
+
+    def check_input(self, run_id: str, given: Input, invocation: Invocation) -> None:
+        if given.get("typed") and invocation.response_model is None:
+            raise UsageError(f"Run {run_id} was started with a response_model. Pass it again.")
+        if given["deps"] and self.deps_for(invocation.deps) is None:
+            raise UsageError(f"Run {run_id} was started with deps, which are never stored. Pass deps= again.")
+
+    async def store_input(self, scope: Scope, invocation: Invocation) -> tuple[str, Input]:
+        execution, transcript, guards = scope.execution, scope.transcript, scope.setup.guards
+        memory, conversation = self.memory if invocation.uses_memory else None, invocation.conversation_id
+        remembered, new = memory.messages if memory else [], list(invocation.messages)
+        history = [*await name_conversation(scope, conversation)] if conversation else []
+        await read_ahead(guards, execution.vault, [*remembered, *new])
+        history += [transcript.masked(message, None) for message in remembered]
+        sealed = [*history, *[await _stored_form(scope, message) for message in new]]
+        kept_in = conversation or memory
+        self._start = _Start([*map(transcript.with_real_values, history)], new, "user", kept_in, invocation.settings)
+        given: Input = {
+            "add": [message.digest for message in sealed],
+            "history": len(history),
+            "conversation_id": conversation,
+            "memory": memory is not None,
+            "settings": scope.scrub(plain(given_settings(invocation.settings))) if invocation.settings else None,
+            "deps": self.deps_for(invocation.deps) is not None,
+            "typed": invocation.response_model is not None,
+        }
+        if history:
+            given["masking"] = masking_of(guards)
+        if invocation.max_turns:
+            given["max_turns"] = invocation.max_turns
+        if self.is_typed and "submission" in execution.log.input:  # The submitter builds the result, with no agent.
+            given["output"] = "text" if not self.output.spec else "wrapped" if self.output.wrapped else "object"
+        return text_of(new[-1]), given
+
+    def _restore(self, scope: Scope) -> _Start:
+        execution, transcript, given = scope.execution, scope.transcript, scope.execution.log.input
+        sealed = [execution.stored_message(name) for name in given["add"]]
+        history, new = sealed[: given["history"]], sealed[given["history"] :]
+        if history and not execution.mode.is_replay and given.get("masking") != masking_of(scope.setup.guards):
+            history = [*map(transcript.masked_again, history)]
+        memory = self.memory if given["memory"] and not execution.mode.is_offline else None
+        settings = ModelSettings(**scope.unmask(stored)) if (stored := given["settings"]) else None
+        real = [unmasked(execution.vault, message) for message in new]
+        return _Start(
+            [*map(transcript.with_real_values, history)], real, "user", given["conversation_id"] or memory, settings
+        )
+
+    async def finish(self, scope: Scope, invocation: Invocation) -> Any:
+        execution, output = scope.execution, self._output_for(invocation)
+        if execution.mode is Mode.DONE:
+            summary = Summary.stored(execution.run_id, execution.log, execution.vault, output)
+            execution.closed = True
+            if invocation.reader:
+                invocation.reader(ResultEvent(execution.run_id, "", self.returned(summary, invocation)))
+            return self.returned(summary, invocation)
+        if execution.writer and (task := asyncio.current_task()):
+            execution.writer.on_cancel = task.cancel
+        with tracing.span("agent", scope, invocation.conversation_id or execution.log.input["conversation_id"]):
+            try:
+                while (done := await self._one_pass(scope, invocation, output)) is None:
+                    scope = root_scope(execution, self.setup(), invocation, self.cost_budget, self.default_budget)
+            except BaseException as error:
+                raise await closing.abandon(scope, error) from error.__cause__
+            if failure := await closing.close(scope, answer=done.answer):
+                raise failure
+        await self._announce(scope, invocation, done, _on_complete(scope))
+        return self.returned(done, invocation)
+
+    async def _one_pass(self, scope: Scope, invocation: Invocation, output: Output) -> Summary | None:
+        """None if the run has to be gone through again: see TurnedBack."""
+        execution = scope.execution
+        start, self._start = self._start or self._restore(scope), None
+        scope.shared.deps = self.deps_for(invocation.deps)
+        scope.setup.max_turns = invocation.max_turns or execution.log.input.get("max_turns") or scope.setup.max_turns
+        try:
+            with in_use(start.kept_in) if isinstance(start.kept_in, ConversationMemory) else nullcontext():
+                summary = await self._answer(scope, start, output, marks_cut_text=not invocation.needs_whole_answer)
+        except BaseException as error:
+            if isinstance(failures.stopper(error), failures.Pause) and await execution.may_try_again():
+                return None
+            raise
+        return None if await execution.may_try_again() else summary
+
+    async def join(self, invocation: Invocation, parent: Scope, origin: Origin = "code") -> Summary:
+        """Run as a sub-agent, with a task that `origin` wrote."""
+        execution, conversation = parent.execution, invocation.conversation_id
+        key = execution.fingerprint(self.task_data(invocation))
+        scope = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, key)
+        budget = self.cost_budget if invocation.cost_budget is None else invocation.cost_budget
+        scope.join(self.setup(), self.deps_for(invocation.deps), budget, invocation.labels)
+        scope.setup.max_turns = invocation.max_turns or scope.setup.max_turns
+        scope.readers += (invocation.reader,) if invocation.reader else ()
+        if scope.address not in execution.log.scopes:
+            execution.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": key})
+        history = await copy_conversation(scope, conversation) if conversation else []
+        kept_in = None if execution.is_fork else conversation
+        start = _Start(history, list(invocation.messages), origin, kept_in, invocation.settings)
+        with tracing.span("agent", scope, conversation):
+            output = self._output_for(invocation)
+            summary = await self._answer(scope, start, output, marks_cut_text=not invocation.needs_whole_answer)
+        if callbacks := _on_complete(scope):  # Recorded, because a resume may go through this sub-agent again.
+            aside = scope.at(scope.place("callbacks").aside(CALLBACKS))
+            await record(aside, "complete", partial(self._tell, callbacks, summary))
+        await scope.hook(self._announce, scope, invocation, summary, [])
+        return summary
+
+    async def _answer(self, scope: Scope, start: _Start, output: Output, *, marks_cut_text: bool) -> Summary:
+        """Take a run, or a sub-agent's scope of one, from its first message to its answer."""
+        began, transcript = time.perf_counter(), scope.transcript
+        scope.shared.settings, scope.setup.settings = start.settings, overlaid(scope.setup.settings, start.settings)
+        answer, was_stopped = None, False
+        try:
+            await load_tools_and_instructions(scope)
+            assert transcript.system
+            new = [copied(message) for message in start.new if message != transcript.system]
+            transcript.task = new[-1]
+            earlier = [] if self.driver.category == "rag" else [*start.history, *new[:-1]]
+            transcript.messages[:] = [transcript.system, *earlier, transcript.task]
+            await guard_task(scope, start.origin)
+            answer = await self.driver.drive(scope, output, marks_cut_text=marks_cut_text)
+        except BaseException as error:
+            was_stopped = isinstance(error, asyncio.CancelledError | KeyboardInterrupt | RunCancelledError)
+            if isinstance(error, Exception):
+                await report(scope, error)
+            raise
+        finally:
+            try:
+                is_complete = answer is not None
+                sealed = keep_history(
+                    scope, start.history, start.kept_in, is_complete=is_complete, was_stopped=was_stopped
+                )
+            finally:
+                if scope.shared.held:
+                    await scope.shared.held.aclose()
+        stored: Answer = {
+            "text": scope.scrub(answer.text),
+            "stop_reason": answer.stop,
+            "agent": scope.setup.name,
+            "turns": scope.shared.turns,
+            "retry_count": scope.shared.retry_count,
+            "calls": scope.scrub([[call.tool, call.status] for call in scope.calls]),
+            "duration_ms": (time.perf_counter() - began) * 1000,
+            "add": [message.digest for message in sealed],
+        }
+        if kept := output.dump(answer.output, answer.text):
+            stored["output"], stored["output_shape"] = scope.scrub(kept["output"]), kept["output_shape"]
+        messages = [unmasked(scope.execution.vault, message) for message in sealed]
+        return Summary(scope.execution.run_id, stored, answer.text, answer.output, messages, scope.budget.spend)
+
+    def _output_for(self, invocation: Invocation) -> Output:
+        if invocation.response_model is None:
+            return self.output
+        return replace(output_for(invocation.response_model), validators=self.output.validators)
+
+    def returned(self, summary: Summary, invocation: Invocation) -> Any:
+        """What `run` gives. With `response_model`, the classic Agent gives just the value."""
+        return self._result(summary) if self.is_typed or invocation.response_model is None else summary.output
+
+    def _result(self, summary: Summary) -> object:
+        return summary.typed() if self.is_typed else summary.classic()
+
+    async def _tell(self, callbacks: list[Callable[[Any], Any]], summary: Summary) -> None:
+        for callback in callbacks:
+            await resolved(callback(self._result(summary)))
+
+    async def _announce(
+        self, scope: Scope, invocation: Invocation, summary: Summary, callbacks: list[Callable[[Any], Any]]
+    ) -> None:
+        own = scope.setup.binding()[0]
+        if scope.execution.mode is Mode.CHECK:
+            return
+        if own.shared_memory is not None:
+            await own.shared_memory.put(f"{self.name}_output", summary.output)
+        await self._tell(callbacks, summary)
+        if invocation.reader or "result" in own.handlers:
+            event = ResultEvent(summary.run_id, scope.path, self.returned(summary, invocation))
+            for handler in own.handlers.get("result", ()):
+                await resolved(handler(event))
+            if invocation.reader:
+                invocation.reader(event)
+
+
+async def _stored_form(scope: Scope, message: Message) -> Sealed:
+    """Masked, but not yet judged: a resume needs it even if the guards never get to see it."""
+    mask = partial(scrub_message, scope.setup.guards, scope.execution.vault, copied(message))
+    masked = await in_thread(mask) if len(text_of(message)) > _LONG_TEXT else mask()
+    return scope.execution.seal(masked, written_by(message, "user"))
+
+
+def _on_complete(scope: Scope) -> list[Callable[[Any], Any]]:
+    setups = () if scope.execution.mode.is_offline else scope.setup.binding()
+    return list(dict.fromkeys(setup.on_complete for setup in setups if setup.on_complete))

@@ -1,0 +1,70 @@
+"""Nothing acts on a task that a guard would block."""
+
+from functools import partial
+
+from surefoot.engine import guarding
+from surefoot.engine.effects.perform import perform
+from surefoot.engine.effects.record import Record, record
+from surefoot.engine.scope import Scope
+from surefoot.engine.slot import Slot
+from surefoot.errors import GuardrailBlockedError
+from surefoot.journal.address import Address
+from surefoot.types import Message, Origin
+
+
+async def guard_task(scope: Scope, origin: Origin) -> None:
+    """Pass the task and `message_history` through the guards. What they decided stands on resume."""
+    execution, transcript = scope.execution, scope.transcript
+    address = scope.address.aside("start")
+    verdict = Record("blocked", lambda: None)
+    if address in execution.log.effects:
+        await perform(scope, verdict, address)  # It raises the recorded block. The stored task is already masked.
+    given = transcript.unguarded(transcript.messages)[:-1]
+    sifting = scope.at(address.aside("history"))
+    was_sifted = sifting.address in execution.cursor.past
+    if was_sifted:
+        await _leave_out_blocked(sifting, given, origin)
+    if _has_got_further(scope, address):
+        return
+    try:
+        try:
+            await guarding.seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
+        except GuardrailBlockedError as error:
+            if was_sifted or not given or not _is_verdict(error):
+                raise
+            await _leave_out_blocked(sifting, given, origin)
+            await guarding.seal(scope, transcript.messages, address.aside("task"), origin)
+    except GuardrailBlockedError as error:
+        if not execution.mode.is_offline and _is_verdict(error):
+            await Slot(scope, address, verdict.head).fail(error, again=False)
+        raise
+
+
+def _is_verdict(error: GuardrailBlockedError) -> bool:
+    return error.__cause__ is None  # A guard that crashed has not judged anything.
+
+
+def _has_got_further(scope: Scope, address: Address) -> bool:
+    """Whether a resumed run has acted on its task, which a guard that a deploy has added is then too late for."""
+    cursor, first = scope.execution.cursor, scope.upcoming_ask()
+    has_called = cursor.upcoming(scope.position, "call") is not None
+    return bool(first and first.stands) or (has_called and address not in cursor.past)
+
+
+async def _leave_out_blocked(scope: Scope, history: list[Message], origin: Origin) -> None:
+    """An app keeps sending a message that was once blocked. That must not block all the turns after it."""
+    blocked = await record(scope, "left_out", partial(_blocked_among, scope, history, origin))
+    left_out = {id(history[index]) for index in blocked}
+    scope.transcript.messages[:] = [message for message in scope.transcript.messages if id(message) not in left_out]
+
+
+async def _blocked_among(scope: Scope, history: list[Message], origin: Origin) -> list[int]:
+    blocked = []
+    for index, message in enumerate(history):
+        try:
+            await guarding.seal(scope, [message], scope.address.aside(f"message{index}"), origin)
+        except GuardrailBlockedError as error:
+            if not _is_verdict(error):
+                raise
+            blocked.append(index)
+    return blocked

@@ -1,0 +1,150 @@
+"""The typed Agent: `Agent[Deps, Out]`, with tools, validators and instructions added by decorators."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from types import NoneType
+from typing import Any, Generic, Unpack, get_args, overload
+
+from typing_extensions import TypeForm, TypeVar
+
+from surefoot.agent.base import BaseAgent, Controls
+from surefoot.agent.options import RunOptions, invocation_of
+from surefoot.engine.joining import run_sync
+from surefoot.engine.output import output_for
+from surefoot.engine.setup import add_tool
+from surefoot.engine.start import Fork, Resume
+from surefoot.engine.threads import resolved
+from surefoot.errors import UsageError
+from surefoot.models import Model
+from surefoot.tools import RunContext, ToolOptions, tool
+from surefoot.types import AgentRunResult
+
+DepsT = TypeVar("DepsT", default=None)
+OutputT = TypeVar("OutputT", default=str)
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+_NOT_GIVEN: Any = None
+
+
+class Agent(BaseAgent, Generic[DepsT, OutputT]):
+    """An agent whose deps and output have types. It keeps no memory of its own."""
+
+    _default_budget = 1.0
+    _is_typed = True
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        deps_type: type[DepsT] = NoneType,  # type: ignore[assignment]
+        output_type: TypeForm[OutputT] = _NOT_GIVEN,
+        instructions: str = "",
+        name: str = "agent",
+        **controls: Unpack[Controls],
+    ) -> None:
+        """`output_type` is `str` unless it is given here, or as the second argument of `Agent[...]`."""
+        super().__init__(name, instructions, model, controls)
+        self.deps_type = deps_type
+        self._output = output_for(output_type)
+        self._output_given = output_type is not None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # Python passes on the arguments of `Agent[...]` only after __init__ has run.
+        if name == "__orig_class__" and not self._output_given and len(arguments := get_args(value)) == 2:
+            self._output = output_for(
+                None if arguments[1] is Any or isinstance(arguments[1], TypeVar) else arguments[1]
+            )
+
+    @overload
+    def tool(self, fn: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Add a tool. Its first parameter may be a `RunContext`."""
+        if fn is None:
+            return lambda fn: self.tool(fn, **options)
+        add_tool(self._tools, tool(fn, **options))
+        return fn
+
+    tool_plain = tool
+
+    def output_validator(self, fn: F) -> F:
+        """Add `fn(ctx, output)`, which returns the output, changed or not, or raises ModelRetry."""
+        check = _given_context(fn, 1)
+
+        async def validate(ctx: RunContext[Any], output: Any) -> Any:
+            checked = await resolved(check(ctx, output))
+            return output if checked is None else checked
+
+        self._output = replace(self._output, validators=(*self._output.validators, validate))
+        return fn
+
+    def instructions_func(self, fn: F) -> F:
+        """Add `fn(ctx)`, whose text is appended to the instructions of each run."""
+        self._dynamic.append(_given_context(fn, 0))
+        return fn
+
+    @overload
+    async def run(
+        self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]
+    ) -> AgentRunResult[OutputT]: ...
+    @overload
+    async def run(
+        self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]
+    ) -> AgentRunResult[T]: ...
+    async def run(self, task: str, **options: Any) -> Any:
+        """Do the task. `response_model` replaces the output type for this run."""
+        return await self._run(invocation_of(task, options))
+
+    @overload
+    def run_sync(
+        self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]
+    ) -> AgentRunResult[OutputT]: ...
+    @overload
+    def run_sync(
+        self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]
+    ) -> AgentRunResult[T]: ...
+    def run_sync(self, task: str, **options: Any) -> Any:
+        """`run` for sync code. Raises RuntimeError inside a running event loop."""
+        return run_sync(lambda: self.run(task, **options), "agent.run(...)")
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        deps: DepsT | None = None,
+        response_model: Any = None,
+        cost_budget: float | None = None,
+        take_over: bool = False,
+        strict: bool = False,
+    ) -> AgentRunResult[OutputT]:
+        """Go on with a run from what the journal holds, or return its result if it is done.
+
+        What it has done stands, whatever has changed in the code. With `strict`, any change is an error.
+        """
+        return await self._reopen(run_id, Resume(take_over, strict), deps, response_model, cost_budget)  # type: ignore[no-any-return]
+
+    async def fork(
+        self, run_id: str, *, at: int, deps: DepsT | None = None, response_model: Any = None
+    ) -> AgentRunResult[OutputT]:
+        """Start a new run that reuses another's effects before index `at`, and is live from there."""
+        return await self._reopen(run_id, Fork(at), deps, response_model)  # type: ignore[no-any-return]
+
+
+def _given_context(fn: Callable[..., Any], others: int) -> Callable[..., Any]:
+    """`fn` as a function of the context and `others` more arguments, whether or not it wants the context."""
+    signature = inspect.signature(fn)
+    for skip in (0, 1):
+        try:
+            signature.bind(*range(others + 1 - skip))
+        except TypeError:
+            continue
+
+        def given_context(*arguments: Any, skip: int = skip) -> Any:
+            return fn(*arguments[skip:])
+
+        given_context.__name__ = getattr(fn, "__name__", type(fn).__name__)
+        return given_context
+    raise UsageError(f"{getattr(fn, '__name__', fn)} must take (ctx{', output' * others}).")

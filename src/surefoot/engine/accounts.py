@@ -1,0 +1,153 @@
+"""Keeps a resumed run from doing anything live while its past holds something that today's code has not claimed.
+
+Without that, a renamed or reordered piece of code would take a side effect for a new one, and repeat it.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from surefoot.engine.failures import Pause
+from surefoot.errors import ReplayMismatchError
+from surefoot.journal.address import ROOT, Address
+from surefoot.journal.tree import Node, Tree
+
+# A `rerun` is a side effect that is itself part of the past.
+Risk = Literal["harmless", "rerun", "side effect"]
+
+# How long live work waits for parallel work to claim more. Too short a wait costs only a second pass: see `TurnedBack`.
+_PATIENCE = 0.05
+_GRACE = 5.0  # How long a refusal waits for tasks that users' code has started, and does not wait for itself.
+_FIX = (
+    'If a tool, an agent or a step was renamed, give it formerly="old_name". Otherwise resume with the code that made '
+    "the run, or cancel it."
+)
+
+
+class TurnedBack(Pause):
+    """Unwinds work that may not go live yet, so that whatever waits behind it can claim its part of the past.
+
+    If that settles the accounts, the work is gone through again. If not, the resume is refused.
+    """
+
+
+@dataclass(slots=True)
+class _Debt:
+    what: str
+    is_over: bool  # A side effect that has finished. The run may end without it, though not go on.
+    fix: str = _FIX
+
+
+class Accounts:
+    def __init__(self, past: Tree, *, owes: bool, dry: bool) -> None:
+        self._past, self._dry = past, dry
+        self._owed = {address: debt for address, node in past.items() if owes and (debt := _debt(node))}
+        self._older_tasks = asyncio.all_tasks() if self._owed else None
+        self._expected: dict[object, list[Address]] = {}
+        self._claimed: asyncio.Event | None = None
+        self.turned_back: list[tuple[Address, Risk]] = []
+
+    @property
+    def are_settled(self) -> bool:
+        return not self._owed
+
+    @property
+    def hold_a_question(self) -> bool:
+        """Whether an approval or a cut-off call is among what is unclaimed."""
+        return any(not debt.is_over for debt in self._owed.values())
+
+    def claim(self, address: Address) -> None:
+        if self._owed.pop(address, None) and self._claimed:
+            self._claimed.set()
+
+    def claim_beneath(self, address: Address, *, only_finished: bool = False) -> None:
+        """An effect's outcome stands for all that happened on the way to it."""
+        for node in self._past[address].descendants() if self._owed and address in self._past else ():
+            if node.address in self._owed and (self._owed[node.address].is_over or not only_finished):
+                self.claim(node.address)
+
+    def dispute(self, address: Address, what: str, fix: str = _FIX) -> TurnedBack:
+        """The code came to a recorded effect, but cannot carry on with it. Raise what this returns."""
+        self._owed[address] = _Debt(what, False, fix)
+        self._expected.clear()
+        return self.turn_back(address, "harmless")
+
+    def expect(self, by: object, later: list[Address]) -> None:
+        """`by` has yet to come to these places, and no longer to any that it named before. Only side effects wait."""
+        self._expected[by] = later
+
+    def unclaimed(self, address: Address, risk: Risk) -> list[Address]:
+        """What stands in the way of live work at an address."""
+        places = (place for later in self._expected.values() for place in later)
+        expected = set() if risk == "side effect" else {place for place in places if not address.is_beneath(place)}
+        return [owed for owed in self._owed if expected.isdisjoint(owed.lineage())]
+
+    def is_unclaimed(self, address: Address) -> bool:
+        return address in self._owed
+
+    def unclaimed_beneath(self, address: Address) -> bool:
+        return any(owed.is_beneath(address) for owed in self._owed)
+
+    async def wait_for_turn(self, address: Address, risk: Risk) -> None:
+        """Return once live work may start at an address, or raise TurnedBack."""
+        while not (self._dry or self.turned_back) and self.unclaimed(address, risk):
+            self._claimed = claimed = self._claimed if self._claimed and not self._claimed.is_set() else asyncio.Event()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(claimed.wait(), _PATIENCE)
+            if not claimed.is_set():
+                raise self.turn_back(address, risk)
+        if self._dry or self.turned_back:
+            raise self.turn_back(address, risk)
+
+    async def wait_for_stragglers(self) -> None:
+        """`asyncio.gather` gives up at its first error. Its other tasks may still be on their way to their past."""
+        if self._older_tasks is None:
+            return
+        older, self._older_tasks = self._older_tasks, None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GRACE):
+                while self._blocking() and asyncio.all_tasks() - older - {asyncio.current_task()}:
+                    await asyncio.sleep(_PATIENCE)
+
+    def start_again(self) -> None:
+        self.turned_back.clear()
+        self._older_tasks = asyncio.all_tasks() if self._owed else None
+
+    def _blocking(self) -> list[Address]:
+        stops: list[tuple[Address, Risk]] = self.turned_back or [(ROOT, "harmless")]
+        return [owed for stop in stops for owed in self.unclaimed(*stop)]
+
+    def turn_back(self, address: Address, risk: Risk) -> TurnedBack:
+        self.turned_back.append((address, risk))
+        return TurnedBack()
+
+    def refusal(self, run_id: str, *, at_end: bool = False) -> ReplayMismatchError | None:
+        """Why the run cannot go on, once all its parallel work has stopped. `at_end` says that it has its answer."""
+        blocking = [address for address, debt in self._owed.items() if not debt.is_over] if at_end else self._blocking()
+        if not blocking:
+            return None
+        debts = [self._owed[address] for address in dict.fromkeys(blocking)]
+        listed = "; ".join(debt.what for debt in debts[:3]) + (f"; and {len(debts) - 3} more" if len(debts) > 3 else "")
+        message = f"Run {run_id} cannot go on, because this code does not account for {listed}. {debts[0].fix}"
+        return ReplayMismatchError(message)
+
+
+def describe(node: Node, what: str) -> str:
+    """Such as: the approval of refund in clerk (effect 3/@clerk/2)."""
+    name = node.effect.name if node.effect else node.items[-1].tool
+    within = [scope for address in node.address.lineage() if (scope := address.name) and scope != name]
+    return f"{what} of {name}{''.join(f' in {scope}' for scope in within)} (effect {node.address})"
+
+
+def _debt(node: Node) -> _Debt | None:
+    effect = node.effect
+    if node.role != "call" or node.address.in_aside or (effect and effect.inherited):
+        return None
+    if effect and effect.attempts and effect.side_effect is not False:
+        is_over = not effect.was_cut_off
+        return _Debt(describe(node, "the side effect" if is_over else "the cut-off call"), is_over)
+    asked = [item for item in node.items if not item.void]
+    if asked and asked[-1].verdict != "denied" and not (effect and effect.stands):
+        return _Debt(describe(node, f"the {asked[-1].kind.replace('_', ' ')}"), False)
+    return None

@@ -1,0 +1,104 @@
+"""Putting an agent in charge of a scope: at the start of a run, and when a fallback takes over."""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from surefoot.engine import failures, guarding
+from surefoot.engine.effects.record import record
+from surefoot.engine.scope import Scope, current
+from surefoot.engine.setup import Setup, add_tool, merged, with_guards
+from surefoot.engine.threads import resolved
+from surefoot.errors import GuardrailBlockedError, SurefootError
+from surefoot.events import RetryEvent
+from surefoot.journal.log import RecordedEffect
+from surefoot.types import Message, overlaid
+
+
+async def load_tools_and_instructions(scope: Scope) -> None:
+    setup, transcript = scope.setup, scope.transcript
+    if setup.sources:
+        tools = dict(setup.tools)
+        scope.shared.held = held = scope.shared.held or AsyncExitStack()
+        for source in setup.sources:
+            await held.enter_async_context(source.hold())
+            for description in await record(scope, "tools", source.describe, source=source.identity):
+                add_tool(tools, source.tool(description))
+        setup = scope.setup = replace(setup, tools=tools)
+    setup.check()
+    setup.offered = tuple(tool.spec for name, tool in setup.tools.items() if not setup.forbids(name))
+
+    parts = [setup.instructions]  # Static instructions are sent as written.
+    for add in setup.dynamic:
+        text = await record(scope, "instructions", partial(_instructions, scope, add), source=add.__name__)
+        parts.append(scope.scrub(text))
+    # A fallback may have instructions where this agent has none, so the transcript always has a place for them.
+    system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
+    transcript.instructions = scope.execution.seal(system, "instructions")
+    transcript.system = transcript.system or transcript.with_real_values(transcript.instructions)
+
+
+async def _instructions(scope: Scope, add: Callable[..., Any]) -> str:
+    message: Message = {"role": "system", "content": str(await resolved(add(scope.context())) or "")}
+    inner = current.get()
+    assert isinstance(inner, Scope)
+    (masked,) = await guarding.guard(inner, inner.place("blank").aside("in"), scope.setup.guards.check_input, [message])
+    return str(masked["content"])
+
+
+async def recover(scope: Scope, error: Exception, recorded: RecordedEffect | None) -> bool:
+    """After a failed model call: whether the agent's `retries` or its `fallback` allow another from this point.
+
+    `recorded` is the one that was made then, which stands even if a deploy has taken those away.
+    """
+    if isinstance(error, (*failures.FATAL, GuardrailBlockedError)):
+        return False
+    is_new = await report(scope, error)
+    setup = scope.setup
+    if scope.failures < setup.retries:
+        scope.failures += 1
+    elif setup.fallback and not (recorded and _is_only(recorded.agent, setup, setup.fallback())):
+        await _hand_over(scope, setup.fallback())
+    elif not recorded:
+        return False
+    if is_new:
+        await scope.emit(RetryEvent(scope.execution.run_id, scope.path, str(error)))
+    return True
+
+
+async def follow_fallback(scope: Scope) -> None:
+    """A run that was handed to the fallback stays with it, even if the first agent has more retries now."""
+    setup = scope.setup
+    upcoming = setup.fallback and scope.upcoming_ask()
+    if setup.fallback and upcoming and _is_only(upcoming.agent, fallback := setup.fallback(), setup):
+        await _hand_over(scope, fallback)
+
+
+def _is_only(name: str, this: Setup, other: Setup) -> bool:
+    return name in (this.name, *this.formerly) and name != other.name
+
+
+async def report(scope: Scope, error: Exception) -> bool:
+    """Tell `on_error`, unless it has heard of this failure before. Says whether the failure was new."""
+    if isinstance(error, SurefootError):
+        error.run_id = scope.execution.run_id
+    if is_new := failures.first_report(error) and not scope.execution.mode.is_offline:
+        for callback in dict.fromkeys(setup.on_error for setup in scope.setup.binding() if setup.on_error):
+            await scope.hook(callback, error)
+    return is_new
+
+
+async def _hand_over(scope: Scope, fallback: Setup) -> None:
+    first = scope.setup
+    scope.setup = replace(
+        fallback,
+        guards=with_guards(first.guards, fallback.guards.guards),
+        settings=overlaid(fallback.settings, scope.shared.settings),
+        earlier=first.binding(),
+        max_turns=first.max_turns,
+    )
+    scope.handlers, scope.failures = merged(scope.handlers, fallback.handlers), 0
+    scope.transcript.change_guards(scope.setup.guards)
+    await load_tools_and_instructions(scope)

@@ -1,0 +1,219 @@
+"""The effect `call`: one tool call, from the model's request to the guarded result."""
+
+import asyncio
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from surefoot.engine import checks, guarding, mismatch
+from surefoot.engine.accounts import Risk
+from surefoot.engine.checks import approval
+from surefoot.engine.checks.proposal import NotRun, Proposal, Refused, is_safe_to_repeat
+from surefoot.engine.effects.perform import Action, perform
+from surefoot.engine.effects.running import longest_result, run_tool
+from surefoot.engine.mode import Mode
+from surefoot.engine.scope import Call, Scope
+from surefoot.engine.slot import Slot
+from surefoot.engine.threads import in_thread
+from surefoot.errors import GuardrailBlockedError
+from surefoot.events import ToolReturnEvent
+from surefoot.guardrails import cut
+from surefoot.journal.codec import plain
+from surefoot.journal.entries import Result
+from surefoot.tools import decoded_arguments, mechanics_of
+from surefoot.tools.results import ToolResult, result_of
+from surefoot.types import PLANNING_TOOLS, Message, Sealed, ToolCall, result_message, text_of
+
+LONGEST_ERROR = 2_000
+_AWAITED = nullcontext()  # The default loop always waits for its calls.
+
+
+@dataclass(slots=True)
+class CallResult:
+    message: Message  # Ready for the transcript.
+    ends_run: bool = False  # A steering rule ends the run, with the message's text as its answer.
+
+    @property
+    def text(self) -> str:
+        return text_of(self.message)
+
+    @property
+    def failed(self) -> bool:
+        return self.message.get("is_error", False)
+
+
+@dataclass(slots=True)
+class _Outcome:
+    value: object  # A ToolResult if the tool has just returned it.
+    failed: bool = False
+    ends_run: bool = False
+    error: BaseException | None = None
+
+    @classmethod
+    def of(cls, stop: Refused | NotRun) -> "_Outcome":
+        if isinstance(stop, NotRun):
+            return cls(stop.result, ends_run=stop.ends_run)
+        return cls(f"Error: {cut(str(stop), LONGEST_ERROR)}", failed=True, error=stop.__cause__)
+
+
+async def call(scope: Scope, request: ToolCall) -> CallResult:
+    effect = CallEffect(scope, request)
+    made = Call(effect.tool.name if effect.tool else request.name)
+    if request.name not in PLANNING_TOOLS:
+        scope.calls.append(made)
+    try:
+        with _AWAITED if scope.lazy else scope.execution.busy():
+            result = await perform(scope, effect)
+    finally:
+        if effect.turn:
+            effect.turn.release()
+    made.status = "failed" if result.failed else "done"
+    return result
+
+
+class CallEffect(Action[_Outcome, CallResult]):
+    span = "call"
+    turn: asyncio.Lock | None = None
+    _proposal: Proposal
+    _unguarded: _Outcome | None = None
+    _event: ToolReturnEvent | None = None
+    _sealed: Sealed | None = None
+
+    def __init__(self, scope: Scope, request: ToolCall) -> None:
+        super().__init__(scope, request.name, request.arguments)
+        self.request, self.tool = request, scope.setup.tool_named(request.name)
+        self.has_side_effect = not is_safe_to_repeat(self.tool)
+        self._wraps = self.tool and mechanics_of(self.tool).wraps
+
+    def carry_over(self, slot: Slot) -> _Outcome | None:
+        past, execution = slot.past, slot.execution
+        arguments = decoded_arguments(self.tool, self.arguments) if self.tool else self.arguments
+        self._proposal = Proposal(slot, self.request, self.tool, arguments)
+        if slot.address not in execution.cursor.past:
+            return None
+        if past and past.returned:
+            content = self.scope.unmask(past.returned["text"])
+            return _Outcome(ToolResult(content, content), past.returned["failed"])
+        if self.tool is None and past and not past.side_effect:
+            if execution.accounts.unclaimed_beneath(slot.address):
+                raise execution.accounts.dispute(slot.address, f"the tool {slot.name} (effect {slot.address})")
+            self.has_side_effect = past.side_effect is None  # Format 1 does not say, so it may have had one.
+        if not self.fits(execution.cursor.past[slot.address]):  # Only a strict resume comes to another's address.
+            raise execution.accounts.dispute(slot.address, f"what was asked about effect {slot.address}")
+        if outcome := super().carry_over(slot):
+            return outcome
+        approval.carry_over(self._proposal)
+        if self.tool and self.tool.name != slot.name:
+            execution.cursor.changes[slot.address] = (slot.address, [f"the name of {self.tool.name}"])
+        return None
+
+    def supplied(self, value: object) -> _Outcome:
+        return _Outcome(value)
+
+    def risk(self, slot: Slot) -> Risk | None:
+        return None if self._wraps and slot.attempts else super().risk(slot)
+
+    async def clear(self, slot: Slot) -> _Outcome | None:
+        call = self._proposal
+        if call.approval and self.has_side_effect:
+            await self._take_turn(slot)
+        try:
+            approval.check_denial(call)
+            for check in checks.PLAIN if slot.execution.mode is Mode.CHECK else checks.ALL:
+                await check(call)
+        except (Refused, NotRun) as stop:
+            return _Outcome.of(stop)
+        if call.arguments != self.arguments:
+            self.arguments, slot.head["rewritten"] = call.arguments, self.scope.scrub(plain(call.arguments))
+        return None
+
+    async def _take_turn(self, slot: Slot) -> None:
+        """Approved calls of one tool go one at a time, so that the rules for each see what the last one did."""
+        execution, scope = slot.execution, self.scope
+        is_nested = any(slot.address.is_beneath(outer) for outer in execution.acted)
+        if (scope.setup.rules("before_tool") or "tool_call" in scope.handlers) and not is_nested:
+            turn = execution.turns.setdefault(slot.name, asyncio.Lock())
+            await turn.acquire()
+            self.turn = turn
+
+    async def write_ahead(self, slot: Slot) -> None:
+        slot.head["side_effect"] = self.has_side_effect
+        await slot.start(durable=self.has_side_effect, wait=not self._proposal.tool.readonly)
+
+    async def act(self, slot: Slot) -> _Outcome:
+        try:
+            return _Outcome(await run_tool(self._proposal))
+        except Refused as failure:
+            return _Outcome.of(failure)
+
+    def succeeded(self, outcome: _Outcome) -> bool:
+        return isinstance(outcome.value, ToolResult)
+
+    async def guard(self, slot: Slot, outcome: _Outcome) -> Result:
+        """Pass a result through the handlers and the guards."""
+        scope, request, self._unguarded = self.scope, self.request, outcome
+        name = self.tool.name if self.tool else request.name
+        limit, value = longest_result(scope, name), outcome.value
+        result = outcome.value = value if isinstance(value, ToolResult) else await result_of(value, limit, in_thread)
+        failed, event = outcome.failed or result.failed, None
+        if scope.hears("tool_return"):
+            ids = (slot.execution.run_id, scope.path, name)
+            event = self._event = ToolReturnEvent(*ids, failed, result.value, call_id=request.id, error=outcome.error)
+            await scope.notify(event)
+            result = await result_of(event.result, limit, in_thread)
+        message = result_message(request.id, result.content, failed=failed)
+        aside = slot.address.aside(f"out{slot.attempts}")
+        (masked,) = await guarding.guard(scope, aside, scope.setup.guards.check_input, [message])
+        if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
+            event.result = shown  # What a guard took out stays out of the stream too.
+        self._sealed = slot.execution.seal(masked, "tool")
+        return (
+            {"message": self._sealed.digest, "interrupts": True}
+            if outcome.ends_run
+            else {"message": self._sealed.digest}
+        )
+
+    async def note_error(self, slot: Slot, error: BaseException) -> None:
+        if (outcome := self._unguarded) is None:
+            return
+        if isinstance(error, GuardrailBlockedError):
+            await slot.fail(error, again=False)
+        elif slot.attempts and isinstance(result := outcome.value, ToolResult):
+            slot.set_aside({"text": self.scope.scrub(result.content), "failed": outcome.failed or result.failed})
+
+    def value(self, slot: Slot, result: Result) -> CallResult:
+        transcript = self.scope.transcript
+        sealed = self._sealed or transcript.recorded(result["message"])
+        if sealed["tool_call_id"] != self.request.id:  # Changed code has made the same call under another id.
+            sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, "tool")
+        if self._event:
+            self.scope.publish(self._event)
+        return CallResult(transcript.with_real_values(sealed), result.get("interrupts", False))
+
+    async def recall(self, slot: Slot) -> CallResult:
+        """A replay goes through a sub-agent again, so that a change to it shows. With live tools, all that ran do."""
+        past, mode = slot.past, slot.execution.mode
+        assert past
+        ran = past.result and past.attempts and not (past.decision and past.decision["verdict"] == "resolved")
+        if not (
+            mode.is_replay
+            and self.tool
+            and past.result
+            and ran
+            and (mode is Mode.LIVE_REPLAY or self._wraps == "agent")
+        ):
+            return await super().recall(slot)
+        arguments = self.scope.unmask(past.rewritten) if past.rewritten else self.arguments
+        call = self._proposal = Proposal(slot, self.request, self.tool, arguments)
+        try:
+            for check in checks.PLAIN:
+                await check(call)
+            outcome = await self.act(slot)
+        except Refused as failure:
+            outcome = _Outcome.of(failure)
+        if self._wraps != "agent":
+            await self.guard(slot, outcome)
+            recorded, now = slot.execution.log.contents[past.result["message"]], self._sealed
+            if not slot.execution.cursor.equal(recorded, now):
+                raise mismatch.other_result(past, recorded, now, slot.execution.vault)
+            self._sealed = self._event = None
+        return self.value(slot, past.result)

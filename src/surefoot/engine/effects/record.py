@@ -1,0 +1,110 @@
+"""The effect `record`: a value that could differ next time. And a skill's step, whose value is stored the same way."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.engine import failures
+from surefoot.engine.accounts import Risk
+from surefoot.engine.checks import approval
+from surefoot.engine.effects.perform import Action, Effect, perform
+from surefoot.engine.scope import Scope
+from surefoot.engine.slot import Slot
+from surefoot.errors import UsageError
+from surefoot.journal.codec import plain
+from surefoot.journal.entries import Result
+from surefoot.journal.tree import Node
+from surefoot.types import Json
+
+Work = Callable[[], object | Awaitable[object]]
+
+
+async def record(scope: Scope, name: str, fn: Work, *, source: str | None = None) -> Any:
+    """The value of `fn()`, sync or async, as JSON data. When the run is gone through again it is not called."""
+    return await perform(scope, Record(name, fn, source))
+
+
+@dataclass(slots=True)
+class _Given:
+    value: object
+
+
+class _StoresValue(Effect[_Given, Any]):
+    fn: Work
+    _has_run = False
+
+    async def _call(self, slot: Slot) -> _Given:
+        return _Given(await slot.scope.at(slot.address).inside(self.fn))
+
+    async def guard(self, slot: Slot, outcome: _Given) -> Result:
+        self._has_run = True
+        try:
+            return {"value": slot.scope.scrub(plain(outcome.value))}
+        except (ValueError, RecursionError) as error:
+            done = " It has run, so a resume will ask what it returned." if slot.attempts else ""
+            raise UsageError(f"{slot.name} gave a value that cannot be stored as JSON: {error}.{done}") from None
+
+    async def note_error(self, slot: Slot, error: BaseException) -> None:
+        if isinstance(error, Exception) and not (self._has_run or failures.stopper(error)):
+            await slot.fail(error)
+
+    def value(self, slot: Slot, result: Result) -> Any:
+        return slot.scope.unmask(plain(result["value"]))
+
+
+class Record(_StoresValue):
+    def __init__(self, name: str, fn: Work, source: str | None = None) -> None:
+        self.head, self.fn = {"kind": "record", "name": name, "request": {}}, fn
+        if source:
+            self.head["source"] = source
+
+    def fits(self, node: Node) -> bool:
+        effect = node.effect
+        return bool(effect and effect.name == self.head["name"] and effect.source in (None, self.head.get("source")))
+
+    def risk(self, slot: Slot) -> Risk | None:
+        return None
+
+    async def do(self, slot: Slot) -> _Given:
+        return await self._call(slot)
+
+
+class RecordedStep(Action[_Given, Any], _StoresValue):
+    """A skill's step with `record=True`. `identity` names the arguments that tell it from another such call."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        names: Sequence[str],
+        fn: Work,
+        arguments: Json,
+        identity: Sequence[str],
+        adapt: Callable[[object], object],
+    ) -> None:
+        """`adapt` turns a result that a person supplies into what `fn` would have returned."""
+        super().__init__(scope, names[0], plain(arguments))
+        self.fn, self._names, self._identity, self._adapt = fn, names, identity, adapt
+        self._is_doing = False
+
+    def is_same(self, name: str, arguments: Json) -> bool:
+        masked, equal = self.head["request"]["arguments"], self.scope.execution.cursor.equal
+        alike = (
+            equal(arguments.get(k), masked[k]) or equal(arguments.get(k), self.arguments[k]) for k in self._identity
+        )
+        return name in self._names and all(alike)
+
+    def supplied(self, value: object) -> _Given:
+        return _Given(self._adapt(value))
+
+    async def clear(self, slot: Slot) -> None:
+        if slot.execution.is_fork and approval.of_step(slot, self.arguments)["verdict"] == "denied":
+            await slot.fail(error := UsageError(f"A person refused to let this fork repeat {slot.name}."), again=False)
+            raise error
+
+    async def act(self, slot: Slot) -> _Given:
+        self._is_doing = True
+        return await self._call(slot)
+
+    async def note_error(self, slot: Slot, error: BaseException) -> None:
+        if self._is_doing:  # An error on the way to it, such as the journal's, is not the step's own.
+            await super().note_error(slot, error)

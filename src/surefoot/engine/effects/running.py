@@ -1,0 +1,113 @@
+"""Running a tool that has passed the checks: its attempts, its time-out and its thread."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from surefoot.engine import failures
+from surefoot.engine.checks.proposal import Proposal, Refused
+from surefoot.engine.scope import Scope
+from surefoot.engine.slot import Slot
+from surefoot.engine.threads import ThreadCall, block_on, in_thread
+from surefoot.errors import JournalError, ModelRetry, OutcomeUnknown
+from surefoot.journal.address import Address
+from surefoot.journal.entries import EffectEntry
+from surefoot.tools import mechanics_of, rules_of
+from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
+
+_log = logging.getLogger("surefoot.tools")
+
+
+async def run_tool(call: Proposal) -> ToolResult:
+    """A failure is raised as Refused, whose cause is the tool's own exception, if it raised one."""
+    slot, tool, execution = call.slot, call.tool, call.slot.execution
+    first, address = _last_attempt(slot)
+    last = max(first, tool.retries + 1)
+    for attempt in range(first, last + 1):
+        scope = slot.scope.at(address if attempt == first else slot.address.retried(attempt))
+        positional, keywords = mechanics_of(tool).bind(call.values, partial(slot.scope.context, slot.address))
+        clock = asyncio.timeout(tool.timeout)
+        thread = in_thread if tool.idempotent else partial(_in_thread_that_may_pay, slot, clock)
+        try:
+            async with clock:
+                limit = longest_result(scope, tool.name)
+                return await scope.inside(partial(call_tool, tool, positional, keywords, limit, thread))
+        except BaseException as error:
+            if stop := failures.stopper(error):
+                raise stop from stop.__cause__
+            if clock.expired():
+                execution.abandoned.append(scope.address)
+            slot.check_beneath()
+            if isinstance(error, ModelRetry):
+                raise Refused(error.message) from error
+            is_lost = clock.expired() or isinstance(error, OutcomeUnknown)
+            if not is_lost:
+                _log.warning(
+                    "The tool %s raised in run %s.", tool.name, execution.run_id, exc_info=_masked(scope, error)
+                )
+            elif not (tool.idempotent or execution.mode.is_replay):
+                slot.decision(slot.unknown_outcome(call.arguments), call.arguments)
+            timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
+            problem = timed_out or f"{type(error).__name__}: {error}"
+            if acted := execution.acted_beneath(slot.address):  # Another attempt would repeat them.
+                raise Refused(f"It failed after these tools had run: {', '.join(acted)}. {problem}") from error
+            if attempt == last:
+                raise Refused(problem) from error
+    raise AssertionError("There is always an attempt.")
+
+
+def longest_result(scope: Scope, tool: str) -> int:
+    caps = (rules_of(policy).caps.get(tool, LONGEST_RESULT) for policy in scope.setup.policies())
+    return min([LONGEST_RESULT, *caps])
+
+
+def _masked(scope: Scope, error: BaseException, causes: int = 10) -> BaseException:
+    """A copy for the log, with the same class and traceback. Its message may quote what the guards keep at home."""
+    copy = failures.revive(scope.scrub(failures.describe(error))).with_traceback(error.__traceback__)
+    if causes and (cause := error.__cause__ or (not error.__suppress_context__ and error.__context__)):
+        copy.__cause__ = _masked(scope, cause, causes - 1)
+    return copy
+
+
+def _last_attempt(slot: Slot) -> tuple[int, Address]:
+    """A tool that is entered again goes on with the attempt that it had got to, whatever `retries` is now."""
+    cursor = slot.execution.cursor
+    beneath = cursor.past[slot.address].children if slot.address in cursor.past else {}
+    last = max(beneath, key=lambda address: address.attempt or 0, default=None)
+    if last is None or last.attempt is None:
+        return 1, slot.address
+    for failed in beneath.keys() - {last}:
+        cursor.serve(failed)
+    return last.attempt, last
+
+
+async def _in_thread_that_may_pay(slot: Slot, clock: asyncio.Timeout, fn: Callable[[], Any]) -> Any:
+    """A thread cannot be stopped, so a cancellation must not throw away what it goes on to return."""
+    thread = ThreadCall(fn)
+    try:
+        return await thread.result()
+    except asyncio.CancelledError as cancellation:
+        if cancellation.args != (failures.GENTLY,):
+            if not clock.expired():  # After a time-out a person is asked at once, and their answer stands.
+                thread.pass_value_to(partial(_record_late, slot))
+            raise
+    slot.execution.stopping = True
+    if task := asyncio.current_task():
+        task.uncancel()
+    return await thread.result()
+
+
+def _record_late(slot: Slot, result: object) -> None:
+    """In a thread, since the run and its event loop may be gone."""
+    execution = slot.execution
+    if isinstance(result, ToolResult) and execution.writer:
+        known = set(execution.vault.values)
+        entry: EffectEntry = {"type": "returned", "address": slot.address, "at": time.time()}
+        entry["returned"] = {"text": slot.scope.scrub(result.content), "failed": result.failed}
+        values = [pair for pair in list(execution.vault.values.items()) if pair[0] not in known]
+        with suppress(JournalError):  # Then its outcome stays unknown, which is safe.
+            block_on(execution.writer.journal.add_late_entry(execution.writer.row, entry, values))

@@ -1,0 +1,214 @@
+"""One pass over a run: what it writes, what it waits for, and whether it may still start anything."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from surefoot.engine.accounts import Risk
+from surefoot.engine.cursor import Cursor
+from surefoot.engine.mode import Mode
+from surefoot.errors import RunCancelledError
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import files
+from surefoot.journal.address import Address
+from surefoot.journal.codec import PICO, digest, encode, fingerprint
+from surefoot.journal.entries import Content, Entry
+from surefoot.journal.log import Log, Spend, budget_entry
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.store import StoredRun
+from surefoot.journal.writer import Writer
+from surefoot.types import Json, Origin, Pending, Sealed, well_formed
+
+
+class Execution:
+    """All the scopes of a run share one. It has a `writer` unless its mode is offline."""
+
+    def __init__(
+        self,
+        mode: Mode,
+        run_id: str,
+        log: Log,
+        vault: Vault,
+        writer: Writer | None = None,
+        *,
+        labels: dict[str, str] | None = None,
+        items: dict[str, PendingItem] | None = None,
+    ) -> None:
+        self.mode, self.run_id, self.log, self.vault, self.writer = mode, run_id, log, vault, writer
+        self.labels = labels or {}
+        self.items = items or {}  # What earlier executions put to a person, with any decisions.
+        self.cursor = Cursor(mode, log, [*self.items.values()], vault, self.write)
+        self.accounts = self.cursor.accounts
+        self.status_before: str | None = None  # What a resume puts back if it is refused.
+        self.waiting: dict[Address, Pending] = {}
+        self.loop = asyncio.get_running_loop()
+        self.closed = False
+        self.stopping = False  # It was cancelled, and is only letting side effects finish.
+        self.went_live = False
+        self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # See `busy`.
+        self.abandoned: list[Address] = []  # Tools that timed out, and whose threads may still try to start things.
+        self.acted: dict[Address, str] = {}  # The side effects that have started.
+        self.unanswered: dict[Address, Callable[[], PendingItem]] = {}  # Those under way, in case the run ends first.
+        self.turns: dict[str, asyncio.Lock] = {}  # For approved calls, by tool.
+        self.asked_again: list[str] = []  # Why, for each approval that a deploy has outdated.
+        self.pass_number = 0
+        self._held: list[Entry | bytes] = []
+        self._cost = 0
+        self.show_cost(log.spend())
+
+    @classmethod
+    def of(cls, mode: Mode, stored: StoredRun, key: bytes, writer: Writer | None = None) -> "Execution":
+        vault = Vault(key, stored.values)
+        return cls(mode, stored.row.id, stored.log, vault, writer, labels=stored.row.labels, items=stored.pending)
+
+    @property
+    def is_fork(self) -> bool:
+        return "forked_from" in self.log.input
+
+    @property
+    def may_be_refused(self) -> bool:
+        return bool(self.accounts.turned_back or (self.mode.resumes and self.accounts.refusal(self.run_id)))
+
+    def fingerprint(self, data: bytes) -> str:
+        return fingerprint(self.vault.key, data)
+
+    def check_open(self, address: Address | None = None) -> None:
+        if self.closed or (address and any(map(address.is_in_scope_beneath, self.abandoned))):
+            raise RunCancelledError(
+                f"The part of run {self.run_id} that this code belongs to has ended, so it can start nothing more. "
+                "For work that should be a run of its own, start it in a new contextvars.Context()."
+            )
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Keep the run from closing, even if whoever started this work stops waiting for it."""
+        self.nested[done := self.loop.create_future()] = asyncio.current_task()
+        try:
+            yield
+        finally:
+            del self.nested[done]
+            done.set_result(None)
+
+    async def finish_nested(self, *, cancel: bool = False) -> None:
+        """Wait for the siblings of a paused call, and for runs that a tool did not wait for."""
+        while self.nested:
+            for task in self.nested.values() if cancel else ():
+                if task:
+                    task.cancel()
+            await asyncio.wait(list(self.nested))
+
+    async def go_live(self, address: Address, risk: Risk | None) -> None:
+        """Return once something that is not recorded may be done. With no `risk`, it helps to find the past."""
+        if self.stopping:
+            raise asyncio.CancelledError
+        if self.mode is Mode.NEW or (risk is None and not (self.mode is Mode.CHECK and self.accounts.are_settled)):
+            return
+        await self.accounts.wait_for_turn(address, risk or "harmless")
+        self.went_live = True
+        while self.cursor.changes:
+            since, what = self.cursor.changes.pop(next(iter(self.cursor.changes)))
+            if not any((known["since"], known["what"]) == (since, what) for known in self.log.changes):
+                self.write({"type": "changed", "address": address, "since": since, "what": what, "at": time.time()})
+
+    async def may_try_again(self) -> bool:
+        """After work was turned back: whether parallel work has since claimed all that stood in its way."""
+        if not self.writer or not self.accounts.turned_back:
+            return False
+        await self.accounts.wait_for_stragglers()
+        await self.finish_nested()
+        if self.accounts.refusal(self.run_id):
+            return False
+        self.went_live = True
+        self.pass_number += 1
+        self._release_held()
+        await self.flush()
+        stored = await self.writer.journal.load(self.run_id)  # The next pass must find what this one has done.
+        self.log.effects, self.log.scopes, self.log.changes = stored.log.effects, stored.log.scopes, stored.log.changes
+        self.items = stored.pending
+        self.cursor.reread([*self.items.values()])
+        self.accounts.start_again()
+        return True
+
+    def acted_beneath(self, address: Address) -> list[str]:
+        """The tools that are not idempotent and have run beneath an effect."""
+        return [name for inner, name in self.acted.items() if inner.is_beneath(address)]
+
+    def keep(self, body: Json | list[Json], origin: Origin | None = None) -> tuple[str, int]:
+        """Store a masked message or list of tools, once. Returns its digest and size."""
+        data = encode(body)
+        name, size = digest(data), len(data)
+        if name not in self.log.contents:
+            self.store(name, body, origin, data)
+        return name, size
+
+    def store(self, name: str, body: Json | list[Json], origin: Origin | None, data: bytes | None = None) -> None:
+        """`data` is the body as JSON, if that is at hand."""
+        self.log.contents[name] = body
+        if isinstance(body, dict) and isinstance(body.get("content"), list) and self.writer:
+            body, attached = files.take_out(body)
+            self.writer.keep_files(attached)
+            data = None
+        head: Content = {"type": "content", "id": name, "origin": origin, "body": []}
+        # It counts as an outcome because a result may name it.
+        self.write(b"%b%b}" % (encode(head)[:-3], data or encode(body)), outcome=True)
+
+    def seal(self, masked: Any, origin: Origin | None) -> Sealed:
+        sealed = Sealed(masked)
+        if isinstance(content := sealed.get("content"), str):
+            sealed["content"] = well_formed(content)
+        sealed.origin, (sealed.digest, sealed.size) = origin, self.keep(sealed, origin)
+        return sealed
+
+    def stored_message(self, name: str) -> Sealed:
+        body = self.log.contents[name]
+        if type(body) is not Sealed:
+            body = self.log.contents[name] = Sealed(body)
+            body.digest, body.size, body.origin = name, len(encode(body)), self.log.origins.get(name)
+        return body
+
+    def write(self, entry: Entry | bytes, *, outcome: bool = False) -> None:
+        if self.closed:
+            self.check_open()
+        if not self.writer:
+            return
+        if not (self.went_live or self.accounts.are_settled):
+            self._held.append(entry)  # The resume may yet be refused, and must then leave the run as it was.
+            return
+        if self._held:
+            self._release_held()
+        if self.vault.fresh:
+            self.save_values()
+        self.writer.append(entry, outcome=outcome)
+
+    def write_at_last(self, entry: Entry) -> None:
+        """The run is not going to be left as it was, so nothing need be held back."""
+        self.went_live = True
+        self.write(entry)
+
+    def _release_held(self) -> None:
+        held, self._held = self._held, []
+        for entry in held:
+            self.write(entry)
+
+    def save_values(self) -> None:
+        """Store what new placeholders stand for, in the commit that first uses them."""
+        if self.vault.fresh and self.writer:
+            self.writer.keep_values(self.vault.fresh[:])
+            self.vault.fresh.clear()
+
+    async def flush(self, *, durable: bool = False) -> None:
+        if self.writer:
+            await self.writer.flush(durable=durable)
+
+    def set_budget(self, dollars: float) -> None:
+        """Give the run a budget that later executions keep."""
+        self.log.budget = dollars
+        self.write(budget_entry(dollars))
+
+    def show_cost(self, spend: Spend) -> None:
+        """Add to the cost that lists of runs show."""
+        self._cost += spend.cost
+        if self.writer:
+            self.writer.row.cost = self._cost / PICO

@@ -1,0 +1,92 @@
+"""Where an effect stands in its run. No other module knows how an address is spelled."""
+
+from collections.abc import Iterator
+from urllib.parse import quote, unquote
+
+_HOOK = "hook-"
+_ATTEMPT = "try"
+
+
+class Address(str):
+    """A path such as `3/@clerk/1`. The run's own is empty.
+
+    A number is an effect, or a group of effects such as a plan. `@name` is a plan step, a sub-agent or a skill step.
+    A bare word is a later attempt of a tool, or an aside: work that a guard, a validator or a hook does for an effect.
+    """
+
+    __slots__ = ()
+
+    def _then(self, part: str) -> "Address":
+        return Address(f"{self}/{part}" if self else part)
+
+    def numbered(self, number: int) -> "Address":
+        return Address(f"{self}/{number}" if self else number)
+
+    def named(self, name: str, occurrence: int = 1) -> "Address":
+        suffix = f"#{occurrence}" if occurrence > 1 else ""
+        return self._then(f"@{quote(name, safe=' :', errors='replace')}{suffix}")
+
+    def aside(self, word: str) -> "Address":
+        return self._then(word)
+
+    def hook(self, unique: str) -> "Address":
+        return self._then(_HOOK + unique)
+
+    def retried(self, attempt: int) -> "Address":
+        return self._then(f"{_ATTEMPT}{attempt}")
+
+    @property
+    def _last(self) -> str:
+        return self.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Address":
+        return Address(self.rpartition("/")[0])
+
+    @property
+    def number(self) -> int | None:
+        return int(last) if (last := self._last).isdecimal() else None
+
+    @property
+    def name(self) -> str | None:
+        return unquote(last[1:].partition("#")[0]) if (last := self._last).startswith("@") else None
+
+    @property
+    def attempt(self) -> int | None:
+        digits = (last := self._last).removeprefix(_ATTEMPT)
+        return int(digits) if digits != last and digits.isdecimal() else None
+
+    @property
+    def word(self) -> str | None:
+        """What kind of aside it is, if it is one."""
+        return last if (last := self._last)[:1].isalpha() and self.attempt is None else None
+
+    @property
+    def in_aside(self) -> bool:
+        return any(address.word for address in self.lineage())
+
+    @property
+    def in_hook(self) -> bool:
+        return any(part.startswith(_HOOK) for part in self.split("/"))
+
+    @property
+    def order(self) -> list[str]:
+        """A sort key under which 2 comes before 10."""
+        return [part.zfill(12) if part.isdecimal() else part for part in self.split("/")]
+
+    def lineage(self) -> Iterator["Address"]:
+        """This address and all that it lies beneath, innermost first, without the run's own."""
+        address = self
+        while address:
+            yield address
+            address = address.parent
+
+    def is_beneath(self, other: "Address") -> bool:
+        return self.startswith(f"{other}/") if other else bool(self)
+
+    def is_in_scope_beneath(self, other: "Address") -> bool:
+        """Whether it belongs to an agent or a skill that was started directly beneath `other`."""
+        return self.startswith(f"{other}/@")
+
+
+ROOT = Address()

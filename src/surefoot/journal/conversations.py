@@ -1,0 +1,164 @@
+"""Conversations. A run names the version that it starts from, and so need not copy it.
+
+Every change makes a new version. An exchange is never edited: it belongs to the versions from `added` up to `removed`,
+and its row stays until neither the conversation nor any run needs it.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from surefoot.journal import files
+from surefoot.journal.codec import decode, digest, encode
+from surefoot.journal.connection import Connection
+from surefoot.journal.values import Values
+from surefoot.types import Json, Origin, Sealed
+
+SUMMARY = "summary"  # The source of the one exchange that summarises the first messages.
+# A resume leaves the row as it is: `attached` is how a deleted conversation stays deleted.
+JOIN = "INSERT INTO conversation_runs VALUES (?, ?, ?, 1) ON CONFLICT DO NOTHING"
+
+HISTORY_OF_RUN = """SELECT id FROM exchanges JOIN conversation_runs AS run ON run.conversation = exchanges.conversation
+    WHERE run_id = ? AND added <= run.version AND (removed IS NULL OR removed > run.version)"""
+_IN_VERSION = "FROM exchanges WHERE conversation = ? AND added <= ? AND (removed IS NULL OR removed > ?)"
+
+
+@dataclass(slots=True)
+class History:
+    """One version of a conversation."""
+
+    version: int = 0
+    messages: list[Sealed] = field(default_factory=list)  # All of them, masked.
+    summary: Sealed | None = None
+    values: dict[str, str] = field(default_factory=dict)
+    maskings: set[str] = field(default_factory=set)  # Of the guards that its exchanges have passed.
+
+    def for_model(self) -> list[Sealed]:
+        """What a run starts from: the summary, if there is one, in place of the messages that it covers."""
+        if self.summary is None:
+            return self.messages
+        start = min(covered_by(self.summary), len(self.messages))
+        while 0 < start < len(self.messages) and self.messages[start]["role"] == "tool":
+            start -= 1  # A resume has rewritten an exchange, and a result must stay with its call.
+        return [as_summary(self.summary, start), *self.messages[start:]]
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What one run, or one sub-agent of it, adds to a conversation."""
+
+    conversation: str
+    source: str
+    messages: Sequence[Sealed]
+    values: Mapping[str, str]  # It keeps those that its messages name.
+    masking: str
+    id: str = field(default_factory=lambda: f"exchange {os.urandom(12).hex()}")
+
+
+def sealed(message: Json, origin: Origin | None) -> Sealed:
+    made = Sealed(message)
+    made.digest, made.size, made.origin = digest(data := encode(made)), len(data), origin
+    return made
+
+
+def as_summary(message: Json, covers: int) -> Sealed:
+    return sealed(message | {"provider_data": {"summary_of": covers}}, "model")
+
+
+def covered_by(message: Json) -> int:
+    """How many of a conversation's first messages this one stands for: none, unless it is the summary."""
+    return int(message["role"] == "user" and message.get("provider_data", {}).get("summary_of", 0))
+
+
+def read(db: Connection, vault: Values, conversation: str, version: int | None = None) -> History:
+    if version is None:
+        (version,) = db.execute("SELECT version FROM conversations WHERE id = ?", (conversation,)).fetchone() or (0,)
+    history, wanted = History(version), (conversation, version, version)
+    if not version:
+        return history
+    rows = db.execute(f"SELECT source, masking, messages {_IN_VERSION} ORDER BY position, source", wanted).fetchall()
+    for source, masking, data in rows:
+        history.maskings.add(masking)
+        for stored in decode(data):
+            message = Sealed(stored["body"])
+            message.digest, message.size, message.origin = stored["id"], stored["size"], stored["origin"]
+            if source == SUMMARY:
+                history.summary = message
+            else:
+                history.messages.append(message)
+    files.put_back(db, history.messages)
+    history.values = vault.read(db, f"SELECT id {_IN_VERSION}", wanted)
+    return history
+
+
+def add(db: Connection, vault: Values, run_id: str, exchange: Exchange) -> None:
+    """A resumed run replaces what it added before, and keeps its place."""
+    conversation = exchange.conversation
+    version = _next_version(db, conversation)
+    attached = "SELECT 1 FROM conversation_runs WHERE run_id = ? AND conversation = ? AND attached = 1"
+    current = "conversation = ? AND source = ? AND removed IS NULL"
+    allowed = db.execute(attached, (run_id, conversation))
+    earlier = db.execute(f"SELECT id, position FROM exchanges WHERE {current}", (conversation, exchange.source))
+    replaced, position = earlier.fetchone() or (None, version)
+    if not allowed.fetchone() or replaced == exchange.id:  # The second: this commit is being sent again.
+        _forget_if_empty(db, conversation)
+        return
+    db.execute(f"UPDATE exchanges SET removed = ? WHERE {current}", (version, conversation, exchange.source))
+    insert(db, vault, exchange, position, version)
+
+
+def insert(db: Connection, vault: Values, exchange: Exchange, position: int, version: int) -> None:
+    stored = []
+    for message in exchange.messages:
+        body, attached = files.take_out(message)
+        files.keep(db, exchange.id, attached)
+        stored.append({"id": message.digest, "size": message.size, "origin": message.origin, "body": body})
+    text = encode(stored).decode()
+    row = (exchange.id, exchange.conversation, exchange.source, position, version, exchange.masking, text)
+    db.execute("INSERT INTO exchanges VALUES (?, ?, ?, ?, ?, NULL, ?, ?)", row)
+    vault.keep(db, exchange.id, [(name, value) for name, value in exchange.values.items() if name[1:-1] in text])
+
+
+def delete(db: Connection, vault: Values, conversation: str) -> None:
+    """Later runs start afresh, and those that exist add nothing more. Each still has the history that it began with."""
+    version = _next_version(db, conversation)
+    db.execute("UPDATE exchanges SET removed = ? WHERE conversation = ? AND removed IS NULL", (version, conversation))
+    db.execute("UPDATE conversation_runs SET attached = 0 WHERE conversation = ?", (conversation,))
+    _collect(db, vault, conversation)
+
+
+def forget_runs(db: Connection, vault: Values, run_ids: Sequence[str]) -> None:
+    """Delete the exchanges that only these runs still needed."""
+    joined = [
+        db.execute("SELECT conversation FROM conversation_runs WHERE run_id = ?", (id,)).fetchall for id in run_ids
+    ]
+    if conversations := sorted({name for rows in joined for (name,) in rows()}):
+        db.executemany("DELETE FROM conversation_runs WHERE run_id = ?", [(run_id,) for run_id in run_ids])
+    for conversation in conversations:
+        db.execute("UPDATE conversations SET version = version WHERE id = ?", (conversation,))  # Locks it.
+        _collect(db, vault, conversation)
+
+
+def _next_version(db: Connection, conversation: str) -> int:
+    """It locks the conversation, so that versions are committed in their order."""
+    sql = "INSERT INTO conversations VALUES (?, 1) ON CONFLICT (id) DO UPDATE SET version = conversations.version + 1"
+    db.execute(sql, (conversation,))
+    return int(db.execute("SELECT version FROM conversations WHERE id = ?", (conversation,)).fetchone()[0])
+
+
+def _collect(db: Connection, vault: Values, conversation: str) -> None:
+    sql = """SELECT id FROM exchanges WHERE conversation = ? AND removed IS NOT NULL AND NOT EXISTS (
+        SELECT 1 FROM conversation_runs AS run
+        WHERE run.conversation = exchanges.conversation AND run.version >= added AND run.version < removed)"""
+    unused = [id for (id,) in db.execute(sql, (conversation,)).fetchall()]
+    db.executemany("DELETE FROM exchanges WHERE id = ?", [(id,) for id in unused])
+    vault.drop_all(db, unused)
+    files.release(db, unused)
+    _forget_if_empty(db, conversation)
+
+
+def _forget_if_empty(db: Connection, conversation: str) -> None:
+    """Its versions may start again from 1 only when no run names one."""
+    sql = """DELETE FROM conversations WHERE id = ? AND NOT EXISTS (SELECT 1 FROM exchanges WHERE conversation = ?)
+        AND NOT EXISTS (SELECT 1 FROM conversation_runs WHERE conversation = ? AND version > 0)"""
+    db.execute(sql, (conversation,) * 3)

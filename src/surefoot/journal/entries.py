@@ -1,0 +1,176 @@
+"""The shapes of a run's stored entries. docs/journal.md says what each is for."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from surefoot.types import Finish, Json, Origin, StopReason
+
+EffectKind = Literal["ask", "call", "record"]
+RunKind = Literal["agent", "skill"]
+ScopeKind = Literal["agent", "skill", "step"]
+Verdict = Literal["approved", "denied", "resolved", "rerun"]
+
+
+class Failure(TypedDict):
+    type: str
+    module: str
+    message: str
+    fields: NotRequired[Json]
+
+
+class Decision(TypedDict):
+    verdict: Verdict
+    by: str | None
+    at: str
+    arguments: NotRequired[Json | None]  # Approved in place of the model's.
+    reason: NotRequired[str]
+    result: NotRequired[object]
+
+
+class Request(TypedDict, total=False):
+    """What an effect was asked. A replay compares all of it."""
+
+    arguments: Json
+    # A model request keeps the first `keep` messages of the one at `after`, and names only those that it adds.
+    after: str
+    keep: int
+    add: list[str]
+    tools: str
+    output: Json
+    settings: Json
+
+
+class Result(TypedDict, total=False):
+    """A model's reply and a tool's result are a `message`. A record and a skill's step have a `value`."""
+
+    value: object
+    message: str
+    finish: Finish
+    usage: list[int]  # `RecordedEffect.usage` reads it.
+    unreadable: dict[str, str]  # Why a call's arguments could not be read, by the call's id.
+    discarded: str  # A steering rule's feedback.
+    interrupts: bool
+
+
+class Returned(TypedDict):
+    """What a tool gave, before handlers and guards."""
+
+    text: str | list[Json]
+    failed: bool
+
+
+class Head(TypedDict, total=False):
+    """What an effect is. Its first entry has this, and so does each `started`."""
+
+    kind: EffectKind
+    name: str
+    request: Request
+    agent: str
+    scope: str
+    source: str  # Tells apart records of one name, such as those of two instruction functions.
+    side_effect: bool
+    again: bool  # The engine asked this because the request before it failed, or its reply was sent back.
+    rewritten: Json
+    decision: Decision
+
+
+class EffectEntry(Head, total=False):
+    type: Literal["started", "withdrawn", "lost", "settled", "returned", "finished"]
+    address: str
+    at: float
+    spend: list[int]  # `Spend` reads and writes it.
+    result: Result | None
+    error: Failure
+    returned: Returned
+    attempts: int
+    inherited: bool
+
+
+class Content(TypedDict):
+    type: Literal["content"]
+    id: str
+    origin: NotRequired[Origin | None]
+    body: Json | list[Json]
+
+
+class Input(TypedDict, total=False):
+    """All that a resume needs in order to start the same way."""
+
+    type: Literal["input"]
+    kind: RunKind | Literal["submitted"]
+    task_key: str
+    launch: Json  # How the command line found the code.
+    forked_from: tuple[str, int]
+    submission: str
+    output: str
+    # Of an agent:
+    add: list[str]  # Its history, then `message_history`, then the task.
+    history: int
+    masking: str
+    conversation_id: str | None
+    memory: bool
+    settings: Json | None
+    max_turns: int
+    deps: bool
+    typed: bool
+    # Of a skill:
+    entry: object
+    entry_is_json: bool
+
+
+class Answer(TypedDict, total=False):
+    """What a run came to. A skill's has only `text`, and `answer` if it was submitted."""
+
+    text: str
+    output: object
+    output_shape: Json
+    answer: object
+    stop_reason: StopReason
+    agent: str
+    turns: int
+    retry_count: int
+    calls: list[list[str]]  # Each a tool and its status.
+    duration_ms: float
+    add: list[str]
+
+
+class End(TypedDict, total=False):
+    """How an execution ended."""
+
+    type: Literal["end"]
+    status: str
+    result: Answer | None
+    error: Failure
+    reopen: list[str]  # The failures that a resume tries again.
+    waiting: list[str]
+
+
+class BudgetSet(TypedDict):
+    type: Literal["budget"]
+    dollars: str  # As text, because JSON has no infinity.
+
+
+class Diverged(TypedDict):
+    type: Literal["diverged"]
+    dropped: list[str]
+
+
+class ScopeOpened(TypedDict):
+    """A sub-agent began. `task_key` lets a resume tell it from another of the same name."""
+
+    type: Literal["scope"]
+    address: str
+    kind: ScopeKind
+    task_key: str
+
+
+class CodeChanged(TypedDict):
+    """Changed code took over at `address`. It was found to differ from what was recorded at `since`."""
+
+    type: Literal["changed"]
+    address: str
+    since: str
+    what: list[str]
+    at: float
+
+
+Entry = EffectEntry | Content | Input | End | BudgetSet | Diverged | ScopeOpened | CodeChanged

@@ -1,0 +1,31 @@
+"""Looking at stored runs, and deciding for those that are paused. Any process that shares the journal can."""
+
+from surefoot.journal.log import RecordedEffect as Effect
+from surefoot.runs.checking import RunCheck, check
+from surefoot.runs.decisions import approve, deny, resolve
+from surefoot.runs.following import follow
+from surefoot.runs.listing import list_runs as list
+from surefoot.runs.listing import pending
+from surefoot.runs.reading import RunDetail, RunSummary, conversation, get
+from surefoot.runs.upkeep import cancel, delete, delete_conversation, export, prune
+
+__all__ = [
+    "Effect",
+    "RunCheck",
+    "RunDetail",
+    "RunSummary",
+    "approve",
+    "cancel",
+    "check",
+    "conversation",
+    "delete",
+    "delete_conversation",
+    "deny",
+    "export",
+    "follow",
+    "get",
+    "list",
+    "pending",
+    "prune",
+    "resolve",
+]

@@ -1,0 +1,84 @@
+"""Finding out, before a deploy, whether new code can go on with the runs that are unfinished."""
+
+import asyncio
+from contextvars import Context, copy_context
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from surefoot.engine import failures, start
+from surefoot.engine.execution import Execution
+from surefoot.engine.invocation import Invocation, runnable_of
+from surefoot.engine.mode import Mode
+from surefoot.engine.scope import current
+from surefoot.errors import ReplayMismatchError, RunPaused
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.store import StoredRun
+from surefoot.runs.listing import Where
+
+Verdict = Literal["continues", "asks_again", "blocked"]
+
+
+@dataclass(frozen=True, slots=True)
+class RunCheck:
+    run_id: str
+    verdict: Verdict
+    reason: str
+
+
+async def check(agent_or_skill: object, deps: Any = None) -> list[RunCheck]:
+    """Try the unfinished runs of that name against this code, the oldest first. Nothing is sent, called or written."""
+    runnable, journal = runnable_of(agent_or_skill), await open_journal()
+    names = (runnable.name, *runnable.formerly)
+    where = Where().add(f"agent IN ({', '.join('?' * len(names))})", *names).add("status != 'done'")
+    found = []
+    for row in reversed(await where.rows(journal)):
+        stored = await journal.find(row.id)
+        if stored and _may_be_resumed(stored):
+            # In a task of its own, so that a check made from inside a run does not become a part of that run.
+            trial = asyncio.create_task(_try(agent_or_skill, deps, journal, stored), context=_outside_any_run())
+            found.append(RunCheck(row.id, *await trial))
+    return found
+
+
+def _outside_any_run() -> Context:
+    context = copy_context()
+    context.run(current.set, None)
+    return context
+
+
+def _may_be_resumed(stored: StoredRun) -> bool:
+    """A run that someone has called off with `runs.cancel` is over. One that its caller left is not."""
+    status = stored.row.status
+    return status != "done" and (status != "cancelled" or stored.log.end.get("status") == "cancelled")
+
+
+async def _try(target: object, deps: Any, journal: Journal, stored: StoredRun) -> tuple[Verdict, str]:
+    runnable, given = runnable_of(target), stored.log.input
+    if given.get("kind") == "submitted":
+        return "continues", "It has not started."
+    if given.get("kind") != runnable.kind:
+        return "blocked", f"It is a run of the {given.get('kind')} of that name, and this is not one."
+    execution = Execution.of(Mode.CHECK, stored, journal.key)
+    if execution.accounts.are_settled:
+        return "continues", "It holds no side effect or approval."
+    if not given.get("entry_is_json", True):
+        return "continues", "It was not tried, since its entry is not JSON data and cannot be rebuilt."
+    try:
+        await start.run(runnable, Invocation(deps=deps), execution)
+    except ReplayMismatchError as error:
+        return "blocked", str(error)
+    except (RunPaused, failures.Pause):
+        pass
+    except Exception as error:
+        if not execution.accounts.are_settled:  # Otherwise it got through the past, whose failure this may be.
+            needs = " It was started with deps: pass them to the check." if given.get("deps") and deps is None else ""
+            return "blocked", f"The code raised {type(error).__name__} on its way through the run's past.{needs}"
+    if execution.asked_again:
+        return "asks_again", " ".join(execution.asked_again)
+    changes = dict.fromkeys(what for _, changed in execution.cursor.changes.values() for what in changed)
+    reason = (
+        f"New code takes over, with a change to: {', '.join(changes)}." if changes else "Its past is accounted for."
+    )
+    if not execution.accounts.are_settled:
+        reason += " A part of it lies inside a tool or past a model call, which a check cannot enter."
+    return "continues", reason

@@ -1,0 +1,76 @@
+"""Deciding for a paused run."""
+
+import getpass
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from surefoot.config import check_id
+from surefoot.errors import UsageError
+from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import open_journal
+from surefoot.journal.codec import plain
+from surefoot.journal.entries import Decision
+from surefoot.types import Json, PendingKind
+
+_NOTHING: Any = object()
+_VERBS: dict[PendingKind, str] = {"approval": "approve or deny", "unknown_outcome": "resolve"}
+
+
+async def approve(run_id: str, pending_id: str, arguments: Json | None = None, by: str | None = None) -> None:
+    """Let a call run, with `arguments` in place of the model's if they are given."""
+    if not isinstance(arguments, dict | None):
+        raise UsageError(f"arguments must be a dict, not a {type(arguments).__name__}.")
+    if scrub(GuardrailPipeline(["secrets"]), Vault(b""), arguments) != arguments:
+        raise UsageError("The arguments hold an API key, and keys are never stored. Give it to the tool through deps.")
+    await decide(run_id, pending_id, "approval", by, verdict="approved", arguments=arguments)
+
+
+async def deny(run_id: str, pending_id: str, reason: str = "", by: str | None = None) -> None:
+    """Refuse a call. The model is told the reason."""
+    await decide(run_id, pending_id, "approval", by, verdict="denied", reason=str(reason or ""))
+
+
+async def resolve(
+    run_id: str, pending_id: str, result: Any = _NOTHING, *, rerun: bool = False, by: str | None = None
+) -> None:
+    """Settle an unknown outcome: give the `result` if the call did happen, or `rerun=True` if it did not."""
+    if (result is _NOTHING) != bool(rerun):
+        raise UsageError("Give either result=... (the call did happen) or rerun=True (it did not), and not both.")
+    outcome: Json = {"verdict": "rerun"} if rerun else {"verdict": "resolved", "result": result}
+    await decide(run_id, pending_id, "unknown_outcome", by, **outcome)
+
+
+async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None, **what: Any) -> None:
+    journal = await open_journal()
+    stored = await journal.load(run_id)
+    if (item := stored.all_items().get(check_id(pending_id, "pending_id"))) is None:
+        waiting = ", ".join(f"{item.id} ({item.tool})" for item in stored.open_items()) or "nothing"
+        raise UsageError(f"Run {run_id} has no pending item {pending_id!r}. It waits for: {waiting}.")
+    if item.kind != kind:
+        raise UsageError(f"{pending_id} is an {item.kind.replace('_', ' ')}. Use {_VERBS[item.kind]} for it.")
+    if item.void:
+        raise UsageError(f"Run {run_id} was cancelled, which voided {pending_id}. If it is resumed, it asks again.")
+    vault = Vault(journal.key, stored.values)
+    try:
+        what = scrub(GuardrailPipeline(["pii"] if "arguments" in what else ["secrets", "pii"]), vault, plain(what))
+    except ValueError as error:
+        raise UsageError(f"That cannot be stored as JSON: {error}") from None
+    if what.get("arguments") == item.arguments:
+        what["arguments"] = None
+    signed = {"by": str(by) if by else _user(), "at": datetime.now(UTC).isoformat(timespec="seconds")}
+    decision: Decision = plain(what | signed)
+    stands = await journal.decide(stored, item, decision, vault.fresh)
+    if stands is None:
+        raise UsageError(f"Run {run_id} no longer waits for {pending_id}.")
+    if any(stands.get(key) != value for key, value in what.items() if key != "reason"):
+        verdict = f"{stands['verdict']} by {stands['by'] or 'someone'} at {stands['at']}"
+        raise UsageError(f"{pending_id} was already decided otherwise: {verdict}. The first decision stands.")
+
+
+def _user() -> str | None:
+    with suppress(OSError, KeyError, ImportError):
+        return getpass.getuser()
+    return None

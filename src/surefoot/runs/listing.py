@@ -1,0 +1,112 @@
+"""Finding runs, and all that waits for someone."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from typing import get_args
+
+from surefoot.config import check_count, check_id, check_labels
+from surefoot.errors import UsageError
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.connection import Connection
+from surefoot.journal.store import RunRow
+from surefoot.runs.reading import RunSummary, pending_of, summary_of
+from surefoot.types import Pending, PendingKind
+
+STATUSES = ("queued", "running", "paused", "done", "failed", "cancelled", "crashed")
+BATCH = 100  # Runs that are read in one go.
+
+Moment = datetime | timedelta | float
+
+
+@dataclass(slots=True)
+class Where:
+    """A condition on the table `runs`. An evaluation's trials never meet it."""
+
+    parts: list[str] = field(default_factory=lambda: ["trial IS NULL"])
+    values: list[object] = field(default_factory=list)
+
+    def add(self, sql: str, *values: object) -> "Where":
+        self.parts.append(sql)
+        self.values += values
+        return self
+
+    def labelled(self, labels: Mapping[str, str] | None) -> "Where":
+        for label in check_labels({} if labels is None else labels).items():
+            self.add("id IN (SELECT run_id FROM labels WHERE name = ? AND value = ?)", *label)
+        return self
+
+    async def rows(self, journal: Journal, limit: int | None = None) -> list[RunRow]:
+        return await journal.rows(" AND ".join(self.parts), self.values, limit)
+
+
+async def list_runs(
+    agent: str | None = None,
+    status: str | None = None,
+    since: Moment | None = None,
+    limit: int = 50,
+    *,
+    labels: Mapping[str, str] | None = None,
+    conversation_id: str | None = None,
+    before: str | None = None,
+) -> list[RunSummary]:
+    """The newest runs first. `since` is a moment, or a time ago. `before` is the last run of the page before."""
+    where = Where().labelled(labels)
+    if conversation_id is not None:
+        where.add("conversation_id = ?", check_id(conversation_id, "conversation_id"))
+    if before is not None:
+        last = await (await open_journal()).rows("id = ?", (check_id(before, "before"),))
+        if not last:
+            raise UsageError(f"before must be the id of a run, and there is no run {before!r} in this journal.")
+        where.add("(started, id) < (?, ?)", last[0].started, before)
+    return await page(where, agent, status, since, limit)
+
+
+async def page(
+    where: Where, agent: str | None, status: str | None, since: Moment | None, limit: int
+) -> list[RunSummary]:
+    if status not in (None, *STATUSES):
+        raise UsageError(f"There is no status {status!r}. Choose from: {', '.join(STATUSES)}.")
+    check_count(limit, "limit")
+    has_owner = status in ("running", "crashed")  # Only looking at the owner tells these apart.
+    if agent is not None:
+        where.add("agent = ?", check_id(agent, "agent"))
+    if status:
+        where.add("status IN (?, ?)", status, "running") if has_owner else where.add("status = ?", status)
+    if since is not None:
+        where.add("started >= ?", moment(since, "since"))
+    found = map(summary_of, await where.rows(await open_journal(), None if has_owner else min(limit, 2**31)))
+    return [run for run in found if not has_owner or run.status == status][:limit]
+
+
+async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | None = None) -> list[Pending]:
+    """All that waits for someone, the oldest first. That includes side effects that a crash has cut off."""
+    if kind not in (None, *get_args(PendingKind)):
+        raise UsageError(f"There is no kind {kind!r} of pending item. Choose from: {', '.join(get_args(PendingKind))}.")
+    journal = await open_journal()
+    asking = Where().labelled(labels).add("id IN (SELECT run_id FROM pending WHERE decision IS NULL AND void = 0)")
+    stopped = Where().labelled(labels).add("status IN ('running', 'crashed')")
+    rows = [*await asking.rows(journal), *(row for row in await stopped.rows(journal) if row.state() == "crashed")]
+    ids = list(dict.fromkeys(row.id for row in rows))
+    items = []
+    for start in range(0, len(ids), BATCH):
+        items += await journal.db.read(partial(_pending_in, journal, ids[start : start + BATCH]))
+    wanted = (item for item in items if kind in (None, item.kind))
+    return sorted(wanted, key=lambda item: (item.asked_at is not None, item.asked_at, item.run_id, item.id))
+
+
+def _pending_in(journal: Journal, run_ids: list[str], db: Connection) -> list[Pending]:
+    found = (journal.read_run(db, run_id) for run_id in run_ids)
+    return [item for stored in found if stored for item in pending_of(stored)]
+
+
+def moment(value: object, name: str) -> float:
+    if isinstance(value, timedelta):
+        return time.time() - value.total_seconds()
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise UsageError(f"{name} must be a datetime, a timedelta or a Unix time, not {value!r}.")
+    return float(value)

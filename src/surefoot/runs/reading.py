@@ -1,0 +1,102 @@
+"""One stored run, or one conversation, as users get it."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from surefoot.config import check_id
+from surefoot.engine.slot import as_pending
+from surefoot.engine.transcript import unmasked
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import open_journal
+from surefoot.journal.log import RecordedEffect
+from surefoot.journal.store import RunRow, StoredRun
+from surefoot.journal.view import RunView
+from surefoot.types import Json, Message, Pending, copied
+
+
+@dataclass(slots=True)
+class RunSummary:
+    """`task` is its first 300 characters, masked. `budget` is None when there is no ceiling."""
+
+    run_id: str
+    agent: str
+    status: str
+    task: str
+    cost: float
+    budget: float | None
+    started_at: datetime
+    updated_at: datetime
+    labels: dict[str, str] = field(default_factory=dict, kw_only=True)
+    conversation_id: str | None = field(default=None, kw_only=True)
+    problem: str | None = field(default=None, kw_only=True)  # Why the code that last tried could not go on with it.
+
+    @property
+    def id(self) -> str:
+        return self.run_id
+
+
+@dataclass(slots=True)
+class RunDetail(RunSummary):
+    """Only `pending` holds real values; all other text is masked."""
+
+    pending: list[Pending] = field(default_factory=list)
+    decisions: list[Json] = field(default_factory=list)  # Each with id, tool, verdict, by and at.
+    effects: list[RecordedEffect] = field(default_factory=list)
+    answer: str | None = None
+    error: str | None = None
+    total_tokens: int = 0
+    cost_is_exact: bool = True
+    messages: list[Any] = field(default_factory=list)  # Its transcript so far, without the instructions.
+
+
+def summary_of(row: RunRow) -> RunSummary:
+    return RunSummary(**_fields(row))
+
+
+def _fields(row: RunRow) -> Json:
+    return {
+        "run_id": row.id,
+        "agent": row.agent,
+        "status": row.state(),
+        "task": row.task,
+        "cost": row.cost,
+        "budget": row.budget,
+        "started_at": datetime.fromtimestamp(row.started, UTC),
+        "updated_at": datetime.fromtimestamp(row.updated, UTC),
+        "labels": row.labels,
+        "conversation_id": row.conversation_id,
+        "problem": row.problem,
+    }
+
+
+def detail_of(view: RunView) -> RunDetail:
+    return RunDetail(
+        **_fields(replace(view.row, cost=view.spend.dollars)),
+        pending=pending_of(view.stored),
+        decisions=[
+            {"id": item.id, "tool": item.tool, **item.decision} for item in view.items.values() if item.decision
+        ],
+        effects=[*view.log.effects.values()],
+        answer=view.answer,
+        error=view.error,
+        total_tokens=view.spend.input_tokens + view.spend.output_tokens,
+        cost_is_exact=not view.spend.estimates,
+        messages=copied(view.transcript),
+    )
+
+
+def pending_of(stored: StoredRun) -> list[Pending]:
+    vault, run_id = Vault(b"", stored.values), stored.row.id
+    return [as_pending(item, run_id, *vault.unmask([item.arguments, item.reason])) for item in stored.open_items()]
+
+
+async def get(run_id: str) -> RunDetail:
+    return detail_of(RunView(await (await open_journal()).load(run_id)))
+
+
+async def conversation(conversation_id: str) -> list[Message]:
+    """All of a conversation's messages, with real values."""
+    history = await (await open_journal()).conversation(check_id(conversation_id, "conversation_id"))
+    vault = Vault(b"", history.values)
+    return [unmasked(vault, message) for message in history.messages]

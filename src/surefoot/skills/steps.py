@@ -1,0 +1,98 @@
+"""What a skill's steps are given and return, and the order that they run in."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from surefoot.errors import UsageError
+
+DEEPEST = 100
+
+
+@dataclass
+class StepResult:
+    """What a step returns. `resolved=True` skips the steps after it."""
+
+    value: Any
+    metadata: dict[str, Any] = field(default_factory=dict)
+    resolved: bool = False
+    resolved_by: tuple[str, ...] = ()  # An orchestrator says here which of its children answered.
+
+
+ROOT = StepResult(None)  # `ctx.prev` in the first step.
+
+
+class Trace(dict[str, StepResult]):
+    def __missing__(self, key: str) -> NoReturn:
+        raise KeyError(f"{key!r} not in trace (available: {', '.join(map(str, self)) or '(none)'})")
+
+
+@dataclass
+class SkillContext:
+    """What a step is given: the skill's input, the results so far by step name, and the latest of them."""
+
+    entry: Any
+    trace: dict[str, StepResult] = field(default_factory=Trace)
+    prev: StepResult = field(default_factory=lambda: ROOT)
+
+
+@dataclass
+class SkillResult:
+    """The last step's answer. `run_id` is None if nothing needed the journal."""
+
+    skill: str
+    resolved_by: tuple[str, ...]
+    value: Any
+    metadata: dict[str, Any] = field(default_factory=dict)
+    trace: dict[str, StepResult] = field(default_factory=dict)
+    cost: float = 0.0
+    run_id: str | None = None
+
+
+class Step:
+    """What a walk needs of a Skill, which in turn needs the walk for its methods."""
+
+    name: str
+    fn: Callable[..., Any] | None
+    steps: list[Any]
+    record: bool
+    formerly: str | Sequence[str]
+
+
+def flatten(steps: Sequence[Step], depth: int = 0) -> list[Step]:
+    """The steps that share one trace, in running order. Sequences dissolve; an orchestrator keeps its children."""
+    if depth > DEEPEST:
+        raise UsageError(f"A skill may be nested {DEEPEST} deep. Does this one contain itself?")
+    flat = []
+    for step in steps:
+        if not isinstance(step, Step):
+            advice = "Wrap a function as Skill(name, fn=function), and an agent with agent.as_skill()."
+            raise UsageError(f"{step!r:.80} is not a Skill. {advice}")
+        if step.fn is None:
+            flat += flatten(step.steps, depth + 1)
+        else:
+            flat.append(step)
+    return flat
+
+
+def groups(orchestrator: Step) -> list[list[Step]]:
+    """Its children, by the trace that they share."""
+    apart = hasattr(orchestrator.fn, "_apart")
+    return [[step] for step in orchestrator.steps] if apart else [orchestrator.steps]
+
+
+def repeated(steps: Sequence[Step]) -> list[str]:
+    return [name for name, count in Counter(step.name for step in steps).items() if count > 1]
+
+
+def path_to(step: Step, top: Step) -> list[str]:
+    if step is top:
+        return [top.name]
+    below = (path_to(step, child) for child in top.steps if top.fn is None)
+    return next(([top.name, *path] for path in below if path), [])
+
+
+def is_async(fn: Any) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
