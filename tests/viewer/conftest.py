@@ -1,5 +1,4 @@
 import asyncio
-import shutil
 from contextlib import suppress
 from urllib.parse import urlencode
 
@@ -8,9 +7,7 @@ import pytest
 from yarl import URL
 
 from surefoot.viewer import serve
-from tests.support import need
-
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+from tests.support.browser import open_page
 
 
 class Viewer:
@@ -48,17 +45,5 @@ async def viewer(capsys):
 
 @pytest.fixture
 async def page(viewer):
-    """A page in headless Chromium. A script error, a breach of the CSP or an outside request fails the test."""
-    from playwright.async_api import async_playwright, expect
-
-    need(chromium := shutil.which("chromium") or shutil.which("google-chrome"), "Chromium is not on PATH.")
-    expect.set_options(timeout=30_000)
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page, faults = await browser.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(str(viewer.url.origin())) or faults.append(sent.url))
+    async with open_page(str(viewer.url.origin())) as page:
         yield page
-        await browser.close()
-    assert not faults
