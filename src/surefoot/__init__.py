@@ -9,7 +9,7 @@ from surefoot.errors import ModelRetry
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, Price
-from surefoot.tools import File, RunContext, Tool, ToolAccessPolicy, tool
+from surefoot.tools import File, RunContext, Tool, ToolAccessPolicy, Wait, tool
 from surefoot.types import AgentResult, ModelSettings
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "SharedMemorySpace",
     "Tool",
     "ToolAccessPolicy",
+    "Wait",
     "configure",
     "tool",
 ]

@@ -14,7 +14,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 StopReason = Literal["answer", "max_turns", "stall", "length", "interrupted"]
-PendingKind = Literal["approval", "unknown_outcome"]
+PendingKind = Literal["approval", "unknown_outcome", "input"]
 # Who wrote a message. `engine` is Surefoot itself, and `code` a strategy or a skill's step.
 Origin = Literal["user", "instructions", "model", "tool", "engine", "code"]
 
@@ -193,7 +193,7 @@ def overlaid(settings: ModelSettings, changes: ModelSettings | None) -> ModelSet
 
 @dataclass(frozen=True, slots=True)
 class Pending:
-    """Something that a paused run needs a person to decide."""
+    """Something that a paused run needs: a decision, an answer, a signal, or time to pass."""
 
     id: str
     kind: PendingKind
@@ -204,6 +204,10 @@ class Pending:
     asked_at: datetime | None = field(default=None, compare=False)
     expires_at: datetime | None = field(default=None, compare=False)
     call_id: str | None = field(default=None, compare=False)  # As in the call's events.
+    # Of an `input`, as its Wait has them. The schema is that of the value, and is empty if any value will do.
+    prompt: str | None = None
+    key: str | None = None
+    schema: Json | None = None
 
 
 class AgentResult(BaseModel):

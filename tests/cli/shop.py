@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import dataclass
 
-from surefoot import Agent, Model, Price, RunContext, decorators, tool
+from surefoot import Agent, Model, Price, RunContext, Wait, decorators, tool
 from surefoot.testing import FunctionModel, TestModel
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\u202edcba\x08\r[bold red]markup[/] end"
@@ -40,6 +40,19 @@ def ship() -> str:
     return "shipped"
 
 
+def count() -> Wait:
+    note("count")
+    return Wait(f"How many? {HOSTILE}", type=int)
+
+
+def postcode() -> Wait:
+    return Wait("Which postcode?", type=str)
+
+
+def payment() -> Wait:
+    return Wait(key="payment-A7", timeout=3600)
+
+
 def calling(*calls):
     """A model that makes these calls, and then repeats their results."""
 
@@ -62,6 +75,8 @@ tracker = Agent("tracker", llm=hosted(), tools=[track])
 refunder = Agent("refunder", llm=calling(REFUND), tools=[refund])
 clerk = Agent("clerk", llm=calling(REFUND, ("erase", {"what": HOSTILE + "x" * 300})), tools=[refund, erase])
 shipper = Agent("shipper", llm=calling(("ship", {})), tools=[ship])
+asker = Agent("asker", llm=calling(("count", {})), tools=[count])
+waiter = Agent("waiter", llm=calling(("postcode", {}), ("payment", {})), tools=[postcode, payment])
 boss = Agent("boss", llm=hosted("large", Price(30, 150)), tools=[tracker.as_tool()])
 
 

@@ -1,6 +1,7 @@
 """An agent as the kernel runs it: as the owner of a run, or as a sub-agent in a scope of one."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -23,8 +24,8 @@ from surefoot.engine.setup import Setup
 from surefoot.engine.start import root_scope
 from surefoot.engine.threads import in_thread, resolved
 from surefoot.engine.transcript import unmasked
-from surefoot.errors import RunCancelledError, UsageError
-from surefoot.events import ResultEvent
+from surefoot.errors import RunCancelledError, RunPaused, UsageError
+from surefoot.events import PausedEvent, ResultEvent
 from surefoot.guardrails.pipeline import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Answer, Input, RunKind
@@ -121,16 +122,16 @@ class AgentRunnable:
             if invocation.reader:
                 invocation.reader(ResultEvent(execution.run_id, "", self.returned(summary, invocation)))
             return self.returned(summary, invocation)
-        if execution.writer and (task := asyncio.current_task()):
-            execution.writer.on_cancel = task.cancel
+        if task := asyncio.current_task():
+            execution.on_cancel(task.cancel)
         with tracing.span("agent", scope, invocation.conversation_id or execution.log.input["conversation_id"]):
             try:
                 while (done := await self._one_pass(scope, invocation, output)) is None:
                     scope = root_scope(execution, self.setup(), invocation, self.cost_budget, self.default_budget)
             except BaseException as error:
-                raise await closing.abandon(scope, error) from error.__cause__
+                raise await _told(scope, await closing.abandon(scope, error)) from error.__cause__
             if failure := await closing.close(scope, answer=done.answer):
-                raise failure
+                raise await _told(scope, failure)
         await self._announce(scope, invocation, done, _on_complete(scope))
         return self.returned(done, invocation)
 
@@ -246,6 +247,17 @@ class AgentRunnable:
                 await resolved(handler(event))
             if invocation.reader:
                 invocation.reader(event)
+
+
+async def _told(scope: Scope, stop: BaseException) -> BaseException:
+    """Tell the handlers if `stop` is a pause. That is stored by now, so they may decide what it waits for."""
+    if isinstance(stop, RunPaused) and not scope.execution.mode.is_offline:
+        for handler in scope.handlers.get("paused", ()):
+            try:
+                await resolved(handler(PausedEvent(scope.execution.run_id, "", list(stop.pending))))
+            except Exception:
+                logging.getLogger("surefoot").exception("A paused handler raised in run %s.", scope.execution.run_id)
+    return stop
 
 
 async def _stored_form(scope: Scope, message: Message) -> Sealed:

@@ -5,9 +5,10 @@ import sys
 import click
 
 from surefoot import runs
-from surefoot.cli.terminal import call, complain, line, say
+from surefoot.cli.terminal import as_json, call, complain, line, say, when
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
+from surefoot.journal.codec import json_or_text
 from surefoot.runs.commands import command, resume_command
 from surefoot.types import Json, Pending
 
@@ -15,13 +16,39 @@ _HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not ha
 _QUESTIONS = {
     "approval": "Approve? [y]es, [n]o (add a reason if you like), [l]ater: ",
     "unknown_outcome": "Did it happen? [y]es (add its result), [r]un it again, [l]ater: ",
+    "input": "Answer (or nothing, to leave it for later): ",
 }
 
 
 def describe(item: Pending) -> str:
     """The arguments are never shortened: what is hidden would be approved unseen."""
     reason = f"\n  {line(item.reason)}" if item.reason else ""
-    return f"{_HEADINGS[item.kind]}: {call(item.tool, item.arguments)}{reason}"
+    expected = f"\n  Expects: {line(_expected(item.schema))}" if item.schema else ""
+    until = f"\n  Until {when(item.expires_at)}" if item.expires_at else ""
+    return f"{summary(item)}{reason}{expected}{until}"
+
+
+def summary(item: Pending) -> str:
+    if item.kind != "input":
+        return f"{_HEADINGS[item.kind]}: {call(item.tool, item.arguments)}"
+    tool = line(item.tool, 100)
+    if item.prompt:
+        return f"{tool} asks: {line(item.prompt)}"
+    return f"{tool} waits for the signal {line(item.key)}" if item.key else f"{tool} waits for time to pass"
+
+
+def typed_value(text: str, schema: Json | None) -> object:
+    """What a person means by an answer. Where text will do, 007 and 1.50 stay as they were typed."""
+    value, kind = json_or_text(text), (schema or {}).get("type")
+    if kind == "boolean" and text.lower() in ("y", "yes", "n", "no"):
+        return text.lower().startswith("y")
+    return text if kind == "string" or not (schema or isinstance(value, dict | list)) else value
+
+
+def _expected(schema: Json) -> str:
+    if "enum" in schema:
+        return " or ".join(map(str, schema["enum"]))
+    return str(schema["type"]) if schema.keys() == {"type"} else f"JSON that fits {as_json(schema)}"
 
 
 def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted: bool = False) -> list[str]:
@@ -30,7 +57,11 @@ def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted
         lines.append(describe(item))
         if item.kind == "approval":
             lines += [f"  {line(command(verb, run_id, item.id))}" for verb in ("approve", "deny")]
-        else:
+        elif item.prompt:
+            lines.append(f"  {line(command('answer', run_id, item.id))} VALUE")
+        elif item.key:
+            lines.append(f"  {line(command('signal', item.key))} VALUE")
+        elif item.kind == "unknown_outcome":
             lines += [f"  {line(command('resolve', run_id, item.id))} {how}" for how in ("--result TEXT", "--rerun")]
     if submitted:
         return [*lines, "A worker goes on with it once all is decided."]
@@ -38,13 +69,13 @@ def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted
 
 
 def ask(run_id: str, pending: list[Pending]) -> bool:
-    """Ask about each item, and store the answers. Says whether all are decided."""
+    """Ask about each item, and store the answers. Says whether all that a person can decide now are."""
     try:
-        decided = [_ask_one(run_id, item) for item in pending]
+        decided = [_ask_one(run_id, item) for item in pending if item.kind != "input" or item.prompt]
     except (EOFError, KeyboardInterrupt):
         say("")
         return False
-    return all(decided)
+    return bool(decided) and all(decided)
 
 
 def _ask_one(run_id: str, item: Pending) -> bool:
@@ -55,9 +86,11 @@ def _ask_one(run_id: str, item: Pending) -> bool:
             raise EOFError
         word, _, rest = typed.strip().partition(" ")
         word, rest = word.lower().rstrip(",:."), rest.strip()
-        if word in ("l", "later"):
+        if (not typed.strip()) if item.kind == "input" else word in ("l", "later"):
             return False
-        if item.kind == "approval" and word in ("n", "no"):
+        if item.kind == "input":
+            decision = runs.answer(run_id, item.id, typed_value(typed.strip(), item.schema))
+        elif item.kind == "approval" and word in ("n", "no"):
             decision = runs.deny(run_id, item.id, rest)
         elif item.kind == "approval" and word in ("y", "yes") and not rest:  # "yes, but only half" is no approval.
             decision = runs.approve(run_id, item.id)

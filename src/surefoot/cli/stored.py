@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from surefoot import runs
-from surefoot.cli import approvals, options, running, terminal
+from surefoot.cli import approvals, options, running, terminal, waiting
 from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
@@ -30,7 +30,8 @@ def group() -> None:
     """Look at stored runs, and decide for paused ones. The start of an id is enough."""
 
 
-group.add_command(running.resume)
+for _command in (running.resume, waiting.pending, waiting.signal, waiting.follow):
+    group.add_command(_command)
 
 
 @group.command("list")
@@ -183,22 +184,41 @@ def resolve(run_id: str, pending_id: str | None, result: str | None, rerun: bool
     _decide("Will run again" if rerun else "Resolved", runs.resolve, run_id, pending_id, **outcome)
 
 
+@group.command(context_settings={"ignore_unknown_options": True})  # A value may be a negative number.
+@_run_id
+@click.argument("words", metavar="[PENDING] VALUE", nargs=-1, required=True)
+def answer(run_id: str, words: tuple[str, ...]) -> None:
+    """Answer a tool's question, with text or JSON. PENDING may be left out if the run waits for only one."""
+    if len(words) > 2:
+        raise UsageError("Give the answer as one argument, in quotes if it has spaces.")
+    view, pending_id = _load(run_id, changing=True), words[0] if words[1:] else None
+    if not pending_id and words[0] in view.items:
+        raise UsageError(f"{words[0]} is the id of a pending item. Give the answer after it.")
+    value = approvals.typed_value(words[-1], view.items[_item_id(view, pending_id)].schema)
+    _decide("Answered", runs.answer, view.id, pending_id, value=value)
+
+
+def _item_id(view: RunView, pending_id: str | None) -> str:
+    open_items = {item.id: item for item in view.stored.open_items()}
+    matches = [name for name in (view.items if pending_id else open_items) if name.startswith(pending_id or "")]
+    if len(matches) != 1 or pending_id == "":
+        listed = ", ".join(f"{name} ({item.tool})" for name, item in open_items.items())
+        advice = f"Name one of its pending items: {listed}." if open_items else "It waits for nothing."
+        raise UsageError(f"Run {view.id} is {view.status}. {advice}")
+    return matches[0]
+
+
 def _decide(verdict: str, decide: Any, run_id: str, pending_id: str | None, **details: Any) -> None:
     view = _load(run_id, changing=True)
-    run_id, waiting = view.id, {item.id: item for item in pending_of(view.stored)}
-    matches = [name for name in (view.items if pending_id else waiting) if name.startswith(pending_id or "")]
-    if len(matches) != 1 or pending_id == "":
-        listed = ", ".join(f"{name} ({item.tool})" for name, item in waiting.items())
-        advice = f"Name one of its pending items: {listed}." if waiting else "It waits for nothing."
-        raise UsageError(f"Run {run_id} is {view.status}. {advice}")
-    block_on(decide(run_id, matches[0], **details))
-    if item := waiting.pop(matches[0], None):
+    item_id, open_items = _item_id(view, pending_id), {item.id: item for item in pending_of(view.stored)}
+    block_on(decide(view.id, item_id, **details))
+    if item := open_items.pop(item_id, None):
         edited = details.get("arguments")
         click.echo(f"{verdict}: {terminal.call(item.tool, item.arguments if edited is None else edited)}")
     else:
         click.echo("That was already decided the same way.")
     if view.status != "done":
-        terminal.say(_next_steps(view, [*waiting.values()]))
+        terminal.say(_next_steps(view, [*open_items.values()]))
 
 
 @group.command()

@@ -49,6 +49,8 @@ async def close(
         return error
     finally:
         execution.closed = True
+        if execution.recorder:
+            execution.recorder.close()
         if writer:
             writer.release()
 
@@ -62,7 +64,7 @@ async def _refusal(execution: Execution, stop: BaseException | None) -> BaseExce
         # New code that fails on its way through the past must not take a run off the list of those that wait.
         is_too_early = accounts.hold_a_question and not (execution.went_live or isinstance(stop, failures.BROKEN))
         return stop if is_too_early or isinstance(stop, ReplayMismatchError) else None
-    has_answer = not (stop or execution.waiting or accounts.turned_back)
+    has_answer = not (stop or execution.waiting or execution.outage.error or accounts.turned_back)
     if not has_answer:
         await accounts.wait_for_stragglers()
     refusal = accounts.refusal(execution.run_id, at_end=has_answer)
@@ -75,6 +77,8 @@ def _ending(
     scope: Scope, answer: Answer | None, error: BaseException | None, stop: BaseException | None, is_cut_off: bool
 ) -> tuple[End, BaseException | None]:
     execution, writer = scope.execution, scope.execution.writer
+    if stop and execution.stopped_by:
+        return {"type": "end", "status": "cancelled"}, execution.stopped_by
     if stop and writer and writer.is_worker and (is_cut_off or writer.failure or isinstance(stop, JournalError)):
         return {"type": "end", "status": "queued"}, error
     if isinstance(stop, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
@@ -82,6 +86,8 @@ def _ending(
     if stop and not isinstance(stop, failures.Pause):
         failure, reopen = scope.scrub(failures.describe(stop)), sorted(set(failures.culprits(error)))
         return {"type": "end", "status": "failed", "error": failure, "reopen": reopen}, error
+    if execution.outage.error:
+        return {"type": "end", "status": "queued"}, execution.outage.error
     if execution.waiting:
         waiting = [item.id for item in execution.waiting.values()]
         return {"type": "end", "status": "paused", "waiting": waiting}, _paused(execution)
@@ -100,7 +106,7 @@ def _store(scope: Scope, writer: Writer, end: End | None, error: BaseException |
         writer.end(execution.status_before, scope.scrub(cut(problem, 2000)))
         return
     execution.write_at_last(end)
-    writer.end(end["status"])
+    writer.end(end["status"], execution.problem)
     if end["status"] in ("done", "paused"):
         waiting = {item.id for item in execution.waiting.values()}
         for name, item in execution.items.items():
@@ -115,4 +121,6 @@ def _paused(execution: Execution) -> RunPaused:
     pending = [execution.waiting[address] for address in sorted(execution.waiting, key=lambda address: address.order)]
     listed = ", ".join(f"{item.kind.replace('_', ' ')} of {item.tool} ({item.id})" for item in pending)
     advice = "Decide with runs.approve, runs.deny or runs.resolve, then resume it."
+    if all(item.kind == "input" for item in pending):
+        advice = "Resume it after runs.answer, runs.signal or its time-out."
     return RunPaused(f"Run {execution.run_id} is paused for: {listed}. {advice}", pending)

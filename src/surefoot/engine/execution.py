@@ -4,12 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from surefoot.engine.accounts import Risk
 from surefoot.engine.cursor import Cursor
 from surefoot.engine.mode import Mode
-from surefoot.errors import RunCancelledError
+from surefoot.errors import ProviderError, RunCancelledError
+from surefoot.events import Event
+from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import files
 from surefoot.journal.address import Address
@@ -20,6 +23,27 @@ from surefoot.journal.pending import PendingItem
 from surefoot.journal.store import StoredRun
 from surefoot.journal.writer import Writer
 from surefoot.types import Json, Origin, Pending, Sealed, well_formed
+
+
+class Recorder(Protocol):
+    """Stores events for a run's followers. `about` is the effect or the scope that an event tells of."""
+
+    def add(self, event: Event, guards: GuardrailPipeline, about: Address | None) -> None: ...
+
+    def has(self, kind: str, about: Address) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Outage:
+    """A worker gives one to a run that it will take up again if the model's provider is down."""
+
+    is_waited_out: bool
+    is_known: bool  # An earlier execution met it, so the provider is asked just once.
+    error: ProviderError | None = None  # Set when this execution stops for it.
+    is_costly: bool = False  # Each further try may be billed.
+    stopped: list[Address] = field(default_factory=list)  # The model calls that wait for it to end.
 
 
 class Execution:
@@ -47,6 +71,12 @@ class Execution:
         self.closed = False
         self.stopping = False  # It was cancelled, and is only letting side effects finish.
         self.went_live = False
+        self.has_started_work = False  # A model call or a tool, other than for a guard.
+        # A worker sets these:
+        self.stopped_by: RunCancelledError | None = None  # No more work starts, and the run ends as cancelled.
+        self.outage = Outage(is_waited_out=False, is_known=False)
+        self.recorder: Recorder | None = None
+        self.problem: str | None = None
         self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # See `busy`.
         self.abandoned: list[Address] = []  # Tools that timed out, and whose threads may still try to start things.
         self.acted: dict[Address, str] = {}  # The side effects that have started.
@@ -73,6 +103,15 @@ class Execution:
 
     def fingerprint(self, data: bytes) -> str:
         return fingerprint(self.vault.key, data)
+
+    def on_cancel(self, interrupt: Callable[[], object]) -> None:
+        """How to stop if the run is cancelled elsewhere. A worker sees to that itself, and may be gentler."""
+        if self.writer and not self.writer.is_worker:
+            self.writer.on_cancel = interrupt
+
+    def can_wait_out_outage(self, address: Address) -> bool:
+        """A hook cannot pause a run, and a tool with a side effect cannot be entered again."""
+        return self.outage.is_waited_out and not address.in_hook and not any(map(address.is_beneath, self.unanswered))
 
     def check_open(self, address: Address | None = None) -> None:
         if self.closed or (address and any(map(address.is_in_scope_beneath, self.abandoned))):

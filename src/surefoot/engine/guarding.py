@@ -49,4 +49,4 @@ async def guard(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]]
         # What led up to a recorded effect was reported when that was live.
         past = execution.log.effects.get(aside.parent if aside.parent.number else scope.address.numbered(1))
         for name, action in () if past and past.stands else reports:
-            await scope.emit(GuardrailEvent(execution.run_id, scope.path, name, action))
+            await scope.emit(GuardrailEvent(execution.run_id, scope.path, name, action), aside)

@@ -168,17 +168,24 @@ class Scope:
     def hears(self, kind: str) -> bool:
         return (bool(self.readers) or kind in self.handlers) and not (self.quiet and kind == "text")
 
-    async def emit(self, event: Event) -> None:
+    async def emit(self, event: Event, about: Address | None = None) -> None:
         await self.notify(event)
-        self.publish(event)
+        self.publish(event, about)
 
     async def notify(self, event: Event) -> None:
         for handler in () if self.execution.mode is Mode.CHECK else self.handlers.get(event.type, ()):
             await self.hook(handler, event)
 
-    def publish(self, event: Event) -> None:
+    def publish(self, event: Event, about: Address | None = None) -> None:
+        """`about` is the effect or scope that it tells of, if another pass over the run would tell it again."""
         for read in self.readers:
             read(event)
+        if self.readers and self.execution.recorder and not self.execution.closed:
+            self.execution.recorder.add(event, self.setup.guards, about)
+
+    def followers_missed(self, kind: str, about: Address) -> bool:
+        """Whether an effect was recorded without its event, as when a worker dies between the two."""
+        return bool(self.readers and self.execution.recorder and not self.execution.recorder.has(kind, about))
 
     async def hook(self, fn: Callable[..., Any], *arguments: Any) -> Any:
         """Call users' code that a resume may skip. What it starts is paid from this budget, and never served."""

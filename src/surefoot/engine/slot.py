@@ -9,6 +9,7 @@ from surefoot.engine import failures, mismatch
 from surefoot.engine.accounts import TurnedBack
 from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
+from surefoot.guardrails.vault import Vault
 from surefoot.journal import pending
 from surefoot.journal.address import Address
 from surefoot.journal.entries import Decision, EffectEntry, Head, Result, Returned
@@ -18,7 +19,19 @@ from surefoot.types import Json, Pending
 
 
 class Slot:
-    __slots__ = ("_started", "address", "attempts", "execution", "head", "name", "past", "scope", "watch")
+    __slots__ = (
+        "_started",
+        "address",
+        "answers",
+        "attempts",
+        "call_id",
+        "execution",
+        "head",
+        "name",
+        "past",
+        "scope",
+        "watch",
+    )
 
     def __init__(self, scope: Scope, address: Address, head: Head) -> None:
         self.scope, self.execution, self.address, self.name = scope, scope.execution, address, head["name"]
@@ -27,6 +40,8 @@ class Slot:
         self.attempts = known.attempts if known else 0
         self.watch: Callable[[EffectEntry], None] | None = None  # A span is given each entry, and so only masked text.
         self._started = False
+        self.call_id: str | None = None
+        self.answers: list[str] | None = None  # The items whose values are kept, unguarded, until it has ended.
         self.head = head  # What the effect's next full entry will say.
         head["agent"] = scope.setup.name
         if scope.path:
@@ -57,6 +72,10 @@ class Slot:
     async def start(self, *, durable: bool = False, wait: bool = True, spend: Spend | None = None) -> None:
         """Write ahead. If this raises, the effect must not be done."""
         self.execution.check_open(self.address)
+        if self.execution.writer and self.execution.writer.is_worker and not self.address.in_aside:
+            if self.execution.stopped_by:
+                raise self.execution.stopped_by
+            self.execution.has_started_work = True
         self._write(self._with_head({"type": "started"}), spend)
         try:
             if wait or (self.execution.writer and self.execution.writer.failure):
@@ -122,14 +141,16 @@ class Slot:
         execution.save_values()
         if execution.writer:
             execution.writer.add_pending(item)
-        execution.waiting[self.address] = as_pending(item, execution.run_id, arguments, self.scope.unmask(item.reason))
+        execution.waiting[self.address] = as_pending(item, execution.run_id, execution.vault, arguments)
         raise failures.Pause
 
     def check_beneath(self) -> None:
         """Stop if something that this effect started has, even though users' code caught the signal."""
         if any(address.is_beneath(self.address) for address, _ in self.execution.accounts.turned_back):
             raise TurnedBack
-        if self.execution.waiting and any(address.is_beneath(self.address) for address in self.execution.waiting):
+        if any(
+            address.is_beneath(self.address) for address in (*self.execution.waiting, *self.execution.outage.stopped)
+        ):
             raise failures.Pause
 
     def _end(self, entry: EffectEntry, spend: Spend | None) -> None:
@@ -139,6 +160,8 @@ class Slot:
                 self.head.setdefault("rewritten", self.past.rewritten)
             entry = self._with_head(entry)
         self._write(entry, spend)
+        if self.answers and self.execution.writer:
+            self.execution.writer.drop_answers(self.answers)
 
     def _with_head(self, entry: EffectEntry) -> EffectEntry:
         return cast(EffectEntry, entry | self.head)
@@ -152,9 +175,9 @@ class Slot:
         self.execution.write(entry, outcome=self._started and entry["type"] not in ("started", "withdrawn"))
 
 
-def as_pending(item: PendingItem, run_id: str, arguments: Json, reason: str | None) -> Pending:
-    """An item as users get it. `arguments` and `reason` are the item's, with real values."""
-    asked_at, expires_at = (at and datetime.fromtimestamp(at, UTC) for at in (item.asked_at, item.expires_at))
-    return Pending(
-        item.id, item.kind, item.tool, arguments, reason, run_id, asked_at or None, expires_at or None, item.call_id
-    )
+def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | None = None) -> Pending:
+    """An item as users get it, with real values. `arguments` are those, if they are at hand."""
+    asked_at, expires_at = (datetime.fromtimestamp(at, UTC) if at else None for at in (item.asked_at, item.expires_at))
+    shown, reason, *of_input = vault.unmask([item.arguments, item.reason, item.prompt, item.wait_key, item.schema])
+    shown = shown if arguments is None else arguments
+    return Pending(item.id, item.kind, item.tool, shown, reason, run_id, asked_at, expires_at, item.call_id, *of_input)

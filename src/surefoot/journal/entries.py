@@ -7,7 +7,7 @@ from surefoot.types import Finish, Json, Origin, StopReason
 EffectKind = Literal["ask", "call", "record"]
 RunKind = Literal["agent", "skill"]
 ScopeKind = Literal["agent", "skill", "step"]
-Verdict = Literal["approved", "denied", "resolved", "rerun"]
+Verdict = Literal["approved", "denied", "resolved", "rerun", "answered", "expired"]
 
 
 class Failure(TypedDict):
@@ -24,6 +24,8 @@ class Decision(TypedDict):
     arguments: NotRequired[Json | None]  # Approved in place of the model's.
     reason: NotRequired[str]
     result: NotRequired[object]
+    value_key: NotRequired[str]  # Tells whether an answer is the same one again.
+    timed_out: NotRequired[bool]
 
 
 class Request(TypedDict, total=False):
@@ -51,11 +53,22 @@ class Result(TypedDict, total=False):
     interrupts: bool
 
 
+class StoredWait(TypedDict):
+    prompt: str | None
+    key: str | None
+    signal: str | None  # The key as the table `signals` has it.
+    schema: Json
+    type: str
+    timeout: float | None
+    until: float | None
+
+
 class Returned(TypedDict):
     """What a tool gave, before handlers and guards."""
 
     text: str | list[Json]
     failed: bool
+    wait: NotRequired[StoredWait]  # In place of the text, which comes later.
 
 
 class Head(TypedDict, total=False):

@@ -121,6 +121,12 @@ _WORKER: list[Step] = [
     "CREATE INDEX queue_taken ON queue (task_queue) WHERE worker IS NOT NULL",
     "CREATE INDEX queue_set_aside ON queue (agent) WHERE set_aside = 1",
     "CREATE INDEX queue_by_conversation ON queue (conversation_id, place) WHERE conversation_id IS NOT NULL",
+    "ALTER TABLE pending ADD COLUMN signal TEXT",
+    "CREATE INDEX pending_by_signal ON pending (signal) WHERE signal IS NOT NULL",
+    """CREATE TABLE signals (
+        key TEXT NOT NULL, id TEXT NOT NULL, sent DOUBLE PRECISION NOT NULL, delivered BIGINT NOT NULL,
+        PRIMARY KEY (key, id))""",
+    "CREATE INDEX signals_by_age ON signals (sent)",
     "CREATE TABLE turns (conversation_id TEXT PRIMARY KEY, run_id TEXT)",
     "CREATE TABLE events (run_id TEXT NOT NULL, id BIGINT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, id))",
 ]

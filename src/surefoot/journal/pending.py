@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from surefoot.journal.address import Address
 from surefoot.journal.codec import decode, digest, encode
@@ -12,7 +13,7 @@ from surefoot.types import Json, PendingKind
 
 COLUMNS = "pending.id, kind, asked, expires, void, decision, item"
 ADD = (
-    "INSERT INTO pending (run_id, id, kind, asked, expires, void, item) VALUES (?, ?, ?, ?, ?, 0, ?) "
+    "INSERT INTO pending (run_id, id, kind, asked, expires, void, item, signal) VALUES (?, ?, ?, ?, ?, 0, ?, ?) "
     "ON CONFLICT DO NOTHING"
 )
 DROP = "DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL"
@@ -20,6 +21,7 @@ DROP = "DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL"
 VOID = "UPDATE pending SET void = 1 WHERE run_id = ? AND kind != 'unknown_outcome'"
 
 _IN_ITEM = ("tool", "arguments", "address", "key", "exact", "requested", "values", "defaults", "reason", "call_id")
+_IN_INPUT = ("prompt", "wait_key", "schema")
 
 
 @dataclass(slots=True)
@@ -39,6 +41,11 @@ class PendingItem:
     defaults: Json | None = None  # These apply too if the person edits an argument away.
     reason: str | None = None
     call_id: str | None = None
+    # Of an input:
+    prompt: str | None = None
+    wait_key: str | None = None
+    schema: Json | None = None
+    signal: str | None = None  # It is only written.
     asked_at: float = field(default_factory=time.time)
     expires_at: float | None = None
     void: bool = False  # The run was cancelled since. Only a denial still holds.
@@ -50,8 +57,8 @@ class PendingItem:
 
     def row(self, run_id: str) -> tuple[object, ...]:
         """The values for `ADD`."""
-        item = {name: value for name in _IN_ITEM if (value := getattr(self, name)) is not None}
-        return run_id, self.id, self.kind, self.asked_at, self.expires_at, encode(item).decode()
+        item = {name: value for name in (*_IN_ITEM, *_IN_INPUT) if (value := getattr(self, name)) is not None}
+        return run_id, self.id, self.kind, self.asked_at, self.expires_at, encode(item).decode(), self.signal
 
 
 def read_items(db: Connection, run_id: str) -> dict[str, PendingItem]:
@@ -67,6 +74,20 @@ def item_of(
     stored["address"] = Address(stored["address"])
     decided = decode(decision) if decision else None
     return PendingItem(id, **stored, asked_at=asked, expires_at=expires, void=bool(void), decision=decided)
+
+
+def expire(db: Connection, run_id: str) -> None:
+    """Decide the items whose time is up. Whoever decides an item does this first, so a race has one winner."""
+    at = datetime.now(UTC).isoformat(timespec="seconds")
+    denied, expired = (
+        encode({"verdict": verdict, "by": "the time-out", "at": at, "timed_out": True}).decode()
+        for verdict in ("denied", "expired")
+    )
+    db.execute(
+        "UPDATE pending SET decision = CASE WHEN kind = 'approval' THEN ? ELSE ? END "
+        "WHERE run_id = ? AND decision IS NULL AND void = 0 AND expires <= ?",
+        (denied, expired, run_id, time.time()),
+    )
 
 
 def call_key(name: str, request: Request) -> str:
@@ -101,7 +122,7 @@ def cut_off_items(log: Log) -> list[PendingItem]:
 
 def is_open(item: PendingItem, log: Log) -> bool:
     """Whether it still waits for someone. A call's outcome may come in after it was asked about."""
-    if item.decision or item.void:
+    if item.decision or item.void or (item.expires_at and item.expires_at <= time.time()):
         return False
     effect = log.effects.get(item.address)
     return item.kind != "unknown_outcome" or effect is None or effect.was_cut_off

@@ -15,7 +15,7 @@ from surefoot.journal.database import Database
 from surefoot.journal.entries import Decision, EffectEntry
 from surefoot.journal.log import Log, fold
 from surefoot.journal.pending import PendingItem
-from surefoot.journal.values import SUBMITTED, Values, of_run
+from surefoot.journal.values import SUBMITTED, Values, of_answers, of_run
 
 RUN_COLUMNS = (
     "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
@@ -118,6 +118,7 @@ class Journal:
                 "problem = NULL WHERE id = ? AND epoch = ? AND status != 'done'",
                 (owner, now, now, seen.id, seen.epoch),
             )
+            pending.expire(db, seen.id)
             queue.wake(db, seen.id)  # So that a worker keeps an eye on a submitted run that is resumed by hand.
             stored = self.read_run(db, seen.id)
             if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
@@ -133,7 +134,7 @@ class Journal:
         return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
 
     async def decide(
-        self, seen: StoredRun, item: PendingItem, decision: Decision, values: list[tuple[str, str]]
+        self, seen: StoredRun, item: PendingItem, decision: Decision, values: list[tuple[str, str]], holder: str
     ) -> Decision | None:
         """Store a decision if it is the first. Returns the one that stands, or None if the item is gone or void."""
         run_id = seen.row.id
@@ -141,10 +142,11 @@ class Journal:
         def work(db: Connection) -> Decision | None:
             if item.id not in seen.pending and _lock(db, seen.row):  # The owner died before it could ask.
                 db.execute(pending.ADD, item.row(run_id))
+            pending.expire(db, run_id)
             which = "run_id = ? AND id = ? AND void = 0"
             first = f"UPDATE pending SET decision = ? WHERE {which} AND decision IS NULL"
             if db.execute(first, (encode(decision).decode(), run_id, item.id)).rowcount:
-                self.values.keep(db, of_run(run_id), values)
+                self.values.keep(db, holder, values)
                 queue.wake(db, run_id)
             row = db.execute(f"SELECT decision FROM pending WHERE {which}", (run_id, item.id)).fetchone()
             return decode(row[0]) if row else None
@@ -191,7 +193,7 @@ class Journal:
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
                 queue.forget(db, run_id)
-            self.values.drop_all(db, [*map(of_run, gone)])
+            self.values.drop_all(db, [*map(of_run, gone), *map(of_answers, gone)])
             files.release(db, [*map(of_run, gone)])
             conversations.forget_runs(db, self.values, gone)
             left = [db.execute("SELECT 1 FROM runs WHERE id = ?", (row.id,)) for row in rows]

@@ -12,6 +12,15 @@ def of_run(run_id: str) -> str:
     return f"run {run_id}"
 
 
+def of_answers(run_id: str) -> str:
+    """The values that have come for a run's waits, by item, until its guards have seen them."""
+    return f"answers {run_id}"
+
+
+def of_signal(key: str) -> str:
+    return f"signal {key}"
+
+
 class Values:
     """Every value passes through here on its way in and out."""
 

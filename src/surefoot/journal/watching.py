@@ -103,6 +103,11 @@ class Poller:
                 del cls._all[key]
 
     @classmethod
+    def is_following(cls, journal: Journal, run_id: str) -> bool:
+        poller = cls._all.get((journal, asyncio.get_running_loop()))
+        return bool(poller and run_id in poller._feeds and poller._feeds[run_id].wants_events)
+
+    @classmethod
     def hurry(cls, journal: Journal, run_id: str) -> None:
         """This process has changed the run, so its watchers here need not wait for the next poll."""
         poller = cls._all.get((journal, asyncio.get_running_loop()))

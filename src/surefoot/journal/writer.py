@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from surefoot.errors import RunBusyError
@@ -12,7 +13,7 @@ from surefoot.journal.commits import HEARTBEAT, Committer, give_up_claim
 from surefoot.journal.connection import Connection
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
-from surefoot.journal.values import SUBMITTED, of_run
+from surefoot.journal.values import SUBMITTED, of_answers, of_run
 
 _CREATE = (
     f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (id) DO UPDATE "
@@ -68,6 +69,10 @@ class Writer(Committer):
 
     def drop_pending(self, pending_id: str) -> None:
         self.execute(pending.DROP, (self.row.id, pending_id))
+
+    def drop_answers(self, item_ids: list[str]) -> None:
+        for item_id in item_ids:
+            self.queue(partial(self.journal.values.drop, holder=of_answers(self.row.id), name=item_id))
 
     def join_conversation(self, conversation: str, version: int) -> None:
         """Keep that version of it for this run, and let the run add to it."""

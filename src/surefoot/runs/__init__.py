@@ -4,6 +4,7 @@ from surefoot.journal.log import RecordedEffect as Effect
 from surefoot.runs.checking import RunCheck, check
 from surefoot.runs.decisions import approve, deny, resolve
 from surefoot.runs.following import follow
+from surefoot.runs.inputs import answer, signal
 from surefoot.runs.listing import list_runs as list
 from surefoot.runs.listing import pending
 from surefoot.runs.reading import RunDetail, RunSummary, conversation, get
@@ -14,6 +15,7 @@ __all__ = [
     "RunCheck",
     "RunDetail",
     "RunSummary",
+    "answer",
     "approve",
     "cancel",
     "check",
@@ -28,4 +30,5 @@ __all__ = [
     "pending",
     "prune",
     "resolve",
+    "signal",
 ]

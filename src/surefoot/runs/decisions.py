@@ -10,13 +10,16 @@ from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import open_journal
+from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import plain
-from surefoot.journal.entries import Decision
+from surefoot.journal.entries import Decision, Verdict
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.store import StoredRun
+from surefoot.journal.values import of_run
 from surefoot.types import Json, PendingKind
 
 _NOTHING: Any = object()
-_VERBS: dict[PendingKind, str] = {"approval": "approve or deny", "unknown_outcome": "resolve"}
+_VERBS: dict[PendingKind, str] = {"approval": "approve or deny", "unknown_outcome": "resolve", "input": "answer"}
 
 
 async def approve(run_id: str, pending_id: str, arguments: Json | None = None, by: str | None = None) -> None:
@@ -43,8 +46,7 @@ async def resolve(
     await decide(run_id, pending_id, "unknown_outcome", by, **outcome)
 
 
-async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None, **what: Any) -> None:
-    journal = await open_journal()
+async def open_item(journal: Journal, run_id: str, pending_id: str, kind: PendingKind) -> tuple[StoredRun, PendingItem]:
     stored = await journal.load(run_id)
     if (item := stored.all_items().get(check_id(pending_id, "pending_id"))) is None:
         waiting = ", ".join(f"{item.id} ({item.tool})" for item in stored.open_items()) or "nothing"
@@ -53,6 +55,12 @@ async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None
         raise UsageError(f"{pending_id} is an {item.kind.replace('_', ' ')}. Use {_VERBS[item.kind]} for it.")
     if item.void:
         raise UsageError(f"Run {run_id} was cancelled, which voided {pending_id}. If it is resumed, it asks again.")
+    return stored, item
+
+
+async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None, **what: Any) -> None:
+    journal = await open_journal()
+    stored, item = await open_item(journal, run_id, pending_id, kind)
     vault = Vault(journal.key, stored.values)
     try:
         what = scrub(GuardrailPipeline(["pii"] if "arguments" in what else ["secrets", "pii"]), vault, plain(what))
@@ -60,14 +68,24 @@ async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None
         raise UsageError(f"That cannot be stored as JSON: {error}") from None
     if what.get("arguments") == item.arguments:
         what["arguments"] = None
-    signed = {"by": str(by) if by else _user(), "at": datetime.now(UTC).isoformat(timespec="seconds")}
-    decision: Decision = plain(what | signed)
-    stands = await journal.decide(stored, item, decision, vault.fresh)
+    decision: Decision = plain(what | signed(what["verdict"], by))
+    stands = await journal.decide(stored, item, decision, vault.fresh, of_run(run_id))
+    if stands is None or any(stands.get(key) != value for key, value in what.items() if key != "reason"):
+        raise outvoted(run_id, pending_id, stands)
+
+
+def signed(verdict: Verdict, by: str | None) -> Decision:
+    return {"verdict": verdict, "by": str(by) if by else _user(), "at": datetime.now(UTC).isoformat(timespec="seconds")}
+
+
+def outvoted(run_id: str, pending_id: str, stands: Decision | None) -> UsageError:
+    """The error for a decision that did not come first."""
     if stands is None:
-        raise UsageError(f"Run {run_id} no longer waits for {pending_id}.")
-    if any(stands.get(key) != value for key, value in what.items() if key != "reason"):
-        verdict = f"{stands['verdict']} by {stands['by'] or 'someone'} at {stands['at']}"
-        raise UsageError(f"{pending_id} was already decided otherwise: {verdict}. The first decision stands.")
+        return UsageError(f"Run {run_id} no longer waits for {pending_id}.")
+    if stands.get("timed_out"):
+        return UsageError(f"{pending_id} has timed out, so run {run_id} goes on without it.")
+    verdict = f"{stands['verdict']} by {stands['by'] or 'someone'} at {stands['at']}"
+    return UsageError(f"{pending_id} was already decided otherwise: {verdict}. The first decision stands.")
 
 
 def _user() -> str | None:

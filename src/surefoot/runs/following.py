@@ -1,6 +1,6 @@
 """Following a run from any process, and waiting for how it ends."""
 
-import time
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import fields
 from typing import Any, get_args
@@ -65,18 +65,12 @@ async def until_done(journal: Journal, run_id: str) -> StoredRun:
 
 def can_go_on(run: StoredRun) -> bool:
     """Whether anything that a paused run waits for has come."""
-    for name in run.log.end["waiting"]:
-        item = run.pending.get(name)
-        if item is None or item.decision or (item.expires_at or float("inf")) <= time.time():
-            return True
-        # An owner that was replaced may have come back with the outcome of its call.
-        if not is_open(item, run.log):
-            return True
-    return False
+    items = (run.pending.get(name) for name in run.log.end["waiting"])
+    return not all(item and is_open(item, run.log) for item in items)
 
 
-def result_of(journal: Journal, stored: StoredRun, response_model: Any) -> Any:
-    """What the agent or skill returned, for a process that may not have its code."""
+def result_of(journal: Journal, stored: StoredRun, response_model: Any, own: Output | None = None) -> Any:
+    """What the agent or skill returned. `own` is the agent's output type, in a process that has its code."""
     given, vault = stored.log.input, Vault(journal.key, stored.values)
     if given["kind"] == "skill":
         facts = stored.log.end["result"]
@@ -85,7 +79,9 @@ def result_of(journal: Journal, stored: StoredRun, response_model: Any) -> Any:
         value = value if response_model is None else TypeAdapter(response_model).validate_python(value)
         return SkillResult(stored.row.agent, tuple(by), value, metadata, {}, stored.log.spend().dollars, stored.row.id)
     shape, output = given.get("output"), output_for(response_model)
-    if response_model is None and shape in ("object", "wrapped"):
+    if response_model is None and shape and own:
+        output = own
+    elif response_model is None and shape in ("object", "wrapped"):
         output = Output(adapter=TypeAdapter(dict[str, Any]), wrapped=shape == "wrapped")
     summary = Summary.stored(stored.row.id, stored.log, vault, output)
     return summary.typed() if shape else summary.classic() if response_model is None else summary.output
@@ -106,7 +102,9 @@ def _ended(feed: Feed) -> StoredRun | None:
         if not (ticket and ticket.is_attended(run.row.updated)):  # Its worker may be letting a side effect finish.
             error = RunCancelledError(f"Run {feed.run_id} was cancelled. Only `resume` takes it further.")
     elif ticket and ticket.set_aside:
-        error = ReplayMismatchError(f"Run {feed.run_id} is set aside until a worker has code that can resume it.")
+        # A problem that is no mismatch starts with the class of its error.
+        kind = SurefootError if re.match(r"\w+: ", run.row.problem or "") else ReplayMismatchError
+        error = kind(f"Run {feed.run_id} is set aside for now. {Vault(b'', run.values).unmask(run.row.problem or '')}")
     elif ticket is None and "submission" not in run.log.input and run.row.state() == "crashed":
         error = SurefootError(f"The process that had run {feed.run_id} has died. Resume the run to go on with it.")
     if isinstance(error, SurefootError):
@@ -121,6 +119,8 @@ def _restored(run_id: str, stored: StoredEvent, vault: Vault) -> Event:
     given = {field.name: vault.unmask(stored.data[field.name]) for field in fields(kind) if field.name in stored.data}
     if "usage" in given:
         given["usage"] = Usage(**given["usage"])
+    if given.get("error"):
+        given["error"] = failures.revive(given["error"])
     event: Event = kind(run_id=run_id, id=stored.id, **given)
     return event
 

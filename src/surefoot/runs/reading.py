@@ -88,7 +88,7 @@ def detail_of(view: RunView) -> RunDetail:
 
 def pending_of(stored: StoredRun) -> list[Pending]:
     vault, run_id = Vault(b"", stored.values), stored.row.id
-    return [as_pending(item, run_id, *vault.unmask([item.arguments, item.reason])) for item in stored.open_items()]
+    return [as_pending(item, run_id, vault) for item in stored.open_items()]
 
 
 async def get(run_id: str) -> RunDetail:

@@ -56,8 +56,7 @@ class Root:
 
     def adopt(self, scope: Scope) -> None:
         self.opening, self.scope = self.opening or asyncio.Lock(), scope
-        if scope.execution.writer:
-            scope.execution.writer.on_cancel = self._interrupt
+        scope.execution.on_cancel(self._interrupt)
         self._span = ExitStack()
         self._span.enter_context(tracing.span("skill", scope, self))
 

@@ -34,6 +34,7 @@ from surefoot.skills.steps import (
     path_to,
     repeated,
 )
+from surefoot.tools import Wait
 
 T = TypeVar("T")
 _NOTE = "In the skill step "
@@ -251,6 +252,8 @@ class Walk:
         async def do() -> Any:
             if isinstance(result := await self._call(step, caller), StepResult):
                 return _fields(result)
+            if isinstance(result, Wait):
+                return result
             wrong.append(result)
             return object()  # It has run, so it must not be stored as failed: this leaves its outcome unknown.
 
@@ -259,7 +262,7 @@ class Walk:
             arguments = {"entry": comparable(self.ctx.entry), "prev": comparable(self.ctx.prev.value)}
             identity = ["entry", "prev"] if self._may_be_in_loop() else ["entry"]
             return await perform(
-                scope, RecordedStep(scope, (step.name, *step.formerly), do, arguments, identity, _supplied)
+                scope, RecordedStep(scope, (step.name, *step.formerly), do, arguments, identity, _supplied, _holding)
             )
 
         try:
@@ -324,7 +327,9 @@ def _checked(step: Step, result: Any) -> StepResult:
     return result
 
 
-def _not_a_result(step: Step, given: Any) -> TypeError:
+def _not_a_result(step: Step, given: Any) -> Exception:
+    if isinstance(given, Wait):
+        return UsageError(f"The step {step.name!r} returned a Wait. Give it record=True, so that it runs only once.")
     return TypeError(f"The step {step.name!r} returned {type(given).__name__}. Return a StepResult(value=...).")
 
 
@@ -332,9 +337,13 @@ def _fields(result: StepResult) -> dict[str, Any]:
     return {name: getattr(result, name) for name in ("value", "metadata", "resolved", "resolved_by")}
 
 
+def _holding(value: object) -> dict[str, Any]:
+    return _fields(StepResult(value))
+
+
 def _supplied(given: Any) -> dict[str, Any]:
     """What a person says that a step returned: a StepResult, which reaches us as its fields, or just the value."""
-    fields = _fields(StepResult(given))
+    fields = _holding(given)
     return given if isinstance(given, dict) and given.keys() == fields.keys() else fields
 
 

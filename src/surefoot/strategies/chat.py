@@ -63,7 +63,7 @@ class Channel:
         """Give streams and handlers a `text` event."""
         guard = self._scope.setup.guards.stream_filter()
         text = guard.feed(text) + guard.flush() if guard else text
-        await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text))
+        await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text), self._scope.address)
 
 
 class PlanningTool(Protocol):

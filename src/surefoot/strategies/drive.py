@@ -93,5 +93,5 @@ async def _own_answer(chat: ChatObject, text: str) -> Reply:
             raise OutputValidationError(f"The result given to interrupt() is not a valid output. {feedback}", text)
         return await last_word(chat, feedback)
     if reply.text != chat._said and not scope.execution.mode.is_offline:  # A stream's reader has not seen it yet.
-        await scope.emit(TextEvent(scope.execution.run_id, scope.path, reply.text))
+        await scope.emit(TextEvent(scope.execution.run_id, scope.path, reply.text), scope.address.aside("answer"))
     return reply

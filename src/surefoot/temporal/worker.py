@@ -6,13 +6,15 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from surefoot.agent.base import BaseAgent
 from surefoot.errors import UsageError
+from surefoot.skills import Skill
 from surefoot.worker import Worker
-from surefoot.worker.attempt import DepsFactory, Target
+from surefoot.worker.attempt import DepsFactory
 
 
 async def serve(
-    targets: Sequence[Target],
+    targets: Sequence[BaseAgent | Skill],
     *,
     address: str | Client = "localhost:7233",
     namespace: str = "default",

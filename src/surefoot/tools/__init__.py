@@ -17,6 +17,7 @@ from surefoot.tools.tool import (
     tool_name,
     tool_with_schema,
 )
+from surefoot.tools.waits import Wait
 
 __all__ = [
     "File",
@@ -29,6 +30,7 @@ __all__ = [
     "ToolOptions",
     "ToolSource",
     "Toolset",
+    "Wait",
     "approval_rule_of",
     "as_tool",
     "decoded_arguments",

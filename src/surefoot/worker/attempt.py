@@ -2,111 +2,132 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from surefoot.engine import closing, failures, start
-from surefoot.engine.execution import Execution
-from surefoot.engine.invocation import Invocation, is_runnable, runnable_of
+from surefoot.engine.execution import Execution, Outage
+from surefoot.engine.invocation import Invocation, Runnable, runnable_of
 from surefoot.engine.setup import Setup
 from surefoot.engine.threads import resolved
-from surefoot.errors import RunBusyError, UsageError
+from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal, events
-from surefoot.journal.codec import decode
 from surefoot.journal.queue import Stop
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import SUBMITTED
-from surefoot.types import ModelSettings
-from surefoot.worker.recording import Recorder
+from surefoot.worker.recording import EventRecorder
+from surefoot.worker.submission import unpack
 
-Target = Any
-DepsFactory = Callable[..., Any]
+DepsFactory = Callable[..., object]
 
-
-def is_target(value: object) -> bool:
-    return is_runnable(value)
+_TO_KEEP_MESSAGE = 5.0  # Seconds that a run which is interrupted as it starts has for getting its task past the guards.
 
 
 class Attempt:
-    def __init__(self, journal: Journal, targets: Mapping[str, Target], deps: DepsFactory | None) -> None:
+    """`targets` are agents and skills, by each name that they have or had."""
+
+    def __init__(
+        self, journal: Journal, targets: Mapping[str, object], deps: DepsFactory | None, outage: Outage
+    ) -> None:
+        self.outage = outage
+        self.carrier = asyncio.current_task()
         self._journal, self._targets, self._deps = journal, targets, deps
         self._execution: Execution | None = None
         self._task: asyncio.Task[BaseException | None] | None = None
         self._stop: Stop | None = None
-        self.postponed = False
-        self.carrier = asyncio.current_task()
+        self._is_leaving = self._was_interrupted = False
 
-    async def run(self, seen: StoredRun, refusal: Exception | None = None) -> BaseException | None:
-        """Returns what stopped the run, or None if it is done. With `refusal` the run only fails with that."""
+    async def run(self, seen: StoredRun, problem: Exception | None = None) -> BaseException | None:
+        """Returns what stopped the run, or None if it is done. With a `problem` the run only fails with that."""
         self._execution = execution = await start.claim(self._journal, seen)
         assert execution.writer
-        execution.writer.is_worker = True
-        self._task = asyncio.create_task(self._carry(execution, refusal))
-        await asyncio.wait([self._task])
-        return asyncio.CancelledError() if self._task.cancelled() else self._task.result()
+        execution.writer.is_worker, execution.outage = True, self.outage
+        self._pass_on_requests()
+        self._task = task = asyncio.create_task(self._carry(execution, problem))
+        await asyncio.wait([task])
+        if not execution.closed:  # It was cancelled before it had begun.
+            await self._close(execution, asyncio.CancelledError())
+        return asyncio.CancelledError() if task.cancelled() else task.result()
+
+    @property
+    def is_shut_out(self) -> bool:
+        """Whether a commit has found the run cancelled or deleted."""
+        writer = self._execution and self._execution.writer
+        return bool(writer and isinstance(writer.failure, RunCancelledError))
 
     def stop(self, how: Stop | None) -> None:
-        if self._execution and self._execution.writer and self._task and not self._stop:
-            self._stop = how or "cancel"
-            self._execution.writer.is_worker = False
-            self._task.cancel()
+        """Call it again and again until the attempt has ended. With no `how`, a side effect is not waited for."""
+        self._stop = how or "cancel"
+        self._pass_on_requests()
+        execution = self._execution
+        if execution is None or execution.writer is None or self._was_interrupted or (how and execution.unanswered):
+            return
+        if (
+            how == "interrupt"
+            and not execution.has_started_work
+            and time.time() - execution.writer.row.claimed < _TO_KEEP_MESSAGE
+        ):
+            return
+        self.interrupt()
 
     def hand_over(self) -> None:
         """Start nothing more, but let calls in flight end, so that the next worker knows their outcomes."""
-        if self._execution and self._execution.writer:
-            leaving = RunBusyError(f"Run {self._execution.run_id} is being handed to another worker.")
-            failures.first_report(leaving)  # It is nothing for `on_error`.
-            self._execution.writer.failure = self._execution.writer.failure or leaving
+        self._is_leaving = True
+        self._pass_on_requests()
 
     def interrupt(self) -> None:
         if self._task:
+            self._was_interrupted = True
             self._task.cancel()
 
-    async def _carry(self, execution: Execution, refusal: Exception | None) -> BaseException | None:
-        assert execution.writer
-        row = execution.writer.row
+    def _pass_on_requests(self) -> None:
+        if (execution := self._execution) is None or execution.writer is None:
+            return
+        if self._stop and not execution.stopped_by:
+            execution.stopped_by = RunCancelledError(f"Run {execution.run_id} was cancelled.")
+            failures.first_report(execution.stopped_by)  # It is nothing for `on_error`.
+        if self._is_leaving and not execution.writer.failure:
+            execution.writer.failure = RunBusyError(f"Run {execution.run_id} is being handed to another worker.")
+            failures.first_report(execution.writer.failure)
+
+    async def _carry(self, execution: Execution, problem: Exception | None) -> BaseException | None:
         try:
-            if refusal:
-                raise refusal
+            if problem:
+                execution.problem, execution.went_live = str(problem), True
+                raise problem
             await self._enter(execution)
         except BaseException as error:
             if not execution.closed:  # It never got as far as the agent.
-                scope = start.root_scope(execution, Setup.bare(row.agent), Invocation(), row.budget)
-                await closing.close(scope, error=error)
+                await self._close(execution, error)
             return error
         return None
 
+    async def _close(self, execution: Execution, error: BaseException) -> None:
+        assert execution.writer
+        row = execution.writer.row
+        await closing.close(start.root_scope(execution, Setup.bare(row.agent), Invocation(), row.budget), error=error)
+
     async def _enter(self, execution: Execution) -> None:
         assert execution.writer
-        name, text, journal = execution.writer.row.agent, execution.vault.values.pop(SUBMITTED, None), self._journal
-        runnables = [runnable_of(target) for target in self._targets.values()]
-        named = sorted(
-            (each for each in runnables if name in (each.name, *each.formerly)), key=lambda r: r.name != name
-        )
-        if not named:
-            raise UsageError(f"The worker has no agent or skill named {name!r}. It has: {', '.join(self._targets)}.")
-        runnable = named[0]
-        invocation = Invocation(deps=await _make_deps(self._deps, execution.run_id, execution.labels))
-        earlier = await journal.db.read(partial(events.after, run_id=execution.run_id, event_id=0))
-        start.readers.set((Recorder(execution.writer, execution.vault, runnable.setup().guards, earlier),))
-        if text is None:
+        packed, runnable = execution.vault.values.pop(SUBMITTED, None), self._runnable(execution.writer.row.agent)
+        invocation = Invocation() if packed is None else unpack(packed, runnable)
+        invocation.deps = await _make_deps(self._deps, execution.run_id, execution.labels)
+        if packed is None:
             start.check_identity(StoredRun(execution.writer.row, execution.log), runnable)
-            if execution.log.input.get("deps") and invocation.deps is None:
-                raise UsageError(
-                    f"Run {execution.run_id} was started with deps, and this worker has none. Give it a factory."
-                )
-        else:
-            packed = decode(text)
-            if runnable.kind == "skill" and packed.keys() != {"task"}:
-                raise UsageError(f"{name} is a skill, so it takes no conversation, history, files or settings.")
-            if runnable.kind == "agent" and not isinstance(packed["task"], str):
-                raise UsageError(f"The task must be text, not a {type(packed['task']).__name__}.")
-            invocation.has_task, invocation.task = True, packed["task"]
-            invocation.messages = packed.get("new", [{"role": "user", "content": packed["task"]}])
-            invocation.conversation_id = packed.get("conversation_id")
-            invocation.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
+            if execution.log.input.get("deps") and invocation.deps is None and self._deps is None:
+                raise UsageError(f"Run {execution.run_id} was started with deps, and this worker has no deps factory.")
+        read_events = partial(events.after, run_id=execution.run_id, event_id=0)
+        earlier = await self._journal.db.read(read_events) if packed is None else []
+        execution.recorder = EventRecorder(execution.writer, execution.vault, earlier)
+        start.readers.set((lambda event: None,))  # Only a run that has a reader streams, and tells of its events.
         await start.run(runnable, invocation, execution)
+
+    def _runnable(self, name: str) -> Runnable:
+        if name not in self._targets:
+            raise UsageError(f"The worker has no agent or skill named {name!r}. It has: {', '.join(self._targets)}.")
+        return runnable_of(self._targets[name])
 
 
 async def _make_deps(factory: DepsFactory | None, run_id: str, labels: Mapping[str, str]) -> Any:

@@ -1,71 +1,141 @@
-"""Storing a submitted run's events for its followers."""
+"""Storing a submitted run's events for its followers, each once, however many workers go through the run."""
 
 import asyncio
+from collections import Counter
+from contextlib import suppress
 from dataclasses import fields
-from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from surefoot.events import Event, RetryEvent, TextEvent
+from surefoot.engine import failures
+from surefoot.engine.scope import Scope, current
+from surefoot.errors import SurefootError
+from surefoot.events import Event, TextEvent
 from surefoot.guardrails.masking import MaskingFilter
 from surefoot.guardrails.pipeline import GuardrailPipeline, scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import events
+from surefoot.journal.address import Address
+from surefoot.journal.codec import comparable
 from surefoot.journal.events import StoredEvent
+from surefoot.journal.watching import Poller
 from surefoot.journal.writer import Writer
 from surefoot.types import Json
 
-COALESCE = 0.05  # Streamed text is stored at most this often, in seconds.
+COALESCE = 0.05  # After a reply's first piece, its text is stored at most this often, in seconds.
 _NOT_STORED = ("paused", "result", "partial")
+_ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
+# These are told inside a record, which a crash may leave to be made again.
+_TOLD_IN_A_RECORD = ("decompose", "step_intro", "step_iteration", "step_leave", "stall")
 
 
-class Recorder:
-    def __init__(self, writer: Writer, vault: Vault, guards: GuardrailPipeline, earlier: list[StoredEvent]) -> None:
-        self._writer, self._vault, self._guards = writer, vault, guards
+class _Reply:
+    """The text of one scope that has yet to be stored."""
+
+    def __init__(self, masking: MaskingFilter) -> None:
+        self.masking, self.pieces, self.has_begun = masking, list[str](), False
+
+
+class EventRecorder:
+    def __init__(self, writer: Writer, vault: Vault, earlier: list[StoredEvent]) -> None:
+        self._writer, self._vault = writer, vault
         self._count = 0
-        self._text: dict[str, list[str]] = {}
-        self._filters: dict[str, MaskingFilter] = {}
+        self._replies: dict[str, _Reply] = {}
+        self._told: Counter[str] = Counter()
         self._timer: asyncio.TimerHandle | None = None
-        unfinished: dict[str, bool] = {}
-        for event in earlier:
-            if event.data["type"] in ("text", "model_call", "retry"):
-                unfinished[event.data["scope"]] = event.data["type"] == "text"
-        for scope in filter(unfinished.get, unfinished):
-            self(RetryEvent(writer.row.id, scope, "The worker stopped in the middle of a reply."))
+        self._announcing: asyncio.Task[None] | None = None
+        self._keys = {event.data["key"] for event in earlier if "key" in event.data}
+        self._void_what_was_cut_off(earlier)
 
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, TextEvent):
-            self._text.setdefault(event.scope, []).append(event.text)
-            self._timer = self._timer or asyncio.get_running_loop().call_later(COALESCE, self._store_waiting_text)
-        elif event.type not in _NOT_STORED:
-            self._store_text(event.scope, whole=True)
-            given = {f.name: getattr(event, f.name) for f in fields(event) if f.name not in ("run_id", "id")}
-            data: Any = to_jsonable_python(given, fallback=str, inf_nan_mode="null", bytes_mode="base64")
-            self._store({"type": event.type} | scrub(self._guards, self._vault, data))
+    def has(self, kind: str, about: Address) -> bool:
+        return f"{kind} {about}" in self._keys
+
+    def add(self, event: Event, guards: GuardrailPipeline, about: Address | None) -> None:
+        if isinstance(event, TextEvent) and about is None:
+            self._add_text(event, guards)
+        elif event.type not in _NOT_STORED and (key := self._key(event.type, about)) not in self._keys:
+            if event.type == "retry":
+                self._replies.pop(event.scope, None)  # What is void and has not been stored never needs to be.
+            elif event.type in ("model_call", "text"):
+                self._store_text(event.scope, to_the_end=True)
+            given = {f.name: _as_data(getattr(event, f.name)) for f in fields(event) if f.name not in ("run_id", "id")}
+            masked = {name: scrub(guards, self._vault, value) for name, value in given.items()}
+            self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
+            self._keys.update([key] if key else [])
 
     def close(self) -> None:
+        """Text that is left now belongs to a reply that never ended, which no guard has judged whole."""
+        self._replies.clear()
         if self._timer:
             self._timer.cancel()
-        for scope in {*self._text, *self._filters}:
-            self._store_text(scope, whole=True)
 
-    def _store_waiting_text(self) -> None:
-        self._timer = None
-        for scope in list(self._text):
-            self._store_text(scope, whole=False)
+    def _key(self, kind: str, about: Address | None) -> str | None:
+        """What names an event in every pass over the run. None for one that only happens live."""
+        if kind in _TOLD_IN_A_RECORD and isinstance(record := current.get(), Scope):
+            about = record.address
+        if about is None:
+            return None
+        key = f"{kind} {about}"
+        if kind in _ONE_FOR_EACH_EFFECT:
+            return key
+        self._told[key] += 1
+        return f"{key} {self._told[key]}"
 
-    def _store_text(self, scope: str, *, whole: bool) -> None:
-        masking = self._filters.pop(scope, None) or MaskingFilter(self._guards, self._vault)
-        text = masking.feed("".join(self._text.pop(scope, ())))
-        if whole:
-            text += masking.flush()
+    def _void_what_was_cut_off(self, earlier: list[StoredEvent]) -> None:
+        """The reply is asked for again, or served whole from the journal."""
+        unsettled: dict[str, list[str | None]] = {}
+        for event in earlier:
+            if event.data["type"] == "text":
+                unsettled.setdefault(event.data["scope"], []).append(event.data.get("key"))
+            elif event.data["type"] in ("model_call", "retry"):
+                unsettled.pop(event.data["scope"], None)
+        for scope, keys in unsettled.items():
+            if None in keys:
+                self._keys -= set(keys)
+                self._store({"type": "retry", "scope": scope, "reason": "The worker stopped in the middle of a reply."})
+
+    def _add_text(self, event: TextEvent, guards: GuardrailPipeline) -> None:
+        if (reply := self._replies.get(event.scope)) is None:
+            reply = self._replies[event.scope] = _Reply(MaskingFilter(guards, self._vault))
+        reply.pieces.append(event.text)
+        if reply.has_begun:
+            self._timer = self._timer or asyncio.get_running_loop().call_later(COALESCE, self._store_all_text)
         else:
-            self._filters[scope] = masking
+            self._store_text(event.scope)
+
+    def _store_all_text(self) -> None:
+        self._timer = None
+        for scope in self._replies:
+            self._store_text(scope)
+
+    def _store_text(self, scope: str, *, to_the_end: bool = False) -> None:
+        if (reply := self._replies.get(scope)) is None:
+            return
+        text, reply.pieces = reply.masking.feed("".join(reply.pieces)), []
+        if to_the_end:
+            text += self._replies.pop(scope).masking.flush()
         if text:
+            reply.has_begun = True
             self._store({"type": "text", "scope": scope, "text": text})
 
     def _store(self, data: Json) -> None:
-        self._writer.keep_values(self._vault.fresh[:])
-        self._vault.fresh.clear()
+        writer = self._writer
+        if self._vault.fresh:
+            writer.keep_values(self._vault.fresh[:])
+            self._vault.fresh.clear()
         self._count += 1
-        events.append(self._writer, self._count, data)
+        events.append(writer, self._count, data)
+        if self._announcing is None and Poller.is_following(writer.journal, writer.row.id):
+            self._announcing = asyncio.create_task(self._announce())
+
+    async def _announce(self) -> None:
+        """A follower in this process need not wait for the next poll."""
+        announced = 0
+        with suppress(SurefootError):
+            while announced < self._count:
+                announced = self._count
+                await self._writer.flush()
+                Poller.hurry(self._writer.journal, self._writer.row.id)
+        self._announcing = None
+
+
+def _as_data(value: object) -> object:
+    return failures.describe(value) if isinstance(value, BaseException) else comparable(value)

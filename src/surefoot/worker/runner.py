@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from surefoot.engine.execution import Outage
 from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal import Journal, queue
 from surefoot.journal import owner as owners
@@ -18,13 +19,15 @@ from surefoot.journal.queue import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.journal.watching import Poller
 from surefoot.runs.following import can_go_on
-from surefoot.worker.attempt import Attempt, DepsFactory, Target
+from surefoot.worker.attempt import Attempt, DepsFactory
 
 MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
 SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the guilty one takes no others with it.
 HEAD_START = 3.0  # Seconds that a suspect has to itself.
 SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and whenever a worker starts.
-LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most.
+AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past, as a deps factory may.
+LONGEST_OUTAGE = 3600.0
+LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most, unless each may be billed.
 OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
 
 # "waiting" is for a reminder, "busy" means that someone else has it, and "ready" that it can go on at once.
@@ -33,7 +36,7 @@ Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", 
 
 class Runner:
     def __init__(
-        self, journal: Journal, targets: Mapping[str, Target], deps: DepsFactory | None, task_queue: str
+        self, journal: Journal, targets: Mapping[str, object], deps: DepsFactory | None, task_queue: str
     ) -> None:
         self.journal, self.targets, self.task_queue = journal, targets, task_queue
         self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")
@@ -68,15 +71,17 @@ class Runner:
 
     def pass_on_stops(self, taken: list[tuple[Ticket, str, float]]) -> None:
         """Stop those of our runs that were cancelled or interrupted."""
-        for ticket, status, _ in taken:
-            if (attempt := self.attempts.get(ticket.run_id)) and (status == "cancelled" or ticket.stop == "interrupt"):
-                attempt.stop(ticket.stop)
+        asked = {t.run_id: t.stop for t, status, _ in taken if status == "cancelled" or t.stop == "interrupt"}
+        for run_id, attempt in self.attempts.items():
+            # A run that was deleted has no ticket to say so.
+            if run_id in asked or (attempt.is_shut_out and all(ticket.run_id != run_id for ticket, *_ in taken)):
+                attempt.stop(asked.get(run_id))
 
     async def _take(self, stored: StoredRun, ticket: Ticket) -> Standing:
         run_id, worker = ticket.run_id, owners.new_owner()
         if self.leaving or run_id in self.attempts:
             return "busy"
-        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps)
+        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, _outage(ticket))
         owners.active.add(worker)
         try:
             taking = await self.journal.db.write(partial(queue.take, ticket=ticket, worker=worker), durable=False)
@@ -108,13 +113,13 @@ class Runner:
                 await self.journal.db.write(partial(queue.wake, run_id=run_id))
                 self.log.warning("Run %s was taken over by another worker.", run_id)
                 return "busy"
-            if attempt.postponed:
+            if attempt.outage.error:
                 ticket.outage = ticket.outage or time.time()
-                backoff = min(max((time.time() - ticket.outage) / 4, 1.0), LONGEST_BACKOFF)
-                ticket.not_before = time.time() + backoff * random.uniform(0.5, 1)
+                ticket.not_before = time.time() + _backoff(time.time() - ticket.outage, attempt.outage)
             standing, ticket.due = _judge(stored, ticket)
-            if isinstance(error, ReplayMismatchError) and not _ending(stored):
-                standing, ticket.due, ticket.set_aside = "waiting", time.time() + SET_ASIDE_FOR, 1
+            if stored.row.problem and not _ending(stored):
+                rest = SET_ASIDE_FOR if isinstance(error, ReplayMismatchError) else AFTER_AN_ERROR
+                standing, ticket.due, ticket.set_aside = "waiting", time.time() + rest, 1
             elif standing == "ready" and isinstance(error, JournalError):
                 ticket.due = time.time() + 1
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
@@ -193,6 +198,18 @@ def _leave(ticket: Ticket, standing: Standing, stored: StoredRun, db: Connection
     # A run that only waits for its provider keeps its conversation's turn, so that the order holds.
     steps_aside = ticket.set_aside or (standing == "waiting" and stored.row.status == "paused")
     return queue.put_back(db, ticket, keep_turn=not steps_aside)
+
+
+def _outage(ticket: Ticket) -> Outage:
+    lasted = time.time() - ticket.outage if ticket.outage else 0
+    return Outage(is_waited_out=lasted < LONGEST_OUTAGE, is_known=ticket.outage is not None)
+
+
+def _backoff(lasted: float, outage: Outage) -> float:
+    """How long to leave a provider alone whose outage has lasted so long."""
+    usual = max(lasted, 2.0) if outage.is_costly else min(max(lasted / 4, 1.0), LONGEST_BACKOFF)
+    asked = (outage.error and outage.error.retry_after) or 0
+    return min(max(usual * random.uniform(0.5, 1), asked), max(LONGEST_OUTAGE - lasted, 0))
 
 
 def _given_up(ticket: Ticket) -> SurefootError | None:

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from surefoot.agent.options import invocation_of
 from surefoot.config import check_budget, check_id, check_labels
+from surefoot.engine.invocation import Invocation, Runnable
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import resolve_guardrails, scrub
@@ -41,6 +42,7 @@ class SubmitOptions(TypedDict, total=False):
     files: Sequence[Path | bytes | str] | None
     settings: ModelSettings | None
     cost_budget: float | None
+    max_turns: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,5 +149,22 @@ def _pack(task: object, options: Json) -> Json:
         raise
     except ValueError as error:
         raise UsageError(f"The task cannot be stored as JSON: {error}") from None
-    given = {"new": invocation.messages, "conversation_id": invocation.conversation_id, "settings": settings}
+    given: Json = {"new": invocation.messages, "conversation_id": invocation.conversation_id, "settings": settings}
+    given |= {name: options[name] for name in ("max_turns",) if name in options}
     return {"task": task} | (given if options else {})
+
+
+def unpack(text: str, runnable: Runnable) -> Invocation:
+    packed = decode(text)
+    check_task(runnable, packed)
+    invocation = Invocation(True, packed["task"], packed.get("new", [{"role": "user", "content": packed["task"]}]))
+    invocation.conversation_id, invocation.max_turns = packed.get("conversation_id"), packed.get("max_turns")
+    invocation.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
+    return invocation
+
+
+def check_task(runnable: Runnable, packed: Json) -> None:
+    if runnable.kind == "skill" and packed.keys() != {"task"}:
+        raise UsageError(f"{runnable.name} is a skill, so it takes no conversation, history, files or settings.")
+    if runnable.kind == "agent" and not isinstance(packed["task"], str):
+        raise UsageError(f"The task must be text, not a {type(packed['task']).__name__}.")

@@ -9,16 +9,20 @@ from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from surefoot.agent.base import BaseAgent
+from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_count, check_id
+from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.watching import Poller
 from surefoot.runs.following import result_of, until_done
-from surefoot.worker.attempt import DepsFactory, Target, is_target
+from surefoot.skills import Skill
+from surefoot.worker.attempt import DepsFactory
 from surefoot.worker.backend import Backend
 from surefoot.worker.embedded import Embedded
 from surefoot.worker.runner import Runner
-from surefoot.worker.submission import Submission, SubmitOptions
+from surefoot.worker.submission import Submission, SubmitOptions, check_task
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -36,7 +40,7 @@ class Worker:
 
     def __init__(
         self,
-        targets: Sequence[Target],
+        targets: Sequence[BaseAgent | Skill],
         *,
         deps: DepsFactory | None = None,
         concurrency: int = 100,
@@ -46,7 +50,7 @@ class Worker:
     ) -> None:
         if deps is not None and not callable(deps):
             raise UsageError(f"deps must be a function that returns the deps, not a {type(deps).__name__}.")
-        self.targets: Mapping[str, Target] = MappingProxyType(_by_name(targets))
+        self.targets: Mapping[str, BaseAgent | Skill] = MappingProxyType(_by_name(targets))
         self._deps = deps
         self._backend = _backend(
             temporal, task_queue, check_count(concurrency, "concurrency"), check_count(grace, "grace", 0)
@@ -61,12 +65,15 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         journal, names = await open_journal(), list(self.targets)
+        served = {old: each for each in self.targets.values() for old in runnable_of(each).formerly} | dict(
+            self.targets
+        )
         if self._runner:
             raise UsageError("This worker is already running. Enter it once, or make another.")
-        self._runner = runner = Runner(journal, self.targets, self._deps, self._backend.task_queue)
+        self._runner = runner = Runner(journal, served, self._deps, self._backend.task_queue)
         started, stop = asyncio.Event(), asyncio.Event()
         try:
-            await journal.db.write(partial(queue.wake_set_aside, task_queue=runner.task_queue, agents=names))
+            await journal.db.write(partial(queue.wake_set_aside, task_queue=runner.task_queue, agents=list(served)))
             serving = asyncio.create_task(self._backend.serve(runner, started, stop))
             serving.add_done_callback(lambda _: started.set())
             self._serving = serving, stop
@@ -102,15 +109,18 @@ class Worker:
                 if serving.done():
                     serving.result()
 
-    async def submit(self, target: Target | str, task: object, **options: Unpack[SubmitOptions]) -> "RunHandle":
+    async def submit(
+        self, target: BaseAgent | Skill | str, task: object, **options: Unpack[SubmitOptions]
+    ) -> "RunHandle":
         """Store a run of one of the worker's agents or skills, for this worker or another to take up.
 
         A `run_id` that exists gives a handle to that run, and runs again only if it has failed.
         """
         name = target if isinstance(target, str) else getattr(target, "name", None)
-        if not name or name not in self.targets or not (isinstance(target, str) or is_target(target)):
+        if not name or name not in self.targets or not (isinstance(target, str) or is_runnable(target)):
             raise UsageError(f"The worker has no agent or skill {target!r:.80}. It has: {', '.join(self.targets)}.")
         submission = Submission.of(name, task, options)
+        check_task(runnable_of(self.targets[name]), submission.packed)
         await self._backend.submit(await open_journal(), submission)
         if self._runner:
             self._runner.hurry()
@@ -134,7 +144,10 @@ class RunHandle:
     async def result(self, response_model: Any = None) -> Any:
         """Wait, through any pauses, for what the agent or skill returns, or raise what it raised."""
         journal = await open_journal()
-        return result_of(journal, await until_done(journal, self.run_id), response_model)
+        stored = await until_done(journal, self.run_id)
+        target = self._worker.targets.get(stored.row.agent)
+        own = runnable.output if isinstance(runnable := target and runnable_of(target), AgentRunnable) else None
+        return result_of(journal, stored, response_model, own)
 
     async def cancel(self) -> None:
         """Stop the run. Nothing more starts, but a side effect under way finishes and is recorded."""
@@ -175,9 +188,9 @@ def _on_sigterm(callback: Callable[[], object]) -> Iterator[None]:
             loop.remove_signal_handler(signal.SIGTERM)
 
 
-def _by_name(targets: Sequence[Target]) -> dict[str, Target]:
+def _by_name(targets: Sequence[BaseAgent | Skill]) -> dict[str, BaseAgent | Skill]:
     listed = targets if isinstance(targets, list | tuple) else []
-    if not listed or not all(map(is_target, listed)):
+    if not listed or not all(map(is_runnable, listed)):
         raise UsageError(f"targets must be a list of agents and skills, not {targets!r:.80}.")
     named = {target.name: target for target in listed}
     if twice := [target.name for target in listed if named[target.name] is not target]:

@@ -65,8 +65,10 @@ def _asked(slot: Slot) -> list[PendingItem]:
 
 def check_denial(call: Proposal) -> None:
     if call.approval and call.approval.verdict == "denied":
-        reason = call.scope.unmask(call.slot.decision(call.approval, call.arguments).get("reason", ""))
-        raise Refused(f"A person denied this call. {reason}".strip())
+        decision = call.slot.decision(call.approval, call.arguments)
+        if decision.get("timed_out"):
+            raise Refused("Nobody approved this call in time, so it is denied.")
+        raise Refused(f"A person denied this call. {call.scope.unmask(decision.get('reason', ''))}".strip())
 
 
 async def check(call: Proposal) -> None:
@@ -75,6 +77,7 @@ async def check(call: Proposal) -> None:
     if call.approval or call.reasons or await _is_required(call):
         item = _new_item(call.slot, call.arguments)
         item.tool, item.call_id = call.tool.name, call.request.id
+        item.expires_at = call.tool.approval_timeout and item.asked_at + call.tool.approval_timeout
         item.values = call.scope.scrub(coverage.values_for(call, call.arguments))
         item.defaults = call.scope.scrub(coverage.defaults_of(call.tool.spec))
         item.reason = call.scope.scrub(" ".join(call.reasons)) or None

@@ -22,7 +22,7 @@ async def check(call: Proposal) -> None:
         event.arguments = copied(call.arguments)
     else:
         call.arguments = plain(event.arguments)  # A copy: a stream's reader gets the event, and cannot change the call.
-    scope.publish(event)
+    scope.publish(event, call.slot.address)
     if verdict:
         raise NotRun(verdict.value, ends_run=True) if verdict.action == "interrupt" else Refused(str(verdict.value))
     if event.cancel:

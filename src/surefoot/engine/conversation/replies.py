@@ -15,7 +15,7 @@ from surefoot.engine.scope import Scope, Shared
 from surefoot.engine.setup import Setup
 from surefoot.engine.threads import resolved
 from surefoot.errors import ContextWindowExceededError, ModelRetry, OutputValidationError
-from surefoot.events import ModelCallEvent, RetryEvent
+from surefoot.events import ModelCallEvent, RetryEvent, TextEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.journal.address import Address
 from surefoot.models import resolve_model
@@ -73,11 +73,8 @@ async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) ->
             feedback, was_empty = _EMPTY, True
         elif feedback is None and not reply.tool_calls:
             feedback = past.feedback_on(scope, address) or await _validate(scope, address, reply, wanted)
-        if not asked.recorded and (scope.handlers or scope.readers):
-            run_id = scope.execution.run_id
-            if feedback is not None:
-                await scope.emit(RetryEvent(run_id, scope.path, feedback))
-            await scope.emit(ModelCallEvent(run_id, scope.path, scope.setup.model.id, reply.usage, asked.cost))
+        if scope.handlers or scope.readers:
+            await _tell_of_reply(scope, address, asked, feedback)
         if feedback is None:
             return asked
 
@@ -94,6 +91,18 @@ async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) ->
         correction = scope.transcript.masked({"role": "user", "content": feedback}, "engine")
         correction.correction = True
         messages.append(scope.transcript.with_real_values(correction))
+
+
+async def _tell_of_reply(scope: Scope, address: Address, asked: Asked, feedback: str | None) -> None:
+    ids, past = (scope.execution.run_id, scope.path), asked.recorded
+    if past is None:
+        if feedback is not None:
+            await scope.emit(RetryEvent(*ids, feedback))
+        await scope.emit(ModelCallEvent(*ids, scope.setup.model.id, asked.reply.usage, asked.cost), address)
+    elif scope.followers_missed("model_call", address):
+        if feedback is None and asked.reply.text and scope.hears("text"):
+            scope.publish(TextEvent(*ids, asked.reply.text))
+        scope.publish(ModelCallEvent(*ids, past.name, asked.reply.usage, past.cost), address)
 
 
 async def _ask(

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 from surefoot.engine.budget import Grant, Quote, mid_reply
+from surefoot.engine.failures import Pause
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import BudgetExceededError, ProviderError, UsageError
@@ -14,6 +15,7 @@ from surefoot.models import Client, Offer, Request, client_of, offer_for
 from surefoot.types import Json, ModelSettings, Reply, Sealed, Usage
 
 OVERHEAD = 2048  # The part of an input bound that is only a margin.
+_LONGEST_IN_SLOT = 2.0  # Seconds of a provider's Retry-After that a submitted run waits without stepping aside.
 
 
 class _Relay:
@@ -44,8 +46,7 @@ class _Relay:
         event = TextEvent(scope.execution.run_id, scope.path, text)
         if self.handled:
             return self._notify(event)
-        for read in scope.readers:
-            read(event)
+        scope.publish(event)
         return None
 
     async def _notify(self, event: TextEvent) -> None:
@@ -88,7 +89,8 @@ class Question:
 async def obtain(slot: Slot, question: Question) -> Paid:
     scope = slot.scope
     client = client_of(scope.setup.model)
-    retries = client.retries(has_fallback=scope.setup.fallback is not None)
+    can_step_aside = scope.setup.fallback is None and scope.execution.can_wait_out_outage(slot.address)
+    retries = client.retries(has_fallback=can_step_aside or scope.setup.fallback is not None)
     feedback: str | None = None
     cut: Paid | None = None
     cut_at = 0
@@ -106,7 +108,10 @@ async def obtain(slot: Slot, question: Question) -> Paid:
         try:
             reply, spend = await _Attempt(slot, offer, grant, request, bound).send(client, question.stream)
         except ProviderError as error:
-            if not retries.allow(error):
+            may_retry = retries.allow(error)
+            if can_step_aside and error.outage:
+                await _step_aside_if_it_lasts(slot, error, may_retry)
+            if not may_retry:
                 raise
             feedback = error.feedback or feedback
             await scope.emit(RetryEvent(scope.execution.run_id, scope.path, str(error)))
@@ -120,6 +125,20 @@ async def obtain(slot: Slot, question: Question) -> Paid:
         await scope.emit(
             RetryEvent(scope.execution.run_id, scope.path, "The reply was cut by its share of the budget.")
         )
+
+
+async def _step_aside_if_it_lasts(slot: Slot, error: ProviderError, may_retry: bool) -> None:
+    """A submitted run keeps its worker's slot for only the first few retries, and then goes back to the queue."""
+    scope, outage = slot.scope, slot.execution.outage
+    if may_retry and not outage.is_known and (error.retry_after or 0) <= _LONGEST_IN_SLOT:
+        return
+    outage.error = error
+    outage.is_costly |= (
+        error.billed or slot.address.in_aside
+    )  # A guard's model may be judging a reply that was paid for.
+    outage.stopped.append(slot.address)
+    await scope.emit(RetryEvent(scope.execution.run_id, scope.path, str(error)))
+    raise Pause from None
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from surefoot.engine import checks, guarding, mismatch
 from surefoot.engine.accounts import Risk
 from surefoot.engine.checks import approval
 from surefoot.engine.checks.proposal import NotRun, Proposal, Refused, is_safe_to_repeat
+from surefoot.engine.effects import waiting
 from surefoot.engine.effects.perform import Action, perform
 from surefoot.engine.effects.running import longest_result, run_tool
 from surefoot.engine.mode import Mode
@@ -15,11 +16,11 @@ from surefoot.engine.scope import Call, Scope
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import in_thread
 from surefoot.errors import GuardrailBlockedError
-from surefoot.events import ToolReturnEvent
+from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Result
-from surefoot.tools import decoded_arguments, mechanics_of
+from surefoot.tools import Wait, decoded_arguments, mechanics_of
 from surefoot.tools.results import ToolResult, result_of
 from surefoot.types import PLANNING_TOOLS, Message, Sealed, ToolCall, result_message, text_of
 
@@ -55,6 +56,11 @@ class _Outcome:
         return cls(f"Error: {cut(str(stop), LONGEST_ERROR)}", failed=True, error=stop.__cause__)
 
 
+def _wait_in(outcome: _Outcome) -> Wait | None:
+    result = outcome.value
+    return result.value if isinstance(result, ToolResult) and isinstance(result.value, Wait) else None
+
+
 async def call(scope: Scope, request: ToolCall) -> CallResult:
     effect = CallEffect(scope, request)
     made = Call(effect.tool.name if effect.tool else request.name)
@@ -88,8 +94,11 @@ class CallEffect(Action[_Outcome, CallResult]):
         past, execution = slot.past, slot.execution
         arguments = decoded_arguments(self.tool, self.arguments) if self.tool else self.arguments
         self._proposal = Proposal(slot, self.request, self.tool, arguments)
+        slot.call_id = self.request.id
         if slot.address not in execution.cursor.past:
             return None
+        if past and past.returned and "wait" in past.returned:
+            return _Outcome(waiting.Waiting(past.returned["wait"]))
         if past and past.returned:
             content = self.scope.unmask(past.returned["text"])
             return _Outcome(ToolResult(content, content), past.returned["failed"])
@@ -148,6 +157,14 @@ class CallEffect(Action[_Outcome, CallResult]):
     def succeeded(self, outcome: _Outcome) -> bool:
         return isinstance(outcome.value, ToolResult)
 
+    async def complete(self, slot: Slot, outcome: _Outcome) -> _Outcome:
+        value = waiting.begin(slot, wait) if (wait := _wait_in(outcome)) else outcome.value
+        if not isinstance(value, waiting.Waiting):
+            return outcome
+        arguments = self.scope.unmask(slot.past and slot.past.rewritten) or self.arguments
+        came = await waiting.value_of(slot, value.wait, arguments)
+        return _Outcome(came.text if isinstance(came, waiting.NothingCame) else came)
+
     async def guard(self, slot: Slot, outcome: _Outcome) -> Result:
         """Pass a result through the handlers and the guards."""
         scope, request, self._unguarded = self.scope, self.request, outcome
@@ -186,8 +203,13 @@ class CallEffect(Action[_Outcome, CallResult]):
         if sealed["tool_call_id"] != self.request.id:  # Changed code has made the same call under another id.
             sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, "tool")
         if self._event:
-            self.scope.publish(self._event)
-        return CallResult(transcript.with_real_values(sealed), result.get("interrupts", False))
+            self.scope.publish(self._event, slot.address)
+        given = CallResult(transcript.with_real_values(sealed), result.get("interrupts", False))
+        if self.scope.followers_missed("tool_return", slot.address):
+            ids, call_id = (slot.execution.run_id, self.scope.path, slot.name), self.request.id
+            self.scope.publish(ToolCallEvent(*ids, self.arguments, call_id=call_id), slot.address)
+            self.scope.publish(ToolReturnEvent(*ids, given.failed, given.text, call_id=call_id), slot.address)
+        return given
 
     async def recall(self, slot: Slot) -> CallResult:
         """A replay goes through a sub-agent again, so that a change to it shows. With live tools, all that ran do."""
@@ -210,7 +232,8 @@ class CallEffect(Action[_Outcome, CallResult]):
             outcome = await self.act(slot)
         except Refused as failure:
             outcome = _Outcome.of(failure)
-        if self._wraps != "agent":
+        # The value of a wait came from outside, so there is nothing to compare.
+        if self._wraps != "agent" and not _wait_in(outcome):
             await self.guard(slot, outcome)
             recorded, now = slot.execution.log.contents[past.result["message"]], self._sealed
             if not slot.execution.cursor.equal(recorded, now):

@@ -57,6 +57,10 @@ class Effect(ABC, Generic[Outcome, T]):
     def succeeded(self, outcome: Outcome) -> bool:
         return True
 
+    async def complete(self, slot: Slot, outcome: Outcome) -> Outcome:
+        """If the outcome is that its value comes later, the one with that value. It pauses until there is one."""
+        return outcome
+
     @abstractmethod
     async def guard(self, slot: Slot, outcome: Outcome) -> Result:
         """The outcome as the journal may hold it."""
@@ -79,7 +83,7 @@ async def perform(scope: Scope, effect: Effect[Outcome, T], address: Address | N
         raise TurnedBack  # A task left over from a pass that is being made again.
     with tracing.span(effect.span, scope, (slot, effect)):
         try:
-            result = await effect.guard(slot, await _outcome(slot, effect))
+            result = await effect.guard(slot, await effect.complete(slot, await _outcome(slot, effect)))
         except BaseException as error:
             await effect.note_error(slot, error)
             raise

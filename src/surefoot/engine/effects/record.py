@@ -7,6 +7,7 @@ from typing import Any
 from surefoot.engine import failures
 from surefoot.engine.accounts import Risk
 from surefoot.engine.checks import approval
+from surefoot.engine.effects import waiting
 from surefoot.engine.effects.perform import Action, Effect, perform
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
@@ -14,6 +15,7 @@ from surefoot.errors import UsageError
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Result
 from surefoot.journal.tree import Node
+from surefoot.tools import Wait
 from surefoot.types import Json
 
 Work = Callable[[], object | Awaitable[object]]
@@ -80,10 +82,11 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
         arguments: Json,
         identity: Sequence[str],
         adapt: Callable[[object], object],
+        wrap: Callable[[object], object],
     ) -> None:
-        """`adapt` turns a result that a person supplies into what `fn` would have returned."""
+        """`adapt` turns a person's result into what `fn` would have returned, and `wrap` a wait's value."""
         super().__init__(scope, names[0], plain(arguments))
-        self.fn, self._names, self._identity, self._adapt = fn, names, identity, adapt
+        self.fn, self._names, self._identity, self._adapt, self._wrap = fn, names, identity, adapt, wrap
         self._is_doing = False
 
     def is_same(self, name: str, arguments: Json) -> bool:
@@ -92,6 +95,19 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
             equal(arguments.get(k), masked[k]) or equal(arguments.get(k), self.arguments[k]) for k in self._identity
         )
         return name in self._names and all(alike)
+
+    def carry_over(self, slot: Slot) -> _Given | None:
+        if slot.past and slot.past.returned and "wait" in slot.past.returned:
+            return _Given(waiting.Waiting(slot.past.returned["wait"]))
+        return super().carry_over(slot)
+
+    async def complete(self, slot: Slot, outcome: _Given) -> _Given:
+        value = waiting.begin(slot, outcome.value) if isinstance(outcome.value, Wait) else outcome.value
+        if not isinstance(value, waiting.Waiting):
+            return outcome
+        self._is_doing = False
+        came = await waiting.value_of(slot, value.wait, self.arguments)
+        return _Given(self._wrap(None if isinstance(came, waiting.NothingCame) else came))
 
     def supplied(self, value: object) -> _Given:
         return _Given(self._adapt(value))

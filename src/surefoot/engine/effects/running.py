@@ -16,7 +16,7 @@ from surefoot.engine.threads import ThreadCall, block_on, in_thread
 from surefoot.errors import JournalError, ModelRetry, OutcomeUnknown
 from surefoot.journal.address import Address
 from surefoot.journal.entries import EffectEntry
-from surefoot.tools import mechanics_of, rules_of
+from surefoot.tools import Wait, mechanics_of, rules_of
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
 
 _log = logging.getLogger("surefoot.tools")
@@ -35,7 +35,9 @@ async def run_tool(call: Proposal) -> ToolResult:
         try:
             async with clock:
                 limit = longest_result(scope, tool.name)
-                return await scope.inside(partial(call_tool, tool, positional, keywords, limit, thread))
+                return await scope.inside(
+                    partial(call_tool, tool, positional, keywords, limit, thread, unconverted=(Wait,))
+                )
         except BaseException as error:
             if stop := failures.stopper(error):
                 raise stop from stop.__cause__

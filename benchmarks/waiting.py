@@ -1,0 +1,120 @@
+"""What waiting costs a worker, how soon a decision takes effect, what followers cost, and 200 runs under `kill -9`.
+
+    python -m benchmarks.waiting [WAITING_RUNS] [--postgres]
+
+The workers are embedded ones, each in a process of its own. One run is paused for real, and the other waiting runs are
+copies of its rows, half of them with a time-out that is a day away.
+"""
+
+import asyncio
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from surefoot import runs
+from surefoot.journal import open_journal
+from surefoot.worker import Worker
+from tests.fleet.waiting import reaches, until
+from tests.support.servers import PostgresServer
+from tests.worker.app import shop
+from tests.worker.processes import kill_at_random, workers_in
+
+IDLE_SECONDS, DECISIONS, FOLLOWERS = 10, 20, 1000
+
+
+def copy_run(run_id, first, count, db):
+    numbers = f"WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {first + count - 1}) "
+    for table, key in [("runs", "id"), ("entries", "run_id"), ("pending", "run_id"), ("queue", "run_id")]:
+        width = len(db.execute(f"SELECT * FROM {table} LIMIT 1").fetchone())
+        others = ", ".join(f"c{n}" for n in range(1, width))
+        original = f", original(c0, {others}) AS (SELECT * FROM {table} WHERE {key} = '{run_id}') "
+        db.execute(f"{numbers}{original} INSERT INTO {table} SELECT 'copy-' || i, {others} FROM n, original")
+
+
+async def idle_share(processes):
+    def seconds():
+        return [sum(process.cpu_times()[:2]) for process in processes]
+
+    before = seconds()
+    await asyncio.sleep(IDLE_SECONDS)
+    return [(now - then) / IDLE_SECONDS for now, then in zip(seconds(), before, strict=True)]
+
+
+async def waiting(workers, count, server):
+    journal, process = await open_journal(), workers.start(THINKING="0")
+    await reaches(paused := await Worker([shop]).submit(shop, "refund"), "paused")
+    await until(lambda: "is paused" in workers.log())
+    for first in range(0, count, 5000):
+        await journal.db.write(lambda db, first=first: copy_run(paused.run_id, first, min(5000, count - first), db))
+    sql = "UPDATE queue SET due = ? WHERE run_id > 'copy-5' AND run_id < 'copy-:'"
+    await journal.db.write(lambda db: db.execute(sql, (time.time() + 86_400,)))
+    backends = psutil.Process(server.process.pid).children() if server else []
+    own, *others = await idle_share([psutil.Process(process.pid), *backends])
+    database = f", and PostgreSQL {sum(others):.2%}" if server else ""
+    print(f"{count:,} waiting runs: the idle worker uses {own:.2%} of a core{database}", flush=True)
+
+    delays = []
+    for number in range(DECISIONS):
+        (item,) = (await runs.get(f"copy-{number}")).pending
+        await asyncio.sleep(random.uniform(0, 0.2))
+        began = time.perf_counter()
+        await runs.approve(f"copy-{number}", item.id)
+        while len(workers.ledger()) <= number:
+            await asyncio.sleep(0.002)
+        delays.append(time.perf_counter() - began)
+    middle, most = statistics.median(delays) * 1000, max(delays) * 1000
+    print(f"From calling approve to the tool's effect in another process: median {middle:.0f} ms, most {most:.0f} ms")
+
+    for followers in (1, min(FOLLOWERS, count - DECISIONS)):
+        await following(journal, [f"copy-{DECISIONS + n}" for n in range(followers)])
+
+
+async def following(journal, run_ids):
+    async def follow(run_id):
+        *_, paused = [event async for event in runs.follow(run_id)]
+        ready.append(run_id)
+        async for _ in runs.follow(run_id, after=paused.id):
+            pass
+
+    ready, reads, read = [], [], journal.db.read
+    tasks = [asyncio.create_task(follow(run_id)) for run_id in run_ids]
+    await until(lambda: len(ready) == len(run_ids))
+    await asyncio.sleep(2)
+    journal.db.read = lambda work: reads.append(1) or read(work)
+    (share,) = await idle_share([psutil.Process()])
+    del journal.db.read
+    print(f"{len(run_ids):,} idle follower(s): {len(reads) / IDLE_SECONDS:.1f} reads a second, {share:.2%} of a core")
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+async def killing(workers):
+    began = time.perf_counter()
+    killed, unknown = await kill_at_random(workers, 200, 10, random.Random(19))
+    print(
+        f"200 runs, two workers, {killed} kills while runs were unfinished: {unknown} waited on an unknown outcome, "
+        f"the rest finished alone, and no side effect was repeated ({time.perf_counter() - began:.0f} s)"
+    )
+
+
+async def main(count, on_postgres):
+    print(f"{'PostgreSQL' if on_postgres else 'SQLite'}, {os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}")
+    with ExitStack() as stack:
+        server = stack.enter_context(PostgresServer()) if on_postgres else None
+        for part in (lambda workers: waiting(workers, count, server), killing):
+            with tempfile.TemporaryDirectory() as folder, workers_in(Path(folder)) as workers:
+                os.environ["SUREFOOT_DB"] = server.database() if server else f"{folder}/journal.db"
+                await part(workers)
+
+
+if __name__ == "__main__":
+    sizes = [int(word) for word in sys.argv[1:] if word.isdigit()]
+    asyncio.run(main(max(100, sizes[0]) if sizes else 100_000, "--postgres" in sys.argv))

@@ -1,0 +1,84 @@
+"""The commands of `surefoot runs` for what runs wait for, and for following one."""
+
+import sys
+from dataclasses import fields
+from typing import get_args
+
+import click
+
+from surefoot import runs
+from surefoot.cli import approvals, options, terminal
+from surefoot.cli.progress import Progress
+from surefoot.cli.terminal import line, prose, when
+from surefoot.engine.threads import block_on
+from surefoot.events import Event, PausedEvent, ResultEvent
+from surefoot.journal import open_journal
+from surefoot.journal.codec import json_or_text
+from surefoot.journal.view import RunView
+from surefoot.types import PendingKind
+
+
+@click.command()
+@click.option("--kind", type=click.Choice(get_args(PendingKind)), help="Only items of this kind.")
+@options.label("Only those of runs with this label.")
+@options.json
+def pending(kind: PendingKind | None, labels: dict[str, str], as_json: bool) -> None:
+    """List all that runs wait for, the oldest first."""
+    items = block_on(runs.pending(labels, kind))
+    if as_json:
+        terminal.print_json(items)
+    elif not items:
+        terminal.say("Nothing is pending.")
+    else:
+        times = [[when(moment)[:-3] if moment else "" for moment in (i.asked_at, i.expires_at)] for i in items]
+        rows = [(i.run_id, i.id, *at, approvals.summary(i)) for i, at in zip(items, times, strict=True)]
+        terminal.print_table(("RUN", "PENDING", "ASKED", "EXPIRES", "WHAT"), rows)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # A value may be a negative number.
+@click.argument("key")
+@click.argument("value", default="null")
+def signal(key: str, value: str) -> None:
+    """Give VALUE, as text or JSON, to the wait for KEY. If nothing waits yet, it is kept for seven days."""
+    block_on(runs.signal(key, json_or_text(value)))
+    click.echo(f"Sent the signal {line(key)}.")
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--after", metavar="EVENT", help="Start after the event with this id.")
+@click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
+def follow(run_id: str, after: str | None, as_json: bool) -> None:
+    """Show a submitted run's events, until it ends or pauses. Leaving does not stop the run."""
+    run_id = block_on(options.whole_id(run_id))
+    progress = Progress(sys.stdout if sys.stdout.isatty() else None)
+    last = block_on(_show(run_id, after, None if as_json else progress))
+    if isinstance(last, PausedEvent):
+        if not as_json:
+            view = RunView(block_on(block_on(open_journal()).load(run_id)))
+            steps = approvals.instructions(run_id, last.pending, view.launch, submitted=view.was_submitted)
+            terminal.say("\n".join(steps))
+        sys.exit(terminal.PAUSED)
+    if isinstance(last, ResultEvent) and not as_json:
+        output = next(
+            getattr(last.result, name) for name in ("content", "output", "value") if hasattr(last.result, name)
+        )
+        text = output if isinstance(output, str) else terminal.as_json(output, indent=2)
+        if text.strip() != progress.last_reply.strip():
+            click.echo(prose(text).removesuffix("\n"))
+
+
+async def _show(run_id: str, after: str | None, progress: Progress | None) -> Event | None:
+    """Returns the last event."""
+    event = None
+    try:
+        async for event in runs.follow(run_id, after):
+            if progress:
+                progress(event)
+            else:
+                data = {field.name: getattr(event, field.name) for field in fields(event)}
+                click.echo(terminal.as_json({"type": event.type, **data}, exact=True))
+    finally:
+        if progress:
+            progress.end_reply()
+    return event

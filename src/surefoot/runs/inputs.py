@@ -1,0 +1,44 @@
+"""Bringing the value that a `Wait` is for."""
+
+import json
+from functools import partial
+
+from surefoot.config import check_id
+from surefoot.errors import UsageError
+from surefoot.journal import open_journal, signals
+from surefoot.journal.codec import encode, plain
+from surefoot.journal.entries import Decision
+from surefoot.journal.values import of_answers
+from surefoot.runs.decisions import open_item, outvoted, signed
+
+LARGEST_VALUE = 1_000_000  # Bytes of JSON.
+
+
+async def answer(run_id: str, pending_id: str, value: object, by: str | None = None) -> None:
+    """Answer a question. If the value does not fit the wait's type, the run asks again."""
+    journal, (text, identity) = await open_journal(), _as_json(value)
+    stored, item = await open_item(journal, run_id, pending_id, "input")
+    decision: Decision = {**signed("answered", by), "value_key": journal.fingerprint(identity)}
+    stands = await journal.decide(stored, item, decision, [(item.id, text)], of_answers(run_id))
+    if stands is None or stands.get("value_key") != decision["value_key"]:
+        raise outvoted(run_id, pending_id, stands)
+
+
+async def signal(key: str, value: object = None) -> None:
+    """Give a value to the oldest wait for `key`, or keep it seven days for the next. A repeat of it does nothing."""
+    journal, (text, identity) = await open_journal(), _as_json(value)
+    hashed = signals.key_of(journal, check_id(key, "key"))
+    await journal.db.write(partial(signals.send, journal, hashed, journal.fingerprint(identity), text))
+
+
+def _as_json(value: object) -> tuple[str, bytes]:
+    """The value as JSON, and in a form that does not depend on the order of its keys."""
+    try:
+        data = plain(value)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The value cannot be stored as JSON: {error}") from None
+    if len(text := encode(data)) > LARGEST_VALUE:
+        raise UsageError(
+            f"The value has {len(text):,} bytes, and the limit is {LARGEST_VALUE:,}. Send a reference to it."
+        )
+    return text.decode(), json.dumps(data, sort_keys=True).encode()

@@ -1,0 +1,69 @@
+"""What the worker processes of the tests and the benchmark serve. Side effects are noted in the working folder."""
+
+import asyncio
+import json
+import os
+import signal
+from pathlib import Path
+
+from surefoot import Agent, Model, Price, RunContext, Wait, tool
+from surefoot.testing import FunctionModel
+from tests.support.scripts import calls, since_task, task_of
+
+
+def note(ctx, what):
+    with open("ledger", "a") as ledger:
+        ledger.write(f"{ctx.run_id} {what} {os.getpid()}\n")
+
+
+async def charge(ctx: RunContext):
+    """Has its effect, then waits for as long as there is a file named `hold`."""
+    note(ctx, "charge")
+    await asyncio.sleep(0.02)
+    while Path("hold").exists():
+        await asyncio.sleep(0.02)
+
+
+def ship(ctx: RunContext):
+    note(ctx, "ship")
+
+
+@tool(requires_approval=True)
+def refund(ctx: RunContext):
+    note(ctx, "refund")
+
+
+@tool(requires_approval=True, approval_timeout=1)
+def rush(ctx: RunContext):
+    note(ctx, "rush")
+
+
+def nap(ctx: RunContext):
+    note(ctx, "nap")
+    return Wait(timeout=1)
+
+
+@tool(readonly=True)
+async def look():
+    """Waits for as long as there is a file named `stuck`."""
+    while Path("stuck").exists():
+        await asyncio.sleep(0.02)
+
+
+@tool(readonly=True)
+def explode():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def brain(messages, info):
+    """Calls the tools that the task names, one in each turn. Then it lists the conversation's tasks."""
+    await asyncio.sleep(float(os.environ.get("THINKING", "0.02")))
+    left = task_of(messages).split()[sum(message["role"] == "tool" for message in since_task(messages)) :]
+    return calls(left[0]) if left else ", ".join(m["content"] for m in messages if m["role"] == "user")
+
+
+shop = Agent("shop", llm=FunctionModel(brain), tools=[charge, ship, refund, rush, nap, look, explode])
+
+if arguments := json.loads(os.environ.get("STREAMING_MODEL", "{}")):
+    model = Model(arguments.pop("id"), **arguments | {"price": Price(*arguments["price"])})
+    writer = Agent("writer", llm=model, tools=[ship])
