@@ -5,7 +5,13 @@ const POLL_MS = 1000;
 const TOKEN = new URLSearchParams(location.search).get("token");
 const main = document.querySelector("main");
 let page; // Has `load()`, which says whether anything changed, and `view()`.
-let lastList = "#";
+let isSettled = false; // The page is drawn, and scrolled to where it was left.
+
+// The first whose `key` is in the fragment is shown. `section` is the link in the header that it belongs to.
+const PAGES = [
+  { key: "run", section: "runs", open: (query) => runPage(query.run) },
+  { section: "runs", open: listPage },
+];
 
 const apiUrl = (name, query) => `api/${name}?${new URLSearchParams({ ...query, token: TOKEN })}`;
 
@@ -42,14 +48,24 @@ function refresh() {
   }));
 }
 
-function route() {
+/** Show the page that the address names. After Back, it is scrolled to where it was left. */
+async function route() {
   const query = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  if (!query.run) lastList = link(query);
-  page = query.run ? runPage(query.run) : listPage(query);
+  const { section, open } = PAGES.find(({ key }) => !key || key in query);
+  const top = history.state?.top ?? 0;
+  const opened = (page = open(query));
+  for (const tab of document.querySelectorAll("header nav a")) tab.ariaCurrent = tab.dataset.section === section ? "page" : null;
+  isSettled = false;
   main.replaceChildren();
   main.focus();
-  scrollTo(0, 0);
-  return refresh();
+  await refresh();
+  if (page !== opened) return;
+  scrollTo(0, top);
+  isSettled = true;
+}
+
+function rememberScroll() {
+  if (isSettled) history.replaceState({ top: scrollY }, "");
 }
 
 async function poll() {
@@ -58,5 +74,8 @@ async function poll() {
   setTimeout(poll, Math.min(POLL_MS + 5 * (performance.now() - began), 10 * POLL_MS)); // Ask less often if it is slow.
 }
 
+history.scrollRestoration = "manual"; // The browser would try before the page's data has come.
+addEventListener("scrollend", rememberScroll);
+addEventListener("click", rememberScroll, { capture: true });
 addEventListener("hashchange", route);
 route().then(() => setTimeout(poll, POLL_MS));

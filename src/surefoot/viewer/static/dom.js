@@ -1,7 +1,7 @@
 // Building and updating the page. Strings only ever become text nodes and attribute values.
 "use strict";
 
-const SVG_TAGS = new Set(["svg", "path", "rect", "foreignObject"]);
+const SVG_TAGS = new Set(["svg", "path", "rect", "line", "circle", "text", "g", "title", "foreignObject"]);
 
 /** An element. `spec` is "tag.class.class"; an attribute named "on..." is a handler; empty children are left out. */
 function h(spec, attributes, ...children) {

@@ -3,8 +3,11 @@
 
 const PERIODS = [["1", "Last hour"], ["24", "Last 24 hours"], ["168", "Last 7 days"], ["720", "Last 30 days"]];
 
+let lastList = "#";
+
 function listPage(query) {
   let data;
+  lastList = link(query);
   document.title = "Runs · Surefoot";
 
   function filter(event) {
