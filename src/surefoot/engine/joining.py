@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from surefoot.engine.loops import running_loop
 from surefoot.engine.scope import Scope, current
-from surefoot.engine.threads import block_on, running_loop
+from surefoot.engine.threads import block_on
 
 T = TypeVar("T")
 

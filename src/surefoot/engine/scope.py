@@ -41,6 +41,8 @@ class Surroundings(Protocol):
 
 
 current: ContextVar[Surroundings | None] = ContextVar("surefoot_scope", default=None)
+if hasattr(os, "register_at_fork"):  # A process that a tool forks cannot reach the run, so what it starts is its own.
+    os.register_at_fork(after_in_child=lambda: current.set(None))
 
 
 @dataclass(slots=True)

@@ -1,29 +1,23 @@
 """Crossing between sync and async code."""
 
 import asyncio
-import atexit
 import concurrent.futures
 import contextvars
 import inspect
-import os
 import queue
 import threading
-import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from surefoot.engine.failures import Pause
+from surefoot.engine.loops import run_here
 from surefoot.errors import RunCancelledError
 
 T = TypeVar("T")
 Caller = Callable[[Callable[[], Any]], Awaitable[Any]]  # Calls a sync function somewhere off the loop.
 _Outcome = tuple[Any, BaseException | None]
-
-_local = threading.local()
-_background: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a forked child has none of its parent's threads.
-_starting = threading.Lock()
 
 
 async def resolved(value: Any) -> Any:
@@ -85,13 +79,6 @@ def _unwrapped(outcome: _Outcome) -> Any:
     return value
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
-
-
 class Errands:
     """Sync functions that work on a loop hands back to the thread which is blocked waiting for that work."""
 
@@ -118,10 +105,7 @@ def block_on(
 ) -> T:
     """The one way that sync code waits for async work: on another thread's `loop`, or else on this thread's own."""
     if loop is None:
-        mine = getattr(_local, "loop", None)
-        if mine is None or mine.pid != os.getpid():
-            mine = _local.loop = _ThreadLoop()
-        return mine.run(work)
+        return run_here(work)
     waiting = (errands or Errands()).queue
     future = asyncio.run_coroutine_threadsafe(work, loop)
     future.add_done_callback(lambda _: waiting.put(None))
@@ -134,71 +118,3 @@ def block_on(
     if future.cancelled():
         raise RunCancelledError("The run that this code belongs to was cancelled.")
     return future.result()
-
-
-class _ThreadLoop:
-    """A thread's own event loop, which keeps its connections between calls and closes with the thread."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self.busy = threading.Lock()
-        weakref.finalize(self, _close_thread_loop, self.runner, self.busy, self.pid)
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        tasks: list[asyncio.Task[Any] | None] = []
-
-        async def tracked() -> T:
-            tasks.append(asyncio.current_task())
-            return await work
-
-        with self.busy:
-            try:
-                return self.runner.run(tracked(), context=contextvars.copy_context())
-            except BaseException:
-                # A signal handler that raises stops the loop, not the work, which would go on during the next call.
-                if unfinished := [task for task in tasks if task and task.cancel()]:
-                    self.runner.get_loop().run_until_complete(asyncio.wait(unfinished))
-                raise
-            finally:
-                if not tasks:
-                    work.close()
-
-
-def _close_thread_loop(runner: asyncio.Runner, busy: threading.Lock, pid: int) -> None:
-    if pid == os.getpid() and not running_loop() and busy.acquire(blocking=False):
-        _wind_up(runner.get_loop())  # Runner.close would start a thread, which is not allowed as the interpreter exits.
-
-
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The loop that the runs of sync skills live on. It keeps their leases fresh while a step blocks."""
-    with _starting:
-        if os.getpid() not in _background:
-            loop = _background[os.getpid()] = asyncio.new_event_loop()
-            thread = threading.Thread(target=_serve, args=(loop,), name="surefoot-skills", daemon=True)
-            thread.start()
-            atexit.register(_stop, loop, thread)
-        return _background[os.getpid()]
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        with suppress(SystemExit, KeyboardInterrupt):  # A step's own: its task hands it to whoever waits.
-            loop.run_forever()
-            break
-    _wind_up(loop)
-
-
-def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
-    if thread.is_alive():
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join(5)
-
-
-def _wind_up(loop: asyncio.AbstractEventLoop) -> None:
-    if tasks := asyncio.all_tasks(loop):
-        for task in tasks:
-            task.cancel()
-        loop.run_until_complete(asyncio.wait(tasks))
-    loop.run_until_complete(loop.shutdown_asyncgens())
-    loop.close()

@@ -6,8 +6,8 @@ from typing import Any
 
 from surefoot.engine import closing, start, tracing
 from surefoot.engine.invocation import Invocation
+from surefoot.engine.loops import background_loop
 from surefoot.engine.scope import Scope
-from surefoot.engine.threads import background_loop
 from surefoot.errors import RunCancelledError
 from surefoot.journal.codec import as_text, comparable
 from surefoot.journal.entries import Answer

@@ -13,10 +13,11 @@ from surefoot.engine.accounts import TurnedBack
 from surefoot.engine.effects.perform import perform
 from surefoot.engine.effects.record import RecordedStep
 from surefoot.engine.joining import within
+from surefoot.engine.loops import background_loop, running_loop
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import Scope, Surroundings, current
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import Caller, Errands, background_loop, block_on, in_thread, resolved, running_loop
+from surefoot.engine.threads import Caller, Errands, block_on, in_thread, resolved
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.codec import comparable
 from surefoot.skills.entry import freeze
