@@ -49,6 +49,20 @@ def _check_db(value: Any, name: str) -> str:
     return str(os.fspath(value))
 
 
+def _check_keys(value: Any, name: str) -> tuple[str, ...]:
+    """Text is split at commas, so that a variable and `configure` read it alike. The error shows nothing of it."""
+    given = value if isinstance(value, list | tuple) else [value]
+    texts = [item.decode("latin-1") if isinstance(item, bytes) else item for item in given]
+    joined = ",".join(texts) if all(isinstance(text, str) for text in texts) else ""
+    keys = tuple(key.strip("\ufeff \t\r\n") for key in joined.split(","))
+    if min(map(len, keys)) < 16:
+        raise UsageError(
+            f"{name} must be a secret text of at least 16 characters, or several, in a list or between commas. "
+            'This makes one: python -c "import secrets; print(secrets.token_urlsafe())"'
+        )
+    return keys
+
+
 def _names(text: str) -> list[str]:
     names = text.lower().replace(",", " ").split()
     return [] if names in (["false"], ["off"], ["none"], ["0"]) else names
@@ -65,11 +79,12 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any, str], Any]]] = {
     "max_turns": (int, check_count),
     "guardrails": (_names, _unchecked),
     "db": (str, _check_db),
+    "encryption_key": (str, _check_keys),
 }
 
 
 def configure(**settings: Any) -> None:
-    """Set `model`, `cost_budget`, `max_turns`, `guardrails` or `db` for this process. `None` unsets one."""
+    """Set `model`, `cost_budget`, `max_turns`, `guardrails`, `db` or `encryption_key`. `None` unsets one."""
     if unknown := settings.keys() - _SETTINGS.keys():
         raise UsageError(f"Unknown setting {', '.join(sorted(unknown))}. Choose from: {', '.join(_SETTINGS)}.")
     _configured.update({k: None if v is None else _SETTINGS[k][1](v, k) for k, v in settings.items()})

@@ -3,11 +3,17 @@ import contextlib
 import multiprocessing
 import os
 import sqlite3
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from surefoot import runs
+from surefoot.cli import main
+from tests.support import ROOT
+from tests.support.scripts import stored_bytes
 from tests.support.servers import query
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX signals")
@@ -26,7 +32,7 @@ class Child:
     """A function running in a forked process, which is far cheaper to start than a new interpreter."""
 
     def __init__(self, fn, *arguments):
-        def main():
+        def in_child():
             asyncio.set_event_loop(None)
             try:
                 theirs.send((fn(*arguments), None))
@@ -35,7 +41,7 @@ class Child:
                 raise
 
         self._ours, theirs = multiprocessing.Pipe(duplex=False)
-        self.process = multiprocessing.get_context("fork").Process(target=main, daemon=True)
+        self.process = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
         self.process.start()
         theirs.close()
 
@@ -71,3 +77,32 @@ def status_elsewhere(run_id):
 def gaps():
     """The executions whose entries are not numbered from 1 without a break."""
     return sql("SELECT run_id, epoch FROM entries GROUP BY run_id, epoch HAVING max(seq) != count(*)")
+
+
+def everything_stored(postgres=None):
+    """The bytes of the SQLite files, or a dump of the PostgreSQL schema."""
+    target = os.environ["SUREFOOT_DB"]
+    if "://" not in target:  # Closing the file in this process would drop its locks on it.
+        return Child(stored_bytes, Path(target)).result()
+    schema = target.rpartition("%3D")[2]
+    return subprocess.check_output([postgres.bin / "pg_dump", "--schema", schema, postgres.url()])
+
+
+def load_release_journal():
+    """Fill the test's journal with the runs that release 057ab00 made."""
+    target, statements = os.environ["SUREFOOT_DB"], (ROOT / "tests/formats/format-1/journal.sql").read_text("utf-8")
+    if "://" in target:
+        query(target, statements)
+        return
+    with contextlib.closing(sqlite3.connect(target)) as connection:
+        connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; {statements}")
+
+
+def command(*arguments):
+    """Run `surefoot ...` in a process of its own. Returns the exit code and what it printed."""
+
+    def invoke():
+        result = CliRunner().invoke(main, arguments)
+        return result.exit_code, result.output
+
+    return Child(invoke).result()

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from surefoot.cli import check, cost, limits, running, serving, stored, terminal
+from surefoot.cli import check, cost, limits, rekey, running, serving, stored, terminal
 
 
 class _Main(click.Group):
@@ -37,3 +37,4 @@ def main() -> None:
 
 for _command in (running.run, stored.group, cost.cost, limits.limits, check.check, serving.ui, serving.worker):
     main.add_command(_command)
+main.add_command(rekey.rekey)

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
+# The table `surefoot` holds facts about the journal as a whole, by name.
+SET_FACT = "INSERT INTO surefoot VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+
 
 class Connection(Protocol):
     """The part of a driver that the queries use. Parameters are written `?`."""

@@ -32,7 +32,11 @@ class Database(ABC):
 
     @abstractmethod
     async def erase(self, work: Work[T]) -> T:
-        """Like `write`, for work that may be long and removes personal data: it leaves no copy that it can reach."""
+        """Like `write`, for work that may be long and removes personal data, which then leaves the log too."""
+
+    @abstractmethod
+    async def compact(self) -> None:
+        """Remove the last traces of what was erased, as far as that is up to us. It may rewrite the whole database."""
 
     @abstractmethod
     def commit(self, work: Work[T]) -> T:

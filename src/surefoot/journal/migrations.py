@@ -33,6 +33,8 @@ _FORMAT_1: list[Step] = [
             PRIMARY KEY (holder, placeholder))""",
 ]
 
+_ENCRYPTION: list[Step] = ["ALTER TABLE vault ADD COLUMN encrypted BIGINT NOT NULL DEFAULT 0"]
+
 _RUNS: list[Step] = [
     # Every statement that format 1 makes on `runs` names this column. So a process of that release which is still
     # running stops at its next commit, before it can start anything or misread a newer run.
@@ -163,5 +165,7 @@ _SPENDING: list[Step] = [
     "CREATE INDEX runs_not_summed ON runs (id) WHERE summed != claimed",
 ]
 
+_FORMAT_2 = [*_ENCRYPTION, *_RUNS, *_CONVERSATIONS, *_EVALUATIONS, *_LIMITS, *_SPENDING, *_WORKER]
+
 # MIGRATIONS[n] takes a database from format n to n + 1. Once released, an item never changes: add another.
-MIGRATIONS: list[list[Step]] = [_FORMAT_1, [*_RUNS, *_CONVERSATIONS, *_EVALUATIONS, *_LIMITS, *_SPENDING, *_WORKER]]
+MIGRATIONS: list[list[Step]] = [_FORMAT_1, _FORMAT_2]

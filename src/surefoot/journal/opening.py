@@ -3,22 +3,28 @@
 import os
 import warnings
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from surefoot.config import setting
 from surefoot.errors import JournalError, UsageError
 from surefoot.journal.commits import release_stranded
+from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database
+from surefoot.journal.encryption import Cipher, unlock
 from surefoot.journal.jobs import Job
 from surefoot.journal.schema import migrate
 from surefoot.journal.sqlite import SQLite
 from surefoot.journal.sqlite_file import MEMORY, connections
 from surefoot.journal.store import Journal
+from surefoot.journal.values import Values
+
+_Secrets = tuple[bytes, Cipher | None]
 
 # Both by process id and target, so that a forked child starts afresh.
 _databases: dict[tuple[int, str], Database] = {}
 _journals: dict[tuple[int, str], Journal] = {}
-_opening: dict[Database, Job[bytes]] = {}  # Shared by the runs that start at the same moment.
+# By database and encryption keys. The runs that start at the same moment share one.
+_opening: dict[tuple[Database, tuple[str, ...]], Job[_Secrets]] = {}
 
 
 async def open_journal() -> Journal:
@@ -27,17 +33,18 @@ async def open_journal() -> Journal:
     chosen = setting("db")
     place = (os.getpid(), chosen or _default_path())
     known = _journals.get(place)
-    if known and known.db.is_open():
+    keys: tuple[str, ...] = setting("encryption_key", ())
+    if known and known.db.is_open() and _keys_of(known) == keys:
         return known
     is_optional = not chosen and not known and not _holds_anything(place[1])
     try:
-        return await _open(place, place[1])
+        return await _open(place, place[1], keys)
     except JournalError as error:
         if not is_optional or error.__cause__ is None:  # One that is locked can be written.
             raise
         if place not in _journals:
             warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
-    return await _open(place, MEMORY)
+    return await _open(place, MEMORY, keys)
 
 
 @cache
@@ -54,16 +61,30 @@ def _holds_anything(path: str) -> bool:
     return os.path.islink(path)  # It may lead to a disk that is not mounted.
 
 
-async def _open(place: tuple[int, str], target: str) -> Journal:
+def _keys_of(journal: Journal) -> tuple[str, ...]:
+    return journal.values.cipher.keys if journal.values.cipher else ()
+
+
+async def _open(place: tuple[int, str], target: str, keys: tuple[str, ...]) -> Journal:
     db = _database((place[0], target))
-    job = _opening.get(db)
+    job = _opening.get((db, keys))
     if job is None or job.finished:
-        job = _opening[db] = db.start(db.job(lambda: db.prepare(migrate)))
-    key = await job.result()
+        job = _opening[db, keys] = db.start(db.job(lambda: db.prepare(partial(_prepare, keys))))
+    key, cipher = await job.result()
     known = _journals.get(place)
-    if not known or (known.db, known.key) != (db, key):
-        known = _journals[place] = Journal(db, key)
+    if not known or (known.db, known.key, _keys_of(known)) != (db, key, keys):
+        known = _journals[place] = Journal(db, key, Values(cipher))
     return known
+
+
+def _prepare(keys: tuple[str, ...], db: Connection) -> _Secrets:
+    try:
+        migrate(db)
+        return unlock(db, keys)
+    except UsageError:
+        raise
+    except (ValueError, KeyError) as error:
+        raise JournalError("The journal cannot be used: its contents are damaged. Restore a backup.") from error
 
 
 def _database(place: tuple[int, str]) -> Database:

@@ -54,6 +54,9 @@ class Postgres(Database):
     async def erase(self, work: Work[T]) -> T:
         return await self.write(work)
 
+    async def compact(self) -> None:
+        """The server's own vacuum does that."""
+
     def commit(self, work: Work[T]) -> T:
         return self._transact(work, _WRITE)
 

@@ -3,20 +3,17 @@
 import os
 
 from surefoot.errors import JournalError
+from surefoot.journal.connection import SET_FACT
 from surefoot.journal.connection import Connection as Connection
 from surefoot.journal.migrations import MIGRATIONS
 
 VERSION = len(MIGRATIONS)
 
 
-def migrate(db: Connection) -> bytes:
-    """Bring the schema up to date, inside the caller's transaction. Returns the key for placeholders."""
+def migrate(db: Connection) -> None:
+    """Bring the schema up to date, inside the caller's transaction."""
     db.execute("CREATE TABLE IF NOT EXISTS surefoot (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
-    meta = {"version": "0", "key": os.urandom(32).hex()} | dict(db.execute("SELECT name, value FROM surefoot"))
-    try:
-        version, key = int(meta["version"]), bytes.fromhex(meta["key"])
-    except ValueError:
-        raise JournalError("The journal cannot be used: its table `surefoot` is damaged. Restore a backup.") from None
+    version = int(dict(db.execute("SELECT name, value FROM surefoot").fetchall()).get("version", "0"))
     if version > VERSION:
         raise JournalError(
             f"The journal has format version {version}, and this Surefoot reads up to {VERSION}. Upgrade Surefoot."
@@ -28,8 +25,6 @@ def migrate(db: Connection) -> bytes:
                     db.execute(step)
                 else:
                     step(db)
-        db.executemany(
-            "INSERT INTO surefoot VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-            [("version", str(VERSION)), ("key", meta["key"])],
-        )
-    return key
+        db.execute(SET_FACT, ("version", str(VERSION)))
+    if version == 0:
+        db.execute(SET_FACT, ("key", os.urandom(32).hex()))  # Placeholders are hashed with it.

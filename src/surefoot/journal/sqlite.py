@@ -18,7 +18,7 @@ from functools import partial
 from typing import TypeVar
 
 from surefoot.errors import JournalError
-from surefoot.journal.connection import Connection
+from surefoot.journal.connection import SET_FACT, Connection
 from surefoot.journal.database import Database, Work
 from surefoot.journal.jobs import Job, TryAgain, holding
 from surefoot.journal.sqlite_file import MEMORY, SQLiteFile, connections
@@ -32,8 +32,7 @@ _BRIEF_READ = 50_000  # A query that takes more steps than this, a few milliseco
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT)
 _READERS_GRACE = 1.0  # How long a deletion waits for readers before it leaves emptying the log for later.
 
-# This row says that the log may hold deleted data, so that any process can finish what the deleting one could not.
-_MARK = "INSERT INTO surefoot VALUES ('unswept', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+# The fact `unswept` says that the log may hold deleted data, so that any process can finish what another could not.
 _FIND_MARK = "SELECT value FROM surefoot WHERE name = 'unswept'"
 _DROP_MARK = "DELETE FROM surefoot WHERE name = 'unswept' AND value = ?"
 
@@ -79,7 +78,7 @@ class SQLite(Database):
 
     async def erase(self, work: Work[T]) -> T:
         def marked(db: Connection) -> T:
-            db.execute(_MARK, (os.urandom(8).hex(),))
+            _mark(db)
             return work(db)
 
         def erase(db: sqlite3.Connection) -> T:
@@ -91,6 +90,20 @@ class SQLite(Database):
 
         await asyncio.sleep(self._next_erase - time.monotonic())
         result = await self._run(lambda: self._use_for_long(erase))
+        await self._sweep_soon()
+        return result
+
+    async def compact(self) -> None:
+        """Deleting overwrites a row, but not the copies that it left in unused space as it moved between pages."""
+
+        def compact(db: sqlite3.Connection) -> None:
+            db.execute("VACUUM")
+            self._transact(_mark, True, db)
+
+        await self._run(lambda: self._use_for_long(compact))
+        await self._sweep_soon()
+
+    async def _sweep_soon(self) -> None:
         await self.sync()
         behind = self._sweeping and not self._sweeping.finished
         try:
@@ -102,7 +115,6 @@ class SQLite(Database):
                     self.path,
                 )
             self._sweep_later()
-        return result
 
     def commit(self, work: Work[T]) -> T:
         if self.file.needs_checkpoint:
@@ -223,3 +235,7 @@ class SQLite(Database):
             f"The journal {self.path} has been locked by another process for {LOCK_TIMEOUT:g} seconds. "
             "End that process or its transaction, then try again."
         )
+
+
+def _mark(db: Connection) -> None:
+    db.execute(SET_FACT, ("unswept", os.urandom(8).hex()))

@@ -67,10 +67,10 @@ class StoredRun:
 
 
 class Journal:
-    def __init__(self, db: Database, key: bytes) -> None:
+    def __init__(self, db: Database, key: bytes, values: Values) -> None:
         self.db = db
         self.key = key
-        self.values = Values()
+        self.values = values
 
     def fingerprint(self, data: bytes) -> str:
         """Tells whether two things are the same, such as the tasks given for one run id, and gives nothing away."""

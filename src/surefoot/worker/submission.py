@@ -78,7 +78,8 @@ class Submission:
         shown = scrub(
             resolve_guardrails(None), vault, cut(task if isinstance(task, str) else encode(task).decode(), 300)
         )
-        shown = well_formed(shown).replace("\0", " ")
+        # Lists show the task's start. In an encrypted journal that waits until the agent's own guards have seen it.
+        shown = "" if journal.values.cipher else well_formed(shown).replace("\0", " ")
         labels = encode(self.labels).decode() if self.labels else None
         created = db.execute(
             "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "

@@ -1,0 +1,16 @@
+"""`surefoot rekey`."""
+
+import click
+
+from surefoot.engine.threads import block_on
+from surefoot.journal import open_journal, rekeying
+
+
+@click.command()
+def rekey() -> None:
+    """Encrypt what the journal holds with the first key in SUREFOOT_ENCRYPTION_KEY.
+
+    Put the keys that it was written with after that one, between commas. They are not needed afterwards.
+    """
+    count = block_on(rekeying.rekey(block_on(open_journal())))
+    click.echo(f"Rewrote {count:,} value{'s' * (count != 1)}. The journal needs only the first key.")
