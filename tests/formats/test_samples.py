@@ -16,7 +16,7 @@ from surefoot.temporal import serve, submit
 from surefoot.testing import FunctionModel, replay
 from tests.formats.agents import QUEUED, SAMPLES, World, answer, build, chat, decide, skill, sub_agent
 from tests.formats.make_samples import going_on, reading
-from tests.support.servers import PostgresServer, TemporalServer
+from tests.support.servers import TemporalServer
 
 pytestmark = pytest.mark.xdist_group("formats")
 FOLDER = Path(__file__).parent / "format-1"
@@ -36,15 +36,11 @@ def load(request, tmp_path_factory):
         return str(path)
 
     def into_postgres():
-        with psycopg.connect(url := server.schema(), autocommit=True) as connection:
+        with psycopg.connect(url := request.getfixturevalue("postgres").schema(), autocommit=True) as connection:
             connection.execute(statements)
         return url
 
-    if request.param == "sqlite":
-        yield into_sqlite
-    else:
-        with PostgresServer() as server:
-            yield into_postgres
+    return into_sqlite if request.param == "sqlite" else into_postgres
 
 
 @pytest.fixture(scope="module")

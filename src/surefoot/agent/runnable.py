@@ -162,7 +162,7 @@ class AgentRunnable:
         if scope.address not in execution.log.scopes:
             execution.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": key})
         history = await copy_conversation(scope, conversation) if conversation else []
-        kept_in = None if execution.is_fork else conversation
+        kept_in = None if execution.is_fork or execution.is_rehearsal else conversation
         start = _Start(history, list(invocation.messages), origin, kept_in, invocation.settings)
         with tracing.span("agent", scope, conversation):
             output = self._output_for(invocation)
@@ -238,7 +238,7 @@ class AgentRunnable:
         own = scope.setup.binding()[0]
         if scope.execution.mode is Mode.CHECK:
             return
-        if own.shared_memory is not None:
+        if own.shared_memory is not None and not scope.execution.is_rehearsal:
             await own.shared_memory.put(f"{self.name}_output", summary.output)
         await self._tell(callbacks, summary)
         if invocation.reader or "result" in own.handlers:
@@ -268,5 +268,5 @@ async def _stored_form(scope: Scope, message: Message) -> Sealed:
 
 
 def _on_complete(scope: Scope) -> list[Callable[[Any], Any]]:
-    setups = () if scope.execution.mode.is_offline else scope.setup.binding()
+    setups = () if scope.execution.mode.is_offline or scope.execution.is_rehearsal else scope.setup.binding()
     return list(dict.fromkeys(setup.on_complete for setup in setups if setup.on_complete))

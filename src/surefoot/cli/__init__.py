@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from surefoot.cli import check, cost, limits, rekey, running, serving, stored, terminal
+from surefoot.cli import check, cost, evaluating, limits, rekey, running, serving, stored, terminal
 
 
 class _Main(click.Group):
@@ -35,6 +35,15 @@ def main() -> None:
     """
 
 
-for _command in (running.run, stored.group, cost.cost, limits.limits, check.check, serving.ui, serving.worker):
+for _command in (
+    running.run,
+    stored.group,
+    cost.cost,
+    limits.limits,
+    check.check,
+    evaluating.evaluate,
+    serving.ui,
+    serving.worker,
+    rekey.rekey,
+):
     main.add_command(_command)
-main.add_command(rekey.rekey)

@@ -27,7 +27,7 @@ def moment(_: click.Context, option: click.Parameter, text: str | None) -> datet
         raise UsageError(f"{option.opts[0]} must be {forms}, not {text!r}.") from None
 
 
-def _budget(_: click.Context, __: click.Parameter, value: Any) -> float | None:
+def dollars(_: click.Context, __: click.Parameter, value: Any) -> float | None:
     return None if value is None else check_budget(value, "--budget")
 
 
@@ -69,5 +69,5 @@ def is_generated(run_id: str) -> bool:
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 model = click.option("--model", metavar="ID", help="Use this model in place of the agent's own.")
 deps = click.option("--deps", metavar="MODULE:FACTORY", help="A function, sync or async, that returns the deps.")
-budget = click.option("--budget", type=float, metavar="DOLLARS", callback=_budget, help="The ceiling of the whole run.")
+budget = click.option("--budget", type=float, metavar="DOLLARS", callback=dollars, help="The ceiling of the whole run.")
 since = click.option("--since", metavar="WHEN", callback=moment, help="A time ago (90m, 12h, 7d) or a date.")

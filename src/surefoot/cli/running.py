@@ -18,12 +18,12 @@ from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
-from surefoot.cli.target import load, load_factory
+from surefoot.cli.target import load, make_deps
 from surefoot.cli.terminal import complain, line, prose, say
 from surefoot.config import setting
 from surefoot.engine import start
 from surefoot.engine.invocation import Invocation, runnable_of
-from surefoot.engine.threads import block_on, resolved
+from surefoot.engine.threads import block_on
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.codec import json_or_text
@@ -68,7 +68,7 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
             refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
         elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
             raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
-        text, deps = _read_task(task), block_on(_make_deps(given["deps"]))
+        text, deps = _read_task(task), block_on(make_deps(given["deps"]))
 
         async def begin() -> Any:
             if runnable_of(found).kind == "skill":
@@ -110,7 +110,7 @@ def resume(
         deps = deps or launch.get("deps")
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
-        session = _Session(found, run_id, block_on(_make_deps(deps)), launch, stdout, as_json)
+        session = _Session(found, run_id, block_on(make_deps(deps)), launch, stdout, as_json)
         session.see_through(lambda: session.resume(budget, take_over))
 
 
@@ -160,10 +160,6 @@ def _stdin_has_data() -> bool:
 
         return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
     return False
-
-
-async def _make_deps(factory: str | None) -> Any:
-    return await resolved(load_factory(factory)()) if factory else None
 
 
 async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -> Any:

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from surefoot.engine.invocation import is_runnable, runnable_of
+from surefoot.engine.threads import resolved
 from surefoot.errors import SurefootError, UsageError
 
 _FORM = "Write it as module:name or path/to/file.py:name."
@@ -35,6 +36,16 @@ def load_factory(target: str) -> Callable[..., Any]:
     """The function that `--deps` names."""
     if not callable(found := _look_up(target)[2]):
         raise UsageError(f"--deps must name a function that returns the deps, and {target} does not. {_FORM}")
+    return found  # type: ignore[no-any-return]
+
+
+async def make_deps(factory: str | None) -> Any:
+    return await resolved(load_factory(factory)()) if factory else None
+
+
+def load_scorer(target: str) -> Callable[..., Any]:
+    if not callable(found := _look_up(target)[2]):
+        raise UsageError(f"--scorer must name a function of (case, outcome), and {target} does not. {_FORM}")
     return found  # type: ignore[no-any-return]
 
 

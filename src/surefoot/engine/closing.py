@@ -112,7 +112,7 @@ def _store(scope: Scope, writer: Writer, end: End | None, error: BaseException |
         for name, item in execution.items.items():
             if name not in waiting and not item.void and not execution.accounts.is_unclaimed(item.address):
                 writer.drop_pending(name)
-    else:
+    elif not execution.trial:
         for question in execution.unanswered.values():
             writer.add_pending(question())
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from surefoot.engine.accounts import Risk
 from surefoot.engine.cursor import Cursor
 from surefoot.engine.mode import Mode
+from surefoot.engine.trial import Trial
 from surefoot.errors import ProviderError, RunCancelledError
 from surefoot.events import Event
 from surefoot.guardrails import GuardrailPipeline
@@ -65,6 +66,7 @@ class Execution:
         self.items = items or {}  # What earlier executions put to a person, with any decisions.
         self.cursor = Cursor(mode, log, [*self.items.values()], vault, self.write)
         self.accounts = self.cursor.accounts
+        self.trial: Trial | None = None  # Set if an evaluation started the run.
         self.status_before: str | None = None  # What a resume puts back if it is refused.
         self.waiting: dict[Address, Pending] = {}
         self.loop = asyncio.get_running_loop()
@@ -96,6 +98,11 @@ class Execution:
     @property
     def is_fork(self) -> bool:
         return "forked_from" in self.log.input
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """It is a trial whose tools are not live, and must leave no mark outside its own run."""
+        return self.trial is not None and not self.trial.is_live
 
     @property
     def may_be_refused(self) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from surefoot import errors
+from surefoot.engine.trial import TrialStopped
 from surefoot.guardrails import cut
 from surefoot.journal.entries import Failure
 
@@ -23,7 +24,7 @@ GENTLY = "Stop after the side effects that are under way."
 # The run itself is at fault, not an effect, so these are never recorded.
 BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, errors.ReplayMismatchError)
 # Never retried, and never turned into a tool error or a failed step.
-FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError)
+FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError, TrialStopped)
 
 _FIELDS = ("message", "status", "outage", "text", "spent", "budget", "partial", "guard_type")
 _LONGEST = 10_000

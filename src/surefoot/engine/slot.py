@@ -134,6 +134,8 @@ class Slot:
 
     def _pause(self, item: PendingItem, arguments: Json) -> NoReturn:
         execution = self.execution
+        if execution.trial:
+            execution.trial.refuse_to_wait(item, arguments)
         if self.address.in_hook:
             raise UsageError(f"{self.name} needs a person's decision, but a handler or a rule cannot pause a run.")
         if execution.mode.ends_with_recording:

@@ -16,6 +16,7 @@ from surefoot.engine.mode import Mode
 from surefoot.engine.scope import Reader, Scope, Shared
 from surefoot.engine.setup import Setup
 from surefoot.engine.transcript import Transcript
+from surefoot.engine.trial import Trial, current_trial
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError, UsageError
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
@@ -65,7 +66,12 @@ async def run(runnable: Runnable, invocation: Invocation, opening: Opening = Non
 async def start(runnable: Startable, invocation: Invocation, opening: Opening = None) -> Scope:
     """The root scope of a run, with its input stored. Whoever gets it has to close it."""
     setup = runnable.setup()
-    execution = opening if isinstance(opening, Execution) else await _open(runnable, invocation, opening)
+    if isinstance(opening, Execution):
+        execution = opening
+    elif trial := current_trial.get():
+        execution = await _open_in_trial(trial, runnable, invocation, opening)
+    else:
+        execution = await _open(runnable, invocation, opening)
     if invocation.cost_budget is not None:
         execution.log.budget = invocation.cost_budget
     scope = root_scope(execution, setup, invocation, runnable.cost_budget, runnable.default_budget)
@@ -94,7 +100,9 @@ def root_scope(
     dollars = default_budget if chosen is None else chosen
     if execution.writer:
         execution.writer.row.budget = None if dollars == math.inf else dollars
-    budget = Ceiling(dollars, chosen is not None, execution.log.spend())
+    budget = Ceiling(
+        dollars, chosen is not None, execution.log.spend(), execution.trial.ceiling if execution.trial else None
+    )
     shared, transcript = Shared(consult, execution.labels, invocation.deps), Transcript(execution, setup.guards)
     listeners = (*readers.get(), invocation.reader) if invocation.reader else readers.get()
     return Scope(execution, ROOT, setup, budget, shared, transcript, setup.handlers, listeners, execution.pass_number)
@@ -150,13 +158,31 @@ def check_owner(stored: StoredRun, labels: dict[str, str] | None, conversation_i
         raise UsageError(f"The run_id {row.id} is in use with other labels or another conversation_id. Use a new one.")
 
 
-async def _open(runnable: Startable, invocation: Invocation, opening: Resume | Fork | None) -> Execution:
+async def _open_in_trial(trial: Trial, runnable: Startable, invocation: Invocation, opening: Opening) -> Execution:
+    """The run of an evaluation's trial, or one that its scorers start."""
+    if opening:
+        raise UsageError("A scorer may start runs, but cannot resume or fork one.")
+    invocation.run_id = trial.next_run_id()
+    execution = await _open(runnable, invocation, None, trial)
+    execution.trial, execution.vault.values = trial, trial.values | execution.vault.values
+    if execution.writer:
+        execution.writer.row.trial = trial.id
+    return execution
+
+
+async def _open(
+    runnable: Startable, invocation: Invocation, opening: Resume | Fork | None, trial: Trial | None = None
+) -> Execution:
     journal, run_id = await open_journal(), invocation.run_id
     stored = await journal.load(run_id or "") if opening else await journal.find(run_id) if run_id else None
     if stored is None:
         return new_execution(journal, runnable.name, invocation)
     if isinstance(opening, Fork):
         return _fork(journal, stored, opening.at, runnable, invocation)
+    if trial:
+        opening = Resume(take_over=True)  # Only one process at a time has the evaluation.
+    elif stored.row.trial:  # By itself it would run its tools for real.
+        raise UsageError(f"Run {run_id} is a trial of an evaluation. Only `evals.evaluate` takes it further.")
     check_owner(stored, invocation.labels, invocation.conversation_id)
     check_identity(stored, runnable)
     if invocation.has_task and journal.fingerprint(runnable.task_data(invocation)) != stored.log.input["task_key"]:

@@ -81,6 +81,7 @@ class Head(TypedDict, total=False):
     scope: str
     source: str  # Tells apart records of one name, such as those of two instruction functions.
     side_effect: bool
+    delegates: bool  # The tool only runs an agent or a skill.
     again: bool  # The engine asked this because the request before it failed, or its reply was sent back.
     rewritten: Json
     decision: Decision

@@ -88,6 +88,7 @@ class RecordedEffect:
     source: str | None = None
     side_effect: bool | None = None  # Format 1 does not say.
     again: bool | None = None  # Nor this.
+    delegates: bool = False
     cancelled_after: int | None = None  # If its last attempt was cancelled: how many effects the run had by then.
 
     @property
@@ -168,6 +169,7 @@ class Log:
             effect.rewritten, effect.attempts = entry.get("rewritten"), entry.get("attempts", effect.attempts)
             effect.decision, effect.source = entry.get("decision", effect.decision), entry.get("source")
             effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again")
+            effect.delegates = entry.get("delegates", False)
             self._spell_out(effect.request)
         if "spend" in entry:
             # An attempt counts at its reservation from its start, until a later entry says what it came to.
@@ -257,7 +259,7 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
     entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
     entry["request"], entry["result"] = effect.request, effect.result
-    for name in ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source"):
+    for name in ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source", "delegates"):
         if value := getattr(effect, name):
             entry[name] = value
     for flag in ("side_effect", "again"):

@@ -19,7 +19,7 @@ from surefoot.journal.values import SUBMITTED, Values, of_answers, of_run
 
 RUN_COLUMNS = (
     "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
-    "labels, conversation_id, problem"
+    "labels, conversation_id, problem, trial"
 )
 
 
@@ -39,6 +39,7 @@ class RunRow:
     stored_labels: str | None = None
     conversation_id: str | None = None
     problem: str | None = None  # Why it cannot go on as it is.
+    trial: str | None = None  # The trial of an evaluation that it belongs to.
 
     @property
     def labels(self) -> dict[str, str]:
@@ -193,6 +194,7 @@ class Journal:
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
                 queue.forget(db, run_id)
+                db.execute("UPDATE trials SET texts = NULL WHERE run_id = ?", (run_id,))
             self.values.drop_all(db, [*map(of_run, gone), *map(of_answers, gone)])
             files.release(db, [*map(of_run, gone)])
             conversations.forget_runs(db, self.values, gone)

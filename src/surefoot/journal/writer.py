@@ -16,8 +16,9 @@ from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
 from surefoot.journal.values import SUBMITTED, of_answers, of_run
 
 _CREATE = (
-    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (id) DO UPDATE "
-    "SET updated = excluded.updated, cost = excluded.cost WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
+    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?) "
+    "ON CONFLICT (id) DO UPDATE SET updated = excluded.updated, cost = excluded.cost "
+    "WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
 _RENEW = "UPDATE runs SET updated = ?, cost = ?, cost_budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
 _END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ?, problem = ? WHERE id = ?"
@@ -102,5 +103,5 @@ class Writer(Committer):
             self._shown = (now, row.cost, row.budget)
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
-            return db.execute(_CREATE, (*given, *self._shown, row.stored_labels, row.conversation_id))
+            return db.execute(_CREATE, (*given, *self._shown, row.stored_labels, row.conversation_id, row.trial))
         return db.execute(_RENEW, (*self._shown, row.id, row.epoch, row.owner))

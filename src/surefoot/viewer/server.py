@@ -19,7 +19,7 @@ from surefoot.journal import open_journal
 from surefoot.journal.codec import json_or_text
 from surefoot.journal.export import export_text
 from surefoot.journal.view import RunView
-from surefoot.viewer import pages
+from surefoot.viewer import evaluations, pages
 from surefoot.viewer.details import details
 
 _TOKEN = web.AppKey("token", str)
@@ -58,6 +58,7 @@ def _application(token: str) -> web.Application:
     app.router.add_get("/api/details", _details)
     app.router.add_get("/api/export", _export)
     app.router.add_post("/api/decide", _decide)
+    evaluations.add_routes(app.router)
     return app
 
 

@@ -5,11 +5,18 @@ Every check runs again when a paused call is resumed, just before the tool does.
 
 from collections.abc import Awaitable, Callable
 
-from surefoot.engine.checks import approval, permissions, policy, steering, validation
+from surefoot.engine.checks import approval, permissions, policy, steering, trial, validation
 from surefoot.engine.checks.proposal import Proposal
 
 Check = Callable[[Proposal], Awaitable[None]]
 
 # These call none of the user's hooks and count nothing, so a replay and `runs.check` can apply them too.
 PLAIN: tuple[Check, ...] = (permissions.check, validation.check, policy.check_values)
-ALL: tuple[Check, ...] = (steering.check, permissions.check_enabled, *PLAIN, approval.check, policy.check_rate)
+ALL: tuple[Check, ...] = (
+    steering.check,
+    permissions.check_enabled,
+    *PLAIN,
+    trial.check,
+    approval.check,
+    policy.check_rate,
+)

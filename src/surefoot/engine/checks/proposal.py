@@ -12,8 +12,8 @@ from surefoot.types import Json, ToolCall
 class NotRun(Exception):
     """Raise in a check to give the call this result without running it."""
 
-    def __init__(self, result: object, *, ends_run: bool = False) -> None:
-        self.result, self.ends_run = result, ends_run
+    def __init__(self, result: object, *, failed: bool = False, ends_run: bool = False) -> None:
+        self.result, self.failed, self.ends_run = result, failed, ends_run
 
 
 class Refused(Exception):

@@ -85,7 +85,8 @@ async def report(scope: Scope, error: Exception) -> bool:
     if isinstance(error, SurefootError):
         error.run_id = scope.execution.run_id
     if is_new := failures.first_report(error) and not scope.execution.mode.is_offline:
-        for callback in dict.fromkeys(setup.on_error for setup in scope.setup.binding() if setup.on_error):
+        setups = () if scope.execution.is_rehearsal else scope.setup.binding()
+        for callback in dict.fromkeys(setup.on_error for setup in setups if setup.on_error):
             await scope.hook(callback, error)
     return is_new
 

@@ -52,7 +52,7 @@ class _Outcome:
     @classmethod
     def of(cls, stop: Refused | NotRun) -> "_Outcome":
         if isinstance(stop, NotRun):
-            return cls(stop.result, ends_run=stop.ends_run)
+            return cls(stop.result, failed=stop.failed, ends_run=stop.ends_run)
         return cls(f"Error: {cut(str(stop), LONGEST_ERROR)}", failed=True, error=stop.__cause__)
 
 
@@ -146,6 +146,8 @@ class CallEffect(Action[_Outcome, CallResult]):
 
     async def write_ahead(self, slot: Slot) -> None:
         slot.head["side_effect"] = self.has_side_effect
+        if self._wraps:
+            slot.head["delegates"] = True
         await slot.start(durable=self.has_side_effect, wait=not self._proposal.tool.readonly)
 
     async def act(self, slot: Slot) -> _Outcome:

@@ -6,12 +6,12 @@ from typing import Any
 
 from surefoot.engine import failures
 from surefoot.engine.accounts import Risk
-from surefoot.engine.checks import approval
+from surefoot.engine.checks import approval, trial
 from surefoot.engine.effects import waiting
 from surefoot.engine.effects.perform import Action, Effect, perform
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
-from surefoot.errors import UsageError
+from surefoot.errors import SurefootError, UsageError
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Result
 from surefoot.journal.tree import Node
@@ -112,10 +112,19 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
     def supplied(self, value: object) -> _Given:
         return _Given(self._adapt(value))
 
-    async def clear(self, slot: Slot) -> None:
+    async def clear(self, slot: Slot) -> _Given | None:
+        if slot.execution.trial and (past := trial.served(slot, self.arguments, self._is_exactly)):
+            if not past.failed:
+                return self.supplied(past.result)
+            await slot.fail(failure := SurefootError(str(past.result)))
+            raise failure
         if slot.execution.is_fork and approval.of_step(slot, self.arguments)["verdict"] == "denied":
             await slot.fail(error := UsageError(f"A person refused to let this fork repeat {slot.name}."), again=False)
             raise error
+        return None
+
+    def _is_exactly(self, name: str, arguments: Json) -> bool:
+        return name in self._names and arguments == self.arguments
 
     async def act(self, slot: Slot) -> _Given:
         self._is_doing = True

@@ -82,7 +82,7 @@ def _new_item(slot: Slot, number: int, wait: StoredWait, arguments: Json, reason
 async def _ask(slot: Slot, item: PendingItem) -> PendingItem:
     """The item, which a signal that came early has already answered."""
     execution, writer = slot.execution, slot.execution.writer
-    if not (writer and item.signal) or slot.address.in_hook:
+    if not (writer and item.signal) or slot.address.in_hook or execution.trial:  # A real signal is not a trial's.
         return item
     execution.save_values()
     writer.add_pending(item)

@@ -10,6 +10,8 @@ let isSettled = false; // The page is drawn, and scrolled to where it was left.
 // The first whose `key` is in the fragment is shown. `section` is the link in the header that it belongs to.
 const PAGES = [
   { key: "run", section: "runs", open: (query) => runPage(query.run) },
+  { key: "evaluation", section: "evaluations", open: evaluationPage },
+  { key: "evaluations", section: "evaluations", open: evaluationListPage },
   { section: "runs", open: listPage },
 ];
 

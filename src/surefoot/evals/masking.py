@@ -1,0 +1,62 @@
+"""Keeping a past run's personal data out of its trials' outcomes, and all personal data out of stored evaluations."""
+
+import re
+from copy import copy
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from surefoot.evals.cases import Case
+from surefoot.guardrails.placeholders import ANY
+from surefoot.guardrails.vault import StandInVault
+from surefoot.journal import Journal
+from surefoot.journal.codec import as_text, comparable
+
+
+@dataclass(frozen=True, slots=True)
+class CaseValues:
+    """What a case's placeholders stand for: the real values while its run is in the journal, or else stand-ins."""
+
+    values: dict[str, str]
+    made_up: frozenset[str] = frozenset()
+
+
+async def values_of(journal: Journal, case: Case) -> CaseValues:
+    if case.run_id is None:
+        return CaseValues({})
+    text, real = as_text(comparable(case)), await journal.db.read(partial(journal.read_values, run_id=case.run_id))
+    named, stand_ins = set(re.findall(ANY, text)), StandInVault(text, {}).values
+    # Only those that the case names: another journal may have another customer's run under that id.
+    values = stand_ins | {name: real[name] for name in named & real.keys()}
+    return CaseValues(values, frozenset(values.get(name, name) for name in named - real.keys()))
+
+
+def hidden(subject: Any, values: dict[str, str]) -> Any:
+    """`subject` with the placeholders back in place of `values`. Models and dataclasses keep their types."""
+    names = {value: name for name, value in reversed(values.items()) if value}
+    if not names:
+        return subject
+    pattern = re.compile(
+        "|".join(rf"(?<!\w){re.escape(value)}(?!\w)" for value in sorted(names, key=len, reverse=True))
+    )
+
+    def hide(item: Any) -> Any:
+        if type(item) is str:
+            return pattern.sub(lambda match: names[match[0]], item)
+        if type(item) is int:
+            return names.get(str(item), item)
+        if type(item) is dict:
+            return {hide(key): hide(value) for key, value in item.items()}
+        if type(item) in (list, tuple, set):
+            return type(item)(map(hide, item))
+        if isinstance(item, BaseModel):  # Without validation, since a placeholder is no valid address or number.
+            return item.model_copy(update={name: new for name, old in item if (new := hide(old)) != old})
+        if is_dataclass(item) and not isinstance(item, type):
+            item = copy(item)
+            for field in fields(item):
+                object.__setattr__(item, field.name, hide(getattr(item, field.name)))
+        return item
+
+    return hide(subject)

@@ -1,0 +1,97 @@
+"""Making cases of the runs in the journal."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from surefoot.config import check_count, check_id
+from surefoot.engine.invocation import runnable_of
+from surefoot.evals.cases import Call, Case
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.codec import decode, plain
+from surefoot.journal.connection import Connection
+from surefoot.journal.tree import Node
+from surefoot.journal.view import EffectView, RunView
+from surefoot.runs.listing import BATCH, Moment, Where, moment
+from surefoot.types import PLANNING_TOOLS, Json, text_of
+
+
+async def from_runs(
+    agent: object = None, labels: Mapping[str, str] | None = None, since: Moment | None = None, limit: int = 100
+) -> list[Case]:
+    """A masked case for each of the newest runs that are done. `agent` is an agent, a skill, or the name of one."""
+    journal, where = await open_journal(), Where().labelled(labels).add("status = 'done'")
+    if isinstance(agent, str):
+        where.add("agent = ?", check_id(agent, "agent"))
+    elif agent is not None:
+        names = ((runnable := runnable_of(agent)).name, *runnable.formerly)
+        where.add(f"agent IN ({', '.join('?' * len(names))})", *names)
+    if since is not None:
+        where.add("started >= ?", moment(since, "since"))
+    ids = [row.id for row in await where.rows(journal, min(check_count(limit, "limit"), 2**31))]
+    cases = []
+    for start in range(0, len(ids), BATCH):
+        cases += await journal.db.read(partial(_cases_of, journal, ids[start : start + BATCH]))
+    return cases
+
+
+def _cases_of(journal: Journal, run_ids: list[str], db: Connection) -> list[Case]:
+    found = (journal.read_run(db, run_id) for run_id in run_ids)
+    return [_case_of(RunView(stored)) for stored in found if stored]
+
+
+def _case_of(run: RunView) -> Case:
+    given = run.log.input
+    case = Case(given.get("entry"), run.answer, calls=calls_of(run), labels=run.row.labels, run_id=run.id)
+    if given["kind"] == "agent":
+        *case.history, task = plain([run.log.contents[name] for name in given["add"]])
+        case.task, case.files = text_of(task), _files_of(task)
+        if "output" in (answer := run.log.end.get("result") or {}):
+            case.expected = answer["output"]
+    elif run.answer and run.answer[0] in "{[":  # A skill's value is stored as text, which is JSON unless it was text.
+        try:
+            case.expected = decode(run.answer)
+        except ValueError:
+            return case
+    return case
+
+
+def _files_of(message: Json) -> list[str]:
+    parts = message["content"] if isinstance(message["content"], list) else ()
+    return [p["image_url"]["url"] if "image_url" in p else p["file"]["file_data"] for p in parts if "text" not in p]
+
+
+def calls_of(run: RunView) -> list[Call]:
+    """A run's calls that have a result, masked. Those of a sub-agent stand in place of the call that started it."""
+    return [_call_of(run, node) for node in _call_nodes(run.tree.root)]
+
+
+def _call_nodes(parent: Node) -> Iterator[Node]:
+    for node in sorted(parent.children.values(), key=lambda node: node.address.number or 0):
+        effect = node.effect
+        if node.role == "aside":  # What a guard or a handler does is no part of the agent's work.
+            continue
+        if effect and effect.kind == "call" and effect.name not in PLANNING_TOOLS and not _delegates(node):
+            if effect.status != "started":
+                yield node
+        else:
+            yield from _call_nodes(node)
+
+
+def _delegates(node: Node) -> bool:
+    """Whether the call is to a tool that `as_tool` made."""
+    assert node.effect
+    if node.effect.side_effect is not None:
+        return node.effect.delegates
+    # Format 1 does not say.
+    has_scope = any(child.role == "scope" for child in node.children.values())
+    return has_scope and list(node.effect.request["arguments"]) in (["task"], ["entry"])
+
+
+def _call_of(run: RunView, node: Node) -> Call:
+    assert node.effect
+    view, decision = EffectView(node.effect, run.log), node.effect.decision
+    # A model can only repeat what it asked for, and not what a person made of that.
+    edited = [item.arguments for item in node.items if item.decision and item.decision.get("arguments") is not None]
+    result = view.message["content"] if view.message else view.error or view.result
+    arguments = edited[-1] if edited else view.arguments or {}
+    return Call(node.effect.name, arguments, result, view.status == "failed", decision["verdict"] if decision else None)

@@ -1,0 +1,186 @@
+"""Running an evaluation: its trials a few at a time, under one ceiling, stored as they end if it has a name."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any, Literal
+
+from surefoot.config import check_budget, check_count
+from surefoot.engine.budget import Ceiling
+from surefoot.engine.scope import current
+from surefoot.errors import RunBusyError, UsageError
+from surefoot.evals import store
+from surefoot.evals.cases import Case, Outcome
+from surefoot.evals.reports import Report, Trial, summary_of
+from surefoot.evals.scorers import Scorer, chosen_scorers
+from surefoot.evals.trials import TrialRunner
+from surefoot.journal import Journal, open_journal
+from surefoot.journal import owner as owners
+from surefoot.journal.codec import comparable, encode
+from surefoot.journal.log import Spend
+
+DEFAULT_BUDGET = 5.0
+MOST_TRIALS = 1_000_000
+HEARTBEAT = 3.0  # Seconds between the signs of life of a stored evaluation.
+
+
+async def evaluate(
+    agent: object,
+    cases: Iterable[Case],
+    scorers: Sequence[Scorer] | None = None,
+    *,
+    repeats: int = 1,
+    concurrency: int = 8,
+    cost_budget: float | None = None,
+    name: str | None = None,
+    deps: Any = None,
+    tools: Literal["recorded", "live"] = "recorded",
+    response_model: object = None,
+    on_trial: Callable[[Trial], object] | None = None,
+) -> Report:
+    """Try an agent or a skill on each case, `repeats` times. No side effect happens unless `tools="live"`.
+
+    `cost_budget`, $5 if unset, covers all trials and judges. With a `name` the evaluation is stored, and the same call
+    goes on with it. `on_trial` is told of each trial that has ended.
+    """
+    if tools not in ("recorded", "live"):
+        raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
+    if current.get():
+        raise UsageError(
+            "An evaluation cannot start inside a run, whose budget and journal its trials would not share."
+        )
+    check_count(concurrency, "concurrency")
+    listed = _checked(cases, check_count(repeats, "repeats"))
+    journal = await open_journal()
+    dollars = DEFAULT_BUDGET if cost_budget is None else check_budget(cost_budget)
+    ceiling = Ceiling(dollars, cost_budget is not None, Spend())
+    runner = TrialRunner(journal, agent, chosen_scorers(scorers, listed), ceiling, tools, deps, response_model)
+
+    stored = None if name is None else await store.find(journal, name)
+    evaluation = _Evaluation(journal, runner, stored.id if stored else os.urandom(6).hex(), on_trial)
+    report = Report(name, runner.name, repeats, evaluation.plan(listed, repeats))
+    async with nullcontext() if name is None else evaluation.kept_as(name, report, stored):
+        await evaluation.run(report, concurrency)
+    return report
+
+
+def _checked(cases: Iterable[Case], repeats: int) -> list[Case]:
+    if isinstance(cases, str | os.PathLike) or not isinstance(cases, Iterable):
+        raise UsageError(f"cases must be a list of evals.Case, such as evals.load(path) gives, not {cases!r:.80}.")
+    listed = list(cases)
+    if wrong := [case for case in listed if not isinstance(case, Case)]:
+        raise UsageError(f"Each case must be an evals.Case(task, expected), not {wrong[0]!r:.80}.")
+    if not listed:
+        raise UsageError("There are no cases to evaluate.")
+    if len(listed) * repeats > MOST_TRIALS:
+        raise UsageError(f"An evaluation may have {MOST_TRIALS:,} trials. Use fewer cases or repeats.")
+    return listed
+
+
+def case_keys(journal: Journal, cases: Iterable[Case]) -> Iterator[str]:
+    """What pairs a case with itself in another evaluation. Equal cases are paired in order."""
+    seen = Counter[str]()
+    for case in cases:
+        key = _fingerprint(journal, [case.task, case.expected, case.history, case.run_id])
+        seen[key] += 1
+        yield f"{key}-{seen[key]}"
+
+
+def _fingerprint(journal: Journal, value: object) -> str:
+    return journal.fingerprint(encode(comparable(value), sort_keys=True))
+
+
+class _Evaluation:
+    def __init__(
+        self, journal: Journal, runner: TrialRunner, id: str, on_trial: Callable[[Trial], object] | None
+    ) -> None:
+        self.journal, self.runner, self.id = journal, runner, id
+        self.on_trial = on_trial or (lambda trial: None)
+        self.owner: str | None = None  # Set while it is stored, and ours.
+        self.final: set[int] = set()  # The positions of the trials that an earlier process finished.
+
+    def plan(self, cases: list[Case], repeats: int) -> list[Trial]:
+        return [
+            Trial(case, key, repeat, Outcome(run_id=f"eval-{self.id}-{number}-{repeat + 1}"))
+            for number, (case, key) in enumerate(zip(cases, case_keys(self.journal, cases), strict=True), 1)
+            for repeat in range(repeats)
+        ]
+
+    async def run(self, report: Report, concurrency: int) -> None:
+        for position in sorted(self.final):
+            self.on_trial(report.results[position])
+        # Every case has its first trial before any has its second, so a spent ceiling costs repeats and not cases.
+        order = (p for first in range(report.repeats) for p in range(first, len(report.results), report.repeats))
+        waiting = (report.results[position] for position in order if position not in self.final)
+        workers = [asyncio.create_task(self._work(waiting)) for _ in range(min(concurrency, len(report.results)))]
+        all_done = asyncio.gather(*workers)
+        try:
+            while not (await asyncio.wait([all_done], timeout=HEARTBEAT))[0]:
+                if self.owner and not await store.touch(self.journal, self.id, self.owner, summary_of(report)):
+                    raise RunBusyError(f"Another process has taken over or deleted the evaluation {report.name!r}.")
+            await all_done
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(all_done, *workers, return_exceptions=True)
+
+    async def _work(self, waiting: Iterator[Trial]) -> None:
+        for trial in waiting:
+            ended = await self.runner.run(trial)
+            if self.owner:
+                await store.save_trial(
+                    self.journal, trial, self.runner.masked_texts(trial, ended.values), ended.charged
+                )
+            self.on_trial(trial)
+            await asyncio.sleep(0)  # A trial may never wait, and the heartbeat and the rest of the program must run.
+
+    @asynccontextmanager
+    async def kept_as(self, name: str, report: Report, stored: store.Heading | None) -> AsyncIterator[None]:
+        """Store the evaluation, or take up the stored one, and own it for the length of the block."""
+        setup, owner, now = self._setup(report), owners.new_owner(), time.time()
+        if stored and (changed := [part for part in setup if setup[part] != stored.setup.get(part)]):
+            raise UsageError(
+                f"The evaluation {name!r} exists, and differs in its {' and '.join(changed)}. Use a new name, or "
+                f"delete it first: `await evals.delete({name!r})`, or --replace on the command line."
+            )
+        owners.active.add(owner)
+        try:
+            if stored:
+                await store.claim(self.journal, stored, owner)
+            else:
+                heading = store.Heading(name, self.id, now, now, owner, now, setup, summary_of(report))
+                await store.create(
+                    self.journal, heading, ((t, self.runner.masked_texts(t, {})) for t in report.results)
+                )
+            self.owner = owner
+            if stored:
+                await self._take_up(report, stored)
+            try:
+                yield
+            finally:
+                await store.touch(self.journal, self.id, owner, summary_of(report), release=True)
+        finally:
+            owners.active.discard(owner)
+
+    def _setup(self, report: Report) -> store.Setup:
+        cases = [_fingerprint(self.journal, trials[0].case) for trials in report.by_case()]
+        parts = self.runner.description() | {"cases": cases, "repeats": report.repeats}
+        return {name: _fingerprint(self.journal, part) for name, part in parts.items()}
+
+    async def _take_up(self, report: Report, stored: store.Heading) -> None:
+        """Take over the trials that have ended, and count all that was spent against the ceiling."""
+        unfinished = set()
+        for position, (trial, charged) in enumerate(await store.read_trials(self.journal, stored)):
+            trial.case = report.results[position].case
+            report.results[position] = trial
+            if charged is None:
+                unfinished.add(trial.outcome.run_id)
+            else:
+                self.final.add(position)
+                self.runner.ceiling.spend.charged += charged
+        for run_id, trial_id in await store.runs_of(self.journal, self.id):
+            if trial_id in unfinished:
+                await self.runner.count_earlier_run(trial_id, run_id)

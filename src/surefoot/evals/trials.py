@@ -1,0 +1,210 @@
+"""One trial: running the agent on a case, and scoring what came of it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from math import inf
+from typing import Any, Literal
+
+from surefoot.agent.options import invocation_of
+from surefoot.config import check_labels
+from surefoot.engine import start
+from surefoot.engine import trial as kernel
+from surefoot.engine.budget import Ceiling
+from surefoot.engine.invocation import Invocation, runnable_of
+from surefoot.engine.threads import resolved
+from surefoot.errors import (
+    BudgetExceededError,
+    JournalError,
+    ModelRequestsBlockedError,
+    ProviderError,
+    UnpricedModelError,
+    UsageError,
+)
+from surefoot.evals import masking
+from surefoot.evals.cases import Call, Case, Outcome
+from surefoot.evals.past_runs import calls_of
+from surefoot.evals.reports import Status, Trial
+from surefoot.evals.scorers import Explained, Judge, Scorer
+from surefoot.guardrails import cut
+from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.vault import Vault
+from surefoot.journal import Journal
+from surefoot.journal.codec import comparable
+from surefoot.journal.log import Spend
+from surefoot.journal.view import RunView
+from surefoot.skills import SkillResult
+from surefoot.tools.results import ToolResult
+from surefoot.types import AgentResult, AgentRunResult, Json, given_settings
+
+PASS_MARK = 0.5
+LONGEST_REASON = 2000
+# Every other trial would meet these too, so they end the evaluation.
+_GENERAL = (JournalError, UnpricedModelError, ModelRequestsBlockedError)
+# These say nothing of the agent, so a stored evaluation that goes on tries again.
+_PASSING = (BudgetExceededError, ProviderError, UsageError)
+
+
+@dataclass(slots=True)
+class Ended:
+    """What a stored evaluation needs of a trial, beside the Trial itself."""
+
+    charged: int | None  # None if it should be taken further next time.
+    values: dict[str, str]  # All that its run has masked.
+
+
+@dataclass
+class TrialRunner:
+    journal: Journal
+    target: object
+    scorers: dict[str, Scorer]
+    ceiling: Ceiling
+    tools: Literal["recorded", "live"]
+    deps: object
+    response_model: object
+
+    def __post_init__(self) -> None:
+        runnable = runnable_of(self.target)
+        self.name, self._kind, self._setup = runnable.name, runnable.kind, runnable.setup()
+        if self._kind == "skill" and not (self.deps is None and self.response_model is None):
+            raise UsageError(f"{self.name} is a skill, so it takes no deps or response_model.")
+        self._spent_before: defaultdict[str, Spend] = defaultdict(Spend)  # By trial, in earlier processes.
+
+    def description(self) -> Json:
+        """All that can be seen of what decides the results."""
+        setup = self._setup
+        judges = {name: runnable_of(s.agent).setup() for name, s in self.scorers.items() if isinstance(s, Judge)}
+        return {
+            "agent": [self._kind, self.name],
+            "instructions": setup.instructions,
+            "model": setup.model.id if self._kind == "agent" else None,
+            "settings": given_settings(setup.settings),
+            "tools": [self.tools, [tool.spec for tool in setup.tools.values()]],
+            "scorers": [list(self.scorers), [[judge.instructions, judge.model.id] for judge in judges.values()]],
+        }
+
+    async def count_earlier_run(self, trial_id: str, run_id: str) -> None:
+        """Count what an unfinished trial's run has spent, an attempt that a kill cut off included."""
+        if stored := await self.journal.find(run_id):
+            for spend in (self.ceiling.spend, self._spent_before[trial_id]):
+                spend.add(stored.log.spend())
+
+    def masked_texts(self, trial: Trial, values: dict[str, str]) -> Json:
+        """What is stored of a trial's case and outcome."""
+        case, outcome = trial.case, trial.outcome
+        given = {"task": case.task, "expected": case.expected, "data": case.data}
+        texts = {"output": outcome.output, "calls": outcome.calls, "error": outcome.error, "reason": trial.reason}
+        masked = scrub(self._setup.guards, Vault(self.journal.key, values), comparable([given, *texts.values()]))
+        return {"case": masked[0] | {"run_id": case.run_id}, **dict(zip(texts, masked[1:], strict=True))}
+
+    async def run(self, trial: Trial) -> Ended:
+        """Fill in the trial."""
+        case, run_id, began = trial.case, trial.outcome.run_id, time.perf_counter()
+        spend = self._spent_before.pop(run_id, None) or Spend()
+        ceiling, known = Ceiling(inf, False, spend, self.ceiling), await masking.values_of(self.journal, case)
+        past_calls = [] if self.tools == "live" else [self._past_call(case, call) for call in case.calls]
+        rules = kernel.Trial(run_id, ceiling, self.tools == "live", past_calls, known.values, known.made_up)
+        trial.outcome, trial.scores, error = Outcome(run_id=run_id), {}, None
+        try:
+            with _within(rules):
+                result = await start.run(runnable_of(self.target), self._invocation(case, known.values))
+            trial.outcome.output = _output_of(result)
+        except _GENERAL:
+            raise
+        except Exception as raised:
+            error = raised
+        trial.seconds, error = time.perf_counter() - began, rules.stopped or error
+        values = await self._complete(trial, rules, error)
+        status: Status = _status_for(error) if error else "passed"
+        trial.reason = trial.outcome.error or ""
+        if error is None:
+            status, error = await self._score(trial, kernel.Trial(run_id, ceiling, runs=1))
+        trial.status, trial.cost = status, spend.dollars
+        return Ended(None if isinstance(error, _PASSING) else spend.charged, values)
+
+    def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
+        if self._kind == "skill":  # Its steps work on real values, as tools do, and may change what they are given.
+            entry = Vault(self.journal.key, values).unmask(deepcopy(case.task))
+            return Invocation(True, entry, labels=check_labels(case.labels))
+        given = {"message_history": case.history, "files": case.files, "labels": case.labels}
+        return invocation_of(case.task, given | {"deps": self.deps, "response_model": self.response_model})
+
+    @staticmethod
+    def _past_call(case: Case, call: Call) -> kernel.PastCall:
+        has_files = case.run_id and isinstance(call.result, list)  # A past tool's other results are text.
+        result = ToolResult(call.result, call.result) if has_files else call.result
+        return kernel.PastCall(call.tool, call.arguments, result, call.failed)
+
+    async def _complete(self, trial: Trial, rules: kernel.Trial, error: Exception | None) -> dict[str, str]:
+        """Add to the outcome what the journal says of the run. Returns the values that the run has masked."""
+        outcome, stored = trial.outcome, await self.journal.find(trial.outcome.run_id)
+        vault = Vault(self.journal.key, rules.values | (stored.values if stored else {}))
+        if stored:
+            outcome.cost = stored.log.spend().dollars
+            outcome.calls = [Call(**vault.unmask(comparable(call))) for call in calls_of(RunView(stored))]
+        if rules.stopped:
+            outcome.calls.append(Call(rules.stopped.tool, comparable(rules.stopped.arguments)))
+        if error:
+            outcome.output, outcome.error = None, vault.unmask(self._described(error))
+        if trial.case.run_id:
+            trial.outcome = masking.hidden(outcome, vault.values)
+            trial.outcome.run_id = outcome.run_id
+        return vault.values
+
+    async def _score(self, trial: Trial, rules: kernel.Trial) -> tuple[Status, Exception | None]:
+        objections = []
+        for name, scorer in self.scorers.items():
+            try:
+                with _within(rules):
+                    score = await resolved(scorer(trial.case, trial.outcome))
+                trial.scores[name] = _as_score(score)
+            except _GENERAL:
+                raise
+            except Exception as error:
+                trial.reason = f"The scorer {name} failed. {self._described(error)}"
+                return "over_budget" if isinstance(error, BudgetExceededError) else "error", error
+            if trial.scores[name] < PASS_MARK:
+                why = f": {cut(score.reason, LONGEST_REASON)}" if isinstance(score, Explained) else "."
+                objections.append(f"{name} gave {trial.scores[name]:g}{why}")
+        trial.reason = " ".join(objections)
+        return "failed" if objections else "passed", None
+
+    def _described(self, error: Exception) -> str:
+        if isinstance(error, kernel.TrialStopped):
+            return str(error)
+        if isinstance(error, BudgetExceededError):  # Its own advice is to resume the run, which a trial's cannot be.
+            whose = "The evaluation's" if error.budget == self.ceiling.dollars else "One run's"
+            return f"{whose} cost_budget of ${error.budget:g} leaves no room for the next model call."
+        return cut(f"{type(error).__name__}: {error}", LONGEST_REASON)
+
+
+@contextmanager
+def _within(rules: kernel.Trial) -> Iterator[None]:
+    token = kernel.current_trial.set(rules)
+    try:
+        yield
+    finally:
+        kernel.current_trial.reset(token)
+
+
+def _output_of(result: object) -> object:
+    if isinstance(result, AgentResult):
+        return result.content
+    if isinstance(result, AgentRunResult):
+        return result.output
+    return result.value if isinstance(result, SkillResult) else result
+
+
+def _status_for(error: Exception) -> Status:
+    if isinstance(error, kernel.TrialStopped) and not error.has_begun:
+        return "diverged"
+    return "over_budget" if isinstance(error, BudgetExceededError) else "error"
+
+
+def _as_score(given: Any) -> float:
+    if not hasattr(given, "__float__") or not 0 <= float(given) <= 1:
+        raise ValueError(f"A score is a bool or a number from 0 to 1, not {given!r:.80}.")
+    return float(given)

@@ -1,0 +1,42 @@
+"""The viewer's evaluation pages, in headless Chromium."""
+
+from playwright.async_api import expect
+
+from surefoot import evals
+from surefoot.evals import Case
+from tests.evals.shop import EMAIL
+from tests.evals.test_evaluate import shouter
+from tests.viewer.conftest import page, viewer  # noqa: F401
+
+MARKUP = '<img src=x onerror="document.title=1">'
+
+
+async def test_from_the_list_to_two_side_by_side_to_a_trials_run(viewer, page):  # noqa: F811
+    await page.goto(str(viewer.url))
+    await page.get_by_role("link", name="Evaluations").click()
+    await expect(page.get_by_text("No evaluations yet")).to_be_visible()
+
+    cases = [Case(f"w{n}", f"W{n}") for n in range(50)] + [Case(f"{MARKUP} {EMAIL}", "img"), Case("boom", "x")]
+    await evals.evaluate(shouter(mute=[f"w{n}" for n in range(10)]), cases, name=MARKUP)
+    await evals.evaluate(shouter(mute=["w20"]), cases, name="after")
+    await expect(page.locator(".plot circle")).to_have_count(2)
+    await page.get_by_role("link", name="after").click()
+    await expect(page.locator(".overview")).to_contain_text("96.2%")
+    await page.get_by_role("link", name="Next").click()
+    await expect(page.locator(".case .badge")).to_have_text(["passed", "error"])
+    assert MARKUP in await page.locator(".case h3").first.inner_text() and EMAIL not in await page.content()
+
+    await page.get_by_label("Compare with").select_option(MARKUP)
+    await expect(page.locator(".verdict")).to_contain_text("Better: 10 of 52 cases got better and 1 got worse")
+    await expect(page.locator(".case").first.locator(".badge")).to_have_text(["worse", "failed", "passed"])
+    this, baseline = [await page.locator(f"[data-role={r}] circle").bounding_box() for r in ("this", "baseline")]
+    assert this["y"] < baseline["y"]
+    await page.set_viewport_size({"width": 360, "height": 700})
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    await page.get_by_role("link", name="Worse 1").click()
+    await expect(page.locator(".case")).to_have_count(1)
+    await page.get_by_role("link", name="Run", exact=True).first.click()
+    await expect(page.locator(".task")).to_have_text("w20")
+    assert (await viewer.get("runs"))["runs"] == []
+    assert (await viewer.request("/api/evaluation", {"name": "none"})).status == 400
