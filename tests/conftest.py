@@ -15,7 +15,7 @@ def db(tmp_path, monkeypatch):
     path = tmp_path / "journal.db"
     monkeypatch.setenv("SUREFOOT_DB", str(path))
     yield path
-    configure(model=None, cost_budget=None, max_turns=None, guardrails=None, db=None, encryption_key=None)
+    configure(model=None, cost_budget=None, budgets=None, max_turns=None, guardrails=None, db=None, encryption_key=None)
 
 
 @pytest.fixture(scope="session")

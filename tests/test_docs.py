@@ -36,7 +36,9 @@ def test_the_examples_run(page, tmp_path):
 def test_the_readmes_example_runs(tmp_path):
     def brain(request):
         return (
-            request.results[0] if request.results else Call("refund", {"email": request.task.split()[-1], "amount": 30})
+            request.results[0]
+            if request.results
+            else Call("refund", {"order": 7, "email": request.task.split()[-1], "amount": 30})
         )
 
     with Provider(brain) as provider:

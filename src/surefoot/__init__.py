@@ -7,6 +7,7 @@ from surefoot.agent import Agent
 from surefoot.config import configure
 from surefoot.errors import ModelRetry
 from surefoot.guardrails import GuardrailPipeline
+from surefoot.limits import Budget, Limit
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, Price
 from surefoot.tools import File, RunContext, Tool, ToolAccessPolicy, Wait, tool
@@ -15,9 +16,11 @@ from surefoot.types import AgentResult, ModelSettings
 __all__ = [
     "Agent",
     "AgentResult",
+    "Budget",
     "ConversationMemory",
     "File",
     "GuardrailPipeline",
+    "Limit",
     "Model",
     "ModelRetry",
     "ModelSettings",

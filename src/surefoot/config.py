@@ -1,5 +1,6 @@
 """Process-wide settings: `configure` wins over `SUREFOOT_*` variables, which win over the defaults."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -23,6 +24,13 @@ class SharedBudget:
     """The base of `Budget`, by which the settings know one. They lie below the journal, which a Budget needs."""
 
 
+def check_budgets(value: Any, name: str = "budgets") -> tuple[Any, ...]:
+    listed = () if value is None else (value,) if isinstance(value, SharedBudget) else value
+    if not isinstance(listed, list | tuple) or not all(isinstance(budget, SharedBudget) for budget in listed):
+        raise UsageError(f"{name} must be a list of Budget, such as [Budget(200, per='tenant')], not {value!r:.80}.")
+    return tuple(listed)
+
+
 def check_count(value: Any, name: str, least: int = 1) -> int:
     if type(value) is not int or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
@@ -41,6 +49,17 @@ def check_labels(labels: object) -> dict[str, str]:
     if len(labels) > MOST_LABELS:
         raise UsageError(f"A run may have {MOST_LABELS} labels, not {len(labels)}.")
     return {check_id(name, "A label's name"): check_id(value, f"The label {name}") for name, value in labels.items()}
+
+
+def accepts(fn: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        inspect.signature(fn).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in that does not tell its signature.
+        return True
+    return True
 
 
 def _check_db(value: Any, name: str) -> str:
@@ -76,6 +95,7 @@ def _unchecked(value: Any, name: str) -> Any:
 _SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any, str], Any]]] = {
     "model": (str, _unchecked),
     "cost_budget": (float, check_budget),
+    "budgets": (str, check_budgets),
     "max_turns": (int, check_count),
     "guardrails": (_names, _unchecked),
     "db": (str, _check_db),
@@ -84,7 +104,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any, str], Any]]] = {
 
 
 def configure(**settings: Any) -> None:
-    """Set `model`, `cost_budget`, `max_turns`, `guardrails`, `db` or `encryption_key`. `None` unsets one."""
+    """Set `model`, `cost_budget`, `budgets`, `max_turns`, `guardrails`, `db` or `encryption_key`. `None` unsets."""
     if unknown := settings.keys() - _SETTINGS.keys():
         raise UsageError(f"Unknown setting {', '.join(sorted(unknown))}. Choose from: {', '.join(_SETTINGS)}.")
     _configured.update({k: None if v is None else _SETTINGS[k][1](v, k) for k, v in settings.items()})

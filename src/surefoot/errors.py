@@ -89,6 +89,9 @@ class BudgetExceededError(SurefootError):
     If the ceiling is a `Budget`, `name` is its name, and `resets_at` the end of its period, if it has one.
     """
 
+    name: str | None = None  # For one that is read back from a format 1 journal.
+    resets_at: datetime | None = None
+
     def __init__(
         self,
         message: str,
@@ -157,6 +160,10 @@ class ModelRetry(Exception):
     def __init__(self, message: Any) -> None:
         super().__init__(message)
         self.message = str(message)
+
+
+class RemoteToolError(ModelRetry):
+    """An MCP server's error, which goes to the model as it is. Unlike a hint, it may come after the tool has acted."""
 
 
 def missing_extra(extra: str, needed_for: str) -> UsageError:

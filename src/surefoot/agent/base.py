@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from surefoot.agent.options import RunOptions, check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
-from surefoot.config import check_budget, check_count, check_id, setting
+from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
 from surefoot.engine import start
 from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.joining import within
@@ -20,6 +20,7 @@ from surefoot.engine.stream import Stream
 from surefoot.errors import UsageError
 from surefoot.events import EVENT_TYPES
 from surefoot.guardrails.pipeline import resolve_guardrails
+from surefoot.limits import Budget
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, resolve_model
 from surefoot.steering import Rule
@@ -51,6 +52,7 @@ class Controls(TypedDict, total=False):
     tools: Sequence[Any] | None
     guardrails: Any
     cost_budget: float | None
+    budgets: Sequence[Budget] | None
     max_turns: int | None
     max_retries: int
     settings: ModelSettings | None
@@ -101,6 +103,7 @@ class BaseAgent:
         self._dynamic: list[Callable[..., Any]] = []
         self._fixed: Json = {
             "settings": check_settings(get("settings")) or _NO_SETTINGS,
+            "budgets": check_budgets(get("budgets")),
             "tools": self._tools,
             "sources": self._sources,
             "handlers": self._handlers,

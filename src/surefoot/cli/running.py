@@ -50,6 +50,7 @@ Work = Callable[[], Coroutine[Any, Any, Any]]
 @options.deps
 @click.option("--file", "files", multiple=True, metavar="PATH", help="Attach an image or a PDF. May be repeated.")
 @click.option("--conversation", metavar="ID", help="Keep a history under this id.")
+@options.label("Give the run a label.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed or its answer is printed.")
 @options.json
 def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, **given: Any) -> None:
@@ -60,6 +61,7 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
     """
     model, budget, files, conversation = (given[name] for name in ("model", "budget", "files", "conversation"))
     run_id = os.urandom(12).hex() if run_id is None else run_id
+    labels = given["labels"] or None  # With none given, a run that exists keeps its own.
     launch = {"target": target, "folder": os.getcwd(), "model": model, "deps": given["deps"]}
     launch["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
     with _output_kept_apart() as stdout:
@@ -72,9 +74,11 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
 
         async def begin() -> Any:
             if runnable_of(found).kind == "skill":
-                return await _run_skill(found, text, run_id, budget)
+                return await _run_skill(found, text, run_id, budget, labels)
             attached = [name if "://" in name else Path(name) for name in files]
-            return await found.run(text, run_id=run_id, deps=deps, files=attached, conversation_id=conversation)
+            return await found.run(
+                text, run_id=run_id, deps=deps, files=attached, conversation_id=conversation, labels=labels
+            )
 
         _Session(found, run_id, deps, launch, stdout, as_json).see_through(begin)
 
@@ -162,7 +166,7 @@ def _stdin_has_data() -> bool:
     return False
 
 
-async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -> Any:
+async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None, labels: dict[str, str] | None) -> Any:
     """Returns the last step's result."""
     from surefoot.skills import ROOT, aiter_skill
 
@@ -170,7 +174,7 @@ async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None) -
     entry = entry if isinstance(entry, dict | list) else text
     if entry is text and (cause := _why_not_json(text.strip())):
         complain(f"The task is not valid JSON, so the skill gets it as text: {cause}.", "Warning")
-    async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget)) as steps:
+    async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget, labels=labels)) as steps:
         async for name, result in steps:
             plain = isinstance(result.value, str | int | float)  # Showing a generator or a file would use it up.
             say(f"Step {line(name)}: {terminal.excerpt(result.value) if plain else 'done'}", "dim")

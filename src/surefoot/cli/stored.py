@@ -37,6 +37,7 @@ for _command in (running.resume, waiting.pending, waiting.signal, waiting.follow
 @group.command("list")
 @click.option("--agent", metavar="NAME", help="Only this agent's or skill's.")
 @click.option("--status", type=click.Choice(STATUSES), help="Only those with this status.")
+@options.label("Only those with this label.")
 @options.since
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="How many at most (50).")
 @options.json

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for 
 
 # Set in a handler of streamed text. It must not wait for room: the reply that holds the room is waiting for it.
 mid_reply: ContextVar[bool] = ContextVar("surefoot_mid_reply", default=False)
+
+Exceeded = Callable[[str, str], BudgetExceededError]  # From the reason, and the text of an answer that was cut short.
 
 
 @dataclass(slots=True)
@@ -44,6 +47,7 @@ class Grant:
     cap: int
     amount: int
     shared: bool  # The cap is lower only because other calls were under way.
+    exceeded: Exceeded  # Makes the error for a reply that the cap cuts short.
 
 
 class Ceiling:
@@ -85,7 +89,7 @@ class Ceiling:
         amount = quote.fixed + quote.rate * cap
         for budget in budgets:
             budget._held += amount
-        return Grant(cap, amount, cap < alone)
+        return Grant(cap, amount, cap < alone, self.exceeded)
 
     def settle(self, grant: Grant, spend: Spend) -> None:
         for budget in (self, *self._chain):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -18,6 +18,8 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import files
 from surefoot.journal.address import Address
 from surefoot.journal.codec import PICO, digest, encode, fingerprint
+from surefoot.journal.commits import Condition
+from surefoot.journal.connection import Connection
 from surefoot.journal.entries import Content, Entry
 from surefoot.journal.log import Log, Spend, budget_entry
 from surefoot.journal.pending import PendingItem
@@ -83,6 +85,8 @@ class Execution:
         self.abandoned: list[Address] = []  # Tools that timed out, and whose threads may still try to start things.
         self.acted: dict[Address, str] = {}  # The side effects that have started.
         self.unanswered: dict[Address, Callable[[], PendingItem]] = {}  # Those under way, in case the run ends first.
+        self.limited: list[Address] = []  # The calls that a Limit has counted.
+        self.lost_calls: dict[str, Address] = {}  # See effects/repeats.py.
         self.turns: dict[str, asyncio.Lock] = {}  # For approved calls, by tool.
         self.asked_again: list[str] = []  # Why, for each approval that a deploy has outdated.
         self.pass_number = 0
@@ -107,6 +111,11 @@ class Execution:
     @property
     def may_be_refused(self) -> bool:
         return bool(self.accounts.turned_back or (self.mode.resumes and self.accounts.refusal(self.run_id)))
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether what it does uses up Budgets and Limits."""
+        return self.writer is not None and not self.is_rehearsal
 
     def fingerprint(self, data: bytes) -> str:
         return fingerprint(self.vault.key, data)
@@ -227,6 +236,17 @@ class Execution:
         if self.vault.fresh:
             self.save_values()
         self.writer.append(entry, outcome=outcome)
+
+    def write_if(
+        self, entry: Entry, check: Callable[[Connection], bool], locks: Sequence[str], *, outcome: bool = False
+    ) -> Condition:
+        """Write an entry of a live effect, if `check` holds in the same commit. See `Committer.append_if`."""
+        assert self.writer
+        self.check_open()
+        self.went_live = True
+        self._release_held()
+        self.save_values()
+        return self.writer.append_if(encode(entry), check, locks=locks, outcome=outcome)
 
     def write_at_last(self, entry: Entry) -> None:
         """The run is not going to be left as it was, so nothing need be held back."""

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from surefoot import errors
@@ -26,7 +27,7 @@ BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, er
 # Never retried, and never turned into a tool error or a failed step.
 FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError, TrialStopped)
 
-_FIELDS = ("message", "status", "outage", "text", "spent", "budget", "partial", "guard_type")
+_FIELDS = ("message", "status", "outage", "text", "spent", "budget", "partial", "name", "resets_at", "guard_type")
 _LONGEST = 10_000
 
 
@@ -59,6 +60,8 @@ def describe(error: BaseException) -> Failure:
     stored: Failure = {"type": kind.__name__, "module": kind.__module__, "message": cut(str(error), _LONGEST)}
     if isinstance(error, errors.SurefootError):
         stored["fields"] = {name: vars(error)[name] for name in _FIELDS if name in vars(error)}
+    if isinstance(error, errors.BudgetExceededError) and error.resets_at:
+        stored["fields"]["resets_at"] = error.resets_at.isoformat()
     return stored
 
 
@@ -74,6 +77,8 @@ def revive(stored: Failure) -> Exception:
             error = kind.__new__(kind)
             error.args = (stored["message"],)
     vars(error).update({name: value for name, value in stored.get("fields", {}).items() if name in _FIELDS})
+    if isinstance(error, errors.BudgetExceededError) and (moment := vars(error).get("resets_at")):
+        error.resets_at = datetime.fromisoformat(moment)
     vars(error)["_told"] = True
     return error
 

@@ -23,6 +23,7 @@ from surefoot.journal.address import Address
 from surefoot.journal.codec import digest
 from surefoot.journal.log import RecordedEffect
 from surefoot.journal.tree import Role
+from surefoot.limits import Budget
 from surefoot.tools import RunContext
 from surefoot.types import Message, ModelSettings, Reply
 
@@ -60,6 +61,7 @@ class Shared:
     # Asks a model for a guard. It is handed in because asking a model is itself guarded.
     consult: Callable[["Scope", list[Message], Any, Any], Awaitable[Reply]]
     labels: Mapping[str, str]
+    budgets: tuple[Budget, ...]  # Those of the process, and of the agents around this one.
     deps: Any = None
     settings: ModelSettings | None = None  # Those given to `run`, which bind a fallback too.
     turns: int = 0
@@ -95,6 +97,11 @@ class Scope:
 
     async def enter(self) -> "Scope":
         return self
+
+    @property
+    def budgets(self) -> tuple[Budget, ...]:
+        """All the Budgets that a model call here spends from."""
+        return (*self.shared.budgets, *(budget for setup in self.setup.binding() for budget in setup.budgets))
 
     @property
     def position(self) -> Position:
@@ -133,12 +140,12 @@ class Scope:
         self, setup: Setup, deps: Any, cost_budget: float | None, labels: Mapping[str, str] | None = None
     ) -> "Scope":
         """Give this new scope to a sub-agent or a skill. It keeps the budget and the privacy guards around it."""
-        spend, inherited = self.execution.log.spend(self.address), self.shared.labels
+        spend, inherited, budgets = self.execution.log.spend(self.address), self.shared.labels, self.budgets
         if changed := [name for name, value in (labels or {}).items() if inherited.get(name, value) != value]:
             raise UsageError(f"{setup.name} is part of a run that has another value for the label {changed[0]}.")
         self.setup = replace(setup, guards=with_guards(setup.guards, self.setup.guards.scrubbers))
         self.budget = Ceiling(math.inf if cost_budget is None else cost_budget, True, spend, self.budget)
-        self.shared = Shared(self.shared.consult, {**inherited, **(labels or {})}, deps)
+        self.shared = Shared(self.shared.consult, {**inherited, **(labels or {})}, budgets, deps)
         self.transcript = Transcript(self.execution, self.setup.guards)
         self.handlers, self.failures = merged(setup.handlers, self.handlers), 0
         return self

@@ -7,6 +7,7 @@ from typing import Any, cast
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import resolve_guardrails
+from surefoot.limits import Budget
 from surefoot.models import Model
 from surefoot.steering import Rule
 from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource, rules_of
@@ -27,6 +28,7 @@ class Setup:
     sources: Sequence[ToolSource] = ()
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
     formerly: tuple[str, ...] = ()
+    budgets: tuple[Budget, ...] = ()
     permissions: Permissions = field(default_factory=Permissions)
     policy: ToolAccessPolicy | None = None
     steering: Sequence[Rule] = ()

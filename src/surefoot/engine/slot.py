@@ -7,6 +7,7 @@ from typing import NoReturn, cast
 
 from surefoot.engine import failures, mismatch
 from surefoot.engine.accounts import TurnedBack
+from surefoot.engine.reservations import Reservation
 from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
@@ -29,6 +30,7 @@ class Slot:
         "head",
         "name",
         "past",
+        "reservation",
         "scope",
         "watch",
     )
@@ -39,6 +41,7 @@ class Slot:
         known = self.execution.log.effects.get(address)
         self.attempts = known.attempts if known else 0
         self.watch: Callable[[EffectEntry], None] | None = None  # A span is given each entry, and so only masked text.
+        self.reservation: Reservation | None = None  # What the attempt under way holds of Budgets or Limits.
         self._started = False
         self.call_id: str | None = None
         self.answers: list[str] | None = None  # The items whose values are kept, unguarded, until it has ended.
@@ -69,13 +72,21 @@ class Slot:
         errors = (failures.revive(self.scope.unmask(effect.error)) for effect in beneath if effect and effect.error)
         return next(filter(None, map(failures.stopper, errors)), None)
 
-    async def start(self, *, durable: bool = False, wait: bool = True, spend: Spend | None = None) -> None:
-        """Write ahead. If this raises, the effect must not be done."""
+    async def start(
+        self,
+        *,
+        durable: bool = False,
+        wait: bool = True,
+        spend: Spend | None = None,
+        reservation: Reservation | None = None,
+    ) -> bool:
+        """Write ahead. The effect must not be done if this raises, or is false: `reservation` found no room."""
         self.execution.check_open(self.address)
         if self.execution.writer and self.execution.writer.is_worker and not self.address.in_aside:
             if self.execution.stopped_by:
                 raise self.execution.stopped_by
             self.execution.has_started_work = True
+        self.reservation = reservation
         self._write(self._with_head({"type": "started"}), spend)
         try:
             if wait or (self.execution.writer and self.execution.writer.failure):
@@ -83,8 +94,12 @@ class Slot:
         except BaseException:
             self._write({"type": "withdrawn"}, spend and Spend())
             raise
+        if reservation and not reservation.is_taken:
+            self.reservation = None
+            return False
         self.attempts += 1
         self._started = True
+        return True
 
     def lose(self, error: BaseException, spend: Spend | None = None) -> None:
         """An attempt gave nothing usable."""
@@ -174,7 +189,10 @@ class Slot:
             entry["spend"] = spend.row()
         if self.watch:
             self.watch(entry)
-        self.execution.write(entry, outcome=self._started and entry["type"] not in ("started", "withdrawn"))
+        if not self.reservation:
+            self.execution.write(entry, outcome=self._started and entry["type"] not in ("started", "withdrawn"))
+        elif self.reservation.write(entry):
+            self.reservation = None
 
 
 def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | None = None) -> Pending:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.config import setting
+from surefoot.engine import counting
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.closing import abandon
 from surefoot.engine.conversation.replies import consult
@@ -76,6 +77,7 @@ async def start(runnable: Startable, invocation: Invocation, opening: Opening = 
         execution.log.budget = invocation.cost_budget
     scope = root_scope(execution, setup, invocation, runnable.cost_budget, runnable.default_budget)
     try:
+        await counting.check_labels(scope)  # Before the input is stored, so that the run's id stays free.
         if execution.log.input.get("kind") in (None, SUBMITTED):
             task, given = await runnable.store_input(scope, invocation)
             given["kind"], given["task_key"] = runnable.kind, execution.fingerprint(runnable.task_data(invocation))
@@ -103,7 +105,8 @@ def root_scope(
     budget = Ceiling(
         dollars, chosen is not None, execution.log.spend(), execution.trial.ceiling if execution.trial else None
     )
-    shared, transcript = Shared(consult, execution.labels, invocation.deps), Transcript(execution, setup.guards)
+    shared = Shared(consult, execution.labels, setting("budgets", ()), invocation.deps)
+    transcript = Transcript(execution, setup.guards)
     listeners = (*readers.get(), invocation.reader) if invocation.reader else readers.get()
     return Scope(execution, ROOT, setup, budget, shared, transcript, setup.handlers, listeners, execution.pass_number)
 

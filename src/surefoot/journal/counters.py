@@ -23,6 +23,7 @@ EXACT = Context(prec=100)  # The thread's own context belongs to the user, and m
 
 _SET_USED = "UPDATE counters SET used = ? WHERE id = ?"
 _OF_EFFECT = "run_id = ? AND effect = ?"
+_HELD = f"counter = ? AND {_OF_EFFECT} AND owner = ?"
 _DROP = f"DELETE FROM reservations WHERE counter = ? AND {_OF_EFFECT}"
 
 
@@ -116,12 +117,14 @@ def settle(db: Connection, holder: Holder, counter_ids: Sequence[str], amount: D
 
 def keep(db: Connection, holder: Holder, counter_ids: Sequence[str]) -> None:
     """An effect has acted, so its reservations count for good. This needs no lock."""
-    db.executemany(_DROP, [(name, holder.run_id, holder.effect) for name in counter_ids])
+    sql = f"DELETE FROM reservations WHERE {_HELD}"
+    db.executemany(sql, [(name, holder.run_id, holder.effect, holder.owner) for name in counter_ids])
 
 
-def leave_in_doubt(db: Connection, holder: Holder) -> None:
+def leave_in_doubt(db: Connection, holder: Holder, counter_ids: Sequence[str]) -> None:
     """Nobody knows whether an effect acted: it stays counted, and others stop waiting for it. This needs no lock."""
-    db.execute(f"UPDATE reservations SET owner = '' WHERE {_OF_EFFECT}", (holder.run_id, holder.effect))
+    sql = f"UPDATE reservations SET owner = '' WHERE {_HELD}"
+    db.executemany(sql, [(name, holder.run_id, holder.effect, holder.owner) for name in counter_ids])
 
 
 def reserved_by(db: Connection, run_id: str, effect: str) -> list[str]:

@@ -51,6 +51,7 @@ class Result(TypedDict, total=False):
     unreadable: dict[str, str]  # Why a call's arguments could not be read, by the call's id.
     discarded: str  # A steering rule's feedback.
     interrupts: bool
+    lost: bool  # The call ended in a time-out or a connection error.
 
 
 class StoredWait(TypedDict):
@@ -83,6 +84,7 @@ class Head(TypedDict, total=False):
     side_effect: bool
     delegates: bool  # The tool only runs an agent or a skill.
     again: bool  # The engine asked this because the request before it failed, or its reply was sent back.
+    repeats: str  # The address of a lost call that this one repeats, and whose idempotency key it has.
     rewritten: Json
     decision: Decision
 

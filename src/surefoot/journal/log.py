@@ -86,6 +86,7 @@ class RecordedEffect:
     reopened: bool = False  # Its failure ended the run, so a resume tries it again.
     inherited: bool = False  # Copied from the run that this one was forked from.
     source: str | None = None
+    repeats: Address | None = None
     side_effect: bool | None = None  # Format 1 does not say.
     again: bool | None = None  # Nor this.
     delegates: bool = False
@@ -170,6 +171,7 @@ class Log:
             effect.decision, effect.source = entry.get("decision", effect.decision), entry.get("source")
             effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again")
             effect.delegates = entry.get("delegates", False)
+            effect.repeats = Address(entry["repeats"]) if "repeats" in entry else effect.repeats
             self._spell_out(effect.request)
         if "spend" in entry:
             # An attempt counts at its reservation from its start, until a later entry says what it came to.
@@ -259,7 +261,8 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
     entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
     entry["request"], entry["result"] = effect.request, effect.result
-    for name in ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source", "delegates"):
+    optional = ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source", "delegates")
+    for name in (*optional, "repeats"):
         if value := getattr(effect, name):
             entry[name] = value
     for flag in ("side_effect", "again"):

@@ -20,7 +20,19 @@ DROP = "DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL"
 # Whether a cut-off call happened is worth knowing even of a run that will never go on, so those items stay.
 VOID = "UPDATE pending SET void = 1 WHERE run_id = ? AND kind != 'unknown_outcome'"
 
-_IN_ITEM = ("tool", "arguments", "address", "key", "exact", "requested", "values", "defaults", "reason", "call_id")
+_IN_ITEM = (
+    "tool",
+    "arguments",
+    "address",
+    "key",
+    "exact",
+    "requested",
+    "values",
+    "defaults",
+    "reason",
+    "call_id",
+    "over_limits",
+)
 _IN_INPUT = ("prompt", "wait_key", "schema")
 
 
@@ -41,6 +53,7 @@ class PendingItem:
     defaults: Json | None = None  # These apply too if the person edits an argument away.
     reason: str | None = None
     call_id: str | None = None
+    over_limits: list[str] | None = None  # The Limits that approving it lets the call pass.
     # Of an input:
     prompt: str | None = None
     wait_key: str | None = None

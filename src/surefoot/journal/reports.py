@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -19,7 +19,7 @@ DELETED = "(deleted runs)"  # In place of a label's value that only deleted runs
 UNLABELLED = "(no label)"
 
 _FIGURES = "calls, cost, input_tokens, output_tokens, estimates"
-_SUMS = ", ".join(f"SUM({column})" for column in _FIGURES.split(", "))
+_SUMS = ", ".join(f"COALESCE(SUM({column}), 0)" for column in _FIGURES.split(", "))
 
 
 @dataclass(slots=True)
@@ -186,10 +186,11 @@ class _Selection:
         table[UNLABELLED].add(rest)
         return _dearest_first(table)
 
-    def _where(self, label: str, start: float, end: float = 1e18) -> tuple[str, list[object]]:
+    def _where(self, label: str, start: float, end: float | None = None) -> tuple[str, list[object]]:
         """Selects each sum once, by the row that it has for `label`."""
-        during = "first_call >= ? AND first_call < ?"
-        conditions, values = [f"label = ? AND {during}"], list[object]((label, start, end))
+        during = " AND first_call >= ?" * bool(start) + " AND first_call < ?" * bool(end)
+        times = [moment for moment in (start, end) if moment]
+        conditions, values = [f"label = ?{during}"], list[object]((label, *times))
         if not label:
             conditions.append("value = ''")
         for name, value in self.labels.items():
@@ -199,9 +200,9 @@ class _Selection:
                 values += either
             else:
                 conditions.append(
-                    f"run_id IN (SELECT run_id FROM spending WHERE label = ? AND value IN (?, ?) AND {during})"
+                    f"run_id IN (SELECT run_id FROM spending WHERE label = ? AND value IN (?, ?){during})"
                 )
-                values += (name, *either, start, end)
+                values += (name, *either, *times)
         return " AND ".join(conditions), values
 
     def _days(self) -> Iterator[date]:
@@ -237,9 +238,9 @@ class _Selection:
                     yield _Correction(call.agent, call.model, call.at, run.labels, Sum(1, call.spend), 1)
 
 
-def _sum(figures: Iterable[float | None]) -> Sum:
-    calls, cost, *rest = (int(figure or 0) for figure in figures)
-    return Sum(calls, Spend(0, cost, *rest))
+def _sum(figures: Sequence[float]) -> Sum:
+    calls, cost, input_tokens, output_tokens, estimates = map(int, figures)
+    return Sum(calls, Spend(0, cost, input_tokens, output_tokens, estimates))
 
 
 def _table() -> defaultdict[str, Sum]:
@@ -251,5 +252,5 @@ def _start(day: date) -> float:
 
 
 def _dearest_first(table: Table) -> Table:
-    rows = sorted(table.items(), key=lambda row: (-row[1].spend.cost, row[0]))
-    return {name: amount for name, amount in rows if amount.calls}
+    names = sorted(sorted(table), key=lambda name: -table[name].spend.cost)
+    return {name: table[name] for name in names if table[name].calls}

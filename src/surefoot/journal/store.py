@@ -7,7 +7,7 @@ from typing import Any
 
 from surefoot.config import check_id
 from surefoot.errors import RunBusyError, UsageError
-from surefoot.journal import conversations, files, pending, queue
+from surefoot.journal import conversations, counters, files, pending, queue, spending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, fingerprint
 from surefoot.journal.connection import Connection
@@ -149,6 +149,9 @@ class Journal:
             if db.execute(first, (encode(decision).decode(), run_id, item.id)).rowcount:
                 self.values.keep(db, holder, values)
                 queue.wake(db, run_id)
+                if decision["verdict"] == "rerun":  # A person says that the call did not act.
+                    self.db.lock(db, counters.reserved_by(db, run_id, item.address))
+                    counters.give_back(db, run_id, item.address)
             row = db.execute(f"SELECT decision FROM pending WHERE {which}", (run_id, item.id)).fetchone()
             return decode(row[0]) if row else None
 
@@ -190,6 +193,8 @@ class Journal:
         def work(db: Connection) -> int:
             sql = "DELETE FROM runs WHERE id = ? AND epoch = ?"
             gone = [row.id for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
+            spending.detach(db, self.key, gone)
+            counters.forget_runs(db, gone)
             for table in ("entries", "pending", "labels", "events"):
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from surefoot.errors import RunBusyError
-from surefoot.journal import conversations, files, pending
+from surefoot.journal import conversations, files, pending, spending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.commits import HEARTBEAT, Committer, give_up_claim
@@ -95,6 +95,7 @@ class Writer(Committer):
         self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id))
         if status == "cancelled":
             self.execute(pending.VOID, (self.row.id,))
+        self.queue(lambda db: spending.sum_up(db, self.row.id), survives="takeover")
 
     def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""

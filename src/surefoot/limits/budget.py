@@ -51,7 +51,7 @@ class Allowance:
     def __init__(self, budget: Budget, counter: Counter, most: Decimal) -> None:
         self.budget, self.counter, self.most = budget, counter, most
 
-    def exceeded(self, reason: str, used: Decimal, partial: str = "") -> BudgetExceededError:
+    def exceeded(self, used: Decimal, reason: str, partial: str = "") -> BudgetExceededError:
         rule, ends, name = self.budget._rule, self.counter.ends, self.budget.name
         resets_at = None if ends is None else datetime.fromtimestamp(ends, rule.zone)
         when = f"after it resets at {resets_at.isoformat(' ', 'minutes')}, or " if resets_at else ""
@@ -62,12 +62,18 @@ class Allowance:
         return BudgetExceededError(message, float(used), float(self.most), partial, name=name, resets_at=resets_at)
 
 
+def check_labels(budget: Budget, labels: Labels) -> Rule:
+    """Raise if a run with these labels could not be counted."""
+    budget._rule.check_labels(labels, f"The Budget {budget.name!r}")
+    return budget._rule
+
+
 async def allowances(budgets: Sequence[Budget], secret: bytes, labels: Labels) -> list[Allowance]:
     """One for each counter. Where several budgets share a counter, the lowest amount binds."""
     found: dict[str, Allowance] = {}
     for budget in budgets:
-        budget._rule.check_labels(labels, f"The Budget {budget.name!r}")
-        allowance = Allowance(budget, _counter(budget, secret, labels), await budget._rule.most(labels))
+        most = await check_labels(budget, labels).most(labels)
+        allowance = Allowance(budget, _counter(budget, secret, labels), most)
         if (other := found.get(allowance.counter.id)) is None or allowance.most < other.most:
             found[allowance.counter.id] = allowance
     return list(found.values())

@@ -1,5 +1,6 @@
 """A ceiling on how often a tool is called, or on the amounts that it moves, over all the runs that share a journal."""
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,9 +24,11 @@ class LimitedTool:
     """What a Limit has to know of a tool that it is on."""
 
     name: str
-    formerly: tuple[str, ...]
-    parameters: tuple[str, ...]
-    as_validated: Callable[[str, object], object]  # From a parameter's name and a value to what the tool would get.
+    formerly: tuple[str, ...] = ()
+    parameters: tuple[str, ...] | None = None  # None until an MCP server has described the tool.
+    # From a parameter's name and a value to what the tool would get.
+    as_validated: Callable[[str, object], object] = lambda name, value: value
+    argument: Callable[[Mapping[str, object], str], object] = operator.getitem  # One of a call's validated arguments.
 
 
 class InvalidAmount(Exception):
@@ -81,7 +84,7 @@ class Limit:
         if not self._tools and not self.name:
             raise UsageError("This Limit is on no tool, so it has no count. Put it in a tool's limits=, or name it.")
         journal, names = await open_journal(), set[str]()
-        for tool in list(self._tools.values()) or [LimitedTool("", (), (), lambda _, value: value)]:
+        for tool in list(self._tools.values()) or [LimitedTool("")]:
             values = {name: tool.as_validated(name, value) for name, value in keys.items()}
             counter = await _counter(self, tool, journal, values)
             names |= {counter.id, *counter.merged}
@@ -100,6 +103,11 @@ class Demand:
     amount: Decimal
     most: Decimal
 
+    @property
+    def identity(self) -> str:
+        """Names the limit, whatever its amount or its tool's name is by now."""
+        return f"{self.limit.name or ''}: {self.counter.rule}"
+
     def fits(self, used: Decimal) -> bool:
         return EXACT.add(used, self.amount) <= self.most
 
@@ -109,14 +117,16 @@ class Demand:
         resets = (
             "" if ends is None else f" It resets at {datetime.fromtimestamp(ends, zone).isoformat(' ', 'minutes')}."
         )
-        return f"This call was not made, because it would pass {self._title()}.{resets}"
+        return f"This call was not made, because it would pass {self._in_words()}.{resets}"
 
     def figures(self, used: Decimal) -> str:
         """For the person who decides."""
         after = shown(EXACT.add(used, self.amount))
-        return f"This call passes {self._title()}: {shown(used)} is used, and {shown(self.amount)} more makes {after}."
+        return (
+            f"This call passes {self._in_words()}: {shown(used)} is used, and {shown(self.amount)} more makes {after}."
+        )
 
-    def _title(self) -> str:
+    def _in_words(self) -> str:
         limit = self.limit
         unit = f"in {limit.of}" if limit.of else "call" if self.most == 1 else "calls"
         whose = f"the limit {limit.name!r}" if limit.name else f"{self.counter.name}'s limit"
@@ -129,7 +139,7 @@ def attach(limits: object, tool: LimitedTool) -> tuple[Limit, ...]:
     if not isinstance(listed, list | tuple) or not all(isinstance(limit, Limit) for limit in listed):
         raise UsageError(f"limits of {tool.name} must be a list of Limit, such as [Limit(1, per='order')].")
     for limit in listed:
-        if limit.of and limit.of not in tool.parameters:
+        if limit.of and tool.parameters is not None and limit.of not in tool.parameters:
             names = ", ".join(tool.parameters) or "none"
             raise UsageError(f"A Limit sums {limit.of!r}, which is no parameter of {tool.name}. They are: {names}.")
     for limit in listed:
@@ -137,11 +147,10 @@ def attach(limits: object, tool: LimitedTool) -> tuple[Limit, ...]:
     return tuple(listed)
 
 
-async def check_labels(limits: Sequence[Limit], tool: LimitedTool, labels: Labels) -> None:
+def check_labels(limit: Limit, tool: LimitedTool, labels: Labels) -> Rule:
     """Raise if a run with these labels could not be counted."""
-    for limit in limits:
-        limit._rule.check_labels(labels, f"A Limit of {tool.name}", tool.parameters)
-        await limit._rule.most(labels)
+    limit._rule.check_labels(labels, f"A Limit of {tool.name}", tool.parameters or ())
+    return limit._rule
 
 
 async def demands(
@@ -150,15 +159,17 @@ async def demands(
     """`values` are the call's validated arguments."""
     found = []
     for limit in limits:
-        limit._rule.check_labels(labels, f"A Limit of {tool.name}", tool.parameters)
-        amount = as_amount(values.get(limit.of)) if limit.of else Decimal(1)
+        rule = check_labels(limit, tool, labels)
+        amount = as_amount(tool.argument(values, limit.of)) if limit.of else Decimal(1)
         if amount is None:
             raise InvalidAmount(
                 f"This call was not made: {tool.name} has a limit on {limit.of}, which must be a finite number, "
                 f"zero or more, with at most {DIGITS} digits on each side of the point."
             )
-        keys = {name: values.get(name) if name in tool.parameters else labels[name] for name in limit.per}
-        found.append(Demand(limit, await _counter(limit, tool, journal, keys), amount, await limit._rule.most(labels)))
+        keys = {
+            name: tool.argument(values, name) if name in (tool.parameters or ()) else labels[name] for name in limit.per
+        }
+        found.append(Demand(limit, await _counter(limit, tool, journal, keys), amount, await rule.most(labels)))
     return found
 
 

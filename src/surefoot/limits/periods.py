@@ -1,5 +1,6 @@
 """Hours, days and months by the calendar of a time zone."""
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal, get_args
@@ -38,6 +39,14 @@ def check_zone(name: object) -> tzinfo:
             f"timezone must be a name from the IANA database, such as 'Europe/Oslo', not {name!r:.80}. "
             "If this system has no such database, install the package tzdata."
         ) from None
+
+
+def current_period(length: PeriodName | None, zone: tzinfo) -> Period:
+    return period_at(time.time(), length, zone)
+
+
+def is_past(moment: float | None) -> bool:
+    return moment is not None and moment <= time.time()
 
 
 def period_at(moment: float, length: PeriodName | None, zone: tzinfo) -> Period:

@@ -2,15 +2,14 @@
 
 import inspect
 import math
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 
-from surefoot.config import check_id
+from surefoot.config import accepts, check_id
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
 from surefoot.journal.counters import Counter, Kind, key_hash
-from surefoot.limits.periods import PeriodName, check_period, check_zone, period_at
+from surefoot.limits.periods import PeriodName, check_period, check_zone, current_period
 from surefoot.limits.values import as_amount, key_text
 
 Labels = Mapping[str, str]
@@ -27,6 +26,8 @@ class Rule:
         self.kind = kind
         self._option = "A Budget's dollars" if kind == "budget" else "A Limit's most"
         self._most = most if callable(most) else self._checked(most, self._option)
+        if callable(most) and not accepts(most, 1):
+            raise UsageError(f"{self._option} may be a function of the labels, such as lambda labels: ...")
         names = (per,) if isinstance(per, str) else () if per is None else per
         if not isinstance(names, list | tuple | set | frozenset):
             raise UsageError(f"per must be a name or a list of names, such as 'tenant', not {per!r:.80}.")
@@ -58,7 +59,7 @@ class Rule:
         self, secret: bytes, identities: Sequence[object], name: str, counted: str, keys: Mapping[str, object]
     ) -> Counter:
         """This period's counter. The first of `identities` is counted in, and any others are added to it."""
-        period = period_at(time.time(), self.period, self.zone)
+        period = current_period(self.period, self.zone)
         hashes = {key: key_hash(secret, key, key_text(keys[key])) for key in self.per}
         own, *merged = (digest(encode([self.kind, each, hashes, period.name]), 16) for each in identities)
         ends = period.ends.timestamp() if period.ends else None

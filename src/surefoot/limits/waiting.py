@@ -6,12 +6,12 @@ stand in a line, and only the first of them polls.
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Sequence
 from weakref import WeakValueDictionary
 
 from surefoot.journal import Journal, counters
 from surefoot.journal.counters import Counter, Level
+from surefoot.limits.periods import is_past
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.1
 
@@ -37,4 +37,4 @@ async def wait_until(journal: Journal, wanted: Sequence[Counter], ready: Callabl
 
 
 def has_ended(wanted: Sequence[Counter]) -> bool:
-    return any(counter.ends is not None and counter.ends <= time.time() for counter in wanted)
+    return any(is_past(counter.ends) for counter in wanted)

@@ -18,8 +18,9 @@ from typing import Any, Self, TypeVar
 
 from surefoot.errors import UsageError, missing_extra
 from surefoot.journal.codec import digest
+from surefoot.limits import Limit
 from surefoot.mcp.connection import Connection
-from surefoot.mcp.options import Endpoint, ToolRules, all_or_named, approval_rules
+from surefoot.mcp.options import Endpoint, ToolRules, all_or_named, approval_rules, limits_by_tool
 from surefoot.models.tool_schemas import portable
 from surefoot.tools import File, Tool, Toolset, ToolSource, tool_with_schema
 from surefoot.tools.options import ApprovalRule, check_seconds
@@ -35,7 +36,8 @@ class MCPServer(Toolset):
     """List it in an agent's `tools`. Runs that overlap share one connection, which closes when the last of them ends.
 
     An option of `tool`, such as `readonly`, is True for all its tools, or a list of the server's own names for them.
-    `requires_approval` may also map names to rules. `timeout` is for each call.
+    `requires_approval` may also map names to rules, and `limits` maps them to lists of Limit.
+    `timeout` is for each call.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class MCPServer(Toolset):
         requires_approval: bool | Collection[str] | Mapping[str, bool | ApprovalRule] = False,
         idempotent: bool | Collection[str] = False,
         readonly: bool | Collection[str] = False,
+        limits: Mapping[str, Sequence[Limit]] | None = None,
         timeout: float | timedelta | None = 300,
         connect_timeout: float | timedelta = 60,
     ) -> None:
@@ -61,14 +64,15 @@ class MCPServer(Toolset):
         if (connect_seconds := check_seconds(connect_timeout, "connect_timeout")) is None:
             raise UsageError("connect_timeout must be a number of seconds above zero: it cannot be lifted.")
         self._endpoint = Endpoint.of(command, url, cwd, env, headers, connect_seconds)
+        self._prefix = prefix
         self._rules = ToolRules(
             {
                 "requires_approval": approval_rules(requires_approval),
                 "idempotent": all_or_named(idempotent, "idempotent"),
                 "readonly": all_or_named(readonly, "readonly"),
+                "limits": limits_by_tool(limits, self._name_of),
             }
         )
-        self._prefix = prefix
         self._holders = 0
         self._connection: Connection | None = None
         super().__init__(_Source(self))
@@ -110,11 +114,16 @@ class MCPServer(Toolset):
             for name, tool in tools.items()
         ]
 
+    def _name_of(self, own: str, clashes: bool = False) -> str:
+        """What the model calls one of the server's tools."""
+        name = _accepted(self._prefix + own)
+        if clashes or len(name) > 64 or name in PLANNING_TOOLS:
+            name = f"{name[:57]}_{digest(own.encode(), 3)}"
+        return name
+
     def _tool(self, description: Json) -> Tool:
         own = description["name"]
-        name = _accepted(self._prefix + own)
-        if description.get("clashes") or len(name) > 64 or name in PLANNING_TOOLS:
-            name = f"{name[:57]}_{digest(own.encode(), 3)}"
+        name = self._name_of(own, description.get("clashes", False))
 
         async def call(**arguments: Any) -> str | list[str | File]:
             return await asyncio.wrap_future(_submit(self._use(lambda connection: connection.call(own, arguments))))

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from surefoot.engine.threads import in_thread
-from surefoot.errors import ModelRetry, OutcomeUnknown, SurefootError, missing_extra
+from surefoot.errors import OutcomeUnknown, RemoteToolError, SurefootError, missing_extra
 from surefoot.guardrails import cut
 from surefoot.mcp.options import Endpoint
 from surefoot.models.vendors import is_loopback
@@ -91,11 +91,11 @@ class Connection:
             # The SDK reports a broken event stream and an unreadable answer as if the server had sent an error.
             if type(error) is not MCPError or error.code == PARSE_ERROR or why.startswith("SSE stream"):
                 raise OutcomeUnknown(f"The MCP server {self.server.name} gave no answer to this call.") from None
-            raise ModelRetry(why) from None
+            raise RemoteToolError(why) from None
         pieces = _pieces(result)
         text = "\n".join(piece for piece in pieces if isinstance(piece, str))
         if result.is_error:
-            raise ModelRetry(self.server.hide_keys(text) or "The tool failed, and did not say why.")
+            raise RemoteToolError(self.server.hide_keys(text) or "The tool failed, and did not say why.")
         return pieces if any(isinstance(piece, File) for piece in pieces) else text
 
     async def _answers(self) -> bool:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
 from surefoot.errors import UsageError
+from surefoot.limits.limit import LimitedTool, attach
 from surefoot.tools.options import uniform_rule
 from surefoot.types import Json
 
@@ -88,6 +89,13 @@ def approval_rules(given: Any) -> bool | Json:
             raise UsageError("A requires_approval dict maps tool names to True, False or a function of the arguments.")
         uniform_rule(rule, name)
     return dict(given)
+
+
+def limits_by_tool(given: Any, name_of: Callable[[str], str]) -> Json:
+    if not isinstance(given, Mapping | None) or not all(isinstance(name, str) for name in given or ()):
+        raise UsageError("An MCPServer's limits must map tool names to lists of Limit: {'refund': [Limit(1)]}.")
+    # Each learns its tool's name now, so that `used` works in a process that never connects.
+    return {own: attach(limits, LimitedTool(name_of(own))) for own, limits in (given or {}).items()}
 
 
 def _words(command: Any) -> list[str]:

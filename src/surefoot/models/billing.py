@@ -111,7 +111,7 @@ def _scaled(amount: int, percent: int) -> int:
 
 def _object(problem: str, otherwise: str, remedy: str, budget_is_chosen: bool) -> None:
     if budget_is_chosen:
-        raise UnpricedModelError(f"{problem}, so cost_budget cannot be kept. {remedy}")
+        raise UnpricedModelError(f"{problem}, so cost_budget or a Budget cannot be kept. {remedy}")
     if problem not in _warned:
         _warned.add(problem)
         warnings.warn(f"{problem}, so {otherwise}. {remedy}", stacklevel=3)

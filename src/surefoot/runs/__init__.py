@@ -5,8 +5,8 @@ from surefoot.runs.checking import RunCheck, check
 from surefoot.runs.decisions import approve, deny, resolve
 from surefoot.runs.following import follow
 from surefoot.runs.inputs import answer, signal
+from surefoot.runs.listing import cost, pending
 from surefoot.runs.listing import list_runs as list
-from surefoot.runs.listing import pending
 from surefoot.runs.reading import RunDetail, RunSummary, conversation, get
 from surefoot.runs.upkeep import cancel, delete, delete_conversation, export, prune
 
@@ -20,6 +20,7 @@ __all__ = [
     "cancel",
     "check",
     "conversation",
+    "cost",
     "delete",
     "delete_conversation",
     "deny",

@@ -9,7 +9,7 @@ from typing import get_args
 
 from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, open_journal, reports
 from surefoot.journal.connection import Connection
 from surefoot.journal.store import RunRow
 from surefoot.runs.reading import RunSummary, pending_of, summary_of
@@ -95,6 +95,13 @@ async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | N
         items += await journal.db.read(partial(_pending_in, journal, ids[start : start + BATCH]))
     wanted = (item for item in items if kind in (None, item.kind))
     return sorted(wanted, key=lambda item: (item.asked_at is not None, item.asked_at, item.run_id, item.id))
+
+
+async def cost(labels: Mapping[str, str] | None = None, since: Moment | None = None) -> float:
+    """The dollars that model calls have cost, in runs that have all of these labels. Deleted runs are included."""
+    start = 0 if since is None else moment(since, "since")
+    total = await reports.total_spend(await open_journal(), check_labels({} if labels is None else labels), start)
+    return total.spend.dollars
 
 
 def _pending_in(journal: Journal, run_ids: list[str], db: Connection) -> list[Pending]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from surefoot.config import check_id
 from surefoot.errors import JournalError, RunBusyError, UsageError
-from surefoot.journal import open_journal
+from surefoot.journal import counters, open_journal
 from surefoot.journal.export import export_text
 from surefoot.runs.listing import moment
 from surefoot.types import well_formed
@@ -51,4 +51,5 @@ async def prune(older_than: datetime | timedelta) -> int:
     where, values = "status IN ('done', 'failed', 'cancelled') AND updated <= ?", (moment(older_than, "older_than"),)
     while rows := await journal.rows(where, values, 200):  # In small commits, so that running agents are not held up.
         total += await journal.delete(rows)
+    await journal.db.write(lambda db: counters.drop_ended(db, *values))
     return total

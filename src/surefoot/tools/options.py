@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
 
+from surefoot.config import accepts
 from surefoot.errors import UsageError
+from surefoot.limits import Limit
 from surefoot.tools.context import RunContext
 from surefoot.types import Json
 
@@ -26,6 +28,7 @@ class ToolOptions(TypedDict, total=False):
     requires_approval: bool | ApprovalRule
     approval_timeout: float | timedelta | None
     formerly: str | Sequence[str]
+    limits: Sequence[Limit]
 
 
 def check_seconds(value: object, what: str) -> float | None:
@@ -53,7 +56,7 @@ def check_names(value: object, what: str) -> tuple[str, ...]:
 
 
 def check_enabled(rule: Any, tool: str) -> Callable[[RunContext[Any]], Any] | None:
-    if rule is not None and not (callable(rule) and _accepts(rule, 1)):
+    if rule is not None and not (callable(rule) and accepts(rule, 1)):
         raise UsageError(f"enabled of {tool} must be a function of (ctx), such as lambda ctx: ctx.deps.is_admin.")
     return rule  # type: ignore[no-any-return]
 
@@ -63,24 +66,14 @@ def uniform_rule(rule: Any, tool: str) -> bool | Callable[[RunContext[Any], Json
     if not callable(rule):
         return bool(rule)
     context_at = _context_position(rule)
-    if context_at is None and _accepts(rule, 1):
+    if context_at is None and accepts(rule, 1):
         return lambda ctx, arguments: rule(arguments)
-    if context_at in (None, 0) and _accepts(rule, 2):
+    if context_at in (None, 0) and accepts(rule, 2):
         return rule  # type: ignore[no-any-return]
     raise UsageError(
         f"The requires_approval rule of {tool} must take (arguments) or (ctx, arguments), "
         f"not {inspect.signature(rule)}. `arguments` is a dict of the call's arguments."
     )
-
-
-def _accepts(fn: Callable[..., Any], count: int) -> bool:
-    try:
-        inspect.signature(fn).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # A built-in that does not tell its signature.
-        return True
-    return True
 
 
 def _context_position(fn: Callable[..., Any]) -> int | None:

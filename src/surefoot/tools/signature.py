@@ -68,7 +68,7 @@ class Signature:
             return values
 
         collect.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
-        collect.__annotations__ = {p.name: p.annotation for p in shown}
+        self.annotations = collect.__annotations__ = {p.name: p.annotation for p in shown}
         try:
             self._adapter: TypeAdapter[Json] = TypeAdapter(collect)  # type: ignore[arg-type]
             self.schema = json_schema(self._adapter)
@@ -87,6 +87,13 @@ class Signature:
             return self._adapter.validate_json(encode(arguments))
         except ValidationError as error:
             raise ValueError(explain(error)) from None
+
+    def validate_one(self, name: str, value: object) -> object:
+        """What the function would get for one argument. Anything that it would not take is left as it is."""
+        try:
+            return TypeAdapter(self.annotations[name]).validate_python(value)
+        except Exception:  # A validator in a parameter's type may raise anything.
+            return value
 
     def bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
         keywords = values | {self.context: context()} if self.context else dict(values)

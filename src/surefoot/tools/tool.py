@@ -14,6 +14,8 @@ from typing_extensions import ParamSpec, TypeVar
 
 from surefoot.config import check_count
 from surefoot.errors import UsageError
+from surefoot.limits.limit import Limit, LimitedTool, attach
+from surefoot.limits.schemas import limited_by_schema
 from surefoot.tools.arguments import decoded
 from surefoot.tools.context import RunContext
 from surefoot.tools.options import (
@@ -69,6 +71,7 @@ class Tool(Generic[P, R]):
         requires_approval: bool | ApprovalRule = False,
         approval_timeout: float | timedelta | None = None,
         formerly: str | Sequence[str] = (),
+        limits: Sequence[Limit] = (),
         _schema: Json | None = None,
     ) -> None:
         """With `_schema`, `fn` checks its own arguments and gets them as keywords."""
@@ -105,6 +108,7 @@ class Tool(Generic[P, R]):
         self._mechanics = Mechanics(signature, inspect.iscoroutinefunction(fn))
         self.description = description or ""
         self.spec: Json = Sealed(name=self.name, description=self.description, parameters=_schema)
+        self.limits = attach(limits, limited(self)) if limits != () else ()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.fn(*args, **kwargs)
@@ -139,8 +143,10 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     kept |= options
     if not isinstance(fn, Tool):
         return Tool(fn, **kept)
+    limits = kept.pop("limits")  # They need the signature.
     again = Tool(fn.fn, **kept, _schema=fn.spec["parameters"])
     again._mechanics = fn._mechanics
+    again.limits = attach(limits, limited(again))
     return again
 
 
@@ -151,6 +157,13 @@ def mechanics_of(tool: Tool) -> Mechanics:
 def decoded_arguments(tool: Tool, arguments: Json) -> Json:
     """With JSON text decoded where the tool wants an object or an array. Rules and people must judge these."""
     return decoded(arguments, tool.spec["parameters"])
+
+
+def limited(tool: Tool) -> LimitedTool:
+    """The tool as its Limits see it."""
+    if signature := tool._mechanics.signature:
+        return LimitedTool(tool.name, tool.formerly, tuple(signature.annotations), signature.validate_one)
+    return limited_by_schema(tool.name, tool.formerly, tool.spec["parameters"])
 
 
 def approval_rule_of(tool: Tool) -> bool | Callable[[RunContext[Any], Json], Any]:

@@ -5,7 +5,7 @@ Every check runs again when a paused call is resumed, just before the tool does.
 
 from collections.abc import Awaitable, Callable
 
-from surefoot.engine.checks import approval, permissions, policy, steering, trial, validation
+from surefoot.engine.checks import approval, limits, permissions, policy, steering, trial, validation
 from surefoot.engine.checks.proposal import Proposal
 
 Check = Callable[[Proposal], Awaitable[None]]
@@ -17,6 +17,7 @@ ALL: tuple[Check, ...] = (
     permissions.check_enabled,
     *PLAIN,
     trial.check,
+    limits.check,
     approval.check,
     policy.check_rate,
 )

@@ -80,6 +80,7 @@ async def check(call: Proposal) -> None:
         item.expires_at = call.tool.approval_timeout and item.asked_at + call.tool.approval_timeout
         item.values = call.scope.scrub(coverage.values_for(call, call.arguments))
         item.defaults = call.scope.scrub(coverage.defaults_of(call.tool.spec))
+        item.over_limits = call.over_limits
         item.reason = call.scope.scrub(" ".join(call.reasons)) or None
         call.slot.decision(item, call.arguments)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.journal.pending import PendingItem
+from surefoot.limits.limit import Demand
 from surefoot.tools import Tool, mechanics_of
 from surefoot.types import Json, ToolCall
 
@@ -30,6 +31,10 @@ class Proposal:
     was_shown: bool = False  # A person has seen `arguments`, so nothing else may change them.
     approval: PendingItem | None = None  # The decision that an earlier execution asked for, if it still applies.
     reasons: list[str] = field(default_factory=list)  # A check adds one to have a person decide.
+    demands: list[Demand] = field(default_factory=list)  # What its tool's Limits are to count.
+    over_limits: list[str] | None = None  # The Limits that a person is asked to let it pass.
+    may_have_acted: bool = False  # An attempt has failed, and not with ModelRetry.
+    was_lost: bool = False  # An attempt ended in a time-out or a connection error.
 
     @property
     def scope(self) -> Scope:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from surefoot.engine import failures, guarding
+from surefoot.engine import counting, failures, guarding
 from surefoot.engine.effects.record import record
 from surefoot.engine.scope import Scope, current
 from surefoot.engine.setup import Setup, add_tool, merged, with_guards
@@ -28,6 +28,7 @@ async def load_tools_and_instructions(scope: Scope) -> None:
                 add_tool(tools, source.tool(description))
         setup = scope.setup = replace(setup, tools=tools)
     setup.check()
+    await counting.check_labels(scope)
     setup.offered = tuple(tool.spec for name, tool in setup.tools.items() if not setup.forbids(name))
 
     parts = [setup.instructions]  # Static instructions are sent as written.

@@ -148,7 +148,7 @@ async def consult(scope: Scope, messages: list[Message], llm: Any = None, output
     guards = GuardrailPipeline(list(scope.setup.guards.scrubbers))
     aside = scope.at(scope.place("question"))
     aside.setup = Setup(scope.setup.name, resolve_model(llm) if llm else scope.setup.model, guards)
-    aside.shared, aside.transcript = Shared(consult, scope.shared.labels), scope.transcript.aside(guards)
+    aside.shared, aside.transcript = Shared(consult, scope.shared.labels, scope.budgets), scope.transcript.aside(guards)
     aside.handlers, aside.readers, aside.failures = {}, (), 0
     return (await usable_reply(aside, list(messages), Wanted(output=output_for(output_type), compacts=False))).reply
 

@@ -54,6 +54,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         }
         self._streams = scope.hears("text") and scope.setup.guards.streams
         self._reply: Reply | None = None
+        self._cost = 0.0
 
     async def do(self, slot: Slot) -> attempts.Paid:
         """Each attempt is reserved, written ahead and settled by itself."""
@@ -61,7 +62,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
             self.messages, self.tools, self.settings, self.output, self._streams, self._measured()
         )
         paid = await attempts.obtain(slot, question)
-        self.spend = paid.spend
+        self.spend, self._cost = None if paid.is_settled else paid.spend, paid.spend.dollars
         return paid
 
     def _measured(self) -> int | None:
@@ -83,8 +84,8 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         scope, aside = self.scope, slot.address.aside(f"out{slot.attempts}")
         masked = await guarding.guard(scope, aside, scope.setup.guards.check_output, outcome.reply)
         text = scope.unmask(masked.text)
-        if outcome.cut_by_budget:
-            raise scope.budget.exceeded("The answer was cut short to stay within what was left", partial=text)
+        if outcome.cut_by:
+            raise outcome.cut_by("The answer was cut short to stay within what was left", text)
         if masked.finish == "refusal":
             why = f": {cut(text, 500)}" if text else ""
             raise ModelRefusalError(f"{slot.name} declined to answer{why}. Reword the task.")
@@ -118,7 +119,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         usage = reply.usage
         tokens, unseen = 0 if usage.estimated else usage.input_tokens, usage.output_tokens if reply.provider_data else 0
         transcript.last = LastRequest(slot.address, ids, model, options, tokens, unseen)
-        return Asked(reply, past, self.spend.dollars if self.spend else 0.0, self.scope.unmask(result.get("discarded")))
+        return Asked(reply, past, self._cost, self.scope.unmask(result.get("discarded")))
 
     def _reply_from(self, sealed: Sealed, result: Result) -> Reply:
         message, unreadable = self.scope.transcript.with_real_values(sealed), result.get("unreadable", {})

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
-from surefoot.engine.budget import Grant, Quote, mid_reply
+from surefoot.engine.budget import Exceeded, Grant, Quote, mid_reply
+from surefoot.engine.effects.admission import start_attempt
 from surefoot.engine.failures import Pause
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
@@ -59,11 +60,12 @@ class _Relay:
 
 @dataclass(slots=True)
 class Paid:
-    """A reply, with what its attempt came to. The journal has yet to be told."""
+    """A reply, with what its attempt came to."""
 
     reply: Reply
     spend: Spend
-    cut_by_budget: bool
+    is_settled: bool  # The journal has been told of `spend`.
+    cut_by: Exceeded | None  # Set if a budget cut it short.
 
 
 @dataclass(slots=True)
@@ -97,16 +99,17 @@ async def obtain(slot: Slot, question: Question) -> Paid:
     while True:
         await retries.wait()
         request, bound = question.prepare(client, feedback)
-        offer = offer_for(client, request, bound, budget_is_chosen=scope.budget.chosen)
+        offer = offer_for(client, request, bound, budget_is_chosen=scope.budget.chosen or bool(scope.budgets))
         quote = Quote(offer.fixed, offer.rate, offer.least, offer.most)
+        attempt = _Attempt(slot, offer, request, bound)
         try:
-            grant = await scope.budget.reserve(quote, above=cut_at)
+            grant = await start_attempt(slot, quote, cut_at, attempt.unknown)
         except BudgetExceededError:
             if cut is None:
                 raise
             return cut
         try:
-            reply, spend = await _Attempt(slot, offer, grant, request, bound).send(client, question.stream)
+            reply, spend = await attempt.send(client, grant, question.stream)
         except ProviderError as error:
             may_retry = retries.allow(error)
             if can_step_aside and error.outage:
@@ -118,10 +121,14 @@ async def obtain(slot: Slot, question: Question) -> Paid:
             continue
         retries.succeeded()
         short = reply.finish == "length" and grant.cap < offer.most
-        if not (short and grant.shared):
-            return Paid(reply, spend, short)
-        slot.settle(spend)
-        cut, cut_at = Paid(reply, Spend(), True), grant.cap
+        asks_again = short and grant.shared
+        # A reservation ends before the guards run, since one that asks a model might have to wait for it.
+        paid = Paid(reply, spend, asks_again or slot.reservation is not None, grant.exceeded if short else None)
+        if paid.is_settled:
+            slot.settle(spend)
+        if not asks_again:
+            return paid
+        cut, cut_at = paid, grant.cap
         await scope.emit(
             RetryEvent(scope.execution.run_id, scope.path, "The reply was cut by its share of the budget.")
         )
@@ -145,38 +152,36 @@ async def _step_aside_if_it_lasts(slot: Slot, error: ProviderError, may_retry: b
 class _Attempt:
     slot: Slot
     offer: Offer
-    grant: Grant
     request: Request
     bound: int
 
-    async def send(self, client: Client, stream: bool) -> tuple[Reply, Spend]:
+    async def send(self, client: Client, grant: Grant, stream: bool) -> tuple[Reply, Spend]:
         slot, scope = self.slot, self.slot.scope
         spend = Spend()
         try:
             relay = _Relay(scope) if stream else None
-            await slot.start(spend=self._unknown(0))
             try:
-                reply = await client.send(self.request, self.grant.cap, relay)
+                reply = await client.send(self.request, grant.cap, relay)
                 if relay:
                     await relay.close()
             except BaseException as error:
                 if isinstance(error, ProviderError) and error.usage:
-                    spend = self._billed(error.usage)
+                    spend = self._billed(grant, error.usage)
                 elif error.billed if isinstance(error, ProviderError) else not isinstance(error, UsageError):
-                    spend = self._unknown(relay.chars if relay else 0)
+                    spend = self.unknown(grant, relay.chars if relay else 0)
                 slot.lose(error, spend)
                 raise
-            spend = self._billed(reply.usage)
+            spend = self._billed(grant, reply.usage)
             return reply, spend
         finally:
-            scope.budget.settle(self.grant, spend)
+            scope.budget.settle(grant, spend)
             scope.execution.show_cost(spend)
 
-    def _billed(self, usage: Usage) -> Spend:
-        charged, cost, exact = self.offer.bill(usage, self.grant.amount)
+    def _billed(self, grant: Grant, usage: Usage) -> Spend:
+        charged, cost, exact = self.offer.bill(usage, grant.amount)
         return Spend(charged, cost, usage.input_tokens, usage.output_tokens, int(not exact))
 
-    def _unknown(self, chars: int) -> Spend:
+    def unknown(self, grant: Grant, chars: int = 0) -> Spend:
         """An attempt with no bill counts at its reservation, and is reported at about four bytes a token."""
         tokens = min(self.bound, max(1, (self.request.input_bound - OVERHEAD) // 4))
-        return self._billed(Usage(tokens, (chars + 3) // 4, estimated=True))
+        return self._billed(grant, Usage(tokens, (chars + 3) // 4, estimated=True))

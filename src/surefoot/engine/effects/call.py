@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from surefoot.engine import checks, guarding, mismatch
 from surefoot.engine.accounts import Risk
-from surefoot.engine.checks import approval
+from surefoot.engine.checks import approval, limits
 from surefoot.engine.checks.proposal import NotRun, Proposal, Refused, is_safe_to_repeat
-from surefoot.engine.effects import waiting
+from surefoot.engine.effects import repeats, waiting
 from surefoot.engine.effects.perform import Action, perform
 from surefoot.engine.effects.running import longest_result, run_tool
 from surefoot.engine.mode import Mode
@@ -70,8 +70,7 @@ async def call(scope: Scope, request: ToolCall) -> CallResult:
         with _AWAITED if scope.lazy else scope.execution.busy():
             result = await perform(scope, effect)
     finally:
-        if effect.turn:
-            effect.turn.release()
+        effect.let_go()
     made.status = "failed" if result.failed else "done"
     return result
 
@@ -80,6 +79,7 @@ class CallEffect(Action[_Outcome, CallResult]):
     span = "call"
     turn: asyncio.Lock | None = None
     _proposal: Proposal
+    _counted: Slot | None = None  # Its slot, if a Limit counts it.
     _unguarded: _Outcome | None = None
     _event: ToolReturnEvent | None = None
     _sealed: Sealed | None = None
@@ -135,6 +135,13 @@ class CallEffect(Action[_Outcome, CallResult]):
             self.arguments, slot.head["rewritten"] = call.arguments, self.scope.scrub(plain(call.arguments))
         return None
 
+    def let_go(self) -> None:
+        """However the call has ended, no other may go on waiting for it."""
+        if self.turn:
+            self.turn.release()
+        if self._counted and self._counted.reservation:
+            self._counted.reservation.leave_in_doubt()
+
     async def _take_turn(self, slot: Slot) -> None:
         """Approved calls of one tool go one at a time, so that the rules for each see what the last one did."""
         execution, scope = slot.execution, self.scope
@@ -144,16 +151,29 @@ class CallEffect(Action[_Outcome, CallResult]):
             await turn.acquire()
             self.turn = turn
 
-    async def write_ahead(self, slot: Slot) -> None:
+    async def write_ahead(self, slot: Slot) -> _Outcome | None:
         slot.head["side_effect"] = self.has_side_effect
         if self._wraps:
             slot.head["delegates"] = True
-        await slot.start(durable=self.has_side_effect, wait=not self._proposal.tool.readonly)
+        if repeated := repeats.repeated_by(self._proposal):
+            slot.head["repeats"] = repeated
+        if not self._proposal.demands:
+            await slot.start(durable=self.has_side_effect, wait=not self._proposal.tool.readonly)
+            return None
+        self._counted = slot
+        try:
+            await limits.start(self._proposal, durable=self.has_side_effect)
+        except Refused as refusal:
+            del slot.head["side_effect"]
+            return _Outcome.of(refusal)
+        return None
 
     async def act(self, slot: Slot) -> _Outcome:
         try:
             return _Outcome(await run_tool(self._proposal))
         except Refused as failure:
+            if slot.reservation:
+                slot.reservation.has_acted = self._proposal.may_have_acted
             return _Outcome.of(failure)
 
     def succeeded(self, outcome: _Outcome) -> bool:
@@ -185,11 +205,12 @@ class CallEffect(Action[_Outcome, CallResult]):
         if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
             event.result = shown  # What a guard took out stays out of the stream too.
         self._sealed = slot.execution.seal(masked, "tool")
-        return (
-            {"message": self._sealed.digest, "interrupts": True}
-            if outcome.ends_run
-            else {"message": self._sealed.digest}
-        )
+        stored: Result = {"message": self._sealed.digest}
+        if outcome.ends_run:
+            stored["interrupts"] = True
+        if failed and self._proposal.was_lost:
+            stored["lost"] = True
+        return stored
 
     async def note_error(self, slot: Slot, error: BaseException) -> None:
         if (outcome := self._unguarded) is None:
@@ -204,6 +225,8 @@ class CallEffect(Action[_Outcome, CallResult]):
         sealed = self._sealed or transcript.recorded(result["message"])
         if sealed["tool_call_id"] != self.request.id:  # Changed code has made the same call under another id.
             sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, "tool")
+        if self.tool and slot.attempts:
+            repeats.note(slot, self.tool, self.arguments, is_lost="lost" in result, has_failed="is_error" in sealed)
         if self._event:
             self.scope.publish(self._event, slot.address)
         given = CallResult(transcript.with_real_values(sealed), result.get("interrupts", False))

@@ -48,7 +48,8 @@ class Effect(ABC, Generic[Outcome, T]):
         """Apply the rules that may stop it. If one does, this gives the outcome."""
         return None
 
-    async def write_ahead(self, slot: Slot) -> None:
+    async def write_ahead(self, slot: Slot) -> Outcome | None:
+        """If a limit turns out to have no room for it, this gives the outcome."""
         return None
 
     @abstractmethod
@@ -100,8 +101,7 @@ async def _outcome(slot: Slot, effect: Effect[Outcome, T]) -> Outcome:
         await execution.go_live(address, "harmless")
         return outcome
     await execution.go_live(address, effect.risk(slot))
-    if (outcome := await effect.clear(slot)) is None:
-        await effect.write_ahead(slot)
+    if (outcome := await effect.clear(slot)) is None and (outcome := await effect.write_ahead(slot)) is None:
         outcome = await effect.do(slot)
         slot.check_beneath()
     if not accounts.are_settled:
@@ -164,9 +164,10 @@ class Action(Effect[Outcome, T]):
     def risk(self, slot: Slot) -> Risk | None:
         return "harmless" if not self.has_side_effect else "rerun" if slot.attempts else "side effect"
 
-    async def write_ahead(self, slot: Slot) -> None:
+    async def write_ahead(self, slot: Slot) -> Outcome | None:
         slot.head["side_effect"] = self.has_side_effect
         await slot.start(durable=self.has_side_effect)
+        return None
 
     async def do(self, slot: Slot) -> Outcome:
         if self.has_side_effect:

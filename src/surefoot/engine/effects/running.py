@@ -10,10 +10,11 @@ from typing import Any
 
 from surefoot.engine import failures
 from surefoot.engine.checks.proposal import Proposal, Refused
+from surefoot.engine.effects import repeats
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import ThreadCall, block_on, in_thread
-from surefoot.errors import JournalError, ModelRetry, OutcomeUnknown
+from surefoot.errors import JournalError, ModelRetry, OutcomeUnknown, RemoteToolError
 from surefoot.journal.address import Address
 from surefoot.journal.entries import EffectEntry
 from surefoot.tools import Wait, mechanics_of, rules_of
@@ -29,7 +30,9 @@ async def run_tool(call: Proposal) -> ToolResult:
     last = max(first, tool.retries + 1)
     for attempt in range(first, last + 1):
         scope = slot.scope.at(address if attempt == first else slot.address.retried(attempt))
-        positional, keywords = mechanics_of(tool).bind(call.values, partial(slot.scope.context, slot.address))
+        positional, keywords = mechanics_of(tool).bind(
+            call.values, partial(slot.scope.context, repeats.key_address(slot))
+        )
         clock = asyncio.timeout(tool.timeout)
         thread = in_thread if tool.idempotent else partial(_in_thread_that_may_pay, slot, clock)
         try:
@@ -45,7 +48,9 @@ async def run_tool(call: Proposal) -> ToolResult:
                 execution.abandoned.append(scope.address)
             slot.check_beneath()
             if isinstance(error, ModelRetry):
+                call.may_have_acted |= isinstance(error, RemoteToolError) or bool(execution.acted_beneath(slot.address))
                 raise Refused(error.message) from error
+            call.may_have_acted, call.was_lost = True, call.was_lost or clock.expired() or repeats.is_lost(error)
             is_lost = clock.expired() or isinstance(error, OutcomeUnknown)
             if not is_lost:
                 _log.warning(
