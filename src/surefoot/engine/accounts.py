@@ -45,7 +45,7 @@ class Accounts:
         self._owed = {address: debt for address, node in past.items() if owes and (debt := _debt(node))}
         self._older_tasks = asyncio.all_tasks() if self._owed else None
         self._expected: dict[object, list[Address]] = {}
-        self._claimed: asyncio.Event | None = None
+        self._waiters: list[asyncio.Future[None]] = []
         self.turned_back: list[tuple[Address, Risk]] = []
 
     @property
@@ -58,8 +58,9 @@ class Accounts:
         return any(not debt.is_over for debt in self._owed.values())
 
     def claim(self, address: Address) -> None:
-        if self._owed.pop(address, None) and self._claimed:
-            self._claimed.set()
+        for waiter in self._waiters if self._owed.pop(address, None) else ():
+            if not waiter.done():
+                waiter.set_result(None)
 
     def claim_beneath(self, address: Address, *, only_finished: bool = False) -> None:
         """An effect's outcome stands for all that happened on the way to it."""
@@ -91,12 +92,17 @@ class Accounts:
 
     async def wait_for_turn(self, address: Address, risk: Risk) -> None:
         """Return once live work may start at an address, or raise TurnedBack."""
+        if self._waiters:
+            await asyncio.sleep(0)  # Those that our own claim has just woken go first, so that calls keep their order.
         while not (self._dry or self.turned_back) and self.unclaimed(address, risk):
-            self._claimed = claimed = self._claimed if self._claimed and not self._claimed.is_set() else asyncio.Event()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(claimed.wait(), _PATIENCE)
-            if not claimed.is_set():
-                raise self.turn_back(address, risk)
+            self._waiters.append(claimed := asyncio.get_running_loop().create_future())
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    await claimed
+            except TimeoutError:
+                raise self.turn_back(address, risk) from None
+            finally:
+                self._waiters.remove(claimed)
         if self._dry or self.turned_back:
             raise self.turn_back(address, risk)
 

@@ -57,6 +57,9 @@ class Cursor:
             position.highest += 1
         if not self.accounts.are_settled:
             self.accounts.claim(address)
+            past = self.log.effects.get(address)
+            if past and past.cancelled_at and not past.stands:  # The code went on without it, and may again.
+                self.accounts.expect(address, [a for a, node in self.past.items() if node.began_at > past.cancelled_at])
         return address
 
     def _recorded_place(self, position: Position, following: Address, role: Role, fits: Fits | None) -> Address:
@@ -122,8 +125,6 @@ class Cursor:
             if mode.ends_with_recording and past.status == "started" and kind != "call":
                 raise mismatch.unfinished(past)
             self._found.add(address)
-            if past.cancelled_after is not None:  # The code went on without it, and will again.
-                self.accounts.expect(address, list(self.log.effects)[past.cancelled_after :])
             return past
         if past and past.inherited and not mode.is_replay:
             self._diverge()

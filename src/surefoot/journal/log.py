@@ -90,7 +90,7 @@ class RecordedEffect:
     side_effect: bool | None = None  # Format 1 does not say.
     again: bool | None = None  # Nor this.
     delegates: bool = False
-    cancelled_after: int | None = None  # If its last attempt was cancelled: how many effects the run had by then.
+    cancelled_at: float | None = None  # When an attempt at it was first cancelled.
 
     @property
     def status(self) -> str:
@@ -182,11 +182,11 @@ class Log:
                 effect.spend.add(reserved, -1)
         if step == "started":
             effect.attempts += 1
-            effect.result = effect.error = effect.returned = effect.finished_at = effect.cancelled_after = None
+            effect.result = effect.error = effect.returned = effect.finished_at = None
         elif step == "withdrawn":
             effect.attempts -= 1
         elif step == "lost" and entry["error"]["type"] == "CancelledError":
-            effect.cancelled_after = len(self.effects)
+            effect.cancelled_at = effect.cancelled_at or entry["at"]
         elif step == "returned":
             effect.returned = entry["returned"]
         elif step == "finished":

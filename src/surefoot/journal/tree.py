@@ -47,6 +47,13 @@ class Node:
             return "stall"
         return "question" if inner else "blank"
 
+    @property
+    def began_at(self) -> float:
+        """0 if it is neither an effect nor waits to be one."""
+        return (
+            self.items[0].asked_at if self.items and not self.effect else self.effect.started_at if self.effect else 0
+        )
+
     def effects(self, kind: EffectKind) -> list[RecordedEffect]:
         return [child.effect for child in self.children.values() if child.effect and child.effect.kind == kind]
 

@@ -1,0 +1,276 @@
+"""Nothing with a side effect starts while a recorded one is unaccounted for."""
+
+import asyncio
+import time
+from datetime import timedelta
+
+import pytest
+
+from surefoot import Agent, runs, tool
+from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
+from surefoot.skills import Skill, StepResult, arun_skill, lm, parallel, run_skill
+from surefoot.strategies import NoActionAgentStrategy
+from surefoot.testing import FunctionModel, TestModel
+from tests.agent.test_plans import node, planner
+from tests.deploys.shop import Killed, World, begin, settle
+from tests.support.scripts import calls, results, script, task_of
+
+
+async def as_it_stands(run_id="r"):
+    run = await runs.get(run_id)
+    return run.status, run.pending, run.decisions, run.effects
+
+
+async def assert_refused(target, match, run_id="r"):
+    before = await as_it_stands(run_id)
+    (foretold,) = [run for run in await runs.check(target) if run.run_id == run_id]
+    with pytest.raises(ReplayMismatchError, match=match) as refused:
+        await target.resume(run_id)
+    assert (foretold.verdict, foretold.reason) == ("blocked", str(refused.value))
+    assert await as_it_stands(run_id) == before
+    assert (await runs.get(run_id)).problem == str(refused.value)
+
+
+def clerk(paid, name="clerk", **options):
+    """It pays what its task says at once, and then asks before it mails."""
+    pay = tool(lambda what: paid.append(what), name="pay")
+    mail = tool(lambda what: paid.append(f"mail {what}"), name="mail", requires_approval=True)
+
+    def answer(messages, info):
+        done = len(results(messages))
+        return calls((["pay", "mail"][done], {"what": task_of(messages)})) if done < 2 else "Done."
+
+    return Agent(name, llm=FunctionModel(answer), tools=[pay, mail], **options)
+
+
+def boss(*tools):
+    def answer(messages, info):
+        has_result = any(not text.startswith("Error") for text in results(messages))
+        return "Done." if has_result else calls((info["tools"][0]["name"], {"task": "A"}))
+
+    return Agent("boss", llm=FunctionModel(answer), tools=tools, memory=False)
+
+
+async def test_a_renamed_sub_agent_is_refused_until_the_rename_is_declared():
+    paid = []
+    await begin(boss(clerk(paid).as_tool()))
+    await assert_refused(boss(clerk(paid, "teller").as_tool()), r"side effect of pay in clerk .*formerly=")
+    assert [run.run_id for run in await runs.list(status="paused")] == ["r"]
+    assert await runs.prune(timedelta(0)) == 0
+    await settle()
+    await boss(clerk(paid, "teller", formerly="clerk").as_tool()).resume("r")
+    assert (paid, (await runs.get("r")).problem) == (["A", "mail A"], None)
+
+
+@pytest.mark.parametrize(("then", "now"), [(0, 1), (2, 0)])
+async def test_a_wrapper_tool_may_gain_or_lose_retries(then, now):
+    def wrapper(retries):
+        @tool(idempotent=True, retries=retries)
+        async def hand_over(task: str) -> str:
+            return (await clerk(paid).run(task)).content
+
+        return boss(hand_over)
+
+    paid = []
+    await begin(wrapper(then))
+    await settle()
+    assert [run.verdict for run in await runs.check(wrapper(now))] == ["continues"]
+    await wrapper(now).resume("r")
+    assert paid == ["A", "mail A"]
+
+
+async def test_a_rename_inside_a_tool_of_your_own_is_caught_when_the_tool_is_entered():
+    def wrapper(name):
+        @tool(idempotent=True)
+        async def hand_over(task: str) -> str:
+            return (await clerk(paid, name).run(task)).content
+
+        return boss(hand_over)
+
+    paid = []
+    await begin(wrapper("clerk"))
+    assert "cannot enter" in (await runs.check(wrapper("teller")))[0].reason
+    with pytest.raises(ReplayMismatchError, match="pay in clerk"):
+        await wrapper("teller").resume("r")
+    assert (paid, (await runs.get("r")).status) == (["A"], "paused")
+
+
+def charge(paid, name="charge", **options):
+    return Skill(name, lambda ctx: StepResult(paid.append("charge")), record=True, **options)
+
+
+async def test_a_renamed_step_is_refused_until_the_rename_is_declared():
+    paid = []
+    await begin(Skill("order", steps=[charge(paid), clerk(paid).as_skill()]), task="A")
+    await settle()
+    await assert_refused(Skill("order", steps=[charge(paid, "bill"), clerk(paid).as_skill()]), "side effect of charge")
+    await assert_refused(Skill("order", steps=[clerk(paid).as_skill()]), "side effect of charge")
+    steps = [charge(paid, "bill", formerly=["invoice", "charge"]), clerk(paid).as_skill()]
+    with pytest.raises(UsageError, match='formerly="order"'):
+        await Skill("sale", steps=steps).resume("r")
+    await Skill("sale", steps=steps, formerly="order").resume("r")
+    assert paid == ["charge", "A", "mail A"]
+
+
+async def test_plain_steps_and_model_steps_may_come_before_recorded_ones():
+    paid, model = [], TestModel("billing")
+    await begin(Skill("order", steps=[charge(paid), clerk(paid).as_skill()]), task="A")
+    await settle()
+    sort = Skill("sort", lm(model)(lambda ctx, call: StepResult(call(messages=[{"role": "user", "content": "Hi"}]))))
+    after = Skill("after", lambda ctx: StepResult(paid.append("after")))
+    new = Skill(
+        "order", steps=[Skill("tidy", lambda ctx: StepResult(1)), sort, charge(paid), clerk(paid).as_skill(), after]
+    )
+    assert ([run.verdict for run in await runs.check(new)], model.calls, paid) == (["continues"], 0, ["charge", "A"])
+    await new.resume("r")
+    assert paid == ["charge", "A", "mail A", "after"]
+
+
+async def test_a_loop_that_goes_the_other_way_round_mixes_nothing_up():
+    def both(order):
+        async def each(ctx):
+            return StepResult([(await clerk(paid).run(task)).content for task in order])
+
+        return Skill("loop", each)
+
+    paid = []
+    await begin(both("AB"))
+    await settle()
+    await assert_refused(both("BA"), "pay in clerk")
+    with pytest.raises(RunPaused):
+        await both("AB").resume("r")
+    await settle()
+    await both("AB").resume("r")
+    assert paid == ["A", "mail A", "B", "mail B"]
+
+
+async def test_a_step_in_a_loop_is_known_by_what_it_was_given():
+    def loop(orders):
+        def pay(ctx):
+            paid.append(ctx.prev.value)
+            return StepResult(None)
+
+        def each(ctx):
+            for order in orders:
+                pick = Skill("pick", lambda ctx, order=order: StepResult(order))
+                run_skill(Skill("one", steps=[pick, Skill("pay", pay, record=True)]), ctx.entry)
+                raise Killed
+            return StepResult(None)
+
+        return Skill("loop", each)
+
+    paid = []
+    await begin(loop("AB"))
+    await assert_refused(loop("BA"), "side effect of pay")
+    assert paid == ["A"]
+
+
+async def test_an_approval_is_not_dropped_with_its_tool_or_its_strategy():
+    world = World("paused")
+    await begin(world.desk())
+    await assert_refused(world.desk(tools=[]), "approval of refund")
+    await assert_refused(world.desk(strategy=NoActionAgentStrategy), "approval of refund")
+    await runs.deny("r", (await runs.get("r")).pending[0].id)
+    assert (await world.desk(tools=[]).resume("r")).tool_calls_failed == ["refund"]
+
+
+@pytest.mark.parametrize("now", ["removed", "idempotent"])
+async def test_a_cut_off_call_goes_to_a_person_whatever_has_become_of_its_tool(now):
+    world = World("killed")
+    await begin(world.desk())
+    tools = [tool(lambda to, amount: world.ledger.append("again"), name="refund", idempotent=True)] * (now != "removed")
+    with pytest.raises(RunPaused, match="unknown outcome of refund"):
+        await world.desk(tools=tools).resume("r")
+    await settle()
+    await world.desk(tools=tools).resume("r")
+    assert len(world.ledger) == 2
+
+
+async def test_a_bug_in_new_code_does_not_take_a_run_off_the_paused_list():
+    world = World("paused")
+    await begin(world.desk())
+    broken = world.desk(dynamic=[lambda ctx: 1 / 0])
+    assert [run.verdict for run in await runs.check(broken)] == ["blocked"]
+    with pytest.raises(ZeroDivisionError):
+        await broken.resume("r")
+    run = await runs.get("r")
+    assert (run.status, len(run.pending), run.problem) == ("paused", 1, "ZeroDivisionError: division by zero")
+
+
+async def test_one_branch_starts_nothing_while_another_is_unaccounted_for():
+    def both(name):
+        return parallel("both", [clerk(paid, "left").as_skill(), clerk(paid, name).as_skill()])
+
+    paid = []
+    await begin(both("right"), task="A")
+    await settle()
+    await assert_refused(both("wrong"), "pay in right")
+    assert paid == ["A", "A"]
+
+
+async def test_more_paused_steps_than_may_run_at_once():
+    paid = []
+    work = tool(lambda step: paid.append(step), name="work", requires_approval=True)
+    agent = Agent("a", llm=planner([node(name) for name in "abcde"]), tools=[work], max_parallel_steps=2)
+    await begin(agent)
+    await settle()
+    await agent.resume("r")
+    assert sorted(paid) == list("abcde")
+
+
+@pytest.mark.parametrize("runner", ["async", "sync"])
+async def test_parallel_work_that_is_slow_to_reach_its_past_is_not_taken_for_a_change(runner):
+    async def one(task, delay):
+        await asyncio.sleep(delay)
+        return (await clerk(paid).run(task)).content
+
+    def step(delay):
+        async def each(ctx):
+            return StepResult(await asyncio.gather(one("A", 0), one("B", delay)))
+
+        return Skill("each", each)
+
+    paid = []
+    await begin(step(0), task="Go")
+    await settle()
+    if runner == "sync":
+        await asyncio.to_thread(run_skill, step(0.3), "Go", run_id="r")
+    else:
+        await arun_skill(step(0.3), "Go", run_id="r")
+    assert sorted(paid) == ["A", "B", "mail A", "mail B"]
+
+
+async def test_code_that_gave_up_on_a_model_call_and_went_on_resumes():
+    async def slow(messages, info):
+        await asyncio.sleep(60)
+
+    async def impatient(ctx):
+        try:
+            await asyncio.wait_for(Agent("slow", llm=FunctionModel(slow)).run("Think."), 0.1)
+        except TimeoutError:
+            return StepResult((await clerk(paid).run("A")).content)
+
+    paid, skill = [], Skill("s", impatient)
+    await begin(skill)
+    await settle()
+    await skill.resume("r")
+    assert paid == ["A", "mail A"]
+
+
+async def test_a_check_lists_only_unfinished_runs_and_calls_no_hook():
+    world, heard = World("paused"), []
+    agent = world.desk(on_complete=heard.append, on_error=heard.append)
+    for run_id in ("done", "cancelled", "first", "second"):
+        await begin(agent, run_id)
+        await settle(run_id)
+        time.sleep(0.002)
+    await agent.resume("done")
+    await runs.cancel("cancelled")
+    await Agent("other", llm=script("Hi.")).run("Hi")
+    agent.on("tool_call")(heard.append)
+    heard.clear()
+    before = len(world.ledger), len(world.requests), await as_it_stands("first")
+    assert [run.run_id for run in await runs.check(agent)] == ["first", "second"]
+    assert (len(world.ledger), len(world.requests), await as_it_stands("first"), heard) == (*before, [])
+    with pytest.raises(UsageError, match="not an agent or a skill"):
+        await runs.check("desk")
