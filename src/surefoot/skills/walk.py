@@ -20,6 +20,7 @@ from surefoot.engine.setup import Setup
 from surefoot.engine.threads import Caller, Errands, block_on, in_thread, resolved
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.codec import comparable
+from surefoot.skills.ahead import expect_later_steps
 from surefoot.skills.entry import freeze
 from surefoot.skills.root import Root
 from surefoot.skills.steps import (
@@ -60,7 +61,7 @@ class Stop:
             if self.is_superseded:
                 raise TurnedBack
             self.scope = around.child(self.step.name, self.step.formerly)
-            self.walk.expect_steps_after(self.step, around)
+            expect_later_steps(self.walk, around, self.walk.steps, self.step)
         return self.scope
 
     def names_for(self, names: Sequence[str]) -> list[str]:
@@ -137,13 +138,6 @@ class Walk:
         around = await self.parent.enter()
         self.scope = self.scope or self._branch_from(around)
         return self.scope
-
-    def expect_steps_after(self, step: Step, scope: Scope) -> None:
-        """A model step that a deploy has put before recorded ones may go ahead: the walk will come to those."""
-        if not scope.execution.accounts.are_settled:
-            later = self.steps[next(n for n, each in enumerate(self.steps) if each is step) + 1 :]
-            names = (scope.scrub(name) for each in later for name in (each.name, *each.formerly))
-            scope.execution.accounts.expect(self, [scope.address.named(name) for name in names])
 
     def _opened(self) -> Scope | None:
         return self.top if isinstance(self.top, Scope) else self.top.scope
