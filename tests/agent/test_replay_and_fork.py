@@ -1,12 +1,15 @@
+import json
 import random
+import re
 import time
 
 import pytest
 
 from surefoot import Agent, RunContext, decorators, runs, tool
-from surefoot.errors import JournalError, ReplayMismatchError, RunPaused
+from surefoot.errors import BudgetExceededError, JournalError, ReplayMismatchError, RunPaused
 from surefoot.strategies import AgentStrategy
-from surefoot.testing import TestModel, block_model_requests, replay
+from surefoot.testing import FunctionModel, TestModel, block_model_requests, replay
+from tests.support.provider import Provider
 from tests.support.scripts import calls, in_turn, script
 
 REPLIES = (calls(("find", {"name": "kim"})), calls(("clerk", {"task": "File it"}), ("send", {"text": "Hi"})))
@@ -179,3 +182,42 @@ async def test_a_fork_goes_live_at_the_first_difference(exported):
     assert (ran, model.calls, len((await runs.get(result.trace_id)).effects)) == (["find"], 2, 3)
     with pytest.raises(ValueError, match=f"0 to {len(effects)}"):
         await office([]).fork("r", at=99)
+
+
+async def test_an_export_whose_keys_were_sorted_replays(exported):
+    lines = [json.dumps(json.loads(line), sort_keys=True) for line in exported.read_text(encoding="utf-8").splitlines()]
+    exported.write_text("\n".join(lines), encoding="utf-8")
+    assert (await replay(office([]), exported)).turns == 3
+
+
+@pytest.mark.parametrize("wrapped", ["as_tool", "by hand"])
+async def test_a_sub_agent_that_ran_out_of_budget_replays_as_it_was(wrapped, tmp_path):
+    async def clerk(task: str) -> str:
+        return (await poor.run(task)).content
+
+    with Provider() as provider:
+        poor = Agent("clerk", llm=provider.model(), cost_budget=1e-9)
+        boss = Agent("boss", llm=script(REPLIES[1]), tools=[clerk if wrapped == "by hand" else poor.as_tool()])
+        with pytest.raises(BudgetExceededError):
+            await boss.run("Go", run_id="r")
+    await runs.export("r", tmp_path / "r")
+    with pytest.raises(BudgetExceededError):
+        await replay(boss, tmp_path / "r")
+
+
+async def test_a_live_tool_that_needs_a_real_value_can_be_given_it(tmp_path):
+    def find(email: str) -> str:
+        return {"kim@example.org": "Gold customer."}.get(email, "Unknown.")
+
+    model = FunctionModel(
+        lambda m, info: m[-1]["content"] if len(m) > 2 else calls(("find", {"email": m[1]["content"]}))
+    )
+    agent = Agent("a", llm=model, tools=[find])
+    await agent.run("kim@example.org", run_id="r")
+    await runs.export("r", path := tmp_path / "r")
+    with pytest.raises(ReplayMismatchError, match=r"stand-in-1@example.com for \[EMAIL_") as error:
+        await replay(agent, path, tools="live")
+    values = {re.search(r"\[EMAIL_\w+\]", str(error.value))[0]: "kim@example.org"}
+    assert (await replay(agent, path, tools="live", values=values)).content == "Gold customer."
+    with pytest.raises(ValueError, match="no placeholder of this run"):
+        await replay(agent, path, values={"[EMAIL_000000]": "lee@example.org"})

@@ -19,3 +19,21 @@ def test_lm_without_a_model():
 
     with pytest.raises(UsageError, match="@lm needs a model"):
         run_skill(Skill("label", label), "Hi.")
+
+
+async def test_whoever_iterates_cannot_steer_the_walk():
+    from surefoot.skills import aiter_skill, iter_skill
+
+    first = Skill("first", lambda ctx: StepResult({"items": [1]}, {"sure": False}))
+    second = Skill("second", lambda ctx: StepResult((ctx.prev.value, ctx.trace["first"].metadata)))
+
+    def meddle(result):
+        if isinstance(result.value, dict):
+            result.value["items"].append(2)
+            result.metadata["sure"] = result.resolved = True
+        return result.value
+
+    skill = Skill("s", steps=[first, second])
+    seen = [meddle(result) for _, result in iter_skill(skill, "x")]
+    assert seen == [meddle(result) async for _, result in aiter_skill(skill, "x")]
+    assert seen[-1] == ({"items": [1]}, {"sure": False})
