@@ -1,0 +1,62 @@
+"""What import-linter cannot see: cycles between single modules, and the use of another package's private names."""
+
+import ast
+import graphlib
+from collections import defaultdict
+
+import grimp
+
+from tests.support import ROOT
+
+SOURCE = ROOT / "src" / "surefoot"
+
+
+def test_there_is_no_import_cycle_even_inside_a_function_or_for_type_checking():
+    graph = grimp.build_graph("surefoot", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__") and name != "_"
+
+
+def private_names(source):
+    """Those that it defines, and those that it takes from somewhere else, each with its line."""
+    defined, used = set(), []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
+            defined.add(node.attr) if is_own and isinstance(node.ctx, ast.Store) else used.append((node.attr, node))
+        elif isinstance(node, ast.ImportFrom):
+            used += [(alias.name, node) for alias in node.names]
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("getattr", "hasattr"):
+            used += [(name.value, node) for name in node.args[1:2] if isinstance(name, ast.Constant)]
+    return set(filter(is_private, defined)), [(name, node.lineno) for name, node in used if is_private(name)]
+
+
+def trespasses(sources):
+    """Uses of a private name that only other packages define. `sources` has the text of each file, by its path."""
+    owners, uses = defaultdict(set), []
+    for path, source in sources.items():
+        package = path.partition("/")[0]
+        defined, used = private_names(source)
+        for name in defined:
+            owners[name].add(package)
+        uses += [(package, name, f"{path}:{line}") for name, line in used]
+    return [f"{place} {name}" for package, name, place in uses if owners[name] and package not in owners[name]]
+
+
+def test_no_package_uses_the_private_names_of_another():
+    sources = {path.relative_to(SOURCE).as_posix(): path.read_text("utf-8") for path in SOURCE.rglob("*.py")}
+    assert trespasses(sources) == []
+    nosy = {"cli/nosy.py": "from surefoot.engine.start import _open\nagent._setup()\ngetattr(agent, '_driver')"}
+    assert len(trespasses(sources | nosy)) == 3
+
+
+def test_no_file_has_outgrown_its_job():
+    assert [path.name for path in SOURCE.rglob("*.py") if len(path.read_text("utf-8").splitlines()) > 400] == []
