@@ -55,6 +55,8 @@ def rows(done):
 def test_a_change_for_the_worse_fails_against_its_baseline():
     shown = rows(surefoot_eval("voices:good words.csv --name before --repeats 2 --min-pass 100%"))
     assert shown[:5] == ["before", "Pass rate 100.0%", "95% interval 75.8% to 100.0%", "pass^2 100.0%", "Cases 12 x 2"]
+    again = surefoot_eval("voices:good words.csv --name before --repeats 2")
+    assert "were kept" in again.stderr and "thinking" not in again.output
 
     done = surefoot_eval("voices:mute words.csv --name after --baseline before", code=1)
     assert {"after before (baseline)", "Pass rate 0.0% 100.0%", "w0 2/2 -> 0/1"} < set(rows(done))

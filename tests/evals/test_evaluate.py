@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
@@ -246,3 +247,15 @@ async def test_one_that_is_killed_halfway_goes_on_without_paying_again_and_keeps
         assert (await evaluate_numbers(arguments, count, 10)).pass_rate == 1
     asked = Counter(request.task for request in provider.requests)
     assert len(asked) == count and asked.total() - count <= 8  # Only requests that the kill cut off were sent again.
+
+
+async def test_what_a_pruned_trial_spent_still_counts():
+    async def evaluated():
+        return await evals.evaluate(Agent("a", llm=provider.model()), WORDS[:1], cost_budget=0.1, name="n")
+
+    with Provider(lambda request: "words " * 5000, price=(1, 400, 1, 1)) as provider:
+        first = await evaluated()
+        assert await runs.prune(timedelta(0)) == 1
+        second = await evaluated()
+    assert statuses(first) == statuses(second) == ["over_budget"]
+    assert 0.05 < provider.bill <= 0.1 and second.cost == pytest.approx(float(provider.bill))

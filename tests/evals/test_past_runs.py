@@ -1,20 +1,23 @@
 """Evaluating a changed agent on past runs: nothing is paid, used up or left waiting."""
 
 import asyncio
+import json
 from collections import Counter
 from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 
-from surefoot import Agent, ToolAccessPolicy, decorators, evals, runs, tool
-from surefoot.errors import UsageError
+from surefoot import Agent, File, ToolAccessPolicy, Wait, decorators, evals, runs, tool
+from surefoot.errors import ProviderError, RunPaused, UsageError
 from surefoot.evals import Call, Case
+from surefoot.guardrails import PIIGuard
 from surefoot.skills import Skill, StepResult, arun_skill, lm
 from surefoot.testing import FunctionModel, TestModel
 from tests.agent.test_plans import node, planner
 from tests.evals.shop import EMAIL, Shop, careful
-from tests.support.scripts import calls, script, stored_bytes
+from tests.formats.agents import PNG
+from tests.support.scripts import calls, results, script, stored_bytes
 
 
 @pytest.fixture
@@ -225,3 +228,52 @@ async def test_a_skills_recorded_steps_are_served():
     scorers = [evals.equals, evals.same_calls]
     reports = [await evals.evaluate(inbox(label), [case], scorers) for label in ("billing", "sales")]
     assert ([statuses(report) for report in reports], sent) == ([["passed"], ["diverged"]], {"billing": 1})
+
+
+async def test_a_trial_that_goes_on_remembers_what_it_was_served(shop, cases):
+    is_down = [True]
+
+    def twice(order, amount, email, seen):
+        if len(seen) == 1 and is_down.pop():
+            raise ProviderError("Down.", 400)
+        return calls(("refund", {"order": order, "amount": amount})) if len(seen) < 2 else "Done."
+
+    agent = shop.agent(twice)
+    assert statuses(await evals.evaluate(agent, cases[:1], [], name="n")) == ["error"]
+    is_down.append(False)
+    assert (statuses(await evals.evaluate(agent, cases[:1], [], name="n")), len(shop.sent)) == (["diverged"], 3)
+
+
+async def test_files_and_masked_fields_come_back_even_to_an_agent_without_guards():
+    def greet(messages, info):
+        seen.append(repr(messages))
+        if not results(messages):
+            return calls("customer", "photo")
+        return f"Hello {json.loads(results(messages)[0])['name']}"
+
+    seen, tools = [], [tool(lambda: {"name": "Mira Okafor"}, name="customer"), tool(lambda: File(PNG), name="photo")]
+    await Agent("a", llm=FunctionModel(greet), tools=tools, guardrails=[PIIGuard(fields=["name"])]).run(
+        "Hi", files=[PNG]
+    )
+    bare = Agent("a", llm=FunctionModel(greet), tools=tools, guardrails=False)
+    report = await evals.evaluate(bare, await evals.from_runs(), [evals.equals, evals.same_calls])
+    assert statuses(report) == ["passed"] and seen[-1].count("data:image/png") == 2
+    assert "Mira" not in repr(seen) + repr(report.results)
+
+
+async def test_a_wait_gets_its_recorded_answer_and_never_a_real_signal():
+    agent = Agent("a", llm=script(calls("paid")), tools=[tool(lambda: Wait(key="k"), name="paid")], memory=False)
+    await runs.signal("k", "in full")
+    assert statuses(await evals.evaluate(agent, [Case("Go")], tools="live")) == ["diverged"]
+    assert (await runs.pending(), (await agent.run("Go")).content) == ([], "in full")
+    assert statuses(await evals.evaluate(agent, await evals.from_runs(), [evals.equals])) == ["passed"]
+
+
+async def test_a_call_that_a_person_edited_is_recorded_as_the_model_made_it():
+    shop = Shop()
+    with pytest.raises(RunPaused) as caught:
+        await shop.agent().run(f"Refund A1 500 {EMAIL}", run_id="r")
+    await runs.approve("r", caught.value.pending[0].id, {"order": "A1", "amount": 50})
+    await shop.agent().resume("r")
+    (trial,) = (await evals.evaluate(shop.agent(), await evals.from_runs())).results
+    assert trial.passed and trial.outcome.output.startswith("Refunded 50.")

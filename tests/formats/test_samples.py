@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from temporalio.client import Client
 
-from surefoot import Agent, runs
+from surefoot import Agent, evals, runs
 from surefoot.errors import RunPaused
 from surefoot.temporal import serve, submit
 from surefoot.testing import FunctionModel, replay
@@ -167,3 +167,12 @@ async def test_queued_runs_are_taken_by_a_worker(own_journal, temporal, world, r
         with suppress(asyncio.CancelledError):
             await worker
     assert [event for event in world.events if not event.startswith("ask")] == ["note", "ship", "pay", "send"]
+
+
+async def test_stored_runs_become_cases_that_their_agents_pass(own_journal, world):
+    names = ["sub-agent", "skill", "skill-in-a-tool", "plan", "retried-sub-agent", "timed-out", "refusals", "given"]
+    cases = {case.run_id: case for case in await evals.from_runs()}
+    for name in names:
+        report = await evals.evaluate(build(name, world), [cases[f"{name}-done"]], [evals.equals, evals.same_calls])
+        assert report.results[0].passed, (name, report.results[0].reason)
+    assert [event for event in world.events if not event.startswith("ask")] == []

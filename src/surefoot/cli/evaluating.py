@@ -112,8 +112,9 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
         raise UsageError(f"The baseline {chosen.baseline!r} has none of the cases in {chosen.cases}.")
     if chosen.junit_path:
         junit.make_room(chosen.junit_path)
-    if chosen.replace and chosen.name is not None and await store.find(journal, chosen.name):
-        await evals.delete(chosen.name)
+    stored = None if chosen.name is None else await store.find(journal, chosen.name)
+    if stored and chosen.replace:
+        await evals.delete(stored.name)
     with _progress_bar(len(cases) * chosen.repeats) as advance:
         report = await evals.evaluate(
             target,
@@ -126,6 +127,10 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
             deps=deps,
             tools="live" if chosen.live_tools else "recorded",
             on_trial=advance,
+        )
+    if stored and not chosen.replace:  # A change inside a function cannot be seen, so old results need saying.
+        terminal.say(
+            f"The trials already stored as {line(stored.name)} were kept. --replace runs them again.", "yellow"
         )
     return report, baseline
 

@@ -129,11 +129,9 @@ class _Evaluation:
 
     async def _work(self, waiting: Iterator[Trial]) -> None:
         for trial in waiting:
-            ended = await self.runner.run(trial)
+            progress, values = await self.runner.run(trial)
             if self.owner:
-                await store.save_trial(
-                    self.journal, trial, self.runner.masked_texts(trial, ended.values), ended.charged
-                )
+                await store.save_trial(self.journal, trial, self.runner.masked_texts(trial, values), progress)
             self.on_trial(trial)
             await asyncio.sleep(0)  # A trial may never wait, and the heartbeat and the rest of the program must run.
 
@@ -153,7 +151,7 @@ class _Evaluation:
             else:
                 heading = store.Heading(name, self.id, now, now, owner, now, setup, summary_of(report))
                 await store.create(
-                    self.journal, heading, ((t, self.runner.masked_texts(t, {})) for t in report.results)
+                    self.journal, heading, ((t, self.runner.masked_texts(t, None)) for t in report.results)
                 )
             self.owner = owner
             if stored:
@@ -172,15 +170,12 @@ class _Evaluation:
 
     async def _take_up(self, report: Report, stored: store.Heading) -> None:
         """Take over the trials that have ended, and count all that was spent against the ceiling."""
-        unfinished = set()
-        for position, (trial, charged) in enumerate(await store.read_trials(self.journal, stored)):
+        runs = await store.runs_of(self.journal, self.id)
+        for position, (trial, progress) in enumerate(await store.read_trials(self.journal, stored)):
             trial.case = report.results[position].case
             report.results[position] = trial
-            if charged is None:
-                unfinished.add(trial.outcome.run_id)
-            else:
+            if progress.is_final:
                 self.final.add(position)
-                self.runner.ceiling.spend.charged += charged
-        for run_id, trial_id in await store.runs_of(self.journal, self.id):
-            if trial_id in unfinished:
-                await self.runner.count_earlier_run(trial_id, run_id)
+                self.runner.ceiling.spend.charged += progress.charged
+            else:
+                await self.runner.count_earlier_work(trial, progress, runs.get(trial.outcome.run_id, []))

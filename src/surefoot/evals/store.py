@@ -23,6 +23,14 @@ Setup = dict[str, str]  # A fingerprint of each thing that has to stay the same 
 _COLUMNS = "name, id, started, updated, owner, claimed, setup, summary"
 
 
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a trial has got. One that is not final is taken further when its evaluation goes on."""
+
+    charged: int = 0  # In picodollars, against the ceiling.
+    is_final: bool = False
+
+
 class _Figures(TypedDict):
     key: str
     status: Status
@@ -30,7 +38,8 @@ class _Figures(TypedDict):
     cost: float
     agent_cost: float
     seconds: float
-    charged: int | None  # In picodollars, against the ceiling. None while the trial may still be taken further.
+    charged: int
+    is_final: bool
 
 
 @dataclass(slots=True)
@@ -78,7 +87,7 @@ def _busy(name: str) -> RunBusyError:
     return RunBusyError(f"Another process is working on the evaluation {name!r}. Wait for it, or use another name.")
 
 
-def _figures(trial: Trial, charged: int | None) -> str:
+def _figures(trial: Trial, progress: Progress) -> str:
     figures: _Figures = {
         "key": trial.key,
         "status": trial.status,
@@ -86,7 +95,8 @@ def _figures(trial: Trial, charged: int | None) -> str:
         "cost": trial.cost,
         "agent_cost": trial.outcome.cost,
         "seconds": trial.seconds,
-        "charged": charged,
+        "charged": progress.charged,
+        "is_final": progress.is_final,
     }
     return encode(figures).decode()
 
@@ -94,7 +104,7 @@ def _figures(trial: Trial, charged: int | None) -> str:
 async def create(journal: Journal, new: Heading, trials: Iterable[tuple[Trial, Json]]) -> None:
     """Store an evaluation with all its trials, each with its masked texts, so that one never run is still counted."""
     rows = [
-        (new.id, position, trial.outcome.run_id, _figures(trial, None), encode(texts).decode())
+        (new.id, position, trial.outcome.run_id, _figures(trial, Progress()), encode(texts).decode())
         for position, (trial, texts) in enumerate(trials)
     ]
     heading = (new.name, new.id, new.started, new.updated, new.owner, new.claimed)
@@ -125,38 +135,40 @@ async def touch(journal: Journal, evaluation: str, owner: str, summary: Summary,
     return bool(await journal.db.write(lambda db: db.execute(sql, values).rowcount, durable=release))
 
 
-async def save_trial(journal: Journal, trial: Trial, texts: Json, charged: int | None) -> None:
+async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: Progress) -> None:
     """Not durable: if a power cut loses the row, the trial's run is still there to be served."""
     sql = "UPDATE trials SET data = ?, texts = ? WHERE run_id = ?"
-    values = (_figures(trial, charged), encode(texts).decode(), trial.outcome.run_id)
+    values = (_figures(trial, progress), encode(texts).decode(), trial.outcome.run_id)
     await journal.db.write(lambda db: db.execute(sql, values).rowcount, durable=False)
 
 
-async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, int | None]]:
-    """Each trial, with what it was charged if it is final."""
+async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, Progress]]:
     sql = "SELECT position, run_id, data, texts FROM trials WHERE evaluation = ? ORDER BY position"
     repeats = heading.summary["repeats"]
 
-    def work(db: Connection) -> list[tuple[Trial, int | None]]:
+    def work(db: Connection) -> list[tuple[Trial, Progress]]:
         return [_trial(position % repeats, *rest) for position, *rest in db.execute(sql, (heading.id,))]
 
     return await journal.db.read(work)
 
 
-def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tuple[Trial, int | None]:
+def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tuple[Trial, Progress]:
     figures: _Figures = decode(data)
     texts: Json = decode(stored_texts) if stored_texts else {"case": {"task": DELETED}}
     calls = [Call(**call) for call in texts.get("calls", ())]
     outcome = Outcome(texts.get("output"), calls, figures["agent_cost"], texts.get("error"), run_id)
     trial = Trial(Case(**texts["case"]), figures["key"], repeat, outcome, figures["status"], figures["scores"])
     trial.reason, trial.cost, trial.seconds = texts.get("reason", ""), figures["cost"], figures["seconds"]
-    return trial, figures["charged"]
+    return trial, Progress(figures["charged"], figures["is_final"])
 
 
-async def runs_of(journal: Journal, evaluation: str) -> list[tuple[str, str]]:
-    """The id of each run that an evaluation has made, judges' included, with the id of the trial's own."""
+async def runs_of(journal: Journal, evaluation: str) -> dict[str, list[str]]:
+    """The ids of each trial's runs, its judges' included, by the id of its own."""
     sql = "SELECT runs.id, trial FROM runs JOIN trials ON trial = trials.run_id WHERE evaluation = ?"
-    return await journal.db.read(lambda db: [(run_id, trial) for run_id, trial in db.execute(sql, (evaluation,))])
+    found: dict[str, list[str]] = {}
+    for run_id, trial in await journal.db.read(lambda db: db.execute(sql, (evaluation,)).fetchall()):
+        found.setdefault(trial, []).append(run_id)
+    return found
 
 
 async def report(name: str) -> Report:

@@ -1,7 +1,6 @@
 """One trial: running the agent on a case, and scoring what came of it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -29,11 +28,12 @@ from surefoot.evals.cases import Call, Case, Outcome
 from surefoot.evals.past_runs import calls_of
 from surefoot.evals.reports import Status, Trial
 from surefoot.evals.scorers import Explained, Judge, Scorer
+from surefoot.evals.store import Progress
 from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
-from surefoot.journal.codec import comparable
+from surefoot.journal.codec import PICO, comparable
 from surefoot.journal.log import Spend
 from surefoot.journal.view import RunView
 from surefoot.skills import SkillResult
@@ -42,18 +42,11 @@ from surefoot.types import AgentResult, AgentRunResult, Json, given_settings
 
 PASS_MARK = 0.5
 LONGEST_REASON = 2000
+NOT_STARTED = "(not started)"
 # Every other trial would meet these too, so they end the evaluation.
 _GENERAL = (JournalError, UnpricedModelError, ModelRequestsBlockedError)
 # These say nothing of the agent, so a stored evaluation that goes on tries again.
 _PASSING = (BudgetExceededError, ProviderError, UsageError)
-
-
-@dataclass(slots=True)
-class Ended:
-    """What a stored evaluation needs of a trial, beside the Trial itself."""
-
-    charged: int | None  # None if it should be taken further next time.
-    values: dict[str, str]  # All that its run has masked.
 
 
 @dataclass
@@ -71,7 +64,7 @@ class TrialRunner:
         self.name, self._kind, self._setup = runnable.name, runnable.kind, runnable.setup()
         if self._kind == "skill" and not (self.deps is None and self.response_model is None):
             raise UsageError(f"{self.name} is a skill, so it takes no deps or response_model.")
-        self._spent_before: defaultdict[str, Spend] = defaultdict(Spend)  # By trial, in earlier processes.
+        self._spent_before: dict[str, Spend] = {}  # By trial, in earlier processes.
 
     def description(self) -> Json:
         """All that can be seen of what decides the results."""
@@ -86,22 +79,29 @@ class TrialRunner:
             "scorers": [list(self.scorers), [[judge.instructions, judge.model.id] for judge in judges.values()]],
         }
 
-    async def count_earlier_run(self, trial_id: str, run_id: str) -> None:
-        """Count what an unfinished trial's run has spent, an attempt that a kill cut off included."""
-        if stored := await self.journal.find(run_id):
-            for spend in (self.ceiling.spend, self._spent_before[trial_id]):
+    async def count_earlier_work(self, trial: Trial, progress: Progress, run_ids: list[str]) -> None:
+        """Count what a trial that is not final has spent. Only its runs know of an attempt that a kill cut off."""
+        spend = Spend()
+        for run_id in run_ids:
+            if stored := await self.journal.find(run_id):
                 spend.add(stored.log.spend())
+        if spend.charged < progress.charged:  # Its runs have been pruned.
+            spend = Spend(progress.charged, round(trial.cost * PICO))
+        self.ceiling.spend.add(spend)
+        self._spent_before[trial.outcome.run_id] = spend
 
-    def masked_texts(self, trial: Trial, values: dict[str, str]) -> Json:
-        """What is stored of a trial's case and outcome."""
+    def masked_texts(self, trial: Trial, values: dict[str, str] | None) -> Json:
+        """What is stored of a trial's case and outcome. `values` is None if it has no run."""
         case, outcome = trial.case, trial.outcome
+        if values is None and (case.run_id or case.labels):  # Erasing a customer finds their texts only by a run.
+            case = Case(NOT_STARTED, run_id=case.run_id)
         given = {"task": case.task, "expected": case.expected, "data": case.data}
         texts = {"output": outcome.output, "calls": outcome.calls, "error": outcome.error, "reason": trial.reason}
         masked = scrub(self._setup.guards, Vault(self.journal.key, values), comparable([given, *texts.values()]))
         return {"case": masked[0] | {"run_id": case.run_id}, **dict(zip(texts, masked[1:], strict=True))}
 
-    async def run(self, trial: Trial) -> Ended:
-        """Fill in the trial."""
+    async def run(self, trial: Trial) -> tuple[Progress, dict[str, str] | None]:
+        """Fill in the trial. Returns how far it has got, and all the values that its run has masked."""
         case, run_id, began = trial.case, trial.outcome.run_id, time.perf_counter()
         spend = self._spent_before.pop(run_id, None) or Spend()
         ceiling, known = Ceiling(inf, False, spend, self.ceiling), await masking.values_of(self.journal, case)
@@ -123,7 +123,7 @@ class TrialRunner:
         if error is None:
             status, error = await self._score(trial, kernel.Trial(run_id, ceiling, runs=1))
         trial.status, trial.cost = status, spend.dollars
-        return Ended(None if isinstance(error, _PASSING) else spend.charged, values)
+        return Progress(spend.charged, is_final=not isinstance(error, _PASSING)), values
 
     def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
         if self._kind == "skill":  # Its steps work on real values, as tools do, and may change what they are given.
@@ -138,7 +138,7 @@ class TrialRunner:
         result = ToolResult(call.result, call.result) if has_files else call.result
         return kernel.PastCall(call.tool, call.arguments, result, call.failed)
 
-    async def _complete(self, trial: Trial, rules: kernel.Trial, error: Exception | None) -> dict[str, str]:
+    async def _complete(self, trial: Trial, rules: kernel.Trial, error: Exception | None) -> dict[str, str] | None:
         """Add to the outcome what the journal says of the run. Returns the values that the run has masked."""
         outcome, stored = trial.outcome, await self.journal.find(trial.outcome.run_id)
         vault = Vault(self.journal.key, rules.values | (stored.values if stored else {}))
@@ -152,7 +152,7 @@ class TrialRunner:
         if trial.case.run_id:
             trial.outcome = masking.hidden(outcome, vault.values)
             trial.outcome.run_id = outcome.run_id
-        return vault.values
+        return vault.values if stored else None
 
     async def _score(self, trial: Trial, rules: kernel.Trial) -> tuple[Status, Exception | None]:
         objections = []
