@@ -9,7 +9,7 @@ from surefoot.engine.transcript import unmasked
 from surefoot.guardrails.pipeline import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
-from surefoot.memory import ConversationMemory, remember
+from surefoot.memory.conversation import ConversationMemory, remember
 from surefoot.types import Message, Sealed
 
 captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures", default=())

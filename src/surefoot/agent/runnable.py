@@ -30,7 +30,7 @@ from surefoot.guardrails.pipeline import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Answer, Input, RunKind
 from surefoot.journal.tree import CALLBACKS
-from surefoot.memory import ConversationMemory, in_use
+from surefoot.memory.conversation import ConversationMemory, in_use
 from surefoot.strategies.drive import Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, given_settings, overlaid, text_of
 

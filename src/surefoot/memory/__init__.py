@@ -1,6 +1,6 @@
 """What agents remember between runs, and share with each other."""
 
-from surefoot.memory.conversation import ConversationMemory, in_use, remember
+from surefoot.memory.conversation import ConversationMemory
 from surefoot.memory.shared import SharedMemorySpace
 
-__all__ = ["ConversationMemory", "SharedMemorySpace", "in_use", "remember"]
+__all__ = ["ConversationMemory", "SharedMemorySpace"]
