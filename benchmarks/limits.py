@@ -29,7 +29,9 @@ STORED = 100_000
 @contextmanager
 def scripted_server() -> Iterator[Model]:
     command = [sys.executable, str(Path(__file__).with_name("server.py"))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
         yield Model("openai/bench", base_url=server.stdout.readline().strip(), api_key="none", price=Price(3, 15))
 
 

@@ -7,9 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from surefoot import Agent, Budget, Model, ModelSettings, configure, decorators, runs
+from surefoot import Agent, Budget, Limit, Model, ModelSettings, configure, decorators, evals, runs, tool
 from surefoot.errors import BudgetExceededError, UnpricedModelError, UsageError
 from surefoot.guardrails import GuardrailPipeline, ModelGuard
+from surefoot.skills import Skill, StepResult, arun_skill, lm
 from surefoot.testing import replay
 from tests.support.provider import Call, Provider, Say
 
@@ -130,6 +131,47 @@ async def test_everything_beneath_an_agent_spends_from_its_budgets():
     assert {request.model for request in provider.requests} == {"fake", "small", "judge"}
     assert await team.used(**ACME) == await everyone.used() == pytest.approx(float(provider.bill))
     assert await own.used() == pytest.approx(float(sum(r.cost for r in provider.requests if r.model == "small")))
+
+
+async def test_plan_steps_and_skills_spend_from_a_budget():
+    def brain(request):
+        if "decompose" not in request.tools or request.results:
+            return "Done."
+        steps = [{"id": name, "description": f"Do {name}", "depends_on": []} for name in "abc"]
+        return Call("decompose", {"needs_decomposition": True, "dag": steps, "reason": "It has parts."})
+
+    configure(budgets=[budget := Budget(0.05, per="tenant")])
+    with Provider(brain) as provider:
+
+        @lm(provider.model())
+        async def classify(ctx, call):
+            return StepResult(await call(messages=[{"role": "user", "content": ctx.entry}]))
+
+        await Agent("planner", llm=provider.model(), planning="always").run("Go.", labels=ACME)
+        assert sum(request.task.startswith("Step") for request in provider.requests) == 3
+        await arun_skill(Skill("route", classify), "Hello.", labels=ACME)
+        with pytest.raises(UsageError, match="no such label"):
+            await arun_skill(Skill("route", classify), "Hello.")
+    assert await budget.used(**ACME) == await runs.cost(ACME) == pytest.approx(float(provider.bill))
+
+
+async def test_a_check_and_an_evaluation_use_nothing_up():
+    @tool(limits=[limit := Limit(1, per="tenant")], readonly=True)
+    def look() -> str:
+        return "seen"
+
+    with Provider(lambda request: request.results[0] if request.results else Call("look")) as provider:
+        agent = desk(provider, budget := Budget(0, per="tenant"), tools=[look])
+        with pytest.raises(BudgetExceededError):
+            await agent.run("Look.", labels=ACME)
+        assert [run.verdict for run in await runs.check(agent)] == ["continues"]
+        (blocked,) = await runs.check(desk(provider, Budget(1, per="team")))
+        assert blocked.verdict == "blocked" and "for each team" in blocked.reason
+
+        cases = [evals.Case("Look.", "seen"), evals.Case("Look again.", "seen", labels=ACME)]
+        assert (await evals.evaluate(agent, cases, scorers=[evals.equals], repeats=2)).pass_rate == 1
+    assert await budget.used(**ACME) == await limit.used(**ACME) == await runs.cost(ACME) == 0
+    assert await runs.cost() == pytest.approx(float(provider.bill))
 
 
 async def test_a_text_handler_that_asks_a_model_does_not_wait_for_its_own_reply():

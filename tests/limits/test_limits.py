@@ -10,10 +10,12 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator
 
-from surefoot import Agent, Limit, ModelRetry, runs, tool
+from surefoot import Agent, Budget, Limit, ModelRetry, Wait, configure, runs, tool
 from surefoot.errors import OutcomeUnknown, RunPaused, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import replay
+from tests.fleet.test_postgres import relay
+from tests.support.provider import Provider
 from tests.support.scripts import calls, script, stored_bytes
 
 ACME = {"tenant": "acme"}
@@ -323,6 +325,37 @@ async def test_a_cancelled_run_leaves_counted_only_what_had_started(database):
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
     assert await limit.used() == 1 and "limit of 1 call" in (await shop.ask([3]))[0]
+
+
+async def test_a_call_that_waits_for_an_answer_is_counted_once_and_a_fork_is_counted_too():
+    @tool(limits=[limit := Limit(2)], idempotent=True)
+    def ask_size() -> Wait:
+        return Wait(prompt="Which size?")
+
+    agent = Agent("a", llm=script(calls("ask_size")), tools=[ask_size], memory=False)
+    item = await paused(agent.run("Ask.", run_id="r"))
+    await runs.answer("r", item.id, "large")
+    assert (await agent.resume("r")).content == "large" and await limit.used() == 1
+    await paused(agent.fork("r", at=1))
+    assert "limit of 2 calls" in (await agent.run("Ask.")).content
+
+
+async def test_a_commit_that_is_sent_twice_counts_once(postgres):
+    async def refuse_two(order):
+        if order == 2:
+            raise ModelRetry("No such order.")
+
+    def every_other_commit(data):
+        commits.extend([data] * (b"COMMIT\0" in data))
+        return b"COMMIT\0" in data and len(commits) % 2 == 1
+
+    commits, shop = [], Shop(limit := Limit(10, of="amount"), before=refuse_two)
+    async with relay(postgres, postgres.schema(), every_other_commit) as url:
+        configure(db=url)
+        with Provider() as provider:
+            await Agent("a", llm=provider.model(), budgets=[budget := Budget(1)]).run("Go.")
+        assert (await shop.ask([(1, 4)], [(2, 5)], [(3, 6)])).count("paid") == 2
+        assert await limit.used() == 10 and await budget.used() == await runs.cost() == float(provider.bill)
 
 
 async def test_an_mcp_tool_is_limited_by_its_own_name():

@@ -69,11 +69,17 @@ def sum_up(db: Connection, run_id: str) -> None:
     db.execute("UPDATE runs SET summed = claimed WHERE id = ? AND status != 'running'", (run_id,))
 
 
+def catch_up(db: Connection, run_ids: Sequence[str]) -> None:
+    """Sum up those of these runs that are behind, since they are about to be deleted."""
+    behind = f"id IN ({marks(run_ids)}) AND summed != claimed"
+    if run_ids and db.execute(f"UPDATE runs SET epoch = epoch WHERE {behind}", run_ids).rowcount:  # That locks them.
+        _replace_rows(db, [run_id for (run_id,) in db.execute(f"SELECT id FROM runs WHERE {behind}", run_ids)])
+
+
 def detach(db: Connection, secret: bytes, run_ids: Sequence[str]) -> None:
-    """Keep what runs spent, without their ids or the values of their labels. Call it before their entries go."""
+    """Keep what deleted runs spent, without their ids or the values of their labels."""
     if not run_ids:
         return
-    _replace_rows(db, run_ids)
     stand_ins = {run_id: HIDDEN + os.urandom(12).hex() for run_id in run_ids}
     named = db.execute(
         f"SELECT DISTINCT run_id, label, value FROM spending WHERE run_id IN ({marks(run_ids)})", run_ids
@@ -101,7 +107,9 @@ def backfill(db: Connection) -> None:
 def read_runs(db: Connection, run_ids: Sequence[str]) -> dict[str, RunSpending]:
     """The runs' labels, and their model calls from those of their entries that say what was spent."""
     among = f"run_id IN ({marks(run_ids)})"
-    labels = db.execute(f"SELECT run_id, name, value FROM labels WHERE {among}", run_ids)
+    # An evaluation's trial has the labels of the run that it tries again, but its cost is not that tenant's.
+    sql = f"SELECT run_id, name, value FROM labels JOIN runs ON id = run_id WHERE {among} AND trial IS NULL"
+    labels = db.execute(sql, run_ids)
     sql = f"SELECT run_id, data FROM entries WHERE {among} AND data LIKE ? ORDER BY run_id, epoch, seq"
     entries = db.execute(sql, (*run_ids, '%"spend":[%'))
     found = {run_id: RunSpending() for run_id in run_ids}

@@ -191,6 +191,7 @@ class Journal:
         """Delete runs with all that belongs to them, except any that has been claimed since it was read."""
 
         def work(db: Connection) -> int:
+            spending.catch_up(db, [row.id for row in rows])
             sql = "DELETE FROM runs WHERE id = ? AND epoch = ?"
             gone = [row.id for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
             spending.detach(db, self.key, gone)
