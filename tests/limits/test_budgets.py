@@ -12,6 +12,7 @@ from surefoot.errors import BudgetExceededError, UnpricedModelError, UsageError
 from surefoot.guardrails import GuardrailPipeline, ModelGuard
 from surefoot.skills import Skill, StepResult, arun_skill, lm
 from surefoot.testing import replay
+from surefoot.worker import Worker
 from tests.support.provider import Call, Provider, Say
 
 ACME, GLOBEX = {"tenant": "acme"}, {"tenant": "globex"}
@@ -147,7 +148,7 @@ async def test_plan_steps_and_skills_spend_from_a_budget():
         async def classify(ctx, call):
             return StepResult(await call(messages=[{"role": "user", "content": ctx.entry}]))
 
-        await Agent("planner", llm=provider.model(), planning="always").run("Go.", labels=ACME)
+        await Agent("planner", llm=provider.model(), tools=[Agent("unused").as_tool()]).run("Go.", labels=ACME)
         assert sum(request.task.startswith("Step") for request in provider.requests) == 3
         await arun_skill(Skill("route", classify), "Hello.", labels=ACME)
         with pytest.raises(UsageError, match="no such label"):
@@ -190,6 +191,8 @@ async def test_a_budget_needs_its_label_and_a_price():
     with Provider() as provider:
         with pytest.raises(UsageError, match=r"Budget 'default' is counted for each tenant"):
             await desk(provider, Budget(1, per="tenant")).run("Go.")
+        with pytest.raises(UsageError, match="no such label"):
+            await Worker([agent := desk(provider, Budget(1, per="tenant"))]).submit(agent, "Go.")
         unpriced = Model("openai/in-house", base_url=f"{provider.url}/v1", api_key="k")
         with pytest.raises(UnpricedModelError):
             await Agent("a", llm=unpriced, budgets=[Budget(1)]).run("Go.")

@@ -1,30 +1,43 @@
 """Making sure, before any request, that a run has the labels that its Budgets and Limits count by."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from surefoot.engine.invocation import is_runnable, runnable_of
-from surefoot.engine.mode import Mode
+from surefoot.config import setting
+from surefoot.engine.invocation import Startable, is_runnable, runnable_of
 from surefoot.engine.scope import Scope
 from surefoot.engine.setup import Setup
 from surefoot.errors import UsageError
-from surefoot.limits import budget, limit
+from surefoot.limits import Budget, budget, limit
+from surefoot.limits.rule import Labels, Rule
 from surefoot.tools import limited
 
 
 async def check_labels(scope: Scope) -> None:
     """This covers the fallbacks and sub-agents that are known beforehand, since any of them may be needed."""
-    execution, labels = scope.execution, scope.shared.labels
-    if not (execution.is_counted or execution.mode is Mode.CHECK):
+    if scope.execution.is_counted:
+        for rule in _checked_rules(scope.setup, scope.budgets, scope.shared.labels):
+            await rule.most(scope.shared.labels)  # A function of the labels may need more of them.
+
+
+def check_beforehand(runnable: Startable, labels: Labels) -> None:
+    """The same for a run that is not under way. It calls none of the user's functions."""
+    try:
+        setup = runnable.setup()
+    except UsageError:  # Its model may be set only where it runs.
         return
-    for setup in _reachable(scope.setup, set()):
-        budgets = scope.budgets if setup is scope.setup else setup.budgets
-        rules = [budget.check_labels(each, labels) for each in budgets]
+    _checked_rules(setup, setting("budgets", ()), labels)
+
+
+def _checked_rules(first: Setup, around: Sequence[Budget], labels: Labels) -> list[Rule]:
+    setups = list(_reachable(first, set()))
+    budgets = dict.fromkeys([*around, *(each for setup in setups for each in setup.budgets)])
+    rules = [budget.check_labels(each, labels) for each in budgets]
+    for setup in setups:
         for tool in setup.tools.values():
             if tool.limits and not setup.forbids(tool.name):
                 rules += [limit.check_labels(each, limited(tool), labels) for each in tool.limits]
-        for rule in rules if execution.is_counted else ():  # `runs.check` calls none of the user's functions.
-            await rule.most(labels)  # A function of the labels may need more of them.
+    return rules
 
 
 def _reachable(setup: Setup, seen: set[int]) -> Iterator[Setup]:

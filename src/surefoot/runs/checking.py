@@ -5,12 +5,12 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from surefoot.engine import failures, start
+from surefoot.engine import counting, failures, start
 from surefoot.engine.execution import Execution
 from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import current
-from surefoot.errors import ReplayMismatchError, RunPaused
+from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun
 from surefoot.runs.listing import Where
@@ -58,6 +58,10 @@ async def _try(target: object, deps: Any, journal: Journal, stored: StoredRun) -
         return "continues", "It has not started."
     if given.get("kind") != runnable.kind:
         return "blocked", f"It is a run of the {given.get('kind')} of that name, and this is not one."
+    try:
+        counting.check_beforehand(runnable, stored.row.labels)
+    except UsageError as error:
+        return "blocked", str(error)
     execution = Execution.of(Mode.CHECK, stored, journal.key)
     if execution.accounts.are_settled:
         return "continues", "It holds no side effect or approval."

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from surefoot.agent.base import BaseAgent
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_count, check_id
+from surefoot.engine import counting
 from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, queue
@@ -120,7 +121,8 @@ class Worker:
         if not name or name not in self.targets or not (isinstance(target, str) or is_runnable(target)):
             raise UsageError(f"The worker has no agent or skill {target!r:.80}. It has: {', '.join(self.targets)}.")
         submission = Submission.of(name, task, options)
-        check_task(runnable_of(self.targets[name]), submission.packed)
+        check_task(runnable := runnable_of(self.targets[name]), submission.packed)
+        counting.check_beforehand(runnable, submission.labels)
         await self._backend.submit(await open_journal(), submission)
         if self._runner:
             self._runner.hurry()
