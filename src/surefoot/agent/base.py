@@ -68,6 +68,7 @@ class Controls(TypedDict, total=False):
     on_complete: Callable[[Any], Any] | None
     on_error: Callable[[Any], Any] | None
     formerly: str | Sequence[str]
+    on_untrusted: Literal["approve", "deny"]
 
 
 class BaseAgent:
@@ -96,6 +97,8 @@ class BaseAgent:
         self.fallback = fallback = _expect(get("fallback"), BaseAgent, "fallback", "another Agent")
         if get("planning", "auto") not in ("auto", "always", "never"):
             raise UsageError(f"planning must be 'auto', 'always' or 'never', not {get('planning')!r}.")
+        if get("on_untrusted", "approve") not in ("approve", "deny"):
+            raise UsageError(f"on_untrusted must be 'approve' or 'deny', not {get('on_untrusted')!r}.")
         rule = "a function decorated with @steer_before_tool or @steer_after_model"
         self._tools: dict[str, Tool] = {}
         self._sources: list[ToolSource] = []
@@ -118,6 +121,7 @@ class BaseAgent:
             "max_parallel_steps": check_count(get("max_parallel_steps", 4), "max_parallel_steps"),
             "fallback": fallback and fallback._setup,
             "formerly": self.formerly,
+            "on_untrusted": get("on_untrusted", "approve"),
             "on_complete": _expect(get("on_complete"), Callable, "on_complete", "a function"),
             "on_error": _expect(get("on_error"), Callable, "on_error", "a function"),
         }

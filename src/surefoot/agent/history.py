@@ -6,6 +6,7 @@ from functools import partial
 from surefoot.engine.effects.record import record
 from surefoot.engine.scope import Scope
 from surefoot.engine.transcript import unmasked
+from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.pipeline import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
@@ -69,6 +70,9 @@ def keep_history(
         if (index or message["role"] != "system") and (sealed or is_complete or message["role"] != "user"):
             whole.append(sealed or transcript.masked(message, "code"))
             if id(message) not in earlier and message["role"] != "system":
+                later = execution.provenance.for_later_turns(message, whole[-1], is_task=message is transcript.task)
+                if later is not whole[-1]:
+                    whole[-1] = execution.seal(later, whole[-1].origin)
                 exchange.append(whole[-1])
     if len(exchange) < 2 and not was_stopped:
         pass  # Nothing came of the task. It may be the reason, and would then fail every later run too.
@@ -94,4 +98,6 @@ def _save_summary(scope: Scope, conversation: str, history: list[Message]) -> No
     count = min(len(summary.replaced), len(history)) if summary else 0
     if summary and count and summary.replaced[:count] == [*map(scope.transcript.sealed_form, history[:count])]:
         covers = count + max(0, conversations.covered_by(dict(history[0])) - 1)
-        _save(scope, conversation, conversations.SUMMARY, [conversations.as_summary(summary.replacement[0], covers)])
+        outsider, note = scope.execution.provenance.outsider, summary.replacement[0]
+        kept = dict(marked(note, {"since": outsider})) if outsider else note
+        _save(scope, conversation, conversations.SUMMARY, [conversations.as_summary(kept, covers)])

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from surefoot.config import check_budget, check_count, check_id, check_labels
 from surefoot.engine.invocation import Invocation
 from surefoot.errors import UsageError
+from surefoot.guardrails.outsiders import marked, shown_after
 from surefoot.models import attachment
 from surefoot.models.history import accept_history
 from surefoot.types import Message, ModelSettings
@@ -24,6 +25,7 @@ class RunOptions(TypedDict, total=False):
     labels: Mapping[str, str] | None
     cost_budget: float | None
     max_turns: int | None
+    untrusted: str | Sequence[str] | None
 
 
 def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
@@ -33,19 +35,21 @@ def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
         raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
     if not isinstance(task, str):
         raise UsageError(f"The task must be text, not a {type(task).__name__}.")
-    if len(task) > LONGEST_TASK:
-        raise UsageError(f"The task has {len(task):,} characters, and the limit is {LONGEST_TASK:,}. Split it up.")
     given = {name: value for name, value in options.items() if value is not None}
+    text, mark = shown_after(task, given.pop("untrusted")) if "untrusted" in given else (task, {})
+    if len(text) > LONGEST_TASK:
+        raise UsageError(f"The task has {len(text):,} characters, and the limit is {LONGEST_TASK:,}. Split it up.")
     history, files = given.pop("message_history", None), given.pop("files", ())
     if history is not None and "conversation_id" in given:
         raise UsageError("Give conversation_id or message_history, not both: each is the whole history.")
     for name in given.keys() & _CHECKS.keys():
         given[name] = _CHECKS[name](given[name], name)
-    content: Any = task
+    content: Any = text
     if files:
         files = [files] if isinstance(files, Path | bytes | str) else files
-        content = [*([{"type": "text", "text": task}] if task else []), *map(attachment, files)]
-    messages: list[Message] = [*accept_history(history), {"role": "user", "content": content}]
+        content = [*([{"type": "text", "text": text}] if text else []), *map(attachment, files)]
+    said: Message = {"role": "user", "content": content}
+    messages = [*accept_history(history), marked(said, mark) if mark else said]
     return Invocation(True, task, messages, uses_memory=history is None and "conversation_id" not in given, **given)
 
 

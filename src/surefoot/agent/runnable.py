@@ -11,7 +11,7 @@ from typing import Any
 
 from surefoot.agent.history import copy_conversation, keep_history, name_conversation
 from surefoot.agent.summary import Summary
-from surefoot.agent.task import guard_task
+from surefoot.agent.task import guard_task, note_provenance
 from surefoot.engine import closing, failures, tracing
 from surefoot.engine.conversation.agents import load_tools_and_instructions, report
 from surefoot.engine.effects.record import record
@@ -99,7 +99,7 @@ class AgentRunnable:
             given["max_turns"] = invocation.max_turns
         if self.is_typed and "submission" in execution.log.input:  # The submitter builds the result, with no agent.
             given["output"] = "text" if not self.output.spec else "wrapped" if self.output.wrapped else "object"
-        return text_of(new[-1]), given
+        return text_of(sealed[-1]), given
 
     def _restore(self, scope: Scope) -> _Start:
         execution, transcript, given = scope.execution, scope.transcript, scope.execution.log.input
@@ -185,6 +185,7 @@ class AgentRunnable:
             transcript.task = new[-1]
             earlier = [] if self.driver.category == "rag" else [*start.history, *new[:-1]]
             transcript.messages[:] = [transcript.system, *earlier, transcript.task]
+            note_provenance(scope, start.history, new, start.origin)
             await guard_task(scope, start.origin)
             answer = await self.driver.drive(scope, output, marks_cut_text=marks_cut_text)
         except BaseException as error:

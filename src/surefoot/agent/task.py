@@ -8,8 +8,24 @@ from surefoot.engine.effects.record import Record, record
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import GuardrailBlockedError
+from surefoot.guardrails.outsiders import halves
 from surefoot.journal.address import Address
+from surefoot.journal.codec import as_text
+from surefoot.journal.conversations import covered_by
 from surefoot.types import Message, Origin
+
+
+def note_provenance(scope: Scope, history: list[Message], new: list[Message], origin: Origin) -> None:
+    """Say who wrote the messages that an agent starts from. `origin` gave those that are `new`."""
+    execution, given = scope.execution, scope.execution.log.input
+    if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
+        origin = "user"  # A skill hands on what it was started with.
+    earlier = [
+        (message, sealed.origin if (sealed := scope.transcript.sealed_form(message)) else None) for message in history
+    ]
+    execution.provenance.note_start([*earlier, *((message, origin) for message in new)], scope.setup.tools)
+    if not scope.address and history and covered_by(dict(history[0])):
+        execution.provenance.summarised = given["conversation_id"]
 
 
 async def guard_task(scope: Scope, origin: Origin) -> None:

@@ -13,6 +13,7 @@ from surefoot import runs
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
 from surefoot.cli.target import load, load_factory
+from surefoot.engine.checks.provenance import is_always_doubted
 from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.engine.setup import Setup
 from surefoot.engine.threads import block_on, resolved
@@ -35,7 +36,8 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
     """Look for problems, without making a request.
 
     It finds missing keys and extras, unpriced models, tool schemas that the provider would refuse, rules that name no
-    tool and mistakes in skills. Fallbacks and sub-agents are included.
+    tool and mistakes in skills. Fallbacks and sub-agents are included. It warns of a tool that will always need
+    approval because the agent reads untrusted text.
 
     With --runs it says whether each unfinished run would go on under this code, and fails if one is blocked.
     """
@@ -45,14 +47,15 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
         refuse_for_skill(model=model)
     with found.override(model=model) if model else nullcontext():
         survey.visit(found)
+        warnings = survey.warnings()
         with redirect_stdout(sys.stderr):
             tried = block_on(_try_runs(found, deps)) if with_runs else []
     is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
         lists = {name: getattr(survey, name) for name in _Survey.LISTS} | ({"runs": tried} if with_runs else {})
-        terminal.print_json({"ok": is_ok, **lists})
+        terminal.print_json({"ok": is_ok, **lists} | ({"warnings": warnings} if warnings else {}))
     else:
-        for item in (*survey.problems, *survey.skipped):
+        for item in (*survey.problems, *warnings, *survey.skipped):
             click.echo(terminal.squeezed(f"{item['where']}: {item['message']}"))
         count = f"{len(survey.problems) or 'No'} problem{'s' * (len(survey.problems) != 1)}"
         click.echo(terminal.line(f"{count} in {', '.join(survey.checked)}."))
@@ -81,6 +84,7 @@ class _Survey:
         self.problems: list[Json] = []
         self.skipped: list[Json] = []
         self._seen: set[int] = set()
+        self._agents: dict[str, Setup] = {}
 
     def visit(self, target: Any) -> None:
         if target is None or id(target) in self._seen:
@@ -91,10 +95,29 @@ class _Survey:
         for inner in self._agent(target, where) if runnable.kind == "agent" else self._skill(target, where):
             self.visit(inner)
 
+    def warnings(self) -> list[Json]:
+        """One run has one provenance, so what any of its agents reads binds the tools of them all."""
+        setups = self._agents.values()
+        reads = any(tool.untrusted for setup in setups for tool in setup.tools.values())
+        if not (reads or any(source.reads_untrusted for setup in setups for source in setup.sources)):
+            return []
+        return [
+            {
+                "where": where,
+                "message": f"Warning: once a run has read untrusted text, every call of {tool.name} "
+                f"{'is denied' if setup.on_untrusted == 'deny' else 'needs approval'}. "
+                "Name the arguments that aim it with targets=[...], or declare it readonly=True if it changes nothing.",
+            }
+            for where, setup in self._agents.items()
+            for tool in setup.tools.values()
+            if is_always_doubted(tool) and tool.requires_approval is not True and not setup.forbids(tool.name)
+        ]
+
     def _agent(self, agent: Any, where: str) -> Iterator[Any]:
         """Yields the agents and skills that it uses."""
         setup: Setup | None = self._attempt(where, runnable_of(agent).setup)
         if setup:
+            self._agents[where] = setup
             self._model(where, setup.model, [tool for name, tool in setup.tools.items() if not setup.forbids(name)])
             for guard in setup.guards.guards:
                 if isinstance(guard, ModelGuard) and guard.llm:

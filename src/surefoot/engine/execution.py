@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from surefoot.engine.accounts import Risk
 from surefoot.engine.cursor import Cursor
 from surefoot.engine.mode import Mode
+from surefoot.engine.provenance import Provenance
 from surefoot.engine.trial import Trial
 from surefoot.errors import ProviderError, RunCancelledError
 from surefoot.events import Event
@@ -69,6 +70,7 @@ class Execution:
         self.cursor = Cursor(mode, log, [*self.items.values()], vault, self.write)
         self.accounts = self.cursor.accounts
         self.trial: Trial | None = None  # Set if an evaluation started the run.
+        self.provenance = Provenance(vault, log.contents.values())
         self.status_before: str | None = None  # What a resume puts back if it is refused.
         self.waiting: dict[Address, Pending] = {}
         self.loop = asyncio.get_running_loop()

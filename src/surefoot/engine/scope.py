@@ -143,6 +143,9 @@ class Scope:
         spend, inherited, budgets = self.execution.log.spend(self.address), self.shared.labels, self.budgets
         if changed := [name for name, value in (labels or {}).items() if inherited.get(name, value) != value]:
             raise UsageError(f"{setup.name} is part of a run that has another value for the label {changed[0]}.")
+        if any(around.on_untrusted == "deny" for around in self.setup.binding()):  # Nobody is there to be asked.
+            setup = replace(setup, on_untrusted="deny")
+        self.execution.provenance.note_delegation(self.address)
         self.setup = replace(setup, guards=with_guards(setup.guards, self.setup.guards.scrubbers))
         self.budget = Ceiling(math.inf if cost_budget is None else cost_budget, True, spend, self.budget)
         self.shared = Shared(self.shared.consult, {**inherited, **(labels or {})}, budgets, deps)

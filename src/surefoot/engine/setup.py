@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
@@ -38,6 +38,7 @@ class Setup:
     max_retries: int = 2
     planning: str = "never"
     max_parallel_steps: int = 4
+    on_untrusted: Literal["approve", "deny"] = "approve"
     retries: int = 0
     fallback: "Callable[[], Setup] | None" = None
     on_error: Callable[[BaseException], Any] | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails.injection import find_attack, find_injection
+from surefoot.guardrails.outsiders import halves
 from surefoot.guardrails.pattern import PatternGuard, choice, find_fragments, texts_of
 from surefoot.guardrails.pii import KINDS, find_pii
 from surefoot.guardrails.secrets import find_secrets
@@ -64,14 +65,19 @@ class InjectionGuard(PatternGuard):
 
     async def _message(self, message: Message, found: set[str]) -> Message:
         content = message.get("content")
-        if not await _finds(find_attack if message["role"] == "user" else find_injection, content):
-            return message
         if message["role"] == "user":
+            own, outsiders = halves(message)
+            if await _finds(find_injection, outsiders):  # It is marked already. Blocking would let anyone end a run.
+                found.add("injection")
+            if not await _finds(find_attack, own):
+                return message
             raise GuardrailBlockedError(
                 "Blocked: the message reads as an attempt to override the agent's instructions. "
                 "Reword it, or leave 'injection' out of the agent's guardrails.",
                 self.name,
             )
+        if not await _finds(find_injection, content):
+            return message
         marker = {"type": "text", "text": UNTRUSTED}
         if content[:1] == [marker] if isinstance(content, list) else str(content).startswith(UNTRUSTED):
             return message

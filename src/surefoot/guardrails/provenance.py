@@ -77,7 +77,6 @@ class _Source:
 class Evidence:
     """All that a run has seen, in order. Words are indexed, so a question reads only the texts that may answer it."""
 
-    outsider: str | None = None  # Where the run first read an outsider's text.
     _sources: list[_Source] = field(default_factory=list)
     _by_word: dict[str, list[int]] = field(default_factory=dict)
     _vouched: set[str] = field(default_factory=set)

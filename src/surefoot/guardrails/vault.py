@@ -107,8 +107,12 @@ class Vault:
             unclear.append(match[0])
             return match[0]
 
-        loose = self._spellings().loose
-        mended = walk(value, lambda leaf, key: _sub(loose, resolve, leaf) if isinstance(leaf, str) else leaf)
+        def mend_leaf(leaf: Any, key: Any) -> Any:
+            if not isinstance(leaf, str) or not regex(r"[\[<{]|_[0-9a-fA-F]{6}").search(leaf):
+                return leaf
+            return leaf if (new := self._spellings().loose.sub(resolve, leaf)) == leaf else new
+
+        mended = walk(value, mend_leaf)
         return Mended(mended, list(dict.fromkeys(unclear)))
 
     def _meant(self, kind: str, digest: str) -> set[str]:
@@ -139,10 +143,6 @@ class Vault:
         if leaf.startswith((INT_CARD, NUMBER), 1) and leaf in self.values and kind_of(leaf) in (INT_CARD, NUMBER):
             return json.loads(self.values[leaf])
         return self._unmask_text(leaf)
-
-
-def _sub(pattern: re.Pattern[str], resolve: Callable[[re.Match[str]], str], text: str) -> str:
-    return text if (new := pattern.sub(resolve, text)) == text else new
 
 
 def _looks_meant(match: re.Match[str], digest: str, candidates: set[str]) -> bool:

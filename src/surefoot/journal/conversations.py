@@ -62,7 +62,7 @@ def sealed(message: Json, origin: Origin | None) -> Sealed:
 
 
 def as_summary(message: Json, covers: int) -> Sealed:
-    return sealed(message | {"provider_data": {"summary_of": covers}}, "model")
+    return sealed(message | {"provider_data": message.get("provider_data", {}) | {"summary_of": covers}}, "model")
 
 
 def covered_by(message: Json) -> int:

@@ -20,7 +20,7 @@ from surefoot.errors import UsageError, missing_extra
 from surefoot.journal.codec import digest
 from surefoot.limits import Limit
 from surefoot.mcp.connection import Connection
-from surefoot.mcp.options import Endpoint, ToolRules, all_or_named, approval_rules, limits_by_tool
+from surefoot.mcp.options import Endpoint, ToolRules, all_or_named, approval_rules, limits_by_tool, names_by_tool
 from surefoot.models.tool_schemas import portable
 from surefoot.tools import File, Tool, Toolset, ToolSource, tool_with_schema
 from surefoot.tools.options import ApprovalRule, check_seconds
@@ -36,7 +36,7 @@ class MCPServer(Toolset):
     """List it in an agent's `tools`. Runs that overlap share one connection, which closes when the last of them ends.
 
     An option of `tool`, such as `readonly`, is True for all its tools, or a list of the server's own names for them.
-    `requires_approval` may also map names to rules, and `limits` maps them to lists of Limit.
+    `requires_approval` may also map names to rules; `limits`, `targets` and `trusted_fields` map them to lists.
     `timeout` is for each call.
     """
 
@@ -53,6 +53,9 @@ class MCPServer(Toolset):
         idempotent: bool | Collection[str] = False,
         readonly: bool | Collection[str] = False,
         limits: Mapping[str, Sequence[Limit]] | None = None,
+        untrusted: bool | Collection[str] = False,
+        trusted_fields: Mapping[str, str | Sequence[str]] | None = None,
+        targets: Mapping[str, str | Sequence[str]] | None = None,
         timeout: float | timedelta | None = 300,
         connect_timeout: float | timedelta = 60,
     ) -> None:
@@ -71,6 +74,9 @@ class MCPServer(Toolset):
                 "idempotent": all_or_named(idempotent, "idempotent"),
                 "readonly": all_or_named(readonly, "readonly"),
                 "limits": limits_by_tool(limits, self._name_of),
+                "untrusted": all_or_named(untrusted, "untrusted"),
+                "trusted_fields": names_by_tool(trusted_fields, "trusted_fields"),
+                "targets": names_by_tool(targets, "targets"),
             }
         )
         self._holders = 0
@@ -151,6 +157,7 @@ class MCPServer(Toolset):
 class _Source(ToolSource):
     def __init__(self, server: MCPServer) -> None:
         self.server = server
+        self.reads_untrusted = bool(server._rules.by_option["untrusted"])
         self.identity = digest(repr(server._endpoint.command or server._endpoint.url).encode(), 4)
 
     def hold(self) -> MCPServer:

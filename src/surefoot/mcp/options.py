@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from surefoot.errors import UsageError
 from surefoot.limits.limit import LimitedTool, attach
-from surefoot.tools.options import uniform_rule
+from surefoot.tools.options import check_names, uniform_rule
 from surefoot.types import Json
 
 
@@ -79,6 +79,15 @@ def all_or_named(given: Any, option: str) -> bool | Json:
     if not isinstance(given, bool):
         raise UsageError(f"{option} must be True, False or a list of tool names, not {given!r:.80}.")
     return given
+
+
+def names_by_tool(given: Any, option: str) -> Json:
+    """An option that is a list of names, given for some of the tools."""
+    if not isinstance(given, Mapping | None) or not all(isinstance(tool, str) for tool in given or ()):
+        raise UsageError(
+            f"{option} must map tool names to lists of names, as in {{'send': ['to']}}, not {given!r:.80}."
+        )
+    return {tool: check_names(names, f"{option} of {tool}") for tool, names in (given or {}).items()}
 
 
 def approval_rules(given: Any) -> bool | Json:

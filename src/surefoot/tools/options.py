@@ -29,6 +29,9 @@ class ToolOptions(TypedDict, total=False):
     approval_timeout: float | timedelta | None
     formerly: str | Sequence[str]
     limits: Sequence[Limit]
+    untrusted: bool
+    trusted_fields: str | Sequence[str]
+    targets: str | Sequence[str]
 
 
 def check_seconds(value: object, what: str) -> float | None:
@@ -53,6 +56,17 @@ def check_names(value: object, what: str) -> tuple[str, ...]:
     if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(n, str) and n for n in names):
         raise UsageError(f"{what} must be a name or a list of names, not {value!r:.80}.")
     return tuple(dict.fromkeys(names))
+
+
+def check_targets(value: object, tool: str, schema: Json) -> tuple[str, ...]:
+    """A misspelt name would leave the real target unchecked."""
+    targets, parameters = check_names(value, f"targets of {tool}"), schema.get("properties", {})
+    if unknown := [name for name in targets if name not in parameters]:
+        raise UsageError(
+            f"targets of {tool} names {unknown[0]}, which it does not take. "
+            f"Its parameters: {', '.join(parameters) or 'none'}."
+        )
+    return targets
 
 
 def check_enabled(rule: Any, tool: str) -> Callable[[RunContext[Any]], Any] | None:

@@ -9,6 +9,7 @@ from surefoot.types import Json
 
 class ToolSource(ABC):
     identity = ""  # Tells it from an agent's other sources after a deploy has added one. It is stored.
+    reads_untrusted = False  # Whether any of its tools is declared to return an outsider's text.
 
     @abstractmethod
     def hold(self) -> AbstractAsyncContextManager[object]:

@@ -25,6 +25,7 @@ from surefoot.tools.options import (
     check_flag,
     check_names,
     check_seconds,
+    check_targets,
     uniform_rule,
 )
 from surefoot.tools.signature import Signature, innermost
@@ -72,6 +73,9 @@ class Tool(Generic[P, R]):
         approval_timeout: float | timedelta | None = None,
         formerly: str | Sequence[str] = (),
         limits: Sequence[Limit] = (),
+        untrusted: bool = False,
+        trusted_fields: str | Sequence[str] = (),
+        targets: str | Sequence[str] = (),
         _schema: Json | None = None,
     ) -> None:
         """With `_schema`, `fn` checks its own arguments and gets them as keywords."""
@@ -99,6 +103,10 @@ class Tool(Generic[P, R]):
         approval_rule_of(self)
         self.approval_timeout = check_seconds(approval_timeout, f"The approval_timeout of {self.name}")
         self.formerly = check_names(formerly, f"formerly of {self.name}")
+        self.untrusted = check_flag(untrusted, f"untrusted of {self.name}")
+        self.trusted_fields = check_names(trusted_fields, f"trusted_fields of {self.name}")
+        if self.trusted_fields and not untrusted:
+            raise UsageError(f"{self.name} has trusted_fields, so the rest of its result is not: set untrusted=True.")
 
         self._unbound = _is_unbound_method(fn)
         signature = None
@@ -106,6 +114,7 @@ class Tool(Generic[P, R]):
             signature = Signature(fn, self.name, _callers_names(source), method=self._unbound)
             _schema, description = signature.schema, description or signature.description
         self._mechanics = Mechanics(signature, inspect.iscoroutinefunction(fn))
+        self.targets = check_targets(targets, self.name, _schema)
         self.description = description or ""
         self.spec: Json = Sealed(name=self.name, description=self.description, parameters=_schema)
         self.limits = attach(limits, limited(self)) if limits != () else ()
@@ -140,6 +149,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     kept: Json = {key: getattr(inner, key) for key in ToolOptions.__annotations__ if inner}
     if inner and inner.readonly:
         del kept["idempotent"]  # It followed from readonly, so it must go if that does.
+    if options.get("untrusted") is False:
+        kept.pop("trusted_fields", None)
     kept |= options
     if not isinstance(fn, Tool):
         return Tool(fn, **kept)

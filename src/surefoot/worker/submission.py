@@ -43,6 +43,7 @@ class SubmitOptions(TypedDict, total=False):
     settings: ModelSettings | None
     cost_budget: float | None
     max_turns: int | None
+    untrusted: str | Sequence[str] | None
 
 
 @dataclass(frozen=True, slots=True)

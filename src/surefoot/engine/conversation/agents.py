@@ -38,6 +38,7 @@ async def load_tools_and_instructions(scope: Scope) -> None:
     # A fallback may have instructions where this agent has none, so the transcript always has a place for them.
     system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
     transcript.instructions = scope.execution.seal(system, "instructions")
+    scope.execution.provenance.note_instructions(transcript.instructions)
     transcript.system = transcript.system or transcript.with_real_values(transcript.instructions)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from surefoot.engine import checks, guarding, mismatch
 from surefoot.engine.accounts import Risk
-from surefoot.engine.checks import approval, limits
+from surefoot.engine.checks import approval, limits, provenance
 from surefoot.engine.checks.proposal import NotRun, Proposal, Refused, is_safe_to_repeat
 from surefoot.engine.effects import repeats, waiting
 from surefoot.engine.effects.perform import Action, perform
@@ -204,7 +204,7 @@ class CallEffect(Action[_Outcome, CallResult]):
         (masked,) = await guarding.guard(scope, aside, scope.setup.guards.check_input, [message])
         if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
             event.result = shown  # What a guard took out stays out of the stream too.
-        self._sealed = slot.execution.seal(masked, "tool")
+        self._sealed = provenance.sealed_result(slot, self.tool, masked)
         stored: Result = {"message": self._sealed.digest}
         if outcome.ends_run:
             stored["interrupts"] = True
@@ -224,7 +224,8 @@ class CallEffect(Action[_Outcome, CallResult]):
         transcript = self.scope.transcript
         sealed = self._sealed or transcript.recorded(result["message"])
         if sealed["tool_call_id"] != self.request.id:  # Changed code has made the same call under another id.
-            sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, "tool")
+            sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, sealed.origin)
+        provenance.note_result(slot, self.request, self.tool, sealed, is_served=self._sealed is None)
         if self.tool and slot.attempts:
             repeats.note(slot, self.tool, self.arguments, is_lost="lost" in result, has_failed="is_error" in sealed)
         if self._event:

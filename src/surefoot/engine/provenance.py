@@ -1,0 +1,158 @@
+"""What a run has read, and from whom.
+
+It is rebuilt on each pass from the run's messages and calls. Noting one costs next to nothing: none is read until an
+outsider's text has come in and a call's targets have to be checked.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from surefoot.guardrails.guards import UNTRUSTED
+from surefoot.guardrails.outsiders import GIVEN_WITH_TASK, Mark, halves, mark_of, marked
+from surefoot.guardrails.provenance import Evidence, parsed, under
+from surefoot.guardrails.vault import Vault
+from surefoot.journal.address import Address
+from surefoot.journal.conversations import covered_by
+from surefoot.tools import Tool, mechanics_of
+from surefoot.types import PLANNING_TOOLS, Json, Origin, Sealed, text_of
+
+Said = Mapping[str, Any]  # A message, masked or not.
+Tools = Callable[[str], Tool | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """A tool call and its result."""
+
+    name: str
+    tool: Tool | None
+    arguments: object
+    result: Said
+    origin: Origin | None
+    has_run: bool
+
+
+def mark_for(tool: Tool) -> Mark:
+    """For a result of an untrusted tool."""
+    mark: Mark = {"by": "outsider", "since": f"the result of {tool.name}"}
+    if tool.trusted_fields:
+        mark["trusted_fields"] = list(tool.trusted_fields)
+    return mark
+
+
+class Provenance:
+    """All the scopes of a run share one, so handing a task on does not clean it."""
+
+    def __init__(self, vault: Vault, recorded: Iterable[object] = ()) -> None:
+        """`recorded` are the contents of a resumed run, which has read them even if today's code would not."""
+        self._vault = vault
+        marks = (mark_of(body) for body in recorded if isinstance(body, dict) and "role" in body)
+        self.outsider = next((mark["since"] for mark in marks if "since" in mark), None)  # Where it first read one.
+        self.summarised: str | None = None  # The run's conversation, if a summary stands for its first messages.
+        self._delegating: set[Address] = set()
+        self._given: dict[int, Said] = {}  # The messages that agents started from, by identity.
+        self._results: set[str] = set()  # The digests of results that are as their tools gave them.
+        self._unread: list[Callable[[], None]] = []
+        self._evidence = Evidence()
+
+    def note_instructions(self, message: Said) -> None:
+        self._unread.append(partial(self._read_message, message, "instructions", self._vault))
+
+    def note_start(self, messages: list[tuple[Said, Origin | None]], tools: Mapping[str, Tool]) -> None:
+        """The history and the task that an agent starts from. An origin of None is unknown, and goes by the role."""
+        self._given |= {id(message): message for message, _ in messages}
+        marks = (mark_of(message) for message, _ in messages)
+        self.outsider = self.outsider or next((mark["since"] for mark in marks if "since" in mark), None)
+        named = {name: tool for tool in tools.values() for name in (*tool.formerly, tool.name)}
+        if not self.outsider and any(tool.untrusted for tool in tools.values()):  # The marks may have been dropped.
+            calls = (call for message, _ in messages for call in message.get("tool_calls") or ())
+            used = (named.get(call["function"]["name"]) for call in calls)
+            self.outsider = next((mark_for(tool)["since"] for tool in used if tool and tool.untrusted), None)
+        self._unread.append(partial(self._read_history, messages, named.get, self._vault))
+
+    def note_summarised(self, messages: list[Sealed], tools: Tools, vault: Vault) -> None:
+        """The messages of the run's conversation, which came before all else."""
+        self.summarised = None
+        self._unread.insert(0, partial(self._read_history, [(m, m.origin) for m in messages], tools, vault))
+
+    def note_delegation(self, address: Address) -> None:
+        """An agent or a skill starts here, so a tool that this lies beneath may return what a model wrote."""
+        self._delegating.update(address.lineage())
+
+    def has_delegated(self, address: Address) -> bool:
+        return address in self._delegating
+
+    def note_call(self, call: Answered, *, is_as_asked: bool = True) -> None:
+        self.outsider = self.outsider or _mark_of(call).get("since")
+        # A later turn sees only the arguments that were asked for, and could not tell an echo of others.
+        if is_as_asked and isinstance(call.result, Sealed):
+            self._results.add(call.result.digest)
+        self._unread.append(partial(self._read_call, call, self._vault))
+
+    def for_later_turns(self, message: Said, sealed: Sealed, *, is_task: bool) -> Said:
+        """A message of this run, marked with what a later turn could not tell from its role."""
+        if not self.outsider or sealed["role"] == "assistant":
+            return sealed
+        mark: Mark = {"since": self.outsider} if is_task else {}
+        if is_task:
+            is_own = sealed.origin == "user"
+        else:
+            is_own = id(message) in self._given or (sealed.origin == "tool" and sealed.digest in self._results)
+        if not is_own:
+            mark["by"] = "model"
+        return sealed if mark.items() <= mark_of(sealed).items() else marked(sealed, mark)
+
+    def evidence(self) -> Evidence:
+        unread, self._unread = self._unread, []
+        for read in unread:
+            read()
+        return self._evidence
+
+    def _read_history(self, messages: list[tuple[Said, Origin | None]], tools: Tools, vault: Vault) -> None:
+        calls: dict[str, Json] = {}
+        for message, origin in messages:
+            calls |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
+            if message["role"] != "tool":
+                self._read_message(message, origin, vault)
+            elif function := calls.get(message["tool_call_id"]):
+                tool = tools(function["name"])
+                # Of a result that an application hands in, only a tool of this agent says whether it can be trusted.
+                written_by = origin if origin != "user" else "tool" if tool else "code"
+                arguments, has_run = parsed(function["arguments"]), not message.get("is_error")
+                self._read_call(Answered(function["name"], tool, arguments, message, written_by, has_run), vault)
+
+    def _read_message(self, message: Said, origin: Origin | None, vault: Vault) -> None:
+        if message["role"] == "assistant":
+            return
+        own, outsiders = vault.unmask(halves(message))
+        by_model = mark_of(message).get("by") == "model" or covered_by(dict(message))
+        if origin in ("user", "instructions", None) and not by_model:
+            self._evidence.add("trusted", "", parsed(own))
+        elif own:
+            self._evidence.add("unvouched", "text that a model or a step wrote", own)
+        if outsiders:
+            self._evidence.add("unvouched", GIVEN_WITH_TASK, outsiders)
+
+    def _read_call(self, call: Answered, vault: Vault) -> None:
+        text = vault.unmask(text_of(call.result)).removeprefix(UNTRUSTED).lstrip()
+        whole, _, note = text.rpartition("\n[cut: ")
+        data = parsed(whole, partly=True) if whole and "\n" not in note else parsed(text)
+        arguments, mark, where = vault.unmask(call.arguments), _mark_of(call), f"the result of {call.name}"
+        delegates = call.name in PLANNING_TOOLS or bool(call.tool and mechanics_of(call.tool).wraps)
+        is_own = call.origin in ("tool", None) and not (delegates or call.result.get("is_error"))
+        if is_own and "by" not in mark:
+            self._evidence.add("result", where, data, arguments)
+        elif call.has_run:
+            self._evidence.add("unvouched", where, data)
+            if is_own and mark["by"] == "outsider" and (fields := mark.get("trusted_fields")):
+                self._evidence.add("result", where, list(under(data, fields)), arguments)
+        if call.has_run and not (delegates or (call.tool and call.tool.readonly)):
+            self._evidence.add("stored", where, arguments)
+
+
+def _mark_of(call: Answered) -> Mark:
+    """A tool that is untrusted today was so too before anybody said it."""
+    mark = mark_of(call.result)
+    return mark_for(call.tool) if not mark and call.tool and call.tool.untrusted and call.has_run else mark
