@@ -327,9 +327,15 @@ async def test_a_worker_leaves_alone_a_run_that_was_not_submitted(make):
     async with make([agent]) as worker:
         with pytest.raises(RunPaused) as paused:
             await agent.run("Pay.", run_id="own")
-        assert (await followed("own"))[-1].pending[0].id == paused.value.pending[0].id
+        before = await followed("own")
+        assert before[-1].pending[0].id == paused.value.pending[0].id
         await runs.approve("own", paused.value.pending[0].id)
         await question(await worker.submit(agent, "Pay."))
         assert (await runs.get("own")).status == "paused"
         result = await agent.resume("own")
-    assert (await followed("own"))[-1].result == result
+    after = await followed("own", before[-1].id)
+    kinds = ["model_call", "paused", "tool_call", "tool_return", "model_call", "result"]
+    assert [event.type for event in before + after] == kinds and (after[1].result, after[-1].result) == (
+        "Paid.",
+        result,
+    )

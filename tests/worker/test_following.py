@@ -45,6 +45,9 @@ async def test_a_name_that_only_a_detector_finds_is_not_stored_in_the_clear(db):
         return [(at, at + 8, "name")] if (at := text.find("Kim Long")) >= 0 else []
 
     agent = Agent("a", llm=TestModel("Please ask Kim Long about it."), guardrails=[PIIGuard(detectors=[find])])
+    queued = await Worker([agent]).submit(agent, "I am Kim Long.")
+    assert "Kim" not in (await runs.get(queued.run_id)).task
+    await queued.cancel()
     async with Worker([agent]) as worker:
         events = [event async for event in runs.follow((await worker.submit(agent, "Who?")).run_id)]
     assert "".join(event.text for event in events if event.type == "text") == "Please ask Kim Long about it."

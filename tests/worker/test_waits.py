@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, field_validator
 
-from surefoot import Agent, Wait, runs, tool
+from surefoot import Agent, Limit, Wait, runs, tool
 from surefoot.errors import GuardrailBlockedError, RunPaused, UsageError
 from surefoot.guardrails import TopicGuard
 from surefoot.skills import Skill, StepResult, arun_skill
@@ -133,6 +133,23 @@ async def test_a_sub_agent_and_a_skills_step_can_wait():
     assert (await arun_skill(skill, "Go.", run_id="s")).value == 42 and entered == [1, 2]
     with pytest.raises(UsageError, match="record=True"):
         await arun_skill(Skill("ask", fn=lambda ctx: Wait("Well?")), "Go.")
+
+
+async def test_a_wait_outlives_a_deploy_and_counts_once_against_a_limit():
+    def version(name, **options):
+        def charge(order: str):
+            entered.append(name)
+            return Wait(key=order)
+
+        made = tool(charge, name=name, limits=[limit], **options)
+        return Agent("a", f"Use {name}.", llm=script(calls(("charge", {"order": "A1"}))), tools=[made], memory=False)
+
+    entered, limit = [], Limit(1, per="order", name="charges")
+    await paused(version("charge").run("Go.", run_id="r"))
+    assert "limit" in (await version("charge").run("Go.")).content
+    await runs.signal("A1", "Paid.")
+    assert (await version("bill", formerly="charge").resume("r")).content == "Paid."
+    assert entered == ["charge"] and await limit.used(order="A1") == 1
 
 
 async def test_bad_waits_and_values_are_refused():

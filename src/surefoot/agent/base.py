@@ -223,6 +223,7 @@ class BaseAgent:
             self._is_typed,
             self.memory,
             self._deps_for,
+            self._guards,
         )
 
     def _deps_for(self, given: object) -> object:

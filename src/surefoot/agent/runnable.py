@@ -26,6 +26,7 @@ from surefoot.engine.threads import in_thread, resolved
 from surefoot.engine.transcript import unmasked
 from surefoot.errors import RunCancelledError, RunPaused, UsageError
 from surefoot.events import PausedEvent, ResultEvent
+from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Answer, Input, RunKind
@@ -62,6 +63,7 @@ class AgentRunnable:
     is_typed: bool
     memory: ConversationMemory | None
     deps_for: Callable[[object], object]  # `agent.override` may replace those that are given.
+    own_guards: GuardrailPipeline | None  # Unlike `setup`, it needs no model, and so no key.
     kind: RunKind = "agent"
     _start: _Start | None = field(default=None, init=False)  # Only of a run that has just been stored.
 

@@ -184,6 +184,7 @@ class Journal:
                     "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*place, encode(entry).decode())
                 )
                 self.values.keep(db, of_run(row.id), values)
+                queue.wake(db, row.id)  # It may be paused on that call's unknown outcome.
 
         await self.db.write(work)
 

@@ -10,8 +10,8 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from surefoot.errors import SurefootError
 from surefoot.journal import events, queue
+from surefoot.journal.commits import HEARTBEAT
 from surefoot.journal.connection import Connection
 from surefoot.journal.events import StoredEvent
 from surefoot.journal.queue import Ticket
@@ -19,6 +19,7 @@ from surefoot.journal.store import Journal, StoredRun
 
 INTERVAL = 0.1  # Seconds between two polls, unless there are so many runs that it would take a tenth of the time.
 _CHUNK = 500
+_SILENCE = 2 * HEARTBEAT
 
 
 class _Mark(NamedTuple):
@@ -29,6 +30,7 @@ class _Mark(NamedTuple):
     epoch: int
     ticket_version: int | None
     last_event: int | None
+    last_write: float | None  # Only of a run with no ticket, whose events are made from its entries.
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +40,7 @@ class Feed:
     run_id: str
     events: list[StoredEvent] = field(default_factory=list)  # Only read if someone `wants_events`.
     values: dict[str, str] = field(default_factory=dict)  # What the placeholders in those stand for.
-    stopped: StoredRun | None = None  # The run, unless it is simply queued or running.
+    stopped: StoredRun | None = None  # The run, unless a worker simply has it or is about to.
     ticket: Ticket | None = None
     exists: bool = True
     wants_events: bool = False
@@ -135,7 +137,7 @@ class Poller:
                 self._feeds[name].waiters += waiters
         try:
             readings = await self._journal.db.read(partial(_read, self._journal, feeds, set(urgent))) if feeds else []
-        except SurefootError as error:
+        except Exception as error:
             for feed in feeds:
                 feed.tell(error)
             return
@@ -152,7 +154,7 @@ class Poller:
 
 def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading]:
     marks: dict[str, _Mark] = {}
-    doubtful: set[str] = set()  # The death of an owner changes no row, so those that matter are read once it shows.
+    wanted = set(urgent)
     ids = iter([feed.run_id for feed in feeds])
     while chunk := list(islice(ids, _CHUNK)):
         rows = db.execute(
@@ -161,25 +163,25 @@ def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection)
             f"LEFT JOIN queue ON queue.run_id = runs.id WHERE runs.id IN ({', '.join('?' * len(chunk))})",
             chunk,
         )
-        for run_id, updated, worker, *rest in rows:
-            marks[run_id] = mark = _Mark(*rest)
-            unattended = mark.status == "running" and mark.ticket_version is None and time.time() - updated > 5
-            if unattended or (mark.status == "cancelled" and worker):
-                doubtful.add(run_id)
-    wanted = urgent | doubtful
-    return [
-        _read_one(journal, db, feed, marks.get(feed.run_id), feed.run_id in wanted)
-        for feed in feeds
-        if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark
-    ]
+        for run_id, updated, worker, started, status, epoch, version, last_event in rows:
+            marks[run_id] = _Mark(started, status, epoch, version, last_event, updated if version is None else None)
+            # The death of an owner changes no row, so a run whose watchers have to learn of one is read each time.
+            is_silent = status == "running" and version is None and time.time() - updated > _SILENCE
+            if is_silent or (status == "cancelled" and worker):
+                wanted.add(run_id)
+    changed = (feed for feed in feeds if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark)
+    return [_read_one(journal, db, feed, marks.get(feed.run_id)) for feed in changed]
 
 
-def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None, doubtful: bool) -> _Reading:
+def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None) -> _Reading:
     if mark is None:
         return _Reading(feed, None, [], None, None, None)
-    seen = feed.events[-1].id if feed.events else 0
-    new = events.after(db, feed.run_id, seen) if feed.wants_events and (mark.last_event or 0) > seen else []
     ticket = None if mark.ticket_version is None else queue.find(db, feed.run_id)
-    going = mark.status in ("queued", "running") and (not ticket.set_aside if ticket else not doubtful)
-    stopped = None if going else journal.read_run(db, feed.run_id)
-    return _Reading(feed, mark, new, journal.read_values(db, feed.run_id) if new else None, stopped, ticket)
+    is_going = ticket and mark.status in ("queued", "running") and not ticket.set_aside
+    run = None if is_going else journal.read_run(db, feed.run_id)
+    seen, new = feed.events[-1].id if feed.events else 0, []
+    if feed.wants_events and run and "submission" not in run.log.input:
+        new = events.from_entries(db, run, seen)
+    elif feed.wants_events and (mark.last_event or 0) > seen:
+        new = events.after(db, feed.run_id, seen)
+    return _Reading(feed, mark, new, journal.read_values(db, feed.run_id) if new else None, run, ticket)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from surefoot.config import check_id
 from surefoot.errors import JournalError, RunBusyError, UsageError
-from surefoot.journal import counters, open_journal
+from surefoot.journal import counters, open_journal, signals
 from surefoot.journal.export import export_text
 from surefoot.runs.listing import moment
 from surefoot.types import well_formed
@@ -52,4 +52,5 @@ async def prune(older_than: datetime | timedelta) -> int:
     while rows := await journal.rows(where, values, 200):  # In small commits, so that running agents are not held up.
         total += await journal.delete(rows)
     await journal.db.write(lambda db: counters.drop_ended(db, *values))
+    await journal.db.write(lambda db: signals.drop_old(journal, db))
     return total

@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
 from surefoot.agent.options import invocation_of
+from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_budget, check_id, check_labels
 from surefoot.engine.invocation import Invocation, Runnable
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
-from surefoot.guardrails.pipeline import resolve_guardrails, scrub
+from surefoot.guardrails.pipeline import GuardrailPipeline, resolve_guardrails, scrub_unread
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, queue
 from surefoot.journal import owner as owners
-from surefoot.journal.codec import decode, encode, plain
+from surefoot.journal.codec import as_text, decode, encode, plain
 from surefoot.journal.connection import Connection
 from surefoot.journal.entries import Entry
 from surefoot.journal.log import budget_entry
@@ -31,6 +32,7 @@ from surefoot.types import Json, ModelSettings, given_settings, well_formed
 
 IfBusy = Literal["queue", "reject", "interrupt"]
 Stored = Literal["queued", "queued again", "ended"]
+_READ_FOR_LISTS = 1000  # Characters of a task.
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -55,9 +57,11 @@ class Submission:
     labels: dict[str, str]
     cost_budget: float | None
     if_busy: IfBusy
+    guards: GuardrailPipeline  # For the start of the task, which lists of runs show meanwhile.
 
     @classmethod
-    def of(cls, agent: str, task: object, options: SubmitOptions) -> "Submission":
+    def of(cls, agent: str, task: object, options: SubmitOptions, runnable: Runnable | None = None) -> "Submission":
+        """`runnable` is the agent or the skill, if the submitter has its code."""
         if unknown := options.keys() - SubmitOptions.__annotations__.keys():
             known = ", ".join(SubmitOptions.__annotations__)
             raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
@@ -67,25 +71,38 @@ class Submission:
         if (if_busy := given.pop("if_busy", "queue")) not in get_args(IfBusy):
             raise UsageError(f"if_busy must be 'queue', 'reject' or 'interrupt', not {if_busy!r:.80}.")
         labels = check_labels(given.pop("labels", {}))
-        return cls(run_id, agent, _pack(task, given), given.get("conversation_id"), labels, budget, if_busy)
+        packed = _pack(task, given)
+        if runnable:
+            _check_task(runnable, packed)
+        guards = resolve_guardrails(runnable.own_guards if isinstance(runnable, AgentRunnable) else None)
+        return cls(run_id, agent, packed, given.get("conversation_id"), labels, budget, if_busy, guards)
 
     async def store(self, journal: Journal, ticket: Ticket) -> Stored:
         """Queue the run. If its id exists it is left as it is, except that a failed run gets another go."""
-        return await journal.db.write(partial(self._store, journal, ticket, owners.new_owner()))
+        task, vault = self.packed["task"], Vault(journal.key)
+        masked = await scrub_unread(self.guards, vault, cut(task, _READ_FOR_LISTS) if isinstance(task, str) else task)
+        shown = well_formed(cut(as_text(masked), 300)).replace("\0", " ")
+        return await journal.db.write(partial(self._store, journal, ticket, shown, vault))
 
-    def _store(self, journal: Journal, ticket: Ticket, submitter: str, db: Connection) -> Stored:
-        data, task, now = encode(self.packed), self.packed["task"], time.time()
-        vault, key = Vault(journal.key), journal.fingerprint(data)
-        shown = scrub(
-            resolve_guardrails(None), vault, cut(task if isinstance(task, str) else encode(task).decode(), 300)
-        )
-        # Lists show the task's start. In an encrypted journal that waits until the agent's own guards have seen it.
-        shown = "" if journal.values.cipher else well_formed(shown).replace("\0", " ")
+    def _store(self, journal: Journal, ticket: Ticket, shown: str, vault: Vault, db: Connection) -> Stored:
+        data, now = encode(self.packed), time.time()
+        key = journal.fingerprint(data)
         labels = encode(self.labels).decode() if self.labels else None
         created = db.execute(
             "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
             "labels, conversation_id) VALUES (?, ?, ?, 'queued', 1, ?, ?, ?, ?, 0, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (self.run_id, self.agent, shown, submitter, now, now, now, self._ceiling(), labels, self.conversation_id),
+            (
+                self.run_id,
+                self.agent,
+                shown,
+                owners.NOBODY,
+                now,
+                now,
+                now,
+                self._ceiling(),
+                labels,
+                self.conversation_id,
+            ),
         )
         if not created.rowcount:
             return self._store_again(db, ticket, key)
@@ -158,14 +175,14 @@ def _pack(task: object, options: Json) -> Json:
 
 def unpack(text: str, runnable: Runnable) -> Invocation:
     packed = decode(text)
-    check_task(runnable, packed)
+    _check_task(runnable, packed)
     invocation = Invocation(True, packed["task"], packed.get("new", [{"role": "user", "content": packed["task"]}]))
     invocation.conversation_id, invocation.max_turns = packed.get("conversation_id"), packed.get("max_turns")
     invocation.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
     return invocation
 
 
-def check_task(runnable: Runnable, packed: Json) -> None:
+def _check_task(runnable: Runnable, packed: Json) -> None:
     if runnable.kind == "skill" and packed.keys() != {"task"}:
         raise UsageError(f"{runnable.name} is a skill, so it takes no conversation, history, files or settings.")
     if runnable.kind == "agent" and not isinstance(packed["task"], str):

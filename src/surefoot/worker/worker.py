@@ -23,7 +23,7 @@ from surefoot.worker.attempt import DepsFactory
 from surefoot.worker.backend import Backend
 from surefoot.worker.embedded import Embedded
 from surefoot.worker.runner import Runner
-from surefoot.worker.submission import Submission, SubmitOptions, check_task
+from surefoot.worker.submission import Submission, SubmitOptions
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -120,8 +120,8 @@ class Worker:
         name = target if isinstance(target, str) else getattr(target, "name", None)
         if not name or name not in self.targets or not (isinstance(target, str) or is_runnable(target)):
             raise UsageError(f"The worker has no agent or skill {target!r:.80}. It has: {', '.join(self.targets)}.")
-        submission = Submission.of(name, task, options)
-        check_task(runnable := runnable_of(self.targets[name]), submission.packed)
+        runnable = runnable_of(self.targets[name])
+        submission = Submission.of(name, task, options, runnable)
         counting.check_beforehand(runnable, submission.labels)
         await self._backend.submit(await open_journal(), submission)
         if self._runner:
