@@ -34,8 +34,12 @@ def load(target: str) -> Any:
 
 def load_factory(target: str) -> Callable[..., Any]:
     """The function that `--deps` names."""
+    return load_function(target, "--deps", "returns the deps")
+
+
+def load_function(target: str, option: str, purpose: str) -> Callable[..., Any]:
     if not callable(found := _look_up(target)[2]):
-        raise UsageError(f"--deps must name a function that returns the deps, and {target} does not. {_FORM}")
+        raise UsageError(f"{option} must name a function that {purpose}, and {target} does not. {_FORM}")
     return found  # type: ignore[no-any-return]
 
 

@@ -29,6 +29,7 @@ class History:
 
     version: int = 0
     messages: list[Sealed] = field(default_factory=list)  # All of them, masked.
+    sources: list[str] = field(default_factory=list)  # For each message, that of its exchange.
     summary: Sealed | None = None
     values: dict[str, str] = field(default_factory=dict)
     maskings: set[str] = field(default_factory=set)  # Of the guards that its exchanges have passed.
@@ -86,6 +87,7 @@ def read(db: Connection, vault: Values, conversation: str, version: int | None =
                 history.summary = message
             else:
                 history.messages.append(message)
+                history.sources.append(source)
     files.put_back(db, history.messages)
     history.values = vault.read(db, f"SELECT id {_IN_VERSION}", wanted)
     return history

@@ -186,6 +186,15 @@ def under_way(db: Connection, conversation: str) -> list[str]:
     return [run_id for (run_id,) in rows]
 
 
+def count_under_way(db: Connection, prefix: str) -> int:
+    """How many submitted runs are running or about to, of those whose ids are `prefix` and more hex digits."""
+    sql = (
+        "SELECT COUNT(*) FROM queue WHERE run_id > ? AND run_id < ? "
+        "AND (SELECT status FROM runs WHERE runs.id = queue.run_id) IN ('queued', 'running')"
+    )
+    return int(db.execute(sql, (prefix, prefix + "g")).fetchone()[0])
+
+
 def _give_turn(db: Connection, conversation: str, quietly: Ticket | None = None) -> str | None:
     """Who has the turn. If its holder has left the line, the first in line gets it, and is woken unless `quietly`."""
     holder = db.execute("SELECT run_id FROM turns WHERE conversation_id = ?", (conversation,))

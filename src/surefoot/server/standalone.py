@@ -1,0 +1,74 @@
+"""What `surefoot serve` runs."""
+
+import os
+import secrets
+import signal
+
+import uvicorn
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from surefoot import loopback
+from surefoot.errors import UsageError
+from surefoot.server import problems
+from surefoot.server.app import create_app
+from surefoot.server.callers import Caller
+from surefoot.server.service import Auth
+from surefoot.worker import Worker
+
+LAST_REQUESTS = 5  # Seconds that requests have to end after a SIGTERM. Streams are closed at once.
+
+
+async def serve(worker: Worker, host: str, port: int, auth: Auth | None) -> None:
+    """Serve until SIGTERM or SIGINT, and then hand the runs over. With no `auth`, only this machine may call."""
+    app: ASGIApp
+    if auth:
+        app, fragment = create_app(worker, auth=auth), ""
+    elif not loopback.is_loopback(host):
+        raise UsageError(f"Without --auth the server listens only on 127.0.0.1. Give --auth to listen on {host}.")
+    else:
+        token = _token()
+        app = _OnlyLoopback(create_app(worker, auth=_bearer(token)))
+        fragment = "" if os.environ.get("SUREFOOT_TOKEN") else f"#token={token}"
+    with loopback.listen(port, host) as listener:
+        config = uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=LAST_REQUESTS)
+        server = uvicorn.Server(config)
+        # Uvicorn raises the signal again once it has stopped, which by default would end the process too soon.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+        async with worker:
+            address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+            print(f"Surefoot server: {address}{fragment}", flush=True)
+            if fragment:
+                print(f"Authorization: Bearer {token}", flush=True)
+            await server.serve([listener])
+
+
+def _token() -> str:
+    token = os.environ.get("SUREFOOT_TOKEN", "").strip() or secrets.token_urlsafe(24)
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError("SUREFOOT_TOKEN must be printable ASCII, since it is sent in a header.")
+    return token
+
+
+def _bearer(token: str) -> Auth:
+    async def authenticate(request: Request) -> Caller | None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_owner = scheme.lower() == "bearer" and loopback.is_token(given.strip(), token)
+        return Caller("owner", can_approve=True) if is_owner else None
+
+    return authenticate
+
+
+class _OnlyLoopback:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            request = Request(scope)
+            if reason := loopback.objection(
+                "The server", request.headers.get("host", ""), request.headers.get("origin")
+            ):
+                app = await problems.respond(request, problems.refusal(403, "forbidden", reason))
+        await app(scope, receive, send)

@@ -1,0 +1,107 @@
+// The card for something that a run waits for. Strings only ever become text nodes and property values.
+
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+const note = (text) => element("p", { className: "note" }, text);
+const button = (label, value, className = "") => element("button", { value, className }, label);
+const labelled = (label, control) => element("label", {}, label, control);
+
+/** Characters that hide text or reverse its direction are spelled out, so that what is read is what will run. */
+function exactly(value) {
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  return text.replace(/\p{Cf}/gu, (mark) => `\\u{${mark.codePointAt(0).toString(16)}}`);
+}
+
+function argumentList({ arguments: given = {} }) {
+  const rows = Object.entries(given).map(([name, value]) => [
+    element("dt", {}, exactly(name)),
+    element("dd", {}, exactly(value)),
+  ]);
+  return rows.length ? element("dl", {}, ...rows.flat()) : null;
+}
+
+/** A control for a value of this JSON schema, and a function that reads it. */
+function control(schema, root, required) {
+  if (schema.$ref) schema = { ...root.$defs?.[schema.$ref.split("/").pop()], ...schema };
+  const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
+  if (choices) {
+    const name = (choice) => (choice === true ? "Yes" : choice === false ? "No" : String(choice));
+    const options = choices.map((choice) => element("option", {}, name(choice)));
+    const node = element("select", { required }, element("option", { value: "" }, "Choose…"), ...options);
+    return [node, () => choices[node.selectedIndex - 1]];
+  }
+  const isNumber = schema.type === "number" || schema.type === "integer";
+  const isJson = schema.type === "array" || schema.type === "object";
+  const node = element("input", { required, placeholder: isJson ? "As JSON" : "" });
+  if (isNumber) Object.assign(node, { type: "number", step: schema.type === "integer" ? "1" : "any" });
+  if (schema.format === "date") node.type = "date";
+  return [node, () => (node.value === "" ? undefined : isNumber ? +node.value : isJson ? JSON.parse(node.value) : node.value)];
+}
+
+function question({ prompt, schema = {} }) {
+  const submit = [button("Answer", "answer", "primary")];
+  if (!schema.properties) {
+    const [node, read] = control(schema, schema, true);
+    return { title: prompt, fields: [labelled("Your answer", node)], buttons: submit, body: () => ({ value: read() }) };
+  }
+  const parts = Object.entries(schema.properties).map(([name, inner]) => {
+    const [node, read] = control(inner, schema, Boolean(schema.required?.includes(name)));
+    return { name, read, field: labelled(inner.title ?? name, node) };
+  });
+  const body = () => ({ value: Object.fromEntries(parts.map(({ name, read }) => [name, read()])) });
+  return { title: prompt, fields: parts.map(({ field }) => field), buttons: submit, body };
+}
+
+function approval(item) {
+  const reason = element("input");
+  return {
+    title: `Approve ${item.tool}?`,
+    fields: [argumentList(item), labelled("Reason, if you deny it", reason)],
+    // Enter in the field presses the first button, which must not be the one that approves.
+    buttons: [button("Deny", "deny"), button("Approve", "approve", "primary")],
+    body: (pressed) => (pressed === "deny" ? { reason: reason.value } : {}),
+  };
+}
+
+function unknownOutcome(item) {
+  const result = element("input", { required: true });
+  const again = Object.assign(button("It did not: run it", "rerun"), { formNoValidate: true });
+  return {
+    title: `Did ${item.tool} take effect?`,
+    fields: [argumentList(item), labelled("Its result, if it did", result)],
+    buttons: [button("It did", "resolve", "primary"), again],
+    body: (pressed) => (pressed === "rerun" ? { verdict: "resolve", rerun: true } : { value: result.value }),
+  };
+}
+
+/** `decide(body)` posts the decision, and throws if it is refused. */
+export function card(item, decide) {
+  const form = item.can_decide && { approval, unknown_outcome: unknownOutcome, input: item.prompt && question }[item.kind];
+  if (!form) {
+    const waiting = { approval: "for approval", unknown_outcome: "for someone to check it", input: "for its result" };
+    return element("div", { className: "card" }, note(item.prompt ?? `${item.tool} is waiting ${waiting[item.kind]}.`));
+  }
+  const { title, fields, buttons, body } = form(item);
+  const problem = element("p", { className: "problem", role: "alert" });
+  const controls = element("fieldset", {}, ...fields, element("div", { className: "buttons" }, ...buttons));
+  const node = element("form", { className: "card", ariaLabel: title }, element("h2", {}, title));
+  node.append(item.reason ? note(item.reason) : "", controls, problem);
+  node.onsubmit = async (event) => {
+    event.preventDefault();
+    const pressed = event.submitter ?? buttons[0];
+    controls.disabled = true;
+    try {
+      await decide({ verdict: pressed.value, ...body(pressed.value) });
+      problem.textContent = "";
+    } catch (error) {
+      problem.textContent = error.message;
+      controls.disabled = false;
+      pressed.focus();
+    }
+  };
+  return node;
+}

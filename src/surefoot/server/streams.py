@@ -1,0 +1,112 @@
+"""The one stream of events that all protocols are made from: a run's, as far as the caller may see them."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from functools import partial
+
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette.sse import SendTimeoutError
+from starlette.types import Message, Receive, Scope, Send
+
+from surefoot import events, runs
+from surefoot.errors import JournalError
+from surefoot.journal import events as stored_events
+from surefoot.journal import open_journal
+from surefoot.server import outcomes
+from surefoot.server.access import Access
+from surefoot.server.problems import UNAVAILABLE, log
+from surefoot.server.shapes import Failed, ModelCall, Paused, Retry, ServedEvent, Text, ToolCall, ToolReturn
+
+SEND_TIMEOUT = 60.0  # Seconds. A reader that takes nothing for so long is dropped, and can reconnect.
+EVENT_STREAM: dict[int | str, dict[str, object]] = {
+    200: {"description": "Server-sent events.", "content": {"text/event-stream": {}}}
+}
+
+
+class EventStream(EventSourceResponse):
+    """The next event is read only once the last has been sent, so nothing piles up for a slow reader.
+
+    When the server stops, it closes its streams in good order, which some clients would take for the end of the answer.
+    Those are given `if_cut_off` as a last event.
+    """
+
+    def __init__(
+        self,
+        lines: AsyncGenerator[ServerSentEvent | str, None],
+        *,
+        if_cut_off: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(self._through(lines), headers=headers, sep="\n", send_timeout=SEND_TIMEOUT)
+        self._if_cut_off = if_cut_off
+
+    async def _through(
+        self, lines: AsyncGenerator[ServerSentEvent | str, None]
+    ) -> AsyncIterator[ServerSentEvent | str]:
+        async with aclosing(lines):
+            async for line in lines:
+                yield line
+        self._if_cut_off = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_last_event(message: Message) -> None:
+            if self._if_cut_off and message["type"] == "http.response.body" and not message.get("more_body"):
+                message["body"] = ServerSentEvent(self._if_cut_off, sep="\n").encode()
+            await send(message)
+
+        with suppress(SendTimeoutError):
+            await super().__call__(scope, receive, send_with_last_event)
+
+
+async def served_events(access: Access, run_id: str, after: int) -> AsyncGenerator[ServedEvent, None]:
+    """It ends with Paused, Result or Failed, unless `after` is the id of the Result."""
+    try:
+        void = await _void_text(run_id, after)
+        async with aclosing(runs.follow(run_id, after)) as followed:
+            async for event in followed:
+                if event.id not in void and (served := _served(access, event)):
+                    served.id = event.id
+                    yield served
+    except JournalError as error:
+        log.warning("A stream of run %s was cut off: %s", run_id, error)
+        yield Failed(error=UNAVAILABLE)
+    except Exception as error:
+        yield Failed(error=access.problem(run_id, error))
+
+
+async def _void_text(run_id: str, after: int) -> set[int]:
+    """The ids of text that a retry has since taken back. A client that comes late is spared it."""
+    stored = await (await open_journal()).db.read(partial(stored_events.after, run_id=run_id, event_id=after))
+    void: set[int] = set()
+    unconfirmed: list[int] = []
+    for event in (event for event in stored if not event.data.get("scope")):
+        if event.data["type"] == "text":
+            unconfirmed.append(event.id)
+        elif event.data["type"] in ("retry", "model_call"):
+            void.update(unconfirmed if event.data["type"] == "retry" else ())
+            unconfirmed = []
+    return void
+
+
+def _served(access: Access, event: events.Event) -> ServedEvent | None:
+    """Only the fields named here leave the server. What a sub-agent or a plan's step writes is a tool's result."""
+    shown = access.sees_tools
+    match event:
+        case events.TextEvent(scope=""):
+            return Text(text=event.text)
+        case events.RetryEvent(scope=""):
+            return Retry(reason=event.reason if shown else None)
+        case events.ModelCallEvent(scope=""):
+            return ModelCall()
+        case events.ToolCallEvent():
+            arguments = event.arguments if shown else None
+            return ToolCall(scope=event.scope, call_id=event.call_id, tool=event.tool, arguments=arguments)
+        case events.ToolReturnEvent():
+            returned = ToolReturn(scope=event.scope, call_id=event.call_id, tool=event.tool, failed=event.failed)
+            returned.result = event.result if shown else None
+            return returned
+        case events.PausedEvent():
+            return Paused(pending=[access.item(each) for each in event.pending])
+        case events.ResultEvent():
+            return outcomes.served_result(event.result)
+    return None

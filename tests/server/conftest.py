@@ -1,0 +1,127 @@
+import asyncio
+import contextlib
+import json
+import socket
+
+import aiohttp
+import pytest
+import uvicorn
+
+from tests.server import desk
+
+
+class Client:
+    """Calls a server as one of `desk.CALLERS`."""
+
+    def __init__(self, url, session, who=None):
+        self.url, self.session, self.who = url, session, who
+
+    def as_(self, who):
+        return Client(self.url, self.session, who)
+
+    def at(self, url):
+        return Client(url, self.session, self.who)
+
+    def open(self, path, body=None, headers=None, **options):
+        headers = ({"Authorization": f"Bearer {self.who}"} if self.who else {}) | (headers or {})
+        method = "GET" if body is None and "data" not in options else "POST"
+        return self.session.request(method, self.url + path, json=body, headers=headers, **options)
+
+    async def call(self, path, body=None, **options):
+        """The status, and the body: JSON, or the data of each event."""
+        async with self.open(path, body, **options) as response:
+            if response.content_type == "text/event-stream":
+                return response.status, [event async for event in events_in(response)]
+            return response.status, await response.json() if response.status != 204 else None
+
+    async def ok(self, path, body=None, **options):
+        status, answer = await self.call(path, body, **options)
+        assert status in (200, 202), answer
+        return answer
+
+    async def refused(self, path, body=None, **options):
+        status, answer = await self.call(path, body, **options)
+        assert answer["error"]["status"] == status and answer["error"]["message"]
+        return status, answer["error"]["type"]
+
+    async def start(self, task, agent="desk", **fields):
+        return (await self.ok(f"/agents/{agent}/runs", {"task": task, **fields}))["run_id"]
+
+    async def events(self, run_id, after=""):
+        return await self.ok(f"/runs/{run_id}/events", headers={"Last-Event-ID": str(after)})
+
+    async def say(self, task, **fields):
+        return await self.events(await self.start(task, **fields))
+
+    async def paused(self, task, **fields):
+        """The one item that the run waits for, and the id of its `paused` event."""
+        last = (await self.say(task, **fields))[-1]
+        (item,) = last["pending"]
+        return item, last["id"]
+
+    async def first_text(self, run_id, after=""):
+        """Read up to the first text, and hang up."""
+        async with self.open(f"/runs/{run_id}/events", headers={"Last-Event-ID": str(after)}) as response:
+            return await anext(event async for event in events_in(response) if event["type"] == "text")
+
+
+async def events_in(response):
+    async for line in response.content:
+        if line.startswith(b"data: ") and line.strip() != b"data: [DONE]":
+            yield json.loads(line[6:])
+
+
+def path_of(item):
+    return f"/runs/{item['run_id']}/pending/{item['id']}"
+
+
+def text_in(events):
+    """What a client shows that drops the text which a retry takes back."""
+    kept, writing = "", ""
+    for event in events:
+        if event["type"] == "text":
+            writing += event["text"]
+        elif event["type"] in ("retry", "model_call"):
+            kept, writing = kept + writing * (event["type"] == "model_call"), ""
+    return kept + writing
+
+
+class QuietServer(uvicorn.Server):
+    capture_signals = contextlib.nullcontext  # They are pytest's.
+
+
+@pytest.fixture
+async def anyone():
+    desk.asked.clear()
+    async with aiohttp.ClientSession() as session:
+        yield Client("", session)
+
+
+@pytest.fixture
+async def serve(anyone):
+    """Serves an app under uvicorn, in this process. Gives a client that calls it as kim."""
+    running = []
+
+    async def start(app):
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = QuietServer(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        running.append((server, task := asyncio.create_task(server.serve([listener]))))
+        while not server.started:
+            await asyncio.wait([task], timeout=0.002)
+            assert not task.done()
+        return anyone.at(f"http://127.0.0.1:{listener.getsockname()[1]}").as_("kim")
+
+    yield start
+    for server, task in running:
+        server.should_exit = True
+        await task
+
+
+@pytest.fixture
+async def kim(serve):
+    return await serve(desk.make_app())
+
+
+@pytest.fixture
+def staff(kim):
+    return kim.as_("staff")
