@@ -35,15 +35,12 @@ class Shop:
             self.looked_up.append((order, email))
             return f"Order {order} belongs to {email}."
 
-        @tool(requires_approval=lambda arguments: Decimal(arguments["amount"]) > 100, **self._limits())
+        @tool(requires_approval=lambda arguments: Decimal(arguments["amount"]) > 100, limits=self.limits)
         async def refund(order: str, amount: Decimal, note: str = "") -> str:
             self.paid.append((order, amount))
             return f"Refunded {amount}."
 
         return [find, refund]
-
-    def _limits(self):
-        return {"limits": self.limits} if self.limits else {}
 
     def model(self, policy=careful):
         def answer(messages, info):

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from surefoot import Agent, File, ToolAccessPolicy, Wait, decorators, evals, runs, tool
+from surefoot import Agent, Budget, File, Limit, ToolAccessPolicy, Wait, decorators, evals, runs, tool
 from surefoot.errors import ProviderError, RunPaused, UsageError
 from surefoot.evals import Call, Case
 from surefoot.guardrails import PIIGuard
@@ -17,6 +17,8 @@ from surefoot.testing import FunctionModel, TestModel
 from tests.agent.test_plans import node, planner
 from tests.evals.shop import EMAIL, Shop, careful
 from tests.formats.agents import PNG
+from tests.support.provider import Call as Asks
+from tests.support.provider import Provider
 from tests.support.scripts import calls, results, script, stored_bytes
 
 
@@ -127,6 +129,29 @@ async def test_the_agents_own_rules_still_refuse_and_no_rate_limit_is_used(shop,
 
     report = await evals.evaluate(shop.agent(tool_permissions={"deny": ["refund"]}), cases[:1], [evals.equals])
     assert statuses(report) == ["failed"] and "not permitted" in report.results[0].outcome.output
+
+
+async def test_no_limit_or_budget_is_used_up_unless_tools_are_live():
+    def brain(request):
+        return request.results[0] if request.results else Asks("refund", {"order": request.task, "amount": 20})
+
+    once, monthly = Limit(1, per="order"), Budget(1, per="tenant", period="month")
+    shop, acme = Shop(limits=[once]), {"tenant": "acme"}
+    with Provider(brain) as provider:
+        agent = shop.agent(llm=provider.model(), budgets=[monthly])
+        spent = (await agent.run("A1", labels=acme)).total_cost
+        written = Case("B2", "Done.", calls=[Call("refund", {"order": "B2", "amount": 20}, "Done.")])  # No labels.
+        report = await evals.evaluate(agent, [*await evals.from_runs(), written], [evals.equals], repeats=3)
+        assert (report.pass_rate, shop.paid) == (1, [("A1", 20)])
+        assert (await once.used(order="A1"), await once.used(order="B2")) == (1, 0)
+        assert float(await monthly.used(**acme)) == pytest.approx(spent) == await runs.cost(acme)
+        assert await runs.cost() == pytest.approx(spent + report.cost) == float(provider.bill)
+
+        live = await evals.evaluate(
+            agent, [Case("C3", "Refunded", labels=acme)], repeats=2, concurrency=1, tools="live"
+        )
+        assert (statuses(live), await once.used(order="C3")) == (["passed", "failed"], 1)
+        assert float(await monthly.used(**acme)) == pytest.approx(spent + live.cost)
 
 
 async def test_live_tools_act_but_nothing_waits_for_a_person(shop, cases):
