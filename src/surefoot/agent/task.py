@@ -5,6 +5,7 @@ from functools import partial
 from surefoot.engine import guarding
 from surefoot.engine.effects.perform import perform
 from surefoot.engine.effects.record import Record, record
+from surefoot.engine.failures import is_verdict
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import GuardrailBlockedError
@@ -46,18 +47,14 @@ async def guard_task(scope: Scope, origin: Origin) -> None:
         try:
             await guarding.seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
         except GuardrailBlockedError as error:
-            if was_sifted or not given or not _is_verdict(error):
+            if was_sifted or not given or not is_verdict(error):
                 raise
             await _leave_out_blocked(sifting, given, origin)
             await guarding.seal(scope, transcript.messages, address.aside("task"), origin)
     except GuardrailBlockedError as error:
-        if not execution.mode.is_offline and _is_verdict(error):
+        if not execution.mode.is_offline and is_verdict(error):
             await Slot(scope, address, verdict.head).fail(error, again=False)
         raise
-
-
-def _is_verdict(error: GuardrailBlockedError) -> bool:
-    return error.__cause__ is None  # A guard that crashed has not judged anything.
 
 
 def _has_got_further(scope: Scope, address: Address) -> bool:
@@ -80,7 +77,7 @@ async def _blocked_among(scope: Scope, history: list[Message], origin: Origin) -
         try:
             await guarding.seal(scope, [message], scope.address.aside(f"message{index}"), origin)
         except GuardrailBlockedError as error:
-            if not _is_verdict(error):
+            if not is_verdict(error):
                 raise
             blocked.append(index)
     return blocked

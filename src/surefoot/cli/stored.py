@@ -241,6 +241,17 @@ def delete(run_id: str) -> None:
 
 
 @group.command()
+@options.label("Erase the runs that have this label.")
+@click.option("--conversation", "conversation_id", metavar="ID", help="Erase this conversation.")
+def erase(labels: dict[str, str], conversation_id: str | None) -> None:
+    """Stop and delete a customer's runs, with their conversations, forks and personal data."""
+    if not labels and conversation_id is None:
+        raise UsageError("Say what to erase, with --label NAME=VALUE or --conversation ID.")
+    count = block_on(runs.erase(labels, conversation_id))
+    click.echo(f"Erased {count:,} run{'s' * (count != 1)}.")
+
+
+@group.command()
 @click.option("--older-than", required=True, metavar="WHEN", callback=options.moment, help="Such as 30d, or a date.")
 def prune(older_than: datetime) -> None:
     """Delete old runs that are done, failed or cancelled."""

@@ -19,13 +19,13 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import files
 from surefoot.journal.address import Address
 from surefoot.journal.codec import PICO, digest, encode, fingerprint
-from surefoot.journal.commits import Condition
 from surefoot.journal.connection import Connection
 from surefoot.journal.entries import Content, Entry
 from surefoot.journal.log import Log, Spend, budget_entry
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.store import StoredRun
 from surefoot.journal.writer import Writer
+from surefoot.journal.writes import Condition
 from surefoot.types import Json, Origin, Pending, Sealed, well_formed
 
 
@@ -150,11 +150,12 @@ class Execution:
 
     async def finish_nested(self, *, cancel: bool = False) -> None:
         """Wait for the siblings of a paused call, and for runs that a tool did not wait for."""
-        while self.nested:
-            for task in self.nested.values() if cancel else ():
-                if task:
-                    task.cancel()
-            await asyncio.wait(list(self.nested))
+        me = asyncio.current_task()
+        # An exception at an unlucky line may have kept a task from taking its entry out.
+        while busy := {done: task for done, task in self.nested.items() if task and task is not me and not task.done()}:
+            for task in busy.values() if cancel else ():
+                task.cancel()
+            await asyncio.wait([*busy, *busy.values()], return_when=asyncio.FIRST_COMPLETED)
 
     async def go_live(self, address: Address, risk: Risk | None) -> None:
         """Return once something that is not recorded may be done. With no `risk`, it helps to find the past."""

@@ -106,3 +106,7 @@ async def together(work: Sequence[Awaitable[T]]) -> list[T]:
     if raised := [result for result in results if isinstance(result, BaseException)]:
         raise worst(raised)
     return results
+
+
+def is_verdict(error: errors.GuardrailBlockedError) -> bool:
+    return error.__cause__ is None  # A guard that crashed has not judged anything.

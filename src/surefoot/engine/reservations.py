@@ -9,11 +9,11 @@ from decimal import Decimal
 
 from surefoot.engine.execution import Execution
 from surefoot.journal import counters
-from surefoot.journal.commits import Condition
 from surefoot.journal.connection import Connection
 from surefoot.journal.counters import ZERO, Claim, Holder
 from surefoot.journal.entries import EffectEntry
 from surefoot.journal.log import Spend
+from surefoot.journal.writes import Condition
 from surefoot.limits.values import to_dollars
 
 

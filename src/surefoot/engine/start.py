@@ -23,6 +23,7 @@ from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.address import ROOT
+from surefoot.journal.commits import releasing_on_error
 from surefoot.journal.entries import Entry, Input
 from surefoot.journal.log import Log, content_ids, whole_entry
 from surefoot.journal.store import StoredRun
@@ -55,17 +56,23 @@ Opening = Resume | Fork | Execution | None
 
 async def run(runnable: Runnable, invocation: Invocation, opening: Opening = None) -> Any:
     """Start a run and see it through."""
-    scope = await start(runnable, invocation, opening)
-    try:
-        return await runnable.finish(scope, invocation)
-    except BaseException as error:
-        if scope.execution.closed:
-            raise
-        raise await abandon(scope, error) from error.__cause__
+    with releasing_on_error():
+        scope = await _start(runnable, invocation, opening)
+        try:
+            return await runnable.finish(scope, invocation)
+        except BaseException as error:
+            if scope.execution.closed:
+                raise
+            raise await abandon(scope, error) from error.__cause__
 
 
 async def start(runnable: Startable, invocation: Invocation, opening: Opening = None) -> Scope:
     """The root scope of a run, with its input stored. Whoever gets it has to close it."""
+    with releasing_on_error():
+        return await _start(runnable, invocation, opening)
+
+
+async def _start(runnable: Startable, invocation: Invocation, opening: Opening) -> Scope:
     setup = runnable.setup()
     if isinstance(opening, Execution):
         execution = opening
@@ -116,16 +123,18 @@ def begin(scope: Scope, task: str, given: Input) -> None:
     log, writer = scope.execution.log, scope.execution.writer
     assert writer
     writer.row.task = well_formed(scope.scrub(cut(task, 300))).replace("\0", " ")
-    if log.input:
-        writer.drop_submission()
-    log.input = {**log.input, "type": "input", **given}
+    whole: Input = {**log.input, "type": "input", **given}
     if found := launch.get():
-        log.input["launch"] = found
-    stored = log.input.copy()
+        whole["launch"] = found
+    stored = whole.copy()
     if "add" in stored:
         stored["add"] = log.abbreviate(stored["add"])
-    scope.execution.write(stored)
+    # In this order, so that an exception at any line leaves a run that has its task and can be found by its labels.
     writer.index_labels()
+    scope.execution.write(stored)
+    if log.input:
+        writer.drop_submission()
+    log.input = whole
 
 
 def new_execution(journal: Journal, name: str, invocation: Invocation, mode: Mode = Mode.NEW) -> Execution:
@@ -216,6 +225,7 @@ def _fork(journal: Journal, stored: StoredRun, at: int, runnable: Startable, inv
     assert execution.writer
     execution.writer.row.task = stored.row.task
     execution.writer.index_labels()
+    execution.writer.note_original(stored.row)
     execution.vault.values |= stored.values
     execution.vault.fresh += stored.values.items()
     # An effect that has others beneath it past the fork point has to be entered again.

@@ -5,52 +5,29 @@ only after it has been committed, each change to a queue is one step, and commit
 """
 
 import asyncio
+import itertools
 import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from surefoot.errors import JournalError, RunBusyError, RunCancelledError, SurefootError
+from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.connection import Connection
 from surefoot.journal.entries import Entry
 from surefoot.journal.jobs import Job, TryAgain, call_on, holding, wake
 from surefoot.journal.store import Journal, RunRow
+from surefoot.journal.writes import Condition, Survives, Write, make, why_lost
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
-# The worst that may have happened to the owner for a write still to be made. What survives a takeover by another
-# owner survives a cancellation too. Nothing survives the run's deletion.
-Survives = Literal["nothing", "cancellation", "takeover"]
-
 _APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _DISOWN = "UPDATE runs SET owner = ? WHERE id = ? AND owner = ? AND status = 'running'"
-
-
-@dataclass(slots=True)
-class Condition:
-    """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was."""
-
-    check: Callable[[Connection], bool]
-    locks: Sequence[str]
-    met: bool = False
-
-
-@dataclass(slots=True)
-class _Write:
-    number: int  # Its place among all the owner's writes.
-    seq: int  # Its place among the entries. A statement has that of the entry before it.
-    sql: str  # Empty if it only has the epoch checked.
-    values: Sequence[Any] = ()
-    survives: Survives = "nothing"
-    condition: Condition | None = None
-    work: Callable[[Connection], object] | None = None  # In place of `sql`.
 
 
 class Committer(ABC):
@@ -61,10 +38,11 @@ class Committer(ABC):
         self.failure: SurefootError | None = None  # Once set, nothing new may start.
         self.on_cancel: Callable[[], object] | None = None
         self.ended = False  # Whether a write has been queued that gives the run another status than `running`.
-        self._writes = [_Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
+        self._writes = [Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
         self._tried = 0  # The number of the last write whose commit has ended, well or badly.
         self._flushing = 0
         self._released = False
+        self._number, self._maker = next(_numbers), asyncio.current_task()
         self._group = _Group.join(journal, self)
         owners.active.add(row.owner)
 
@@ -77,7 +55,7 @@ class Committer(ABC):
         data, last = entry if isinstance(entry, bytes) else encode(entry), self._writes[-1]
         values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
         survives: Survives = "takeover" if outcome else "nothing"
-        self._writes.append(_Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
+        self._writes.append(Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
         if self not in self._group.behind:
             self._group.enqueue(self)
 
@@ -117,13 +95,13 @@ class Committer(ABC):
     def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
         """Queue a statement. It must be safe to repeat, since a commit whose outcome was not learnt is sent again."""
         last = self._writes[-1]
-        self._writes.append(_Write(last.number + 1, last.seq, sql, values, survives))
+        self._writes.append(Write(last.number + 1, last.seq, sql, values, survives))
         self._group.enqueue(self)
 
     def queue(self, work: Callable[[Connection], object], *, survives: Survives = "nothing") -> None:
         """Like `execute`, for a function. It may be called in any thread."""
         last = self._writes[-1]
-        self._writes.append(_Write(last.number + 1, last.seq, "", survives=survives, work=work))
+        self._writes.append(Write(last.number + 1, last.seq, "", survives=survives, work=work))
         self._group.enqueue(self)
 
     async def flush(self, *, durable: bool = False) -> None:
@@ -159,9 +137,13 @@ class Committer(ABC):
             if len(self._writes) > 1 and not self._is_behind():  # The caller has been told that these writes failed.
                 give_up_claim(self.journal, self.row.id, self.row.owner)
             elif self.row.status == "running" and not self.ended:
-                self._writes.append(_Write(last.number + 1, last.seq, _DISOWN, values))
+                self._writes.append(Write(last.number + 1, last.seq, _DISOWN, values))
             self._released = True
         self._group.leave(self)
+
+    def _shut_out(self) -> None:
+        self.failure = self.failure or why_lost(self.row.id, cancelled=True)
+        self.release()
 
     def _is_behind(self) -> bool:
         return self._tried < self._writes[-1].number
@@ -172,33 +154,8 @@ class Committer(ABC):
             self._group.waiters.append(waiter := self._group.loop.create_future())
             await waiter
 
-    def _write(self, db: Connection, writes: list[_Write], owned: bool) -> SurefootError | None:
-        """Returns why the run is no longer ours, if it is not."""
-        row, lost = self.row, None
-        if not owned:
-            db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
-            found = db.execute("SELECT status, started FROM runs WHERE id = ?", (row.id,)).fetchone()
-            cancelled = not found or found[0] == "cancelled"
-            lost = _lost(row.id, cancelled)
-            ours = found and found[1] == row.started and not self.new  # Not a later run that was given the same id.
-            allowed = ("takeover", "cancellation") if cancelled else ("takeover",)
-            writes = [write for write in writes if ours and write.survives in allowed]
-        for write in writes:
-            if condition := write.condition:
-                db.execute("SAVEPOINT entry")
-                # If the entry is there already, so is all that its check did.
-                condition.met = not db.execute(write.sql, write.values).rowcount or condition.check(db)
-                if not condition.met:
-                    db.execute("ROLLBACK TO entry")
-                db.execute("RELEASE entry")
-            elif write.sql:
-                db.execute(write.sql, write.values)
-            elif write.work:
-                write.work(db)
-        return lost
 
-
-_Batch = tuple[Committer, list[_Write]]
+_Batch = tuple[Committer, list[Write]]
 
 
 class _Group:
@@ -229,6 +186,8 @@ class _Group:
         if member._is_behind() and _groups.get((self.journal, self.loop)) is self:
             self.behind[member] = None
             self._commit_in_thread()
+            if self._job:
+                self.journal.note_last_commit(member.row.id, self._job)
         self.members.discard(member)
         if not self.members and _groups.get((self.journal, self.loop)) is self:
             self._timer.cancel()
@@ -294,7 +253,7 @@ class _Group:
         batches: list[_Batch] = []
         for member in self.behind.copy():
             if member._released and member.new:  # It has done nothing, and its id may be in use again.
-                self._give_up(member, _lost(member.row.id, cancelled=True))
+                self._give_up(member, why_lost(member.row.id, cancelled=True))
             else:
                 batches.append((member, member._writes[1:]))
         if not batches:
@@ -328,7 +287,7 @@ class _Group:
         if names:
             self.journal.db.lock(db, names)
         for member, writes, check in checks:
-            if error := member._write(db, writes, check.rowcount > 0):
+            if error := make(db, member.row, writes, owned=check.rowcount > 0, new=member.new):
                 lost[member] = error
         return lost
 
@@ -344,6 +303,7 @@ class _Group:
 
 
 _groups: dict[tuple[Journal, asyncio.AbstractEventLoop], _Group] = {}
+_numbers = itertools.count()  # Tells which committers were made after which.
 
 
 def release_stranded() -> None:
@@ -351,9 +311,23 @@ def release_stranded() -> None:
     for group in _groups.copy().values():
         if group.loop.is_closed():
             for member in list(group.members):
-                member.failure = member.failure or _lost(member.row.id, cancelled=True)
-                member.release()
+                member._shut_out()
             _groups.pop((group.journal, group.loop), None)
+
+
+@contextmanager
+def releasing_on_error() -> Iterator[None]:
+    """If the block raises, give up any run that this task took in it, at whatever line the error came."""
+    first = next(_numbers)
+    try:
+        yield
+    except BaseException:
+        with suppress(RuntimeError):  # The garbage collector closes a coroutine outside any task.
+            task = asyncio.current_task()
+            for group in _groups.copy().values():
+                for member in [m for m in group.members.copy() if m._maker is task and m._number > first]:
+                    member._shut_out()
+        raise
 
 
 def give_up_claim(journal: Journal, run_id: str, owner: str) -> None:
@@ -361,12 +335,6 @@ def give_up_claim(journal: Journal, run_id: str, owner: str) -> None:
     owners.active.discard(owner)
     with suppress(JournalError):
         journal.db.write_later(lambda db: db.execute(_DISOWN, (owners.NOBODY, run_id, owner)))
-
-
-def _lost(run_id: str, cancelled: bool) -> SurefootError:
-    if cancelled:
-        return RunCancelledError(f"Run {run_id} was cancelled. Only `resume` takes it further.")
-    return RunBusyError(f"Another owner has taken run {run_id}. Ask for its result later.")
 
 
 def _unexpected(error: BaseException) -> JournalError:

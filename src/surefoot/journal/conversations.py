@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from surefoot.journal import files
 from surefoot.journal.codec import decode, digest, encode
-from surefoot.journal.connection import Connection
+from surefoot.journal.connection import Connection, marks
+from surefoot.journal.counters import key_hash
 from surefoot.journal.values import Values
 from surefoot.types import Json, Origin, Sealed
 
@@ -126,7 +127,43 @@ def delete(db: Connection, vault: Values, conversation: str) -> None:
     version = _next_version(db, conversation)
     db.execute("UPDATE exchanges SET removed = ? WHERE conversation = ? AND removed IS NULL", (version, conversation))
     db.execute("UPDATE conversation_runs SET attached = 0 WHERE conversation = ?", (conversation,))
+    db.execute("DELETE FROM conversation_labels WHERE conversation = ?", (conversation,))
     _collect(db, vault, conversation)
+
+
+def erase(db: Connection, vault: Values, conversation: str) -> None:
+    """Like `delete`, but a run that began with its messages finds only a note in place of each."""
+    delete(db, vault, conversation)
+    kept = db.execute("SELECT id, messages FROM exchanges WHERE conversation = ?", (conversation,)).fetchall()
+    for name, data in kept:
+        notes = [stored | {"body": _note_for(stored["body"])} for stored in decode(data)]
+        db.execute("UPDATE exchanges SET messages = ? WHERE id = ?", (encode(notes).decode(), name))
+    vault.drop_all(db, [name for name, _ in kept])
+    files.release(db, [name for name, _ in kept])
+
+
+def _note_for(message: Json) -> Json:
+    note = {"role": "user" if message["role"] == "user" else "assistant", "content": "(erased)"}
+    return as_summary(note, covers) if (covers := covered_by(message)) else note
+
+
+def remember_labels(db: Connection, key: bytes, run_ids: Sequence[str]) -> None:
+    """A conversation outlives its runs. Their labels stay with it as keyed hashes, so that an erasure can find it."""
+    sql = "SELECT conversation, labels.run_id, name, value FROM conversation_runs JOIN labels USING (run_id)"
+    hashes: dict[tuple[str, str], list[str]] = {}
+    wanted = f"attached = 1 AND labels.run_id IN ({marks(run_ids)})"
+    for conversation, run_id, *label in db.execute(f"{sql} WHERE {wanted}", run_ids) if run_ids else ():
+        hashes.setdefault((conversation, run_id), []).append(key_hash(key, *label))
+    db.executemany(
+        "INSERT INTO conversation_labels SELECT id, ? FROM conversations WHERE id = ? ON CONFLICT DO NOTHING",
+        {(" ".join(sorted(labels)), conversation) for (conversation, _), labels in hashes.items()},
+    )
+
+
+def once_labelled(db: Connection, key: bytes, labels: Mapping[str, str]) -> list[str]:
+    """The conversations of deleted runs that had all of these labels."""
+    sql = f"SELECT conversation FROM conversation_labels WHERE {' AND '.join(['labels LIKE ?'] * len(labels))}"
+    return [name for (name,) in db.execute(sql, [f"%{key_hash(key, *label)}%" for label in labels.items()])]
 
 
 def forget_runs(db: Connection, vault: Values, run_ids: Sequence[str]) -> None:

@@ -47,6 +47,7 @@ class Job(Generic[T]):
         self.finished = True
         for loop, waiters in list(self._waiters.items()):
             call_on(loop, wake, waiters)
+            call_on(loop, wake, waiters)  # In case a signal handler's exception lands in the first.
 
     async def result(self) -> T:
         loop = asyncio.get_running_loop()

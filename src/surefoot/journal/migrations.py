@@ -73,10 +73,21 @@ def _move_conversations(db: Connection) -> None:
 
 def _link_runs_to_conversations(db: Connection) -> None:
     sql = """SELECT run_id, data FROM entries WHERE substr(data, 1, 200) LIKE '%"type":"input"%'"""
+    named: dict[str, str] = {}
+    originals: dict[str, str] = {}
     for run_id, data in db.execute(sql).fetchall():
-        if (entry := decode(data))["type"] == "input" and (name := entry.get("conversation_id")):
+        if (entry := decode(data))["type"] != "input":
+            continue
+        if "forked_from" in entry:
+            originals[run_id] = entry["forked_from"][0]
+        elif name := entry.get("conversation_id"):
+            named[run_id] = name
             db.execute("UPDATE runs SET conversation_id = ? WHERE id = ?", (name, run_id))
             db.execute(conversations.JOIN, (run_id, name, 0))  # It has its own copy of the history.
+    for fork, original in originals.items():
+        while original in originals:
+            original = originals[original]
+        db.execute("UPDATE runs SET forked_conversation = ? WHERE id = ?", (named.get(original), fork))
 
 
 _CONVERSATIONS: list[Step] = [
@@ -94,6 +105,11 @@ _CONVERSATIONS: list[Step] = [
     "CREATE TABLE files (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     "CREATE TABLE file_uses (holder TEXT NOT NULL, file TEXT NOT NULL, PRIMARY KEY (holder, file))",
     "CREATE INDEX file_uses_by_file ON file_uses (file)",
+    # These two let an erasure find the forks of a conversation's runs, and a conversation whose runs have gone.
+    "ALTER TABLE runs ADD COLUMN forked_conversation TEXT",
+    "CREATE INDEX runs_by_forked_conversation ON runs (forked_conversation) WHERE forked_conversation IS NOT NULL",
+    """CREATE TABLE conversation_labels (
+        conversation TEXT NOT NULL, labels TEXT NOT NULL, PRIMARY KEY (conversation, labels))""",
     _move_conversations,
     _link_runs_to_conversations,
     "DROP TABLE old_conversations",

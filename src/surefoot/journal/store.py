@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from surefoot.journal.codec import decode, encode, fingerprint
 from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database
 from surefoot.journal.entries import Decision, EffectEntry
+from surefoot.journal.jobs import Job
 from surefoot.journal.log import Log, fold
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.values import SUBMITTED, Values, of_answers, of_run
@@ -72,12 +74,21 @@ class Journal:
         self.db = db
         self.key = key
         self.values = values
+        self._last_commits: dict[str, Job[None]] = {}
 
     def fingerprint(self, data: bytes) -> str:
         """Tells whether two things are the same, such as the tasks given for one run id, and gives nothing away."""
         return fingerprint(self.key, data)
 
+    def note_last_commit(self, run_id: str, job: Job[None]) -> None:
+        """An owner has left writes to the background. Whoever looks for the run in this process gets to see them."""
+        unfinished = {name: other for name, other in self._last_commits.items() if not other.finished}
+        self._last_commits = unfinished | {run_id: job}
+
     async def find(self, run_id: str) -> StoredRun | None:
+        if job := self._last_commits.get(run_id):
+            with suppress(Exception):
+                await job.result()
         return await self.db.read(lambda db: self.read_run(db, run_id))
 
     async def load(self, run_id: str) -> StoredRun:
@@ -197,6 +208,7 @@ class Journal:
             gone = [row.id for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
             spending.detach(db, self.key, gone)
             counters.forget_runs(db, gone)
+            conversations.remember_labels(db, self.key, gone)
             for table in ("entries", "pending", "labels", "events"):
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
@@ -209,6 +221,13 @@ class Journal:
             return sum(not found.fetchone() for found in left)  # Unlike len(gone), the same when this is repeated.
 
         return await self.db.erase(work)
+
+    async def delete_where(self, where: str, values: Sequence[Any]) -> int:
+        """Delete all the runs that meet a condition, in small commits so that other runs are not held up."""
+        sql, total = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} LIMIT 200", 0
+        while rows := await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)]):
+            total += await self.delete(rows)
+        return total
 
     async def conversation(self, name: str) -> conversations.History:
         return await self.db.read(lambda db: conversations.read(db, self.values, name))

@@ -46,13 +46,18 @@ class Writer(Committer):
         owners.active.add(owner)
         try:
             stored = await journal.claim(seen, owner)
+            return cls(journal, stored.row, new=False), stored
         except RunBusyError:
             owners.active.discard(owner)
             raise
         except BaseException:
             give_up_claim(journal, seen.id, owner)
             raise
-        return cls(journal, stored.row, new=False), stored
+
+    def note_original(self, original: RunRow) -> None:
+        """A fork has a copy of what its original read of a conversation, so erasing that has to find it."""
+        sql = "SELECT COALESCE(conversation_id, forked_conversation) FROM runs WHERE id = ?"
+        self.execute(f"UPDATE runs SET forked_conversation = ({sql}) WHERE id = ?", (original.id, self.row.id))
 
     def index_labels(self) -> None:
         row = self.row

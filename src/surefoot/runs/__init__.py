@@ -8,7 +8,7 @@ from surefoot.runs.inputs import answer, signal
 from surefoot.runs.listing import cost, pending
 from surefoot.runs.listing import list_runs as list
 from surefoot.runs.reading import RunDetail, RunSummary, conversation, get
-from surefoot.runs.upkeep import cancel, delete, delete_conversation, export, prune
+from surefoot.runs.upkeep import cancel, delete, delete_conversation, erase, export, prune
 
 __all__ = [
     "Effect",
@@ -24,6 +24,7 @@ __all__ = [
     "delete",
     "delete_conversation",
     "deny",
+    "erase",
     "export",
     "follow",
     "get",

@@ -1,12 +1,14 @@
 """Exporting, stopping and deleting stored runs."""
 
 import os
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from surefoot.config import check_id
+from surefoot.config import check_id, check_labels
 from surefoot.errors import JournalError, RunBusyError, UsageError
 from surefoot.journal import counters, open_journal, signals
+from surefoot.journal.erasure import Erasure
 from surefoot.journal.export import export_text
 from surefoot.runs.listing import moment
 from surefoot.types import well_formed
@@ -43,14 +45,22 @@ async def delete_conversation(conversation_id: str) -> None:
     await (await open_journal()).delete_conversation(check_id(conversation_id, "conversation_id"))
 
 
+async def erase(labels: Mapping[str, str] | None = None, conversation_id: str | None = None) -> int:
+    """Stop and delete the runs that match, with their conversations, forks and masked values. Returns how many."""
+    wanted = check_labels({} if labels is None else labels)
+    if conversation_id is not None:
+        check_id(conversation_id, "conversation_id")
+    elif not wanted:
+        raise UsageError("Say what to erase, with labels such as {'customer': 'c7'} or with a conversation_id.")
+    return await Erasure(await open_journal(), wanted, conversation_id).carry_out()
+
+
 async def prune(older_than: datetime | timedelta) -> int:
     """Delete the runs that are done, failed or cancelled and have not changed since. Returns how many."""
     if not isinstance(older_than, datetime | timedelta):
         raise UsageError(f"older_than must be a timedelta or a datetime, not {older_than!r}.")
-    journal, total = await open_journal(), 0
-    where, values = "status IN ('done', 'failed', 'cancelled') AND updated <= ?", (moment(older_than, "older_than"),)
-    while rows := await journal.rows(where, values, 200):  # In small commits, so that running agents are not held up.
-        total += await journal.delete(rows)
-    await journal.db.write(lambda db: counters.drop_ended(db, *values))
-    await journal.db.write(lambda db: signals.drop_old(journal, db))
+    journal, before = await open_journal(), moment(older_than, "older_than")
+    total = await journal.delete_where("status IN ('done', 'failed', 'cancelled') AND updated <= ?", [before])
+    await journal.db.write(lambda db: counters.drop_ended(db, before))
+    await journal.db.erase(lambda db: signals.drop_old(journal, db))
     return total

@@ -11,6 +11,7 @@ from surefoot.engine.checks.proposal import NotRun, Proposal, Refused, is_safe_t
 from surefoot.engine.effects import repeats, waiting
 from surefoot.engine.effects.perform import Action, perform
 from surefoot.engine.effects.running import longest_result, run_tool
+from surefoot.engine.failures import is_verdict
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import Call, Scope
 from surefoot.engine.slot import Slot
@@ -215,7 +216,7 @@ class CallEffect(Action[_Outcome, CallResult]):
     async def note_error(self, slot: Slot, error: BaseException) -> None:
         if (outcome := self._unguarded) is None:
             return
-        if isinstance(error, GuardrailBlockedError):
+        if isinstance(error, GuardrailBlockedError) and is_verdict(error):
             await slot.fail(error, again=False)
         elif slot.attempts and isinstance(result := outcome.value, ToolResult):
             slot.set_aside({"text": self.scope.scrub(result.content), "failed": outcome.failed or result.failed})

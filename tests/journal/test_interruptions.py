@@ -1,0 +1,228 @@
+"""A run may be stopped at any line and any moment. Its journal stays whole, and it resumes with nothing done twice."""
+
+import asyncio
+import collections
+import os
+import random
+import signal
+import sqlite3
+import sys
+import time
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import surefoot
+from surefoot import Agent, RunContext, runs, tool
+from surefoot.errors import RunPaused
+from surefoot.testing import FunctionModel
+from tests.journal.helpers import Child, eventually, gaps, posix, sql
+from tests.support.scripts import calls, results
+
+pytestmark = posix
+TRIALS = int(os.environ.get("TRIALS", "1"))  # A factor, for a longer search.
+SOURCE = str(Path(surefoot.__file__).parent)
+
+
+class SoftLimit(Exception):
+    """Like Celery's, it is an ordinary Exception."""
+
+
+class Office:
+    """An agent that pays three times: in parallel with other calls, through a sub-agent, and in a later turn."""
+
+    def __init__(self):
+        self.paid = collections.Counter()
+
+        async def pay(ctx: RunContext, n: int) -> str:
+            await asyncio.sleep(0)
+            self.paid[ctx.run_id, n] += 1
+            return f"paid {n} to kim@example.org"
+
+        @tool(idempotent=True)
+        async def look(n: int) -> str:
+            return f"saw {n}"
+
+        async def boss(messages, info):
+            await asyncio.sleep(0)
+            first = calls(("pay", {"n": 1}), ("clerk", {"task": "Pay."}), ("look", {"n": 2}))
+            return {0: first, 3: calls(("pay", {"n": 3}))}.get(len(results(messages)), "Done.")
+
+        async def clerk(messages, info):
+            return "Paid." if results(messages) else calls(("pay", {"n": 2}))
+
+        helper = Agent("clerk", llm=FunctionModel(clerk), tools=[pay], memory=False)
+        self.agent = Agent("boss", llm=FunctionModel(boss), tools=[pay, look, helper.as_tool()], memory=False)
+
+    def run(self, run_id):
+        return self.agent.run("Go.", run_id=run_id, conversation_id=run_id)
+
+    def run_sync(self, run_id):
+        return self.agent.run_sync("Go.", run_id=run_id, conversation_id=run_id)
+
+    async def finish(self, run_id, *, in_full=True):
+        """Resume a run, and answer truthfully what it asks. Without `in_full`, a call may have failed unmade."""
+        for _ in range(6):
+            is_stored = sql(f"SELECT 1 FROM runs WHERE id = '{run_id}'")
+            try:
+                result = await (self.agent.resume(run_id) if is_stored else self.run(run_id))
+                break
+            except RunPaused as paused:
+                for item in paused.pending:
+                    was_paid = self.paid[run_id, item.arguments["n"]]
+                    await runs.resolve(run_id, item.id, **({"result": "paid"} if was_paid else {"rerun": True}))
+        else:
+            raise AssertionError(f"Run {run_id} pauses again and again")
+        counts = {self.paid[run_id, n] for n in (1, 2, 3)}
+        assert result.content == "Done." and (counts == {1} if in_full else counts <= {0, 1}), (run_id, self.paid)
+
+
+def assert_nobody_holds_the_lock():
+    """A commit may still be under way in a thread, but a transaction that was left open would never end."""
+    if "://" in (target := os.environ["SUREFOOT_DB"]):
+        eventually(lambda: not sql("SELECT 1 FROM pg_stat_activity WHERE state LIKE 'idle in transaction%'"))
+        return
+    with closing(sqlite3.connect(target, isolation_level=None, timeout=8)) as other:
+        other.execute("BEGIN IMMEDIATE")
+
+
+def in_child(test, *arguments):
+    """An interruption leaves coroutines that never ran and errors that nobody saw, and may hit the test runner."""
+
+    def quietly():
+        warnings.simplefilter("ignore")
+        sys.unraisablehook = lambda _: None
+        return test(*arguments)
+
+    return Child(quietly).result()
+
+
+def raise_at_line(work, number, error, within=SOURCE):
+    """Call `work`, and raise at the nth line that it runs of a folder. Returns how many ran, and where it raised."""
+    seen, place = 0, None
+
+    def on_line(frame, event, _):
+        nonlocal seen, place
+        if event == "line" and (seen := seen + 1) == number:
+            place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            raise error
+        return on_line
+
+    sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.startswith(within) else None)
+    try:
+        work()
+    except BaseException:
+        if place is None:
+            raise
+    finally:
+        sys.settrace(None)
+    return seen, place
+
+
+@pytest.mark.parametrize("folder", ["", "/journal"])
+def test_an_exception_at_a_random_line(either, folder):
+    def trials():
+        office, rng = Office(), random.Random(folder + str(TRIALS))
+        office.run_sync("warm")
+        lines, _ = raise_at_line(lambda: office.run_sync("whole"), 0, None, SOURCE + folder)
+        for trial in range((8 if "://" in either else 30) * TRIALS):
+            name, error = f"r{trial}", rng.choice([SoftLimit, KeyboardInterrupt])
+            run = rng.choice([office.run_sync, lambda name: asyncio.run(office.run(name))])
+            _, place = raise_at_line(lambda: run(name), rng.randint(1, lines), error, SOURCE + folder)  # noqa: B023
+            try:
+                assert_nobody_holds_the_lock()
+                asyncio.run(office.finish(name, in_full=error is KeyboardInterrupt))
+            except BaseException as failure:
+                raise AssertionError(f"After {error.__name__} at {place}: {failure!r}") from failure
+        assert not gaps()
+
+    in_child(trials)
+
+
+def test_all_tasks_are_cancelled_at_a_random_moment(either):
+    async def cancel_all(names, rng):
+        for name in names:
+            tasks.append(asyncio.create_task(office.run(name)))
+        for _ in range(rng.randint(1, 3)):  # Again while they clear up, too.
+            for _ in range(rng.randrange(12)):
+                await asyncio.sleep(rng.choice([0, 0, 0.002]))
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+
+    office, rng, tasks = Office(), random.Random(TRIALS), []
+    asyncio.run(runs.list())
+    for trial in range((6 if "://" in either else 20) * TRIALS):
+        names = [f"r{trial}-{n}" for n in range(rng.randint(1, 3))]
+        asyncio.run(cancel_all(names, rng))
+        assert_nobody_holds_the_lock()
+        for name in names:
+            asyncio.run(office.finish(name))
+    assert not gaps() and sum(task.cancelled() for task in tasks) > len(tasks) / 2
+
+
+def raise_soft_limit(*_):
+    raise SoftLimit
+
+
+def test_a_signal_handler_raises_500_times_at_random_moments_of_run_sync():
+    def trials():
+        office, rng, stopped = Office(), random.Random(1), []
+        signal.signal(signal.SIGALRM, raise_soft_limit)
+        office.run_sync("warm")
+        while len(stopped) < 500:
+            # Most come early in a run, which keeps the test short.
+            moment, name = rng.choice([0.001, 0.001, 0.003, 0.015]) * rng.random() + 1e-5, os.urandom(6).hex()
+            try:
+                signal.setitimer(signal.ITIMER_REAL, moment)
+                office.run_sync(name)
+                assert signal.setitimer(signal.ITIMER_REAL, 0)[0] > 0, "The handler's exception was swallowed"
+            except SoftLimit:
+                stopped.append(name)
+        paid = office.paid.copy()
+        office.run_sync("next")
+        assert office.paid - paid == {("next", n): 1 for n in (1, 2, 3)}
+        assert signal.getsignal(signal.SIGALRM) is raise_soft_limit
+        assert_nobody_holds_the_lock()
+        eventually(lambda: not sql("SELECT 1 FROM runs WHERE status = 'running' AND owner != ''"))
+        begun = [name for (name,) in sql("SELECT id FROM runs WHERE status != 'done' ORDER BY updated - started DESC")]
+        for name in begun[: 25 * TRIALS]:
+            asyncio.run(office.finish(name))
+        assert begun and not gaps()
+
+    in_child(trials)
+
+
+@pytest.mark.parametrize("stuck_in", ["the model", "an async tool", "an async tool that blocks", "a sync tool"])
+def test_a_run_whose_caller_timed_out_is_cancelled_and_pays_nothing_later(stuck_in):
+    def job():
+        def stuck(place):
+            if is_stuck := place == stuck_in and not signalled:
+                signalled.append(signal.setitimer(signal.ITIMER_REAL, 0.02))
+            return 100 if is_stuck else 0
+
+        async def model(messages, info):
+            await asyncio.sleep(stuck("the model"))
+            return [calls("wait", "rest"), None, calls("pay"), "Done."][len(results(messages))]
+
+        async def wait():
+            time.sleep(stuck("an async tool that blocks"))
+            await asyncio.sleep(stuck("an async tool"))
+
+        def rest():
+            time.sleep(stuck("a sync tool"))
+
+        def pay(ctx: RunContext):
+            paid.append(ctx.run_id)
+
+        paid, signalled, tools = [], [], [tool(wait, idempotent=True), tool(rest, idempotent=True), pay]
+        agent = Agent("a", llm=FunctionModel(model), tools=tools, memory=False)
+        signal.signal(signal.SIGALRM, raise_soft_limit)
+        with pytest.raises(SoftLimit):
+            agent.run_sync("Go.", run_id="late")
+        agent.run_sync("Go.", run_id="next")
+        assert paid == ["next"] and sql("SELECT status FROM runs WHERE id = 'late'") == [("cancelled",)]
+        assert asyncio.run(agent.resume("late")).content == "Done." and paid == ["next", "late"]
+
+    in_child(job)
