@@ -69,7 +69,7 @@ async def test_a_file_is_stored_once_and_goes_with_the_last_that_holds_it(db):
     await runs.delete_conversation("c")
     assert (await agent.resume("r9")).messages[0]["content"][1] == seen[0][1]["content"][1]
     await runs.prune(timedelta(0))
-    assert size(db) == 0 and not sql(db, "SELECT * FROM conversations")
+    assert size(db) == 0 and not sql(db, "SELECT * FROM conversation_versions")
 
 
 async def test_deleting_what_a_run_shares_does_not_break_it(journal, tmp_path):

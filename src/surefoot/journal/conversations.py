@@ -74,7 +74,8 @@ def covered_by(message: Json) -> int:
 
 def read(db: Connection, vault: Values, conversation: str, version: int | None = None) -> History:
     if version is None:
-        (version,) = db.execute("SELECT version FROM conversations WHERE id = ?", (conversation,)).fetchone() or (0,)
+        latest = db.execute("SELECT version FROM conversation_versions WHERE id = ?", (conversation,))
+        (version,) = latest.fetchone() or (0,)
     history, wanted = History(version), (conversation, version, version)
     if not version:
         return history
@@ -155,7 +156,7 @@ def remember_labels(db: Connection, key: bytes, run_ids: Sequence[str]) -> None:
     for conversation, run_id, *label in db.execute(f"{sql} WHERE {wanted}", run_ids) if run_ids else ():
         hashes.setdefault((conversation, run_id), []).append(key_hash(key, *label))
     db.executemany(
-        "INSERT INTO conversation_labels SELECT id, ? FROM conversations WHERE id = ? ON CONFLICT DO NOTHING",
+        "INSERT INTO conversation_labels SELECT id, ? FROM conversation_versions WHERE id = ? ON CONFLICT DO NOTHING",
         {(" ".join(sorted(labels)), conversation) for (conversation, _), labels in hashes.items()},
     )
 
@@ -174,15 +175,16 @@ def forget_runs(db: Connection, vault: Values, run_ids: Sequence[str]) -> None:
     if conversations := sorted({name for rows in joined for (name,) in rows()}):
         db.executemany("DELETE FROM conversation_runs WHERE run_id = ?", [(run_id,) for run_id in run_ids])
     for conversation in conversations:
-        db.execute("UPDATE conversations SET version = version WHERE id = ?", (conversation,))  # Locks it.
+        db.execute("UPDATE conversation_versions SET version = version WHERE id = ?", (conversation,))  # Locks it.
         _collect(db, vault, conversation)
 
 
 def _next_version(db: Connection, conversation: str) -> int:
     """It locks the conversation, so that versions are committed in their order."""
-    sql = "INSERT INTO conversations VALUES (?, 1) ON CONFLICT (id) DO UPDATE SET version = conversations.version + 1"
+    sql = """INSERT INTO conversation_versions VALUES (?, 1)
+        ON CONFLICT (id) DO UPDATE SET version = conversation_versions.version + 1"""
     db.execute(sql, (conversation,))
-    return int(db.execute("SELECT version FROM conversations WHERE id = ?", (conversation,)).fetchone()[0])
+    return int(db.execute("SELECT version FROM conversation_versions WHERE id = ?", (conversation,)).fetchone()[0])
 
 
 def _collect(db: Connection, vault: Values, conversation: str) -> None:
@@ -198,6 +200,7 @@ def _collect(db: Connection, vault: Values, conversation: str) -> None:
 
 def _forget_if_empty(db: Connection, conversation: str) -> None:
     """Its versions may start again from 1 only when no run names one."""
-    sql = """DELETE FROM conversations WHERE id = ? AND NOT EXISTS (SELECT 1 FROM exchanges WHERE conversation = ?)
+    sql = """DELETE FROM conversation_versions WHERE id = ?
+        AND NOT EXISTS (SELECT 1 FROM exchanges WHERE conversation = ?)
         AND NOT EXISTS (SELECT 1 FROM conversation_runs WHERE conversation = ? AND version > 0)"""
     db.execute(sql, (conversation,) * 3)

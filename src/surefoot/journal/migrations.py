@@ -59,15 +59,16 @@ _RUNS: list[Step] = [
 
 def _move_conversations(db: Connection) -> None:
     vault = Values()
-    for (name,) in db.execute("SELECT DISTINCT id FROM old_conversations").fetchall():
-        rows = db.execute("SELECT exchange, position, messages FROM old_conversations WHERE id = ?", (name,)).fetchall()
+    for (name,) in db.execute("SELECT DISTINCT id FROM conversations").fetchall():
+        rows = db.execute("SELECT exchange, position, messages FROM conversations WHERE id = ?", (name,)).fetchall()
         values = vault.read(db, "?", [f"conversation {name}"])
         for source, position, data in rows:
             messages = [conversations.sealed(message, None) for message in decode(data)]
             # A sub-agent's source ended in its address and a slash. Nothing says which guards the messages passed.
             exchange = conversations.Exchange(name, source.removesuffix("/"), messages, values, masking="unknown")
             conversations.insert(db, vault, exchange, position, version=position)
-        db.execute("INSERT INTO conversations VALUES (?, ?)", (name, max(position for _, position, _ in rows)))
+        latest = max(position for _, position, _ in rows)
+        db.execute("INSERT INTO conversation_versions VALUES (?, ?)", (name, latest))
     db.execute("DELETE FROM vault WHERE substr(holder, 1, 13) = 'conversation '")
 
 
@@ -91,9 +92,8 @@ def _link_runs_to_conversations(db: Connection) -> None:
 
 
 _CONVERSATIONS: list[Step] = [
-    "ALTER TABLE conversations RENAME TO old_conversations",
-    """CREATE TABLE conversations (
-        id TEXT NOT NULL, version BIGINT NOT NULL, CONSTRAINT one_conversation PRIMARY KEY (id))""",
+    # It has a name of its own, so that a process of format 1 which deletes a conversation cannot delete half of one.
+    "CREATE TABLE conversation_versions (id TEXT PRIMARY KEY, version BIGINT NOT NULL)",
     """CREATE TABLE exchanges (
         id TEXT PRIMARY KEY, conversation TEXT NOT NULL, source TEXT NOT NULL, position BIGINT NOT NULL,
         added BIGINT NOT NULL, removed BIGINT, masking TEXT NOT NULL, messages TEXT NOT NULL)""",
@@ -112,7 +112,7 @@ _CONVERSATIONS: list[Step] = [
         conversation TEXT NOT NULL, labels TEXT NOT NULL, PRIMARY KEY (conversation, labels))""",
     _move_conversations,
     _link_runs_to_conversations,
-    "DROP TABLE old_conversations",
+    "DROP TABLE conversations",
 ]
 
 _EVALUATIONS: list[Step] = [

@@ -1,6 +1,7 @@
 """What a back end offers, and how its database is brought up to date."""
 
 import os
+import sqlite3
 
 from surefoot.errors import JournalError
 from surefoot.journal.connection import SET_FACT
@@ -19,6 +20,8 @@ def migrate(db: Connection) -> None:
             f"The journal has format version {version}, and this Surefoot reads up to {VERSION}. Upgrade Surefoot."
         )
     if version < VERSION:
+        if not isinstance(db, sqlite3.Connection):  # A step may work for long on the rows that it has read.
+            db.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")
         for steps in MIGRATIONS[version:]:
             for step in steps:
                 if isinstance(step, str):
