@@ -6,12 +6,14 @@ import sqlite3
 import threading
 import time
 from contextlib import closing, suppress
+from decimal import Decimal
 
 import pytest
 
 from surefoot import runs
 from surefoot.errors import JournalError, RunPaused
 from surefoot.journal import open_journal
+from surefoot.journal.counters import Claim, Counter, Holder
 from surefoot.journal.writer import Writer
 from tests.journal.helpers import Child, eventually, gaps, posix, sql, status_elsewhere
 from tests.journal.shop import clerk, payments
@@ -116,19 +118,20 @@ async def test_the_log_does_not_grow_without_end(db, monkeypatch):
     assert db.with_name("journal.db-wal").stat().st_size < 1_000_000
 
 
+def take(writer, name, most):
+    """Queue an entry that is written if a counter has room for one more."""
+    claim = Claim(Counter(name, "limit", name, "calls", "{}", None), Decimal(1), Decimal(most))
+    holder = Holder(writer.row.id, "1", writer.row.owner)
+    return writer.append_if({"type": name}, lambda counts: counts.reserve(holder, [claim]), locks=[name])
+
+
 @posix
 def test_an_entry_and_what_its_check_did_are_committed_together_or_not_at_all(either):
-    def take(db):
-        db.execute("UPDATE seats SET taken = taken + 1")
-        return db.execute("SELECT taken FROM seats").fetchone()[0] <= 25
-
     async def book(name):
         writer = Writer.create(await open_journal(), name, "clerk")
         try:
-            seat = writer.append_if({"type": "seat"}, take, locks=["seats"])
-            writer.append_with(
-                {"type": "try"}, lambda db: db.execute("UPDATE seats SET tries = tries + 1"), locks=["a"]
-            )
+            seat = take(writer, "seats", 25)
+            take(writer, "tries", 100)
             await writer.flush()
             return seat.met
         finally:
@@ -138,9 +141,9 @@ def test_an_entry_and_what_its_check_did_are_committed_together_or_not_at_all(ei
         return sum(await asyncio.gather(*(book(f"{prefix}{n}") for n in range(20))))
 
     asyncio.run(runs.list())
-    sql("CREATE TABLE seats AS SELECT 0 AS taken, 0 AS tries")
     children = [Child(lambda prefix: asyncio.run(crowd(prefix)), prefix) for prefix in "ab"]
-    assert sum(child.result() for child in children) == 25 and sql("SELECT * FROM seats") == [(25, 40)]
+    assert sum(child.result() for child in children) == 25
+    assert sql("SELECT id, used FROM counters ORDER BY id") == [("seats", "25"), ("tries", "40")]
     assert sql("SELECT count(*) FROM entries GROUP BY seq ORDER BY seq") == [(25,), (40,)]
 
 
@@ -150,14 +153,14 @@ async def test_a_check_is_not_repeated_when_a_commit_that_was_made_is_sent_again
         commit(work)
         raise JournalError("No answer")
 
-    journal, counted = await open_journal(), []
+    journal = await open_journal()
     commit, writer = journal.db.commit, Writer.create(journal, "r", "clerk")
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(journal.db, "commit", unanswered)
-        seat = writer.append_if({"type": "seat"}, lambda db: counted.append(1) or True)
+        seat = take(writer, "seats", 25)
         for _ in range(2):
             writer.append({"type": "more"})
             with pytest.raises(JournalError):
                 await writer.flush()
     writer.release()
-    assert (seat.met, counted, sql("SELECT count(*) FROM entries")) == (True, [1], [(3,)])
+    assert seat.met and sql("SELECT used FROM counters") == [("1",)] and sql("SELECT count(*) FROM entries") == [(3,)]

@@ -19,7 +19,7 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import files
 from surefoot.journal.address import Address
 from surefoot.journal.codec import PICO, digest, encode, fingerprint
-from surefoot.journal.connection import Connection
+from surefoot.journal.counters import Counts
 from surefoot.journal.entries import Content, Entry
 from surefoot.journal.log import Log, Spend, budget_entry
 from surefoot.journal.pending import PendingItem
@@ -241,7 +241,7 @@ class Execution:
         self.writer.append(entry, outcome=outcome)
 
     def write_if(
-        self, entry: Entry, check: Callable[[Connection], bool], locks: Sequence[str], *, outcome: bool = False
+        self, entry: Entry, check: Callable[[Counts], bool], locks: Sequence[str], *, outcome: bool = False
     ) -> Condition:
         """Write an entry of a live effect, if `check` holds in the same commit. See `Committer.append_if`."""
         assert self.writer

@@ -5,12 +5,11 @@ count from its entry. Whatever is never settled stays counted.
 """
 
 from collections.abc import Sequence
-from decimal import Decimal
+from functools import partial
 
 from surefoot.engine.execution import Execution
 from surefoot.journal import counters
-from surefoot.journal.connection import Connection
-from surefoot.journal.counters import ZERO, Claim, Holder
+from surefoot.journal.counters import Claim, Counts, Holder
 from surefoot.journal.entries import EffectEntry
 from surefoot.journal.log import Spend
 from surefoot.journal.writes import Condition
@@ -33,34 +32,35 @@ class Reservation:
 
     def write(self, entry: EffectEntry) -> bool:
         """Write an entry of the effect, with what it means for the counters. Says whether that ends the reservation."""
-        match entry["type"]:
-            case "started":
-                self._taking = self._execution.write_if(entry, self._take, self._ids)
-                return False
-            case "withdrawn":  # The wait for the commit was cut off, so `started` may or may not have been written.
-                self._execution.write_if(entry, lambda db: self.is_taken and self._settle(db, ZERO), self._ids)
-            case _ if "spend" in entry:
-                self._write_settling(entry, to_dollars(Spend(*entry["spend"]).charged))
-            case "lost":
-                self._execution.write(entry, outcome=True)
-                self.leave_in_doubt()
-            case _ if self.has_acted:
-                self._execution.write(entry, outcome=True)
-                self._writer.queue(lambda db: counters.keep(db, self._holder, self._ids), survives="takeover")
-            case _:
-                self._write_settling(entry, ZERO)
+        execution, holder, claims = self._execution, self._holder, self._claims
+        if entry["type"] == "started":
+            locks = [name for claim in claims for name in (claim.counter.id, *claim.counter.merged)]
+            self._taking = execution.write_if(entry, lambda counts: counts.reserve(holder, claims), locks)
+            return False
+        if entry["type"] == "withdrawn":
+            execution.write_if(entry, self._give_back_if_taken, self._ids)
+        elif "spend" in entry:
+            execution.write_if(entry, partial(self._settle, Spend(*entry["spend"])), self._ids, outcome=True)
+        elif entry["type"] == "lost":
+            execution.write(entry, outcome=True)
+            self.leave_in_doubt()
+        elif self.has_acted:
+            execution.write(entry, outcome=True)
+            self._writer.queue(lambda db: counters.keep(db, holder, self._ids), survives="takeover")
+        else:
+            execution.write_if(entry, self._give_back_if_taken, self._ids, outcome=True)
         return True
 
     def leave_in_doubt(self) -> None:
         """The call has stopped with no outcome. It stays counted, and nobody waits for it."""
         self._writer.queue(lambda db: counters.leave_in_doubt(db, self._holder, self._ids), survives="takeover")
 
-    def _write_settling(self, entry: EffectEntry, amount: Decimal) -> None:
-        self._execution.write_if(entry, lambda db: self._settle(db, amount), self._ids, outcome=True)
-
-    def _take(self, db: Connection) -> bool:
-        return counters.reserve(db, self._holder, self._claims)
-
-    def _settle(self, db: Connection, amount: Decimal) -> bool:
-        counters.settle(db, self._holder, self._ids, amount)
+    def _settle(self, spend: Spend, counts: Counts) -> bool:
+        counts.settle(self._holder, self._claims, to_dollars(spend.charged))
         return True
+
+    def _give_back_if_taken(self, counts: Counts) -> bool:
+        """If the wait for its commit was cut off, `started` may not have been written. Then nothing follows it."""
+        if self.is_taken:
+            counts.give_back(self._holder)
+        return self.is_taken

@@ -19,6 +19,7 @@ from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.connection import Connection
+from surefoot.journal.counters import Counts
 from surefoot.journal.entries import Entry
 from surefoot.journal.jobs import Job, TryAgain, call_on, holding, wake
 from surefoot.journal.store import Journal, RunRow
@@ -62,35 +63,19 @@ class Committer(ABC):
     def append_if(
         self,
         entry: Entry | bytes,
-        check: Callable[[Connection], bool],
+        check: Callable[[Counts], bool],
         *,
         locks: Sequence[str] = (),
         outcome: bool = False,
     ) -> Condition:
         """Queue an entry that is written only if `check` returns true in the same transaction.
 
-        What `check` changes is committed with the entry, exactly once, or else undone. It may be called more than
-        once and in any thread. `locks` names the rows that it shares with other runs: no other check that names one
-        of them runs at the same time, and none can deadlock with it.
+        `check` gets the counters named in `locks`, which no other transaction can change meanwhile. What it does to
+        them is committed with the entry, exactly once, so it must do nothing if it returns false. It may be called
+        more than once and in any thread.
         """
         self.append(entry, outcome=outcome, condition=(condition := Condition(check, locks)))
         return condition
-
-    def append_with(
-        self,
-        entry: Entry | bytes,
-        work: Callable[[Connection], object],
-        *,
-        locks: Sequence[str] = (),
-        outcome: bool = False,
-    ) -> None:
-        """Like `append_if`, for work that always goes with its entry."""
-
-        def check(db: Connection) -> bool:
-            work(db)
-            return True
-
-        self.append_if(entry, check, locks=locks, outcome=outcome)
 
     def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
         """Queue a statement. It must be safe to repeat, since a commit whose outcome was not learnt is sent again."""
@@ -286,9 +271,11 @@ class _Group:
                     names += write.condition.locks
         if names:
             self.journal.db.lock(db, names)
+        counts = Counts(db, sorted(set(names)))
         for member, writes, check in checks:
-            if error := make(db, member.row, writes, owned=check.rowcount > 0, new=member.new):
+            if error := make(db, counts, member.row, writes, owned=check.rowcount > 0, new=member.new):
                 lost[member] = error
+        counts.save()
         return lost
 
     def _fail(self, error: SurefootError) -> None:

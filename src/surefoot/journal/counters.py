@@ -7,7 +7,7 @@ up here, because SQLite has no exact numbers past 64 bits. Whoever changes a cou
 
 import hmac
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import reduce
@@ -21,7 +21,6 @@ Kind = Literal["budget", "limit"]
 ZERO = Decimal(0)
 EXACT = Context(prec=100)  # The thread's own context belongs to the user, and may round.
 
-_SET_USED = "UPDATE counters SET used = ? WHERE id = ?"
 _OF_EFFECT = "run_id = ? AND effect = ?"
 _HELD = f"counter = ? AND {_OF_EFFECT} AND owner = ?"
 _DROP = f"DELETE FROM reservations WHERE counter = ? AND {_OF_EFFECT}"
@@ -76,47 +75,70 @@ def total(amounts: Iterable[Decimal]) -> Decimal:
     return reduce(EXACT.add, amounts, ZERO)
 
 
-def reserve(db: Connection, holder: Holder, claims: Sequence[Claim]) -> bool:
-    """Count all the claims, or none if one of them does not fit. Each names a different counter."""
-    used = _used(db, [name for claim in claims for name in (claim.counter.id, *claim.counter.merged)])
-    after = [EXACT.add(used.get(claim.counter.id, ZERO), claim.amount) for claim in claims]
-    for claim, count in zip(claims, after, strict=True):
-        if not claim.approved and total((count, *(used.get(n, ZERO) for n in claim.counter.merged))) > claim.most:
-            return False
-    for claim, count in zip(claims, after, strict=True):
-        counter = claim.counter
-        db.execute(
-            "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?, '') "
-            "ON CONFLICT (id) DO UPDATE SET name = excluded.name, most = excluded.most, used = excluded.used",
-            (
-                counter.id,
-                counter.kind,
-                counter.name,
-                counter.rule,
-                counter.keys,
-                counter.ends,
-                *_text(claim.most, count),
-            ),
-        )
-        row = (counter.id, holder.run_id, holder.effect, holder.owner, *_text(claim.amount))
-        db.execute("INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
-    return True
+class Counts:
+    """Some counters within one transaction, which holds their locks.
 
+    They are read once and written once, by `save`. So a commit that many calls share takes no round trip for each.
+    """
 
-def settle(db: Connection, holder: Holder, counter_ids: Sequence[str], amount: Decimal) -> None:
-    """Replace an effect's reservations with what it came to."""
-    found = db.execute(
-        "SELECT id, used, amount FROM reservations JOIN counters ON id = counter "
-        f"WHERE counter IN ({marks(counter_ids)}) AND {_OF_EFFECT} AND owner = ?",
-        (*counter_ids, holder.run_id, holder.effect, holder.owner),
-    )
-    for name, used, reserved in found.fetchall():
-        db.execute(_SET_USED, (*_text(EXACT.add(EXACT.subtract(Decimal(used), Decimal(reserved)), amount)), name))
-        db.execute(_DROP, (name, holder.run_id, holder.effect))
+    def __init__(self, db: Connection, counter_ids: Sequence[str]) -> None:
+        self._db, self._used = db, _used(db, counter_ids) if counter_ids else {}
+        self._changed: dict[str, Claim | None] = {}  # With the latest claim on each, which says what the counter is.
+
+    def reserve(self, holder: Holder, claims: Sequence[Claim]) -> bool:
+        """Count all the claims, or none if one of them does not fit. Each names a different counter."""
+        for claim in claims:
+            used = (self._used.get(name, ZERO) for name in (claim.counter.id, *claim.counter.merged))
+            if not claim.approved and total((claim.amount, *used)) > claim.most:
+                return False
+        for claim in claims:
+            name = claim.counter.id
+            self._used[name], self._changed[name] = EXACT.add(self._used.get(name, ZERO), claim.amount), claim
+            row = (name, holder.run_id, holder.effect, holder.owner, *_text(claim.amount))
+            self._db.execute("INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
+        return True
+
+    def settle(self, holder: Holder, claims: Sequence[Claim], amount: Decimal) -> None:
+        """Replace a model call's reservations with what it came to. Nobody else can have ended them."""
+        keep(self._db, holder, [claim.counter.id for claim in claims])
+        for claim in claims:
+            self._add(claim.counter.id, EXACT.subtract(amount, claim.amount))
+
+    def give_back(self, holder: Holder) -> None:
+        """Undo those of an effect's reservations that a release or a person has not undone already."""
+        sql = f"SELECT counter, amount FROM reservations WHERE {_OF_EFFECT} AND owner = ?"
+        for name, amount in self._db.execute(sql, (holder.run_id, holder.effect, holder.owner)).fetchall():
+            self._add(name, Decimal(amount).copy_negate())
+            self._db.execute(_DROP, (name, holder.run_id, holder.effect))
+
+    def save(self) -> None:
+        for name, claim in self._changed.items():
+            if claim is None:
+                self._db.execute("UPDATE counters SET used = ? WHERE id = ?", (*_text(self._used[name]), name))
+                continue
+            counter = claim.counter
+            self._db.execute(
+                "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?, '') "
+                "ON CONFLICT (id) DO UPDATE SET name = excluded.name, most = excluded.most, used = excluded.used",
+                (
+                    name,
+                    counter.kind,
+                    counter.name,
+                    counter.rule,
+                    counter.keys,
+                    counter.ends,
+                    *_text(claim.most, self._used[name]),
+                ),
+            )
+
+    def _add(self, name: str, amount: Decimal) -> None:
+        if name in self._used:  # The counter of a period that is over may have been pruned.
+            self._used[name] = EXACT.add(self._used[name], amount)
+            self._changed.setdefault(name, None)
 
 
 def keep(db: Connection, holder: Holder, counter_ids: Sequence[str]) -> None:
-    """An effect has acted, so its reservations count for good. This needs no lock."""
+    """End an effect's reservations, and leave what they added counted. This needs no lock."""
     sql = f"DELETE FROM reservations WHERE {_HELD}"
     db.executemany(sql, [(name, holder.run_id, holder.effect, holder.owner) for name in counter_ids])
 
@@ -127,16 +149,14 @@ def leave_in_doubt(db: Connection, holder: Holder, counter_ids: Sequence[str]) -
     db.executemany(sql, [(name, holder.run_id, holder.effect, holder.owner) for name in counter_ids])
 
 
-def reserved_by(db: Connection, run_id: str, effect: str) -> list[str]:
-    """The counters in which an effect holds a reservation."""
-    return [name for (name,) in db.execute(f"SELECT counter FROM reservations WHERE {_OF_EFFECT}", (run_id, effect))]
-
-
-def give_back(db: Connection, run_id: str, effect: str) -> None:
-    """Undo an effect's reservations, whichever owner took them."""
-    found = db.execute(f"SELECT counter, owner FROM reservations WHERE {_OF_EFFECT}", (run_id, effect))
-    for name, owner in found.fetchall():
-        settle(db, Holder(run_id, effect, owner), [name], ZERO)
+def did_not_act(db: Connection, lock: Callable[[Connection, list[str]], None], run_id: str, effect: str) -> None:
+    """A person says so, of a call that was cut off. Give back what it reserved, under whichever owner."""
+    rows = db.execute(f"SELECT counter, owner FROM reservations WHERE {_OF_EFFECT}", (run_id, effect)).fetchall()
+    lock(db, names := [name for name, _ in rows])
+    counts = Counts(db, names)
+    for owner in {owner for _, owner in rows}:
+        counts.give_back(Holder(run_id, effect, owner))
+    counts.save()
 
 
 def levels(db: Connection, counters: Sequence[Counter]) -> list[Level]:

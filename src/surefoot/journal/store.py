@@ -160,9 +160,8 @@ class Journal:
             if db.execute(first, (encode(decision).decode(), run_id, item.id)).rowcount:
                 self.values.keep(db, holder, values)
                 queue.wake(db, run_id)
-                if decision["verdict"] == "rerun":  # A person says that the call did not act.
-                    self.db.lock(db, counters.reserved_by(db, run_id, item.address))
-                    counters.give_back(db, run_id, item.address)
+                if decision["verdict"] == "rerun":
+                    counters.did_not_act(db, self.db.lock, run_id, item.address)
             row = db.execute(f"SELECT decision FROM pending WHERE {which}", (run_id, item.id)).fetchone()
             return decode(row[0]) if row else None
 

@@ -6,20 +6,24 @@ from typing import Any, Literal
 
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal.connection import Connection
+from surefoot.journal.counters import Counts
 from surefoot.journal.store import RunRow
 
 # The worst that may have happened to the owner for a write still to be made. What survives a takeover by another
 # owner survives a cancellation too. Nothing survives the run's deletion.
 Survives = Literal["nothing", "cancellation", "takeover"]
 
+_IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
+
 
 @dataclass(slots=True)
 class Condition:
     """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was."""
 
-    check: Callable[[Connection], bool]
+    check: Callable[[Counts], bool]
     locks: Sequence[str]
     met: bool = False
+    was_sent: bool = False  # In a commit that may have been made, even if it seemed to fail.
 
 
 @dataclass(slots=True)
@@ -33,7 +37,9 @@ class Write:
     work: Callable[[Connection], object] | None = None  # In place of `sql`.
 
 
-def make(db: Connection, row: RunRow, writes: list[Write], *, owned: bool, new: bool) -> SurefootError | None:
+def make(
+    db: Connection, counts: Counts, row: RunRow, writes: list[Write], *, owned: bool, new: bool
+) -> SurefootError | None:
     """Make those of a run's writes that it still may. Returns why the run is no longer ours, if it is not."""
     lost = None
     if not owned:
@@ -46,12 +52,13 @@ def make(db: Connection, row: RunRow, writes: list[Write], *, owned: bool, new: 
         writes = [write for write in writes if ours and write.survives in allowed]
     for write in writes:
         if condition := write.condition:
-            db.execute("SAVEPOINT entry")
             # If the entry is there already, so is all that its check did.
-            condition.met = not db.execute(write.sql, write.values).rowcount or condition.check(db)
-            if not condition.met:
-                db.execute("ROLLBACK TO entry")
-            db.execute("RELEASE entry")
+            if condition.was_sent and db.execute(_IS_WRITTEN, write.values[:3]).fetchone():
+                condition.met = True
+                continue
+            condition.was_sent, condition.met = True, condition.check(counts)
+            if condition.met:
+                db.execute(write.sql, write.values)
         elif write.sql:
             db.execute(write.sql, write.values)
         elif write.work:
