@@ -1,9 +1,32 @@
 """What a run reports as it goes. The same objects serve `agent.stream`, `@agent.on` and the command line."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, get_args
+
+from typing_extensions import TypeVar
 
 from surefoot.types import Json, Pending, Usage
+
+__all__ = [
+    "DecomposeEvent",
+    "Event",
+    "GuardrailEvent",
+    "ModelCallEvent",
+    "PartialEvent",
+    "PausedEvent",
+    "PlanUpdateEvent",
+    "ResultEvent",
+    "RetryEvent",
+    "StallEvent",
+    "StepIntroEvent",
+    "StepIterationEvent",
+    "StepLeaveEvent",
+    "TextEvent",
+    "ToolCallEvent",
+    "ToolReturnEvent",
+]
+
+R = TypeVar("R", default=Any)
 
 
 @dataclass(slots=True)
@@ -20,6 +43,14 @@ class TextEvent(_Base):
 
 
 @dataclass(slots=True)
+class PartialEvent(_Base):
+    """A typed answer as far as it has been written: JSON data, not yet validated."""
+
+    type: ClassVar[Literal["partial"]] = "partial"
+    output: Any
+
+
+@dataclass(slots=True)
 class ModelCallEvent(_Base):
     type: ClassVar[Literal["model_call"]] = "model_call"
     model: str
@@ -29,7 +60,7 @@ class ModelCallEvent(_Base):
 
 @dataclass(slots=True)
 class RetryEvent(_Base):
-    """Text streamed since the last `model_call` in this scope is void."""
+    """Text and partial output streamed since the last `model_call` in this scope is void."""
 
     type: ClassVar[Literal["retry"]] = "retry"
     reason: str
@@ -121,13 +152,14 @@ class PausedEvent(_Base):
 
 
 @dataclass(slots=True)
-class ResultEvent(_Base):
+class ResultEvent(_Base, Generic[R]):
     type: ClassVar[Literal["result"]] = "result"
-    result: Any
+    result: R
 
 
-Event = (
+_Progress: TypeAlias = (
     TextEvent
+    | PartialEvent
     | ModelCallEvent
     | RetryEvent
     | ToolCallEvent
@@ -140,6 +172,7 @@ Event = (
     | StepLeaveEvent
     | StallEvent
     | PausedEvent
-    | ResultEvent
 )
+Event: TypeAlias = _Progress | ResultEvent
+EventOf: TypeAlias = _Progress | ResultEvent[R]  # Of a run that returns an R.
 EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))

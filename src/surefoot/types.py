@@ -243,3 +243,4 @@ class AgentRunResult(Generic[T]):
     messages: list[Message]
     stop_reason: StopReason
     cost_is_exact: bool
+    agent_name: str = ""  # The one that answered, after any handoff or fallback.

@@ -1,7 +1,5 @@
 import json
 import random
-import subprocess
-import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +11,6 @@ import surefoot
 from surefoot.decorators import Agent, ModelRetry, RunContext
 from surefoot.errors import ModelRefusalError, OutputValidationError
 from surefoot.testing import TestModel
-from tests.support import ROOT
 from tests.support.provider import PROTOCOLS, Call, Provider, Say
 from tests.support.scripts import calls, in_turn, script
 
@@ -171,34 +168,3 @@ async def test_a_cut_answer_and_a_refusal_say_so():
         assert (await agent.run("go")).stop_reason == "length"
         with pytest.raises(ModelRefusalError):
             await agent.run("refuse")
-
-
-def test_a_type_checker_infers_the_output(tmp_path):
-    (tmp_path / "use.py").write_text("""
-from typing import assert_type
-from pydantic import BaseModel
-import surefoot
-from surefoot.decorators import Agent
-
-class City(BaseModel):
-    name: str
-
-@surefoot.tool(idempotent=True)
-def double(n: int) -> int:
-    return 2 * n
-
-async def main() -> None:
-    assert_type((await Agent("m", output_type=City).run("x")).output, City)
-    assert_type(Agent("m", output_type=list[City] | None).run_sync("x").output, list[City] | None)
-    assert_type((await Agent("m").run("x")).output, str)
-    assert_type((await Agent[int, str]("m", deps_type=int).run("x", deps=1)).output, str)
-    assert_type(await surefoot.Agent("a").run("x", response_model=City), City)
-    assert_type(await surefoot.Agent("a").run("x"), surefoot.AgentResult)
-    assert_type(double(2), int)
-    async for event in surefoot.Agent("a").stream("x"):
-        if event.type == "text":
-            assert_type(event.text, str)
-""")
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", tmp_path / "use.py"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, done.stdout

@@ -1,6 +1,7 @@
 """Small scripted models."""
 
-from surefoot.testing import FunctionModel
+from surefoot import runs
+from surefoot.testing import FunctionModel, replay
 
 
 def calls(*pairs, text=None):
@@ -56,3 +57,8 @@ def in_turn(*replies):
 
 def stored_bytes(db):
     return b"".join(path.read_bytes() for path in db.parent.glob(f"{db.name}*"))
+
+
+async def replayed(agent, run_id, folder, **options):
+    await runs.export(run_id, path := folder / f"{run_id}.jsonl")
+    return await replay(agent, path, **options)

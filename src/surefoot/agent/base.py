@@ -1,13 +1,14 @@
 """What the two Agent classes share: their controls, and the methods that start a run."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar
 
-from surefoot.agent.options import RunOptions, check_settings, invocation_of
+from surefoot.agent.options import check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
 from surefoot.engine import start
@@ -15,7 +16,7 @@ from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.joining import within
 from surefoot.engine.output import TEXT
 from surefoot.engine.scope import Scope, current
-from surefoot.engine.setup import Setup, add_tool
+from surefoot.engine.setup import Handoff, Setup, add_tool
 from surefoot.engine.stream import Stream
 from surefoot.errors import UsageError
 from surefoot.events import EVENT_TYPES
@@ -26,6 +27,7 @@ from surefoot.models import Model, resolve_model
 from surefoot.steering import Rule
 from surefoot.strategies.base import Strategy
 from surefoot.strategies.drive import Driver
+from surefoot.strategies.handoffs import transfer_tool
 from surefoot.tools import (
     Permissions,
     Tool,
@@ -65,10 +67,15 @@ class Controls(TypedDict, total=False):
     shared_memory: Any
     retries: int
     fallback: "BaseAgent | None"
+    handoffs: "Sequence[BaseAgent] | None"
     on_complete: Callable[[Any], Any] | None
     on_error: Callable[[Any], Any] | None
     formerly: str | Sequence[str]
     on_untrusted: Literal["approve", "deny"]
+
+
+# What an attribute reads for a control that was not given. For all the others it is None.
+_DEFAULTS: Json = {"max_retries": 2, "retries": 0, "planning": "auto", "max_parallel_steps": 4}
 
 
 class BaseAgent:
@@ -78,6 +85,21 @@ class BaseAgent:
     _default_budget = 5.0
     _output = TEXT
     memory: ConversationMemory | None = None
+    # The constructor's arguments, to read:
+    tools: list[Any]
+    guardrails: Any
+    max_retries: int
+    settings: ModelSettings | None
+    strategy: Strategy | None
+    planning: Literal["auto", "always", "never"]
+    max_parallel_steps: int
+    tool_permissions: Mapping[str, Any] | None
+    tool_policy: ToolAccessPolicy | None
+    steering: Sequence[Rule] | None
+    shared_memory: Any
+    retries: int
+    on_complete: Callable[[Any], Any] | None
+    on_error: Callable[[Any], Any] | None
 
     def __init__(self, name: str, instructions: str, model: str | Model | None, controls: Controls) -> None:
         if unknown := controls.keys() - Controls.__annotations__.keys():
@@ -87,7 +109,8 @@ class BaseAgent:
         if not isinstance(instructions, str):
             raise UsageError(f"instructions must be text, not a {type(instructions).__name__}.")
         self.name, self.instructions = check_id(name, "An agent's name"), instructions
-        get: Callable[..., Any] = controls.get
+        self._given: Json = {**_DEFAULTS, **controls, "tools": _listed(controls.get("tools"))}
+        get: Callable[..., Any] = self._given.get
         self._model = None if model is None else resolve_model(model)
         self._guards = None if get("guardrails") in (None, True) else resolve_guardrails(get("guardrails"))
         self.cost_budget = None if get("cost_budget") is None else check_budget(get("cost_budget"))
@@ -95,7 +118,9 @@ class BaseAgent:
         self.formerly = check_names(get("formerly") or (), f"formerly of {name}")
         self._driver = Driver(get("strategy"))
         self.fallback = fallback = _expect(get("fallback"), BaseAgent, "fallback", "another Agent")
-        if get("planning", "auto") not in ("auto", "always", "never"):
+        # The list itself, read at each run: of two agents that hand over to each other, one has to be added later.
+        self.handoffs: list[BaseAgent] = get("handoffs") if type(get("handoffs")) is list else _listed(get("handoffs"))
+        if get("planning") not in ("auto", "always", "never"):
             raise UsageError(f"planning must be 'auto', 'always' or 'never', not {get('planning')!r}.")
         if get("on_untrusted", "approve") not in ("approve", "deny"):
             raise UsageError(f"on_untrusted must be 'approve' or 'deny', not {get('on_untrusted')!r}.")
@@ -115,28 +140,64 @@ class BaseAgent:
             "policy": _expect(get("tool_policy"), ToolAccessPolicy, "tool_policy", "a ToolAccessPolicy"),
             "steering": [_expect(item, Rule, "A steering rule", rule) for item in _listed(get("steering"))],
             "shared_memory": _expect(get("shared_memory"), SharedMemorySpace, "shared_memory", "a SharedMemorySpace"),
-            "max_retries": check_count(get("max_retries", 2), "max_retries", 0),
-            "retries": check_count(get("retries", 0), "retries", 0),
-            "planning": get("planning", "auto"),
-            "max_parallel_steps": check_count(get("max_parallel_steps", 4), "max_parallel_steps"),
+            "max_retries": check_count(get("max_retries"), "max_retries", 0),
+            "retries": check_count(get("retries"), "retries", 0),
+            "planning": get("planning"),
+            "max_parallel_steps": check_count(get("max_parallel_steps"), "max_parallel_steps"),
             "fallback": fallback and fallback._setup,
             "formerly": self.formerly,
             "on_untrusted": get("on_untrusted", "approve"),
             "on_complete": _expect(get("on_complete"), Callable, "on_complete", "a function"),
             "on_error": _expect(get("on_error"), Callable, "on_error", "a function"),
         }
-        for item in _listed(get("tools")):
+        for item in get("tools"):
             if source := source_of(item):
                 self._sources.append(source)
             else:
                 add_tool(self._tools, as_tool(item))
+        self._with_handoffs()
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
 
-    def stream(self, task: str, *, response_model: Any = None, **options: Unpack[RunOptions]) -> Stream:
-        """Run, and yield the events. The last is `result`, with what `run` would return."""
-        invocation = invocation_of(task, {"response_model": response_model, **options})
+    if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
+
+        def __getattr__(self, name: str) -> Any:
+            given = vars(self).get("_given", {})
+            if name not in given and name not in Controls.__annotations__:
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
+            return list(given[name]) if name == "tools" and given else given.get(name)
+
+    def clone(self, **changes: Any) -> Self:
+        """A new agent with some of the constructor's keywords changed. What decorators have added comes along."""
+        twin = copy.copy(self)
+        twin._become_like(self, changes)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Other agents and memory are copied. Models, tools, guards and policies are shared, with their limits."""
+        twin = memo[id(self)] = copy.copy(self)
+        agents = {"fallback": self.fallback, "handoffs": self.handoffs}
+        twin._become_like(self, copy.deepcopy(agents, memo))
+        twin.memory = copy.deepcopy(self.memory, memo)
+        if isinstance(twin._given.get("memory"), ConversationMemory):
+            twin._given["memory"] = twin.memory
+        return twin
+
+    def _become_like(self, original: "BaseAgent", changes: Json) -> None:
+        # These can be assigned to after construction.
+        current = {name: getattr(original, name) for name in ("name", "instructions", "cost_budget", "max_turns")}
+        self._construct(original._given | current | {"handoffs": list(original.handoffs)} | changes)
+        self._handlers |= {kind: list(handlers) for kind, handlers in original._handlers.items()}
+        self._dynamic += original._dynamic
+        self._output = replace(self._output, validators=original._output.validators)
+
+    def _construct(self, arguments: Json) -> None:
+        """Run the constructor of Surefoot's class, since that of a subclass may take other arguments."""
+        raise NotImplementedError
+
+    def _stream(self, task: str, options: Json) -> Stream[Any]:
+        invocation = invocation_of(task, options)
         return Stream(lambda reader: self._run(replace(invocation, reader=reader)))
 
     @contextmanager
@@ -232,7 +293,21 @@ class BaseAgent:
     def _setup(self) -> Setup:
         model = _overrides.get().get(self, {}).get("model") or self._model or resolve_model(setting("model", "auto"))
         guards, turns = self._guards or resolve_guardrails(None), self.max_turns or setting("max_turns", 25)
-        return Setup(self.name, model, guards, instructions=self.instructions, max_turns=turns, **self._fixed)
+        return Setup(self.name, model, guards, instructions=self.instructions, max_turns=turns, **self._with_handoffs())
+
+    def _with_handoffs(self) -> Json:
+        if not self.handoffs:
+            return self._fixed
+        tools, handoffs = dict(self._tools), {}
+        for other in _listed(self.handoffs):
+            if not isinstance(other, BaseAgent):
+                raise UsageError(f"handoffs must be a list of Agents, and {other!r:.80} is not one.")
+            transfer = transfer_tool(other.name, other.formerly)
+            if transfer.name in tools:
+                raise UsageError(f"{self.name} has two tools named {transfer.name}. Give each agent a name of its own.")
+            tools[transfer.name] = transfer
+            handoffs[transfer.name] = Handoff(other._setup, other._driver, other._output)
+        return self._fixed | {"tools": tools, "handoffs": handoffs}
 
 
 runnable_of.register(BaseAgent, BaseAgent._runnable)

@@ -8,17 +8,20 @@ from surefoot.agent.base import BaseAgent, Controls
 from surefoot.agent.options import RunOptions, invocation_of
 from surefoot.engine.joining import run_sync
 from surefoot.engine.start import Fork, Resume
+from surefoot.engine.stream import Stream
 from surefoot.errors import UsageError
 from surefoot.memory import ConversationMemory
 from surefoot.models import Model
 from surefoot.tools import rules_of
-from surefoot.types import AgentResult
+from surefoot.types import AgentResult, Json
 
 T = TypeVar("T")
 
 
 class Agent(BaseAgent):
     """A model with instructions, tools and controls. Building one needs no key and opens nothing."""
+
+    llm: str | Model | None
 
     def __init__(
         self,
@@ -32,12 +35,18 @@ class Agent(BaseAgent):
         super().__init__(name, instructions, llm, controls)
         if not isinstance(memory, ConversationMemory | bool | None):
             raise UsageError(f"memory must be a ConversationMemory or False, not {memory!r:.80}.")
-        if memory is not False:
-            self.memory = memory if isinstance(memory, ConversationMemory) else ConversationMemory()
+        self._given |= {"llm": llm, "memory": memory}
+        self.memory = (
+            memory if isinstance(memory, ConversationMemory) else None if memory is False else ConversationMemory()
+        )
         if not self._sources:
-            self._fixed["permissions"].check(name, self._tools)
+            tools = self._with_handoffs()["tools"]
+            self._fixed["permissions"].check(name, tools)
             if policy := self._fixed["policy"]:
-                rules_of(policy).permissions_of(name).check(name, self._tools)
+                rules_of(policy).permissions_of(name).check(name, tools)
+
+    def _construct(self, arguments: Json) -> None:
+        Agent.__init__(self, **arguments)
 
     @overload
     async def run(self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]) -> AgentResult: ...
@@ -54,6 +63,16 @@ class Agent(BaseAgent):
     def run_sync(self, task: str, **options: Any) -> Any:
         """`run` for sync code. Raises RuntimeError inside a running event loop."""
         return run_sync(lambda: self.run(task, **options), "agent.run(...)")
+
+    @overload
+    def stream(
+        self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]
+    ) -> Stream[AgentResult]: ...
+    @overload
+    def stream(self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]) -> Stream[T]: ...
+    def stream(self, task: str, **options: Any) -> Stream[Any]:
+        """Run, and yield the events. The last is `result`, with what `run` would return."""
+        return self._stream(task, options)
 
     @overload
     async def resume(

@@ -15,17 +15,22 @@ from surefoot.types import Message, ModelSettings
 LONGEST_TASK = 10_000_000  # Characters. No model's window holds as many.
 
 
-class RunOptions(TypedDict, total=False):
+class OptionsBesideDeps(TypedDict, total=False):
+    """The typed Agent declares `deps` itself, with its type."""
+
     run_id: str | None
     conversation_id: str | None
     message_history: Sequence[Any] | None
-    deps: Any
     files: Sequence[Path | bytes | str] | None
     settings: ModelSettings | None
     labels: Mapping[str, str] | None
     cost_budget: float | None
     max_turns: int | None
     untrusted: str | Sequence[str] | None
+
+
+class RunOptions(OptionsBesideDeps, total=False):
+    deps: Any
 
 
 def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:

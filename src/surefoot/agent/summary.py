@@ -36,7 +36,6 @@ class Summary:
     def classic(self) -> AgentResult:
         return AgentResult(
             content=self.text,
-            agent_name=self.answer["agent"],
             total_cost=self.spend.dollars,
             total_tokens=self.spend.input_tokens + self.spend.output_tokens,
             turns=self.answer["turns"],
@@ -51,6 +50,7 @@ class Summary:
     def _common(self) -> Json:
         return {
             "trace_id": self.run_id,
+            "agent_name": self.answer["agent"],
             "tool_calls_made": [tool for tool, _ in self.answer["calls"]],
             "tool_calls_failed": [tool for tool, status in self.answer["calls"] if status == "failed"],
             "messages": self.messages,

@@ -6,25 +6,27 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any, Generic, Unpack, get_args, overload
 
-from typing_extensions import TypeForm, TypeVar
+from typing_extensions import ParamSpec, TypeForm, TypeVar
 
 from surefoot.agent.base import BaseAgent, Controls
-from surefoot.agent.options import RunOptions, invocation_of
+from surefoot.agent.options import OptionsBesideDeps, invocation_of
+from surefoot.agent.signatures import First, ToolDecorator, Validator, WithContext, WithoutContext
 from surefoot.engine.joining import run_sync
 from surefoot.engine.output import output_for
 from surefoot.engine.setup import add_tool
 from surefoot.engine.start import Fork, Resume
+from surefoot.engine.stream import Stream
 from surefoot.engine.threads import resolved
 from surefoot.errors import UsageError
 from surefoot.models import Model
 from surefoot.tools import RunContext, ToolOptions, tool
-from surefoot.types import AgentRunResult
+from surefoot.types import AgentRunResult, Json
 
 DepsT = TypeVar("DepsT", default=None)
 OutputT = TypeVar("OutputT", default=str)
 T = TypeVar("T")
+P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
-_NOT_GIVEN: Any = None
 
 
 class Agent(BaseAgent, Generic[DepsT, OutputT]):
@@ -32,13 +34,15 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
 
     _default_budget = 1.0
     _is_typed = True
+    model: str | Model | None
+    output_type: Any
 
     def __init__(
         self,
         model: str | Model | None = None,
         *,
         deps_type: type[DepsT] = NoneType,  # type: ignore[assignment]
-        output_type: TypeForm[OutputT] = _NOT_GIVEN,
+        output_type: TypeForm[OutputT] | None = None,
         instructions: str = "",
         name: str = "agent",
         **controls: Unpack[Controls],
@@ -48,29 +52,43 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
         self.deps_type = deps_type
         self._output = output_for(output_type)
         self._output_given = output_type is not None
+        self._given |= {"model": model, "deps_type": deps_type, "output_type": output_type or str}
+
+    def _construct(self, arguments: Json) -> None:
+        Agent.__init__(self, **arguments)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         # Python passes on the arguments of `Agent[...]` only after __init__ has run.
         if name == "__orig_class__" and not self._output_given and len(arguments := get_args(value)) == 2:
-            self._output = output_for(
-                None if arguments[1] is Any or isinstance(arguments[1], TypeVar) else arguments[1]
+            self._given["output_type"] = (
+                str if arguments[1] is Any or isinstance(arguments[1], TypeVar) else arguments[1]
             )
+            self._output = output_for(self.output_type)
 
     @overload
-    def tool(self, fn: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    def tool(self, fn: WithContext[DepsT, P, T], /, **options: Unpack[ToolOptions]) -> WithContext[DepsT, P, T]: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, fn: WithoutContext[First, T], /, **options: Unpack[ToolOptions]) -> Callable[..., T]: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> ToolDecorator[DepsT]: ...
     def tool(self, fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Add a tool. Its first parameter may be a `RunContext`."""
         if fn is None:
             return lambda fn: self.tool(fn, **options)
-        add_tool(self._tools, tool(fn, **options))
+        add_tool(self._tools, made := tool(fn, **options))
+        self._given["tools"] = [*self._given["tools"], made]
         return fn
 
-    tool_plain = tool
+    @overload
+    def tool_plain(self, fn: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool_plain(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool_plain(self, fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """The same as `tool`, except that a type checker takes any function."""
+        return self.tool(fn, **options)
 
-    def output_validator(self, fn: F) -> F:
+    def output_validator(self, fn: Validator[DepsT, OutputT]) -> Callable[..., Any]:
         """Add `fn(ctx, output)`, which returns the output, changed or not, or raises ModelRetry."""
         check = _given_context(fn, 1)
 
@@ -81,18 +99,36 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
         self._output = replace(self._output, validators=(*self._output.validators, validate))
         return fn
 
-    def instructions_func(self, fn: F) -> F:
+    def instructions_func(self, fn: Callable[[RunContext[DepsT]], T] | Callable[[], T]) -> Callable[..., T]:
         """Add `fn(ctx)`, whose text is appended to the instructions of each run."""
         self._dynamic.append(_given_context(fn, 0))
         return fn
 
     @overload
     async def run(
-        self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]
+        self: "Agent[None, OutputT]",
+        task: str,
+        *,
+        deps: None = None,
+        response_model: None = None,
+        **options: Unpack[OptionsBesideDeps],
     ) -> AgentRunResult[OutputT]: ...
     @overload
     async def run(
-        self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]
+        self: "Agent[None, Any]",
+        task: str,
+        *,
+        deps: None = None,
+        response_model: TypeForm[T],
+        **options: Unpack[OptionsBesideDeps],
+    ) -> AgentRunResult[T]: ...
+    @overload
+    async def run(
+        self, task: str, *, deps: DepsT, response_model: None = None, **options: Unpack[OptionsBesideDeps]
+    ) -> AgentRunResult[OutputT]: ...
+    @overload
+    async def run(
+        self, task: str, *, deps: DepsT, response_model: TypeForm[T], **options: Unpack[OptionsBesideDeps]
     ) -> AgentRunResult[T]: ...
     async def run(self, task: str, **options: Any) -> Any:
         """Do the task. `response_model` replaces the output type for this run."""
@@ -100,15 +136,63 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
 
     @overload
     def run_sync(
-        self, task: str, *, response_model: None = None, **options: Unpack[RunOptions]
+        self: "Agent[None, OutputT]",
+        task: str,
+        *,
+        deps: None = None,
+        response_model: None = None,
+        **options: Unpack[OptionsBesideDeps],
     ) -> AgentRunResult[OutputT]: ...
     @overload
     def run_sync(
-        self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]
+        self: "Agent[None, Any]",
+        task: str,
+        *,
+        deps: None = None,
+        response_model: TypeForm[T],
+        **options: Unpack[OptionsBesideDeps],
+    ) -> AgentRunResult[T]: ...
+    @overload
+    def run_sync(
+        self, task: str, *, deps: DepsT, response_model: None = None, **options: Unpack[OptionsBesideDeps]
+    ) -> AgentRunResult[OutputT]: ...
+    @overload
+    def run_sync(
+        self, task: str, *, deps: DepsT, response_model: TypeForm[T], **options: Unpack[OptionsBesideDeps]
     ) -> AgentRunResult[T]: ...
     def run_sync(self, task: str, **options: Any) -> Any:
         """`run` for sync code. Raises RuntimeError inside a running event loop."""
         return run_sync(lambda: self.run(task, **options), "agent.run(...)")
+
+    @overload
+    def stream(
+        self: "Agent[None, OutputT]",
+        task: str,
+        *,
+        deps: None = None,
+        response_model: None = None,
+        **options: Unpack[OptionsBesideDeps],
+    ) -> Stream[AgentRunResult[OutputT]]: ...
+    @overload
+    def stream(
+        self: "Agent[None, Any]",
+        task: str,
+        *,
+        deps: None = None,
+        response_model: TypeForm[T],
+        **options: Unpack[OptionsBesideDeps],
+    ) -> Stream[AgentRunResult[T]]: ...
+    @overload
+    def stream(
+        self, task: str, *, deps: DepsT, response_model: None = None, **options: Unpack[OptionsBesideDeps]
+    ) -> Stream[AgentRunResult[OutputT]]: ...
+    @overload
+    def stream(
+        self, task: str, *, deps: DepsT, response_model: TypeForm[T], **options: Unpack[OptionsBesideDeps]
+    ) -> Stream[AgentRunResult[T]]: ...
+    def stream(self, task: str, **options: Any) -> Stream[Any]:
+        """Run, and yield the events. The last is `result`, with what `run` would return."""
+        return self._stream(task, options)
 
     async def resume(
         self,

@@ -128,6 +128,7 @@ class _Survey:
             else:
                 self._attempt(where, setup.check)
         yield agent.fallback
+        yield from agent.handoffs
         yield from (_behind(tool.fn) for tool in (setup.tools.values() if setup else ()))
 
     def _skill(self, skill: Any, where: str) -> Iterator[Any]:

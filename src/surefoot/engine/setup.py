@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
+from surefoot.engine.output import Output
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import resolve_guardrails
@@ -14,6 +15,15 @@ from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource, rule
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings
 
 Handlers = Mapping[str, Sequence[Callable[..., Any]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Handoff:
+    """An agent that may be handed the conversation."""
+
+    setup: "Callable[[], Setup]"
+    driver: object  # Its strategy, which is the business of the layer above.
+    output: Output
 
 
 @dataclass(slots=True)
@@ -41,9 +51,10 @@ class Setup:
     on_untrusted: Literal["approve", "deny"] = "approve"
     retries: int = 0
     fallback: "Callable[[], Setup] | None" = None
+    handoffs: Mapping[str, Handoff] = field(default_factory=dict)  # By the name of the tool that asks for each.
     on_error: Callable[[BaseException], Any] | None = None
     on_complete: Callable[[Any], Any] | None = None
-    earlier: "tuple[Setup, ...]" = ()  # The agents that this one is the fallback for. Their rules still bind.
+    earlier: "tuple[Setup, ...]" = ()  # The agents that this one has taken over from. Their rules still bind.
 
     @classmethod
     def bare(cls, name: str, model: Model | None = None) -> "Setup":
@@ -69,7 +80,8 @@ class Setup:
     def rules(self, moment: str) -> list[Rule]:
         if not (self.steering or self.earlier):
             return []
-        return [rule for setup in self.binding() for rule in setup.steering if rule.moment == moment]
+        rules = {id(rule): rule for setup in self.binding() for rule in setup.steering}  # An agent may come up twice.
+        return [rule for rule in rules.values() if rule.moment == moment]
 
     def forbids(self, tool: str) -> bool:
         if not (self.earlier or self.policy or self.permissions.deny) and self.permissions.allow is None:

@@ -3,15 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from surefoot.engine.failures import GENTLY
-from surefoot.events import Event
+from surefoot.events import Event, EventOf
 
+R = TypeVar("R")  # What the run returns.
 Start = Callable[[Callable[[Event], None]], Coroutine[Any, Any, object]]
 
 
-class Stream:
+class Stream(Generic[R]):
     """The run starts with the first read. Leaving `async with`, closing or dropping the stream cancels it.
 
     A sync tool with a side effect cannot be stopped, so it is waited for, and its result is recorded.
@@ -20,10 +21,10 @@ class Stream:
     def __init__(self, start: Start) -> None:
         self._events = _events(start)
 
-    def __aiter__(self) -> AsyncGenerator[Event, None]:
+    def __aiter__(self) -> AsyncGenerator[EventOf[R], None]:
         return self._events
 
-    def __anext__(self) -> Awaitable[Event]:
+    def __anext__(self) -> Awaitable[EventOf[R]]:
         return anext(self._events)
 
     async def aclose(self) -> None:

@@ -1,10 +1,12 @@
 """A classic Agent's memory of its own earlier runs."""
 
+import copy
 import threading
 import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, Self
 
 from surefoot.config import check_count
 from surefoot.guardrails import cut
@@ -32,6 +34,13 @@ class ConversationMemory:
         """What the next run starts from."""
         with self._lock:
             return [message for _, messages, _ in self._exchanges for message in messages]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = copy.copy(self)
+        with self._lock:
+            twin._exchanges = copy.deepcopy(self._exchanges, memo)
+        twin._lock, twin._users = threading.Lock(), 0
+        return twin
 
     def clear(self) -> None:
         with self._lock:

@@ -10,10 +10,12 @@ from surefoot.engine.effects.call import CallResult, call
 from surefoot.engine.effects.record import record
 from surefoot.engine.output import Output, output_for
 from surefoot.engine.scope import Scope
+from surefoot.engine.setup import Handoff
 from surefoot.errors import UsageError
 from surefoot.events import StallEvent, TextEvent
 from surefoot.journal.codec import plain
 from surefoot.models import Model
+from surefoot.strategies.handoffs import HandedOver, refuse_conflicts
 from surefoot.tools.tool import as_tool
 from surefoot.types import (
     PLANNING_TOOLS,
@@ -84,6 +86,7 @@ class ChatObject:
         self._planner: PlanningTool | None = None
         self._offers_planning = False
         self._was_offered_planning = False  # In the latest request, if that is a recorded one.
+        self._handoff: Handoff | None = None  # The agent that the model has asked for.
         self._answer: str | None = None
         self._stop: StopReason = "answer"
         self._last: Reply | None = None  # The latest reply that was checked against `_output`.
@@ -135,6 +138,8 @@ class ChatObject:
     async def _ask(self, messages: Sequence[Message] | None, tools: Sequence[Any] | None, output_type: Any) -> Reply:
         if isinstance(messages, str | dict):
             raise UsageError('messages must be a list, such as [{"role": "user", "content": "Hello"}].')
+        if self._handoff:
+            raise HandedOver
         own = messages is None or messages is self.messages
         if own:
             self._complete_transcript()
@@ -148,6 +153,8 @@ class ChatObject:
             names = [spec["name"] for spec in offer()]
             for request in (request for request in reply.tool_calls if request.name not in names):
                 request.error = f"The tool {request.name} is not on offer now. Choose from: {', '.join(names)}."
+        if self._scope.setup.handoffs:
+            refuse_conflicts(self._scope.setup, reply.tool_calls, in_step=self._step_id is not None)
         if own:
             self._open = (len(self.messages), reply)
         return reply
@@ -169,10 +176,13 @@ class ChatObject:
         return reply
 
     def _offer(self) -> Sequence[Json]:
-        scope = self._scope
-        if self._planner and self._offers_planning and not scope.setup.settings.tool_choice:
-            return (*scope.setup.offered, self._planner.spec)
-        return scope.setup.offered
+        setup = self._scope.setup
+        offered = setup.offered
+        if setup.handoffs and self._step_id is not None:
+            offered = tuple(spec for spec in offered if spec["name"] not in setup.handoffs)
+        if self._planner and self._offers_planning and not setup.settings.tool_choice:
+            return (*offered, self._planner.spec)
+        return offered
 
     def _choose(self, tools: Sequence[Any]) -> Offer:
         """Tools by name, or new ones, which become callable in this scope under the agent's rules."""
@@ -206,6 +216,9 @@ class ChatObject:
         self._results[request.id] = outcome.message
         if outcome.ends_run:
             self._finish(outcome.text, "interrupted")
+        elif scope.setup.handoffs and self._step_id is None and not outcome.failed:
+            tool = scope.setup.tool_named(request.name)
+            self._handoff = self._handoff or scope.setup.handoffs.get(tool.name if tool else "")
         return outcome
 
     async def _stall(self, request: ToolCall) -> CallResult:

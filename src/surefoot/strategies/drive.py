@@ -1,10 +1,11 @@
 """From a strategy and a transcript to a valid answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from surefoot.engine import guarding
-from surefoot.engine.conversation.replies import checked
+from surefoot.engine.conversation.agents import take_over
+from surefoot.engine.conversation.replies import checked, is_out_of_turns
 from surefoot.engine.output import Output
 from surefoot.engine.scope import Scope
 from surefoot.errors import OutputValidationError
@@ -33,13 +34,31 @@ class Driver:
         self.category = category_of(strategy) if strategy else "agent-mixed"
 
     async def drive(self, scope: Scope, output: Output, *, marks_cut_text: bool) -> Answer:
-        chat = ChatObject(scope, output, marks_cut_text=marks_cut_text)
-        try:
-            return await self._drive(chat)
-        finally:
-            chat._complete_transcript()
+        """Run the strategy, and then that of each agent that is handed the conversation."""
+        driver, wanted, handoffs = self, output, 0
+        while True:
+            chat = ChatObject(scope, wanted, marks_cut_text=marks_cut_text)
+            try:
+                # A strategy can hand over without asking the model, and so without using up a turn.
+                if handoffs > scope.setup.max_turns or (handoffs and is_out_of_turns(scope)):
+                    chat._stop = "max_turns"
+                    return await _conclude(chat)
+                if answer := await driver._drive(chat):
+                    return answer
+            finally:
+                chat._complete_transcript()
+            assert chat._handoff and isinstance(chat._handoff.driver, Driver)
+            driver, own, handoffs = chat._handoff.driver, chat._handoff.output, handoffs + 1
+            # The caller's type binds. The new agent's validators were written for its own type.
+            wanted = (
+                replace(output, validators=(*dict.fromkeys((*own.validators, *output.validators)),))
+                if own.spec == output.spec
+                else output
+            )
+            await take_over(scope, chat._handoff.setup())
 
-    async def _drive(self, chat: ChatObject) -> Answer:
+    async def _drive(self, chat: ChatObject) -> Answer | None:
+        """None if the agent has handed over."""
         scope, ctx, given = chat._scope, StrategyContext(chat), self.strategy
         strategy = given(ctx) if isinstance(given, type) else given
         has_hooks = scope.handlers or scope.setup.steering or chat._output.validators
@@ -63,7 +82,7 @@ class Driver:
                 if planner.plan and chat._answer is None:
                     await PlanRunner(strategy, chat, planner).execute()
             await limited(chat, strategy.on_post_process)
-            return await _conclude(chat)
+            return None if chat._handoff and chat._stop != "interrupted" else await _conclude(chat)
 
 
 async def _conclude(chat: ChatObject) -> Answer:

@@ -8,6 +8,7 @@ from surefoot.engine.conversation.replies import OutOfTurns
 from surefoot.engine.scope import current
 from surefoot.strategies.base import StrategyContext, _StrategyBase, active
 from surefoot.strategies.chat import ChatObject
+from surefoot.strategies.handoffs import HandedOver
 from surefoot.types import Reply
 
 _LAST_WORD = {
@@ -33,7 +34,7 @@ async def rounds(strategy: _StrategyBase, chat: ChatObject, after: Callable[[], 
     while done < scope.setup.max_turns or (done <= scope.turns and took_more_turns(scope)):
         done += 1
         more = await limited(chat, strategy.single_execute)
-        if await after() or not more or chat._answer is not None or chat._stop != "answer":
+        if await after() or not more or chat._handoff or chat._answer is not None or chat._stop != "answer":
             return
     chat._stop = "max_turns"
 
@@ -43,6 +44,8 @@ async def limited(chat: ChatObject, work: Callable[[], Awaitable[object]]) -> ob
         return await work()
     except* OutOfTurns:
         chat._stop = "max_turns"
+    except* HandedOver:
+        pass
     return None
 
 

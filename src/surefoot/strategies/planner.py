@@ -52,7 +52,7 @@ class Planner:
 
     async def ask_first(self, chat: ChatObject) -> None:
         """Have the model decide now. A plan goes in the transcript as if it had called `decompose`."""
-        scope = chat._scope
+        scope, turns = chat._scope, chat._scope.turns
         messages: list[Message] = [
             *chat.messages,
             scope.transcript.already_judged({"role": "user", "content": _QUESTION}),
@@ -73,4 +73,4 @@ class Planner:
         if self.plan:
             pair = (Reply(tool_calls=[request]).message, result_message(request.id, verdict))
             chat.messages.extend(scope.transcript.already_judged(message) for message in pair)
-        chat._offers_planning, scope.quiet, scope.turns = False, False, 0
+        chat._offers_planning, scope.quiet, scope.turns = False, False, turns

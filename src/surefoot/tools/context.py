@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
@@ -24,3 +24,6 @@ class RunContext(Generic[DepsT]):
     idempotency_key: str = ""
     shared_memory: Any = None
     labels: Mapping[str, str] = field(default_factory=dict)
+
+    if TYPE_CHECKING:  # So that a tool with the wrong RunContext does not pass for one with none: see NotAContext.
+        __sizeof__: ClassVar[None]  # type: ignore[assignment]

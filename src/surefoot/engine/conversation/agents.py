@@ -1,4 +1,4 @@
-"""Putting an agent in charge of a scope: at the start of a run, and when a fallback takes over."""
+"""Putting an agent in charge of a scope: at the start of a run, and when a fallback or a handoff brings in another."""
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -62,7 +62,7 @@ async def recover(scope: Scope, error: Exception, recorded: RecordedEffect | Non
     if scope.failures < setup.retries:
         scope.failures += 1
     elif setup.fallback and not (recorded and _is_only(recorded.agent, setup, setup.fallback())):
-        await _hand_over(scope, setup.fallback())
+        await take_over(scope, setup.fallback())
     elif not recorded:
         return False
     if is_new:
@@ -75,7 +75,7 @@ async def follow_fallback(scope: Scope) -> None:
     setup = scope.setup
     upcoming = setup.fallback and scope.upcoming_ask()
     if setup.fallback and upcoming and _is_only(upcoming.agent, fallback := setup.fallback(), setup):
-        await _hand_over(scope, fallback)
+        await take_over(scope, fallback)
 
 
 def _is_only(name: str, this: Setup, other: Setup) -> bool:
@@ -93,15 +93,16 @@ async def report(scope: Scope, error: Exception) -> bool:
     return is_new
 
 
-async def _hand_over(scope: Scope, fallback: Setup) -> None:
+async def take_over(scope: Scope, successor: Setup) -> None:
+    """The guards, rules and turns of the agents before it still bind."""
     first = scope.setup
     scope.setup = replace(
-        fallback,
-        guards=with_guards(first.guards, fallback.guards.guards),
-        settings=overlaid(fallback.settings, scope.shared.settings),
+        successor,
+        guards=with_guards(first.guards, successor.guards.guards),
+        settings=overlaid(successor.settings, scope.shared.settings),
         earlier=first.binding(),
         max_turns=first.max_turns,
     )
-    scope.handlers, scope.failures = merged(scope.handlers, fallback.handlers), 0
+    scope.handlers, scope.failures = merged(scope.handlers, successor.handlers), 0
     scope.transcript.change_guards(scope.setup.guards)
     await load_tools_and_instructions(scope)

@@ -43,12 +43,16 @@ class Wanted:
     marks_cut_text: bool = False
 
 
+def is_out_of_turns(scope: Scope) -> bool:
+    return scope.turns >= scope.setup.max_turns and not past.took_more_turns(scope)
+
+
 async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) -> Asked:
     """A reply that calls tools or is a valid answer. What had to be said to the model is added to `messages`."""
     rejected, again, was_empty, counts_turns = 0, False, False, wanted.counts_turns
     too_long: ContextWindowExceededError | None = None
     while True:
-        if counts_turns and not rejected and scope.turns >= scope.setup.max_turns and not past.took_more_turns(scope):
+        if counts_turns and not rejected and is_out_of_turns(scope):
             raise OutOfTurns
         await agents.follow_fallback(scope)
         address = scope.place("ask")
@@ -126,7 +130,7 @@ async def _ask(
     if shown is None:
         assert too_long
         raise too_long
-    effect = AskEffect(scope, _without_blank_instructions(shown), offered, wanted.output.spec, again=again)
+    effect = AskEffect(scope, _without_blank_instructions(shown), offered, wanted.output, again=again)
     return await perform(scope, effect, address)
 
 

@@ -7,11 +7,13 @@ from typing import cast
 from surefoot.engine import guarding
 from surefoot.engine.effects import attempts
 from surefoot.engine.effects.perform import Effect
+from surefoot.engine.output import Output
+from surefoot.engine.partial import PartialOutput
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.engine.transcript import LastRequest
 from surefoot.errors import ModelRefusalError
-from surefoot.events import TextEvent
+from surefoot.events import PartialEvent, TextEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import decode, plain
 from surefoot.journal.entries import Request, Result
@@ -34,14 +36,15 @@ class AskEffect(Effect[attempts.Paid, Asked]):
     span = "ask"
 
     def __init__(
-        self, scope: Scope, messages: list[Sealed], tools: Sequence[Json], output: Json | None, *, again: bool
+        self, scope: Scope, messages: list[Sealed], tools: Sequence[Json], output: Output, *, again: bool
     ) -> None:
-        self.scope, self.messages, self.tools, self.output = scope, messages, tools, output
+        self.scope, self.messages, self.tools, self.output = scope, messages, tools, output.spec
+        self._partial = output if output.adapter and scope.hears("partial") else None
         last, settings = scope.transcript.last, scope.setup.settings
         # A choice that forces a call holds until one is made; otherwise the model could never answer.
         if settings.tool_choice and (not tools or (scope.calls and settings.tool_choice != "none")):
             settings = replace(settings, tool_choice=None)
-        self.settings, self._options = settings, _options(scope, tools, output, settings)
+        self.settings, self._options = settings, _options(scope, tools, output.spec, settings)
         self._ids = [message.digest for message in messages]
         self._kept = _common(last.ids, self._ids)
         request: Request = {"after": last.address, "keep": self._kept} if self._kept else {}
@@ -52,14 +55,14 @@ class AskEffect(Effect[attempts.Paid, Asked]):
             "request": {**request, **self._options},
             "again": again,
         }
-        self._streams = scope.hears("text") and scope.setup.guards.streams
+        self._streams = (scope.hears("text") or bool(self._partial)) and scope.setup.guards.streams
         self._reply: Reply | None = None
         self._cost = 0.0
 
     async def do(self, slot: Slot) -> attempts.Paid:
         """Each attempt is reserved, written ahead and settled by itself."""
         question = attempts.Question(
-            self.messages, self.tools, self.settings, self.output, self._streams, self._measured()
+            self.messages, self.tools, self.settings, self.output, self._streams, self._measured(), self._partial
         )
         paid = await attempts.obtain(slot, question)
         self.spend, self._cost = None if paid.is_settled else paid.spend, paid.spend.dollars
@@ -91,6 +94,10 @@ class AskEffect(Effect[attempts.Paid, Asked]):
             raise ModelRefusalError(f"{slot.name} declined to answer{why}. Reword the task.")
         if text and not self._streams and scope.hears("text"):
             await scope.emit(TextEvent(slot.execution.run_id, scope.path, text))
+        if self._partial and not self._streams:
+            whole = PartialOutput(wrapped=self._partial.wrapped)
+            if whole.feed(text, is_last=masked.finish != "length"):
+                await scope.emit(PartialEvent(slot.execution.run_id, scope.path, whole.data))
         message = slot.execution.seal(masked.message, "model")
         result: Result = {"message": message.digest, "finish": masked.finish, "usage": usage_row(outcome.reply.usage)}
         if unreadable := {call.id: call.error for call in masked.tool_calls if call.error}:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from surefoot.engine.budget import Exceeded, Grant, Quote, mid_reply
 from surefoot.engine.effects.admission import start_attempt
 from surefoot.engine.failures import Pause
+from surefoot.engine.output import Output
+from surefoot.engine.partial import PartialOutput
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import BudgetExceededError, ProviderError, UsageError
-from surefoot.events import RetryEvent, TextEvent
+from surefoot.events import Event, PartialEvent, RetryEvent, TextEvent
 from surefoot.journal.codec import encode
 from surefoot.journal.log import Spend
 from surefoot.models import Client, Offer, Request, client_of, offer_for
@@ -22,12 +24,13 @@ _LONGEST_IN_SLOT = 2.0  # Seconds of a provider's Retry-After that a submitted r
 class _Relay:
     """Passes streamed text on to the run's listeners, guarded and unmasked."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, typed: Output | None) -> None:
         self.scope = scope
         self.chars = 0
         unmasker = scope.execution.vault.unmasker() if scope.execution.vault.values else None
         self.filters = [f for f in (scope.setup.guards.stream_filter(), unmasker) if f]
-        self.handled = "text" in scope.handlers
+        self.partial = PartialOutput(wrapped=typed.wrapped) if typed else None
+        self.handled = "text" in scope.handlers or (typed is not None and "partial" in scope.handlers)
 
     def __call__(self, text: str) -> Awaitable[None] | None:
         self.chars += len(text)
@@ -35,25 +38,29 @@ class _Relay:
             text = stage.feed(text)
         return self._emit(text) if text else None
 
-    async def close(self) -> None:
+    async def close(self, *, is_whole: bool) -> None:
         text = ""
         for stage in self.filters:
             text = stage.feed(text) + stage.flush()
-        if text and (pending := self._emit(text)):
+        if pending := self._emit(text, is_last=is_whole):
             await pending
 
-    def _emit(self, text: str) -> Awaitable[None] | None:
+    def _emit(self, text: str, *, is_last: bool = False) -> Awaitable[None] | None:
         scope = self.scope
-        event = TextEvent(scope.execution.run_id, scope.path, text)
+        events: list[Event] = [TextEvent(scope.execution.run_id, scope.path, text)] if text else []
+        if self.partial and self.partial.feed(text, is_last=is_last):
+            events.append(PartialEvent(scope.execution.run_id, scope.path, self.partial.data))
         if self.handled:
-            return self._notify(event)
-        scope.publish(event)
+            return self._notify(events)
+        for event in events:
+            scope.publish(event)
         return None
 
-    async def _notify(self, event: TextEvent) -> None:
+    async def _notify(self, events: list[Event]) -> None:
         token = mid_reply.set(True)
         try:
-            await self.scope.emit(event)
+            for event in events:
+                await self.scope.emit(event)
         finally:
             mid_reply.reset(token)
 
@@ -76,6 +83,7 @@ class Question:
     output: Json | None
     stream: bool
     measured: int | None  # A bound on its input tokens that rests on the provider's own count.
+    typed: Output | None  # Set if someone listens for `partial` events.
 
     def prepare(self, client: Client, feedback: str | None) -> tuple[Request, int]:
         """The request, and the tightest bound on its input tokens."""
@@ -109,7 +117,7 @@ async def obtain(slot: Slot, question: Question) -> Paid:
                 raise
             return cut
         try:
-            reply, spend = await attempt.send(client, grant, question.stream)
+            reply, spend = await attempt.send(client, grant, question)
         except ProviderError as error:
             may_retry = retries.allow(error)
             if can_step_aside and error.outage:
@@ -155,15 +163,15 @@ class _Attempt:
     request: Request
     bound: int
 
-    async def send(self, client: Client, grant: Grant, stream: bool) -> tuple[Reply, Spend]:
+    async def send(self, client: Client, grant: Grant, question: Question) -> tuple[Reply, Spend]:
         slot, scope = self.slot, self.slot.scope
         spend = Spend()
         try:
-            relay = _Relay(scope) if stream else None
+            relay = _Relay(scope, question.typed) if question.stream else None
             try:
                 reply = await client.send(self.request, grant.cap, relay)
                 if relay:
-                    await relay.close()
+                    await relay.close(is_whole=reply.finish != "length")
             except BaseException as error:
                 if isinstance(error, ProviderError) and error.usage:
                     spend = self._billed(grant, error.usage)

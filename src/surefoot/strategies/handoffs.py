@@ -1,0 +1,49 @@
+"""Handing the conversation to another agent.
+
+A handoff is a tool call like any other, so rules can refuse it, and the journal serves it on resume. It takes effect
+once all the calls of its reply have their results.
+"""
+
+from functools import lru_cache
+
+from surefoot.engine.setup import Setup
+from surefoot.tools import Tool, tool_name, tool_with_schema
+from surefoot.types import PLANNING_TOOLS, ToolCall
+
+
+class HandedOver(BaseException):
+    """Unwinds a strategy that asks the model again after its agent has handed over."""
+
+
+@lru_cache(maxsize=1024)
+def transfer_tool(agent: str, formerly: tuple[str, ...]) -> Tool:
+    async def transfer(**_: object) -> str:
+        return f"Transferred. The agent {agent} has the conversation from here on."
+
+    return tool_with_schema(
+        transfer,
+        {"type": "object", "properties": {}},
+        name=_tool_for(agent),
+        description=f"Hand the conversation over to the agent {agent}, who sees all of it and answers in your place.",
+        readonly=True,
+        formerly=[_tool_for(name) for name in formerly],
+    )
+
+
+def _tool_for(agent: str) -> str:
+    return tool_name(f"transfer_to_{agent}")
+
+
+def _is_transfer(setup: Setup, request: ToolCall) -> bool:
+    return bool((tool := setup.tool_named(request.name)) and tool.name in setup.handoffs)
+
+
+def refuse_conflicts(setup: Setup, requests: list[ToolCall], *, in_step: bool) -> None:
+    """Only one agent can take over, and not from within a plan."""
+    transfers = [request for request in requests if _is_transfer(setup, request) and not request.error]
+    if in_step:
+        for request in transfers:
+            request.error = "A step of a plan cannot hand the conversation over."
+    elif transfers:
+        for request in (*transfers[1:], *(r for r in requests if r.name in PLANNING_TOOLS)):
+            request.error = f"This reply already calls {transfers[0].name}."
