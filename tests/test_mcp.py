@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from surefoot import Agent, runs
+from surefoot import Agent, runs, tool
 from surefoot.errors import RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
 from tests.support import mcp_server
 from tests.support.mcp_server import EMAIL, KEY, NAMES
 from tests.support.provider import PROTOCOLS, Call, Provider
+from tests.support.scripts import calls, replayed, script
 
 EVERY_KIND = pytest.mark.parametrize("shop", ["stdio", "stdio legacy", "http", "http legacy"], indirect=True)
 
@@ -138,6 +139,24 @@ async def test_a_loose_schema_and_an_image_reach_every_provider(shop):
             assert mcp_server.PICTURE in json.dumps(provider.requests[-1].body), protocol
             assert list(provider.requests[0].specs["picture"]["properties"]) == ["tags", "n"]
     assert shop.log[-1]["arguments"] == {"tags": ["a"]}
+
+
+async def test_a_tool_that_the_server_adds_in_mid_run_is_offered_resumed_and_replayed(shop, tmp_path, caplog):
+    def agent(server):
+        own = tool(lambda: "mine", name="own", requires_approval=True)
+        model = script(calls("unlock"), calls("refund"), calls("own"))
+        return Agent("a", llm=model, tools=[server, own], planning="never")
+
+    first = agent(server := shop.server(command=[*shop.command, "--names", "unlock"]))
+    with pytest.raises(RunPaused) as paused:
+        await first.run("Go.", run_id="r")
+    assert first.llm.offered == [["own", "unlock"], ["own", "refund"], ["own", "refund"]]
+    assert caplog.text.count("Two tools are named own") == 1
+    await runs.approve("r", paused.value.pending[0].id)
+    result = await agent(server).resume("r", strict=True)
+    assert result.content == "unlock done | refund done | mine"
+    assert (await replayed(agent(server), "r", tmp_path)).content == result.content
+    assert (shop.calls, len(shop.pids)) == (["unlock", "refund"], 1)
 
 
 async def test_ten_overlapping_runs_share_one_child_that_exits_at_the_end(shop):

@@ -338,3 +338,16 @@ def test_bad_arguments_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(UsageError, match=r'surefoot\[otel\].* -m pip install "opentelemetry-api'):
         otel.instrument()
+
+
+async def test_spans_carry_labels_and_what_the_provider_said_of_its_reply(traces):
+    with Provider(lambda r: "Sleet." if r.results else Call("transfer_to_b"), thinking=True) as provider:
+        expert = Agent("b", llm=provider.model("responses"))
+        await Agent("a", llm=provider.model(), handoffs=[expert]).run("Go", labels={"tenant": "acme", "who": EMAIL})
+    assert {span.attributes["surefoot.label.tenant"] for span in traces.get_finished_spans()} == {"acme"}
+    assert EMAIL not in traces.text()
+    chats = [span.attributes for span in traces.named("chat")]
+    assert [chat["gen_ai.agent.name"] for chat in chats] == ["a", "b"]
+    for chat in chats:
+        assert chat["gen_ai.response.id"] and chat["gen_ai.response.model"] == "fake"
+        assert 0 < chat["gen_ai.usage.reasoning.output_tokens"] < chat["gen_ai.usage.output_tokens"]

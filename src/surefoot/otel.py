@@ -88,6 +88,7 @@ class _Opener:
         from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
         given |= {"surefoot.run_id": self.scope.execution.run_id, "surefoot.scope": self.scope.path or None}
+        given |= {f"surefoot.label.{name}": _masked(self.scope, v) for name, v in self.scope.shared.labels.items()}
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
         skill = None if _within.get() is self.scope.execution else _skills.get(id(self.scope.execution))
         parent = set_span_in_context(skill) if skill else None
@@ -114,8 +115,7 @@ def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, scope: Scop
 @contextmanager
 def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
     scope, before = opener.scope, replace(opener.scope.budget.spend)
-    # An id may well be an email address. A vault of its own keeps the run from learning that placeholder.
-    conversation = conversation and scrub(scope.setup.guards, Vault(scope.execution.vault.key), conversation)
+    conversation = conversation and _masked(scope, conversation)
     given = {"gen_ai.agent.name": scope.setup.name, "gen_ai.conversation.id": conversation, **_model(scope)}
     opener.content["gen_ai.input.messages"] = lambda: _guarded(scope, scope.transcript.task)
     with opener.span(f"invoke_agent {scope.setup.name}", {"gen_ai.operation.name": "invoke_agent", **given}):
@@ -183,12 +183,20 @@ def _ask(opener: _Opener, subject: tuple[Slot, AskEffect]) -> Iterator[None]:
             opener.content["gen_ai.output.messages"] = lambda: [_message(reply, finish_reason=finish)]
 
     _watch(slot, watch)
-    given = {"gen_ai.operation.name": "chat", **_model(opener.scope)}
+    given = {"gen_ai.operation.name": "chat", "gen_ai.agent.name": opener.scope.setup.name, **_model(opener.scope)}
     for key in ("max_tokens", "temperature", "top_p", "seed"):
         given[f"gen_ai.request.{key}"] = getattr(effect.settings, key)
     opener.content["gen_ai.input.messages"] = lambda: [_message(message) for message in effect.messages]
     with opener.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span:
-        yield
+        try:
+            yield
+        finally:
+            if reply := effect.received:
+                opener.facts |= {
+                    "gen_ai.response.id": reply.response_id or None,
+                    "gen_ai.response.model": reply.response_model or None,
+                    "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning_tokens,
+                }
 
 
 @contextmanager
@@ -232,6 +240,11 @@ def _ending(error: BaseException) -> Json:
     if isinstance(error, RunCancelledError) or not isinstance(error, Exception):
         return {"surefoot.status": "cancelled"}
     return {"error.type": type(error).__name__}
+
+
+def _masked(scope: Scope, text: str) -> str:
+    """An id or a label may well be an email address. A vault of its own keeps the run from learning the placeholder."""
+    return scrub(scope.setup.guards, Vault(scope.execution.vault.key), text)
 
 
 def _model(scope: Scope) -> Json:

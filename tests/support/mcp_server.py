@@ -83,6 +83,8 @@ def main():
                     types.ResourceLink(type="resource_link", name="report", uri="file:///report.pdf"),
                 ]
                 return types.CallToolResult(content=content)
+            case "unlock":
+                options.names = [*(name for name in options.names if name != "unlock"), "refund", "own"]
             case "picture":
                 image = types.ImageContent(type="image", data=PICTURE, mime_type="image/png")
                 return types.CallToolResult(content=[text("The shelf:"), image])

@@ -75,7 +75,13 @@ class Controls(TypedDict, total=False):
 
 
 # What an attribute reads for a control that was not given. For all the others it is None.
-_DEFAULTS: Json = {"max_retries": 2, "retries": 0, "planning": "auto", "max_parallel_steps": 4}
+_DEFAULTS: Json = {
+    "max_retries": 2,
+    "retries": 0,
+    "planning": "auto",
+    "max_parallel_steps": 4,
+    "on_untrusted": "approve",
+}
 
 
 class BaseAgent:
@@ -98,6 +104,8 @@ class BaseAgent:
     steering: Sequence[Rule] | None
     shared_memory: Any
     retries: int
+    budgets: Sequence[Budget] | None
+    on_untrusted: Literal["approve", "deny"]
     on_complete: Callable[[Any], Any] | None
     on_error: Callable[[Any], Any] | None
 
@@ -122,7 +130,7 @@ class BaseAgent:
         self.handoffs: list[BaseAgent] = get("handoffs") if type(get("handoffs")) is list else _listed(get("handoffs"))
         if get("planning") not in ("auto", "always", "never"):
             raise UsageError(f"planning must be 'auto', 'always' or 'never', not {get('planning')!r}.")
-        if get("on_untrusted", "approve") not in ("approve", "deny"):
+        if get("on_untrusted") not in ("approve", "deny"):
             raise UsageError(f"on_untrusted must be 'approve' or 'deny', not {get('on_untrusted')!r}.")
         rule = "a function decorated with @steer_before_tool or @steer_after_model"
         self._tools: dict[str, Tool] = {}
@@ -146,7 +154,7 @@ class BaseAgent:
             "max_parallel_steps": check_count(get("max_parallel_steps"), "max_parallel_steps"),
             "fallback": fallback and fallback._setup,
             "formerly": self.formerly,
-            "on_untrusted": get("on_untrusted", "approve"),
+            "on_untrusted": get("on_untrusted"),
             "on_complete": _expect(get("on_complete"), Callable, "on_complete", "a function"),
             "on_error": _expect(get("on_error"), Callable, "on_error", "a function"),
         }

@@ -37,19 +37,40 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
     model: str | Model | None
     output_type: Any
 
+    @overload
     def __init__(
         self,
         model: str | Model | None = None,
         *,
-        deps_type: type[DepsT] = NoneType,  # type: ignore[assignment]
-        output_type: TypeForm[OutputT] | None = None,
+        deps_type: type[DepsT] = ...,
+        instructions: str = "",
+        name: str = "agent",
+        **controls: Unpack[Controls],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        deps_type: type[DepsT] = ...,
+        output_type: TypeForm[OutputT],
+        instructions: str = "",
+        name: str = "agent",
+        **controls: Unpack[Controls],
+    ) -> None: ...
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        deps_type: Any = NoneType,
+        output_type: Any = None,
         instructions: str = "",
         name: str = "agent",
         **controls: Unpack[Controls],
     ) -> None:
         """`output_type` is `str` unless it is given here, or as the second argument of `Agent[...]`."""
         super().__init__(name, instructions, model, controls)
-        self.deps_type = deps_type
+        self.deps_type: type[DepsT] = deps_type
         self._output = output_for(output_type)
         self._output_given = output_type is not None
         self._given |= {"model": model, "deps_type": deps_type, "output_type": output_type or str}

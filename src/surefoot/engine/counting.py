@@ -48,6 +48,10 @@ def _reachable(setup: Setup, seen: set[int]) -> Iterator[Setup]:
         if inner is not None and id(inner) not in seen and is_runnable(inner) and not setup.forbids(tool.name):
             seen.add(id(inner))
             makers.append(runnable_of(inner).setup)
+    for handoff in setup.handoffs.values():
+        if id(handoff.driver) not in seen:  # Each agent has a driver of its own.
+            seen.add(id(handoff.driver))
+            makers.append(handoff.setup)
     for make in makers:
         with suppress(UsageError):  # One that has no model is reported if it is ever used.
             yield from _reachable(make(), seen)

@@ -36,6 +36,8 @@ class Setup:
     dynamic: Sequence[Callable[..., Any]] = ()  # Functions of the RunContext that add to the instructions.
     tools: Mapping[str, Tool] = field(default_factory=dict)
     sources: Sequence[ToolSource] = ()
+    listed: Mapping[str, list[Json]] = field(default_factory=dict)  # What each source last said of its tools.
+    from_sources: frozenset[str] = frozenset()  # Their names in `tools`.
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
     formerly: tuple[str, ...] = ()
     budgets: tuple[Budget, ...] = ()
@@ -64,6 +66,9 @@ class Setup:
     @property
     def has_switched_tools(self) -> bool:
         return any(tool.enabled for tool in self.tools.values())
+
+    def offer_permitted_tools(self) -> None:
+        self.offered = tuple(tool.spec for name, tool in self.tools.items() if not self.forbids(name))
 
     def tool_named(self, name: str) -> Tool | None:
         """The tool that has that name, or had it."""

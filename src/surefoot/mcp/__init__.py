@@ -13,10 +13,11 @@ import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
-from surefoot.errors import UsageError, missing_extra
+from surefoot.errors import SurefootError, UsageError, missing_extra
 from surefoot.journal.codec import digest
 from surefoot.limits import Limit
 from surefoot.mcp.connection import Connection
@@ -29,6 +30,7 @@ from surefoot.types import PLANNING_TOOLS, Json
 __all__ = ["MCPServer"]
 
 T = TypeVar("T")
+_RELIST_WAIT = 2.0  # A server that is busy with another run's call must not hold this run up for longer.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id, since a fork does not copy threads.
 
 
@@ -113,6 +115,17 @@ class MCPServer(Toolset):
     async def _describe(self) -> list[Json]:
         tools = await asyncio.wrap_future(_submit(self._use(Connection.tools)))
         self._rules.check_names(self._endpoint.name, tools)
+        return self._described(tools)
+
+    async def _describe_again(self) -> list[Json] | None:
+        """Servers need not announce a change to their tools, and many do not. So they are asked."""
+        if connection := self._current():
+            with suppress(SurefootError, TimeoutError):
+                async with asyncio.timeout(_RELIST_WAIT):
+                    return self._described(await connection.tools()) if connection.is_open else None
+        return None
+
+    def _described(self, tools: Json) -> list[Json]:
         taken = Counter(map(_accepted, tools))
         return [
             {"name": name, "description": tool.description or "", "parameters": portable(tool.input_schema)}
@@ -165,6 +178,9 @@ class _Source(ToolSource):
 
     async def describe(self) -> list[Json]:
         return await self.server._describe()
+
+    async def describe_again(self) -> list[Json] | None:
+        return await asyncio.wrap_future(_submit(self.server._describe_again()))
 
     def tool(self, description: Json) -> Tool:
         return self.server._tool(description)

@@ -42,6 +42,10 @@ class Connection:
         self.errors: dict[str, str] = {}
         self.task = asyncio.create_task(self._live(), context=contextvars.Context())
 
+    @property
+    def is_open(self) -> bool:
+        return self.settled.is_set() and not (self.retired or self.task.done())
+
     def retire(self) -> None:
         """Close as soon as no call is under way."""
         self.retired = True

@@ -20,6 +20,10 @@ class ToolSource(ABC):
         """The tools as plain data, which the run records."""
 
     @abstractmethod
+    async def describe_again(self) -> list[Json] | None:
+        """The tools as they are now. None if that cannot be told at once, over a connection that is open already."""
+
+    @abstractmethod
     def tool(self, description: Json) -> Tool:
         """The tool for one item of what `describe` gave."""
 

@@ -1,15 +1,15 @@
 """Putting an agent in charge of a scope: at the start of a run, and when a fallback or a handoff brings in another."""
 
 from collections.abc import Callable
-from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from surefoot.engine import counting, failures, guarding
+from surefoot.engine.conversation import sources
 from surefoot.engine.effects.record import record
 from surefoot.engine.scope import Scope, current
-from surefoot.engine.setup import Setup, add_tool, merged, with_guards
+from surefoot.engine.setup import Setup, merged, with_guards
 from surefoot.engine.threads import resolved
 from surefoot.errors import GuardrailBlockedError, SurefootError
 from surefoot.events import RetryEvent
@@ -20,16 +20,11 @@ from surefoot.types import Message, overlaid
 async def load_tools_and_instructions(scope: Scope) -> None:
     setup, transcript = scope.setup, scope.transcript
     if setup.sources:
-        tools = dict(setup.tools)
-        scope.shared.held = held = scope.shared.held or AsyncExitStack()
-        for source in setup.sources:
-            await held.enter_async_context(source.hold())
-            for description in await record(scope, "tools", source.describe, source=source.identity):
-                add_tool(tools, source.tool(description))
-        setup = scope.setup = replace(setup, tools=tools)
+        await sources.load(scope)
+        setup = scope.setup
     setup.check()
     await counting.check_labels(scope)
-    setup.offered = tuple(tool.spec for name, tool in setup.tools.items() if not setup.forbids(name))
+    setup.offer_permitted_tools()
 
     parts = [setup.instructions]  # Static instructions are sent as written.
     for add in setup.dynamic:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from surefoot.engine import failures, guarding
-from surefoot.engine.conversation import agents, compaction, past
+from surefoot.engine.conversation import agents, compaction, past, sources
 from surefoot.engine.effects.ask import Asked, AskEffect, recorded_ids
 from surefoot.engine.effects.perform import perform
 from surefoot.engine.effects.record import Record, record
@@ -112,12 +112,15 @@ async def _tell_of_reply(scope: Scope, address: Address, asked: Asked, feedback:
 async def _ask(
     scope: Scope, address: Address, messages: list[Message], wanted: Wanted, too_long: Exception | None, again: bool
 ) -> Asked:
-    execution, transcript, offered = scope.execution, scope.transcript, wanted.tools() if wanted.tools else ()
+    execution, transcript = scope.execution, scope.transcript
     if standing := execution.cursor.standing(address):
         transcript.follow(messages, recorded_ids(scope, standing))
     elif execution.mode.past_stands:
         await execution.go_live(address, "harmless")  # Before any guard is troubled.
         transcript.stop_following()
+    if scope.setup.sources and wanted.tools:
+        await sources.refresh(scope, address)
+    offered = wanted.tools() if wanted.tools else ()
     if (
         scope.setup.has_switched_tools
         and offered

@@ -34,6 +34,7 @@ class Asked:
 
 class AskEffect(Effect[attempts.Paid, Asked]):
     span = "ask"
+    received: Reply | None = None  # As the provider gave it, before the guards.
 
     def __init__(
         self, scope: Scope, messages: list[Sealed], tools: Sequence[Json], output: Output, *, again: bool
@@ -66,6 +67,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         )
         paid = await attempts.obtain(slot, question)
         self.spend, self._cost = None if paid.is_settled else paid.spend, paid.spend.dollars
+        self.received = paid.reply
         return paid
 
     def _measured(self) -> int | None:
