@@ -66,7 +66,7 @@ def with_text(message: Mapping[str, Any] | None, text: str) -> str | list[Json]:
 
 def rough_tokens(message: Mapping[str, Any]) -> int:
     """A guess, for deciding what to trim or summarise. The budget never relies on it."""
-    size = len(text_of(message).encode(errors="replace"))
+    size = len(well_formed(text_of(message)).encode())
     size += sum(len(call["function"]["arguments"]) + 40 for call in message.get("tool_calls") or ())
     media = sum("text" not in part for part in message["content"]) if isinstance(message.get("content"), list) else 0
     return size // 4 + 4 + 1000 * media

@@ -15,7 +15,7 @@ from surefoot.journal.codec import digest, encode
 from surefoot.journal.entries import Input, Request, Result
 from surefoot.journal.log import Log, content_ids, whole_entry
 from surefoot.journal.store import StoredRun
-from surefoot.types import Json
+from surefoot.types import Json, well_formed
 
 VERSION = 2
 LARGEST_FILE = 1 << 30
@@ -23,7 +23,7 @@ _GIVEN = {"agent": {"add", "history", "conversation_id", "memory", "settings", "
 
 
 def export_text(stored: StoredRun) -> str:
-    return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in _lines(stored))
+    return well_formed("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in _lines(stored)))
 
 
 def _lines(stored: StoredRun) -> Iterator[Json]:

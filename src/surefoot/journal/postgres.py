@@ -12,6 +12,7 @@ from surefoot.errors import JournalError, UsageError, missing_extra
 from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database, Work
 from surefoot.journal.jobs import Job, TryAgain
+from surefoot.types import well_formed
 
 try:
     import psycopg
@@ -67,7 +68,7 @@ class Postgres(Database):
         """The server has done so."""
 
     def lock(self, db: Connection, names: Iterable[str]) -> None:
-        for number in sorted({zlib.crc32(name.encode(errors="replace")) for name in names}):
+        for number in sorted({zlib.crc32(well_formed(name).encode()) for name in names}):
             db.execute("SELECT pg_advisory_xact_lock(?)", (_LOCKS_FROM + number,))
 
     def job(self, attempt: Callable[[], T]) -> Job[T]:
@@ -149,7 +150,7 @@ class _Transaction:
 
     def send(self) -> None:
         held, self._held, cursor = self._held, [], self._cursor
-        cursor.execute(";".join(statement.sql for statement in held).encode(errors="replace"))
+        cursor.execute(well_formed(";".join(statement.sql for statement in held)).encode())
         for statement in held:
             rows = cursor.fetchall() if cursor.rownumber is not None else []
             statement.outcome = cursor.rowcount, [tuple(map(_unescape, row)) for row in rows]

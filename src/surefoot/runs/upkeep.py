@@ -11,7 +11,6 @@ from surefoot.journal import counters, open_journal, signals
 from surefoot.journal.erasure import Erasure
 from surefoot.journal.export import export_text
 from surefoot.runs.listing import moment
-from surefoot.types import well_formed
 
 
 async def export(run_id: str, path: str | os.PathLike[str]) -> None:
@@ -19,7 +18,7 @@ async def export(run_id: str, path: str | os.PathLike[str]) -> None:
     text, file = export_text(await (await open_journal()).load(run_id)), Path(path)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(well_formed(text).encode())
+        file.write_bytes(text.encode())
     except OSError as error:
         raise JournalError(f"Cannot write {file}: {error.strerror}.") from None
 

@@ -58,7 +58,7 @@ class _ScriptedClient:
         if not isinstance(answer, Mapping) or not answer.keys() & {"content", "tool_calls"}:
             raise UsageError(f"A FunctionModel returns text, or a dict with content or tool_calls, not {answer!r:.80}.")
         # Ids that depend only on the request keep exports of the same run alike.
-        seed = f"{len(request.messages)} {request.messages[-1:]!r:.2000}".encode(errors="replace")
+        seed = f"{len(request.messages)} {request.messages[-1:]!r:.2000}".encode()
         calls = [_call(call, f"call_{digest(seed, 4)}{n}") for n, call in enumerate(answer.get("tool_calls") or ())]
         if len({call.id for call in calls}) < len(calls):
             raise UsageError("A FunctionModel's tool calls must have different ids, or none.")

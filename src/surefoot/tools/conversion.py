@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from surefoot.tools.files import Attached, Attachments, File
 from surefoot.tools.objects import UNKNOWN, Pairs, known_contents, left_out, plain_contents
-from surefoot.types import Json
+from surefoot.types import Json, well_formed
 
 DEEPEST = 100
 
@@ -40,7 +40,7 @@ class Conversion:
         self.room -= 1
         if type(value) is str:
             self.room -= len(value)
-            return value if value.isascii() else value.encode(errors="replace").decode()
+            return well_formed(value)
         if value is None or type(value) in (int, float, bool):
             return value
         if id(value) in self._enclosing:

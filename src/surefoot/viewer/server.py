@@ -123,7 +123,7 @@ async def _export(request: web.Request) -> web.Response:
     stored = await (await open_journal()).load(request.query.get("run", ""))
     name = re.sub(r"[^A-Za-z0-9_-]", "_", stored.row.id)
     headers = {"Content-Disposition": f'attachment; filename="{name}.jsonl"', "Content-Type": "application/jsonl"}
-    return web.Response(body=export_text(stored).encode(errors="replace"), headers=headers)
+    return web.Response(body=export_text(stored).encode(), headers=headers)
 
 
 class _Decision(BaseModel):
