@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from temporalio.client import Client
 
-from surefoot import Agent, evals, runs
+from surefoot import Agent, ModelSettings, evals, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.temporal import serve, submit
 from surefoot.testing import FunctionModel, replay
@@ -89,6 +89,25 @@ async def test_a_stored_run_opens_and_goes_on_with_nothing_done_twice(run_id, sh
         # By now the run may be part one format and part another.
         await runs.export(run_id, tmp_path / "run.jsonl")
         assert_replayed(await replay(build(run_id, world), tmp_path / "run.jsonl"), run_id, world)
+
+
+async def test_the_stored_runs_go_on_after_a_deploy(own_journal, tmp_path, monkeypatch):
+    """Every agent has other instructions, settings, tools and limits than its run was stored with."""
+
+    def deployed(name, instructions="", **options):
+        changes = {"settings": ModelSettings(top_p=0.5), "max_turns": 20, "max_parallel_steps": 1}
+        tools = [*options.pop("tools", ()), tool(lambda: "Rain.", name="weather")]
+        return Agent(name, f"{instructions} Be brief.", tools=tools, **changes | options)
+
+    monkeypatch.setattr("tests.formats.agents.Agent", deployed)
+
+    def acts(outcome):
+        return [event for event in outcome["events"] if event.startswith(("pay", "ship", "send"))]
+
+    for run_id, expected in EXPECTED.items():
+        if "going_on" in expected:
+            wanted = ["pay", "pay"] if run_id == "paused-in-a-retry" else acts(expected["going_on"])
+            assert acts(await going_on(run_id, tmp_path)) == wanted, run_id
 
 
 async def test_a_cut_off_idempotent_call_is_listed_as_unknown_until_a_resume_enters_it_again(own_journal, world):
