@@ -108,6 +108,8 @@ async def test_a_skill_takes_any_entry():
         ({"cases": "cases.csv"}, "evals.load"),
         ({"cases": ["red"]}, "evals.Case"),
         ({"cases": [Case("red")], "scorers": [evals.equals]}, "expected"),
+        ({"cases": [Case("red", calls=[{"tool": "pay"}])]}, "evals.Call"),
+        ({"cases": [Case("red", labels={"tenant": 7})]}, "label"),
         ({"scorers": evals.equals}, "a list"),
         ({"scorers": [evals.judge]}, "rubric"),
         ({"scorers": [len]}, "function of"),

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections import Counter
-from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
@@ -59,7 +58,7 @@ async def test_a_case_has_the_runs_task_answer_calls_and_decisions_all_masked(ca
 
 async def test_an_agent_that_does_the_same_passes_and_no_tool_runs(shop, cases):
     told = []
-    agent = Agent("desk", "Help kindly.", llm=shop.model(), tools=shop.tools(), on_complete=told.append)
+    agent = shop.agent(on_complete=told.append).clone(instructions="Help kindly.")
     report = await evals.evaluate(agent, cases, [evals.same_calls, evals.equals], repeats=2)
     assert (statuses(report), shop.looked_up, told) == (["passed"] * 6, [], [])
     assert EMAIL not in repr(report.results) + repr(shop.sent)
@@ -201,7 +200,7 @@ async def test_a_tool_that_hides_a_divergence_does_not_pass(shop):
     assert (statuses(report), shop.paid) == (["diverged"], [])
 
 
-async def test_a_case_has_its_history_and_labels_and_leaves_the_conversation_alone(db):
+async def test_a_case_has_its_history_and_labels_and_leaves_the_conversation_alone():
     def plan_name(ctx) -> str:
         return ctx.labels["tenant"]
 
@@ -219,11 +218,38 @@ async def test_a_case_has_its_history_and_labels_and_leaves_the_conversation_alo
     assert (len(await runs.conversation("c")), agent.memory.messages) == (4, [])
 
     asking = Agent("chat", llm=script(calls("plan_name")), tools=[tool(plan_name, readonly=True)])
-    assert (await evals.evaluate(asking, [case], name="n")).results[0].outcome.output == "acme"
-    await runs.delete_conversation("c")
-    await runs.prune(timedelta(0))
-    assert b"Who am I" not in stored_bytes(db)
-    assert statuses(await evals.report("n")) == ["failed"]
+    assert (await evals.evaluate(asking, [case])).results[0].outcome.output == "acme"
+
+
+@pytest.mark.parametrize("whose", [{"labels": {"customer": "c7"}}, {"conversation_id": "c"}])
+async def test_erasing_a_customer_takes_the_texts_of_their_trials_and_leaves_the_scores(whose, db):
+    agent = Agent("a", llm=TestModel("Sorry, Okafor."))
+    await agent.run("My gout is worse", **whose)
+    await agent.run("Somebody else", message_history=[])
+    cases, grader = await evals.from_runs(), TestModel('{"reason": "It is about gout.", "meets_rubric": false}')
+    await evals.evaluate(agent, cases[1:])
+    await evals.evaluate(agent, cases[1:], [evals.judge("It helps.", grader)], name="judged")
+    with pytest.raises(ZeroDivisionError):
+        await evals.evaluate(agent, cases, name="cut", concurrency=1, on_trial=lambda trial: 1 / 0)
+    assert b"gout" in stored_bytes(db)
+    await runs.erase(**whose)
+    assert b"gout" not in stored_bytes(db)
+    assert [statuses(await evals.report(name)) for name in ("judged", "cut")] == [["failed"], ["passed", "unfinished"]]
+
+
+async def test_a_handoff_is_tried_too(shop):
+    def triage(policy):
+        return Agent("triage", llm=script(calls("transfer_to_desk")), handoffs=[billing(policy)], memory=False)
+
+    def billing(policy):
+        return shop.agent(lambda order, amount, email, seen: policy(order, amount, email, seen[1:]))
+
+    await triage(careful).run(f"Refund H1 5 {EMAIL}")
+    shop.paid.clear()
+    cases = await evals.from_runs(agent="triage")
+    policies = [careful, lambda order, amount, *rest: careful(order, 6, *rest)]
+    reports = [await evals.evaluate(triage(policy), cases, [evals.equals, evals.same_calls]) for policy in policies]
+    assert ([statuses(report) for report in reports], shop.paid) == ([["passed"], ["diverged"]], [])
 
 
 async def test_a_typed_output_keeps_its_type_and_stays_masked():

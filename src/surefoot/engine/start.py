@@ -174,11 +174,13 @@ async def _open_in_trial(trial: Trial, runnable: Startable, invocation: Invocati
     """The run of an evaluation's trial, or one that its scorers start."""
     if opening:
         raise UsageError("A scorer may start runs, but cannot resume or fork one.")
-    invocation.run_id = trial.next_run_id()
+    invocation.run_id, invocation.labels = trial.next_run_id(), trial.labels | (invocation.labels or {})
     execution = await _open(runnable, invocation, None, trial)
     execution.trial, execution.vault.values = trial, trial.values | execution.vault.values
     if execution.writer:
         execution.writer.row.trial = trial.id
+        if trial.past_run_id and execution.mode is Mode.NEW:
+            execution.writer.note_original(trial.past_run_id)
     return execution
 
 
@@ -225,7 +227,7 @@ def _fork(journal: Journal, stored: StoredRun, at: int, runnable: Startable, inv
     assert execution.writer
     execution.writer.row.task = stored.row.task
     execution.writer.index_labels()
-    execution.writer.note_original(stored.row)
+    execution.writer.note_original(run_id)
     execution.vault.values |= stored.values
     execution.vault.fresh += stored.values.items()
     # An effect that has others beneath it past the fork point has to be entered again.

@@ -35,6 +35,9 @@ class Trial:
 
     id: str
     ceiling: Ceiling
+    # All its runs get these two, so that erasing a customer or a conversation finds them.
+    labels: dict[str, str]
+    past_run_id: str | None
     is_live: bool = False
     past_calls: list[PastCall] = field(default_factory=list)
     values: dict[str, str] = field(default_factory=dict)  # Behind the case's placeholders.

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Literal
 
-from surefoot.config import check_budget, check_count
+from surefoot.config import check_budget, check_count, check_labels
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.scope import current
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.evals import store
-from surefoot.evals.cases import Case, Outcome
+from surefoot.evals.cases import Call, Case, Outcome
 from surefoot.evals.reports import Report, Trial, summary_of
 from surefoot.evals.scorers import Scorer, chosen_scorers
 from surefoot.evals.trials import TrialRunner
@@ -73,6 +73,10 @@ def _checked(cases: Iterable[Case], repeats: int) -> list[Case]:
     listed = list(cases)
     if wrong := [case for case in listed if not isinstance(case, Case)]:
         raise UsageError(f"Each case must be an evals.Case(task, expected), not {wrong[0]!r:.80}.")
+    for case in listed:
+        check_labels(case.labels)
+        if not all(isinstance(call, Call) for call in case.calls):
+            raise UsageError(f"A case's calls must be evals.Call(tool, arguments, result), not {case.calls!r:.80}.")
     if not listed:
         raise UsageError("There are no cases to evaluate.")
     if len(listed) * repeats > MOST_TRIALS:

@@ -9,7 +9,6 @@ from math import inf
 from typing import Any, Literal
 
 from surefoot.agent.options import invocation_of
-from surefoot.config import check_labels
 from surefoot.engine import start
 from surefoot.engine import trial as kernel
 from surefoot.engine.budget import Ceiling
@@ -106,7 +105,16 @@ class TrialRunner:
         spend = self._spent_before.pop(run_id, None) or Spend()
         ceiling, known = Ceiling(inf, False, spend, self.ceiling), await masking.values_of(self.journal, case)
         past_calls = [] if self.tools == "live" else [self._past_call(case, call) for call in case.calls]
-        rules = kernel.Trial(run_id, ceiling, self.tools == "live", past_calls, known.values, known.made_up)
+        rules = kernel.Trial(
+            run_id,
+            ceiling,
+            dict(case.labels),
+            case.run_id,
+            self.tools == "live",
+            past_calls,
+            known.values,
+            known.made_up,
+        )
         trial.outcome, trial.scores, error = Outcome(run_id=run_id), {}, None
         try:
             with _within(rules):
@@ -121,15 +129,15 @@ class TrialRunner:
         status: Status = _status_for(error) if error else "passed"
         trial.reason = trial.outcome.error or ""
         if error is None:
-            status, error = await self._score(trial, kernel.Trial(run_id, ceiling, runs=1))
+            status, error = await self._score(trial, kernel.Trial(run_id, ceiling, rules.labels, case.run_id, runs=1))
         trial.status, trial.cost = status, spend.dollars
         return Progress(spend.charged, is_final=not isinstance(error, _PASSING)), values
 
     def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
         if self._kind == "skill":  # Its steps work on real values, as tools do, and may change what they are given.
             entry = Vault(self.journal.key, values).unmask(deepcopy(case.task))
-            return Invocation(True, entry, labels=check_labels(case.labels))
-        given = {"message_history": case.history, "files": case.files, "labels": case.labels}
+            return Invocation(True, entry)
+        given = {"message_history": case.history, "files": case.files}
         return invocation_of(case.task, given | {"deps": self.deps, "response_model": self.response_model})
 
     @staticmethod

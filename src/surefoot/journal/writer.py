@@ -54,10 +54,10 @@ class Writer(Committer):
             give_up_claim(journal, seen.id, owner)
             raise
 
-    def note_original(self, original: RunRow) -> None:
-        """A fork has a copy of what its original read of a conversation, so erasing that has to find it."""
+    def note_original(self, original_id: str) -> None:
+        """A fork or a trial has a copy of what its original read of a conversation, so erasing that has to find it."""
         sql = "SELECT COALESCE(conversation_id, forked_conversation) FROM runs WHERE id = ?"
-        self.execute(f"UPDATE runs SET forked_conversation = ({sql}) WHERE id = ?", (original.id, self.row.id))
+        self.execute(f"UPDATE runs SET forked_conversation = ({sql}) WHERE id = ?", (original_id, self.row.id))
 
     def index_labels(self) -> None:
         row = self.row
