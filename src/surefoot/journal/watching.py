@@ -17,7 +17,8 @@ from surefoot.journal.events import StoredEvent
 from surefoot.journal.queue import Ticket
 from surefoot.journal.store import Journal, StoredRun
 
-INTERVAL = 0.1  # Seconds between two polls, unless there are so many runs that it would take a tenth of the time.
+INTERVAL = 0.1  # Seconds between two polls, unless there are so many runs that it would take a fifth of the time.
+_RESTING_AT_ONCE = 200
 _CHUNK = 500
 _SILENCE = 2 * HEARTBEAT
 
@@ -79,6 +80,7 @@ class Poller:
         self._journal = journal
         self._feeds: dict[str, Feed] = {}
         self._urgent: dict[str, list[asyncio.Future[None]]] = {}  # To be read at once and in full, and for whom.
+        self._resting: list[str] = []  # The runs that are not running and have yet to have their turn.
         self._hurry = asyncio.Event()
         self._task = asyncio.create_task(self._poll(), context=contextvars.Context())
 
@@ -125,11 +127,18 @@ class Poller:
             timer.cancel()
             self._hurry.clear()
             began, urgent, self._urgent = loop.time(), self._urgent, {}
-            everything = began >= next_poll - 0.001
-            feeds = [self._feeds[name] for name in (self._feeds if everything else urgent) if name in self._feeds]
-            await self._refresh(feeds, urgent)
-            if everything:
-                next_poll = loop.time() + min(max(INTERVAL, 10 * (loop.time() - began)), 1.0)
+            is_time = began >= next_poll - 0.001
+            names = {*urgent, *(self._to_poll() if is_time else ())}
+            await self._refresh([self._feeds[name] for name in names if name in self._feeds], urgent)
+            if is_time:
+                next_poll = loop.time() + min(max(INTERVAL, 4 * (loop.time() - began)), 1.0)
+
+    def _to_poll(self) -> list[str]:
+        """All the runs that are running, and the others in turns, so that a crowd of those does not slow the text."""
+        running = [name for name, feed in self._feeds.items() if not feed.mark or feed.mark.status == "running"]
+        self._resting = self._resting or list(self._feeds.keys() - running)
+        resting, self._resting = self._resting[:_RESTING_AT_ONCE], self._resting[_RESTING_AT_ONCE:]
+        return running + resting
 
     async def _refresh(self, feeds: list[Feed], urgent: dict[str, list[asyncio.Future[None]]]) -> None:
         for name, waiters in urgent.items():

@@ -87,7 +87,7 @@ class Fleet(Backend):
         db = runner.journal.db
         if runner.attempts:
             await self.taken(runner)
-        if not await db.read(partial(queue.due_on_task_queue, task_queue=self.task_queue, limit=1)):
+        if runner.leaving or not await db.read(partial(queue.due_on_task_queue, task_queue=self.task_queue, limit=1)):
             return
         until = time.time() + REMIND_AFTER
         tickets = await db.write(partial(queue.reserve_due, task_queue=self.task_queue, limit=_BATCH, until=until))
