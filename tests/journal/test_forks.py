@@ -1,15 +1,19 @@
 """No connection, lock or run crosses a fork."""
 
 import asyncio
+import gc
+import json
 import os
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import ProxyHandler, build_opener
 
 from surefoot import runs
+from surefoot.engine.threads import block_on, in_thread
 from tests.journal.helpers import Child, posix, sql
 from tests.journal.shop import clerk, payments
 from tests.support import ROOT
@@ -67,9 +71,27 @@ def test_forks_while_another_thread_is_in_the_middle_of_runs(either):
 
 
 def test_a_fork_inside_a_tool_leaves_the_run_to_the_parent(either):
-    def pay():
-        assert Child(lambda: (asyncio.run(runs.get("r")).status, os.getpid())).result()[0] == "running"
-        return "paid"
+    def child():
+        return clerk().run_sync("Pay.", run_id="own").content, asyncio.run(runs.get("r")).status
 
-    assert "paid" in clerk(tools=[pay]).run_sync("Pay.", run_id="r").content
-    assert sql("SELECT status, epoch FROM runs") == [("done", 1)]
+    def pay():
+        return Child(child).result()
+
+    assert json.loads(clerk(tools=[pay]).run_sync("Pay.", run_id="r").content) == ["paid", "running"]
+    assert sql("SELECT id, status, epoch FROM runs ORDER BY id") == [("own", "done", 1), ("r", "done", 1)]
+
+
+def test_a_child_that_collects_its_copy_of_the_event_loop_leaves_the_parents_working():
+    def child():
+        clerk().run_sync("Pay.")
+        gc.collect()
+
+    def parent():
+        clerk().run_sync("Pay.")
+        if (pid := os.fork()) == 0:
+            child()
+            os._exit(0)
+        os.waitpid(pid, 0)
+        return block_on(in_thread(lambda: time.sleep(0.02) or "woken"))  # No timer is there to wake the loop instead.
+
+    assert Child(parent).result() == "woken"

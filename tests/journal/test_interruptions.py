@@ -9,7 +9,7 @@ import sqlite3
 import sys
 import time
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,7 @@ import pytest
 import surefoot
 from surefoot import Agent, RunContext, runs, tool
 from surefoot.errors import RunPaused
+from surefoot.skills import Skill, StepResult, run_skill
 from surefoot.testing import FunctionModel
 from tests.journal.helpers import Child, eventually, gaps, posix, sql
 from tests.support.scripts import calls, results
@@ -226,3 +227,33 @@ def test_a_run_whose_caller_timed_out_is_cancelled_and_pays_nothing_later(stuck_
         assert asyncio.run(agent.resume("late")).content == "Done." and paid == ["next", "late"]
 
     in_child(job)
+
+
+def test_a_signal_handler_raises_at_random_moments_of_a_skill_with_side_effects():
+    def pay(ctx):
+        paid[ctx.entry] += 1
+        time.sleep(0.001)
+        return StepResult("paid")
+
+    async def finish(name):
+        for item in await runs.pending(labels={"name": name}):
+            await runs.resolve(name, item.id, **({"result": "paid"} if paid[name] else {"rerun": True}))
+        return await skill.resume(name)
+
+    def trials():
+        rng, began = random.Random(1), time.monotonic()
+        run_skill(skill, "warm", run_id="warm")
+        signal.signal(signal.SIGALRM, raise_soft_limit)
+        longest = min(time.monotonic() - began, 0.01)
+        for name in map(str, range(60 * TRIALS)):
+            with suppress(SoftLimit):
+                signal.setitimer(signal.ITIMER_REAL, rng.random() * longest + 1e-5)
+                run_skill(skill, name, run_id=name, labels={"name": name})
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        eventually(lambda: not sql("SELECT 1 FROM runs WHERE status = 'running' AND owner != ''"))
+        for (name,) in (stopped := sql("SELECT id FROM runs WHERE status != 'done'")):
+            assert asyncio.run(finish(name)).value == "paid"
+        assert stopped and set(paid.values()) == {1} and not gaps()
+
+    paid, skill = collections.Counter(), Skill("payout", steps=[Skill("pay", fn=pay, record=True)])
+    in_child(trials)

@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -58,6 +59,12 @@ class HeldSignals:
             if task := _task_in_users_code(frame):
                 self.cut_off = task
                 raise asyncio.CancelledError from None
+
+
+def came_from_handler(error: BaseException) -> bool:
+    """Whether a signal handler raised it, so that it says nothing about the code that it came out of."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in _NUMBERS}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _task_in_users_code(frame: FrameType | None) -> asyncio.Task[object] | None:

@@ -13,7 +13,9 @@ from typing import Any, Generic, TypeVar
 
 from surefoot.engine.failures import Pause
 from surefoot.engine.loops import run_here
+from surefoot.engine.signals import came_from_handler
 from surefoot.errors import RunCancelledError
+from surefoot.journal.jobs import call_on, wake
 
 T = TypeVar("T")
 Caller = Callable[[Callable[[], Any]], Awaitable[Any]]  # Calls a sync function somewhere off the loop.
@@ -86,18 +88,24 @@ class Errands:
         self.queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 
     async def __call__(self, fn: Callable[[], Any]) -> Any:
-        done: concurrent.futures.Future[_Outcome] = concurrent.futures.Future()
-        done.set_running_or_notify_cancel()
-        context = contextvars.copy_context()
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        outcomes: list[_Outcome] = []
+        done: asyncio.Future[None] = loop.create_future()
 
         def errand() -> None:
+            if done.cancelled():
+                return
             try:
-                done.set_result((context.run(fn), None))
+                outcomes.append((context.run(fn), None))
             except (Exception, Pause) as error:
-                done.set_result((None, error))
+                if came_from_handler(error):  # The function was cut off, and may have had its effect.
+                    raise
+                outcomes.append((None, error))
+            call_on(loop, wake, [done])
 
         self.queue.put(errand)
-        return _unwrapped(await asyncio.wrap_future(done))
+        await done
+        return _unwrapped(outcomes[0])
 
 
 def block_on(
@@ -106,15 +114,21 @@ def block_on(
     """The one way that sync code waits for async work: on another thread's `loop`, or else on this thread's own."""
     if loop is None:
         return run_here(work)
+    # No concurrent.futures here: a signal handler that raises could leave one of its locks held, and stop the loop.
     waiting = (errands or Errands()).queue
-    future = asyncio.run_coroutine_threadsafe(work, loop)
-    future.add_done_callback(lambda _: waiting.put(None))
+    tasks: list[asyncio.Task[T]] = []
+
+    def begin() -> None:
+        tasks.append(task := loop.create_task(work))
+        task.add_done_callback(lambda _: waiting.put(None))
+
     try:
+        loop.call_soon_threadsafe(begin)
         for errand in iter(waiting.get, None):
             errand()
     except BaseException:
-        future.cancel()
+        call_on(loop, lambda: tasks[0].cancel() if tasks else work.close())
         raise
-    if future.cancelled():
+    if tasks[0].cancelled():
         raise RunCancelledError("The run that this code belongs to was cancelled.")
-    return future.result()
+    return tasks[0].result()

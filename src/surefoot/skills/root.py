@@ -43,8 +43,8 @@ class Root:
             raise RunCancelledError(f"The skill {self.skill.name} has ended, so its steps can start nothing more.")
 
     async def enter(self) -> Scope:
+        self.opening = self.opening or asyncio.Lock()  # First, so that a thread which is ending the skill waits for us.
         self.check()
-        self.opening = self.opening or asyncio.Lock()
         async with self.opening:
             if self.scope is None:
                 given = Invocation(
@@ -72,7 +72,7 @@ class Root:
         try:
             async with self.opening:
                 scope = self.scope
-            if scope is None:
+            if scope is None or scope.execution.closed:
                 return error
             answer: Answer | None = None if error else {"text": as_text(scope.scrub(comparable(result.value)))}
             if (

@@ -26,10 +26,10 @@ def run_skill(
         if run_id:
             _open(walk)
         walk.take(walk.steps)
+        _close(walk, None)
     except BaseException as error:
         _close(walk, error)
         raise
-    _close(walk, None)
     return walk.result()
 
 
@@ -46,10 +46,10 @@ def iter_skill(
             yield step.name, _detached(result := walk.results[step.name])
             if result.resolved:
                 break
+        _close(walk, None)
     except BaseException as error:
         _close(walk, error)
         raise
-    _close(walk, None)
 
 
 async def arun_skill(
@@ -104,7 +104,8 @@ def _closing(walk: Walk, root: Root, error: BaseException | None) -> Coroutine[A
 
 
 def _close(walk: Walk, error: BaseException | None) -> None:
-    if (root := walk.root) is None:
+    """It may be called again if a signal handler's exception came out of it."""
+    if (root := walk.root) is None or root.ended:
         return
     if root.opening is None or (loop := background_loop()).is_closed():  # Nothing was opened, or Python is exiting.
         root.ended = True
