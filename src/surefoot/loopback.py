@@ -1,5 +1,6 @@
 """What the viewer and `surefoot serve` share: keeping other sites' pages away from a server on this machine."""
 
+import errno
 import os
 import re
 import secrets
@@ -42,7 +43,12 @@ def is_token(given: str, token: str) -> bool:
 def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
     """Port 0 is any free one."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            raise UsageError(f"Cannot listen at {host}. Give one of this machine's addresses, with no port.") from None
         reason = os.strerror(error.errno or 0)
         raise UsageError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any free one.") from None
+    # Connections inherit this. Without it, a small write after another waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,12 +1,12 @@
 import asyncio
 import contextlib
 import json
-import socket
 
 import aiohttp
 import pytest
 import uvicorn
 
+from surefoot import loopback
 from tests.server import desk
 
 
@@ -103,7 +103,7 @@ async def serve(anyone):
     running = []
 
     async def start(app):
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = loopback.listen(0)
         server = QuietServer(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
         running.append((server, task := asyncio.create_task(server.serve([listener]))))
         while not server.started:

@@ -68,13 +68,20 @@ async def test_a_customer_chats_and_the_staff_approve(serve):
         await expect(page.get_by_text("Let me see.")).to_have_count(1)
         assert SECRET not in await page.content() and await button(page, "Approve").count() == 0
 
+        desk.beside_journal("go").unlink()
+        await say(page, "slowly, while that waits")
+        await expect(answers.last).to_contain_text("One two")
+        await button(page, "Stop").dblclick()
+        await expect(page.get_by_text("Stopped.")).to_be_visible()
+
         office = await page.context.new_page()
         await office.goto(f"{url}/chat/#token=staff")
         await office.get_by_text("1 waiting for you").press("Enter")
         assert "token" not in office.url
         await expect(office.locator("dd")).to_have_text(["A1", "250", SECRET])
+        await expect(office.get_by_text("customer: kim")).to_be_visible()
         await button(office, "Approve").dblclick()
-        await expect(answers.last).to_have_text("That is settled.")
+        await expect(page.get_by_text("That is settled.")).to_be_visible()
 
         await say(office, "Refund")
         await office.get_by_label("Reason").fill("Too late")
@@ -89,6 +96,7 @@ async def test_a_customer_chats_and_the_staff_approve(serve):
 
         count = len(await runs.list())
         await page.route("**/agents/desk/runs", lose_the_reply, times=1)
+        await page.get_by_label("Message").focus()
         await say(page, "Once")
         await expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
         await page.keyboard.press("Enter")

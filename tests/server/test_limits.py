@@ -6,8 +6,10 @@ import socket
 import sys
 from urllib.parse import urlsplit
 
+import pytest
+
 from surefoot import Agent, Budget, configure, runs
-from surefoot.server import create_app, streams
+from surefoot.server import create_app, outcomes, streams
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
 from tests.server import desk
@@ -66,13 +68,18 @@ async def test_a_callers_open_runs_are_limited_even_in_a_burst(serve):
     await kim.say("Hi")
 
 
-async def test_a_spent_budget_is_a_429_on_every_protocol(serve):
+@pytest.mark.parametrize("journal", ["sqlite", "postgres"])
+async def test_a_spent_budget_is_a_429_on_every_protocol(serve, journal, request, monkeypatch):
+    monkeypatch.setattr(outcomes, "LONGEST_WAIT_FOR_ROOM", 60)  # However busy the machine is.
+    if journal == "postgres":
+        configure(db=request.getfixturevalue("postgres").schema())
     with Provider(lambda request: Say("Word", fill=True)) as provider:
         agent = Agent("desk", llm=provider.model("chat"), budgets=[Budget(0.01, per="tenant", period="month")])
         kim = await serve(create_app(Worker([agent]), auth=desk.authenticate))
         await kim.say("Use it up")
         for path, body in [
-            (RUNS, {"task": "Hi"}),
+            (RUNS, {"task": "Hi", "run_id": "twice"}),
+            (RUNS, {"task": "Hi", "run_id": "twice"}),
             ("/agents/desk/ag-ui", ag_ui("Hi")),
             ("/agents/desk/ai-sdk", ai_sdk("Hi")),
             ("/v1/chat/completions", completion("Hi")),

@@ -162,9 +162,10 @@ class Poller:
 
 
 def is_starting(db: Connection, run_id: str) -> bool:
-    """Whether a run is due or taken, but its owner has neither reserved anything nor had anything to report."""
+    """Whether it is a run's turn, but no owner has yet reserved anything for it or had anything to report."""
     sql = """SELECT 1 FROM queue JOIN runs ON runs.id = queue.run_id
-        WHERE runs.id = ? AND status IN ('queued', 'running') AND (due IS NOT NULL OR worker IS NOT NULL)
+        WHERE runs.id = ? AND status IN ('queued', 'running')
+        AND NOT EXISTS (SELECT 1 FROM turns WHERE conversation_id = queue.conversation_id AND turns.run_id != runs.id)
         AND NOT EXISTS (SELECT 1 FROM events WHERE events.run_id = runs.id AND events.id > runs.epoch * ?)
         AND NOT EXISTS (SELECT 1 FROM reservations AS held WHERE held.run_id = runs.id AND held.owner = runs.owner)"""
     return bool(db.execute(sql, (run_id, events.IDS_PER_EPOCH)).fetchone())

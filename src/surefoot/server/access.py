@@ -132,8 +132,11 @@ class Access:
 
     async def pending(self) -> list[Item]:
         found = await runs.pending(labels=self.caller.labels)
-        served = await outcomes.runs_of_agents({each.run_id for each in found}, self._worker.targets)
-        return [self.item(each) for each in found if each.run_id in served]
+        rows = {row.id: row for row in await outcomes.rows_of({each.run_id for each in found}) if self._sees(row)}
+        items = [self.item(each) for each in found if each.run_id in rows]
+        for item in items if self.caller.can_approve else ():
+            item.labels = rows[item.run_id].labels
+        return items
 
     def item(self, pending: Pending) -> Item:
         # A wait for a webhook is no question: whoever could answer it could say that their own payment has come.

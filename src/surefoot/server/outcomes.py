@@ -53,11 +53,10 @@ async def kind_of(row: RunRow, item_id: str) -> PendingKind:
     raise refusal(404, "not_found", "The run waits for no such item.")
 
 
-async def runs_of_agents(run_ids: Collection[str], agents: Collection[str]) -> set[str]:
-    journal, rest, found = await open_journal(), iter(run_ids), set[str]()
+async def rows_of(run_ids: Collection[str]) -> list[RunRow]:
+    journal, rest, found = await open_journal(), iter(run_ids), []
     while chunk := list(islice(rest, 500)):
-        rows = await journal.rows(f"id IN ({', '.join('?' * len(chunk))})", chunk)
-        found.update(row.id for row in rows if row.agent in agents)
+        found += await journal.rows(f"id IN ({', '.join('?' * len(chunk))})", chunk)
     return found
 
 

@@ -66,6 +66,7 @@ class Item(BaseModel):
     prompt: Omittable[str] = None
     key: Omittable[str] = None
     answer_schema: Omittable[Json] = Field(default=None, serialization_alias="schema")
+    labels: Omittable[dict[str, str]] = Field(default=None, description="Whose run it is. Only in /pending.")
     asked_at: Omittable[datetime] = None
     expires_at: Omittable[datetime] = None
 

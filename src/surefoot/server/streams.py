@@ -67,11 +67,12 @@ async def served_events(access: Access, run_id: str, after: int) -> AsyncGenerat
                 if event.id not in void and (served := _served(access, event)):
                     served.id = event.id
                     yield served
-    except JournalError as error:
-        log.warning("A stream of run %s was cut off: %s", run_id, error)
-        yield Failed(error=UNAVAILABLE)
     except Exception as error:
-        yield Failed(error=access.problem(run_id, error))
+        if isinstance(error, JournalError) and error.run_id is None:  # It is the reading that failed, not the run.
+            log.warning("A stream of run %s was cut off: %s", run_id, error)
+            yield Failed(error=UNAVAILABLE)
+        else:
+            yield Failed(error=access.problem(run_id, error))
 
 
 async def _void_text(run_id: str, after: int) -> set[int]:

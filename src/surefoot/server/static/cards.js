@@ -89,7 +89,8 @@ export function card(item, decide) {
   const problem = element("p", { className: "problem", role: "alert" });
   const controls = element("fieldset", {}, ...fields, element("div", { className: "buttons" }, ...buttons));
   const node = element("form", { className: "card", ariaLabel: title }, element("h2", {}, title));
-  node.append(item.reason ? note(item.reason) : "", controls, problem);
+  const whose = Object.entries(item.labels ?? {}).map((label) => exactly(label.join(": "))).join(" · ");
+  node.append(whose && note(whose), item.reason ? note(item.reason) : "", controls, problem);
   node.onsubmit = async (event) => {
     event.preventDefault();
     const pressed = event.submitter ?? buttons[0];

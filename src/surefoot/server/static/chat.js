@@ -9,7 +9,7 @@ const scrollToEnd = () => (main.scrollTop = main.scrollHeight);
 const segment = encodeURIComponent;
 
 const place = new URLSearchParams(location.hash.slice(1));
-const open = new Set(); // The ids of this conversation's runs that have not ended.
+const open = new Map(); // This conversation's runs that have not ended: the Answer of each, by its id.
 let unsent = null; // A message whose request failed keeps its run id, so sending it again cannot start two runs.
 
 class Refusal extends Error {
@@ -66,6 +66,7 @@ class Answer {
   cards = element("div", { className: "cards" });
   writing = null;
   calls = new Map();
+  wake = () => {}; // Ends `wait` at once.
 
   show(event) {
     if (event.type === "text") {
@@ -101,7 +102,7 @@ class Answer {
     this.cards.replaceChildren(...pending.map((item) => card(item, decide(item))));
     this.node.ariaBusy = "false";
     keepingUp(() => this.node.append(this.cards));
-    $("stop").addEventListener("stopped", decided.resolve, { once: true });
+    this.wake = decided.resolve;
     const ids = (items) => items.map((item) => item.id).join();
     for (let changed = false; !changed; ) {
       changed = await Promise.race([decided.promise.then(() => true), sleep(2)]);
@@ -116,7 +117,7 @@ class Answer {
 const postDecision = (item, body) => request(`runs/${segment(item.run_id)}/pending/${segment(item.id)}`, body);
 
 async function follow(runId, answer) {
-  open.add(runId);
+  open.set(runId, answer);
   $("stop").hidden = false;
   for (let after = "", ended = false; !ended; ) {
     try {
@@ -169,10 +170,12 @@ async function send(event) {
   }
 }
 
-async function stop() {
-  await Promise.all([...open].map((runId) => request(`runs/${segment(runId)}/cancel`, {}))).catch(complain);
-  $("stop").dispatchEvent(new Event("stopped"));
+async function stop(runIds) {
+  await Promise.all(runIds.map((runId) => request(`runs/${segment(runId)}/cancel`, {}))).catch(complain);
+  for (const runId of runIds) open.get(runId)?.wake();
 }
+
+const underWay = () => [...open].filter(([, answer]) => answer.node.ariaBusy === "true").map(([runId]) => runId);
 
 async function loadConversation() {
   const path = `conversations/${segment(place.get("chat"))}`;
@@ -234,12 +237,15 @@ async function start() {
 }
 
 $("composer").onsubmit = send;
-$("stop").onclick = stop;
+$("stop").onclick = (event) => {
+  // Stopping an answer must not also withdraw an earlier request that waits for approval, even by a double click.
+  if (event.detail < 2) stop(underWay().length ? underWay() : [...open.keys()].slice(-1));
+};
 $("new").onclick = () => goTo(place.get("agent"));
 $("agent").onchange = () => goTo($("agent").value);
 $("task").onkeydown = (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing) send(event);
-  if (event.key === "Escape" && !event.isComposing) stop();
+  if (event.key === "Escape" && !event.isComposing) stop(underWay());
 };
 $("sign-in").onsubmit = (event) => {
   event.preventDefault();
