@@ -73,8 +73,8 @@ def test_periods_follow_each_other_with_no_gap_when_the_clocks_change(length, co
     for zone, day in ((ZoneInfo(name), day) for name, days in changes.items() for day in days):
         period, seen = period_at(datetime.fromisoformat(f"2026-{day}T00Z").timestamp() - 129_600, length, zone), set()
         for _ in range(count):
-            following = period_at(ends := period.ends.timestamp(), length, zone)
+            following = period_at(ends := period.ends, length, zone)
             assert period_at(ends - 0.001, length, zone).name == period.name != following.name
-            assert period_at(chance.uniform(ends, following.ends.timestamp()), length, zone).name == following.name
+            assert period_at(chance.uniform(ends, following.ends), length, zone).name == following.name
             seen.add((period := following).name)
         assert len(seen) == count

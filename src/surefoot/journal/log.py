@@ -261,10 +261,11 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
     entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
     entry["request"], entry["result"] = effect.request, effect.result
-    optional = ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source", "delegates")
-    for name in (*optional, "repeats"):
+    for name in ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source", "delegates"):
         if value := getattr(effect, name):
             entry[name] = value
+    if effect.repeats:
+        entry["repeats"] = effect.repeats
     for flag in ("side_effect", "again"):
         if (value := getattr(effect, flag)) is not None:
             entry[flag] = value

@@ -149,32 +149,34 @@ _WORKER: list[Step] = [
     "CREATE TABLE events (run_id TEXT NOT NULL, id BIGINT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, id))",
 ]
 
+
+def _in_key_order(create_table: str) -> Step:
+    """Have SQLite keep the rows in the primary key's index: one page less to write, and none to look up in a scan."""
+    return lambda db: db.execute(create_table + " WITHOUT ROWID" * isinstance(db, sqlite3.Connection))
+
+
 _LIMITS: list[Step] = [
     """CREATE TABLE counters (
         id TEXT PRIMARY KEY, kind TEXT NOT NULL, name TEXT NOT NULL, rule TEXT NOT NULL, keys TEXT NOT NULL,
         ends DOUBLE PRECISION, most TEXT NOT NULL, used TEXT NOT NULL, last_reset TEXT NOT NULL)""",
-    """CREATE TABLE reservations (
+    _in_key_order(
+        """CREATE TABLE reservations (
         counter TEXT NOT NULL, run_id TEXT NOT NULL, effect TEXT NOT NULL, owner TEXT NOT NULL, amount TEXT NOT NULL,
-        PRIMARY KEY (counter, run_id, effect))""",
+        PRIMARY KEY (counter, run_id, effect))"""
+    ),
     "CREATE TABLE renamed_tools (name TEXT PRIMARY KEY, first_name TEXT NOT NULL)",
 ]
 
 
-def _create_spending(db: Connection) -> None:
-    # SQLite then keeps the rows themselves in the key's order, which is the order that reports read them in.
-    in_key_order = " WITHOUT ROWID" if isinstance(db, sqlite3.Connection) else ""
-    db.execute(
-        f"""CREATE TABLE spending (
+_SPENDING: list[Step] = [
+    _in_key_order(
+        """CREATE TABLE spending (
             label TEXT NOT NULL, value TEXT NOT NULL, first_call DOUBLE PRECISION NOT NULL, run_id TEXT NOT NULL,
             part BIGINT NOT NULL, last_call DOUBLE PRECISION NOT NULL, agent TEXT NOT NULL, model TEXT NOT NULL,
             calls BIGINT NOT NULL, cost DOUBLE PRECISION NOT NULL, input_tokens BIGINT NOT NULL,
             output_tokens BIGINT NOT NULL, estimates BIGINT NOT NULL,
-            PRIMARY KEY (label, value, first_call, run_id, part)){in_key_order}"""
-    )
-
-
-_SPENDING: list[Step] = [
-    _create_spending,
+            PRIMARY KEY (label, value, first_call, run_id, part))"""
+    ),
     "ALTER TABLE runs ADD COLUMN summed DOUBLE PRECISION NOT NULL DEFAULT 0",
     spending.backfill,
     "CREATE INDEX spending_by_run ON spending (run_id)",

@@ -80,4 +80,4 @@ async def allowances(budgets: Sequence[Budget], secret: bytes, labels: Labels) -
 
 
 def _counter(budget: Budget, secret: bytes, labels: Mapping[str, object]) -> Counter:
-    return budget._rule.counter(secret, [budget.name], budget.name, "dollars", labels)
+    return budget._rule.counter(secret, ((budget.name,),), budget.name, "dollars", labels)

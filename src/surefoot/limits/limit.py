@@ -15,7 +15,7 @@ from surefoot.journal import Journal, counters, open_journal
 from surefoot.journal.connection import Connection
 from surefoot.journal.counters import EXACT, Counter
 from surefoot.limits.periods import PeriodName
-from surefoot.limits.rule import Ceiling, Labels, Rule
+from surefoot.limits.rule import Ceiling, Identity, Labels, Rule
 from surefoot.limits.values import DIGITS, as_amount, shown
 
 
@@ -174,11 +174,11 @@ async def demands(
 
 
 async def _counter(limit: Limit, tool: LimitedTool, journal: Journal, keys: Mapping[str, object]) -> Counter:
-    identities: list[object]
+    identities: tuple[Identity, ...]
     if limit.name:  # The tools that share it may each have their own word for the amount.
-        identities = [["named", limit.name, bool(limit.of)]]
+        identities = (("named", limit.name, bool(limit.of)),)
     else:
-        identities = [["tool", name, limit.of] for name in await _counted_names(journal, tool)]
+        identities = tuple(("tool", name, limit.of) for name in await _counted_names(journal, tool))
     return limit._rule.counter(journal.key, identities, limit.name or tool.name, limit.of or "calls", keys)
 
 

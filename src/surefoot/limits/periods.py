@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import Literal, get_args
 
 from surefoot.errors import UsageError
@@ -15,7 +16,7 @@ class Period:
     """`name` tells it from all others of its length. A day or a month has the same name in every zone."""
 
     name: str
-    ends: datetime | None
+    ends: float | None
 
 
 ALL_TIME = Period("", None)
@@ -42,13 +43,14 @@ def check_zone(name: object) -> tzinfo:
 
 
 def current_period(length: PeriodName | None, zone: tzinfo) -> Period:
-    return period_at(time.time(), length, zone)
+    return period_at(time.time() // 60 * 60, length, zone)  # Periods start on whole minutes, so this can be cached.
 
 
 def is_past(moment: float | None) -> bool:
     return moment is not None and moment <= time.time()
 
 
+@lru_cache(maxsize=256)
 def period_at(moment: float, length: PeriodName | None, zone: tzinfo) -> Period:
     if length is None:
         return ALL_TIME
@@ -56,10 +58,10 @@ def period_at(moment: float, length: PeriodName | None, zone: tzinfo) -> Period:
     if length == "hour":
         # Named in UTC, because the clock shows the same hour twice when summer time ends.
         start = datetime.fromtimestamp(moment // 1 - local.minute * 60 - local.second, UTC)
-        return Period(start.isoformat(), (start + timedelta(hours=1)).astimezone(zone))
+        return Period(start.isoformat(), start.timestamp() + 3600)
     midnight = datetime(local.year, local.month, local.day, tzinfo=zone)
     if length == "day":
         name, ends = f"{local:%Y-%m-%d}", midnight + timedelta(days=1)
     else:
         name, ends = f"{local:%Y-%m}", (midnight.replace(day=1) + timedelta(days=32)).replace(day=1)
-    return Period(name, datetime.fromtimestamp(ends.timestamp(), zone))  # In some zones a midnight is skipped.
+    return Period(name, ends.timestamp())

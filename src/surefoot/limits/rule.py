@@ -4,15 +4,17 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property, lru_cache
 
 from surefoot.config import accepts, check_id
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
 from surefoot.journal.counters import Counter, Kind, key_hash
-from surefoot.limits.periods import PeriodName, check_period, check_zone, current_period
+from surefoot.limits.periods import Period, PeriodName, check_period, check_zone, current_period
 from surefoot.limits.values import as_amount, key_text
 
 Labels = Mapping[str, str]
+Identity = tuple[str | bool | None, ...]  # What, besides keys and period, makes two counts one.
 Number = int | float | Decimal
 Ceiling = Number | Callable[[Labels], Number | Awaitable[Number]]
 
@@ -34,7 +36,7 @@ class Rule:
         self.per = tuple(sorted({check_id(name, "Each name in per") for name in names}))
         self.period, self.zone = check_period(period), check_zone(timezone)
 
-    @property
+    @cached_property
     def scope(self) -> str:
         """Such as " a day for each tenant"."""
         period = f" {'an' if self.period == 'hour' else 'a'} {self.period}" if self.period else ""
@@ -56,14 +58,11 @@ class Rule:
         return self._checked(most, f"{self._option}, as its function gave it,")
 
     def counter(
-        self, secret: bytes, identities: Sequence[object], name: str, counted: str, keys: Mapping[str, object]
+        self, secret: bytes, identities: tuple[Identity, ...], name: str, counted: str, keys: Mapping[str, object]
     ) -> Counter:
         """This period's counter. The first of `identities` is counted in, and any others are added to it."""
-        period = current_period(self.period, self.zone)
-        hashes = {key: key_hash(secret, key, key_text(keys[key])) for key in self.per}
-        own, *merged = (digest(encode([self.kind, each, hashes, period.name]), 16) for each in identities)
-        ends = period.ends.timestamp() if period.ends else None
-        return Counter(own, self.kind, name, counted + self.scope, encode(hashes).decode(), ends, tuple(merged))
+        texts, period = tuple((key, key_text(keys[key])) for key in self.per), current_period(self.period, self.zone)
+        return _counter(secret, self.kind, identities, name, counted + self.scope, texts, period)
 
     def check_keys(self, keys: Mapping[str, object], method: str) -> None:
         if keys.keys() != set(self.per):
@@ -86,3 +85,18 @@ class Rule:
         if amount is None:
             raise UsageError(f"{what} must be a number, zero or more (math.inf only counts), not {value!r:.80}.")
         return amount
+
+
+@lru_cache(maxsize=1024)  # A run asks for the same counter before each request.
+def _counter(
+    secret: bytes,
+    kind: Kind,
+    identities: tuple[Identity, ...],
+    name: str,
+    rule: str,
+    keys: tuple[tuple[str, str], ...],
+    period: Period,
+) -> Counter:
+    hashes = {key: key_hash(secret, key, text) for key, text in keys}
+    own, *merged = (digest(encode([kind, each, hashes, period.name]), 16) for each in identities)
+    return Counter(own, kind, name, rule, encode(hashes).decode(), period.ends, tuple(merged))

@@ -1,4 +1,4 @@
-"""A tool's Limits. The check only looks; the call is counted by `start`, in the commit that writes it ahead."""
+"""A tool's Limits. The check counts nothing: `start` does, in the commit that writes the call ahead."""
 
 from surefoot.engine.checks import approval
 from surefoot.engine.checks.proposal import Proposal, Refused
@@ -10,20 +10,42 @@ from surefoot.tools import limited
 
 
 async def check(call: Proposal) -> None:
-    """Wait until the call fits, or settled calls leave it no room. Then it is refused, or a person decides."""
+    """Work out what the call is to count. Before a person is asked about it, see whether it fits."""
     execution = call.slot.execution
-    if not (call.tool.limits and execution.writer and execution.is_counted) or _is_counted_already(call):
-        return
-    journal, tool = execution.writer.journal, limited(call.tool)
+    if call.tool.limits and execution.is_counted and not _is_counted_already(call):
+        await _find_demands(call)
+        if call.reasons or call.tool.requires_approval or execution.is_fork:
+            await _wait_for_room(call)
+
+
+async def start(call: Proposal, *, durable: bool) -> None:
+    """Write the call ahead and count it. Raises Refused, or pauses, if settled calls leave it no room."""
+    slot = call.slot
+    while not await slot.start(durable=durable, reservation=Reservation(slot.execution, slot.address, _claims(call))):
+        await _find_demands(call)
+        await _wait_for_room(call)
+        if call.over_limits:
+            await approval.check(call)
+    slot.execution.limited.append(slot.address)
+
+
+async def _find_demands(call: Proposal) -> None:
+    writer, labels = call.slot.execution.writer, call.scope.shared.labels
+    assert writer
+    try:
+        call.demands = await demands(call.tool.limits, limited(call.tool), writer.journal, labels, call.values)
+    except InvalidAmount as error:
+        raise Refused(str(error)) from None
+
+
+async def _wait_for_room(call: Proposal) -> None:
+    """Until the call fits, or settled calls leave it no room. Then it is refused, or given a reason to ask a person."""
     while True:
-        try:
-            call.demands = await demands(call.tool.limits, tool, journal, call.scope.shared.labels, call.values)
-        except InvalidAmount as error:
-            raise Refused(str(error)) from None
         binding = [demand for demand in call.demands if not _is_approved(call, demand)]
         levels = await _settled_levels(call, binding) if binding else []
         if not waiting.has_ended([demand.counter for demand in call.demands]):
             break
+        await _find_demands(call)
     over = [(demand, level) for demand, level in zip(binding, levels, strict=True) if not demand.fits(level.settled)]
     for demand, _ in over:
         if demand.limit.over == "deny":
@@ -32,16 +54,6 @@ async def check(call: Proposal) -> None:
         call.over_limits = [*(call.approval.over_limits or () if call.approval else ()), *(d.identity for d, _ in over)]
         call.approval = None
         call.reasons += [demand.figures(level.used) for demand, level in over]
-
-
-async def start(call: Proposal, *, durable: bool) -> None:
-    """Write the call ahead and count it. If another has taken the room since the check, it is checked again."""
-    slot = call.slot
-    while not await slot.start(durable=durable, reservation=Reservation(slot.execution, slot.address, _claims(call))):
-        await check(call)
-        if call.over_limits:
-            await approval.check(call)
-    slot.execution.limited.append(slot.address)
 
 
 def _claims(call: Proposal) -> list[Claim]:

@@ -17,6 +17,7 @@ from surefoot.limits.values import to_dollars, to_picodollars
 # A reply that was cut by its share is asked for again with at least this many times the cap. Waiting for the largest
 # cap, as within one run, could last for as long as other runs keep coming.
 GROWTH = 4
+_EMPTY = Level(ZERO, ZERO)
 
 
 @dataclass(slots=True)
@@ -49,24 +50,23 @@ class _Room:
 async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callable[[Grant], Spend]) -> Grant:
     """Reserve, and write `started`. The caller settles the grant. With `above`, the cap must exceed that."""
     scope, writer = slot.scope, slot.execution.writer
-    budgets = scope.budgets if slot.execution.is_counted else ()
+    budgets = scope.budgets if slot.execution.is_counted and (quote.fixed or quote.rate) else ()
     is_first_try = True
     while True:
         allowed = await allowances(budgets, writer.journal.key, scope.shared.labels) if writer and budgets else []
-        if allowed and (quote.fixed or quote.rate):
-            # The first try assumes that there is room, since reading the counters would add a transaction.
-            empty = _Room.of(allowed, [Level(ZERO, ZERO)] * len(allowed))
-            may_assume = is_first_try and not empty.is_spent(quote, above)
-            room = empty if may_assume else await _wait_for_room(slot, allowed, quote, above)
-            if room is None:
-                continue
-            grant, is_first_try = await _grant_within(slot, room, quote, above), False
-            claims = [Claim(each.counter, to_dollars(grant.amount), each.most) for each in allowed]
-            # An owner that has been replaced may still be waiting for its own attempt at this address.
-            reservation = Reservation(slot.execution, f"{slot.address} {slot.attempts}", claims)
+        # The first try assumes that nothing is used, since reading the counters would add a transaction.
+        if is_first_try and _is_roomy(allowed, quote):
+            grant = await scope.budget.reserve(quote, above=above)
+        elif is_first_try and not (empty := _Room.of(allowed, [_EMPTY] * len(allowed))).is_spent(quote, above):
+            grant = await _grant_within(slot, empty, quote, above)
+        elif room := await _wait_for_room(slot, allowed, quote, above):
+            grant = await _grant_within(slot, room, quote, above)
         else:
-            grant, reservation = await scope.budget.reserve(quote, above=above), None
-        has_started = False
+            continue
+        claims = [Claim(each.counter, to_dollars(grant.amount), each.most) for each in allowed]
+        # An owner that has been replaced may still be waiting for its own attempt at this address.
+        reservation = Reservation(slot.execution, f"{slot.address} {slot.attempts}", claims) if claims else None
+        is_first_try = has_started = False
         try:
             has_started = await slot.start(spend=worst_case(grant), reservation=reservation)
         finally:
@@ -74,6 +74,11 @@ async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callab
                 scope.budget.settle(grant, Spend())
         if has_started:
             return grant
+
+
+def _is_roomy(allowed: list[Allowance], quote: Quote) -> bool:
+    """Whether none of them is so small that it would lower the cap."""
+    return all(to_dollars(2 * (quote.fixed + quote.rate * quote.most)) <= each.most for each in allowed)
 
 
 async def _wait_for_room(slot: Slot, allowed: list[Allowance], quote: Quote, above: int) -> _Room | None:
