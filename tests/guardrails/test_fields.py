@@ -9,7 +9,7 @@ import pytest
 
 from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
-from surefoot.guardrails.pipeline import scrub, scrub_message
+from surefoot.guardrails.pipeline import scrub, scrub_message, scrub_unread
 from surefoot.guardrails.text import SLICE
 from surefoot.guardrails.vault import Vault
 
@@ -58,10 +58,10 @@ async def test_fields_are_masked_however_the_record_is_written(write, vault):
 async def test_json_text_and_nested_data_come_back_whole(vault):
     assert json.loads(vault.unmask(await guarded(json.dumps(RECORD)))) == RECORD
     data = RECORD | {"note": "94107", "again": 94107, "address": [51.5072, None, True, ""]}
-    masked = scrub(FIELDS, vault, data)
+    masked = await scrub_unread(FIELDS, vault, data)
     assert [value for value in [*PRIVATE, "51.5"] if value in plain(str(masked))] == []
     assert vault.unmask(masked) == data
-    assert scrub(FIELDS, vault, masked) is masked
+    assert await scrub_unread(FIELDS, vault, masked) is masked
 
 
 async def test_a_record_cut_anywhere_gives_nothing_away():
@@ -139,9 +139,9 @@ async def test_masking_is_reversible_and_settles(vault):
         assert vault.unmask(await guarded(masked)) == vault.unmask(masked)
 
 
-def test_a_message_keeps_its_structure_whatever_a_customer_is_called(vault):
+async def test_a_message_keeps_its_structure_whatever_a_customer_is_called(vault):
     guards = GuardrailPipeline([PIIGuard(fields=["name"])])
-    scrub(guards, vault, [{"name": word} for word in ("role", "assistant", "function", "refund")])
+    await scrub_unread(guards, vault, [{"name": word} for word in ("role", "assistant", "function", "refund")])
     call = {"id": "1", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
     message = {"role": "assistant", "content": "A refund", "tool_calls": [call]}
     masked = scrub_message(guards, vault, message)

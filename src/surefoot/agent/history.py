@@ -1,5 +1,6 @@
 """What a run starts from and leaves behind: a conversation in the journal, or an agent's own memory."""
 
+from collections.abc import Collection
 from contextvars import ContextVar
 from functools import partial
 
@@ -10,6 +11,7 @@ from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.pipeline import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
+from surefoot.journal.codec import encode
 from surefoot.memory.conversation import ConversationMemory, remember
 from surefoot.types import Message, Sealed
 
@@ -35,17 +37,18 @@ async def name_conversation(scope: Scope, conversation: str) -> list[Sealed]:
 
 async def copy_conversation(scope: Scope, conversation: str) -> list[Message]:
     """The history of a sub-agent. Only the run's own is named, so this is recorded."""
-    messages = await record(scope, "history", partial(_real_messages, conversation))
+    messages = await record(scope, "history", partial(_real_messages, conversation, scope.execution.vault))
     if writer := scope.execution.writer:
         writer.join_conversation(conversation, 0)
     await read_ahead(scope.setup.guards, scope.execution.vault, messages)
     return [scope.transcript.already_judged(message, None) for message in messages]
 
 
-async def _real_messages(conversation: str) -> list[Message]:
+async def _real_messages(conversation: str, runs_vault: Vault) -> list[Message]:
     journal = await open_journal()
     history = await journal.conversation(conversation)
     vault = Vault(journal.key, history.values)
+    runs_vault.follow(history.values)
     return [unmasked(vault, message) for message in history.for_model()]
 
 
@@ -77,19 +80,29 @@ def keep_history(
     if len(exchange) < 2 and not was_stopped:
         pass  # Nothing came of the task. It may be the reason, and would then fail every later run too.
     elif isinstance(place, str):
-        _save(scope, place, f"{execution.run_id} {scope.address}", exchange)
+        _save(scope, place, f"{execution.run_id} {scope.address}", exchange, _followed(scope))
         _save_summary(scope, place, history)
     elif place is not None:
-        remember(place, execution.run_id, [unmasked(execution.vault, message) for message in exchange])
+        real = [unmasked(execution.vault, message) for message in exchange]
+        remember(place, execution.run_id, real, _followed(scope))
     for captured in () if scope.address else captures.get():
         captured += [unmasked(execution.vault, m) for m in (transcript.instructions, *whole) if m and m != _BLANK]
     return whole
 
 
-def _save(scope: Scope, conversation: str, source: str, messages: list[Sealed]) -> None:
+def _followed(scope: Scope) -> dict[str, str]:
+    """What later turns must go on masking, though only a plan step or a sub-agent may have seen it."""
+    log, vault = scope.execution.log, scope.execution.vault
+    if scope.address or not vault.known():
+        return {}
+    earlier = set(log.history)
+    return vault.followed_in(encode([body for name, body in log.contents.items() if name not in earlier]).decode())
+
+
+def _save(scope: Scope, conversation: str, source: str, messages: list[Sealed], followed: Collection[str] = ()) -> None:
     if writer := scope.execution.writer:
         values, masking = dict(scope.execution.vault.values), masking_of(scope.setup.guards)
-        writer.save_exchange(conversations.Exchange(conversation, source, messages, values, masking))
+        writer.save_exchange(conversations.Exchange(conversation, source, messages, values, masking, followed=followed))
 
 
 def _save_summary(scope: Scope, conversation: str, history: list[Message]) -> None:

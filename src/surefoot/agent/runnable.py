@@ -31,7 +31,7 @@ from surefoot.guardrails.pipeline import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Answer, Input, RunKind
 from surefoot.journal.tree import CALLBACKS
-from surefoot.memory.conversation import ConversationMemory, in_use
+from surefoot.memory.conversation import ConversationMemory, in_use, personal_values
 from surefoot.strategies.drive import Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, given_settings, overlaid, text_of
 
@@ -81,6 +81,7 @@ class AgentRunnable:
         memory, conversation = self.memory if invocation.uses_memory else None, invocation.conversation_id
         remembered, new = memory.messages if memory else [], list(invocation.messages)
         history = [*await name_conversation(scope, conversation)] if conversation else []
+        execution.vault.follow(personal_values(memory) if memory else {})
         await read_ahead(guards, execution.vault, [*remembered, *new])
         history += [transcript.masked(message, None) for message in remembered]
         sealed = [*history, *[await _stored_form(scope, message) for message in new]]

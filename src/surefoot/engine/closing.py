@@ -8,6 +8,7 @@ from surefoot.engine.execution import Execution
 from surefoot.engine.scope import Scope
 from surefoot.errors import JournalError, ReplayMismatchError, RunCancelledError, RunPaused, SurefootError
 from surefoot.guardrails import cut
+from surefoot.guardrails.pipeline import read_at_once
 from surefoot.journal.entries import Answer, End
 from surefoot.journal.writer import Writer
 
@@ -84,6 +85,7 @@ def _ending(
     if isinstance(stop, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
         return {"type": "end", "status": "cancelled"}, error
     if stop and not isinstance(stop, failures.Pause):
+        read_at_once(scope.setup.guards, execution.vault, failures.describe(stop)["message"])
         failure, reopen = scope.scrub(failures.describe(stop)), sorted(set(failures.culprits(error)))
         return {"type": "end", "status": "failed", "error": failure, "reopen": reopen}, error
     if execution.outage.error:

@@ -10,6 +10,7 @@ from surefoot.engine.accounts import TurnedBack
 from surefoot.engine.reservations import Reservation
 from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
+from surefoot.guardrails.pipeline import read_error
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import pending
 from surefoot.journal.address import Address
@@ -124,6 +125,7 @@ class Slot:
             if spend:
                 self.settle(spend)
             return
+        await read_error(self.scope.setup.guards, self.execution.vault, error)
         self._end({"type": "finished", "error": self.scope.scrub(failures.describe(error))}, spend)
         if again:
             failures.blame(error, self.address)

@@ -65,6 +65,9 @@ class KnownValues:
     def __bool__(self) -> bool:
         return bool(self._root.next)
 
+    def __contains__(self, value: str) -> bool:
+        return value in self._kinds
+
     def add(self, kind: str, value: str) -> str:
         """Look for this value from here on. Returns the kind that it was first given."""
         if value in self._kinds:

@@ -103,7 +103,7 @@ class PatternGuard:
     def _find(self, text: str) -> list[Span]:
         raise NotImplementedError
 
-    def _pinned(self, text: str, key: Any) -> list[Span]:
+    def _pinned(self, text: str) -> list[Span]:
         """Matches that take the whole text to find, where `_find` sees a slice at a time."""
         return []
 
@@ -223,7 +223,7 @@ class PatternGuard:
         if len(text) <= SLICE:
             return self._leaf(text, None, swap)  # type: ignore[no-any-return]
         pieces = []
-        for start, end, spans in slices(self._find, text, self._pinned(text, None)):
+        for start, end, spans in slices(self._find, text, self._pinned(text)):
             pieces.append(splice(text, spans, swap, start, end))
             await asyncio.sleep(0)
         return text if (new := "".join(pieces)) == text else new
@@ -239,7 +239,7 @@ class PatternGuard:
         skip = len(label)
         spans = [(max(a - skip, 0), b - skip, kind) for a, b, kind in scan(self._find, label + leaf) if b > skip]
         if not self._plain:
-            spans = merged(spans + self._pinned(leaf, key))
+            spans = merged(spans + self._pinned(leaf))
         if not spans:
             return leaf
         new = splice(leaf, spans, swap)

@@ -15,7 +15,7 @@ from surefoot.guardrails.known import KnownValues, pieces
 from surefoot.guardrails.pattern import SPARE_KEY, PatternGuard, Swap, choice, find_fragments, is_media, said_in
 from surefoot.guardrails.pii import KINDS, find_pii, open_end
 from surefoot.guardrails.placeholders import INT_CARD, NUMBER, kind_named
-from surefoot.guardrails.text import Span, blank, merged, regex, unescape, walk
+from surefoot.guardrails.text import IS_KEY, Span, blank, merged, regex, splice, unescape, walk
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Message, Reply
 
@@ -89,13 +89,27 @@ class PIIGuard(PatternGuard):
     def _learn_fields(self, value: Any) -> None:
         def learn(leaf: Any, key: Any) -> Any:
             if isinstance(leaf, str) and not is_media(leaf, key):
-                self._pinned(leaf, key)
-            elif _is_number(leaf) and self._is_field(key):
-                _vault().notice(NUMBER, repr(leaf))
+                self._pinned(leaf)
             return leaf
 
         if self._fields:
-            walk(value, learn, covers=self._is_field)
+            walk(value, learn)
+
+    def _hide_fields(self, data: Any) -> Any:
+        """For the user's own data. In ours, and in a call's arguments, a key such as `name` means something else."""
+        if not (fields := self._fields):
+            return data
+
+        def hide(leaf: Any, key: Any) -> Any:
+            if not (kind := fields.kind_of(key)):
+                return leaf
+            if _is_number(leaf):
+                _vault().notice(NUMBER, repr(leaf))
+                return self._hide(NUMBER, repr(leaf))
+            spans = _known(leaf, pieces(leaf, 0, len(leaf), kind)) if isinstance(leaf, str) else None
+            return splice(leaf, spans, self._hide) if spans else leaf
+
+        return walk(data, hide, covers=fields.kind_of)
 
     def _unread(self, value: Any) -> list[tuple[Detector, str]]:
         texts: dict[str, None] = {}
@@ -110,16 +124,10 @@ class PIIGuard(PatternGuard):
         done = _vault().detected
         return [(detector, text) for text in texts for detector in self.detectors if (id(detector), text) not in done]
 
-    def _is_field(self, key: Any) -> bool:
-        return bool(self._fields and self._fields.kind_of(key))
-
-    def _pinned(self, text: str, key: Any) -> list[Span]:
+    def _pinned(self, text: str) -> list[Span]:
         if self._plain:
             return []
-        spans: list[Span] = []
-        if self._fields:
-            kind = self._fields.kind_of(key)
-            spans += _known(text, pieces(text, 0, len(text), kind) if kind else self._fields.find(text))
+        spans = _known(text, self._fields.find(text)) if self._fields else []
         for detector in self.detectors:
             spans += _vault().detected.get((id(detector), text), ())
         return merged(spans)
@@ -151,21 +159,12 @@ class PIIGuard(PatternGuard):
     def _refusal(self, kind: str) -> str:
         return f"Blocked: the text holds personal data ({kind.lower()}). Remove it, or use PIIGuard(action='mask')."
 
-    def _data(self, value: Any, swap: Swap) -> Any:
-        return walk(
-            value, lambda leaf, key: self._leaf(leaf, key, swap), covers=self._is_field if self._fields else None
-        )
-
     def _leaf(self, leaf: Any, key: Any, swap: Swap) -> Any:
-        if not _is_number(leaf):
+        if key is IS_KEY and regex(r"[a-z_]+").fullmatch(leaf):
+            return leaf  # A customer who is called Type must not change the shape of what is stored.
+        if type(leaf) is not int or not 10**4 <= leaf < 10**19:
             return super()._leaf(leaf, key, swap)
-        if self._is_field(key):
-            kind = NUMBER
-        elif (
-            type(leaf) is not int
-            or not 10**4 <= leaf < 10**19
-            or (kind := super()._leaf(str(leaf), key, lambda kind, value: kind)) == str(leaf)
-        ):
+        if (kind := super()._leaf(str(leaf), key, lambda kind, value: kind)) == str(leaf):
             return leaf
         new = swap(INT_CARD if kind.upper() == "CARD" else NUMBER, repr(leaf))
         return leaf if new == repr(leaf) else new

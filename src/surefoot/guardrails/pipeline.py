@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from inspect import isawaitable
@@ -11,10 +11,10 @@ from typing import Any, NoReturn, TypeVar
 from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
 from surefoot.guardrails.context import active, masking_into, report
-from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard
+from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard, cut
 from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
-from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only, said_in
+from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only, said_in, texts_of
 from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
@@ -159,7 +159,7 @@ class GuardrailPipeline:
         with masking_into(Vault(SPARE_KEY)) if self._learners and not active.get() else nullcontext():
             for guard in self._hiders:
                 if isinstance(guard, PIIGuard) and not guard._plain:
-                    guard._learn_now(value)
+                    guard._learn_now(value := guard._hide_fields(value))
                 value = guard._data(value, guard._hide)
         return value
 
@@ -202,14 +202,14 @@ def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
 
 
 async def scrub_unread(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
-    """`scrub` for text that enters a run here: the user's detectors read it first, off the event loop."""
+    """`scrub` for the user's data as it enters a run: `fields` apply to its keys, and detectors read it in a thread."""
     if not guards._learners:
         return scrub(guards, vault, value)
     with masking_into(vault):
         for guard in guards._hiders:
             try:
                 if isinstance(guard, PIIGuard):
-                    await guard._learn(value)
+                    await guard._learn(value := guard._hide_fields(value))
             except Exception as error:
                 _fail(guard, error)
             value = guard._data(value, guard._hide)
@@ -219,7 +219,21 @@ async def scrub_unread(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
 async def read_ahead(guards: GuardrailPipeline, vault: Vault, messages: Iterable[Message]) -> None:
     """Learn the personal values in messages that enter a run here, so that `scrub_message` finds them all."""
     if guards._learners:
-        await scrub_unread(guards, vault, [said_in(message) for message in messages])
+        await scrub_unread(guards, vault, [text for message in messages for text in texts_of(said_in(message))])
+
+
+async def read_error(guards: GuardrailPipeline, vault: Vault, error: BaseException) -> None:
+    """Learn the personal values in an error's text. A detector that fails must not hide the error."""
+    with suppress(GuardrailBlockedError):
+        if guards._learners:
+            await scrub_unread(guards, vault, cut(str(error), 10_000))
+
+
+def read_at_once(guards: GuardrailPipeline, vault: Vault, content: object) -> None:
+    """Learn the personal values in text that is stored while a run is being stopped, and so cannot wait."""
+    with suppress(Exception), masking_into(vault):
+        if guards._learners:
+            guards.scrub(texts_of(content))
 
 
 def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message) -> Message:

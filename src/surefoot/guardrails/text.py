@@ -14,6 +14,7 @@ Finder = Callable[[str], list[Span]]  # Gives spans in order, none overlapping.
 SLICE = 8_192  # How much is scanned between two turns of the event loop.
 LONGEST = 16_384  # No match is longer; only private keys come near.
 MARGIN = 512  # Enough text on either side of a place to tell whether a match starts there.
+IS_KEY = object()  # What `walk` gives as the key of a dict's own keys.
 
 
 @cache
@@ -156,7 +157,7 @@ def walk(
     A key for which `covers` is true counts as the key of everything beneath it.
     """
     if isinstance(value, dict):
-        keys = [change(name, None) if isinstance(name, str) else name for name in value]
+        keys = [change(name, IS_KEY) if isinstance(name, str) else name for name in value]
         covered = covers and covers(key)
         items = [walk(item, change, key if covered else name, covers) for name, item in value.items()]
         if all(map(is_, keys, value)) and all(map(is_, items, value.values())):

@@ -72,6 +72,16 @@ class Vault:
                 self.notice(kind, self.values[name])
         return self._known
 
+    def followed_in(self, text: str) -> dict[str, str]:
+        """The placeholders in a text whose values only this vault would recognise again, with those values."""
+        known = self.known()
+        return {name: value for name in regex(ANY).findall(text) if (value := self.values.get(name, "")) in known}
+
+    def follow(self, values: Mapping[str, str]) -> None:
+        """Look for the values of another vault, without making its placeholders resolve here."""
+        for name, value in values.items():
+            self.notice(kind_of(name), value)
+
     def notice(self, kind: str, value: str) -> None:
         """Look for this value from here on, unless its pattern finds it without help."""
         if value not in self._noticed:
@@ -199,8 +209,9 @@ class StandInVault(Vault):
 
     __slots__ = ("_made_up", "_names", "_paired", "_recorded", "_text")
 
-    def __init__(self, recorded_text: str, real: Mapping[str, str]) -> None:
+    def __init__(self, recorded_text: str, real: Mapping[str, str] | None = None) -> None:
         """`real` has values that the user supplies, by placeholder."""
+        real = real or {}
         found = (m["name"] or m["url"] or m["bare"] for m in spellings(BUILT_IN_KINDS).sure.finditer(recorded_text))
         self._recorded = set(regex(ANY).findall(recorded_text))
         longer = {name.rpartition("_")[2] for name in self._recorded if kind_of(name) not in BUILT_IN_KINDS}

@@ -5,7 +5,7 @@ and its row stays until neither the conversation nor any run needs it.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from surefoot.journal import files
@@ -54,6 +54,7 @@ class Exchange:
     messages: Sequence[Sealed]
     values: Mapping[str, str]  # It keeps those that its messages name.
     masking: str
+    followed: Collection[str] = ()  # And these, which are masked wherever they stand.
     id: str = field(default_factory=lambda: f"exchange {os.urandom(12).hex()}")
 
 
@@ -120,7 +121,11 @@ def insert(db: Connection, vault: Values, exchange: Exchange, position: int, ver
     text = encode(stored).decode()
     row = (exchange.id, exchange.conversation, exchange.source, position, version, exchange.masking, text)
     db.execute("INSERT INTO exchanges VALUES (?, ?, ?, ?, ?, NULL, ?, ?)", row)
-    vault.keep(db, exchange.id, [(name, value) for name, value in exchange.values.items() if name[1:-1] in text])
+    vault.keep(
+        db,
+        exchange.id,
+        [(name, value) for name, value in exchange.values.items() if name[1:-1] in text or name in exchange.followed],
+    )
 
 
 def delete(db: Connection, vault: Values, conversation: str) -> None:

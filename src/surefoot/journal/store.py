@@ -146,9 +146,12 @@ class Journal:
         return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
 
     async def decide(
-        self, seen: StoredRun, item: PendingItem, decision: Decision, values: list[tuple[str, str]], holder: str
+        self, seen: StoredRun, item: PendingItem, decision: Decision, values: dict[str, list[tuple[str, str]]]
     ) -> Decision | None:
-        """Store a decision if it is the first. Returns the one that stands, or None if the item is gone or void."""
+        """Store a decision and its `values`, by holder, if it is the first.
+
+        Returns the one that stands, or None if the item is gone or void.
+        """
         run_id = seen.row.id
 
         def work(db: Connection) -> Decision | None:
@@ -158,7 +161,8 @@ class Journal:
             which = "run_id = ? AND id = ? AND void = 0"
             first = f"UPDATE pending SET decision = ? WHERE {which} AND decision IS NULL"
             if db.execute(first, (encode(decision).decode(), run_id, item.id)).rowcount:
-                self.values.keep(db, holder, values)
+                for holder, held in values.items():
+                    self.values.keep(db, holder, held)
                 queue.wake(db, run_id)
                 if decision["verdict"] == "rerun":
                     counters.did_not_act(db, self.db.lock, run_id, item.address)

@@ -4,7 +4,7 @@ import copy
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ class ConversationMemory:
         self.max_messages = None if max_messages is None else check_count(max_messages, "max_messages", 0)
         self.max_tokens = None if max_tokens is None else check_count(max_tokens, "max_tokens", 0)
         self._exchanges: deque[Exchange] = deque()
+        self._personal: dict[str, Mapping[str, str]] = {}  # By run: what its guards knew to be personal data.
         self._lock = threading.Lock()
         self._users = 0
         self._warned = False
@@ -45,9 +46,12 @@ class ConversationMemory:
     def clear(self) -> None:
         with self._lock:
             self._exchanges.clear()
+            self._personal.clear()
 
 
-def remember(memory: ConversationMemory, run_id: str, messages: list[Message]) -> None:
+def remember(
+    memory: ConversationMemory, run_id: str, messages: list[Message], personal: Mapping[str, str] | None = None
+) -> None:
     """Keep a run's exchange. That of a resumed run replaces what the run left before."""
     with memory._lock:
         kept = memory._exchanges = deque(e for e in memory._exchanges if e[0] != run_id)
@@ -56,6 +60,14 @@ def remember(memory: ConversationMemory, run_id: str, messages: list[Message]) -
             kept.popleft()
         if memory.max_tokens is not None:
             _fit(kept, memory.max_tokens)
+        memory._personal[run_id] = personal or {}
+        memory._personal = {run: memory._personal[run] for run, _, _ in kept}
+
+
+def personal_values(memory: ConversationMemory) -> dict[str, str]:
+    """The values in its messages that no pattern finds, by placeholder. What gave them away may have been cut."""
+    with memory._lock:
+        return {name: value for values in memory._personal.values() for name, value in values.items()}
 
 
 def _fit(kept: deque[Exchange], most: int) -> None:

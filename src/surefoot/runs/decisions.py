@@ -68,14 +68,16 @@ async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None
         raise UsageError(f"That cannot be stored as JSON: {error}") from None
     if what.get("arguments") == item.arguments:
         what["arguments"] = None
-    decision: Decision = plain(what | signed(what["verdict"], by))
-    stands = await journal.decide(stored, item, decision, vault.fresh, of_run(run_id))
+    decision: Decision = plain(what | signed(what["verdict"], by, vault))
+    stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh})
     if stands is None or any(stands.get(key) != value for key, value in what.items() if key != "reason"):
-        raise outvoted(run_id, pending_id, stands)
+        raise outvoted(run_id, pending_id, vault.unmask(stands))
 
 
-def signed(verdict: Verdict, by: str | None) -> Decision:
-    return {"verdict": verdict, "by": str(by) if by else _user(), "at": datetime.now(UTC).isoformat(timespec="seconds")}
+def signed(verdict: Verdict, by: str | None, vault: Vault) -> Decision:
+    """People are often named by their email address, which goes to the vault like any other."""
+    name = scrub(GuardrailPipeline(["secrets", "pii"]), vault, str(by) if by else _user())
+    return {"verdict": verdict, "by": name, "at": datetime.now(UTC).isoformat(timespec="seconds")}
 
 
 def outvoted(run_id: str, pending_id: str, stands: Decision | None) -> UsageError:

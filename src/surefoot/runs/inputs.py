@@ -5,10 +5,11 @@ from functools import partial
 
 from surefoot.config import check_id
 from surefoot.errors import UsageError
+from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal, signals
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Decision
-from surefoot.journal.values import of_answers
+from surefoot.journal.values import of_answers, of_run
 from surefoot.runs.decisions import open_item, outvoted, signed
 
 LARGEST_VALUE = 1_000_000  # Bytes of JSON.
@@ -18,10 +19,13 @@ async def answer(run_id: str, pending_id: str, value: object, by: str | None = N
     """Answer a question. If the value does not fit the wait's type, the run asks again."""
     journal, (text, identity) = await open_journal(), _as_json(value)
     stored, item = await open_item(journal, run_id, pending_id, "input")
-    decision: Decision = {**signed("answered", by), "value_key": journal.fingerprint(identity)}
-    stands = await journal.decide(stored, item, decision, [(item.id, text)], of_answers(run_id))
+    vault = Vault(journal.key, stored.values)
+    decision: Decision = {**signed("answered", by, vault), "value_key": journal.fingerprint(identity)}
+    stands = await journal.decide(
+        stored, item, decision, {of_answers(run_id): [(item.id, text)], of_run(run_id): vault.fresh}
+    )
     if stands is None or stands.get("value_key") != decision["value_key"]:
-        raise outvoted(run_id, pending_id, stands)
+        raise outvoted(run_id, pending_id, vault.unmask(stands))
 
 
 async def signal(key: str, value: object = None) -> None:

@@ -38,7 +38,7 @@ class RunSummary:
 
 @dataclass(slots=True)
 class RunDetail(RunSummary):
-    """Only `pending` holds real values; all other text is masked."""
+    """Only `pending` and the `by` of `decisions` hold real values; all other text is masked."""
 
     pending: list[Pending] = field(default_factory=list)
     decisions: list[Json] = field(default_factory=list)  # Each with id, tool, verdict, by and at.
@@ -71,11 +71,14 @@ def _fields(row: RunRow) -> Json:
 
 
 def detail_of(view: RunView) -> RunDetail:
+    vault = Vault(b"", view.stored.values)
     return RunDetail(
         **_fields(replace(view.row, cost=view.spend.dollars)),
         pending=pending_of(view.stored),
         decisions=[
-            {"id": item.id, "tool": item.tool, **item.decision} for item in view.items.values() if item.decision
+            {"id": item.id, "tool": item.tool, **item.decision, "by": vault.unmask(item.decision["by"])}
+            for item in view.items.values()
+            if item.decision
         ],
         effects=[*view.log.effects.values()],
         answer=view.answer,

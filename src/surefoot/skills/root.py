@@ -8,7 +8,8 @@ from surefoot.engine import closing, start, tracing
 from surefoot.engine.invocation import Invocation
 from surefoot.engine.loops import background_loop
 from surefoot.engine.scope import Scope
-from surefoot.errors import RunCancelledError
+from surefoot.errors import GuardrailBlockedError, RunCancelledError
+from surefoot.guardrails.pipeline import scrub_unread
 from surefoot.journal.codec import as_text, comparable
 from surefoot.journal.entries import Answer
 from surefoot.skills.entry import SkillInput
@@ -74,7 +75,13 @@ class Root:
                 scope = self.scope
             if scope is None or scope.execution.closed:
                 return error
-            answer: Answer | None = None if error else {"text": as_text(scope.scrub(comparable(result.value)))}
+            answer: Answer | None = None
+            if not error:
+                try:
+                    masked = await scrub_unread(scope.setup.guards, scope.execution.vault, comparable(result.value))
+                    answer = {"text": as_text(masked)}
+                except GuardrailBlockedError as failure:  # A detector has failed.
+                    error = failure
             if (
                 answer and "submission" in scope.execution.log.input
             ):  # Whoever submitted it has only the journal to ask.

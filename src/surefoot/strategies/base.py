@@ -82,7 +82,7 @@ class _StrategyBase(ABC):
 
     async def record(self, name: str, fn: Callable[[], Any]) -> Any:
         """The value of `fn()` as JSON data. A resume or a replay gets the same value without calling it."""
-        return await record(self.chat_object._scope, name, fn)
+        return await record(self.chat_object._scope, name, fn, is_users=True)
 
     def finish(self, text: str) -> None:
         """Give the answer of the run, or of the plan step."""

@@ -19,6 +19,7 @@ from surefoot.engine.threads import in_thread
 from surefoot.errors import GuardrailBlockedError
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
+from surefoot.guardrails.pipeline import read_at_once
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Result
 from surefoot.tools import Wait, decoded_arguments, mechanics_of
@@ -219,6 +220,7 @@ class CallEffect(Action[_Outcome, CallResult]):
         if isinstance(error, GuardrailBlockedError) and is_verdict(error):
             await slot.fail(error, again=False)
         elif slot.attempts and isinstance(result := outcome.value, ToolResult):
+            read_at_once(self.scope.setup.guards, slot.execution.vault, result.content)
             slot.set_aside({"text": self.scope.scrub(result.content), "failed": outcome.failed or result.failed})
 
     def value(self, slot: Slot, result: Result) -> CallResult:

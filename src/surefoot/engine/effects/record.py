@@ -12,6 +12,7 @@ from surefoot.engine.effects.perform import Action, Effect, perform
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import SurefootError, UsageError
+from surefoot.guardrails.pipeline import scrub_unread
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Result
 from surefoot.journal.tree import Node
@@ -21,9 +22,11 @@ from surefoot.types import Json
 Work = Callable[[], object | Awaitable[object]]
 
 
-async def record(scope: Scope, name: str, fn: Work, *, source: str | None = None) -> Any:
+async def record(scope: Scope, name: str, fn: Work, *, source: str | None = None, is_users: bool = False) -> Any:
     """The value of `fn()`, sync or async, as JSON data. When the run is gone through again it is not called."""
-    return await perform(scope, Record(name, fn, source))
+    effect = Record(name, fn, source)
+    effect.is_users = is_users
+    return await perform(scope, effect)
 
 
 @dataclass(slots=True)
@@ -33,6 +36,7 @@ class _Given:
 
 class _StoresValue(Effect[_Given, Any]):
     fn: Work
+    is_users = False  # The value is the user's own data, which no guard has read.
     _has_run = False
 
     async def _call(self, slot: Slot) -> _Given:
@@ -41,7 +45,10 @@ class _StoresValue(Effect[_Given, Any]):
     async def guard(self, slot: Slot, outcome: _Given) -> Result:
         self._has_run = True
         try:
-            return {"value": slot.scope.scrub(plain(outcome.value))}
+            value = plain(outcome.value)
+            if self.is_users:
+                return {"value": await scrub_unread(slot.scope.setup.guards, slot.execution.vault, value)}
+            return {"value": slot.scope.scrub(value)}
         except (ValueError, RecursionError) as error:
             done = " It has run, so a resume will ask what it returned." if slot.attempts else ""
             raise UsageError(f"{slot.name} gave a value that cannot be stored as JSON: {error}.{done}") from None
@@ -73,6 +80,8 @@ class Record(_StoresValue):
 
 class RecordedStep(Action[_Given, Any], _StoresValue):
     """A skill's step with `record=True`. `identity` names the arguments that tell it from another such call."""
+
+    is_users = True
 
     def __init__(
         self,

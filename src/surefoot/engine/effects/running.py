@@ -15,6 +15,7 @@ from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import ThreadCall, block_on, in_thread
 from surefoot.errors import JournalError, ModelRetry, OutcomeUnknown, RemoteToolError
+from surefoot.guardrails.pipeline import read_at_once, read_error
 from surefoot.journal.address import Address
 from surefoot.journal.entries import EffectEntry
 from surefoot.tools import Wait, mechanics_of, rules_of
@@ -53,6 +54,7 @@ async def run_tool(call: Proposal) -> ToolResult:
             call.may_have_acted, call.was_lost = True, call.was_lost or clock.expired() or repeats.is_lost(error)
             is_lost = clock.expired() or isinstance(error, OutcomeUnknown)
             if not is_lost:
+                await read_error(scope.setup.guards, execution.vault, error)
                 _log.warning(
                     "The tool %s raised in run %s.", tool.name, execution.run_id, exc_info=_masked(scope, error)
                 )
@@ -113,6 +115,7 @@ def _record_late(slot: Slot, result: object) -> None:
     execution = slot.execution
     if isinstance(result, ToolResult) and execution.writer:
         known = set(execution.vault.values)
+        read_at_once(slot.scope.setup.guards, execution.vault, result.content)
         entry: EffectEntry = {"type": "returned", "address": slot.address, "at": time.time()}
         entry["returned"] = {"text": slot.scope.scrub(result.content), "failed": result.failed}
         values = [pair for pair in list(execution.vault.values.items()) if pair[0] not in known]
