@@ -6,7 +6,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseReasoningItem
 
-from surefoot import Agent
+from surefoot import Agent, Model
 from surefoot.errors import UsageError
 from tests.support.provider import PROTOCOLS, Call, Provider
 
@@ -71,6 +71,14 @@ async def test_messages_of_openais_sdk_are_taken_whole(provider, kept_as):
     ]
     arguments = [c["function"]["arguments"] for m in provider.requests[-1].messages for c in m.get("tool_calls", ())]
     assert arguments == ["{}", '{"input":"select 1"}', '{"of":"pears"}']
+
+
+async def test_a_speakers_name_is_sent_where_it_is_taken(provider):
+    model = Model(
+        "openai/gpt-4o", **{k: v for k, v in provider.model_arguments("chat").items() if k in ("base_url", "api_key")}
+    )
+    await model.ask([{"role": "user", "name": "Night shift", "content": "Hello."}])
+    assert provider.requests[-1].body["messages"] == [{"role": "user", "name": "Night_shift", "content": "Hello."}]
 
 
 async def test_items_of_the_responses_api_are_taken(provider):

@@ -29,6 +29,7 @@ _ENDINGS: Endings = {
     **dict.fromkeys(("content_filter", "refusal", "sensitive"), "refusal"),
 }
 _FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
+_TAKE_NAMES = ("openai", "azure")  # Of speakers. Some others refuse the field.
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _ANY_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)  # Some models read the tool's name out of their own ids.
 
@@ -52,10 +53,12 @@ class Chat(Protocol):
     def _items(self, messages: Messages, index: int) -> list[Json]:
         message = messages[index]
         role, content = message["role"], message.get("content")
-        if role == "user" and isinstance(content, list) and content:
-            return [{"role": role, "content": [self._part(part) for part in content]}]
         item: Json = {"role": "system" if role == "developer" else role, "content": text_of(content)}
-        if role == "tool":
+        if (name := message.get("name")) and role != "tool" and self.vendor.id in _TAKE_NAMES:
+            item["name"] = re.sub(r"[\s<>|/\\]", "_", str(name))[:64]
+        if role == "user" and isinstance(content, list) and content:
+            item["content"] = [self._part(part) for part in content]
+        elif role == "tool":
             item["content"] = result_text(content)
             item["tool_call_id"] = self.call_id(message["tool_call_id"])
         elif role == "assistant":

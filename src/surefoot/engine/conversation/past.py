@@ -1,10 +1,14 @@
 """The course that a conversation took. It stands after a deploy, though today's limits would have led elsewhere."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from surefoot.engine.effects.ask import Asked
+from surefoot.engine.output import Output
 from surefoot.engine.scope import Scope
 from surefoot.journal.address import Address
 from surefoot.journal.log import RecordedEffect
-from surefoot.types import text_of
+from surefoot.types import Json, text_of
 
 MISFIT = "That answer does not fit the schema: "
 _MISFIT_IN_FORMAT_1 = "That answer does not fit the schema: "
@@ -51,3 +55,27 @@ def may_ask_again(scope: Scope, asked: Asked) -> bool:
     past, address = scope.execution.cursor.past, asked.recorded.address
     later = [ask for ask in past[address.parent].effects("ask") if ask.request.get("after") == address]
     return any(ask.again for ask in later) or (asked.recorded.again is not None and not later)
+
+
+def as_described_then(
+    scope: Scope, address: Address, tools: Sequence[Json], output: Output
+) -> tuple[Sequence[Json], Output]:
+    """Format 1 left some of an author's descriptions out of a request. Its recordings must still replay."""
+    log = scope.execution.log
+    past = log.effects.get(address)
+    if not (past and past.stands and past.again is None and scope.execution.mode.is_replay):
+        return tools, output
+    then = [list(log.tools(past.request)), past.request.get("output")]
+    is_same = _only_says_more([list(tools), output.spec], then)
+    return (log.tools(past.request), replace(output, spec=past.request.get("output"))) if is_same else (tools, output)
+
+
+def _only_says_more(now: object, then: object) -> bool:
+    if isinstance(now, list) and isinstance(then, list):
+        return len(now) == len(then) and all(map(_only_says_more, now, then))
+    if not (isinstance(now, dict) and isinstance(then, dict)):
+        return now == then
+    keys = now.keys() | then.keys()
+    if isinstance(text := now.get("description"), str) and isinstance(earlier := then.get("description", ""), str):
+        keys -= {"description"} if set(earlier.splitlines()) - {""} <= set(text.splitlines()) else set()
+    return all(key in now and key in then and _only_says_more(now[key], then[key]) for key in keys)

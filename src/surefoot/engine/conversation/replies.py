@@ -133,7 +133,8 @@ async def _ask(
     if shown is None:
         assert too_long
         raise too_long
-    effect = AskEffect(scope, _without_blank_instructions(shown), offered, wanted.output, again=again)
+    offered, output = past.as_described_then(scope, address, offered, wanted.output)
+    effect = AskEffect(scope, _without_blank_instructions(shown), offered, output, again=again)
     return await perform(scope, effect, address)
 
 
