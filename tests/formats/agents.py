@@ -6,85 +6,25 @@ The models keep no state, so each gives the same reply to the same request in an
 
 import asyncio
 import json
-import os
-import signal
 import sys
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from surefoot import Agent, ModelSettings, RunContext, decorators, runs, tool
-from surefoot.errors import ContextWindowExceededError, ModelRetry, RunPaused
+from surefoot import Agent, ModelSettings, RunContext, decorators, tool
+from surefoot.errors import ContextWindowExceededError, ModelRetry
 from surefoot.guardrails import ModelGuard, PIIGuard
 from surefoot.mcp import MCPServer
 from surefoot.skills import Skill, StepResult, arun_skill, lm
 from surefoot.steering import accept, discard, guide, proceed, steer_after_model, steer_before_tool
 from surefoot.strategies import AgentStrategy
 from surefoot.testing import FunctionModel
+from tests.formats.world import call, follow, since_task
 from tests.support.provider import Call, Provider
 
 TASK = "Refund kim@example.org"
 WINDOW = 2400  # In characters. A small model refuses a longer request.
-
-
-@dataclass
-class World:
-    """All that the agents do outside the journal. `events` lists each model request and each entry into a tool."""
-
-    folder: Path
-    faults: list = field(default_factory=list)  # Each strikes once.
-    events: list = field(default_factory=list)
-    servers: ExitStack = field(default_factory=ExitStack)
-
-    def strikes(self, fault):
-        found = fault in self.faults
-        if found:
-            self.faults.remove(fault)
-        return found
-
-    def die_if_told(self):
-        if self.strikes("kill"):
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def model(self, name, reply):
-        return FunctionModel(lambda messages, info: self.events.append(f"ask {name}") or reply(messages))
-
-    def script(self, name, *replies):
-        """Gives the nth reply after n replies to the task, and then answers with the tools' results."""
-        return self.model(name, lambda messages: follow(replies, messages))
-
-    def tool(self, name, **options):
-        async def act(to: str = "") -> str:
-            self.events.append(f"{name} {to}".strip())
-            return f"{name} done for {to or 'kim@example.org'}"
-
-        return tool(act, name=name, description=f"Does {name}.", **options)
-
-    def desk_tools(self):
-        return [self.tool("look", idempotent=True), self.tool("ship"), self.tool("pay", requires_approval=True)]
-
-    def mcp_calls(self):
-        log = self.folder / "mcp.log"
-        lines = map(json.loads, log.read_text().splitlines()) if log.exists() else ()
-        return [f"mcp {line['tool']}" for line in lines if "tool" in line]
-
-
-def call(name, **arguments):
-    return {"tool_calls": [{"name": name, "arguments": arguments}]}
-
-
-def since_task(messages):
-    return messages[max(n for n, message in enumerate(messages) if message["role"] == "user") + 1 :]
-
-
-def follow(replies, messages):
-    latest = since_task(messages)
-    turn = sum(message["role"] == "assistant" for message in latest)
-    if turn < len(replies):
-        return replies[turn]
-    return " | ".join(message["content"] for message in latest if message["role"] == "tool")
 
 
 def desk(world, *replies, tools=(), **options):
@@ -447,29 +387,3 @@ QUEUED = {
 
 def build(run_id, world):
     return BUILDERS[run_id.removesuffix("-done")](world)
-
-
-async def decide(run_id):
-    """Approve what waits for approval, and say that what was cut off did happen."""
-    for item in (await runs.get(run_id)).pending:
-        if item.kind == "approval":
-            await runs.approve(run_id, item.id, by="lee")
-        else:
-            await runs.resolve(run_id, item.id, result="It went through.", by="lee")
-
-
-async def finish(target, run_id):
-    """Resume a run, deciding whatever it waits for, until it gives its result."""
-    for _ in range(4):
-        await decide(run_id)
-        try:
-            return await target.resume(run_id)
-        except RunPaused:
-            continue
-    raise AssertionError(f"{run_id} pauses again and again.")
-
-
-def answer(result):
-    """What any kind of run returned, as JSON data."""
-    found = next(getattr(result, name) for name in ("content", "output", "value") if hasattr(result, name))
-    return found.model_dump() if isinstance(found, BaseModel) else found

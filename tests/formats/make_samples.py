@@ -16,13 +16,41 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pydantic import BaseModel
 from temporalio.client import Client
 
 from surefoot import configure, runs
 from surefoot.errors import RunPaused
 from surefoot.temporal import submit
-from tests.formats.agents import BUILDERS, QUEUED, SAMPLES, TASK, World, answer, build, chat, desk, finish, sub_agent
+from tests.formats.agents import BUILDERS, QUEUED, SAMPLES, TASK, build, chat, desk, sub_agent
+from tests.formats.world import World
 from tests.support.servers import TemporalServer
+
+
+async def decide(run_id):
+    """Approve what waits for approval, and say that what was cut off did happen."""
+    for item in (await runs.get(run_id)).pending:
+        if item.kind == "approval":
+            await runs.approve(run_id, item.id, by="lee")
+        else:
+            await runs.resolve(run_id, item.id, result="It went through.", by="lee")
+
+
+async def finish(target, run_id):
+    """Resume a run, deciding whatever it waits for, until it gives its result."""
+    for _ in range(4):
+        await decide(run_id)
+        try:
+            return await target.resume(run_id)
+        except RunPaused:
+            continue
+    raise AssertionError(f"{run_id} pauses again and again.")
+
+
+def answer(result):
+    """What any kind of run returned, as JSON data."""
+    found = next(getattr(result, name) for name in ("content", "output", "value") if hasattr(result, name))
+    return found.model_dump() if isinstance(found, BaseModel) else found
 
 
 async def reading(run_id):

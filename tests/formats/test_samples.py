@@ -14,8 +14,9 @@ from surefoot import Agent, ModelSettings, evals, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.temporal import serve, submit
 from surefoot.testing import FunctionModel, replay
-from tests.formats.agents import QUEUED, SAMPLES, World, answer, build, chat, decide, skill, sub_agent
-from tests.formats.make_samples import going_on, reading
+from tests.formats.agents import QUEUED, SAMPLES, build, chat, skill, sub_agent
+from tests.formats.make_samples import answer, decide, going_on, reading
+from tests.formats.world import World
 from tests.support.servers import TemporalServer
 
 pytestmark = pytest.mark.xdist_group("formats")
