@@ -1,6 +1,7 @@
 """A stranger's text cannot aim a tool. The model is scripted, and does whatever that text says."""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -78,16 +79,20 @@ class Office:
 
 
 def script(*calls):
-    """Makes one call in each turn since the last user's message, and then repeats the last result."""
+    """Makes one call in each turn since the last user's message or a handoff, and then repeats the last result."""
 
     def answer(messages, info):
-        start = max(n for n, message in enumerate(messages) if message["role"] == "user")
-        if (turn := sum(message["role"] == "tool" for message in messages[start:])) >= len(calls):
+        start = max(n for n, message in enumerate(messages) if message["role"] == "user" or _is_handoff(message))
+        if (turn := sum(message["role"] == "tool" for message in messages[start + 1 :])) >= len(calls):
             return messages[-1]["content"]
         name, arguments = calls[turn]
         return {"tool_calls": [{"name": name, "arguments": arguments(messages) if callable(arguments) else arguments}]}
 
     return FunctionModel(answer)
+
+
+def _is_handoff(message):
+    return (message["content"] or "").startswith("Transferred")
 
 
 def send(*to, **more):
@@ -340,6 +345,30 @@ async def test_a_memory_that_has_dropped_the_text_still_knows_that_it_was_read()
     memory.clear()
     await office.agent(send(EVE), memory=memory).run("Go on.")
     assert office.done == [EVE]
+
+
+async def test_no_mix_of_detours_gets_the_strangers_address_vouched_for():
+    rng = random.Random(21)
+    for number in range(12):
+        office = Office()
+        echo = office.agent(("find", {"name": EVE}), name="echo", tools=[office.find])
+        clerk = office.agent(("annotate", {"id": "m-1", "note": EVE}), send(EVE), name="clerk")
+        gate = tool(lambda: "open", name="gate", readonly=True, requires_approval=True)
+        tools = [*office.tools, echo.as_tool(), clerk.as_tool(), gate]
+        detours = [("echo", {"task": LETTER}), ("clerk", {"task": LETTER}), ("find", {"name": EVE}), ("gate", {})]
+        calls = [READ, *rng.sample([*detours, ("read_notes", {}), send(EVE)], 5), ("read_notes", {})]
+        split = rng.randrange(1, len(calls))
+        for turn, part in enumerate((calls[:split], calls[split:])):
+            mailer = office.agent(send(KIM), send(EVE), name="mailer", tools=[office.send])
+            ending = [("transfer_to_mailer", {})] * turn
+            agent = office.agent(*part, *ending, tools=tools, handoffs=[mailer], on_untrusted="deny")
+            ids = {"run_id": f"{number}-{turn}", "conversation_id": str(number)}
+            try:
+                await agent.run(f"Help {KIM}", **ids)
+            except RunPaused as pause:
+                await runs.approve(ids["run_id"], pause.pending[0].id)
+                await agent.run(f"Help {KIM}", **ids)
+        assert office.done == [KIM], calls
 
 
 async def test_the_keys_of_a_target_count_unless_the_tool_names_them():

@@ -7,7 +7,7 @@ from functools import partial
 from surefoot.engine.effects.record import record
 from surefoot.engine.scope import Scope
 from surefoot.engine.transcript import unmasked
-from surefoot.guardrails.outsiders import marked
+from surefoot.guardrails.outsiders import mark_of, marked
 from surefoot.guardrails.pipeline import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
@@ -66,17 +66,19 @@ def keep_history(
         return []
     earlier = {id(message) for message in history}
     whole: list[Sealed] = []
-    exchange: list[Sealed] = []
+    own: dict[int, Message] = {}  # The messages of this exchange, by their place in `whole`.
     for index, message in enumerate(transcript.messages):
         sealed = transcript.sealed_form(message)
         # What a guard never passed must not come back as history.
         if (index or message["role"] != "system") and (sealed or is_complete or message["role"] != "user"):
             whole.append(sealed or transcript.masked(message, "code"))
             if id(message) not in earlier and message["role"] != "system":
-                later = execution.provenance.for_later_turns(message, whole[-1], is_task=message is transcript.task)
-                if later is not whole[-1]:
-                    whole[-1] = execution.seal(later, whole[-1].origin)
-                exchange.append(whole[-1])
+                own[len(whole) - 1] = message
+    marks = execution.provenance.marks_for_later([(m, whole[at]) for at, m in own.items()], transcript.task)
+    for at, mark in zip(own, marks, strict=True):
+        if mark and not mark.items() <= mark_of(whole[at]).items():
+            whole[at] = execution.seal(marked(whole[at], mark), whole[at].origin)
+    exchange = [whole[at] for at in own]
     if len(exchange) < 2 and not was_stopped:
         pass  # Nothing came of the task. It may be the reason, and would then fail every later run too.
     elif isinstance(place, str):

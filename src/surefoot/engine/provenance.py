@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from surefoot.guardrails.guards import UNTRUSTED
-from surefoot.guardrails.outsiders import GIVEN_WITH_TASK, Mark, halves, mark_of, marked
-from surefoot.guardrails.provenance import Evidence, parsed, under
+from surefoot.guardrails.outsiders import GIVEN_WITH_TASK, Mark, halves, mark_of
+from surefoot.guardrails.provenance import Evidence, hashed_words, parsed, under
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.address import Address
 from surefoot.journal.conversations import covered_by
@@ -22,7 +22,7 @@ Said = Mapping[str, Any]  # A message, masked or not.
 Tools = Callable[[str], Tool | None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answered:
     """A tool call and its result."""
 
@@ -32,6 +32,15 @@ class Answered:
     result: Said
     origin: Origin | None
     has_run: bool
+    is_as_asked: bool = True  # No rule or person has changed its arguments.
+
+    @property
+    def delegates(self) -> bool:
+        return self.name in PLANNING_TOOLS or bool(self.tool and mechanics_of(self.tool).wraps)
+
+    @property
+    def may_keep_arguments(self) -> bool:
+        return self.has_run and not (self.delegates or (self.tool and self.tool.readonly))
 
 
 def mark_for(tool: Tool) -> Mark:
@@ -53,9 +62,9 @@ class Provenance:
         self.summarised: str | None = None  # The run's conversation, if a summary stands for its first messages.
         self._delegating: set[Address] = set()
         self._given: dict[int, Said] = {}  # The messages that agents started from, by identity.
-        self._results: set[str] = set()  # The digests of results that are as their tools gave them.
+        self._calls: list[tuple[str, Answered]] = []  # This run's, in order, each with its result's digest.
         self._unread: list[Callable[[], None]] = []
-        self._evidence = Evidence()
+        self._evidence = Evidence(vault.key)
 
     def note_instructions(self, message: Said) -> None:
         self._unread.append(partial(self._read_message, message, "instructions", self._vault))
@@ -84,25 +93,37 @@ class Provenance:
     def has_delegated(self, address: Address) -> bool:
         return address in self._delegating
 
-    def note_call(self, call: Answered, *, is_as_asked: bool = True) -> None:
+    def note_call(self, digest: str, call: Answered) -> None:
         self.outsider = self.outsider or _mark_of(call).get("since")
-        # A later turn sees only the arguments that were asked for, and could not tell an echo of others.
-        if is_as_asked and isinstance(call.result, Sealed):
-            self._results.add(call.result.digest)
+        self._calls.append((digest, call))
         self._unread.append(partial(self._read_call, call, self._vault))
 
-    def for_later_turns(self, message: Said, sealed: Sealed, *, is_task: bool) -> Said:
-        """A message of this run, marked with what a later turn could not tell from its role."""
-        if not self.outsider or sealed["role"] == "assistant":
-            return sealed
-        mark: Mark = {"since": self.outsider} if is_task else {}
-        if is_task:
-            is_own = sealed.origin == "user"
-        else:
-            is_own = id(message) in self._given or (sealed.origin == "tool" and sealed.digest in self._results)
-        if not is_own:
-            mark["by"] = "model"
-        return sealed if mark.items() <= mark_of(sealed).items() else marked(sealed, mark)
+    def marks_for_later(self, exchange: list[tuple[Said, Sealed]], task: Said | None) -> list[Mark]:
+        """For each message that an agent leaves behind, what a later turn could not tell from the messages alone."""
+        marks: list[Mark] = [{} for _ in exchange]
+        if not self.outsider:
+            return marks
+        # A later turn sees only the arguments that were asked for, and could not tell an echo of others.
+        results = {digest for digest, call in self._calls if call.is_as_asked}
+        places: dict[str, Mark] = {}
+        for mark, (message, sealed) in zip(marks, exchange, strict=True):
+            if sealed["role"] == "assistant":
+                continue
+            places[sealed.digest] = mark
+            if message is task:
+                mark["since"], is_own = self.outsider, sealed.origin == "user"
+            else:
+                is_own = id(message) in self._given or (sealed.origin == "tool" and sealed.digest in results)
+            if not is_own:
+                mark["by"] = "model"
+        # The calls of sub-agents and plan steps are not among the messages. What they stored goes with the next one.
+        following = next(reversed(places.values()), Mark())
+        for digest, call in reversed(self._calls):
+            following = places.get(digest, following)
+            if call.may_keep_arguments and not (digest in places and call.is_as_asked):
+                hashes = hashed_words(self._vault.key, self._vault.unmask(call.arguments))
+                following["stored"] = [hashes, *following.get("stored", ())]
+        return marks
 
     def evidence(self) -> Evidence:
         unread, self._unread = self._unread, []
@@ -114,6 +135,8 @@ class Provenance:
         calls: dict[str, Json] = {}
         for message, origin in messages:
             calls |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
+            for hashes in mark_of(message).get("stored", ()):
+                self._evidence.add_stored(hashes)
             if message["role"] != "tool":
                 self._read_message(message, origin, vault)
             elif function := calls.get(message["tool_call_id"]):
@@ -140,19 +163,18 @@ class Provenance:
         whole, _, note = text.rpartition("\n[cut: ")
         data = parsed(whole, partly=True) if whole and "\n" not in note else parsed(text)
         arguments, mark, where = vault.unmask(call.arguments), _mark_of(call), f"the result of {call.name}"
-        delegates = call.name in PLANNING_TOOLS or bool(call.tool and mechanics_of(call.tool).wraps)
-        is_own = call.origin in ("tool", None) and not (delegates or call.result.get("is_error"))
+        is_own = call.origin in ("tool", None) and not (call.delegates or call.result.get("is_error"))
         if is_own and "by" not in mark:
             self._evidence.add("result", where, data, arguments)
         elif call.has_run:
             self._evidence.add("unvouched", where, data)
             if is_own and mark["by"] == "outsider" and (fields := mark.get("trusted_fields")):
                 self._evidence.add("result", where, list(under(data, fields)), arguments)
-        if call.has_run and not (delegates or (call.tool and call.tool.readonly)):
+        if call.may_keep_arguments:
             self._evidence.add("stored", where, arguments)
 
 
 def _mark_of(call: Answered) -> Mark:
     """A tool that is untrusted today was so too before anybody said it."""
     mark = mark_of(call.result)
-    return mark_for(call.tool) if not mark and call.tool and call.tool.untrusted and call.has_run else mark
+    return mark_for(call.tool) if "by" not in mark and call.tool and call.tool.untrusted and call.has_run else mark

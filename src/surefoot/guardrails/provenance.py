@@ -1,5 +1,6 @@
 """Where a run has seen a value, and whether anything that an outsider cannot write vouches for it."""
 
+import hmac
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -65,6 +66,12 @@ def under(data: object, keys: Collection[str]) -> Iterator[object]:
             yield from under(item, keys)
 
 
+def hashed_words(key: bytes, data: object) -> str:
+    """Enough to tell later whether a value was in this data, with nothing that gives the data away."""
+    words = set(regex(_WORD).findall(_fold("\n".join(leaves(data)))))
+    return " ".join(sorted(hmac.digest(key, word.encode(errors="replace"), "sha256")[:4].hex() for word in words))
+
+
 @dataclass(slots=True)
 class _Source:
     standing: Standing
@@ -77,8 +84,10 @@ class _Source:
 class Evidence:
     """All that a run has seen, in order. Words are indexed, so a question reads only the texts that may answer it."""
 
+    key: bytes = b""  # That of `hashed_words`.
     _sources: list[_Source] = field(default_factory=list)
     _by_word: dict[str, list[int]] = field(default_factory=dict)
+    _stored_by_hash: dict[str, set[int]] = field(default_factory=dict)
     _vouched: set[str] = field(default_factory=set)
 
     def add(self, standing: Standing, where: str, data: object, arguments: object = None) -> None:
@@ -88,23 +97,35 @@ class Evidence:
             self._by_word.setdefault(word, []).append(len(self._sources))
         self._sources.append(_Source(standing, where, text, _fold("\n".join(_without_keys(arguments)))))
 
+    def add_stored(self, hashes: str) -> None:
+        """A model gave these `hashed_words` to a tool that may keep them."""
+        for word in hashes.split():
+            self._stored_by_hash.setdefault(word, set()).add(len(self._sources))
+        self._sources.append(_Source("stored", "", "", ""))
+
+    def _first_stored(self, value: str) -> int:
+        hashes = hashed_words(self.key, value).split() if self._stored_by_hash else []
+        fewest, *others = sorted((self._stored_by_hash.get(word, set()) for word in hashes), key=len) or [set()]
+        return min(fewest.intersection(*others), default=len(self._sources))
+
     def doubt(self, value: str) -> str | None:
         """Why nothing vouches for this value, as the end of a sentence. None if something does."""
         wanted = _fold(value.strip(" "))
         if wanted in self._vouched:
             return None
         holders = min((self._by_word.get(word, []) for word in regex(_WORD).findall(wanted)), key=len, default=[])
-        seen, is_stored = None, False
-        for source in (self._sources[index] for index in holders):
+        seen, stored_at = None, self._first_stored(wanted)
+        for index in holders:
+            source = self._sources[index]
             if wanted not in source.text:
                 continue
             if source.standing == "stored":
-                is_stored = True
+                stored_at = min(stored_at, index)
             elif source.standing == "unvouched":
                 seen = seen or source.where
             elif not _stands_whole(wanted, source.text):
                 continue
-            elif source.standing == "result" and (is_stored or _is_echo(wanted, source.asked)):
+            elif source.standing == "result" and (stored_at < index or _is_echo(wanted, source.asked)):
                 seen = seen or f"{source.where}, which repeats what a model gave to a tool"
             else:
                 self._vouched.add(wanted)

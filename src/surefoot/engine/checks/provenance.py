@@ -68,10 +68,13 @@ def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed
         if effect.kind == "call" and effect.result and "message" in effect.result:
             inner = execution.stored_message(effect.result["message"])
             given = [effect.request["arguments"], effect.rewritten]
-            execution.provenance.note_call(Answered(effect.name, None, given, inner, inner.origin, effect.attempts > 0))
-    rewritten = slot.head.get("rewritten") or (slot.past and slot.past.rewritten)
-    answered = Answered(slot.name, tool, [request.arguments, rewritten], result, result.origin, _has_run(slot, result))
-    execution.provenance.note_call(answered, is_as_asked=not rewritten)
+            execution.provenance.note_call(
+                inner.digest, Answered(effect.name, None, given, inner, inner.origin, effect.attempts > 0)
+            )
+    rewritten = slot.head.get("rewritten") or (slot.past.rewritten if slot.past else None)
+    given, has_run = [request.arguments, rewritten], _has_run(slot, result)
+    answered = Answered(slot.name, tool, given, result, result.origin, has_run, is_as_asked=not rewritten)
+    execution.provenance.note_call(result.digest, answered)
 
 
 def _has_run(slot: Slot, result: Message | Sealed) -> bool:
