@@ -3,7 +3,7 @@ import os
 import pytest
 
 from surefoot import configure
-from tests.support.servers import PostgresServer
+from tests.support.servers import PostgresServer, query
 
 
 @pytest.fixture(autouse=True)
@@ -23,3 +23,14 @@ def postgres():
     """One server for all the tests that do not stop it. `postgres.schema()` gives the URL of an empty journal."""
     with PostgresServer() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either(request, db, monkeypatch):
+    """Run the test on both back ends. Gives the journal's path or URL."""
+    if request.param == "sqlite":
+        yield str(db)
+        return
+    monkeypatch.setenv("SUREFOOT_DB", url := request.getfixturevalue("postgres").schema())
+    yield url
+    query(url, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'surefoot'")

@@ -22,7 +22,7 @@ def desk(provider, *budgets, **controls):
     return Agent("desk", llm=provider.model(), budgets=list(budgets), memory=False, planning="never", **controls)
 
 
-async def test_concurrent_runs_use_most_of_a_budget_and_never_more(database):
+async def test_concurrent_runs_use_most_of_a_budget_and_never_more(either):
     budget = Budget(0.2, per="tenant", period="month")
     with Provider(lambda request: "word " * 600) as provider:
         agent = desk(provider, budget)
@@ -37,7 +37,7 @@ async def test_concurrent_runs_use_most_of_a_budget_and_never_more(database):
     assert await runs.cost() == pytest.approx(float(provider.bill), abs=1e-12)
 
 
-async def test_a_request_waits_for_others_reservations_and_another_tenant_does_not(database):
+async def test_a_request_waits_for_others_reservations_and_another_tenant_does_not(either):
     arrived, go = threading.Event(), threading.Event()
 
     def brain(request):
@@ -57,7 +57,7 @@ async def test_a_request_waits_for_others_reservations_and_another_tenant_does_n
 
 
 @pytest.mark.parametrize("how", ["raised", "next day"])
-async def test_a_run_that_a_spent_budget_stopped_is_resumed(database, clock, tmp_path, how):
+async def test_a_run_that_a_spent_budget_stopped_is_resumed(either, clock, tmp_path, how):
     def daily(dollars):
         return Budget(dollars, per="tenant", period="day", name="daily", timezone="America/New_York")
 
@@ -102,7 +102,7 @@ async def test_a_request_under_way_at_the_end_of_a_period_is_settled_in_that_per
     assert await budget.used() == pytest.approx(float(provider.bill))
 
 
-async def test_a_lost_reply_stays_counted_at_its_worst_case_and_a_refusal_is_free(database):
+async def test_a_lost_reply_stays_counted_at_its_worst_case_and_a_refusal_is_free(either):
     with Provider(faults=["500", "lost"]) as provider:
         agent = desk(provider, budget := Budget(1), settings=ModelSettings(max_tokens=1000))
         await agent.run("Go.")
@@ -113,6 +113,29 @@ async def test_an_answer_that_the_budget_cuts_short_names_the_budget():
     with Provider(lambda request: Say("word ", fill=True)) as provider, pytest.raises(BudgetExceededError) as raised:
         await desk(provider, Budget(0.05, name="small")).run("Go on for ever.")
     assert raised.value.name == "small" and raised.value.partial.startswith("word") and provider.bill <= 0.05
+
+
+async def test_a_reply_cut_only_by_others_reservations_is_asked_for_again():
+    arrived, go = threading.Event(), threading.Event()
+
+    def brain(request):
+        if request.task == "slow":
+            arrived.set()
+            go.wait(60)
+            return "Done."
+        go.set()
+        return "word " * 1600
+
+    with Provider(brain) as provider:
+        agent = desk(provider, budget := Budget(0.12))
+        slow = asyncio.create_task(agent.run("slow"))
+        await asyncio.to_thread(arrived.wait, 60)
+        result = await agent.run("long")
+        await slow
+    cut, whole = provider.requests[1:]
+    assert cut.cap < 2000 < whole.cap and result.content.split() == ["word"] * 1600
+    assert result.total_cost == pytest.approx(float(cut.cost + whole.cost))
+    assert await budget.used() == pytest.approx(float(provider.bill))
 
 
 async def test_everything_beneath_an_agent_spends_from_its_budgets():

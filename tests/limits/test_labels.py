@@ -64,7 +64,7 @@ async def test_a_run_id_with_other_labels_or_another_conversation_shows_nothing(
     assert str(raised.value) == "The run_id r is in use with other labels or another conversation_id. Use a new one."
 
 
-async def test_filters_match_the_runs_that_have_all_the_labels(database):
+async def test_filters_match_the_runs_that_have_all_the_labels(either):
     agent = Agent(
         "a", llm=script(calls("whose")), tools=[tool(whose, requires_approval=lambda ctx, _: "customer" in ctx.labels)]
     )

@@ -68,7 +68,7 @@ async def paused(work):
     return item
 
 
-async def test_an_order_is_refunded_once_however_the_repeat_comes(database):
+async def test_an_order_is_refunded_once_however_the_repeat_comes(either):
     shop = Shop(once := Limit(1, per="order"))
     first = await shop.ask([1042, "1042", 1042.0, 7], ["1042"])
     others = await asyncio.gather(*(shop.ask([1042, 8]) for _ in range(10)))
@@ -112,7 +112,7 @@ async def test_what_is_no_amount_is_refused_and_makes_no_room(amount):
     assert "must be a finite number" in answer.content and await total.used() == 0
 
 
-async def test_a_call_that_one_limit_refuses_uses_none_of_the_others(database):
+async def test_a_call_that_one_limit_refuses_uses_none_of_the_others(either):
     shop = Shop(once := Limit(1, per=["tenant", "order"]), daily := Limit(100, of="amount", per="tenant", period="day"))
     assert "limit of 100 in amount a day for each tenant. It resets at" in (await shop.ask([(1, 101)]))[0]
     assert await shop.ask([(1, 100)]) == await shop.ask([(1, 100)], labels={"tenant": "globex"}) == ["paid"]
@@ -132,7 +132,7 @@ async def test_a_missing_label_stops_the_run_before_any_request_and_leaves_its_i
     assert (await clerk.run("Refund.", run_id="r", labels=ACME)).content == "paid"
 
 
-async def test_a_call_waits_for_one_under_way_and_runs_if_that_is_given_back(database):
+async def test_a_call_waits_for_one_under_way_and_runs_if_that_is_given_back(either):
     go, tries = asyncio.Event(), []
 
     async def fail_first(order):
@@ -168,7 +168,7 @@ async def test_retries_count_once_and_only_a_call_that_did_nothing_is_given_back
 
 
 @pytest.mark.parametrize("happened", [True, False])
-async def test_an_unknown_outcome_stays_counted_until_a_person_says_otherwise(database, happened):
+async def test_an_unknown_outcome_stays_counted_until_a_person_says_otherwise(either, happened):
     async def lose_first(order):
         if lost:
             raise lost.pop()
@@ -184,7 +184,7 @@ async def test_an_unknown_outcome_stays_counted_until_a_person_says_otherwise(da
     assert (len(shop.paid), await once.used(order=1)) == (not happened, 1)
 
 
-async def test_a_take_over_counts_a_call_once_and_a_replay_not_at_all(database, tmp_path):
+async def test_a_take_over_counts_a_call_once_and_a_replay_not_at_all(either, tmp_path):
     async def hang_first(order):
         if gates:
             await gates.pop().wait()
@@ -205,7 +205,7 @@ async def test_a_take_over_counts_a_call_once_and_a_replay_not_at_all(database, 
     assert (await agent.resume("r")).content == "paid" and await limit.used() == 1
 
 
-async def test_a_call_belongs_to_the_period_in_which_it_started(database, clock):
+async def test_a_call_belongs_to_the_period_in_which_it_started(either, clock):
     go = asyncio.Event()
 
     async def slow(order):
@@ -240,7 +240,7 @@ async def test_raising_a_limit_keeps_its_count():
     assert await raised.used(tenant="acme") == 3
 
 
-async def test_a_person_may_approve_a_call_over_the_limit_but_not_over_another(database):
+async def test_a_person_may_approve_a_call_over_the_limit_but_not_over_another(either):
     soft, hard = Limit(100, of="amount", over="approve"), Limit(200, of="amount")
     shop = Shop(soft, hard)
     await shop.ask([(1, "90.50")])
@@ -278,7 +278,7 @@ async def test_an_approval_that_showed_no_figures_does_not_lift_a_limit():
     assert (await agent.resume("both")).content == "paid" and shop.paid[-1] == (1, 5)
 
 
-async def test_a_limit_follows_a_rename_even_after_formerly_is_taken_away(database):
+async def test_a_limit_follows_a_rename_even_after_formerly_is_taken_away(either):
     def named(name, *formerly):
         return Shop(Limit(1, per="order"), name=name, formerly=formerly)
 
@@ -315,7 +315,7 @@ async def test_a_call_inside_a_limited_tool_does_not_wait_for_that_tool():
     assert "the limit 'one at all'" in result.content and not shop.paid
 
 
-async def test_a_cancelled_run_leaves_counted_only_what_had_started(database):
+async def test_a_cancelled_run_leaves_counted_only_what_had_started(either):
     shop = Shop(limit := Limit(1), before=lambda order: asyncio.Event().wait())
     under_way = asyncio.create_task(shop.ask([1]))
     await shop.entered.wait()

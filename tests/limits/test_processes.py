@@ -1,6 +1,7 @@
 """Budgets and limits over several processes, some of which are killed."""
 
 import asyncio
+import os
 import signal
 import subprocess
 import sys
@@ -26,10 +27,24 @@ def desk(pay):
     return Agent("desk", llm=script(calls(("refund", {"order": 1}))), tools=[refund], budgets=[Budget(1)], memory=False)
 
 
-async def test_lost_replies_and_kills_pass_no_budget_and_no_limit(database, tmp_path):
+async def test_lost_replies_and_kills_pass_no_budget_and_no_limit(either, tmp_path):
     outcome = await run_load(tmp_path, processes=2, each=15, kills=1, lost=0.05, seed=1)
     outcome.check()
     assert outcome.kills == 1 and outcome.counted > 0.75 * outcome.budget
+
+
+async def test_a_frozen_process_holds_others_up_only_for_its_lease(monkeypatch):
+    code = DIES_IN_THE_TOOL.replace("SIGKILL", "SIGSTOP")
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as child:
+        try:
+            await asyncio.to_thread(os.waitpid, child.pid, os.WUNTRACED)
+            waiting = asyncio.create_task(desk(lambda: None).run("Refund."))
+            await asyncio.wait([waiting], timeout=0.3)
+            assert not waiting.done()
+            monkeypatch.setattr("surefoot.journal.owner.LEASE", 0.1)
+            assert "limit of 1 call" in (await waiting).content
+        finally:
+            child.kill()
 
 
 async def test_a_call_cut_off_by_a_kill_stays_counted_and_holds_nobody_up():

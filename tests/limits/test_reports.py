@@ -46,7 +46,7 @@ async def surefoot(*arguments, code=0):
     return json.loads(done.stdout) if "--json" in arguments else done.output
 
 
-async def test_cost_is_right_for_a_run_that_is_under_way_paused_or_resumed(database, provider):
+async def test_cost_is_right_for_a_run_that_is_under_way_paused_or_resumed(either, provider):
     arrived, go, think = threading.Event(), threading.Event(), provider.brain
     agent, acme = desk(provider, requires_approval=True), {"tenant": "acme"}
     with pytest.raises(RunPaused) as paused:
@@ -66,7 +66,7 @@ async def test_cost_is_right_for_a_run_that_is_under_way_paused_or_resumed(datab
     assert await runs.cost({"tenant": "globex"}) == await runs.cost(since=time.time()) == 0
 
 
-async def test_what_deleted_runs_spent_stays_without_their_names(database, provider, db):
+async def test_what_deleted_runs_spent_stays_without_their_names(either, provider, db):
     budget = Budget(1, per="customer")
     agent = desk(provider, budget, limits=[limit := Limit(9, per=["customer", "order"])])
     for run_id, customer in {"walrus-run": "narwhal", "other": "c2", "kept": "c2"}.items():
@@ -87,7 +87,7 @@ async def test_what_deleted_runs_spent_stays_without_their_names(database, provi
     assert await runs.cost() == bill(provider.requests) and await budget.used(customer="narwhal") == first
 
 
-async def test_the_commands_take_labels_and_show_what_is_used(database, provider, tmp_path, monkeypatch):
+async def test_the_commands_take_labels_and_show_what_is_used(either, provider, tmp_path, monkeypatch):
     limits = [Limit(1, per="order"), Limit(500, of="amount", per="tenant", period="day")]
     agent = desk(provider, Budget(200, per="tenant", period="month"), limits=limits)
     monkeypatch.setattr("surefoot.cli.running.load", lambda target: agent)
