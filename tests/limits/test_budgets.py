@@ -122,17 +122,19 @@ async def test_a_reply_cut_only_by_others_reservations_is_asked_for_again():
         if request.task == "slow":
             arrived.set()
             go.wait(60)
+        if request.task != "long":
             return "Done."
         go.set()
         return "word " * 1600
 
     with Provider(brain) as provider:
         agent = desk(provider, budget := Budget(0.12))
+        await agent.run("first")  # Each would take half of an unused budget.
         slow = asyncio.create_task(agent.run("slow"))
         await asyncio.to_thread(arrived.wait, 60)
         result = await agent.run("long")
         await slow
-    cut, whole = provider.requests[1:]
+    cut, whole = provider.requests[2:]
     assert cut.cap < 2000 < whole.cap and result.content.split() == ["word"] * 1600
     assert result.total_cost == pytest.approx(float(cut.cost + whole.cost))
     assert await budget.used() == pytest.approx(float(provider.bill))
