@@ -23,6 +23,7 @@ from surefoot.testing import FunctionModel
 from tests.support.servers import PostgresServer, TemporalServer, query
 
 TASK = "Charge order 1042 and ship it."
+TABLES = ("runs", "entries", "vault", "events")
 
 
 async def charge(order: int) -> str:
@@ -51,8 +52,8 @@ def cpu(server):
 
 
 def counters(postgres, temporal, workers):
-    rows = " + ".join(f"(SELECT count(*) FROM {table})" for table in ("runs", "entries", "vault"))
-    sizes = " + ".join(f"pg_total_relation_size('{table}')" for table in ("runs", "entries", "vault"))
+    rows = " + ".join(f"(SELECT count(*) FROM {table})" for table in TABLES)
+    sizes = " + ".join(f"pg_total_relation_size('{table}')" for table in TABLES)
     ((commits, added, size),) = query(
         postgres.url(), f"SELECT txid_snapshot_xmax(txid_current_snapshot()), {rows}, {sizes}"
     )

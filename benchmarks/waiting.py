@@ -86,7 +86,7 @@ async def following(journal, run_ids):
     ready, reads, read = [], [], journal.db.read
     tasks = [asyncio.create_task(follow(run_id)) for run_id in run_ids]
     await until(lambda: len(ready) == len(run_ids))
-    await asyncio.sleep(2)
+    await anext(runs.follow(f"copy-{DECISIONS - 1}"))  # Followers are served in order, so the others are now idle.
     journal.db.read = lambda work: reads.append(1) or read(work)
     (share,) = await idle_share([psutil.Process()])
     del journal.db.read

@@ -8,24 +8,8 @@ from pathlib import Path
 
 from surefoot import Agent, Model, Price, RunContext, Wait, tool
 from surefoot.testing import FunctionModel
+from tests.fleet.app import charge, note, ship
 from tests.support.scripts import calls, since_task, task_of
-
-
-def note(ctx, what):
-    with open("ledger", "a") as ledger:
-        ledger.write(f"{ctx.run_id} {what} {os.getpid()}\n")
-
-
-async def charge(ctx: RunContext):
-    """Has its effect, then waits for as long as there is a file named `hold`."""
-    note(ctx, "charge")
-    await asyncio.sleep(0.02)
-    while Path("hold").exists():
-        await asyncio.sleep(0.02)
-
-
-def ship(ctx: RunContext):
-    note(ctx, "ship")
 
 
 @tool(requires_approval=True)

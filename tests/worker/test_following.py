@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from surefoot import Agent, runs, tool
-from surefoot.errors import RunBusyError, UsageError
+from surefoot.errors import RunBusyError, SurefootError, UsageError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.masking import MaskingFilter
 from surefoot.guardrails.pipeline import scrub
@@ -148,3 +148,18 @@ async def test_mistakes_are_refused_and_store_nothing():
         with pytest.raises(UsageError, match="already running"):
             await worker.__aenter__()
         assert (await worker.handle("r").result()).content == "Test response"
+
+
+async def test_a_run_that_keeps_exiting_does_not_spin(monkeypatch):
+    monkeypatch.setattr("surefoot.worker.runner.AFTER_A_CUT", 0)
+    exits = []
+
+    @tool(readonly=True)
+    async def leave():
+        exits.append(1)
+        raise SystemExit
+
+    async with Worker([agent := Agent("a", llm=TestModel(), tools=[leave])]) as worker:
+        with pytest.raises(SurefootError, match="set aside"):
+            await (await worker.submit(agent, "Go.")).result()
+    assert len(exits) == 6  # The first pass made progress.

@@ -107,10 +107,10 @@ def put_back(db: Connection, ticket: Ticket, *, keep_turn: bool) -> bool:
         lock_conversation(db, ticket.conversation_id)
     changed = db.execute(
         "UPDATE queue SET worker = NULL, due = ?, in_line = ?, outage = ?, not_before = ?, set_aside = ?, "
-        "version = version + 1 WHERE run_id = ? AND version = ?",
+        "crashes = ?, version = version + 1 WHERE run_id = ? AND version = ?",
         (
             *(ticket.due, ticket.in_line if keep_turn else 0, ticket.outage, ticket.not_before, ticket.set_aside),
-            *(ticket.run_id, ticket.version),
+            *(ticket.crashes, ticket.run_id, ticket.version),
         ),
     )
     if ticket.conversation_id is not None:

@@ -19,6 +19,7 @@ from surefoot.journal.store import Journal, StoredRun
 
 INTERVAL = 0.1  # Seconds between two polls, unless there are so many runs that it would take a fifth of the time.
 _RESTING_AT_ONCE = 200
+_IN_FULL = 20  # Runs that are read whole in one go, so that a rush of new followers does not hold up the others.
 _CHUNK = 500
 _SILENCE = 2 * HEARTBEAT
 
@@ -126,19 +127,22 @@ class Poller:
             await self._hurry.wait()
             timer.cancel()
             self._hurry.clear()
-            began, urgent, self._urgent = loop.time(), self._urgent, {}
+            began, urgent = loop.time(), {name: self._urgent.pop(name) for name in list(islice(self._urgent, _IN_FULL))}
+            if self._urgent:
+                self._hurry.set()
             is_time = began >= next_poll - 0.001
             names = {*urgent, *(self._to_poll() if is_time else ())}
             await self._refresh([self._feeds[name] for name in names if name in self._feeds], urgent)
+            await asyncio.sleep(0)  # SQLite is read on the event loop.
             if is_time:
                 next_poll = loop.time() + min(max(INTERVAL, 4 * (loop.time() - began)), 1.0)
 
     def _to_poll(self) -> list[str]:
         """All the runs that are running, and the others in turns, so that a crowd of those does not slow the text."""
-        running = [name for name, feed in self._feeds.items() if not feed.mark or feed.mark.status == "running"]
+        running = [name for name, feed in self._feeds.items() if feed.mark and feed.mark.status == "running"]
         self._resting = self._resting or list(self._feeds.keys() - running)
         resting, self._resting = self._resting[:_RESTING_AT_ONCE], self._resting[_RESTING_AT_ONCE:]
-        return running + resting
+        return [name for name in running + resting if name not in self._urgent]
 
     async def _refresh(self, feeds: list[Feed], urgent: dict[str, list[asyncio.Future[None]]]) -> None:
         for name, waiters in urgent.items():

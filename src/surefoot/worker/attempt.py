@@ -57,6 +57,11 @@ class Attempt:
         writer = self._execution and self._execution.writer
         return bool(writer and isinstance(writer.failure, RunCancelledError))
 
+    @property
+    def was_cut_short(self) -> bool:
+        """If the run went back to the queue: whether nobody meant it to, as when a tool calls `sys.exit`."""
+        return self._execution is not None and not (self._is_leaving or self.outage.error)
+
     def stop(self, how: Stop | None) -> None:
         """Call it again and again until the attempt has ended. With no `how`, a side effect is not waited for."""
         self._stop = how or "cancel"
@@ -101,6 +106,8 @@ class Attempt:
         except BaseException as error:
             if not execution.closed:  # It never got as far as the agent.
                 await self._close(execution, error)
+            if isinstance(error, KeyboardInterrupt):
+                raise
             return error
         return None
 

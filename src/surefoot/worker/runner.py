@@ -11,7 +11,7 @@ from functools import partial
 from typing import Literal
 
 from surefoot.engine.execution import Outage
-from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, RunCancelledError, SurefootError
+from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, SurefootError
 from surefoot.journal import Journal, queue
 from surefoot.journal import owner as owners
 from surefoot.journal.connection import Connection
@@ -26,6 +26,7 @@ SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the gui
 HEAD_START = 3.0  # Seconds that a suspect has to itself.
 SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and whenever a worker starts.
 AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past, as a deps factory may.
+AFTER_A_CUT = 1.0
 LONGEST_OUTAGE = 3600.0
 LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most, unless each may be billed.
 OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
@@ -95,7 +96,7 @@ class Runner:
             error: BaseException | None
             try:
                 error = await attempt.run(stored, _given_up(ticket))
-            except (RunBusyError, RunCancelledError) as refused:  # It has changed hands since it was read.
+            except RunBusyError as refused:  # It has changed hands since it was read.
                 error = refused
             return await self._let_go(run_id, worker, attempt, error)
         finally:
@@ -120,8 +121,8 @@ class Runner:
             if stored.row.problem and not _ending(stored):
                 rest = SET_ASIDE_FOR if isinstance(error, ReplayMismatchError) else AFTER_AN_ERROR
                 standing, ticket.due, ticket.set_aside = "waiting", time.time() + rest, 1
-            elif standing == "ready" and isinstance(error, JournalError):
-                ticket.due = time.time() + 1
+            elif standing == "ready" and stored.row.status != "paused" and attempt.was_cut_short:
+                ticket.due, ticket.crashes = time.time() + AFTER_A_CUT, ticket.crashes + 1
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
                 _report(self.log, stored, ticket, error)
                 return standing
@@ -233,7 +234,7 @@ def _report(log: logging.Logger, stored: StoredRun, ticket: Ticket, error: BaseE
         log.info("Run %s is paused for %s.", run_id, ", ".join(stored.log.end["waiting"]))
     elif ticket.not_before > time.time() and status == "queued":
         log.warning("Run %s waits %.0f s for its model's provider.", run_id, ticket.not_before - time.time())
-    elif isinstance(error, JournalError):
-        log.warning("Run %s will be tried again: %s", run_id, error)
+    elif error and ticket.due and ticket.due > time.time():
+        log.warning("Run %s will be tried again: %s", run_id, loggable(error))
     else:
         log.info("Run %s is %s.", run_id, status)

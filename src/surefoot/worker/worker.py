@@ -66,9 +66,8 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         journal, names = await open_journal(), list(self.targets)
-        served = {old: each for each in self.targets.values() for old in runnable_of(each).formerly} | dict(
-            self.targets
-        )
+        served = {old: target for target in self.targets.values() for old in runnable_of(target).formerly}
+        served.update(self.targets)
         if self._runner:
             raise UsageError("This worker is already running. Enter it once, or make another.")
         self._runner = runner = Runner(journal, served, self._deps, self._backend.task_queue)
@@ -124,8 +123,8 @@ class Worker:
         submission = Submission.of(name, task, options, runnable)
         counting.check_beforehand(runnable, submission.labels)
         await self._backend.submit(await open_journal(), submission)
-        if self._runner:
-            self._runner.hurry()
+        if self._runner and self._serving:  # It may be running in another thread.
+            self._serving[0].get_loop().call_soon_threadsafe(self._runner.hurry)
         return RunHandle(submission.run_id, self)
 
     def handle(self, run_id: str) -> "RunHandle":
