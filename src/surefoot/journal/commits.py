@@ -44,7 +44,8 @@ class Committer(ABC):
         self._flushing = 0
         self._released = False
         self._number, self._maker = next(_numbers), asyncio.current_task()
-        self._group = _Group.join(journal, self)
+        self._group = _Group.of(journal)
+        self._group.members.add(self)  # Not before it is whole: from here on, others may release it.
         owners.active.add(row.owner)
 
     @abstractmethod
@@ -158,13 +159,12 @@ class _Group:
         self._timer = loop.call_later(HEARTBEAT, self._beat)
 
     @classmethod
-    def join(cls, journal: Journal, member: Committer) -> "_Group":
+    def of(cls, journal: Journal) -> "_Group":
         key = (journal, asyncio.get_running_loop())
         group = _groups.get(key) or _groups.setdefault(key, cls(*key))
         if group._timer.cancelled() or group._timer.when() < group.loop.time() - HEARTBEAT:
             group._timer.cancel()  # An exception may have kept it from setting itself again.
             group._timer = group.loop.call_later(HEARTBEAT / 2, group._beat)
-        group.members.add(member)
         return group
 
     def leave(self, member: Committer) -> None:
