@@ -1,6 +1,6 @@
 """What serving an agent over HTTP adds to the time to its first text, and the memory that open streams take.
 
-python benchmarks/serving.py [STREAMS]
+python benchmarks/serving.py [STREAMS]      1000 by default; 0 measures only the time
 
 The model is the scripted one of server.py. It, the server and this client are three processes on loopback.
 """
@@ -25,15 +25,14 @@ from surefoot import Agent, Model, Price
 from surefoot.server import Caller, standalone
 from surefoot.worker import Worker
 
-TRIES = 200
+TRIES = 100
 SHORT = "id=1 chunks=3 latency=0.02 gap=0.005"
 LONG = "id=1 chunks=6 gap=10"  # Each stream gets a word every ten seconds, so that all are open at once.
 
 
 def make_agent(url: str) -> Agent:
-    return Agent(
-        "bench", "Answer.", llm=Model("openai/bench", base_url=url, api="chat", api_key="x", price=Price(1, 1))
-    )
+    model = Model("openai/bench", base_url=url, api_key="x", price=Price(1, 1))
+    return Agent("bench", "Answer.", llm=model, memory=False)
 
 
 def authenticate(request) -> Caller:
@@ -95,6 +94,8 @@ async def measure(model_url: str, url: str, server: psutil.Process, streams: int
         for name, median in zip(ways, medians, strict=True):
             print(f"First text, {name}: {median:.1f} ms ({median - medians[0]:+.1f})")
 
+        if not streams:
+            return
         idle, started = server.memory_info().rss, []
         readers = [read(plain_routes(session, LONG, f"u{n}"), lambda: started.append(1)) for n in range(streams)]
         tasks, peak, most_open = [*map(asyncio.create_task, readers)], 0, 0
@@ -108,13 +109,15 @@ async def measure(model_url: str, url: str, server: psutil.Process, streams: int
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     if sys.argv[1:2] == ["--serve"]:
-        worker = Worker([make_agent(sys.argv[2])], concurrency=int(sys.argv[3]))
+        worker = Worker([make_agent(sys.argv[2])], concurrency=max(1, int(sys.argv[3])))
         return asyncio.run(standalone.serve(worker, "127.0.0.1", 0, authenticate))
     streams, pipes = int(sys.argv[1]) if sys.argv[1:] else 1000, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     print(f"Load average: {os.getloadavg()[0]:.1f}")
     with (
         tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([sys.executable, Path(__file__).with_name("server.py")], text=True, **pipes) as model,
+        subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("server.py")], text=True, stderr=subprocess.DEVNULL, **pipes
+        ) as model,
     ):
         model_url = model.stdout.readline().strip()
         os.environ["SUREFOOT_DB"] = f"{folder}/served.db"

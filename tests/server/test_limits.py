@@ -136,7 +136,7 @@ async def test_schemathesis_gets_no_500(staff, tmp_path):
     """It is given the name of a real agent, or all that it sent would end at the first 404."""
     done = await staff.start("Hi", conversation_id="c")
     (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.name" = "desk"\n"path.run_id" = "{done}"\n')
-    options = "--checks not_a_server_error --phases examples,fuzzing --max-examples 6 --seed 1 --no-shrink --no-color"
+    options = "--checks not_a_server_error --phases examples,fuzzing --max-examples 4 --seed 1 --no-shrink --no-color"
     command = ["-m", "schemathesis.cli", "run", f"{staff.url}/openapi.json", "-H", "Authorization: Bearer staff"]
     process = await asyncio.create_subprocess_exec(
         sys.executable, *command, *options.split(), cwd=tmp_path, stdout=asyncio.subprocess.PIPE

@@ -16,6 +16,7 @@ from surefoot.server.callers import Caller
 from surefoot.server.service import Auth
 from surefoot.worker import Worker
 
+KEEP_ALIVE = 75  # Seconds. Longer than proxies and clients keep an idle connection, so none is closed as they use it.
 LAST_REQUESTS = 5  # Seconds that requests have to end after a SIGTERM. Streams are closed at once.
 
 
@@ -31,7 +32,13 @@ async def serve(worker: Worker, host: str, port: int, auth: Auth | None) -> None
         app = _OnlyLoopback(create_app(worker, auth=_bearer(token)))
         fragment = "" if os.environ.get("SUREFOOT_TOKEN") else f"#token={token}"
     with loopback.listen(port, host) as listener:
-        config = uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=LAST_REQUESTS)
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            log_level="warning",
+            timeout_graceful_shutdown=LAST_REQUESTS,
+            timeout_keep_alive=KEEP_ALIVE,
+        )
         server = uvicorn.Server(config)
         # Uvicorn raises the signal again once it has stopped, which by default would end the process too soon.
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
