@@ -81,7 +81,8 @@ class Submission:
         """Queue the run. If its id exists it is left as it is, except that a failed run gets another go."""
         task, vault = self.packed["task"], Vault(journal.key)
         masked = await scrub_unread(self.guards, vault, cut(task, _READ_FOR_LISTS) if isinstance(task, str) else task)
-        shown = well_formed(cut(as_text(masked), 300)).replace("\0", " ")
+        # Lists show the task's start, but not while an encrypted journal holds it as queued.
+        shown = "" if journal.values.cipher else well_formed(cut(as_text(masked), 300)).replace("\0", " ")
         return await journal.db.write(partial(self._store, journal, ticket, shown, vault))
 
     def _store(self, journal: Journal, ticket: Ticket, shown: str, vault: Vault, db: Connection) -> Stored:
