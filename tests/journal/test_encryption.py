@@ -1,14 +1,14 @@
 """With a key, no real value is stored in the clear, and without it nothing is lost."""
 
 import asyncio
-import os
-import subprocess
+import re
 import sys
 
 import pytest
 
 from surefoot import Agent, configure, runs, tool
 from surefoot.errors import JournalError, RunPaused, UsageError
+from surefoot.journal import open_journal, rekeying
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
 from tests.journal.helpers import Child, command, everything_stored, load_release_journal, posix, sql
@@ -55,7 +55,7 @@ async def test_masked_values_queued_tasks_and_the_placeholder_key_are_encrypted(
         stored = everything_stored(postgres)
         busy.set()
         await queued.result()
-    assert b"Write to [EMAIL" in stored and b"@example.org" not in stored and b"Lovelace" not in stored
+    assert b"Write to [EMAIL" in stored and re.findall(rb".{0,150}(?:@example.org|Lovelace).{0,30}", stored) == []
     assert sql("SELECT 1 FROM surefoot WHERE name = 'key'") == []
     assert sql("SELECT DISTINCT encrypted FROM vault") == [(1,)]
     assert "Ada Lovelace" in str(await runs.conversation("c"))
@@ -102,11 +102,15 @@ def test_rekey_encrypts_a_released_journal_and_then_changes_its_key(either, post
 
 
 @pytest.mark.parametrize("its_key", [None, OLD])
-async def test_a_process_that_lacks_the_key_of_a_rekey_stores_no_more_values(its_key):
+async def test_a_process_that_lacks_the_key_of_a_rekey_stores_no_more_values(its_key, postgres, monkeypatch):
+    def rekey():
+        configure(encryption_key=[NEW, OLD])
+        return asyncio.run(rekeying.rekey(asyncio.run(open_journal())))
+
+    monkeypatch.setenv("SUREFOOT_DB", postgres.schema())  # A SQLite journal would be opened afresh after the fork.
     configure(encryption_key=its_key)
     await pause("r", "kim@example.org")
-    environment = os.environ | {"SUREFOOT_ENCRYPTION_KEY": f"{NEW},{OLD}"}
-    subprocess.run([sys.executable, "-m", "surefoot", "rekey"], env=environment, check=True)
+    assert Child(rekey).result() > 0
     with pytest.raises(JournalError, match="SUREFOOT_ENCRYPTION_KEY"):
         await pause("other", "lee@example.org")
     assert sql("SELECT DISTINCT holder FROM vault WHERE holder LIKE 'run %'") == [("run r",)]

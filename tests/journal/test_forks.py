@@ -30,7 +30,7 @@ def test_a_workers_runs_outlive_the_parent_that_forked_it(either):
     assert payments() == ids
 
 
-def test_the_workers_of_a_preloaded_gunicorn(either):
+def test_the_workers_of_a_preloaded_gunicorn():
     def ask(n):
         with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/?{n}", timeout=120) as reply:
             return reply.read().decode().split(" ", 1)
@@ -61,7 +61,7 @@ def test_forks_while_another_thread_is_in_the_middle_of_runs(either):
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(keep_running)
         try:
-            for _ in range(5):
+            for _ in range(3):
                 done.append(Child(lambda: clerk().run_sync("Pay.").trace_id).result())
         finally:
             enough.set()

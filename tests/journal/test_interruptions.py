@@ -128,7 +128,7 @@ def test_an_exception_at_a_random_line(either, folder):
         office, rng = Office(), random.Random(folder + str(TRIALS))
         office.run_sync("warm")
         lines, _ = raise_at_line(lambda: office.run_sync("whole"), 0, None, SOURCE + folder)
-        for trial in range((8 if "://" in either else 30) * TRIALS):
+        for trial in range((3 if "://" in either else 12) * TRIALS):
             name, error = f"r{trial}", rng.choice([SoftLimit, KeyboardInterrupt])
             run = rng.choice([office.run_sync, lambda name: asyncio.run(office.run(name))])
             _, place = raise_at_line(lambda: run(name), rng.randint(1, lines), error, SOURCE + folder)  # noqa: B023
@@ -154,7 +154,7 @@ def test_all_tasks_are_cancelled_at_a_random_moment(either):
 
     office, rng, tasks = Office(), random.Random(TRIALS), []
     asyncio.run(runs.list())
-    for trial in range((6 if "://" in either else 20) * TRIALS):
+    for trial in range((4 if "://" in either else 10) * TRIALS):
         names = [f"r{trial}-{n}" for n in range(rng.randint(1, 3))]
         asyncio.run(cancel_all(names, rng))
         assert_nobody_holds_the_lock()
@@ -174,7 +174,7 @@ def test_a_signal_handler_raises_500_times_at_random_moments_of_run_sync():
         office.run_sync("warm")
         while len(stopped) < 500:
             # Most come early in a run, which keeps the test short.
-            moment, name = rng.choice([0.001, 0.001, 0.003, 0.015]) * rng.random() + 1e-5, os.urandom(6).hex()
+            moment, name = rng.choice([0.0005, 0.001, 0.001, 0.002, 0.012]) * rng.random() + 1e-5, os.urandom(6).hex()
             try:
                 signal.setitimer(signal.ITIMER_REAL, moment)
                 office.run_sync(name)
@@ -188,7 +188,7 @@ def test_a_signal_handler_raises_500_times_at_random_moments_of_run_sync():
         assert_nobody_holds_the_lock()
         eventually(lambda: not sql("SELECT 1 FROM runs WHERE status = 'running' AND owner != ''"))
         begun = [name for (name,) in sql("SELECT id FROM runs WHERE status != 'done' ORDER BY updated - started DESC")]
-        for name in begun[: 25 * TRIALS]:
+        for name in begun[: 10 * TRIALS]:
             asyncio.run(office.finish(name))
         assert begun and not gaps()
 

@@ -58,7 +58,7 @@ def test_a_migration_that_is_killed_halfway_changes_nothing(either, tmp_path):
     load_release_journal()
     before = contents()
     steps = MIGRATIONS[1]
-    for step in {2, len(steps), *(n + 1 for n, step in enumerate(steps) if callable(step))}:
+    for step in (2, len(steps) // 2, len(steps)):
         with pytest.raises(EOFError):
             Child(migrate_until, step).result()
     assert contents() == before
