@@ -17,6 +17,7 @@ import pytest
 import surefoot
 from surefoot import Agent, RunContext, runs, tool
 from surefoot.errors import RunPaused
+from surefoot.journal import open_journal
 from surefoot.skills import Skill, StepResult, run_skill
 from surefoot.testing import FunctionModel
 from tests.journal.helpers import Child, eventually, gaps, posix, sql
@@ -66,7 +67,7 @@ class Office:
     async def finish(self, run_id, *, in_full=True):
         """Resume a run, and answer truthfully what it asks. Without `in_full`, a call may have failed unmade."""
         for _ in range(6):
-            is_stored = sql(f"SELECT 1 FROM runs WHERE id = '{run_id}'")
+            is_stored = await (await open_journal()).find(run_id)
             try:
                 result = await (self.agent.resume(run_id) if is_stored else self.run(run_id))
                 break
