@@ -169,12 +169,13 @@ async def test_a_conversation_loses_none_of_its_concurrent_turns():
 async def test_deleting_leaves_no_row(sql):
     for name in "abc":
         await parrot().run("I am kim@example.org", run_id=name, conversation_id="c")
-    assert "kim@" not in str([sql(f"SELECT * FROM {table}") for table in ("runs", "entries", "conversations")])
+    assert "kim@" not in str([sql(f"SELECT * FROM {table}") for table in ("runs", "entries", "exchanges")])
     assert "kim@" in str(sql("SELECT * FROM vault"))
     await runs.delete("a")
     assert await runs.prune(timedelta(days=1)) == 0 and await runs.prune(timedelta(0)) == 2
     await runs.delete_conversation("c")
-    assert not any(sql(f"SELECT * FROM {name}") for name in ("runs", "entries", "pending", "conversations", "vault"))
+    conversation = ("exchanges", "conversation_versions", "conversation_runs", "conversation_labels")
+    assert not any(sql(f"SELECT * FROM {name}") for name in ("runs", "entries", "pending", "vault", *conversation))
 
 
 async def test_a_run_can_be_exported_replayed_and_forked(tmp_path):
