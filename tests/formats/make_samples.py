@@ -24,7 +24,7 @@ from surefoot.errors import RunPaused
 from surefoot.temporal import submit
 from tests.formats.agents import BUILDERS, QUEUED, SAMPLES, TASK, build, chat, desk, sub_agent
 from tests.formats.world import World
-from tests.support.servers import TemporalServer
+from tests.support.servers import TemporalServer, query
 
 
 async def decide(run_id):
@@ -140,6 +140,15 @@ def dump(db):
         journal.backup(copy)
         copy.execute("UPDATE runs SET owner = 'elsewhere| 1 0'")  # An owner is named after its host.
         return "\n".join(copy.iterdump()) + "\n"
+
+
+def restore(statements, db):
+    """Put a dump into an empty journal, given by its path or URL."""
+    if "://" in db:
+        query(db, statements.replace(" WITHOUT ROWID", ""))
+        return
+    with closing(sqlite3.connect(db)) as connection:
+        connection.executescript(statements)
 
 
 async def make(folder, scratch):

@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import psycopg
 import pytest
 from temporalio.client import Client
 
@@ -15,7 +13,7 @@ from surefoot.errors import RunPaused
 from surefoot.temporal import serve, submit
 from surefoot.testing import FunctionModel, replay
 from tests.formats.agents import QUEUED, SAMPLES, build, chat, skill, sub_agent
-from tests.formats.make_samples import answer, decide, going_on, reading
+from tests.formats.make_samples import answer, decide, going_on, reading, restore
 from tests.formats.world import World
 from tests.support.servers import TemporalServer
 
@@ -30,18 +28,15 @@ def load(request, tmp_path_factory):
     """A function that puts the samples into a new database, and gives its address."""
     statements = (FOLDER / "journal.sql").read_text(encoding="utf-8")
 
-    def into_sqlite():
-        path = tmp_path_factory.mktemp("samples") / "journal.db"
-        with closing(sqlite3.connect(path)) as connection:
-            connection.executescript(statements)
-        return str(path)
+    def into_new_database():
+        if request.param == "sqlite":
+            db = str(tmp_path_factory.mktemp("samples") / "journal.db")
+        else:
+            db = request.getfixturevalue("postgres").schema()
+        restore(statements, db)
+        return db
 
-    def into_postgres():
-        with psycopg.connect(url := request.getfixturevalue("postgres").schema(), autocommit=True) as connection:
-            connection.execute(statements)
-        return url
-
-    return into_sqlite if request.param == "sqlite" else into_postgres
+    return into_new_database
 
 
 @pytest.fixture(scope="module")
