@@ -21,7 +21,7 @@ from surefoot.worker import Worker
 from tests.fleet.test_conformance import Held
 from tests.fleet.waiting import reaches, until
 from tests.support.provider import Call, Provider
-from tests.support.scripts import calls, script, task_of
+from tests.support.scripts import calls, in_turn, script, task_of
 from tests.support.servers import query
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -320,6 +320,20 @@ async def test_runs_go_on_across_a_deploy_and_one_that_cannot_is_set_aside(make,
     async with make([version("Be kind.", "send_money", formerly="pay")]):
         assert (await handle.result()).content == "Paid."
     assert paid == ["send_money"] and (await runs.get(handle.run_id)).problem is None
+
+
+async def test_a_failed_run_that_is_resumed_by_hand_keeps_its_followers_and_its_workers(make, sql):
+    pay = tool(lambda: "Paid.", name="pay", requires_approval=True)
+    agent = Agent("desk", llm=in_turn(KeyError("Oops."), calls("pay", text="Paying."), "Done."), tools=[pay])
+    async with make([agent]) as worker:
+        await reaches(handle := await worker.submit(agent, "Pay.", conversation_id="c"), "failed")
+        await until(lambda: not sql("SELECT * FROM queue"))
+        with pytest.raises(RunPaused) as paused:
+            await agent.resume(handle.run_id)
+        await runs.approve(handle.run_id, paused.value.pending[0].id)
+        await reaches(handle, "done")
+    turns = ["text", "model_call", "tool_call", "tool_return", "text", "model_call", "result"]
+    assert [event.type for event in await followed(handle.run_id)] == turns
 
 
 async def test_a_worker_leaves_alone_a_run_that_was_not_submitted(make):

@@ -78,10 +78,10 @@ class Execution:
         self.stopping = False  # It was cancelled, and is only letting side effects finish.
         self.went_live = False
         self.has_started_work = False  # A model call or a tool, other than for a guard.
+        self.recorder: Recorder | None = None  # Only of a run that was submitted.
         # A worker sets these:
         self.stopped_by: RunCancelledError | None = None  # No more work starts, and the run ends as cancelled.
         self.outage = Outage(is_waited_out=False, is_known=False)
-        self.recorder: Recorder | None = None
         self.problem: str | None = None
         self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # See `busy`.
         self.abandoned: list[Address] = []  # Tools that timed out, and whose threads may still try to start things.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.config import setting
-from surefoot.engine import counting
+from surefoot.engine import counting, recording
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.closing import abandon
 from surefoot.engine.conversation.replies import consult
@@ -80,6 +80,7 @@ async def _start(runnable: Startable, invocation: Invocation, opening: Opening) 
         execution = await _open_in_trial(trial, runnable, invocation, opening)
     else:
         execution = await _open(runnable, invocation, opening)
+    await recording.attach(execution)
     if invocation.cost_budget is not None:
         execution.log.budget = invocation.cost_budget
     scope = root_scope(execution, setup, invocation, runnable.cost_budget, runnable.default_budget)
@@ -115,6 +116,8 @@ def root_scope(
     shared = Shared(consult, execution.labels, setting("budgets", ()), invocation.deps)
     transcript = Transcript(execution, setup.guards)
     listeners = (*readers.get(), invocation.reader) if invocation.reader else readers.get()
+    if execution.recorder and not listeners:
+        listeners = (lambda event: None,)  # Only a scope that has a reader streams, and tells of its events.
     return Scope(execution, ROOT, setup, budget, shared, transcript, setup.handlers, listeners, execution.pass_number)
 
 
@@ -235,6 +238,7 @@ def _fork(journal: Journal, stored: StoredRun, at: int, runnable: Startable, inv
     kept = [effect for effect in effects[:at] if effect.stands and effect.address not in entered]
     given: Input = {**log.input, "forked_from": (run_id, at), "conversation_id": None, "memory": False}
     given.pop("submission", None)  # No worker knows of a fork.
+    given.pop("submitted_to", None)
     for part in (given, *(effect.request for effect in kept), *(effect.result for effect in kept)):
         for name in content_ids(part):
             if name not in execution.log.contents:

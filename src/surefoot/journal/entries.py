@@ -117,6 +117,7 @@ class Input(TypedDict, total=False):
     launch: Json  # How the command line found the code.
     forked_from: tuple[str, int]
     submission: str
+    submitted_to: tuple[str, float]  # The task queue and the lease of its first ticket.
     output: str
     # Of an agent:
     add: list[str]  # Its history, then `message_history`, then the task.

@@ -131,10 +131,14 @@ class Journal:
                 (owner, now, now, seen.id, seen.epoch),
             )
             pending.expire(db, seen.id)
-            queue.wake(db, seen.id)  # So that a worker keeps an eye on a submitted run that is resumed by hand.
             stored = self.read_run(db, seen.id)
             if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
+            # Workers keep an eye on a submitted run that is resumed by hand, even if it had ended and lost its ticket.
+            if seen.status in ("failed", "cancelled") and (where := stored.log.input.get("submitted_to")):
+                queue.forget(db, seen.id)
+                queue.add(db, queue.Ticket(seen.id, seen.agent, *where, seen.conversation_id))
+            queue.wake(db, seen.id)
             return stored
 
         return await self.db.write(work)

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from surefoot.engine import closing, failures, start
@@ -13,11 +12,10 @@ from surefoot.engine.invocation import Invocation, Runnable, runnable_of
 from surefoot.engine.setup import Setup
 from surefoot.engine.threads import resolved
 from surefoot.errors import RunBusyError, RunCancelledError, UsageError
-from surefoot.journal import Journal, events
+from surefoot.journal import Journal
 from surefoot.journal.queue import Stop
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import SUBMITTED
-from surefoot.worker.recording import EventRecorder
 from surefoot.worker.submission import unpack
 
 DepsFactory = Callable[..., object]
@@ -125,10 +123,6 @@ class Attempt:
             start.check_identity(StoredRun(execution.writer.row, execution.log), runnable)
             if execution.log.input.get("deps") and invocation.deps is None and self._deps is None:
                 raise UsageError(f"Run {execution.run_id} was started with deps, and this worker has no deps factory.")
-        read_events = partial(events.after, run_id=execution.run_id, event_id=0)
-        earlier = await self._journal.db.read(read_events) if packed is None else []
-        execution.recorder = EventRecorder(execution.writer, execution.vault, earlier)
-        start.readers.set((lambda event: None,))  # Only a run that has a reader streams, and tells of its events.
         await start.run(runnable, invocation, execution)
 
     def _runnable(self, name: str) -> Runnable:

@@ -108,7 +108,10 @@ class Submission:
         if not created.rowcount:
             return self._store_again(db, ticket, key)
         self._make_room(db)
-        self._add_entries(db, 1, [{"type": "input", "kind": SUBMITTED, "submission": key}])
+        submitted_to = ticket.task_queue, ticket.lease
+        self._add_entries(
+            db, 1, [{"type": "input", "kind": SUBMITTED, "submission": key, "submitted_to": submitted_to}]
+        )
         values = [*vault.fresh, (SUBMITTED, data.decode())]
         journal.values.keep(db, of_run(self.run_id), values)
         rows = [(self.run_id, name, value, now) for name, value in self.labels.items()]

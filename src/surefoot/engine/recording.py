@@ -1,11 +1,13 @@
-"""Storing a submitted run's events for its followers, each once, however many workers go through the run."""
+"""Storing a submitted run's events for its followers, each once, however many executions go through the run."""
 
 import asyncio
 from collections import Counter
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 
 from surefoot.engine import failures
+from surefoot.engine.execution import Execution
 from surefoot.engine.scope import Scope, current
 from surefoot.errors import SurefootError
 from surefoot.events import Event, TextEvent
@@ -16,6 +18,7 @@ from surefoot.journal import events
 from surefoot.journal.address import Address
 from surefoot.journal.codec import comparable
 from surefoot.journal.events import StoredEvent
+from surefoot.journal.values import SUBMITTED
 from surefoot.journal.watching import Poller
 from surefoot.journal.writer import Writer
 from surefoot.types import Json
@@ -25,6 +28,15 @@ _NOT_STORED = ("paused", "result", "partial")
 _ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
 # These are told inside a record, which a crash may leave to be made again.
 _TOLD_IN_A_RECORD = ("decompose", "step_intro", "step_iteration", "step_leave", "stall")
+
+
+async def attach(execution: Execution) -> None:
+    """Have the run's events stored if it was submitted, whether a worker has it now or it is resumed by hand."""
+    given, writer = execution.log.input, execution.writer
+    if writer and "submission" in given:
+        read = partial(events.after, run_id=execution.run_id, event_id=0)
+        earlier = [] if given["kind"] == SUBMITTED else await writer.journal.db.read(read)
+        execution.recorder = EventRecorder(writer, execution.vault, earlier)
 
 
 class _Reply:
