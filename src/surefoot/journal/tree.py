@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from surefoot.journal.address import ROOT, Address
@@ -76,6 +77,10 @@ class Tree(dict[Address, Node]):
             self._reach(address).effect = effect
         for item in items:
             self._reach(item.address).items.append(item)
+
+    @cached_property
+    def names_of_calls(self) -> set[str]:
+        return {node.effect.name for node in self.values() if node.effect and node.effect.kind == "call"}
 
     def _reach(self, address: Address) -> Node:
         if (node := self.get(address)) is None:

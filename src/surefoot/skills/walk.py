@@ -142,8 +142,11 @@ class Walk:
     def _opened(self) -> Scope | None:
         return self.top if isinstance(self.top, Scope) else self.top.scope
 
-    def _check(self, step: Step) -> None:
-        """Start no step in a run that has ended, been cancelled or been taken over."""
+    def _check(self, step: Step) -> bool:
+        """Start no step in a run that has ended, been cancelled or been taken over.
+
+        Says whether a plain step has the name of a recorded call, and so may have lost its `record=True` in a deploy.
+        """
         if isinstance(self.top, Root):
             self.top.check()
         if opened := self._opened():
@@ -154,20 +157,22 @@ class Walk:
                 raise RunCancelledError(f"Run {execution.run_id} has ended, so {step.name!r} was not started.")
             if execution.mode is Mode.CHECK and execution.accounts.are_settled:
                 raise execution.accounts.turn_back(opened.address, "harmless")  # A check has seen all that it came for.
+            if not step.record and (execution.mode.past_stands or execution.mode.resumes):
+                return not execution.cursor.past.names_of_calls.isdisjoint((step.name, *step.formerly))
+        return False
 
     def take(self, steps: Sequence[Step]) -> None:
         """Run steps in this thread, until one resolves."""
         ctx, root, results, outer = self.ctx, self.root, self.results, current.get()
         try:
             for step in steps:
-                if root is None or root.opening:
-                    self._check(step)
+                is_in_doubt = (root is None or root.opening) and self._check(step)
                 stop = Stop()
                 stop.walk, stop.step = self, step
                 current.set(stop)
                 fn: Any = step.fn
                 try:
-                    if step.record:
+                    if step.record or (is_in_doubt and block(lambda _: within(_holds_a_call))):
                         result = block(partial(self._record, step))
                     else:
                         result = fn(ctx, step.steps) if step.steps else fn(ctx)
@@ -189,14 +194,14 @@ class Walk:
 
     async def atake(self, step: Step) -> StepResult:
         """Run a step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
-        self._check(step)
+        is_in_doubt = self._check(step)
         stop = Stop()
         stop.walk, stop.step = self, step
         top, token = self.top, current.set(stop)
         if self.root:
             self.root.task = asyncio.current_task()
         try:
-            if step.record:
+            if step.record or (is_in_doubt and await within(_holds_a_call)):
                 result = await self._record(step, in_thread)
             elif self.threaded or isinstance(top, Scope) or top.opening or _waits(step):
                 result = _checked(step, await self._call(step, in_thread))
@@ -294,6 +299,12 @@ class Walk:
             own = opened if self.root else self.scope
             result.run_id, result.cost = opened.execution.run_id, own.budget.spend.dollars if own else 0.0
         return result
+
+
+async def _holds_a_call(scope: Scope | None) -> bool:
+    """Whether the step that this scope is for was recorded."""
+    past = scope and scope.execution.cursor.past.get(scope.address)
+    return bool(past and past.effects("call"))
 
 
 def _inspect(steps: list[Step], depth: int = 0) -> bool:
