@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from surefoot import Agent, runs, tool
+from surefoot import Agent, Wait, runs, tool
 from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.skills import Skill, StepResult, arun_skill, lm, parallel, run_skill
 from surefoot.strategies import NoActionAgentStrategy
@@ -274,3 +274,52 @@ async def test_a_check_lists_only_unfinished_runs_and_calls_no_hook():
     assert (len(world.ledger), len(world.requests), await as_it_stands("first"), heard) == (*before, [])
     with pytest.raises(UsageError, match="not an agent or a skill"):
         await runs.check("desk")
+
+
+async def test_a_sub_agent_whose_task_held_a_key_is_known_again_without_it():
+    paid = []
+    inbox = Skill("inbox", steps=[clerk(paid).as_skill()])
+    await begin(inbox, task="Use postgresql://app:hunter2@db/pay")
+    await settle()
+    await inbox.resume("r")
+    assert len(paid) == 2
+
+
+async def test_a_reworded_task_is_named_as_the_cause():
+    def inbox(words):
+        async def hand_on(ctx):
+            return StepResult((await clerk([]).run(words)).content)
+
+        return Skill("inbox", hand_on)
+
+    await begin(inbox("Pay A"))
+    await assert_refused(inbox("Please pay A"), "clerk is now given another task")
+
+
+@pytest.mark.parametrize("runner", ["sync", "async"])
+async def test_a_step_that_has_lost_record_is_still_not_done_twice(runner):
+    paid = []
+
+    def inbox(record):
+        charge = Skill("charge", lambda ctx: StepResult(paid.append("charge")), record=record)
+        namesake = Skill("charge", lambda ctx: StepResult("plain"))
+        return Skill("inbox", steps=[charge, parallel("both", [namesake, clerk(paid).as_skill()])])
+
+    await begin(inbox(True), task="A")
+    await settle()
+    assert [run.verdict for run in await runs.check(inbox(False))] == ["continues"]
+    sync = asyncio.to_thread(run_skill, inbox(False), "A", run_id="r") if runner == "sync" else None
+    assert (await (sync or inbox(False).resume("r"))).value["charge"] == "plain"
+    assert paid == ["charge", "A", "mail A"]
+
+
+async def test_an_answer_is_not_dropped_with_the_strategy_that_waited_for_it():
+    def desk(**options):
+        return Agent(
+            "desk", llm=script(calls("ask")), tools=[tool(lambda: Wait(prompt="Size?"), name="ask")], **options
+        )
+
+    await begin(desk())
+    await runs.answer("r", (await runs.pending())[0].id, "L")
+    await assert_refused(desk(strategy=NoActionAgentStrategy), "the wait of ask")
+    assert (await desk().resume("r")).content == "L"

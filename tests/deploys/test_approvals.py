@@ -10,10 +10,12 @@ from pydantic import BaseModel, Field
 
 from surefoot import Agent, runs, tool
 from surefoot.errors import RunPaused, UsageError
+from surefoot.guardrails import PIIGuard
 from surefoot.steering import guide, proceed, steer_before_tool
+from surefoot.testing import capture_run_messages
 from tests.deploys.shop import begin, settle
 from tests.deploys.test_accounts import assert_refused
-from tests.support.scripts import calls, script
+from tests.support.scripts import calls, replayed, script
 
 
 def desk(refund, *requested, **options):
@@ -148,3 +150,25 @@ async def test_a_cancellation_voids_an_approval(approved):
     await settle()
     await agent.resume("r")
     assert paid == [40]
+
+
+async def test_a_call_that_holds_a_password_runs_after_a_pause_as_it_would_have_without(tmp_path):
+    written = []
+    agent = desk(lambda text: written.append(text), {"text": "DB=postgresql://app:hunter2@db/pay"})
+    await begin(agent)
+    await settle()
+    await agent.resume("r")
+    assert written == ["DB=postgresql://app:hunter2@db/pay"]
+    await replayed(agent, "r", tmp_path)
+
+
+@pytest.mark.parametrize("before", [False, None])
+async def test_a_guard_that_redacts_from_now_on_does_not_touch_an_approved_call(before):
+    paid, asked = [], {"to": "kim@example.org"}
+    await begin(desk(lambda to: paid.append(to), asked, guardrails=before))
+    await settle()
+    stricter = desk(lambda to: paid.append(to), asked, guardrails=[PIIGuard(action="redact")])
+    assert [run.verdict for run in await runs.check(stricter)] == ["continues"]
+    with capture_run_messages() as sent:
+        await stricter.resume("r")
+    assert paid == ["kim@example.org"] and ("kim@" in str(sent)) == (before is None)

@@ -156,14 +156,14 @@ class AgentRunnable:
     async def join(self, invocation: Invocation, parent: Scope, origin: Origin = "code") -> Summary:
         """Run as a sub-agent, with a task that `origin` wrote."""
         execution, conversation = parent.execution, invocation.conversation_id
-        key = execution.fingerprint(self.task_data(invocation))
-        scope = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, key)
+        keys = _task_keys(parent, invocation.messages[-1])
+        scope = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, keys)
         budget = self.cost_budget if invocation.cost_budget is None else invocation.cost_budget
         scope.join(self.setup(), self.deps_for(invocation.deps), budget, invocation.labels)
         scope.setup.max_turns = invocation.max_turns or scope.setup.max_turns
         scope.readers += (invocation.reader,) if invocation.reader else ()
         if scope.address not in execution.log.scopes:
-            execution.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": key})
+            execution.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": keys[0]})
         history = await copy_conversation(scope, conversation) if conversation else []
         kept_in = None if execution.is_fork or execution.is_rehearsal else conversation
         start = _Start(history, list(invocation.messages), origin, kept_in, invocation.settings)
@@ -262,6 +262,14 @@ async def _told(scope: Scope, stop: BaseException) -> BaseException:
             except Exception:
                 logging.getLogger("surefoot").exception("A paused handler raised in run %s.", scope.execution.run_id)
     return stop
+
+
+def _task_keys(parent: Scope, task: Message) -> list[str]:
+    """What a sub-agent's task is known by. A resume may build it from the journal, and so without what was redacted."""
+    execution = parent.execution
+    masked = scrub_message(parent.setup.guards, execution.vault, task)
+    forms = [task] if masked is task else [unmasked(execution.vault, dict(masked)), task]
+    return [execution.fingerprint(encode(form)) for form in forms]
 
 
 async def _stored_form(scope: Scope, message: Message) -> Sealed:

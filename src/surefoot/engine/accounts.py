@@ -54,7 +54,7 @@ class Accounts:
 
     @property
     def hold_a_question(self) -> bool:
-        """Whether an approval or a cut-off call is among what is unclaimed."""
+        """Whether an approval, a wait or a cut-off call is among what is unclaimed."""
         return any(not debt.is_over for debt in self._owed.values())
 
     def claim(self, address: Address) -> None:
@@ -73,6 +73,12 @@ class Accounts:
         self._owed[address] = _Debt(what, False, fix)
         self._expected.clear()
         return self.turn_back(address, "harmless")
+
+    def advise(self, address: Address, fix: str) -> None:
+        """Say what a refusal should advise, if what lies beneath an address stays unclaimed."""
+        for owed, debt in self._owed.items():
+            if owed.is_beneath(address):
+                debt.fix = fix
 
     def expect(self, by: object, later: list[Address]) -> None:
         """`by` has yet to come to these places, and no longer to any that it named before. Only side effects wait."""
@@ -142,7 +148,7 @@ class Accounts:
 def describe(node: Node, what: str) -> str:
     """Such as: the approval of refund in clerk (effect 3/@clerk/2)."""
     name = node.effect.name if node.effect else node.items[-1].tool
-    within = [scope for address in node.address.lineage() if (scope := address.name) and scope != name]
+    within = dict.fromkeys(scope for address in node.address.lineage() if (scope := address.name) and scope != name)
     return f"{what} of {name}{''.join(f' in {scope}' for scope in within)} (effect {node.address})"
 
 
@@ -151,6 +157,8 @@ def _debt(node: Node) -> _Debt | None:
     if node.role != "call" or node.address.in_aside or (effect and effect.inherited):
         return None
     if effect and effect.attempts and effect.side_effect is not False:
+        if effect.returned and "wait" in effect.returned and not effect.stands:
+            return _Debt(describe(node, "the wait"), False)
         is_over = not effect.was_cut_off
         return _Debt(describe(node, "the side effect" if is_over else "the cut-off call"), is_over)
     asked = [item for item in node.items if not item.void]

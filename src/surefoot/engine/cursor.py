@@ -1,6 +1,6 @@
 """Matches what the code asks for with what is recorded: whether an effect is served, live or a mismatch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,10 @@ from surefoot.journal.tree import Node, Role, Tree
 from surefoot.types import copied
 
 Fits = Callable[[Node], bool]
+_OTHER_TASK = (
+    "The agent {} is now given another task, so this may be other work. Give it the task as it was worded until the "
+    "old runs have ended, or cancel them."
+)
 
 
 @dataclass(slots=True)
@@ -85,9 +89,9 @@ class Cursor:
         nodes = (position.unclaimed or {}).values()
         return next((node for node in nodes if node.role == role and (fits is None or fits(node))), None)
 
-    def place_named(self, position: Position, names: Sequence[str], task_key: str | None) -> Address:
+    def place_named(self, position: Position, names: Sequence[str], task_keys: Collection[str]) -> Address:
         """The address of a sub-agent, a skill or a step. `names` are its own, then those that it had formerly."""
-        address = self._recorded_scope(position, names, task_key) if position.unclaimed else None
+        address = self._recorded_scope(position, names, task_keys) if position.unclaimed else None
         occurrence = 1
         while address is None or address in position.names:
             address, occurrence = position.scope.named(names[0], occurrence), occurrence + 1
@@ -98,17 +102,18 @@ class Cursor:
             self.changes[address] = (address, [f"the name of {names[0]}"])
         return address
 
-    def _recorded_scope(self, position: Position, names: Sequence[str], task_key: str | None) -> Address | None:
+    def _recorded_scope(self, position: Position, names: Sequence[str], task_keys: Collection[str]) -> Address | None:
         named = [node for address, node in (position.unclaimed or {}).items() if address.name in names]
         named.sort(key=lambda node: (len(node.address), node.address))  # In the order in which they were started.
-        keys = [self.log.scopes[n.address]["task_key"] if n.address in self.log.scopes else None for n in named]
-        if task_key in keys and task_key is not None:
-            return named[keys.index(task_key)].address
+        keys = {n.address: self.log.scopes[n.address]["task_key"] for n in named if n.address in self.log.scopes}
+        if same := next((address for address, key in keys.items() if key in task_keys), None):
+            return same
         # With another task it may be the same work reworded, or other work. Where money moved, guessing is too risky.
-        fitting = (
-            n for n, key in zip(named, keys, strict=True) if not (key and self.accounts.unclaimed_beneath(n.address))
-        )
-        return next((node.address for node in fitting), None)
+        for node in named:
+            if not (keys.get(node.address) and self.accounts.unclaimed_beneath(node.address)):
+                return node.address
+            self.accounts.advise(node.address, _OTHER_TASK.format(names[0]))
+        return None
 
     def standing(self, address: Address) -> RecordedEffect | None:
         """The recorded effect that will be served at an address, whatever is asked there."""

@@ -122,10 +122,10 @@ class Scope:
         given = (self.setup, self.budget, self.shared, self.transcript, self.handlers, self.readers)
         return Scope(self.execution, address, *given, self.pass_number, self.path, self.failures)
 
-    def child(self, name: str, formerly: Sequence[str] = (), task_key: str | None = None) -> "Scope":
+    def child(self, name: str, formerly: Sequence[str] = (), task_keys: Sequence[str] = ()) -> "Scope":
         """A scope for a plan step, a sub-agent or a skill step. Take it before the parallel work starts."""
         name = self.scrub(name)
-        scope = self.at(self.execution.cursor.place_named(self.position, (name, *formerly), task_key))
+        scope = self.at(self.execution.cursor.place_named(self.position, (name, *formerly), task_keys))
         scope.path = f"{self.path}/{name}" if self.path else name
         return scope
 

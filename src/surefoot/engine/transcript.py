@@ -63,11 +63,11 @@ class Transcript:
         """For a question of the engine's own, which may quote messages that have been guarded here."""
         return Transcript(self.execution, guards, _guarded=self._guarded)
 
-    def with_real_values(self, sealed: Sealed) -> Message:
-        """A guarded message for users' code. As long as it is not edited, it will be sent as it is."""
+    def with_real_values(self, sealed: Sealed, sent_as: Sealed | None = None) -> Message:
+        """A guarded message for users' code. As long as it is not edited, it will be sent as it is, or as `sent_as`."""
         vault = self.execution.vault
         message = unmasked(vault, sealed)
-        self._guarded[id(message)] = _Guarded(message, copied(message) if vault.values else sealed, sealed)
+        self._guarded[id(message)] = _Guarded(message, copied(message) if vault.values else sealed, sent_as or sealed)
         return message
 
     def masked(self, message: Any, origin: Origin | None) -> Sealed:
@@ -78,15 +78,17 @@ class Transcript:
         """For a message that is made of our own words, and of text that has passed the guards before."""
         return self.with_real_values(self.masked(message, origin))
 
-    def recorded(self, name: str) -> Sealed:
-        """A stored message. If a deploy has added a privacy guard, it is masked again before it can leave."""
-        sealed = self.execution.stored_message(name)
-        if not self.execution.mode.past_stands:
-            return sealed
-        return self.masked_again(sealed)
+    def recorded(self, sealed: Sealed) -> Message:
+        """A stored message for users' code, with the values that it had then. Its calls must run as they were asked."""
+        return self.with_real_values(sealed, self.fit_to_leave(sealed))
+
+    def fit_to_leave(self, stored: Sealed) -> Sealed:
+        """A deploy may have added a privacy guard since the message was stored."""
+        return self.masked_again(stored) if self.execution.mode.past_stands else stored
 
     def masked_again(self, sealed: Sealed) -> Sealed:
-        masked: object = scrub_message(self.guards, self.execution.vault, cast(Message, sealed))
+        is_reply = sealed["role"] == "assistant"
+        masked: object = scrub_message(self.guards, self.execution.vault, cast(Message, sealed), is_reply=is_reply)
         return sealed if masked == sealed else self.execution.seal(masked, sealed.origin)
 
     def sealed_form(self, message: Message | None) -> Sealed | None:
@@ -117,9 +119,9 @@ class Transcript:
         """These messages were once sent as those with the `ids`. That stands, so no guard judges them again."""
         sent = {id(message): name for message, name in zip(reversed(messages), reversed(ids), strict=False)}
         for message in self.unguarded(messages):
-            recorded = self.recorded(sent[id(message)]) if id(message) in sent else None
+            recorded = self.execution.stored_message(sent[id(message)]) if id(message) in sent else None
             if recorded and _could_be(message, unmasked(self.execution.vault, recorded)):
-                self.note_guarded(message, recorded)
+                self.note_guarded(message, self.fit_to_leave(recorded))
             else:  # Changed code has put it there. The guards see it if it is ever sent.
                 self.note_guarded(message, self.masked(message, "code"))
                 self._provisional += (id(message),)

@@ -236,15 +236,19 @@ def read_at_once(guards: GuardrailPipeline, vault: Vault, content: object) -> No
             guards.scrub(texts_of(content))
 
 
-def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message) -> Message:
-    """`scrub` for what a message says. Its role, its ids and the names of its tools stay as they are."""
+def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message, *, is_reply: bool = False) -> Message:
+    """`scrub` for what a message says. Its role, its ids and the names of its tools stay as they are.
+
+    With `is_reply` only the guards that read a model's replies apply.
+    """
     if not guards._hiders or (guards._screened and is_dull(message) and not vault.known()):
         return message
     with masking_into(vault):
         for guard in guards._hiders:
             if isinstance(guard, PIIGuard) and guard.fields:
                 guard._learn_fields(said_in(message))
-            message = guard._message_at_once(message, guard._hide)
+            if not is_reply or isinstance(guard, PIIGuard):
+                message = guard._message_at_once(message, guard._hide)
     return message
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from surefoot.engine.checks.proposal import Proposal
+from surefoot.engine.scope import Scope
 from surefoot.journal.codec import comparable
 from surefoot.journal.pending import PendingItem
 from surefoot.tools import mechanics_of
@@ -36,7 +37,7 @@ def defaults_of(spec: Json) -> Json:
 
 def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
     """Today's values for whatever would no longer be as it was shown. Raises if the call no longer fits the tool."""
-    scope, equal = call.scope, call.scope.execution.cursor.equal
+    scope = call.scope
     shown = scope.unmask(item.arguments)
     try:
         values = values_for(call, shown)
@@ -51,11 +52,15 @@ def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
         both = (defaults, defaults_of(call.tool.spec))
         then, now = ({name: value for name, value in each.items() if name not in approved} for each in both)
         pairs.append((then, now))
-    return {name: now.get(name) for then, now in pairs for name in _changed(then, scope.scrub(now), equal)}
+    return {name: now.get(name) for then, now in pairs for name in _changed(scope, then, now)}
 
 
-def _changed(then: Json, now: Json, equal: Any) -> Iterator[str]:
-    return (name for name in then | now if name not in then or name not in now or not equal(then[name], now[name]))
+def _changed(scope: Scope, then: Json, now: Json) -> Iterator[str]:
+    """`then` has passed the guards of its day, which may have left in what today's take out."""
+    equal, masked = scope.execution.cursor.equal, scope.scrub(now)
+    for name in then | masked:
+        if name not in then or not any(name in each and equal(then[name], each[name]) for each in (masked, now)):
+            yield name
 
 
 def _defaults_then(call: Proposal, item: PendingItem) -> Json | None:

@@ -18,7 +18,7 @@ from surefoot.guardrails import cut
 from surefoot.journal.codec import decode, plain
 from surefoot.journal.entries import Request, Result
 from surefoot.journal.log import RecordedEffect, usage_of, usage_row
-from surefoot.types import Json, ModelSettings, Reply, Sealed, ToolCall, given_settings, reply_from
+from surefoot.types import Json, Message, ModelSettings, Reply, Sealed, ToolCall, given_settings, reply_from
 
 FRAMING = 256  # Tokens allowed for whatever a provider puts around newly added messages.
 _OPTIONS = {"tools": "tools", "output": "output type", "settings": "settings"}  # And what a person calls each.
@@ -104,7 +104,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         result: Result = {"message": message.digest, "finish": masked.finish, "usage": usage_row(outcome.reply.usage)}
         if unreadable := {call.id: call.error for call in masked.tool_calls if call.error}:
             result["unreadable"] = scope.scrub(unreadable)
-        self._reply = self._reply_from(message, result)
+        self._reply = _reply_from(scope.transcript.with_real_values(message), result)
         for rule in scope.setup.rules("after_model"):
             if verdict := rule.objection(await scope.hook(rule, self._reply, scope.context(slot.address))):
                 result["discarded"] = scope.scrub(str(verdict.value))
@@ -119,7 +119,9 @@ class AskEffect(Effect[attempts.Paid, Asked]):
 
     def value(self, slot: Slot, result: Result) -> Asked:
         transcript, past = self.scope.transcript, None if self._reply else slot.past
-        reply = self._reply or self._reply_from(transcript.recorded(result["message"]), result)
+        reply = self._reply or _reply_from(
+            transcript.recorded(slot.execution.stored_message(result["message"])), result
+        )
         ids, model, options = self._ids, self.head["name"], self._options
         if past:  # The next request continues the recorded one, which is not always what today's code would send.
             ids, model, options = recorded_ids(self.scope, past), past.name, _options_of(past.request)
@@ -129,14 +131,6 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         tokens, unseen = 0 if usage.estimated else usage.input_tokens, usage.output_tokens if reply.provider_data else 0
         transcript.last = LastRequest(slot.address, ids, model, options, tokens, unseen)
         return Asked(reply, past, self._cost, self.scope.unmask(result.get("discarded")))
-
-    def _reply_from(self, sealed: Sealed, result: Result) -> Reply:
-        message, unreadable = self.scope.transcript.with_real_values(sealed), result.get("unreadable", {})
-        calls = [
-            ToolCall(c["id"], c["function"]["name"], decode(c["function"]["arguments"]), unreadable.get(c["id"]))
-            for c in message.get("tool_calls", ())
-        ]
-        return reply_from(message, calls, result["finish"], usage_of(result))
 
     def _note_changes(self, past: RecordedEffect, ids: list[str]) -> None:
         """Only a scope's latest request counts: those before it may be from before an earlier deploy."""
@@ -149,6 +143,15 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         execution.cursor.changes.pop(self.scope.address, None)
         if what:
             execution.cursor.changes[self.scope.address] = (past.address, what)
+
+
+def _reply_from(message: Message, result: Result) -> Reply:
+    unreadable = result.get("unreadable", {})
+    calls = [
+        ToolCall(c["id"], c["function"]["name"], decode(c["function"]["arguments"]), unreadable.get(c["id"]))
+        for c in message.get("tool_calls", ())
+    ]
+    return reply_from(message, calls, result["finish"], usage_of(result))
 
 
 def recorded_ids(scope: Scope, past: RecordedEffect) -> list[str]:

@@ -225,7 +225,7 @@ class CallEffect(Action[_Outcome, CallResult]):
 
     def value(self, slot: Slot, result: Result) -> CallResult:
         transcript = self.scope.transcript
-        sealed = self._sealed or transcript.recorded(result["message"])
+        sealed = self._sealed or slot.execution.stored_message(result["message"])
         if sealed["tool_call_id"] != self.request.id:  # Changed code has made the same call under another id.
             sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, sealed.origin)
         provenance.note_result(slot, self.request, self.tool, sealed, is_served=self._sealed is None)
@@ -233,7 +233,8 @@ class CallEffect(Action[_Outcome, CallResult]):
             repeats.note(slot, self.tool, self.arguments, is_lost="lost" in result, has_failed="is_error" in sealed)
         if self._event:
             self.scope.publish(self._event, slot.address)
-        given = CallResult(transcript.with_real_values(sealed), result.get("interrupts", False))
+        message = transcript.with_real_values(sealed) if self._sealed else transcript.recorded(sealed)
+        given = CallResult(message, result.get("interrupts", False))
         if self.scope.followers_missed("tool_return", slot.address):
             ids, call_id = (slot.execution.run_id, self.scope.path, slot.name), self.request.id
             self.scope.publish(ToolCallEvent(*ids, self.arguments, call_id=call_id), slot.address)
