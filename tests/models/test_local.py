@@ -44,6 +44,13 @@ async def test_feedback_on_an_answer_does_not_repeat_the_call():
     assert reply.text and not reply.tool_calls
 
 
+async def test_a_failed_call_is_not_answered_with_a_made_up_result():
+    call, result = called("weather", {"city": "Oslo"}, "Error: ConnectionError: the service is down")
+    history = [*asking("What is the weather in Oslo?"), call, result | {"is_error": True}]
+    reply = await model.ask(history, settings=ModelSettings(max_tokens=60))
+    assert reply.finish == "stop" and reply.text.startswith("Sorry, I could not do that.")
+
+
 async def test_a_call_with_made_up_arguments_is_dropped_unless_it_is_required():
     tools = [{**TOOLS["add"], "parameters": record(a={"type": "integer", "minimum": 1, "maximum": 9})}]
     free = await model.ask(asking("Hello!"), tools, ModelSettings(max_tokens=40))

@@ -64,6 +64,9 @@ class Local:
         if schema and server.tiny and not settings.temperature:
             with suppress(OSError):  # The request below meets the same trouble, and reports it.
                 schema = await asyncio.to_thread(labels.narrow, server, messages, schema)
+        if server.tiny and not schema and request.messages[-1].get("is_error"):
+            # Left to itself, it makes up the result that the call did not give, or repeats itself without end.
+            settings = replace(settings, extra={"grammar": prompts.APOLOGY_GRAMMAR, **(settings.extra or {})})
         reply = await self._ask(server, messages, _held_to(schema, settings, server), on_text)
         reply.usage.output_tokens += spent
         return reply

@@ -13,6 +13,8 @@ from surefoot.models.request import Messages
 from surefoot.types import PLANNING_TOOLS, Json
 
 NO_TOOL = "none"
+APOLOGY = "Sorry, I could not do that."
+APOLOGY_GRAMMAR = f'root ::= "{APOLOGY}" [^\\n]{{0,160}}'
 TINY_BOUNDS = {"string": ("maxLength", "minLength", 120), "array": ("maxItems", "minItems", 5)}
 _LARGEST_BOUND = 1000  # llama.cpp refuses a grammar with many more repetitions.
 _LARGEST_NUMBER = 10**15
@@ -45,12 +47,15 @@ def plain(messages: Messages, instruction: str = "") -> list[Json]:
             name = call["function"]["name"]
             arguments = ", ".join(f"{key}={_json(value)}" for key, value in arguments_of(call).items())
             calls[call["id"]] = "I worked on the plan" if name in PLANNING_TOOLS else f"I called {name}({arguments})"
-        if role == "tool":
+        if role == "tool" and message.get("is_error"):
+            say("assistant", f"{APOLOGY} {text.removeprefix('Error: ')}")
+        elif role == "tool":
             say("assistant", f"{calls.get(message['tool_call_id'], 'I called a tool')}. The result is: {text}")
         elif role in ("user", "assistant") and text:
             say(role, text)
     if not turns or turns[-1]["role"] != "user":
-        say("user", "Tell me that result in one short sentence." if messages[-1]["role"] == "tool" else CONTINUE)
+        news = "that" if messages[-1].get("is_error") else "that result"
+        say("user", f"Tell me {news} in one short sentence." if messages[-1]["role"] == "tool" else CONTINUE)
     return turns
 
 
