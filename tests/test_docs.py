@@ -1,36 +1,54 @@
-"""The Python blocks of each page run in order, as one script, in an empty folder."""
+"""Each page of the manual is followed in an empty folder. tests/support/pages.py says how."""
 
 import os
 import re
 import subprocess
 import sys
 
+import click
 import pytest
 
-from tests.support import ROOT, SHARED, need
+from tests.support import ROOT, SHARED, need, pages
 from tests.support.provider import KEY, Call, Provider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [page for page in PAGES[1:] if pages.blocks(page.read_text(encoding="utf-8"))]
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def python(arguments, folder, env):
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=os.environ | env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def run(code, folder, **env):
-    (folder / "page.py").write_text(code, encoding="utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=folder, env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    (folder / "program.py").write_text(code, encoding="utf-8")
+    return python(["program.py"], folder, env)
+
+
+def follow(page, folder, **env):
+    return python([pages.__file__, page], folder, env)
 
 
 def as_openai(provider):
     return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": KEY}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    run("\n\n".join(blocks(page)), tmp_path)
+    follow(page, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "block",
+    ["console\n$ echo one\ntwo", "console\n$ exit 1", "sh\nsurefoot runs list --no-such-option"],
+    ids=["other output", "failure", "unknown option"],
+)
+def test_a_wrong_command_on_a_page_is_noticed(block):
+    with pytest.raises((AssertionError, click.UsageError)):
+        pages.follow(f"```{block}\n```")
 
 
 def test_the_readmes_example_runs(tmp_path):
@@ -42,7 +60,7 @@ def test_the_readmes_example_runs(tmp_path):
         )
 
     with Provider(brain) as provider:
-        assert "to kim@example.org" in run("\n\n".join(blocks(PAGES[0])), tmp_path, **as_openai(provider))
+        assert "to kim@example.org" in follow(PAGES[0], tmp_path, **as_openai(provider))
     assert "kim@" not in str([request.body for request in provider.requests])
 
 
