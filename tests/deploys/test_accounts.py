@@ -240,6 +240,34 @@ async def test_parallel_work_that_is_slow_to_reach_its_past_is_not_taken_for_a_c
     assert sorted(paid) == ["A", "B", "mail A", "mail B"]
 
 
+@pytest.mark.parametrize("delays", [(0, 0.08, 0), (0.08, 0, 0), (0, 0, 0.08)])
+async def test_parallel_tools_of_your_own_reach_their_past_at_their_own_pace(delays):
+    def wrapped(agent, delay):
+        async def delegate(task: str):
+            await asyncio.sleep(delay)
+            return (await agent.run(task)).content
+
+        return tool(delegate, name=agent.name, idempotent=True)
+
+    def calling(name, *tools):
+        return Agent(name, llm=script(calls(*((each.name, {"task": "Go."}) for each in tools))), tools=tools)
+
+    paid = []
+    pay = tool(lambda task: paid.append(1), name="pay", requires_approval=True)
+    first, second = (
+        wrapped(calling(f"outer{n}", wrapped(calling(f"inner{n}", pay), delays[n])), delays[n]) for n in range(2)
+    )
+    late = calling("late", second)
+    late.on("tool_call")(lambda event: asyncio.sleep(delays[2]))
+    for boss in (calling("boss", first, second), calling("boss", first, late.as_tool())):
+        with pytest.raises(RunPaused) as paused:
+            await boss.run("Go.")
+        for item in paused.value.pending:
+            await runs.approve(item.run_id, item.id)
+        await boss.resume(paused.value.run_id)
+    assert paid == [1] * 4
+
+
 async def test_code_that_gave_up_on_a_model_call_and_went_on_resumes():
     async def slow(messages, info):
         await asyncio.sleep(60)

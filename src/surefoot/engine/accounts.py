@@ -46,6 +46,7 @@ class Accounts:
         self._older_tasks = asyncio.all_tasks() if self._owed else None
         self._expected: dict[object, list[Address]] = {}
         self._waiters: list[asyncio.Future[None]] = []
+        self._tried_again: set[Address] = set()  # Where work was turned back in earlier passes.
         self.turned_back: list[tuple[Address, Risk]] = []
 
     @property
@@ -58,7 +59,11 @@ class Accounts:
         return any(not debt.is_over for debt in self._owed.values())
 
     def claim(self, address: Address) -> None:
-        for waiter in self._waiters if self._owed.pop(address, None) else ():
+        if self._owed.pop(address, None):
+            self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
+        for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
 
@@ -82,7 +87,9 @@ class Accounts:
 
     def expect(self, by: object, later: list[Address]) -> None:
         """`by` has yet to come to these places, and no longer to any that it named before. Only side effects wait."""
-        self._expected[by] = later
+        is_news, self._expected[by] = self._expected.get(by) != later, later
+        if is_news:
+            self._wake_waiters()
 
     def unclaimed(self, address: Address, risk: Risk) -> list[Address]:
         """What stands in the way of live work at an address."""
@@ -109,8 +116,12 @@ class Accounts:
                 raise self.turn_back(address, risk) from None
             finally:
                 self._waiters.remove(claimed)
-        if self._dry or self.turned_back:
+        if self._dry or (self.turned_back and not self._leads_to_its_past(address, risk)):
             raise self.turn_back(address, risk)
+
+    def _leads_to_its_past(self, address: Address, risk: Risk) -> bool:
+        """Whether this is a tool that may be entered again now, and has to be, to claim what it did last time."""
+        return self.unclaimed_beneath(address) and not self.unclaimed(address, risk)
 
     async def wait_for_stragglers(self) -> None:
         """`asyncio.gather` gives up at its first error. Its other tasks may still be on their way to their past."""
@@ -123,10 +134,13 @@ class Accounts:
                     await asyncio.sleep(_PATIENCE)
 
     def start_again(self) -> None:
+        self._tried_again.update(address for address, _ in self.turned_back)
         self.turned_back.clear()
         self._older_tasks = asyncio.all_tasks() if self._owed else None
 
     def _blocking(self) -> list[Address]:
+        if any(stop[0] not in self._tried_again and self._leads_to_its_past(*stop) for stop in self.turned_back):
+            return []  # The next pass gets further, and may claim what stands in the others' way.
         stops: list[tuple[Address, Risk]] = self.turned_back or [(ROOT, "harmless")]
         return [owed for stop in stops for owed in self.unclaimed(*stop)]
 
