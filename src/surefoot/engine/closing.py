@@ -87,6 +87,8 @@ def _ending(
     if stop and not isinstance(stop, failures.Pause):
         read_at_once(scope.setup.guards, execution.vault, failures.describe(stop)["message"])
         failure, reopen = scope.scrub(failures.describe(stop)), sorted(set(failures.culprits(error)))
+        if step := failures.step_of(stop):
+            failure["step"] = scope.scrub(step)
         return {"type": "end", "status": "failed", "error": failure, "reopen": reopen}, error
     if execution.outage.error:
         return {"type": "end", "status": "queued"}, execution.outage.error

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -93,6 +94,8 @@ class Execution:
         self.asked_again: list[str] = []  # Why, for each approval that a deploy has outdated.
         self.pass_number = 0
         self._held: list[Entry | bytes] = []
+        # Sources of entries that are not worth a commit, and go with the next that is written. Any thread may add one.
+        self.riders: deque[Callable[[], Iterable[Entry]]] = deque()
         self._cost = 0
         self.show_cost(log.spend())
 
@@ -236,6 +239,9 @@ class Execution:
             return
         if self._held:
             self._release_held()
+        while self.riders:
+            for rider in self.riders.popleft()():
+                self.writer.append(rider)
         if self.vault.fresh:
             self.save_values()
         self.writer.append(entry, outcome=outcome)

@@ -29,6 +29,7 @@ FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.
 
 _FIELDS = ("message", "status", "outage", "text", "spent", "budget", "partial", "name", "resets_at", "guard_type")
 _LONGEST = 10_000
+_STEP_NOTE = "In the skill step "
 
 
 def blame(error: BaseException, *addresses: str) -> None:
@@ -53,6 +54,17 @@ def first_report(error: BaseException) -> bool:
     told = vars(error).get("_told", False)
     vars(error)["_told"] = True
     return not told
+
+
+def step_of(error: BaseException) -> str | None:
+    """The path of the skill's step that raised an error."""
+    notes = (note for note in getattr(error, "__notes__", ()) if str(note).startswith(_STEP_NOTE))
+    return next((note.removeprefix(_STEP_NOTE) for note in notes), None)
+
+
+def note_step(error: BaseException, path: str) -> None:
+    with suppress(AttributeError):  # A frozen dataclass.
+        error.add_note(_STEP_NOTE + path)
 
 
 def describe(error: BaseException) -> Failure:

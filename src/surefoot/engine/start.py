@@ -133,7 +133,7 @@ def begin(scope: Scope, task: str, given: Input) -> None:
     if "add" in stored:
         stored["add"] = log.abbreviate(stored["add"])
     # In this order, so that an exception at any line leaves a run that has its task and can be found by its labels.
-    writer.index_labels()
+    writer.index()
     scope.execution.write(stored)
     if log.input:
         writer.drop_submission()
@@ -229,7 +229,7 @@ def _fork(journal: Journal, stored: StoredRun, at: int, runnable: Startable, inv
     execution = new_execution(journal, runnable.name, Invocation(labels=stored.row.labels), Mode.FORK)
     assert execution.writer
     execution.writer.row.task = stored.row.task
-    execution.writer.index_labels()
+    execution.writer.index()
     execution.writer.note_original(run_id)
     execution.vault.values |= stored.values
     execution.vault.fresh += stored.values.items()

@@ -7,6 +7,7 @@ from surefoot.types import Finish, Json, Origin, StopReason
 EffectKind = Literal["ask", "call", "record"]
 RunKind = Literal["agent", "skill"]
 ScopeKind = Literal["agent", "skill", "step"]
+StepStatus = Literal["started", "done", "resolved", "failed"]
 Verdict = Literal["approved", "denied", "resolved", "rerun", "answered", "expired"]
 
 
@@ -15,6 +16,7 @@ class Failure(TypedDict):
     module: str
     message: str
     fields: NotRequired[Json]
+    step: NotRequired[str]  # The path of the skill's step that raised it.
 
 
 class Decision(TypedDict):
@@ -180,6 +182,16 @@ class ScopeOpened(TypedDict):
     task_key: str
 
 
+class StepTaken(TypedDict):
+    """A skill's step, or with no `status` a skill that a step ran. It is only ever shown."""
+
+    type: Literal["step"]
+    address: str
+    number: int  # Its place among those beside it.
+    status: StepStatus | None
+    error: NotRequired[str]  # The name of its class.
+
+
 class CodeChanged(TypedDict):
     """Changed code took over at `address`. It was found to differ from what was recorded at `since`."""
 
@@ -190,4 +202,4 @@ class CodeChanged(TypedDict):
     at: float
 
 
-Entry = EffectEntry | Content | Input | End | BudgetSet | Diverged | ScopeOpened | CodeChanged
+Entry = EffectEntry | Content | Input | End | BudgetSet | Diverged | ScopeOpened | StepTaken | CodeChanged

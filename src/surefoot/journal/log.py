@@ -21,6 +21,7 @@ from surefoot.journal.entries import (
     Result,
     Returned,
     ScopeOpened,
+    StepTaken,
 )
 from surefoot.types import Json, Origin, Sealed, Usage
 
@@ -119,6 +120,7 @@ class Log:
     origins: dict[str, Origin] = field(default_factory=dict)  # Who wrote each message. Format 1 does not say.
     history: list[str] = field(default_factory=list)  # The conversation's messages, which the run only names.
     scopes: dict[Address, ScopeOpened] = field(default_factory=dict)
+    steps: dict[Address, StepTaken] = field(default_factory=dict)
     changes: list[CodeChanged] = field(default_factory=list)
     end: End = field(default_factory=End)
     budget: float | None = None  # Given to this run, in place of its agent's.
@@ -136,6 +138,8 @@ class Log:
                 self.budget = float(entry["dollars"])
             case "scope":
                 self.scopes[Address(entry["address"])] = entry
+            case "step":
+                self.steps[Address(entry["address"])] = entry
             case "changed":
                 self.changes.append(entry)
             case "diverged":

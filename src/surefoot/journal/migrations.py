@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 
-from surefoot.journal import conversations, spending
+from surefoot.journal import conversations, search, spending
 from surefoot.journal.codec import decode
 from surefoot.journal.connection import Connection
 from surefoot.journal.values import Values
@@ -42,6 +42,8 @@ _RUNS: list[Step] = [
     "ALTER TABLE runs ADD COLUMN labels TEXT",
     "ALTER TABLE runs ADD COLUMN conversation_id TEXT",
     "ALTER TABLE runs ADD COLUMN problem TEXT",
+    "ALTER TABLE runs ADD COLUMN search_text TEXT",
+    search.backfill,
     "CREATE INDEX runs_by_conversation ON runs (conversation_id, started) WHERE conversation_id IS NOT NULL",
     """CREATE TABLE labels (
         run_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, started DOUBLE PRECISION NOT NULL,

@@ -16,6 +16,7 @@ ADD = (
     "INSERT INTO pending (run_id, id, kind, asked, expires, void, item, signal) VALUES (?, ?, ?, ?, ?, 0, ?, ?) "
     "ON CONFLICT DO NOTHING"
 )
+UNDECIDED = "decision IS NULL AND void = 0 AND (expires IS NULL OR expires > ?)"  # Give it the time.
 DROP = "DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL"
 # Whether a cut-off call happened is worth knowing even of a run that will never go on, so those items stay.
 VOID = "UPDATE pending SET void = 1 WHERE run_id = ? AND kind != 'unknown_outcome'"

@@ -71,12 +71,15 @@ class Node:
 class Tree(dict[Address, Node]):
     """Every node, by its address."""
 
-    def __init__(self, log: Log, items: Iterable[PendingItem] = ()) -> None:
+    def __init__(self, log: Log, items: Iterable[PendingItem] = (), steps: Iterable[Address] = ()) -> None:
+        """`steps` get a node even if nothing is beneath them."""
         self.root = self[ROOT] = Node(ROOT)
         for address, effect in log.effects.items():
             self._reach(address).effect = effect
         for item in items:
             self._reach(item.address).items.append(item)
+        for address in steps:
+            self._reach(address)
 
     @cached_property
     def names_of_calls(self) -> set[str]:

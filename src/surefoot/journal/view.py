@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from surefoot.journal.address import Address
 from surefoot.journal.entries import Failure, Result
 from surefoot.journal.log import Log, RecordedEffect, Spend, usage_of
 from surefoot.journal.pending import PendingItem
@@ -68,6 +69,16 @@ class EffectView:
         return _described(self.effect.error)
 
     @property
+    def guard(self) -> str | None:
+        """The name of the guard that blocked it."""
+        return _guard_of(self.effect.error)
+
+    @property
+    def cause(self) -> str | None:
+        """Why it failed: its own error, or the one that the model was given as the call's result."""
+        return self.error or (str(self.result).removeprefix("Error: ") if self.status == "failed" else None)
+
+    @property
     def seconds(self) -> float | None:
         effect = self.effect
         return effect.finished_at - effect.started_at if effect.finished_at and effect.started_at else None
@@ -109,6 +120,33 @@ class RunView:
         return Tree(self.log, self.items.values())
 
     @cached_property
+    def outline(self) -> Tree:
+        """`tree` with a skill's plain steps too. Steps stand in their skill's order, whatever they left behind."""
+        steps = self.log.steps
+        tree = Tree(self.log, self.items.values(), steps)
+        for node in (tree[parent] for parent in {address.parent for address in steps}):
+            in_order = iter(sorted(filter(steps.__contains__, node.children), key=lambda each: steps[each]["number"]))
+            order = [next(in_order) if address in steps else address for address in node.children]
+            node.children = {address: node.children[address] for address in order}
+        return tree
+
+    @cached_property
+    def sent_back(self) -> dict[Address, str]:
+        """The replies that the model was asked to give again, each with what it was told."""
+        told: dict[Address, str] = {}
+        latest: dict[Address, RecordedEffect] = {}  # The last model call of each scope.
+        for address, effect in self.log.effects.items():
+            if effect.kind == "record" and effect.name == "invalid" and address.parent.word and effect.result:
+                told[address.parent.parent] = str(effect.result["value"])  # A validator's verdict.
+            elif effect.kind == "ask":
+                before, latest[address.parent] = latest.get(address.parent), effect
+                if effect.again and before and before.result and effect.request["add"]:
+                    told[before.address] = text_of(self.log.contents[effect.request["add"][-1]])
+                if effect.result and "discarded" in effect.result:
+                    told[address] = effect.result["discarded"]
+        return told
+
+    @cached_property
     def items(self) -> dict[str, PendingItem]:
         """All that was ever put to a person, and the side effects that a crash cut off."""
         return self.stored.all_items()
@@ -138,6 +176,34 @@ class RunView:
     @property
     def error(self) -> str | None:
         return _described(self.log.end.get("error")) if self.status == "failed" else None
+
+    @property
+    def failed_step(self) -> str | None:
+        """The path of the skill's step that raised its error."""
+        return self.log.end["error"].get("step") if self.error else None
+
+    @property
+    def guard(self) -> str | None:
+        """The name of the guard that ended it."""
+        return _guard_of(self.log.end["error"]) if self.error else None
+
+    def step_error(self, address: Address) -> str | None:
+        """What a skill's step raised. Its message is stored only if it ended the run."""
+        kind = self.log.steps[address].get("error") if address in self.log.steps else None
+        return self.error if kind and address == self._last_to_fail(kind) else kind
+
+    def _last_to_fail(self, kind: str) -> Address | None:
+        """The step that raised the run's error, if that is of this class."""
+        if not (path := self.failed_step) or self.log.end["error"]["type"] != kind:
+            return None
+        failed = (at for at, step in reversed(self.log.steps.items()) if step.get("error") == kind)
+        return next((at for at in failed if path.endswith(at.name or "")), None)
+
+    def schema_of(self, item: PendingItem) -> Json | None:
+        """The parameters of a pending call's tool, as the model was last shown them."""
+        asks = reversed(self.tree[item.address.parent].effects("ask"))
+        specs = (spec for ask in asks for spec in self.log.tools(ask.request) if spec["name"] == item.tool)
+        return next((spec["parameters"] for spec in specs), None)
 
     @property
     def forked_from(self) -> str | None:
@@ -210,6 +276,10 @@ def _opened(node: Node) -> list[Node]:
 def _data(value: object) -> Any:
     """A value that the engine recorded for itself, and so has a known shape."""
     return value
+
+
+def _guard_of(failure: Failure | None) -> str | None:
+    return failure.get("fields", {}).get("guard_type") if failure else None
 
 
 def _described(failure: Failure | None) -> str | None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from surefoot.errors import RunBusyError
-from surefoot.journal import conversations, files, pending, spending
+from surefoot.journal import conversations, files, pending, search, spending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.commits import HEARTBEAT, Committer, give_up_claim
@@ -59,8 +59,11 @@ class Writer(Committer):
         sql = "SELECT COALESCE(conversation_id, forked_conversation) FROM runs WHERE id = ?"
         self.execute(f"UPDATE runs SET forked_conversation = ({sql}) WHERE id = ?", (original_id, self.row.id))
 
-    def index_labels(self) -> None:
+    def index(self) -> None:
+        """Let the run be found by its labels, and by the words of its task."""
         row = self.row
+        if text := search.search_text(row.task):
+            self.execute(search.STORE, (text, row.id))
         for label in row.labels.items():
             self.execute("INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (row.id, *label, row.started))
 
@@ -92,8 +95,8 @@ class Writer(Committer):
     def drop_submission(self) -> None:
         """A submitted run has started, so its task is now stored as its own guards leave it."""
         self.queue(lambda db: self.journal.values.drop(db, of_run(self.row.id), SUBMITTED))
-        sql = "UPDATE runs SET task = ?, conversation_id = ? WHERE id = ?"
-        self.execute(sql, (self.row.task, self.row.conversation_id, self.row.id))
+        sql = "UPDATE runs SET task = ?, search_text = ?, conversation_id = ? WHERE id = ?"
+        self.execute(sql, (self.row.task, search.search_text(self.row.task), self.row.conversation_id, self.row.id))
 
     def end(self, status: str, problem: str | None = None) -> None:
         self.ended = True

@@ -67,18 +67,22 @@ async def list_runs(
 async def page(
     where: Where, agent: str | None, status: str | None, since: Moment | None, limit: int
 ) -> list[RunSummary]:
+    if agent is not None:
+        where.add("agent = ?", check_id(agent, "agent"))
+    return [summary_of(row) for row in await page_rows(where, status, since, limit)]
+
+
+async def page_rows(where: Where, status: str | None, since: Moment | None, limit: int) -> list[RunRow]:
     if status not in (None, *STATUSES):
         raise UsageError(f"There is no status {status!r}. Choose from: {', '.join(STATUSES)}.")
     check_count(limit, "limit")
     has_owner = status in ("running", "crashed")  # Only looking at the owner tells these apart.
-    if agent is not None:
-        where.add("agent = ?", check_id(agent, "agent"))
     if status:
         where.add("status IN (?, ?)", status, "running") if has_owner else where.add("status = ?", status)
     if since is not None:
         where.add("started >= ?", moment(since, "since"))
-    found = map(summary_of, await where.rows(await open_journal(), None if has_owner else min(limit, 2**31)))
-    return [run for run in found if not has_owner or run.status == status][:limit]
+    found = await where.rows(await open_journal(), None if has_owner else min(limit, 2**31))
+    return [row for row in found if not has_owner or row.state() == status][:limit]
 
 
 async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | None = None) -> list[Pending]:

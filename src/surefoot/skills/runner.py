@@ -100,12 +100,16 @@ def _closing(walk: Walk, root: Root, error: BaseException | None) -> Coroutine[A
     if isinstance(error, GeneratorExit) and (last.resolved or len(walk.results) == len(walk.steps)):
         error = None  # A reader who leaves after the last step has cut nothing short.
     root.abandoned |= isinstance(error, KeyboardInterrupt)
+    walk.leave_trail()
     return root.close(walk.result(), error)
 
 
 def _close(walk: Walk, error: BaseException | None) -> None:
     """It may be called again if a signal handler's exception came out of it."""
-    if (root := walk.root) is None or root.ended:
+    if (root := walk.root) is None:
+        walk.leave_trail()
+        return
+    if root.ended:
         return
     if root.opening is None or (loop := background_loop()).is_closed():  # Nothing was opened, or Python is exiting.
         root.ended = True
@@ -117,6 +121,7 @@ def _close(walk: Walk, error: BaseException | None) -> None:
 
 async def _aclose(walk: Walk, error: BaseException | None) -> None:
     if (root := walk.root) is None:
+        walk.leave_trail()
         return
     if root.opening is None or root.home is None:
         root.ended = True

@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from surefoot.config import check_budget, check_id, check_labels
@@ -36,10 +36,10 @@ from surefoot.skills.steps import (
     path_to,
     repeated,
 )
+from surefoot.skills.trail import Branch, Trail
 from surefoot.tools import Wait
 
 T = TypeVar("T")
-_NOTE = "In the skill step "
 
 
 class Stop:
@@ -49,6 +49,7 @@ class Stop:
     step: Step
     scope: Scope | None = None
     started: dict[str, int] | None = None  # How often it has run each skill.
+    skills = 0  # How many it has run in all.
     is_superseded = False  # The step is being gone through again.
 
     @property
@@ -62,6 +63,8 @@ class Stop:
                 raise TurnedBack
             self.scope = around.child(self.step.name, self.step.formerly)
             expect_later_steps(self.walk, around, self.walk.steps, self.step)
+            self.walk.trail.entered[self.step.name] = self.scope.address
+            self.walk.leave_trail()
         return self.scope
 
     def names_for(self, names: Sequence[str]) -> list[str]:
@@ -78,6 +81,7 @@ class Walk:
     scope: Scope | None = None
     threaded = False  # No sync step may hold up the loop.
     cancelled = False
+    place = ("", 0)  # Its name and number among the skills that its parent has run.
 
     def __init__(
         self,
@@ -117,7 +121,8 @@ class Walk:
             if isinstance(top, Root) and top.ended and not top.abandoned:
                 return False
             self.top, self.parent, self.threaded = top, around, around.walk.threaded
-            self._branch_from = partial(self._branch, around.names_for(names), cost_budget, labels)
+            names, around.skills = around.names_for(names), around.skills + 1
+            self._branch_from, self.place = partial(self._branch, names, cost_budget, labels), (names[0], around.skills)
         elif isinstance(around, Scope) and around.loop:
             self.top = self.scope = self._branch(names, cost_budget, labels, around)
         else:
@@ -141,6 +146,20 @@ class Walk:
 
     def _opened(self) -> Scope | None:
         return self.top if isinstance(self.top, Scope) else self.top.scope
+
+    @cached_property
+    def trail(self) -> Trail:
+        if self.parent is None:
+            return Trail(self.steps, None, deque())
+        outer = self.parent.walk.trail
+        return Trail(self.steps, Branch(outer, self.parent.step.name, *self.place), outer.unwritten)
+
+    def leave_trail(self) -> None:
+        trail, opened = self.trail, self._opened()
+        own = opened if self.root else self.scope
+        trail.address = own.address if own else None
+        trail.finished, trail.is_resolved = len(self.results), self.ctx.prev.resolved
+        trail.tell(opened)
 
     def _check(self, step: Step) -> bool:
         """Start no step in a run that has ended, been cancelled or been taken over.
@@ -280,9 +299,9 @@ class Walk:
         return not hasattr(self.parent.step.fn, "_built_in") or self.parent.walk._may_be_in_loop()
 
     def _note(self, error: Exception, step: Step) -> None:
-        if not any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
-            with suppress(AttributeError):  # A frozen dataclass.
-                error.add_note(_NOTE + " > ".join(self._path(step)))
+        self.trail.error = type(error).__name__
+        if not failures.step_of(error):
+            failures.note_step(error, " > ".join(self._path(step)))
 
     def _path(self, step: Step) -> list[str]:
         above = self.parent.walk._path(self.parent.step) if self.parent else []

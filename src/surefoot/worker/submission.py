@@ -20,7 +20,7 @@ from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import GuardrailPipeline, resolve_guardrails, scrub_unread
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, queue
+from surefoot.journal import Journal, queue, search
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import as_text, decode, encode, plain
 from surefoot.journal.connection import Connection
@@ -107,6 +107,8 @@ class Submission:
         )
         if not created.rowcount:
             return self._store_again(db, ticket, key)
+        if text := search.search_text(shown):
+            db.execute(search.STORE, (text, self.run_id))
         self._make_room(db)
         submitted_to = ticket.task_queue, ticket.lease
         self._add_entries(
