@@ -6,13 +6,13 @@ from datetime import timedelta
 
 import pytest
 
-from surefoot import Agent, Wait, runs, tool
+from surefoot import Agent, Wait, decorators, runs, tool
 from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.skills import Skill, StepResult, arun_skill, lm, parallel, run_skill
 from surefoot.strategies import NoActionAgentStrategy
 from surefoot.testing import FunctionModel, TestModel
 from tests.agent.test_plans import node, planner
-from tests.deploys.shop import Killed, World, begin, settle
+from tests.deploys.shop import Answer, Killed, World, begin, settle
 from tests.support.scripts import calls, results, script, task_of
 
 
@@ -351,3 +351,60 @@ async def test_an_answer_is_not_dropped_with_the_strategy_that_waited_for_it():
     await runs.answer("r", (await runs.pending())[0].id, "L")
     await assert_refused(desk(strategy=NoActionAgentStrategy), "the wait of ask")
     assert (await desk().resume("r")).content == "L"
+
+
+async def test_what_a_validator_has_started_is_accounted_for_too():
+    paid = []
+
+    def desk(*names, **options):
+        agent = decorators.Agent(script("Done."), name="desk")
+
+        @agent.output_validator
+        async def book(ctx, output):
+            await clerk(paid, *names, **options).run("A")
+            return output
+
+        return agent
+
+    await begin(desk())
+    await settle()
+    await assert_refused(desk("teller"), "side effect of pay in clerk")
+    await desk("teller", formerly="clerk").resume("r")
+    assert paid == ["A", "mail A"]
+
+
+async def test_an_agent_that_had_answered_may_get_an_output_type():
+    paid, model = [], FunctionModel(lambda messages, info: '{"note": "A"}' if info["output_schema"] else "Plain.")
+
+    def inbox(**options):
+        async def both(ctx):
+            first = await decorators.Agent(model, name="sorter", **options).run("Sort.")
+            await clerk(paid).run("A")
+            return StepResult(first.output)
+
+        return Skill("inbox", both)
+
+    await begin(inbox())
+    await settle()
+    assert [run.verdict for run in await runs.check(inbox(output_type=Answer))] == ["continues"]
+    assert (await inbox(output_type=Answer).resume("r")).value == Answer(note="A") and paid == ["A", "mail A"]
+
+
+async def test_questions_that_come_in_another_order_keep_their_answers():
+    def inbox(orders):
+        @lm(FunctionModel(lambda messages, info: task_of(messages).upper()))
+        async def rate(ctx, call):
+            return StepResult({order: await call(messages=[{"role": "user", "content": order}]) for order in orders})
+
+        last = Skill("last", lambda ctx: ctx.trace["rate"])
+        return Skill("inbox", steps=[Skill("rate", rate), clerk([]).as_skill(), last])
+
+    await begin(inbox("abc"))
+    await settle()
+    assert (await inbox("cab").resume("r")).value == {"a": "A", "b": "B", "c": "C"}
+
+
+async def test_a_strict_resume_takes_no_other_model():
+    await begin(clerk([]))
+    with pytest.raises(ReplayMismatchError, match="test/function"):
+        await clerk([]).clone(llm=TestModel()).resume("r", strict=True)

@@ -8,7 +8,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from surefoot import Agent, runs, tool
+from surefoot import Agent, Limit, runs, tool
 from surefoot.errors import RunPaused, UsageError
 from surefoot.guardrails import PIIGuard
 from surefoot.steering import guide, proceed, steer_before_tool
@@ -172,3 +172,40 @@ async def test_a_guard_that_redacts_from_now_on_does_not_touch_an_approved_call(
     with capture_run_messages() as sent:
         await stricter.resume("r")
     assert paid == ["kim@example.org"] and ("kim@" in str(sent)) == (before is None)
+
+
+async def test_a_check_foretells_what_new_limits_and_permissions_make_of_an_approved_call():
+    def limited(over, **options):
+        limits = [Limit(10, of="amount", over=over)]
+        paying = tool(lambda amount: None, name="pay", formerly="refund", requires_approval=True, limits=limits)
+        return Agent("desk", llm=script(), tools=[paying], **options)
+
+    await begin(desk(lambda amount: None))
+    await settle()
+    for agent, why in [
+        (limited("deny"), "limit of 10"),
+        (limited("approve", tool_permissions={"deny": ["pay"]}), "not permitted"),
+    ]:
+        (foretold,) = await runs.check(agent)
+        assert foretold.verdict == "continues" and why in foretold.reason
+    assert "40 more" in (await asked_again(limited("approve"))).reason
+
+
+def test_a_former_name_cannot_be_another_tools():
+    old = tool(lambda: None, name="refund_v1", formerly="refund")
+    for other in (tool(lambda: None, name="refund"), tool(lambda: None, name="refund_v2", formerly="refund")):
+        for tools in ([old, other], [other, old]):
+            with pytest.raises(UsageError, match="both go by the name refund,"):
+                Agent("desk", tools=tools)
+
+
+async def test_an_approval_does_not_pass_to_the_first_agents_tool_when_a_handoff_is_removed():
+    paid, model = [], script(calls("transfer_to_billing"), calls("refund"))
+    paying = tool(lambda: paid.append("billing"), name="refund", requires_approval=True)
+    own = tool(lambda: paid.append("triage"), name="refund")
+    triage = Agent("triage", llm=model, tools=[own], handoffs=[Agent("billing", llm=model, tools=[paying])])
+    await begin(triage)
+    await settle()
+    await assert_refused(triage.clone(handoffs=[]), "the handoff to billing")
+    await triage.resume("r")
+    assert paid == ["billing"]

@@ -50,6 +50,7 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
         warnings = survey.warnings()
         with redirect_stdout(sys.stderr):
             tried = block_on(_try_runs(found, deps)) if with_runs else []
+            warnings += block_on(_runs_of_others(found)) if with_runs and not tried else []
     is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
         lists = {name: getattr(survey, name) for name in _Survey.LISTS} | ({"runs": tried} if with_runs else {})
@@ -66,6 +67,16 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
 
 async def _try_runs(target: Any, deps: str | None) -> list[runs.RunCheck]:
     return await runs.check(target, await resolved(load_factory(deps)()) if deps else None)
+
+
+async def _runs_of_others(target: Any) -> list[Json]:
+    """An agent that was renamed without `formerly` has no runs, and its check would look like a success."""
+    name = runnable_of(target).name
+    others = sorted({run.agent for status in ("paused", "crashed") for run in await runs.list(status=status)})
+    message = (
+        f"Runs of {', '.join(others)} are waiting, and were not tried. If {name} had such a name, give it formerly=."
+    )
+    return [{"where": name, "message": message}] if others else []
 
 
 def _print_runs(tried: list[runs.RunCheck]) -> None:

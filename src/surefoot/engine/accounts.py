@@ -42,7 +42,7 @@ class _Debt:
 class Accounts:
     def __init__(self, past: Tree, *, owes: bool, dry: bool) -> None:
         self._past, self._dry = past, dry
-        self._owed = {address: debt for address, node in past.items() if owes and (debt := _debt(node))}
+        self._owed = {address: debt for address, node in past.items() if owes and (debt := _debt(node, past))}
         self._older_tasks = asyncio.all_tasks() if self._owed else None
         self._expected: dict[object, list[Address]] = {}
         self._waiters: list[asyncio.Future[None]] = []
@@ -53,10 +53,9 @@ class Accounts:
     def are_settled(self) -> bool:
         return not self._owed
 
-    @property
-    def hold_a_question(self) -> bool:
-        """Whether an approval, a wait or a cut-off call is among what is unclaimed."""
-        return any(not debt.is_over for debt in self._owed.values())
+    def holds_question_beneath(self, address: Address) -> bool:
+        """Whether an approval, a wait or a cut-off call is among what is unclaimed there."""
+        return any(not debt.is_over and owed.is_beneath(address) for owed, debt in self._owed.items())
 
     def claim(self, address: Address) -> None:
         if self._owed.pop(address, None):
@@ -68,9 +67,10 @@ class Accounts:
                 waiter.set_result(None)
 
     def claim_beneath(self, address: Address, *, only_finished: bool = False) -> None:
-        """An effect's outcome stands for all that happened on the way to it."""
+        """An effect's outcome stands for all that happened on the way to it. A reply's validators come after it."""
         for node in self._past[address].descendants() if self._owed and address in self._past else ():
-            if node.address in self._owed and (self._owed[node.address].is_over or not only_finished):
+            debt, validation = self._owed.get(node.address), node.address.validation
+            if debt and (debt.is_over or not only_finished) and not (validation and validation.parent == address):
                 self.claim(node.address)
 
     def dispute(self, address: Address, what: str, fix: str = _FIX) -> TurnedBack:
@@ -166,9 +166,16 @@ def describe(node: Node, what: str) -> str:
     return f"{what} of {name}{''.join(f' in {scope}' for scope in within)} (effect {node.address})"
 
 
-def _debt(node: Node) -> _Debt | None:
+def _is_gone_through_again(address: Address, past: Tree) -> bool:
+    """A resume skips the work of guards and hooks. Validators run again, unless they sent the reply back."""
+    if not address.in_aside:
+        return True
+    return address.validation is not None and not past[address.validation].values("invalid")
+
+
+def _debt(node: Node, past: Tree) -> _Debt | None:
     effect = node.effect
-    if node.role != "call" or node.address.in_aside or (effect and effect.inherited):
+    if node.role != "call" or (effect and effect.inherited) or not _is_gone_through_again(node.address, past):
         return None
     if effect and effect.attempts and effect.side_effect is not False:
         if effect.returned and "wait" in effect.returned and not effect.stands:

@@ -9,6 +9,7 @@ from surefoot.engine.scope import Scope
 from surefoot.errors import JournalError, ReplayMismatchError, RunCancelledError, RunPaused, SurefootError
 from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import read_at_once
+from surefoot.journal.address import ROOT
 from surefoot.journal.entries import Answer, End
 from surefoot.journal.writer import Writer
 
@@ -63,7 +64,8 @@ async def _refusal(execution: Execution, stop: BaseException | None) -> BaseExce
         return None
     if isinstance(stop, Exception):
         # New code that fails on its way through the past must not take a run off the list of those that wait.
-        is_too_early = accounts.hold_a_question and not (execution.went_live or isinstance(stop, failures.BROKEN))
+        has_gone_on = execution.went_live or isinstance(stop, failures.BROKEN)
+        is_too_early = accounts.holds_question_beneath(ROOT) and not has_gone_on
         return stop if is_too_early or isinstance(stop, ReplayMismatchError) else None
     has_answer = not (stop or execution.waiting or execution.outage.error or accounts.turned_back)
     if not has_answer:

@@ -126,6 +126,8 @@ class Cursor:
         if not mode.ends_with_recording and (past is None or past.reopened):
             return None
         now = RecordedEffect(address, kind, name, request=request)
+        if past and mode is Mode.STRICT and past.kind == kind == "ask" and past.name != name:
+            raise mismatch.changed(f"the model of effect {address} differs", {"model": past.name}, {"model": name})
         if past and (mode.past_stands or self._same(past, now)):
             if mode.ends_with_recording and past.status == "started" and kind != "call":
                 raise mismatch.unfinished(past)
@@ -166,7 +168,7 @@ class Cursor:
         return [e for address, e in self.log.effects.items() if not self._used(address) and not address.in_aside]
 
     def _same(self, past: RecordedEffect, now: RecordedEffect) -> bool:
-        # Which model answers is no part of the question: a run can go on, or be replayed, with another.
+        # Which model answers is no part of the question: a run can be forked, or replayed, with another.
         if past.kind != now.kind or (past.name != now.name and now.kind != "ask"):
             return False
         if "add" in now.request:

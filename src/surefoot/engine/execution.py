@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -17,7 +17,7 @@ from surefoot.errors import ProviderError, RunCancelledError
 from surefoot.events import Event
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import files
+from surefoot.journal import Journal, files
 from surefoot.journal.address import Address
 from surefoot.journal.codec import PICO, digest, encode, fingerprint
 from surefoot.journal.counters import Counts
@@ -92,6 +92,7 @@ class Execution:
         self.lost_calls: dict[str, Address] = {}  # See effects/repeats.py.
         self.turns: dict[str, asyncio.Lock] = {}  # For approved calls, by tool.
         self.asked_again: list[str] = []  # Why, for each approval that a deploy has outdated.
+        self.rule_checks: list[Callable[[Journal], Awaitable[str | None]]] = []  # For `runs.check`: see `foretell`.
         self.pass_number = 0
         self._held: list[Entry | bytes] = []
         # Sources of entries that are not worth a commit, and go with the next that is written. Any thread may add one.

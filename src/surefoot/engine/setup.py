@@ -119,6 +119,12 @@ def add_tool(tools: dict[str, Tool], tool: Tool) -> None:
     if tool.name in tools:
         remedy = "Rename one with tool(fn, name=...), or give an MCP server a prefix."
         raise UsageError(f"Two tools are named {tool.name}. {remedy}")
+    for other in (other for other in tools.values() if tool.formerly or other.formerly):
+        if shared := {tool.name, *tool.formerly} & {other.name, *other.formerly}:
+            raise UsageError(
+                f"{other.name} and {tool.name} both go by the name {min(shared)}, so a stored call could reach the "
+                "wrong one. A name that is in formerly= can be used again only once it has been taken out there."
+            )
     tools[tool.name] = tool
 
 

@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote
 
 _HOOK = "hook-"
 _ATTEMPT = "try"
+_VALIDATORS = "check-"
 
 
 class Address(str):
@@ -31,6 +32,9 @@ class Address(str):
 
     def hook(self, unique: str) -> "Address":
         return self._then(_HOOK + unique)
+
+    def validators_of(self, reply: str) -> "Address":
+        return self._then(_VALIDATORS + reply)
 
     def retried(self, attempt: int) -> "Address":
         return self._then(f"{_ATTEMPT}{attempt}")
@@ -64,6 +68,12 @@ class Address(str):
     @property
     def in_aside(self) -> bool:
         return any(address.word for address in self.lineage())
+
+    @property
+    def validation(self) -> "Address | None":
+        """The aside of a reply's validators that this lies in, if it lies in no other aside."""
+        asides = [address for address in self.lineage() if address.word]
+        return asides[0] if len(asides) == 1 and asides[0]._last.startswith(_VALIDATORS) else None
 
     @property
     def in_hook(self) -> bool:

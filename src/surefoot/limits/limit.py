@@ -154,9 +154,15 @@ def check_labels(limit: Limit, tool: LimitedTool, labels: Labels) -> Rule:
 
 
 async def demands(
-    limits: Sequence[Limit], tool: LimitedTool, journal: Journal, labels: Labels, values: Mapping[str, object]
+    limits: Sequence[Limit],
+    tool: LimitedTool,
+    journal: Journal,
+    labels: Labels,
+    values: Mapping[str, object],
+    *,
+    writes: bool = True,
 ) -> list[Demand]:
-    """`values` are the call's validated arguments."""
+    """`values` are the call's validated arguments. With `writes` the journal learns of the tool's rename."""
     found = []
     for limit in limits:
         rule = check_labels(limit, tool, labels)
@@ -169,32 +175,34 @@ async def demands(
         keys = {
             name: tool.argument(values, name) if name in (tool.parameters or ()) else labels[name] for name in limit.per
         }
-        found.append(Demand(limit, await _counter(limit, tool, journal, keys), amount, await rule.most(labels)))
+        found.append(Demand(limit, await _counter(limit, tool, journal, keys, writes), amount, await rule.most(labels)))
     return found
 
 
-async def _counter(limit: Limit, tool: LimitedTool, journal: Journal, keys: Mapping[str, object]) -> Counter:
+async def _counter(
+    limit: Limit, tool: LimitedTool, journal: Journal, keys: Mapping[str, object], writes: bool = True
+) -> Counter:
     identities: tuple[Identity, ...]
     if limit.name:  # The tools that share it may each have their own word for the amount.
         identities = (("named", limit.name, bool(limit.of)),)
     else:
-        identities = tuple(("tool", name, limit.of) for name in await _counted_names(journal, tool))
+        identities = tuple(("tool", name, limit.of) for name in await _counted_names(journal, tool, writes))
     return limit._rule.counter(journal.key, identities, limit.name or tool.name, limit.of or "calls", keys)
 
 
 _known_names: WeakKeyDictionary[Journal, dict[tuple[str, ...], list[str]]] = WeakKeyDictionary()
 
 
-async def _counted_names(journal: Journal, tool: LimitedTool) -> list[str]:
+async def _counted_names(journal: Journal, tool: LimitedTool, writes: bool) -> list[str]:
     """The name that a tool's calls are counted under, and then any others under which some may have been.
 
     A renamed tool goes on counting under its first name. So code from before and after the rename shares one count,
     and, since the journal remembers the rename, `formerly` can be taken away later.
     """
-    names, known = (tool.name, *tool.formerly), _known_names.setdefault(journal, {})
+    names, known = (tool.name, *tool.formerly), _known_names.setdefault(journal, {}) if writes else {}
     if names not in known:
         first = await journal.db.read(lambda db: counters.first_names(db, names))
-        if tool.formerly and tool.name not in first:
+        if writes and tool.formerly and tool.name not in first:
 
             def work(db: Connection) -> dict[str, str]:
                 counters.note_rename(db, tool.name, first.get(names[1], names[1]))

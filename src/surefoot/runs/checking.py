@@ -77,6 +77,7 @@ async def _try(target: object, deps: Any, journal: Journal, stored: StoredRun) -
         if not execution.accounts.are_settled:  # Otherwise it got through the past, whose failure this may be.
             needs = " It was started with deps: pass them to the check." if given.get("deps") and deps is None else ""
             return "blocked", f"The code raised {type(error).__name__} on its way through the run's past.{needs}"
+    refusals = [refusal for foretell in execution.rule_checks if (refusal := await foretell(journal))]
     if execution.asked_again:
         return "asks_again", " ".join(execution.asked_again)
     changes = dict.fromkeys(what for _, changed in execution.cursor.changes.values() for what in changed)
@@ -85,4 +86,4 @@ async def _try(target: object, deps: Any, journal: Journal, stored: StoredRun) -
     )
     if not execution.accounts.are_settled:
         reason += " A part of it lies inside a tool or past a model call, which a check cannot enter."
-    return "continues", reason
+    return "continues", " ".join([reason, *refusals])

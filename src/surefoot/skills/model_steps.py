@@ -12,13 +12,15 @@ from surefoot.engine.scope import Scope, Surroundings, current
 from surefoot.engine.setup import Setup
 from surefoot.engine.threads import resolved
 from surefoot.errors import RunCancelledError, UsageError
+from surefoot.journal.address import Address
+from surefoot.journal.tree import Node
 from surefoot.models import Model, resolve_model
 from surefoot.models.history import accept_history
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill
 from surefoot.skills.steps import StepResult, is_async
 from surefoot.skills.walk import block, settled
-from surefoot.types import ModelSettings, copied
+from surefoot.types import Message, ModelSettings, copied
 
 R = TypeVar("R", bound=StepResult | Awaitable[StepResult])
 _FENCE = "```"
@@ -107,7 +109,7 @@ async def _ask(
         if around is None:
             raise RunCancelledError(f"The skill has ended, so the `call` of {name} can no longer be used.")
         setup.name = around.setup.name
-        own = around.at(around.place("question")).join(setup, None, None)  # Calls may overlap: each has a scope.
+        own = around.at(_place_of(around, sent)).join(setup, None, None)  # Calls may overlap: each has a scope.
         if system_prompt:  # Static instructions are sent as written.
             system = own.execution.seal({"role": "system", "content": system_prompt}, "instructions")
             sent.insert(0, own.transcript.with_real_values(system))
@@ -123,6 +125,20 @@ async def _ask(
         return await within(ask)
     finally:
         current.reset(token)
+
+
+def _place_of(scope: Scope, messages: list[Message]) -> Address:
+    """A step may ask its questions in another order on resume, as a loop over a set does. Each keeps its own answer."""
+    execution, wanted = scope.execution, messages[-1].get("content") if messages else None
+
+    def asked_the_same(node: Node) -> bool:
+        first = next(iter(node.effects("ask")), None)
+        said = first and execution.log.messages(first.request)[-1].get("content")
+        return execution.cursor.equal(said, masked)
+
+    masked = scope.scrub(wanted) if scope.position.unclaimed else None
+    is_recorded = execution.cursor.upcoming(scope.position, "question", asked_the_same)
+    return scope.place("question", asked_the_same if is_recorded else None)
 
 
 def strip_fences(text: str) -> str:

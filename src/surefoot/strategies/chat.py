@@ -15,7 +15,7 @@ from surefoot.errors import UsageError
 from surefoot.events import StallEvent, TextEvent
 from surefoot.journal.codec import plain
 from surefoot.models import Model
-from surefoot.strategies.handoffs import HandedOver, refuse_conflicts
+from surefoot.strategies.handoffs import HandedOver, check_removed, refuse_conflicts
 from surefoot.tools.tool import as_tool
 from surefoot.types import (
     PLANNING_TOOLS,
@@ -219,6 +219,8 @@ class ChatObject:
         elif scope.setup.handoffs and self._step_id is None and not outcome.failed:
             tool = scope.setup.tool_named(request.name)
             self._handoff = self._handoff or scope.setup.handoffs.get(tool.name if tool else "")
+        if not (scope.execution.accounts.are_settled or outcome.failed or self._handoff):
+            check_removed(scope, request)
         return outcome
 
     async def _stall(self, request: ToolCall) -> CallResult:

@@ -6,6 +6,7 @@ once all the calls of its reply have their results.
 
 from functools import lru_cache
 
+from surefoot.engine.scope import Scope
 from surefoot.engine.setup import Setup
 from surefoot.tools import Tool, tool_name, tool_with_schema
 from surefoot.types import PLANNING_TOOLS, ToolCall
@@ -32,6 +33,20 @@ def transfer_tool(agent: str, formerly: tuple[str, ...]) -> Tool:
 
 def _tool_for(agent: str) -> str:
     return tool_name(f"transfer_to_{agent}")
+
+
+def check_removed(scope: Scope, request: ToolCall) -> None:
+    """After a recorded handoff that today's agent lacks, this agent's tools must not get the other's approvals."""
+    accounts, following = scope.execution.accounts, scope.upcoming_ask()
+    if (
+        following
+        and following.agent not in (scope.setup.name, *scope.setup.formerly)
+        and request.name == _tool_for(following.agent)
+        and accounts.holds_question_beneath(scope.address)
+    ):
+        raise accounts.dispute(
+            following.address, f"the handoff to {following.agent} (before effect {following.address})"
+        )
 
 
 def _is_transfer(setup: Setup, request: ToolCall) -> bool:

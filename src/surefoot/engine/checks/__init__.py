@@ -16,7 +16,8 @@ from surefoot.engine.checks import (
     trial,
     validation,
 )
-from surefoot.engine.checks.proposal import Proposal
+from surefoot.engine.checks.proposal import Proposal, Refused
+from surefoot.journal import Journal
 
 Check = Callable[[Proposal], Awaitable[None]]
 
@@ -33,3 +34,15 @@ ALL: tuple[Check, ...] = (
     approval.check,
     policy.check_rate,
 )
+
+
+async def foretell(call: Proposal, journal: Journal) -> str | None:
+    """Why an approved call would be refused, as far as that shows without the user's hooks."""
+    try:
+        for check in PLAIN:
+            await check(call)
+        await limits.foretell(call, journal)
+    except Refused as refusal:
+        return call.scope.scrub(f"The model will be told that the approved call of {call.tool.name} is off: {refusal}")
+    call.slot.execution.asked_again += call.scope.scrub(call.reasons)
+    return None

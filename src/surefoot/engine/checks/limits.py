@@ -3,6 +3,7 @@
 from surefoot.engine.checks import approval
 from surefoot.engine.checks.proposal import Proposal, Refused
 from surefoot.engine.reservations import Reservation
+from surefoot.journal import Journal
 from surefoot.journal.counters import Claim, Level
 from surefoot.limits import waiting
 from surefoot.limits.limit import Demand, InvalidAmount, demands
@@ -29,11 +30,20 @@ async def start(call: Proposal, *, durable: bool) -> None:
     slot.execution.limited.append(slot.address)
 
 
-async def _find_demands(call: Proposal) -> None:
-    writer, labels = call.slot.execution.writer, call.scope.shared.labels
-    assert writer
+async def foretell(call: Proposal, journal: Journal) -> None:
+    """For `runs.check`: what `check` would make of the call as the counters stand now. Nothing is written."""
+    if call.tool.limits and not _is_counted_already(call):
+        await _find_demands(call, journal)
+        binding = [demand for demand in call.demands if not _is_approved(call, demand)]
+        _judge(call, binding, await waiting.read_levels(journal, [each.counter for each in binding]) if binding else [])
+
+
+async def _find_demands(call: Proposal, read_only: Journal | None = None) -> None:
+    writer, tool, labels = call.slot.execution.writer, call.tool, call.scope.shared.labels
+    journal = writer.journal if writer else read_only
+    assert journal
     try:
-        call.demands = await demands(call.tool.limits, limited(call.tool), writer.journal, labels, call.values)
+        call.demands = await demands(tool.limits, limited(tool), journal, labels, call.values, writes=bool(writer))
     except InvalidAmount as error:
         raise Refused(str(error)) from None
 
@@ -46,6 +56,10 @@ async def _wait_for_room(call: Proposal) -> None:
         if not waiting.has_ended([demand.counter for demand in call.demands]):
             break
         await _find_demands(call)
+    _judge(call, binding, levels)
+
+
+def _judge(call: Proposal, binding: list[Demand], levels: list[Level]) -> None:
     over = [(demand, level) for demand, level in zip(binding, levels, strict=True) if not demand.fits(level.settled)]
     for demand, _ in over:
         if demand.limit.over == "deny":

@@ -48,6 +48,14 @@ def feedback_on(scope: Scope, address: Address) -> str | None:
     return scope.unmask(text_of(scope.execution.log.messages(following.request)[-1]))
 
 
+def expect_what_followed(scope: Scope, answer: RecordedEffect) -> None:
+    """An answer that today's output type refuses may be asked for again, though the run had gone on from it."""
+    execution = scope.execution
+    if not (execution.accounts.are_settled or scope.upcoming_ask()):
+        later = [address for address, node in execution.cursor.past.items() if node.began_at > answer.started_at]
+        execution.accounts.expect(answer.address, later)
+
+
 def may_ask_again(scope: Scope, asked: Asked) -> bool:
     """Whether an empty reply is followed up. One that was taken for an answer at the time still is."""
     if asked.recorded is None:

@@ -76,7 +76,9 @@ async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) ->
         if asks_for_more:
             feedback, was_empty = _EMPTY, True
         elif feedback is None and not reply.tool_calls:
-            feedback = past.feedback_on(scope, address) or await _validate(scope, address, reply, wanted)
+            feedback = past.feedback_on(scope, address) or await _validate(scope, address, asked, wanted)
+            if feedback is not None and asked.recorded:
+                past.expect_what_followed(scope, asked.recorded)
         if scope.handlers or scope.readers:
             await _tell_of_reply(scope, address, asked, feedback)
         if feedback is None:
@@ -175,9 +177,9 @@ async def checked(scope: Scope, text: str, output: Output) -> tuple[Any, str | N
     return value, None
 
 
-async def _validate(scope: Scope, address: Address, reply: Reply, wanted: Wanted) -> str | None:
+async def _validate(scope: Scope, address: Address, asked: Asked, wanted: Wanted) -> str | None:
     """Set `reply.output`, or return feedback. A validator may decide otherwise next time, so a refusal is recorded."""
-    output = wanted.output
+    reply, output = asked.reply, wanted.output
     if reply.finish == "length" and output.adapter:  # Whatever looks like a value in it may be half of one, or a draft.
         return (await checked(scope, reply.text, replace(output, validators=())))[1] or _CUT
     if reply.finish == "length" and not wanted.marks_cut_text:
@@ -189,7 +191,9 @@ async def _validate(scope: Scope, address: Address, reply: Reply, wanted: Wanted
         return feedback
     # An answer that is asked for again is judged again, so each has a scope of its own.
     sealed = scope.transcript.sealed_form(reply.message)
-    judging = scope.at(address.aside(f"check-{sealed.digest if sealed else ''}"))
+    if sealed and asked.recorded and asked.recorded.result:  # A new guard may have masked it again since.
+        sealed = scope.execution.stored_message(asked.recorded.result["message"])
+    judging = scope.at(address.validators_of(sealed.digest if sealed else ""))
     verdict = judging.place("record")
     feedback = None
     if verdict not in scope.execution.log.effects:

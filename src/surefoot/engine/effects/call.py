@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from surefoot.engine import checks, guarding, mismatch
 from surefoot.engine.accounts import Risk
@@ -112,7 +113,9 @@ class CallEffect(Action[_Outcome, CallResult]):
             raise execution.accounts.dispute(slot.address, f"what was asked about effect {slot.address}")
         if outcome := super().carry_over(slot):
             return outcome
-        approval.carry_over(self._proposal)
+        approval.carry_over(call := self._proposal)
+        if execution.mode is Mode.CHECK and call.approval and call.approval.verdict == "approved":
+            execution.rule_checks.append(partial(checks.foretell, call))
         if self.tool and self.tool.name != slot.name:
             execution.cursor.changes[slot.address] = (slot.address, [f"the name of {self.tool.name}"])
         return None
