@@ -54,6 +54,10 @@ def statuses(report):
         (["a", "c"], "a b c", False, True),
         (["a", "d"], "a b c", False, False),
         (0, "0", True, True),
+        ("007", "Order 1007", False, False),
+        ("4", "4.5, 0.4 or 4,000", False, False),
+        ("4", "It is $4.00, or 4.", False, True),
+        ({"paid": 1}, {"paid": True}, False, False),
     ],
 )
 def test_equals_and_contains(expected, output, equal, held):
@@ -261,3 +265,35 @@ async def test_what_a_pruned_trial_spent_still_counts():
         second = await evaluated()
     assert statuses(first) == statuses(second) == ["over_budget"]
     assert 0.05 < provider.bill <= 0.1 and second.cost == pytest.approx(float(provider.bill))
+
+
+async def test_a_sync_scorer_may_block_and_run_an_agent_under_the_ceiling():
+    both = threading.Barrier(2, timeout=30)
+
+    def asks(case, outcome):
+        both.wait()
+        return grader.run_sync(outcome.output).content == "Hello."
+
+    with Provider() as provider:
+        grader = Agent("grader", llm=provider.model(), memory=False)
+        report = await evals.evaluate(shouter(), WORDS[:2], [asks], cost_budget=0.1)
+    assert (report.pass_rate, report.cost, await runs.list()) == (1, pytest.approx(float(provider.bill)), [])
+
+
+async def test_cases_with_nothing_to_score_by_do_not_all_pass():
+    with pytest.raises(UsageError, match="only: task, answer"):
+        await evals.evaluate(shouter(), [Case("red", data={"answer": "RED"})])
+    assert statuses(await evals.evaluate(shouter(), [Case("red", " "), Case("red", [""])])) == ["error"] * 2
+
+
+@pytest.mark.parametrize("way", ["handoffs", "tools", "fallback"])
+async def test_a_name_stands_for_the_other_agents_and_the_controls_too(way):
+    def team(instructions, **controls):
+        other = Agent("other", instructions, llm=TestModel())
+        return shouter().clone(**{way: other if way == "fallback" else [other]}, **controls)
+
+    for _ in range(2):
+        await evals.evaluate(team("Old."), WORDS[:1], name="n")
+    for changed, part in ((team("New."), "other agents"), (team("Old.", max_turns=1), "controls")):
+        with pytest.raises(UsageError, match=f"differs in its {part}"):
+            await evals.evaluate(changed, WORDS[:1], name="n")

@@ -162,7 +162,7 @@ async def test_live_tools_act_but_nothing_waits_for_a_person(shop, cases):
         await asyncio.sleep(60)
 
     slow = Agent("a", llm=TestModel(), tools=[tool(wire, timeout=0.01)])
-    (trial,) = (await evals.evaluate(slow, [Case("Go")], tools="live")).results
+    (trial,) = (await evals.evaluate(slow, [Case("Go")], [], tools="live")).results
     assert trial.status == "error" and "wire" in trial.reason
     shop.paid.clear()
     await assert_nothing_happened(shop)
@@ -196,7 +196,7 @@ async def test_a_tool_that_hides_a_divergence_does_not_pass(shop):
         except Exception:
             return "Never mind."
 
-    report = await evals.evaluate(Agent("a", llm=TestModel(), tools=[ask_desk]), [Case("Go")])
+    report = await evals.evaluate(Agent("a", llm=TestModel(), tools=[ask_desk]), [Case("Go")], [])
     assert (statuses(report), shop.paid) == (["diverged"], [])
 
 
@@ -315,7 +315,7 @@ async def test_files_and_masked_fields_come_back_even_to_an_agent_without_guards
 async def test_a_wait_gets_its_recorded_answer_and_never_a_real_signal():
     agent = Agent("a", llm=script(calls("paid")), tools=[tool(lambda: Wait(key="k"), name="paid")], memory=False)
     await runs.signal("k", "in full")
-    assert statuses(await evals.evaluate(agent, [Case("Go")], tools="live")) == ["diverged"]
+    assert statuses(await evals.evaluate(agent, [Case("Go")], [], tools="live")) == ["diverged"]
     assert (await runs.pending(), (await agent.run("Go")).content) == ([], "in full")
     assert statuses(await evals.evaluate(agent, await evals.from_runs(), [evals.equals])) == ["passed"]
 

@@ -24,6 +24,7 @@ from surefoot.types import Json
 
 MOST_ROWS = 10
 _BUILT_IN: dict[str, Scorer] = {"equals": evals.equals, "contains": evals.contains, "same_calls": evals.same_calls}
+_SCORERS_HELP = f"{', '.join(_BUILT_IN)}, none or module:function."
 
 
 @dataclass
@@ -59,7 +60,7 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> float | No
 @click.command("eval")
 @click.argument("target")
 @click.argument("cases", type=click.Path(path_type=Path))
-@click.option("--scorer", "scorers", multiple=True, metavar="NAME", help=f"{', '.join(_BUILT_IN)} or module:function.")
+@click.option("--scorer", "scorers", multiple=True, metavar="NAME", help=_SCORERS_HELP)
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="Trials of each case.")
 @click.option("--concurrency", type=click.IntRange(1), default=8, metavar="N", help="Trials at once. The default is 8.")
 @click.option(
@@ -101,7 +102,7 @@ def evaluate(**given: object) -> None:
 
 async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | None]:
     """All that can be wrong with the options is found before anything is spent."""
-    cases, scorers = evals.load(chosen.cases), [_scorer(name) for name in chosen.scorers]
+    cases, scorers = evals.load(chosen.cases), [_scorer(name) for name in chosen.scorers if name != "none"]
     if chosen.replace and chosen.name is None:
         raise UsageError("--replace needs --name, to say which evaluation to replace.")
     if chosen.baseline is not None and chosen.baseline == chosen.name:
@@ -119,7 +120,7 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
         report = await evals.evaluate(
             target,
             cases,
-            scorers=scorers or None,
+            scorers=scorers if chosen.scorers else None,
             repeats=chosen.repeats,
             concurrency=chosen.concurrency,
             cost_budget=chosen.budget,

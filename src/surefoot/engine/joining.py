@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from surefoot.engine.loops import running_loop
 from surefoot.engine.scope import Scope, current
 from surefoot.engine.threads import block_on
+from surefoot.engine.trial import current_trial
 
 T = TypeVar("T")
 
@@ -16,11 +17,12 @@ async def within(work: Callable[[Scope | None], Coroutine[Any, Any, T]]) -> T:
     around = current.get()
     if isinstance(around, Scope):  # As a new run it would have a new budget, and repeat side effects.
         around.execution.check_open(around.address.named(""))
-    loop = around.loop if around else None
+    home = around or current_trial.get()  # What a scorer starts is a run of its own, under the evaluation's ceiling.
+    loop = home.loop if home else None
+    if loop and loop is not asyncio.get_running_loop():
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(within(work), loop))
     if around is None or loop is None:
         return await work(None)
-    if loop is not asyncio.get_running_loop():
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(within(work), loop))
     scope = await around.enter()
     with scope.execution.busy():
         return await work(scope)

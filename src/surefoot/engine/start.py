@@ -3,7 +3,7 @@
 import math
 import os
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from surefoot.config import setting
@@ -15,7 +15,7 @@ from surefoot.engine.execution import Execution
 from surefoot.engine.invocation import Invocation, Runnable, Startable
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import Reader, Scope, Shared
-from surefoot.engine.setup import Setup
+from surefoot.engine.setup import Setup, with_guards
 from surefoot.engine.transcript import Transcript
 from surefoot.engine.trial import Trial, current_trial
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError, UsageError
@@ -113,6 +113,8 @@ def root_scope(
     budget = Ceiling(
         dollars, chosen is not None, execution.log.spend(), execution.trial.ceiling if execution.trial else None
     )
+    if execution.trial and execution.trial.privacy_guards:
+        setup = replace(setup, guards=with_guards(setup.guards, execution.trial.privacy_guards))
     shared = Shared(consult, execution.labels, setting("budgets", ()), invocation.deps)
     transcript = Transcript(execution, setup.guards)
     listeners = (*readers.get(), invocation.reader) if invocation.reader else readers.get()
@@ -180,6 +182,7 @@ async def _open_in_trial(trial: Trial, runnable: Startable, invocation: Invocati
     invocation.run_id, invocation.labels = trial.next_run_id(), trial.labels | (invocation.labels or {})
     execution = await _open(runnable, invocation, None, trial)
     execution.trial, execution.vault.values = trial, trial.values | execution.vault.values
+    execution.vault.follow(trial.masked_before)
     if execution.writer:
         execution.writer.row.trial = trial.id
         if trial.past_run_id and execution.mode is Mode.NEW:

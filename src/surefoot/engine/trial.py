@@ -1,11 +1,14 @@
 """What is different about a run that an evaluation starts. See also evals/trials.py and checks/trial.py."""
 
+import asyncio
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from surefoot.engine.budget import Ceiling
 from surefoot.errors import SurefootError
+from surefoot.guardrails import PIIGuard, SecretsGuard
 from surefoot.journal.pending import PendingItem
 from surefoot.types import Json
 
@@ -42,6 +45,10 @@ class Trial:
     past_calls: list[PastCall] = field(default_factory=list)
     values: dict[str, str] = field(default_factory=dict)  # Behind the case's placeholders.
     made_up: frozenset[str] = frozenset()  # Stand-ins for the values that are gone. No tool may run with one.
+    # A scorer's runs hide what the agent's run hid: they get its privacy guards, and the values that it masked.
+    privacy_guards: Sequence[PIIGuard | SecretsGuard] = ()
+    masked_before: dict[str, str] = field(default_factory=dict)
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # The one that `ceiling` is on.
     stopped: TrialStopped | None = None  # Kept here because users' code may catch the error.
     has_caught_up: bool = False  # Whether the calls that an earlier process served are marked as used.
     runs: int = 0  # The first is the agent's own, and the others are its scorers'.

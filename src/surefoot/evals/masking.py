@@ -8,11 +8,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from surefoot.errors import GuardrailBlockedError
 from surefoot.evals.cases import Case
+from surefoot.evals.reports import Trial
+from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails.pipeline import scrub, scrub_unread
 from surefoot.guardrails.placeholders import ANY
-from surefoot.guardrails.vault import StandInVault
+from surefoot.guardrails.vault import StandInVault, Vault
 from surefoot.journal import Journal
 from surefoot.journal.codec import as_text, comparable
+from surefoot.types import Json
+
+NOT_STARTED = "(not started)"
+UNCHECKED = "(not stored, because a detector failed)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +39,25 @@ async def values_of(journal: Journal, case: Case) -> CaseValues:
     # Only those that the case names: another journal may have another customer's run under that id.
     values = stand_ins | {name: real[name] for name in named & real.keys()}
     return CaseValues(values, frozenset(values.get(name, name) for name in named - real.keys()))
+
+
+def without_texts(note: str = NOT_STARTED) -> Json:
+    """What is stored of a trial that has no run. Erasing a customer finds their texts only by a run."""
+    return {"case": {"task": note}}
+
+
+async def stored_texts(trial: Trial, guards: GuardrailPipeline, vault: Vault) -> Json:
+    """A trial's case and outcome, masked. `vault` has what its run masked, perhaps by a sub-agent's own guards."""
+    case, outcome = trial.case, trial.outcome
+    users = [comparable(part) for part in (case.task, case.expected, case.data, outcome.output)]
+    try:  # No guard has read `expected` or `data` yet.
+        task, expected, data, output = await scrub_unread(guards, vault, hidden(users, vault.values))
+    except GuardrailBlockedError:
+        return without_texts(UNCHECKED)
+    ours = hidden([outcome.calls, outcome.error, trial.reason], vault.values)
+    calls, error, reason = scrub(guards, vault, comparable(ours))
+    given = {"task": task, "expected": expected, "data": data, "run_id": case.run_id}
+    return {"case": given, "output": output, "calls": calls, "error": error, "reason": reason}
 
 
 def hidden(subject: Any, values: dict[str, str]) -> Any:

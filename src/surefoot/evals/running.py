@@ -12,18 +12,22 @@ from surefoot.config import check_budget, check_count, check_labels
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.scope import current
 from surefoot.errors import RunBusyError, UsageError
-from surefoot.evals import store
+from surefoot.evals import masking, store
 from surefoot.evals.cases import Call, Case, Outcome
 from surefoot.evals.reports import Report, Trial, summary_of
 from surefoot.evals.scorers import Scorer, chosen_scorers
 from surefoot.evals.trials import TrialRunner
+from surefoot.evals.versions import version_of
 from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
+from surefoot.journal.connection import marks
 from surefoot.journal.log import Spend
+from surefoot.runs.listing import BATCH
 
 DEFAULT_BUDGET = 5.0
 MOST_TRIALS = 1_000_000
+PAST_RUN_GONE = "The case's past run was deleted or erased while the evaluation was under way."
 HEARTBEAT = 3.0  # Seconds between the signs of life of a stored evaluation.
 
 
@@ -105,6 +109,7 @@ class _Evaluation:
         self.on_trial = on_trial or (lambda trial: None)
         self.owner: str | None = None  # Set while it is stored, and ours.
         self.final: set[int] = set()  # The positions of the trials that an earlier process finished.
+        self.past_runs: set[str] = set()  # Those of the cases that were in the journal at the start.
 
     def plan(self, cases: list[Case], repeats: int) -> list[Trial]:
         return [
@@ -114,6 +119,10 @@ class _Evaluation:
         ]
 
     async def run(self, report: Report, concurrency: int) -> None:
+        named = sorted({trial.case.run_id for trial in report.results if trial.case.run_id})
+        for start in range(0, len(named), BATCH):
+            some = named[start : start + BATCH]
+            self.past_runs.update(row.id for row in await self.journal.rows(f"id IN ({marks(some)})", some))
         for position in sorted(self.final):
             self.on_trial(report.results[position])
         # Every case has its first trial before any has its second, so a spent ceiling costs repeats and not cases.
@@ -133,11 +142,25 @@ class _Evaluation:
 
     async def _work(self, waiting: Iterator[Trial]) -> None:
         for trial in waiting:
-            progress, values = await self.runner.run(trial)
+            progress, values = await self._try(trial)
             if self.owner:
-                await store.save_trial(self.journal, trial, self.runner.masked_texts(trial, values), progress)
+                texts = await self.runner.stored_texts(trial, values)
+                await store.save_trial(self.journal, trial, texts, progress, has_run=values is not None)
             self.on_trial(trial)
             await asyncio.sleep(0)  # A trial may never wait, and the heartbeat and the rest of the program must run.
+
+    async def _try(self, trial: Trial) -> tuple[store.Progress, dict[str, str] | None]:
+        """The cases are in memory, so their trials could write an erased customer into the journal again."""
+        if await self._has_lost_its_run(trial.case):
+            trial.status, trial.reason = "error", PAST_RUN_GONE
+            return store.Progress(is_final=True), None
+        ended = await self.runner.run(trial)
+        if await self._has_lost_its_run(trial.case):
+            await self.journal.delete_where("trial = ?", [trial.outcome.run_id])
+        return ended
+
+    async def _has_lost_its_run(self, case: Case) -> bool:
+        return case.run_id in self.past_runs and not await self.journal.rows("id = ?", [case.run_id])
 
     @asynccontextmanager
     async def kept_as(self, name: str, report: Report, stored: store.Heading | None) -> AsyncIterator[None]:
@@ -154,9 +177,7 @@ class _Evaluation:
                 await store.claim(self.journal, stored, owner)
             else:
                 heading = store.Heading(name, self.id, now, now, owner, now, setup, summary_of(report))
-                await store.create(
-                    self.journal, heading, ((t, self.runner.masked_texts(t, None)) for t in report.results)
-                )
+                await store.create(self.journal, heading, report.results, masking.without_texts())
             self.owner = owner
             if stored:
                 await self._take_up(report, stored)
@@ -169,7 +190,8 @@ class _Evaluation:
 
     def _setup(self, report: Report) -> store.Setup:
         cases = [_fingerprint(self.journal, trials[0].case) for trials in report.by_case()]
-        parts = self.runner.description() | {"cases": cases, "repeats": report.repeats}
+        parts = version_of(self.runner.target, self.runner.scorers) | {"cases": cases, "repeats": report.repeats}
+        parts["tools"] = [self.runner.tools, parts["tools"]]
         return {name: _fingerprint(self.journal, part) for name, part in parts.items()}
 
     async def _take_up(self, report: Report, stored: store.Heading) -> None:

@@ -2,12 +2,15 @@
 
 import inspect
 import json
+import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from surefoot.agent import Agent
+from surefoot.engine.threads import in_thread, resolved
 from surefoot.errors import UsageError
 from surefoot.evals.cases import Case, Outcome
 from surefoot.journal.codec import as_text, comparable
@@ -38,14 +41,17 @@ def equals(case: Case, outcome: Outcome) -> bool:
     expected, output = comparable(_expected(case)), comparable(outcome.output)
     if isinstance(expected, str) and isinstance(output, str):
         return _evened(expected) == _evened(output)
-    return bool(_as_data(expected) == _as_data(output))
+    return _is_same(_as_data(expected), _as_data(output))
 
 
 def contains(case: Case, outcome: Outcome) -> bool:
-    """The output holds `expected`, or each item of it if it is a list, in any letter case and spacing."""
+    """The output holds `expected`, or each item of it if it is a list, in any letter case and spacing.
+
+    A number has to stand whole: 14 and 4.5 do not hold 4.
+    """
     expected, output = _expected(case), _evened(outcome.output).casefold()
     parts = expected if isinstance(expected, list) else [expected]
-    return all(_evened(part).casefold() in output for part in parts)
+    return all(_holds(output, _evened(part).casefold()) for part in parts)
 
 
 def same_calls(case: Case, outcome: Outcome) -> bool:
@@ -59,9 +65,25 @@ def same_calls(case: Case, outcome: Outcome) -> bool:
 
 
 def _expected(case: Case) -> Any:
-    if case.expected in (None, "", []):  # Any output would hold an empty text, and so pass.
+    parts = case.expected if isinstance(case.expected, list) else [case.expected]
+    if all(part is None or not _evened(part) for part in parts):  # Any output would hold an empty text, and so pass.
         raise UsageError("The case has no expected value to compare with. Give it one.")
     return case.expected
+
+
+def _holds(text: str, part: str) -> bool:
+    before = r"(?<!\d)(?<!\d[.,])" if part[:1].isdecimal() else ""
+    after = r"(?!\d|\.0*[1-9]|,\d{3}(?!\d))" if part[-1:].isdecimal() else ""
+    return bool(re.search(before + re.escape(part) + after, text))
+
+
+def _is_same(first: object, second: object) -> bool:
+    """`==` for JSON data, where true is not 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_is_same(item, second[key]) for key, item in first.items())
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_is_same, first, second))
+    return first == second and isinstance(first, bool) == isinstance(second, bool)
 
 
 def _as_data(value: Any) -> Any:
@@ -119,11 +141,32 @@ def judge(rubric: str, llm: str | Model) -> Scorer:
     return Judge(rubric, resolve_model(llm))
 
 
+async def score_of(scorer: Scorer, case: Case, outcome: Outcome) -> object:
+    """The user's sync scorers run in a thread, as sync tools do, so that one may block or call `run_sync`."""
+    call = partial(scorer, case, outcome)
+    is_quick = scorer in (equals, contains, same_calls) or isinstance(scorer, Judge)
+    return await resolved(call() if is_quick or inspect.iscoroutinefunction(scorer) else await in_thread(call))
+
+
+def _default_scorer(cases: list[Case]) -> Scorer:
+    if all(case.run_id for case in cases):
+        return same_calls
+    if any(case.expected is not None for case in cases):
+        return contains
+    if any(case.calls for case in cases):
+        return same_calls
+    others = f" They have only: {', '.join(map(str, ['task', *cases[0].data])):.200}." if cases[0].data else ""
+    raise UsageError(
+        f"No case has an expected value, so every answer would pass.{others} Add `expected`, or name a scorer. To "
+        "check only that the runs end without an error, pass scorers=[], or --scorer none on the command line."
+    )
+
+
 def chosen_scorers(given: Sequence[Scorer] | None, cases: list[Case]) -> dict[str, Scorer]:
     """The scorers by name. With none given, past runs must make the same calls, and other cases hold `expected`."""
     expects = any(case.expected is not None for case in cases)
     if given is None:
-        given = [same_calls] if all(case.run_id for case in cases) else [contains] if expects else []
+        given = [_default_scorer(cases)]
     if not isinstance(given, list | tuple):
         raise UsageError(f"scorers must be a list of functions, not {given!r:.80}.")
     named: dict[str, Scorer] = {}

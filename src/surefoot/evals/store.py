@@ -101,11 +101,11 @@ def _figures(trial: Trial, progress: Progress) -> str:
     return encode(figures).decode()
 
 
-async def create(journal: Journal, new: Heading, trials: Iterable[tuple[Trial, Json]]) -> None:
-    """Store an evaluation with all its trials, each with its masked texts, so that one never run is still counted."""
+async def create(journal: Journal, new: Heading, trials: Iterable[Trial], texts: Json) -> None:
+    """Store an evaluation with all its trials, so that one never run is still counted."""
     rows = [
         (new.id, position, trial.outcome.run_id, _figures(trial, Progress()), encode(texts).decode())
-        for position, (trial, texts) in enumerate(trials)
+        for position, trial in enumerate(trials)
     ]
     heading = (new.name, new.id, new.started, new.updated, new.owner, new.claimed)
     data = (encode(new.setup).decode(), encode(new.summary).decode())
@@ -135,9 +135,11 @@ async def touch(journal: Journal, evaluation: str, owner: str, summary: Summary,
     return bool(await journal.db.write(lambda db: db.execute(sql, values).rowcount, durable=release))
 
 
-async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: Progress) -> None:
+async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: Progress, *, has_run: bool) -> None:
     """Not durable: if a power cut loses the row, the trial's run is still there to be served."""
-    sql = "UPDATE trials SET data = ?, texts = ? WHERE run_id = ?"
+    # If its run has been erased meanwhile, nothing would find the texts again.
+    kept = "CASE WHEN EXISTS (SELECT 1 FROM runs WHERE id = run_id) THEN ? END" if has_run else "?"
+    sql = f"UPDATE trials SET data = ?, texts = {kept} WHERE run_id = ?"
     values = (_figures(trial, progress), encode(texts).decode(), trial.outcome.run_id)
     await journal.db.write(lambda db: db.execute(sql, values).rowcount, durable=False)
 

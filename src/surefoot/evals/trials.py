@@ -13,7 +13,6 @@ from surefoot.engine import start
 from surefoot.engine import trial as kernel
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.invocation import Invocation, runnable_of
-from surefoot.engine.threads import resolved
 from surefoot.errors import (
     BudgetExceededError,
     JournalError,
@@ -26,10 +25,9 @@ from surefoot.evals import masking
 from surefoot.evals.cases import Call, Case, Outcome
 from surefoot.evals.past_runs import calls_of
 from surefoot.evals.reports import Status, Trial
-from surefoot.evals.scorers import Explained, Judge, Scorer
+from surefoot.evals.scorers import Explained, Scorer, score_of
 from surefoot.evals.store import Progress
 from surefoot.guardrails import cut
-from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
 from surefoot.journal.codec import PICO, comparable
@@ -37,11 +35,10 @@ from surefoot.journal.log import Spend
 from surefoot.journal.view import RunView
 from surefoot.skills import SkillResult
 from surefoot.tools.results import ToolResult
-from surefoot.types import AgentResult, AgentRunResult, Json, given_settings
+from surefoot.types import AgentResult, AgentRunResult, Json
 
 PASS_MARK = 0.5
 LONGEST_REASON = 2000
-NOT_STARTED = "(not started)"
 # Every other trial would meet these too, so they end the evaluation.
 _GENERAL = (JournalError, UnpricedModelError, ModelRequestsBlockedError)
 # These say nothing of the agent, so a stored evaluation that goes on tries again.
@@ -65,19 +62,6 @@ class TrialRunner:
             raise UsageError(f"{self.name} is a skill, so it takes no deps or response_model.")
         self._spent_before: dict[str, Spend] = {}  # By trial, in earlier processes.
 
-    def description(self) -> Json:
-        """All that can be seen of what decides the results."""
-        setup = self._setup
-        judges = {name: runnable_of(s.agent).setup() for name, s in self.scorers.items() if isinstance(s, Judge)}
-        return {
-            "agent": [self._kind, self.name],
-            "instructions": setup.instructions,
-            "model": setup.model.id if self._kind == "agent" else None,
-            "settings": given_settings(setup.settings),
-            "tools": [self.tools, [tool.spec for tool in setup.tools.values()]],
-            "scorers": [list(self.scorers), [[judge.instructions, judge.model.id] for judge in judges.values()]],
-        }
-
     async def count_earlier_work(self, trial: Trial, progress: Progress, run_ids: list[str]) -> None:
         """Count what a trial that is not final has spent. Only its runs know of an attempt that a kill cut off."""
         spend = Spend()
@@ -89,15 +73,13 @@ class TrialRunner:
         self.ceiling.spend.add(spend)
         self._spent_before[trial.outcome.run_id] = spend
 
-    def masked_texts(self, trial: Trial, values: dict[str, str] | None) -> Json:
+    async def stored_texts(self, trial: Trial, values: dict[str, str] | None) -> Json:
         """What is stored of a trial's case and outcome. `values` is None if it has no run."""
-        case, outcome = trial.case, trial.outcome
-        if values is None and (case.run_id or case.labels):  # Erasing a customer finds their texts only by a run.
-            case = Case(NOT_STARTED, run_id=case.run_id)
-        given = {"task": case.task, "expected": case.expected, "data": case.data}
-        texts = {"output": outcome.output, "calls": outcome.calls, "error": outcome.error, "reason": trial.reason}
-        masked = scrub(self._setup.guards, Vault(self.journal.key, values), comparable([given, *texts.values()]))
-        return {"case": masked[0] | {"run_id": case.run_id}, **dict(zip(texts, masked[1:], strict=True))}
+        texts = await masking.stored_texts(trial, self._setup.guards, Vault(self.journal.key, values))
+        is_customers = trial.case.run_id or trial.case.labels
+        if values is None and is_customers:
+            return masking.without_texts() | {name: texts.get(name, "") for name in ("error", "reason")}
+        return texts
 
     async def run(self, trial: Trial) -> tuple[Progress, dict[str, str] | None]:
         """Fill in the trial. Returns how far it has got, and all the values that its run has masked."""
@@ -129,7 +111,9 @@ class TrialRunner:
         status: Status = _status_for(error) if error else "passed"
         trial.reason = trial.outcome.error or ""
         if error is None:
-            status, error = await self._score(trial, kernel.Trial(run_id, ceiling, rules.labels, case.run_id, runs=1))
+            scoring = kernel.Trial(run_id, ceiling, rules.labels, case.run_id, runs=1)
+            scoring.privacy_guards, scoring.masked_before = self._setup.guards.scrubbers, values or {}
+            status, error = await self._score(trial, scoring)
         trial.status, trial.cost = status, spend.dollars
         return Progress(spend.charged, is_final=not isinstance(error, _PASSING)), values
 
@@ -167,7 +151,7 @@ class TrialRunner:
         for name, scorer in self.scorers.items():
             try:
                 with _within(rules):
-                    score = await resolved(scorer(trial.case, trial.outcome))
+                    score = await score_of(scorer, trial.case, trial.outcome)
                 trial.scores[name] = _as_score(score)
             except _GENERAL:
                 raise

@@ -1,0 +1,44 @@
+"""What can be seen of the version that is evaluated. A stored evaluation goes on only while that stays the same."""
+
+from collections.abc import Iterator
+
+from surefoot.engine.invocation import is_runnable, runnable_of
+from surefoot.engine.setup import Setup
+from surefoot.evals.scorers import Judge, Scorer
+from surefoot.guardrails.pipeline import masking_of
+from surefoot.types import Json, given_settings
+
+
+def version_of(target: object, scorers: dict[str, Scorer]) -> Json:
+    """By the words that an error uses for each part."""
+    runnable = runnable_of(target)
+    setup = runnable.setup()
+    judges = [runnable_of(scorer.agent).setup() for scorer in scorers.values() if isinstance(scorer, Judge)]
+    return _parts(setup) | {
+        "agent": [runnable.kind, runnable.name],
+        "other agents": [_parts(other) for other in _reached_from(setup, {setup.name})],
+        "scorers": [list(scorers), [[judge.instructions, judge.model.id] for judge in judges]],
+    }
+
+
+def _parts(setup: Setup) -> Json:
+    guards = [getattr(guard, "name", type(guard).__name__) for guard in setup.guards.guards]
+    return {
+        "instructions": setup.instructions,
+        "model": setup.model.id if setup.model else None,  # A skill has none.
+        "settings": given_settings(setup.settings),
+        "tools": [tool.spec for name, tool in setup.tools.items() if not setup.forbids(name)],
+        "guards": [guards, masking_of(setup.guards), setup.on_untrusted],
+        "controls": [setup.max_turns, setup.max_retries, setup.retries, setup.planning],
+    }
+
+
+def _reached_from(setup: Setup, seen: set[str]) -> Iterator[Setup]:
+    """Its handoffs, its fallback and its sub-agents, and theirs."""
+    makers = [*(handoff.setup for handoff in setup.handoffs.values()), *filter(None, [setup.fallback])]
+    wrapped = (getattr(tool.fn, "_runs", None) for tool in setup.tools.values())
+    for make in [*makers, *(runnable_of(inner).setup for inner in wrapped if is_runnable(inner))]:
+        yield (other := make())
+        if other.name not in seen:
+            seen.add(other.name)
+            yield from _reached_from(other, seen)
