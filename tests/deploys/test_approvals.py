@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from surefoot import Agent, Limit, runs, tool
 from surefoot.errors import RunPaused, UsageError
 from surefoot.guardrails import PIIGuard
+from surefoot.skills import Skill, run_skill
 from surefoot.steering import guide, proceed, steer_before_tool
 from surefoot.testing import capture_run_messages
 from tests.deploys.shop import begin, settle
@@ -191,12 +192,14 @@ async def test_a_check_foretells_what_new_limits_and_permissions_make_of_an_appr
     assert "40 more" in (await asked_again(limited("approve"))).reason
 
 
-def test_a_former_name_cannot_be_another_tools():
+def test_a_former_name_cannot_be_another_tools_or_steps():
     old = tool(lambda: None, name="refund_v1", formerly="refund")
     for other in (tool(lambda: None, name="refund"), tool(lambda: None, name="refund_v2", formerly="refund")):
         for tools in ([old, other], [other, old]):
             with pytest.raises(UsageError, match="both go by the name refund,"):
                 Agent("desk", tools=tools)
+    with pytest.raises(UsageError, match="both go by the name pay,"):
+        run_skill(Skill("inbox", steps=[Skill("pay", print), Skill("pay_v1", print, formerly="pay")]), "A")
 
 
 async def test_an_approval_does_not_pass_to_the_first_agents_tool_when_a_handoff_is_removed():

@@ -12,6 +12,7 @@ from surefoot.limits import Budget
 from surefoot.models import Model
 from surefoot.steering import Rule
 from surefoot.tools import Permissions, Tool, ToolAccessPolicy, ToolSource, rules_of
+from surefoot.tools.options import name_in_use
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings
 
 Handlers = Mapping[str, Sequence[Callable[..., Any]]]
@@ -121,10 +122,7 @@ def add_tool(tools: dict[str, Tool], tool: Tool) -> None:
         raise UsageError(f"Two tools are named {tool.name}. {remedy}")
     for other in (other for other in tools.values() if tool.formerly or other.formerly):
         if shared := {tool.name, *tool.formerly} & {other.name, *other.formerly}:
-            raise UsageError(
-                f"{other.name} and {tool.name} both go by the name {min(shared)}, so a stored call could reach the "
-                "wrong one. A name that is in formerly= can be used again only once it has been taken out there."
-            )
+            raise name_in_use(other.name, tool.name, min(shared))
     tools[tool.name] = tool
 
 

@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -18,7 +18,6 @@ from surefoot.errors import RunCancelledError
 from surefoot.journal.jobs import call_on, wake
 
 T = TypeVar("T")
-Caller = Callable[[Callable[[], Any]], Awaitable[Any]]  # Calls a sync function somewhere off the loop.
 _Outcome = tuple[Any, BaseException | None]
 
 
@@ -66,8 +65,10 @@ class ThreadCall(Generic[T]):
         _start_thread(pass_on)
 
 
-def _start_thread(work: Callable[[], None]) -> None:
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="surefoot", daemon=True).start()
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name="surefoot", daemon=True)
+    thread.start()
+    return thread
 
 
 async def in_thread(fn: Callable[[], T]) -> T:
@@ -87,7 +88,8 @@ class Errands:
     def __init__(self) -> None:
         self.queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 
-    async def __call__(self, fn: Callable[[], Any]) -> Any:
+    async def __call__(self, fn: Callable[[], Any], keep: Callable[[Any], None] | None = None) -> Any:
+        """If this is cancelled and `fn` then returns, `keep` gets the value, in a thread."""
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         outcomes: list[_Outcome] = []
         done: asyncio.Future[None] = loop.create_future()
@@ -101,6 +103,8 @@ class Errands:
                 if came_from_handler(error):  # The function was cut off, and may have had its effect.
                     raise
                 outcomes.append((None, error))
+            if keep and done.cancelled() and outcomes[0][1] is None:
+                _start_thread(partial(keep, outcomes[0][0])).join()  # This thread may have a running loop.
             call_on(loop, wake, [done])
 
         self.queue.put(errand)

@@ -72,6 +72,7 @@ class Returned(TypedDict):
     text: str | list[Json]
     failed: bool
     wait: NotRequired[StoredWait]  # In place of the text, which comes later.
+    value: NotRequired[Json]  # What a skill's step returned, as data.
 
 
 class Head(TypedDict, total=False):

@@ -17,7 +17,7 @@ from surefoot.engine.loops import background_loop, running_loop
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import Scope, Surroundings, current
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import Caller, Errands, block_on, in_thread, resolved
+from surefoot.engine.threads import Errands, block_on, in_thread, resolved
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.codec import comparable
 from surefoot.skills.ahead import expect_later_steps
@@ -38,6 +38,7 @@ from surefoot.skills.steps import (
 )
 from surefoot.skills.trail import Branch, Trail
 from surefoot.tools import Wait
+from surefoot.tools.options import name_in_use
 
 T = TypeVar("T")
 
@@ -221,9 +222,9 @@ class Walk:
             self.root.task = asyncio.current_task()
         try:
             if step.record or (is_in_doubt and await within(_holds_a_call)):
-                result = await self._record(step, in_thread)
+                result = await self._record(step, None)
             elif self.threaded or isinstance(top, Scope) or top.opening or _waits(step):
-                result = _checked(step, await self._call(step, in_thread))
+                result = _checked(step, await self._call(step))
             else:
                 result = _checked(step, await resolved(self._bound(step)()))
         except asyncio.CancelledError:
@@ -262,27 +263,31 @@ class Walk:
         assert step.fn
         return partial(step.fn, self.ctx, step.steps) if step.steps else partial(step.fn, self.ctx)
 
-    async def _call(self, step: Step, caller: Caller) -> Any:
-        return await resolved(self._bound(step)() if is_async(step.fn) else await caller(self._bound(step)))
+    async def _call(self, step: Step) -> Any:
+        return await resolved(self._bound(step)() if is_async(step.fn) else await in_thread(self._bound(step)))
 
-    async def _record(self, step: Step, caller: Caller) -> StepResult:
+    async def _record(self, step: Step, errands: Errands | None) -> StepResult:
         wrong: list[Any] = []
+        fn = self._bound(step)
 
-        async def do() -> Any:
-            if isinstance(result := await self._call(step, caller), StepResult):
+        def stored_form(result: object) -> object:
+            if isinstance(result, StepResult):
                 return _fields(result)
-            if isinstance(result, Wait):
+            if isinstance(result, Wait) or inspect.isawaitable(result):
                 return result
             wrong.append(result)
             return object()  # It has run, so it must not be stored as failed: this leaves its outcome unknown.
 
         async def once(scope: Scope | None) -> Any:
+            async def do() -> object:
+                given = fn() if is_async(step.fn) else await effect.call_sync(errands, lambda: stored_form(fn()))
+                return stored_form(await given) if inspect.isawaitable(given) else given
+
             assert scope
             arguments = {"entry": comparable(self.ctx.entry), "prev": comparable(self.ctx.prev.value)}
             identity = ["entry", "prev"] if self._may_be_in_loop() else ["entry"]
-            return await perform(
-                scope, RecordedStep(scope, (step.name, *step.formerly), do, arguments, identity, _supplied, _holding)
-            )
+            effect = RecordedStep(scope, (step.name, *step.formerly), do, arguments, identity, _supplied, _holding)
+            return await perform(scope, effect)
 
         try:
             data = await within(once)
@@ -333,12 +338,20 @@ def _inspect(steps: list[Step], depth: int = 0) -> bool:
         names.add(step.name)
         if step.record or hasattr(step.fn, "_needs_run"):
             needs_run = True
+        if step.formerly:
+            _refuse_shared_name(step, steps)
         if step.steps:
             for group in groups(step):
                 needs_run |= _inspect(flatten(group, depth + 1), depth + 1)
     if len(names) < len(steps):
         raise UsageError(f"Steps that share a trace need different names. These are duplicates: {repeated(steps)}")
     return needs_run
+
+
+def _refuse_shared_name(step: Step, steps: list[Step]) -> None:
+    for other in steps:
+        if other is not step and (shared := {*step.formerly} & {other.name, *other.formerly}):
+            raise name_in_use(step.name, other.name, min(shared))
 
 
 def _waits(step: Step) -> bool:
@@ -372,7 +385,7 @@ def _supplied(given: Any) -> dict[str, Any]:
     return given if isinstance(given, dict) and given.keys() == fields.keys() else fields
 
 
-def block(work: Callable[[Caller], Coroutine[Any, Any, T]]) -> T:
+def block(work: Callable[[Errands], Coroutine[Any, Any, T]]) -> T:
     """Wait in sync code for work on the loop of the run around it."""
     scope = current.get()
     loop = (scope and scope.loop) or background_loop()

@@ -96,3 +96,10 @@ def _context_position(fn: Callable[..., Any]) -> int | None:
     except ValueError:
         return None
     return next((i for i, p in enumerate(parameters) if p.name == "ctx" or "RunContext" in str(p.annotation)), None)
+
+
+def name_in_use(first: str, second: str, shared: str) -> UsageError:
+    return UsageError(
+        f"{first} and {second} both go by the name {shared}, so a stored run could take one for the other. "
+        "A name that is in formerly= can be used again only once it has been taken out there."
+    )

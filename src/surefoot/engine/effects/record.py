@@ -1,19 +1,21 @@
 """The effect `record`: a value that could differ next time. And a skill's step, whose value is stored the same way."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from surefoot.engine import failures
 from surefoot.engine.accounts import Risk
 from surefoot.engine.checks import approval, trial
-from surefoot.engine.effects import waiting
+from surefoot.engine.effects import late, waiting
 from surefoot.engine.effects.perform import Action, Effect, perform
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
+from surefoot.engine.threads import Errands
 from surefoot.errors import SurefootError, UsageError
 from surefoot.guardrails.pipeline import scrub_unread
-from surefoot.journal.codec import plain
+from surefoot.journal.codec import as_text, plain
 from surefoot.journal.entries import Result
 from surefoot.journal.tree import Node
 from surefoot.tools import Wait
@@ -82,6 +84,7 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
     """A skill's step with `record=True`. `identity` names the arguments that tell it from another such call."""
 
     is_users = True
+    _slot: Slot  # Once it is being done.
 
     def __init__(
         self,
@@ -108,6 +111,8 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
     def carry_over(self, slot: Slot) -> _Given | None:
         if slot.past and slot.past.returned and "wait" in slot.past.returned:
             return _Given(waiting.Waiting(slot.past.returned["wait"]))
+        if slot.past and slot.past.returned:
+            return _Given(self.scope.unmask(slot.past.returned["value"]))
         return super().carry_over(slot)
 
     async def complete(self, slot: Slot, outcome: _Given) -> _Given:
@@ -136,8 +141,19 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
         return name in self._names and arguments == self.arguments
 
     async def act(self, slot: Slot) -> _Given:
-        self._is_doing = True
+        self._is_doing, self._slot = True, slot
         return await self._call(slot)
+
+    async def call_sync(self, errands: Errands | None, fn: Callable[[], object]) -> object:
+        """For a step that is a sync function. It runs as one of the `errands`, or else in a new thread."""
+        if errands:
+            return await errands(fn, self._keep_late)
+        return await late.in_thread_that_may_pay(self._slot, self._keep_late, fn)
+
+    def _keep_late(self, value: object) -> None:
+        with suppress(ValueError, RecursionError):  # What cannot be stored leaves the outcome unknown.
+            if isinstance(data := plain(value), dict) and not isinstance(value, Wait):
+                late.record_late(self._slot, {"text": as_text(data), "failed": False, "value": data})
 
     async def note_error(self, slot: Slot, error: BaseException) -> None:
         if self._is_doing:  # An error on the way to it, such as the journal's, is not the step's own.

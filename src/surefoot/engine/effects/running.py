@@ -2,22 +2,17 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from surefoot.engine import failures
 from surefoot.engine.checks.proposal import Proposal, Refused
-from surefoot.engine.effects import repeats
+from surefoot.engine.effects import late, repeats
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
-from surefoot.engine.threads import ThreadCall, block_on, in_thread
-from surefoot.errors import JournalError, ModelRetry, OutcomeUnknown, RemoteToolError
-from surefoot.guardrails.pipeline import read_at_once, read_error
+from surefoot.engine.threads import in_thread
+from surefoot.errors import ModelRetry, OutcomeUnknown, RemoteToolError
+from surefoot.guardrails.pipeline import read_error
 from surefoot.journal.address import Address
-from surefoot.journal.entries import EffectEntry
 from surefoot.tools import Wait, mechanics_of, rules_of
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
 
@@ -35,7 +30,8 @@ async def run_tool(call: Proposal) -> ToolResult:
             call.values, partial(slot.scope.context, repeats.key_address(slot))
         )
         clock = asyncio.timeout(tool.timeout)
-        thread = in_thread if tool.idempotent else partial(_in_thread_that_may_pay, slot, clock)
+        keep = partial(_keep_late, slot, clock)
+        thread = in_thread if tool.idempotent else partial(late.in_thread_that_may_pay, slot, keep)
         try:
             async with clock:
                 limit = longest_result(scope, tool.name)
@@ -94,30 +90,6 @@ def _last_attempt(slot: Slot) -> tuple[int, Address]:
     return last.attempt, last
 
 
-async def _in_thread_that_may_pay(slot: Slot, clock: asyncio.Timeout, fn: Callable[[], Any]) -> Any:
-    """A thread cannot be stopped, so a cancellation must not throw away what it goes on to return."""
-    thread = ThreadCall(fn)
-    try:
-        return await thread.result()
-    except asyncio.CancelledError as cancellation:
-        if cancellation.args != (failures.GENTLY,):
-            if not clock.expired():  # After a time-out a person is asked at once, and their answer stands.
-                thread.pass_value_to(partial(_record_late, slot))
-            raise
-    slot.execution.stopping = True
-    if task := asyncio.current_task():
-        task.uncancel()
-    return await thread.result()
-
-
-def _record_late(slot: Slot, result: object) -> None:
-    """In a thread, since the run and its event loop may be gone."""
-    execution = slot.execution
-    if isinstance(result, ToolResult) and execution.writer:
-        known = set(execution.vault.values)
-        read_at_once(slot.scope.setup.guards, execution.vault, result.content)
-        entry: EffectEntry = {"type": "returned", "address": slot.address, "at": time.time()}
-        entry["returned"] = {"text": slot.scope.scrub(result.content), "failed": result.failed}
-        values = [pair for pair in list(execution.vault.values.items()) if pair[0] not in known]
-        with suppress(JournalError):  # Then its outcome stays unknown, which is safe.
-            block_on(execution.writer.journal.add_late_entry(execution.writer.row, entry, values))
+def _keep_late(slot: Slot, clock: asyncio.Timeout, result: object) -> None:
+    if isinstance(result, ToolResult) and not clock.expired():  # After a time-out a person is asked, and that stands.
+        late.record_late(slot, {"text": result.content, "failed": result.failed})
