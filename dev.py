@@ -3,6 +3,7 @@
 python dev.py example        an agent on a tiny local model
 python dev.py test [ARGS]    the tests; ARGS go to pytest
 python dev.py lint           ruff, mypy and import-linter
+python dev.py docs           the manual, as a site in site/
 python dev.py bench [ARGS]   the comparison with other libraries
 """
 
@@ -29,6 +30,7 @@ JOBS = {
             [str(BIN / "lint-imports")],
         ],
     ),
+    "docs": ("docs", [[PYTHON, "-m", "mkdocs", "build", "--strict"]]),
     "bench": ("dev", [[PYTHON, "benchmarks/run.py"]]),
 }
 

@@ -12,7 +12,8 @@ from tests.support import ROOT, SHARED, need, pages
 from tests.support.provider import KEY, Call, Provider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_EXAMPLES = [page for page in PAGES[1:] if pages.blocks(page.read_text(encoding="utf-8"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+WITH_EXAMPLES = [page for page in PAGES[1:] if page != TUTORIAL and pages.blocks(page.read_text(encoding="utf-8"))]
 
 
 def python(arguments, folder, env):
@@ -39,6 +40,15 @@ def as_openai(provider):
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     follow(page, tmp_path)
+
+
+@pytest.mark.xdist_group("local")
+def test_the_tutorial_works_on_the_real_local_model(tmp_path):
+    """Its evaluations get only their first case: their figures may differ between builds, and each trial is slow."""
+    text, cuts = re.subn(r"(```csv\n.*\n.*\n)[^`]+", r"\1", TUTORIAL.read_text(encoding="utf-8"))
+    (tmp_path / "tutorial.md").write_text(text, encoding="utf-8")
+    follow(tmp_path / "tutorial.md", tmp_path)
+    assert cuts == 1 and (tmp_path / "payments.txt").read_text() == "3150 250\n2077 40\n"
 
 
 @pytest.mark.parametrize(
@@ -70,9 +80,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"({page.name})" not in index] == ["index.md"]
 
 
 def test_the_reference_lists_exactly_the_public_names():

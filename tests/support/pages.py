@@ -87,8 +87,8 @@ def type_in(command, shown):
 
 
 def pattern_of(shown):
-    """A real model's wording differs between builds, so a run's answer and its count of tokens may be any."""
-    shown = re.sub(r".*\n(?=Run \S+ done: )|[\d,]+(?= tokens)", "...", shown)
+    """A real model's wording differs between builds, so a run's answer and what it cost may be any."""
+    shown = re.sub(r".*\n(?=Run \S+ done: )|\$[\d.]+, [\d,]+ tokens", "...", shown)
     return ".*".join(re.escape(" ".join(piece.split())) for piece in shown.split("..."))
 
 
