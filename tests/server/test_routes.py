@@ -184,3 +184,25 @@ async def test_mounted_in_another_app(serve, host_enters_it):
 def test_mistakes_name_the_fix(make, fix):
     with pytest.raises(UsageError, match=fix):
         make()
+
+
+@pytest.mark.parametrize("stopped_by", ["a wait", "a restart"])
+async def test_a_run_under_way_is_set_aside_and_not_failed_while_its_deps_cannot_be_made(serve, stopped_by):
+    def no_database():
+        raise ConnectionError(SECRET)
+
+    async with Worker([desk.desk], grace=0) as worker:
+        kim = await serve(create_app(worker, auth=desk.authenticate))
+        if stopped_by == "a wait":
+            run_id = (await kim.paused("Let me pay"))[0]["run_id"]
+        else:
+            await kim.first_text(run_id := await kim.start("slowly"))
+    await runs.signal(f"payment-{SECRET}")
+    async with Worker([desk.desk], deps=no_database) as worker:
+        kim = await serve(create_app(worker, auth=desk.authenticate))
+        error = (await kim.events(run_id))[-1]["error"]
+        assert error["type"] == "set_aside" and error == (await kim.ok(f"/runs/{run_id}"))["error"]
+        assert SECRET not in error["message"]
+    desk.go_on()
+    async with Worker([desk.desk]):
+        assert (await kim.events(run_id))[-1]["type"] == "result"

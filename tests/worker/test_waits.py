@@ -11,6 +11,7 @@ from surefoot import Agent, Limit, Wait, runs, tool
 from surefoot.errors import GuardrailBlockedError, RunPaused, UsageError
 from surefoot.guardrails import TopicGuard
 from surefoot.skills import Skill, StepResult, arun_skill
+from surefoot.strategies import NoActionAgentStrategy
 from surefoot.testing import replay
 from surefoot.tools import waits
 from tests.support.scripts import calls, script, stored_bytes
@@ -150,6 +151,18 @@ async def test_a_wait_outlives_a_deploy_and_counts_once_against_a_limit():
     await runs.signal("A1", "Paid.")
     assert (await version("bill", formerly="charge").resume("r")).content == "Paid."
     assert entered == ["charge"] and await limit.used(order="A1") == 1
+
+
+async def test_a_bug_in_new_code_does_not_fail_a_run_that_waits():
+    class Broken(NoActionAgentStrategy):
+        async def run(self):
+            raise KeyError("Oops.")
+
+    item = await paused(asker(lambda: Wait("Well?"), []).run("Go.", run_id="r"))
+    with pytest.raises(KeyError):
+        await Agent("asker", llm=script(), strategy=Broken).resume("r")
+    run = await runs.get("r")
+    assert (run.status, run.pending) == ("paused", [item]) and "Oops" in run.problem
 
 
 async def test_bad_waits_and_values_are_refused():

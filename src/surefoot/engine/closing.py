@@ -64,8 +64,9 @@ async def _refusal(execution: Execution, stop: BaseException | None) -> BaseExce
         return None
     if isinstance(stop, Exception):
         # New code that fails on its way through the past must not take a run off the list of those that wait.
+        is_waiting = execution.status_before == "paused" or accounts.holds_question_beneath(ROOT)
         has_gone_on = execution.went_live or isinstance(stop, failures.BROKEN)
-        is_too_early = accounts.holds_question_beneath(ROOT) and not has_gone_on
+        is_too_early = (is_waiting or execution.is_being_prepared) and not has_gone_on
         return stop if is_too_early or isinstance(stop, ReplayMismatchError) else None
     has_answer = not (stop or execution.waiting or execution.outage.error or accounts.turned_back)
     if not has_answer:

@@ -83,6 +83,7 @@ class Execution:
         # A worker sets these:
         self.stopped_by: RunCancelledError | None = None  # No more work starts, and the run ends as cancelled.
         self.outage = Outage(is_waited_out=False, is_known=False)
+        self.is_being_prepared = False  # It had started earlier, and its code and its deps are being got.
         self.problem: str | None = None
         self.nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}  # See `busy`.
         self.abandoned: list[Address] = []  # Tools that timed out, and whose threads may still try to start things.

@@ -26,6 +26,10 @@ from surefoot.types import Usage
 _CLASSES = {kind.type: kind for kind in get_args(Event)}
 
 
+class SetAsideError(SurefootError):
+    """The deployed code raised before it had got the run any further. The run has not failed."""
+
+
 async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[Event, None]:
     """A run's events, from the one after the event whose `id` is `after`, and then as they happen.
 
@@ -69,6 +73,13 @@ def can_go_on(run: StoredRun) -> bool:
     return not all(item and is_open(item, run.log) for item in items)
 
 
+def why_set_aside(run: StoredRun) -> SurefootError:
+    problem = Vault(b"", run.values).unmask(run.row.problem or "")
+    # A problem that is no mismatch starts with the class of its error.
+    kind = SetAsideError if re.match(r"\w+: ", problem) else ReplayMismatchError
+    return kind(f"Run {run.row.id} is set aside for now. {problem}")
+
+
 def result_of(journal: Journal, stored: StoredRun, response_model: Any, own: Output | None = None) -> Any:
     """What the agent or skill returned. `own` is the agent's output type, in a process that has its code."""
     given, vault = stored.log.input, Vault(journal.key, stored.values)
@@ -102,9 +113,7 @@ def _ended(feed: Feed) -> StoredRun | None:
         if not (ticket and ticket.is_attended(run.row.updated)):  # Its worker may be letting a side effect finish.
             error = RunCancelledError(f"Run {feed.run_id} was cancelled. Only `resume` takes it further.")
     elif ticket and ticket.set_aside:
-        # A problem that is no mismatch starts with the class of its error.
-        kind = SurefootError if re.match(r"\w+: ", run.row.problem or "") else ReplayMismatchError
-        error = kind(f"Run {feed.run_id} is set aside for now. {Vault(b'', run.values).unmask(run.row.problem or '')}")
+        error = why_set_aside(run)
     elif ticket is None and "submission" not in run.log.input and run.row.state() == "crashed":
         error = SurefootError(f"The process that had run {feed.run_id} has died. Resume the run to go on with it.")
     if isinstance(error, SurefootError):

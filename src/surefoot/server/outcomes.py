@@ -16,6 +16,7 @@ from surefoot.journal.codec import decode, plain
 from surefoot.journal.store import RunRow, StoredRun
 from surefoot.journal.values import SUBMITTED
 from surefoot.journal.view import RunView
+from surefoot.runs.following import why_set_aside
 from surefoot.server.problems import refusal
 from surefoot.server.shapes import ChatMessage, Result
 from surefoot.skills import SkillResult
@@ -34,9 +35,9 @@ def served_result(returned: AgentResult | AgentRunResult[object] | SkillResult) 
 
 
 def error_of(stored: StoredRun) -> BaseException | None:
-    if stored.row.status != "failed":
-        return None
-    return failures.revive(Vault(b"", stored.values).unmask(stored.log.end["error"]))
+    if stored.row.status == "failed":
+        return failures.revive(Vault(b"", stored.values).unmask(stored.log.end["error"]))
+    return why_set_aside(stored) if stored.row.problem and stored.row.status != "cancelled" else None
 
 
 async def task_of(row: RunRow) -> str:

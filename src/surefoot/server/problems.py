@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from surefoot import errors
+from surefoot.runs.following import SetAsideError
 from surefoot.server.shapes import ErrorBody, Problem
 
 log = logging.getLogger("surefoot.server")
@@ -24,6 +25,7 @@ _ENDINGS: dict[type[BaseException], tuple[int, str, str]] = {
     errors.RunCancelledError: (409, "cancelled", "The run was cancelled."),
     errors.ProviderError: (502, "provider_error", "The model's provider failed."),
     errors.ReplayMismatchError: (503, "set_aside", "The run waits for code that can resume it."),
+    SetAsideError: (503, "set_aside", "The run cannot go on just now, and will be tried again."),
     BaseException: (500, "run_failed", "The run failed."),
 }
 STOPPING = Problem(type="unavailable", message="The server is restarting. The run goes on.", status=503)

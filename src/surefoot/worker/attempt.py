@@ -116,13 +116,16 @@ class Attempt:
 
     async def _enter(self, execution: Execution) -> None:
         assert execution.writer
-        packed, runnable = execution.vault.values.pop(SUBMITTED, None), self._runnable(execution.writer.row.agent)
+        packed = execution.vault.values.pop(SUBMITTED, None)
+        execution.is_being_prepared = packed is None
+        runnable = self._runnable(execution.writer.row.agent)
         invocation = Invocation() if packed is None else unpack(packed, runnable)
         invocation.deps = await _make_deps(self._deps, execution.run_id, execution.labels)
         if packed is None:
             start.check_identity(StoredRun(execution.writer.row, execution.log), runnable)
             if execution.log.input.get("deps") and invocation.deps is None and self._deps is None:
                 raise UsageError(f"Run {execution.run_id} was started with deps, and this worker has no deps factory.")
+        execution.is_being_prepared = False
         await start.run(runnable, invocation, execution)
 
     def _runnable(self, name: str) -> Runnable:
