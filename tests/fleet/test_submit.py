@@ -231,7 +231,7 @@ async def test_an_outage_too_long_for_the_journal_does_not_fail_the_run(send, wo
         postgres.stop()
         held.release.set()
         try:
-            await until(lambda: "will be tried again" in caplog.text)
+            await until(lambda: f"{handle.run_id} will be tried again" in caplog.text)
         finally:
             postgres.start()
         monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 60)

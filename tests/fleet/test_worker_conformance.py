@@ -10,11 +10,20 @@ from functools import partial
 from typing import Literal
 
 import pytest
+from cryptography.fernet import Fernet
 from pydantic import BaseModel
 from temporalio.client import Client
 
-from surefoot import Agent, RunContext, Wait, decorators, runs, tool
-from surefoot.errors import ProviderError, ReplayMismatchError, RunBusyError, RunCancelledError, RunPaused, UsageError
+from surefoot import Agent, RunContext, Wait, configure, decorators, runs, tool
+from surefoot.errors import (
+    JournalError,
+    ProviderError,
+    ReplayMismatchError,
+    RunBusyError,
+    RunCancelledError,
+    RunPaused,
+    UsageError,
+)
 from surefoot.skills import Skill, StepResult
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
@@ -334,6 +343,21 @@ async def test_a_failed_run_that_is_resumed_by_hand_keeps_its_followers_and_its_
         await reaches(handle, "done")
     turns = ["text", "model_call", "tool_call", "tool_return", "text", "model_call", "result"]
     assert [event.type for event in await followed(handle.run_id)] == turns
+
+
+async def test_a_run_that_a_worker_cannot_read_holds_up_no_other_run_or_follower(make):
+    agent, (old, new) = Talker().agent, (Fernet.generate_key().decode() for _ in range(2))
+    configure(encryption_key=old)
+    await runs.list()
+    configure(encryption_key=[new, old])
+    unreadable = await make([agent]).submit(agent, "first")
+    await runs.cancel((cancelled := await make([agent]).submit(agent, "I am kim@example.org")).run_id)
+    configure(encryption_key=old)
+    async with make([agent], concurrency=1) as worker:
+        handle = await worker.submit(agent, "second")
+        failure, result = await asyncio.gather(cancelled.result(), handle.result(), return_exceptions=True)
+    assert isinstance(failure, JournalError) and result.content == "second"
+    assert (await runs.list(status="queued"))[0].id == unreadable.run_id
 
 
 async def test_a_worker_leaves_alone_a_run_that_was_not_submitted(make):

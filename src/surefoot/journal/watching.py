@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from surefoot.errors import SurefootError
 from surefoot.journal import events, queue
 from surefoot.journal.commits import HEARTBEAT
 from surefoot.journal.connection import Connection
@@ -72,6 +73,13 @@ class _Reading(NamedTuple):
     values: dict[str, str] | None
     stopped: StoredRun | None
     ticket: Ticket | None
+
+
+class _Unreadable(NamedTuple):
+    """A run that is damaged, or encrypted with another key. That is no concern of the other runs' watchers."""
+
+    feed: Feed
+    error: Exception
 
 
 class Poller:
@@ -154,7 +162,11 @@ class Poller:
             for feed in feeds:
                 feed.tell(error)
             return
-        for feed, mark, new, values, stopped, ticket in readings:
+        for reading in readings:
+            if isinstance(reading, _Unreadable):
+                reading.feed.tell(reading.error)
+                continue
+            feed, mark, new, values, stopped, ticket = reading
             if mark and feed.mark and mark.started != feed.mark.started:  # Deleted, and its id used again.
                 feed.events.clear()
                 feed.mark = None
@@ -175,7 +187,7 @@ def is_starting(db: Connection, run_id: str) -> bool:
     return bool(db.execute(sql, (run_id, events.IDS_PER_EPOCH)).fetchone())
 
 
-def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading]:
+def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading | _Unreadable]:
     marks: dict[str, _Mark] = {}
     wanted = set(urgent)
     ids = iter([feed.run_id for feed in feeds])
@@ -192,8 +204,13 @@ def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection)
             is_silent = status == "running" and version is None and time.time() - updated > _SILENCE
             if is_silent or (status == "cancelled" and worker):
                 wanted.add(run_id)
-    changed = (feed for feed in feeds if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark)
-    return [_read_one(journal, db, feed, marks.get(feed.run_id)) for feed in changed]
+    readings: list[_Reading | _Unreadable] = []
+    for feed in (feed for feed in feeds if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark):
+        try:
+            readings.append(_read_one(journal, db, feed, marks.get(feed.run_id)))
+        except (SurefootError, ValueError) as error:
+            readings.append(_Unreadable(feed, error))
+    return readings
 
 
 def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None) -> _Reading:

@@ -49,6 +49,7 @@ class Backend(ABC):
         runner.hurry = hurry.set
         while True:
             hurry.clear()
+            runner.forget_old_rests()
             try:
                 if not runner.journal.db.is_open():  # Its file may have been replaced, as by a backup.
                     runner.journal = await open_journal()

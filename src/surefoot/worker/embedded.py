@@ -7,7 +7,7 @@ from functools import partial
 from surefoot.journal import Journal, queue
 from surefoot.journal.queue import Ticket
 from surefoot.worker.backend import Backend, end
-from surefoot.worker.runner import Runner, Standing, loggable
+from surefoot.worker.runner import Runner, Standing
 from surefoot.worker.submission import Submission
 
 
@@ -45,19 +45,16 @@ class Embedded(Backend):
         if len(self._slots) >= self.concurrency or runner.leaving:
             return
         # A run stays due for a moment after it has got a slot, so more are asked for than there is room for.
-        limit = self.concurrency - len(runner.attempts)
+        resting = runner.resting()
+        limit = self.concurrency - len(runner.attempts) + len(resting)
         due = await db.read(partial(queue.due_for_agents, agents=agents, limit=limit))
-        for run_id in (*abandoned, *due):
+        for run_id in (name for name in (*abandoned, *due) if name not in resting):
             if run_id not in self._slots and len(self._slots) < self.concurrency and not runner.leaving:
                 self._slots[run_id] = asyncio.create_task(self._advance(runner, run_id))
 
     async def _advance(self, runner: Runner, run_id: str) -> Standing:
         try:
             return await runner.advance(run_id)
-        except Exception as error:
-            runner.log.warning("Run %s will be tried again: %s", run_id, loggable(error))
-            await asyncio.sleep(1)
-            return "busy"
         finally:
             del self._slots[run_id]
             runner.hurry()

@@ -9,10 +9,9 @@ from functools import partial
 
 from surefoot.errors import JournalError, SurefootError, UsageError, missing_extra
 from surefoot.journal import Journal, queue
-from surefoot.journal.connection import Connection
 from surefoot.journal.queue import Ticket
 from surefoot.worker.backend import Backend, end
-from surefoot.worker.runner import Runner, Standing, loggable
+from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission
 
 try:
@@ -134,7 +133,9 @@ class _Activities:
     @activity.defn(name=ADVANCE)
     async def advance(self, run_id: str) -> float | None:
         """Returns the seconds until the next look, or None if the run is done. Temporal learns none of its text."""
-        beating, advancing = asyncio.create_task(_beat()), asyncio.create_task(self._advance(run_id))
+        lease = activity.info().heartbeat_timeout or timedelta(seconds=TAKE_OVER_AFTER)
+        advancing = asyncio.create_task(self.runner.advance(run_id, lease.total_seconds()))
+        beating = asyncio.create_task(_beat())
         try:
             await asyncio.wait([advancing])
         except asyncio.CancelledError:
@@ -149,7 +150,7 @@ class _Activities:
         raise ApplicationError(
             f"The run is {standing}.",
             non_retryable=standing in ("failed", "cancelled"),
-            next_retry_delay=timedelta(seconds=1),
+            next_retry_delay=timedelta(seconds=self.runner.rest_of(run_id)),
             category=ApplicationErrorCategory.BENIGN,
         )
 
@@ -159,17 +160,6 @@ class _Activities:
             await self.runner.journal.cancel(run_id)
             return
         raise ApplicationError("The journal cannot be reached.")
-
-    async def _advance(self, run_id: str) -> Standing:
-        runner, lease = self.runner, activity.info().heartbeat_timeout or timedelta(seconds=TAKE_OVER_AFTER)
-        try:
-            if (standing := await runner.advance(run_id)) == "missing":
-                await runner.journal.db.write(partial(_enlist, run_id, runner.task_queue, lease.total_seconds()))
-                standing = await runner.advance(run_id)
-            return standing
-        except Exception as error:
-            runner.log.warning("Run %s will be tried again: %s", run_id, loggable(error))
-            return "busy"
 
 
 def workflow_id(run_id: str) -> str:
@@ -182,12 +172,6 @@ def check_shared(journal: Journal) -> None:
             "Workers cannot share a journal that is in memory. Give them and the submitter the same SUREFOOT_DB: "
             "a postgresql:// URL, or a file if they are on one machine."
         )
-
-
-def _enlist(run_id: str, task_queue: str, lease: float, db: Connection) -> None:
-    """Format 1 had no tickets, so a run that it stored gets one when its workflow first reaches a worker."""
-    if row := db.execute("SELECT agent FROM runs WHERE id = ?", (run_id,)).fetchone():
-        queue.add(db, Ticket(run_id, row[0], task_queue, lease))
 
 
 async def _beat() -> None:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from surefoot.engine.execution import Outage
 from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, SurefootError
@@ -29,10 +29,16 @@ AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run
 AFTER_A_CUT = 1.0
 LONGEST_OUTAGE = 3600.0
 LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most, unless each may be billed.
+LONGEST_REST = 60.0  # A run that this worker cannot read or write is left alone for 1 s, then 2 s, and so on to this.
 OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
 
 # "waiting" is for a reminder, "busy" means that someone else has it, and "ready" that it can go on at once.
 Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", "ready"]
+
+
+class _Rest(NamedTuple):
+    seconds: float
+    until: float
 
 
 class Runner:
@@ -46,16 +52,47 @@ class Runner:
         self.leaving = False
         self._deps = deps
         self._suspects = asyncio.Lock()
+        self._rests: dict[str, _Rest] = {}
 
-    async def advance(self, run_id: str) -> Standing:
+    async def advance(self, run_id: str, lease: float = owners.LEASE) -> Standing:
         """Take a run as far as it will go, if it can go on now."""
+        try:
+            standing = await self._advance(run_id, lease)
+        except Exception as error:
+            # It may be this run alone, as when it is encrypted with a key that only newer workers have.
+            seconds = min(2 * self.rest_of(run_id), LONGEST_REST) if run_id in self._rests else 1.0
+            self._rests[run_id] = _Rest(seconds, time.monotonic() + seconds)
+            self.log.warning("Run %s will be tried again: %s", run_id, loggable(error))
+            return "busy"
+        self._rests.pop(run_id, None)
+        return standing
+
+    def rest_of(self, run_id: str) -> float:
+        """The seconds to leave a run alone for, after `advance` has found it busy."""
+        return self._rests[run_id].seconds if run_id in self._rests else 1.0
+
+    def resting(self) -> set[str]:
+        """The runs that are being left alone."""
+        now = time.monotonic()
+        return {name for name, rest in self._rests.items() if rest.until > now}
+
+    def forget_old_rests(self) -> None:
+        """Another worker has dealt with the runs that have not come up again."""
+        long_ago = time.monotonic() - LONGEST_REST
+        self._rests = {name: rest for name, rest in self._rests.items() if rest.until > long_ago}
+
+    async def _advance(self, run_id: str, lease: float) -> Standing:
         stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
         if stored is None:
             if ticket:
                 await self.journal.db.write(partial(queue.forget, run_id=run_id))
             return "missing"
         if ticket is None:
-            return _ending(stored) or "missing"
+            if _ending(stored) or "submission" not in stored.log.input:
+                return _ending(stored) or "missing"
+            # Format 1 had no tickets, so a run that it stored gets one when its workflow first reaches a worker.
+            ticket = Ticket(run_id, stored.row.agent, self.task_queue, lease)
+            await self.journal.db.write(partial(queue.add, ticket=ticket))
         if run_id in self.attempts or ticket.is_attended(stored.row.updated):
             return "busy"
         standing, due = _judge(stored, ticket)
