@@ -5,16 +5,22 @@
     async run(agent, prompt) -> str                   runs must not share history
     stream(agent, prompt) -> AsyncIterator[str]       one item per text delta
 
+The workloads ``readonly`` and ``chat`` need one more each:
+
+    readonly(tool) -> tool                            declares that it changes nothing
+    async converse(agent, prompt, id) -> str          one turn of a stored conversation
+
 ``# requires:`` words go to ``uv pip install``, run in benchmarks/.
 ``NAME+aiohttp`` runs the same adapter with aiohttp installed and AIOHTTP set.
 """
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from typing import Any
 
-Tool = Callable[..., Awaitable[str]]
+Tool = Callable[..., Any]  # Sync or async.
 
-MODEL = "gpt-4o-mini"
+MODEL = "gpt-5.4-mini"
 API_KEY = "not-a-key"
 INSTRUCTIONS = "You are a helpful assistant."
 MAX_TURNS = 1000

@@ -3,7 +3,7 @@
 
 from collections.abc import AsyncIterator
 
-from surefoot import Agent, Model
+from surefoot import Agent, Model, tool
 
 from . import API_KEY, INSTRUCTIONS, MAX_TURNS, MODEL, Tool
 
@@ -18,6 +18,14 @@ def build(model: Model, tools: list[Tool]) -> Agent:
 
 async def run(agent: Agent, prompt: str) -> str:
     return (await agent.run(prompt)).content
+
+
+def readonly(function: Tool) -> Tool:
+    return tool(function, readonly=True)
+
+
+async def converse(agent: Agent, prompt: str, conversation: str) -> str:
+    return (await agent.run(prompt, conversation_id=conversation)).content
 
 
 async def stream(agent: Agent, prompt: str) -> AsyncIterator[str]:
