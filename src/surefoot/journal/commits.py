@@ -17,6 +17,7 @@ from typing import Any
 
 from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
+from surefoot.journal import spending
 from surefoot.journal.codec import encode
 from surefoot.journal.connection import Connection
 from surefoot.journal.counters import Counts
@@ -39,6 +40,8 @@ class Committer(ABC):
         self.failure: SurefootError | None = None  # Once set, nothing new may start.
         self.on_cancel: Callable[[], object] | None = None
         self.ended = False  # Whether a write has been queued that gives the run another status than `running`.
+        self.is_owner = True  # As the commit that is under way has found.
+        self.paid: dict[int, Write] = {}  # The entries that say what was spent, once a commit has taken them up.
         self._writes = [Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
         self._tried = 0  # The number of the last write whose commit has ended, well or badly.
         self._flushing = 0
@@ -54,8 +57,8 @@ class Committer(ABC):
 
     def append(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
-        data, last = entry if isinstance(entry, bytes) else encode(entry), self._writes[-1]
-        values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
+        data, last = (entry if isinstance(entry, bytes) else encode(entry)).decode(), self._writes[-1]
+        values = (self.row.id, self.row.epoch, last.seq + 1, data)
         survives: Survives = "takeover" if outcome else "nothing"
         self._writes.append(Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
         if self not in self._group.behind:
@@ -269,11 +272,14 @@ class _Group:
             for write in writes:
                 if write.condition:
                     names += write.condition.locks
+                if write.sql is _APPEND and spending.MARK in write.values[-1]:
+                    member.paid[write.number] = write
         if names:
             self.journal.db.lock(db, names)
         counts = Counts(db, sorted(set(names)))
         for member, writes, check in checks:
-            if error := make(db, counts, member.row, writes, owned=check.rowcount > 0, new=member.new):
+            member.is_owner = check.rowcount > 0
+            if error := make(db, counts, member.row, writes, owned=member.is_owner, new=member.new):
                 lost[member] = error
         counts.save()
         return lost

@@ -6,7 +6,7 @@ Each sum is stored once for each of the run's labels, and once with no label. Th
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -18,6 +18,7 @@ from surefoot.types import Json
 
 QUARTER = 900  # No row spans the turn of a quarter of an hour, so none spans a midnight in any time zone.
 BATCH = 500
+MARK = '"spend":['  # Every entry that says what was spent has this text.
 HIDDEN = "\x01"  # Starts a hash that stands for a deleted run's id or label. Real ones are printable.
 
 Labels = Mapping[str, str]
@@ -69,6 +70,14 @@ def sum_up(db: Connection, run_id: str) -> None:
     db.execute("UPDATE runs SET summed = claimed WHERE id = ? AND status != 'running'", (run_id,))
 
 
+def insert(db: Connection, run_id: str, labels: Labels, entries: Iterable[str]) -> None:
+    """Give a run its first rows, from all its entries that say what was spent. It reads nothing."""
+    run = RunSpending(dict(labels))
+    for data in entries:
+        run.add(orjson.loads(data))
+    db.executemany(_INSERT, list(_rows(run_id, run)))
+
+
 def catch_up(db: Connection, run_ids: Sequence[str]) -> None:
     """Sum up those of these runs that are behind, since they are about to be deleted."""
     behind = f"id IN ({marks(run_ids)}) AND summed != claimed"
@@ -111,7 +120,7 @@ def read_runs(db: Connection, run_ids: Sequence[str]) -> dict[str, RunSpending]:
     sql = f"SELECT run_id, name, value FROM labels JOIN runs ON id = run_id WHERE {among} AND trial IS NULL"
     labels = db.execute(sql, run_ids)
     sql = f"SELECT run_id, data FROM entries WHERE {among} AND data LIKE ? ORDER BY run_id, epoch, seq"
-    entries = db.execute(sql, (*run_ids, '%"spend":[%'))
+    entries = db.execute(sql, (*run_ids, f"%{MARK}%"))
     found = {run_id: RunSpending() for run_id in run_ids}
     for run_id, name, value in labels:
         found[run_id].labels[name] = value

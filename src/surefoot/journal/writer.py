@@ -21,7 +21,7 @@ _CREATE = (
     "WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
 _RENEW = "UPDATE runs SET updated = ?, cost = ?, cost_budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
-_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ?, problem = ? WHERE id = ?"
+_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ?, problem = ?, summed = claimed WHERE id = ?"
 
 
 class Writer(Committer):
@@ -30,6 +30,7 @@ class Writer(Committer):
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
         super().__init__(journal, row, new=new)
         self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
+        self._is_first = new  # No other execution has asked a model.
         self._shown: tuple[float, float, float | None] = (0.0, 0.0, None)
 
     @classmethod
@@ -46,7 +47,9 @@ class Writer(Committer):
         owners.active.add(owner)
         try:
             stored = await journal.claim(seen, owner)
-            return cls(journal, stored.row, new=False), stored
+            writer = cls(journal, stored.row, new=False)
+            writer._is_first = not stored.log.effects
+            return writer, stored
         except RunBusyError:
             owners.active.discard(owner)
             raise
@@ -99,11 +102,19 @@ class Writer(Committer):
         self.execute(sql, (self.row.task, search.search_text(self.row.task), self.row.conversation_id, self.row.id))
 
     def end(self, status: str, problem: str | None = None) -> None:
+        # An owner that is ending the run a second time may have summed it up already.
+        self.queue(partial(self._sum_up, self._is_first and not self.ended), survives="takeover")
         self.ended = True
         self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id))
         if status == "cancelled":
             self.execute(pending.VOID, (self.row.id,))
-        self.queue(lambda db: spending.sum_up(db, self.row.id), survives="takeover")
+
+    def _sum_up(self, knows_all: bool, db: Connection) -> None:
+        """Reading the entries back would cost a shared commit a round trip for each run that ends in it."""
+        if not (knows_all and self.is_owner):
+            return spending.sum_up(db, self.row.id)
+        entries = [write.values[-1] for write in self.paid.values() if not write.condition or write.condition.met]
+        return spending.insert(db, self.row.id, {} if self.row.trial else self.row.labels, entries)
 
     def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
