@@ -35,8 +35,12 @@ class Message(TypedDict):
 def copied(value: T) -> T:
     """A deep copy of JSON data."""
     if isinstance(value, dict):
-        return {k: v if type(v) is str else copied(v) for k, v in value.items()}  # type: ignore[return-value]
-    return [copied(item) for item in value] if isinstance(value, list) else value  # type: ignore[return-value]
+        copy = dict(value)
+        for key, item in value.items():
+            if type(item) is not str:
+                copy[key] = copied(item)
+        return copy  # type: ignore[return-value]
+    return [*map(copied, value)] if isinstance(value, list) else value  # type: ignore[return-value]
 
 
 def well_formed(text: str) -> str:

@@ -21,9 +21,7 @@ def note_provenance(scope: Scope, history: list[Message], new: list[Message], or
     execution, given = scope.execution, scope.execution.log.input
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
-    earlier = [
-        (message, sealed.origin if (sealed := scope.transcript.sealed_form(message)) else None) for message in history
-    ]
+    earlier = zip(history, map(scope.transcript.origin_of, history), strict=True)
     execution.provenance.note_start([*earlier, *((message, origin) for message in new)], scope.setup.tools)
     if not scope.address and history and covered_by(dict(history[0])):
         execution.provenance.summarised = given["conversation_id"]
@@ -36,17 +34,17 @@ async def guard_task(scope: Scope, origin: Origin) -> None:
     verdict = Record("blocked", lambda: None)
     if address in execution.log.effects:
         await perform(scope, verdict, address)  # It raises the recorded block. The stored task is already masked.
-    given = transcript.unguarded(transcript.messages)[:-1]
     sifting = scope.at(address.aside("history"))
     was_sifted = sifting.address in execution.cursor.past
     if was_sifted:
-        await _leave_out_blocked(sifting, given, origin)
+        await _leave_out_blocked(sifting, transcript.unguarded(transcript.messages)[:-1], origin)
     if _has_got_further(scope, address):
         return
     try:
         try:
             await guarding.seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
         except GuardrailBlockedError as error:
+            given = transcript.unguarded(transcript.messages)[:-1]
             if was_sifted or not given or not is_verdict(error):
                 raise
             await _leave_out_blocked(sifting, given, origin)

@@ -17,12 +17,14 @@ S = TypeVar("S", list[Message], Reply)
 async def seal(scope: Scope, messages: list[Message], address: Address, origin: Origin = "code") -> list[Sealed]:
     """What may be sent for these messages. Those that are new pass the input guards, and are taken to be `origin`'s."""
     transcript = scope.transcript
-    if new := transcript.unguarded(messages):
+    known = transcript.known_start(messages)
+    if new := transcript.unguarded(messages, known):
         copies = [copied(accept_message(message)) for message in new]
         guarded = await guard(scope, address.aside("in"), scope.setup.guards.check_input, copies)
         for message, masked in zip(new, guarded, strict=True):
             transcript.note_guarded(message, scope.execution.seal(masked, written_by(masked, origin)))
-    return transcript.sealed(messages)
+        known = transcript.known_start(messages)  # Other code may have run meanwhile.
+    return transcript.sealed(messages, known)
 
 
 def written_by(message: Message, giver: Origin) -> Origin:

@@ -101,7 +101,10 @@ class Scope:
     @property
     def budgets(self) -> tuple[Budget, ...]:
         """All the Budgets that a model call here spends from."""
-        return (*self.shared.budgets, *(budget for setup in self.setup.binding() for budget in setup.budgets))
+        budgets = self.shared.budgets
+        for setup in self.setup.earlier:
+            budgets += setup.budgets
+        return budgets + self.setup.budgets
 
     @property
     def position(self) -> Position:

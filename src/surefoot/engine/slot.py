@@ -165,12 +165,12 @@ class Slot:
 
     def check_beneath(self) -> None:
         """Stop if something that this effect started has, even though users' code caught the signal."""
-        if any(address.is_beneath(self.address) for address, _ in self.execution.accounts.turned_back):
-            raise TurnedBack
-        if any(
-            address.is_beneath(self.address) for address in (*self.execution.waiting, *self.execution.outage.stopped)
-        ):
-            raise failures.Pause
+        for address, _ in self.execution.accounts.turned_back:
+            if address.is_beneath(self.address):
+                raise TurnedBack
+        for address in (*self.execution.waiting, *self.execution.outage.stopped):
+            if address.is_beneath(self.address):
+                raise failures.Pause
 
     def _end(self, entry: EffectEntry, spend: Spend | None) -> None:
         self.execution.unanswered.pop(self.address, None)

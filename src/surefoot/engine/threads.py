@@ -4,8 +4,10 @@ import asyncio
 import concurrent.futures
 import contextvars
 import inspect
+import os
 import queue
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -19,6 +21,9 @@ from surefoot.journal.jobs import call_on, wake
 
 T = TypeVar("T")
 _Outcome = tuple[Any, BaseException | None]
+_Inbox = queue.SimpleQueue[Callable[[], None]]
+_IDLE_SECONDS = 1.0  # A thread with nothing to do ends after this long.
+_idle: defaultdict[int, list[_Inbox]] = defaultdict(list)  # By process, since a fork leaves the threads behind.
 
 
 async def resolved(value: Any) -> Any:
@@ -27,13 +32,13 @@ async def resolved(value: Any) -> Any:
 
 
 class ThreadCall(Generic[T]):
-    """A function at work in a thread of its own. There is no pool to exhaust, so blocked calls never hold up others."""
+    """A function at work in an idle thread or a new one. There is no limit, so blocked calls never hold up others."""
 
     def __init__(self, fn: Callable[[], T]) -> None:
         self._loop = asyncio.get_running_loop()
         self._outcome: concurrent.futures.Future[_Outcome] = concurrent.futures.Future()
         self._waiter: asyncio.Future[None] | None = None
-        _start_thread(partial(self._work, fn))
+        _use_idle_thread(partial(self._work, fn))
 
     def _work(self, fn: Callable[[], T]) -> None:
         try:
@@ -69,6 +74,31 @@ def _start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name="surefoot", daemon=True)
     thread.start()
     return thread
+
+
+def _use_idle_thread(work: Callable[[], None]) -> None:
+    idle, in_context = _idle[os.getpid()], partial(contextvars.copy_context().run, work)
+    try:
+        idle.pop().put(in_context)
+    except IndexError:
+        inbox = _Inbox()
+        inbox.put(in_context)
+        threading.Thread(target=_serve, args=(inbox, idle), name="surefoot", daemon=True).start()
+
+
+def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
+    while True:
+        try:
+            work = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            with suppress(ValueError):  # If it is not listed, work is on its way.
+                idle.remove(inbox)
+                return
+            continue
+        work()
+        del work  # An idle thread must not keep a run's data alive.
+        asyncio.set_event_loop(None)  # Nor hand the next function a loop that this one has closed.
+        idle.append(inbox)
 
 
 async def in_thread(fn: Callable[[], T]) -> T:

@@ -96,15 +96,21 @@ class Transcript:
         entry = self._guarded.get(id(message))
         return entry.sealed if entry and entry.as_guarded == message else None
 
-    def unguarded(self, messages: list[Message]) -> list[Message]:
-        return [message for message in messages[self._known_start(messages) :] if self.sealed_form(message) is None]
+    def origin_of(self, message: Message) -> Origin | None:
+        """Who wrote a message that users' code has had no chance to edit."""
+        entry = self._guarded.get(id(message))
+        return entry.sealed.origin if entry else None
+
+    def unguarded(self, messages: list[Message], known: int | None = None) -> list[Message]:
+        """`known` is their `known_start`, if that is at hand."""
+        known = self.known_start(messages) if known is None else known
+        return [message for message in messages[known:] if self.sealed_form(message) is None]
 
     def note_guarded(self, message: Message, sealed: Sealed) -> None:
         self._guarded[id(message)] = _Guarded(message, copied(message), sealed)
 
-    def sealed(self, messages: list[Message]) -> list[Sealed]:
-        """What is sent for these messages, none of which may be `unguarded`."""
-        known = self._known_start(messages)
+    def sealed(self, messages: list[Message], known: int) -> list[Sealed]:
+        """What is sent for these messages, none of which may be `unguarded`. `known` is their `known_start`."""
         added = [self._guarded[id(message)] for message in messages[known:]]
         self._seen = self._seen[:known] + [entry.as_guarded for entry in added]
         self._sealed = self._sealed[:known] + [entry.sealed for entry in added]
@@ -112,7 +118,8 @@ class Transcript:
             self._sealed[0] = self.instructions
         return self._sealed
 
-    def _known_start(self, messages: list[Message]) -> int:
+    def known_start(self, messages: list[Message]) -> int:
+        """How many of the first messages are just as they were when a list was last sealed."""
         return len(self._seen) if messages[: len(self._seen)] == self._seen else 0
 
     def follow(self, messages: list[Message], ids: list[str]) -> None:
@@ -142,9 +149,10 @@ class Transcript:
 def unmasked(vault: Vault, sealed: Json) -> Message:
     """A masked message with its real values. What a provider signed stays as the provider wrote it."""
     message: Any = dict(sealed)
-    for key in ("content", "tool_calls", "provider_data"):
-        if type(message.get(key)) in (list, dict):
-            message[key] = copied(message[key])
+    if len(message) > 2 or type(message.get("content")) is not str:  # Most hold only a role and a text.
+        for key, value in sealed.items():
+            if type(value) is not str:
+                message[key] = copied(value)
     if vault.values:
         message |= vault.unmask({k: v for k, v in message.items() if k != "provider_data"})
     return message  # type: ignore[no-any-return]

@@ -22,6 +22,8 @@ JOIN = "INSERT INTO conversation_runs VALUES (?, ?, ?, 1) ON CONFLICT DO NOTHING
 HISTORY_OF_RUN = """SELECT id FROM exchanges JOIN conversation_runs AS run ON run.conversation = exchanges.conversation
     WHERE run_id = ? AND added <= run.version AND (removed IS NULL OR removed > run.version)"""
 _IN_VERSION = "FROM exchanges WHERE conversation = ? AND added <= ? AND (removed IS NULL OR removed > ?)"
+_RECENT_CONVERSATIONS, _RECENT_CHARACTERS = 64, 4_000_000
+_Decoded = dict[str, tuple[str, list[Sealed]]]  # By exchange: its stored text, and its messages.
 
 
 @dataclass(slots=True)
@@ -58,6 +60,33 @@ class Exchange:
     id: str = field(default_factory=lambda: f"exchange {os.urandom(12).hex()}")
 
 
+class Recent:
+    """The conversations that were read last, so that each turn need not decode and encode all those before it.
+
+    The database is still read every time, and an exchange is taken from here only if its text is the same.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[int, _Decoded]] = {}  # With sizes, latest first. Replaced whole: threads share it.
+
+    def of(self, conversation: str) -> _Decoded:
+        return self._kept.get(conversation, (0, {}))[1]
+
+    def keep(self, conversation: str, exchanges: _Decoded) -> None:
+        total = sum([len(text) for text, _ in exchanges.values()])
+        if total > _RECENT_CHARACTERS:
+            self.forget(conversation)
+            return
+        kept = {conversation: (total, exchanges)}
+        for name, entry in self._kept.items():
+            if name not in kept and len(kept) < _RECENT_CONVERSATIONS and total + entry[0] <= _RECENT_CHARACTERS:
+                kept[name], total = entry, total + entry[0]
+        self._kept = kept
+
+    def forget(self, conversation: str) -> None:
+        self._kept = {name: entry for name, entry in self._kept.items() if name != conversation}
+
+
 def sealed(message: Json, origin: Origin | None) -> Sealed:
     made = Sealed(message)
     made.digest, made.size, made.origin = digest(data := encode(made)), len(data), origin
@@ -73,27 +102,42 @@ def covered_by(message: Json) -> int:
     return int(message["role"] == "user" and message.get("provider_data", {}).get("summary_of", 0))
 
 
-def read(db: Connection, vault: Values, conversation: str, version: int | None = None) -> History:
+def read(
+    db: Connection, vault: Values, conversation: str, version: int | None = None, *, recent: Recent | None = None
+) -> History:
     if version is None:
         latest = db.execute("SELECT version FROM conversation_versions WHERE id = ?", (conversation,))
         (version,) = latest.fetchone() or (0,)
     history, wanted = History(version), (conversation, version, version)
     if not version:
         return history
-    rows = db.execute(f"SELECT source, masking, messages {_IN_VERSION} ORDER BY position, source", wanted).fetchall()
-    for source, masking, data in rows:
+    rows = db.execute(f"SELECT id, source, masking, messages {_IN_VERSION} ORDER BY position, source", wanted)
+    known, decoded = recent.of(conversation) if recent else {}, {}
+    for name, source, masking, text in rows.fetchall():
         history.maskings.add(masking)
-        for stored in decode(data):
-            message = Sealed(stored["body"])
-            message.digest, message.size, message.origin = stored["id"], stored["size"], stored["origin"]
-            if source == SUMMARY:
-                history.summary = message
+        if (exchange := known.get(name)) and exchange[0] == text:
+            decoded[name] = exchange
+        else:
+            exchange = text, [_from_stored(stored) for stored in decode(text)]
+            if files.STORED in text:  # Its size is not that of its text, so it is not kept.
+                files.put_back(db, exchange[1])
             else:
-                history.messages.append(message)
-                history.sources.append(source)
-    files.put_back(db, history.messages)
+                decoded[name] = exchange
+        if source == SUMMARY:
+            (history.summary,) = exchange[1]
+        else:
+            history.messages += exchange[1]
+            history.sources += [source] * len(exchange[1])
+    if recent:
+        recent.keep(conversation, decoded)
     history.values = vault.read(db, f"SELECT id {_IN_VERSION}", wanted)
     return history
+
+
+def _from_stored(stored: Json) -> Sealed:
+    message = Sealed(stored["body"])
+    message.digest, message.size, message.origin = stored["id"], stored["size"], stored["origin"]
+    return message
 
 
 def add(db: Connection, vault: Values, run_id: str, exchange: Exchange) -> None:

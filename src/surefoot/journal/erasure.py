@@ -67,3 +67,4 @@ class Erasure:
     def _erase_conversations(self, names: list[str], db: Connection) -> None:
         for name in names:
             conversations.erase(db, self.journal.values, name)
+            self.journal.recent.forget(name)

@@ -7,7 +7,7 @@ from surefoot.journal.connection import Connection
 from surefoot.types import Json
 
 SMALLEST = 1024  # A part of fewer bytes, such as a link, stays in its message.
-_STORED = "stored_file"
+STORED = "stored_file"
 
 
 def take_out(message: Json) -> tuple[Json, dict[str, str]]:
@@ -18,7 +18,7 @@ def take_out(message: Json) -> tuple[Json, dict[str, str]]:
     for part in message["content"]:
         if "text" not in part and len(data := encode(part)) >= SMALLEST:
             files[name := digest(data, 20)] = data.decode()
-            part = {"type": _STORED, "id": name}
+            part = {"type": STORED, "id": name}
         parts.append(part)
     return message | {"content": parts}, files
 
@@ -27,7 +27,7 @@ def put_back(db: Connection, messages: Iterable[Json]) -> None:
     """Undo `take_out`, in place."""
     for parts in (message["content"] for message in messages if isinstance(message.get("content"), list)):
         for index, part in enumerate(parts):
-            named = part.get("type") == _STORED and part.get("id")
+            named = part.get("type") == STORED and part.get("id")
             if row := named and db.execute("SELECT data FROM files WHERE id = ?", (named,)).fetchone():
                 parts[index] = decode(row[0])
 

@@ -74,6 +74,7 @@ class Journal:
         self.db = db
         self.key = key
         self.values = values
+        self.recent = conversations.Recent()
         self._last_commits: dict[str, Job[None]] = {}
 
     def fingerprint(self, data: bytes) -> str:
@@ -237,10 +238,11 @@ class Journal:
         return total
 
     async def conversation(self, name: str) -> conversations.History:
-        return await self.db.read(lambda db: conversations.read(db, self.values, name))
+        return await self.db.read(lambda db: conversations.read(db, self.values, name, recent=self.recent))
 
     async def delete_conversation(self, name: str) -> None:
         await self.db.erase(lambda db: conversations.delete(db, self.values, name))
+        self.recent.forget(name)
 
 
 def _lock(db: Connection, seen: RunRow) -> bool:

@@ -37,6 +37,9 @@ class Traits:
     stale_thoughts: set[int] = field(default_factory=set)  # Hashes of thinking blocks that it would refuse.
     markup: int = 100  # What to reserve, in percent of the known price.
 
+    # Marks the messages that were encoded with these traits. It is replaced when a lesson changes their encoding.
+    encoding: object = field(default_factory=object, compare=False)
+
     def effort(self, asked: str | None) -> str | None:
         """The nearest effort that the model takes, or `asked` if there is none."""
         if asked is None or asked not in self.refused_efforts or asked not in EFFORTS:

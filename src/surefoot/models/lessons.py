@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from surefoot.errors import ContextWindowExceededError, ProviderError
 from surefoot.models.families import EFFORTS
-from surefoot.models.protocol import forget_encodings, thought_hash
+from surefoot.models.protocol import thought_hash
 from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 
@@ -50,7 +50,7 @@ def _drop_stale_thoughts(refusal: str, request: Request) -> bool:
     for message in request.messages:
         parts = (message.get("provider_data") or {}).get("parts", ())
         stale.update(thought_hash(native) for kind, _, native in parts if kind == "keep")
-    forget_encodings(request.messages)
+    request.traits.encoding = object()
     return b'thinking"' in request.body
 
 
@@ -88,7 +88,7 @@ def _leave_out_tool_files(refusal: str, request: Request) -> bool:
     if re.search(r"format|mime|media.?type|corrupt|size", refusal):  # It objects to one file, and takes others.
         return False
     request.traits.tool_files = "never"
-    forget_encodings(request.messages)
+    request.traits.encoding = object()
     return True
 
 

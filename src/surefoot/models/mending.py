@@ -52,16 +52,17 @@ def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
                 return False
             waiting.remove(message["tool_call_id"])
             continue
-        if waiting or _is_blank(message) or _stray_files(message):
+        is_plain = type(content := message.get("content")) is str and content.strip()
+        if waiting or (not is_plain and (_is_blank(message) or _stray_files(message))):
             return False
-        if index and _needs_own_turn(message, messages[index - 1]):
+        if index and "provider_data" in message and _needs_own_turn(message, messages[index - 1]):
             return False
         for call in message.get("tool_calls") or ():
             if not call["id"] or call["id"] in ids or not _NAME.fullmatch(call["function"]["name"]):
                 return False
             ids.add(call["id"])
             waiting.add(call["id"])
-    return not waiting and (not messages or any(message["role"] != "system" for message in messages))
+    return not waiting and (not messages or any(message["role"] != "system" for message in reversed(messages)))
 
 
 def _mended(messages: list[Any]) -> list[Any]:

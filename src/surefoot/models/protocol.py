@@ -32,7 +32,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 class Wire(NamedTuple):
     """A message or tool in one protocol: JSON items with commas between them."""
 
-    by: str
+    by: object  # Who encoded it.
     role: str
     data: bytes
     media_bytes: int = 0
@@ -124,13 +124,13 @@ class Protocol(ABC):
             else:
                 messages = _instructed(messages, instruction)
 
-        by = self.mark
+        by = (self.mark, self.traits.encoding)
         wires = [
-            wire if (wire := getattr(message, "wire", None)) and wire[0] == by else self._encode(messages, index)
+            wire if (wire := getattr(message, "wire", None)) and wire[0] == by else self._encode(messages, index, by)
             for index, message in enumerate(messages)
         ]
         offered = [
-            wire if (wire := getattr(spec, "wire", None)) and wire[0] == by else self._encode_tool(spec)
+            wire if (wire := getattr(spec, "wire", None)) and wire[0] == self.mark else self._encode_tool(spec)
             for spec in tools
         ]
         request.media_tokens = sum(map(itemgetter(4), wires))
@@ -184,7 +184,7 @@ class Protocol(ABC):
             return b'{"max_tokens":%d,"max_completion_tokens":%d,' % (cap, cap)
         return b'{"%b":%d,' % (self.cap_field.encode(), cap)
 
-    def _encode(self, messages: Messages, index: int) -> Wire:
+    def _encode(self, messages: Messages, index: int, by: object) -> Wire:
         message = messages[index]
         try:
             role, content = message["role"], message.get("content")
@@ -206,7 +206,7 @@ class Protocol(ABC):
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise UsageError(f"Message {index} cannot be sent to {self.id}: {why}.") from None
-        wire = Wire(self.mark, "system" if role == "developer" else role, data, size, tokens, after)
+        wire = Wire(by, "system" if role == "developer" else role, data, size, tokens, after)
         if isinstance(message, Sealed):
             message.wire = wire
         return wire
@@ -305,13 +305,6 @@ def result_text(content: Any) -> str:
 
 def files_of(content: Any) -> list[Json]:
     return [part for part in content if part["type"] != "text"] if isinstance(content, list) else []
-
-
-def forget_encodings(messages: Messages) -> None:
-    """Have these messages encoded anew, after their model's traits have changed."""
-    for message in messages:
-        if isinstance(message, Sealed):
-            message.wire = None
 
 
 def thought_hash(block: Json) -> int:

@@ -13,16 +13,23 @@ _KINDS = {dict: "object", list: "array", type(None): "null"}
 
 def decoded(arguments: Json, schema: Json) -> Json:
     """The arguments as the model meant them. Those given are not changed."""
+    if not any(map(_may_hold_json_text, arguments.values())):
+        return dict(arguments)
     result: Json = _decoded(arguments, [schema], schema, 0)
     return result
 
 
+def _may_hold_json_text(value: object) -> bool:
+    if isinstance(value, str):
+        return value == "null" or value.lstrip()[:1] in ("{", "[")
+    return isinstance(value, dict | list)
+
+
 def _decoded(value: Any, schemas: list[Any], root: Json, depth: int) -> Any:
-    is_json_text = isinstance(value, str) and (value == "null" or value.lstrip()[:1] in ("{", "["))
-    if depth > _DEEPEST or not (is_json_text or isinstance(value, dict | list)):
+    if depth > _DEEPEST or not _may_hold_json_text(value):
         return value
     choices = _choices(schemas, root)
-    if is_json_text:
+    if isinstance(value, str):
         allowed = {kind for choice in choices for kind in _kinds(choice)}
         if "string" not in allowed:
             with suppress(ValueError, RecursionError):

@@ -95,12 +95,12 @@ def _no_summary(scope: Scope) -> OutputValidationError:
 def _size(transcript: Transcript, messages: list[Sealed]) -> int:
     last = transcript.last
     if last.tokens and [message.digest for message in messages[: len(last.ids)]] == last.ids:
-        return last.tokens + sum(map(_rough, messages[len(last.ids) :]))
-    return sum(map(_rough, messages))
+        return last.tokens + _rough(messages[len(last.ids) :])
+    return _rough(messages)
 
 
-def _rough(message: Sealed) -> int:
-    return rough_tokens(message) if isinstance(message.get("content"), list) else message.size // 4
+def _rough(messages: list[Sealed]) -> int:
+    return sum([rough_tokens(m) if type(m.get("content")) is list else m.size // 4 for m in messages])
 
 
 def _split(messages: list[Sealed], room: int, transcript: Transcript) -> tuple[list[Sealed], list[Sealed], int]:

@@ -66,8 +66,10 @@ async def run_tool(call: Proposal) -> ToolResult:
 
 
 def longest_result(scope: Scope, tool: str) -> int:
-    caps = (rules_of(policy).caps.get(tool, LONGEST_RESULT) for policy in scope.setup.policies())
-    return min([LONGEST_RESULT, *caps])
+    longest = LONGEST_RESULT
+    for policy in scope.setup.policies():
+        longest = min(longest, rules_of(policy).caps.get(tool, longest))
+    return longest
 
 
 def _masked(scope: Scope, error: BaseException, causes: int = 10) -> BaseException:
@@ -81,7 +83,9 @@ def _masked(scope: Scope, error: BaseException, causes: int = 10) -> BaseExcepti
 def _last_attempt(slot: Slot) -> tuple[int, Address]:
     """A tool that is entered again goes on with the attempt that it had got to, whatever `retries` is now."""
     cursor = slot.execution.cursor
-    beneath = cursor.past[slot.address].children if slot.address in cursor.past else {}
+    if slot.address not in cursor.past:
+        return 1, slot.address
+    beneath = cursor.past[slot.address].children
     last = max(beneath, key=lambda address: address.attempt or 0, default=None)
     if last is None or last.attempt is None:
         return 1, slot.address
