@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from surefoot import Agent, ConversationMemory, ToolAccessPolicy, decorators, runs, tool
-from surefoot.errors import RunPaused
+from surefoot.errors import RunPaused, UsageError
 from surefoot.testing import FunctionModel, TestModel
 from tests.support.scripts import calls, in_turn, replayed, results, script
 
@@ -23,6 +23,29 @@ def test_arguments_can_be_read_back():
     typed = decorators.Agent[None, int](model)
     assert (typed.model, typed.output_type, typed.name, typed.clone().output_type) == (model, int, "agent", int)
     assert not hasattr(agent, "retry")
+
+
+async def test_assigning_to_an_argument_changes_the_agent_or_says_why_not():
+    agent, heard = Agent("a", llm=TestModel("Hi.")), []
+    agent.on("tool_call")(lambda event: heard.append(event.tool))
+    await agent.run("First")
+    agent.llm, agent.retries = in_turn(RuntimeError("Down."), calls("look"), RuntimeError("Down.")), 1
+    agent.tools += [look]
+    agent.fallback = Agent("spare", llm=in_turn("Spare."))
+    result = await agent.run("Second")
+    assert (result.content, heard, result.messages[0]["content"]) == ("Spare.", ["look"], "First")
+    with pytest.raises(UsageError, match="retries"):
+        agent.retries = -1
+    with pytest.raises(UsageError, match="assign"):
+        agent.tools.append(look)
+    assert (agent.retries, agent.tools) == (1, [look])
+
+    class Desk(decorators.Agent):
+        def __init__(self):
+            super().__init__(TestModel('{"result": 3}'))
+            self.settings, self.output_type = {"city": "Oslo"}, int
+
+    assert (Desk().settings, (await Desk().run("Go")).output) == ({"city": "Oslo"}, 3)
 
 
 async def test_a_clone_has_the_changes_and_leaves_the_original_alone():

@@ -202,3 +202,33 @@ def test_wrong_handoffs_are_refused():
         Agent("a", handoffs=["b"])
     with pytest.raises(UsageError, match="name of its own"):
         Agent("a", handoffs=[decorators.Agent(), decorators.Agent()])
+
+
+async def test_a_specialists_own_budget_binds_it_and_its_sub_agents_also_after_a_resume():
+    def brain(request):
+        if request.system.startswith("Sort"):
+            return Call("transfer_to_expert")
+        return Call("aide", {"task": f"Part {len(request.results)}"}) if request.tools else "Long. " * 100
+
+    with Provider(brain) as provider:
+        aide = Agent("aide", llm=provider.model())
+        expert = Agent("expert", llm=provider.model(), tools=[aide], cost_budget=0.03, planning="never")
+        triage = Agent("triage", "Sort. " * 4000, llm=provider.model(), handoffs=[expert])
+        for expert.cost_budget in (0.03, 0.03, 0.04):
+            with pytest.raises(BudgetExceededError, match="cost_budget of expert") as stop:
+                await triage.run("Go", run_id="r")
+            spent = float(provider.bill - provider.requests[0].cost)
+            assert expert.cost_budget / 2 < spent <= expert.cost_budget and stop.value.spent == pytest.approx(spent)
+
+
+async def test_a_specialists_own_turns_bind_it_and_not_the_next_agent(tmp_path):
+    def busy(messages, info):
+        return calls(("look", {"n": len(messages)})) if info["tools"] else "Enough."
+
+    last = Agent("c", llm=FunctionModel(busy), tools=[tool(lambda n: n, name="look")], planning="never")
+    for own, looks in ((2, 2), (None, 4), (50, 4)):
+        middle = Agent("b", llm=FunctionModel(passing), handoffs=[last.clone(max_turns=own)], max_turns=1)
+        first = Agent("a", llm=FunctionModel(passing), handoffs=[middle], max_turns=6)
+        result = await first.run("Go")
+        assert (result.stop_reason, result.tool_calls_made.count("look")) == ("max_turns", looks)
+        assert (await replayed(first, result.trace_id, tmp_path)).content == "Enough."

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypedDict, TypeVar
 
 from surefoot.agent.options import check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
@@ -83,6 +83,22 @@ _DEFAULTS: Json = {
     "on_untrusted": "approve",
 }
 
+# Assigning one of these runs the constructor again. The other arguments are plain attributes, read at each run.
+_CHECKED_TOGETHER = {*Controls.__annotations__, "llm", "model", "output_type"}
+_CHECKED_TOGETHER -= {"cost_budget", "max_turns", "handoffs"}
+
+
+class _ToolList(list[Any]):
+    """A copy of an agent's tools. Changing it in place would seem to work, and do nothing."""
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise UsageError("To change an agent's tools, assign to them: agent.tools = [*agent.tools, another].")
+
+    append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = _refuse
+
+    def __reduce__(self) -> tuple[type[list[Any]], tuple[list[Any]]]:
+        return list, (list(self),)
+
 
 class BaseAgent:
     """Holds nothing of any run, so one agent can serve many at once."""
@@ -91,7 +107,7 @@ class BaseAgent:
     _default_budget = 5.0
     _output = TEXT
     memory: ConversationMemory | None = None
-    # The constructor's arguments, to read:
+    # The constructor's arguments, which `__getattr__` and `__setattr__` serve:
     tools: list[Any]
     guardrails: Any
     max_retries: int
@@ -104,6 +120,8 @@ class BaseAgent:
     steering: Sequence[Rule] | None
     shared_memory: Any
     retries: int
+    fallback: "BaseAgent | None"
+    formerly: tuple[str, ...]
     budgets: Sequence[Budget] | None
     on_untrusted: Literal["approve", "deny"]
     on_complete: Callable[[Any], Any] | None
@@ -123,9 +141,9 @@ class BaseAgent:
         self._guards = None if get("guardrails") in (None, True) else resolve_guardrails(get("guardrails"))
         self.cost_budget = None if get("cost_budget") is None else check_budget(get("cost_budget"))
         self.max_turns = None if get("max_turns") is None else check_count(get("max_turns"), "max_turns")
-        self.formerly = check_names(get("formerly") or (), f"formerly of {name}")
+        self._given["formerly"] = check_names(get("formerly") or (), f"formerly of {name}")
         self._driver = Driver(get("strategy"))
-        self.fallback = fallback = _expect(get("fallback"), BaseAgent, "fallback", "another Agent")
+        fallback = _expect(get("fallback"), BaseAgent, "fallback", "another Agent")
         # The list itself, read at each run: of two agents that hand over to each other, one has to be added later.
         self.handoffs: list[BaseAgent] = get("handoffs") if type(get("handoffs")) is list else _listed(get("handoffs"))
         if get("planning") not in ("auto", "always", "never"):
@@ -171,10 +189,29 @@ class BaseAgent:
     if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
 
         def __getattr__(self, name: str) -> Any:
-            given = vars(self).get("_given", {})
+            given = self._arguments
             if name not in given and name not in Controls.__annotations__:
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
-            return list(given[name]) if name == "tools" and given else given.get(name)
+            return _ToolList(given[name]) if name == "tools" and given else given.get(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            is_argument = name in _CHECKED_TOGETHER and (name in Controls.__annotations__ or name in self._arguments)
+            if not is_argument or not self._arguments or name in vars(self) or hasattr(type(self), name):
+                super().__setattr__(name, value)
+                return
+            try:
+                changed = self.clone(**{name: value})
+            except (UsageError, TypeError):
+                if type(self).__module__.startswith("surefoot."):
+                    raise
+                super().__setattr__(name, value)  # A subclass may use the name for something of its own.
+            else:
+                vars(self).update(vars(changed), memory=self.memory, handoffs=self.handoffs)
+
+    @property
+    def _arguments(self) -> Json:
+        """Empty until the constructor has run."""
+        return vars(self).get("_given", {})  # type: ignore[no-any-return]
 
     def clone(self, **changes: Any) -> Self:
         """A new agent with some of the constructor's keywords changed. What decorators have added comes along."""
@@ -314,7 +351,9 @@ class BaseAgent:
             if transfer.name in tools:
                 raise UsageError(f"{self.name} has two tools named {transfer.name}. Give each agent a name of its own.")
             tools[transfer.name] = transfer
-            handoffs[transfer.name] = Handoff(other._setup, other._driver, other._output)
+            handoffs[transfer.name] = Handoff(
+                other._setup, other._driver, other._output, other.cost_budget, other.max_turns
+            )
         return self._fixed | {"tools": tools, "handoffs": handoffs}
 
 

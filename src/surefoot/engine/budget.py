@@ -53,17 +53,29 @@ class Grant:
 class Ceiling:
     """One agent's or skill's ceiling. Whatever it spends, every ancestor spends too."""
 
-    __slots__ = ("_chain", "_held", "_waiters", "chosen", "dollars", "limit", "spend")
+    __slots__ = ("_chain", "_held", "_is_chosen", "_specialists", "_waiters", "dollars", "limit", "specialist", "spend")
 
     def __init__(self, dollars: float, chosen: bool, spend: Spend, parent: "Ceiling | None" = None) -> None:
         """`chosen` says that the user set the ceiling. `spend` is what earlier executions of the run spent here."""
         self.dollars = dollars
         self.limit: float = round(dollars * PICO) if dollars < 1e15 else math.inf
-        self.chosen: bool = (chosen and self.limit < math.inf) or bool(parent and parent.chosen)
+        self._is_chosen = chosen and self.limit < math.inf
         self.spend = spend
+        self.specialist: str | None = None  # The agent whose own ceiling this is, after a handoff.
+        self._specialists: Ceiling | None = None  # The one in `_chain` that `hand_over` put there.
         self._held = 0
         self._chain: tuple[Ceiling, ...] = (parent, *parent._chain) if parent else ()
         self._waiters: list[asyncio.Future[None]] = parent._waiters if parent else []
+
+    def hand_over(self, own: "Ceiling | None") -> None:
+        """From now on spend from the `own` ceiling of the agent that takes over too, and no longer from the last's."""
+        self._chain = tuple(ceiling for ceiling in self._chain if ceiling is not self._specialists)
+        self._chain, self._specialists = (*self._chain, own) if own else self._chain, own
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the user set this ceiling, or one that it spends from."""
+        return any(ceiling._is_chosen for ceiling in (self, *self._chain))
 
     async def reserve(self, quote: Quote, *, above: int = 0) -> Grant:
         """Hold the worst case of one attempt. With `above`, wait for the largest cap, which must exceed it."""
@@ -103,7 +115,9 @@ class Ceiling:
     def exceeded(self, reason: str, partial: str = "") -> BudgetExceededError:
         tightest = min((self, *self._chain), key=lambda b: b.limit - b.spend.charged)
         advice = "Raise cost_budget; resume(run_id, cost_budget=...) goes on from here."
-        if tightest._chain:
+        if tightest.specialist:
+            advice = f"Raise the cost_budget of {tightest.specialist}, which was handed the conversation, then resume."
+        elif tightest._chain:
             advice = "Raise the cost_budget of that sub-agent or skill, then resume."
         message = f"{reason} of a ${tightest.dollars:g} budget. {advice}"
         return BudgetExceededError(message, tightest.spend.dollars, tightest.dollars, partial)

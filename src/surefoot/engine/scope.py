@@ -67,6 +67,7 @@ class Shared:
     turns: int = 0
     retry_count: int = 0
     held: AsyncExitStack | None = None  # The tool sources in use.
+    specialists: dict[str, Ceiling] = field(default_factory=dict)  # The own ceilings of agents that were handed to.
 
 
 @dataclass(slots=True, eq=False)
@@ -87,6 +88,7 @@ class Scope:
     # These start afresh in each scope:
     calls: list[Call] = field(default_factory=list, init=False)
     turns: int = field(default=0, init=False)
+    turns_before_handoff: int = field(default=0, init=False)
     lazy: bool = field(default=False, init=False)  # No users' code runs between effects, so they can share commits.
     quiet: bool = field(default=False, init=False)  # What the model says now is not for the reader.
     _position: Position | None = field(default=None, init=False)

@@ -25,6 +25,8 @@ class Handoff:
     setup: "Callable[[], Setup]"
     driver: object  # Its strategy, which is the business of the layer above.
     output: Output
+    cost_budget: float | None  # These two only if they were given to that agent.
+    max_turns: int | None
 
 
 @dataclass(slots=True)

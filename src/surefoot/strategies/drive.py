@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from surefoot.engine import guarding
-from surefoot.engine.conversation.agents import take_over
+from surefoot.engine.conversation.agents import hand_over
 from surefoot.engine.conversation.replies import checked, is_out_of_turns
 from surefoot.engine.output import Output
 from surefoot.engine.scope import Scope
@@ -40,7 +40,7 @@ class Driver:
             chat = ChatObject(scope, wanted, marks_cut_text=marks_cut_text)
             try:
                 # A strategy can hand over without asking the model, and so without using up a turn.
-                if handoffs > scope.setup.max_turns or (handoffs and is_out_of_turns(scope)):
+                if handoffs > scope.setup.binding()[0].max_turns or (handoffs and is_out_of_turns(scope)):
                     chat._stop = "max_turns"
                     return await _conclude(chat)
                 if answer := await driver._drive(chat):
@@ -55,7 +55,7 @@ class Driver:
                 if own.spec == output.spec
                 else output
             )
-            await take_over(scope, chat._handoff.setup())
+            await hand_over(scope, chat._handoff)
 
     async def _drive(self, chat: ChatObject) -> Answer | None:
         """None if the agent has handed over."""

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any
 
 from surefoot.engine import counting, failures, guarding
+from surefoot.engine.budget import Ceiling
 from surefoot.engine.conversation import sources
 from surefoot.engine.effects.record import record
 from surefoot.engine.scope import Scope, current
-from surefoot.engine.setup import Setup, merged, with_guards
+from surefoot.engine.setup import Handoff, Setup, merged, with_guards
 from surefoot.engine.threads import resolved
 from surefoot.errors import GuardrailBlockedError, SurefootError
 from surefoot.events import RetryEvent
-from surefoot.journal.log import RecordedEffect
+from surefoot.journal.log import RecordedEffect, Spend
 from surefoot.types import Message, overlaid
 
 
@@ -88,7 +89,32 @@ async def report(scope: Scope, error: Exception) -> bool:
     return is_new
 
 
-async def take_over(scope: Scope, successor: Setup) -> None:
+async def hand_over(scope: Scope, handoff: Handoff) -> None:
+    """The new agent keeps its own `cost_budget` and `max_turns`, within those of the first."""
+    first, successor = scope.setup.binding()[0], handoff.setup()
+    ceiling, turns = None, first.max_turns
+    if successor.name != first.name:  # The first agent's are the run's, which the caller may have raised.
+        turns = min(turns, handoff.max_turns or turns)
+        if (ceiling := scope.shared.specialists.get(successor.name)) is None and handoff.cost_budget is not None:
+            ceiling = Ceiling(handoff.cost_budget, True, _spent_by(successor, scope))
+            ceiling.specialist, scope.shared.specialists[successor.name] = successor.name, ceiling
+    scope.budget.hand_over(ceiling)
+    scope.turns_before_handoff = scope.turns
+    await take_over(scope, successor, turns)
+
+
+def _spent_by(agent: Setup, scope: Scope) -> Spend:
+    """In earlier executions, with its sub-agents. Agents take turns, so an effect belongs to the last that asked."""
+    names, total, is_in_charge = (agent.name, *agent.formerly), Spend(), False
+    for address, effect in scope.execution.log.effects.items():
+        if effect.kind == "ask" and address.parent == scope.address:
+            is_in_charge = effect.agent in names
+        if is_in_charge and address.is_beneath(scope.address):
+            total.add(effect.spend)
+    return total
+
+
+async def take_over(scope: Scope, successor: Setup, max_turns: int | None = None) -> None:
     """The guards, rules and turns of the agents before it still bind."""
     first = scope.setup
     scope.setup = replace(
@@ -96,7 +122,7 @@ async def take_over(scope: Scope, successor: Setup) -> None:
         guards=with_guards(first.guards, successor.guards.guards),
         settings=overlaid(successor.settings, scope.shared.settings),
         earlier=first.binding(),
-        max_turns=first.max_turns,
+        max_turns=max_turns or first.max_turns,
     )
     scope.handlers, scope.failures = merged(scope.handlers, successor.handlers), 0
     scope.transcript.change_guards(scope.setup.guards)

@@ -44,7 +44,8 @@ class Wanted:
 
 
 def is_out_of_turns(scope: Scope) -> bool:
-    return scope.turns >= scope.setup.max_turns and not past.took_more_turns(scope)
+    first, own = scope.setup.binding()[0], scope.turns - scope.turns_before_handoff
+    return (scope.turns >= first.max_turns or own >= scope.setup.max_turns) and not past.took_more_turns(scope)
 
 
 async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) -> Asked:

@@ -107,7 +107,7 @@ async def obtain(slot: Slot, question: Question) -> Paid:
     while True:
         await retries.wait()
         request, bound = question.prepare(client, feedback)
-        offer = offer_for(client, request, bound, budget_is_chosen=scope.budget.chosen or bool(scope.budgets))
+        offer = offer_for(client, request, bound, budget_is_chosen=scope.budget.is_chosen or bool(scope.budgets))
         quote = Quote(offer.fixed, offer.rate, offer.least, offer.most)
         attempt = _Attempt(slot, offer, request, bound)
         try:
