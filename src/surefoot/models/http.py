@@ -1,6 +1,7 @@
 """One POST, over one aiohttp session for each event loop. Imported with the first request."""
 
 import asyncio
+import codecs
 import atexit
 import io
 import os
@@ -113,6 +114,7 @@ class Post:
 
     response: aiohttp.ClientResponse
     timed_out = False
+    size = 0  # Bytes of the body so far.
 
     def __init__(
         self, model: str, url: str, headers: dict[str, str], body: bytes, timeout: float, direct: bool
@@ -121,6 +123,8 @@ class Post:
         self._url, self._options = _target(url, direct)
         self._loop = asyncio.get_running_loop()
         self._status: int | None = None
+        utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")  # The JSON reader refuses bad bytes.
+        self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
 
     async def __aenter__(self) -> "Post":
         self._pool = pool = _pools.get(self._loop) or await _new_pool(self._loop)
@@ -151,8 +155,14 @@ class Post:
         """Start the time-out again."""
         self._deadline = self._loop.time() + self._timeout
 
-    async def read(self) -> bytes:
-        """The next bytes, or none at the end."""
+    async def read(self) -> str:
+        """The next text, in which every line ends in a line feed. It is empty at the end."""
+        while True:
+            self.size += len(chunk := await self._next_bytes())
+            if (text := self._decoder.decode(chunk, final=not chunk)) or not chunk:
+                return text
+
+    async def _next_bytes(self) -> bytes:
         content = self.response.content
         try:
             if (chunk := content.read_nowait()) or content.at_eof():
@@ -166,7 +176,7 @@ class Post:
         """Wait a moment for the end of a body that has said everything, so that its connection can be used again."""
         self._deadline = self._loop.time() + 0.25
         with suppress(ProviderError):
-            while await self.read() and self._loop.time() < self._deadline:
+            while await self._next_bytes() and self._loop.time() < self._deadline:
                 pass
 
     def _failure(self, error: BaseException) -> ProviderError:

@@ -1,7 +1,6 @@
 """A model behind HTTP: sends one request, and reads the reply as it comes."""
 
 import re
-from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from surefoot.models.protocol import Protocol
 from surefoot.models.reader import MALFORMED, Reader
 from surefoot.models.request import Request
 from surefoot.models.sse import Events
-from surefoot.types import Json, ModelSettings, Reply
+from surefoot.types import Json, ModelSettings, Reply, well_formed
 
 if TYPE_CHECKING:
     from surefoot.models.http import Post
@@ -74,8 +73,8 @@ class Remote:
                 if post.response.status != 200:
                     raise _finished(await self._refusal(post, request), None, key)
                 chunk = await _start(post)
-                # Judged by its first bytes: servers mislabel streams, and answer a request for one with plain JSON.
-                whole = chunk.lstrip().startswith((b"{", b"[", b"<"))
+                # Judged by how it starts: servers mislabel streams, and answer a request for one with plain JSON.
+                whole = chunk.startswith(("{", "[", "<"))
                 if not whole and (request.stream or post.response.content_type == "text/event-stream"):
                     shown = await self._stream(post, chunk, reader, on_text, key)
                 else:
@@ -91,15 +90,14 @@ class Remote:
             await waiting
         return reply
 
-    async def _stream(self, post: "Post", chunk: bytes, reader: Reader, on_text: OnText | None, key: str) -> int:
+    async def _stream(self, post: "Post", chunk: str, reader: Reader, on_text: OnText | None, key: str) -> int:
         """Read events to the stream's ending, and return how many characters were passed on."""
-        events, size, shown = Events(), 0, 0
+        events, shown = Events(), 0
         while True:
-            size += len(chunk)
-            if size > MAX_STREAM_BYTES or events.pending > MAX_REPLY_BYTES:
-                raise self._too_large(MAX_STREAM_BYTES if size > MAX_STREAM_BYTES else MAX_REPLY_BYTES)
+            if post.size > MAX_STREAM_BYTES or events.pending > MAX_REPLY_BYTES:
+                raise self._too_large(MAX_STREAM_BYTES if post.size > MAX_STREAM_BYTES else MAX_REPLY_BYTES)
             for data in events.feed(chunk):
-                if len(data) < 10 and data.strip() in (b"[DONE]", b""):
+                if len(data) < 10 and data.strip() in ("[DONE]", ""):
                     if data.strip():
                         reader.done()
                 elif (text := _read(reader, reader.event, data, key)) and on_text:
@@ -116,26 +114,25 @@ class Remote:
                 post.progressed()
             chunk = await post.read()
 
-    async def _rest(self, post: "Post", chunk: bytes) -> bytes:
-        chunks, size = [chunk], len(chunk)
-        while max(size, post.response.content_length or 0) <= MAX_REPLY_BYTES:
+    async def _rest(self, post: "Post", chunk: str) -> str:
+        chunks = [chunk]
+        while max(post.size, post.response.content_length or 0) <= MAX_REPLY_BYTES:
             if not (chunk := await post.read()):
-                return b"".join(chunks)
+                return "".join(chunks)
             chunks.append(chunk)
-            size += len(chunk)
         raise self._too_large(MAX_REPLY_BYTES)
 
     def _too_large(self, limit: int) -> ProviderError:
         return broken(self._id, f"it is larger than the limit of {limit >> 20} MB", retryable=False)
 
     async def _refusal(self, post: "Post", request: Request) -> ProviderError:
-        status, raw = post.response.status, b""
+        status, raw = post.response.status, ""
         with suppress(ProviderError):  # The status says enough.
-            raw = await self._rest(post, b"")
+            raw = await self._rest(post, "")
         try:
             body = orjson.loads(raw)
         except ValueError:
-            body = raw[:65536].decode(errors="replace")
+            body = well_formed(raw[:65536])
         if 300 <= status < 400:
             body = "it redirects, and a key is never sent on to another address. Check the base URL."
         error = failure(self._id, status, body, post.response.headers)
@@ -174,11 +171,11 @@ def _is_objection(error: ProviderError) -> bool:
     return error.status in (400, 422) and type(error) is ProviderError and not error.retryable
 
 
-def _read(reader: Reader, read: Callable[[Json], str | None], data: bytes, key: str) -> str | None:
+def _read(reader: Reader, read: Callable[[Json], str | None], data: str, key: str) -> str | None:
     try:
-        text = read(reader.parse(data))
+        text = read(reader.parse(data.encode(errors="surrogateescape")))
     except orjson.JSONDecodeError:
-        start = ascii(data[:_MAX_MESSAGE].decode(errors="replace").replace(key or "\0", "***").strip()[:80])
+        start = ascii(well_formed(data[:_MAX_MESSAGE]).replace(key or "\0", "***").strip()[:80])
         raise _finished(broken(reader.protocol.id, f"it is not readable JSON: {start}"), reader, key) from None
     except (ProviderError, *MALFORMED) as error:
         raise _finished(error, reader, key) from None
@@ -198,9 +195,8 @@ def _finished(error: Exception, reader: Reader | None, key: str) -> ProviderErro
     return error
 
 
-async def _start(post: "Post") -> bytes:
-    """The first bytes of a body that are neither padding nor a byte order mark."""
-    start = b""
-    while len(start) < len(BOM_UTF8) and (more := await post.read()):
-        start = (start + more).lstrip().removeprefix(BOM_UTF8)
-    return start
+async def _start(post: "Post") -> str:
+    """The first text of a body, after the white space that some servers send to keep a connection open."""
+    while (text := await post.read()).isspace():
+        pass
+    return text.lstrip()

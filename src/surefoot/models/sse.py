@@ -2,24 +2,18 @@
 
 
 class Events:
-    """Turns bytes, split anywhere, into the data of each event."""
+    """Turns text, split anywhere, into the data of each event."""
 
     def __init__(self) -> None:
-        self.pending = 0  # Bytes read since the last whole event, or comment between events.
-        self._line: list[bytes] = []
-        self._data: list[bytes] = []
-        self._after_cr = False
+        self.pending = 0  # Characters read since the last whole event, or comment between events.
+        self._line: list[str] = []
+        self._data: list[str] = []
 
-    def feed(self, chunk: bytes) -> list[bytes]:
+    def feed(self, chunk: str) -> list[str]:
         """The events that this chunk completes. An empty chunk is the end of the stream."""
-        chunk = chunk or b"\n\n\n"
-        if self._after_cr:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        lines = chunk.splitlines()
-        tail = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        *lines, tail = (chunk or "\n\n").split("\n")
         if lines and self._line:
-            lines[0] = b"".join([*self._line, lines[0]])
+            lines[0] = "".join([*self._line, lines[0]])
             self._line.clear()
         if tail:
             self._line.append(tail)
@@ -27,9 +21,9 @@ class Events:
         for line in lines:
             if not line:
                 if data:
-                    events.append(b"\n".join(data))
+                    events.append("\n".join(data))
                     data.clear()
-            elif line.startswith(b"data:"):
+            elif line.startswith("data:"):
                 data.append(line[5:])
         self.pending = len(tail) if events or (lines and not data) else self.pending + len(chunk)
         return events
