@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from surefoot import Agent, configure, otel, runs, tool
+from surefoot import Agent, Wait, configure, otel, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.guardrails import PIIGuard
 from surefoot.mcp import MCPServer
@@ -19,7 +19,9 @@ from surefoot.memory import ConversationMemory
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.testing import FunctionModel, replay
 from tests.guardrails.test_agents import sent, tables_holding
+from tests.journal.helpers import sql
 from tests.support.provider import Call, Provider
+from tests.support.scripts import calls, script
 
 RECORD = {"id": "u7", "name": {"first_name": "Ines", "last_name": "Quill"}, "address1": "12 Larch Way", "zip": 94107}
 FIELDS = ["secrets", PIIGuard(fields=["first_name", "last_name", "address1", "zip"]), "injection"]
@@ -210,3 +212,21 @@ async def test_a_password_in_a_tools_exception_stays_home(db, caplog):
         result = await Agent("a", llm=provider.model("chat"), tools=[pay]).run("Pay")
     assert result.content.endswith("postgresql://app:[REDACTED_SECRET]@db/pay")
     assert ("hunter2" in sent(provider) + caplog.text, tables_holding(db, "hunter2")) == (False, [])
+
+
+async def test_detectors_read_a_waits_prompt_and_the_arguments_that_a_handler_sets(tmp_path):
+    def ask(who: str) -> Wait:
+        return Wait(prompt="Which size, E-11111?", key="size E-22222")
+
+    def staff(text):
+        return [(*match.span(), "staff") for match in re.finditer(r"E-\d{5}", text)]
+
+    model, guard = script(calls(("ask", {"who": "me"}))), PIIGuard(detectors=[staff])
+    agent = Agent("a", llm=model, tools=[ask], guardrails=[guard])
+    agent.on("tool_call")(lambda event: event.arguments.update(who="E-33333"))
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    assert paused.value.pending[0].prompt == "Which size, E-11111?"
+    assert not re.search(r"E-\d{5}", str(sql("SELECT * FROM entries") + sql("SELECT * FROM pending")))
+    await runs.signal("size E-22222", "large")
+    assert (await agent.resume("r")).content == "large"

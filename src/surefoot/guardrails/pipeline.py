@@ -218,15 +218,19 @@ async def scrub_unread(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
 
 async def read_ahead(guards: GuardrailPipeline, vault: Vault, messages: Iterable[Message]) -> None:
     """Learn the personal values in messages that enter a run here, so that `scrub_message` finds them all."""
+    await read_texts(guards, vault, (text for message in messages for text in texts_of(said_in(message))))
+
+
+async def read_texts(guards: GuardrailPipeline, vault: Vault, texts: Iterable[str]) -> None:
+    """Learn the personal values in texts that the user's code wrote, so that `scrub` finds them all."""
     if guards._learners:
-        await scrub_unread(guards, vault, [text for message in messages for text in texts_of(said_in(message))])
+        await scrub_unread(guards, vault, list(texts))
 
 
 async def read_error(guards: GuardrailPipeline, vault: Vault, error: BaseException) -> None:
     """Learn the personal values in an error's text. A detector that fails must not hide the error."""
     with suppress(GuardrailBlockedError):
-        if guards._learners:
-            await scrub_unread(guards, vault, cut(str(error), 10_000))
+        await read_texts(guards, vault, [cut(str(error), 10_000)] if guards._learners else ())
 
 
 def read_at_once(guards: GuardrailPipeline, vault: Vault, content: object) -> None:

@@ -1,8 +1,8 @@
 """One POST, over one aiohttp session for each event loop. Imported with the first request."""
 
 import asyncio
-import codecs
 import atexit
+import codecs
 import io
 import os
 import ssl

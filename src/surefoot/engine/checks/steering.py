@@ -2,6 +2,8 @@
 
 from surefoot.engine.checks.proposal import NotRun, Proposal, Refused
 from surefoot.events import ToolCallEvent
+from surefoot.guardrails.pattern import texts_of
+from surefoot.guardrails.pipeline import read_texts
 from surefoot.journal.codec import plain
 from surefoot.types import copied
 
@@ -21,6 +23,8 @@ async def check(call: Proposal) -> None:
     if call.was_shown:
         event.arguments = copied(call.arguments)
     else:
+        if event.arguments != call.arguments:  # No guard has read what a rule or a handler has put in.
+            await read_texts(scope.setup.guards, scope.execution.vault, texts_of(list(plain(event.arguments).values())))
         call.arguments = plain(event.arguments)  # A copy: a stream's reader gets the event, and cannot change the call.
     scope.publish(event, call.slot.address)
     if verdict:

@@ -185,7 +185,7 @@ class CallEffect(Action[_Outcome, CallResult]):
         return isinstance(outcome.value, ToolResult)
 
     async def complete(self, slot: Slot, outcome: _Outcome) -> _Outcome:
-        value = waiting.begin(slot, wait) if (wait := _wait_in(outcome)) else outcome.value
+        value = await waiting.begin(slot, wait) if (wait := _wait_in(outcome)) else outcome.value
         if not isinstance(value, waiting.Waiting):
             return outcome
         arguments = self.scope.unmask(slot.past and slot.past.rewritten) or self.arguments

@@ -116,7 +116,7 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
         return super().carry_over(slot)
 
     async def complete(self, slot: Slot, outcome: _Given) -> _Given:
-        value = waiting.begin(slot, outcome.value) if isinstance(outcome.value, Wait) else outcome.value
+        value = await waiting.begin(slot, outcome.value) if isinstance(outcome.value, Wait) else outcome.value
         if not isinstance(value, waiting.Waiting):
             return outcome
         self._is_doing = False

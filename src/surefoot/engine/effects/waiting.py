@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 
 from surefoot.engine.slot import Slot
+from surefoot.guardrails.pipeline import read_at_once, read_error, read_texts
 from surefoot.journal import pending, signals
 from surefoot.journal.codec import decode
 from surefoot.journal.entries import StoredWait
@@ -28,10 +29,24 @@ class NothingCame:
     text: str  # For the model.
 
 
-def begin(slot: Slot, wait: Wait) -> Waiting:
+async def begin(slot: Slot, wait: Wait) -> Waiting:
     """Record that the function has finished, so that it is never entered again."""
+    guards, vault = slot.scope.setup.guards, slot.execution.vault
+    texts = [text for text in (wait.prompt, wait.key) if text]
+    try:
+        await read_texts(guards, vault, texts)
+    except BaseException:  # The run is being stopped, but the function has finished all the same.
+        read_at_once(guards, vault, texts)
+        raise
+    finally:
+        stored = _stored(slot, wait)
+        slot.set_aside({"text": "", "failed": False, "wait": stored})
+    return Waiting(stored)
+
+
+def _stored(slot: Slot, wait: Wait) -> StoredWait:
     writer, scrub = slot.execution.writer, slot.scope.scrub
-    stored: StoredWait = {
+    return {
         "prompt": scrub(wait.prompt),
         "key": scrub(wait.key),
         "signal": signals.key_of(writer.journal, wait.key) if writer and wait.key else None,
@@ -40,8 +55,6 @@ def begin(slot: Slot, wait: Wait) -> Waiting:
         "timeout": wait.timeout,
         "until": wait.timeout and time.time() + wait.timeout,
     }
-    slot.set_aside({"text": "", "failed": False, "wait": stored})
-    return Waiting(stored)
 
 
 async def value_of(slot: Slot, wait: StoredWait, arguments: Json) -> object:
@@ -60,6 +73,7 @@ async def value_of(slot: Slot, wait: StoredWait, arguments: Json) -> object:
         try:
             return fitted(await _answer(slot, item), wait["type"], slot.scope.unmask(wait["schema"]))
         except Misfit as misfit:
+            await read_error(slot.scope.setup.guards, execution.vault, misfit)
             reason = slot.scope.scrub(f"The last value did not fit. {misfit}"[:2000])
     length = _in_words(wait["timeout"] or 0)
     if wait["prompt"] is None and wait["key"] is None:
