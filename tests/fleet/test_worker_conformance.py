@@ -259,6 +259,15 @@ async def test_the_runs_of_a_conversation_take_turns_and_a_paused_one_steps_asid
     assert talker.most_at_once == 1 and len(await runs.list()) == 5
 
 
+async def test_a_cancelled_run_frees_its_conversation_though_its_agent_has_no_worker(make):
+    retired, agent = clerk(name="retired"), Talker().agent
+    first = await Worker([retired]).submit(retired, "one", conversation_id="c")
+    async with make([agent]) as worker:
+        second = await worker.submit(agent, "two", conversation_id="c")
+        await first.cancel()
+        assert (await second.result()).content == "two"
+
+
 async def test_an_interruption_stops_what_is_under_way_and_keeps_its_messages(make):
     talker = Talker()
     async with make([talker.agent]) as worker:

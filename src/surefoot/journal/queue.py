@@ -77,6 +77,14 @@ def ask_to_stop(db: Connection, run_id: str, how: Stop | None) -> None:
     wake(db, run_id)
 
 
+def leave_line(db: Connection, run_id: str) -> None:
+    """A cancelled run that no worker has gives up its turn at once: its agent may have no workers left."""
+    if (ticket := find(db, run_id)) and ticket.conversation_id is not None:
+        lock_conversation(db, ticket.conversation_id)
+        db.execute("UPDATE queue SET in_line = 0 WHERE run_id = ? AND worker IS NULL", (run_id,))
+        _give_turn(db, ticket.conversation_id)
+
+
 def wake_set_aside(db: Connection, task_queue: str, agents: Sequence[str]) -> None:
     """A worker that has just started may have the code that these runs lacked."""
     sql = "UPDATE queue SET due = ?, set_aside = 0, version = version + 1 WHERE set_aside = 1 AND task_queue = ?"

@@ -184,6 +184,7 @@ class Journal:
             if not db.execute(sql, (time.time(), run_id)).rowcount:
                 return False
             self.values.drop(db, of_run(run_id), SUBMITTED)  # If it has not started, it never will.
+            queue.leave_line(db, run_id)
             queue.ask_to_stop(db, run_id, how)
             db.execute(pending.VOID, (run_id,))
             stored = self.read_run(db, run_id)
