@@ -206,3 +206,42 @@ async def test_a_run_under_way_is_set_aside_and_not_failed_while_its_deps_cannot
     desk.go_on()
     async with Worker([desk.desk]):
         assert (await kim.events(run_id))[-1]["type"] == "result"
+
+
+async def test_runs_stay_in_sight_when_their_agent_is_renamed(serve):
+    ids = {"conversation_id": "c", "run_id": "r"}
+    async with Worker([desk.desk]) as worker:
+        item, _ = await (await serve(create_app(worker, auth=desk.authenticate))).paused("Refund", **ids)
+    renamed = desk.desk.clone(name="support", formerly="desk")
+    staff = (kim := await serve(create_app(Worker([renamed]), auth=desk.authenticate))).as_("staff")
+    assert [each["id"] for each in await staff.ok("/pending")] == [item["id"]]
+    assert await kim.start("Refund", "support", **ids) == item["run_id"]
+    assert (await kim.ok("/agents/support/ai-sdk/c/stream"))[0]["messageId"] == item["run_id"]
+    await staff.ok(path_of(item), {"verdict": "approve"})
+    assert (await kim.events(item["run_id"]))[-1]["output"] == "That is settled."
+
+
+async def test_a_typed_answer_streams_to_an_openai_client_as_the_json_that_it_gets_whole(serve):
+    def brain(messages, info):
+        return '{"result": [1, 2]}' if len(messages) > 2 else '{"result": ["one"]}'
+
+    agent = decorators.Agent(FunctionModel(brain), name="count", instructions="Count.", output_type=list[int])
+    kim = await serve(create_app(Worker([agent]), auth=desk.authenticate))
+    body = {"model": "count", "messages": [{"role": "user", "content": "Go."}]}
+    whole = (await kim.ok("/v1/chat/completions", body))["choices"][0]["message"]["content"]
+    chunks = await kim.ok("/v1/chat/completions", body | {"stream": True})
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == whole == "[1,2]"
+
+
+async def test_the_health_check_fails_once_the_worker_has(serve, monkeypatch):
+    async def serve_until_broken(self, runner, started, stop):
+        started.set()
+        await broken.wait()
+        raise RuntimeError("Turned away.")
+
+    monkeypatch.setattr("surefoot.worker.embedded.Embedded.serve", serve_until_broken)
+    broken = asyncio.Event()
+    kim = await serve(desk.make_app())
+    await kim.ok("/healthz")
+    broken.set()
+    assert await kim.refused("/healthz") == (503, "unavailable")

@@ -6,6 +6,8 @@ from functools import partial
 from pydantic import JsonValue
 
 from surefoot import runs
+from surefoot.agent.runnable import AgentRunnable
+from surefoot.engine.invocation import runnable_of
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.store import RunRow
@@ -18,6 +20,7 @@ from surefoot.server.shapes import LONGEST_ID, ChatMessage, Decision, Item, Prob
 from surefoot.skills import Skill
 from surefoot.types import Json, Pending
 from surefoot.worker.submission import IfBusy
+from surefoot.worker.worker import served_by
 
 UNDER_WAY = ("queued", "running")
 _KINDS = {"approve": "approval", "deny": "approval", "answer": "input", "resolve": "unknown_outcome"}
@@ -32,6 +35,11 @@ class Access:
     def agents(self) -> list[str]:
         """The targets that can hold a conversation."""
         return [name for name, target in self._worker.targets.items() if not isinstance(target, Skill)]
+
+    def is_typed(self, name: str) -> bool:
+        """Whether the agent's answer is data, not text."""
+        runnable = runnable_of(self._worker.targets[name])
+        return isinstance(runnable, AgentRunnable) and runnable.output.spec is not None
 
     def check_target(self, name: str, *, converses: bool) -> None:
         if name not in self._worker.targets:
@@ -103,7 +111,7 @@ class Access:
         return row
 
     def _sees(self, row: RunRow) -> bool:
-        return row.agent in self._worker.targets and self.caller.labels.items() <= row.labels.items()
+        return row.agent in served_by(self._worker) and self.caller.labels.items() <= row.labels.items()
 
     async def state(self, row: RunRow) -> RunState:
         journal = await open_journal()
@@ -198,7 +206,7 @@ class Access:
         """The conversation's latest runs, newest first, of any agent or of the one named."""
         journal, limit = await open_journal(), self._service.max_open_runs + 50
         rows = await journal.rows("conversation_id = ?", [self._conversation_id(conversation)], limit)
-        return [row for row in rows if self._sees(row) and name in (None, row.agent)]
+        return [row for row in rows if self._sees(row) and name in (None, served_by(self._worker)[row.agent].name)]
 
     async def messages(self, conversation: str) -> list[ChatMessage]:
         said = await outcomes.messages_in(self._conversation_id(conversation))

@@ -16,6 +16,7 @@ from surefoot.loopback import PAGE_HEADERS
 from surefoot.server import agui, ai_sdk, openai_chat, problems, routes
 from surefoot.server.service import Auth, Service
 from surefoot.worker import Worker
+from surefoot.worker.worker import has_failed
 
 _public = APIRouter()  # These need no caller, and show nothing of any run.
 
@@ -62,8 +63,11 @@ def create_app(
 
 @_public.get("/healthz")
 async def check_health(request: Request) -> dict[str, str]:
-    """503 if the journal cannot be read."""
-    await request.app.state.service.start()
+    """503 if the journal cannot be read, or the worker has failed."""
+    service: Service = request.app.state.service
+    await service.start()
+    if has_failed(service.worker):
+        raise problems.refusal(503, "unavailable", "The worker has failed, and takes no more runs. Its log says why.")
     await (await open_journal()).db.read(lambda db: db.execute("SELECT 1 FROM runs LIMIT 1").fetchone())
     return {"status": "ok"}
 

@@ -118,9 +118,14 @@ async def _chunks(access: Access, head: Json, with_usage: bool) -> AsyncGenerato
 
     yield chunk({"role": "assistant", "content": ""})
     gap, next_gap = "", ""
+    is_typed = access.is_typed(head["model"])
     async with aclosing(answer_parts(access, head["id"])) as parts:
         async for part in parts:
             match part:
+                case TextStart() | Text() if is_typed:
+                    pass  # The client parses all that it gets, so it must get no remark or rejected draft.
+                case Result() if is_typed:
+                    yield chunk({"content": text_of_output(part)})
                 case TextStart():  # Text cannot be taken back here, so each reply is a paragraph, void or not.
                     gap, next_gap = next_gap, "\n\n"
                 case Text():

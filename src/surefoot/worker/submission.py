@@ -52,6 +52,7 @@ class SubmitOptions(TypedDict, total=False):
 class Submission:
     run_id: str
     agent: str
+    formerly: tuple[str, ...]
     packed: Json  # The task and the options of `Agent.run`, as plain data.
     conversation_id: str | None
     labels: dict[str, str]
@@ -75,7 +76,8 @@ class Submission:
         if runnable:
             _check_task(runnable, packed)
         guards = resolve_guardrails(runnable.own_guards if isinstance(runnable, AgentRunnable) else None)
-        return cls(run_id, agent, packed, given.get("conversation_id"), labels, budget, if_busy, guards)
+        formerly = runnable.formerly if runnable else ()
+        return cls(run_id, agent, formerly, packed, given.get("conversation_id"), labels, budget, if_busy, guards)
 
     async def store(self, journal: Journal, ticket: Ticket) -> Stored:
         """Queue the run. If its id exists it is left as it is, except that a failed run gets another go."""
@@ -126,7 +128,7 @@ class Submission:
         row = db.execute("SELECT agent, status, epoch, labels FROM runs WHERE id = ?", (self.run_id,))
         first = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq LIMIT 1", (self.run_id,))
         agent, status, epoch, labels = row.fetchone() or (None, None, 0, None)
-        same = agent == self.agent and decode(labels or "{}") == self.labels
+        same = agent in (self.agent, *self.formerly) and decode(labels or "{}") == self.labels
         if not same or decode(first.fetchone()[0]).get("submission") != key:
             raise UsageError(f"Run {self.run_id} exists, and was not submitted with these arguments. Use a new run_id.")
         if status in ("done", "cancelled"):

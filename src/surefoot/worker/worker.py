@@ -52,6 +52,8 @@ class Worker:
         if deps is not None and not callable(deps):
             raise UsageError(f"deps must be a function that returns the deps, not a {type(deps).__name__}.")
         self.targets: Mapping[str, BaseAgent | Skill] = MappingProxyType(_by_name(targets))
+        former = {old: target for target in self.targets.values() for old in runnable_of(target).formerly}
+        self._served = {**former, **self.targets}
         self._deps = deps
         self._backend = _backend(
             temporal, task_queue, check_count(concurrency, "concurrency"), check_count(grace, "grace", 0)
@@ -66,8 +68,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         journal, names = await open_journal(), list(self.targets)
-        served = {old: target for target in self.targets.values() for old in runnable_of(target).formerly}
-        served.update(self.targets)
+        served = served_by(self)
         if self._runner:
             raise UsageError("This worker is already running. Enter it once, or make another.")
         self._runner = runner = Runner(journal, served, self._deps, self._backend.task_queue)
@@ -146,7 +147,7 @@ class RunHandle:
         """Wait, through any pauses, for what the agent or skill returns, or raise what it raised."""
         journal = await open_journal()
         stored = await until_done(journal, self.run_id)
-        target = self._worker.targets.get(stored.row.agent)
+        target = served_by(self._worker).get(stored.row.agent)
         own = runnable.output if isinstance(runnable := target and runnable_of(target), AgentRunnable) else None
         return result_of(journal, stored, response_model, own)
 
@@ -157,6 +158,16 @@ class RunHandle:
         if not await journal.cancel(self.run_id, "cancel"):
             raise UsageError(f"Run {self.run_id} is done, so there is nothing to cancel.")
         Poller.hurry(journal, self.run_id)
+
+
+def served_by(worker: Worker) -> Mapping[str, BaseAgent | Skill]:
+    """Its targets, by each name that they have or had: a run keeps the name that it was submitted to."""
+    return worker._served
+
+
+def has_failed(worker: Worker) -> bool:
+    """Whether it is entered but takes no more runs, as when Temporal has turned it away for good."""
+    return bool(worker._serving and worker._serving[0].done())
 
 
 def _report_failure(runner: Runner, serving: asyncio.Task[None]) -> None:
