@@ -12,6 +12,7 @@ from surefoot import Agent, Budget, configure, runs
 from surefoot.server import create_app, outcomes, streams
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
+from tests.fleet.waiting import until
 from tests.server import desk
 from tests.server.test_access import ag_ui, ai_sdk, completion
 from tests.support.provider import Provider, Say
@@ -66,6 +67,28 @@ async def test_a_callers_open_runs_are_limited_even_in_a_burst(serve):
     await kim.as_("lee").say("Hi")
     await kim.ok(f"/runs/{accepted['run_id']}/cancel", {})
     await kim.say("Hi")
+
+
+async def test_a_callers_open_streams_are_limited_until_one_is_closed(serve):
+    kim = await serve(desk.make_app(max_open_streams=2))
+    item, paused_at = await kim.paused("Refund")
+    waiting = f"/runs/{item['run_id']}/events?after={paused_at}"
+    async with kim.open(waiting), kim.open(waiting):
+        for path, body in [
+            (waiting, None),
+            ("/agents/desk/ag-ui", ag_ui("Hi")),
+            ("/agents/desk/ai-sdk", ai_sdk("Hi")),
+            ("/agents/desk/ai-sdk/chat/stream", None),
+            ("/v1/chat/completions", completion("Hi")),
+        ]:
+            assert await kim.refused(path, body) == (429, "too_many_streams")
+        assert len(await runs.list()) == 1 and await kim.ok("/pending")
+        await kim.as_("lee").say("Hi")
+
+    async def has_room():
+        return (await kim.call("/v1/chat/completions", completion("Hi")))[0] == 200
+
+    await until(has_room)
 
 
 @pytest.mark.parametrize("journal", ["sqlite", "postgres"])

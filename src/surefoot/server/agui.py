@@ -11,7 +11,7 @@ from surefoot.journal.codec import as_text
 from surefoot.server import outcomes
 from surefoot.server.access import Access
 from surefoot.server.answers import ONLY_TEXT, Part, PauseId, TextEnd, TextStart, answer_parts, call_id_of, describe
-from surefoot.server.gate import CallersAccess, gated_router
+from surefoot.server.gate import StreamingAccess, gated_router
 from surefoot.server.problems import STOPPING, invalid
 from surefoot.server.shapes import Decision, Failed, Item, Paused, Result, Text, ToolCall, ToolReturn
 from surefoot.server.streams import EVENT_STREAM, EventStream
@@ -29,7 +29,7 @@ _RESOLUTION: Json = {"type": "object", "properties": {"value": {}, "rerun": {"ty
 
 
 @router.post("/agents/{name}/ag-ui", response_class=Response, responses=EVENT_STREAM)
-async def run_agent(name: str, body: ag.RunAgentInput, access: CallersAccess) -> Response:
+async def run_agent(name: str, body: ag.RunAgentInput, access: StreamingAccess) -> Response:
     """Only the last user's message and `resume` are believed. Posting the same again replays the run."""
     access.check_target(name, converses=True)
     resumed = [await _resume(access, entry) for entry in body.resume or ()]

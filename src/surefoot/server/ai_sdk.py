@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, StrictBool
 from surefoot.journal.codec import as_text
 from surefoot.server.access import UNDER_WAY, Access
 from surefoot.server.answers import ONLY_TEXT, Part, PauseId, TextEnd, TextStart, answer_parts, call_id_of
-from surefoot.server.gate import CallersAccess, gated_router
+from surefoot.server.gate import StreamingAccess, gated_router
 from surefoot.server.problems import STOPPING, invalid
 from surefoot.server.shapes import ClientId, Decision, Failed, Paused, Result, Text, ToolCall, ToolReturn
 from surefoot.server.streams import EVENT_STREAM, EventStream
@@ -47,7 +47,7 @@ class UIChatRequest(BaseModel):
 
 
 @router.post("/agents/{name}/ai-sdk", response_class=Response, responses=EVENT_STREAM)
-async def send_messages(name: str, body: UIChatRequest, access: CallersAccess) -> Response:
+async def send_messages(name: str, body: UIChatRequest, access: StreamingAccess) -> Response:
     """Only the last message is believed: a user's text, or the decisions on an assistant's tool parts."""
     access.check_target(name, converses=True)
     message = next((each for each in body.messages if each.id == body.message_id), body.messages[-1])
@@ -61,7 +61,7 @@ async def send_messages(name: str, body: UIChatRequest, access: CallersAccess) -
 
 
 @router.get("/agents/{name}/ai-sdk/{chat}/stream", response_class=Response, responses={**EVENT_STREAM, 204: {}})
-async def resume_stream(name: str, chat: str, access: CallersAccess) -> Response:
+async def resume_stream(name: str, chat: str, access: StreamingAccess) -> Response:
     """The message that is under way or paused, from its start. 204 if there is none."""
     access.check_target(name, converses=True)
     rows = await access.runs_in(chat, name)

@@ -27,12 +27,13 @@ def create_app(
     auth: Auth,
     show_tools: bool = False,
     max_open_runs: int = 100,
+    max_open_streams: int = 200,
     max_request_bytes: int = 1 << 20,
 ) -> FastAPI:
     """An ASGI app that serves the worker's agents and skills. It enters the worker if nobody has.
 
     `auth(request)`, sync or async, gives a `Caller`, or None for a 401. Tools' arguments and results, and the text of
-    errors, go only to a caller with `can_approve`, unless `show_tools`. `max_open_runs` is for each caller.
+    errors, go only to a caller with `can_approve`, unless `show_tools`. The open runs and streams are each caller's.
     """
     if not isinstance(worker, Worker):
         raise UsageError(f"create_app takes a Worker, as in create_app(Worker([agent]), ...), not {worker!r:.80}.")
@@ -40,8 +41,14 @@ def create_app(
         raise UsageError(f"auth must be a function from a request to a Caller or None, not {auth!r:.80}.")
     if not isinstance(show_tools, bool):
         raise UsageError(f"show_tools must be True or False, not {show_tools!r:.80}.")
-    limits = check_count(max_open_runs, "max_open_runs"), check_count(max_request_bytes, "max_request_bytes")
-    service = Service(worker, auth, show_tools, *limits)
+    service = Service(
+        worker,
+        auth,
+        show_tools,
+        check_count(max_open_runs, "max_open_runs"),
+        check_count(max_open_streams, "max_open_streams"),
+        check_count(max_request_bytes, "max_request_bytes"),
+    )
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -93,6 +93,15 @@ async def _access_of(request: Request) -> Access:
 CallersAccess = Annotated[Access, Depends(_access_of)]
 
 
+async def _counted_as_stream(request: Request, access: CallersAccess) -> AsyncGenerator[Access, None]:
+    """For a route that stays open while a run goes on. FastAPI ends this once the response has been sent."""
+    with request.app.state.service.open_stream(access.caller):
+        yield access
+
+
+StreamingAccess = Annotated[Access, Depends(_counted_as_stream)]
+
+
 def gated_router(tag: str) -> APIRouter:
     refused = {"model": ErrorBody, "description": "`error.type` names the cause."}
     return APIRouter(route_class=_GatedRoute, tags=[tag], responses={"4XX": refused, "5XX": refused})

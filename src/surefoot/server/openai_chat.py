@@ -13,7 +13,7 @@ from surefoot.journal import open_journal
 from surefoot.journal.codec import as_text
 from surefoot.server.access import Access
 from surefoot.server.answers import ONLY_TEXT, TextStart, answer_parts, describe, text_of_output
-from surefoot.server.gate import CallersAccess, gated_router
+from surefoot.server.gate import CallersAccess, StreamingAccess, gated_router
 from surefoot.server.problems import STOPPING, Refusal, invalid
 from surefoot.server.shapes import ErrorBody, Failed, Paused, Result, Text
 from surefoot.server.streams import EventStream, served_events
@@ -73,7 +73,7 @@ async def list_models(access: CallersAccess) -> ModelList:
 @router.post("/v1/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def complete_chat(
     body: CompletionRequest,
-    access: CallersAccess,
+    access: StreamingAccess,
     idempotency_key: Annotated[str, Header(description="The same one again starts no second run.")] = "",
 ) -> Response:
     """The completion's id is the run's."""

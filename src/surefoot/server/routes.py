@@ -10,7 +10,7 @@ from sse_starlette import ServerSentEvent
 from surefoot.journal.events import closing_id
 from surefoot.server import outcomes
 from surefoot.server.access import UNDER_WAY
-from surefoot.server.gate import CallersAccess, gated_router
+from surefoot.server.gate import CallersAccess, StreamingAccess, gated_router
 from surefoot.server.shapes import Accepted, ChatMessage, Decision, Item, NewRun, OpenRun, RunState
 from surefoot.server.streams import EVENT_STREAM, EventStream, served_events
 
@@ -41,7 +41,7 @@ async def cancel_run(run_id: str, access: CallersAccess) -> RunState:
 @router.get("/runs/{run_id}/events", response_class=Response, responses={**EVENT_STREAM, 204: {}})
 async def follow_run(
     run_id: str,
-    access: CallersAccess,
+    access: StreamingAccess,
     last_event_id: Annotated[str, Header(pattern=_EVENT_ID)] = "",
     after: Annotated[str, Query(pattern=_EVENT_ID, description="For a client that cannot set the header.")] = "",
 ) -> Response:

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from fastapi import Request
 
-from surefoot.server.callers import Caller
+from surefoot.server.callers import Caller, run_id_prefix
+from surefoot.server.problems import refusal
 from surefoot.worker import Worker
 
 Auth = Callable[[Request], Caller | Awaitable[Caller | None] | None]
@@ -21,12 +23,27 @@ class Service:
     auth: Auth
     show_tools: bool
     max_open_runs: int
+    max_open_streams: int
     max_request_bytes: int
+    _streams: Counter[str] = field(default_factory=Counter)
     _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
     _holding: "tuple[asyncio.Task[None], asyncio.Event] | None" = None
 
     def turn(self, name: str) -> asyncio.Lock:
         return self._turns.setdefault(name, asyncio.Lock())
+
+    @contextmanager
+    def open_stream(self, caller: Caller) -> Iterator[None]:
+        if self._streams[name := run_id_prefix(caller)] >= self.max_open_streams:
+            message = f"A caller may have {self.max_open_streams} streams open. Close one first."
+            raise refusal(429, "too_many_streams", message)
+        self._streams[name] += 1
+        try:
+            yield
+        finally:
+            self._streams[name] -= 1
+            if not self._streams[name]:
+                del self._streams[name]
 
     async def start(self) -> None:
         """Enter the worker, if nobody has. A mounted app gets no lifespan events, so each request calls this too."""
