@@ -17,6 +17,7 @@ from surefoot.journal.tree import Node, Role, Tree
 from surefoot.types import copied
 
 Fits = Callable[[Node], bool]
+Scrub = Callable[[object], object]  # Applies the privacy guards of a scope.
 _OTHER_TASK = (
     "The agent {} is now given another task, so this may be other work. Give it the task as it was worded until the "
     "old runs have ended, or cancel them."
@@ -120,7 +121,9 @@ class Cursor:
         past = self.log.effects.get(address) if self.mode.past_stands else None
         return past if past and past.stands else None
 
-    def find(self, address: Address, kind: EffectKind, name: str, request: Request) -> RecordedEffect | None:
+    def find(
+        self, address: Address, kind: EffectKind, name: str, request: Request, scrub: Scrub
+    ) -> RecordedEffect | None:
         """The recorded effect at an address, if it is to be followed. Raises if the mode allows no such difference."""
         past, mode = self.log.effects.get(address), self.mode
         if not mode.ends_with_recording and (past is None or past.reopened):
@@ -128,7 +131,7 @@ class Cursor:
         now = RecordedEffect(address, kind, name, request=request)
         if past and mode is Mode.STRICT and past.kind == kind == "ask" and past.name != name:
             raise mismatch.changed(f"the model of effect {address} differs", {"model": past.name}, {"model": name})
-        if past and (mode.past_stands or self._same(past, now)):
+        if past and (mode.past_stands or self._same(past, now, scrub)):
             if mode.ends_with_recording and past.status == "started" and kind != "call":
                 raise mismatch.unfinished(past)
             self._found.add(address)
@@ -163,11 +166,16 @@ class Cursor:
         # Whether a value is masked depends on the guards of the day, and on what parallel work had seen by then.
         return bool(self._vault.unmask(recorded) == self._vault.unmask(live))
 
+    def replays(self, past: RecordedEffect, recorded: object, live: object, scrub: Scrub) -> bool:
+        """`equal` for a part of an effect. The guards of format 1 missed some of what today's find."""
+        is_format_1 = past.again is None and past.side_effect is None
+        return self.equal(recorded, live) or (is_format_1 and self.equal(scrub(recorded), scrub(live)))
+
     def unused(self) -> list[RecordedEffect]:
         """Effects that nothing asked for. Those of guards and hooks do not count."""
         return [e for address, e in self.log.effects.items() if not self._used(address) and not address.in_aside]
 
-    def _same(self, past: RecordedEffect, now: RecordedEffect) -> bool:
+    def _same(self, past: RecordedEffect, now: RecordedEffect, scrub: Scrub) -> bool:
         # Which model answers is no part of the question: a run can be forked, or replayed, with another.
         if past.kind != now.kind or (past.name != now.name and now.kind != "ask"):
             return False
@@ -175,7 +183,7 @@ class Cursor:
             now.request = {**now.request, "add": self.log.spelled_out(now.request["add"])}
         if past.request == now.request:
             return True
-        return self.equal(mismatch.spell_out(self.log, past), mismatch.spell_out(self.log, now))
+        return self.replays(past, mismatch.spell_out(self.log, past), mismatch.spell_out(self.log, now), scrub)
 
     def _used(self, address: Address) -> bool:
         return address in self._found or not self._served.isdisjoint(address.lineage())

@@ -269,7 +269,7 @@ class CallEffect(Action[_Outcome, CallResult]):
         if self._wraps != "agent" and not _wait_in(outcome):
             await self.guard(slot, outcome)
             recorded, now = slot.execution.log.contents[past.result["message"]], self._sealed
-            if not slot.execution.cursor.equal(recorded, now):
+            if not slot.execution.cursor.replays(past, recorded, now, self.scope.scrub):
                 raise mismatch.other_result(past, recorded, now, slot.execution.vault)
             self._sealed = self._event = None
         return self.value(slot, past.result)
