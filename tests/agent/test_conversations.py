@@ -209,3 +209,12 @@ async def test_a_task_over_the_limit_is_refused_at_once():
     with pytest.raises(UsageError, match="limit is 10,000,000"):
         await parrot().run("x" * 20_000_000)
     assert await runs.list() == []
+
+
+async def test_an_older_function_result_at_the_end_of_a_history_answers_its_call():
+    asked = {"role": "assistant", "function_call": {"name": "count", "arguments": "{}"}}
+    model = script("Seven.")
+    await Agent("a", llm=model).run(
+        "So?", message_history=[asked, {"role": "function", "name": "count", "content": "7"}]
+    )
+    assert [message["content"] for message in model.seen[0] if message["role"] == "tool"] == ["7"]

@@ -2,6 +2,7 @@ import asyncio
 import collections
 import dataclasses
 import datetime
+import email
 import enum
 import io
 import itertools
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 import uuid
 import zipfile
 from decimal import Decimal
@@ -48,6 +50,14 @@ async def content_of(value, **options):
     result = await run(lambda: value, **options)
     assert not result.tool_calls_failed
     return results(result.messages)[0]
+
+
+async def test_an_email_keeps_its_body_and_an_object_its_page_token():
+    mail = email.message_from_bytes(b"Subject: Hi\nContent-Type: text/plain; charset=latin-1\n\nCaf\xe9")
+    assert json.loads(await content_of(mail))["body"] == "Café"
+    assert json.loads(await content_of(ElementTree.ElementTree(ElementTree.Element("a")))) == {"tag": "a"}
+    page = types.SimpleNamespace(next_page_token="p2", secretary="Ann", authorization_code="A1", access_token="t")
+    assert list(json.loads(await content_of(page)).values()) == ["p2", "Ann", "A1", "[left out: a credential]"]
 
 
 class Colour(enum.Enum):

@@ -50,9 +50,10 @@ def spellings(kinds: frozenset[str]) -> Spellings:
         rf"(?:(?:\\{{0,2}}\[|%5[Bb]){inside}(?:\\{{1,2}}|%5?)?|(?:{bare})_[0-9a-f]{{0,64}}|{starts}|\\{{1,2}}|%5?)\Z"
     )
 
-    kind = bare.replace("_", r"\\?[ _-]?")
+    kind = bare.replace("_", r"\\?[ _-]?").replace("EMAIL", "E-?MAIL")
     loose = (
-        rf"(?i)(?:\\?\[|<|\{{\{{?) ?(?P<kind>{kind})(?:\\?[ _:-]{{1,2}}(?P<digest>[0-9a-f]{{0,64}})(?:\.\.\.|…)?)? ?"
+        rf"(?i)(?:\\?\[|<|\{{\{{?) ?(?P<kind>{kind})(?:\\?[ _-](?:ADDRESS|NUMBER))?"
+        rf"(?:\\?[ _:-]{{1,2}}(?P<digest>[0-9a-f]{{0,64}})(?:\.\.\.|…)?)? ?"
         rf"(?:\\?\]|>|\}}\}}?)|(?<![a-z0-9])\[?(?P<bare_kind>{kind})\\?_(?P<bare_digest>[0-9a-f]{{6,64}})(?![a-z0-9])"
     )
     return Spellings(re.compile(sure), re.compile(unfinished), re.compile(loose))

@@ -118,8 +118,12 @@ class Vault:
             return match[0]
 
         def mend_leaf(leaf: Any, key: Any) -> Any:
-            if not isinstance(leaf, str) or not regex(r"[\[<{]|_[0-9a-fA-F]{6}").search(leaf):
+            if not isinstance(leaf, str) or not regex(r"[\[\]<{【]|_[0-9a-fA-F]{6}").search(leaf):
                 return leaf
+            # A placeholder in other brackets has been unmasked inside them. A list as JSON text is no such case.
+            inner = leaf.strip("[]{}【】 ")
+            if inner != leaf and not inner.isdecimal() and inner in self.values.values() and not is_quoted(leaf):
+                return inner
             return leaf if (new := self._spellings().loose.sub(resolve, leaf)) == leaf else new
 
         mended = walk(value, mend_leaf)

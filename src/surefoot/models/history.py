@@ -17,12 +17,19 @@ def accept_history(messages: Any, what: str = "message_history") -> list[Message
     """Each message through `accept_message`. None is an empty history."""
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable | None):
         raise UsageError(f"{what} must be a list of messages, not a {type(messages).__name__}.")
-    accepted = []
-    for index, message in enumerate(messages or ()):
+    accepted, unanswered = [], []
+    for index, given in enumerate(messages or ()):
         try:
-            accepted.append(accept_message(message))
+            message = accept_message(given)
         except UsageError as error:
             raise UsageError(f"{what}[{index}]: {error}") from None
+        if message["role"] != "tool":
+            unanswered = [call["id"] for call in message.get("tool_calls", ())]
+        elif unanswered and not message["tool_call_id"]:  # The older `function` messages have none.
+            message = {**message, "tool_call_id": unanswered.pop(0)}
+        elif message["tool_call_id"] in unanswered:
+            unanswered.remove(message["tool_call_id"])
+        accepted.append(message)
     return accepted
 
 

@@ -23,7 +23,10 @@ UNKNOWN = object()
 _LARGE_ARRAY = 100_000
 _EXPORTS = ("_asdict", "to_pylist", "to_dict", "as_dict", "tolist", "to_list", "_repr_png_")
 # Nobody chose an object's attributes for a model to read, as they did a dict's keys.
-_CREDENTIAL = re.compile(r"(?i)passw(or)?d|secret|credential|authorization|(api|private|access)_?key|(^|_)token$")
+_CREDENTIAL = re.compile(
+    r"(?i)passw(or)?d|secret(?!ar)|credential|authorization(?!_?(code|id|status|date|amount))|(api|private|access)_?key"
+    r"|(^|_)(?<!page_)(?<!next_)(?<!continuation_)(?<!sync_)token$"
+)
 
 
 @dataclass(slots=True)
@@ -68,6 +71,12 @@ def known_contents(value: Any) -> Any:
     if hasattr(kind, "itertext") and hasattr(kind, "attrib"):  # An XML element.
         fields = {"tag": value.tag, "attributes": dict(value.attrib), "text": value.text, "children": list(value)}
         return {name: field for name, field in (fields | {"tail": value.tail}).items() if field}
+    if hasattr(kind, "getroot") and hasattr(kind, "iterfind"):  # An XML document.
+        return value.getroot()
+    if hasattr(kind, "toxml"):  # xml.dom
+        return value.toxml()
+    if hasattr(kind, "get_payload") and hasattr(kind, "is_multipart"):  # An email, whose keys are only its headers.
+        return {"headers": Pairs((name, str(text)) for name, text in value.items()), "body": _email_body(value)}
     if hasattr(kind, "prettify"):  # Beautiful Soup.
         return str(value)
     if hasattr(kind, "savefig"):  # matplotlib
@@ -141,6 +150,16 @@ def _pydantic_fields(model: Any) -> Any:
         with suppress(ValueError, TypeError):  # A field holds something that pydantic cannot write, such as an array.
             return dump(model, mode="json", by_alias=True, warnings=False)
     return dump(model, by_alias=True, warnings=False)
+
+
+def _email_body(message: Any) -> Any:
+    if message.is_multipart():
+        return message.get_payload()
+    data = message.get_payload(decode=True)
+    with suppress(LookupError):  # A character set that Python does not know.
+        if data and message.get_content_maintype() == "text":
+            return data.decode(message.get_content_charset("utf-8"), "replace")
+    return data
 
 
 def _pandas_rows(frame: Any) -> Iterator[Pairs]:
