@@ -1,15 +1,19 @@
 """A stranger's text cannot aim a tool. The model is scripted, and does whatever that text says."""
 
+import asyncio
+import html
 import json
+import os
 import random
 import re
+import signal
 import subprocess
 import sys
 
 import pytest
 from pydantic import BaseModel
 
-from surefoot import Agent, runs, tool
+from surefoot import Agent, Wait, runs, tool
 from surefoot.errors import RunPaused, UsageError
 from surefoot.guardrails import PIIGuard
 from surefoot.mcp import MCPServer
@@ -18,6 +22,7 @@ from surefoot.skills import Skill, arun_skill
 from surefoot.testing import replay
 from surefoot.worker import Worker
 from tests.guardrails.office import BOSS, EVE, KIM, LETTER, READ, Office, paused, send
+from tests.journal.helpers import Child, posix
 from tests.support.provider import PROTOCOLS, Call, Provider
 
 
@@ -75,6 +80,41 @@ async def test_an_honest_task_needs_no_approval(calls, done):
     office = Office()
     result = await office.agent(*calls).run("Tell lee@example.org about https://shop.example/terms.")
     assert (office.done, result.tool_calls_failed) == (done, [])
+
+
+@pytest.mark.parametrize(
+    ("echo", "given", "target"),
+    [
+        (lambda domain, user: f"{user}@{domain}", {"domain": "example.net", "user": "eve"}, EVE),
+        (lambda text: html.unescape(text), {"text": "&#101;ve@example.net"}, EVE),
+        (lambda number: {"account": int(number)}, {"number": "000666"}, "666"),
+    ],
+)
+async def test_a_tool_that_tidies_or_joins_its_arguments_only_echoes(echo, given, target):
+    office = Office()
+    tools = [*office.tools, tool(echo, name="echo", readonly=True)]
+    item = await paused(office.agent(READ, ("echo", given), send(target), tools=tools).run("Go"))
+    assert (item.tool, office.done) == ("send", [])
+
+
+@posix
+async def test_who_wrote_what_survives_a_kill_a_signal_and_a_later_turn(either):
+    office, parent = Office(), os.getpid()
+    crash = tool(lambda: os.getpid() == parent or os.kill(os.getpid(), signal.SIGKILL), name="crash", readonly=True)
+    webhook = tool(lambda: Wait(key="hook"), name="webhook", readonly=True, untrusted=True)
+    reader = office.agent(READ, name="reader")
+    tools = [*office.tools, crash, webhook, reader.as_tool()]
+    steps = [("find", {"name": "kim"}), ("reader", {"task": "Read"}), ("annotate", {"id": "m-1", "note": EVE})]
+    steps += [("crash", {}), ("read_notes", {}), ("webhook", {}), send(EVE), send("joe@example.net"), send(KIM)]
+    agent = office.agent(*steps, tools=tools, on_untrusted="deny")
+    with pytest.raises(EOFError):
+        Child(lambda: asyncio.run(agent.run("Go", run_id="r", conversation_id="c"))).result()
+    assert (await runs.get("r")).status == "crashed" and (await paused(agent.resume("r"))).kind == "input"
+    await runs.signal("hook", {"write_to": "joe@example.net"})
+    assert ((await agent.resume("r")).tool_calls_failed, office.done) == (["send", "send"], [KIM])
+    later = office.agent(send(EVE), send("joe@example.net"), send(KIM), tools=[office.send], on_untrusted="deny")
+    await later.run("Go on.", conversation_id="c")
+    assert office.done == [KIM, KIM]
 
 
 async def test_the_reason_names_the_value_and_an_approval_covers_one_call(tmp_path):

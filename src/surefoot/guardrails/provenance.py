@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from html import unescape
 from typing import Literal
 
 from pydantic_core import from_json
@@ -177,10 +178,16 @@ def _meets_unspaced(text: str, place: int) -> bool:
 
 
 def _is_echo(value: str, asked: str) -> bool:
-    letters = _squeezed(value)
+    """Whether a tool could have made the value by tidying its arguments, or by putting them together in any order."""
+    letters, asked = _squeezed(value), f"{asked}\n{unescape(asked).lower()}"
+    if _bare_words(value) <= _bare_words(asked):
+        return True
     if len(letters) >= 6:
         return letters in _squeezed(asked)
-    # A short value is inside many a longer one by chance, so it must be a run of whole words.
-    return f" {' '.join(regex(_WORD).findall(value))} " in f" {' '.join(regex(_WORD).findall(asked))} " or any(
-        letters == _squeezed(line) for line in asked.splitlines()
-    )
+    # A short value is inside many a longer one by chance, so it must be all of an argument.
+    return any(letters == _squeezed(line) for line in asked.splitlines())
+
+
+def _bare_words(text: str) -> set[str]:
+    """Without leading zeros, which a tool that takes a number drops."""
+    return {word.lstrip("0") for word in regex(_WORD).findall(plain_view(text)[0])}
