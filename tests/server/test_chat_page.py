@@ -103,6 +103,14 @@ async def test_a_customer_chats_and_the_staff_approve(serve):
         await expect(answers.last).to_contain_text("/ Once")
         assert len(await runs.list()) == count + 1
 
+        # The token stops being valid. The page asks for another, and keeps the conversation.
+        await page.evaluate("sessionStorage.setItem('token', 'expired')")
+        await say(page, "Hello?")
+        await expect(page.get_by_label("Token")).to_be_focused()
+        await page.keyboard.type("kim\n")
+        await expect(page.get_by_label("Token")).to_be_hidden()
+        await expect(answers.last).to_contain_text("/ Once")
+
         await button(page, "New chat").click()
         await expect(answers).to_have_count(0)
         await say(page, "fail")

@@ -37,8 +37,17 @@ function parse(text) {
 }
 
 const json = async (path, body) => parse(await (await request(path, body)).text());
-const complain = (error) => ($("problem").textContent = error instanceof Refusal ? error.message : "The server cannot be reached.");
 const isLasting = (error) => error instanceof Refusal && error.status < 500;
+
+function complain(error) {
+  $("problem").textContent = error instanceof Refusal ? error.message : "The server cannot be reached.";
+  if (error.status === 401) askForToken(); // One can expire, and `surefoot serve` makes a new one at each start.
+}
+
+function askForToken() {
+  $("sign-in").hidden = false;
+  $("token").focus();
+}
 
 async function* eventsOf(runId, after) {
   const response = await request(`runs/${segment(runId)}/events`, null, { "Last-Event-ID": after });
@@ -132,7 +141,8 @@ async function follow(runId, answer) {
       else if (!ended) await sleep(1);
     } catch (error) {
       ended = isLasting(error);
-      $("problem").textContent = ended ? error.message : "The connection is lost. Trying again…";
+      if (ended) complain(error);
+      else $("problem").textContent = "The connection is lost. Trying again…";
       await sleep(ended ? 0 : 1);
     }
   }
@@ -255,7 +265,6 @@ $("sign-in").onsubmit = (event) => {
 window.onhashchange = () => location.reload();
 
 start().catch((error) => {
-  $("sign-in").hidden = error.status !== 401;
-  $("token").focus();
-  if (error.status !== 401 || sessionStorage.getItem("token")) complain(error);
+  if (error.status === 401 && !sessionStorage.getItem("token")) askForToken();
+  else complain(error);
 });
