@@ -32,7 +32,8 @@ def test_a_missing_extra_gives_the_command_that_installs_it(folder, monkeypatch)
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update({hidden})")
     monkeypatch.setenv("PYTHONPATH", str(folder))
     install = f"{sys.executable} -m pip install "
-    assert f'{install}"temporalio' in error_of("worker", "shop:echo")
+    said = error_of("worker", "shop:echo")
+    assert f'{install}"temporalio' in said and "Without --embedded" in said
     for said in (
         error_of("run", "shop:echo", "Hi", "--model", "local/some.gguf"),
         surefoot("check", "shop:echo", "--model", "local/some.gguf", code=1).stdout,

@@ -10,6 +10,7 @@ import click
 from surefoot.cli import options, terminal
 from surefoot.cli.target import load, load_factory
 from surefoot.engine.threads import block_on
+from surefoot.errors import UsageError
 from surefoot.worker import Worker
 
 
@@ -42,9 +43,18 @@ def worker(targets: tuple[str, ...], deps: str | None, embedded: bool, **setting
     if embedded:
         block_on(Worker(loaded, **given).serve())
     else:
-        from surefoot.temporal import serve
+        block_on(_serve_task_queue(loaded, given))
 
-        block_on(serve(loaded, **given))
+
+async def _serve_task_queue(targets: list[Any], given: dict[str, Any]) -> None:
+    server = {name: given.pop(name) for name in ("address", "namespace") if name in given}
+    try:
+        from surefoot.temporal.worker import connect, serve
+
+        client = await connect(**server)
+    except UsageError as error:
+        raise UsageError(f"Without --embedded, a worker takes its runs from Temporal. {error}") from None
+    await serve(targets, address=client, **given)
 
 
 def show_worker_log() -> None:

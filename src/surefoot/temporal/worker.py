@@ -12,11 +12,13 @@ from surefoot.skills import Skill
 from surefoot.worker import Worker
 from surefoot.worker.attempt import DepsFactory
 
+LOCAL_SERVER = "localhost:7233"
+
 
 async def serve(
     targets: Sequence[BaseAgent | Skill],
     *,
-    address: str | Client = "localhost:7233",
+    address: str | Client = LOCAL_SERVER,
     namespace: str = "default",
     task_queue: str = "surefoot",
     deps: DepsFactory | None = None,
@@ -32,7 +34,7 @@ async def serve(
     await worker.serve()
 
 
-async def connect(address: str, namespace: str = "default") -> Client:
+async def connect(address: str = LOCAL_SERVER, namespace: str = "default") -> Client:
     try:
         client = await Client.connect(address, namespace=namespace)
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
