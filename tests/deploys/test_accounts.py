@@ -408,3 +408,24 @@ async def test_a_strict_resume_takes_no_other_model():
     await begin(clerk([]))
     with pytest.raises(ReplayMismatchError, match="test/function"):
         await clerk([]).clone(llm=TestModel()).resume("r", strict=True)
+
+
+async def test_a_call_beside_a_tool_that_waits_for_a_person_waits_too_and_is_not_refused():
+    paid = []
+
+    async def book():
+        return (await clerk(paid).run("A")).content
+
+    ship = tool(lambda: paid.append("ship"), name="ship", requires_approval=True)
+    desk = Agent("desk", llm=script(calls("book", "ship")), tools=[book, ship])
+    await begin(desk)
+    for item in await runs.pending(kind="approval"):
+        await runs.approve("r", item.id)
+    assert [run.verdict for run in await runs.check(desk)] == ["continues"]
+    with pytest.raises(RunPaused) as paused:
+        await desk.resume("r")
+    (question,) = paused.value.pending
+    assert (question.kind, paid) == ("unknown_outcome", ["A"])
+    await runs.resolve("r", question.id, rerun=True)
+    await desk.resume("r")
+    assert sorted(paid) == ["A", "mail A", "ship"]

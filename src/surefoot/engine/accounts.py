@@ -48,10 +48,16 @@ class Accounts:
         self._waiters: list[asyncio.Future[None]] = []
         self._tried_again: set[Address] = set()  # Where work was turned back in earlier passes.
         self.turned_back: list[tuple[Address, Risk]] = []
+        self.paused: set[Address] = set()  # Calls that wait for a person. What they had begun is claimed afterwards.
 
     @property
     def are_settled(self) -> bool:
         return not self._owed
+
+    @property
+    def are_in_the_way(self) -> bool:
+        """Whether work that was turned back would be again."""
+        return bool(self._blocking())
 
     def holds_question_beneath(self, address: Address) -> bool:
         """Whether an approval, a wait or a cut-off call is among what is unclaimed there."""
@@ -136,6 +142,7 @@ class Accounts:
     def start_again(self) -> None:
         self._tried_again.update(address for address, _ in self.turned_back)
         self.turned_back.clear()
+        self.paused.clear()
         self._older_tasks = asyncio.all_tasks() if self._owed else None
 
     def _blocking(self) -> list[Address]:
@@ -151,6 +158,7 @@ class Accounts:
     def refusal(self, run_id: str, *, at_end: bool = False) -> ReplayMismatchError | None:
         """Why the run cannot go on, once all its parallel work has stopped. `at_end` says that it has its answer."""
         blocking = [address for address, debt in self._owed.items() if not debt.is_over] if at_end else self._blocking()
+        blocking = [address for address in blocking if not any(map(address.is_beneath, self.paused))]
         if not blocking:
             return None
         debts = [self._owed[address] for address in dict.fromkeys(blocking)]

@@ -72,7 +72,7 @@ async def _refusal(execution: Execution, stop: BaseException | None) -> BaseExce
     if not has_answer:
         await accounts.wait_for_stragglers()
     refusal = accounts.refusal(execution.run_id, at_end=has_answer)
-    if not refusal and accounts.turned_back and execution.writer:
+    if not refusal and accounts.turned_back and execution.writer and not accounts.are_in_the_way:
         return ReplayMismatchError(f"Run {execution.run_id} ended before all its parallel work had. Resume it again.")
     return refusal
 

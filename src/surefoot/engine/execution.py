@@ -181,7 +181,7 @@ class Execution:
             return False
         await self.accounts.wait_for_stragglers()
         await self.finish_nested()
-        if self.accounts.refusal(self.run_id):
+        if self.accounts.are_in_the_way:
             return False
         self.went_live = True
         self.pass_number += 1

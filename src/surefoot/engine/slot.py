@@ -160,6 +160,7 @@ class Slot:
         execution.save_values()
         if execution.writer:
             execution.writer.add_pending(item)
+        execution.accounts.paused.add(self.address)
         execution.waiting[self.address] = as_pending(item, execution.run_id, execution.vault, arguments)
         raise failures.Pause
 

@@ -24,6 +24,8 @@ async def check(call: Proposal) -> None:
     scope = call.scope
     if not (outsider := scope.execution.provenance.outsider):
         return
+    if call.slot.attempts:  # It is entered again. Its arguments were judged, and no text read since has shaped them.
+        return
     if is_always_doubted(call.tool):
         doubts = [f"{call.tool.name} has a side effect, and declares no targets that could be checked."]
     elif not call.tool.targets or not (doubts := await _doubts(call)):
