@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from datetime import timedelta
 from typing import Literal
 
 import pytest
@@ -163,6 +164,16 @@ async def test_a_bug_in_new_code_does_not_fail_a_run_that_waits():
         await Agent("asker", llm=script(), strategy=Broken).resume("r")
     run = await runs.get("r")
     assert (run.status, run.pending) == ("paused", [item]) and "Oops" in run.problem
+
+
+async def test_a_time_out_beyond_the_calendar_is_none():
+    pay = tool(lambda: None, name="pay", requires_approval=True, approval_timeout=1e12)
+    for agent in (
+        asker(lambda: Wait("Well?", timeout=timedelta.max)),
+        Agent("a", llm=script(calls("pay")), tools=[pay]),
+    ):
+        await paused(agent.run("Go."))
+    assert [item.expires_at for item in await runs.pending()] == [None, None]
 
 
 async def test_bad_waits_and_values_are_refused():

@@ -1,7 +1,6 @@
 """The options of a tool, and the checks that catch a wrong one where the tool is defined."""
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
@@ -13,6 +12,7 @@ from surefoot.tools.context import RunContext
 from surefoot.types import Json
 
 ApprovalRule = Callable[[Json], Any] | Callable[[RunContext[Any], Json], Any]
+_FOR_EVER = 1000 * 365 * 86_400  # Seconds. A much later deadline would be past the last year that a date can have.
 
 
 class ToolOptions(TypedDict, total=False):
@@ -37,11 +37,11 @@ class ToolOptions(TypedDict, total=False):
 def check_seconds(value: object, what: str) -> float | None:
     """A duration as seconds. None stands for no limit."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if seconds is None or seconds == math.inf:
+    if seconds is None:
         return None
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
         raise UsageError(f"{what} must be a number of seconds above zero, or a timedelta, not {value!r:.80}.")
-    return seconds
+    return seconds if seconds < _FOR_EVER else None
 
 
 def check_flag(value: object, what: str) -> bool:
