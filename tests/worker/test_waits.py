@@ -9,13 +9,13 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from surefoot import Agent, Limit, Wait, runs, tool
-from surefoot.errors import GuardrailBlockedError, RunPaused, UsageError
+from surefoot.errors import BudgetExceededError, GuardrailBlockedError, RunPaused, UsageError
 from surefoot.guardrails import TopicGuard
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.strategies import NoActionAgentStrategy
 from surefoot.testing import replay
 from surefoot.tools import waits
-from tests.support.scripts import calls, script, stored_bytes
+from tests.support.scripts import calls, in_turn, script, stored_bytes
 
 KEY = "AKIA" + "Q7W3E5R2T6Y4U2I7"
 
@@ -174,6 +174,18 @@ async def test_a_time_out_beyond_the_calendar_is_none():
     ):
         await paused(agent.run("Go."))
     assert [item.expires_at for item in await runs.pending()] == [None, None]
+
+
+async def test_a_signal_goes_to_the_run_that_took_a_failed_ones_place(either):
+    wait = tool(lambda: Wait(key="paid"), name="wait")
+    broke = Agent("broke", llm=in_turn(BudgetExceededError("Spent.", 1, 1)))
+    failing = Agent("a", llm=script(calls("wait", ("broke", {"task": "Go."}))), tools=[wait, broke])
+    with pytest.raises(BudgetExceededError):
+        await failing.run("Go.")
+    await paused((second := asker(wait.fn)).run("Go.", run_id="r"))
+    assert len(await runs.pending()) == 2
+    await runs.signal("paid", "Yes.")
+    assert (await second.resume("r")).content == "Yes."
 
 
 async def test_bad_waits_and_values_are_refused():

@@ -28,14 +28,16 @@ def send(journal: Journal, key: str, signal_id: str, value: str, db: Connection)
 
 
 def deliver(journal: Journal, key: str, db: Connection) -> None:
-    """Give the signals of a key to the waits for it, one to each, the oldest first."""
+    """Give the signals of a key to the waits for it, one to each: the oldest first, but those of failed runs last."""
     journal.db.lock(db, [of_signal(key)])  # Otherwise a signal and its wait could each miss the other.
     now = time.time()
     sql = "SELECT id FROM signals WHERE key = ? AND delivered = 0 AND sent > ? ORDER BY sent, id"
     if not (signal_ids := [signal_id for (signal_id,) in db.execute(sql, (key, now - KEPT_FOR))]):
         return
     is_open = "decision IS NULL AND void = 0 AND (expires IS NULL OR expires > ?)"
-    waits = db.execute(f"SELECT run_id, id FROM pending WHERE signal = ? AND {is_open} ORDER BY asked", (key, now))
+    has_failed = "(SELECT status FROM runs WHERE runs.id = pending.run_id) = 'failed'"
+    sql = f"SELECT run_id, id FROM pending WHERE signal = ? AND {is_open} ORDER BY {has_failed}, asked"
+    waits = db.execute(sql, (key, now))
     at = datetime.now(UTC).isoformat(timespec="seconds")
     decision: Decision = {"verdict": "answered", "by": "a signal", "at": at}
     for run_id, item_id in waits.fetchall():
