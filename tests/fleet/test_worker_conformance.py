@@ -287,6 +287,8 @@ async def test_cancelling_lets_a_side_effect_finish_and_starts_nothing_more(make
         await held.entered.wait()
         await talker.entered.wait()
         await paying.cancel()
+        with pytest.raises(UsageError, match="still under way"):
+            await runs.resolve(paying.run_id, (await runs.pending())[0].id, rerun=True)
         await talking.cancel()
         with pytest.raises(RunCancelledError):
             await followed(talking.run_id)  # A model call is not waited for.

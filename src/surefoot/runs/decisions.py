@@ -3,6 +3,7 @@
 import getpass
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from surefoot.config import check_id
@@ -10,7 +11,7 @@ from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import scrub
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, open_journal, queue
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem
@@ -61,6 +62,8 @@ async def open_item(journal: Journal, run_id: str, pending_id: str, kind: Pendin
 async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None, **what: Any) -> None:
     journal = await open_journal()
     stored, item = await open_item(journal, run_id, pending_id, kind)
+    if kind == "unknown_outcome" and await _is_being_let_finish(journal, stored):
+        raise UsageError(f"{item.tool} is still under way: a worker lets it finish, and then records its outcome.")
     vault = Vault(journal.key, stored.values)
     try:
         what = scrub(GuardrailPipeline(["pii"] if "arguments" in what else ["secrets", "pii"]), vault, plain(what))
@@ -72,6 +75,14 @@ async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None
     stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh})
     if stands is None or any(stands.get(key) != value for key, value in what.items() if key != "reason"):
         raise outvoted(run_id, pending_id, vault.unmask(stands))
+
+
+async def _is_being_let_finish(journal: Journal, stored: StoredRun) -> bool:
+    """Saying that such a call did not happen would free its Limits while it is about to."""
+    if stored.row.status != "cancelled":
+        return False
+    ticket = await journal.db.read(partial(queue.find, run_id=stored.row.id))
+    return bool(ticket and ticket.stop and ticket.is_attended(stored.row.updated))
 
 
 def signed(verdict: Verdict, by: str | None, vault: Vault) -> Decision:
