@@ -1,6 +1,7 @@
 """What followers get, what is stored for them, and what they cost."""
 
 import asyncio
+import json
 import random
 import sqlite3
 from contextlib import closing
@@ -8,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from surefoot import Agent, runs, tool
+from surefoot import Agent, decorators, runs, tool
 from surefoot.errors import RunBusyError, SurefootError, UsageError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.masking import MaskingFilter
@@ -20,7 +21,7 @@ from surefoot.testing import FunctionModel, TestModel
 from surefoot.worker import Worker
 from tests.fleet.test_conformance import Held
 from tests.fleet.waiting import reaches
-from tests.support.scripts import calls, script
+from tests.support.scripts import calls, in_turn, script
 
 PIECES = [
     *["Write", "to", "and", "or", "call", "12", "on", "café", "\n"],
@@ -77,6 +78,22 @@ async def test_events_that_a_dying_worker_did_not_store_are_made_up_for(db):
             assert "".join(e.text for e in told if e.type == "text") == "Let me look first.Now I pay.Seen. | Paid."
             turn = ["model_call", "tool_call", "tool_return"]
             assert [e.type for e in told if e.type != "text"] == [*turn, *turn, "model_call", "result"]
+
+
+async def test_a_follower_gets_a_typed_answer_as_it_is_written(monkeypatch):
+    monkeypatch.setattr("surefoot.engine.recording.COALESCE", 0)
+    people = ["Ann", "kim@example.org", "Lou"]
+    agent = decorators.Agent(
+        in_turn('{"result": [7]}', json.dumps({"result": people})), name="a", output_type=list[str]
+    )
+    agent.on("text")(lambda event: asyncio.sleep(0.005))
+    async with Worker([agent]) as worker:
+        handle = await worker.submit(agent, "Who?")
+        events = [event async for event in runs.follow(handle.run_id)]
+    drafts = [event.output for event in events if event.type == "partial"]
+    assert drafts[-1] == people == events[-1].result.output and 0 < len(drafts[-2]) < 3
+    for n, event in enumerate(events):
+        assert [later async for later in runs.follow(handle.run_id, event.id)] == events[n + 1 :]
 
 
 async def test_a_plans_events_come_once_across_a_pause():

@@ -51,11 +51,16 @@ class EventRecorder:
         self._writer, self._vault = writer, vault
         self._count = 0
         self._replies: dict[str, _Reply] = {}
+        self._shapes: dict[str, str] = {}
         self._told: Counter[str] = Counter()
         self._timer: asyncio.TimerHandle | None = None
         self._announcing: asyncio.Task[None] | None = None
         self._keys = {event.data["key"] for event in earlier if "key" in event.data}
         self._void_what_was_cut_off(earlier)
+
+    def expect_typed(self, scope: str, *, wrapped: bool) -> None:
+        """The next reply may be a typed answer. Followers make its `partial` events from its text, which is masked."""
+        self._shapes[scope] = "wrapped" if wrapped else "object"
 
     def has(self, kind: str, about: Address) -> bool:
         return f"{kind} {about}" in self._keys
@@ -68,6 +73,7 @@ class EventRecorder:
                 self._replies.pop(event.scope, None)  # What is void and has not been stored never needs to be.
             elif event.type in ("model_call", "text"):
                 self._store_text(event.scope, to_the_end=True)
+                self._shapes.pop(event.scope, None)
             given = {f.name: _as_data(getattr(event, f.name)) for f in fields(event) if f.name not in ("run_id", "id")}
             masked = {name: scrub(guards, self._vault, value) for name, value in given.items()}
             self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
@@ -126,7 +132,8 @@ class EventRecorder:
             text += self._replies.pop(scope).masking.flush()
         if text:
             reply.has_begun = True
-            self._store({"type": "text", "scope": scope, "text": text})
+            shape = {"shape": self._shapes[scope]} if scope in self._shapes else {}
+            self._store({"type": "text", "scope": scope, "text": text, **shape})
 
     def _store(self, data: Json) -> None:
         writer = self._writer

@@ -26,8 +26,11 @@ def closing_id(epoch: int) -> int:
 
 
 def append(writer: Committer, count: int, data: Json) -> None:
-    """Queue an owner's event number `count`. It is committed with the entries around it."""
-    values = (writer.row.id, writer.row.epoch * IDS_PER_EPOCH + count, encode(data).decode())
+    """Queue an owner's event number `count`. It is committed with the entries around it.
+
+    The id after its own stays free, for the `partial` event that a follower may make from it.
+    """
+    values = (writer.row.id, writer.row.epoch * IDS_PER_EPOCH + 2 * count, encode(data).decode())
     writer.execute("INSERT INTO events VALUES (?, ?, ?) ON CONFLICT DO NOTHING", values, survives="cancellation")
 
 

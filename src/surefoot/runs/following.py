@@ -11,8 +11,9 @@ from surefoot.agent.summary import Summary
 from surefoot.config import check_id
 from surefoot.engine import failures
 from surefoot.engine.output import Output, output_for
+from surefoot.engine.partial import PartialOutput
 from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootError, UsageError
-from surefoot.events import Event, PausedEvent, ResultEvent
+from surefoot.events import Event, PartialEvent, PausedEvent, ResultEvent
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.events import StoredEvent, closing_id
@@ -37,6 +38,7 @@ async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[
     run to go on. Leaving it does not affect the run.
     """
     journal, seen, position = await open_journal(), _event_id(after), 0
+    drafts: dict[str, PartialOutput] = {}
     with Poller.watch(journal, check_id(run_id, "run_id"), wants_events=True) as (feed, fresh):
         await fresh
         while True:
@@ -46,6 +48,8 @@ async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[
                 for stored in batch:
                     if stored.id > seen and stored.data["type"] in _CLASSES:
                         yield _restored(run_id, stored, vault)
+                    if (draft := _advanced(drafts, stored, vault)) and stored.id >= seen:
+                        yield PartialEvent(run_id, stored.data["scope"], draft.data, id=stored.id + 1)
                 continue  # The feed may have moved on while the reader was busy.
             if run := _ended(feed):
                 if closing_id(run.row.epoch) > seen:
@@ -121,6 +125,17 @@ def _ended(feed: Feed) -> StoredRun | None:
     if error:
         raise error
     return None
+
+
+def _advanced(drafts: dict[str, PartialOutput], stored: StoredEvent, vault: Vault) -> PartialOutput | None:
+    """Keep each scope's typed answer as far as it has been written. Returns one that this event has added to."""
+    data = stored.data
+    if data["type"] in ("retry", "model_call"):
+        drafts.pop(data["scope"], None)
+    if "shape" not in data:
+        return None
+    draft = drafts.setdefault(data["scope"], PartialOutput(wrapped=data["shape"] == "wrapped"))
+    return draft if draft.feed(vault.unmask(data["text"])) else None
 
 
 def _restored(run_id: str, stored: StoredEvent, vault: Vault) -> Event:

@@ -62,6 +62,8 @@ class AskEffect(Effect[attempts.Paid, Asked]):
 
     async def do(self, slot: Slot) -> attempts.Paid:
         """Each attempt is reserved, written ahead and settled by itself."""
+        if self._partial and slot.execution.recorder:
+            slot.execution.recorder.expect_typed(self.scope.path, wrapped=self._partial.wrapped)
         question = attempts.Question(
             self.messages, self.tools, self.settings, self.output, self._streams, self._measured(), self._partial
         )
