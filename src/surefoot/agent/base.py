@@ -12,7 +12,7 @@ from surefoot.agent.options import check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
 from surefoot.engine import start
-from surefoot.engine.invocation import Invocation, runnable_of
+from surefoot.engine.invocation import Invocation, mark_as_running, runnable_of
 from surefoot.engine.joining import within
 from surefoot.engine.output import TEXT
 from surefoot.engine.scope import Scope, current
@@ -275,7 +275,7 @@ class BaseAgent:
         async def delegate(task: str) -> Any:
             return await self._delegate("model", task)
 
-        vars(delegate)["_runs"] = self  # `surefoot check` follows it.
+        mark_as_running(delegate, self)
         description = description or f"Give a task to the agent {self.name}, and get its answer."
         made = delegating_tool(delegate, "agent", name or tool_name(self.name), description)
         made.formerly = () if name else tuple(map(tool_name, self.formerly))

@@ -14,7 +14,7 @@ from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
 from surefoot.cli.target import load, load_factory
 from surefoot.engine.checks.provenance import is_always_doubted
-from surefoot.engine.invocation import is_runnable, runnable_of
+from surefoot.engine.invocation import runnable_behind, runnable_of
 from surefoot.engine.setup import Setup
 from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import SurefootError, missing_extra
@@ -140,7 +140,7 @@ class _Survey:
                 self._attempt(where, setup.check)
         yield agent.fallback
         yield from agent.handoffs
-        yield from (_behind(tool.fn) for tool in (setup.tools.values() if setup else ()))
+        yield from (runnable_behind(tool.fn) for tool in (setup.tools.values() if setup else ()))
 
     def _skill(self, skill: Any, where: str) -> Iterator[Any]:
         from surefoot.skills import check_skill
@@ -151,7 +151,7 @@ class _Survey:
         for step in _steps(skill, set()):
             if isinstance(model := getattr(step.fn, "lm_model", None), str | Model):
                 self._model(where, model)
-            yield _behind(step.fn)
+            yield runnable_behind(step.fn)
 
     def _model(self, where: str, given: Any, tools: Sequence[Tool] = ()) -> None:
         if (model := self._attempt(where, lambda: resolve_model(given))) is None:
@@ -184,9 +184,3 @@ def _steps(skill: Any, seen: set[int]) -> Iterator[Any]:
         yield skill
         for child in skill.steps:
             yield from _steps(child, seen)
-
-
-def _behind(fn: Any) -> Any:
-    """The agent or skill that a function made by `as_tool` or `as_skill` runs."""
-    inner = getattr(fn, "_runs", fn)
-    return inner if is_runnable(inner) else None

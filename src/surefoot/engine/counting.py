@@ -1,10 +1,9 @@
 """Making sure, before any request, that a run has the labels that its Budgets and Limits count by."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
 from surefoot.config import setting
-from surefoot.engine.invocation import Startable, is_runnable, runnable_of
+from surefoot.engine.invocation import Startable, reachable_from
 from surefoot.engine.scope import Scope
 from surefoot.engine.setup import Setup
 from surefoot.errors import UsageError
@@ -30,7 +29,7 @@ def check_beforehand(runnable: Startable, labels: Labels) -> None:
 
 
 def _checked_rules(first: Setup, around: Sequence[Budget], labels: Labels) -> list[Rule]:
-    setups = list(_reachable(first, set()))
+    setups = list(reachable_from(first))
     budgets = dict.fromkeys([*around, *(each for setup in setups for each in setup.budgets)])
     rules = [budget.check_labels(each, labels) for each in budgets]
     for setup in setups:
@@ -38,20 +37,3 @@ def _checked_rules(first: Setup, around: Sequence[Budget], labels: Labels) -> li
             if tool.limits and not setup.forbids(tool.name):
                 rules += [limit.check_labels(each, limited(tool), labels) for each in tool.limits]
     return rules
-
-
-def _reachable(setup: Setup, seen: set[int]) -> Iterator[Setup]:
-    yield setup
-    makers = [setup.fallback] if setup.fallback else []
-    for tool in setup.tools.values():
-        inner = getattr(tool.fn, "_runs", None)
-        if inner is not None and id(inner) not in seen and is_runnable(inner) and not setup.forbids(tool.name):
-            seen.add(id(inner))
-            makers.append(runnable_of(inner).setup)
-    for handoff in setup.handoffs.values():
-        if id(handoff.driver) not in seen:  # Each agent has a driver of its own.
-            seen.add(id(handoff.driver))
-            makers.append(handoff.setup)
-    for make in makers:
-        with suppress(UsageError):  # One that has no model is reported if it is ever used.
-            yield from _reachable(make(), seen)

@@ -1,6 +1,7 @@
 """What the kernel needs of an agent or a skill, and what one is given when it is run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any, Protocol
@@ -68,3 +69,36 @@ def runnable_of(target: object) -> Runnable:
 
 def is_runnable(target: object) -> bool:
     return runnable_of.dispatch(type(target)) is not runnable_of.dispatch(object)
+
+
+def mark_as_running(fn: Callable[..., Any], target: object) -> None:
+    """Note on a function made by `as_tool` or `as_skill` which agent or skill it runs."""
+    vars(fn)["_runs"] = target
+
+
+def runnable_behind(fn: object) -> object | None:
+    """The agent or skill that `fn` is, or is marked as running."""
+    inner = getattr(fn, "_runs", fn)
+    return inner if is_runnable(inner) else None
+
+
+def reachable_from(setup: Setup) -> Iterator[Setup]:
+    """An agent, then its fallback, its sub-agents and its handoffs, and theirs."""
+    seen: set[int] = set()
+
+    def visit(setup: Setup) -> Iterator[Setup]:
+        yield setup
+        makers = [setup.fallback] if setup.fallback else []
+        for tool in setup.tools.values():
+            if (inner := runnable_behind(tool.fn)) and id(inner) not in seen and not setup.forbids(tool.name):
+                seen.add(id(inner))
+                makers.append(runnable_of(inner).setup)
+        for handoff in setup.handoffs.values():
+            if id(handoff.driver) not in seen:  # Each agent has a driver of its own.
+                seen.add(id(handoff.driver))
+                makers.append(handoff.setup)
+        for make in makers:
+            with suppress(UsageError):  # One that has no model is reported if it is ever used.
+                yield from visit(make())
+
+    return visit(setup)

@@ -1,8 +1,6 @@
 """What can be seen of the version that is evaluated. A stored evaluation goes on only while that stays the same."""
 
-from collections.abc import Iterator
-
-from surefoot.engine.invocation import is_runnable, runnable_of
+from surefoot.engine.invocation import reachable_from, runnable_of
 from surefoot.engine.setup import Setup
 from surefoot.evals.scorers import Judge, Scorer
 from surefoot.guardrails.pipeline import masking_of
@@ -16,7 +14,7 @@ def version_of(target: object, scorers: dict[str, Scorer]) -> Json:
     judges = [runnable_of(scorer.agent).setup() for scorer in scorers.values() if isinstance(scorer, Judge)]
     return _parts(setup) | {
         "agent": [runnable.kind, runnable.name],
-        "other agents": [_parts(other) for other in _reached_from(setup, {setup.name})],
+        "other agents": [_parts(other) for other in list(reachable_from(setup))[1:]],
         "scorers": [list(scorers), [[judge.instructions, judge.model.id] for judge in judges]],
     }
 
@@ -31,14 +29,3 @@ def _parts(setup: Setup) -> Json:
         "guards": [guards, masking_of(setup.guards), setup.on_untrusted],
         "controls": [setup.max_turns, setup.max_retries, setup.retries, setup.planning],
     }
-
-
-def _reached_from(setup: Setup, seen: set[str]) -> Iterator[Setup]:
-    """Its handoffs, its fallback and its sub-agents, and theirs."""
-    makers = [*(handoff.setup for handoff in setup.handoffs.values()), *filter(None, [setup.fallback])]
-    wrapped = (getattr(tool.fn, "_runs", None) for tool in setup.tools.values())
-    for make in [*makers, *(runnable_of(inner).setup for inner in wrapped if is_runnable(inner))]:
-        yield (other := make())
-        if other.name not in seen:
-            seen.add(other.name)
-            yield from _reached_from(other, seen)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from surefoot.engine.invocation import runnable_of
+from surefoot.engine.invocation import mark_as_running, runnable_of
 from surefoot.engine.joining import within
 from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
@@ -28,5 +28,6 @@ def agent_step(agent: object, name: str | None, delegate: Callable[[str], Awaita
 
         return StepResult(await within(hand_over))
 
-    vars(step).update(_needs_run=True, _runs=agent)  # `surefoot check` follows `_runs`.
+    vars(step).update(_needs_run=True)
+    mark_as_running(step, agent)
     return Skill(name, step, description=description, formerly=formerly)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from surefoot.engine.invocation import runnable_of
+from surefoot.engine.invocation import runnable_behind, runnable_of
 from surefoot.engine.scope import Scope
 from surefoot.journal.address import Address
 from surefoot.skills.steps import Step
@@ -24,7 +24,7 @@ def expect_later_steps(walk: object, scope: Scope, steps: Sequence[Step], curren
 
 
 def _may_act(step: Step) -> bool:
-    if (agent := getattr(step.fn, "_runs", None)) is None:
+    if (agent := runnable_behind(step.fn)) is None:
         return step.record or any(map(_may_act, step.steps))
     setup = runnable_of(agent).setup()
     return bool(setup.sources) or any(not tool.idempotent for tool in setup.tools.values())

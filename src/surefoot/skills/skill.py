@@ -7,7 +7,7 @@ from typing import Any
 
 from surefoot.config import check_budget
 from surefoot.engine import start
-from surefoot.engine.invocation import Invocation, runnable_of
+from surefoot.engine.invocation import Invocation, mark_as_running, runnable_of
 from surefoot.errors import UsageError
 from surefoot.skills.runnable import SkillRunnable
 from surefoot.skills.runner import arun_skill
@@ -53,7 +53,7 @@ class Skill(Step):
             return (await arun_skill(self, entry)).value
 
         run.__annotations__["entry"] = input_type
-        vars(run)["_runs"] = self  # `surefoot check` follows it.
+        mark_as_running(run, self)
         description = description or self.description or f"Run the skill {self.name}, and get its answer."
         made: Tool = delegating_tool(run, "skill", name or tool_name(self.name), description)
         made.formerly = () if name else tuple(map(tool_name, self.formerly))
