@@ -34,8 +34,11 @@ async def test_assigning_to_an_argument_changes_the_agent_or_says_why_not():
     agent.fallback = Agent("spare", llm=in_turn("Spare."))
     result = await agent.run("Second")
     assert (result.content, heard, result.messages[0]["content"]) == ("Spare.", ["look"], "First")
-    with pytest.raises(UsageError, match="retries"):
-        agent.retries = -1
+    for name in ("retries", "cost_budget", "max_turns"):
+        with pytest.raises(UsageError, match=name):
+            setattr(agent, name, -1)
+    agent.memory = False
+    assert agent.memory is None
     with pytest.raises(UsageError, match="assign"):
         agent.tools.append(look)
     assert (agent.retries, agent.tools) == (1, [look])

@@ -83,9 +83,9 @@ _DEFAULTS: Json = {
     "on_untrusted": "approve",
 }
 
+_CHECKED_ALONE = {"cost_budget": check_budget, "max_turns": check_count}
 # Assigning one of these runs the constructor again. The other arguments are plain attributes, read at each run.
-_CHECKED_TOGETHER = {*Controls.__annotations__, "llm", "model", "output_type"}
-_CHECKED_TOGETHER -= {"cost_budget", "max_turns", "handoffs"}
+_CHECKED_TOGETHER = {*Controls.__annotations__, "llm", "model", "output_type"} - {*_CHECKED_ALONE, "handoffs"}
 
 
 class _ToolList(list[Any]):
@@ -139,8 +139,8 @@ class BaseAgent:
         get: Callable[..., Any] = self._given.get
         self._model = None if model is None else resolve_model(model)
         self._guards = None if get("guardrails") in (None, True) else resolve_guardrails(get("guardrails"))
-        self.cost_budget = None if get("cost_budget") is None else check_budget(get("cost_budget"))
-        self.max_turns = None if get("max_turns") is None else check_count(get("max_turns"), "max_turns")
+        self.cost_budget: float | None = get("cost_budget")
+        self.max_turns: int | None = get("max_turns")
         self._given["formerly"] = check_names(get("formerly") or (), f"formerly of {name}")
         self._driver = Driver(get("strategy"))
         fallback = _expect(get("fallback"), BaseAgent, "fallback", "another Agent")
@@ -195,6 +195,10 @@ class BaseAgent:
             return _ToolList(given[name]) if name == "tools" and given else given.get(name)
 
         def __setattr__(self, name: str, value: Any) -> None:
+            if name in _CHECKED_ALONE and value is not None:
+                value = _CHECKED_ALONE[name](value, name)
+            elif name == "memory" and value is False:
+                value = None
             is_argument = name in _CHECKED_TOGETHER and (name in Controls.__annotations__ or name in self._arguments)
             if not is_argument or not self._arguments or name in vars(self) or hasattr(type(self), name):
                 super().__setattr__(name, value)
