@@ -1,13 +1,34 @@
+"""The tests here share one browser, which is slow to start, and so also one event loop."""
+
 import asyncio
 from contextlib import suppress
 from urllib.parse import urlencode
 
 import aiohttp
 import pytest
+import pytest_asyncio
 from yarl import URL
 
 from surefoot.viewer import serve
-from tests.support.browser import open_page
+from tests.support.browser import open_browser, page_in
+
+SHARED_LOOP = pytest.mark.asyncio(loop_scope="session")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def update(page):
+    """What the page does by itself every second."""
+    await page.evaluate("refresh()")
+
+
+async def fits_a_phone(page):
+    await page.set_viewport_size({"width": 360, "height": 700})
+    width = await page.evaluate("document.documentElement.scrollWidth")
+    await page.set_viewport_size({"width": 1280, "height": 720})
+    return width <= 360
 
 
 class Viewer:
@@ -29,7 +50,7 @@ class Viewer:
         return await response.json()
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def viewer(capsys):
     """The real server, at the address that it printed."""
     serving = asyncio.create_task(serve())
@@ -43,7 +64,13 @@ async def viewer(capsys):
         await serving
 
 
-@pytest.fixture
-async def page(viewer):
-    async with open_page(str(viewer.url.origin())) as page:
+@pytest_asyncio.fixture(scope="package", loop_scope="session")
+async def browser():
+    async with open_browser() as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def page(browser, viewer):
+    async with page_in(browser, str(viewer.url.origin())) as page:
         yield page

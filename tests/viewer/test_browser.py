@@ -1,4 +1,4 @@
-"""The viewer as a person uses it, in headless Chromium. Each test is a long one, since a browser is slow to start."""
+"""The viewer as a person uses it, in headless Chromium."""
 
 import asyncio
 
@@ -7,13 +7,11 @@ from playwright.async_api import expect
 from surefoot import Agent, runs, tool
 from surefoot.testing import TestModel, replay
 from tests.support.scripts import calls, script
+from tests.viewer.conftest import SHARED_LOOP, button, fits_a_phone, update
 from tests.viewer.shop import EMAIL, paused, support
 
+pytestmark = SHARED_LOOP
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 async def test_approving_the_refund_of_a_planned_run(viewer, page):
@@ -32,8 +30,7 @@ async def test_approving_the_refund_of_a_planned_run(viewer, page):
     await expect(page.locator(".arguments dd")).to_have_text(["1042", "49.9", f'"{EMAIL}"'])
     await page.locator(".node").first.click()
     await expect(page.locator("details[open]")).to_contain_text("one kettle, $49.90")
-    await page.set_viewport_size({"width": 360, "height": 700})
-    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert await fits_a_phone(page)
 
     await button(page, "Approve").press("Enter")
     await expect(page.get_by_role("status")).to_contain_text("The run goes on when it is resumed")
@@ -42,6 +39,7 @@ async def test_approving_the_refund_of_a_planned_run(viewer, page):
     assert paid == []
 
     await agent.resume(run_id)
+    await update(page)
     assert paid == [(1042, 49.9, EMAIL)]
     await expect(page.locator("h1 .badge")).to_have_text("done")
     await expect(page.locator(".node .badge")).to_have_text(["done"] * 4)
@@ -62,8 +60,12 @@ async def test_markup_stays_text(viewer, page):
     dag = [{"id": MARKUP, "description": MARKUP, "depends_on": []}]
     plan = ("decompose", {"needs_decomposition": True, "dag": dag, "reason": ""})
     model = script(calls("fetch"), calls(plan), calls(("post", {"text": MARKUP}), text=MARKUP))
-    await paused(Agent("a", MARKUP, llm=model, tools=[fetch, post]), MARKUP, run_id=f"../{MARKUP}&#?")
-    await page.goto(str(viewer.url))
+    tags = {"labels": {"tenant": MARKUP}, "conversation_id": MARKUP}
+    await paused(Agent("a", MARKUP, llm=model, tools=[fetch, post]), MARKUP, run_id=f"../{MARKUP}&#?", **tags)
+    for place, holder in (("spending=label&by=tenant", "tbody a"), ("inbox=all", ".chip bdi"), ("", "td.labels")):
+        await page.goto(f"{viewer.url}#{place}")
+        await expect(page.locator(holder).first).to_have_text(MARKUP)
+        await expect(page.locator("main").locator("img, script, b")).to_have_count(0)
     await page.get_by_role("link", name=MARKUP).click()
     await expect(page.locator(".node strong")).to_have_text(MARKUP)
     await page.locator(".row[data-kind=tool]").first.click()
@@ -86,7 +88,7 @@ async def test_updates_keep_what_is_typed_and_open_and_decisions_reach_the_run(v
     pause = await paused(agent, "Pay.")
     await page.goto(viewer.page_of(pause.run_id))
     await page.locator(".row").first.click()
-    reason = page.locator(f"[data-key='{pause.pending[1].id}'] input")
+    reason = page.locator(f"[data-key$='{pause.pending[1].id}'] input")
     await reason.fill("Too mu")
 
     await runs.approve(pause.run_id, pause.pending[0].id, by="Noor")
@@ -104,9 +106,11 @@ async def test_updates_keep_what_is_typed_and_open_and_decisions_reach_the_run(v
     await expect(page.get_by_role("status")).to_contain_text("All is decided")
     assert "denied this call. Too much |" in (await agent.resume(pause.run_id)).content
     assert sorted(done) == [0, 3]
+    await update(page)
     await expect(page.locator(".row .badge[data-status=denied]")).to_have_count(2)
 
     await runs.delete(pause.run_id)
+    await update(page)
     await expect(page.get_by_role("alert")).to_contain_text("There is no run")
 
 
@@ -125,15 +129,18 @@ async def test_resolving_unknown_outcomes(viewer, page):
     await page.goto(viewer.page_of(run_id))
     first = page.locator(".pending", has=page.locator("dd", has_text="1"))
     await first.get_by_label("What it returned").fill('{"parcel": 12345678901234567890}')
+    await first.get_by_label("JSON").check()
     await button(first, "It happened").click()
+    await button(first, "Store this result").click()
     await expect(page.locator(".pending")).to_have_count(1)
-    await button(page, "It did not: run it again").click()
+    await button(page, "It did not happen").click()
+    await button(page, "Run it again").click()
     await expect(page.get_by_role("status")).to_contain_text("All is decided")
     assert (await agent.resume(run_id)).content == '{"parcel":12345678901234567890} | shipped'
     assert sorted(started) == [1, 2, 2]
 
 
-async def test_filters_pages_and_long_runs(viewer, page):
+async def test_filters_pages_and_long_runs(either, viewer, page):
     def ping(n: int):
         return n
 
@@ -144,10 +151,18 @@ async def test_filters_pages_and_long_runs(viewer, page):
     await page.goto(str(viewer.url))
     tasks = page.locator("td.what")
     await expect(tasks).to_have_count(50)
+    await tasks.nth(40).get_by_role("link").scroll_into_view_if_needed()
+    place = await tasks.nth(40).bounding_box()
+    await tasks.nth(40).get_by_role("link").click()
+    await expect(page.locator(".task")).to_have_text("Ticket 11")
+    await page.go_back()
+    await expect(tasks.nth(40).get_by_role("link")).to_be_focused()
+    assert await tasks.nth(40).bounding_box() == place and await page.evaluate("scrollY") > 500
+
     await page.get_by_role("link", name="Older").click()
     await expect(tasks).to_have_text(["Ticket 1", "Ticket 0", "A long one"])
-    await page.get_by_label("Search").press_sequentially("ticket 5")
-    await expect(tasks).to_have_text(["Ticket 51", "Ticket 50", "Ticket 5"])
+    await page.get_by_label("Search").press_sequentially("51 tick")
+    await expect(tasks).to_have_text(["Ticket 51"])
     await page.get_by_label("Agent").select_option("rare")
     await expect(page.get_by_text("No runs match")).to_be_visible()
     await page.get_by_label("Search").clear()

@@ -1,33 +1,26 @@
 import asyncio
 import json
+import random
 import socket
 
 import pytest
+import pytest_asyncio
 
-from surefoot import Agent, configure, runs, tool
-from surefoot.errors import GuardrailBlockedError, UsageError
-from surefoot.skills import Skill, StepResult, arun_skill, lm
+from surefoot import Agent, Wait, runs, tool
+from surefoot.errors import GuardrailBlockedError, RunPaused, UsageError
+from surefoot.journal import open_journal, reports
+from surefoot.skills import Skill, StepResult, arun_skill, lm, retry, run_skill
 from surefoot.testing import FunctionModel, TestModel
 from surefoot.viewer import serve
 from tests.support.provider import Call, Provider
 from tests.support.scripts import calls, in_turn, results, script, since_task, task_of
-from tests.support.servers import PostgresServer
+from tests.viewer.conftest import SHARED_LOOP
 from tests.viewer.shop import EMAIL, PHONE, paused, support
 
-
-@pytest.fixture(scope="module")
-def postgres():
-    with PostgresServer() as server:
-        yield server
+pytestmark = SHARED_LOOP
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def any_db(request):
-    if request.param == "postgres":
-        configure(db=request.getfixturevalue("postgres").database())
-
-
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def approval():
     """The body of a request that approves a pending refund."""
     pause = await paused(support([]))
@@ -48,9 +41,10 @@ async def approval():
     ],
 )
 async def test_refusals(viewer, approval, flaw):
-    for path in ("/", "/app.js", "/api/runs", "/api/run", "/api/details", "/api/export"):
+    for path in ("/", "/app.js", "/api/runs", "/api/run", "/api/details", "/api/export", "/api/inbox", "/api/limits"):
         assert (await viewer.request(path, **flaw)).status == 403
-    assert (await viewer.request("/api/decide", method="POST", json=approval, **flaw)).status == 403
+    for path in ("/api/preview", "/api/decide"):
+        assert (await viewer.request(path, method="POST", json=approval, **flaw)).status == 403
     assert (await runs.get(approval["run"])).pending
     own = {"Origin": str(viewer.url.origin())}
     assert (await viewer.request("/api/decide", method="POST", json=approval, headers=own)).status == 204
@@ -98,6 +92,9 @@ async def test_bad_requests_say_what_is_wrong(viewer, approval):
     assert "search" in await refusal("/api/runs", {"search": "x" * 201})
     for path in ("/api/run", "/api/details", "/api/export"):
         assert "There is no run" in await refusal(path, {"run": "nope"})
+    assert "12 words" in await refusal("/api/runs", {"search": " ".join("abcdefghijklm")})
+    assert "days" in await refusal("/api/spending", {"days": "0"})
+    assert "need" in await refusal("/api/inbox", {"need": "timer"})
     assert "JSON" in await refusal("/api/decide", method="POST", data="[" * 10_000)
     assert "action" in await refusal("/api/decide", method="POST", json=approval | {"action": "pay"})
     assert "approve or deny" in await refusal("/api/decide", method="POST", json=approval | {"action": "rerun"})
@@ -106,9 +103,9 @@ async def test_bad_requests_say_what_is_wrong(viewer, approval):
     assert (await viewer.request("/nothing.js")).status == 404
 
 
-async def test_real_values_are_shown_only_while_they_await_a_decision(any_db, viewer):
+async def test_real_values_are_shown_only_while_they_await_a_decision(either, viewer):
     agent = support([])
-    pause = await paused(agent, conversation_id=EMAIL)
+    pause = await paused(agent, conversation_id="chat")
 
     async def everything():
         page = await viewer.get("run", run=pause.run_id)
@@ -135,10 +132,10 @@ async def test_arguments_are_shown_exactly(viewer):
     model = script(calls(("pay", {"account": 2**53 + 1, "note": "Zoë \u202e001\u200b"})))
     run_id = (await paused(Agent("a", "", llm=model, tools=[pay]))).run_id
     (item,) = (await viewer.get("run", run=run_id))["pending"]
-    assert item["arguments"] == [["account", "9007199254740993"], ["note", '"Zoë \\u202e001\\u200b"']]
+    assert [each["shown"] for each in item["arguments"]] == ["9007199254740993", '"Zoë \\u202e001\\u200b"']
 
 
-async def test_paging_and_filters(any_db, viewer):
+async def test_paging_and_filters(either, viewer):
     made = [(await Agent(f"a{n % 2}", "", llm=TestModel()).run(f"Take {n}% off")).trace_id for n in range(103)]
     seen, older = [], {}
     while older is not None:
@@ -156,7 +153,7 @@ async def test_paging_and_filters(any_db, viewer):
     assert await found(search="_") == await found(status="failed") == await found(hours=1e-12) == []
 
 
-async def test_a_running_run_and_what_it_costs(any_db, viewer):
+async def test_a_running_run_and_what_it_costs(either, viewer):
     entered, release = asyncio.Event(), asyncio.Event()
 
     async def slow():
@@ -223,10 +220,69 @@ async def test_the_steps_of_a_skill(viewer):
         (0, "step", "classify"),
         (1, "model", "test/test"),
         (0, "step", "file"),
-        (1, "tool", "file"),
     ]
     blocks = [(await viewer.get("details", run="r", address=row["address"]))["blocks"] for row in page["rows"]]
-    assert blocks[0][-1]["text"] == "billing" and "Filed under billing" in blocks[3][-1]["text"]
+    assert blocks[0][-1]["text"] == "billing" and "Filed under billing" in blocks[2][-1]["text"]
+
+
+def plain(name):
+    return Skill(name, fn=lambda ctx: StepResult(name))
+
+
+async def test_plain_steps_are_stored_once_however_often_the_skill_is_resumed(either, viewer):
+    answer = Skill("answer", fn=lambda ctx: StepResult("early", resolved=True))
+    ask = Skill("ask", fn=lambda ctx: Wait("Which?"), record=True)
+    skill = Skill("s", steps=[plain("a"), retry("r", [plain("b")], until=bool), ask, plain("c"), answer, plain("d")])
+
+    async def steps():
+        return [(row["name"], row["status"]) for row in (await viewer.get("run", run="r"))["rows"]]
+
+    before = [("a", ""), ("r", ""), ("attempt 1", ""), ("b", "")]
+    for _ in range(2):
+        with pytest.raises(RunPaused) as pause:
+            await arun_skill(skill, "Go.", run_id="r")
+        assert await steps() == [*before, ("ask", "waiting")]
+    await runs.answer("r", pause.value.pending[0].id, "This.")
+    await arun_skill(skill, "Go.", run_id="r")
+    assert [name for name, _ in await steps()] == ["a", "r", "attempt 1", "b", "ask", "c", "answer"]
+    sql = """SELECT COUNT(*) FROM entries WHERE data LIKE '{"type":"step"%'"""
+    assert await (await open_journal()).db.read(lambda db: db.execute(sql).fetchone()[0]) == 8  # `ask` has two.
+
+
+async def test_a_loop_of_skills_does_not_fill_the_journal(viewer):
+    def each_row(ctx):
+        return StepResult([run_skill(Skill("row", steps=[plain("x")]), n).value for n in range(3000)])
+
+    await arun_skill(Skill("s", steps=[Skill("all", fn=each_row), plain("last")]), "Go.", run_id="r")
+    names = [row["name"] for row in (await viewer.get("run", run="r"))["rows"]]
+    assert (names.count("x"), names[-1]) == (100, "last")
+
+
+async def test_the_dearest_values_of_a_label_agree_with_the_whole_table(either, viewer, monkeypatch):
+    monkeypatch.setattr("surefoot.viewer.spending.MOST_VALUES", 3)
+    chance = random.Random(1)
+    with Provider(lambda request: "Done.") as provider:
+        agent = Agent("a", "", llm=provider.model(), memory=False)
+        for number in range(24):
+            labels = {"customer": f"c{chance.randrange(7)}", "tenant": f"t{number % 2}"} if number else {}
+            await agent.run("word " * chance.randrange(1, 300), labels=labels, run_id=str(number))
+    for number in chance.sample(range(24), 14):
+        await runs.delete(str(number))
+    for labels in ({}, {"tenant": "t1"}, {"customer": "c1"}):
+        table = await reports.spend_by_label(await open_journal(), "customer", labels)
+        named = [(name, each.spend.dollars) for name, each in table.items() if name.startswith("c")]
+        page = await viewer.get("spending", by="customer", **{f"label.{k}": v for k, v in labels.items()})
+        assert [(bar["name"], bar["cost"]) for bar in page["values"] if bar["is_real"]] == named[:3] != []
+        assert sum(bar["cost"] for bar in page["values"]) == pytest.approx(await runs.cost(labels))
+
+
+async def test_a_common_label_filters_like_a_rare_one(either, viewer, monkeypatch):
+    monkeypatch.setattr("surefoot.viewer.listing.COMMON", 1)
+    for number, tenant in enumerate("aaba"):
+        await paused(support([]), run_id=str(number), labels={"tenant": tenant})
+    for tenant, ids in (("a", ["0", "1", "3"]), ("b", ["2"])):
+        assert [run["id"] for run in (await viewer.get("runs", **{"label.tenant": tenant}))["runs"]] == ids[::-1]
+        assert [item["run"] for item in (await viewer.get("inbox", **{"label.tenant": tenant}))["items"]] == ids
 
 
 async def test_callbacks_retries_and_a_blocked_task(viewer):
@@ -250,7 +306,7 @@ async def test_callbacks_retries_and_a_blocked_task(viewer):
         (2, "model", "test/test"),
         (2, "hook", "on_complete"),
         (1, "agent", "helper"),
-        (2, "record", "blocked"),
+        (2, "guard", "injection"),
     ]
     opened = [await viewer.get("details", run=result.trace_id, address=row["address"]) for row in rows]
     assert opened[-2]["blocks"][0]["text"].startswith("GuardrailBlockedError")

@@ -52,6 +52,11 @@ def shown_after(task: str, untrusted: object) -> tuple[str, Mark]:
     return "\n\n".join(filter(None, [task, *blocks])), {"by": "user and outsider", "since": GIVEN_WITH_TASK}
 
 
+def for_people(task: str) -> str:
+    """A task without the wrapping that tells the model which part is an outsider's."""
+    return task.replace(f"{_OPENING}\n{_WARNING}\n\n", "From an outsider: ").replace(f"\n{_CLOSING}", "")
+
+
 def halves(message: Mapping[str, Any]) -> tuple[str, str]:
     """What a user wrote in a message, and what came with it from an outsider.
 

@@ -7,7 +7,7 @@ up here, because SQLite has no exact numbers past 64 bits. Whoever changes a cou
 
 import hmac
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import reduce
@@ -69,6 +69,14 @@ class Level:
 def key_hash(secret: bytes, name: str, value: str) -> str:
     """Stands for a label or an argument where its value must not be kept."""
     return hmac.digest(secret, f"key\0{name}\0{value}".encode(errors="surrogatepass"), "sha256").hex()[:24]
+
+
+def key_hashes(secret: bytes, name: str, values: Iterable[str]) -> Iterator[str]:
+    """`key_hash` of many values, in half the time."""
+    start = hmac.new(secret, f"key\0{name}\0".encode(errors="surrogatepass"), "sha256")
+    for value in values:
+        (each := start.copy()).update(value.encode(errors="surrogatepass"))
+        yield each.hexdigest()[:24]
 
 
 def total(amounts: Iterable[Decimal]) -> Decimal:

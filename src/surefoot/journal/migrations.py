@@ -161,6 +161,7 @@ _LIMITS: list[Step] = [
     """CREATE TABLE counters (
         id TEXT PRIMARY KEY, kind TEXT NOT NULL, name TEXT NOT NULL, rule TEXT NOT NULL, keys TEXT NOT NULL,
         ends DOUBLE PRECISION, most TEXT NOT NULL, used TEXT NOT NULL, last_reset TEXT NOT NULL)""",
+    "CREATE INDEX counters_by_rule ON counters (kind, rule)",
     _in_key_order(
         """CREATE TABLE reservations (
         counter TEXT NOT NULL, run_id TEXT NOT NULL, effect TEXT NOT NULL, owner TEXT NOT NULL, amount TEXT NOT NULL,

@@ -1,15 +1,16 @@
 """Queries across runs, for the command line and the viewer."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from heapq import nlargest
 
 from surefoot.journal import spending
 from surefoot.journal.connection import Connection, marks
-from surefoot.journal.counters import Kind, key_hash
+from surefoot.journal.counters import Kind, key_hash, key_hashes
 from surefoot.journal.log import Spend
 from surefoot.journal.spending import BATCH, HIDDEN, QUARTER, Labels
 from surefoot.journal.store import Journal
@@ -51,6 +52,16 @@ class Breakdown:
 
 
 @dataclass(slots=True)
+class Ranking:
+    """The dearest values of a label. Only `total` has tokens."""
+
+    total: Sum
+    values: Table
+    others: Sum  # With the values that only deleted runs had.
+    unlabelled: Sum
+
+
+@dataclass(slots=True)
 class CounterRow:
     """`keys` has the value of each label that a stored run has, and otherwise the start of a hash."""
 
@@ -84,6 +95,11 @@ async def spend_by_label(journal: Journal, label: str, labels: Labels, since: fl
     return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).by_label(label))
 
 
+async def rank_by_label(journal: Journal, label: str, labels: Labels, since: float, most: int) -> Ranking:
+    """The head of `spend_by_label`, and several times quicker where the label has many values."""
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).rank(label, most))
+
+
 async def label_names(journal: Journal) -> list[str]:
     """The labels that runs with any spending have had."""
 
@@ -99,25 +115,25 @@ async def label_names(journal: Journal) -> list[str]:
 async def current_counters(journal: Journal, keys: Labels, most: int) -> list[CounterRow]:
     """This period's counters that have all of these keys: the `most` fullest of each budget and limit."""
     hashes = [key_hash(journal.key, name, value) for name, value in keys.items()]
-    series, used = "PARTITION BY kind, name, rule", "CAST(used AS DOUBLE PRECISION)"
-    sql = (
-        "SELECT kind, name, rule, keys, used, most, ends, siblings FROM ("
-        f"SELECT *, COUNT(*) OVER ({series}) AS siblings, "
-        f"ROW_NUMBER() OVER ({series} ORDER BY {used} DESC, id) AS place "
-        f"FROM counters WHERE (ends IS NULL OR ends > ?){' AND keys LIKE ?' * len(hashes)}"
-        ") AS ranked WHERE place <= ? ORDER BY kind, name, rule, place"
-    )
-    values = (datetime.now().timestamp(), *(f"%{each}%" for each in hashes), most)
+    current = f"(ends IS NULL OR ends > ?){' AND keys LIKE ?' * len(hashes)}"
+    values = (datetime.now().timestamp(), *(f"%{each}%" for each in hashes))
+    of_series = f"FROM counters WHERE kind = ? AND name = ? AND rule = ? AND {current}"
+    fullest = f"SELECT keys, used, most, ends {of_series} ORDER BY CAST(used AS DOUBLE PRECISION) DESC, id LIMIT ?"
 
     def work(db: Connection) -> list[CounterRow]:
-        rows = [
-            CounterRow(kind, name, rule, json.loads(hashed), Decimal(count), Decimal(ceiling), ends, siblings)
-            for kind, name, rule, hashed, count, ceiling, ends, siblings in db.execute(sql, values)
-        ]
+        rows = []
+        # A query for each budget and limit. Grouping would sort all their counters, and a limit may have one per order.
+        series = db.execute(f"SELECT DISTINCT kind, name, rule FROM counters WHERE {current}", values)
+        for kind, name, rule in sorted(series):
+            (siblings,) = db.execute(f"SELECT COUNT(*) {of_series}", (kind, name, rule, *values)).fetchone()
+            rows += [
+                CounterRow(kind, name, rule, json.loads(hashed), Decimal(used), Decimal(ceiling), ends, siblings)
+                for hashed, used, ceiling, ends in db.execute(fullest, (kind, name, rule, *values, most))
+            ]
         known = dict(zip(hashes, keys.values(), strict=True))
         for label in {name for row in rows for name in row.keys} - keys.keys():
-            for (value,) in db.execute("SELECT DISTINCT value FROM labels WHERE name = ?", (label,)):
-                known[key_hash(journal.key, label, value)] = value
+            stored = [value for (value,) in db.execute("SELECT DISTINCT value FROM labels WHERE name = ?", (label,))]
+            known.update(zip(key_hashes(journal.key, label, stored), stored, strict=True))
         for row in rows:
             row.keys = {name: known.get(hashed, f"#{hashed[:8]}") for name, hashed in row.keys.items()}
         return rows
@@ -185,6 +201,33 @@ class _Selection:
                 table[known.get(value, DELETED)].add(table.pop(value))
         table[UNLABELLED].add(rest)
         return _dearest_first(table)
+
+    def rank(self, label: str, most: int) -> Ranking:
+        where, given = self._where(label, self.since)
+        sql = f"SELECT value, SUM(cost), SUM(calls) FROM spending WHERE {where} GROUP BY value"
+        rows = self.db.execute(sql, given).fetchall()
+        costs = Counter({value: int(cost) for value, cost, _ in rows})
+        calls = Counter({value: int(count) for value, _, count in rows})
+        for each in self.corrections:
+            if label in each.labels:
+                costs[each.labels[label]] += each.sign * each.amount.spend.cost
+                calls[each.labels[label]] += each.sign * each.amount.calls
+        named = {value for value in costs if not value.startswith(HIDDEN)}
+        named.update([self.labels[label]] if label in self.labels else ())
+        if deleted := costs.keys() - named:
+            # Hashing is slow, so it is left to the values that their deleted runs could lift among the dearest.
+            floor = min(nlargest(most, map(costs.__getitem__, named)), default=0) - max(map(costs.__getitem__, deleted))
+            for value in [value for value in named if costs[value] >= floor]:
+                hashed = spending.hidden(self.secret, label, value)
+                costs[value] += costs.pop(hashed, 0)
+                calls[value] += calls.pop(hashed, 0)
+        dearest = nlargest(most, sorted(filter(calls.__getitem__, named)), key=costs.__getitem__)
+        values = {value: _sum((calls.pop(value), costs.pop(value), 0, 0, 0)) for value in dearest}
+        total, others = self.total(), _sum((calls.total(), costs.total(), 0, 0, 0))
+        unlabelled = _sum((total.calls, total.spend.cost, 0, 0, 0))
+        for amount in (*values.values(), others):
+            unlabelled.add(amount, -1)
+        return Ranking(total, values, others, unlabelled)
 
     def _where(self, label: str, start: float, end: float | None = None) -> tuple[str, list[object]]:
         """Selects each sum once, by the row that it has for `label`."""

@@ -11,6 +11,8 @@ from surefoot.engine.setup import Setup
 from surefoot.tools import Tool, tool_name, tool_with_schema
 from surefoot.types import PLANNING_TOOLS, ToolCall
 
+_TRANSFERRED = "Transferred. The agent"
+
 
 class HandedOver(BaseException):
     """Unwinds a strategy that asks the model again after its agent has handed over."""
@@ -19,7 +21,7 @@ class HandedOver(BaseException):
 @lru_cache(maxsize=1024)
 def transfer_tool(agent: str, formerly: tuple[str, ...]) -> Tool:
     async def transfer(**_: object) -> str:
-        return f"Transferred. The agent {agent} has the conversation from here on."
+        return f"{_TRANSFERRED} {agent} has the conversation from here on."
 
     return tool_with_schema(
         transfer,
@@ -29,6 +31,11 @@ def transfer_tool(agent: str, formerly: tuple[str, ...]) -> Tool:
         readonly=True,
         formerly=[_tool_for(name) for name in formerly],
     )
+
+
+def is_transfer_result(tool: str, result: str) -> bool:
+    """Whether a stored call handed the conversation over. A user's own tool may have such a name."""
+    return tool.startswith("transfer_to_") and result.startswith(_TRANSFERRED)
 
 
 def _tool_for(agent: str) -> str:

@@ -1,7 +1,7 @@
 """What a row of the timeline shows when it is opened: blocks of masked text, each with a label."""
 
 import json
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from surefoot.journal.address import Address
 from surefoot.journal.tree import Node
@@ -9,39 +9,62 @@ from surefoot.journal.view import EffectView, RunView
 from surefoot.types import Json, text_of
 
 
-def details(run: RunView, address: str, *, whole: bool) -> Json:
-    """`earlier` counts the messages of a request that are left out unless `whole` is set. The run's address is ""."""
+class Block(TypedDict):
+    label: str
+    text: str
+
+
+class Details(TypedDict):
+    facts: list[str]
+    blocks: list[Block]
+    earlier: NotRequired[int]  # How many messages of a request are left out.
+
+
+def details(run: RunView, address: str, *, whole: bool) -> Details:
+    """`whole` asks for all the messages of a request. The run's address is ""."""
     node = run.tree.get(Address(address)) or Node(Address(address))
     if node.effect:
         view = EffectView(node.effect, run.log)
-        return _ask(view, whole) if node.role == "ask" else _call(view)
+        return _ask(view, run.sent_back.get(node.address), whole) if node.role == "ask" else _call(view, node)
     if node.items:
-        return {"facts": ["Has not run"], "blocks": [_block("arguments", node.items[-1].arguments)]}
-    return {"facts": [], "blocks": _messages(run.messages(node))}
+        item = node.items[-1]
+        edited = item.decision and not item.void and item.decision.get("arguments")
+        changed = [_block("changed to", edited)] if edited else []
+        return {"facts": ["Has not run"], "blocks": [_block("arguments", item.arguments), *changed]}
+    blocks = _messages(run.messages(node)) + _error(run.step_error(node.address))
+    is_plain = node.address in run.log.steps and node.address not in run.tree
+    return {"facts": ["Plain code, whose value is not stored"] if is_plain else [], "blocks": blocks}
 
 
-def _ask(view: EffectView, whole: bool) -> Json:
+def _ask(view: EffectView, feedback: str | None, whole: bool) -> Details:
     request, log, facts = view.effect.request, view.log, _facts(view)
     blocks = _messages(log.messages(request) if whole else [log.contents[name] for name in request["add"]])
     if view.message and (usage := view.usage):
         cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
         facts += [f"{usage.input_tokens:,} tokens in{cached}", f"{usage.output_tokens:,} out", f"finish: {view.finish}"]
-        blocks += [block | {"label": "reply"} for block in _messages([view.message])]
-        blocks += [_block("discarded by a steering rule", view.discarded)] if view.discarded else []
+        blocks += [_block("reply", block["text"]) for block in _messages([view.message])]
+        if feedback:
+            blocks.append(_block("discarded by a steering rule" if view.discarded else "sent back", feedback))
     if view.tools_offered:
         facts.append(f"tools: {', '.join(view.tools_offered)}")
-    return {"facts": facts, "blocks": blocks + _error(view), "earlier": 0 if whole else request.get("keep", 0)}
+    return {"facts": facts, "blocks": blocks + _error(view.error), "earlier": 0 if whole else request.get("keep", 0)}
 
 
-def _call(view: EffectView) -> Json:
+def _call(view: EffectView, node: Node) -> Details:
     """A tool call or a record."""
-    effect = view.effect
+    effect, facts = view.effect, _facts(view)
     blocks = [_block("arguments", effect.request["arguments"])] if "arguments" in effect.request else []
     if effect.rewritten:
         blocks.append(_block("changed to", effect.rewritten))
+    if node.items and node.items[-1].prompt:
+        blocks.append(_block("question", node.items[-1].prompt))
     if effect.result:
         blocks.append(_block("error" if view.status == "failed" else "result", view.result))
-    return {"facts": _facts(view), "blocks": blocks + _error(view)}
+    elif effect.returned and "wait" not in effect.returned:
+        blocks.append(_block("returned", effect.returned["text"]))
+    elif effect.was_cut_off:
+        facts.insert(0, "Has started, and no result is recorded")
+    return {"facts": facts, "blocks": blocks + _error(view.error)}
 
 
 def _facts(view: EffectView) -> list[str]:
@@ -51,16 +74,18 @@ def _facts(view: EffectView) -> list[str]:
         facts.append(f"{effect.attempts} attempts")
     if effect.spend.estimates:
         facts.append("cost is an estimate")
+    if view.guard:
+        facts.append(f"blocked by the guard {view.guard}")
     if decision := effect.decision:
         facts.append(f"{decision['verdict']} by {decision['by'] or 'someone'}")
     return facts
 
 
-def _error(view: EffectView) -> list[Json]:
-    return [_block("error", view.error)] if view.error else []
+def _error(error: str | None) -> list[Block]:
+    return [_block("error", error)] if error else []
 
 
-def _messages(messages: list[Json]) -> list[Json]:
+def _messages(messages: list[Json]) -> list[Block]:
     blocks = []
     for message in messages:
         parts = message["content"] if isinstance(message.get("content"), list) else []
@@ -72,7 +97,7 @@ def _messages(messages: list[Json]) -> list[Json]:
     return blocks
 
 
-def _block(label: str, value: Any) -> Json:
+def _block(label: str, value: object) -> Block:
     return {
         "label": label,
         "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2),

@@ -4,23 +4,23 @@ import asyncio
 import re
 import secrets
 import webbrowser
-from datetime import timedelta
 from importlib.resources import files
-from typing import Literal
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, ValidationError
 
-from surefoot import loopback, runs
+from surefoot import loopback
 from surefoot.config import check_id
 from surefoot.errors import SurefootError, UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.codec import json_or_text
 from surefoot.journal.export import export_text
 from surefoot.journal.view import RunView
-from surefoot.viewer import evaluations, pages
+from surefoot.viewer import deciding, evaluations, inbox, listing, run_page, spending
 from surefoot.viewer.details import details
+
+Query = TypeVar("Query", bound=BaseModel)
 
 _TOKEN = web.AppKey("token", str)
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -54,9 +54,14 @@ def _application(token: str) -> web.Application:
     app.router.add_get("/", _static)
     app.router.add_get(r"/{name:[a-z]+\.(css|js|svg)}", _static)
     app.router.add_get("/api/runs", _list)
+    app.router.add_get("/api/inbox", _inbox)
+    app.router.add_get("/api/waiting", _waiting)
+    app.router.add_get("/api/spending", _spending)
+    app.router.add_get("/api/limits", _limits)
     app.router.add_get("/api/run", _run)
     app.router.add_get("/api/details", _details)
     app.router.add_get("/api/export", _export)
+    app.router.add_post("/api/preview", _preview)
     app.router.add_post("/api/decide", _decide)
     evaluations.add_routes(app.router)
     return app
@@ -90,28 +95,39 @@ async def _static(request: web.Request) -> web.Response:
     return web.Response(text=text, content_type=_TYPES[name.partition(".")[2]])
 
 
-class _Filters(BaseModel):
-    agent: str | None = None
-    status: str | None = None
-    search: str = ""
-    hours: float | None = Field(None, gt=0, le=10**6)
-    at: FiniteFloat | None = None  # With `after`: the start time and id of the last run of the page before.
-    after: str = ""
+def _query(request: web.Request, model: type[Query]) -> Query:
+    """Empty values are left out. Each `label.NAME=VALUE` goes into `labels`."""
+    given = {name: value for name, value in request.query.items() if value}
+    labels = {name.removeprefix("label."): value.strip() for name, value in given.items() if name.startswith("label.")}
+    return model.model_validate({**given, "labels": {name: value for name, value in labels.items() if value}})
 
 
 async def _list(request: web.Request) -> web.Response:
-    given = _Filters.model_validate({name: value for name, value in request.query.items() if value})
-    since = timedelta(hours=given.hours) if given.hours else None
-    after = None if given.at is None else (given.at, check_id(given.after, "after"))
-    return web.json_response(await pages.run_list(given.agent, given.status, since, after, given.search.strip()))
+    return web.json_response(await listing.run_list(_query(request, listing.ListQuery)))
+
+
+async def _inbox(request: web.Request) -> web.Response:
+    return web.json_response(await inbox.inbox_page(_query(request, inbox.InboxQuery)))
+
+
+async def _waiting(request: web.Request) -> web.Response:
+    return web.json_response(await inbox.count_waiting())
+
+
+async def _limits(request: web.Request) -> web.Response:
+    return web.json_response(await spending.limits_page(_query(request, spending.SpendingQuery)))
+
+
+async def _spending(request: web.Request) -> web.Response:
+    return web.json_response(await spending.spending_page(_query(request, spending.SpendingQuery)))
 
 
 async def _run(request: web.Request) -> web.Response:
     journal, run_id = await open_journal(), check_id(request.query.get("run"), "run")
-    version = await pages.version(journal, run_id)
+    version = await run_page.version(journal, run_id)
     if version and version == request.query.get("seen"):
         return web.Response(status=204)
-    return web.json_response(pages.run_page(RunView(await journal.load(run_id))) | {"version": version})
+    return web.json_response(run_page.run_page(RunView(await journal.load(run_id)), version))
 
 
 async def _details(request: web.Request) -> web.Response:
@@ -126,22 +142,10 @@ async def _export(request: web.Request) -> web.Response:
     return web.Response(body=export_text(stored).encode(), headers=headers)
 
 
-class _Decision(BaseModel):
-    run: str
-    pending: str
-    action: Literal["approve", "deny", "resolve", "rerun"]
-    text: str = ""  # The reason for a denial, or the result of a call that did happen.
+async def _preview(request: web.Request) -> web.Response:
+    return web.json_response(await deciding.preview(deciding.Choice.model_validate_json(await request.read())))
 
 
 async def _decide(request: web.Request) -> web.Response:
-    given = _Decision.model_validate_json(await request.read())
-    match given.action:
-        case "approve":
-            await runs.approve(given.run, given.pending)
-        case "deny":
-            await runs.deny(given.run, given.pending, given.text)
-        case "rerun":
-            await runs.resolve(given.run, given.pending, rerun=True)
-        case "resolve":
-            await runs.resolve(given.run, given.pending, json_or_text(given.text))
+    await deciding.decide(deciding.Choice.model_validate_json(await request.read()))
     return web.Response(status=204)

@@ -1,111 +1,206 @@
 """A run's effects as the rows of a timeline, nested by their addresses, and the plans among them."""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, NotRequired, TypedDict
 
+from surefoot.journal.address import Address
+from surefoot.journal.pending import PendingItem, is_open
 from surefoot.journal.tree import CALLBACKS, Node
 from surefoot.journal.view import EffectView, RunView
-from surefoot.types import Json
+from surefoot.strategies.handoffs import is_transfer_result
+
+RowKind = Literal["model", "tool", "handoff", "record", "guard", "hook", "plan", "step", "skill", "agent"]
+Span = tuple[float, float]
 
 _PREVIEW = 200
 _IDLE = 0.01  # The most seconds that the bars give to a stretch in which nothing ran, such as a pause.
-_KINDS = {"ask": "model", "call": "tool", "record": "record"}
+_KINDS: dict[str, RowKind] = {"ask": "model", "call": "tool", "record": "record"}
 _BOOKKEEPING = ("step_intro", "step_iteration", "step_leave")
+_UNDECIDED = {"approval": "pending", "unknown_outcome": "outcome unknown", "input": "waiting"}
+
+
+class Row(TypedDict):
+    address: Address
+    depth: int
+    kind: RowKind
+    name: str
+    text: str
+    status: str
+    cost: float
+    result: NotRequired[str]  # Of a call.
+    agent: NotRequired[str]  # Of a model call that follows a handoff.
+    cause: NotRequired[str]  # Why it failed, was blocked or was sent back.
+    changed: NotRequired[list[str]]  # What differed in the code that took over here.
+    seconds: NotRequired[float]
+    bar: NotRequired[list[float]]  # Its start and its end, from 0 to 1.
+
+
+class PlanStep(TypedDict):
+    id: str
+    description: str
+    depends_on: list[str]
+    status: str
+    address: str | None
+
+
+class Plan(TypedDict):
+    address: str
+    scope: str
+    edits: int
+    steps: list[PlanStep]
 
 
 class Timeline:
     def __init__(self, run: RunView) -> None:
         self.run = run
-        self.rows: list[Json] = []
-        self.plans: list[Json] = []
+        self.rows: list[Row] = []
+        self.plans: list[Plan] = []
         self._waiting = {  # For a decision, or for the resume after one; there or beneath.
             address
             for item in run.items.values()
-            if run.status != "done" and not item.void and (not item.decision or run.status == "paused")
+            if run.status != "done" and not item.void and (not item.decision or run.status != "running")
             if not ((effect := run.tree[item.address].effect) and effect.status != "started")
             for address in item.address.lineage()
         }
-        self._busy: list[tuple[float, float]] = []
-        self._walk(run.tree.root, 0)
+        self._handed_over: set[Address] = set()  # The scopes in which that has happened, so far.
+        self._spans: dict[Address, Span] = {}
+        self._busy: list[Span] = []
+        self._walk(run.outline.root, 0)
         self.seconds = self._place()
+        self._mark_changes()
 
-    def _walk(self, parent: Node, depth: int, steps: list[Json] | None = None) -> list[Json]:
-        """Add the rows beneath a node, and return those directly beneath it."""
-        found: list[Json] = []
-        for node in parent.children.values():
-            row: Json
-            effect, plan = node.effect, None
-            if effect and effect.kind == "record" and (steps is not None or effect.name in _BOOKKEEPING):
-                effect = None  # The plan's graph shows what these records say.
-            if effect:
-                row = self._effect(node, EffectView(effect, self.run.log))
-            elif node.items:
-                row = {"kind": "tool", "name": node.items[-1].tool, "text": _compact(node.items[-1].arguments)}
-            elif node.role == "plan":
-                plan = self._plan(node)
-                row = {"kind": "plan", "name": f"{len(plan)} step{'s' * (len(plan) != 1)}"}
-            elif node.role == "scope":
-                row = self._scope(node, steps or [])
-            elif node.role == "aside" and node.address.word != CALLBACKS:
-                row = {"kind": "hook", "name": "guard or handler"}
-            else:
+    def _walk(self, parent: Node, depth: int, steps: list[PlanStep] | None = None) -> list[Row]:
+        """Add the rows beneath a node, and return those directly beneath it. `steps` are given beneath a plan."""
+        found: list[Row] = []
+        for outer in parent.children.values():
+            node = outer if steps is not None else self._innermost(outer)
+            plan = self._plan(node) if node.role == "plan" else None
+            if (row := self._row(node, plan, steps)) is None:
                 found += self._walk(node, depth)
                 continue
-            if node.items and node.address in self._waiting:
-                row["status"] = node.items[-1].verdict or "pending"
-            row = {"address": node.address, "depth": depth, "cost": 0.0, "span": None, **row}
-            row["text"] = " ".join(row.get("text", "")[: 2 * _PREVIEW].split())[:_PREVIEW]
+            if node is not outer and row["kind"] == "tool":
+                row["kind"] = "step"
+            if not row["status"] and "cause" not in row:  # A step may fail after all that it started has succeeded.
+                self._mark_step(row, node, outer)
+            row["depth"] = depth
             self.rows.append(row)
             found.append(row)
-            beneath = self._walk(node, depth + 1, plan)
-            row["cost"] += sum(child["cost"] for child in beneath)
-            if spans := [each["span"] for each in (row, *beneath) if each["span"]]:
-                row["span"] = (min(start for start, _ in spans), max(end for _, end in spans))
-                if not any(child["span"] for child in beneath):
-                    self._busy.append(row["span"])
+            self._add_up(row, self._walk(node, depth + 1, plan))
         return found
 
-    def _effect(self, node: Node, view: EffectView) -> Json:
+    def _innermost(self, node: Node) -> Node:
+        """A branch of `parallel`, its step, and the step's record or agent all have one name, and get one row."""
+        while node.role == "scope" and len(node.children) == 1 and not self.run.is_agent(node):
+            (child,) = node.children.values()
+            called = child.effect.name if child.effect else child.items[0].tool if child.items else None
+            if node.address.name != (called if child.role == "call" else child.address.name):
+                break
+            node = child
+        return node
+
+    def _row(self, node: Node, plan: list[PlanStep] | None, steps: list[PlanStep] | None) -> Row | None:
+        effect = node.effect
+        if effect and effect.kind == "record" and (steps is not None or effect.name in _BOOKKEEPING):
+            return None  # The plan's graph shows what these records say.
+        if effect:
+            return self._effect(node, EffectView(effect, self.run.log))
+        if node.items:
+            item = node.items[-1]
+            edited = item.decision and not item.void and item.decision.get("arguments")
+            return _row(node, "tool", item.tool, compact(edited or item.arguments), self._standing(item))
+        if plan is not None:
+            return _row(node, "plan", f"{len(plan)} step{'s' * (len(plan) != 1)}")
+        if node.role == "scope":
+            return self._scope(node, steps or [])
+        if node.role == "aside" and node.address.word != CALLBACKS:
+            return _row(node, "hook", "guard or handler")
+        return None
+
+    def _effect(self, node: Node, view: EffectView) -> Row:
         effect, called = view.effect, ", ".join(view.tools_called)
         if effect.kind == "ask":
-            text = view.result or (called and f"calls {called}")
+            text = str(view.result or (called and f"calls {called}"))
         else:
-            text = _compact(view.arguments if effect.kind == "call" else view.result if effect.result else "")
-        status = "failed" if view.status == "failed" else "" if effect.result else self._unended(node)
-        if effect.decision and (status != "failed" or effect.decision["verdict"] == "denied") and effect.result:
-            status = effect.decision["verdict"]
-        end = effect.finished_at or (self.run.row.updated if status == "running" else effect.started_at)
-        # A call that a person had to settle lasted as long as they took, which says nothing about the tool.
-        start = end if node.items and node.items[-1].kind != "approval" else effect.started_at
-        return {
-            "kind": "hook" if view.is_on_complete else _KINDS[effect.kind],
-            "name": "on_complete" if view.is_on_complete else effect.name,
-            "text": effect.error["message"] if effect.error else "" if view.is_on_complete else text,
-            "status": status or ("inherited" if effect.inherited else ""),
-            "cost": effect.cost,
-            "span": (start, max(start, end)) if effect.started_at else None,
-        }
+            text = compact(view.arguments if effect.kind == "call" else view.result if effect.result else "")
+        row = _row(node, _KINDS[effect.kind], effect.name, text, self._status(node, view))
+        if view.is_on_complete:
+            row["kind"], row["name"], row["text"] = "hook", "on_complete", ""
+        if effect.kind == "call" and view.status == "finished":
+            result = compact(_value_of(view.result) if view.message is None else view.result)
+            if is_transfer_result(effect.name, result):
+                row["kind"] = "handoff"
+                self._handed_over.add(node.address.parent)
+            else:
+                row["result"] = _preview(result)
+        if effect.kind == "ask" and node.address.parent in self._handed_over:
+            row["agent"] = effect.agent
+        cause = view.cause or self.run.sent_back.get(node.address)
+        if view.guard and effect.error:
+            cause = f"By the guard {view.guard}: {effect.error['message']}"
+            if effect.kind == "record":  # It stands for the check of the task.
+                row["kind"], row["name"] = "guard", view.guard
+        if cause:
+            row["cause"] = _preview(cause)
+        row["cost"] = effect.cost
+        if effect.started_at:
+            end = effect.finished_at or (self.run.row.updated if row["status"] == "running" else effect.started_at)
+            # A call that a person had to settle lasted as long as they took, which says nothing about the tool.
+            start = end if node.items and node.items[-1].kind != "approval" else effect.started_at
+            self._spans[node.address] = (start, max(start, end))
+        return row
+
+    def _status(self, node: Node, view: EffectView) -> str:
+        effect = view.effect
+        verdict = effect.decision["verdict"] if effect.decision else None
+        if view.status == "failed":
+            return "blocked" if view.guard else "denied" if verdict == "denied" else "failed"
+        if effect.result is None:
+            is_asked = node.items and node.items[-1].kind != "approval" and node.address in self._waiting
+            return self._standing(node.items[-1]) if is_asked else self._unended(node)
+        return "sent back" if node.address in self.run.sent_back else verdict or "inherited" * effect.inherited
+
+    def _standing(self, item: PendingItem) -> str:
+        if item.void and item.verdict != "denied":
+            return "cancelled"
+        if is_open(item, self.run.log):
+            return _UNDECIDED[item.kind]
+        return item.verdict or ("expired" if item.expires_at else "returned")
 
     def _unended(self, node: Node) -> str:
-        return (
-            "paused" if node.address in self._waiting else "running" if self.run.status == "running" else "unfinished"
-        )
+        if node.address in self._waiting and self.run.status in ("paused", "running"):
+            return "paused"
+        return "running" if self.run.status == "running" else "unfinished"
 
-    def _scope(self, node: Node, steps: list[Json]) -> Json:
-        name = node.address.name
+    def _scope(self, node: Node, steps: Sequence[PlanStep]) -> Row:
+        name, taken = node.address.name or "", self.run.log.steps.get(node.address)
         if step := next((step for step in steps if step["address"] == node.address), None):
-            return {"kind": "step", "name": name, "text": step["description"], "status": step["status"]}
-        return {"kind": "agent" if self.run.is_agent(node) else "step", "name": name}
+            return _row(node, "step", name, step["description"], step["status"])
+        is_skill = taken["status"] is None if taken else any(each in self.run.log.steps for each in node.children)
+        return _row(node, "agent" if self.run.is_agent(node) else "skill" if is_skill else "step", name)
 
-    def _plan(self, node: Node) -> list[Json]:
+    def _mark_step(self, row: Row, node: Node, outer: Node) -> None:
+        """How the skill's step that a row stands for has ended."""
+        steps = self.run.log.steps
+        within = (each for each in node.address.lineage() if not outer.address.is_beneath(each))
+        if (address := next((each for each in within if each in steps and steps[each]["status"]), None)) is None:
+            return
+        status = steps[address]["status"]
+        row["status"] = "failed" if status == "failed" else self._unended(node) if status == "started" else ""
+        if status == "resolved":
+            row["text"] = row["text"] or "Gave the answer, so the steps after it were skipped"
+        if error := self.run.step_error(address):
+            row["cause"] = _preview(error)
+
+    def _plan(self, node: Node) -> list[PlanStep]:
         plan = self.run.plan(node)
-        steps: list[Json] = [
+        steps: list[PlanStep] = [
             {
                 "id": step.id,
                 "description": step.description,
                 "depends_on": step.depends_on,
                 "status": step.status or self._unended(step.node or node),
-                "address": step.node and step.node.address,
+                "address": step.node.address if step.node else None,
             }
             for step in plan.steps
         ]
@@ -113,9 +208,18 @@ class Timeline:
         self.plans.append({"address": node.address, "scope": owner, "edits": plan.edits, "steps": steps})
         return steps
 
+    def _add_up(self, row: Row, beneath: list[Row]) -> None:
+        """A row's cost and time include the rows beneath it."""
+        row["cost"] += sum(child["cost"] for child in beneath)
+        inner = [span for child in beneath if (span := self._spans.get(child["address"]))]
+        if spans := [*inner, *filter(None, [self._spans.get(row["address"])])]:
+            self._spans[row["address"]] = span = (min(start for start, _ in spans), max(end for _, end in spans))
+            if not inner:
+                self._busy.append(span)
+
     def _place(self) -> float:
-        """Turn each row's span into its working time, and its bar's ends from 0 to 1. Returns the run's total."""
-        changes = dict.fromkeys((moment for row in self.rows for moment in row["span"] or ()), 0)
+        """Turn each row's span into its working time, and its bar. Returns the run's total."""
+        changes = dict.fromkeys((moment for span in self._spans.values() for moment in span), 0)
         for start, end in self._busy:
             changes[start] += 1
             changes[end] -= 1
@@ -125,13 +229,34 @@ class Timeline:
             total += moment - last if under_way else min(moment - last, _IDLE)
             clock[moment], under_way, last = total, under_way + changes[moment], moment
         for row in self.rows:
-            if span := row.pop("span"):
+            if span := self._spans.get(row["address"]):
                 row["seconds"] = round(clock[span[1]] - clock[span[0]], 4)
                 row["bar"] = [round(clock[moment] / (total or 1), 4) for moment in span]
         return total
 
+    def _mark_changes(self) -> None:
+        """Each goes on the row of its address, or else on the first row of the nearest part of the run that has one."""
+        for change in self.run.log.changes:
+            around = Address(change["address"]).lineage()
+            near = (row for at in around for row in self.rows if row["address"] == at or row["address"].is_beneath(at))
+            if row := next(near, self.rows[-1] if self.rows else None):
+                row["changed"] = list(dict.fromkeys([*row.get("changed", ()), *change["what"]]))
 
-def _compact(value: Any) -> str:
+
+def _row(node: Node, kind: RowKind, name: str, text: str = "", status: str = "") -> Row:
+    return Row(address=node.address, depth=0, kind=kind, name=name, text=_preview(text), status=status, cost=0.0)
+
+
+def _value_of(step_result: object) -> object:
+    """A skill's recorded step stores all the fields of its StepResult."""
+    return step_result.get("value") if isinstance(step_result, dict) else step_result
+
+
+def _preview(text: str) -> str:
+    return " ".join(text[: 2 * _PREVIEW].split())[:_PREVIEW]
+
+
+def compact(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}: {json.dumps(item, ensure_ascii=False)}" for name, item in value.items())
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -2,14 +2,18 @@
 "use strict";
 
 const POLL_MS = 1000;
+const COUNT_MS = 5000;
 const TOKEN = new URLSearchParams(location.search).get("token");
 const main = document.querySelector("main");
-let page; // Has `load()`, which says whether anything changed, and `view()`.
+let page; // Has `load()`, which says whether anything changed, and `view()`. It may have `pollMs`.
+let loadedAt = 0;
 let isSettled = false; // The page is drawn, and scrolled to where it was left.
 
 // The first whose `key` is in the fragment is shown. `section` is the link in the header that it belongs to.
 const PAGES = [
   { key: "run", section: "runs", open: (query) => runPage(query.run) },
+  { key: "inbox", section: "inbox", open: inboxPage },
+  { key: "spending", section: "spending", open: spendingPage },
   { key: "evaluation", section: "evaluations", open: evaluationPage },
   { key: "evaluations", section: "evaluations", open: evaluationListPage },
   { section: "runs", open: listPage },
@@ -45,16 +49,18 @@ function refresh() {
     } catch (error) {
       problem = error.message;
     }
+    loadedAt = performance.now();
     const banner = document.getElementById("problem");
     if (asked === page && banner.textContent !== problem) banner.textContent = problem;
   }));
 }
 
-/** Show the page that the address names. After Back, it is scrolled to where it was left. */
+/** Show the page that the address names. After Back, the scroll and the focus are where they were left. */
 async function route() {
   const query = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const { section, open } = PAGES.find(({ key }) => !key || key in query);
-  const top = history.state?.top ?? 0;
+  const { top = 0, href } = history.state ?? {};
+  const wasTab = document.activeElement.matches(".groups a");
   const opened = (page = open(query));
   for (const tab of document.querySelectorAll("header nav a")) tab.ariaCurrent = tab.dataset.section === section ? "page" : null;
   isSettled = false;
@@ -62,22 +68,31 @@ async function route() {
   main.focus();
   await refresh();
   if (page !== opened) return;
+  const followed = [...main.querySelectorAll("a")].find((each) => each.href === href);
+  (followed ?? (wasTab ? main.querySelector(".groups [aria-current]") : null))?.focus({ preventScroll: true });
   scrollTo(0, top);
   isSettled = true;
 }
 
-function rememberScroll() {
-  if (isSettled) history.replaceState({ top: scrollY }, "");
+function rememberPlace(event) {
+  if (isSettled) history.replaceState({ top: scrollY, href: event.target.closest?.("a")?.href ?? history.state?.href }, "");
+}
+
+/** The number beside Inbox. If it cannot be had, the page's own request says why. */
+async function countWaiting() {
+  const waiting = await api("waiting", {}).catch(() => 0);
+  document.getElementById("waiting").textContent = waiting ? waiting.toLocaleString("en") : "";
 }
 
 async function poll() {
   const began = performance.now();
-  if (!document.hidden) await refresh();
+  if (!document.hidden && began - loadedAt >= (page.pollMs ?? 0)) await refresh();
   setTimeout(poll, Math.min(POLL_MS + 5 * (performance.now() - began), 10 * POLL_MS)); // Ask less often if it is slow.
 }
 
 history.scrollRestoration = "manual"; // The browser would try before the page's data has come.
-addEventListener("scrollend", rememberScroll);
-addEventListener("click", rememberScroll, { capture: true });
+addEventListener("scrollend", rememberPlace);
+addEventListener("click", rememberPlace, { capture: true });
 addEventListener("hashchange", route);
-route().then(() => setTimeout(poll, POLL_MS));
+route().then(countWaiting).then(() => setTimeout(poll, POLL_MS));
+setInterval(() => document.hidden || countWaiting(), COUNT_MS);

@@ -11,7 +11,7 @@ function h(spec, attributes, ...children) {
     : document.createElement(tag);
   node.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) node.addEventListener(name.slice(2).replace(/capture$/, ""), value, name.endsWith("capture"));
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   for (const child of children.flat(Infinity)) if (child) node.append(child);
@@ -50,6 +50,10 @@ function keyed(parent) {
 const badge = (status) => status && h("span.badge", { "data-status": status }, status);
 const link = (query) => `#${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`;
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+const byKey = (key) => [...main.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+const figure = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+const tabLink = (query, isCurrent, text, size) =>
+  h("a.button", { href: link(query), "aria-current": isCurrent && "true" }, text, size != null && [" ", h("span.muted", {}, size.toLocaleString("en"))]);
 
 function dollars(amount) {
   if (amount > 0 && amount < 0.0001) return "<$0.0001";
@@ -63,5 +67,25 @@ function duration(seconds) {
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
+const RIGHT_TO_LEFT = /[\p{Script=Arabic}\p{Script=Hebrew}\p{Script=Syriac}\p{Script=Thaana}\p{Script=Nko}]/u;
+
+/** Text in which each quoted string has its own direction. Otherwise Arabic within JSON would be read out of order. */
+function isolated(text) {
+  if (!RIGHT_TO_LEFT.test(text)) return text;
+  return text.split(/("(?:[^"\\\n]|\\.)*")/).map((part, n) => (n % 2 ? h("bdi", {}, part) : part));
+}
+
 const DATES = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
-const moment = (date) => h("time", { datetime: date.toISOString(), title: date.toISOString() }, DATES.format(date));
+const AGES = new Intl.RelativeTimeFormat("en");
+
+/** `seconds` is a Unix time. */
+function moment(seconds, text) {
+  const date = new Date(seconds * 1000);
+  return h("time", { datetime: date.toISOString(), title: text ? DATES.format(date) : date.toISOString() }, text ?? DATES.format(date));
+}
+
+function ago(seconds) {
+  const age = Date.now() / 1000 - seconds;
+  const [size, unit] = age < 7200 ? [60, "minute"] : age < 172_800 ? [3600, "hour"] : [86_400, "day"];
+  return moment(seconds, age < 60 ? "just now" : AGES.format(-Math.floor(age / size), unit));
+}

@@ -16,7 +16,7 @@ function evaluationListPage() {
       h("th", { scope: "row" }, h("a", { href: link({ evaluation: each.name }), dir: "auto" }, each.name), " ",
         each.status !== "done" && badge(each.status)),
       h("td.wide", {}, each.agent),
-      h("td.wide", {}, moment(new Date(each.started * 1000))),
+      h("td.wide", {}, moment(each.started)),
       h("td.number.wide", {}, caseCount(each)),
       h("td.number", {}, percent(each.pass_rate)),
       h("td.number.wide", {}, intervalText(each)),
@@ -104,8 +104,7 @@ function evaluationPage(query) {
     const page = Number(query.page ?? 1);
     return [
       h("nav.groups", { "aria-label": "Cases" }, Object.entries(data.groups).map(([name, size]) =>
-        h("a.button", { href: here({ show: name }), "aria-current": name === (query.show ?? "all") && "true" },
-          `${CASE_GROUPS[name]} `, h("span.muted", {}, size.toLocaleString("en"))))),
+        tabLink({ ...query, page: "", show: name }, name === (query.show ?? "all"), CASE_GROUPS[name], size))),
       data.cases.length ? data.cases.map(oneCase) : h("p.card.empty", {}, "No such cases."),
       h("nav.paging", { "aria-label": "Pages" },
         page > 1 && h("a.button", { href: here({ page: page - 1 }), rel: "prev" }, "← Previous"),
@@ -122,7 +121,8 @@ function evaluationPage(query) {
     },
     view: () => [
       h("div.heading.wraps", {},
-        h("h1", {}, h("bdi", {}, query.evaluation), badge(data.sides[0].status), h("span.muted", {}, data.sides[0].agent)),
+        h("h1", {}, h("a.muted", { href: link({ evaluations: "all" }) }, "Evaluations"), h("span.muted", {}, "/"),
+          h("bdi", {}, query.evaluation), badge(data.sides[0].status), h("span.muted.aside", {}, data.sides[0].agent)),
         baselineChoice()),
       data.verdict && h("p.card.verdict", { "data-status": data.verdict.kind }, data.verdict.text),
       h("div.overview", {}, figures(), plot()),

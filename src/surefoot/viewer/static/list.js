@@ -1,55 +1,46 @@
-// The list of runs. Its filters and its place are in the address, so that Back and bookmarks work.
+// The list of runs.
 "use strict";
 
 const PERIODS = [["1", "Last hour"], ["24", "Last 24 hours"], ["168", "Last 7 days"], ["720", "Last 30 days"]];
+const NEEDS = { approval: "to approve", unknown_outcome: "outcome unknown", question: "to answer", signal: "awaits a signal", timer: "awaits a timer" };
 
 let lastList = "#";
 
 function listPage(query) {
   let data;
-  lastList = link(query);
   document.title = "Runs · Surefoot";
 
-  function filter(event) {
-    event.preventDefault();
-    query = Object.fromEntries(new FormData(event.currentTarget));
-    history.replaceState(null, "", (lastList = link(query)));
-    refresh();
-  }
-
-  function choice(name, label, options) {
-    const chosen = query[name] ?? "";
-    const all = [["", "Any"], ...options];
-    if (!all.some(([value]) => value === chosen)) all.push([chosen, chosen]);
-    return h("label", {}, label, h("select", { name },
-      all.map(([value, text]) => h("option", { value, "data-key": value, selected: value === chosen }, text))));
-  }
-
-  function filters() {
-    const same = (values) => values.map((value) => [value, value]);
-    return h("form.filters", { role: "search", oninput: filter, onsubmit: filter },
-      h("label", {}, "Search", h("input", { name: "search", type: "search", maxlength: 200, placeholder: "Task or run id", value: query.search })),
-      choice("agent", "Agent", same(data.agents)),
-      choice("status", "Status", same(data.statuses)),
-      choice("hours", "Started", PERIODS));
+  /** What stands between a run and its next step. */
+  function standing({ needs, status, problem }) {
+    const counted = (need) => {
+      const many = needs.filter((each) => each === need).length;
+      return h("span.badge", { "data-status": NEEDS[need] }, many > 1 && `${many} `, NEEDS[need]);
+    };
+    return [problem && badge("cannot resume"), [...new Set(needs)].map(counted), status === "paused" && !needs.length && !problem && badge("decided")];
   }
 
   function row(run) {
+    const labels = Object.values(run.labels).join(" · ");
     return h("tr", { "data-key": run.id },
       h("td.state", {}, badge(run.status)),
-      h("td.what", {}, h("a", { href: link({ run: run.id }), dir: "auto" }, run.task.trim() || run.id)),
+      h("td.what", {}, h("div", {}, h("a", { href: link({ run: run.id }), dir: "auto" }, run.task.trim() || run.id), standing(run))),
       h("td.who", {}, run.agent),
-      h("td.id", { title: run.id }, run.id),
-      h("td.when", {}, moment(new Date(run.started * 1000))),
+      data.label_names.length > 0 && h("td.labels", {}, labels),
+      h("td.id", {}, run.id),
+      h("td.when", {}, moment(run.started)),
       h("td.cost", {}, dollars(run.cost)));
   }
 
+  function nothing() {
+    if (!Object.values(query).some(Boolean)) return "No runs yet. Run an agent, and it will appear here.";
+    return ["No runs match.", data.seeks_masked && " Email addresses, phone numbers and the like are masked before a task is stored, " +
+      "so a search cannot find them. Search for other words of the task, or filter by a label or a conversation."];
+  }
+
   function table() {
-    if (!data.runs.length) {
-      const filtered = Object.values(query).some(Boolean);
-      return h("p.card.empty", {}, filtered ? "No runs match." : "No runs yet. Run an agent, and it will appear here.");
-    }
-    const columns = { state: "Status", what: "Task", who: "Agent", id: "Run", when: "Started", cost: "Cost" };
+    if (!data.runs.length) return h("p.card.empty", { role: "status" }, nothing());
+    const columns = { state: "Status", what: "Task", who: "Agent", labels: "Labels", id: "Run", when: "Started", cost: "Cost" };
+    if (!data.label_names.length) delete columns.labels;
     return h("div.card", {}, h("table.runs", {},
       h("thead", {}, h("tr", {}, Object.entries(columns).map(([name, text]) => h(`th.${name}`, { scope: "col" }, text)))),
       h("tbody", {}, data.runs.map(row))));
@@ -57,12 +48,19 @@ function listPage(query) {
 
   return {
     async load() {
+      lastList = link(query);
       data = await api("runs", query);
       return true;
     },
     view: () => [
       h("h1", {}, "Runs"),
-      filters(),
+      filterForm(query, [],
+        textFilter(query, "search", "Search", { placeholder: "Words of the task, or a run id" }),
+        selectFilter(query, "agent", "Agent", anyOf(same(data.agents))),
+        selectFilter(query, "status", "Status", anyOf(same(data.statuses))),
+        selectFilter(query, "hours", "Started", anyOf(PERIODS)),
+        textFilter(query, "conversation", "Conversation"),
+        labelFilters(query, data.label_names)),
       table(),
       h("nav.paging", { "aria-label": "Pages" },
         query.after && h("a.button.newest", { href: link({ ...query, at: "", after: "" }) }, "← Newest"),

@@ -47,7 +47,7 @@ function costPlot(evaluations, roles = new Map()) {
   }
 
   return h("figure.card.plot", {},
-    h("figcaption", {}, "Pass rate against cost per trial", h("span.muted", {}, " · lines are 95% intervals")),
+    h("figcaption", {}, h("h2", {}, "Pass rate against cost per trial"), h("span.muted", {}, "Lines are 95% intervals")),
     h("svg", { height: PLOT_HEIGHT, role: "img", "aria-label": "Pass rate against cost per trial. The tables have the same figures." },
       [0, 0.25, 0.5, 0.75, 1].map((share) => [
         h("line.grid", { x1: 0, x2: "100%", y1: y(share), y2: y(share) }),

@@ -11,7 +11,7 @@ const STOPS = {
 };
 
 function runPage(id) {
-  let run, refusal;
+  let run;
   let shown = ROWS_AT_ONCE;
   const opened = new Map(); // By address: {whole, content, stamp}. The run's own messages are at "".
 
@@ -21,9 +21,9 @@ function runPage(id) {
     run = fresh ?? run;
     document.title = `${run.agent} (${run.status}) · Surefoot`;
     for (const [address, entry] of opened) {
-      // A model or tool call changes only with its status. A scope's messages may change with anything.
+      // A model call changes only with its status. An approved call keeps its status when it has run.
       const row = run.rows.find((each) => each.address === address);
-      const stamp = `${entry.whole} ${["model", "tool"].includes(row?.kind) ? row.status : run.version}`;
+      const stamp = `${entry.whole} ${row?.kind === "model" ? row.status : run.version}`;
       if (entry.stamp !== stamp) {
         entry.content = await api("details", { run: id, address, ...(entry.whole && { whole: 1 }) });
         entry.stamp = stamp;
@@ -33,12 +33,11 @@ function runPage(id) {
     return changed;
   }
 
-  async function decide(item, action, text) {
-    refusal = await api("decide", {}, { run: id, pending: item.id, action, text }).catch((error) => error.message);
+  const card = cardMaker(async () => {
     await refresh();
-    render();
-    main.querySelector(refusal ? ".refusal" : ".decisions")?.focus();
-  }
+    main.querySelector(".decisions")?.focus();
+    await countWaiting();
+  });
 
   function reveal(address) {
     shown = Math.max(shown, run.rows.findIndex((row) => row.address === address) + 1);
@@ -66,26 +65,29 @@ function runPage(id) {
       facts.length > 0 && h("p.muted", {}, facts.join(" · ")),
       earlier > 0 && h("button.quiet", { onclick: showAll }, `Show the ${count(earlier, "earlier message")}`),
       blocks.length
-        ? h("dl.blocks", {}, blocks.map(({ label, text }) => [h("dt", {}, label), h("dd", { "data-label": label }, text)]))
+        ? h("dl.blocks", {}, blocks.map(({ label, text }) => [h("dt", {}, label), h("dd", { "data-label": label }, isolated(text))]))
         : !facts.length && h("p.muted", {}, "No messages of its own."),
     ];
   }
 
   function timelineRow(row) {
     const [from, to] = (row.bar ?? []).map((end) => end * 99);
-    return expandable(row.address, h("summary.row", { "data-kind": row.kind },
-      h("span.label", {},
-        Array.from({ length: Math.min(row.depth, DEEPEST_INDENT) }, () => h("span.indent")),
-        h("span.kind", {}, row.kind), h("span.name", {}, row.name), badge(row.status), h("span.text", {}, row.text)),
+    const indent = () => Array.from({ length: Math.min(row.depth, DEEPEST_INDENT) }, () => h("span.indent"));
+    const takeover = row.changed && h("p.takeover", { "data-key": `new code ${row.address}` },
+      h("strong", {}, "New code took over here."), row.changed.length > 0 && ` What changed: ${row.changed.join(", ")}.`);
+    return [takeover, expandable(row.address, h("summary.row", { "data-kind": row.kind, "data-status": row.status },
+      h("span.label", {}, indent(),
+        h("span.kind", {}, row.kind), h("span.name", {}, row.name), row.agent && h("span.by", {}, `for ${row.agent}`),
+        badge(row.status), h("span.text", {}, isolated(row.text)), row.result && h("span.text", {}, "→ ", h("bdi", {}, isolated(row.result)))),
       h("svg.bar", { "aria-hidden": "true" }, row.bar && h("rect", { x: `${from}%`, width: `${Math.max(to - from, 1)}%`, height: 8, rx: 2 })),
       h("span.time", {}, row.bar && duration(row.seconds)),
-      h("span.cost", {}, row.cost > 0 && dollars(row.cost))));
+      h("span.cost", {}, row.cost > 0 && dollars(row.cost)),
+      row.cause && h("span.cause", {}, indent(), h("span", {}, isolated(row.cause)))))];
   }
 
   function figures() {
-    const figure = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
-    const calls = (kind) => run.rows.filter((row) => row.kind === kind).length.toLocaleString("en");
-    return h("dl.card.figures", {},
+    const calls = (kind) => run.rows.filter((row) => row.kind === kind && row.bar).length.toLocaleString("en");
+    return h("dl.card.figures.of-run", {},
       figure(run.exact ? "Cost" : "Cost (estimated)", dollars(run.cost),
         h("span.muted", {}, run.awaits_budget ? " of its agent's budget" : run.budget === null ? " with no budget" : ` of ${dollars(run.budget)}`),
         run.budget > 0 && h("progress", { max: run.budget, value: run.cost, "aria-label": "Share of the budget spent" })),
@@ -103,20 +105,25 @@ function runPage(id) {
       h("div.heading", {},
         h("h1", {}, h("a.muted", { href: lastList }, "Runs"), h("span.muted", {}, "/"), run.agent, badge(run.status)),
         h("a.button", { href: apiUrl("export", { run: id }), download: true, title: "A masked JSON Lines file, for surefoot.testing.replay" }, "Export")),
-      h("p.muted.origin", {}, h("code", {}, run.id), " · ", moment(new Date(run.started * 1000)),
+      h("p.muted.origin", {}, h("code", {}, run.id), " · ", moment(run.started),
+        run.is_trial && " · a trial of an evaluation",
         run.forked_from && [" · forked from ", h("a", { href: link({ run: run.forked_from }) }, run.forked_from)]),
+      h("p.chips", {}, chips(run)),
       h("p.task", { dir: "auto" }, run.task),
       figures(),
-      refusal && h("p.card.error.refusal", { role: "alert", tabindex: -1 }, refusal),
-      run.pending.map((item) => pendingCard(item, decide, reveal)),
+      problemCard(run),
+      run.pending.map((item) => card(item, { aside: h("button.quiet", { onclick: () => reveal(item.address) }, "Show in timeline") })),
       decisionsCard(run),
-      run.error && section("error", "Error", h("p.card.prose.error", {}, run.error)),
-      run.answer && section("answer", ["Answer ", h("span.muted", {}, STOPS[run.stop_reason])], h("p.card.prose", { dir: "auto" }, run.answer)),
+      run.error && section("error", "Error", h("div.card.failure", {},
+        run.failed_step && h("p", {}, "In the step ", h("strong", {}, run.failed_step)),
+        run.guard && h("p", {}, "Blocked by the guard ", h("strong", {}, run.guard)),
+        h("p.prose.error", {}, isolated(run.error)))),
+      run.answer && section("answer", [run.answered_by ? `Answer, from ${run.answered_by} ` : "Answer ", h("span.muted", {}, STOPS[run.stop_reason])], h("p.card.prose", {}, isolated(run.answer))),
       run.plans.map((plan) => section(plan.address, planTitle(plan), planGraph(plan, reveal))),
       section("timeline", "Timeline", h("div.card.timeline", {},
         run.rows.length ? run.rows.slice(0, shown).map(timelineRow) : h("p.empty", {}, "No model or tool was called.")),
         left > 0 && h("button.more", { onclick: () => ((shown *= 4), render()) }, `Show more (${count(left, "row")} left)`)),
-      section("messages", "Messages", h("div.card", {}, expandable("", h("summary", {}, "The conversation, as the model last saw it")))),
+      run.has_messages && section("messages", "Messages", h("div.card", {}, expandable("", h("summary", {}, "The conversation, as the model last saw it")))),
     ];
   }
 

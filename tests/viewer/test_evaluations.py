@@ -6,12 +6,13 @@ from surefoot import evals
 from surefoot.evals import Case
 from tests.evals.shop import EMAIL
 from tests.evals.test_evaluate import shouter
-from tests.viewer.conftest import page, viewer  # noqa: F401
+from tests.viewer.conftest import SHARED_LOOP, update
 
+pytestmark = SHARED_LOOP
 MARKUP = '<img src=x onerror="document.title=1">'
 
 
-async def test_from_the_list_to_two_side_by_side_to_a_trials_run(viewer, page):  # noqa: F811
+async def test_from_the_list_to_two_side_by_side_to_a_trials_run(either, viewer, page):
     await page.goto(str(viewer.url))
     await page.get_by_role("link", name="Evaluations").click()
     await expect(page.get_by_text("No evaluations yet")).to_be_visible()
@@ -19,6 +20,7 @@ async def test_from_the_list_to_two_side_by_side_to_a_trials_run(viewer, page): 
     cases = [Case(f"w{n}", f"W{n}") for n in range(50)] + [Case(f"{MARKUP} {EMAIL}", "img"), Case("boom", "x")]
     await evals.evaluate(shouter(mute=[f"w{n}" for n in range(10)]), cases, name=MARKUP)
     await evals.evaluate(shouter(mute=["w20"]), cases, name="after")
+    await update(page)
     await expect(page.locator(".plot circle")).to_have_count(2)
     await page.get_by_role("link", name="after").click()
     await expect(page.locator(".overview")).to_contain_text("96.2%")
@@ -38,5 +40,6 @@ async def test_from_the_list_to_two_side_by_side_to_a_trials_run(viewer, page): 
     await expect(page.locator(".case")).to_have_count(1)
     await page.get_by_role("link", name="Run", exact=True).first.click()
     await expect(page.locator(".task")).to_have_text("w20")
+    await expect(page.locator(".origin")).to_contain_text("a trial of an evaluation")
     assert (await viewer.get("runs"))["runs"] == []
     assert (await viewer.request("/api/evaluation", {"name": "none"})).status == 400

@@ -1,0 +1,123 @@
+"""The data of the spending page: what model calls cost, and how much of each budget and limit is used."""
+
+from datetime import date, datetime, time, timedelta
+from typing import NotRequired, TypedDict
+
+from pydantic import BaseModel, Field
+
+from surefoot.config import check_id, check_labels
+from surefoot.journal import open_journal, reports
+from surefoot.journal.counters import Kind
+from surefoot.viewer.listing import choices
+
+MOST_BARS = 10
+MOST_VALUES = 25  # Of a label.
+MOST_COUNTERS = 10  # Of each budget and limit.
+
+
+class SpendingQuery(BaseModel):
+    days: int = Field(30, ge=1, le=366)
+    by: str | None = None  # The label to sum by.
+    labels: dict[str, str] = {}
+
+
+class Bar(TypedDict):
+    name: str
+    cost: float
+    calls: int
+    is_real: bool  # False for a name that stands for the rest, and so is nothing to filter by.
+
+
+class Gauge(TypedDict):
+    kind: Kind
+    name: str
+    rule: str
+    keys: dict[str, str]
+    used: float
+    most: float | None
+    resets: float | None
+    siblings: int
+
+
+class LimitsPage(TypedDict):
+    gauges: list[Gauge]
+    label_names: list[str]
+    key_names: list[str]  # What the budgets and limits are counted by, which includes tools' arguments.
+
+
+class SpendingPage(TypedDict):
+    cost: float
+    calls: int
+    tokens: int
+    exact: bool
+    label_names: list[str]
+    values: NotRequired[list[Bar]]  # Of the label that was asked for, in place of the next three.
+    days: NotRequired[list[Bar]]
+    agents: NotRequired[list[Bar]]
+    models: NotRequired[list[Bar]]
+    with_runs: NotRequired[list[str]]  # The agents that have runs of their own, unlike a sub-agent.
+
+
+async def limits_page(given: SpendingQuery) -> LimitsPage:
+    journal = await open_journal()
+    rows = await reports.current_counters(journal, check_labels(given.labels), MOST_COUNTERS)
+    keys = sorted({name for row in rows for name in row.keys})
+    return {"gauges": [*map(_gauge, rows)], "label_names": await reports.label_names(journal), "key_names": keys}
+
+
+async def spending_page(given: SpendingQuery) -> SpendingPage:
+    journal, labels = await open_journal(), check_labels(given.labels)
+    days = [date.today() - timedelta(days=back) for back in reversed(range(given.days))]
+    since, names = datetime.combine(days[0], time()).timestamp(), await reports.label_names(journal)
+    if given.by:
+        ranking = await reports.rank_by_label(journal, check_id(given.by, "by"), labels, since, MOST_VALUES)
+        rest = [("(all others)", ranking.others), (reports.UNLABELLED, ranking.unlabelled)]
+        values = [_bar(*row) for row in ranking.values.items()]
+        values += [_bar(name, amount, is_real=False) for name, amount in rest if amount.calls]
+        return {**_totals(ranking.total, names), "values": values}
+    spent = await reports.breakdown(journal, labels, since)
+    return {
+        **_totals(spent.total, names),
+        "days": [_bar(day, spent.by_day.get(day, reports.Sum())) for day in map(date.isoformat, days)],
+        "agents": _dearest(spent.by_agent),
+        "models": _dearest(spent.by_model),
+        "with_runs": (await journal.db.read(choices))["agents"],
+    }
+
+
+def _totals(total: reports.Sum, label_names: list[str]) -> SpendingPage:
+    spend = total.spend
+    return {
+        "cost": spend.dollars,
+        "calls": total.calls,
+        "tokens": spend.input_tokens + spend.output_tokens,
+        "exact": not spend.estimates,
+        "label_names": label_names,
+    }
+
+
+def _bar(name: str, amount: reports.Sum, *, is_real: bool = True) -> Bar:
+    return {"name": name, "cost": amount.spend.dollars, "calls": amount.calls, "is_real": is_real}
+
+
+def _dearest(table: reports.Table) -> list[Bar]:
+    rows, rest = list(table.items()), reports.Sum()
+    if len(rows) <= MOST_BARS + 1:
+        return [_bar(*row) for row in rows]
+    for _, amount in rows[MOST_BARS:]:
+        rest.add(amount)
+    others = _bar(f"({len(rows) - MOST_BARS:,} others)", rest, is_real=False)
+    return [*(_bar(*row) for row in rows[:MOST_BARS]), others]
+
+
+def _gauge(row: reports.CounterRow) -> Gauge:
+    return {
+        "kind": row.kind,
+        "name": row.name,
+        "rule": row.rule,
+        "keys": row.keys,
+        "used": float(row.used),
+        "most": float(row.most) if row.most.is_finite() else None,
+        "resets": row.resets_at,
+        "siblings": row.siblings,
+    }

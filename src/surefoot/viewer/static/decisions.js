@@ -1,0 +1,52 @@
+// What was decided in a run, and what happens next.
+"use strict";
+
+const VERDICTS = {
+  approved: "The call may run.",
+  denied: "The call does not run, and the model is told so.",
+  resolved: "The call is not repeated.",
+  rerun: "The call may run again.",
+};
+
+function nextStep(run) {
+  const forPeople = run.pending.filter((item) => !["signal", "timer"].includes(item.need)).length;
+  if (forPeople) return run.decisions.length > 0 && `${count(forPeople, "call")} still to decide.`;
+  if (!run.resume || run.problem) return null;
+  const resumed = ["when it is resumed, from your code or with ", h("code", {}, run.resume)];
+  const goesOn = run.submitted ? "by itself, on a worker." : resumed;
+  if (run.pending.length) return ["After the wait, the run goes on ", goesOn];
+  return {
+    queued: "It is waiting for a worker to take it.",
+    paused: [run.timed_out.length ? `The time is up for ${run.timed_out.join(", ")}.` : "All is decided.", " The run goes on ", goesOn],
+    crashed: ["The process that ran this has gone. The run goes on ", goesOn],
+    cancelled: ["It was cancelled, so nothing is left to approve. It goes on only ", resumed],
+  }[run.status];
+}
+
+function decision(made, run) {
+  const effect = made.is_void ? "The run was cancelled before the call could run." : !made.is_over && run.status !== "done" && VERDICTS[made.verdict];
+  return h("div.decision", { "data-key": made.id },
+    badge(made.verdict),
+    h("div", {},
+      h("p", {}, h("code", {}, h("strong", {}, made.tool), " ", isolated(made.call))),
+      made.edited && h("p", {}, "Edited. The model had asked for ", h("code", {}, isolated(made.edited))),
+      made.result && h("p", {}, "With the result ", h("code", {}, isolated(made.result))),
+      made.reason && h("p", {}, "Reason: ", h("q", { dir: "auto" }, made.reason)),
+      h("p.muted", {}, "by ", h("bdi", {}, made.by ?? "someone"), ", ", moment(Date.parse(made.at) / 1000), ". ", effect)));
+}
+
+function decisionsCard(run) {
+  const next = nextStep(run);
+  return (next || run.decisions.length > 0) && h("section.card.decisions", { tabindex: -1, role: "status" },
+    run.decisions.map((made) => decision(made, run)),
+    next && h("p.next", {}, next));
+}
+
+/** Why a resume was refused. */
+function problemCard(run) {
+  const remedy = run.status === "failed" ? "" : run.submitted
+    ? "It is set aside, and nothing is lost. A worker tries it again later, and as soon as one starts with new code."
+    : "It was left as it was. Resume it again once the code is mended.";
+  return run.problem && h("section.card.problem", {},
+    h("h2", {}, "This run cannot be resumed as it is"), h("p.prose", {}, run.problem), remedy && h("p.muted", {}, remedy));
+}

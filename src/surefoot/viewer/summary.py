@@ -1,0 +1,34 @@
+"""What every page says of a run."""
+
+from typing import TypedDict
+
+from surefoot.guardrails.outsiders import for_people
+from surefoot.journal.store import RunRow
+
+
+class Summary(TypedDict):
+    id: str
+    agent: str
+    status: str
+    task: str
+    cost: float
+    budget: float | None
+    started: float
+    labels: dict[str, str]
+    conversation: str | None
+    problem: str | None
+
+
+def summary_of(row: RunRow) -> Summary:
+    return {
+        "id": row.id,
+        "agent": row.agent,
+        "status": row.state(),
+        "task": for_people(row.task),
+        "cost": row.cost,
+        "budget": row.budget,
+        "started": row.started,
+        "labels": row.labels,
+        "conversation": row.conversation_id,
+        "problem": row.problem,
+    }
