@@ -17,10 +17,11 @@ VENV = ROOT / os.environ.get("VENV", ".venv")
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
 
+# Four test processes suit even two cores, since many tests wait for a server or a child process.
 # name: (the extra that it needs, its commands)
 JOBS = {
     "example": ("local", [[PYTHON, "examples/quickstart.py"]]),
-    "test": ("dev", [[PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup"]]),
+    "test": ("dev", [[PYTHON, "-m", "pytest", "--numprocesses=4", "--dist=loadgroup"]]),
     "lint": (
         "dev",
         [

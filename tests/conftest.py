@@ -1,9 +1,14 @@
+import gc
 import os
 
 import pytest
 
 from surefoot import configure
 from tests.support.servers import PostgresServer, query
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through all the libraries that the tests import.
 
 
 @pytest.fixture(autouse=True)

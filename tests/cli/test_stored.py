@@ -1,7 +1,6 @@
 """`surefoot runs ...` and `surefoot cost`, on runs that Python code made."""
 
 import time
-from contextlib import nullcontext
 from datetime import date
 
 import pytest
@@ -13,7 +12,6 @@ from surefoot.testing import TestModel, replay
 from tests.cli import shop
 from tests.cli.conftest import error_of, ledger, surefoot, surefoot_json
 from tests.cli.shop import HOSTILE
-from tests.support.servers import PostgresServer
 
 
 @pytest.fixture(autouse=True)
@@ -89,15 +87,7 @@ async def test_list_cancel_delete_and_prune():
     assert [run.id for run in await runs.list()] == ["waits"]
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def either_database(request, monkeypatch):
-    with PostgresServer() if request.param == "postgres" else nullcontext() as server:
-        if server:
-            monkeypatch.setenv("SUREFOOT_DB", server.database())
-        yield
-
-
-async def test_cost_goes_to_the_agent_and_model_that_spent_it(provider, either_database, monkeypatch):
+async def test_cost_goes_to_the_agent_and_model_that_spent_it(provider, either, monkeypatch):
     first = await shop.boss.run("Where?")
     between = time.time()
     fork = await shop.boss.fork(first.trace_id, at=len((await runs.get(first.trace_id)).effects) - 1)

@@ -7,6 +7,7 @@ With --legacy it does not know `server/discover`, like servers from before the p
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import socket
@@ -23,6 +24,7 @@ EMAIL = "mira.okafor@example.com"
 
 
 def main():
+    gc.disable()  # It starts sooner, and lives for only one test.
     import uvicorn
     from mcp import MCPError, stdio_server, types
     from mcp.server import Server
