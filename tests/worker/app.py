@@ -47,6 +47,7 @@ async def brain(messages, info):
 
 
 shop = Agent("shop", llm=FunctionModel(brain), tools=[charge, ship, refund, rush, nap, look, explode])
+front = Agent("front", llm=FunctionModel(brain), tools=[charge], handoffs=[shop])
 
 if arguments := json.loads(os.environ.get("STREAMING_MODEL", "{}")):
     model = Model(arguments.pop("id"), **arguments | {"price": Price(*arguments["price"])})

@@ -1,4 +1,4 @@
-"""Embedded workers on SQLite, in processes that are killed."""
+"""Embedded workers in processes that are killed."""
 
 import asyncio
 import json
@@ -9,9 +9,9 @@ import pytest
 from surefoot import Agent, runs
 from surefoot.errors import SurefootError
 from surefoot.worker import Worker
-from tests.fleet.waiting import until
+from tests.fleet.waiting import reaches, until
 from tests.support.provider import Call, Provider, Say
-from tests.worker.app import shop
+from tests.worker.app import front, shop
 from tests.worker.processes import kill_at_random, workers_in
 
 
@@ -42,6 +42,20 @@ async def test_timers_expiries_and_the_order_of_turns_survive_a_restart(workers)
     assert [(await handle.result()).tool_calls_failed for handle in timed] == [[], ["rush"]]
     assert sorted(row[1] for row in workers.ledger()) == ["nap", "ship"]
     assert "look" not in workers.log() and f"Run {turns[0].run_id} of shop is taken up after a crash." in workers.log()
+
+
+async def test_a_handoff_on_postgres_outlives_a_kill_and_an_approval(workers, postgres, monkeypatch):
+    monkeypatch.setenv("SUREFOOT_DB", postgres.schema())
+    (workers.folder / "stuck").touch()
+    handle = await Worker([front]).submit(front, "charge transfer_to_shop ship look refund")
+    first = workers.start("front")
+    await anext(event async for event in runs.follow(handle.run_id) if getattr(event, "tool", "") == "look")
+    first.kill()
+    (workers.folder / "stuck").unlink()
+    workers.start("front")
+    await runs.approve(handle.run_id, (await reaches(handle, "paused")).pending[0].id)
+    assert (await handle.result()).agent_name == "shop"
+    assert [row[1] for row in workers.ledger()] == ["charge", "ship", "refund"]
 
 
 async def test_a_follower_ends_with_exactly_the_answer_across_the_workers_death(workers):
