@@ -1,5 +1,6 @@
 """The one stream of events that all protocols are made from: a run's, as far as the caller may see them."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from functools import partial
@@ -46,6 +47,7 @@ class EventStream(EventSourceResponse):
         async with aclosing(lines):
             async for line in lines:
                 yield line
+                await asyncio.sleep(0)  # Sending does not wait, so a long replay would hold up all other requests.
         self._if_cut_off = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
