@@ -13,14 +13,12 @@ from surefoot.errors import SurefootError
 from surefoot.events import Event, TextEvent
 from surefoot.guardrails.masking import MaskingFilter
 from surefoot.guardrails.pipeline import GuardrailPipeline, scrub
-from surefoot.guardrails.vault import Vault
 from surefoot.journal import events
 from surefoot.journal.address import Address
 from surefoot.journal.codec import comparable
 from surefoot.journal.events import StoredEvent
 from surefoot.journal.values import SUBMITTED
 from surefoot.journal.watching import Poller
-from surefoot.journal.writer import Writer
 from surefoot.types import Json
 
 COALESCE = 0.05  # After a reply's first piece, its text is stored at most this often, in seconds.
@@ -36,7 +34,7 @@ async def attach(execution: Execution) -> None:
     if writer and "submission" in given:
         read = partial(events.after, run_id=execution.run_id, event_id=0)
         earlier = [] if given["kind"] == SUBMITTED else await writer.journal.db.read(read)
-        execution.recorder = EventRecorder(writer, execution.vault, earlier)
+        execution.recorder = EventRecorder(execution, earlier)
 
 
 class _Reply:
@@ -47,8 +45,9 @@ class _Reply:
 
 
 class EventRecorder:
-    def __init__(self, writer: Writer, vault: Vault, earlier: list[StoredEvent]) -> None:
-        self._writer, self._vault = writer, vault
+    def __init__(self, execution: Execution, earlier: list[StoredEvent]) -> None:
+        assert execution.writer
+        self._writer, self._vault, self._save_values = execution.writer, execution.vault, execution.save_values
         self._count = 0
         self._replies: dict[str, _Reply] = {}
         self._shapes: dict[str, str] = {}
@@ -137,9 +136,7 @@ class EventRecorder:
 
     def _store(self, data: Json) -> None:
         writer = self._writer
-        if self._vault.fresh:
-            writer.keep_values(self._vault.fresh[:])
-            self._vault.fresh.clear()
+        self._save_values()
         self._count += 1
         events.append(writer, self._count, data)
         if self._announcing is None and Poller.is_following(writer.journal, writer.row.id):

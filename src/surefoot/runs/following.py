@@ -77,8 +77,14 @@ def can_go_on(run: StoredRun) -> bool:
     return not all(item and is_open(item, run.log) for item in items)
 
 
-def why_set_aside(run: StoredRun) -> SurefootError:
-    problem = Vault(b"", run.values).unmask(run.row.problem or "")
+def error_of(run: StoredRun) -> Exception | None:
+    """Why the run failed, or why it is set aside."""
+    vault = Vault(b"", run.values)
+    if run.row.status == "failed":
+        return failures.revive(vault.unmask(run.log.end["error"]))
+    if not run.row.problem or run.row.status == "cancelled":
+        return None
+    problem = vault.unmask(run.row.problem)
     # A problem that is no mismatch starts with the class of its error.
     kind = SetAsideError if re.match(r"\w+: ", problem) else ReplayMismatchError
     return kind(f"Run {run.row.id} is set aside for now. {problem}")
@@ -111,13 +117,11 @@ def _ended(feed: Feed) -> StoredRun | None:
         )
     if run is None or run.row.status == "done":
         return run
-    if run.row.status == "failed":
-        error = failures.revive(Vault(b"", run.values).unmask(run.log.end["error"]))
-    elif run.row.status == "cancelled":
+    if run.row.status == "cancelled":
         if not (ticket and ticket.is_attended(run.row.updated)):  # Its worker may be letting a side effect finish.
             error = RunCancelledError(f"Run {feed.run_id} was cancelled. Only `resume` takes it further.")
-    elif ticket and ticket.set_aside:
-        error = why_set_aside(run)
+    elif run.row.status == "failed" or (ticket and ticket.set_aside):
+        error = error_of(run)
     elif ticket is None and "submission" not in run.log.input and run.row.state() == "crashed":
         error = SurefootError(f"The process that had run {feed.run_id} has died. Resume the run to go on with it.")
     if isinstance(error, SurefootError):

@@ -11,7 +11,7 @@ from surefoot.engine.invocation import runnable_of
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.store import RunRow
-from surefoot.runs.following import result_of
+from surefoot.runs.following import error_of, result_of
 from surefoot.server import callers, outcomes
 from surefoot.server.callers import Caller
 from surefoot.server.problems import Refusal, invalid, problem_of_run, refusal
@@ -116,7 +116,7 @@ class Access:
     async def state(self, row: RunRow) -> RunState:
         journal = await open_journal()
         stored = await journal.load(row.id)
-        status, error = stored.row.state(), outcomes.error_of(stored)
+        status, error = stored.row.state(), error_of(stored)
         return RunState(
             run_id=row.id,
             agent=row.agent,

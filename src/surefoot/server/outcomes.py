@@ -7,16 +7,15 @@ from functools import partial
 from itertools import islice
 
 from surefoot.config import setting
-from surefoot.engine import failures
 from surefoot.engine.invocation import runnable_of
 from surefoot.errors import BudgetExceededError, UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal, watching
 from surefoot.journal.codec import decode, plain
-from surefoot.journal.store import RunRow, StoredRun
+from surefoot.journal.store import RunRow
 from surefoot.journal.values import SUBMITTED
 from surefoot.journal.view import RunView
-from surefoot.runs.following import why_set_aside
+from surefoot.runs.following import error_of
 from surefoot.server.problems import refusal
 from surefoot.server.shapes import ChatMessage, Result
 from surefoot.skills import SkillResult
@@ -32,12 +31,6 @@ def served_result(returned: AgentResult | AgentRunResult[object] | SkillResult) 
     if isinstance(returned, AgentResult):
         return Result(output=returned.content, cost=returned.total_cost)
     return Result(output=plain(returned.output), cost=returned.cost)
-
-
-def error_of(stored: StoredRun) -> BaseException | None:
-    if stored.row.status == "failed":
-        return failures.revive(Vault(b"", stored.values).unmask(stored.log.end["error"]))
-    return why_set_aside(stored) if stored.row.problem and stored.row.status != "cancelled" else None
 
 
 async def task_of(row: RunRow) -> str:
