@@ -63,7 +63,7 @@ def add(db: Connection, ticket: Ticket) -> None:
         ticket.place, ticket.in_line = (last.fetchone()[0] or 0) + 1, 1
     marks = ", ".join("?" * len(_NAMES))
     db.execute(f"INSERT INTO queue ({', '.join(_NAMES)}) VALUES ({marks}) ON CONFLICT DO NOTHING", astuple(ticket))
-    if ticket.conversation_id is not None and _give_turn(db, ticket.conversation_id, quietly=ticket) != ticket.run_id:
+    if ticket.conversation_id is not None and _give_turn(db, ticket.conversation_id, awake=ticket) != ticket.run_id:
         db.execute("UPDATE queue SET due = NULL WHERE run_id = ? AND version = ?", (ticket.run_id, ticket.version))
 
 
@@ -97,7 +97,7 @@ def take(db: Connection, ticket: Ticket, worker: str) -> Literal["taken", "in li
     if conversation is not None:
         lock_conversation(db, conversation)
         db.execute("UPDATE queue SET in_line = 1 WHERE run_id = ? AND version = ?", current)
-        if _give_turn(db, conversation, quietly=ticket) != ticket.run_id:
+        if _give_turn(db, conversation, awake=ticket) != ticket.run_id:
             parked = db.execute("UPDATE queue SET due = NULL, worker = NULL WHERE run_id = ? AND version = ?", current)
             return "in line" if parked.rowcount else "changed"
     db.execute(
@@ -203,8 +203,11 @@ def count_under_way(db: Connection, prefix: str) -> int:
     return int(db.execute(sql, (prefix, prefix + "g")).fetchone()[0])
 
 
-def _give_turn(db: Connection, conversation: str, quietly: Ticket | None = None) -> str | None:
-    """Who has the turn. If its holder has left the line, the first in line gets it, and is woken unless `quietly`."""
+def _give_turn(db: Connection, conversation: str, awake: Ticket | None = None) -> str | None:
+    """Who has the turn. If its holder has left the line, the first in line gets it, and is woken.
+
+    `awake` is a run that the caller is dealing with, and so needs no waking.
+    """
     holder = db.execute("SELECT run_id FROM turns WHERE conversation_id = ?", (conversation,))
     line = db.execute(
         "SELECT run_id FROM queue WHERE conversation_id = ? AND in_line = 1 ORDER BY place", (conversation,)
@@ -216,6 +219,6 @@ def _give_turn(db: Connection, conversation: str, quietly: Ticket | None = None)
         db.execute("DELETE FROM turns WHERE conversation_id = ?", (conversation,))
         return None
     db.execute("UPDATE turns SET run_id = ? WHERE conversation_id = ?", (waiting[0], conversation))
-    if quietly is None or quietly.run_id != waiting[0]:
+    if awake is None or awake.run_id != waiting[0]:
         wake(db, waiting[0])
     return waiting[0]

@@ -68,7 +68,8 @@ class Access:
             raise invalid("The task must be text, and not empty.")
         run_id, prefix = run_id or self.run_id(os.urandom(16).hex()), callers.run_id_prefix(self.caller)
         conversation_id = None if conversation is None else self._conversation_id(conversation)
-        async with self._service.turn(prefix):  # Or a burst of requests would all be counted before any is stored.
+        # Without the lock, all the requests of a burst would be counted before any of them is stored.
+        async with self._service.submission_lock(self.caller):
             await self._check_room(run_id, prefix)
             try:
                 await self._worker.submit(

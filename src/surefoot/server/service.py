@@ -26,11 +26,11 @@ class Service:
     max_open_streams: int
     max_request_bytes: int
     _streams: Counter[str] = field(default_factory=Counter)
-    _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
     _holding: "tuple[asyncio.Task[None], asyncio.Event] | None" = None
 
-    def turn(self, name: str) -> asyncio.Lock:
-        return self._turns.setdefault(name, asyncio.Lock())
+    def submission_lock(self, caller: Caller) -> asyncio.Lock:
+        return self._locks.setdefault(run_id_prefix(caller), asyncio.Lock())
 
     @contextmanager
     def open_stream(self, caller: Caller) -> Iterator[None]:

@@ -30,7 +30,7 @@ class Attempt:
         self, journal: Journal, targets: Mapping[str, object], deps: DepsFactory | None, outage: Outage
     ) -> None:
         self.outage = outage
-        self.carrier = asyncio.current_task()
+        self.started_by = asyncio.current_task()  # Temporal may have a late second task for the same run.
         self._journal, self._targets, self._deps = journal, targets, deps
         self._execution: Execution | None = None
         self._task: asyncio.Task[BaseException | None] | None = None
@@ -43,7 +43,7 @@ class Attempt:
         assert execution.writer
         execution.writer.is_worker, execution.outage = True, self.outage
         self._pass_on_requests()
-        self._task = task = asyncio.create_task(self._carry(execution, problem))
+        self._task = task = asyncio.create_task(self._run_and_close(execution, problem))
         await asyncio.wait([task])
         if not execution.closed:  # It was cancelled before it had begun.
             await self._close(execution, asyncio.CancelledError())
@@ -57,7 +57,10 @@ class Attempt:
 
     @property
     def was_cut_short(self) -> bool:
-        """If the run went back to the queue: whether nobody meant it to, as when a tool calls `sys.exit`."""
+        """For a run that is back in the queue: true unless a hand-over or an outage put it there.
+
+        What else does is a kind of crash, such as a tool that calls `sys.exit`.
+        """
         return self._execution is not None and not (self._is_leaving or self.outage.error)
 
     def stop(self, how: Stop | None) -> None:
@@ -95,12 +98,12 @@ class Attempt:
             execution.writer.failure = RunBusyError(f"Run {execution.run_id} is being handed to another worker.")
             failures.first_report(execution.writer.failure)
 
-    async def _carry(self, execution: Execution, problem: Exception | None) -> BaseException | None:
+    async def _run_and_close(self, execution: Execution, problem: Exception | None) -> BaseException | None:
         try:
             if problem:
                 execution.problem, execution.went_live = str(problem), True
                 raise problem
-            await self._enter(execution)
+            await self._run_target(execution)
         except BaseException as error:
             if not execution.closed:  # It never got as far as the agent.
                 await self._close(execution, error)
@@ -114,7 +117,7 @@ class Attempt:
         row = execution.writer.row
         await closing.close(start.root_scope(execution, Setup.bare(row.agent), Invocation(), row.budget), error=error)
 
-    async def _enter(self, execution: Execution) -> None:
+    async def _run_target(self, execution: Execution) -> None:
         assert execution.writer
         packed = execution.vault.values.pop(SUBMITTED, None)
         execution.is_being_prepared = packed is None

@@ -26,7 +26,7 @@ SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the gui
 HEAD_START = 3.0  # Seconds that a suspect has to itself.
 SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and whenever a worker starts.
 AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past, as a deps factory may.
-AFTER_A_CUT = 1.0
+AFTER_A_CUT = 1.0  # Seconds before a run that was cut short is taken up again.
 LONGEST_OUTAGE = 3600.0
 LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most, unless each may be billed.
 LONGEST_REST = 60.0  # A run that this worker cannot read or write is left alone for 1 s, then 2 s, and so on to this.
@@ -104,7 +104,7 @@ class Runner:
         progress = sum(effect.status != "started" for effect in stored.log.effects.values())
         crashes = (ticket.crashes if progress == ticket.progress else 0) + (ticket.worker is not None)
         outage = ticket.outage if progress == ticket.progress else None
-        async with self._alone(crashes >= SUSPECT_AFTER):
+        async with self._one_by_one(crashes >= SUSPECT_AFTER):
             return await self._take(stored, replace(ticket, crashes=crashes, progress=progress, outage=outage))
 
     def pass_on_stops(self, taken: list[tuple[Ticket, str, float]]) -> None:
@@ -142,6 +142,7 @@ class Runner:
             self._announce(run_id)
 
     async def _let_go(self, run_id: str, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
+        """Put the ticket back, or drop it. A decision may change it meanwhile, and then the run is read again."""
         while True:
             stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
             if stored is None or ticket is None:
@@ -169,7 +170,8 @@ class Runner:
         self.hurry()
 
     @asynccontextmanager
-    async def _alone(self, is_suspect: bool) -> AsyncIterator[None]:
+    async def _one_by_one(self, is_suspect: bool) -> AsyncIterator[None]:
+        """Keep a suspect waiting until the one before it has ended, or has had its head start."""
         if not is_suspect:
             yield
             return
@@ -190,7 +192,7 @@ class Runner:
 
     async def hand_over(self, run_id: str, advancing: asyncio.Task[Standing], patience: float) -> None:
         """Give a run back. Its calls in flight have `patience` seconds to end, and are then interrupted."""
-        if (attempt := self.attempts.get(run_id)) and attempt.carrier is advancing:
+        if (attempt := self.attempts.get(run_id)) and attempt.started_by is advancing:
             self.log.info("Run %s is being handed to another worker.", run_id)
             attempt.hand_over()
             await asyncio.wait([advancing], timeout=patience)
