@@ -110,7 +110,8 @@ def result_of(journal: Journal, stored: StoredRun, response_model: Any, own: Out
 
 def _ended(feed: Feed) -> StoredRun | None:
     """The run if it is done, or None if it may still get there. Otherwise raises what stopped it."""
-    run, ticket, error = feed.stopped, feed.ticket, None
+    run, ticket = feed.stopped, feed.ticket
+    error: Exception | None = None
     if not feed.exists:
         raise UsageError(
             f"There is no run {feed.run_id!r} in this journal. `surefoot runs list` shows those that exist."
