@@ -10,7 +10,8 @@ from contextlib import closing
 import pytest
 
 from surefoot import Agent, Budget, Limit, Wait, runs, tool
-from surefoot.errors import RunCancelledError, RunPaused, UsageError
+from surefoot.errors import RunBusyError, RunCancelledError, RunPaused, UsageError
+from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
 from tests.journal.helpers import command, everything_stored, load_release_journal, posix, sql
@@ -142,6 +143,27 @@ async def test_another_customers_run_in_the_same_conversation_goes_on_without_wh
     result = await agent.resume("r")
     assert result.content == "Done for yorick." and "(erased)" in str(result.messages)
     assert b"zelda" not in everything_stored(postgres)
+
+
+async def test_a_run_that_works_for_many_customers_goes_once_it_has_ended(either, postgres):
+    agent = desk(tool(look_up, name="careful", requires_approval=True))
+
+    async def each_customer(ctx):
+        for name, wanted in ctx.entry.items():
+            await agent.run(f"{wanted} {name}", **of(name, f"{name}-chat"))
+        return StepResult("Done.")
+
+    nightly = Skill("nightly", each_customer)
+    await arun_skill(nightly, {"zelda": "look_up"}, run_id="ended")
+    await arun_skill(nightly, {"yorick": "look_up"}, run_id="another's")
+    with pytest.raises(RunPaused):
+        await arun_skill(nightly, {"zelda": "look_up", "yorick": "careful"}, run_id="paused")
+    with pytest.raises(RunBusyError, match="these runs: paused"):
+        await runs.erase(labels={"customer": "zelda"})
+    assert {run.id for run in await runs.list()} == {"another's", "paused"}
+    await runs.cancel("paused")
+    assert await runs.erase(labels={"tenant": "acme", "customer": "zelda"}) == 1
+    assert b"zelda" not in everything_stored(postgres) and await runs.conversation("yorick-chat")
 
 
 async def test_no_copy_of_a_row_stays_in_the_unused_space_of_a_page(db):

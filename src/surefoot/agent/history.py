@@ -40,6 +40,7 @@ async def copy_conversation(scope: Scope, conversation: str) -> list[Message]:
     messages = await record(scope, "history", partial(_real_messages, conversation, scope.execution.vault))
     if writer := scope.execution.writer:
         writer.join_conversation(conversation, 0)
+        writer.note_inner_labels(scope.shared.labels, conversation)
     await read_ahead(scope.setup.guards, scope.execution.vault, messages)
     return [scope.transcript.already_judged(message, None) for message in messages]
 

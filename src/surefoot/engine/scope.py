@@ -154,6 +154,8 @@ class Scope:
         self.setup = replace(setup, guards=with_guards(setup.guards, self.setup.guards.scrubbers))
         self.budget = Ceiling(math.inf if cost_budget is None else cost_budget, True, spend, self.budget)
         self.shared = Shared(self.shared.consult, {**inherited, **(labels or {})}, budgets, deps)
+        if labels and self.execution.writer:
+            self.execution.writer.note_inner_labels(self.shared.labels)
         self.transcript = Transcript(self.execution, self.setup.guards)
         self.handlers, self.failures = merged(setup.handlers, self.handlers), 0
         return self

@@ -200,20 +200,30 @@ def _note_for(message: Json) -> Json:
 def remember_labels(db: Connection, key: bytes, run_ids: Sequence[str]) -> None:
     """A conversation outlives its runs. Their labels stay with it as keyed hashes, so that an erasure can find it."""
     sql = "SELECT conversation, labels.run_id, name, value FROM conversation_runs JOIN labels USING (run_id)"
-    hashes: dict[tuple[str, str], list[str]] = {}
+    found: dict[tuple[str, str], dict[str, str]] = {}
     wanted = f"attached = 1 AND labels.run_id IN ({marks(run_ids)})"
-    for conversation, run_id, *label in db.execute(f"{sql} WHERE {wanted}", run_ids) if run_ids else ():
-        hashes.setdefault((conversation, run_id), []).append(key_hash(key, *label))
+    for conversation, run_id, name, value in db.execute(f"{sql} WHERE {wanted}", run_ids) if run_ids else ():
+        found.setdefault((conversation, run_id), {})[name] = value
     db.executemany(
         "INSERT INTO conversation_labels SELECT id, ? FROM conversation_versions WHERE id = ? ON CONFLICT DO NOTHING",
-        {(" ".join(sorted(labels)), conversation) for (conversation, _), labels in hashes.items()},
+        {(hashed(key, labels), conversation) for (conversation, _), labels in found.items()},
     )
 
 
 def once_labelled(db: Connection, key: bytes, labels: Mapping[str, str]) -> list[str]:
-    """The conversations of deleted runs that had all of these labels."""
-    sql = f"SELECT conversation FROM conversation_labels WHERE {' AND '.join(['labels LIKE ?'] * len(labels))}"
-    return [name for (name,) in db.execute(sql, [f"%{key_hash(key, *label)}%" for label in labels.items()])]
+    """The conversations of deleted runs, and of sub-agents, that had all of these labels."""
+    condition, values = has_hashed(key, labels)
+    return [name for (name,) in db.execute(f"SELECT conversation FROM conversation_labels WHERE {condition}", values)]
+
+
+def hashed(key: bytes, labels: Mapping[str, str]) -> str:
+    """Labels as `conversation_labels` and `inner_labels` hold them."""
+    return " ".join(sorted(key_hash(key, *label) for label in labels.items()))
+
+
+def has_hashed(key: bytes, labels: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The condition that a row of those tables has all of these labels, and its values."""
+    return " AND ".join(["labels LIKE ?"] * len(labels)), [f"%{key_hash(key, *label)}%" for label in labels.items()]
 
 
 def forget_runs(db: Connection, vault: Values, run_ids: Sequence[str]) -> None:

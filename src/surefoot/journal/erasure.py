@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from surefoot.errors import RunBusyError
 from surefoot.journal import conversations
 from surefoot.journal.connection import Connection
 from surefoot.journal.store import Journal
@@ -31,6 +32,11 @@ class Erasure:
         while gone := await self._pass():  # A run may have been forked meanwhile.
             total += gone
         await self.journal.db.compact()
+        if self.labels and (unfinished := await self.journal.rows(*self._with_labelled_part(), 10)):
+            raise RunBusyError(
+                f"All is erased but these runs: {', '.join(row.id for row in unfinished)}. Only a part of each has "
+                "those labels, and the rest has not ended. Finish or cancel each, then erase again."
+            )
         return total
 
     async def _pass(self) -> int:
@@ -40,6 +46,9 @@ class Erasure:
         for name in names:
             total += await self.journal.delete_where(others, [name, name, *self._label_values()])
         total += await self.journal.delete_where(*self._condition())
+        if self.labels:  # Such a run also works for others. Deleted halfway, it would start again and repeat that work.
+            where, values = self._with_labelled_part()
+            total += await self.journal.delete_where(f"{where} AND status IN ('done', 'failed', 'cancelled')", values)
         for start in range(0, len(names), _BATCH):
             await self.journal.db.erase(partial(self._erase_conversations, names[start : start + _BATCH]))
         return total
@@ -50,6 +59,14 @@ class Erasure:
             parts.append(_TOOK_PART_IN)
             values += [self.conversation] * 3
         return " AND ".join(parts), values
+
+    def _with_labelled_part(self) -> tuple[str, list[str]]:
+        """The runs in which a sub-agent or an inner skill was given the labels."""
+        condition, values = conversations.has_hashed(self.journal.key, self.labels)
+        where = f"id IN (SELECT run_id FROM inner_labels WHERE {condition})"
+        if self.conversation is None:
+            return where, values
+        return f"{where} AND {_TOOK_PART_IN}", [*values, *[self.conversation] * 3]
 
     def _label_values(self) -> list[str]:
         return [part for label in self.labels.items() for part in label]

@@ -112,6 +112,8 @@ _CONVERSATIONS: list[Step] = [
     "CREATE INDEX runs_by_forked_conversation ON runs (forked_conversation) WHERE forked_conversation IS NOT NULL",
     """CREATE TABLE conversation_labels (
         conversation TEXT NOT NULL, labels TEXT NOT NULL, PRIMARY KEY (conversation, labels))""",
+    # And this one a run in which only a sub-agent or an inner skill was given a customer's label.
+    "CREATE TABLE inner_labels (run_id TEXT NOT NULL, labels TEXT NOT NULL, PRIMARY KEY (run_id, labels))",
     _move_conversations,
     _link_runs_to_conversations,
     "DROP TABLE conversations",

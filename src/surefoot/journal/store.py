@@ -218,7 +218,7 @@ class Journal:
             spending.detach(db, self.key, gone)
             counters.forget_runs(db, gone)
             conversations.remember_labels(db, self.key, gone)
-            for table in ("entries", "pending", "labels", "events"):
+            for table in ("entries", "pending", "labels", "inner_labels", "events"):
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
                 queue.forget(db, run_id)

@@ -61,6 +61,17 @@ class Writer(Committer):
         """A fork or a trial has a copy of what its original read of a conversation, so erasing that has to find it."""
         sql = "SELECT COALESCE(conversation_id, forked_conversation) FROM runs WHERE id = ?"
         self.execute(f"UPDATE runs SET forked_conversation = ({sql}) WHERE id = ?", (original_id, self.row.id))
+        sql = "INSERT INTO inner_labels SELECT ?, labels FROM inner_labels WHERE run_id = ? ON CONFLICT DO NOTHING"
+        self.execute(sql, (self.row.id, original_id))
+
+    def note_inner_labels(self, labels: Mapping[str, str], conversation: str | None = None) -> None:
+        """If a part of the run has more labels than the whole, let an erasure find it and its conversation by them."""
+        if labels == self.row.labels:
+            return
+        hashes = conversations.hashed(self.journal.key, labels)
+        self.execute("INSERT INTO inner_labels VALUES (?, ?) ON CONFLICT DO NOTHING", (self.row.id, hashes))
+        if conversation:
+            self.execute("INSERT INTO conversation_labels VALUES (?, ?) ON CONFLICT DO NOTHING", (conversation, hashes))
 
     def index(self) -> None:
         """Let the run be found by its labels, and by the words of its task."""
