@@ -148,3 +148,11 @@ async def test_other_runs_go_on_while_20_000_are_pruned(db):
         await asyncio.sleep(0.05)
     assert await pruning == 20_000
     assert len({count for count in left if 0 < count < 200}) > 1 and len(await runs.list()) == 6
+
+
+def test_no_side_effect_starts_once_the_file_has_been_emptied(db):
+    agent = clerk()
+    agent.on("tool_call")(lambda event: os.truncate(db, 0))
+    with pytest.raises(JournalError, match="deleted or replaced"):
+        agent.run_sync("Pay.", run_id="r")
+    assert payments() == []

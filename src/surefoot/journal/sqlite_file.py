@@ -81,7 +81,9 @@ class SQLiteFile:
     def _are_in_place(self, inodes: list[tuple[str, int]]) -> bool:
         try:
             for path, inode in inodes:
-                if os.stat(path).st_ino != inode:
+                found = os.stat(path)
+                is_emptied = not found.st_size and path is self.path and self._has_log  # As `> journal.db` does.
+                if found.st_ino != inode or is_emptied:
                     return False
         except (FileNotFoundError, NotADirectoryError):
             return False
