@@ -3,15 +3,23 @@
 from collections.abc import Collection
 from contextvars import ContextVar
 from functools import partial
+from typing import cast
 
-from surefoot.engine.effects.record import record
+from surefoot.engine.accounts import Risk
+from surefoot.engine.effects.perform import Effect, perform
+from surefoot.engine.execution import Execution
 from surefoot.engine.scope import Scope
+from surefoot.engine.slot import Slot
 from surefoot.engine.transcript import unmasked
+from surefoot.errors import JournalError
 from surefoot.guardrails.outsiders import mark_of, marked
 from surefoot.guardrails.pipeline import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
-from surefoot.journal.codec import encode
+from surefoot.journal.codec import encode, plain
+from surefoot.journal.entries import Result
+from surefoot.journal.log import DELETED_AT_START, HISTORY
+from surefoot.journal.tree import Node
 from surefoot.memory.conversation import ConversationMemory, remember
 from surefoot.types import Message, Sealed
 
@@ -26,31 +34,80 @@ async def name_conversation(scope: Scope, conversation: str) -> list[Sealed]:
     history = await execution.writer.journal.conversation(conversation)
     messages = history.for_model()
     execution.writer.row.conversation_id = conversation
-    execution.writer.join_conversation(conversation, history.version)
-    execution.vault.values |= history.values
-    execution.log.name_history(messages)
+    _name(execution, conversation, history)
     if history.maskings <= {masking_of(guards)}:
         return messages
     await read_ahead(guards, execution.vault, [unmasked(execution.vault, message) for message in messages])
     return [scope.transcript.masked_again(message) for message in messages]
 
 
-async def copy_conversation(scope: Scope, conversation: str) -> list[Message]:
-    """The history of a sub-agent. Only the run's own is named, so this is recorded."""
-    messages = await record(scope, "history", partial(_real_messages, conversation, scope.execution.vault))
+async def conversation_of_sub_agent(scope: Scope, conversation: str) -> list[Message]:
+    """It is read in mid-run, and so recorded."""
+    effect = _ReadHistory(scope, conversation)
+    messages = await perform(scope, effect)
     if writer := scope.execution.writer:
-        writer.join_conversation(conversation, 0)
+        writer.join_conversation(conversation, 0)  # If it has been named, its version stands.
         writer.note_inner_labels(scope.shared.labels, conversation)
+    if effect.is_named:
+        return messages
     await read_ahead(scope.setup.guards, scope.execution.vault, messages)
     return [scope.transcript.already_judged(message, None) for message in messages]
 
 
-async def _real_messages(conversation: str, runs_vault: Vault) -> list[Message]:
-    journal = await open_journal()
-    history = await journal.conversation(conversation)
-    vault = Vault(journal.key, history.values)
-    runs_vault.follow(history.values)
-    return [unmasked(vault, message) for message in history.for_model()]
+class _ReadHistory(Effect[conversations.History, list[Message]]):
+    """A run can name one history. If it has none of its own, that is its first sub-agent's. Any other is copied."""
+
+    def __init__(self, scope: Scope, conversation: str) -> None:
+        self.head = {"kind": "record", "name": HISTORY, "request": {}}
+        self.scope, self.conversation, self.is_named = scope, conversation, False
+        execution = scope.execution
+        self._may_name, execution.has_sub_agent_history = not execution.has_sub_agent_history, True
+
+    def fits(self, node: Node) -> bool:
+        return bool(node.effect and node.effect.name == HISTORY)
+
+    def risk(self, slot: Slot) -> Risk | None:
+        return None
+
+    async def do(self, slot: Slot) -> conversations.History:
+        writer, journal = slot.execution.writer, await open_journal()
+        history = await journal.conversation(self.conversation)
+        self._may_name = bool(
+            self._may_name
+            and writer
+            and not writer.row.conversation_id
+            and history.maskings == {masking_of(self.scope.setup.guards)}
+            and not await journal.db.read(partial(conversations.has_joined_any, run_id=writer.row.id))
+        )
+        return history
+
+    async def guard(self, slot: Slot, outcome: conversations.History) -> Result:
+        execution, messages = slot.execution, outcome.for_model()
+        if self._may_name and execution.writer:
+            _name(execution, self.conversation, outcome)
+            return {"value": len(messages), "add": [HISTORY]}
+        execution.vault.follow(outcome.values)
+        vault = Vault(execution.vault.key, outcome.values)
+        return {"value": self.scope.scrub(plain([unmasked(vault, message) for message in messages]))}
+
+    async def note_error(self, slot: Slot, error: BaseException) -> None:
+        """A resume reads it again."""
+
+    def value(self, slot: Slot, result: Result) -> list[Message]:
+        execution, self.is_named = slot.execution, "add" in result
+        if not self.is_named:
+            return cast(list[Message], self.scope.unmask(plain(result["value"])))
+        names = execution.log.spelled_out(result["add"])
+        if len(names) != result["value"] or HISTORY in names:
+            raise JournalError(DELETED_AT_START)
+        return [self.scope.transcript.recorded(execution.stored_message(name)) for name in names]
+
+
+def _name(execution: Execution, conversation: str, history: conversations.History) -> None:
+    assert execution.writer
+    execution.writer.join_conversation(conversation, history.version)
+    execution.vault.values |= history.values
+    execution.log.name_history(history.for_model())
 
 
 def keep_history(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from surefoot.agent.history import copy_conversation, keep_history, name_conversation
+from surefoot.agent.history import conversation_of_sub_agent, keep_history, name_conversation
 from surefoot.agent.summary import Summary
 from surefoot.agent.task import guard_task, note_provenance
 from surefoot.engine import closing, failures, tracing
@@ -164,7 +164,7 @@ class AgentRunnable:
         scope.readers += (invocation.reader,) if invocation.reader else ()
         if scope.address not in execution.log.scopes:
             execution.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": keys[0]})
-        history = await copy_conversation(scope, conversation) if conversation else []
+        history = await conversation_of_sub_agent(scope, conversation) if conversation else []
         kept_in = None if execution.is_fork or execution.is_rehearsal else conversation
         start = _Start(history, list(invocation.messages), origin, kept_in, invocation.settings)
         with tracing.span("agent", scope, conversation):

@@ -80,6 +80,7 @@ class Execution:
         self.closed = False
         self.stopping = False  # It was cancelled, and is only letting side effects finish.
         self.went_live = False
+        self.has_sub_agent_history = False  # A sub-agent has read its conversation.
         self.has_started_work = False  # A model call or a tool, other than for a guard.
         self.recorder: Recorder | None = None  # Only of a run that was submitted.
         # A worker sets these:

@@ -140,6 +140,10 @@ def _from_stored(stored: Json) -> Sealed:
     return message
 
 
+def has_joined_any(db: Connection, run_id: str) -> bool:
+    return db.execute("SELECT 1 FROM conversation_runs WHERE run_id = ?", (run_id,)).fetchone() is not None
+
+
 def add(db: Connection, vault: Values, run_id: str, exchange: Exchange) -> None:
     """A resumed run replaces what it added before, and keeps its place."""
     conversation = exchange.conversation

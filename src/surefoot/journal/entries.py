@@ -53,6 +53,7 @@ class Result(TypedDict, total=False):
     unreadable: dict[str, str]  # Why a call's arguments could not be read, by the call's id.
     discarded: str  # A steering rule's feedback.
     interrupts: bool
+    add: list[str]  # The messages of a sub-agent's conversation, whose number is the `value`.
     lost: bool  # The call ended in a time-out or a connection error.
 
 

@@ -26,6 +26,7 @@ from surefoot.journal.entries import (
 from surefoot.types import Json, Origin, Sealed, Usage
 
 HISTORY = "history"  # In a stored list of messages, this stands for all that the conversation held at the start.
+DELETED_AT_START = "The run's conversation was deleted just as the run began. Delete the run too."
 
 
 @dataclass(slots=True)
@@ -158,7 +159,7 @@ class Log:
         if "labels" in entry:  # Format 1's name for it.
             entry["launch"] = entry.pop("labels")  # type: ignore[typeddict-item]
         if HISTORY in entry.get("add", ()) and len(self.history) != entry["history"]:
-            raise JournalError("The run's conversation was deleted just as the run began. Delete the run too.")
+            raise JournalError(DELETED_AT_START)
         self._spell_out(entry)
 
     def _advance(self, entry: EffectEntry) -> None:
@@ -195,8 +196,9 @@ class Log:
             effect.returned = entry["returned"]
         elif step == "finished":
             effect.result, effect.error, effect.finished_at = entry.get("result"), entry.get("error"), entry.get("at")
+            self._spell_out(effect.result)
 
-    def _spell_out(self, part: Request | Input | Answer | None) -> None:
+    def _spell_out(self, part: Request | Result | Input | Answer | None) -> None:
         if self.history and part and "add" in part:
             part["add"] = self.spelled_out(part["add"])
 

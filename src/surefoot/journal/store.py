@@ -15,7 +15,7 @@ from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database
 from surefoot.journal.entries import Decision, EffectEntry
 from surefoot.journal.jobs import Job
-from surefoot.journal.log import Log, fold
+from surefoot.journal.log import HISTORY, Log, fold
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.values import SUBMITTED, Values, of_answers, of_run
 
@@ -104,9 +104,10 @@ class Journal:
         row, log = RunRow(*found), Log()
         entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
         stored = StoredRun(row, log, pending.read_items(db, run_id), self.values.read(db, "?", [of_run(run_id)]))
-        if row.conversation_id:
-            self._read_history(db, stored, row.conversation_id)
-        fold((decode(data) for (data,) in entries), log)
+        decoded = [decode(data) for (data,) in entries]
+        if row.conversation_id or any(entry.get("name") == HISTORY for entry in decoded):  # A sub-agent's record.
+            self._read_history(db, stored)
+        fold(decoded, log)
         files.put_back(db, (body for body in log.contents.values() if isinstance(body, dict)))
         return stored
 
@@ -114,9 +115,10 @@ class Journal:
         """What all of a run's placeholders stand for. Those from its history are kept with the conversation."""
         return self.values.read(db, f"SELECT ? UNION ALL {conversations.HISTORY_OF_RUN}", [of_run(run_id), run_id])
 
-    def _read_history(self, db: Connection, stored: StoredRun, conversation: str) -> None:
-        sql = "SELECT version FROM conversation_runs WHERE run_id = ? AND conversation = ?"
-        (version,) = db.execute(sql, (stored.row.id, conversation)).fetchone() or (0,)
+    def _read_history(self, db: Connection, stored: StoredRun) -> None:
+        """A run names a version of one conversation at most."""
+        sql = "SELECT conversation, version FROM conversation_runs WHERE run_id = ? AND version > 0"
+        conversation, version = db.execute(sql, (stored.row.id,)).fetchone() or ("", 0)
         history = conversations.read(db, self.values, conversation, version)
         stored.log.name_history(history.for_model())
         stored.values = history.values | stored.values
