@@ -1,8 +1,9 @@
 """The plain data that every layer shares."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -86,6 +87,10 @@ class Sealed(dict[str, Any]):
     size: int  # Set by the engine: its length as JSON.
     checked: Any  # Set by a model on a request's last message: what it found valid. Absent on the others.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
+
+
+def digests(messages: Iterable[Sealed]) -> list[str]:
+    return [*map(attrgetter("digest"), messages)]
 
 
 @dataclass(frozen=True, slots=True)

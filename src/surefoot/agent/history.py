@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextvars import ContextVar
 from functools import partial
+from operator import is_
 from typing import cast
 
 from surefoot.engine.accounts import Risk
@@ -122,10 +123,13 @@ def keep_history(
     transcript, execution = scope.transcript, scope.execution
     if not is_complete and (transcript.sealed_form(transcript.task) is None or execution.may_be_refused):
         return []
-    earlier = {id(message) for message in history}
-    whole: list[Sealed] = []
+    earlier = {*map(id, history)}
+    whole = transcript.sent_start()[1 : len(history) + 1]
+    if transcript.messages[:1] != [transcript.system] or not all(map(is_, history, transcript.messages[1:])):
+        whole = []  # A strategy has rearranged them, so each is looked at.
+    skipped = len(whole) + 1 if whole else 0
     own: dict[int, Message] = {}  # The messages of this exchange, by their place in `whole`.
-    for index, message in enumerate(transcript.messages):
+    for index, message in enumerate(transcript.messages[skipped:], skipped):
         sealed = transcript.sealed_form(message)
         # What a guard never passed must not come back as history.
         if (index or message["role"] != "system") and (sealed or is_complete or message["role"] != "user"):

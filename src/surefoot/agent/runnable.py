@@ -33,7 +33,7 @@ from surefoot.journal.entries import Answer, Input, RunKind
 from surefoot.journal.tree import CALLBACKS
 from surefoot.memory.conversation import ConversationMemory, in_use, personal_values
 from surefoot.strategies.drive import Driver
-from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, given_settings, overlaid, text_of
+from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, digests, given_settings, overlaid, text_of
 
 _LONG_TEXT = 100_000  # Masking more characters than this would hold up the event loop.
 
@@ -88,7 +88,7 @@ class AgentRunnable:
         kept_in = conversation or memory
         self._start = _Start([*map(transcript.with_real_values, history)], new, "user", kept_in, invocation.settings)
         given: Input = {
-            "add": [message.digest for message in sealed],
+            "add": digests(sealed),
             "history": len(history),
             "conversation_id": conversation,
             "memory": memory is not None,
@@ -188,7 +188,8 @@ class AgentRunnable:
             transcript.task = new[-1]
             earlier = [] if self.driver.category == "rag" else [*start.history, *new[:-1]]
             transcript.messages[:] = [transcript.system, *earlier, transcript.task]
-            note_provenance(scope, start.history, new, start.origin)
+            given = transcript.sealed([transcript.system, *start.history])[1:]
+            note_provenance(scope, start.history, given, new, start.origin)
             await guard_task(scope, start.origin)
             answer = await self.driver.drive(scope, output, marks_cut_text=marks_cut_text)
         except BaseException as error:
@@ -213,11 +214,13 @@ class AgentRunnable:
             "retry_count": scope.shared.retry_count,
             "calls": scope.scrub([[call.tool, call.status] for call in scope.calls]),
             "duration_ms": (time.perf_counter() - began) * 1000,
-            "add": [message.digest for message in sealed],
+            "add": digests(sealed),
         }
         if kept := output.dump(answer.output, answer.text):
             stored["output"], stored["output_shape"] = scope.scrub(kept["output"]), kept["output_shape"]
-        messages = [unmasked(scope.execution.vault, message) for message in sealed]
+        # Once the run is over nothing reads its copy of a long history, so the caller can have that.
+        messages = start.history[:] if not scope.address and sealed[: len(given)] == given else []
+        messages += [unmasked(scope.execution.vault, message) for message in sealed[len(messages) :]]
         return Summary(scope.execution.run_id, stored, answer.text, answer.output, messages, scope.budget.spend)
 
     def _output_for(self, invocation: Invocation) -> Output:

@@ -1,6 +1,7 @@
 """Nothing acts on a task that a guard would block."""
 
 from functools import partial
+from operator import attrgetter
 
 from surefoot.engine import guarding
 from surefoot.engine.effects.perform import perform
@@ -13,15 +14,17 @@ from surefoot.guardrails.outsiders import halves
 from surefoot.journal.address import Address
 from surefoot.journal.codec import as_text
 from surefoot.journal.conversations import covered_by
-from surefoot.types import Message, Origin
+from surefoot.types import Message, Origin, Sealed
 
 
-def note_provenance(scope: Scope, history: list[Message], new: list[Message], origin: Origin) -> None:
-    """Say who wrote the messages that an agent starts from. `origin` gave those that are `new`."""
+def note_provenance(
+    scope: Scope, history: list[Message], sealed: list[Sealed], new: list[Message], origin: Origin
+) -> None:
+    """Say who wrote the messages that an agent starts from. `sealed` is the history as stored; `origin` gave `new`."""
     execution, given = scope.execution, scope.execution.log.input
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
-    earlier = zip(history, map(scope.transcript.origin_of, history), strict=True)
+    earlier = zip(history, map(attrgetter("origin"), sealed), strict=True)
     execution.provenance.note_start([*earlier, *((message, origin) for message in new)], scope.setup.tools)
     if not scope.address and history and covered_by(dict(history[0])):
         execution.provenance.summarised = given["conversation_id"]

@@ -79,7 +79,7 @@ class Execution:
         self.loop = asyncio.get_running_loop()
         self.closed = False
         self.stopping = False  # It was cancelled, and is only letting side effects finish.
-        self.went_live = False
+        self.went_live = mode is Mode.NEW
         self.has_sub_agent_history = False  # A sub-agent has read its conversation.
         self.has_started_work = False  # A model call or a tool, other than for a guard.
         self.recorder: Recorder | None = None  # Only of a run that was submitted.

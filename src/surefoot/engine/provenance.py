@@ -7,6 +7,7 @@ outsider's text has come in and a call's targets have to be checked.
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from surefoot.guardrails.guards import UNTRUSTED
@@ -72,7 +73,7 @@ class Provenance:
     def note_start(self, messages: list[tuple[Said, Origin | None]], tools: Mapping[str, Tool]) -> None:
         """The history and the task that an agent starts from. An origin of None is unknown, and goes by the role."""
         self._given |= {id(message): message for message, _ in messages}
-        marks = (mark_of(message) for message, _ in messages)
+        marks = filter(None, map(mark_of, map(itemgetter(0), messages)))
         self.outsider = self.outsider or next((mark["since"] for mark in marks if "since" in mark), None)
         named = {name: tool for tool in tools.values() for name in (*tool.formerly, tool.name)}
         if not self.outsider and any(tool.untrusted for tool in tools.values()):  # The marks may have been dropped.

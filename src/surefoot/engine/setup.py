@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal, cast
 
 from surefoot.engine.output import Output
@@ -68,10 +69,10 @@ class Setup:
 
     @property
     def has_switched_tools(self) -> bool:
-        return any(tool.enabled for tool in self.tools.values())
+        return any(map(attrgetter("enabled"), self.tools.values()))
 
     def offer_permitted_tools(self) -> None:
-        self.offered = tuple(tool.spec for name, tool in self.tools.items() if not self.forbids(name))
+        self.offered = tuple([tool.spec for name, tool in self.tools.items() if not self.forbids(name)])
 
     def tool_named(self, name: str) -> Tool | None:
         """The tool that has that name, or had it."""

@@ -88,10 +88,10 @@ class Slot:
                 raise self.execution.stopped_by
             self.execution.has_started_work = True
         self.reservation = reservation
-        self._write(self._with_head({"type": "started"}), spend)
+        self._write(cast(EffectEntry, {"type": "started", **self.head}), spend)
         try:
-            if wait or (self.execution.writer and self.execution.writer.failure):
-                await self.execution.flush(durable=durable)
+            if (writer := self.execution.writer) and (wait or writer.failure):
+                await writer.flush(durable=durable)
         except BaseException:
             self._write({"type": "withdrawn"}, spend and Spend())
             raise
@@ -178,13 +178,10 @@ class Slot:
         if not self._started:
             if self.past and self.past.rewritten:
                 self.head.setdefault("rewritten", self.past.rewritten)
-            entry = self._with_head(entry)
+            entry = {**entry, **self.head}
         self._write(entry, spend)
         if self.answers and self.execution.writer:
             self.execution.writer.drop_answers(self.answers)
-
-    def _with_head(self, entry: EffectEntry) -> EffectEntry:
-        return cast(EffectEntry, entry | self.head)
 
     def _write(self, entry: EffectEntry, spend: Spend | None = None) -> None:
         entry["address"], entry["at"] = self.address, time.time()

@@ -12,7 +12,7 @@ from surefoot.journal.entries import Request
 from surefoot.types import Json, Message, Origin, Sealed, copied
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LastRequest:
     """What was last sent. The next request usually only adds to it."""
 
@@ -96,10 +96,9 @@ class Transcript:
         entry = self._guarded.get(id(message))
         return entry.sealed if entry and entry.as_guarded == message else None
 
-    def origin_of(self, message: Message) -> Origin | None:
-        """Who wrote a message that users' code has had no chance to edit."""
-        entry = self._guarded.get(id(message))
-        return entry.sealed.origin if entry else None
+    def sent_start(self) -> list[Sealed]:
+        """The first of `messages` as they were last sent, if none has been edited since. They are compared at once."""
+        return self._sealed[: self.known_start(self.messages)]
 
     def unguarded(self, messages: list[Message], known: int | None = None) -> list[Message]:
         """`known` is their `known_start`, if that is at hand."""
@@ -109,11 +108,14 @@ class Transcript:
     def note_guarded(self, message: Message, sealed: Sealed) -> None:
         self._guarded[id(message)] = _Guarded(message, copied(message), sealed)
 
-    def sealed(self, messages: list[Message], known: int) -> list[Sealed]:
+    def sealed(self, messages: list[Message], known: int = 0) -> list[Sealed]:
         """What is sent for these messages, none of which may be `unguarded`. `known` is their `known_start`."""
-        added = [self._guarded[id(message)] for message in messages[known:]]
-        self._seen = self._seen[:known] + [entry.as_guarded for entry in added]
-        self._sealed = self._sealed[:known] + [entry.sealed for entry in added]
+        seen, sealed = self._seen[:known], self._sealed[:known]
+        for message in messages[known:]:
+            entry = self._guarded[id(message)]
+            seen.append(entry.as_guarded)
+            sealed.append(entry.sealed)
+        self._seen, self._sealed = seen, sealed
         if self.instructions and messages and messages[0] == self.system:
             self._sealed[0] = self.instructions
         return self._sealed

@@ -38,8 +38,9 @@ _PASSWORD_IN_URL = (
     rf"://[\w.+@$!~-]{{0,128}}+:(?!\d{{1,5}}[/?#,;)\]'|]){_NO_PASSWORD}"
     r"([^\s\",]{1,256}|[^\s\"]{1,256}?)@(?=[\w\[/(-])"
 )
+_PASSWORD_NAME = r"(?i:password|passwd|pwd)="
 _PASSWORD_SETTING = (
-    r"(?i:password|passwd|pwd)=(?:'([^'\n]{1,128})'|\{([^}\n]{1,128})\}(?=;)"
+    _PASSWORD_NAME + r"(?:'([^'\n]{1,128})'|\{([^}\n]{1,128})\}(?=;)"
     rf"|{_NO_PASSWORD}([^\s;&\"'\\]{{1,128}}+)(?<![,(]))"
 )
 # `password=` is also ordinary code. It counts in a URL's query, as a variable of the environment, or among settings.
@@ -82,7 +83,7 @@ def _passwords(text: str) -> list[Span]:
 
 
 def has_password_setting(text: str) -> bool:
-    return "d=" in text or "D=" in text
+    return ("d=" in text or "D=" in text) and bool(regex(_PASSWORD_NAME).search(text))
 
 
 def find_secrets(text: str) -> list[Span]:

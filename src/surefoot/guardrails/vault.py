@@ -24,6 +24,8 @@ from surefoot.guardrails.placeholders import (
 )
 from surefoot.guardrails.text import Span, TextFilter, plain_view, regex, walk
 
+_LIKE_A_PLACEHOLDER = r"[\[\]<{【]|_[0-9a-fA-F]{6}"
+
 
 @dataclass(frozen=True, slots=True)
 class Mended:
@@ -59,6 +61,8 @@ class Vault:
 
     def known(self) -> KnownValues:
         """The values that no pattern would find again: those that a field, a detector or a label gave away."""
+        if not self.values:
+            return self._known
         new = []
         for name in reversed(self.values):  # Values may be added from outside, and a dict keeps them at its end.
             if name in self._indexed:
@@ -118,7 +122,7 @@ class Vault:
             return match[0]
 
         def mend_leaf(leaf: Any, key: Any) -> Any:
-            if not isinstance(leaf, str) or not regex(r"[\[\]<{【]|_[0-9a-fA-F]{6}").search(leaf):
+            if not isinstance(leaf, str) or not regex(_LIKE_A_PLACEHOLDER).search(leaf):
                 return leaf
             # A placeholder in other brackets has been unmasked inside them. A list as JSON text is no such case.
             inner = leaf.strip("[]{}【】 ")
@@ -157,6 +161,14 @@ class Vault:
         if leaf.startswith((INT_CARD, NUMBER), 1) and leaf in self.values and kind_of(leaf) in (INT_CARD, NUMBER):
             return json.loads(self.values[leaf])
         return self._unmask_text(leaf)
+
+
+def may_hold_placeholder(arguments: Mapping[str, object]) -> bool:
+    """False if it is plain at a glance that `mend` has nothing to do."""
+    for part in (*arguments, *arguments.values()):
+        if type(part) not in (int, float, bool) and (type(part) is not str or regex(_LIKE_A_PLACEHOLDER).search(part)):
+            return True
+    return False
 
 
 def _looks_meant(match: re.Match[str], digest: str, candidates: set[str]) -> bool:

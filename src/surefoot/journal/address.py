@@ -17,27 +17,24 @@ class Address(str):
 
     __slots__ = ()
 
-    def _then(self, part: str) -> "Address":
-        return Address(f"{self}/{part}" if self else part)
-
     def numbered(self, number: int) -> "Address":
         return Address(f"{self}/{number}" if self else number)
 
     def named(self, name: str, occurrence: int = 1) -> "Address":
         suffix = f"#{occurrence}" if occurrence > 1 else ""
-        return self._then(f"@{quote(name, safe=' :', errors='replace')}{suffix}")
+        return self.aside(f"@{quote(name, safe=' :', errors='replace')}{suffix}")
 
     def aside(self, word: str) -> "Address":
-        return self._then(word)
+        return Address(f"{self}/{word}" if self else word)
 
     def hook(self, unique: str) -> "Address":
-        return self._then(_HOOK + unique)
+        return self.aside(_HOOK + unique)
 
     def validators_of(self, reply: str) -> "Address":
-        return self._then(_VALIDATORS + reply)
+        return self.aside(_VALIDATORS + reply)
 
     def retried(self, attempt: int) -> "Address":
-        return self._then(f"{_ATTEMPT}{attempt}")
+        return self.aside(f"{_ATTEMPT}{attempt}")
 
     @property
     def _last(self) -> str:

@@ -276,7 +276,7 @@ class _Group:
                     member.paid[write.number] = write
         if names:
             self.journal.db.lock(db, names)
-        counts = Counts(db, sorted(set(names)))
+        counts = Counts(db, sorted(set(names)) if names else ())
         for member, writes, check in checks:
             member.is_owner = check.rowcount > 0
             if error := make(db, counts, member.row, writes, owned=member.is_owner, new=member.new):

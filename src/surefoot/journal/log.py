@@ -23,7 +23,7 @@ from surefoot.journal.entries import (
     ScopeOpened,
     StepTaken,
 )
-from surefoot.types import Json, Origin, Sealed, Usage
+from surefoot.types import Json, Origin, Sealed, Usage, digests
 
 HISTORY = "history"  # In a stored list of messages, this stands for all that the conversation held at the start.
 DELETED_AT_START = "The run's conversation was deleted just as the run began. Delete the run too."
@@ -210,7 +210,7 @@ class Log:
 
     def name_history(self, messages: list[Sealed]) -> None:
         """Make a conversation's messages known, which are stored with the conversation and not with the run."""
-        self.history = [message.digest for message in messages]
+        self.history = digests(messages)
         self.contents.update(zip(self.history, messages, strict=True))
 
     def abbreviate(self, ids: list[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Which code speaks to which vendor."""
 
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import replace
+from typing import Any
 
 from surefoot.models.anthropic import Anthropic
 from surefoot.models.anyllm import AnyLLM
@@ -47,8 +48,8 @@ class _ChatOrResponses:
                 return self._responses.prepare(messages, tools, _for_responses(settings), output, stream)
         return self._chat.prepare(messages, tools, settings, output, stream)
 
-    async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
-        return await (self._chat if request.protocol == "chat" else self._responses).send(request, max_tokens, on_text)
+    def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Coroutine[Any, Any, Reply]:
+        return (self._chat if request.protocol == "chat" else self._responses).send(request, max_tokens, on_text)
 
     def window(self) -> int | None:
         return None

@@ -101,6 +101,8 @@ def _dearest(pricing: Pricing, request: Request, input_tokens: int) -> tuple[int
         else:
             percent = percent * _UNLISTED_TIER // 100
     input, output, fee = pricing.rates(input_tokens, long_cache=terms.long_cache)
+    if terms.host_limit == (0, 0) and percent == 100:
+        return input, output, fee
     input, output = max(input, terms.host_limit[0]), max(output, terms.host_limit[1])
     return _scaled(input, percent), _scaled(output, percent), _scaled(fee, percent)
 

@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, and the servers that copy it."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -28,6 +29,7 @@ _ENDINGS: Endings = {
     **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("content_filter", "refusal", "sensitive"), "refusal"),
 }
+_billing = lru_cache(16)(Billing)  # Nearly all replies say the same.
 _FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 _TAKE_NAMES = ("openai", "azure")  # Of speakers. Some others refuse the field.
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -304,8 +306,8 @@ class ChatReader(Reader):
         cached = count(details, "cached_tokens") or count(usage, "num_cached_tokens")
         cache = cached or count(usage, "prompt_cache_hit_tokens"), count(details, "cache_write_tokens")
         reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens")
-        billing = Billing(self._tier, dollars=stated_cost(usage, self.protocol.vendor))
-        return Usage(input, output, *cache, reasoning_tokens=reasoning, billing=billing)
+        billing = _billing(self._tier, dollars=stated_cost(usage, self.protocol.vendor))
+        return Usage(input, output, *cache, False, reasoning, billing)
 
 
 def _starts_another(call: Json, id: Any, name: Any, arguments: Any) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from surefoot.models.history import accept_message
 from surefoot.types import Json, Message, Sealed, result_message
@@ -18,12 +18,13 @@ _GO_ON: Message = {"role": "user", "content": "Continue."}
 def sendable(messages: Sequence[Any]) -> Sequence[Any]:
     """The messages themselves if providers take them so, or else a mended copy that says all that they say."""
     start, ids = _checked_before(messages)
-    tail = [message if isinstance(message, Sealed) else accept_message(message) for message in messages[start:]]
-    whole = [*messages[:start], *tail]
+    whole = list(messages)
+    if not (is_sealed := {*map(type, whole[start:])} <= {Sealed}):
+        whole[start:] = [message if type(message) is Sealed else accept_message(message) for message in whole[start:]]
     if not _is_valid(whole, start, ids):
         return _mended(whole)
-    if whole and all(isinstance(message, Sealed) for message in tail):
-        cast(Sealed, whole[-1]).checked = (whole[:-1], ids)
+    if whole and is_sealed:
+        whole[-1].checked = (whole[:-1], ids)
     return whole
 
 
@@ -52,17 +53,22 @@ def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
                 return False
             waiting.remove(message["tool_call_id"])
             continue
-        is_plain = type(content := message.get("content")) is str and content.strip()
+        content, calls = message.get("content"), message.get("tool_calls")
+        is_plain = content.strip() if type(content) is str else content is None and calls
         if waiting or (not is_plain and (_is_blank(message) or _stray_files(message))):
             return False
         if index and "provider_data" in message and _needs_own_turn(message, messages[index - 1]):
             return False
-        for call in message.get("tool_calls") or ():
+        for call in calls or ():
             if not call["id"] or call["id"] in ids or not _NAME.fullmatch(call["function"]["name"]):
                 return False
             ids.add(call["id"])
             waiting.add(call["id"])
-    return not waiting and (not messages or any(message["role"] != "system" for message in reversed(messages)))
+    return not waiting and (not messages or messages[-1]["role"] != "system" or _has_more_than_system(messages))
+
+
+def _has_more_than_system(messages: list[Any]) -> bool:
+    return any(message["role"] != "system" for message in messages)
 
 
 def _mended(messages: list[Any]) -> list[Any]:

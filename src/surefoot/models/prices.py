@@ -97,6 +97,9 @@ class Pricing:
             if usage.input_tokens > tier.above:
                 break
         written, said = usage.cache_write_tokens, usage.billing
+        if not (written or said.image_tokens or usage.cached_tokens > usage.input_tokens):
+            fresh, cache = usage.input_tokens - usage.cached_tokens, usage.cached_tokens * tier.cached
+            return fresh * tier.input + cache + usage.output_tokens * tier.output + tier.request
         long = written * long_cache if said.long_cache_tokens is None else min(written, said.long_cache_tokens)
         drawn = min(usage.output_tokens, said.image_tokens)
         fresh = max(0, usage.input_tokens - usage.cached_tokens - written)

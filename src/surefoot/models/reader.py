@@ -184,8 +184,8 @@ def _too_deep(value: Any) -> bool:
 
 def count(usage: Json | None, name: str) -> int:
     """A token count. One that is missing or absurd is 0."""
-    value = usage.get(name) if usage else None
-    return int(value) if isinstance(value, (int, float)) and 0 < value < 2**40 else 0
+    value = usage and usage.get(name)
+    return int(value) if value and isinstance(value, (int, float)) and 0 < value < 2**40 else 0
 
 
 def tier_of(holder: Json, name: str = "service_tier") -> str:

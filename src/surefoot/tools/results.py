@@ -73,6 +73,8 @@ async def call_tool(
 
 async def result_of(value: Any, limit: int, in_thread: InThread) -> ToolResult:
     """Any value as a result: also one that a handler or a person put in the place of the tool's."""
+    if type(value) is str:
+        return ToolResult(value, shortened(value, limit))
     conversion = Conversion(limit, asyncio.get_running_loop())
     if _is_small(value):
         return _converted(value, conversion, limit)

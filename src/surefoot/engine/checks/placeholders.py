@@ -1,12 +1,15 @@
 """A tool gets the real value for a placeholder that the model miscopied, or else does not run."""
 
 from surefoot.engine.checks.proposal import Proposal, Refused
+from surefoot.guardrails.vault import may_hold_placeholder
 from surefoot.types import text_of
 
 
 async def check(call: Proposal) -> None:
     scope = call.scope
-    if call.was_shown or not any(guard.action == "mask" for guard in scope.setup.guards.scrubbers):
+    if call.was_shown or not may_hold_placeholder(call.arguments):
+        return
+    if not any(guard.action == "mask" for guard in scope.setup.guards.scrubbers):
         return
 
     def is_quoted(text: str) -> bool:

@@ -23,6 +23,7 @@ class Refused(Exception):
 
 @dataclass(slots=True)
 class Proposal:
+    scope: Scope
     slot: Slot
     request: ToolCall
     found: Tool | None  # By its name, or one that it had formerly.
@@ -35,10 +36,6 @@ class Proposal:
     over_limits: list[str] | None = None  # The Limits that a person is asked to let it pass.
     may_have_acted: bool = False  # An attempt has failed, and not with ModelRetry.
     was_lost: bool = False  # An attempt ended in a time-out or a connection error.
-
-    @property
-    def scope(self) -> Scope:
-        return self.slot.scope
 
     @property
     def tool(self) -> Tool:

@@ -58,8 +58,9 @@ def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
     """Store a call's result with who wrote it: the tool, an outsider, or a model that the tool has asked."""
     if tool and tool.untrusted and _has_run(slot, masked):
         masked = marked(masked, mark_for(tool))
-    asked_before = any(effect.kind == "ask" and not effect.address.in_aside for effect in _recorded_beneath(slot))
-    by_model = asked_before or slot.execution.provenance.has_delegated(slot.address)
+    by_model = slot.execution.provenance.has_delegated(slot.address)
+    for effect in _recorded_beneath(slot):
+        by_model |= effect.kind == "ask" and not effect.address.in_aside
     return slot.execution.seal(masked, "model" if by_model else "tool")
 
 

@@ -10,7 +10,7 @@ from surefoot.errors import ContextWindowExceededError, OutputValidationError
 from surefoot.guardrails import cut as shorten
 from surefoot.journal.address import Address
 from surefoot.models import client_of
-from surefoot.types import Message, Reply, Sealed, rough_tokens, text_of
+from surefoot.types import Message, Reply, Sealed, digests, rough_tokens, text_of
 
 NEARLY_FULL = 0.8
 SMALLEST_PIECE = 500
@@ -94,7 +94,7 @@ def _no_summary(scope: Scope) -> OutputValidationError:
 
 def _size(transcript: Transcript, messages: list[Sealed]) -> int:
     last = transcript.last
-    if last.tokens and [message.digest for message in messages[: len(last.ids)]] == last.ids:
+    if last.tokens and digests(messages[: len(last.ids)]) == last.ids:
         return last.tokens + _rough(messages[len(last.ids) :])
     return _rough(messages)
 

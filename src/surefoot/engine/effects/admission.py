@@ -51,9 +51,13 @@ async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callab
     """Reserve, and write `started`. The caller settles the grant. With `above`, the cap must exceed that."""
     scope, writer = slot.scope, slot.execution.writer
     budgets = scope.budgets if slot.execution.is_counted and (quote.fixed or quote.rate) else ()
+    if not (writer and budgets):
+        grant = await scope.budget.reserve(quote, above=above)
+        await _start(slot, grant, worst_case, None)
+        return grant
     is_first_try = True
     while True:
-        allowed = await allowances(budgets, writer.journal.key, scope.shared.labels) if writer and budgets else []
+        allowed = await allowances(budgets, writer.journal.key, scope.shared.labels)
         # The first try assumes that nothing is used, since reading the counters would add a transaction.
         if is_first_try and _is_roomy(allowed, quote):
             grant = await scope.budget.reserve(quote, above=above)
@@ -66,14 +70,21 @@ async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callab
         claims = [Claim(each.counter, to_dollars(grant.amount), each.most) for each in allowed]
         # An owner that has been replaced may still be waiting for its own attempt at this address.
         reservation = Reservation(slot.execution, f"{slot.address} {slot.attempts}", claims) if claims else None
-        is_first_try = has_started = False
-        try:
-            has_started = await slot.start(spend=worst_case(grant), reservation=reservation)
-        finally:
-            if not has_started:
-                scope.budget.settle(grant, Spend())
-        if has_started:
+        is_first_try = False
+        if await _start(slot, grant, worst_case, reservation):
             return grant
+
+
+async def _start(
+    slot: Slot, grant: Grant, worst_case: Callable[[Grant], Spend], reservation: Reservation | None
+) -> bool:
+    has_started = False
+    try:
+        has_started = await slot.start(spend=worst_case(grant), reservation=reservation)
+    finally:
+        if not has_started:
+            slot.scope.budget.settle(grant, Spend())
+    return has_started
 
 
 def _is_roomy(allowed: list[Allowance], quote: Quote) -> bool:

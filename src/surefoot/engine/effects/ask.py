@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
+from pydantic_core import from_json
+
 from surefoot.engine import guarding
 from surefoot.engine.effects import attempts
 from surefoot.engine.effects.perform import Effect
@@ -15,10 +17,10 @@ from surefoot.engine.transcript import LastRequest
 from surefoot.errors import ModelRefusalError
 from surefoot.events import PartialEvent, TextEvent
 from surefoot.guardrails import cut
-from surefoot.journal.codec import decode, plain
+from surefoot.journal.codec import plain
 from surefoot.journal.entries import Request, Result
 from surefoot.journal.log import RecordedEffect, usage_of, usage_row
-from surefoot.types import Json, Message, ModelSettings, Reply, Sealed, ToolCall, given_settings, reply_from
+from surefoot.types import Json, Message, ModelSettings, Reply, Sealed, ToolCall, digests, given_settings, reply_from
 
 FRAMING = 256  # Tokens allowed for whatever a provider puts around newly added messages.
 _OPTIONS = {"tools": "tools", "output": "output type", "settings": "settings"}  # And what a person calls each.
@@ -46,7 +48,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
         if settings.tool_choice and (not tools or (scope.calls and settings.tool_choice != "none")):
             settings = replace(settings, tool_choice=None)
         self.settings, self._options = settings, _options(scope, tools, output.spec, settings)
-        self._ids = [message.digest for message in messages]
+        self._ids = digests(messages)
         self._kept = _common(last.ids, self._ids)
         request: Request = {"after": last.address, "keep": self._kept} if self._kept else {}
         request["add"] = scope.execution.log.abbreviate(self._ids[self._kept :])
@@ -81,10 +83,12 @@ class AskEffect(Effect[attempts.Paid, Asked]):
             or (last.model, last.options) != (self.head["name"], self._options)
         ):
             return None
-        added = self.messages[self._kept :]
-        if any(isinstance(message.get("content"), list) for message in added):  # It may hold an image or a file.
-            return None
-        return last.tokens + last.unseen + FRAMING + sum(message.size for message in added)
+        bound = last.tokens + last.unseen + FRAMING
+        for message in self.messages[self._kept :]:
+            if isinstance(message.get("content"), list):  # It may hold an image or a file.
+                return None
+            bound += message.size
+        return bound
 
     async def guard(self, slot: Slot, outcome: attempts.Paid) -> Result:
         """Put a live reply through the output guards and the steering rules."""
@@ -150,7 +154,7 @@ class AskEffect(Effect[attempts.Paid, Asked]):
 def _reply_from(message: Message, result: Result) -> Reply:
     unreadable = result.get("unreadable", {})
     calls = [
-        ToolCall(c["id"], c["function"]["name"], decode(c["function"]["arguments"]), unreadable.get(c["id"]))
+        ToolCall(c["id"], c["function"]["name"], from_json(c["function"]["arguments"]), unreadable.get(c["id"]))
         for c in message.get("tool_calls", ())
     ]
     return reply_from(message, calls, result["finish"], usage_of(result))

@@ -36,7 +36,11 @@ class _Relay:
         self.chars += len(text)
         for stage in self.filters:
             text = stage.feed(text)
-        return self._emit(text) if text else None
+        if self.partial or self.handled:
+            return self._emit(text) if text else None
+        if text:  # This is the usual case, and it runs for every few characters.
+            self.scope.publish(TextEvent(self.scope.execution.run_id, self.scope.path, text))
+        return None
 
     async def close(self, *, is_whole: bool) -> None:
         text = ""

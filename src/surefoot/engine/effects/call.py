@@ -96,7 +96,7 @@ class CallEffect(Action[_Outcome, CallResult]):
     def carry_over(self, slot: Slot) -> _Outcome | None:
         past, execution = slot.past, slot.execution
         arguments = decoded_arguments(self.tool, self.arguments) if self.tool else self.arguments
-        self._proposal = Proposal(slot, self.request, self.tool, arguments)
+        self._proposal = Proposal(self.scope, slot, self.request, self.tool, arguments)
         slot.call_id = self.request.id
         if slot.address not in execution.cursor.past:
             return None
@@ -258,7 +258,7 @@ class CallEffect(Action[_Outcome, CallResult]):
         ):
             return await super().recall(slot)
         arguments = self.scope.unmask(past.rewritten) if past.rewritten else self.arguments
-        call = self._proposal = Proposal(slot, self.request, self.tool, arguments)
+        call = self._proposal = Proposal(self.scope, slot, self.request, self.tool, arguments)
         try:
             for check in checks.PLAIN:
                 await check(call)
