@@ -96,3 +96,31 @@ def path_to(step: Step, top: Step) -> list[str]:
 
 def is_async(fn: Any) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def inspect_steps(steps: list[Step], depth: int = 0) -> bool:
+    """Refuse duplicate names, at any depth. Says whether any step is known to need a run."""
+    names, needs_run = set(), False
+    for step in steps:
+        names.add(step.name)
+        if step.record or hasattr(step.fn, "_needs_run"):
+            needs_run = True
+        if step.formerly:
+            _refuse_shared_name(step, steps)
+        if step.steps:
+            for group in groups(step):
+                needs_run |= inspect_steps(flatten(group, depth + 1), depth + 1)
+    if len(names) < len(steps):
+        raise UsageError(f"Steps that share a trace need different names. These are duplicates: {repeated(steps)}")
+    return needs_run
+
+
+def _refuse_shared_name(step: Step, steps: list[Step]) -> None:
+    for other in steps:
+        if other is not step and (shared := {*step.formerly} & {other.name, *other.formerly}):
+            raise name_in_use(step.name, other.name, min(shared))
+
+
+def is_known_to_wait(step: Step) -> bool:
+    """Whether it is known to wait for a model, the journal or async code."""
+    return step.record or hasattr(step.fn, "lm_model") or is_async(step.fn) or any(map(is_known_to_wait, step.steps))

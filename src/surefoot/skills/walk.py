@@ -31,14 +31,13 @@ from surefoot.skills.steps import (
     StepResult,
     Trace,
     flatten,
-    groups,
+    inspect_steps,
     is_async,
+    is_known_to_wait,
     path_to,
-    repeated,
 )
 from surefoot.skills.trail import Branch, Trail
 from surefoot.tools import Wait
-from surefoot.tools.options import name_in_use
 
 T = TypeVar("T")
 
@@ -97,7 +96,7 @@ class Walk:
         self.skill, self.ctx = skill, SkillContext(entry, Trace(), ROOT)
         self.results: dict[str, StepResult] = {}
         self.steps = flatten((skill,))
-        needs_run = _inspect(self.steps)
+        needs_run = inspect_steps(self.steps)
         if cost_budget is not None:
             cost_budget = check_budget(cost_budget)
         if run_id is not None:
@@ -223,7 +222,7 @@ class Walk:
         try:
             if step.record or (is_in_doubt and await within(_holds_a_call)):
                 result = await self._record(step, None)
-            elif self.threaded or isinstance(top, Scope) or top.opening or _waits(step):
+            elif self.threaded or isinstance(top, Scope) or top.opening or is_known_to_wait(step):
                 result = _checked(step, await self._call(step))
             else:
                 result = _checked(step, await resolved(self._bound(step)()))
@@ -329,34 +328,6 @@ async def _holds_a_call(scope: Scope | None) -> bool:
     """Whether the step that this scope is for was recorded."""
     past = scope and scope.execution.cursor.past.get(scope.address)
     return bool(past and past.effects("call"))
-
-
-def _inspect(steps: list[Step], depth: int = 0) -> bool:
-    """Refuse duplicate names, at any depth. Says whether any step is known to need a run."""
-    names, needs_run = set(), False
-    for step in steps:
-        names.add(step.name)
-        if step.record or hasattr(step.fn, "_needs_run"):
-            needs_run = True
-        if step.formerly:
-            _refuse_shared_name(step, steps)
-        if step.steps:
-            for group in groups(step):
-                needs_run |= _inspect(flatten(group, depth + 1), depth + 1)
-    if len(names) < len(steps):
-        raise UsageError(f"Steps that share a trace need different names. These are duplicates: {repeated(steps)}")
-    return needs_run
-
-
-def _refuse_shared_name(step: Step, steps: list[Step]) -> None:
-    for other in steps:
-        if other is not step and (shared := {*step.formerly} & {other.name, *other.formerly}):
-            raise name_in_use(step.name, other.name, min(shared))
-
-
-def _waits(step: Step) -> bool:
-    """Whether it is known to wait for a model, the journal or async code."""
-    return step.record or hasattr(step.fn, "lm_model") or is_async(step.fn) or any(map(_waits, step.steps))
 
 
 def _checked(step: Step, result: Any) -> StepResult:
