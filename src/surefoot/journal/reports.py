@@ -242,9 +242,9 @@ class _Selection:
                 conditions.append("value IN (?, ?)")
                 values += either
             else:
-                conditions.append(
-                    f"run_id IN (SELECT run_id FROM spending WHERE label = ? AND value IN (?, ?){during})"
-                )
+                # The time comes first because the rows are in its order, which makes the set quicker to build.
+                others = f"SELECT first_call, run_id FROM spending WHERE label = ? AND value IN (?, ?){during}"
+                conditions.append(f"(first_call, run_id) IN ({others})")
                 values += (name, *either, *times)
         return " AND ".join(conditions), values
 
