@@ -130,6 +130,7 @@ def cases() -> dict[str, tuple[str, dict[str, object], Size, int]]:
         **{name: ("runs", query, size_of("runs"), size) for name, (query, size) in lists.items()},
         "inbox": ("inbox", {}, size_of("items"), 50),
         "inbox by a label of all runs": ("inbox", {"label.env": "live"}, size_of("items"), 50),
+        "inbox, search with no match": ("inbox", {"search": "иванов"}, size_of("items"), 0),
         "inbox's count": ("waiting", {}, int, RUNS // 50 + 1),
         "spending by day, agent and model": ("spending", {}, size_of("days"), 30),
         "the same, of one tenant": ("spending", {"label.tenant": "t7"}, size_of("models"), 3),

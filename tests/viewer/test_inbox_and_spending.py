@@ -77,6 +77,7 @@ async def test_working_through_the_inbox(either, viewer, page):
     await card["mail"].get_by_role("link", name="tenant other").click()
     await expect(page.locator(".pending")).to_have_count(1)
     await page.get_by_label("tenant").clear()
+    assert [item["run"] for item in (await viewer.get("inbox", search="GIFT task"))["items"]] == ["gift"]
 
     # Someone else decides the first. No card may move, or a click would land on another.
     await card["ship"].hover()

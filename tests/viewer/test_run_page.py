@@ -76,7 +76,7 @@ async def test_three_decisions_an_edit_and_a_resume_elsewhere(either, viewer, pa
     await amount.fill("12.5")
     await page.get_by_label("currency").fill("USD")
     await amount.press("Enter")
-    await expect(page.locator(".review dd")).to_have_text(['"002"', "12.5 was 20", '"USD"'])
+    await expect(page.locator(".review dd")).to_have_text(['"002"', "12.5 instead of 20", '"USD" instead of "EUR"'])
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
     await expect(page.locator(".decision", has_text="002")).to_contain_text("amount: 12.5")

@@ -135,6 +135,30 @@ async def test_arguments_are_shown_exactly(viewer):
     assert [each["shown"] for each in item["arguments"]] == ["9007199254740993", '"Zoë \\u202e001\\u200b"']
 
 
+async def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(viewer):
+    @tool(requires_approval=True)
+    def pay(account: int, amount: float, note: str):
+        return f"{account} {amount} {note}"
+
+    model = script(calls(("pay", {"account": 2**53 + 1, "amount": "120", "note": EMAIL})))
+    pause = await paused(agent := Agent("a", "", llm=model, tools=[pay]))
+    edit = {"run": pause.run_id, "pending": pause.pending[0].id, "action": "approve"}
+    response = await viewer.request("/api/decide", method="POST", json=edit | {"edits": {"amount": {"text": "80"}}})
+    assert response.status == 204, await response.text()
+    assert (await agent.resume(pause.run_id)).content == f"9007199254740993 80.0 {EMAIL}"
+
+
+async def test_a_time_out_takes_an_item_out_of_the_inbox(viewer):
+    @tool(requires_approval=True, approval_timeout=0.001)
+    def pay(): ...
+
+    pause = await paused(Agent("a", "", llm=script(calls("pay")), tools=[pay]))
+    while await viewer.get("waiting"):
+        await asyncio.sleep(0.001)
+    page = await viewer.get("run", run=pause.run_id)
+    assert (page["pending"], page["timed_out"], page["rows"][-1]["status"]) == ([], ["pay"], "expired")
+
+
 async def test_paging_and_filters(either, viewer):
     made = [(await Agent(f"a{n % 2}", "", llm=TestModel()).run(f"Take {n}% off")).trace_id for n in range(103)]
     seen, older = [], {}

@@ -58,9 +58,7 @@ def need_of(item: PendingItem) -> Need:
 
 
 def card_of(item: PendingItem, run_id: str, vault: Vault) -> Card:
-    real, defaults = as_pending(item, run_id, vault), vault.unmask(item.defaults or {})
-    # Those with a dot are the fields of nested models.
-    unsaid = {name: value for name, value in defaults.items() if "." not in name and name not in real.arguments}
+    real, unsaid = as_pending(item, run_id, vault), unsaid_defaults(item, vault)
     schema, need = real.schema or {}, need_of(item)
     shown = arguments_of(real.arguments) + arguments_of(unsaid, dict.fromkeys(unsaid, "the default"))
     return {
@@ -79,6 +77,12 @@ def card_of(item: PendingItem, run_id: str, vault: Vault) -> Card:
         "expects": _expects(schema),
         "fields": _edits(real.arguments | unsaid) if is_editable(item) else _parts(schema),
     }
+
+
+def unsaid_defaults(item: PendingItem, vault: Vault) -> Json:
+    """The arguments that the call leaves to their defaults. Those with a dot are the fields of nested models."""
+    defaults: Json = vault.unmask(item.defaults or {})
+    return {name: value for name, value in defaults.items() if "." not in name and name not in item.arguments}
 
 
 def is_editable(item: PendingItem) -> bool:

@@ -20,7 +20,7 @@ from surefoot.journal import open_journal
 from surefoot.journal.view import RunView
 from surefoot.runs.decisions import open_item
 from surefoot.types import Json
-from surefoot.viewer.cards import Argument, arguments_of, is_editable, literal
+from surefoot.viewer.cards import Argument, arguments_of, is_editable, literal, unsaid_defaults
 
 
 class Typed(BaseModel):
@@ -40,8 +40,8 @@ class Choice(Typed):
 async def preview(choice: Choice) -> list[Argument]:
     """What `decide` would store."""
     if choice.action == "approve":
-        before, after = await _edited(choice)
-        return arguments_of(after, {key: f"was {literal(old)}" for key, old in before.items() if old != after[key]})
+        _, shown = await _edited(choice)
+        return shown
     if choice.action == "resolve":
         return arguments_of({"result": _value(choice)})
     return arguments_of(answer if isinstance(answer := await _answer(choice), dict) else {"answer": answer})
@@ -51,7 +51,7 @@ async def decide(choice: Choice) -> None:
     item = (choice.run, choice.pending)
     match choice.action:
         case "approve":
-            await runs.approve(*item, (await _edited(choice))[1] if choice.edits else None)
+            await runs.approve(*item, (await _edited(choice))[0] if choice.edits else None)
         case "deny":
             await runs.deny(*item, choice.text)
         case "rerun":
@@ -62,17 +62,21 @@ async def decide(choice: Choice) -> None:
             await runs.answer(*item, await _answer(choice))
 
 
-async def _edited(choice: Choice) -> tuple[Json, Json]:
-    """The call's arguments before and after the edits. Those that were not touched never pass through the browser."""
+async def _edited(choice: Choice) -> tuple[Json, list[Argument]]:
+    """The call's arguments with the edits, and as they are shown. Untouched ones never pass through the browser."""
     stored, item = await open_item(await open_journal(), choice.run, choice.pending, "approval")
     if not is_editable(item):
         raise UsageError(f"{item.tool} is a skill's step, whose input cannot be edited. Approve or deny it as it is.")
-    before: Json = Vault(b"", stored.values).unmask(item.arguments)
-    after = before | _values(choice)
-    faults = _faults(after, RunView(stored).schema_of(item))
+    vault, schema = Vault(b"", stored.values), RunView(stored).schema_of(item) or {}
+    for name, typed in choice.edits.items():  # A model may have written a number in quotes.
+        parameter = schema.get("properties", {}).get(name)
+        typed.is_json |= isinstance(parameter, dict) and parameter.get("type") in ("number", "integer", "boolean")
+    asked, unsaid, edits = vault.unmask(item.arguments), unsaid_defaults(item, vault), _values(choice)
     # The tool has accepted the model's own values, even where its schema is stricter.
-    _refuse(each for each in faults if each.path and each.path[0] in choice.edits)
-    return before, after
+    _refuse(each for each in _faults(asked | edits, schema) if each.path and each.path[0] in edits)
+    before = asked | unsaid
+    changes = {key: f"instead of {literal(before.get(key))}" for key in edits}
+    return asked | edits, arguments_of(before | edits, dict.fromkeys(unsaid, "the default") | changes)
 
 
 async def _answer(choice: Choice) -> object:
@@ -84,10 +88,10 @@ async def _answer(choice: Choice) -> object:
     return answer
 
 
-def _faults(value: object, schema: Json | None) -> Iterator[ValidationError]:
+def _faults(value: object, schema: Json) -> Iterator[ValidationError]:
     # An MCP server's schema may refer to a URL. The empty registry fetches nothing, and leaves the check to the tool.
     with suppress(Unresolvable):
-        yield from Draft202012Validator(schema or {}, registry=Registry()).iter_errors(value)
+        yield from Draft202012Validator(schema, registry=Registry()).iter_errors(value)
 
 
 def _refuse(faults: Iterable[ValidationError]) -> None:

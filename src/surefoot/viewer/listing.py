@@ -1,5 +1,6 @@
 """The data of the list of runs."""
 
+import sqlite3
 import time
 from collections import defaultdict
 from functools import partial
@@ -15,7 +16,6 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal, pending
 from surefoot.journal.connection import Connection, marks
 from surefoot.journal.search import folded
-from surefoot.journal.sqlite import SQLite
 from surefoot.journal.store import RunRow
 from surefoot.runs.listing import STATUSES, Where, page_rows
 from surefoot.viewer.cards import Need, need_of
@@ -39,6 +39,7 @@ class Filters(BaseModel):
     agent: str | None = None
     conversation: str | None = None
     labels: dict[str, str] = {}
+    search: str = Field(default="", max_length=200)
 
     def where(self, db: Connection) -> Where:
         where = Where()
@@ -51,12 +52,12 @@ class Filters(BaseModel):
         for column, wanted in (("agent", self.agent), ("conversation_id", self.conversation)):
             if wanted:
                 where.add(f"{column} = ?", check_id(wanted, column))
+        _search(db, where, self.search)
         return where
 
 
 class ListQuery(Filters):
     status: str | None = None
-    search: str = Field("", max_length=200)
     hours: float | None = Field(None, gt=0, le=10**6)
     at: FiniteFloat | None = None  # With `after`: the start time and id of the last run of the page before.
     after: str = ""
@@ -98,7 +99,6 @@ async def run_list(given: ListQuery) -> ListPage:
         where.add("problem IS NOT NULL")
     if given.at is not None:
         where.add("(started, id) < (?, ?)", given.at, check_id(given.after, "after"))
-    _search(journal, where, given.search)
     since = time.time() - given.hours * 3600 if given.hours else None
     found = await page_rows(where, None if given.status == STUCK else given.status, since, PAGE + 1)
     rows = found[:PAGE]
@@ -113,13 +113,15 @@ async def run_list(given: ListQuery) -> ListPage:
     }
 
 
-def _search(journal: Journal, where: Where, search: str) -> None:
+def _search(db: Connection, where: Where, search: str) -> None:
     """Each word has to be somewhere in the task, or the whole search in the id."""
     if len(words := set(search.split())) > MOST_WORDS:
         raise UsageError(f"A search may have {MOST_WORDS} words, not {len(words)}.")
-    like = "LIKE" if isinstance(journal.db, SQLite) else "ILIKE"  # Either ignores the case of ASCII letters.
+    like = "LIKE" if isinstance(db, sqlite3.Connection) else "ILIKE"  # Either ignores the case of ASCII letters.
     if not words:
         return
+    if "\0" in search:
+        raise UsageError("A search cannot hold a null character.")
     matches, whole = f"{like} ? ESCAPE '!'", _escaped(search.strip())
     in_task = " AND ".join(f"COALESCE(search_text, task) {matches}" for _ in words)
     # The middle of a random id would match an order's number by chance.

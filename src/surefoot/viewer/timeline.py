@@ -139,7 +139,7 @@ class Timeline:
         if view.guard and effect.error:
             cause = f"By the guard {view.guard}: {effect.error['message']}"
             if effect.kind == "record":  # It stands for the check of the task.
-                row["kind"], row["name"] = "guard", view.guard
+                row["kind"], row["name"], cause = "guard", view.guard, effect.error["message"]
         if cause:
             row["cause"] = _preview(cause)
         row["cost"] = effect.cost

@@ -31,6 +31,8 @@ function textFilter(query, name, title, attributes = {}) {
     h("input", { name, type: "search", maxlength: 200, placeholder: "Any", autocomplete: "off", value: query[name], ...attributes }));
 }
 
+const searchFilter = (query) => textFilter(query, "search", "Search", { placeholder: "Words of the task, or a run id" });
+
 /** A field for each label that runs have, and for any other that the address names. */
 const labelFilters = (query, names) =>
   [...new Set([...names, ...labelsIn(query)])].map((name) => textFilter(query, labelKey(name), name, { title: "The label's whole value" }));

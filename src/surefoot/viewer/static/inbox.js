@@ -55,6 +55,7 @@ function inboxPage(query) {
     return [
       h("h1", {}, "Inbox", h("span.muted.aside", {}, "oldest first")),
       filterForm(query, ["inbox", "need"],
+        searchFilter(query),
         selectFilter(query, "agent", "Agent", anyOf(same(data.agents))),
         textFilter(query, "conversation", "Conversation"),
         labelFilters(query, data.label_names)),

@@ -55,7 +55,7 @@ function listPage(query) {
     view: () => [
       h("h1", {}, "Runs"),
       filterForm(query, [],
-        textFilter(query, "search", "Search", { placeholder: "Words of the task, or a run id" }),
+        searchFilter(query),
         selectFilter(query, "agent", "Agent", anyOf(same(data.agents))),
         selectFilter(query, "status", "Status", anyOf(same(data.statuses))),
         selectFilter(query, "hours", "Started", anyOf(PERIODS)),
