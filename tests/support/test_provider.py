@@ -19,13 +19,14 @@ def brain(request):
 
 def chat(url, stream):
     import openai
+    from openai.lib.streaming.chat import ChatCompletionStreamState
 
     messages, tools = [USER], [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
     with openai.OpenAI(base_url=url + "/v1", api_key=KEY) as client:
         while True:
             if stream:
                 options = {"stream": True, "stream_options": {"include_usage": True}}
-                state = openai.lib.streaming.chat.ChatCompletionStreamState()
+                state = ChatCompletionStreamState()
                 for chunk in client.chat.completions.create(model="m", messages=messages, tools=tools, **options):
                     state.handle_chunk(chunk)
                 reply = state.get_final_completion()
