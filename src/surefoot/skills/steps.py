@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from surefoot.errors import UsageError
+from surefoot.tools.options import name_in_use
 
 DEEPEST = 100
 
