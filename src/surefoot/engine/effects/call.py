@@ -109,7 +109,8 @@ class CallEffect(Action[_Outcome, CallResult]):
             if execution.accounts.unclaimed_beneath(slot.address):
                 raise execution.accounts.dispute(slot.address, f"the tool {slot.name} (effect {slot.address})")
             self.has_side_effect = past.side_effect is None  # Format 1 does not say, so it may have had one.
-        if not self.fits(execution.cursor.past[slot.address]):  # Only a strict resume comes to another's address.
+        # Only a strict resume comes to another call's address. A fork may hold just what lay beneath this one.
+        if (node := execution.cursor.past[slot.address]).role == "call" and not self.fits(node):
             raise execution.accounts.dispute(slot.address, f"what was asked about effect {slot.address}")
         if outcome := super().carry_over(slot):
             return outcome
