@@ -10,7 +10,7 @@ from surefoot import Agent, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.testing import FunctionModel
-from tests.support.scripts import calls, replayed, results, since_task, task_of
+from tests.support.scripts import calls, replayed, results, script, since_task, task_of
 
 
 def inbox(times=1):
@@ -54,3 +54,19 @@ async def test_a_paused_turn_keeps_its_history_and_replays(either, tmp_path, tim
             result = await inbox(times).resume("r")
     assert result.value == "I am kim@example.org" + "|Refund" * times
     assert (await replayed(inbox(times), "r", tmp_path)).value.endswith("|Refund" * times)
+
+
+async def test_a_fork_from_any_point_answers_and_is_erased_with_the_conversation(either):
+    clerk = Agent("clerk", llm=FunctionModel(lambda messages, info: f"{len(messages)} messages"))
+
+    async def ask() -> str:
+        return (await clerk.run("Go", conversation_id="c")).content
+
+    desk = Agent("desk", llm=script(calls("ask")), tools=[tool(ask, idempotent=True)], memory=False)
+    for run_id in ("first", "r"):
+        await desk.run("Go", run_id=run_id)
+    points = range(len((await runs.get("r")).effects) + 1)
+    answers = [(await desk.fork("r", at=at)).content for at in points]
+    assert answers == ["6 messages"] * 3 + ["4 messages"] * 3
+    await runs.erase(conversation_id="c")
+    assert await runs.list() == []

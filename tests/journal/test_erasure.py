@@ -192,6 +192,14 @@ async def test_a_conversation_of_the_first_release_can_be_erased(either, postgre
     assert sql("SELECT * FROM exchanges") == sql("SELECT * FROM vault WHERE holder NOT LIKE 'run %'") == []
 
 
+async def test_so_can_one_that_a_sub_agent_held_in_the_first_release(either, postgres):
+    load_release_journal()
+    copy = "SELECT 'inner', 'chat 2/@night clerk/', 1, messages FROM conversations WHERE exchange = 'short-1 '"
+    sql(f"INSERT INTO conversations {copy}")
+    assert await runs.erase(conversation_id="inner") == 1
+    assert "chat" not in [run.id for run in await runs.list()]
+
+
 @pytest.mark.parametrize("given", [{}, {"labels": {}}, {"labels": {"customer": None}}, {"conversation_id": ""}])
 async def test_erase_has_to_be_told_what_to_erase(given):
     await desk().run("look_up zelda")

@@ -21,7 +21,7 @@ from surefoot.engine.trial import Trial, current_trial
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError, UsageError
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, conversations, open_journal
 from surefoot.journal.address import ROOT
 from surefoot.journal.commits import releasing_on_error
 from surefoot.journal.entries import Entry, Input
@@ -234,6 +234,7 @@ def _fork(journal: Journal, stored: StoredRun, at: int, runnable: Startable, inv
     execution.writer.row.task = stored.row.task
     execution.writer.index()
     execution.writer.note_original(run_id)
+    execution.writer.execute(conversations.JOIN_FORK, (execution.run_id, run_id))
     execution.vault.values |= stored.values
     execution.vault.fresh += stored.values.items()
     # An effect that has others beneath it past the fork point has to be entered again.

@@ -17,7 +17,12 @@ from surefoot.types import Json, Origin, Sealed
 
 SUMMARY = "summary"  # The source of the one exchange that summarises the first messages.
 # A resume leaves the row as it is: `attached` is how a deleted conversation stays deleted.
-JOIN = "INSERT INTO conversation_runs VALUES (?, ?, ?, 1) ON CONFLICT DO NOTHING"
+# Only a version may come later, since a sub-agent that copies the history can join before the one that names it.
+JOIN = """INSERT INTO conversation_runs VALUES (?, ?, ?, 1) ON CONFLICT (run_id, conversation)
+    DO UPDATE SET version = excluded.version WHERE conversation_runs.version = 0 AND excluded.version > 0"""
+# A fork adds to no conversation, but holds what its original's sub-agents read of theirs. Erasing one has to find it.
+JOIN_FORK = """INSERT INTO conversation_runs SELECT ?, conversation, 0, 0 FROM conversation_runs WHERE run_id = ?
+    ON CONFLICT DO NOTHING"""
 
 HISTORY_OF_RUN = """SELECT id FROM exchanges JOIN conversation_runs AS run ON run.conversation = exchanges.conversation
     WHERE run_id = ? AND added <= run.version AND (removed IS NULL OR removed > run.version)"""

@@ -69,9 +69,19 @@ def _move_conversations(db: Connection) -> None:
             # A sub-agent's source ended in its address and a slash. Nothing says which guards the messages passed.
             exchange = conversations.Exchange(name, source.removesuffix("/"), messages, values, masking="unknown")
             conversations.insert(db, vault, exchange, position, version=position)
+            if source.endswith("/") and (run_id := _run_of(db, source)):
+                db.execute(conversations.JOIN, (run_id, name, 0))
         latest = max(position for _, position, _ in rows)
         db.execute("INSERT INTO conversation_versions VALUES (?, ?)", (name, latest))
     db.execute("DELETE FROM vault WHERE substr(holder, 1, 13) = 'conversation '")
+
+
+def _run_of(db: Connection, source: str) -> str | None:
+    """Nothing else says which conversation a sub-agent had. A source is a run's id, a space and an address."""
+    while source := source.rpartition(" ")[0]:  # Both may hold spaces too.
+        if db.execute("SELECT 1 FROM runs WHERE id = ?", (source,)).fetchone():
+            return source
+    return None
 
 
 def _link_runs_to_conversations(db: Connection) -> None:
@@ -91,6 +101,7 @@ def _link_runs_to_conversations(db: Connection) -> None:
         while original in originals:
             original = originals[original]
         db.execute("UPDATE runs SET forked_conversation = ? WHERE id = ?", (named.get(original), fork))
+        db.execute(conversations.JOIN_FORK, (fork, original))
 
 
 _CONVERSATIONS: list[Step] = [
