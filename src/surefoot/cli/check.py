@@ -16,10 +16,12 @@ from surefoot.cli.target import load, load_factory
 from surefoot.engine.checks.provenance import is_always_doubted
 from surefoot.engine.invocation import runnable_behind, runnable_of
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import block_on, resolved
+from surefoot.engine.threads import block_on
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
 from surefoot.models import Model, client_of, resolve_model, schema_problems
+from surefoot.runs.checking import check_with
+from surefoot.runs.deps import DepsMaker
 from surefoot.tools import Tool
 from surefoot.types import Json
 
@@ -49,7 +51,7 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
         survey.visit(found)
         warnings = survey.warnings()
         with redirect_stdout(sys.stderr):
-            tried = block_on(_try_runs(found, deps)) if with_runs else []
+            tried = block_on(check_with(found, DepsMaker(load_factory(deps)) if deps else None)) if with_runs else []
             warnings += block_on(_runs_of_others(found)) if with_runs and not tried else []
     is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
@@ -63,10 +65,6 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
         if with_runs:
             _print_runs(tried)
     sys.exit(terminal.DONE if is_ok else terminal.FAILED)
-
-
-async def _try_runs(target: Any, deps: str | None) -> list[runs.RunCheck]:
-    return await runs.check(target, await resolved(load_factory(deps)()) if deps else None)
 
 
 async def _runs_of_others(target: Any) -> list[Json]:

@@ -11,9 +11,10 @@ import click
 
 from surefoot import evals
 from surefoot.cli import junit, options, terminal
-from surefoot.cli.target import load, load_scorer, make_deps
+from surefoot.cli.target import load, load_factory, load_function
 from surefoot.cli.terminal import dollars, line, paint, squeezed
-from surefoot.engine.threads import block_on
+from surefoot.config import accepts
+from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import UsageError
 from surefoot.evals import Comparison, Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of
@@ -108,7 +109,7 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
     if chosen.baseline is not None and chosen.baseline == chosen.name:
         raise UsageError("--baseline must name another evaluation than --name does.")
     baseline = None if chosen.baseline is None else await evals.report(chosen.baseline)
-    journal, deps = await open_journal(), await make_deps(chosen.deps)
+    journal, deps = await open_journal(), await _deps(chosen.deps) if chosen.deps else None
     if baseline and {trial.key for trial in baseline.results}.isdisjoint(case_keys(journal, cases)):
         raise UsageError(f"The baseline {chosen.baseline!r} has none of the cases in {chosen.cases}.")
     if chosen.junit_path:
@@ -136,9 +137,15 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
     return report, baseline
 
 
+async def _deps(target: str) -> object:
+    if not accepts(factory := load_factory(target), 0):
+        raise UsageError("All the trials share their deps, so --deps must name a function that needs no arguments.")
+    return await resolved(factory())
+
+
 def _scorer(name: str) -> Scorer:
     if ":" in name:
-        return load_scorer(name)
+        return load_function(name, "--scorer", "takes (case, outcome)")
     if name not in _BUILT_IN:
         raise UsageError(
             f"There is no scorer {name!r}. Choose from {', '.join(_BUILT_IN)}, or name your own as module:function. "

@@ -18,9 +18,9 @@ from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
-from surefoot.cli.target import load, make_deps
+from surefoot.cli.target import load, load_factory
 from surefoot.cli.terminal import complain, line, prose, say
-from surefoot.config import setting
+from surefoot.config import check_id, setting
 from surefoot.engine import start
 from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.threads import block_on
@@ -29,6 +29,7 @@ from surefoot.journal import open_journal
 from surefoot.journal.codec import json_or_text
 from surefoot.journal.values import SUBMITTED
 from surefoot.runs.commands import command
+from surefoot.runs.deps import DepsMaker
 from surefoot.types import AgentResult, Json
 
 LONGEST_INPUT = 16 * 2**20
@@ -70,7 +71,7 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
             refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
         elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
             raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
-        text, deps = _read_task(task), block_on(make_deps(given["deps"]))
+        text, deps = _read_task(task), block_on(_make_deps(given["deps"], run_id, labels))
 
         async def begin() -> Any:
             if runnable_of(found).kind == "skill":
@@ -114,8 +115,19 @@ def resume(
         deps = deps or launch.get("deps")
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
-        session = _Session(found, run_id, block_on(make_deps(deps)), launch, stdout, as_json)
+        session = _Session(found, run_id, block_on(_make_deps(deps, run_id)), launch, stdout, as_json)
         session.see_through(lambda: session.resume(budget, take_over))
+
+
+async def _make_deps(factory: str | None, run_id: str, labels: dict[str, str] | None = None) -> object:
+    """With no `labels`, the factory gets those that the run has, if it exists."""
+    if not factory:
+        return None
+    maker = DepsMaker(load_factory(factory))
+    if labels is None:
+        found = await (await open_journal()).rows("id = ?", [check_id(run_id, "run_id")])
+        labels = found[0].labels if found else {}
+    return await maker.make(run_id, labels)
 
 
 def refuse_for_skill(**given: Any) -> None:

@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Any
 
 from surefoot.engine.invocation import is_runnable, runnable_of
-from surefoot.engine.threads import resolved
 from surefoot.errors import SurefootError, UsageError
 
 _FORM = "Write it as module:name or path/to/file.py:name."
@@ -40,16 +39,6 @@ def load_factory(target: str) -> Callable[..., Any]:
 def load_function(target: str, option: str, purpose: str) -> Callable[..., Any]:
     if not callable(found := _look_up(target)[2]):
         raise UsageError(f"{option} must name a function that {purpose}, and {target} does not. {_FORM}")
-    return found  # type: ignore[no-any-return]
-
-
-async def make_deps(factory: str | None) -> Any:
-    return await resolved(load_factory(factory)()) if factory else None
-
-
-def load_scorer(target: str) -> Callable[..., Any]:
-    if not callable(found := _look_up(target)[2]):
-        raise UsageError(f"--scorer must name a function of (case, outcome), and {target} does not. {_FORM}")
     return found  # type: ignore[no-any-return]
 
 

@@ -3,16 +3,18 @@
 import asyncio
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from surefoot.engine import counting, failures, start
 from surefoot.engine.execution import Execution
-from surefoot.engine.invocation import Invocation, runnable_of
+from surefoot.engine.invocation import Invocation, Runnable, runnable_of
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import current
 from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.store import StoredRun
+from surefoot.journal.values import SUBMITTED
+from surefoot.runs.deps import DepsMaker
 from surefoot.runs.listing import Where
 
 Verdict = Literal["continues", "asks_again", "blocked"]
@@ -25,9 +27,14 @@ class RunCheck:
     reason: str
 
 
-async def check(agent_or_skill: object, deps: Any = None) -> list[RunCheck]:
+async def check(agent_or_skill: object, deps: object = None) -> list[RunCheck]:
     """Try the unfinished runs of that name against this code, the oldest first. Nothing is sent, called or written."""
-    runnable, journal = runnable_of(agent_or_skill), await open_journal()
+    return await check_with(agent_or_skill, None if deps is None else DepsMaker(lambda: deps))
+
+
+async def check_with(target: object, deps: DepsMaker | None) -> list[RunCheck]:
+    """The same, with deps that are made for each run as a worker would make them."""
+    runnable, journal = runnable_of(target), await open_journal()
     names = (runnable.name, *runnable.formerly)
     where = Where().add(f"agent IN ({', '.join('?' * len(names))})", *names).add("status != 'done'")
     found = []
@@ -35,7 +42,7 @@ async def check(agent_or_skill: object, deps: Any = None) -> list[RunCheck]:
         stored = await journal.find(row.id)
         if stored and _may_be_resumed(stored):
             # In a task of its own, so that a check made from inside a run does not become a part of that run.
-            trial = asyncio.create_task(_try(agent_or_skill, deps, journal, stored), context=_outside_any_run())
+            trial = asyncio.create_task(_try(runnable, deps, journal, stored), context=_outside_any_run())
             found.append(RunCheck(row.id, *await trial))
     return found
 
@@ -52,23 +59,24 @@ def _may_be_resumed(stored: StoredRun) -> bool:
     return status != "done" and (status != "cancelled" or stored.log.end.get("status") == "cancelled")
 
 
-async def _try(target: object, deps: Any, journal: Journal, stored: StoredRun) -> tuple[Verdict, str]:
-    runnable, given = runnable_of(target), stored.log.input
-    if given.get("kind") == "submitted":
-        return "continues", "It has not started."
-    if given.get("kind") != runnable.kind:
+async def _try(runnable: Runnable, deps: DepsMaker | None, journal: Journal, stored: StoredRun) -> tuple[Verdict, str]:
+    given = stored.log.input
+    if given.get("kind") not in (runnable.kind, SUBMITTED):
         return "blocked", f"It is a run of the {given.get('kind')} of that name, and this is not one."
     try:
         counting.check_beforehand(runnable, stored.row.labels)
     except UsageError as error:
         return "blocked", str(error)
+    if given.get("kind") == SUBMITTED:
+        return "continues", "It has not started."
     execution = Execution.of(Mode.CHECK, stored, journal.key)
     if execution.accounts.are_settled:
         return "continues", "It holds no side effect or approval."
     if not given.get("entry_is_json", True):
         return "continues", "It was not tried, since its entry is not JSON data and cannot be rebuilt."
     try:
-        await start.run(runnable, Invocation(deps=deps), execution)
+        made = await deps.make(stored.row.id, stored.row.labels) if deps else None
+        await start.run(runnable, Invocation(deps=made), execution)
     except ReplayMismatchError as error:
         return "blocked", str(error)
     except (RunPaused, failures.Pause):

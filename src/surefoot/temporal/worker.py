@@ -8,9 +8,9 @@ from temporalio.service import RPCError
 
 from surefoot.agent.base import BaseAgent
 from surefoot.errors import UsageError
+from surefoot.runs.deps import DepsFactory
 from surefoot.skills import Skill
 from surefoot.worker import Worker
-from surefoot.worker.attempt import DepsFactory
 
 LOCAL_SERVER = "localhost:7233"
 

@@ -1,24 +1,20 @@
 """One go at a submitted run: claiming it, and running its agent or skill until it ends, pauses or is stopped."""
 
 import asyncio
-import inspect
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from surefoot.engine import closing, failures, start
 from surefoot.engine.execution import Execution, Outage
 from surefoot.engine.invocation import Invocation, Runnable, runnable_of
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import resolved
 from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal
 from surefoot.journal.queue import Stop
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import SUBMITTED
+from surefoot.runs.deps import DepsMaker
 from surefoot.worker.submission import unpack
-
-DepsFactory = Callable[..., object]
 
 _TO_KEEP_MESSAGE = 5.0  # Seconds that a run which is interrupted as it starts has for getting its task past the guards.
 
@@ -26,9 +22,7 @@ _TO_KEEP_MESSAGE = 5.0  # Seconds that a run which is interrupted as it starts h
 class Attempt:
     """`targets` are agents and skills, by each name that they have or had."""
 
-    def __init__(
-        self, journal: Journal, targets: Mapping[str, object], deps: DepsFactory | None, outage: Outage
-    ) -> None:
+    def __init__(self, journal: Journal, targets: Mapping[str, object], deps: DepsMaker | None, outage: Outage) -> None:
         self.outage = outage
         self.started_by = asyncio.current_task()  # Temporal may have a late second task for the same run.
         self._journal, self._targets, self._deps = journal, targets, deps
@@ -123,10 +117,10 @@ class Attempt:
         execution.is_being_prepared = packed is None
         runnable = self._runnable(execution.writer.row.agent)
         invocation = Invocation() if packed is None else unpack(packed, runnable)
-        invocation.deps = await _make_deps(self._deps, execution.run_id, execution.labels)
+        invocation.deps = await self._deps.make(execution.run_id, execution.labels) if self._deps else None
         if packed is None:
             start.check_identity(StoredRun(execution.writer.row, execution.log), runnable)
-            if execution.log.input.get("deps") and invocation.deps is None and self._deps is None:
+            if execution.log.input.get("deps") and self._deps is None:
                 raise UsageError(f"Run {execution.run_id} was started with deps, and this worker has no deps factory.")
         execution.is_being_prepared = False
         await start.run(runnable, invocation, execution)
@@ -135,21 +129,3 @@ class Attempt:
         if name not in self._targets:
             raise UsageError(f"The worker has no agent or skill named {name!r}. It has: {', '.join(self._targets)}.")
         return runnable_of(self._targets[name])
-
-
-async def _make_deps(factory: DepsFactory | None, run_id: str, labels: Mapping[str, str]) -> Any:
-    if factory is None:
-        return None
-    try:
-        signature = inspect.signature(factory)
-    except ValueError:  # Such as `dict`, which has no signature.
-        return await resolved(factory())
-    named = {"labels": dict(labels)} if "labels" in signature.parameters else {}
-    try:
-        signature.bind(**named)
-    except TypeError:  # Its one other parameter, before or after `labels`, is for the run's id.
-        first, *others = signature.parameters
-        if first == "labels":
-            return await resolved(factory(**named, **dict.fromkeys(others[:1], run_id)))
-        return await resolved(factory(run_id, **named))
-    return await resolved(factory(**named))

@@ -18,8 +18,9 @@ from surefoot.journal.connection import Connection
 from surefoot.journal.queue import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.journal.watching import Poller
+from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import can_go_on
-from surefoot.worker.attempt import Attempt, DepsFactory
+from surefoot.worker.attempt import Attempt
 
 MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
 SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the guilty one takes no others with it.
@@ -43,7 +44,7 @@ class _Rest(NamedTuple):
 
 class Runner:
     def __init__(
-        self, journal: Journal, targets: Mapping[str, object], deps: DepsFactory | None, task_queue: str
+        self, journal: Journal, targets: Mapping[str, object], deps: DepsMaker | None, task_queue: str
     ) -> None:
         self.journal, self.targets, self.task_queue = journal, targets, task_queue
         self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")

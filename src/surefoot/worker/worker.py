@@ -17,9 +17,9 @@ from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.watching import Poller
+from surefoot.runs.deps import DepsFactory, DepsMaker
 from surefoot.runs.following import result_of, until_done
 from surefoot.skills import Skill
-from surefoot.worker.attempt import DepsFactory
 from surefoot.worker.backend import Backend
 from surefoot.worker.embedded import Embedded
 from surefoot.worker.runner import Runner
@@ -49,12 +49,10 @@ class Worker:
         task_queue: str | None = None,
         grace: int = 20,
     ) -> None:
-        if deps is not None and not callable(deps):
-            raise UsageError(f"deps must be a function that returns the deps, not a {type(deps).__name__}.")
         self.targets: Mapping[str, BaseAgent | Skill] = MappingProxyType(_by_name(targets))
         former = {old: target for target in self.targets.values() for old in runnable_of(target).formerly}
         self._served = {**former, **self.targets}
-        self._deps = deps
+        self._deps = None if deps is None else DepsMaker(deps)
         self._backend = _backend(
             temporal, task_queue, check_count(concurrency, "concurrency"), check_count(grace, "grace", 0)
         )
