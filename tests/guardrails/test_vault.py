@@ -5,7 +5,8 @@ import pytest
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.context import GuardContext, active
 from surefoot.guardrails.pii import KINDS
-from surefoot.guardrails.vault import Mended, StandInVault, Vault
+from surefoot.guardrails.stand_ins import StandInVault
+from surefoot.guardrails.vault import Mended, Vault
 
 EMAIL = "kim@example.org"
 

@@ -7,7 +7,8 @@ from typing import Any
 from surefoot.engine import mismatch
 from surefoot.engine.accounts import Accounts
 from surefoot.engine.mode import Mode
-from surefoot.guardrails.vault import StandInVault, Vault
+from surefoot.guardrails.stand_ins import StandInVault
+from surefoot.guardrails.vault import Vault
 from surefoot.journal.address import Address
 from surefoot.journal.codec import encode
 from surefoot.journal.entries import EffectKind, Entry, Request

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from surefoot.errors import ReplayMismatchError
-from surefoot.guardrails.vault import StandInVault, Vault
+from surefoot.guardrails.stand_ins import StandInVault
+from surefoot.guardrails.vault import Vault
 from surefoot.journal.address import Address
 from surefoot.journal.log import Log, RecordedEffect
 from surefoot.types import Json

@@ -14,7 +14,8 @@ from surefoot.evals.reports import Trial
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import scrub, scrub_unread
 from surefoot.guardrails.placeholders import ANY
-from surefoot.guardrails.vault import StandInVault, Vault
+from surefoot.guardrails.stand_ins import StandInVault
+from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
 from surefoot.journal.codec import as_text, comparable
 from surefoot.types import Json

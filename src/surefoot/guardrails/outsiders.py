@@ -19,9 +19,7 @@ class Mark(TypedDict, total=False):
     by: Literal["outsider", "user and outsider", "model"]  # Who wrote it, where its role would mislead.
     since: str  # Where the run or its conversation had first read an outsider's text, by the time of this message.
     trusted_fields: list[str]
-    stored: list[
-        str
-    ]  # For each call that a sub-agent or a plan step made just before: `hashed_words` of its arguments.
+    stored: list[str]  # `hashed_words` of the arguments of each call that a sub-agent or plan step made just before.
 
 
 def mark_of(message: Mapping[str, Any]) -> Mark:

@@ -13,7 +13,7 @@ from surefoot.engine.execution import Execution
 from surefoot.engine.invocation import Invocation, is_runnable, runnable_of
 from surefoot.engine.mode import Mode
 from surefoot.errors import UsageError
-from surefoot.guardrails.vault import StandInVault
+from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.journal.export import read_export
 from surefoot.models import block_requests as block_model_requests
 from surefoot.testing.models import FunctionModel, TestModel
