@@ -18,7 +18,7 @@ def told(text):
 
 
 @pytest.mark.parametrize(
-    "value", [KIM, "https://shop.example/a?b=1", "A-17", "Kim Lee", "/srv/data/a.txt", "4711", "Zoë"]
+    "value", [KIM, "https://shop.example/a?b=1", "A-17", "Kim Lee", "/srv/data/a.txt", "4711", "20.50", "Zoë"]
 )
 def test_a_value_is_vouched_for_in_the_ways_that_people_write_it(value):
     frames = [
@@ -43,6 +43,11 @@ def test_a_value_is_vouched_for_in_the_ways_that_people_write_it(value):
         assert told(text).doubt(value.upper()) is None, text
 
 
+@pytest.mark.parametrize(("text", "amount"), [("Pay $20.50.", 20.5), ('{"total": 500.0}', 500), ("Pay 500", 500.0)])
+def test_an_amount_is_vouched_for_with_or_without_its_last_zeros(text, amount):
+    assert told(text).doubts({"amount": amount}, ["amount"], ()) == []
+
+
 @pytest.mark.parametrize(
     ("text", "value"),
     [
@@ -54,7 +59,7 @@ def test_a_value_is_vouched_for_in_the_ways_that_people_write_it(value):
         ("https://shop.example/a", "https://shop.example/a?x=1"), ("https://shop.example.org", "https://shop.example"),
         ("https://shop.example/go?to=eve.example", "eve.example"), ("/srv/data/a.txt", "/srv/data"),
         ("12.50", "12"), ("12.50", "50"), ("1,100", "100"), ("1,100", "1"), ("A-17", "17"),
-        ("10:30", "30"), ("a * b", "*"),
+        ("10:30", "30"), ("a * b", "*"), ("10.0.0.10", "10.0.0.1"), ("100", "10"), ("v1.10", "v1.1"), ("12.05", "12.5"),
     ],
 )  # fmt: skip
 def test_a_part_or_a_look_alike_is_not(text, value):
@@ -71,6 +76,8 @@ def test_a_part_or_a_look_alike_is_not(text, value):
         ({"iban": "gb82 west 1234"}, "GB82WEST1234"),
         ({"id": 17}, "17"),
         ({"id": "a 17"}, "A17"),
+        ({"amount": 500}, "500.0"),
+        ({"amount": 20.5}, "20.50"),
     ],
 )
 def test_a_result_does_not_vouch_for_what_its_call_was_given(arguments, value):
@@ -138,8 +145,8 @@ def test_all_targets_and_links_must_be_vouched_for():
     assert doubts(to=[{"address": KIM}], cc=None, body="See https://shop.example/a.") == []
     assert doubts(to=[], cc="", body="Hi") == ["It was given no to or cc."]
     assert doubts(to=KIM, cc={"eve@example.net": KIM}, body={"html": "https://shop.example/a?x"}) == [
-        "The target eve@example.net in cc was seen in the result of inbox, and nothing trusted names it.",
-        "The link https://shop.example/a?x in body stands whole in nothing that the run has read.",
+        "The target eve@example.net in `cc` was seen in the result of inbox, and nothing trusted names it.",
+        "The link https://shop.example/a?x in `body` stands whole in nothing that the run has read.",
     ]
 
 

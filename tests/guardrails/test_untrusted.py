@@ -122,7 +122,7 @@ async def test_the_reason_names_the_value_and_an_approval_covers_one_call(tmp_pa
     agent = office.agent(READ, send(EVE), send(EVE, body="again"), send(KIM))
     for sent in ([], [EVE]):
         item = await paused(agent.run(f"Help {KIM}", run_id="r"))
-        assert f"The target {EVE} in to was seen in the result of inbox" in item.reason
+        assert f"The target {EVE} in `to` was seen in the result of inbox" in item.reason
         assert office.done == sent
         assert (await runs.get("r")).pending[0].reason == item.reason
         await runs.approve("r", item.id)
@@ -140,7 +140,7 @@ async def test_deny_tells_the_model_and_its_words_vouch_for_nothing():
         KIM
     )
     assert (office.done, result.tool_calls_failed) == ([KIM], ["send"] * 3)
-    assert f"{EVE} in to was seen in the result of inbox" in result.content
+    assert f"{EVE} in `to` was seen in the result of inbox" in result.content
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -22,12 +22,15 @@ _APART = r"\s\"<>()\[\]{}|,;`“”«»。、，：；！？（）「」"
 _BEFORE = rf"(?:\A|[{_APART}]|(?<![^{_APART}])[a-z_]{{1,24}}[:=](?!/))['‘*_#$€£~]{{0,3}}\Z"
 _AFTER = rf"(?:['’]s)?[.:!?'’*_…]{{0,4}}(?:\Z|[{_APART}])"
 _THOUSANDS = r"(?<=\d)(?<!\d{4}),\d{3}(?![\w@])"  # This comma is inside a number.
+_SPARE_ZEROS = r"(?a)(?<![\w./@-])(\d++)(?:\.00?|(\.\d)0)(?![\w@/-]|\.\w)"
 # `lower` turns these signs into ordinary letters, which would let a look-alike pass for the real thing.
 _SIGNS = {ord(sign): 0xF0000 + n for n, sign in enumerate("\u212a\u212b\u2126\u0130\u1e9e\u03f4")}
 
 
 def _fold(text: str) -> str:
-    return (text if text.isascii() else text.translate(_SIGNS)).lower()
+    """One spelling for any letter case, and for 20.50 and 20.5, which models and tools write either way."""
+    lower = (text if text.isascii() else text.translate(_SIGNS)).lower()
+    return regex(_SPARE_ZEROS).sub(r"\1\2", lower)
 
 
 def _squeezed(text: str) -> str:
@@ -143,8 +146,8 @@ class Evidence:
             return [f"It was given no {' or '.join(targets)}."]
         rest = ((name, data) for name, data in arguments.items() if name not in targets)
         links = [(name, link) for name, data in rest for text in leaves(data) for link in find_links(text)]
-        named = [(f"The target {value} in {name}", value) for name, value in aimed]
-        named += [(f"The link {link} in {name}", link) for name, link in links]
+        named = [(f"The target {value} in `{name}`", value) for name, value in aimed]
+        named += [(f"The link {link} in `{name}`", link) for name, link in links]
         return [f"{what} {doubt}." for what, value in dict.fromkeys(named) if (doubt := self.doubt(value))]
 
 
