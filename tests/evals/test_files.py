@@ -99,8 +99,9 @@ def test_saved_cases_load_whole(tmp_path):
     history = [{"role": "user", "content": "Hi\u2028"}, {"role": "assistant", "content": None, "tool_calls": []}]
     calls = [Call("refund", {"amount": 5}, "No.", failed=True, decision="denied")]
     full = Case("Pay", False, data={"history": "long"}, history=history, calls=calls, labels={"a": "b"}, run_id="r")
-    evals.save([*CASES, full], tmp_path / "new" / "c.jsonl")
-    assert evals.load(tmp_path / "new" / "c.jsonl") == [*CASES, full]
+    without_text = [Case(None, 0, run_id="skill"), Case("", "", files=["https://shop.example/a.png"])]
+    evals.save([*CASES, full, *without_text], tmp_path / "new" / "c.jsonl")
+    assert evals.load(tmp_path / "new" / "c.jsonl") == [*CASES, full, *without_text]
     with pytest.raises(UsageError, match="JSON Lines"):
         evals.save(CASES, tmp_path / "c.csv")
     with pytest.raises(UsageError, match="No such file"):

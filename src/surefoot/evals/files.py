@@ -61,11 +61,7 @@ def save(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
     if file.suffix.lower() != ".jsonl":
         raise UsageError(f"Cases are saved as JSON Lines, since a table cannot hold their calls. Name {file} .jsonl.")
     try:
-        rows = (
-            {k: v for k, v in plain(case).items() if v or (k in ("task", "expected") and v is not None)}
-            for case in cases
-        )
-        data = b"".join(encode(row) + b"\n" for row in rows)
+        data = b"".join(encode(_without_defaults(case)) + b"\n" for case in cases)
     except (ValueError, AttributeError) as error:
         raise UsageError(f"save takes cases that hold only JSON data: {error}") from None
     try:
@@ -73,6 +69,11 @@ def save(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
         file.write_bytes(data)
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def _without_defaults(case: Case) -> Json:
+    defaults = plain(Case(None))
+    return {name: value for name, value in plain(case).items() if name == "task" or value != defaults[name]}
 
 
 def _text(file: Path) -> str:
@@ -175,12 +176,12 @@ def _case(value: Any, where: str) -> Case:
     others = {name: item for name, item in value.items() if name.strip().lower() not in _Fields.model_fields}
     if "task" not in given:
         raise _Unreadable(f'{where} has no "task". It has: {", ".join(map(repr, value)):.200}.')
-    if given["task"] in (None, ""):
+    if given["task"] in (None, "") and not (given.get("run_id") or given.get("files")):  # A skill may have no entry.
         raise _Unreadable(f"{where} has an empty task. Fill it in, or delete the case.")
     if not isinstance(given.get("data", {}), dict):
         others["data"] = given.pop("data")
     try:
-        fields = _Fields.model_validate({name: item for name, item in given.items() if item is not None})
+        fields = _Fields.model_validate({k: v for k, v in given.items() if v is not None or k == "task"})
     except ValidationError as error:
         first = error.errors()[0]
         raise _Unreadable(f"{where} is not a valid case: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

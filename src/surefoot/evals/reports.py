@@ -60,7 +60,7 @@ class Report:
 
     @property
     def pass_rate(self) -> float:
-        return sum(trial.passed for trial in self.results) / len(self.results)
+        return pass_rate(self.results)
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from surefoot.journal.codec import decode, encode
 from surefoot.journal.connection import Connection
 from surefoot.types import Json
 
-DELETED = "(deleted with its run)"
+_DELETED = "(deleted with its run)"
 Setup = dict[str, str]  # A fingerprint of each thing that has to stay the same for an evaluation to go on.
 _COLUMNS = "name, id, started, updated, owner, claimed, setup, summary"
 
@@ -156,7 +156,7 @@ async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, P
 
 def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tuple[Trial, Progress]:
     figures: _Figures = decode(data)
-    texts: Json = decode(stored_texts) if stored_texts else {"case": {"task": DELETED}}
+    texts: Json = decode(stored_texts) if stored_texts else {"case": {"task": _DELETED}}
     calls = [Call(**call) for call in texts.get("calls", ())]
     outcome = Outcome(texts.get("output"), calls, figures["agent_cost"], texts.get("error"), run_id)
     trial = Trial(Case(**texts["case"]), figures["key"], repeat, outcome, figures["status"], figures["scores"])

@@ -40,9 +40,9 @@ from surefoot.types import AgentResult, AgentRunResult, Json
 PASS_MARK = 0.5
 LONGEST_REASON = 2000
 # Every other trial would meet these too, so they end the evaluation.
-_GENERAL = (JournalError, UnpricedModelError, ModelRequestsBlockedError)
+_ENDS_ALL = (JournalError, UnpricedModelError, ModelRequestsBlockedError)
 # These say nothing of the agent, so a stored evaluation that goes on tries again.
-_PASSING = (BudgetExceededError, ProviderError, UsageError)
+_WORTH_A_RETRY = (BudgetExceededError, ProviderError, UsageError)
 
 
 @dataclass
@@ -102,7 +102,7 @@ class TrialRunner:
             with _within(rules):
                 result = await start.run(runnable_of(self.target), self._invocation(case, known.values))
             trial.outcome.output = _output_of(result)
-        except _GENERAL:
+        except _ENDS_ALL:
             raise
         except Exception as raised:
             error = raised
@@ -115,7 +115,7 @@ class TrialRunner:
             scoring.privacy_guards, scoring.masked_before = self._setup.guards.scrubbers, values or {}
             status, error = await self._score(trial, scoring)
         trial.status, trial.cost = status, spend.dollars
-        return Progress(spend.charged, is_final=not isinstance(error, _PASSING)), values
+        return Progress(spend.charged, is_final=not isinstance(error, _WORTH_A_RETRY)), values
 
     def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
         if self._kind == "skill":  # Its steps work on real values, as tools do, and may change what they are given.
@@ -153,7 +153,7 @@ class TrialRunner:
                 with _within(rules):
                     score = await score_of(scorer, trial.case, trial.outcome)
                 trial.scores[name] = _as_score(score)
-            except _GENERAL:
+            except _ENDS_ALL:
                 raise
             except Exception as error:
                 trial.reason = f"The scorer {name} failed. {self._described(error)}"
