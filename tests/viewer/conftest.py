@@ -44,7 +44,7 @@ class Viewer:
         await response.read()
         return response
 
-    async def get(self, name, **query):
+    async def get(self, name, /, **query):
         response = await self.request(f"/api/{name}", query)
         assert response.status == 200, await response.text()
         return await response.json()

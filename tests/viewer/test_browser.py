@@ -91,8 +91,8 @@ async def test_updates_keep_what_is_typed_and_open_and_decisions_reach_the_run(v
     reason = page.locator(f"[data-key$='{pause.pending[1].id}'] input")
     await reason.fill("Too mu")
 
-    await runs.approve(pause.run_id, pause.pending[0].id, by="Noor")
-    await expect(page.get_by_role("status")).to_contain_text("by Noor")
+    await runs.approve(pause.run_id, pause.pending[0].id, by="noor@example.org")
+    await expect(page.get_by_role("status")).to_contain_text("by noor@example.org")
     await expect(reason).to_be_focused()
     await expect(page.locator("details[open] dd[data-label=user]")).to_have_text("Pay.")
     await page.keyboard.type("ch\n")

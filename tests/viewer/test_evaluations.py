@@ -6,7 +6,7 @@ from surefoot import evals
 from surefoot.evals import Case
 from tests.evals.shop import EMAIL
 from tests.evals.test_evaluate import shouter
-from tests.viewer.conftest import SHARED_LOOP, update
+from tests.viewer.conftest import SHARED_LOOP, fits_a_phone, update
 
 pytestmark = SHARED_LOOP
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -33,8 +33,7 @@ async def test_from_the_list_to_two_side_by_side_to_a_trials_run(either, viewer,
     await expect(page.locator(".case").first.locator(".badge")).to_have_text(["worse", "failed", "passed"])
     this, baseline = [await page.locator(f"[data-role={r}] circle").bounding_box() for r in ("this", "baseline")]
     assert this["y"] < baseline["y"]
-    await page.set_viewport_size({"width": 360, "height": 700})
-    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert await fits_a_phone(page)
 
     await page.get_by_role("link", name="Worse 1").click()
     await expect(page.locator(".case")).to_have_count(1)
@@ -43,3 +42,9 @@ async def test_from_the_list_to_two_side_by_side_to_a_trials_run(either, viewer,
     await expect(page.locator(".origin")).to_contain_text("a trial of an evaluation")
     assert (await viewer.get("runs"))["runs"] == []
     assert (await viewer.request("/api/evaluation", {"name": "none"})).status == 400
+
+
+async def test_a_trial_that_never_started_has_no_link(viewer):
+    await evals.evaluate(shouter(), [Case("a", "A"), Case(12, "x")], name="n")
+    trials = [case["sides"][0][0] for case in (await viewer.get("evaluation", name="n"))["cases"]]
+    assert [(trial["status"], bool(trial["run"])) for trial in trials] == [("passed", True), ("error", False)]

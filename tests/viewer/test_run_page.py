@@ -216,6 +216,7 @@ async def test_what_went_wrong_is_marked_in_its_row(either, viewer, page):
     with pytest.raises(KeyError):
         await arun_skill(Skill("intake", steps=[step("parse"), both, total, step("never")]), "Go.", run_id="skill")
     await page.goto(viewer.page_of("skill"))
-    await expect(page.locator(".failure p")).to_have_text(["In the step intake > total", "KeyError: 'amount'"])
+    said = ["In the step intake > total", "KeyError: 'amount'", "surefoot runs resume skill"]
+    await expect(page.locator(".failure p")).to_contain_text(said)
     await expect(page.locator(".row .name")).to_have_text(["parse", "both", "geo", "crm", "total"])
     await expect(page.locator(".row[data-status=failed]")).to_contain_text("KeyError: 'amount'")

@@ -13,6 +13,7 @@ from surefoot.types import Json
 # What an item waits for. The last two need no person.
 Need = Literal["approval", "unknown_outcome", "question", "signal", "timer"]
 
+_ONE_LINE = 60  # A longer list or object gets a line for each item.
 _EXPECTED = {"integer": "A whole number", "number": "A number", "array": 'A JSON list, such as ["a", "b"]'}
 
 
@@ -140,7 +141,8 @@ def _choices(schema: Json) -> list[list[str]]:
 
 def literal(value: object) -> str:
     """A value as JSON text. It is made here because a browser would round long integers."""
-    return _visible(json.dumps(value, ensure_ascii=False, indent=2))
+    line = json.dumps(value, ensure_ascii=False)
+    return _visible(line if len(line) <= _ONE_LINE else json.dumps(value, ensure_ascii=False, indent=2))
 
 
 def _visible(text: str) -> str:

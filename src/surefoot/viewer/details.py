@@ -76,8 +76,6 @@ def _facts(view: EffectView) -> list[str]:
         facts.append("cost is an estimate")
     if view.guard:
         facts.append(f"blocked by the guard {view.guard}")
-    if decision := effect.decision:
-        facts.append(f"{decision['verdict']} by {decision['by'] or 'someone'}")
     return facts
 
 

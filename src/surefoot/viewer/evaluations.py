@@ -47,10 +47,13 @@ async def _one(request: web.Request) -> web.Response:
     reports = [await store.report(heading.name) for heading in headings]
     sides = [_heading(heading) | dict(summary_of(report)) for heading, report in zip(headings, reports, strict=True)]
     everything = [_heading(heading) for heading in await store.headings(journal)]
-    return web.json_response({"version": version, "sides": sides, "all": everything} | _cases(given, *reports))
+    # A trial has no run if it was refused at its start, has yet to start, or was pruned.
+    with_runs = {run_id for heading in headings for run_id in await store.runs_of(journal, heading.id)}
+    cases = _cases(given, with_runs, *reports)
+    return web.json_response({"version": version, "sides": sides, "all": everything} | cases)
 
 
-def _cases(given: _Query, report: Report, baseline: Report | None = None) -> Json:
+def _cases(given: _Query, with_runs: set[str], report: Report, baseline: Report | None = None) -> Json:
     """One page of the cases. Beside a baseline, those that got worse come first, and then those that got better."""
     pairs, verdict = [Pair([], trials) for trials in report.by_case()], None
     if baseline and {trial.key for trial in baseline.results}.isdisjoint(trial.key for trial in report.results):
@@ -67,12 +70,12 @@ def _cases(given: _Query, report: Report, baseline: Report | None = None) -> Jso
     return {
         "verdict": verdict,
         "groups": {name: len(group) for name, group in groups.items()},
-        "cases": [_case(pair) for pair in chosen[(given.page - 1) * PAGE : given.page * PAGE]],
+        "cases": [_case(pair, with_runs) for pair in chosen[(given.page - 1) * PAGE : given.page * PAGE]],
         "more": len(chosen) > given.page * PAGE,
     }
 
 
-def _case(pair: Pair) -> Json:
+def _case(pair: Pair, with_runs: set[str]) -> Json:
     case = pair.after[0].case
     return {
         "key": pair.after[0].key,
@@ -80,15 +83,14 @@ def _case(pair: Pair) -> Json:
         "expected": _cut(case.expected),
         "source": case.run_id,
         "moved": ("better" if pair.change > 0 else "worse") if pair.before and pair.change else None,
-        "sides": [[_trial(trial) for trial in side] for side in (pair.after, pair.before) if side],
+        "sides": [[_trial(trial, with_runs) for trial in side] for side in (pair.after, pair.before) if side],
     }
 
 
-def _trial(trial: Trial) -> Json:
-    has_run = trial.status != "unfinished" and trial.case.task != store.DELETED
+def _trial(trial: Trial, with_runs: set[str]) -> Json:
     return {
         "status": trial.status,
-        "run": trial.outcome.run_id if has_run else None,
+        "run": trial.outcome.run_id if trial.outcome.run_id in with_runs else None,
         "output": _cut(trial.outcome.output),
         "reason": _cut(trial.reason),
         "cost": trial.cost,

@@ -1,4 +1,4 @@
-"""The data of a run's page. All of it is masked, except the items that await a decision."""
+"""The data of a run's page. All of it is masked, except the items that await a decision, and who made one."""
 
 import time
 from typing import TypedDict
@@ -67,7 +67,7 @@ async def version(journal: Journal, run_id: str) -> str | None:
 
 def run_page(view: RunView, version: str | None) -> RunPage:
     timeline, vault, items = Timeline(view), Vault(b"", view.stored.values), view.items.values()
-    decisions = [_decided(view, item, item.decision) for item in items if item.decision]
+    decisions = [_decided(view, item, item.decision, vault) for item in items if item.decision]
     undecided = (item for item in items if not (item.decision or item.void or item in view.open_items))
     own_calls = [row for row in timeline.rows if row["kind"] == "model" and not row["depth"]]
     return {
@@ -98,7 +98,7 @@ def run_page(view: RunView, version: str | None) -> RunPage:
     }
 
 
-def _decided(view: RunView, item: PendingItem, decision: Decision) -> Decided:
+def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault) -> Decided:
     node, edited = view.tree[item.address], decision.get("arguments")
     effect = node.effect
     has_begun = bool(effect and item.kind == "approval")
@@ -109,7 +109,7 @@ def _decided(view: RunView, item: PendingItem, decision: Decision) -> Decided:
         "call": compact(item.arguments if edited is None else edited),
         "edited": None if edited is None else compact({k: v for k, v in item.arguments.items() if edited.get(k) != v}),
         "verdict": decision["verdict"],
-        "by": decision["by"],
+        "by": vault.unmask(decision["by"]),
         "at": decision["at"],
         "reason": decision.get("reason"),
         "result": literal(decision["result"]) if "result" in decision else None,

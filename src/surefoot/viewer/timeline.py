@@ -253,7 +253,8 @@ def _value_of(step_result: object) -> object:
 
 
 def _preview(text: str) -> str:
-    return " ".join(text[: 2 * _PREVIEW].split())[:_PREVIEW]
+    start = text.lstrip()[:_PREVIEW]
+    return start.rstrip() + "…" * (len(start) < len(text.strip()))
 
 
 def compact(value: object) -> str:

@@ -8,7 +8,7 @@ const MOST_LABELS = 8;
 const percent = (share) => `${(share * 100).toFixed(1).replace(/\.0$/, "")}%`;
 
 /** Dollars to three significant digits, since a trial often costs less than a hundredth of a cent. */
-const smallDollars = (amount) => `$${amount.toLocaleString("en", { maximumSignificantDigits: 3 })}`;
+const smallDollars = (amount) => `$${amount.toLocaleString("en", { maximumSignificantDigits: 3 })}`.replace(/\.\d$/, "$&0");
 
 /** Round values from zero to a little past `most`. */
 function costTicks(most) {

@@ -124,7 +124,7 @@ function runPage(id) {
       section("timeline", "Timeline", h("div.card.timeline", {},
         run.rows.length ? run.rows.slice(0, shown).map(timelineRow) : h("p.empty", {}, "No model or tool was called.")),
         left > 0 && h("button.more", { onclick: () => ((shown *= 4), render()) }, `Show more (${count(left, "row")} left)`)),
-      run.has_messages && section("messages", "Messages", h("div.card", {}, expandable("", h("summary", {}, "The conversation, as the model last saw it")))),
+      run.has_messages && section("messages", "Messages", h("div.card", {}, expandable("", h("summary", {}, "The conversation, as the model saw it")))),
     ];
   }
 

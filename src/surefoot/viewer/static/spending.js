@@ -53,7 +53,7 @@ function gaugeCard(counters) {
   }
   return h("section.card.gauges", { "data-key": `${kind} ${name} ${rule}` },
     h("div.heading.wraps", {},
-      h("h2", {}, kind === "budget" ? "Budget " : "Limit ", h("code", {}, name), h("span.muted", {}, ` ${rule}`)),
+      h("h2", {}, kind === "budget" ? "Budget " : "Limit ", h("code", {}, name), h("span.muted", {}, ` · ${rule}`)),
       h("span.muted", {}, resets ? ["Resets ", moment(resets)] : "Never resets")),
     h("table.facts.bars", {}, h("tbody", {}, counters.map(row))),
     siblings > counters.length && h("p.muted", {}, `The most used of ${siblings.toLocaleString("en")}. A filter finds the others.`));
