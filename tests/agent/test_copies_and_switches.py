@@ -80,6 +80,8 @@ async def test_copies_and_memory():
     fresh, deep = agent.clone(max_turns=3), copy.deepcopy(agent)
     assert [(await each.run("Hi")).content for each in (fresh, deep, agent)] == ["2", "4", "4"]
     assert (type(fresh), fresh.city, agent.clone(memory=False).memory) == (Desk, "Oslo", None)
+    copy.deepcopy(agent).memory.clear()
+    assert (await agent.run("Hi")).content == "6"
     shared = ConversationMemory()
     assert Agent("a", memory=shared).clone().memory is shared
 

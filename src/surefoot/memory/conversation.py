@@ -39,7 +39,7 @@ class ConversationMemory:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
         with self._lock:
-            twin._exchanges = copy.deepcopy(self._exchanges, memo)
+            twin._exchanges, twin._personal = copy.deepcopy(self._exchanges, memo), dict(self._personal)
         twin._lock, twin._users = threading.Lock(), 0
         return twin
 
