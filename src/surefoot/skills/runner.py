@@ -1,9 +1,11 @@
 """Running a skill: to its end or step by step, from sync or async code."""
 
 import asyncio
+import copy
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncGenerator, Coroutine, Generator, Mapping
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -134,13 +136,28 @@ async def _aclose(walk: Walk, error: BaseException | None) -> None:
         raise outcome from None
 
 
-def _detached(value: Any) -> Any:
+def _detached(result: StepResult) -> StepResult:
     """A copy of a step's result for whoever iterates, so that what they do with it cannot steer the later steps."""
+    twin: StepResult = _data_copied(result, {})
+    return twin
+
+
+def _data_copied(value: Any, copies: dict[int, Any]) -> Any:
+    """Unlike a deep copy, it shares what is not data, such as a connection or a row that a session tracks."""
     kind = type(value)
-    if isinstance(value, StepResult):
-        return replace(value, value=_detached(value.value), metadata=_detached(value.metadata))
-    if kind is dict:
-        return {key: _detached(item) for key, item in value.items()}
-    if kind in (list, set):
-        return kind(map(_detached, value))
-    return value.model_copy(deep=True) if isinstance(value, BaseModel) else value
+    if id(value) in copies:
+        return copies[id(value)]
+    if kind is tuple:
+        return tuple(_data_copied(item, copies) for item in value)
+    is_record = (is_dataclass(kind) or issubclass(kind, BaseModel)) and not hasattr(kind, "__mapper__")
+    if not (is_record or kind in (list, set, dict, defaultdict, OrderedDict, Counter)):
+        return value
+    twin = copies[id(value)] = copy.copy(value)
+    if is_record:
+        for name in [field.name for field in fields(kind)] if is_dataclass(kind) else vars(value):
+            if hasattr(value, name):
+                object.__setattr__(twin, name, _data_copied(getattr(value, name), copies))  # It may be frozen.
+    elif kind is not set:
+        for key, item in enumerate(value) if kind is list else value.items():
+            twin[key] = _data_copied(item, copies)
+    return twin
