@@ -15,7 +15,8 @@ from typing_extensions import Doc, TypedDict
 
 from surefoot import Agent, decorators, tool
 from surefoot.errors import OutputValidationError, RunPaused, UsageError
-from surefoot.testing import FunctionModel
+from surefoot.testing import FunctionModel, TestModel
+from surefoot.tools import tool_with_schema
 from tests.support.provider import PROTOCOLS, Provider
 from tests.support.scripts import calls, in_turn, script
 
@@ -211,3 +212,16 @@ async def test_the_same_run_id_gives_the_same_value(change):
         agent.output_validator(check)
     first, again = [(await agent.run("Go", run_id="r")).output for _ in range(2)]
     assert again == first and repr(again) == repr(first)
+
+
+async def test_the_test_model_fills_a_schema_as_an_mcp_server_writes_it():
+    item = {"type": "object", "properties": {"count": {"type": "integer"}, "note": True}, "required": ["count"]}
+    schema = {
+        "properties": {"item": {"$ref": "#/definitions/Item"}},
+        "required": ["item"],
+        "definitions": {"Item": item},
+    }
+    given = []
+    order = tool_with_schema(lambda item: given.append(item), schema | {"type": "object"}, name="order")
+    await Agent("a", llm=TestModel(), tools=[order]).run("Go")
+    assert given == [{"count": 1}]

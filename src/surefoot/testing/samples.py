@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from surefoot.models.tool_schemas import referred_to
 from surefoot.types import Json
 
 _FORMATS = {
@@ -32,7 +33,7 @@ def sample(schema: Any, root: Json | None = None, depth: int = 0, nth: int = 0) 
         return sample(part, root, depth + 1, n)
 
     if "$ref" in schema:
-        return inner(root["$defs"][schema["$ref"].rpartition("/")[2]])
+        return inner(referred_to(schema, root))
     if "const" in schema:
         return schema["const"]
     if choices := schema.get("enum") or schema.get("examples"):
@@ -44,7 +45,8 @@ def sample(schema: Any, root: Json | None = None, depth: int = 0, nth: int = 0) 
     match kind[0] if isinstance(kind, list) else kind:
         case "object":
             properties = schema.get("properties", {})
-            tags = [name for name, part in properties.items() if "const" in part]  # They tell a union's members apart.
+            # These tell a union's members apart.
+            tags = [name for name, part in properties.items() if isinstance(part, dict) and "const" in part]
             return {name: inner(properties.get(name)) for name in (*schema.get("required", ()), *tags)}
         case "array":
             items = [inner(part) for part in schema.get("prefixItems", ())]
