@@ -20,7 +20,9 @@ from surefoot.journal.codec import decode, encode
 from surefoot.journal.entries import EffectEntry
 from surefoot.journal.log import Log, Spend
 from surefoot.journal.view import EffectView
-from surefoot.types import Json, text_of
+from surefoot.skills.root import Root
+from surefoot.strategies.plan import Step
+from surefoot.types import Json, Message, text_of
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer, TracerProvider
@@ -130,7 +132,7 @@ def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _skill(opener: _Opener, root: Any) -> Iterator[None]:
+def _skill(opener: _Opener, root: Root) -> Iterator[None]:
     scope, before = opener.scope, replace(opener.scope.budget.spend)
     given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.skill.name}
     with opener.detached(f"invoke_workflow {root.skill.name}", given) as span:
@@ -143,12 +145,10 @@ def _skill(opener: _Opener, root: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _step(opener: _Opener, step: Any) -> Iterator[None]:
+def _step(opener: _Opener, step: Step) -> Iterator[None]:
     scope = opener.scope
-    if scope.execution.cursor.values(
-        scope.address, "step_leave", depth=0
-    ):  # It ended before a resume, and is only gone through.
-        yield
+    if scope.execution.cursor.values(scope.address, "step_leave", depth=0):
+        yield  # It ended before a resume, and is only gone through.
         return
     name = scope.scrub(step.id)
     opener.content["surefoot.step.description"] = lambda: scope.scrub(step.description)
@@ -264,7 +264,7 @@ def _usage_since(before: Spend, scope: Scope) -> Json:
     return _usage(spent)
 
 
-def _guarded(scope: Scope, message: Any, **more: str) -> list[Json] | None:
+def _guarded(scope: Scope, message: Message | None, **more: str) -> list[Json] | None:
     """A message of the transcript as the guards left it. One that they never passed is not shown."""
     sealed = scope.transcript.sealed_form(message)
     return [_message(sealed, **more)] if sealed else None

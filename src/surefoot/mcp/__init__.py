@@ -22,7 +22,7 @@ from surefoot.journal.codec import digest
 from surefoot.limits import Limit
 from surefoot.mcp.connection import Connection
 from surefoot.mcp.options import Endpoint, ToolRules, all_or_named, approval_rules, limits_by_tool, names_by_tool
-from surefoot.models.tool_schemas import portable
+from surefoot.models.tool_schemas import portable, with_portable_characters
 from surefoot.tools import File, Tool, Toolset, ToolSource, tool_with_schema
 from surefoot.tools.options import ApprovalRule, check_seconds
 from surefoot.types import PLANNING_TOOLS, Json
@@ -126,16 +126,17 @@ class MCPServer(Toolset):
         return None
 
     def _described(self, tools: Json) -> list[Json]:
-        taken = Counter(map(_accepted, tools))
+        mended = {name: with_portable_characters(name) for name in tools}
+        taken = Counter(mended.values())
         return [
             {"name": name, "description": tool.description or "", "parameters": portable(tool.input_schema)}
-            | ({"clashes": True} if name != _accepted(name) and taken[_accepted(name)] > 1 else {})
+            | ({"clashes": True} if name != mended[name] and taken[mended[name]] > 1 else {})
             for name, tool in tools.items()
         ]
 
     def _name_of(self, own: str, clashes: bool = False) -> str:
         """What the model calls one of the server's tools."""
-        name = _accepted(self._prefix + own)
+        name = with_portable_characters(self._prefix + own)
         if clashes or len(name) > 64 or name in PLANNING_TOOLS:
             name = f"{name[:57]}_{digest(own.encode(), 3)}"
         return name
@@ -196,7 +197,3 @@ def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
         else:
             new.close()
     return asyncio.run_coroutine_threadsafe(work, _loops[os.getpid()])
-
-
-def _accepted(name: str) -> str:
-    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)

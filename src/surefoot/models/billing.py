@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from surefoot.errors import UnpricedModelError
+from surefoot.journal.codec import PICO
 from surefoot.models.client import Client
 from surefoot.models.prices import UNPRICED, Pricing
 from surefoot.models.request import Request
 from surefoot.types import Usage
 
 REGIONAL = 110  # Percent of the listed price, for a request that is kept within one region.
-_PICO = 10**12
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
 _UNLISTED_TIER = 200  # Percent, for one of those that the price table lacks.
 _warned: set[str] = set()
@@ -39,7 +39,7 @@ class Offer:
         """What an attempt with this usage came to, going by what its reply says of its own price."""
         terms, said = self._request.terms, usage.billing
         if said.dollars is not None:
-            cost = round(said.dollars * _PICO)
+            cost = round(said.dollars * PICO)
             self._reserve_more_if_needed(usage, cost)
             return Bill(cost, cost, True)
         pricing, percent, exact = self._pricing, terms.percent, self._priced and not terms.states_cost
@@ -80,7 +80,7 @@ def offer_for(client: Client, request: Request, input_bound: int, *, budget_is_c
         remedy = (
             f"Give it one: Model({client.id!r}, price=Price(input=..., output=...)), in dollars per million tokens."
         )
-        rates = " and ".join(f"${rate * 10**6 / _PICO:g}" for rate in UNPRICED.rates(1)[:2])
+        rates = " and ".join(f"${rate * 10**6 / PICO:g}" for rate in UNPRICED.rates(1)[:2])
         _object(f"No price is known for {client.id}", f"it is counted at {rates}", remedy, budget_is_chosen)
     pricing = known or UNPRICED
     input_rate, output_rate, fee = _dearest(pricing, request, input_bound)

@@ -307,7 +307,7 @@ class ChatReader(Reader):
         cache = cached or count(usage, "prompt_cache_hit_tokens"), count(details, "cache_write_tokens")
         reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens")
         billing = _billing(self._tier, dollars=stated_cost(usage, self.protocol.vendor))
-        return Usage(input, output, *cache, False, reasoning, billing)
+        return Usage(input, output, *cache, reasoning_tokens=reasoning, billing=billing)
 
 
 def _starts_another(call: Json, id: Any, name: Any, arguments: Any) -> bool:

@@ -1,18 +1,18 @@
 """The one place that makes any transcript valid for a provider, on its way out. What is stored stays as it was."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from surefoot.models.history import accept_message
+from surefoot.models.protocol import CONTINUE, EMPTY
+from surefoot.models.tool_schemas import PORTABLE_NAME, with_portable_characters
 from surefoot.types import Json, Message, Sealed, result_message
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider takes.
 _NO_RESULT = "Error: This call has no recorded result. It may or may not have run."
 _STRAY_RESULT = "[Not from the user: the result of an earlier tool call]"
 _STRAY_FILES = "[Not from the user: the files of the message before]"
-_GO_ON: Message = {"role": "user", "content": "Continue."}
+_GO_ON: Message = {"role": "user", "content": CONTINUE}
 
 
 def sendable(messages: Sequence[Any]) -> Sequence[Any]:
@@ -60,7 +60,7 @@ def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
         if index and "provider_data" in message and _needs_own_turn(message, messages[index - 1]):
             return False
         for call in calls or ():
-            if not call["id"] or call["id"] in ids or not _NAME.fullmatch(call["function"]["name"]):
+            if not call["id"] or call["id"] in ids or not PORTABLE_NAME.fullmatch(call["function"]["name"]):
                 return False
             ids.add(call["id"])
             waiting.add(call["id"])
@@ -86,7 +86,7 @@ def _mended(messages: list[Any]) -> list[Any]:
             continue
         if _is_blank(message):
             if message["role"] == "user":
-                mended.append({**message, "content": "(empty)"})
+                mended.append({**message, "content": EMPTY})
             continue
         if files := _stray_files(message):
             message = {**message, "content": [part for part in message["content"] if part["type"] == "text"]}
@@ -101,7 +101,7 @@ def _mended(messages: list[Any]) -> list[Any]:
             mended += [result_message(call["id"], _NO_RESULT, failed=True) for call in calls]
         if files:
             mended.append(_as_user(_STRAY_FILES, files))
-    return mended if any(message["role"] != "system" for message in mended) else [*mended, _GO_ON]
+    return mended if _has_more_than_system(mended) else [*mended, _GO_ON]
 
 
 def _take_place(waiting: list[list[tuple[str, int]]], id: str) -> int | None:
@@ -121,7 +121,7 @@ def _valid_call(call: Json, ids: set[str]) -> Json:
     while not id or id in ids:
         id = f"{id or 'call'}_{len(ids)}"
     ids.add(id)
-    name = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)[:64]
+    name = with_portable_characters(name)[:64]
     return call | {"id": id, "function": call["function"] | {"name": name}}
 
 

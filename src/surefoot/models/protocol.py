@@ -4,7 +4,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -126,14 +126,14 @@ class Protocol(ABC):
 
         by = (self.mark, self.traits.encoding)
         wires = [
-            wire if (wire := getattr(message, "wire", None)) and wire[0] == by else self._encode(messages, index, by)
+            wire if (wire := getattr(message, "wire", None)) and wire.by == by else self._encode(messages, index, by)
             for index, message in enumerate(messages)
         ]
         offered = [
-            wire if (wire := getattr(spec, "wire", None)) and wire[0] == self.mark else self._encode_tool(spec)
+            wire if (wire := getattr(spec, "wire", None)) and wire.by == self.mark else self._encode_tool(spec)
             for spec in tools
         ]
-        request.media_tokens = sum(map(itemgetter(4), wires))
+        request.media_tokens = sum(map(attrgetter("media_tokens"), wires))
         if request.media:
             bound += request.media_tokens - sum(wire.media_bytes for wire in wires)
             wires = self._with_moved_files(wires)
@@ -340,7 +340,7 @@ def output_name(request: Request) -> str:
 
 
 def array(wires: Iterable[Wire]) -> orjson.Fragment:
-    items = [*filter(None, map(itemgetter(2), wires))] or [b""]
+    items = [*filter(None, map(attrgetter("data"), wires))] or [b""]
     items[0] = b"[" + items[0]
     items[-1] += b"]"  # So that a long transcript is copied once.
     return orjson.Fragment(b",".join(items))

@@ -1,15 +1,22 @@
-"""A tool's parameters as a schema that every provider takes. MCP servers and pydantic write looser ones."""
+"""A tool's name and parameters in a form that every provider takes. MCP servers and pydantic write looser ones."""
 
+import re
 from typing import Any
 
 import orjson
 
 from surefoot.types import Json
 
+PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLE = ("items", "additionalProperties")
 _REFUSED_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "enum", "not")
+
+
+def with_portable_characters(name: str) -> str:
+    """It may still be too long."""
+    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
 
 
 def portable(schema: Json) -> Json:

@@ -82,9 +82,8 @@ class Root:
                     answer = {"text": as_text(masked)}
                 except GuardrailBlockedError as failure:  # A detector has failed.
                     error = failure
-            if (
-                answer and "submission" in scope.execution.log.input
-            ):  # Whoever submitted it has only the journal to ask.
+            # Whoever submitted it has only the journal to ask.
+            if answer and "submission" in scope.execution.log.input:
                 answer["answer"] = scope.scrub(comparable([result.resolved_by, result.value, result.metadata]))
             with self._span:
                 self.outcome = await closing.close(scope, answer=answer, error=error)

@@ -68,6 +68,12 @@ class Channel:
         await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text), self._scope.address)
 
 
+@dataclass(slots=True)
+class _RecentCall:
+    asked: tuple[str, Json]  # The tool and its arguments.
+    result: str | None = None
+
+
 class PlanningTool(Protocol):
     spec: Json
 
@@ -94,11 +100,11 @@ class ChatObject:
         self._failure: Exception | None = None  # The latest model call that failed for good.
         self._open: tuple[int, Reply] | None = None  # A reply that the strategy has yet to put in the transcript.
         self._results: dict[str, Message] = {}
-        self._asked: set[str] = set()
-        self._own_calls: list[ToolCall] = []
-        self._made = 0
-        self._recent: list[list[Any]] = []  # [tool, arguments, result]
-        self._cycle: list[list[Any]] = []
+        self._asked: set[str] = set()  # The ids of the calls that the model asked for.
+        self._own_calls: list[ToolCall] = []  # Those that the strategy made up.
+        self._own_ids = 0  # How many calls have been given an id here.
+        self._recent: list[_RecentCall] = []
+        self._cycle: list[_RecentCall] = []
 
     @property
     def preset(self) -> Preset:
@@ -208,11 +214,11 @@ class ChatObject:
             self._own_calls.append(request)
             outcome = await call(scope, request)
         else:
-            entry: list[Any] = [request.name, request.arguments, None]
-            stalled = self._cycle and any(earlier[:2] == entry[:2] for earlier in self._cycle)
+            entry = _RecentCall((request.name, request.arguments))
+            stalled = self._cycle and any(earlier.asked == entry.asked for earlier in self._cycle)
             self._recent.append(entry)
             outcome = await (self._stall(request) if stalled else call(scope, request))
-            entry[2] = outcome.text
+            entry.result = outcome.text
         self._results[request.id] = outcome.message
         if outcome.ends_run:
             self._finish(outcome.text, "interrupted")
@@ -240,8 +246,8 @@ class ChatObject:
         arguments = json.loads(arguments) if isinstance(arguments, str) else plain(arguments)
         if not isinstance(function.get("name"), str) or not isinstance(arguments, dict):
             raise UsageError('call_tool takes one of reply.tool_calls, or {"name": ..., "arguments": {...}}.')
-        self._made += 1
-        return ToolCall(given.get("id") or f"own_{len(self.messages)}_{self._made}", function["name"], arguments)
+        self._own_ids += 1
+        return ToolCall(given.get("id") or f"own_{len(self.messages)}_{self._own_ids}", function["name"], arguments)
 
     def _failed(self, request: ToolCall) -> bool:
         return request.id in self._results and self._results[request.id].get("is_error", False)
@@ -286,7 +292,7 @@ class ChatObject:
                 messages.insert(index, missing)
 
 
-def _cycle(recent: list[list[Any]]) -> list[list[Any]]:
+def _cycle(recent: list[_RecentCall]) -> list[_RecentCall]:
     """The calls that the model is going round in, if it is."""
     for length in range(1, len(recent) // REPEATS + 1):
         if recent[-1] == recent[-1 - length] and recent[-length * REPEATS :] == recent[-length:] * REPEATS:

@@ -50,11 +50,8 @@ class Driver:
             assert chat._handoff and isinstance(chat._handoff.driver, Driver)
             driver, own, handoffs = chat._handoff.driver, chat._handoff.output, handoffs + 1
             # The caller's type binds. The new agent's validators were written for its own type.
-            wanted = (
-                replace(output, validators=(*dict.fromkeys((*own.validators, *output.validators)),))
-                if own.spec == output.spec
-                else output
-            )
+            both = tuple(dict.fromkeys((*own.validators, *output.validators)))
+            wanted = replace(output, validators=both) if own.spec == output.spec else output
             await hand_over(scope, chat._handoff)
 
     async def _drive(self, chat: ChatObject) -> Answer | None:

@@ -86,9 +86,8 @@ def _with_notes(schema: Json, owner: Any) -> Json:
     hints: Json = {}
     if fields := getattr(owner, "__pydantic_fields__", None):
         for name, field in fields.items():
-            hints[field.validation_alias if isinstance(field.validation_alias, str) else name] = (
-                field.rebuild_annotation()
-            )
+            shown_as = field.validation_alias if isinstance(field.validation_alias, str) else name
+            hints[shown_as] = field.rebuild_annotation()
     else:
         with suppress(NameError, TypeError):  # Pydantic can see local names that are out of reach here.
             hints = typing.get_type_hints(owner, include_extras=True)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
@@ -23,7 +23,12 @@ _SHOWN_PROBLEMS = 8
 def explain(error: ValidationError) -> str:
     """A validation error, short enough to send to a model."""
     problems = error.errors(include_url=False, include_input=False, include_context=False)
-    lines = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" if p["loc"] else p["msg"] for p in problems]
+    return list_problems((problem["loc"], problem["msg"]) for problem in problems)
+
+
+def list_problems(problems: Iterable[tuple[Sequence[str | int], str]]) -> str:
+    """Each is the path to a value, and what is wrong with it."""
+    lines = [f"{'.'.join(map(str, path))}: {text}" if path else text for path, text in problems]
     more = len(lines) - _SHOWN_PROBLEMS
     return "; ".join(lines[:_SHOWN_PROBLEMS]) + (f"; and {more} more" if more > 0 else "")
 

@@ -16,6 +16,7 @@ from surefoot.config import check_count
 from surefoot.errors import UsageError
 from surefoot.limits.limit import Limit, LimitedTool, attach
 from surefoot.limits.schemas import limited_by_schema
+from surefoot.models.tool_schemas import PORTABLE_NAME
 from surefoot.tools.arguments import decoded
 from surefoot.tools.context import RunContext
 from surefoot.tools.options import (
@@ -33,8 +34,6 @@ from surefoot.types import Json, Sealed
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
-
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +82,7 @@ class Tool(Generic[P, R]):
             raise UsageError(f"A tool must be a function, not {fn!r:.80}. To name one, write @tool(name=...).")
         source = innermost(fn)
         self.name: str = name or str(getattr(source, "__name__", type(source).__name__))
-        if not _NAME.fullmatch(self.name):
+        if not PORTABLE_NAME.fullmatch(self.name):
             raise UsageError(
                 f"{self.name!r} is not a tool name that providers accept. Give one with tool(fn, name=...): "
                 "up to 64 ASCII letters, digits, '_' and '-', not starting with a digit."
@@ -195,7 +194,7 @@ def tool_with_schema(fn: Callable[..., Any], schema: Json, **options: Unpack[Too
 
 
 def tool_name(name: str) -> str:
-    """The nearest name that providers accept."""
+    """The nearest name that providers accept. Stored runs know agents and skills by it, so it must never change."""
     return re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", name)[:64]
 
 

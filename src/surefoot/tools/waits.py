@@ -12,11 +12,11 @@ from pydantic.errors import PydanticUserError
 from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.tools.options import check_seconds
+from surefoot.tools.signature import explain, list_problems
 from surefoot.types import Json
 
 LONGEST_PROMPT = 10_000
 _MOST_TYPES = 1000
-_MOST_FAULTS = 5
 
 _types: OrderedDict[str, TypeAdapter[Any]] = OrderedDict()  # Those of this process's latest waits, by `_label`.
 
@@ -77,12 +77,12 @@ def fitted(value: object, type_name: str, schema: Json) -> object:
 
         errors = Draft202012Validator(schema).iter_errors(value)
         if faults := [(error.absolute_path, error.message) for error in errors]:
-            raise _misfit(faults)
+            raise Misfit(list_problems(faults))
         return value
     try:
         return adapter.dump_python(adapter.validate_python(value), mode="json", by_alias=True)
     except ValidationError as error:
-        raise _misfit([(fault["loc"], fault["msg"]) for fault in error.errors()]) from None
+        raise Misfit(explain(error)) from None
     except Exception as error:  # A validator may raise anything.
         raise Misfit(f"{type(error).__name__}: {error}") from None
 
@@ -101,8 +101,3 @@ def _by_name(type_name: str, schema: Json) -> TypeAdapter[Any] | None:
         if isinstance(found, type) and (adapter := TypeAdapter(found)).json_schema() == schema:
             return adapter
     return None
-
-
-def _misfit(faults: list[tuple[Any, str]]) -> Misfit:
-    listed = (f"{'.'.join(map(str, path))}: {text}" if path else text for path, text in faults[:_MOST_FAULTS])
-    return Misfit("; ".join(listed))
