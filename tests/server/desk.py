@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from pydantic import BaseModel
+
 from surefoot import Agent, Wait, tool
 from surefoot.server import Caller, create_app
 from surefoot.testing import FunctionModel
@@ -52,6 +54,18 @@ def refund(order: str, amount: int, note: str = "") -> str:
     return f"Paid from {SECRET}."
 
 
+class Parcel(BaseModel):
+    size: Literal["small", "large"] | None = None
+    wrapped: bool | None
+    tags: list[int] | None = None
+
+
+@tool
+def ask_parcel() -> Wait:
+    """Ask the customer for several things."""
+    return Wait(prompt="What parcel?", type=Parcel, timeout=3600)
+
+
 @tool
 def ask_size() -> Wait:
     """Ask the customer."""
@@ -73,7 +87,7 @@ def brain(messages, info):
     tasks = [message["content"] for message in messages if message["role"] == "user"]
     task, last = tasks[-1], messages[-1]
     if last["role"] == "tool":
-        if "size" in task:
+        if "size" in task or "parcel" in task:
             return f"A {last['content']} one it is."
         return "It was turned down." if last.get("is_error") else STORY if "slowly" in task else "That is settled."
     if "delegate" in task:
@@ -83,6 +97,7 @@ def brain(messages, info):
     if "fail" in task:
         raise RuntimeError(f"{SECRET} is on fire")
     calls = {"order": call("look_up", shelf=SECRET), "size": call("ask_size"), "pay": call("await_payment")}
+    calls["parcel"] = call("ask_parcel")
     said = STORY if "slowly" in task else f"You said: {' / '.join(tasks)}"
     return next((reply for word, reply in calls.items() if word in task), said)
 
@@ -92,7 +107,9 @@ def clerks_brain(messages, info):
 
 
 clerk = Agent("clerk", "Refund.", llm=FunctionModel(clerks_brain), tools=[refund])
-desk = Agent("desk", "Help.", llm=FunctionModel(brain), tools=[look_up, refund, ask_size, await_payment, clerk])
+desk = Agent(
+    "desk", "Help.", llm=FunctionModel(brain), tools=[look_up, refund, ask_size, ask_parcel, await_payment, clerk]
+)
 
 
 @desk.on("text")

@@ -61,6 +61,16 @@ async def test_a_customer_chats_and_the_staff_approve(serve):
         await page.keyboard.press("Enter")
         await expect(answers.last).to_have_text("A large one it is.")
 
+        # An answer that does not fit is asked for again, and what was typed is still there.
+        await say(page, "Ask about my parcel")
+        await page.get_by_label("Size").select_option("small")
+        await page.get_by_label("Tags").fill('["x"]')
+        await button(page, "Answer").click()
+        await expect(page.locator(".card .note")).to_contain_text(["did not fit", "Until"])
+        await page.get_by_label("Tags").fill("[7]")
+        await button(page, "Answer").click()
+        await expect(answers.last).to_have_text('A {"size":"small","wrapped":null,"tags":[7]} one it is.')
+
         await say(page, "Refund")
         await expect(page.get_by_text("refund is waiting for approval.")).to_be_visible()
         await page.reload()

@@ -6,6 +6,7 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+const MOMENT = { dateStyle: "medium", timeStyle: "short" };
 const note = (text) => element("p", { className: "note" }, text);
 const button = (label, value, className = "") => element("button", { value, className }, label);
 const labelled = (label, control) => element("label", {}, label, control);
@@ -24,22 +25,33 @@ function argumentList({ arguments: given = {} }) {
   return rows.length ? element("dl", {}, ...rows.flat()) : null;
 }
 
+/** What a value has to be if it is given: a reference is looked up, and "or null" is dropped. */
+function unwrapped({ $ref, anyOf = [], ...own }, root) {
+  const given = anyOf.filter((each) => each.type !== "null");
+  const inner = $ref ? root.$defs?.[$ref.split("/").pop()] : given.length === 1 && given[0];
+  return { ...(inner && unwrapped(inner, root)), ...own };
+}
+
 /** A control for a value of this JSON schema, and a function that reads it. */
-function control(schema, root, required) {
-  if (schema.$ref) schema = { ...root.$defs?.[schema.$ref.split("/").pop()], ...schema };
-  const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
+function control(written, root, isRequired) {
+  const schema = unwrapped(written, root);
+  const mayBeNull = written.anyOf?.some((each) => each.type === "null");
+  const required = isRequired && !mayBeNull;
+  const nothing = isRequired ? null : undefined; // A field that is left out gets its default.
+  const choices = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" ? [true, false] : null);
   if (choices) {
     const name = (choice) => (choice === true ? "Yes" : choice === false ? "No" : String(choice));
     const options = choices.map((choice) => element("option", {}, name(choice)));
     const node = element("select", { required }, element("option", { value: "" }, "Choose…"), ...options);
-    return [node, () => choices[node.selectedIndex - 1]];
+    return [node, () => choices[node.selectedIndex - 1] ?? nothing];
   }
   const isNumber = schema.type === "number" || schema.type === "integer";
   const isJson = schema.type === "array" || schema.type === "object";
   const node = element("input", { required, placeholder: isJson ? "As JSON" : "" });
   if (isNumber) Object.assign(node, { type: "number", step: schema.type === "integer" ? "1" : "any" });
+  if (isNumber) Object.assign(node, { min: schema.minimum ?? "", max: schema.maximum ?? "" });
   if (schema.format === "date") node.type = "date";
-  return [node, () => (node.value === "" ? undefined : isNumber ? +node.value : isJson ? JSON.parse(node.value) : node.value)];
+  return [node, () => (node.value === "" ? nothing : isNumber ? +node.value : isJson ? JSON.parse(node.value) : node.value)];
 }
 
 function question({ prompt, schema = {} }) {
@@ -50,7 +62,8 @@ function question({ prompt, schema = {} }) {
   }
   const parts = Object.entries(schema.properties).map(([name, inner]) => {
     const [node, read] = control(inner, schema, Boolean(schema.required?.includes(name)));
-    return { name, read, field: labelled(inner.title ?? name, node) };
+    const title = inner.title ?? name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
+    return { name, read, field: labelled(inner.description ? `${title}: ${inner.description}` : title, node) };
   });
   const body = () => ({ value: Object.fromEntries(parts.map(({ name, read }) => [name, read()])) });
   return { title: prompt, fields: parts.map(({ field }) => field), buttons: submit, body };
@@ -78,19 +91,31 @@ function unknownOutcome(item) {
   };
 }
 
+const drafts = new Map();
+
+/** Cards are made anew whenever a run pauses, as after an answer that did not fit. What was typed is put back. */
+function keepDraft(form, item) {
+  const key = JSON.stringify([item.run_id, ...(item.prompt ? [item.call_id, item.prompt] : [item.id])]);
+  const inputs = [...form.querySelectorAll("input, select")];
+  inputs.forEach((input, n) => (input.value = drafts.get(key)?.[n] ?? ""));
+  form.oninput = () => drafts.set(key, inputs.map((input) => input.value));
+}
+
 /** `decide(body)` posts the decision, and throws if it is refused. */
 export function card(item, decide) {
   const form = item.can_decide && { approval, unknown_outcome: unknownOutcome, input: item.prompt && question }[item.kind];
+  const until = item.expires_at ? note(`Until ${new Date(item.expires_at).toLocaleString([], MOMENT)}`) : "";
   if (!form) {
     const waiting = { approval: "for approval", unknown_outcome: "for someone to check it", input: "for its result" };
-    return element("div", { className: "card" }, note(item.prompt ?? `${item.tool} is waiting ${waiting[item.kind]}.`));
+    return element("div", { className: "card" }, note(item.prompt ?? `${item.tool} is waiting ${waiting[item.kind]}.`), until);
   }
   const { title, fields, buttons, body } = form(item);
   const problem = element("p", { className: "problem", role: "alert" });
   const controls = element("fieldset", {}, ...fields, element("div", { className: "buttons" }, ...buttons));
   const node = element("form", { className: "card", ariaLabel: title }, element("h2", {}, title));
   const whose = Object.entries(item.labels ?? {}).map((label) => exactly(label.join(": "))).join(" · ");
-  node.append(whose && note(whose), item.reason ? note(item.reason) : "", controls, problem);
+  node.append(whose && note(whose), item.reason ? note(item.reason) : "", until, controls, problem);
+  keepDraft(node, item);
   node.onsubmit = async (event) => {
     event.preventDefault();
     const pressed = event.submitter ?? buttons[0];
