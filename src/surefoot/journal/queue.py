@@ -91,6 +91,15 @@ def wake_set_aside(db: Connection, task_queue: str, agents: Sequence[str]) -> No
     db.executemany(f"{sql} AND agent = ?", [(time.time(), task_queue, agent) for agent in agents])
 
 
+def retry_set_aside(db: Connection, task_queue: str, agents: Sequence[str]) -> None:
+    """In a rolling deploy, a worker that is leaving may have set aside again the runs that its successor woke.
+
+    They stay marked, since there may be no successor.
+    """
+    sql = "UPDATE queue SET due = ?, version = version + 1 WHERE set_aside = 1 AND task_queue = ? AND agent = ?"
+    db.executemany(sql, [(time.time(), task_queue, agent) for agent in agents])
+
+
 def take(db: Connection, ticket: Ticket, worker: str) -> Literal["taken", "in line", "changed"]:
     """Give the run to `worker`, unless another run has its conversation's turn or its ticket has changed."""
     conversation, current = ticket.conversation_id, (ticket.run_id, ticket.version)

@@ -25,7 +25,7 @@ from surefoot.worker.attempt import Attempt
 MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
 SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the guilty one takes no others with it.
 HEAD_START = 3.0  # Seconds that a suspect has to itself.
-SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and whenever a worker starts.
+SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and as workers come and go.
 AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past, as a deps factory may.
 AFTER_A_CUT = 1.0  # Seconds before a run that was cut short is taken up again.
 LONGEST_OUTAGE = 3600.0
@@ -53,6 +53,7 @@ class Runner:
         self.leaving = False
         self._deps = deps
         self._suspects = asyncio.Lock()
+        self._has_set_aside = False
         self._rests: dict[str, _Rest] = {}
 
     async def advance(self, run_id: str, lease: float = owners.LEASE) -> Standing:
@@ -160,11 +161,19 @@ class Runner:
             if stored.row.problem and not _ending(stored):
                 rest = SET_ASIDE_FOR if isinstance(error, ReplayMismatchError) else AFTER_AN_ERROR
                 standing, ticket.due, ticket.set_aside = "waiting", time.time() + rest, 1
+                self._has_set_aside = True
             elif standing == "ready" and stored.row.status != "paused" and attempt.was_cut_short:
                 ticket.due, ticket.crashes = time.time() + AFTER_A_CUT, ticket.crashes + 1
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
                 _report(self.log, stored, ticket, error)
                 return standing
+
+    async def pass_on_set_aside(self) -> None:
+        """For a worker that has stopped: have the others try the runs that it could not resume."""
+        if self._has_set_aside:
+            with suppress(JournalError):  # They come up again within the hour.
+                retry = partial(queue.retry_set_aside, task_queue=self.task_queue, agents=list(self.targets))
+                await self.journal.db.write(retry)
 
     def _announce(self, run_id: str) -> None:
         Poller.hurry(self.journal, run_id)

@@ -93,6 +93,7 @@ class Worker:
                 self._runner.log.info("Stopping. Calls in flight have up to %s seconds to end.", self._backend.grace)
                 self._serving[1].set()
                 await self._serving[0]
+                await self._runner.pass_on_set_aside()
         finally:
             self._runner = self._serving = None
 
