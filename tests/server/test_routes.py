@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 
 import pytest
 from fastapi import FastAPI, HTTPException
@@ -93,15 +94,20 @@ async def test_a_question_is_put_again_until_the_answer_fits(kim):
     assert text_in(await kim.events(item["run_id"], after=last["id"])) == "A large one it is."
 
 
-async def test_resolving_an_unknown_outcome(serve):
+async def test_resolving_an_unknown_outcome(serve, db):
     @tool
     def ship() -> str:
         """Ship it."""
-        raise OutcomeUnknown("The line went dead.")
+        raise OutcomeUnknown("No word from kim@example.org.")
 
     model = FunctionModel(lambda said, _: said[-1]["content"] if said[-1]["role"] == "tool" else desk.call("ship"))
     kim = await serve(create_app(Worker([Agent("desk", llm=model, tools=[ship])]), auth=desk.authenticate))
     (item, paused_at), staff = await kim.paused("Go"), kim.as_("staff")
+    # A chat client shows the item on the call that has its id, and would otherwise show the call twice.
+    assert item["call_id"] == next(e["call_id"] for e in await kim.events(item["run_id"]) if e["type"] == "tool_call")
+    assert (await staff.ok("/pending"))[0]["reason"] == "No word from kim@example.org." and "reason" not in item
+    with closing(sqlite3.connect(db)) as journal:
+        assert "kim@" not in str(journal.execute("SELECT * FROM pending").fetchall())
     assert await kim.refused(path_of(item), {"verdict": "resolve", "rerun": True}) == (403, "forbidden")
     for unclear in (
         {"verdict": "resolve"},

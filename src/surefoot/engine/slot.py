@@ -138,6 +138,7 @@ class Slot:
         if self.past and not self._started:
             name, request = self.past.name, self.past.request
         item = pending.unknown_outcome(self.address, name, request, self.attempts, self.scope.scrub(arguments))
+        item.call_id = self.call_id
         return self.execution.items.get(item.id, item)
 
     def decision(self, item: PendingItem, arguments: Json) -> Decision:

@@ -11,11 +11,13 @@ from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import in_thread
 from surefoot.errors import ModelRetry, OutcomeUnknown, RemoteToolError
+from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import read_error
 from surefoot.journal.address import Address
 from surefoot.tools import Wait, mechanics_of, rules_of
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
 
+LONGEST_REASON = 2_000
 _log = logging.getLogger("surefoot.tools")
 
 
@@ -49,13 +51,16 @@ async def run_tool(call: Proposal) -> ToolResult:
                 raise Refused(error.message) from error
             call.may_have_acted, call.was_lost = True, call.was_lost or clock.expired() or repeats.is_lost(error)
             is_lost = clock.expired() or isinstance(error, OutcomeUnknown)
+            await read_error(scope.setup.guards, execution.vault, error)
             if not is_lost:
-                await read_error(scope.setup.guards, execution.vault, error)
                 _log.warning(
                     "The tool %s raised in run %s.", tool.name, execution.run_id, exc_info=_masked(scope, error)
                 )
             elif not (tool.idempotent or execution.mode.is_replay):
-                slot.decision(slot.unknown_outcome(call.arguments), call.arguments)
+                item = slot.unknown_outcome(call.arguments)
+                if isinstance(error, OutcomeUnknown):
+                    item.reason = scope.scrub(cut(str(error), LONGEST_REASON)) or None
+                slot.decision(item, call.arguments)
             timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
             problem = timed_out or f"{type(error).__name__}: {error}"
             if acted := execution.acted_beneath(slot.address):  # Another attempt would repeat them.
