@@ -4,6 +4,7 @@ import re
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter
@@ -18,8 +19,17 @@ _NUMPY = re.compile(r"^(?:Parameters|Params|Arguments|Args)\n-+\n(?s:.*?)(?=^\w[
 _GOOGLE = re.compile(r"^(?:Args|Arguments|Parameters|Params):[ \t]*(?:\n+[ \t].*)+\n?", re.MULTILINE)
 
 
+@cache
+def _method_names() -> dict[Any, str]:
+    """Pydantic works these out anew for each schema, which is a sixth of the time that it takes to make a tool."""
+    return {kind: method.__name__ for kind, method in GenerateJsonSchema().build_schema_type_to_method().items()}
+
+
 class _Schema(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def build_schema_type_to_method(self) -> dict[Any, Any]:
+        return {kind: getattr(self, name) for kind, name in _method_names().items()}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # A title repeats the name, and costs tokens in every request.
