@@ -1,7 +1,6 @@
 """Nothing acts on a task that a guard would block."""
 
 from functools import partial
-from operator import attrgetter
 
 from surefoot.engine import guarding
 from surefoot.engine.effects.perform import perform
@@ -24,8 +23,8 @@ def note_provenance(
     execution, given = scope.execution, scope.execution.log.input
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
-    earlier = zip(history, map(attrgetter("origin"), sealed), strict=True)
-    execution.provenance.note_start([*earlier, *((message, origin) for message in new)], scope.setup.tools)
+    origins = [message.origin for message in sealed] + [origin] * len(new)
+    execution.provenance.note_start([*history, *new], origins, scope.setup.tools)
     if not scope.address and history and covered_by(dict(history[0])):
         execution.provenance.summarised = given["conversation_id"]
 

@@ -20,10 +20,11 @@ async def seal(scope: Scope, messages: list[Message], address: Address, origin: 
     known = transcript.known_start(messages)
     if new := transcript.unguarded(messages, known):
         copies = [copied(accept_message(message)) for message in new]
-        guarded = await guard(scope, address.aside("in"), scope.setup.guards.check_input, copies)
-        for message, masked in zip(new, guarded, strict=True):
+        if not passes_unchanged(scope.setup.guards, copies, scope.execution.vault):
+            copies = await _apply(scope, address.aside("in"), scope.setup.guards.check_input, copies)
+            known = transcript.known_start(messages)  # Other code may have run meanwhile.
+        for message, masked in zip(new, copies, strict=True):
             transcript.note_guarded(message, scope.execution.seal(masked, written_by(masked, origin)))
-        known = transcript.known_start(messages)  # Other code may have run meanwhile.
     return transcript.sealed(messages, known)
 
 
@@ -35,6 +36,10 @@ async def guard(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]]
     """Run one side of the guard pipeline. A guard that asks a model does so at `aside`, beneath what it guards."""
     if passes_unchanged(scope.setup.guards, subject, scope.execution.vault):
         return subject
+    return await _apply(scope, aside, check, subject)
+
+
+async def _apply(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]], subject: S) -> S:
     reports: list[tuple[str, str]] = []
     beneath, execution = scope.at(aside), scope.execution
 

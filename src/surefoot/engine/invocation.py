@@ -82,23 +82,18 @@ def runnable_behind(fn: object) -> object | None:
     return inner if is_runnable(inner) else None
 
 
-def reachable_from(setup: Setup) -> Iterator[Setup]:
+def reachable_from(setup: Setup, seen: set[int] | None = None) -> Iterator[Setup]:
     """An agent, then its fallback, its sub-agents and its handoffs, and theirs."""
-    seen: set[int] = set()
-
-    def visit(setup: Setup) -> Iterator[Setup]:
-        yield setup
-        makers = [setup.fallback] if setup.fallback else []
-        for tool in setup.tools.values():
-            if (inner := runnable_behind(tool.fn)) and id(inner) not in seen and not setup.forbids(tool.name):
-                seen.add(id(inner))
-                makers.append(runnable_of(inner).setup)
-        for handoff in setup.handoffs.values():
-            if id(handoff.driver) not in seen:  # Each agent has a driver of its own.
-                seen.add(id(handoff.driver))
-                makers.append(handoff.setup)
-        for make in makers:
-            with suppress(UsageError):  # One that has no model is reported if it is ever used.
-                yield from visit(make())
-
-    return visit(setup)
+    yield setup
+    seen, makers = set() if seen is None else seen, [setup.fallback] if setup.fallback else []
+    for tool in setup.tools.values():
+        if (inner := runnable_behind(tool.fn)) and id(inner) not in seen and not setup.forbids(tool.name):
+            seen.add(id(inner))
+            makers.append(runnable_of(inner).setup)
+    for handoff in setup.handoffs.values():
+        if id(handoff.driver) not in seen:  # Each agent has a driver of its own.
+            seen.add(id(handoff.driver))
+            makers.append(handoff.setup)
+    for make in makers:
+        with suppress(UsageError):  # One that has no model is reported if it is ever used.
+            yield from reachable_from(make(), seen)

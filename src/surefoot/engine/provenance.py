@@ -4,10 +4,9 @@ It is rebuilt on each pass from the run's messages and calls. Noting one costs n
 outsider's text has come in and a call's targets have to be checked.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 from surefoot.guardrails.guards import UNTRUSTED
@@ -70,22 +69,22 @@ class Provenance:
     def note_instructions(self, message: Said) -> None:
         self._unread.append(partial(self._read_message, message, "instructions", self._vault))
 
-    def note_start(self, messages: list[tuple[Said, Origin | None]], tools: Mapping[str, Tool]) -> None:
+    def note_start(self, messages: list[Said], origins: list[Origin | None], tools: Mapping[str, Tool]) -> None:
         """The history and the task that an agent starts from. An origin of None is unknown, and goes by the role."""
-        self._given |= {id(message): message for message, _ in messages}
-        marks = filter(None, map(mark_of, map(itemgetter(0), messages)))
+        self._given.update(zip(map(id, messages), messages, strict=True))
+        marks = filter(None, map(mark_of, messages))
         self.outsider = self.outsider or next((mark["since"] for mark in marks if "since" in mark), None)
         named = {name: tool for tool in tools.values() for name in (*tool.formerly, tool.name)}
         if not self.outsider and any(tool.untrusted for tool in tools.values()):  # The marks may have been dropped.
-            calls = (call for message, _ in messages for call in message.get("tool_calls") or ())
+            calls = (call for message in messages for call in message.get("tool_calls") or ())
             used = (named.get(call["function"]["name"]) for call in calls)
             self.outsider = next((mark_for(tool)["since"] for tool in used if tool and tool.untrusted), None)
-        self._unread.append(partial(self._read_history, messages, named.get, self._vault))
+        self._unread.append(partial(self._read_history, messages, origins, named.get, self._vault))
 
     def note_summarised(self, messages: list[Sealed], tools: Tools, vault: Vault) -> None:
         """The messages of the run's conversation, which came before all else."""
         self.summarised = None
-        self._unread.insert(0, partial(self._read_history, [(m, m.origin) for m in messages], tools, vault))
+        self._unread.insert(0, partial(self._read_history, messages, [m.origin for m in messages], tools, vault))
 
     def note_delegation(self, address: Address) -> None:
         """An agent or a skill starts here, so a tool that this lies beneath may return what a model wrote."""
@@ -132,9 +131,9 @@ class Provenance:
             read()
         return self._evidence
 
-    def _read_history(self, messages: list[tuple[Said, Origin | None]], tools: Tools, vault: Vault) -> None:
+    def _read_history(self, messages: Sequence[Said], origins: list[Origin | None], tools: Tools, vault: Vault) -> None:
         calls: dict[str, Json] = {}
-        for message, origin in messages:
+        for message, origin in zip(messages, origins, strict=True):
             calls |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
             for hashes in mark_of(message).get("stored", ()):
                 self._evidence.add_stored(hashes)
