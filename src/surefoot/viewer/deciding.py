@@ -110,7 +110,7 @@ def _value(typed: Typed, prefix: str = "") -> object:
         return json.loads(typed.text, parse_float=_exact_number, parse_constant=_no_number)
     except (ValueError, RecursionError) as error:
         why = "it is not JSON" if isinstance(error, json.JSONDecodeError | RecursionError) else error
-        advice = "Write a number as 1234.5, with no unit or comma, and text in double quotes."
+        advice = 'Write text in double quotes, a list as ["a", "b"], and a number as 1234.5, with no unit or comma.'
         raise UsageError(f"{prefix}{typed.text!r:.60} cannot be stored: {why}. {advice}") from None
 
 
