@@ -249,7 +249,7 @@ async def test_a_person_may_approve_a_call_over_the_limit_but_not_over_another(e
     items = {name: await paused(agent.run("Refund.", run_id=name)) for name, agent in agents.items()}
     assert (
         items["a"].reason
-        == "This call passes refund's limit of 100 in amount: 90.50 is used, and 60 more makes 150.50."
+        == "This call goes over refund's limit of 100 in amount: 90.50 is used, and 60 more makes 150.50."
     )
     assert await soft.used() == Decimal("90.50")
 

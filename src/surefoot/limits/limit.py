@@ -122,9 +122,8 @@ class Demand:
     def figures(self, used: Decimal) -> str:
         """For the person who decides."""
         after = shown(EXACT.add(used, self.amount))
-        return (
-            f"This call passes {self._in_words()}: {shown(used)} is used, and {shown(self.amount)} more makes {after}."
-        )
+        figures = f"{shown(used)} is used, and {shown(self.amount)} more makes {after}"
+        return f"This call goes over {self._in_words()}: {figures}."
 
     def _in_words(self) -> str:
         limit = self.limit
