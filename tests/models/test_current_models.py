@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 
 import pytest
 from pydantic import BaseModel
@@ -93,6 +94,25 @@ async def test_claude_loses_only_the_thoughts_that_went_stale():
             assert "retry" not in events
     thoughts = [sum("signed" in message for message in r.messages) for r in provider.requests if not r.refused]
     assert (thoughts, len(provider.refused)) == ([0, 1, 0, 1, 2, 3], 1)
+
+
+@pytest.mark.parametrize(
+    ("id", "refusal"),
+    [
+        ("openai/gpt-6-sol", "The encrypted content gAAA...DQ== could not be verified."),
+        ("anthropic/claude-opus-5-5", "messages.1.content.0: Invalid `signature` in `thinking` block"),
+    ],
+)
+async def test_a_conversation_goes_on_at_an_account_that_cannot_read_its_reasoning(server, id, refusal):
+    tools = [bank()[0]]
+    with Hosted(clerk) as provider:
+        await Agent("desk", llm=provider.named(id), tools=tools).run(TASK, conversation_id="c")
+    answer = whole("anthropic" if "claude" in id else "openai-responses")
+    model = server.model(id, Answer({"error": {"message": refusal}}, 400), answer)
+    assert (await Agent("desk", llm=model, tools=tools).run("Thanks.", conversation_id="c")).content == "Hi"
+    refused, taken = (seen.body.get("input") or seen.body["messages"] for seen in server.seen)
+    signed = [bool(re.search("'(signature|encrypted_content)':", str(items))) for items in (refused, taken)]
+    assert signed == [True, False] and not any("id" in item for item in taken) and "Refunded $30" in str(taken)
 
 
 @pytest.mark.parametrize(

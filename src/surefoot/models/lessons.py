@@ -13,6 +13,7 @@ from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 
 _MOST_STALE = 100_000
+_STALE = r"bound to a different conversation|invalid `signature` in `thinking`|encrypted content.*could not be verified"
 _NOT_TAKEN = r"not support|unsupported|invalid|not allowed|not available|cannot|may not|only works|must be|should be"
 
 
@@ -41,8 +42,11 @@ def _change_protocol(refusal: str, status: int | None, request: Request) -> bool
 
 
 def _drop_stale_thoughts(refusal: str, request: Request) -> bool:
-    """Claude binds a thinking block to all that came before it, which a plan or a summary changes."""
-    if "bound to a different conversation" not in refusal:
+    """Claude binds a thinking block to all that came before it, which a plan or a summary changes.
+
+    A provider may also be unable to read reasoning that was made for another account, before a deploy.
+    """
+    if not re.search(_STALE, refusal):
         return False
     stale = request.traits.stale_thoughts
     if len(stale) > _MOST_STALE:
@@ -51,7 +55,7 @@ def _drop_stale_thoughts(refusal: str, request: Request) -> bool:
         parts = (message.get("provider_data") or {}).get("parts", ())
         stale.update(thought_hash(native) for kind, _, native in parts if kind == "keep")
     request.traits.encoding = object()
-    return b'thinking"' in request.body
+    return (b'"encrypted_content":' if request.protocol == "responses" else b'thinking"') in request.body
 
 
 def _ask_for_the_call_in_words(refusal: str, request: Request) -> bool:

@@ -308,7 +308,7 @@ def files_of(content: Any) -> list[Json]:
 
 
 def thought_hash(block: Json) -> int:
-    return hash(str(block.get("signature") or block.get("data")))
+    return hash(str(block.get("signature") or block.get("data") or block.get("encrypted_content")))
 
 
 def parts_of(content: Any) -> list[Json]:

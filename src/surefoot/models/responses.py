@@ -12,8 +12,10 @@ from surefoot.models.protocol import (
     arguments_json,
     array,
     files_of,
+    given,
     output_name,
     result_text,
+    thought_hash,
 )
 from surefoot.models.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
 from surefoot.models.request import Messages, Request
@@ -53,7 +55,11 @@ class Responses(Protocol):
         if role != "assistant":
             return [{"role": role, "content": text_of(content)}]
         items: list[Json] = []
-        for kind, value, native in self._parts(message):
+        parts, stale = list(self._parts(message)), self.traits.stale_thoughts
+        if stale and any(kind == "keep" and thought_hash(native) in stale for kind, _, native in parts):
+            # An item's id is refused without the reasoning before it.
+            parts = [(kind, value, given(native | {"id": None})) for kind, value, native in parts if kind != "keep"]
+        for kind, value, native in parts:
             if kind == "keep":
                 items.append(native)
             elif kind == "call":
