@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from surefoot import runs
-from surefoot.cli.running import _why_not_json
+from surefoot.cli.task import _why_not_json
 from tests.cli.conftest import COMMAND, error_of, ledger, surefoot, surefoot_json, wait_for
 from tests.cli.shop import HOSTILE
 

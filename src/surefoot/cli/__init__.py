@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from surefoot.cli import check, cost, evaluating, limits, rekey, running, serve, serving, stored, terminal
+from surefoot.cli import check, cost, evaluating, limits, rekey, running, serving, stored, terminal
 
 
 class _Main(click.Group):
@@ -42,7 +42,7 @@ for _command in (
     limits.limits,
     check.check,
     evaluating.evaluate,
-    serve.serve,
+    serving.serve,
     serving.ui,
     serving.worker,
     rekey.rekey,

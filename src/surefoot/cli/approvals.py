@@ -9,6 +9,7 @@ from surefoot.cli.terminal import as_json, call, complain, line, say, when
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.journal.codec import json_or_text
+from surefoot.journal.view import RunView
 from surefoot.runs.commands import command, resume_command
 from surefoot.types import Json, Pending
 
@@ -66,6 +67,10 @@ def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted
     if submitted:
         return [*lines, "A worker goes on with it once all is decided."]
     return [*lines, f"{'Then' if pending else 'To go on'}: {line(resume_command(run_id, launch))}"]
+
+
+def next_steps(view: RunView, pending: list[Pending]) -> str:
+    return "\n".join(instructions(view.id, pending, view.launch, submitted=view.was_submitted))
 
 
 def ask(run_id: str, pending: list[Pending]) -> bool:

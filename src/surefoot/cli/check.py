@@ -12,7 +12,7 @@ import click
 from surefoot import runs
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
-from surefoot.cli.target import load, load_factory
+from surefoot.cli.target import Target, load, load_factory
 from surefoot.engine.checks.provenance import is_always_doubted
 from surefoot.engine.invocation import runnable_behind, runnable_of
 from surefoot.engine.setup import Setup
@@ -22,6 +22,7 @@ from surefoot.guardrails import ModelGuard
 from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker
+from surefoot.skills import Skill, check_skill
 from surefoot.tools import Tool
 from surefoot.types import Json
 
@@ -45,9 +46,9 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
     """
     with redirect_stdout(sys.stderr):
         found, survey = load(target), _Survey()
-    if runnable_of(found).kind == "skill":
+    if isinstance(found, Skill):
         refuse_for_skill(model=model)
-    with found.override(model=model) if model else nullcontext():
+    with found.override(model=model) if model and not isinstance(found, Skill) else nullcontext():
         survey.visit(found)
         warnings = survey.warnings()
         with redirect_stdout(sys.stderr):
@@ -67,7 +68,7 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
     sys.exit(terminal.DONE if is_ok else terminal.FAILED)
 
 
-async def _runs_of_others(target: Any) -> list[Json]:
+async def _runs_of_others(target: Target) -> list[Json]:
     """An agent that was renamed without `formerly` has no runs, and its check would look like a success."""
     name = runnable_of(target).name
     others = sorted({run.agent for status in ("paused", "crashed") for run in await runs.list(status=status)})
@@ -141,8 +142,6 @@ class _Survey:
         yield from (runnable_behind(tool.fn) for tool in (setup.tools.values() if setup else ()))
 
     def _skill(self, skill: Any, where: str) -> Iterator[Any]:
-        from surefoot.skills import check_skill
-
         if (findings := self._attempt(where, lambda: check_skill(skill))) is None:
             return
         self._note(where, *findings)

@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from surefoot.config import check_budget, check_id
+from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, reports
+from surefoot.journal.view import RunView
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -27,7 +29,7 @@ def moment(_: click.Context, option: click.Parameter, text: str | None) -> datet
         raise UsageError(f"{option.opts[0]} must be {forms}, not {text!r}.") from None
 
 
-def dollars(_: click.Context, __: click.Parameter, value: Any) -> float | None:
+def dollars(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
     return None if value is None else check_budget(value, "--budget")
 
 
@@ -62,10 +64,16 @@ async def whole_id(prefix: str, *, changing: bool = False) -> str:
     return found[0]
 
 
+def load_run(prefix: str, *, changing: bool = False) -> RunView:
+    run_id = block_on(whole_id(prefix, changing=changing))
+    return RunView(block_on(block_on(open_journal()).load(run_id)))
+
+
 def is_generated(run_id: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{24}", run_id))
 
 
+run_id = click.argument("run_id", metavar="ID")
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 model = click.option("--model", metavar="ID", help="Use this model in place of the agent's own.")
 deps = click.option("--deps", metavar="MODULE:FACTORY", help="A function, sync or async, that returns the deps.")

@@ -6,7 +6,7 @@ from typing import TextIO
 
 import click
 
-from surefoot.cli.terminal import WIDTH, call, excerpt, line, paint, prose, say, squeezed
+from surefoot.cli.terminal import WIDTH, as_json, call, excerpt, line, paint, prose, say, squeezed
 from surefoot.events import Event
 
 
@@ -16,7 +16,7 @@ class Progress:
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
         self._text: list[str] = []  # Of the reply being written.
-        self.last_reply = ""  # The last whole one that was shown.
+        self._last_reply = ""  # The last whole one that was shown.
         self._said: set[str] = set()  # What the guards do is worth a line only the first time.
         self._mid_line = False
         self._passing = 0  # The length of a note that the next output replaces.
@@ -41,7 +41,13 @@ class Progress:
         """Leave the cursor at the start of a clean line."""
         self._make_room()
         if self._text:
-            self.last_reply, self._text = "".join(self._text), []
+            self._last_reply, self._text = "".join(self._text), []
+
+    def print_answer(self, output: object, file: TextIO) -> None:
+        """Text as it is and data as JSON, unless it has just been streamed."""
+        text = output if isinstance(output, str) else as_json(output, indent=2)
+        if text.strip() != self._last_reply.strip():
+            click.echo(prose(text).removesuffix("\n"), file)
 
     def _write(self, text: str) -> None:
         if self._passing:
@@ -53,7 +59,7 @@ class Progress:
 
     def _retry(self, scope: str, reason: str) -> None:
         if self._text and not scope:
-            self._text, self.last_reply = [], ""
+            self._text, self._last_reply = [], ""
             self._note("", f"The text above is void. Asking again: {squeezed(reason, WIDTH)}", "yellow")
         elif sys.stderr.isatty():  # If every attempt fails, the error is the one line that remains.
             self._make_room()
@@ -72,6 +78,11 @@ class Progress:
         if self._mid_line:
             click.echo(file=self._stream)
         self._passing, self._mid_line = 0, False
+
+
+def output_of(result: object) -> object:
+    """The answer in what a classic agent, a typed agent or a skill returned."""
+    return next(getattr(result, name) for name in ("content", "output", "value") if hasattr(result, name))
 
 
 def _describe(event: Event) -> tuple[str, str] | None:

@@ -1,9 +1,7 @@
 """`surefoot run` and `surefoot runs resume`."""
 
 import asyncio
-import json
 import os
-import re
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, nullcontext, redirect_stdout, suppress
@@ -17,29 +15,22 @@ import click
 from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.cli import approvals, options, terminal
-from surefoot.cli.progress import Progress
-from surefoot.cli.target import load, load_factory
-from surefoot.cli.terminal import complain, line, prose, say
+from surefoot.cli.progress import Progress, output_of
+from surefoot.cli.target import Target, load, load_factory
+from surefoot.cli.task import as_entry, read_task
+from surefoot.cli.terminal import complain, line, say
 from surefoot.config import check_id, setting
 from surefoot.engine import start
 from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.threads import block_on
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.codec import json_or_text
 from surefoot.journal.values import SUBMITTED
 from surefoot.runs.commands import command
 from surefoot.runs.deps import DepsMaker
-from surefoot.types import AgentResult, Json
+from surefoot.skills import ROOT, Skill, StepResult, aiter_skill
+from surefoot.types import Json
 
-LONGEST_INPUT = 16 * 2**20
-_JSON_MISTAKES = {  # By the character before the place where reading stopped, and the text from there.
-    r".?,\s*[\]}]": "it has a trailing comma",
-    r".?['‘’“”]": 'it has other quotes than "',
-    r".?(//|/\*|#)": "it has a comment",
-    r".(True|False|None)": "it has Python's True, False or None",
-    r"[\]}][\[{]": "a second value starts",
-}
 Work = Callable[[], Coroutine[Any, Any, Any]]
 
 
@@ -67,14 +58,14 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
     launch["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
     with _output_kept_apart() as stdout:
         found = load(target)
-        if runnable_of(found).kind == "skill":
+        if isinstance(found, Skill):
             refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
         elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
             raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
-        text, deps = _read_task(task), block_on(_make_deps(given["deps"], run_id, labels))
+        text, deps = read_task(task), block_on(_make_deps(given["deps"], run_id, labels))
 
         async def begin() -> Any:
-            if runnable_of(found).kind == "skill":
+            if isinstance(found, Skill):
                 return await _run_skill(found, text, run_id, budget, labels)
             attached = [name if "://" in name else Path(name) for name in files]
             return await found.run(
@@ -85,7 +76,7 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@options.run_id
 @click.argument("target", required=False)
 @options.budget
 @options.deps
@@ -100,13 +91,13 @@ def resume(
     """
     with _output_kept_apart() as stdout:
         found = load(target) if target else None  # First, since it may choose the journal.
-        run_id = block_on(options.whole_id(run_id, changing=True))
-        stored = block_on(block_on(open_journal()).load(run_id))
+        stored = options.load_run(run_id, changing=True).stored
+        run_id = stored.row.id
         if stored.log.input.get("kind") == SUBMITTED:
             raise UsageError(f"Run {run_id} was submitted and has not started. Start `surefoot worker`.")
         launch = stored.log.input.get("launch", {})
         folder = launch.get("folder", "")
-        if target is None:
+        if found is None:
             if not launch.get("target") or not os.path.isdir(folder):
                 example = command("resume", run_id, "module:name")
                 raise UsageError(f"Say where the code of {stored.row.agent} is: {example}")
@@ -144,48 +135,11 @@ def _output_kept_apart() -> Iterator[TextIO]:
         yield stdout
 
 
-def _read_task(words: tuple[str, ...]) -> str:
-    if words and "-" not in words:
-        if _stdin_has_data():
-            complain("What is on stdin was not read. To add it to the task, put - after the task.", "Warning")
-        text = " ".join(words)
-    elif sys.stdin is None or (not words and sys.stdin.isatty()):
-        text = ""
-    else:
-        if len(data := sys.stdin.buffer.read(LONGEST_INPUT + 1)) > LONGEST_INPUT:
-            raise UsageError(f"There is more than the limit of {LONGEST_INPUT >> 20} MB on stdin.")
-        try:
-            piped = data.decode(json.detect_encoding(data))
-        except UnicodeDecodeError:
-            raise UsageError(
-                "What is on stdin is not UTF-8 text. Convert it, or attach an image or PDF with --file."
-            ) from None
-        at = words.index("-") if words else 0
-        piped = piped.replace("\r\n", "\n").strip()
-        text = "\n\n".join(filter(None, (" ".join(words[:at]), piped, " ".join(words[at + 1 :]))))
-    if not text.strip():
-        raise UsageError('There is no task. Give it as an argument, surefoot run TARGET "task", or on stdin.')
-    return text
-
-
-def _stdin_has_data() -> bool:
-    """Found out without reading it: it may be meant for a later command, or stay open for ever."""
-    with suppress(ImportError, OSError, AttributeError, ValueError):
-        import fcntl
-        import termios
-
-        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
-    return False
-
-
-async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None, labels: dict[str, str] | None) -> Any:
+async def _run_skill(
+    skill: Skill, text: str, run_id: str, budget: float | None, labels: dict[str, str] | None
+) -> StepResult:
     """Returns the last step's result."""
-    from surefoot.skills import ROOT, aiter_skill
-
-    entry, result = json_or_text(text), ROOT
-    entry = entry if isinstance(entry, dict | list) else text
-    if entry is text and (cause := _why_not_json(text.strip())):
-        complain(f"The task is not valid JSON, so the skill gets it as text: {cause}.", "Warning")
+    entry, result = as_entry(text), ROOT
     async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget, labels=labels)) as steps:
         async for name, result in steps:
             plain = isinstance(result.value, str | int | float)  # Showing a generator or a file would use it up.
@@ -193,32 +147,13 @@ async def _run_skill(skill: Any, text: str, run_id: str, budget: float | None, l
     return result
 
 
-def _why_not_json(text: str) -> str | None:
-    """For a text that was probably meant as an object or an array."""
-    if re.match(r"(```|~~~)(?i:json\w*)?\s*[\[{]", text):
-        return "it is inside a Markdown code fence"
-    if re.match(r"""(["'])[\[{].*[\]}]\1$""", text, re.DOTALL):
-        return "it has quotes around it"
-    if not re.match(r"""((//|#).*\n\s*)*(\{|\[\s*([\[{"'“]|[-\d.]+\s*,|(True|False|None|true|false|null)\b))""", text):
-        return None
-    try:
-        json.loads(text)
-    except json.JSONDecodeError as error:
-        around = text[: error.pos].rstrip()[-1:] + text[error.pos :].lstrip()[:200]
-        causes = (cause for pattern, cause in _JSON_MISTAKES.items() if re.match(pattern, around, re.DOTALL))
-        return f"{next(causes, error.msg.removesuffix(' at'))} at line {error.lineno}, column {error.colno}"
-    except (RecursionError, ValueError):
-        pass
-    return "it holds NaN, Infinity, half of a surrogate pair, or a number or nesting that is too large"
-
-
 @dataclass
 class _Session:
     """One run, from this command's start to its exit code."""
 
-    target: Any
+    target: Target
     run_id: str
-    deps: Any
+    deps: object
     launch: Json  # What it was started with, which also holds when it is resumed.
     stdout: TextIO
     as_json: bool
@@ -228,16 +163,16 @@ class _Session:
         return start.run(runnable_of(self.target), invocation, start.Resume(take_over))
 
     def see_through(self, begin: Work) -> None:
-        is_agent = runnable_of(self.target).kind == "agent"
-        if is_agent and self.launch.get("budget"):
-            self.target.cost_budget = float(self.launch["budget"])
+        agent = None if isinstance(self.target, Skill) else self.target
+        if agent and self.launch.get("budget"):
+            agent.cost_budget = float(self.launch["budget"])
         is_text = isinstance(runnable := runnable_of(self.target), AgentRunnable) and runnable.output.spec is None
         streams = self.stdout.isatty() and not self.as_json and is_text
         progress = Progress(self.stdout if streams else None)
         start.launch.set(self.launch)
         start.readers.set((progress,))
         at_terminal = not self.as_json and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-        with self.target.override(model=self.launch.get("model")) if is_agent else nullcontext():
+        with agent.override(model=self.launch.get("model")) if agent else nullcontext():
             outcome = _attempt(begin, progress)
             while isinstance(outcome, RunPaused) and at_terminal and approvals.ask(self.run_id, outcome.pending):
                 outcome = _attempt(self.resume, progress)
@@ -245,7 +180,7 @@ class _Session:
         if isinstance(outcome, BaseException):
             self._report_stop(outcome, stored)
         else:
-            self._report_answer(outcome, stored, progress.last_reply)
+            self._report_answer(outcome, stored, progress)
         sys.exit(terminal.exit_code(outcome) if isinstance(outcome, BaseException) else terminal.DONE)
 
     async def _stored(self) -> runs.RunDetail | None:
@@ -253,21 +188,12 @@ class _Session:
             return await runs.get(self.run_id)
         return None
 
-    def _report_answer(self, result: Any, stored: runs.RunDetail | None, shown: str) -> None:
-        field = (
-            "content"
-            if isinstance(result, AgentResult)
-            else "output"
-            if runnable_of(self.target).kind == "agent"
-            else "value"
-        )
-        output, reason = getattr(result, field), getattr(result, "stop_reason", "answer")
+    def _report_answer(self, result: object, stored: runs.RunDetail | None, progress: Progress) -> None:
+        output, reason = output_of(result), getattr(result, "stop_reason", "answer")
         if self.as_json:
             self._print_json("done", stored, output=output, stop_reason=reason)
-        elif not isinstance(output, str):
-            click.echo(prose(terminal.as_json(output, indent=2)), self.stdout)
-        elif output.strip() != shown.strip():
-            click.echo(prose(output).removesuffix("\n"), self.stdout)
+        else:
+            progress.print_answer(output, self.stdout)
         if reason not in ("answer", "interrupted"):
             complain(f"The answer may be incomplete. The run stopped for: {reason}.", "Warning")
         self._footer("done", stored)

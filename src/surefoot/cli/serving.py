@@ -1,4 +1,4 @@
-"""`surefoot ui` and `surefoot worker`, which run until they are stopped."""
+"""`surefoot ui`, `serve` and `worker`, which run until they are stopped."""
 
 import logging
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from surefoot.cli import options, terminal
-from surefoot.cli.target import load, load_factory
+from surefoot.cli.target import Target, load, load_factory, load_function
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.worker import Worker
@@ -26,6 +26,38 @@ def ui(port: int, no_open: bool) -> None:
 
 @click.command()
 @click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+@click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Any other needs --auth.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="8000, or 0 for any free one.")
+@options.deps
+@click.option("--auth", metavar="MODULE:FUNCTION", help="A function from a request to a Caller, or to None.")
+@click.option("--temporal", metavar="HOST:PORT", help="Hand the runs to the fleet of this Temporal server.")
+def serve(
+    targets: tuple[str, ...], host: str, port: int, deps: str | None, auth: str | None, temporal: str | None
+) -> None:
+    """Serve agents and skills over HTTP, with a chat page.
+
+    Without --auth it listens only on this machine, and wants the bearer token that it prints, or SUREFOOT_TOKEN.
+    """
+    from surefoot.server import standalone
+
+    loaded = [load(target) for target in targets]
+    factory = load_factory(deps) if deps else None
+    authenticate = load_function(auth, "--auth", "returns a request's Caller") if auth else None
+    _show_worker_log()
+
+    async def main() -> None:
+        client = None
+        if temporal:
+            from surefoot.temporal.worker import connect
+
+            client = await connect(temporal)
+        await standalone.serve(Worker(loaded, deps=factory, temporal=client), host, port, authenticate)
+
+    block_on(main())
+
+
+@click.command()
+@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 @click.option("--address", metavar="HOST:PORT", help="Where the Temporal server is.")
 @click.option("--namespace", metavar="NAME", help="The Temporal namespace.")
 @click.option("--task-queue", metavar="NAME", help="The queue to take runs from.")
@@ -39,14 +71,14 @@ def worker(targets: tuple[str, ...], deps: str | None, embedded: bool, **setting
         raise click.UsageError("--address, --namespace and --task-queue are for Temporal, so not for --embedded.")
     loaded = [load(target) for target in targets]
     given["deps"] = load_factory(deps) if deps else None
-    show_worker_log()
+    _show_worker_log()
     if embedded:
         block_on(Worker(loaded, **given).serve())
     else:
         block_on(_serve_task_queue(loaded, given))
 
 
-async def _serve_task_queue(targets: list[Any], given: dict[str, Any]) -> None:
+async def _serve_task_queue(targets: list[Target], given: dict[str, Any]) -> None:
     server = {name: given.pop(name) for name in ("address", "namespace") if name in given}
     try:
         from surefoot.temporal.worker import connect, serve
@@ -57,7 +89,7 @@ async def _serve_task_queue(targets: list[Any], given: dict[str, Any]) -> None:
     await serve(targets, address=client, **given)
 
 
-def show_worker_log() -> None:
+def _show_worker_log() -> None:
     for log in map(logging.getLogger, ("surefoot.worker", "surefoot.temporal")):
         log.setLevel(log.level or logging.INFO)
         if not log.hasHandlers():  # The user's code may have set up its own logging.

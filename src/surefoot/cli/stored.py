@@ -1,4 +1,4 @@
-"""`surefoot runs ...`: looking at stored runs, and deciding for them."""
+"""`surefoot runs ...`: looking at stored runs, stopping and deleting them."""
 
 import sys
 from dataclasses import fields
@@ -9,20 +9,15 @@ from typing import Any
 import click
 
 from surefoot import runs
-from surefoot.cli import approvals, options, running, terminal, waiting
+from surefoot.cli import approvals, deciding, options, running, terminal, waiting
 from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
-from surefoot.journal import open_journal
-from surefoot.journal.codec import json_or_text
 from surefoot.journal.export import export_text
-from surefoot.journal.view import EffectView, RunView
+from surefoot.journal.view import EffectView
 from surefoot.runs.listing import STATUSES
-from surefoot.runs.reading import detail_of, pending_of
-from surefoot.types import Json, Pending
-
-_run_id = click.argument("run_id", metavar="ID")
-_pending_id = click.argument("pending_id", metavar="[PENDING]", required=False)
+from surefoot.runs.reading import detail_of
+from surefoot.types import Json
 
 
 @click.group("runs")
@@ -30,7 +25,7 @@ def group() -> None:
     """Look at stored runs, and decide for paused ones. The start of an id is enough."""
 
 
-for _command in (running.resume, waiting.pending, waiting.signal, waiting.follow):
+for _command in (running.resume, waiting.pending, waiting.signal, waiting.follow, *deciding.COMMANDS):
     group.add_command(_command)
 
 
@@ -64,11 +59,11 @@ def list_(as_json: bool, **filters: Any) -> None:
 
 
 @group.command()
-@_run_id
+@options.run_id
 @options.json
 def show(run_id: str, as_json: bool) -> None:
     """Show what a run did, and what it waits for."""
-    run = detail_of(view := _load(run_id))
+    run = detail_of(view := options.load_run(run_id))
     if as_json:
         effects = [_facts(*numbered) for numbered in enumerate(view.effects)]
         return terminal.print_json({f.name: getattr(run, f.name) for f in fields(run)} | {"effects": effects})
@@ -96,7 +91,7 @@ def show(run_id: str, as_json: bool) -> None:
             line(f"New code took over at effect {c['address']}: {', '.join(c['what'])}") for c in view.log.changes
         ),
         run.problem and f"{paint('Problem', 'bold')}\n{prose(run.problem)}",
-        (run.status == "paused" or run.pending) and _next_steps(view, run.pending),
+        (run.status == "paused" or run.pending) and approvals.next_steps(view, run.pending),
         run.error and f"{paint('Error', 'bold')}\n{prose(run.error)}",
         run.answer and f"{paint('Answer', 'bold')}\n{prose(run.answer)}",
     ]
@@ -134,16 +129,12 @@ def _row(index: int, view: EffectView) -> list[str]:
     return [str(index), effect.kind, cost, "" if view.seconds is None else f"{view.seconds:.1f}", what]
 
 
-def _next_steps(view: RunView, pending: list[Pending]) -> str:
-    return "\n".join(approvals.instructions(view.id, pending, view.launch, submitted=view.was_submitted))
-
-
 @group.command()
-@_run_id
+@options.run_id
 @click.argument("path", default="-", type=click.Path(path_type=Path, allow_dash=True))
 def export(run_id: str, path: Path) -> None:
     """Write a run, masked, for surefoot.testing.replay. With no PATH it goes to stdout."""
-    stored = _load(run_id).stored
+    stored = options.load_run(run_id).stored
     if path == Path("-"):
         click.echo(prose(export_text(stored)).encode(), nl=False)
     else:
@@ -152,78 +143,7 @@ def export(run_id: str, path: Path) -> None:
 
 
 @group.command()
-@_run_id
-@_pending_id
-@click.option("--arguments", metavar="JSON", help="Run the call with these arguments in place of the model's.")
-def approve(run_id: str, pending_id: str | None, arguments: str | None) -> None:
-    """Let a call run. PENDING may be left out if the run waits for only one."""
-    edited = None if arguments is None else json_or_text(arguments)
-    if arguments is not None and not isinstance(edited, dict):
-        raise UsageError("""--arguments must be a JSON object, such as '{"amount": 20}'.""")
-    _decide("Approved", runs.approve, run_id, pending_id, arguments=edited)
-
-
-@group.command()
-@_run_id
-@_pending_id
-@click.option("--reason", default="", metavar="TEXT", help="What the model is told.")
-def deny(run_id: str, pending_id: str | None, reason: str) -> None:
-    """Refuse a call. PENDING may be left out if the run waits for only one."""
-    _decide("Denied", runs.deny, run_id, pending_id, reason=reason)
-
-
-@group.command()
-@_run_id
-@_pending_id
-@click.option("--result", metavar="TEXT", help="The call did happen, and gave this text or JSON.")
-@click.option("--rerun", is_flag=True, help="It did not happen: run it again.")
-def resolve(run_id: str, pending_id: str | None, result: str | None, rerun: bool) -> None:
-    """Settle a call that may or may not have run."""
-    if (result is None) != rerun:
-        raise UsageError("Give either --result TEXT (the call did happen) or --rerun (it did not).")
-    outcome = {"rerun": True} if result is None else {"result": json_or_text(result)}
-    _decide("Will run again" if rerun else "Resolved", runs.resolve, run_id, pending_id, **outcome)
-
-
-@group.command(context_settings={"ignore_unknown_options": True})  # A value may be a negative number.
-@_run_id
-@click.argument("words", metavar="[PENDING] VALUE", nargs=-1, required=True)
-def answer(run_id: str, words: tuple[str, ...]) -> None:
-    """Answer a tool's question, with text or JSON. PENDING may be left out if the run waits for only one."""
-    if len(words) > 2:
-        raise UsageError("Give the answer as one argument, in quotes if it has spaces.")
-    view, pending_id = _load(run_id, changing=True), words[0] if words[1:] else None
-    if not pending_id and words[0] in view.items:
-        raise UsageError(f"{words[0]} is the id of a pending item. Give the answer after it.")
-    value = approvals.typed_value(words[-1], view.items[_item_id(view, pending_id)].schema)
-    _decide("Answered", runs.answer, view.id, pending_id, value=value)
-
-
-def _item_id(view: RunView, pending_id: str | None) -> str:
-    open_items = {item.id: item for item in view.stored.open_items()}
-    matches = [name for name in (view.items if pending_id else open_items) if name.startswith(pending_id or "")]
-    if len(matches) != 1 or pending_id == "":
-        listed = ", ".join(f"{name} ({item.tool})" for name, item in open_items.items())
-        advice = f"Name one of its pending items: {listed}." if open_items else "It waits for nothing."
-        raise UsageError(f"Run {view.id} is {view.status}. {advice}")
-    return matches[0]
-
-
-def _decide(verdict: str, decide: Any, run_id: str, pending_id: str | None, **details: Any) -> None:
-    view = _load(run_id, changing=True)
-    item_id, open_items = _item_id(view, pending_id), {item.id: item for item in pending_of(view.stored)}
-    block_on(decide(view.id, item_id, **details))
-    if item := open_items.pop(item_id, None):
-        edited = details.get("arguments")
-        click.echo(f"{verdict}: {terminal.call(item.tool, item.arguments if edited is None else edited)}")
-    else:
-        click.echo("That was already decided the same way.")
-    if view.status != "done":
-        terminal.say(_next_steps(view, [*open_items.values()]))
-
-
-@group.command()
-@_run_id
+@options.run_id
 def cancel(run_id: str) -> None:
     """Stop a run, in whichever process it is."""
     run_id = block_on(options.whole_id(run_id, changing=True))
@@ -232,7 +152,7 @@ def cancel(run_id: str) -> None:
 
 
 @group.command()
-@_run_id
+@options.run_id
 def delete(run_id: str) -> None:
     """Delete a run, with the personal data behind its placeholders."""
     run_id = block_on(options.whole_id(run_id, changing=True))
@@ -257,8 +177,3 @@ def prune(older_than: datetime) -> None:
     """Delete old runs that are done, failed or cancelled."""
     count = block_on(runs.prune(older_than))
     click.echo(f"Deleted {count:,} run{'s' * (count != 1)}.")
-
-
-def _load(prefix: str, *, changing: bool = False) -> RunView:
-    run_id = block_on(options.whole_id(prefix, changing=changing))
-    return RunView(block_on(block_on(open_journal()).load(run_id)))

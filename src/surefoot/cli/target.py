@@ -9,19 +9,22 @@ from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
+from surefoot.agent import classic, typed
 from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.errors import SurefootError, UsageError
+from surefoot.skills import Skill
 
+Target = classic.Agent | typed.Agent[Any, Any] | Skill
 _FORM = "Write it as module:name or path/to/file.py:name."
 
 
-def load(target: str) -> Any:
+def load(target: str) -> Target:
     """The agent or skill that `target` names. Modules in the current folder can be imported."""
     place, module, found = _look_up(target)
     if is_runnable(found):
-        return found
+        return cast(Target, found)
     known = [
         f"{place}:{name} ({runnable_of(value).kind})" for name, value in vars(module).items() if is_runnable(value)
     ]

@@ -8,13 +8,11 @@ import click
 
 from surefoot import runs
 from surefoot.cli import approvals, options, terminal
-from surefoot.cli.progress import Progress
-from surefoot.cli.terminal import line, prose, when
+from surefoot.cli.progress import Progress, output_of
+from surefoot.cli.terminal import line, when
 from surefoot.engine.threads import block_on
 from surefoot.events import Event, PausedEvent, ResultEvent
-from surefoot.journal import open_journal
 from surefoot.journal.codec import json_or_text
-from surefoot.journal.view import RunView
 from surefoot.types import PendingKind
 
 
@@ -45,7 +43,7 @@ def signal(key: str, value: str) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@options.run_id
 @click.option("--after", metavar="EVENT", help="Start after the event with this id.")
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 def follow(run_id: str, after: str | None, as_json: bool) -> None:
@@ -55,17 +53,10 @@ def follow(run_id: str, after: str | None, as_json: bool) -> None:
     last = block_on(_show(run_id, after, None if as_json else progress))
     if isinstance(last, PausedEvent):
         if not as_json:
-            view = RunView(block_on(block_on(open_journal()).load(run_id)))
-            steps = approvals.instructions(run_id, last.pending, view.launch, submitted=view.was_submitted)
-            terminal.say("\n".join(steps))
+            terminal.say(approvals.next_steps(options.load_run(run_id), last.pending))
         sys.exit(terminal.PAUSED)
     if isinstance(last, ResultEvent) and not as_json:
-        output = next(
-            getattr(last.result, name) for name in ("content", "output", "value") if hasattr(last.result, name)
-        )
-        text = output if isinstance(output, str) else terminal.as_json(output, indent=2)
-        if text.strip() != progress.last_reply.strip():
-            click.echo(prose(text).removesuffix("\n"))
+        progress.print_answer(output_of(last.result), sys.stdout)
 
 
 async def _show(run_id: str, after: str | None, progress: Progress | None) -> Event | None:
