@@ -67,9 +67,9 @@ async def test_a_customer_chats_and_the_staff_approve(serve):
         await page.get_by_label("Tags").fill('["x"]')
         await button(page, "Answer").click()
         await expect(page.locator(".card .note")).to_contain_text(["did not fit", "Until"])
-        await page.get_by_label("Tags").fill("[7]")
+        await page.get_by_label("Tags").fill(f"[{10**22 + 1}]")
         await button(page, "Answer").click()
-        await expect(answers.last).to_have_text('A {"size":"small","wrapped":null,"tags":[7]} one it is.')
+        await expect(answers.last).to_contain_text('{"size":"small","wrapped":null,"tags":[10000000000000000000001]}')
 
         await say(page, "Refund")
         await expect(page.get_by_text("refund is waiting for approval.")).to_be_visible()

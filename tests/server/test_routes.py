@@ -94,6 +94,18 @@ async def test_a_question_is_put_again_until_the_answer_fits(kim):
     assert text_in(await kim.events(item["run_id"], after=last["id"])) == "A large one it is."
 
 
+async def test_an_edited_number_is_not_rounded(staff):
+    item, paused_at = await staff.paused("Refund")
+    await staff.ok(path_of(item), {"verdict": "approve", "arguments": {"order": "A1", "amount": 10**22 + 1}})
+    await staff.events(item["run_id"], after=paused_at)
+    assert desk.payments() == [f"A1 {10**22 + 1}"]
+
+
+async def test_an_id_that_no_path_could_name_is_refused(kim):
+    for field in ("conversation_id", "run_id"):
+        assert await kim.refused("/agents/desk/runs", {"task": "Hi", field: "acme/7"}) == (422, "invalid_request")
+
+
 async def test_resolving_an_unknown_outcome(serve, db):
     @tool
     def ship() -> str:

@@ -1,6 +1,7 @@
 """What a request passes before a route sees it: who it is from, and then the limits on its body."""
 
 import inspect
+import json
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Annotated, Any
 
@@ -80,7 +81,7 @@ def _parse(body: bytes, content_type: str) -> object:
     level = [data]
     for _ in range(DEEPEST + 1):
         if not (nests := [each for each in level if isinstance(each, dict | list)]):
-            return data
+            return json.loads(body)  # orjson is the stricter judge, but it rounds long integers.
         level = [inner for nest in nests for inner in (nest.values() if isinstance(nest, dict) else nest)]
     raise refusal(400, "too_deep", f"A request's JSON may be nested {DEEPEST} levels deep at most.")
 

@@ -11,7 +11,8 @@ from surefoot.worker.submission import IfBusy
 T = TypeVar("T")
 LONGEST_ID = 128
 
-ClientId = Annotated[str, Field(min_length=1, max_length=LONGEST_ID)]
+# It has to fit in a path, where even an escaped slash ends it.
+ClientId = Annotated[str, Field(min_length=1, max_length=LONGEST_ID, pattern=r"^[^/]*$")]
 Omittable = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 

@@ -6,6 +6,11 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+const isTooLong = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+
+/** A whole number too long for a float stays as it was written, since a person may be approving or giving it. */
+export const parse = (text) => JSON.parse(text, (_, value, written) => (isTooLong(value) && written ? written.source : value));
+
 const MOMENT = { dateStyle: "medium", timeStyle: "short" };
 const note = (text) => element("p", { className: "note" }, text);
 const button = (label, value, className = "") => element("button", { value, className }, label);
@@ -51,7 +56,8 @@ function control(written, root, isRequired) {
   if (isNumber) Object.assign(node, { type: "number", step: schema.type === "integer" ? "1" : "any" });
   if (isNumber) Object.assign(node, { min: schema.minimum ?? "", max: schema.maximum ?? "" });
   if (schema.format === "date") node.type = "date";
-  return [node, () => (node.value === "" ? nothing : isNumber ? +node.value : isJson ? JSON.parse(node.value) : node.value)];
+  const read = (text) => (isJson ? parse(text) : isNumber && !isTooLong(+text) ? +text : text);
+  return [node, () => (node.value === "" ? nothing : read(node.value))];
 }
 
 function question({ prompt, schema = {} }) {

@@ -1,5 +1,5 @@
 // The chat page. It uses only the server's documented routes, by relative paths, so it works wherever it is mounted.
-import { card, element } from "./cards.js";
+import { card, element, parse } from "./cards.js";
 
 const $ = (id) => document.getElementById(id);
 const sleep = (seconds) => new Promise((wake) => setTimeout(wake, seconds * 1000));
@@ -28,12 +28,6 @@ async function request(path, body, headers = {}) {
   if (response.ok) return response;
   const said = await response.json().catch(() => null);
   throw new Refusal(said?.error ?? { message: `The server answered ${response.status}.`, status: response.status });
-}
-
-/** A whole number too long for a float stays as it was written, since a person may be about to approve it. */
-function parse(text) {
-  const isTooLong = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
-  return JSON.parse(text, (_, value, written) => (isTooLong(value) && written ? written.source : value));
 }
 
 const json = async (path, body) => parse(await (await request(path, body)).text());
