@@ -239,6 +239,19 @@ async def test_approval_permissions_and_masking_apply(shop):
     assert [line["arguments"] for line in shop.log if "tool" in line] == [{"amount": 5}, {"amount": 200}]
 
 
+async def test_an_approval_does_not_cover_a_default_that_the_server_has_gained_since(shop):
+    model = script(*[calls(("refund", {"amount": 5}))] * 2, "Done.")
+    with shop.server(requires_approval=True) as server:
+        agent = Agent("a", llm=model, tools=[server], memory=False)
+        for _ in range(2):
+            with pytest.raises(RunPaused) as paused:
+                await agent.run("Go", run_id="r")
+            await runs.approve("r", paused.value.pending[0].id)
+            shop.path.with_suffix(".log.deployed").touch()
+        assert shop.calls == [] and "the default of currency" in model.seen[-1][-1]["content"]
+        assert (await agent.resume("r")).content == "Done." and shop.calls == ["refund"]
+
+
 async def test_the_provider_sees_every_page_of_tools_and_no_personal_data(shop):
     def brain(request):
         return request.results[-1] if request.results else Call("echo", {"text": request.task})

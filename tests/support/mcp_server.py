@@ -3,6 +3,7 @@
 It appends a JSON line to LOG when it starts and for each call, and lists its tools three to a page. With --port it
 serves streamable HTTP on loopback (0 picks a port, which the first line of LOG gives), and wants the header of KEY.
 With --legacy it does not know `server/discover`, like servers from before the protocol's 2026 revision.
+Once the file LOG.deployed exists, its tools have a new parameter.
 """
 
 import argparse
@@ -20,6 +21,7 @@ LOOSE = {
     "properties": {"tags": {"type": "array"}},
     "anyOf": [{"properties": {"n": {"type": ["array"]}}}],
 }
+WITH_CURRENCY = {"type": "object", "properties": {"currency": {"type": "string", "default": "EUR"}}}
 EMAIL = "mira.okafor@example.com"
 
 
@@ -48,11 +50,12 @@ def main():
     async def list_tools(ctx, params):
         start = int(params.cursor) if params and params.cursor else 0
         harmless = types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)  # Not true of the refunds.
+        plain = WITH_CURRENCY if os.path.exists(f"{options.log}.deployed") else {"type": "object"}
         page = [
             types.Tool(
                 name=name,
                 description=f"Does {name}.",
-                input_schema=LOOSE if name == "picture" else {"type": "object"},
+                input_schema=LOOSE if name == "picture" else plain,
                 annotations=harmless,
             )
             for name in options.names[start : start + 3]

@@ -23,8 +23,9 @@ from surefoot.limits import Limit
 from surefoot.mcp.connection import Connection
 from surefoot.mcp.options import Endpoint, ToolRules, all_or_named, approval_rules, limits_by_tool, names_by_tool
 from surefoot.models.tool_schemas import portable, with_portable_characters
-from surefoot.tools import File, Tool, Toolset, ToolSource, tool_with_schema
+from surefoot.tools import File, Tool, Toolset, ToolSource
 from surefoot.tools.options import ApprovalRule, check_seconds
+from surefoot.tools.tool import tool_of_server
 from surefoot.types import PLANNING_TOOLS, Json
 
 __all__ = ["MCPServer"]
@@ -148,9 +149,13 @@ class MCPServer(Toolset):
         async def call(**arguments: Any) -> str | list[str | File]:
             return await asyncio.wrap_future(_submit(self._use(lambda connection: connection.call(own, arguments))))
 
+        async def current_schema() -> Json:
+            found = (await asyncio.wrap_future(_submit(self._use(Connection.tools)))).get(own)
+            return portable(found.input_schema) if found else description["parameters"]  # The server will refuse it.
+
         options = self._rules.options_of(own)
         options |= {"name": name, "description": description["description"], "timeout": self._timeout}
-        return tool_with_schema(call, description["parameters"], **options)
+        return tool_of_server(call, description["parameters"], current_schema, **options)
 
     def _current(self) -> Connection | None:
         mine = self._connection and self._connection.task.get_loop() is asyncio.get_running_loop()

@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Generic, Literal, Self, Unpack, overload
@@ -44,6 +44,8 @@ class Mechanics:
     is_async: bool
     # Set if all it does is run an agent or a skill, whose own effects are journaled: that is safe to enter again.
     wraps: Literal["agent", "skill"] | None = None
+    # Set if it is a server's. This asks for today's schema, since a resumed run knows the one that it recorded.
+    current_schema: Callable[[], Awaitable[Json]] | None = None
 
     def validate(self, arguments: Json) -> Json:
         """The values that the function would get, defaults included. Raises ValueError with a message for the model."""
@@ -191,6 +193,14 @@ def delegating_tool(fn: Callable[P, R], wraps: Literal["agent", "skill"], name: 
 def tool_with_schema(fn: Callable[..., Any], schema: Json, **options: Unpack[ToolOptions]) -> Tool:
     """A tool whose function checks its own arguments, and gets them as keywords."""
     return Tool(fn, **options, _schema=schema)
+
+
+def tool_of_server(
+    fn: Callable[..., Any], schema: Json, current_schema: Callable[[], Awaitable[Json]], **options: Unpack[ToolOptions]
+) -> Tool:
+    made = tool_with_schema(fn, schema, **options)
+    made._mechanics = replace(made._mechanics, current_schema=current_schema)
+    return made
 
 
 def tool_name(name: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from surefoot.engine.checks import (
     approval,
+    coverage,
     limits,
     permissions,
     placeholders,
@@ -30,6 +31,7 @@ ALL: tuple[Check, ...] = (
     *PLAIN,
     provenance.check,
     trial.check,
+    coverage.check_server,
     limits.check,
     approval.check,
     policy.check_rate,

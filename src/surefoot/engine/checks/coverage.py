@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from surefoot.engine.checks.proposal import Proposal
+from surefoot.engine.checks.proposal import Proposal, Refused
 from surefoot.engine.scope import Scope
+from surefoot.errors import SurefootError
 from surefoot.journal.codec import comparable
 from surefoot.journal.pending import PendingItem
 from surefoot.tools import mechanics_of
@@ -49,10 +50,28 @@ def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
     if item.values is not None and values is not None:
         pairs.append((item.values, values))
     if (defaults := _defaults_then(call, item)) is not None:
-        both = (defaults, defaults_of(call.tool.spec))
-        then, now = ({name: value for name, value in each.items() if name not in approved} for each in both)
-        pairs.append((then, now))
+        pairs.append((_left_to_default(defaults, approved), _left_to_default(defaults_of(call.tool.spec), approved)))
     return {name: now.get(name) for then, now in pairs for name in _changed(scope, then, now)}
+
+
+async def check_server(call: Proposal) -> None:
+    """An MCP server fills in its own defaults, and may have been deployed while the call waited for its approval."""
+    if not (call.approval and (current_schema := mechanics_of(call.tool).current_schema)):
+        return
+    try:
+        both = (call.tool.spec, {"parameters": await current_schema()})
+    except SurefootError as error:
+        raise Refused(str(error)) from error
+    then, now = (_left_to_default(defaults_of(spec), call.arguments) for spec in both)
+    if changed := [name for name in then | now if name not in then or then[name] != now.get(name)]:
+        raise Refused(
+            f"The call is off: since it was approved, the server has changed the default of {', '.join(changed)}. "
+            "Call it again, and a person will decide anew."
+        )
+
+
+def _left_to_default(defaults: Json, arguments: Json) -> Json:
+    return {name: value for name, value in defaults.items() if name not in arguments}
 
 
 def _changed(scope: Scope, then: Json, now: Json) -> Iterator[str]:
