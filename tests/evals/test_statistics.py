@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from scipy import stats
+import scipy
 
 from surefoot.errors import UsageError
 from surefoot.evals import Case, Outcome, Report, Trial
@@ -31,7 +31,7 @@ def simulated(rng, chances, repeats):
 def test_the_interval_is_wilsons_and_repeating_the_same_results_does_not_narrow_it(passed, count, repeats):
     found = report([[n < passed] * repeats for n in range(count)])
     assert found.pass_rate == passed / count
-    assert found.interval == pytest.approx(tuple(stats.binomtest(passed, count).proportion_ci(method="wilson")))
+    assert found.interval == pytest.approx(tuple(scipy.stats.binomtest(passed, count).proportion_ci(method="wilson")))
 
 
 def test_one_case_is_one_case_however_often_it_is_tried():
@@ -67,7 +67,7 @@ def test_with_one_trial_each_the_p_value_is_mcnemars(better, worse):
     before = report([[False]] * better + [[True]] * worse + [[True]] * 7)
     change = report([[True]] * better + [[False]] * worse + [[True]] * 7).compare(before)
     assert (change.better, change.worse) == (CASES[:better], CASES[better : better + worse])
-    assert change.p_value == pytest.approx(stats.binomtest(better, better + worse).pvalue, rel=1e-3)
+    assert change.p_value == pytest.approx(scipy.stats.binomtest(better, better + worse).pvalue, rel=1e-3)
     assert change.verdict == ("unclear" if change.p_value >= 0.05 else "better" if better > worse else "worse")
 
 
@@ -76,7 +76,7 @@ def test_with_repeats_the_p_value_is_that_of_a_permutation_test(seed):
     rng = random.Random(seed)
     before, after = (simulated(rng, [chance] * 10, 4) for chance in (0.45, 0.7))
     passes = [[sum(trial.passed for trial in trials) for trials in side.by_case()] for side in (after, before)]
-    exact = stats.permutation_test(passes, lambda a, b, axis: (a - b).sum(axis=axis), permutation_type="samples")
+    exact = scipy.stats.permutation_test(passes, lambda a, b, axis: (a - b).sum(axis=axis), permutation_type="samples")
     assert after.compare(before).p_value == pytest.approx(exact.pvalue)
 
 

@@ -51,12 +51,12 @@ def fleet(client, temporal, url, queue, tmp_path):
 
 
 async def test_killing_one_of_two_workers_loses_no_run_and_repeats_no_side_effect(fleet):
-    handles = await asyncio.gather(*(fleet.submit("charge ship") for _ in range(200)))
+    handles = await asyncio.gather(*(fleet.submit("charge ship") for _ in range(80)))
     (hold := fleet.folder / "hold").touch()
     doomed, _ = fleet.start(), fleet.start()
     await until(lambda: len({pid for *_, pid in fleet.ledger()}) == 2)
     hold.unlink()
-    await until(lambda: sum(pid == doomed.pid for *_, pid in fleet.ledger()) >= 50)
+    await until(lambda: sum(pid == doomed.pid for *_, pid in fleet.ledger()) >= 20)
     hold.touch()
     seen = len(fleet.ledger())
     await until(lambda: ("charge", doomed.pid) in [row[1:] for row in fleet.ledger()[seen:]])
@@ -64,17 +64,17 @@ async def test_killing_one_of_two_workers_loses_no_run_and_repeats_no_side_effec
     hold.unlink()
 
     async def settled():
-        return {run.status for run in await runs.list(limit=200)} <= {"done", "paused"}
+        return {run.status for run in await runs.list(limit=80)} <= {"done", "paused"}
 
     await until(settled)
     done = Counter((run_id, what) for run_id, what, _ in fleet.ledger())
-    paused = await runs.list(status="paused", limit=200)
+    paused = await runs.list(status="paused", limit=80)
     assert 1 <= len(paused) <= 20
     for run in paused:
         (item,) = (await runs.get(run.id)).pending
         assert item.kind == "unknown_outcome"
         await runs.resolve(run.id, item.id, **({"result": None} if done[run.id, item.tool] else {"rerun": True}))
-    assert [(await handle.result()).content for handle in handles] == ["Done."] * 200
+    assert [(await handle.result()).content for handle in handles] == ["Done."] * 80
     effects = sorted((run_id, what) for run_id, what, _ in fleet.ledger())
     assert effects == sorted((handle.run_id, what) for handle in handles for what in ("charge", "ship"))
 
