@@ -2,7 +2,9 @@
 
 import asyncio
 import json
-from contextlib import suppress
+import os
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ from surefoot.testing import FunctionModel, replay
 from tests.formats.agents import QUEUED, SAMPLES, build, chat, skill, sub_agent
 from tests.formats.make_samples import answer, decide, going_on, reading, restore
 from tests.formats.world import World
-from tests.support.servers import TemporalServer
+from tests.support.servers import TemporalServer, query
 
 pytestmark = pytest.mark.xdist_group("formats")
 FOLDER = Path(__file__).parent / "format-1"
@@ -104,6 +106,25 @@ async def test_the_stored_runs_go_on_after_a_deploy(own_journal, tmp_path, monke
         if "going_on" in expected:
             wanted = ["pay", "pay"] if run_id == "paused-in-a-retry" else acts(expected["going_on"])
             assert acts(await going_on(run_id, tmp_path)) == wanted, run_id
+
+
+async def test_a_check_foretells_the_upgrade_and_does_not_make_it(own_journal, world):
+    def version():
+        db, sql = os.environ["SUREFOOT_DB"], "SELECT value FROM surefoot WHERE name = 'version'"
+        if "://" in db:
+            return query(db, sql)
+        with closing(sqlite3.connect(db)) as reader:
+            return reader.execute(sql).fetchall()
+
+    async def verdicts():
+        targets = [build("sub-agent", world), build("plan", world)]
+        targets += [target.clone(tools=[]) for target in targets]
+        return [run for target in targets for run in await runs.check(target)]
+
+    before = await verdicts()
+    assert version() == [("1",)] and {run.verdict for run in before} == {"continues", "blocked"}
+    await runs.list()
+    assert version() == [("2",)] and await verdicts() == before
 
 
 async def test_a_cut_off_idempotent_call_is_listed_as_unknown_until_a_resume_enters_it_again(own_journal, world):

@@ -20,6 +20,7 @@ from surefoot.engine.threads import block_on
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
 from surefoot.models import Model, client_of, resolve_model, schema_problems
+from surefoot.journal.opening import without_upgrading
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker
 from surefoot.skills import Skill, check_skill
@@ -71,7 +72,8 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
 async def _runs_of_others(target: Target) -> list[Json]:
     """An agent that was renamed without `formerly` has no runs, and its check would look like a success."""
     name = runnable_of(target).name
-    others = sorted({run.agent for status in ("paused", "crashed") for run in await runs.list(status=status)})
+    async with without_upgrading():
+        others = sorted({run.agent for status in ("paused", "crashed") for run in await runs.list(status=status)})
     message = (
         f"Runs of {', '.join(others)} are waiting, and were not tried. If {name} had such a name, give it formerly=."
     )

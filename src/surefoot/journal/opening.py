@@ -2,11 +2,14 @@
 
 import os
 import warnings
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, partial
 
 from surefoot.config import setting
 from surefoot.errors import JournalError, UsageError
+from surefoot.journal import preview
 from surefoot.journal.commits import release_stranded
 from surefoot.journal.connection import Connection
 from surefoot.journal.database import Database
@@ -25,10 +28,13 @@ _databases: dict[tuple[int, str], Database] = {}
 _journals: dict[tuple[int, str], Journal] = {}
 # By database and encryption keys. The runs that start at the same moment share one.
 _opening: dict[tuple[Database, tuple[str, ...]], Job[_Secrets]] = {}
+_copy: ContextVar[Journal | None] = ContextVar("surefoot_journal_copy", default=None)
 
 
 async def open_journal() -> Journal:
     """The journal that the settings name. It is the same object for as long as it is the same journal."""
+    if copy := _copy.get():
+        return copy
     release_stranded()
     chosen = setting("db")
     place = (os.getpid(), chosen or _default_path())
@@ -45,6 +51,24 @@ async def open_journal() -> Journal:
         if place not in _journals:
             warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
     return await _open(place, MEMORY, keys)
+
+
+@asynccontextmanager
+async def without_upgrading() -> AsyncIterator[None]:
+    """For reading unfinished runs. An upgrade would stop the older release, so its journal is copied to memory."""
+    place, tables, copy = (os.getpid(), setting("db") or _default_path()), None, None
+    if place not in _journals:
+        with suppress(JournalError):  # There is no journal yet, or `open_journal` is about to say what is wrong.
+            tables = await _database(place).read(preview.read)
+    if tables:
+        await (db := SQLite(MEMORY)).write(partial(preview.write, tables))
+        key, _ = await db.write(partial(_prepare, ()))
+        copy = Journal(db, key, Values())
+    token = _copy.set(copy)
+    try:
+        yield
+    finally:
+        _copy.reset(token)
 
 
 @cache

@@ -12,6 +12,7 @@ from surefoot.engine.mode import Mode
 from surefoot.engine.scope import current
 from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
+from surefoot.journal.opening import without_upgrading
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import SUBMITTED
 from surefoot.runs.deps import DepsMaker
@@ -34,7 +35,12 @@ async def check(agent_or_skill: object, deps: object = None) -> list[RunCheck]:
 
 async def check_with(target: object, deps: DepsMaker | None) -> list[RunCheck]:
     """The same, with deps that are made for each run as a worker would make them."""
-    runnable, journal = runnable_of(target), await open_journal()
+    runnable = runnable_of(target)
+    async with without_upgrading():
+        return await _check_all(runnable, deps, await open_journal())
+
+
+async def _check_all(runnable: Runnable, deps: DepsMaker | None, journal: Journal) -> list[RunCheck]:
     names = (runnable.name, *runnable.formerly)
     where = Where().add(f"agent IN ({', '.join('?' * len(names))})", *names).add("status != 'done'")
     found = []
