@@ -7,8 +7,14 @@ from surefoot import configure
 from tests.support.servers import PostgresServer, query
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection():
+    gc.disable()
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would go through all the libraries that the tests import.
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

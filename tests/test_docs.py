@@ -1,14 +1,11 @@
 """Each page of the manual is followed in an empty folder. tests/support/pages.py says how."""
 
-import os
 import re
-import subprocess
-import sys
 
 import click
 import pytest
 
-from tests.support import ROOT, SHARED, need, pages
+from tests.support import ROOT, SHARED, need, pages, warm
 from tests.support.provider import KEY, Call, Provider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,9 +14,7 @@ WITH_EXAMPLES = [page for page in PAGES[1:] if page != TUTORIAL and pages.blocks
 
 
 def python(arguments, folder, env):
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=os.environ | env, capture_output=True, text=True
-    )
+    done = warm.python(*arguments, cwd=folder, env=env)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

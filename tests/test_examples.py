@@ -1,19 +1,16 @@
 import json
 import runpy
-import subprocess
-import sys
 
 import pytest
 
 from surefoot import Agent, runs, tool
 from surefoot.testing import FunctionModel, replay
-from tests.support import ROOT
+from tests.support import ROOT, warm
 
 
 def test_the_refund_waits_survives_a_kill_and_is_paid_once(tmp_path):
     def run(*arguments):
-        command = [sys.executable, ROOT / "examples/refund.py", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return warm.python(ROOT / "examples/refund.py", *arguments, cwd=tmp_path)
 
     assert run().stdout.startswith("Waiting for approval: refund")
     assert not (tmp_path / "payments.txt").exists()

@@ -16,7 +16,7 @@ import pytest
 from surefoot import Agent, RunContext, configure, runs, tool
 from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, RunCancelledError, RunPaused
 from surefoot.testing import TestModel
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.support.provider import Call, Provider
 from tests.support.scripts import calls, script
 
@@ -92,11 +92,17 @@ async def test_a_crash_at_any_write_repeats_no_side_effect_and_no_paid_call(tmp_
     assert {pauses for _, pauses in outcomes} == {0, 1}
 
 
-def desk(provider, tmp_path, *arguments, **env):
-    """Start tests/support/desk.py."""
-    command = [sys.executable, "-m", "tests.support.desk", json.dumps(provider.model_arguments()), str(tmp_path)]
+def desk_command(provider, tmp_path, action):
+    return "-m", "tests.support.desk", json.dumps(provider.model_arguments()), str(tmp_path), action
+
+
+def desk(*given, **env):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*command, *arguments], cwd=ROOT, env=os.environ | env, **pipes)
+    return subprocess.Popen([sys.executable, *desk_command(*given)], cwd=ROOT, env=os.environ | env, **pipes)
+
+
+def desk_says(*given, **env):
+    return warm.python(*desk_command(*given), cwd=ROOT, env=env).stdout
 
 
 def refunds(request):
@@ -113,13 +119,13 @@ async def test_killed_inside_a_tool_it_pauses_for_a_decision(tmp_path):
         with desk(provider, tmp_path, "run", STOP="in-tool") as child:
             assert child.stdout.readline() == "stopped\n"
             assert (await runs.get("r")).status == "running"
-            assert desk(provider, tmp_path, "run").communicate()[0] == "RunBusyError\n"
+            assert desk_says(provider, tmp_path, "run") == "RunBusyError\n"
             child.kill()
         assert [run.run_id for run in await runs.list(status="crashed")] == ["r"]
-        assert desk(provider, tmp_path, "run").communicate()[0] == "RunPaused\n"
+        assert desk_says(provider, tmp_path, "run") == "RunPaused\n"
         (item,) = (await runs.get("r")).pending
         await runs.resolve("r", item.id, result="it was paid")
-        assert desk(provider, tmp_path, "run").communicate()[0] == "Done: it was paid\n"
+        assert desk_says(provider, tmp_path, "run") == "Done: it was paid\n"
     assert (len(ledger(tmp_path)), len(provider.requests)) == (1, 2)
 
 
@@ -133,7 +139,7 @@ async def test_killed_after_a_tool_it_goes_on_and_the_lost_call_stays_charged(tm
     with Provider(brain) as provider:
         with desk(provider, tmp_path, "run") as child:
             assert child.wait() == -signal.SIGKILL
-        assert desk(provider, tmp_path, "run").communicate()[0] == "Done: refunded 7\n"
+        assert desk_says(provider, tmp_path, "run") == "Done: refunded 7\n"
     stored = await runs.get("r")
     assert (len(ledger(tmp_path)), len(provider.requests), stored.cost_is_exact) == (1, 3, False)
     assert sum(effect.spend.charged for effect in stored.effects) >= provider.bill * 10**12
@@ -141,7 +147,7 @@ async def test_killed_after_a_tool_it_goes_on_and_the_lost_call_stays_charged(tm
 
 async def test_eight_processes_approve_and_resume_at_once(tmp_path):
     with Provider(refunds) as provider:
-        assert desk(provider, tmp_path, "run", APPROVAL="1").communicate()[0] == "RunPaused\n"
+        assert desk_says(provider, tmp_path, "run", APPROVAL="1") == "RunPaused\n"
         children = [desk(provider, tmp_path, "approve", APPROVAL="1") for _ in range(8)]
         assert [child.stdout.readline() for child in children] == ["ready\n"] * 8
         for child in children:
@@ -158,14 +164,14 @@ async def test_a_frozen_owner_that_was_replaced_starts_nothing_new(tmp_path, whe
         with desk(provider, tmp_path, "run", STOP=where, FREEZE="1") as frozen:
             assert frozen.stdout.readline() == "stopped\n"
             os.waitpid(frozen.pid, os.WUNTRACED)
-            said = desk(provider, tmp_path, "take-over").communicate()[0]
+            said = desk_says(provider, tmp_path, "take-over")
             assert said == ("RunPaused\n" if where == "in-tool" else "Done: refunded 7\n")
             requests = len(provider.requests)
             frozen.send_signal(signal.SIGCONT)
             assert frozen.communicate()[0] == "RunBusyError\n"
         assert len(provider.requests) == requests
         # It could still record the call that it had started, which answers the question.
-        assert desk(provider, tmp_path, "run").communicate()[0] == "Done: refunded 7\n"
+        assert desk_says(provider, tmp_path, "run") == "Done: refunded 7\n"
     assert (len(ledger(tmp_path)), (await runs.get("r")).pending) == (1, [])
 
 

@@ -109,7 +109,7 @@ async def main(deps: Deps) -> None:
 
 @pytest.mark.parametrize(
     "checker",
-    [["mypy", "--strict", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]],
+    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
     ids=["mypy", "pyright"],
 )
 def test_mistakes_are_flagged_and_results_are_inferred(checker, tmp_path, monkeypatch):

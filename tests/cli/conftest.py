@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import warm
 from tests.support.provider import KEY, Call, Provider
 
 COMMAND = [sys.executable, "-m", "surefoot"]
@@ -43,9 +44,8 @@ def provider(monkeypatch):
 
 
 def surefoot(*arguments, code=0, stdin=b"", cwd=None):
-    """Run the real command with pipes."""
-    done = subprocess.run([*COMMAND, *arguments], input=stdin, capture_output=True, timeout=PATIENCE, cwd=cwd)
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    """Run the real command, with no terminal."""
+    done = warm.python("-m", "surefoot", *arguments, stdin=stdin, cwd=cwd)
     assert done.returncode == code, done.stdout + done.stderr
     assert is_inert(done.stdout + done.stderr)
     return done

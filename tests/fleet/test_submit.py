@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -20,6 +19,7 @@ from surefoot.temporal import RunHandle, serve, submit
 from surefoot.testing import FunctionModel, TestModel
 from tests.fleet.test_conformance import Held, parrot
 from tests.fleet.waiting import reaches, until
+from tests.support import warm
 from tests.support.servers import free_port, query
 
 pytestmark = [pytest.mark.xdist_group("fleet"), pytest.mark.usefixtures("url")]
@@ -47,8 +47,8 @@ def worker(temporal, queue):
 
 
 def command_line(url, *arguments):
-    command, env = [sys.executable, "-m", "surefoot", "runs", *arguments], os.environ | {"SUREFOOT_DB": url}
-    return subprocess.run(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    done = warm.python("-m", "surefoot", "runs", *arguments, env={"SUREFOOT_DB": url})
+    return done.stdout + done.stderr
 
 
 def workflow(client, handle):

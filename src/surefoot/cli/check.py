@@ -19,8 +19,8 @@ from surefoot.engine.setup import Setup
 from surefoot.engine.threads import block_on
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
-from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.journal.opening import without_upgrading
+from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker
 from surefoot.skills import Skill, check_skill
