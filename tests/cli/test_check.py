@@ -1,10 +1,11 @@
 """`surefoot check`, the two servers, and what is said when an extra is missing."""
 
 import re
+import subprocess
 import sys
 from urllib.request import ProxyHandler, build_opener
 
-from tests.cli.conftest import error_of, surefoot, surefoot_json
+from tests.cli.conftest import COMMAND, surefoot, surefoot_json
 
 
 def test_a_sound_agent_passes_without_a_request(provider, db):
@@ -32,15 +33,19 @@ def test_a_missing_extra_gives_the_command_that_installs_it(folder, monkeypatch)
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update({hidden})")
     monkeypatch.setenv("PYTHONPATH", str(folder))
     install = f"{sys.executable} -m pip install "
-    said = error_of("worker", "shop:echo")
+
+    def refusal(*arguments):
+        done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)  # Started anew, to import anew.
+        assert done.returncode and "Traceback" not in done.stderr
+        return done.stdout + done.stderr
+
+    said = refusal("worker", "shop:echo")
     assert f'{install}"temporalio' in said and "Without --embedded" in said
-    for said in (
-        error_of("run", "shop:echo", "Hi", "--model", "local/some.gguf"),
-        surefoot("check", "shop:echo", "--model", "local/some.gguf", code=1).stdout,
-    ):
+    for command in (("run", "shop:echo", "Hi"), ("check", "shop:echo")):
+        said = refusal(*command, "--model", "local/some.gguf")
         assert install in said and '"xllamacpp' in said
     monkeypatch.setenv("SUREFOOT_DB", "postgresql:///unused?host=" + str(folder))
-    assert f'{install}"psycopg' in error_of("runs", "list")
+    assert f'{install}"psycopg' in refusal("runs", "list")
 
 
 def test_ui_serves_until_ctrl_c(terminal):

@@ -56,7 +56,6 @@ def _become(arguments, cwd, env, folder):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.path[1:1] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     for number, name in enumerate(_STREAMS):
         os.dup2(opened := os.open(Path(folder, name), os.O_RDWR | os.O_CREAT), number)
         os.close(opened)

@@ -1,4 +1,4 @@
-"""The tests here share one browser, which is slow to start, and so also one event loop."""
+"""The tests here share one browser, which is slow to start, and so also one process and one event loop."""
 
 import asyncio
 from contextlib import suppress
@@ -12,7 +12,7 @@ from yarl import URL
 from surefoot.viewer import serve
 from tests.support.browser import open_browser, page_in
 
-SHARED_LOOP = pytest.mark.asyncio(loop_scope="session")
+SHARED_LOOP = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.xdist_group("browser")]
 
 
 def button(within, name):
