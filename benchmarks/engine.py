@@ -74,6 +74,8 @@ async def crowd(bench: Bench) -> str:
 async def main(url: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     bench = Bench("surefoot", url, quick=False)
+    bench.workload = "loop"
+    bench.agent = bench.new_agent()
     for measurement in (plan(), soak(bench), crowd(bench)):
         print(await measurement, flush=True)
 

@@ -71,7 +71,8 @@ def counters(postgres, temporal, workers):
 def fleet(size, address, url):
     options = ["--address", address, "--task-queue", f"fleet-{size}"]
     command = [sys.executable, "-m", "surefoot", "worker", "benchmarks.fleet:agent", *options]
-    workers = [subprocess.Popen(command, env=os.environ | {"SUREFOOT_DB": url}) for _ in range(size)]
+    env = os.environ | {"SUREFOOT_DB": url}
+    workers = [subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) for _ in range(size)]
     try:
         yield workers
     finally:
