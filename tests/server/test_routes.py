@@ -10,7 +10,7 @@ from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel
 
 from surefoot import Agent, configure, decorators, runs, tool
-from surefoot.errors import OutcomeUnknown, UsageError
+from surefoot.errors import OutcomeUnknown, ReplayMismatchError, UsageError
 from surefoot.server import Caller, create_app
 from surefoot.skills import Skill, StepResult
 from surefoot.testing import FunctionModel, TestModel
@@ -263,3 +263,20 @@ async def test_the_health_check_fails_once_the_worker_has(serve, monkeypatch):
     await kim.ok("/healthz")
     broken.set()
     assert await kim.refused("/healthz") == (503, "unavailable")
+
+
+async def test_a_crashed_run_that_new_code_cannot_go_on_with_is_listed_and_can_be_stopped(serve, db):
+    async with Worker([desk.desk], grace=0) as worker:
+        kim = await serve(create_app(worker, auth=desk.authenticate))
+        run_id = (await kim.paused("Refund", conversation_id="c"))[0]["run_id"]
+    with closing(sqlite3.connect(db)) as journal, journal:  # As a process leaves it that dies while resuming.
+        journal.execute("UPDATE runs SET status = 'running', owner = ''")
+    async with Worker([changed := Agent("desk", llm=TestModel(), tools=[desk.look_up])]) as worker:
+        kim = await serve(create_app(worker, auth=desk.authenticate))
+        with pytest.raises(ReplayMismatchError):
+            await changed.resume(run_id)
+        assert [(run["run_id"], run["status"]) for run in await kim.ok("/conversations/c/runs")] == [
+            (run_id, "crashed")
+        ]
+        await kim.ok(f"/runs/{run_id}/cancel", {})
+        assert (await runs.get(run_id)).status == "cancelled"

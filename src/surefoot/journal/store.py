@@ -48,7 +48,7 @@ class RunRow:
         return decode(self.stored_labels) if self.stored_labels else {}
 
     def state(self) -> str:
-        """The stored status, or `crashed` if that is `running` and the owner is dead."""
+        """The stored status, or `crashed` if that is `running` and the owner is dead. A refused resume stores that."""
         dead = self.status == "running" and not owners.is_alive(self.owner, self.claimed, self.updated)
         return "crashed" if dead else self.status
 

@@ -22,7 +22,7 @@ from surefoot.types import Json, Pending
 from surefoot.worker.submission import IfBusy
 from surefoot.worker.worker import served_by
 
-UNDER_WAY = ("queued", "running")
+UNDER_WAY = ("queued", "running", "crashed")
 _KINDS = {"approve": "approval", "deny": "approval", "answer": "input", "resolve": "unknown_outcome"}
 _GOES_WITH = {"arguments": ("approve",), "reason": ("deny",), "value": ("answer", "resolve"), "rerun": ("resolve",)}
 
