@@ -101,6 +101,13 @@ async def test_an_edited_number_is_not_rounded(staff):
     assert desk.payments() == [f"A1 {10**22 + 1}"]
 
 
+async def test_a_value_beside_an_approval_is_refused_even_if_it_is_zero(staff):
+    item, _ = await staff.paused("Refund")
+    for value in (0, False):
+        assert await staff.refused(path_of(item), {"verdict": "approve", "value": value}) == (422, "invalid_request")
+    await staff.ok(path_of(item), {"verdict": "approve", "value": None, "reason": "", "rerun": False})
+
+
 async def test_an_id_that_no_path_could_name_is_refused(kim):
     for field in ("conversation_id", "run_id"):
         assert await kim.refused("/agents/desk/runs", {"task": "Hi", field: "acme/7"}) == (422, "invalid_request")

@@ -222,7 +222,9 @@ def _check_fit(decision: Decision, item: Item | None) -> None:
         fitting = " or ".join(name for name, kind in _KINDS.items() if kind == item.kind)
         raise invalid(f"The item's kind is {item.kind}, so the verdict must be {fitting}.")
     for name, verdicts in _GOES_WITH.items():
-        if verdict not in verdicts and getattr(decision, name) not in (None, "", False):
+        given = getattr(decision, name)
+        # A form may send the fields that it did not use as empty. 0 and false are values, though.
+        if verdict not in verdicts and given is not None and given != "" and (name != "rerun" or given):
             raise invalid(f"{name} goes with the verdict {' or '.join(verdicts)}, not with {verdict}.")
     has_value = "value" in decision.model_fields_set
     if verdict == "answer" and not has_value:
