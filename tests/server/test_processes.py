@@ -65,7 +65,7 @@ async def test_one_of_two_processes_is_killed_in_mid_answer(launch):
 
 
 async def test_without_auth_it_wants_its_token_and_a_sigterm_hands_the_runs_over(launch, serve):
-    process, nobody, fragment = await launch(DESK)
+    process, nobody, fragment = await launch(DESK, SUREFOOT_TOKEN=" ")  # Blank is the same as unset.
     owner, port = nobody.as_(fragment.removeprefix("token=")), nobody.url.rpartition(":")[2]
     for who in (nobody, nobody.as_("guess"), nobody.as_("é")):
         assert await who.refused("/pending") == (401, "unauthorized")

@@ -28,9 +28,9 @@ async def serve(worker: Worker, host: str, port: int, auth: Auth | None) -> None
     elif not loopback.is_loopback(host):
         raise UsageError(f"Without --auth the server listens only on 127.0.0.1. Give --auth to listen on {host}.")
     else:
-        token = _token()
+        token = (chosen := _chosen_token()) or secrets.token_urlsafe(24)
         app = _OnlyLoopback(create_app(worker, auth=_bearer(token)))
-        fragment = "" if os.environ.get("SUREFOOT_TOKEN") else f"#token={token}"
+        fragment = "" if chosen else f"#token={token}"
     with loopback.listen(port, host) as listener:
         config = uvicorn.Config(
             app,
@@ -50,8 +50,8 @@ async def serve(worker: Worker, host: str, port: int, auth: Auth | None) -> None
             await server.serve([listener])
 
 
-def _token() -> str:
-    token = os.environ.get("SUREFOOT_TOKEN", "").strip() or secrets.token_urlsafe(24)
+def _chosen_token() -> str:
+    token = os.environ.get("SUREFOOT_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise UsageError("SUREFOOT_TOKEN must be printable ASCII, since it is sent in a header.")
     return token
