@@ -3,7 +3,10 @@
 from fastapi import FastAPI
 from playwright.async_api import expect
 
-from surefoot import runs
+from surefoot import Agent, runs
+from surefoot.server import create_app
+from surefoot.testing import FunctionModel
+from surefoot.worker import Worker
 from tests.server import desk
 from tests.server.desk import SECRET, STORY
 from tests.support.browser import open_page
@@ -125,3 +128,13 @@ async def test_a_customer_chats_and_the_staff_approve(serve):
         await expect(answers).to_have_count(0)
         await say(page, "fail")
         await expect(page.get_by_text("The run failed.")).to_be_visible()
+
+
+async def test_an_approval_card_spells_out_what_would_not_be_seen(serve):
+    model = FunctionModel(lambda *_: desk.call("refund", order="A\u202e1\u2028\x08\xa0 b", amount=1))
+    app = create_app(Worker([Agent("desk", llm=model, tools=[desk.refund])]), auth=desk.authenticate)
+    await (kim := await serve(app)).paused("Go")
+    async with open_page(kim.url) as page:
+        await page.goto(f"{kim.url}/#token=staff")
+        await page.get_by_text("1 waiting for you").press("Enter")
+        await expect(page.locator("dd").first).to_have_text(r"A\u{202e}1\u{2028}\u{8}\u{a0} b")

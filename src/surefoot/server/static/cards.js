@@ -19,7 +19,7 @@ const labelled = (label, control) => element("label", {}, label, control);
 /** Characters that hide text or reverse its direction are spelled out, so that what is read is what will run. */
 function exactly(value) {
   const text = typeof value === "string" ? value : JSON.stringify(value);
-  return text.replace(/\p{Cf}/gu, (mark) => `\\u{${mark.codePointAt(0).toString(16)}}`);
+  return text.replace(/(?![ \n])[\p{C}\p{Z}]/gu, (mark) => `\\u{${mark.codePointAt(0).toString(16)}}`);
 }
 
 function argumentList({ arguments: given = {} }) {
@@ -120,7 +120,7 @@ export function card(item, decide) {
   const controls = element("fieldset", {}, ...fields, element("div", { className: "buttons" }, ...buttons));
   const node = element("form", { className: "card", ariaLabel: title }, element("h2", {}, title));
   const whose = Object.entries(item.labels ?? {}).map((label) => exactly(label.join(": "))).join(" · ");
-  node.append(whose && note(whose), item.reason ? note(item.reason) : "", until, controls, problem);
+  node.append(whose && note(whose), item.reason ? note(exactly(item.reason)) : "", until, controls, problem);
   keepDraft(node, item);
   node.onsubmit = async (event) => {
     event.preventDefault();
