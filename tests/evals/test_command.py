@@ -103,6 +103,14 @@ def test_a_mistake_costs_nothing(arguments, message):
     assert message in done.stderr and "thinking" not in done.output
 
 
+def test_a_mistake_keeps_the_stored_evaluation_but_not_its_junit_report():
+    surefoot_eval("voices:good words.csv --name kept --junit report.xml")
+    surefoot_eval("voices:good words.csv --name kept --replace --repeats 1000000", code=2)
+    assert "were kept" in surefoot_eval("voices:good words.csv --name kept").stderr
+    surefoot_eval("voices:none words.csv --junit report.xml", code=2)
+    assert not list(ElementTree.parse("report.xml").getroot())
+
+
 def test_a_terminal_shows_progress(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     Path("voices.py").write_text(AGENTS.replace('print("thinking")', ""))

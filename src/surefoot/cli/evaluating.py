@@ -18,7 +18,7 @@ from surefoot.engine.threads import block_on, resolved
 from surefoot.errors import UsageError
 from surefoot.evals import Comparison, Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of
-from surefoot.evals.running import case_keys
+from surefoot.evals.running import case_keys, prepare
 from surefoot.evals.scorers import Scorer, shown
 from surefoot.journal import open_journal
 from surefoot.types import Json
@@ -86,6 +86,8 @@ def evaluate(**given: object) -> None:
     below --min-pass, or clearly worse than --baseline. Without --min-pass it also does if a trial erred or was cut off.
     """
     chosen = _Options(**given)  # type: ignore[arg-type]
+    if chosen.junit_path:
+        junit.make_room(chosen.junit_path)
     with redirect_stdout(sys.stderr):  # What the user's code prints must not spoil --json.
         report, baseline = block_on(_evaluate(chosen, load(chosen.target)))
     change = report.compare(baseline) if baseline else None
@@ -102,8 +104,9 @@ def evaluate(**given: object) -> None:
 
 
 async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | None]:
-    """All that can be wrong with the options is found before anything is spent."""
-    cases, scorers = evals.load(chosen.cases), [_scorer(name) for name in chosen.scorers if name != "none"]
+    """All that can be wrong with the options is found before anything is spent or deleted."""
+    cases = evals.load(chosen.cases)
+    scorers = [_scorer(name) for name in chosen.scorers if name != "none"] if chosen.scorers else None
     if chosen.replace and chosen.name is None:
         raise UsageError("--replace needs --name, to say which evaluation to replace.")
     if chosen.baseline is not None and chosen.baseline == chosen.name:
@@ -112,16 +115,15 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
     journal, deps = await open_journal(), await _deps(chosen.deps) if chosen.deps else None
     if baseline and {trial.key for trial in baseline.results}.isdisjoint(case_keys(journal, cases)):
         raise UsageError(f"The baseline {chosen.baseline!r} has none of the cases in {chosen.cases}.")
-    if chosen.junit_path:
-        junit.make_room(chosen.junit_path)
     stored = None if chosen.name is None else await store.find(journal, chosen.name)
     if stored and chosen.replace:
+        await prepare(target, cases, scorers, chosen.repeats, chosen.budget, deps)
         await evals.delete(stored.name)
     with _progress_bar(len(cases) * chosen.repeats) as advance:
         report = await evals.evaluate(
             target,
             cases,
-            scorers=scorers if chosen.scorers else None,
+            scorers=scorers,
             repeats=chosen.repeats,
             concurrency=chosen.concurrency,
             cost_budget=chosen.budget,

@@ -50,25 +50,38 @@ async def evaluate(
     `cost_budget`, $5 if unset, covers all trials and judges. With a `name` the evaluation is stored, and the same call
     goes on with it. `on_trial` is told of each trial that has ended.
     """
-    if tools not in ("recorded", "live"):
-        raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
-    if current.get():
-        raise UsageError(
-            "An evaluation cannot start inside a run, whose budget and journal its trials would not share."
-        )
     check_count(concurrency, "concurrency")
-    listed = _checked(cases, check_count(repeats, "repeats"))
+    listed, runner = await prepare(agent, cases, scorers, repeats, cost_budget, deps, tools, response_model)
     journal = await open_journal()
-    dollars = DEFAULT_BUDGET if cost_budget is None else check_budget(cost_budget)
-    ceiling = Ceiling(dollars, cost_budget is not None, Spend())
-    runner = TrialRunner(journal, agent, chosen_scorers(scorers, listed), ceiling, tools, deps, response_model)
-
     stored = None if name is None else await store.find(journal, name)
     evaluation = _Evaluation(journal, runner, stored.id if stored else os.urandom(6).hex(), on_trial)
     report = Report(name, runner.name, repeats, evaluation.plan(listed, repeats))
     async with nullcontext() if name is None else evaluation.kept_as(name, report, stored):
         await evaluation.run(report, concurrency)
     return report
+
+
+async def prepare(
+    agent: object,
+    cases: Iterable[Case],
+    scorers: Sequence[Scorer] | None,
+    repeats: int,
+    cost_budget: float | None,
+    deps: object,
+    tools: Literal["recorded", "live"] = "recorded",
+    response_model: object = None,
+) -> tuple[list[Case], TrialRunner]:
+    """Refuse what is wrong with the arguments of `evaluate`. It stores and spends nothing."""
+    if tools not in ("recorded", "live"):
+        raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
+    if current.get():
+        raise UsageError(
+            "An evaluation cannot start inside a run, whose budget and journal its trials would not share."
+        )
+    listed = _checked(cases, check_count(repeats, "repeats"))
+    dollars = DEFAULT_BUDGET if cost_budget is None else check_budget(cost_budget)
+    ceiling, journal = Ceiling(dollars, cost_budget is not None, Spend()), await open_journal()
+    return listed, TrialRunner(journal, agent, chosen_scorers(scorers, listed), ceiling, tools, deps, response_model)
 
 
 def _checked(cases: Iterable[Case], repeats: int) -> list[Case]:
