@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from surefoot import Agent, runs
-from surefoot.errors import RunPaused
+from surefoot.errors import OutcomeUnknown, RunPaused
 from surefoot.journal import open_journal, reports
 from surefoot.testing import TestModel, replay
 from tests.cli import shop
@@ -60,6 +60,21 @@ async def test_hostile_text_stays_text_and_an_export_replays(folder):
     surefoot("runs", "export", run_id, "saved/run.jsonl")
     for path in ("piped.jsonl", "saved/run.jsonl"):
         assert (await replay(agent, path)).content == HOSTILE
+
+
+async def test_an_outsiders_text_is_shown_without_its_wrapping():
+    await Agent("a", llm=TestModel()).run("Sort this.", untrusted="Hello there", run_id="mail")
+    for command in (("list",), ("show", "mail")):
+        assert "Sort this. From an outsider: Hello there" in surefoot("runs", *command).stdout
+
+
+async def test_the_printed_commands_work_for_an_id_that_starts_with_a_dash():
+    def ship() -> str:
+        raise OutcomeUnknown("No word.")
+
+    await paused(Agent("a", llm=TestModel(), tools=[ship]), "-1")
+    printed = next(line for line in surefoot("runs", "show", "--", "-1").stdout.splitlines() if "--rerun" in line)
+    assert "Will run again" in surefoot(*printed.split()[1:]).stdout
 
 
 async def test_show_names_a_sub_agents_callback():

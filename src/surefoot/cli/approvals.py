@@ -52,7 +52,9 @@ def _expected(schema: Json) -> str:
     return str(schema["type"]) if schema.keys() == {"type"} else f"JSON that fits {as_json(schema)}"
 
 
-def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted: bool = False) -> list[str]:
+def instructions(
+    run_id: str, pending: list[Pending], launch: Json, *, submitted: bool = False, resume_flags: str = ""
+) -> list[str]:
     lines = []
     for item in pending:
         lines.append(describe(item))
@@ -63,10 +65,12 @@ def instructions(run_id: str, pending: list[Pending], launch: Json, *, submitted
         elif item.key:
             lines.append(f"  {line(command('signal', item.key))} VALUE")
         elif item.kind == "unknown_outcome":
-            lines += [f"  {line(command('resolve', run_id, item.id))} {how}" for how in ("--result TEXT", "--rerun")]
+            lines += [
+                f"  {line(command('resolve', run_id, item.id, flags=how))}" for how in ("--result TEXT", "--rerun")
+            ]
     if submitted:
         return [*lines, "A worker goes on with it once all is decided."]
-    return [*lines, f"{'Then' if pending else 'To go on'}: {line(resume_command(run_id, launch))}"]
+    return [*lines, f"{'Then' if pending else 'To go on'}: {line(resume_command(run_id, launch, resume_flags))}"]
 
 
 def next_steps(view: RunView, pending: list[Pending]) -> str:

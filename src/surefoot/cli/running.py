@@ -208,8 +208,11 @@ class _Session:
             terminal.report(error)
         if stored and _is_worth_resuming(error, stored):
             self._footer(status, stored)
-            steps = approvals.instructions(self.run_id, stored.pending if paused else [], self.launch)
-            say("\n".join(steps) + (" --budget DOLLARS" if isinstance(error, BudgetExceededError) else ""))
+            flags = "--budget DOLLARS" if isinstance(error, BudgetExceededError) else ""
+            steps = approvals.instructions(
+                self.run_id, stored.pending if paused else [], self.launch, resume_flags=flags
+            )
+            say("\n".join(steps))
             if setting("db") != (os.environ.get("SUREFOOT_DB", "").strip() or None):
                 say("The code chooses its own journal. Set SUREFOOT_DB to the same one for these commands.")
 

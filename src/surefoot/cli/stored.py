@@ -13,6 +13,7 @@ from surefoot.cli import approvals, deciding, options, running, terminal, waitin
 from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
+from surefoot.guardrails.outsiders import for_people
 from surefoot.journal.export import export_text
 from surefoot.journal.view import EffectView
 from surefoot.runs.listing import STATUSES
@@ -51,7 +52,7 @@ def list_(as_json: bool, **filters: Any) -> None:
             run.status,
             dollars(run.cost),
             run.agent,
-            squeezed(run.task, 80),
+            squeezed(for_people(run.task), 80),
         )
         for run in found
     ]
@@ -75,7 +76,7 @@ def show(run_id: str, as_json: bool) -> None:
         "Status": paint(run.status, terminal.COLOURS.get(run.status)),
         "Started": when(run.started_at),
         "Cost": f"{dollars(run.cost, run.cost_is_exact)} with {ceiling}, {run.total_tokens:,} tokens",
-        "Task": squeezed(run.task),
+        "Task": squeezed(for_people(run.task)),
     }
     click.echo("\n".join(f"{paint(f'{name:8}', 'bold')}{value}" for name, value in head.items()))
     if view.effects:

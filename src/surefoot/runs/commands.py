@@ -5,11 +5,13 @@ import shlex
 from surefoot.types import Json
 
 
-def command(verb: str, run_id: str, *rest: str) -> str:
-    ids = ["--", run_id] if run_id.startswith("-") else [run_id]
-    return shlex.join(["surefoot", "runs", verb, *ids, *rest])
+def command(verb: str, run_id: str, *rest: str, flags: str = "") -> str:
+    """An id that starts with a dash needs `--` before it, and no option can come after that."""
+    words = shlex.join([run_id, *rest])
+    parts = (flags, "--", words) if run_id.startswith("-") else (words, flags)
+    return " ".join(filter(None, ("surefoot runs", verb, *parts)))
 
 
-def resume_command(run_id: str, launch: Json) -> str:
+def resume_command(run_id: str, launch: Json, flags: str = "") -> str:
     """Only a run that the command line started knows where its code is."""
-    return command("resume", run_id, *([] if "target" in launch else ["module:name"]))
+    return command("resume", run_id, *([] if "target" in launch else ["module:name"]), flags=flags)
