@@ -141,6 +141,7 @@ async def test_the_test_model_makes_valid_arguments():
         ratio: Annotated[float, Field(gt=0, lt=1)],
         code: Annotated[str, Field(pattern=r"^[A-Z]{2}-\d{3}$")],
         word: Annotated[str, Field(min_length=8)],
+        letters: Annotated[str, Field(pattern=r"^\p{L}+$")],
         some: Annotated[set[int], Field(min_length=3)],
         pair: tuple[int, bool],
         choice: Literal["a", "b"],

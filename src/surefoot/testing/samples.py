@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from surefoot.models.tool_schemas import referred_to
@@ -60,7 +61,8 @@ def sample(schema: Any, root: Json | None = None, depth: int = 0, nth: int = 0) 
     if schema.get("format") in _FORMATS:
         return _FORMATS[schema["format"]]
     if "pattern" in schema:
-        return _matching(re._parser.parse(schema["pattern"]))  # type: ignore[attr-defined]
+        with suppress(re.error):  # Pydantic's patterns may use classes such as \p{L}, which Python does not know.
+            return _matching(re._parser.parse(schema["pattern"]))  # type: ignore[attr-defined]
     return f"{nth or ''}test".ljust(schema.get("minLength", 0), "x")[: schema.get("maxLength")]
 
 
