@@ -10,6 +10,7 @@ from typing import Any
 from surefoot.errors import UsageError
 
 MOST_LABELS = 16
+RANDOM_ID = 24  # The length of a run's id that no user chose, in hex digits.
 
 _configured: dict[str, Any] = {}
 
@@ -41,6 +42,10 @@ def check_id(value: object, name: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= 200 or not value.isprintable():
         raise UsageError(f"{name} must be a string of 1 to 200 printable characters, not {value!r:.80}.")
     return value
+
+
+def new_run_id() -> str:
+    return os.urandom(RANDOM_ID // 2).hex()
 
 
 def check_labels(labels: object) -> dict[str, str]:

@@ -127,7 +127,7 @@ class ModelRequestsBlockedError(SurefootError):
 
 
 class RunPaused(SurefootError):
-    """The run waits for a person. Decide each item of `pending` with `surefoot.runs`, then resume."""
+    """The run waits for a person, a signal or a time. Settle each item of `pending`, then resume."""
 
     def __init__(self, message: str, pending: list[Pending] | None = None) -> None:
         super().__init__(message)
@@ -139,7 +139,7 @@ class RunBusyError(SurefootError):
 
 
 class RunCancelledError(SurefootError):
-    """The run was cancelled with `runs.cancel`."""
+    """The run was cancelled, interrupted or erased, or this code belongs to a part of it that has ended."""
 
 
 class ReplayMismatchError(SurefootError):

@@ -37,7 +37,7 @@ class Summary:
         return AgentResult(
             content=self.text,
             total_cost=self.spend.dollars,
-            total_tokens=self.spend.input_tokens + self.spend.output_tokens,
+            total_tokens=self.spend.total_tokens,
             turns=self.answer["turns"],
             duration_ms=self.answer["duration_ms"],
             **self._common(),

@@ -4,9 +4,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from surefoot.cli.terminal import prose, squeezed
-from surefoot.errors import UsageError
 from surefoot.evals import Report
 from surefoot.evals.scorers import shown
+from surefoot.runs.upkeep import write_file
 
 LONGEST_TEXT = 4000
 
@@ -35,17 +35,9 @@ def write(report: Report, path: Path) -> None:
             lines = (f"{label}: {shown(value)[:LONGEST_TEXT]}" for label, value in facts.items() if value is not None)
             problem.text = prose("\n".join(lines)).translate({0xFFFE: None, 0xFFFF: None})  # XML 1.0 has neither.
     ElementTree.indent(root)
-    _write(path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
+    write_file(path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
 
 def make_room(path: Path) -> None:
     """Find out early whether the file can be written, and leave no older report for CI to take for this one."""
-    _write(path, b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites/>\n')
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    write_file(path, b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites/>\n')

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from surefoot.config import check_budget, check_id
+from surefoot.config import RANDOM_ID, check_budget, check_id
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, reports
@@ -70,7 +70,7 @@ def load_run(prefix: str, *, changing: bool = False) -> RunView:
 
 
 def is_generated(run_id: str) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{24}", run_id))
+    return bool(re.fullmatch(f"[0-9a-f]{{{RANDOM_ID}}}", run_id))
 
 
 run_id = click.argument("run_id", metavar="ID")

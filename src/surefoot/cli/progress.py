@@ -80,11 +80,6 @@ class Progress:
         self._passing, self._mid_line = 0, False
 
 
-def output_of(result: object) -> object:
-    """The answer in what a classic agent, a typed agent or a skill returned."""
-    return next(getattr(result, name) for name in ("content", "output", "value") if hasattr(result, name))
-
-
 def _describe(event: Event) -> tuple[str, str] | None:
     match event.type:
         case "tool_call":

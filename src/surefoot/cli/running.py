@@ -15,19 +15,19 @@ import click
 from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.cli import approvals, options, terminal
-from surefoot.cli.progress import Progress, output_of
+from surefoot.cli.progress import Progress
 from surefoot.cli.target import Target, load, load_factory
 from surefoot.cli.task import as_entry, read_task
 from surefoot.cli.terminal import complain, line, say
-from surefoot.config import check_id, setting
+from surefoot.config import check_id, new_run_id, setting
 from surefoot.engine import start
 from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.engine.threads import block_on
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.values import SUBMITTED
 from surefoot.runs.commands import command
 from surefoot.runs.deps import DepsMaker
+from surefoot.runs.following import output_of
 from surefoot.skills import ROOT, Skill, StepResult, aiter_skill
 from surefoot.types import Json
 
@@ -52,7 +52,7 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
     there. A skill's TASK may be a JSON object or array.
     """
     model, budget, files, conversation = (given[name] for name in ("model", "budget", "files", "conversation"))
-    run_id = os.urandom(12).hex() if run_id is None else run_id
+    run_id = new_run_id() if run_id is None else run_id
     labels = given["labels"] or None  # With none given, a run that exists keeps its own.
     launch = {"target": target, "folder": os.getcwd(), "model": model, "deps": given["deps"]}
     launch["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
@@ -91,9 +91,9 @@ def resume(
     """
     with _output_kept_apart() as stdout:
         found = load(target) if target else None  # First, since it may choose the journal.
-        stored = options.load_run(run_id, changing=True).stored
+        stored = (view := options.load_run(run_id, changing=True)).stored
         run_id = stored.row.id
-        if stored.log.input.get("kind") == SUBMITTED:
+        if view.awaits_worker:
             raise UsageError(f"Run {run_id} was submitted and has not started. Start `surefoot worker`.")
         launch = stored.log.input.get("launch", {})
         folder = launch.get("folder", "")

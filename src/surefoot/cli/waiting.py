@@ -8,11 +8,12 @@ import click
 
 from surefoot import runs
 from surefoot.cli import approvals, options, terminal
-from surefoot.cli.progress import Progress, output_of
+from surefoot.cli.progress import Progress
 from surefoot.cli.terminal import line, when
 from surefoot.engine.threads import block_on
 from surefoot.events import Event, PausedEvent, ResultEvent
 from surefoot.journal.codec import json_or_text
+from surefoot.runs.following import output_of
 from surefoot.types import PendingKind
 
 

@@ -1,12 +1,11 @@
 """The one way into a run, for agents and skills alike: new, resumed, forked or replayed."""
 
 import math
-import os
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from surefoot.config import setting
+from surefoot.config import new_run_id, setting
 from surefoot.engine import counting, recording
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.closing import abandon
@@ -143,7 +142,7 @@ def begin(scope: Scope, task: str, given: Input) -> None:
 
 
 def new_execution(journal: Journal, name: str, invocation: Invocation, mode: Mode = Mode.NEW) -> Execution:
-    run_id, labels = invocation.run_id or os.urandom(12).hex(), invocation.labels or {}
+    run_id, labels = invocation.run_id or new_run_id(), invocation.labels or {}
     writer = Writer.create(journal, run_id, name, labels)
     return Execution(mode, run_id, Log(), Vault(journal.key), writer, labels=labels)
 

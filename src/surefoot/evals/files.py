@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from surefoot.errors import UsageError
 from surefoot.evals.cases import Call, Case
 from surefoot.journal.codec import encode, plain
+from surefoot.runs.upkeep import write_file
 from surefoot.types import Json
 
 LARGEST_FILE = 256 << 20
@@ -64,11 +65,7 @@ def save(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
         data = b"".join(encode(_without_defaults(case)) + b"\n" for case in cases)
     except (ValueError, AttributeError) as error:
         raise UsageError(f"save takes cases that hold only JSON data: {error}") from None
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-    except OSError as error:
-        raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
+    write_file(file, data)
 
 
 def _without_defaults(case: Case) -> Json:

@@ -21,10 +21,9 @@ async def from_runs(
     """A masked case for each of the newest runs that are done. `agent` is an agent, a skill, or the name of one."""
     journal, where = await open_journal(), Where().labelled(labels).add("status = 'done'")
     if isinstance(agent, str):
-        where.add("agent = ?", check_id(agent, "agent"))
+        where.of_agent(check_id(agent, "agent"))
     elif agent is not None:
-        names = ((runnable := runnable_of(agent)).name, *runnable.formerly)
-        where.add(f"agent IN ({', '.join('?' * len(names))})", *names)
+        where.of_agent((runnable := runnable_of(agent)).name, *runnable.formerly)
     if since is not None:
         where.add("started >= ?", moment(since, "since"))
     ids = [row.id for row in await where.rows(journal, min(check_count(limit, "limit"), 2**31))]

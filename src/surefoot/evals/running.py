@@ -21,9 +21,7 @@ from surefoot.evals.versions import version_of
 from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
-from surefoot.journal.connection import marks
 from surefoot.journal.log import Spend
-from surefoot.runs.listing import BATCH
 
 DEFAULT_BUDGET = 5.0
 MOST_TRIALS = 1_000_000
@@ -132,10 +130,8 @@ class _Evaluation:
         ]
 
     async def run(self, report: Report, concurrency: int) -> None:
-        named = sorted({trial.case.run_id for trial in report.results if trial.case.run_id})
-        for start in range(0, len(named), BATCH):
-            some = named[start : start + BATCH]
-            self.past_runs.update(row.id for row in await self.journal.rows(f"id IN ({marks(some)})", some))
+        named = {trial.case.run_id for trial in report.results if trial.case.run_id}
+        self.past_runs.update(row.id for row in await self.journal.rows_of(named))
         for position in sorted(self.final):
             self.on_trial(report.results[position])
         # Every case has its first trial before any has its second, so a spent ceiling costs repeats and not cases.

@@ -187,9 +187,7 @@ async def delete(name: str) -> None:
     heading = await load(journal, name)
     if heading.running:
         raise _busy(name)
-    where = "trial IN (SELECT run_id FROM trials WHERE evaluation = ?)"
-    while rows := await journal.rows(where, (heading.id,), 200):  # In small commits, so that runs are not held up.
-        await journal.delete(rows)
+    await journal.delete_where("trial IN (SELECT run_id FROM trials WHERE evaluation = ?)", (heading.id,))
 
     def work(db: Connection) -> None:
         db.execute("DELETE FROM trials WHERE evaluation = ?", (heading.id,))

@@ -33,9 +33,9 @@ from surefoot.journal import Journal
 from surefoot.journal.codec import PICO, comparable
 from surefoot.journal.log import Spend
 from surefoot.journal.view import RunView
-from surefoot.skills import SkillResult
+from surefoot.runs.following import output_of
 from surefoot.tools.results import ToolResult
-from surefoot.types import AgentResult, AgentRunResult, Json
+from surefoot.types import Json
 
 PASS_MARK = 0.5
 LONGEST_REASON = 2000
@@ -101,7 +101,7 @@ class TrialRunner:
         try:
             with _within(rules):
                 result = await start.run(runnable_of(self.target), self._invocation(case, known.values))
-            trial.outcome.output = _output_of(result)
+            trial.outcome.output = output_of(result)
         except _ENDS_ALL:
             raise
         except Exception as raised:
@@ -180,14 +180,6 @@ def _within(rules: kernel.Trial) -> Iterator[None]:
         yield
     finally:
         kernel.current_trial.reset(token)
-
-
-def _output_of(result: object) -> object:
-    if isinstance(result, AgentResult):
-        return result.content
-    if isinstance(result, AgentRunResult):
-        return result.output
-    return result.value if isinstance(result, SkillResult) else result
 
 
 def _status_for(error: Exception) -> Status:

@@ -50,6 +50,10 @@ class Spend:
     def dollars(self) -> float:
         return self.cost / PICO
 
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
     def usage(self) -> Json:
         return {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens, "cost": self.dollars}
 

@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass, fields
 from typing import Literal
 
 from surefoot.journal import owner as owners
-from surefoot.journal.connection import Connection
+from surefoot.journal.connection import Connection, marks
 
 EMBEDDED = ""  # The task queue of the runs that no Temporal server knows of.
 
@@ -61,8 +61,9 @@ def add(db: Connection, ticket: Ticket) -> None:
         lock_conversation(db, ticket.conversation_id)
         last = db.execute("SELECT MAX(place) FROM queue WHERE conversation_id = ?", (ticket.conversation_id,))
         ticket.place, ticket.in_line = (last.fetchone()[0] or 0) + 1, 1
-    marks = ", ".join("?" * len(_NAMES))
-    db.execute(f"INSERT INTO queue ({', '.join(_NAMES)}) VALUES ({marks}) ON CONFLICT DO NOTHING", astuple(ticket))
+    db.execute(
+        f"INSERT INTO queue ({', '.join(_NAMES)}) VALUES ({marks(_NAMES)}) ON CONFLICT DO NOTHING", astuple(ticket)
+    )
     if ticket.conversation_id is not None and _give_turn(db, ticket.conversation_id, awake=ticket) != ticket.run_id:
         db.execute("UPDATE queue SET due = NULL WHERE run_id = ? AND version = ?", (ticket.run_id, ticket.version))
 

@@ -1,9 +1,10 @@
 """The journal's queries, other than a running owner's writes (writer.py)."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from surefoot.config import check_id
@@ -11,7 +12,7 @@ from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import conversations, counters, files, pending, queue, spending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, fingerprint
-from surefoot.journal.connection import Connection
+from surefoot.journal.connection import Connection, marks
 from surefoot.journal.database import Database
 from surefoot.journal.entries import Decision, EffectEntry
 from surefoot.journal.jobs import Job
@@ -69,6 +70,10 @@ class StoredRun:
         return [item for item in self.all_items().values() if pending.is_open(item, self.log)]
 
 
+def no_such_run(run_id: str) -> UsageError:
+    return UsageError(f"There is no run {run_id!r} in this journal. `surefoot runs list` shows those that exist.")
+
+
 class Journal:
     def __init__(self, db: Database, key: bytes, values: Values) -> None:
         self.db = db
@@ -95,7 +100,7 @@ class Journal:
     async def load(self, run_id: str) -> StoredRun:
         if stored := await self.find(check_id(run_id, "run_id")):
             return stored
-        raise UsageError(f"There is no run {run_id!r} in this journal. `surefoot runs list` shows those that exist.")
+        raise no_such_run(run_id)
 
     def read_run(self, db: Connection, run_id: str) -> StoredRun | None:
         found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
@@ -151,6 +156,13 @@ class Journal:
         sql = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} ORDER BY started DESC, id DESC"
         sql += "" if limit is None else f" LIMIT {limit:d}"
         return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
+
+    async def rows_of(self, run_ids: Iterable[str]) -> list[RunRow]:
+        """Those of these runs that exist, however many there are."""
+        rest, found = iter(run_ids), []
+        while chunk := list(islice(rest, 500)):
+            found += await self.rows(f"id IN ({marks(chunk)})", chunk)
+        return found
 
     async def decide(
         self, seen: StoredRun, item: PendingItem, decision: Decision, values: dict[str, list[tuple[str, str]]]

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from surefoot.errors import SurefootError
-from surefoot.journal import events, queue
+from surefoot.journal import connection, events, queue
 from surefoot.journal.commits import HEARTBEAT
 from surefoot.journal.connection import Connection
 from surefoot.journal.events import StoredEvent
@@ -195,7 +195,7 @@ def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection)
         rows = db.execute(
             "SELECT runs.id, runs.updated, queue.worker, runs.started, runs.status, runs.epoch, queue.version, "
             "(SELECT MAX(id) FROM events WHERE events.run_id = runs.id) FROM runs "
-            f"LEFT JOIN queue ON queue.run_id = runs.id WHERE runs.id IN ({', '.join('?' * len(chunk))})",
+            f"LEFT JOIN queue ON queue.run_id = runs.id WHERE runs.id IN ({connection.marks(chunk)})",
             chunk,
         )
         for run_id, updated, worker, started, status, epoch, version, last_event in rows:

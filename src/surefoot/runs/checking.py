@@ -41,8 +41,7 @@ async def check_with(target: object, deps: DepsMaker | None) -> list[RunCheck]:
 
 
 async def _check_all(runnable: Runnable, deps: DepsMaker | None, journal: Journal) -> list[RunCheck]:
-    names = (runnable.name, *runnable.formerly)
-    where = Where().add(f"agent IN ({', '.join('?' * len(names))})", *names).add("status != 'done'")
+    where = Where().of_agent(runnable.name, *runnable.formerly).add("status != 'done'")
     found = []
     for row in reversed(await where.rows(journal)):
         stored = await journal.find(row.id)

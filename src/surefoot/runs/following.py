@@ -18,11 +18,11 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.events import StoredEvent, closing_id
 from surefoot.journal.pending import is_open
-from surefoot.journal.store import StoredRun
+from surefoot.journal.store import StoredRun, no_such_run
 from surefoot.journal.watching import Feed, Poller
 from surefoot.runs.reading import pending_of
-from surefoot.skills import SkillResult
-from surefoot.types import Usage
+from surefoot.skills import SkillResult, StepResult
+from surefoot.types import AgentResult, AgentRunResult, Usage
 
 _CLASSES = {kind.type: kind for kind in get_args(Event)}
 
@@ -108,14 +108,21 @@ def result_of(journal: Journal, stored: StoredRun, response_model: Any, own: Out
     return summary.typed() if shape else summary.classic() if response_model is None else summary.output
 
 
+def output_of(result: object) -> object:
+    """The answer in what a classic agent, a typed agent, a skill or one of its steps returned."""
+    if isinstance(result, AgentResult):
+        return result.content
+    if isinstance(result, AgentRunResult):
+        return result.output
+    return result.value if isinstance(result, SkillResult | StepResult) else result
+
+
 def _ended(feed: Feed) -> StoredRun | None:
     """The run if it is done, or None if it may still get there. Otherwise raises what stopped it."""
     run, ticket = feed.stopped, feed.ticket
     error: Exception | None = None
     if not feed.exists:
-        raise UsageError(
-            f"There is no run {feed.run_id!r} in this journal. `surefoot runs list` shows those that exist."
-        )
+        raise no_such_run(feed.run_id)
     if run is None or run.row.status == "done":
         return run
     if run.row.status == "cancelled":

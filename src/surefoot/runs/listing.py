@@ -10,7 +10,7 @@ from typing import get_args
 from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.journal import Journal, open_journal, reports
-from surefoot.journal.connection import Connection
+from surefoot.journal.connection import Connection, marks
 from surefoot.journal.store import RunRow
 from surefoot.runs.reading import RunSummary, pending_of, summary_of
 from surefoot.types import Pending, PendingKind
@@ -38,6 +38,10 @@ class Where:
             self.add("id IN (SELECT run_id FROM labels WHERE name = ? AND value = ?)", *label)
         return self
 
+    def of_agent(self, *names: str) -> "Where":
+        """`names` are those that one agent or skill has or had."""
+        return self.add(f"agent IN ({marks(names)})", *names)
+
     async def rows(self, journal: Journal, limit: int | None = None) -> list[RunRow]:
         return await journal.rows(" AND ".join(self.parts), self.values, limit)
 
@@ -61,14 +65,8 @@ async def list_runs(
         if not last:
             raise UsageError(f"before must be the id of a run, and there is no run {before!r} in this journal.")
         where.add("(started, id) < (?, ?)", last[0].started, before)
-    return await page(where, agent, status, since, limit)
-
-
-async def page(
-    where: Where, agent: str | None, status: str | None, since: Moment | None, limit: int
-) -> list[RunSummary]:
     if agent is not None:
-        where.add("agent = ?", check_id(agent, "agent"))
+        where.of_agent(check_id(agent, "agent"))
     return [summary_of(row) for row in await page_rows(where, status, since, limit)]
 
 

@@ -83,7 +83,7 @@ def detail_of(view: RunView) -> RunDetail:
         effects=[*view.log.effects.values()],
         answer=view.answer,
         error=view.error,
-        total_tokens=view.spend.input_tokens + view.spend.output_tokens,
+        total_tokens=view.spend.total_tokens,
         cost_is_exact=not view.spend.estimates,
         messages=copied(view.transcript),
     )

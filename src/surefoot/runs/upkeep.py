@@ -15,12 +15,15 @@ from surefoot.runs.listing import moment
 
 async def export(run_id: str, path: str | os.PathLike[str]) -> None:
     """Write a run, masked, as a JSON Lines file for `surefoot.testing.replay`."""
-    text, file = export_text(await (await open_journal()).load(run_id)), Path(path)
+    write_file(Path(path), export_text(await (await open_journal()).load(run_id)).encode(), JournalError)
+
+
+def write_file(file: Path, data: bytes, failure: type[Exception] = UsageError) -> None:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(text.encode())
+        file.write_bytes(data)
     except OSError as error:
-        raise JournalError(f"Cannot write {file}: {error.strerror}.") from None
+        raise failure(f"Cannot write {file}: {error.strerror}.") from None
 
 
 async def cancel(run_id: str) -> None:

@@ -12,6 +12,7 @@ from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.store import RunRow
 from surefoot.runs.following import error_of, result_of
+from surefoot.runs.reading import pending_of
 from surefoot.server import callers, outcomes
 from surefoot.server.callers import Caller
 from surefoot.server.problems import Refusal, invalid, problem_of_run, refusal
@@ -123,7 +124,7 @@ class Access:
             agent=row.agent,
             status=status,
             output=outcomes.served_result(result_of(journal, stored, None)).output if status == "done" else None,
-            pending=[self.item(each) for each in (await runs.get(row.id)).pending],
+            pending=[self.item(each) for each in pending_of(stored)],
             cost=stored.log.spend().dollars,
             error=self.problem(row.id, error) if error else None,
         )
@@ -141,7 +142,8 @@ class Access:
 
     async def pending(self) -> list[Item]:
         found = await runs.pending(labels=self.caller.labels)
-        rows = {row.id: row for row in await outcomes.rows_of({each.run_id for each in found}) if self._sees(row)}
+        named = await (await open_journal()).rows_of({each.run_id for each in found})
+        rows = {row.id: row for row in named if self._sees(row)}
         items = [self.item(each) for each in found if each.run_id in rows]
         for item in items if self.caller.can_approve else ():
             item.labels = rows[item.run_id].labels

@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection
 from functools import partial
-from itertools import islice
 
 from surefoot.config import setting
 from surefoot.engine.invocation import runnable_of
@@ -15,7 +13,7 @@ from surefoot.journal.codec import decode, plain
 from surefoot.journal.store import RunRow
 from surefoot.journal.values import SUBMITTED
 from surefoot.journal.view import RunView
-from surefoot.runs.following import error_of
+from surefoot.runs.following import error_of, output_of
 from surefoot.server.problems import refusal
 from surefoot.server.shapes import ChatMessage, Result
 from surefoot.skills import SkillResult
@@ -26,11 +24,8 @@ LONGEST_WAIT_FOR_ROOM = 2.0  # Seconds. After that, a spent Budget shows in the 
 
 def served_result(returned: AgentResult | AgentRunResult[object] | SkillResult) -> Result:
     """Only the answer: the transcript in a result holds the tools' arguments and results."""
-    if isinstance(returned, SkillResult):
-        return Result(output=plain(returned.value), cost=returned.cost)
-    if isinstance(returned, AgentResult):
-        return Result(output=returned.content, cost=returned.total_cost)
-    return Result(output=plain(returned.output), cost=returned.cost)
+    cost = returned.total_cost if isinstance(returned, AgentResult) else returned.cost
+    return Result(output=plain(output_of(returned)), cost=cost)
 
 
 async def task_of(row: RunRow) -> str:
@@ -45,13 +40,6 @@ async def kind_of(row: RunRow, item_id: str) -> PendingKind:
     if item := (await (await open_journal()).load(row.id)).all_items().get(item_id):
         return item.kind
     raise refusal(404, "not_found", "The run waits for no such item.")
-
-
-async def rows_of(run_ids: Collection[str]) -> list[RunRow]:
-    journal, rest, found = await open_journal(), iter(run_ids), []
-    while chunk := list(islice(rest, 500)):
-        found += await journal.rows(f"id IN ({', '.join('?' * len(chunk))})", chunk)
-    return found
 
 
 async def messages_in(conversation_id: str) -> list[ChatMessage]:

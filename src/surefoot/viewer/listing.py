@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from surefoot.config import check_id, check_labels
+from surefoot.config import RANDOM_ID, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.pipeline import scrub
@@ -23,7 +23,6 @@ from surefoot.viewer.summary import Summary, summary_of
 
 PAGE = 50
 MOST_WORDS = 12
-RANDOM_ID = 24  # The length of an id that no user chose.
 COMMON = 5000  # Runs with one value of a label.
 STUCK = "cannot resume"  # Offered beside the statuses: the runs that have a `problem`.
 

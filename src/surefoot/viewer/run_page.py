@@ -22,7 +22,6 @@ _COUNTS = """SELECT (SELECT COUNT(*) FROM entries WHERE run_id = ?), COUNT(*), C
 class Decided(TypedDict):
     id: str
     tool: str
-    address: str
     call: str  # The arguments that the decision is for: the edited ones, if there are any.
     edited: str | None  # What the model had asked for in their place.
     verdict: Verdict
@@ -87,7 +86,7 @@ def run_page(view: RunView, version: str | None) -> RunPage:
         "is_trial": bool(view.row.trial),
         "has_messages": bool(view.log.input.get("add")),
         "awaits_budget": view.awaits_budget,
-        "tokens": view.spend.input_tokens + view.spend.output_tokens,
+        "tokens": view.spend.total_tokens,
         "exact": not view.spend.estimates,
         "seconds": timeline.seconds,
         "rows": timeline.rows,
@@ -105,7 +104,6 @@ def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault)
     return {
         "id": item.id,
         "tool": item.tool,
-        "address": item.address,
         "call": compact(item.arguments if edited is None else edited),
         "edited": None if edited is None else compact({k: v for k, v in item.arguments.items() if edited.get(k) != v}),
         "verdict": decision["verdict"],

@@ -90,7 +90,7 @@ def _totals(total: reports.Sum, label_names: list[str]) -> SpendingPage:
     return {
         "cost": spend.dollars,
         "calls": total.calls,
-        "tokens": spend.input_tokens + spend.output_tokens,
+        "tokens": spend.total_tokens,
         "exact": not spend.estimates,
         "label_names": label_names,
     }

@@ -4,7 +4,6 @@ Only the worker knows the agent's guards, and they have to see the task as it wa
 masked values, which nothing shows, and is deleted from there by the commit that stores it as the guards leave it.
 """
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from surefoot.agent.options import invocation_of
 from surefoot.agent.runnable import AgentRunnable
-from surefoot.config import check_budget, check_id, check_labels
+from surefoot.config import check_budget, check_id, check_labels, new_run_id
 from surefoot.engine.invocation import Invocation, Runnable
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
@@ -67,7 +66,7 @@ class Submission:
             known = ", ".join(SubmitOptions.__annotations__)
             raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
         given: Json = {name: value for name, value in options.items() if value is not None}
-        run_id = check_id(given.pop("run_id"), "run_id") if "run_id" in given else os.urandom(12).hex()
+        run_id = check_id(given.pop("run_id"), "run_id") if "run_id" in given else new_run_id()
         budget = check_budget(given.pop("cost_budget")) if "cost_budget" in given else None
         if (if_busy := given.pop("if_busy", "queue")) not in get_args(IfBusy):
             raise UsageError(f"if_busy must be 'queue', 'reject' or 'interrupt', not {if_busy!r:.80}.")

@@ -63,7 +63,7 @@ function listPage(query) {
         labelFilters(query, data.label_names)),
       table(),
       h("nav.paging", { "aria-label": "Pages" },
-        query.after && h("a.button.newest", { href: link({ ...query, at: "", after: "" }) }, "← Newest"),
+        query.after && h("a.button", { href: link({ ...query, at: "", after: "" }) }, "← Newest"),
         data.older && h("a.button.older", { href: link({ ...query, ...data.older }), rel: "next" }, "Older →")),
     ],
   };
