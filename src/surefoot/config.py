@@ -1,6 +1,5 @@
 """Process-wide settings: `configure` wins over `SUREFOOT_*` variables, which win over the defaults."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -54,17 +53,6 @@ def check_labels(labels: object) -> dict[str, str]:
     if len(labels) > MOST_LABELS:
         raise UsageError(f"A run may have {MOST_LABELS} labels, not {len(labels)}.")
     return {check_id(name, "A label's name"): check_id(value, f"The label {name}") for name, value in labels.items()}
-
-
-def accepts(fn: Callable[..., Any], count: int) -> bool:
-    """Whether it can be called with that many arguments."""
-    try:
-        inspect.signature(fn).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # A built-in that does not tell its signature.
-        return True
-    return True
 
 
 def _check_db(value: Any, name: str) -> str:

@@ -14,7 +14,7 @@ from surefoot.engine.execution import Execution
 from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
-from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.entries import EffectEntry

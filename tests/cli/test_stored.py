@@ -120,6 +120,6 @@ async def test_cost_goes_to_the_agent_and_model_that_spent_it(provider, either, 
 
     monkeypatch.setattr(reports, "BATCH", 2)
     journal = await open_journal()
-    assert await reports.ids_starting(journal, first.trace_id[:10], 5) == [first.trace_id]
+    assert await journal.ids_starting(first.trace_id[:10], 5) == [first.trace_id]
     assert (await reports.total_spend(journal, {})).calls == 7
     assert (await reports.total_spend(journal, {}, between)).calls == 3

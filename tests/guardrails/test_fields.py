@@ -9,7 +9,7 @@ import pytest
 
 from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
-from surefoot.guardrails.pipeline import scrub, scrub_message, scrub_unread
+from surefoot.guardrails.scrubbing import scrub, scrub_message, scrub_unread
 from surefoot.guardrails.text import SLICE
 from surefoot.guardrails.vault import Vault
 

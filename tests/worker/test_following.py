@@ -13,7 +13,7 @@ from surefoot import Agent, decorators, runs, tool
 from surefoot.errors import RunBusyError, SurefootError, UsageError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.masking import MaskingFilter
-from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
 from surefoot.skills import Skill, StepResult

@@ -14,7 +14,7 @@ from surefoot.engine.slot import Slot
 from surefoot.engine.transcript import unmasked
 from surefoot.errors import JournalError
 from surefoot.guardrails.outsiders import mark_of, marked
-from surefoot.guardrails.pipeline import masking_of, read_ahead
+from surefoot.guardrails.scrubbing import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
 from surefoot.journal.codec import encode, plain

@@ -12,6 +12,7 @@ from typing import Any
 from surefoot.agent.history import conversation_of_sub_agent, keep_history, name_conversation
 from surefoot.agent.summary import Summary
 from surefoot.agent.task import guard_task, note_provenance
+from surefoot.callbacks import resolved
 from surefoot.engine import closing, failures, tracing
 from surefoot.engine.conversation.agents import load_tools_and_instructions, report
 from surefoot.engine.effects.record import record
@@ -22,12 +23,12 @@ from surefoot.engine.output import Output, output_for
 from surefoot.engine.scope import Scope
 from surefoot.engine.setup import Setup
 from surefoot.engine.start import root_scope
-from surefoot.engine.threads import in_thread, resolved
+from surefoot.engine.threads import in_thread
 from surefoot.engine.transcript import unmasked
 from surefoot.errors import RunCancelledError, RunPaused, UsageError
 from surefoot.events import PausedEvent, ResultEvent
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails.pipeline import masking_of, read_ahead, scrub_message
+from surefoot.guardrails.scrubbing import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Answer, Input, RunKind
 from surefoot.journal.tree import CALLBACKS
@@ -100,7 +101,7 @@ class AgentRunnable:
             given["masking"] = masking_of(guards)
         if invocation.max_turns:
             given["max_turns"] = invocation.max_turns
-        if self.is_typed and "submission" in execution.log.input:  # The submitter builds the result, with no agent.
+        if self.is_typed and execution.log.was_submitted:  # The submitter builds the result, with no agent.
             given["output"] = "text" if not self.output.spec else "wrapped" if self.output.wrapped else "object"
         return text_of(sealed[-1]), given
 

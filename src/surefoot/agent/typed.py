@@ -11,12 +11,12 @@ from typing_extensions import ParamSpec, TypeForm, TypeVar
 from surefoot.agent.base import BaseAgent, Controls
 from surefoot.agent.options import OptionsBesideDeps, invocation_of
 from surefoot.agent.signatures import First, ToolDecorator, Validator, WithContext, WithoutContext
+from surefoot.callbacks import resolved
 from surefoot.engine.joining import run_sync
 from surefoot.engine.output import output_for
 from surefoot.engine.setup import add_tool
 from surefoot.engine.start import Fork, Resume
 from surefoot.engine.stream import Stream
-from surefoot.engine.threads import resolved
 from surefoot.errors import UsageError
 from surefoot.models import Model
 from surefoot.tools import RunContext, ToolOptions, tool

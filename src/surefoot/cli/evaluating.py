@@ -10,11 +10,11 @@ from pathlib import Path
 import click
 
 from surefoot import evals
+from surefoot.callbacks import accepts, resolved
 from surefoot.cli import junit, options, terminal
 from surefoot.cli.target import load, load_factory, load_function
 from surefoot.cli.terminal import dollars, line, paint, squeezed
-from surefoot.config import accepts
-from surefoot.engine.threads import block_on, resolved
+from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.evals import Comparison, Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of

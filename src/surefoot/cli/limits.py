@@ -8,8 +8,8 @@ import click
 
 from surefoot.cli import options, terminal
 from surefoot.engine.threads import block_on
-from surefoot.journal import open_journal, reports
-from surefoot.journal.reports import CounterRow
+from surefoot.journal import open_journal
+from surefoot.journal.counter_reports import CounterRow, current_counters
 from surefoot.limits.values import shown
 from surefoot.types import Json
 
@@ -39,7 +39,7 @@ def limits(labels: dict[str, str], most: int, as_json: bool) -> None:
 
 
 async def _read(labels: dict[str, str], most: int) -> list[CounterRow]:
-    return await reports.current_counters(await open_journal(), labels, most)
+    return await current_counters(await open_journal(), labels, most)
 
 
 def _resets_at(row: CounterRow) -> datetime | None:

@@ -10,7 +10,7 @@ import click
 from surefoot.config import RANDOM_ID, check_budget, check_id
 from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
-from surefoot.journal import open_journal, reports
+from surefoot.journal import open_journal
 from surefoot.journal.view import RunView
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -52,7 +52,7 @@ def label(purpose: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 async def whole_id(prefix: str, *, changing: bool = False) -> str:
     """The run that an id, or its start, names."""
-    found = await reports.ids_starting(await open_journal(), check_id(prefix, "A run id"), 6)
+    found = await (await open_journal()).ids_starting(check_id(prefix, "A run id"), 6)
     if not found or found[0] == prefix:
         return prefix  # Loading it says that there is none.
     if len(found) > 1:

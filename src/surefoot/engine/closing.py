@@ -8,7 +8,7 @@ from surefoot.engine.execution import Execution
 from surefoot.engine.scope import Scope
 from surefoot.errors import JournalError, ReplayMismatchError, RunCancelledError, RunPaused, SurefootError
 from surefoot.guardrails import cut
-from surefoot.guardrails.pipeline import read_at_once
+from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal.address import ROOT
 from surefoot.journal.entries import Answer, End
 from surefoot.journal.writer import Writer

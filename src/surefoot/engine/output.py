@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from surefoot.engine.stored_output import classes_in, put_together, take_apart
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
+from surefoot.models.tool_schemas import referred_to
 from surefoot.tools.descriptions import add_notes, json_schema
 from surefoot.tools.signature import explain
 from surefoot.types import Json
@@ -122,7 +123,7 @@ def _build(kind: Any, spelling: str) -> Output:
         adapter: TypeAdapter[Any] = TypeAdapter(kind)
         schema = json_schema(adapter)
         if "$ref" in schema:  # A recursive model.
-            schema = schema["$defs"][schema["$ref"].rpartition("/")[2]] | {"$defs": schema["$defs"]}
+            schema = referred_to(schema, schema) | {"$defs": schema["$defs"]}
         if wrapped := "properties" not in schema:
             adapter = TypeAdapter(TypedDict("Result", {"result": kind}))  # type: ignore[operator]
             schema = json_schema(adapter)

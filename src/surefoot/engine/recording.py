@@ -12,7 +12,8 @@ from surefoot.engine.scope import Scope, current
 from surefoot.errors import SurefootError
 from surefoot.events import Event, TextEvent
 from surefoot.guardrails.masking import MaskingFilter
-from surefoot.guardrails.pipeline import GuardrailPipeline, scrub
+from surefoot.guardrails.pipeline import GuardrailPipeline
+from surefoot.guardrails.scrubbing import scrub
 from surefoot.journal import events
 from surefoot.journal.address import Address
 from surefoot.journal.codec import comparable
@@ -31,7 +32,7 @@ _TOLD_IN_A_RECORD = ("decompose", "step_intro", "step_iteration", "step_leave", 
 async def attach(execution: Execution) -> None:
     """Have the run's events stored if it was submitted, whether a worker has it now or it is resumed by hand."""
     given, writer = execution.log.input, execution.writer
-    if writer and "submission" in given:
+    if writer and execution.log.was_submitted:
         read = partial(events.after, run_id=execution.run_id, event_id=0)
         earlier = [] if given["kind"] == SUBMITTED else await writer.journal.db.read(read)
         execution.recorder = EventRecorder(execution, earlier)

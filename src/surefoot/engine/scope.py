@@ -9,16 +9,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeVar
 
+from surefoot.callbacks import resolved
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.cursor import Fits, Position
 from surefoot.engine.execution import Execution
 from surefoot.engine.mode import Mode
 from surefoot.engine.setup import Handlers, Setup, merged, with_guards
-from surefoot.engine.threads import resolved
 from surefoot.engine.transcript import Transcript
 from surefoot.errors import UsageError
 from surefoot.events import Event
-from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.scrubbing import scrub
 from surefoot.journal.address import Address
 from surefoot.journal.codec import digest
 from surefoot.journal.log import RecordedEffect

@@ -10,7 +10,7 @@ from surefoot.engine.accounts import TurnedBack
 from surefoot.engine.reservations import Reservation
 from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
-from surefoot.guardrails.pipeline import read_error
+from surefoot.guardrails.scrubbing import read_error
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import pending
 from surefoot.journal.address import Address

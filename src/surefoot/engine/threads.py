@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextvars
-import inspect
 import os
 import queue
 import threading
@@ -24,11 +23,6 @@ _Outcome = tuple[Any, BaseException | None]
 _Inbox = queue.SimpleQueue[Callable[[], None]]
 _IDLE_SECONDS = 1.0  # A thread with nothing to do ends after this long.
 _idle: defaultdict[int, list[_Inbox]] = defaultdict(list)  # By process, since a fork leaves the threads behind.
-
-
-async def resolved(value: Any) -> Any:
-    """What a user's function gave, sync or async."""
-    return await value if type(value) is not str and inspect.isawaitable(value) else value
 
 
 class ThreadCall(Generic[T]):

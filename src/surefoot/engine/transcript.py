@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from surefoot.engine.execution import Execution
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails.pipeline import scrub_message
+from surefoot.guardrails.scrubbing import scrub_message
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.address import ROOT, Address
 from surefoot.journal.entries import Request

@@ -12,8 +12,8 @@ from surefoot.errors import GuardrailBlockedError
 from surefoot.evals.cases import Case
 from surefoot.evals.reports import Trial
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails.pipeline import scrub, scrub_unread
 from surefoot.guardrails.placeholders import ANY
+from surefoot.guardrails.scrubbing import scrub, scrub_unread
 from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal

@@ -23,7 +23,8 @@ async def from_runs(
     if isinstance(agent, str):
         where.of_agent(check_id(agent, "agent"))
     elif agent is not None:
-        where.of_agent((runnable := runnable_of(agent)).name, *runnable.formerly)
+        runnable = runnable_of(agent)
+        where.of_agent(runnable.name, *runnable.formerly)
     if since is not None:
         where.add("started >= ?", moment(since, "since"))
     ids = [row.id for row in await where.rows(journal, min(check_count(limit, "limit"), 2**31))]

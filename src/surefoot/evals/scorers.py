@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from surefoot.agent import Agent
-from surefoot.engine.threads import in_thread, resolved
+from surefoot.callbacks import resolved
+from surefoot.engine.threads import in_thread
 from surefoot.errors import UsageError
 from surefoot.evals.cases import Case, Outcome
 from surefoot.journal.codec import as_text, comparable

@@ -3,7 +3,7 @@
 from surefoot.engine.invocation import reachable_from, runnable_of
 from surefoot.engine.setup import Setup
 from surefoot.evals.scorers import Judge, Scorer
-from surefoot.guardrails.pipeline import masking_of
+from surefoot.guardrails.scrubbing import masking_of
 from surefoot.types import Json, given_settings
 
 

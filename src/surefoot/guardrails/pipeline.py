@@ -1,29 +1,25 @@
 """Runs guards in order, and fails closed."""
 
-import zlib
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache
-from inspect import isawaitable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
+from surefoot.callbacks import resolved
 from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
 from surefoot.guardrails.context import active, masking_into, report
-from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard, cut
+from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard
 from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
-from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only, said_in, texts_of
+from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only
 from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Message, Reply, copied
 
-T = TypeVar("T")
-
-_HIDDEN = ("kinds", "fields", "detectors")
 DEFAULTS = ("secrets", "pii", "injection")
 _INCREMENTAL = (PIIGuard.check_output, TopicGuard.check_output)
 _BUILT_IN = (PatternGuard.check_input, PIIGuard.check_input, *_INCREMENTAL)
@@ -55,7 +51,7 @@ def _name(guard: Any) -> str:
     return name if isinstance(name, str) else type(guard).__name__
 
 
-def _fail(guard: Any, error: Exception) -> NoReturn:
+def fail_closed(guard: Any, error: Exception) -> NoReturn:
     name = _name(guard)
     if isinstance(error, GuardrailBlockedError):
         error.guard_type = error.guard_type or name
@@ -138,7 +134,7 @@ class GuardrailPipeline:
                     messages = [old if old == changed else changed for old, changed in zip(messages, new, strict=True)]
                     report(_name(guard), "replace")
             except Exception as error:
-                _fail(guard, error)
+                fail_closed(guard, error)
         return messages
 
     async def check_output(self, reply: Reply) -> Reply:
@@ -151,7 +147,7 @@ class GuardrailPipeline:
                     reply = new
                     report(_name(guard), "replace")
             except Exception as error:
-                _fail(guard, error)
+                fail_closed(guard, error)
         return reply
 
     def scrub(self, value: Any) -> Any:
@@ -186,94 +182,9 @@ def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, 
     return True
 
 
-def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
-    """Text or nested data as it may be stored: keys redacted, and personal data masked into this vault.
-
-    It runs no detector of the user's, which may be slow. Text that no guard has read yet takes `scrub_unread`.
-    """
-    if not guards._hiders or (guards._screened and is_dull(value) and not vault.known()):
-        return value
-    with masking_into(vault):
-        for guard in guards._hiders:
-            if isinstance(guard, PIIGuard) and guard.fields:
-                guard._learn_fields(value)
-            value = guard._data(value, guard._hide)
-    return value
-
-
-async def scrub_unread(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
-    """`scrub` for the user's data as it enters a run: `fields` apply to its keys, and detectors read it in a thread."""
-    if not guards._learners:
-        return scrub(guards, vault, value)
-    with masking_into(vault):
-        for guard in guards._hiders:
-            try:
-                if isinstance(guard, PIIGuard):
-                    await guard._learn(value := guard._hide_fields(value))
-            except Exception as error:
-                _fail(guard, error)
-            value = guard._data(value, guard._hide)
-    return value
-
-
-async def read_ahead(guards: GuardrailPipeline, vault: Vault, messages: Iterable[Message]) -> None:
-    """Learn the personal values in messages that enter a run here, so that `scrub_message` finds them all."""
-    await read_texts(guards, vault, (text for message in messages for text in texts_of(said_in(message))))
-
-
-async def read_texts(guards: GuardrailPipeline, vault: Vault, texts: Iterable[str]) -> None:
-    """Learn the personal values in texts that the user's code wrote, so that `scrub` finds them all."""
-    if guards._learners:
-        await scrub_unread(guards, vault, list(texts))
-
-
-async def read_error(guards: GuardrailPipeline, vault: Vault, error: BaseException) -> None:
-    """Learn the personal values in an error's text. A detector that fails must not hide the error."""
-    with suppress(GuardrailBlockedError):
-        await read_texts(guards, vault, [cut(str(error), 10_000)] if guards._learners else ())
-
-
-def read_at_once(guards: GuardrailPipeline, vault: Vault, content: object) -> None:
-    """Learn the personal values in text that is stored while a run is being stopped, and so cannot wait."""
-    with suppress(Exception), masking_into(vault):
-        if guards._learners:
-            guards.scrub(texts_of(content))
-
-
-def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message, *, is_reply: bool = False) -> Message:
-    """`scrub` for what a message says. Its role, its ids and the names of its tools stay as they are.
-
-    With `is_reply` only the guards that read a model's replies apply.
-    """
-    if not guards._hiders or (guards._screened and is_dull(message) and not vault.known()):
-        return message
-    with masking_into(vault):
-        for guard in guards._hiders:
-            if isinstance(guard, PIIGuard) and guard.fields:
-                guard._learn_fields(said_in(message))
-            if not is_reply or isinstance(guard, PIIGuard):
-                message = guard._message_at_once(message, guard._hide)
-    return message
-
-
-def masking_of(guards: GuardrailPipeline) -> str:
-    """The same for any guards that hide the same things. What has passed one need not pass another."""
-    hidden = [
-        [type(guard).__name__, guard.action, *(sorted(map(_name_of, getattr(guard, part, ()))) for part in _HIDDEN)]
-        for guard in guards._hiders
-    ]
-    return f"{zlib.crc32(repr(hidden).encode()):08x}"
-
-
-def _name_of(setting: object) -> str:
-    return setting if isinstance(setting, str) else getattr(setting, "__qualname__", type(setting).__qualname__)
-
-
 async def _run(check: Any, value: Any) -> Any:
     given = _copy(value)
-    result = check(given)
-    if isawaitable(result):
-        result = await result
+    result = await resolved(check(given))
     return given if result is None else result
 
 

@@ -73,7 +73,8 @@ def store_key(db: Connection, key: bytes, cipher: Cipher) -> None:
 def check_still_fits(db: Connection, cipher: Cipher | None) -> None:
     """Another process may have encrypted the journal, or changed its key, since this one opened it.
 
-    To write on would leave values in the clear, or under a key that is about to be thrown away.
+    To write on would leave values in the clear, or under a key that the journal no longer uses. A process that
+    has both the old key and the new one is not noticed.
     """
     for (token,) in db.execute(_ENCRYPTED_KEY).fetchall():
         require(cipher).decrypt(token)

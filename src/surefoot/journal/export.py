@@ -40,8 +40,8 @@ def _lines(stored: StoredRun) -> Iterator[Json]:
     row = stored.row
     yield {"format": "surefoot-run", "version": VERSION, "run_id": row.id, "agent": row.agent, "labels": row.labels}
     yield from contents(log.input)
-    # A conversation's id may be personal, and a replay has no use for it.
     private = ("task_key", "submission", "submitted_to", "launch")
+    # A conversation's id may be personal, and a replay has no use for it.
     yield {k: v for k, v in log.input.items() if k not in private} | {"conversation_id": None}
     for address in sorted(log.effects, key=lambda address: address.order):
         effect = log.effects[address]

@@ -131,6 +131,10 @@ class Log:
     budget: float | None = None  # Given to this run, in place of its agent's.
     _unsettled: dict[Address, Spend] = field(default_factory=dict)
 
+    @property
+    def was_submitted(self) -> bool:
+        return "submission" in self.input
+
     def add(self, entry: Entry) -> None:
         match entry["type"]:
             case "input":

@@ -90,9 +90,13 @@ def item_of(
     return PendingItem(id, **stored, asked_at=asked, expires_at=expires, void=bool(void), decision=decided)
 
 
+def decided_at() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 def expire(db: Connection, run_id: str) -> None:
     """Decide the items whose time is up. Whoever decides an item does this first, so a race has one winner."""
-    at = datetime.now(UTC).isoformat(timespec="seconds")
+    at = decided_at()
     denied, expired = (
         encode({"verdict": verdict, "by": "the time-out", "at": at, "timed_out": True}).decode()
         for verdict in ("denied", "expired")

@@ -28,7 +28,7 @@ class Ticket:
     place: int = 0  # Its order among the runs of its conversation.
     in_line: int = 0  # 1 while it has its conversation's turn or waits for it.
     due: float | None = None
-    version: int = 0  # Grows with each change, so that nobody acts on an old reading.
+    version: int = 0  # Grows when it is woken, taken or given back, so that nobody acts on an old reading.
     worker: str | None = None  # Who has taken it, as an owner's name.
     taken: float = 0.0
     crashes: int = 0  # How many workers in a row have died with it while it got no further.

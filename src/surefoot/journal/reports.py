@@ -1,16 +1,13 @@
-"""Queries across runs, for the command line and the viewer."""
+"""What runs have spent, for the command line and the viewer."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from heapq import nlargest
 
 from surefoot.journal import spending
 from surefoot.journal.connection import Connection, marks
-from surefoot.journal.counters import Kind, key_hash, key_hashes
 from surefoot.journal.log import Spend
 from surefoot.journal.spending import BATCH, HIDDEN, QUARTER, Labels
 from surefoot.journal.store import Journal
@@ -61,26 +58,6 @@ class Ranking:
     unlabelled: Sum
 
 
-@dataclass(slots=True)
-class CounterRow:
-    """`keys` has the value of each label that a stored run has, and otherwise the start of a hash."""
-
-    kind: Kind
-    name: str
-    rule: str
-    keys: dict[str, str]
-    used: Decimal
-    most: Decimal  # As the last call that was counted had it.
-    resets_at: float | None
-    siblings: int  # How many counters this budget or limit has in this period, this one included.
-
-
-async def ids_starting(journal: Journal, prefix: str, limit: int) -> list[str]:
-    """The shortest first. Not LIKE or a range, which follow the database's idea of case and order."""
-    sql = f"SELECT id FROM runs WHERE substr(id, 1, {len(prefix):d}) = ? ORDER BY length(id), id LIMIT {limit:d}"
-    return await journal.db.read(lambda db: [run_id for (run_id,) in db.execute(sql, (prefix,))])
-
-
 async def total_spend(journal: Journal, labels: Labels, since: float = 0) -> Sum:
     """All model calls that started since then, in runs that have all of these labels."""
     return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).total())
@@ -108,35 +85,6 @@ async def label_names(journal: Journal) -> list[str]:
         while name := db.execute("SELECT MIN(label) FROM spending WHERE label > ?", names[-1:]).fetchone()[0]:
             names.append(name)
         return names[1:]
-
-    return await journal.db.read(work)
-
-
-async def current_counters(journal: Journal, keys: Labels, most: int) -> list[CounterRow]:
-    """This period's counters that have all of these keys: the `most` fullest of each budget and limit."""
-    hashes = [key_hash(journal.key, name, value) for name, value in keys.items()]
-    current = f"(ends IS NULL OR ends > ?){' AND keys LIKE ?' * len(hashes)}"
-    values = (datetime.now().timestamp(), *(f"%{each}%" for each in hashes))
-    of_series = f"FROM counters WHERE kind = ? AND name = ? AND rule = ? AND {current}"
-    fullest = f"SELECT keys, used, most, ends {of_series} ORDER BY CAST(used AS DOUBLE PRECISION) DESC, id LIMIT ?"
-
-    def work(db: Connection) -> list[CounterRow]:
-        rows = []
-        # A query for each budget and limit. Grouping would sort all their counters, and a limit may have one per order.
-        series = db.execute(f"SELECT DISTINCT kind, name, rule FROM counters WHERE {current}", values)
-        for kind, name, rule in sorted(series):
-            (siblings,) = db.execute(f"SELECT COUNT(*) {of_series}", (kind, name, rule, *values)).fetchone()
-            rows += [
-                CounterRow(kind, name, rule, json.loads(hashed), Decimal(used), Decimal(ceiling), ends, siblings)
-                for hashed, used, ceiling, ends in db.execute(fullest, (kind, name, rule, *values, most))
-            ]
-        known = dict(zip(hashes, keys.values(), strict=True))
-        for label in {name for row in rows for name in row.keys} - keys.keys():
-            stored = [value for (value,) in db.execute("SELECT DISTINCT value FROM labels WHERE name = ?", (label,))]
-            known.update(zip(key_hashes(journal.key, label, stored), stored, strict=True))
-        for row in rows:
-            row.keys = {name: known.get(hashed, f"#{hashed[:8]}") for name, hashed in row.keys.items()}
-        return rows
 
     return await journal.db.read(work)
 

@@ -1,12 +1,12 @@
 """Signals, and the values that have come for waits. A signal's key and identity are stored as keyed hashes."""
 
 import time
-from datetime import UTC, datetime
 
 from surefoot.journal import queue
 from surefoot.journal.codec import encode
 from surefoot.journal.connection import Connection
 from surefoot.journal.entries import Decision
+from surefoot.journal.pending import UNDECIDED, decided_at
 from surefoot.journal.store import Journal
 from surefoot.journal.values import of_answers, of_signal
 
@@ -34,14 +34,12 @@ def deliver(journal: Journal, key: str, db: Connection) -> None:
     sql = "SELECT id FROM signals WHERE key = ? AND delivered = 0 AND sent > ? ORDER BY sent, id"
     if not (signal_ids := [signal_id for (signal_id,) in db.execute(sql, (key, now - KEPT_FOR))]):
         return
-    is_open = "decision IS NULL AND void = 0 AND (expires IS NULL OR expires > ?)"
     has_failed = "(SELECT status FROM runs WHERE runs.id = pending.run_id) = 'failed'"
-    sql = f"SELECT run_id, id FROM pending WHERE signal = ? AND {is_open} ORDER BY {has_failed}, asked"
+    sql = f"SELECT run_id, id FROM pending WHERE signal = ? AND {UNDECIDED} ORDER BY {has_failed}, asked"
     waits = db.execute(sql, (key, now))
-    at = datetime.now(UTC).isoformat(timespec="seconds")
-    decision: Decision = {"verdict": "answered", "by": "a signal", "at": at}
+    decision: Decision = {"verdict": "answered", "by": "a signal", "at": decided_at()}
     for run_id, item_id in waits.fetchall():
-        first = f"UPDATE pending SET decision = ? WHERE run_id = ? AND id = ? AND {is_open}"
+        first = f"UPDATE pending SET decision = ? WHERE run_id = ? AND id = ? AND {UNDECIDED}"
         if not db.execute(first, (encode(decision).decode(), run_id, item_id, now)).rowcount:
             continue  # A person has just answered it.
         signal_id = signal_ids.pop(0)

@@ -164,6 +164,11 @@ class Journal:
             found += await self.rows(f"id IN ({marks(chunk)})", chunk)
         return found
 
+    async def ids_starting(self, prefix: str, limit: int) -> list[str]:
+        """The shortest first. Not LIKE or a range, which follow the database's idea of case and order."""
+        sql = f"SELECT id FROM runs WHERE substr(id, 1, {len(prefix):d}) = ? ORDER BY length(id), id LIMIT {limit:d}"
+        return await self.db.read(lambda db: [run_id for (run_id,) in db.execute(sql, (prefix,))])
+
     async def decide(
         self, seen: StoredRun, item: PendingItem, decision: Decision, values: dict[str, list[tuple[str, str]]]
     ) -> Decision | None:

@@ -211,7 +211,7 @@ class RunView:
 
     @property
     def was_submitted(self) -> bool:
-        return "submission" in self.log.input
+        return self.log.was_submitted
 
     @property
     def awaits_worker(self) -> bool:

@@ -220,7 +220,7 @@ def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None) 
     is_going = ticket and mark.status in ("queued", "running") and not ticket.set_aside
     run = None if is_going else journal.read_run(db, feed.run_id)
     seen, new = feed.events[-1].id if feed.events else 0, []
-    if feed.wants_events and run and "submission" not in run.log.input:
+    if feed.wants_events and run and not run.log.was_submitted:
         new = events.from_entries(db, run, seen)
     elif feed.wants_events and (mark.last_event or 0) > seen:
         new = events.after(db, feed.run_id, seen)

@@ -1,12 +1,12 @@
 """What a Budget and a Limit share: a ceiling on a count that is kept for each key and period."""
 
-import inspect
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property, lru_cache
 
-from surefoot.config import accepts, check_id
+from surefoot.callbacks import accepts, resolved
+from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
 from surefoot.journal.counters import Counter, Kind, key_hash
@@ -46,8 +46,7 @@ class Rule:
         if not callable(self._most):
             return self._most
         try:
-            given = self._most(dict(labels))
-            most = await given if inspect.isawaitable(given) else given
+            most = await resolved(self._most(dict(labels)))
         except KeyError as error:
             raise UsageError(
                 f"{self._option} is a function that looked for {error} and did not find it. "

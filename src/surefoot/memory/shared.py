@@ -1,8 +1,9 @@
 """Values that several agents share."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
+
+from surefoot.callbacks import resolved
 
 
 class SharedMemorySpace:
@@ -15,8 +16,7 @@ class SharedMemorySpace:
     async def put(self, key: str, value: Any) -> None:
         self._values[key] = value
         for callback in list(self._subscribers.get(key, ())):
-            if inspect.isawaitable(outcome := callback(key, value)):
-                await outcome
+            await resolved(callback(key, value))
 
     async def get(self, key: str, default: Any = None) -> Any:
         return self._values.get(key, default)

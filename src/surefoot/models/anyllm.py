@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import inspect
 import re
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 
 import orjson
 
+from surefoot.callbacks import resolved
 from surefoot.errors import ContextWindowExceededError, ProviderError, SurefootError, UsageError, missing_extra
 from surefoot.models.chat import Chat
 from surefoot.models.client import OnText
@@ -54,7 +54,7 @@ class AnyLLM:
                     reader.ended = True
                 if text and on_text:
                     shown += len(text)
-                    await _maybe(on_text(text))
+                    await resolved(on_text(text))
         if reader.ended:
             reader.done()
         reply = reader.reply()
@@ -63,7 +63,7 @@ class AnyLLM:
         if reply.provider_data and "extra_content" not in reply.provider_data.get("fields", ()):
             reply.provider_data.pop("fields", None)  # Reasoning without a signature: some providers refuse it back.
         if on_text and reply.text[shown:]:
-            await _maybe(on_text(reply.text[shown:]))
+            await resolved(on_text(reply.text[shown:]))
         return reply
 
     async def _parts(self, request: Request, max_tokens: int, reader: Reader) -> AsyncGenerator[Json, None]:
@@ -90,7 +90,7 @@ class AnyLLM:
             sdk = getattr(client, "client", None)
             for owner, method in ((result, "aclose"), (getattr(sdk, "aio", None), "aclose"), (sdk, "close")):
                 with suppress(Exception):  # Each SDK has some of these.
-                    await _maybe(getattr(owner, method)())
+                    await resolved(getattr(owner, method)())
 
     def _client(self, key: str) -> Any:
         try:
@@ -150,8 +150,3 @@ class AnyLLM:
 
 def _causes(error: BaseException | None) -> str:
     return f"{type(error).__name__} {_causes(error.__cause__)}" if error else ""
-
-
-async def _maybe(value: Any) -> None:
-    if inspect.isawaitable(value):
-        await value

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from surefoot.callbacks import resolved
 from surefoot.errors import ProviderError, UsageError
 from surefoot.models.families import Traits
 from surefoot.models.vendors import Vendor
@@ -42,7 +43,7 @@ class Endpoint:
             async with asyncio.timeout(self.timeout or SHORTEST_TIMEOUT):
                 # A plain function may go to the network for its token, and must not hold up the other runs.
                 key = self.key() if inspect.iscoroutinefunction(self.key) else await asyncio.to_thread(self.key)
-                key = await key if inspect.isawaitable(key) else key
+                key = await resolved(key)
         except Exception as error:
             # Its message may hold a secret, and this one is stored.
             message = f"The api_key function of {self.id} failed with {type(error).__name__}."

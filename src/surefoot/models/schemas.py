@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from surefoot.models.tool_schemas import referred_to
 from surefoot.types import Json
 
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "$defs"}
@@ -34,7 +35,7 @@ def _fit(encoded: bytes, dialect: str) -> Json | None:
     schema = orjson.loads(encoded)
     definitions = schema.get("$defs", {})
     if "$ref" in schema:
-        schema = {**definitions.get(schema["$ref"].rpartition("/")[2], {}), "$defs": definitions}
+        schema = {**referred_to(schema, schema), "$defs": definitions}
     if schema.get("type") != "object" or (dialect != "openai" and _recursive(schema)):
         return None
     if encoded.count(b'":{') > 5000:  # At least the number of properties.

@@ -2,19 +2,18 @@
 
 import getpass
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal, queue
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Decision, Verdict
-from surefoot.journal.pending import PendingItem
+from surefoot.journal.pending import PendingItem, decided_at
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import of_run
 from surefoot.types import Json, PendingKind
@@ -88,7 +87,7 @@ async def _is_being_let_finish(journal: Journal, stored: StoredRun) -> bool:
 def signed(verdict: Verdict, by: str | None, vault: Vault) -> Decision:
     """People are often named by their email address, which goes to the vault like any other."""
     name = scrub(GuardrailPipeline(["secrets", "pii"]), vault, str(by) if by else _user())
-    return {"verdict": verdict, "by": name, "at": datetime.now(UTC).isoformat(timespec="seconds")}
+    return {"verdict": verdict, "by": name, "at": decided_at()}
 
 
 def outvoted(run_id: str, pending_id: str, stands: Decision | None) -> UsageError:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 
-from surefoot.engine.threads import resolved
+from surefoot.callbacks import resolved
 from surefoot.errors import UsageError
 
 DepsFactory = Callable[..., object]

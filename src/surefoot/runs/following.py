@@ -130,7 +130,7 @@ def _ended(feed: Feed) -> StoredRun | None:
             error = RunCancelledError(f"Run {feed.run_id} was cancelled. Only `resume` takes it further.")
     elif run.row.status == "failed" or (ticket and ticket.set_aside):
         error = error_of(run)
-    elif ticket is None and "submission" not in run.log.input and run.row.state() == "crashed":
+    elif ticket is None and not run.log.was_submitted and run.row.state() == "crashed":
         error = SurefootError(f"The process that had run {feed.run_id} has died. Resume the run to go on with it.")
     if isinstance(error, SurefootError):
         error.run_id = feed.run_id

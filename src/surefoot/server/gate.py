@@ -11,6 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
+from surefoot.callbacks import resolved
 from surefoot.errors import UsageError
 from surefoot.server.access import Access
 from surefoot.server.callers import Caller
@@ -62,7 +63,7 @@ class _GatedRoute(APIRoute):
 
 async def _identify(auth: Auth, request: Request) -> Caller:
     given = auth(request) if inspect.iscoroutinefunction(auth) else await run_in_threadpool(auth, request)
-    caller = await given if inspect.isawaitable(given) else given
+    caller = await resolved(given)
     if caller is None:
         raise refusal(401, "unauthorized", "The request has no valid credentials.")
     if not isinstance(caller, Caller):

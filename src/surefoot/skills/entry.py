@@ -10,7 +10,7 @@ from surefoot.engine.invocation import Invocation
 from surefoot.engine.scope import Scope
 from surefoot.engine.setup import Setup
 from surefoot.errors import UsageError
-from surefoot.guardrails.pipeline import scrub_unread
+from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable, plain
 from surefoot.journal.entries import Input, RunKind
 

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any, Protocol, TypeVar
 
+from surefoot.callbacks import resolved
 from surefoot.engine.conversation.replies import Wanted, usable_reply
 from surefoot.engine.joining import within
 from surefoot.engine.output import output_for
 from surefoot.engine.scope import Scope, Surroundings, current
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import resolved
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.address import Address
 from surefoot.journal.tree import Node

@@ -9,7 +9,7 @@ from surefoot.engine.invocation import Invocation
 from surefoot.engine.loops import background_loop
 from surefoot.engine.scope import Scope
 from surefoot.errors import GuardrailBlockedError, RunCancelledError
-from surefoot.guardrails.pipeline import scrub_unread
+from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable
 from surefoot.journal.entries import Answer
 from surefoot.skills.entry import SkillInput
@@ -83,7 +83,7 @@ class Root:
                 except GuardrailBlockedError as failure:  # A detector has failed.
                     error = failure
             # Whoever submitted it has only the journal to ask.
-            if answer and "submission" in scope.execution.log.input:
+            if answer and scope.execution.log.was_submitted:
                 answer["answer"] = scope.scrub(comparable([result.resolved_by, result.value, result.metadata]))
             with self._span:
                 self.outcome = await closing.close(scope, answer=answer, error=error)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
 from surefoot.engine import failures
 from surefoot.engine.accounts import TurnedBack
@@ -17,7 +18,7 @@ from surefoot.engine.loops import background_loop, running_loop
 from surefoot.engine.mode import Mode
 from surefoot.engine.scope import Scope, Surroundings, current
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import Errands, block_on, in_thread, resolved
+from surefoot.engine.threads import Errands, block_on, in_thread
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.codec import comparable
 from surefoot.skills.ahead import expect_later_steps

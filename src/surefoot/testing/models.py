@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from surefoot.engine.threads import resolved
+from surefoot.callbacks import resolved
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, plain
 from surefoot.models import DEFAULT_CAP, FREE, Messages, ModelWithClient, OnText, Pricing, Request, Retries

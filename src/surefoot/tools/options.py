@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from surefoot.config import accepts
+from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits import Limit
 from surefoot.tools.context import RunContext

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from surefoot.config import RANDOM_ID, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails.pipeline import scrub
+from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal, pending
 from surefoot.journal.connection import Connection, marks

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from surefoot.config import check_id, check_labels
 from surefoot.journal import open_journal, reports
+from surefoot.journal.counter_reports import CounterRow, current_counters
 from surefoot.journal.counters import Kind
 from surefoot.viewer.listing import choices
 
@@ -60,7 +61,7 @@ class SpendingPage(TypedDict):
 
 async def limits_page(given: SpendingQuery) -> LimitsPage:
     journal = await open_journal()
-    rows = await reports.current_counters(journal, check_labels(given.labels), MOST_COUNTERS)
+    rows = await current_counters(journal, check_labels(given.labels), MOST_COUNTERS)
     keys = sorted({name for row in rows for name in row.keys})
     return {"gauges": [*map(_gauge, rows)], "label_names": await reports.label_names(journal), "key_names": keys}
 
@@ -110,7 +111,7 @@ def _dearest(table: reports.Table) -> list[Bar]:
     return [*(_bar(*row) for row in rows[:MOST_BARS]), others]
 
 
-def _gauge(row: reports.CounterRow) -> Gauge:
+def _gauge(row: CounterRow) -> Gauge:
     return {
         "kind": row.kind,
         "name": row.name,

@@ -90,7 +90,7 @@ class Runner:
                 await self.journal.db.write(partial(queue.forget, run_id=run_id))
             return "missing"
         if ticket is None:
-            if _ending(stored) or "submission" not in stored.log.input:
+            if _ending(stored) or not stored.log.was_submitted:
                 return _ending(stored) or "missing"
             # Format 1 had no tickets, so a run that it stored gets one when its workflow first reaches a worker.
             ticket = Ticket(run_id, stored.row.agent, self.task_queue, lease)

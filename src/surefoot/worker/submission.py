@@ -17,7 +17,8 @@ from surefoot.config import check_budget, check_id, check_labels, new_run_id
 from surefoot.engine.invocation import Invocation, Runnable
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
-from surefoot.guardrails.pipeline import GuardrailPipeline, resolve_guardrails, scrub_unread
+from surefoot.guardrails.pipeline import GuardrailPipeline, resolve_guardrails
+from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, queue, search
 from surefoot.journal import owner as owners

@@ -3,7 +3,7 @@
 from surefoot.engine.checks.proposal import NotRun, Proposal, Refused
 from surefoot.events import ToolCallEvent
 from surefoot.guardrails.pattern import texts_of
-from surefoot.guardrails.pipeline import read_texts
+from surefoot.guardrails.scrubbing import read_texts
 from surefoot.journal.codec import plain
 from surefoot.types import copied
 

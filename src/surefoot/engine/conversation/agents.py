@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from surefoot.callbacks import resolved
 from surefoot.engine import counting, failures, guarding
 from surefoot.engine.budget import Ceiling
 from surefoot.engine.conversation import sources
 from surefoot.engine.effects.record import record
 from surefoot.engine.scope import Scope, current
 from surefoot.engine.setup import Handoff, Setup, merged, with_guards
-from surefoot.engine.threads import resolved
 from surefoot.errors import GuardrailBlockedError, SurefootError
 from surefoot.events import RetryEvent
 from surefoot.journal.log import RecordedEffect, Spend

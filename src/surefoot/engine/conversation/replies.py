@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from surefoot.callbacks import resolved
 from surefoot.engine import failures, guarding
 from surefoot.engine.conversation import agents, compaction, past, sources
 from surefoot.engine.effects.ask import Asked, AskEffect, recorded_ids
@@ -13,7 +14,6 @@ from surefoot.engine.effects.record import Record, record
 from surefoot.engine.output import TEXT, Output, output_for
 from surefoot.engine.scope import Scope, Shared
 from surefoot.engine.setup import Setup
-from surefoot.engine.threads import resolved
 from surefoot.errors import ContextWindowExceededError, ModelRetry, OutputValidationError
 from surefoot.events import ModelCallEvent, RetryEvent, TextEvent
 from surefoot.guardrails import GuardrailPipeline

@@ -20,7 +20,7 @@ from surefoot.engine.threads import in_thread
 from surefoot.errors import GuardrailBlockedError
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
-from surefoot.guardrails.pipeline import read_at_once
+from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal.codec import plain
 from surefoot.journal.entries import Result
 from surefoot.tools import Wait, decoded_arguments, mechanics_of

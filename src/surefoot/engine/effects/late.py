@@ -10,7 +10,7 @@ from surefoot.engine import failures
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import ThreadCall, block_on
 from surefoot.errors import JournalError
-from surefoot.guardrails.pipeline import read_at_once
+from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal.entries import EffectEntry, Returned
 
 

@@ -14,7 +14,7 @@ from surefoot.engine.scope import Scope
 from surefoot.engine.slot import Slot
 from surefoot.engine.threads import Errands
 from surefoot.errors import SurefootError, UsageError
-from surefoot.guardrails.pipeline import scrub_unread
+from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, plain
 from surefoot.journal.entries import Result
 from surefoot.journal.tree import Node

@@ -12,7 +12,7 @@ from surefoot.engine.slot import Slot
 from surefoot.engine.threads import in_thread
 from surefoot.errors import ModelRetry, OutcomeUnknown, RemoteToolError
 from surefoot.guardrails import cut
-from surefoot.guardrails.pipeline import read_error
+from surefoot.guardrails.scrubbing import read_error
 from surefoot.journal.address import Address
 from surefoot.tools import Wait, mechanics_of, rules_of
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool

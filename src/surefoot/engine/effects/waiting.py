@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 
 from surefoot.engine.slot import Slot
-from surefoot.guardrails.pipeline import read_at_once, read_error, read_texts
+from surefoot.guardrails.scrubbing import read_at_once, read_error, read_texts
 from surefoot.journal import pending, signals
 from surefoot.journal.codec import decode
 from surefoot.journal.entries import StoredWait

@@ -5,6 +5,7 @@ does far better when the labels are compared as whole words that could follow "f
 """
 
 from surefoot.models.local.server import Server
+from surefoot.models.tool_schemas import referred_to
 from surefoot.types import Json
 
 _MOST_LABELS = 50
@@ -15,9 +16,7 @@ def narrow(server: Server, turns: list[Json], schema: Json) -> Json:
     """The schema with each of its own enum fields cut down to the likeliest label. This blocks."""
     properties = dict(schema.get("properties", {}))
     for key, node in properties.items():
-        if "$ref" in node:
-            node = schema.get("$defs", {}).get(node["$ref"].rpartition("/")[2], {})
-        labels = node.get("enum", ())
+        labels = referred_to(node, schema).get("enum", ())
         if 1 < len(labels) <= _MOST_LABELS and all(isinstance(label, str) for label in labels):
             properties[key] = {"enum": _likeliest(server, turns, key, labels)}
     return {**schema, "properties": properties} if properties else schema
