@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from surefoot import Agent, RunContext, runs, tool
-from surefoot.errors import GuardrailBlockedError, OutputValidationError, RunPaused
-from surefoot.testing import FunctionModel, TestModel
+from surefoot.errors import GuardrailBlockedError, OutcomeUnknown, OutputValidationError, RunPaused
+from surefoot.testing import FunctionModel, TestModel, replay
 from tests.support.scripts import calls, in_turn, results, script, stored_bytes
 
 
@@ -225,3 +225,28 @@ async def test_listing_deleting_and_pruning(tools, db):
     assert b"kim@" not in stored_bytes(db)
     with pytest.raises(ValueError, match="crashed"):
         await runs.list(status="finished")
+
+
+async def test_arguments_that_a_person_has_emptied_stay_empty(tmp_path):
+    ran = []
+
+    @tool(requires_approval=True)
+    def purge(whose: str = "mine") -> str:
+        ran.append(whose)
+        if len(ran) == 1:
+            raise OutcomeUnknown("No word.")
+        return f"Purged {whose}."
+
+    agent = Agent("a", llm=TestModel(custom_tool_args={"purge": {"whose": "all"}}), tools=[purge])
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    await runs.approve("r", paused.value.pending[0].id, arguments={})
+    for _ in range(2):  # As it happens, and as a resume finds it.
+        with pytest.raises(RunPaused) as paused:
+            await agent.resume("r")
+        assert [(item.kind, item.arguments) for item in paused.value.pending] == [("unknown_outcome", {})]
+    await runs.resolve("r", paused.value.pending[0].id, rerun=True)
+    await agent.resume("r")
+    await runs.export("r", tmp_path / "run.jsonl")
+    await replay(agent, tmp_path / "run.jsonl", tools="live")
+    assert ran == ["mine"] * 3

@@ -47,7 +47,7 @@ def changed(what: str, recorded: object, now: object, advice: str = _ADVICE) -> 
 
 def other_result(past: RecordedEffect, recorded: object, now: object, vault: Vault) -> ReplayMismatchError:
     """A live tool has returned something else. If it was given a made-up value, the code may well be right."""
-    given = json.dumps(past.rewritten or past.request["arguments"])
+    given = json.dumps(past.arguments)
     advice = _ADVICE
     made_up = filter(vault.is_made_up, vault.values) if isinstance(vault, StandInVault) else ()
     if stand_ins := {name: vault.values[name] for name in made_up if name in given}:

@@ -55,6 +55,10 @@ class Slot:
     def is_served(self) -> bool:
         return self.past is not None and (self.past.status != "started" or self.execution.mode.ends_with_recording)
 
+    def arguments_then(self, asked: Json) -> Json:
+        """What the recorded call ran with: those that were `asked`, unless a handler or a person changed them."""
+        return asked if self.past is None or self.past.rewritten is None else self.scope.unmask(self.past.rewritten)
+
     def recorded(self) -> Result:
         """The recorded result. A recorded failure is raised."""
         assert self.past
@@ -177,7 +181,7 @@ class Slot:
     def _end(self, entry: EffectEntry, spend: Spend | None) -> None:
         self.execution.unanswered.pop(self.address, None)
         if not self._started:
-            if self.past and self.past.rewritten:
+            if self.past and self.past.rewritten is not None:
                 self.head.setdefault("rewritten", self.past.rewritten)
             entry = {**entry, **self.head}
         self._write(entry, spend)

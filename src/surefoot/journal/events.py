@@ -62,6 +62,6 @@ def _told_by(log: Log, effect: RecordedEffect, result: Result) -> list[Json]:
     message = log.contents[result["message"]]
     call = {"scope": effect.scope, "tool": effect.name, "call_id": message["tool_call_id"]}
     return [
-        {"type": "tool_call", **call, "arguments": effect.rewritten or effect.request["arguments"]},
+        {"type": "tool_call", **call, "arguments": effect.arguments},
         {"type": "tool_return", **call, "failed": message.get("is_error", False), "result": text_of(message)},
     ]

@@ -103,6 +103,11 @@ class RecordedEffect:
         return "failed" if self.error else "started" if self.result is None else "finished"
 
     @property
+    def arguments(self) -> Json | None:
+        """Those that a call ran with."""
+        return self.request.get("arguments") if self.rewritten is None else self.rewritten
+
+    @property
     def cost(self) -> float:
         return self.spend.dollars
 
@@ -275,12 +280,12 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
     entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
     entry["request"], entry["result"] = effect.request, effect.result
-    for name in ("scope", "agent", "rewritten", "decision", "attempts", "returned", "error", "source", "delegates"):
+    for name in ("scope", "agent", "decision", "attempts", "returned", "error", "source", "delegates"):
         if value := getattr(effect, name):
             entry[name] = value
     if effect.repeats:
         entry["repeats"] = effect.repeats
-    for flag in ("side_effect", "again"):
-        if (value := getattr(effect, flag)) is not None:
-            entry[flag] = value
+    for name in ("side_effect", "again", "rewritten"):  # False and empty say something too.
+        if (value := getattr(effect, name)) is not None:
+            entry[name] = value
     return entry

@@ -132,7 +132,7 @@ def cut_off_items(log: Log) -> list[PendingItem]:
         # In format 1, a call with effects beneath it is most likely a sub-agent, which is safe to enter again.
         risky = effect.address not in with_work if effect.side_effect is None else effect.side_effect
         if effect.kind == "call" and effect.was_cut_off and risky:
-            arguments = effect.rewritten or effect.request["arguments"]
+            arguments = effect.arguments or {}
             items.append(unknown_outcome(effect.address, effect.name, effect.request, effect.attempts, arguments))
             items[-1].asked_at = effect.started_at
     return items

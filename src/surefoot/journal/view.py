@@ -26,7 +26,7 @@ class EffectView:
     @property
     def arguments(self) -> Json | None:
         """Those that a call ran with."""
-        return self.effect.rewritten or self.effect.request.get("arguments")
+        return self.effect.arguments
 
     @property
     def message(self) -> Json | None:

@@ -54,7 +54,7 @@ def _call(view: EffectView, node: Node) -> Details:
     """A tool call or a record."""
     effect, facts = view.effect, _facts(view)
     blocks = [_block("arguments", effect.request["arguments"])] if "arguments" in effect.request else []
-    if effect.rewritten:
+    if effect.rewritten is not None:
         blocks.append(_block("changed to", effect.rewritten))
     if node.items and node.items[-1].prompt:
         blocks.append(_block("question", node.items[-1].prompt))

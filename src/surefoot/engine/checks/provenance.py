@@ -74,9 +74,9 @@ def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed
             execution.provenance.note_call(
                 inner.digest, Answered(effect.name, None, given, inner, inner.origin, effect.attempts > 0)
             )
-    rewritten = slot.head.get("rewritten") or (slot.past.rewritten if slot.past else None)
+    rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)
     given, has_run = [request.arguments, rewritten], _has_run(slot, result)
-    answered = Answered(slot.name, tool, given, result, result.origin, has_run, is_as_asked=not rewritten)
+    answered = Answered(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
     execution.provenance.note_call(result.digest, answered)
 
 

@@ -189,8 +189,7 @@ class CallEffect(Action[_Outcome, CallResult]):
         value = await waiting.begin(slot, wait) if (wait := _wait_in(outcome)) else outcome.value
         if not isinstance(value, waiting.Waiting):
             return outcome
-        arguments = self.scope.unmask(slot.past and slot.past.rewritten) or self.arguments
-        came = await waiting.value_of(slot, value.wait, arguments)
+        came = await waiting.value_of(slot, value.wait, slot.arguments_then(self.arguments))
         return _Outcome(came.text if isinstance(came, waiting.NothingCame) else came)
 
     async def guard(self, slot: Slot, outcome: _Outcome) -> Result:
@@ -258,7 +257,7 @@ class CallEffect(Action[_Outcome, CallResult]):
             and (mode is Mode.LIVE_REPLAY or self._wraps == "agent")
         ):
             return await super().recall(slot)
-        arguments = self.scope.unmask(past.rewritten) if past.rewritten else self.arguments
+        arguments = slot.arguments_then(self.arguments)
         call = self._proposal = Proposal(self.scope, slot, self.request, self.tool, arguments)
         try:
             for check in checks.PLAIN:

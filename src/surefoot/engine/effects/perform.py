@@ -150,7 +150,7 @@ class Action(Effect[Outcome, T]):
     def carry_over(self, slot: Slot) -> Outcome | None:
         if not (slot.past and slot.past.was_cut_off):
             return None
-        arguments = self.scope.unmask(slot.past.rewritten) or self.arguments
+        arguments = slot.arguments_then(self.arguments)
         item = slot.unknown_outcome(arguments)
         if not (item.decision or self._had_side_effect(slot)):
             return None

@@ -42,8 +42,7 @@ def note(slot: Slot, tool: Tool, arguments: Json, *, is_lost: bool, has_failed: 
     """Take in how a call ended, live or as recorded. A lost one is forgotten once a repeat of it has a result."""
     lost = slot.execution.lost_calls
     if is_lost or (lost and not has_failed):
-        rewritten = slot.scope.unmask(slot.past.rewritten) if slot.past and slot.is_served else None
-        identity = _identity(tool, rewritten or arguments)
+        identity = _identity(tool, slot.arguments_then(arguments) if slot.is_served else arguments)
         if is_lost:
             lost.setdefault(identity, key_address(slot))
         elif lost.get(identity) == key_address(slot):
