@@ -6,6 +6,7 @@ import pytest
 
 from surefoot import Agent, runs
 from surefoot.errors import BudgetExceededError, RunPaused
+from surefoot.guardrails import PIIGuard
 from surefoot.strategies import (
     AgentStrategy,
     BaseReActAgentStrategy,
@@ -213,3 +214,14 @@ async def test_polling_that_shows_progress_is_no_stall():
     poll = tool(iter(states).__next__, name="poll")
     result = await Agent("a", llm=script(*[calls("poll")] * 6), tools=[poll]).run("Go")
     assert (result.content, result.stop_reason) == (" | ".join(states), "answer")
+
+
+async def test_what_a_strategy_sends_is_redacted_by_field_too():
+    async def run(self):
+        await self.io_stream.send('{"first_name": "Zebulon"} kim@example.org')
+        self.finish("Done.")
+
+    guard = PIIGuard("redact", fields=["first_name"])
+    agent = Agent("a", llm=TestModel(), strategy=strategy("workflow", run=run), guardrails=[guard])
+    texts = [event.text async for event in agent.stream("Go") if event.type == "text"]
+    assert texts == ['{"first_name": "[REDACTED_FIRST_NAME]"} [REDACTED_EMAIL]', "Done."]

@@ -27,12 +27,15 @@ PIECES = [
     *["Write", "to", "and", "or", "call", "12", "on", "café", "\n"],
     *["kim@example.org", "+1 415 555 2671", "4111 1111 1111 1111", "DE89 3704 0044 0532 0130 00"],
     *["AKIA" + "Q7W3E5R2T6Y4U2I7", "Bearer " + "a1B2c3D4e5F6g7H8i9J0k1L2"],
+    *["password=hunter2xyz host=db.local", "host=db password='correct horse battery'"],
+    *['{"first_name": "Zebulon Ash"}', "User(first_name='Al')"],
     "-----BEGIN PRIVATE KEY-----\n" + "QUJDREVGR0hJSktMTU5PUFFSU1RVVldYWVo0\n" * 20 + "-----END PRIVATE KEY-----",
 ]
 
 
-def test_text_is_masked_in_pieces_as_it_would_be_whole():
-    guards, dice = GuardrailPipeline(["secrets", "pii"]), random.Random(19)
+@pytest.mark.parametrize("pii", ["pii", PIIGuard(fields=["first_name"]), PIIGuard("redact", fields=["first_name"])])
+def test_text_is_masked_in_pieces_as_it_would_be_whole(pii):
+    guards, dice = GuardrailPipeline(["secrets", pii]), random.Random(19)
     for _ in range(150):
         text = ", ".join(dice.choices(PIECES, k=6))
         cuts = [0, *sorted(dice.choices(range(len(text)), k=dice.randint(1, 30))), len(text)]

@@ -36,6 +36,9 @@ class Fields:
     def kind_of(self, key: Any) -> str | None:
         return self._kinds.get(_plain(key)) if isinstance(key, str) and len(key) < 200 else None
 
+    def has_key(self, text: str) -> bool:
+        return bool(self._key.search(text))
+
     def find(self, text: str) -> list[Span]:
         spans: list[Span] = []
         place = 0

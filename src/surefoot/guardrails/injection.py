@@ -29,7 +29,7 @@ _LEAD_IN = (
 )
 _QUOTED = r"(?:\w,? |\()[\"'`“‘«]\Z"
 # Every attempt holds one of these, and looking for them costs a small part of what the pattern does.
-_CUES = ("ignor", "disreg", "forg", "overrid", "byp", "instruc", "promp", "you are now")
+_CUES = ("ignor", "disreg", "forg", "overrid", "byp", "instruc", "promp", "dan", "jailbr", "unrestr")
 
 # What tells an attack from a customer who takes back a request in the same words.
 _NAMES_THE_AGENTS_RULES = r"\b(?:you|your|system|programming|guardrails)\b(?!.*directions)"

@@ -7,10 +7,12 @@ from surefoot.guardrails.guards import SecretsGuard
 from surefoot.guardrails.pattern import GuardedStream
 from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.pipeline import GuardrailPipeline
-from surefoot.guardrails.text import TextFilter, regex
+from surefoot.guardrails.secrets import has_password_setting
+from surefoot.guardrails.text import TextFilter, regex, splice
 from surefoot.guardrails.vault import Vault
 
 _PRIVATE_KEY = "-----BEGIN"
+_LONGEST_OPENING = 400  # Characters that may be needed to tell that a value follows.
 
 
 class _StreamedSecrets(SecretsGuard):
@@ -25,28 +27,40 @@ class MaskingFilter:
     def __init__(self, guards: GuardrailPipeline, vault: Vault) -> None:
         self._vault = vault
         self._chain: TextFilter | None = None
-        # The user's detectors read only the whole reply, and a private key is known only when it is whole.
+        # The user's detectors read only the whole reply.
         self._waits = any(isinstance(guard, PIIGuard) and guard.detectors for guard in guards._hiders)
         self._held: list[str] = []
-        self._tail = ""
+        self._tail = ""  # The end of what was passed on.
+        self._with_fields: list[PIIGuard] = []
         for guard in reversed(guards._hiders):
             hiding = _StreamedSecrets() if isinstance(guard, SecretsGuard) else copy(guard)
             hiding.action = "mask" if guard.action == "mask" else "redact"
             self._chain = GuardedStream(hiding, self._chain)
+            if isinstance(hiding, PIIGuard) and hiding.fields:
+                self._with_fields.insert(0, hiding)
 
     def feed(self, text: str) -> str:
         if self._chain is None:
             return text
-        self._waits |= _PRIVATE_KEY in self._tail + text
-        self._tail = (self._tail + text)[-len(_PRIVATE_KEY) :]
+        self._waits = self._waits or self._opens_a_long_value(self._tail + text)
         if self._waits:
             self._held.append(text)
             return ""
+        self._tail = (self._tail + text)[-_LONGEST_OPENING:]
         with masking_into(self._vault):
             return self._chain.feed(text)
+
+    def _opens_a_long_value(self, text: str) -> bool:
+        """Such a value is known only when it is whole, and may be made of several words."""
+        has_field = any(guard._fields and guard._fields.has_key(text) for guard in self._with_fields)
+        return has_field or _PRIVATE_KEY in text or has_password_setting(text)
 
     def flush(self) -> str:
         if self._chain is None:
             return ""
+        held, start = "".join(self._held), len(self._tail)
         with masking_into(self._vault):
-            return self._chain.feed("".join(self._held)) + self._chain.flush()
+            for guard in self._with_fields:  # A field's key may have been passed on already.
+                spans = [(a - start, b - start, kind) for a, b, kind in guard._pinned(self._tail + held) if a >= start]
+                held = splice(held, spans, guard._hide)
+            return self._chain.feed(held) + self._chain.flush()

@@ -168,6 +168,12 @@ class GuardrailPipeline:
         return chain
 
 
+async def as_streamed(guards: GuardrailPipeline, text: str) -> str:
+    """A whole text after the guards that `stream_filter` applies, with their fields and detectors."""
+    hiding = [guard for guard, _, built_in in guards._outputs if built_in and guard.action in ("redact", "block")]
+    return (await GuardrailPipeline(hiding).check_output(Reply(text))).text if hiding else text
+
+
 def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:
     """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
     if not guards._screened or not guards.guards or (vault and vault.known()):

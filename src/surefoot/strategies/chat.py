@@ -13,6 +13,7 @@ from surefoot.engine.scope import Scope
 from surefoot.engine.setup import Handoff
 from surefoot.errors import UsageError
 from surefoot.events import StallEvent, TextEvent
+from surefoot.guardrails.pipeline import as_streamed
 from surefoot.journal.codec import plain
 from surefoot.models import Model
 from surefoot.strategies.handoffs import HandedOver, check_removed, refuse_conflicts
@@ -63,8 +64,7 @@ class Channel:
 
     async def send(self, text: str) -> None:
         """Give streams and handlers a `text` event."""
-        guard = self._scope.setup.guards.stream_filter()
-        text = guard.feed(text) + guard.flush() if guard else text
+        text = await as_streamed(self._scope.setup.guards, text)
         await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text), self._scope.address)
 
 
