@@ -225,3 +225,15 @@ async def test_what_a_strategy_sends_is_redacted_by_field_too():
     agent = Agent("a", llm=TestModel(), strategy=strategy("workflow", run=run), guardrails=[guard])
     texts = [event.text async for event in agent.stream("Go") if event.type == "text"]
     assert texts == ['{"first_name": "[REDACTED_FIRST_NAME]"} [REDACTED_EMAIL]', "Done."]
+
+
+async def test_a_strategy_may_bring_a_new_function_under_the_same_name():
+    async def run(self):
+        seen = []
+        for number in (1, 2):
+            reply = await self.ask(tools=[tool(lambda number=number: f"round {number}", name="peek")])
+            seen.append(await self.call_tool(reply.tool_calls[0]))
+        self.finish(", ".join(seen))
+
+    model = FunctionModel(lambda *_: {"tool_calls": [{"name": "peek"}]})
+    assert (await Agent("a", llm=model, strategy=strategy("workflow", run=run)).run("Go")).content == "round 1, round 2"

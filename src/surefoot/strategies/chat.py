@@ -102,6 +102,7 @@ class ChatObject:
         self._results: dict[str, Message] = {}
         self._asked: set[str] = set()  # The ids of the calls that the model asked for.
         self._own_calls: list[ToolCall] = []  # Those that the strategy made up.
+        self._brought: set[str] = set()  # The names of tools that are the strategy's, and that it may replace.
         self._own_ids = 0  # How many calls have been given an id here.
         self._recent: list[_RecentCall] = []
         self._cycle: list[_RecentCall] = []
@@ -198,7 +199,9 @@ class ChatObject:
                 f"The agent has no tool {unknown[0]}. Its tools: {', '.join(scope.setup.tools) or 'none'}."
             )
         chosen = [scope.setup.tools[item] if isinstance(item, str) else as_tool(item) for item in tools]
-        scope.setup = replace(scope.setup, tools={tool.name: tool for tool in chosen} | dict(scope.setup.tools))
+        new = {tool.name: tool for tool in chosen if tool.name in self._brought or tool.name not in scope.setup.tools}
+        self._brought.update(new)
+        scope.setup = replace(scope.setup, tools={**scope.setup.tools, **new})
         names = [tool.name for tool in chosen]
         return lambda: [
             scope.setup.tools[n].spec for n in names if n in scope.setup.tools and not scope.setup.forbids(n)
