@@ -16,8 +16,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 from surefoot import Agent, ModelRetry, RunContext, tool
-from surefoot.errors import RunPaused
+from surefoot.errors import RunPaused, UsageError
 from surefoot.testing import TestModel
+from surefoot.tools import ToolAccessPolicy
 from tests.support.provider import Call, Provider
 from tests.support.scripts import calls, results, script
 
@@ -274,3 +275,10 @@ async def test_forty_blocked_sync_tools_do_not_hold_up_another_run():
     assert (await run_with(quick, {})).content == "quick" and not blocked.done()
     release.set()
     assert not (await blocked).tool_calls_failed
+
+
+def test_a_flag_given_as_text_and_a_rule_for_several_tools_are_refused():
+    with pytest.raises(UsageError, match="True or False"):
+        tool(lambda: "Paid.", name="pay", idempotent="false")
+    with pytest.raises(UsageError, match="for one tool"):
+        ToolAccessPolicy().cap_output(["a", "b"], 10)

@@ -1,7 +1,7 @@
 import asyncio
 
 from surefoot import runs
-from surefoot.engine.threads import resolved
+from surefoot.callbacks import resolved
 
 
 async def until(check):

@@ -278,3 +278,8 @@ def test_bad_arguments_say_what_to_do(mistake, advice):
 )
 def test_strip_fences(text, bare):
     assert strip_fences(text) == bare
+
+
+def test_strip_fences_leaves_the_json_inside_whole():
+    assert strip_fences('```json\n{"a": "b\u2028c"}\n```') == '{"a": "b\u2028c"}'
+    assert strip_fences('```json\r\n{"a": 1}```') == '{"a": 1}'

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Literal
 
 import pytest
@@ -201,3 +201,15 @@ async def test_bad_waits_and_values_are_refused():
     for key, value, words in [("", 1, "key"), ("k", object(), "JSON"), ("k", "x" * 1_000_001, "limit")]:
         with pytest.raises(UsageError, match=words):
             await runs.signal(key, value)
+
+
+class Delivery(BaseModel, strict=True):
+    day: date
+
+
+async def test_a_strict_type_takes_an_answer_that_came_as_json():
+    agent = asker(lambda: Wait(prompt="When?", type=Delivery))
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    await runs.answer("r", paused.value.pending[0].id, {"day": "2026-01-02"})
+    assert (await agent.resume("r")).content == '{"day":"2026-01-02"}'

@@ -285,7 +285,7 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
             entry[name] = value
     if effect.repeats:
         entry["repeats"] = effect.repeats
-    for name in ("side_effect", "again", "rewritten"):  # False and empty say something too.
-        if (value := getattr(effect, name)) is not None:
-            entry[name] = value
+    for key in ("side_effect", "again", "rewritten"):  # False and empty say something too.
+        if (value := getattr(effect, key)) is not None:
+            entry[key] = value
     return entry

@@ -208,7 +208,7 @@ def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection)
     for feed in (feed for feed in feeds if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark):
         try:
             readings.append(_read_one(journal, db, feed, marks.get(feed.run_id)))
-        except (SurefootError, ValueError) as error:
+        except (SurefootError, ValueError, LookupError, TypeError) as error:
             readings.append(_Unreadable(feed, error))
     return readings
 

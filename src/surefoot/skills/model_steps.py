@@ -1,6 +1,7 @@
 """Steps that ask a model."""
 
 import functools
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any, Protocol, TypeVar
@@ -146,7 +147,7 @@ def strip_fences(text: str) -> str:
     text = text.strip()
     if not (text.startswith(_FENCE) and text.endswith(_FENCE)):
         return text
-    rest = text.splitlines()[1:]
-    if rest and rest[-1].strip() == _FENCE:
-        return "\n".join(rest[:-1]).strip()
+    first, *rest = re.split(r"\r\n?|\n", text)  # `splitlines` would also split inside a JSON string.
+    if rest and (rest[-1].strip() == _FENCE or first.removeprefix(_FENCE).strip().isalpha()):
+        return "\n".join(rest).removesuffix(_FENCE).strip()
     return text.removeprefix(_FENCE).removesuffix(_FENCE).strip()

@@ -36,7 +36,7 @@ class Skill(Step):
             raise UsageError(f"A skill's name must be text, not {self.name!r:.80}.")
         if not isinstance(self.steps, list | tuple):
             raise UsageError(f"The steps of {self.name!r} must be a list of skills, not {self.steps!r:.80}.")
-        if self.formerly:
+        if self.formerly != ():
             self.formerly = check_names(self.formerly, f"formerly of {self.name}")
         if self.fn is None:
             if self.record:

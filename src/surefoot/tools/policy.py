@@ -22,6 +22,12 @@ def _names(tools: Any, what: str) -> frozenset[str]:
     return frozenset(map(str, names))
 
 
+def _one_name(tool: object) -> str:
+    if len(names := _names(tool, "tool")) != 1:
+        raise UsageError(f"This rule is for one tool, not {tool!r:.80}. Set it for each of them.")
+    return min(names)
+
+
 @dataclass(frozen=True, slots=True)
 class Permissions:
     """An allow list, if there is one, and a deny list, which wins."""
@@ -107,19 +113,19 @@ class ToolAccessPolicy:
     def rate_limit(self, tool: str, max_calls: int, window_seconds: float = 60) -> None:
         if not isinstance(window_seconds, int | float) or not window_seconds > 0:
             raise UsageError(f"window_seconds must be a number above zero, not {window_seconds!r}.")
-        (name,) = _names(tool, "tool")
+        name = _one_name(tool)
         self._rules.rates[name] = (check_count(max_calls, "max_calls", 0), window_seconds, deque())
 
     def validate_params(self, tool: str, rules: Mapping[str, str]) -> None:
         """The whole of each value must match its regular expression. Values other than text are matched as JSON."""
-        (name,) = _names(tool, "tool")
+        name = _one_name(tool)
         try:
             self._rules.patterns.setdefault(name, {}).update({key: re.compile(rule) for key, rule in rules.items()})
         except re.error as error:
             raise UsageError(f"A rule for {name} is not a regular expression: {error}.") from None
 
     def cap_output(self, tool: str, max_chars: int) -> None:
-        (name,) = _names(tool, "tool")
+        name = _one_name(tool)
         self._rules.caps[name] = check_count(max_chars, "max_chars")
 
 

@@ -1,5 +1,6 @@
 """A result that comes later, and what the journal keeps of it in order to judge the value when it does."""
 
+import json
 import sys
 from collections import OrderedDict
 from contextlib import suppress
@@ -80,7 +81,7 @@ def fitted(value: object, type_name: str, schema: Json) -> object:
             raise Misfit(list_problems(faults))
         return value
     try:
-        return adapter.dump_python(adapter.validate_python(value), mode="json", by_alias=True)
+        return adapter.dump_python(adapter.validate_json(json.dumps(value)), mode="json", by_alias=True)
     except ValidationError as error:
         raise Misfit(explain(error)) from None
     except Exception as error:  # A validator may raise anything.
