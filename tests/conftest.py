@@ -14,6 +14,7 @@ def pytest_collection():
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would go through all the libraries that the tests import.
+    gc.set_threshold(20_000)  # At the default of 700, collecting takes a tenth of the tests' time.
     gc.enable()
 
 

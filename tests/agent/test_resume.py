@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -97,8 +98,7 @@ def desk_command(provider, tmp_path, action):
 
 
 def desk(*given, **env):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *desk_command(*given)], cwd=ROOT, env=os.environ | env, **pipes)
+    return warm.Process(*desk_command(*given), cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def desk_says(*given, **env):
@@ -146,13 +146,13 @@ async def test_killed_after_a_tool_it_goes_on_and_the_lost_call_stays_charged(tm
 
 
 async def test_eight_processes_approve_and_resume_at_once(tmp_path):
-    with Provider(refunds) as provider:
+    with Provider(refunds) as provider, ExitStack() as started:
         assert desk_says(provider, tmp_path, "run", APPROVAL="1") == "RunPaused\n"
-        children = [desk(provider, tmp_path, "approve", APPROVAL="1") for _ in range(8)]
+        children = [started.enter_context(desk(provider, tmp_path, "approve", APPROVAL="1")) for _ in range(8)]
         assert [child.stdout.readline() for child in children] == ["ready\n"] * 8
         for child in children:
             print(file=child.stdin, flush=True)
-        said = {child.communicate()[0] for child in children}
+        said = {child.stdout.read() for child in children}
     assert {"Done: refunded 7\n"} <= said <= {"Done: refunded 7\n", "RunBusyError\n"}
     assert (len(ledger(tmp_path)), len(provider.requests)) == (1, 2)
 
@@ -163,12 +163,12 @@ async def test_a_frozen_owner_that_was_replaced_starts_nothing_new(tmp_path, whe
     with Provider(refunds) as provider:
         with desk(provider, tmp_path, "run", STOP=where, FREEZE="1") as frozen:
             assert frozen.stdout.readline() == "stopped\n"
-            os.waitpid(frozen.pid, os.WUNTRACED)
+            frozen.wait_until_frozen()
             said = desk_says(provider, tmp_path, "take-over")
             assert said == ("RunPaused\n" if where == "in-tool" else "Done: refunded 7\n")
             requests = len(provider.requests)
             frozen.send_signal(signal.SIGCONT)
-            assert frozen.communicate()[0] == "RunBusyError\n"
+            assert frozen.stdout.read() == "RunBusyError\n"
         assert len(provider.requests) == requests
         # It could still record the call that it had started, which answers the question.
         assert desk_says(provider, tmp_path, "run") == "Done: refunded 7\n"

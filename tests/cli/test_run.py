@@ -9,8 +9,9 @@ import pytest
 
 from surefoot import runs
 from surefoot.cli.task import _why_not_json
-from tests.cli.conftest import COMMAND, error_of, ledger, surefoot, surefoot_json, wait_for
+from tests.cli.conftest import error_of, ledger, surefoot, surefoot_json, wait_for
 from tests.cli.shop import HOSTILE
+from tests.support import warm
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -105,9 +106,7 @@ def test_a_run_out_of_money_goes_on_with_more_and_keeps_its_model(provider):
 )
 def test_after_a_kill_a_person_settles_the_outcome(folder, decision, answer, shipments):
     (folder / "hold").touch()
-    with subprocess.Popen(
-        [*COMMAND, "run", "shop:shipper", "Go", "--run-id", "job"], stdin=subprocess.DEVNULL
-    ) as child:
+    with warm.Process("-m", "surefoot", "run", "shop:shipper", "Go", "--run-id", "job", stdin=subprocess.PIPE) as child:
         try:
             wait_for(ledger)
             if shipments == 1:

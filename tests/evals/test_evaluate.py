@@ -4,8 +4,6 @@ import asyncio
 import json
 import math
 import os
-import subprocess
-import sys
 import threading
 from collections import Counter
 from datetime import timedelta
@@ -18,7 +16,7 @@ from surefoot.evals import Call, Case, Outcome
 from surefoot.skills import Skill, StepResult
 from surefoot.testing import FunctionModel, TestModel
 from tests.evals.shop import EMAIL, Shop, evaluate_numbers
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.support.provider import Provider
 from tests.support.scripts import stored_bytes, task_of
 
@@ -236,8 +234,8 @@ async def test_one_that_is_killed_halfway_goes_on_without_paying_again_and_keeps
 
     with Provider(brain, price=(0.01, 100, 0.01, 0.01)) as provider:
         arguments = provider.model_arguments("chat")
-        command = [sys.executable, "-m", "tests.evals.shop", json.dumps(arguments), str(count), str(ceiling)]
-        with subprocess.Popen(command, cwd=ROOT) as child:
+        command = ["-m", "tests.evals.shop", json.dumps(arguments), str(count), str(ceiling)]
+        with warm.Process(*command, cwd=ROOT) as child:
             try:
                 while not await asyncio.to_thread(halfway.wait, 0.2):
                     assert child.poll() is None

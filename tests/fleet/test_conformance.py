@@ -3,8 +3,6 @@
 import asyncio
 import random
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from datetime import timedelta
 
@@ -13,6 +11,7 @@ import pytest
 from surefoot import Agent, runs, tool
 from surefoot.errors import JournalError, RunBusyError, RunCancelledError, RunPaused, UsageError
 from surefoot.testing import FunctionModel, TestModel, replay
+from tests.support import warm
 from tests.support.servers import query
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -42,7 +41,7 @@ def parrot():
 
 
 def child(code):
-    return subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True, timeout=100)
+    return warm.python("-W", "error", "-c", code)
 
 
 class Held:

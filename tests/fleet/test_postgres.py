@@ -2,8 +2,6 @@
 
 import asyncio
 import signal
-import subprocess
-import sys
 from contextlib import asynccontextmanager, suppress
 from subprocess import PIPE
 
@@ -13,6 +11,7 @@ from surefoot import Agent, RunContext, configure, runs, tool
 from surefoot.errors import JournalError, RunPaused, UsageError
 from surefoot.testing import TestModel
 from tests.fleet.waiting import until
+from tests.support import warm
 from tests.support.servers import PASSWORD, query
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -124,7 +123,7 @@ async def test_a_process_frozen_in_a_commit_holds_nobody_up_and_starts_nothing_l
         "surefoot.Agent('clerk', llm=t.TestModel(), tools=[pay], memory=False).run_sync('Pay.', run_id='r')"
     )
     async with relay(postgres, url, freeze) as relayed:
-        with subprocess.Popen([sys.executable, "-c", code, relayed], stdout=PIPE, stderr=PIPE, text=True) as process:
+        with warm.Process("-c", code, relayed, stdout=PIPE, stderr=PIPE) as process:
             try:
                 await frozen.wait()
                 if locked:
@@ -137,7 +136,7 @@ async def test_a_process_frozen_in_a_commit_holds_nobody_up_and_starts_nothing_l
                 await runs.cancel("r")
             finally:
                 process.send_signal(signal.SIGCONT)
-            output, errors = await asyncio.to_thread(process.communicate)
+            output, errors = [await asyncio.to_thread(pipe.read) for pipe in (process.stdout, process.stderr)]
     assert not output and "RunCancelledError" in errors
 
 

@@ -4,8 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 from collections import Counter
 from pathlib import Path
@@ -16,6 +14,7 @@ from surefoot import runs
 from surefoot.errors import BudgetExceededError
 from surefoot.temporal import submit
 from tests.fleet.waiting import reaches, until
+from tests.support import warm
 from tests.support.provider import Call, Provider, Say
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -28,8 +27,8 @@ class Fleet:
 
     def start(self, target="shop", concurrency=20):
         options = ["--address", self.address, "--task-queue", self.queue, "--concurrency", str(concurrency)]
-        command = [sys.executable, "-m", "surefoot", "worker", f"{APP}:{target}", "--deps", f"{APP}:deps", *options]
-        self.workers.append(subprocess.Popen(command, cwd=self.folder))
+        command = ["-m", "surefoot", "worker", f"{APP}:{target}", "--deps", f"{APP}:deps", *options]
+        self.workers.append(warm.Process(*command, cwd=self.folder))
         return self.workers[-1]
 
     async def submit(self, task, name="shop"):

@@ -7,7 +7,6 @@ import os
 import random
 import re
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -23,6 +22,7 @@ from surefoot.testing import replay
 from surefoot.worker import Worker
 from tests.guardrails.office import BOSS, EVE, KIM, LETTER, READ, Office, paused, send
 from tests.journal.helpers import Child, posix
+from tests.support import warm
 from tests.support.provider import PROTOCOLS, Call, Provider
 
 
@@ -390,6 +390,7 @@ reader = Agent("reader", llm=TestModel(), tools=[tool(lambda: "", name="inbox", 
 tools = [reader.as_tool(), tool(lambda to: "", name="send", targets=["to"]), tool(lambda: "", name="wipe")]
 desk = Agent("desk", llm=TestModel(), tools=tools)
 """)
-    command = [sys.executable, "-m", "surefoot", "check", "mail.py:desk", "--json"]
-    (warning,) = json.loads(subprocess.check_output(command, cwd=tmp_path))["warnings"]
+    checked = warm.python("-m", "surefoot", "check", "mail.py:desk", "--json", cwd=tmp_path)
+    assert checked.returncode == 0, checked.stderr
+    (warning,) = json.loads(checked.stdout)["warnings"]
     assert (warning["where"], "every call of wipe needs approval" in warning["message"]) == ("agent desk", True)

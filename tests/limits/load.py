@@ -6,7 +6,6 @@ The provider keeps the bill, and the refund tool appends to a plain file. benchm
 import asyncio
 import json
 import random
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from surefoot import Agent, Budget, Limit, Model, ModelSettings, Price, RunContext, runs, tool
 from surefoot.errors import BudgetExceededError, ProviderError, RunBusyError, RunPaused
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.support.provider import Call, Provider, Say
 
 ACME, GLOBEX = {"tenant": "acme"}, {"tenant": "globex"}
@@ -105,8 +104,7 @@ async def work(job):
 
 
 def start(job, number):
-    command = [sys.executable, "-m", "tests.limits.load", json.dumps(job | {"name": f"p{number}"})]
-    return subprocess.Popen(command, cwd=ROOT)
+    return warm.Process("-m", "tests.limits.load", json.dumps(job | {"name": f"p{number}"}), cwd=ROOT)
 
 
 async def run_load(folder, processes, each, *, kills=0, lost=0.0, seed=0):

@@ -1,14 +1,11 @@
 """Budgets and limits over several processes, some of which are killed."""
 
 import asyncio
-import os
 import signal
-import subprocess
-import sys
 
 from surefoot import Agent, Budget, Limit, runs, tool
 from tests.limits.load import run_load
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.support.scripts import calls, script
 
 DIES_IN_THE_TOOL = """
@@ -35,9 +32,9 @@ async def test_lost_replies_and_kills_pass_no_budget_and_no_limit(either, tmp_pa
 
 async def test_a_frozen_process_holds_others_up_only_for_its_lease(monkeypatch):
     code = DIES_IN_THE_TOOL.replace("SIGKILL", "SIGSTOP")
-    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as child:
+    with warm.Process("-c", code, cwd=ROOT) as child:
         try:
-            await asyncio.to_thread(os.waitpid, child.pid, os.WUNTRACED)
+            await asyncio.to_thread(child.wait_until_frozen)
             waiting = asyncio.create_task(desk(lambda: None).run("Refund."))
             await asyncio.wait([waiting], timeout=0.3)
             assert not waiting.done()
@@ -48,7 +45,7 @@ async def test_a_frozen_process_holds_others_up_only_for_its_lease(monkeypatch):
 
 
 async def test_a_call_cut_off_by_a_kill_stays_counted_and_holds_nobody_up():
-    child = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", DIES_IN_THE_TOOL], cwd=ROOT)
+    child = await asyncio.to_thread(warm.python, "-c", DIES_IN_THE_TOOL, cwd=ROOT)
     assert child.returncode == -signal.SIGKILL
     paid = []
     agent = desk(lambda: paid.append(1))

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from surefoot import Agent, Budget, configure, runs
+from surefoot.errors import BudgetExceededError
 from surefoot.server import create_app, outcomes, streams
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
@@ -99,7 +100,8 @@ async def test_a_spent_budget_is_a_429_on_every_protocol(serve, journal, request
     with Provider(lambda request: Say("Word", fill=True)) as provider:
         agent = Agent("desk", llm=provider.model("chat"), budgets=[Budget(0.01, per="tenant", period="month")])
         kim = await serve(create_app(Worker([agent]), auth=desk.authenticate))
-        await kim.say("Use it up")
+        with pytest.raises(BudgetExceededError):
+            await agent.run("Use it up", labels={"tenant": "acme"})
         for path, body in [
             (RUNS, {"task": "Hi", "run_id": "twice"}),
             (RUNS, {"task": "Hi", "run_id": "twice"}),

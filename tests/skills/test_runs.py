@@ -24,7 +24,7 @@ from surefoot.errors import (
 from surefoot.skills import Skill, SkillContext, StepResult, arun_skill, iter_skill, lm, parallel, retry, run_skill
 from surefoot.testing import FunctionModel, TestModel, replay
 from tests.skills.steps import asks, awaits, chain, echo, effect, gives, user
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.support.provider import Provider, Say
 
 
@@ -213,8 +213,7 @@ def test_a_killed_skill_repeats_no_model_call_or_recorded_step(tmp_path, fatal):
 
         def start(fatal):
             arguments = [json.dumps(provider.model_arguments()), tmp_path / "ledger", fatal]
-            command = [sys.executable, "-W", "error", "-c", KILLED, *arguments]
-            return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+            return warm.python("-W", "error", "-c", KILLED, *arguments, cwd=ROOT)
 
         assert start(fatal).returncode != 0 and stored("killed").status == "crashed"
         if fatal == "pay":

@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager
 
 from tests.support import need
 
+PROGRAMS = ["chromium-headless-shell", "chromium", "google-chrome"]  # The first takes half the time of the others.
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -10,7 +11,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 async def open_browser():
     from playwright.async_api import async_playwright, expect
 
-    need(chromium := shutil.which("chromium") or shutil.which("google-chrome"), "Chromium is not on PATH.")
+    need(chromium := next(filter(None, map(shutil.which, PROGRAMS)), None), "Chromium is not on PATH.")
     expect.set_options(timeout=30_000)
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)

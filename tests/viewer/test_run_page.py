@@ -1,7 +1,6 @@
 """What a run's page and the list say happened, in headless Chromium on both databases."""
 
 import asyncio
-import sys
 
 import pytest
 from playwright.async_api import expect
@@ -10,6 +9,7 @@ from surefoot import Agent, runs, tool
 from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
 from surefoot.skills import Skill, StepResult, arun_skill, parallel
 from surefoot.worker import Worker
+from tests.support import warm
 from tests.support.scripts import calls, in_turn, script
 from tests.viewer.conftest import SHARED_LOOP, button, fits_a_phone, update
 from tests.viewer.shop import EMAIL, paused
@@ -99,7 +99,7 @@ async def test_three_decisions_an_edit_and_a_resume_elsewhere(either, viewer, pa
 
 
 async def test_a_run_that_was_killed_inside_a_refund(either, viewer, page):
-    assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED)).wait() == -9
+    assert (await asyncio.to_thread(warm.python, "-c", KILLED)).returncode == -9
     await page.goto(str(viewer.url))
     await expect(listed(page, "Refund it.")).to_have_text(["crashed", "outcome unknown"])
     await expect(page.locator("#waiting")).to_have_text("1")

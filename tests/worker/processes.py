@@ -2,15 +2,13 @@
 
 import asyncio
 import os
-import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
 
 from surefoot import runs
 from surefoot.worker import Worker
 from tests.fleet.waiting import until
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.worker.app import shop
 
 
@@ -20,11 +18,9 @@ class Workers:
 
     def start(self, target="shop", concurrency=20, **env):
         command = ["worker", f"tests.worker.app:{target}", "--embedded", "--concurrency", str(concurrency)]
-        env = os.environ | env | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+        env |= {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
         with (self.folder / "log").open("a") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "surefoot", *command], cwd=self.folder, env=env, stderr=log
-            )
+            process = warm.Process("-m", "surefoot", *command, cwd=self.folder, env=env, stderr=log)
         self.started.append(process)
         return process
 
