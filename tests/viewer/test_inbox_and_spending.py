@@ -94,8 +94,18 @@ async def test_working_through_the_inbox(either, viewer, page):
     await expect(page.locator(".receipt")).to_be_focused()
     for key in ("Tab", "Tab", "Tab", "Tab", "4", "2", "Enter"):  # Past three links, to the next card's field.
         await page.keyboard.press(key)
+    typing = asyncio.Event()
+
+    async def once_typing(route):
+        await typing.wait()
+        await route.continue_()
+
+    await page.route("**/api/decide*", once_typing, times=1)
     await button(card["ship"], "Store this result").press("Enter")
-    await card["address"].get_by_label("postcode").fill("007")
+    await card["address"].get_by_label("postcode").fill("00")
+    typing.set()
+    await expect(page.locator(".receipt")).to_have_count(2)
+    await page.keyboard.press("7")  # The receipt has not taken the focus from a person who went on.
     await card["address"].get_by_label("size").select_option("L")
     await card["address"].get_by_label("floor").fill("1.5")
     await button(card["address"], "Review").click()

@@ -15,8 +15,9 @@ function inboxPage(query) {
 
   const card = cardMaker(async (item, action) => {
     items.get(cardKey(item)).verdict = DONE[action];
+    const hasMovedOn = document.activeElement.closest(".pending") && !byKey(cardKey(item)).contains(document.activeElement);
     render();
-    byKey(cardKey(item)).focus();
+    if (!hasMovedOn) byKey(cardKey(item)).focus(); // Or the keys that are being typed in another card would be lost.
     await Promise.all([refresh(), countWaiting()]);
   });
 
