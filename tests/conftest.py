@@ -18,6 +18,10 @@ def pytest_collection_finish():
     gc.enable()
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # Pytest is about to collect five times.
+
+
 @pytest.fixture(autouse=True)
 def db(tmp_path, monkeypatch):
     """Give each test its own journal, and none of the developer's keys or settings. Child processes inherit it."""
@@ -33,7 +37,7 @@ def db(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def postgres():
     """One server for all the tests that do not stop it. `postgres.schema()` gives the URL of an empty journal."""
-    with PostgresServer() as server:
+    with PostgresServer(for_tests=True) as server:
         yield server
 
 

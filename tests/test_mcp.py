@@ -15,11 +15,12 @@ from surefoot import Agent, runs, tool
 from surefoot.errors import RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
-from tests.support import mcp_server
+from tests.support import mcp_server, warm
 from tests.support.mcp_server import EMAIL, KEY, NAMES
 from tests.support.provider import PROTOCOLS, Call, Provider
 from tests.support.scripts import calls, replayed, script
 
+pytestmark = pytest.mark.xdist_group("mcp")  # The SDK takes a second to import.
 EVERY_KIND = pytest.mark.parametrize("shop", ["stdio", "stdio legacy", "http", "http legacy"], indirect=True)
 
 
@@ -35,7 +36,7 @@ class Shop:
     def start(self):
         if self.http:
             before = len(self.pids)
-            self.process = subprocess.Popen([*self.command, "--port", str(self.port)])
+            self.process = warm.Process(*self.command[1:], "--port", self.port, imported=("mcp.server", "uvicorn"))
             while len(self.pids) == before:
                 assert self.process.poll() is None
                 time.sleep(0.02)

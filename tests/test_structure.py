@@ -3,6 +3,7 @@
 import ast
 import graphlib
 from collections import defaultdict
+from functools import cache
 
 import grimp
 
@@ -21,6 +22,7 @@ def is_private(name):
     return name.startswith("_") and not name.startswith("__") and name != "_"
 
 
+@cache
 def private_names(source):
     """Those that it defines, and those that it takes from somewhere else, each with its line."""
     defined, used = set(), []

@@ -28,6 +28,7 @@ def simulated(rng, chances, repeats):
 
 @pytest.mark.parametrize(("passed", "count"), [(0, 1), (1, 1), (0, 10), (7, 10), (50, 50), (33, 200), (1999, 2000)])
 @pytest.mark.parametrize("repeats", [1, 5])
+@pytest.mark.xdist_group("scipy")
 def test_the_interval_is_wilsons_and_repeating_the_same_results_does_not_narrow_it(passed, count, repeats):
     found = report([[n < passed] * repeats for n in range(count)])
     assert found.pass_rate == passed / count
@@ -63,6 +64,7 @@ def test_pass_k_is_the_share_of_all_choices_of_k_trials_that_pass():
 
 
 @pytest.mark.parametrize(("better", "worse"), [(1, 0), (5, 0), (6, 0), (3, 12), (9, 9), (130, 100), (1050, 950)])
+@pytest.mark.xdist_group("scipy")
 def test_with_one_trial_each_the_p_value_is_mcnemars(better, worse):
     before = report([[False]] * better + [[True]] * worse + [[True]] * 7)
     change = report([[True]] * better + [[False]] * worse + [[True]] * 7).compare(before)
@@ -72,6 +74,7 @@ def test_with_one_trial_each_the_p_value_is_mcnemars(better, worse):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.xdist_group("scipy")
 def test_with_repeats_the_p_value_is_that_of_a_permutation_test(seed):
     rng = random.Random(seed)
     before, after = (simulated(rng, [chance] * 10, 4) for chance in (0.45, 0.7))

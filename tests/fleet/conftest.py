@@ -8,7 +8,7 @@ from tests.support.servers import PostgresServer, TemporalServer, query
 
 @pytest.fixture(scope="package")
 def postgres():
-    with PostgresServer() as server:
+    with PostgresServer(for_tests=True) as server:
         yield server
 
 

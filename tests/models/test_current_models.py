@@ -127,6 +127,7 @@ async def test_a_conversation_goes_on_at_an_account_that_cannot_read_its_reasoni
         ("gpt-6-astra", True, "none", "responses"),
     ],
 )
+@pytest.mark.xdist_group("sdks")
 async def test_responses_is_used_only_where_chat_refuses(name, tools, effort, protocol):
     with Hosted() as provider:
         for settings in (ModelSettings(reasoning_effort=effort), ModelSettings(extra={"reasoning_effort": effort})):
@@ -252,6 +253,7 @@ def looker(request):
 
 
 @pytest.mark.parametrize(("protocol", "name"), [*((p, "fake") for p in PROTOCOLS), ("gemini", "gemini-2.5-flash")])
+@pytest.mark.xdist_group("sdks")
 async def test_a_tools_images_and_pdfs_reach_the_model(protocol, name):
     with Provider(looker) as provider:
         agent = Agent("a", llm=provider.model(protocol, name), tools=[scan])

@@ -116,6 +116,7 @@ def check_with_sdk(provider, body):
 
 @each_provider
 @pytest.mark.filterwarnings("error:.*is not a valid")
+@pytest.mark.xdist_group("sdks")
 async def test_requests_fit_the_official_types(server, provider):
     model = server.model(provider, whole(provider))
     stop = None if provider == "openai-responses" else "END"
@@ -139,6 +140,7 @@ async def test_an_untidy_history_is_accepted(protocol, tools):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.xdist_group("sdks")
 async def test_one_conversation_moves_between_providers(stream):
     messages, tools = [Sealed(HELLO[0])], [Sealed(WEATHER)]
     with Provider(lambda _: [Call("weather", {"city": "Oslo"}), Call("weather", {})], thinking=True) as provider:
@@ -221,6 +223,7 @@ async def test_a_refused_schema_becomes_an_instruction(server):
     assert body["messages"][0]["content"].startswith("Be brief.") and "digits" in body["messages"][0]["content"]
 
 
+@pytest.mark.xdist_group("sdks")
 async def test_past_tools_are_declared_to_a_server_that_wants_them(server):
     refusal = {"error": {"message": "Requests which include `tool_use` blocks must define `tools`."}}
     model = server.model("anthropic", Answer(refusal, 400), whole("anthropic"))

@@ -133,3 +133,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    gc.freeze()  # It ends sooner too.

@@ -51,7 +51,11 @@ class Server:
 
 
 class PostgresServer(Server):
-    """A server with the default settings. `database()` and the quicker `schema()` give the URL of an empty one."""
+    """`database()` and the quicker `schema()` give the URL of an empty journal."""
+
+    def __init__(self, *, for_tests=False):
+        """A benchmark has the default settings. No test cuts the power, and small buffers make connecting cheap."""
+        self._settings = ["-F", "-c", "shared_buffers=16MB", "-c", "jit=off"] if for_tests else []
 
     def prepare(self):
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
@@ -67,7 +71,7 @@ class PostgresServer(Server):
 
     def start(self):
         command = [self.bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-        self.launch(command, self._ready, **self._as)
+        self.launch([*command, *self._settings], self._ready, **self._as)
 
     def stop(self):
         """As abrupt as a crash: the next start has to recover from the write-ahead log."""

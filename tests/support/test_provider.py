@@ -88,6 +88,7 @@ def gemini(url, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("client", [chat, responses, anthropic, gemini])
+@pytest.mark.xdist_group("sdks")
 def test_the_official_sdks_hold_a_conversation_with_it(client, stream):
     with Provider(brain, thinking=True) as provider:
         turns = client(provider.url, stream)

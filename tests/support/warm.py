@@ -31,9 +31,10 @@ class Process:
     """Like `subprocess.Popen` of `python ARGUMENTS`, with text in its pipes. `env` adds to this process's.
 
     The arguments are `-m MODULE`, `-c CODE` or a file, and then the program's own. `-W error` may come first.
+    `imported` names the modules that it need not import.
     """
 
-    def __init__(self, *arguments, cwd=None, env=None, stdin=None, stdout=None, stderr=None):
+    def __init__(self, *arguments, cwd=None, env=None, stdin=None, stdout=None, stderr=None, imported=_IMPORTED):
         self.stdin = self.stdout = self.stderr = self.returncode = None
         self._link, theirs = socket.socketpair()
         with ExitStack() as passed:
@@ -46,7 +47,7 @@ class Process:
                     passed.callback(os.close, given)
                 descriptors.append(number if given is None else given if isinstance(given, int) else given.fileno())
             with _starting:
-                socket.send_fds(_parent(), [b"."], descriptors)
+                socket.send_fds(_parent(imported), [b"."], descriptors)
         job = [[*map(str, arguments)], os.path.abspath(cwd or "."), {**os.environ, **(env or {})}]
         self._link.sendall(json.dumps(job).encode())
         self._link.shutdown(socket.SHUT_WR)
@@ -103,10 +104,10 @@ def _receive(link):
 
 
 @cache
-def _parent():
+def _parent(imported):
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-X", "utf8", __file__, str(theirs.fileno())]
+        command = [sys.executable, "-X", "utf8", __file__, str(theirs.fileno()), *imported]
         parent = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[theirs.fileno()])
     atexit.register(parent.communicate)
     atexit.register(ours.close)
@@ -159,7 +160,7 @@ def _become(arguments, cwd, env):
 if __name__ == "__main__":
     sys.path[0] = ""
     gc.disable()
-    for name in _IMPORTED:
+    for name in sys.argv[2:]:
         importlib.import_module(name)
     gc.freeze()  # Or each child would go through all of that as it ends.
     gc.enable()
