@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import math
 import os
 import subprocess
@@ -7,7 +8,7 @@ import warnings
 
 import pytest
 
-from surefoot import Agent, AgentResult, ModelSettings, RunContext, configure, runs
+from surefoot import Agent, AgentResult, ModelSettings, RunContext, configure, runs, tool
 from surefoot.errors import JournalError, ModelRequestsBlockedError, ProviderError, SurefootError
 from surefoot.testing import FunctionModel, TestModel, block_model_requests, capture_run_messages
 from tests.support.provider import Call, Provider
@@ -221,3 +222,19 @@ async def test_awkward_text_is_carried_whole():
         agent = Agent("a", llm=provider.model(), tools=[name])
         result = await agent.run("\0 \udce9", run_id="odd")
         assert result.content == "caf? \0 \u2028 😀" == (await agent.resume("odd")).content
+
+
+async def test_a_finished_run_is_freed_without_the_garbage_collector():
+    agent = Agent("a", llm=TestModel(), tools=[tool(lambda: "Seen.", name="look")], memory=False)
+    await agent.run("Go")
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        await agent.run("Go")
+        await asyncio.sleep(0)  # The loop drops the timers that were cancelled.
+        gc.collect()
+        in_cycles = {type(each).__name__ for each in gc.garbage if type(each).__module__.startswith("surefoot.engine")}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert in_cycles == set()

@@ -11,7 +11,7 @@ from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.address import Address
 from surefoot.journal.codec import encode
-from surefoot.journal.entries import EffectKind, Entry, Request
+from surefoot.journal.entries import Entry, Head
 from surefoot.journal.log import Log, RecordedEffect
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.tree import Node, Role, Tree
@@ -38,10 +38,8 @@ class Position:
 class Cursor:
     """Where the past stands, an effect takes the address of the recorded one that it is. Elsewhere, the next."""
 
-    def __init__(
-        self, mode: Mode, log: Log, items: Sequence[PendingItem], vault: Vault, write: Callable[[Entry], None]
-    ) -> None:
-        self.mode, self.log, self._vault, self._write = mode, log, vault, write
+    def __init__(self, mode: Mode, log: Log, items: Sequence[PendingItem], vault: Vault) -> None:
+        self.mode, self.log, self._vault = mode, log, vault
         self.past = Tree(log, items)
         self.accounts = Accounts(self.past, owes=mode.resumes, dry=mode is Mode.CHECK)
         self.changes: dict[Address, tuple[Address, list[str]]] = {}  # By scope: where it was seen, and what differs.
@@ -122,14 +120,13 @@ class Cursor:
         past = self.log.effects.get(address) if self.mode.past_stands else None
         return past if past and past.stands else None
 
-    def find(
-        self, address: Address, kind: EffectKind, name: str, request: Request, scrub: Scrub
-    ) -> RecordedEffect | None:
+    def find(self, address: Address, head: Head, scrub: Scrub, write: Callable[[Entry], None]) -> RecordedEffect | None:
         """The recorded effect at an address, if it is to be followed. Raises if the mode allows no such difference."""
         past, mode = self.log.effects.get(address), self.mode
         if not mode.ends_with_recording and (past is None or past.reopened):
             return None
-        now = RecordedEffect(address, kind, name, request=request)
+        kind, name = head["kind"], head["name"]
+        now = RecordedEffect(address, kind, name, request=head["request"])
         if past and mode is Mode.STRICT and past.kind == kind == "ask" and past.name != name:
             raise mismatch.changed(f"the model of effect {address} differs", {"model": past.name}, {"model": name})
         if past and (mode.past_stands or self._same(past, now, scrub)):
@@ -138,7 +135,7 @@ class Cursor:
             self._found.add(address)
             return past
         if past and past.inherited and not mode.is_replay:
-            self._diverge()
+            write(self._diverge())
             return None
         raise mismatch.different(self.log, past, now)
 
@@ -189,13 +186,13 @@ class Cursor:
     def _used(self, address: Address) -> bool:
         return address in self._found or not self._served.isdisjoint(address.lineage())
 
-    def _diverge(self) -> None:
+    def _diverge(self) -> Entry:
         """A fork has left the path of its original: what it inherited and has not used is void."""
         dropped = [address for address, e in self.log.effects.items() if e.inherited and not self._used(address)]
         for address in dropped:
             del self.log.effects[address]
         self.reread([item for node in self.past.values() for item in node.items])
-        self._write({"type": "diverged", "dropped": [*dropped]})
+        return {"type": "diverged", "dropped": [*dropped]}
 
     def reread(self, items: Sequence[PendingItem]) -> None:
         """The log has changed."""

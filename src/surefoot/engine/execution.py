@@ -70,7 +70,7 @@ class Execution:
         self.mode, self.run_id, self.log, self.vault, self.writer = mode, run_id, log, vault, writer
         self.labels = labels or {}
         self.items = items or {}  # What earlier executions put to a person, with any decisions.
-        self.cursor = Cursor(mode, log, [*self.items.values()], vault, self.write)
+        self.cursor = Cursor(mode, log, [*self.items.values()], vault)
         self.accounts = self.cursor.accounts
         self.trial: Trial | None = None  # Set if an evaluation started the run.
         self.provenance = Provenance(vault, log.contents.values())

@@ -63,11 +63,11 @@ class Provenance:
         self._delegating: set[Address] = set()
         self._given: dict[int, Said] = {}  # The messages that agents started from, by identity.
         self._calls: list[tuple[str, Answered]] = []  # This run's, in order, each with its result's digest.
-        self._unread: list[Callable[[], None]] = []
-        self._evidence = Evidence(vault.key)
+        self._unread: list[Callable[[Evidence], None]] = []
+        self._evidence: Evidence | None = None
 
     def note_instructions(self, message: Said) -> None:
-        self._unread.append(partial(self._read_message, message, "instructions", self._vault))
+        self._unread.append(partial(_read_message, message, "instructions", self._vault))
 
     def note_start(self, messages: list[Said], origins: list[Origin | None], tools: Mapping[str, Tool]) -> None:
         """The history and the task that an agent starts from. An origin of None is unknown, and goes by the role."""
@@ -79,12 +79,12 @@ class Provenance:
             calls = (call for message in messages for call in message.get("tool_calls") or ())
             used = (named.get(call["function"]["name"]) for call in calls)
             self.outsider = next((mark_for(tool)["since"] for tool in used if tool and tool.untrusted), None)
-        self._unread.append(partial(self._read_history, messages, origins, named.get, self._vault))
+        self._unread.append(partial(_read_history, messages, origins, named.get, self._vault))
 
     def note_summarised(self, messages: list[Sealed], tools: Tools, vault: Vault) -> None:
         """The messages of the run's conversation, which came before all else."""
         self.summarised = None
-        self._unread.insert(0, partial(self._read_history, messages, [m.origin for m in messages], tools, vault))
+        self._unread.insert(0, partial(_read_history, messages, [m.origin for m in messages], tools, vault))
 
     def note_delegation(self, address: Address) -> None:
         """An agent or a skill starts here, so a tool that this lies beneath may return what a model wrote."""
@@ -96,7 +96,7 @@ class Provenance:
     def note_call(self, digest: str, call: Answered) -> None:
         self.outsider = self.outsider or _mark_of(call).get("since")
         self._calls.append((digest, call))
-        self._unread.append(partial(self._read_call, call, self._vault))
+        self._unread.append(partial(_read_call, call, self._vault))
 
     def marks_for_later(self, exchange: list[tuple[Said, Sealed]], task: Said | None) -> list[Mark]:
         """For each message that an agent leaves behind, what a later turn could not tell from the messages alone."""
@@ -126,52 +126,57 @@ class Provenance:
         return marks
 
     def evidence(self) -> Evidence:
-        unread, self._unread = self._unread, []
+        unread, self._unread, self._evidence = self._unread, [], self._evidence or Evidence(self._vault.key)
         for read in unread:
-            read()
+            read(self._evidence)
         return self._evidence
 
-    def _read_history(self, messages: Sequence[Said], origins: list[Origin | None], tools: Tools, vault: Vault) -> None:
-        calls: dict[str, Json] = {}
-        for message, origin in zip(messages, origins, strict=True):
-            calls |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
-            for hashes in mark_of(message).get("stored", ()):
-                self._evidence.add_stored(hashes)
-            if message["role"] != "tool":
-                self._read_message(message, origin, vault)
-            elif function := calls.get(message["tool_call_id"]):
-                tool = tools(function["name"])
-                # Of a result that an application hands in, only a tool of this agent says whether it can be trusted.
-                written_by = origin if origin != "user" else "tool" if tool else "code"
-                arguments, has_run = parsed(function["arguments"]), not message.get("is_error")
-                self._read_call(Answered(function["name"], tool, arguments, message, written_by, has_run), vault)
 
-    def _read_message(self, message: Said, origin: Origin | None, vault: Vault) -> None:
-        if message["role"] == "assistant":
-            return
-        own, outsiders = vault.unmask(halves(message))
-        by_model = mark_of(message).get("by") == "model" or covered_by(dict(message))
-        if origin in ("user", "instructions", None) and not by_model:
-            self._evidence.add("trusted", "", parsed(own))
-        elif own:
-            self._evidence.add("unvouched", "text that a model or a step wrote", own)
-        if outsiders:
-            self._evidence.add("unvouched", GIVEN_WITH_TASK, outsiders)
+def _read_history(
+    messages: Sequence[Said], origins: list[Origin | None], tools: Tools, vault: Vault, evidence: Evidence
+) -> None:
+    calls: dict[str, Json] = {}
+    for message, origin in zip(messages, origins, strict=True):
+        calls |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
+        for hashes in mark_of(message).get("stored", ()):
+            evidence.add_stored(hashes)
+        if message["role"] != "tool":
+            _read_message(message, origin, vault, evidence)
+        elif function := calls.get(message["tool_call_id"]):
+            tool = tools(function["name"])
+            # Of a result that an application hands in, only a tool of this agent says whether it can be trusted.
+            written_by = origin if origin != "user" else "tool" if tool else "code"
+            arguments, has_run = parsed(function["arguments"]), not message.get("is_error")
+            _read_call(Answered(function["name"], tool, arguments, message, written_by, has_run), vault, evidence)
 
-    def _read_call(self, call: Answered, vault: Vault) -> None:
-        text = vault.unmask(text_of(call.result)).removeprefix(UNTRUSTED).lstrip()
-        whole, _, note = text.rpartition("\n[cut: ")
-        data = parsed(whole, partly=True) if whole and "\n" not in note else parsed(text)
-        arguments, mark, where = vault.unmask(call.arguments), _mark_of(call), f"the result of {call.name}"
-        is_own = call.origin in ("tool", None) and not (call.delegates or call.result.get("is_error"))
-        if is_own and "by" not in mark:
-            self._evidence.add("result", where, data, arguments)
-        elif call.has_run:
-            self._evidence.add("unvouched", where, data)
-            if is_own and mark["by"] == "outsider" and (fields := mark.get("trusted_fields")):
-                self._evidence.add("result", where, list(under(data, fields)), arguments)
-        if call.may_keep_arguments:
-            self._evidence.add("stored", where, arguments)
+
+def _read_message(message: Said, origin: Origin | None, vault: Vault, evidence: Evidence) -> None:
+    if message["role"] == "assistant":
+        return
+    own, outsiders = vault.unmask(halves(message))
+    by_model = mark_of(message).get("by") == "model" or covered_by(dict(message))
+    if origin in ("user", "instructions", None) and not by_model:
+        evidence.add("trusted", "", parsed(own))
+    elif own:
+        evidence.add("unvouched", "text that a model or a step wrote", own)
+    if outsiders:
+        evidence.add("unvouched", GIVEN_WITH_TASK, outsiders)
+
+
+def _read_call(call: Answered, vault: Vault, evidence: Evidence) -> None:
+    text = vault.unmask(text_of(call.result)).removeprefix(UNTRUSTED).lstrip()
+    whole, _, note = text.rpartition("\n[cut: ")
+    data = parsed(whole, partly=True) if whole and "\n" not in note else parsed(text)
+    arguments, mark, where = vault.unmask(call.arguments), _mark_of(call), f"the result of {call.name}"
+    is_own = call.origin in ("tool", None) and not (call.delegates or call.result.get("is_error"))
+    if is_own and "by" not in mark:
+        evidence.add("result", where, data, arguments)
+    elif call.has_run:
+        evidence.add("unvouched", where, data)
+        if is_own and mark["by"] == "outsider" and (fields := mark.get("trusted_fields")):
+            evidence.add("result", where, list(under(data, fields)), arguments)
+    if call.may_keep_arguments:
+        evidence.add("stored", where, arguments)
 
 
 def _mark_of(call: Answered) -> Mark:

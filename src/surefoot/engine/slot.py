@@ -38,7 +38,7 @@ class Slot:
 
     def __init__(self, scope: Scope, address: Address, head: Head) -> None:
         self.scope, self.execution, self.address, self.name = scope, scope.execution, address, head["name"]
-        self.past = self.execution.cursor.find(address, head["kind"], self.name, head["request"], scope.scrub)
+        self.past = self.execution.cursor.find(address, head, scope.scrub, self.execution.write)
         known = self.execution.log.effects.get(address)
         self.attempts = known.attempts if known else 0
         self.watch: Callable[[EffectEntry], None] | None = None  # A span is given each entry, and so only masked text.
