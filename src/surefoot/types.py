@@ -85,7 +85,7 @@ class Sealed(dict[str, Any]):
     correction: bool  # Set by the engine on a user message that is its own feedback, and no new task.
     origin: Origin | None  # Set by the engine. None for a message that format 1 stored.
     size: int  # Set by the engine: its length as JSON.
-    checked: Any  # Set by a model on a request's last message: what it found valid. Absent on the others.
+    checked: Any  # Set by a model on a message that a later request may go on from: what it found valid.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
 
 

@@ -5,12 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.models.anthropic import Anthropic
-from surefoot.models.anyllm import AnyLLM
 from surefoot.models.chat import Chat
 from surefoot.models.client import Backend, OnText
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.gemini import Gemini
-from surefoot.models.local import Local
 from surefoot.models.protocol import Protocol
 from surefoot.models.remote import Remote, UnknownRemote
 from surefoot.models.request import Messages, Request
@@ -23,8 +21,12 @@ PROTOCOLS: dict[str, type[Protocol]] = {"chat": Chat, "responses": Responses, "a
 
 def open_backend(at: Endpoint) -> Backend:
     if at.vendor.protocol == "local":
+        from surefoot.models.local import Local  # Most programs need neither of these two.
+
         return Local(at)
     if at.vendor.protocol == "anyllm":
+        from surefoot.models.anyllm import AnyLLM
+
         return AnyLLM(at)
     remote = (UnknownRemote if at.vendor.both_caps else Remote)(PROTOCOLS[at.vendor.protocol](at), at)
     return _ChatOrResponses(remote, at) if at.vendor.has_responses else remote

@@ -25,13 +25,15 @@ def sendable(messages: Sequence[Any]) -> Sequence[Any]:
         return _mended(whole)
     if whole and is_sealed:
         whole[-1].checked = (whole[:-1], ids)
+        if whole[-1]["role"] == "user" and start < len(whole) - 1:  # The next turn shares only the history.
+            whole[-2].checked = (whole[:-2], ids.copy())
     return whole
 
 
 def _checked_before(messages: Sequence[Any]) -> tuple[int, set[str]]:
     """How many of the first messages an earlier request found valid, and the ids of their calls.
 
-    The note is taken off its message, so that a transcript carries one, and no two requests share its set.
+    The note is taken off its message, so that notes do not pile up, and no two requests share its set.
     """
     for index in reversed(range(len(messages))):
         if note := getattr(messages[index], "checked", None):
