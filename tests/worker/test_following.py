@@ -28,6 +28,7 @@ PIECES = [
     *["kim@example.org", "+1 415 555 2671", "4111 1111 1111 1111", "DE89 3704 0044 0532 0130 00"],
     *["AKIA" + "Q7W3E5R2T6Y4U2I7", "Bearer " + "a1B2c3D4e5F6g7H8i9J0k1L2"],
     *["password=hunter2xyz host=db.local", "host=db password='correct horse battery'"],
+    *[f"host={'cluster-c9akciq32.' * 5}example.com password=hunter2xyz", "postgres://bob:pässwörd99@db.local/x"],
     *['{"first_name": "Zebulon Ash"}', "User(first_name='Al')"],
     "-----BEGIN PRIVATE KEY-----\n" + "QUJDREVGR0hJSktMTU5PUFFSU1RVVldYWVo0\n" * 20 + "-----END PRIVATE KEY-----",
 ]

@@ -17,7 +17,8 @@ _LONGEST_OPENING = 400  # Characters that may be needed to tell that a value fol
 
 class _StreamedSecrets(SecretsGuard):
     def _open_end(self, text: str) -> int:
-        word = regex(r"[!-~]*").match(text[::-1])
+        # Some scripts have no spaces, so other letters than ASCII count only in a URL, whose password may have them.
+        word = regex(r"\S*//:[!-~]*|[!-~]*").match(text[::-1])
         return word.end() if word else 0
 
 

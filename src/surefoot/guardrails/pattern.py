@@ -246,6 +246,9 @@ class PatternGuard:
         return leaf if new == leaf else new
 
 
+_LOOK_BACK = 200  # Characters. A password is known by the setting before it, which may be a long host name.
+
+
 class GuardedStream:
     """Redacts a stream as it arrives. For a guard that blocks it falls silent: the check of the whole reply raises."""
 
@@ -280,5 +283,5 @@ class GuardedStream:
             end = spans.pop()[0]
         if self._guard.action == "block" and any(kind != _FRAGMENT for _, _, kind in spans):
             self._blocked, end, spans = True, spans[0][0], []
-        self._shown, self._held = text[max(0, end - 64) : end], text[end:]
+        self._shown, self._held = text[max(0, end - _LOOK_BACK) : end], text[end:]
         return splice(text, spans, self._guard._hide, start, end)
