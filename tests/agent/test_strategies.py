@@ -219,12 +219,22 @@ async def test_polling_that_shows_progress_is_no_stall():
 async def test_what_a_strategy_sends_is_redacted_by_field_too():
     async def run(self):
         await self.io_stream.send('{"first_name": "Zebulon"} kim@example.org')
+        await self.io_stream.send("Hi Zebulon")
         self.finish("Done.")
 
     guard = PIIGuard("redact", fields=["first_name"])
     agent = Agent("a", llm=TestModel(), strategy=strategy("workflow", run=run), guardrails=[guard])
     texts = [event.text async for event in agent.stream("Go") if event.type == "text"]
-    assert texts == ['{"first_name": "[REDACTED_FIRST_NAME]"} [REDACTED_EMAIL]', "Done."]
+    assert texts == ['{"first_name": "[REDACTED_FIRST_NAME]"} [REDACTED_EMAIL]', "Hi [REDACTED_FIRST_NAME]", "Done."]
+
+
+async def test_a_guard_that_blocks_cuts_a_strategys_message_short_and_the_run_goes_on():
+    async def run(self):
+        await self.io_stream.send("Write to help@example.org today.")
+        self.finish("Done.")
+
+    agent = Agent("a", llm=TestModel(), strategy=strategy("workflow", run=run), guardrails=[PIIGuard("block")])
+    assert [event.text async for event in agent.stream("Go") if event.type == "text"] == ["Write to ", "Done."]
 
 
 async def test_a_strategy_may_bring_a_new_function_under_the_same_name():

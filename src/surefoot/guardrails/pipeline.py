@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, NoReturn
@@ -168,10 +169,14 @@ class GuardrailPipeline:
         return chain
 
 
-async def as_streamed(guards: GuardrailPipeline, text: str) -> str:
-    """A whole text after the guards that `stream_filter` applies, with their fields and detectors."""
-    hiding = [guard for guard, _, built_in in guards._outputs if built_in and guard.action in ("redact", "block")]
-    return (await GuardrailPipeline(hiding).check_output(Reply(text))).text if hiding else text
+async def as_streamed(guards: GuardrailPipeline, vault: Vault, text: str) -> str:
+    """A whole text as `stream_filter` would let it through, and without what fields and detectors find."""
+    with masking_into(vault):
+        for guard in guards._learners:
+            if guard.action != "mask":
+                (redacting := copy(guard)).action = "redact"
+                text = (await GuardrailPipeline([redacting]).check_output(Reply(text))).text
+        return chain.feed(text) + chain.flush() if (chain := guards.stream_filter()) else text
 
 
 def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:

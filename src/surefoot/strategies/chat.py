@@ -64,7 +64,7 @@ class Channel:
 
     async def send(self, text: str) -> None:
         """Give streams and handlers a `text` event."""
-        text = await as_streamed(self._scope.setup.guards, text)
+        text = await as_streamed(self._scope.setup.guards, self._scope.execution.vault, text)
         await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text), self._scope.address)
 
 
