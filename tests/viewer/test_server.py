@@ -343,3 +343,12 @@ async def test_a_failed_run_with_an_attachment(viewer):
     page = await viewer.get("run", run="r")
     assert (page["error"], page["rows"][0]["status"]) == ("RuntimeError: No power.", "failed")
     assert (await viewer.get("details", run="r"))["blocks"][-1] == {"label": "user", "text": "Look.\n[image]"}
+
+
+async def test_a_call_that_was_approved_with_no_arguments_shows_none(viewer):
+    purge = tool(lambda whose="mine": whose, name="purge", requires_approval=True)
+    with pytest.raises(RunPaused) as caught:
+        await Agent("a", llm=TestModel(custom_tool_args={"purge": {"whose": "all"}}), tools=[purge]).run("Go")
+    assert "whose" in str((await viewer.get("run", run=caught.value.run_id))["rows"][-1])
+    await runs.approve(caught.value.run_id, caught.value.pending[0].id, arguments={})
+    assert "whose" not in str((await viewer.get("run", run=caught.value.run_id))["rows"][-1])

@@ -107,8 +107,9 @@ class Timeline:
             return self._effect(node, EffectView(effect, self.run.log))
         if node.items:
             item = node.items[-1]
-            edited = item.decision and not item.void and item.decision.get("arguments")
-            return _row(node, "tool", item.tool, compact(edited or item.arguments), self._standing(item))
+            edited = item.decision.get("arguments") if item.decision and not item.void else None
+            arguments = item.arguments if edited is None else edited
+            return _row(node, "tool", item.tool, compact(arguments), self._standing(item))
         if plan is not None:
             return _row(node, "plan", f"{len(plan)} step{'s' * (len(plan) != 1)}")
         if node.role == "scope":
