@@ -97,7 +97,7 @@ async def test_a_spent_budget_is_a_429_on_every_protocol(serve, journal, request
     monkeypatch.setattr(outcomes, "LONGEST_WAIT_FOR_ROOM", 60)  # However busy the machine is.
     if journal == "postgres":
         configure(db=request.getfixturevalue("postgres").schema())
-    with Provider(lambda request: Say("Word", fill=True)) as provider:
+    with Provider(lambda request: Say("Word", fill=request.task == "Use it up")) as provider:
         agent = Agent("desk", llm=provider.model("chat"), budgets=[Budget(0.01, per="tenant", period="month")])
         kim = await serve(create_app(Worker([agent]), auth=desk.authenticate))
         with pytest.raises(BudgetExceededError):
