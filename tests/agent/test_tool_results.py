@@ -23,12 +23,8 @@ from xml.etree import ElementTree
 
 import attrs
 import numpy
-import pandas
-import polars
 import pytest
-import sqlalchemy
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_serializer
-from sqlalchemy import orm
 
 from surefoot import Agent, File, ToolAccessPolicy, tool
 from surefoot.errors import RunPaused
@@ -123,28 +119,12 @@ class Page:
         return iter(self._rows)
 
 
-DAYS = pandas.to_datetime(["2026-01-02", None])
 CASES = [
     (numpy.int64(7), 7),
     ({numpy.int64(1): numpy.float32(0.5), "ok": numpy.bool_(True)}, {"1": 0.5, "ok": True}),
     (numpy.arange(2000).reshape(2, -1), [list(range(1000)), list(range(1000, 2000))]),
     (numpy.array(["2026-01-02"], dtype="datetime64[ns]"), ["2026-01-02T00:00:00.000000000"]),
     (numpy.array([(1, "a")], dtype=[("n", "i4"), ("s", "U1")]), [{"n": 1, "s": "a"}]),
-    (pandas.DataFrame({"n": range(100), "s": "x" * 80}), [{"n": n, "s": "x" * 80} for n in range(100)]),
-    (
-        pandas.DataFrame({"at": DAYS, "n": [1.5, None]}),
-        [{"at": "2026-01-02T00:00:00", "n": 1.5}, {"at": None, "n": None}],
-    ),
-    (pandas.DataFrame({"k": ["a", "a"], "n": [1, 2]}).groupby("k").sum(), [{"k": "a", "n": 3}]),
-    (pandas.DataFrame([[1, 2, 3]], columns=["a", "b", "c"]).set_index(["a", "b"]), [{"a": 1, "b": 2, "c": 3}]),
-    (pandas.DataFrame([[1, 2]], columns=["n", "n"]), [{"n": 1, "n (2)": 2}]),
-    (pandas.Series([1, None], dtype="Int64"), [1, None]),
-    (pandas.Series({"a": 1, "b": 2}), {"a": 1, "b": 2}),
-    (pandas.Index(["a", "b"]), ["a", "b"]),
-    (polars.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
-    (polars.Series(range(100)), list(range(100))),
-    (polars.LazyFrame({"n": [1]}), [{"n": 1}]),
-    (pandas.DataFrame({"n": [1]}).dtypes, {"n": "int64"}),
     (collections.UserString("ab"), "ab"),
     ({"b", "a", "c"}, ["a", "b", "c"]),
     ([Decimal("0.10"), Fraction(1, 3), 10**30, float("inf")], ["0.10", "1/3", 10**30, "Infinity"]),
@@ -176,7 +156,35 @@ async def test_a_result_keeps_its_data(value, data):
     assert json.loads(await content_of(value)) == data
 
 
+async def test_a_table_keeps_its_rows():
+    import pandas  # Here, or every test process would import them.
+    import polars
+
+    days = pandas.to_datetime(["2026-01-02", None])
+    for value, data in [
+        (pandas.DataFrame({"n": range(100), "s": "x" * 80}), [{"n": n, "s": "x" * 80} for n in range(100)]),
+        (
+            pandas.DataFrame({"at": days, "n": [1.5, None]}),
+            [{"at": "2026-01-02T00:00:00", "n": 1.5}, {"at": None, "n": None}],
+        ),
+        (pandas.DataFrame({"k": ["a", "a"], "n": [1, 2]}).groupby("k").sum(), [{"k": "a", "n": 3}]),
+        (pandas.DataFrame([[1, 2, 3]], columns=["a", "b", "c"]).set_index(["a", "b"]), [{"a": 1, "b": 2, "c": 3}]),
+        (pandas.DataFrame([[1, 2]], columns=["n", "n"]), [{"n": 1, "n (2)": 2}]),
+        (pandas.Series([1, None], dtype="Int64"), [1, None]),
+        (pandas.Series({"a": 1, "b": 2}), {"a": 1, "b": 2}),
+        (pandas.Index(["a", "b"]), ["a", "b"]),
+        (polars.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
+        (polars.Series(range(100)), list(range(100))),
+        (polars.LazyFrame({"n": [1]}), [{"n": 1}]),
+        (pandas.DataFrame({"n": [1]}).dtypes, {"n": "int64"}),
+    ]:
+        assert json.loads(await content_of(value)) == data
+
+
 async def test_rows_of_a_database():
+    import sqlalchemy
+    from sqlalchemy import orm
+
     class Base(orm.DeclarativeBase): ...
 
     class User(Base):

@@ -3,8 +3,6 @@ import json
 import random
 
 import pytest
-from openai.types.chat import ChatCompletionMessage
-from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseReasoningItem
 
 from surefoot import Agent, Model
 from surefoot.errors import UsageError
@@ -43,7 +41,10 @@ async def sent(provider, history, protocol="chat"):
 
 
 @pytest.mark.parametrize("kept_as", [lambda m: m, lambda m: m.model_dump(), lambda m: json.loads(m.to_json())])
+@pytest.mark.xdist_group("sdks")
 async def test_messages_of_openais_sdk_are_taken_whole(provider, kept_as):
+    from openai.types.chat import ChatCompletionMessage
+
     def reply(**fields):
         return kept_as(ChatCompletionMessage(role="assistant", **fields))
 
@@ -81,7 +82,10 @@ async def test_a_speakers_name_is_sent_where_it_is_taken(provider):
     assert provider.requests[-1].body["messages"] == [{"role": "user", "name": "Night_shift", "content": "Hello."}]
 
 
+@pytest.mark.xdist_group("sdks")
 async def test_items_of_the_responses_api_are_taken(provider):
+    from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseReasoningItem
+
     said = [{"type": "output_text", "text": "Seven.", "annotations": []}]
     history = [
         {

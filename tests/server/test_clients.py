@@ -5,7 +5,6 @@ import os
 import shutil
 from pathlib import Path
 
-import openai
 import pytest
 
 from surefoot import Agent, runs
@@ -64,7 +63,10 @@ async def test_a_javascript_client_holds_a_conversation(url, script, paid, left)
     assert (desk.payments(), len(await runs.pending())) == (paid, left)
 
 
+@pytest.mark.xdist_group("sdks")
 async def test_the_openai_package_holds_a_conversation(url, provider):
+    import openai
+
     async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="kim") as client:
 
         def ask(*said, model="desk", **options):
