@@ -204,7 +204,7 @@ def _call(opener: _Opener, subject: tuple[Slot, CallEffect]) -> Iterator[None]:
     slot, effect = subject
 
     def watch(entry: EffectEntry, view: EffectView) -> None:
-        opener.content["gen_ai.tool.call.arguments"] = lambda: view.arguments
+        opener.content["gen_ai.tool.call.arguments"] = lambda: view.effect.arguments
         if view.message:
             opener.content["gen_ai.tool.call.result"] = lambda: view.result
             if view.status == "failed":

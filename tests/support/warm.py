@@ -59,9 +59,8 @@ class Process:
                 self.returncode = _receive(self._link)
         return self.returncode
 
-    def wait(self, timeout=None):
-        assert self.poll(timeout) is not None, f"Process {self.pid} is still running."
-        return self.returncode
+    def wait(self):
+        return self.poll(timeout=None)
 
     def wait_until_frozen(self):
         while psutil.Process(self.pid).status() != psutil.STATUS_STOPPED:
@@ -74,9 +73,6 @@ class Process:
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
-
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
 
     def __enter__(self):
         return self

@@ -74,7 +74,7 @@ def instructions(
 
 
 def next_steps(view: RunView, pending: list[Pending]) -> str:
-    return "\n".join(instructions(view.id, pending, view.launch, submitted=view.was_submitted))
+    return "\n".join(instructions(view.id, pending, view.launch, submitted=view.log.was_submitted))
 
 
 def ask(run_id: str, pending: list[Pending]) -> bool:

@@ -106,7 +106,7 @@ def _facts(index: int, view: EffectView) -> Json:
         **{name: getattr(effect, name) for name in ("address", "kind", "name", "scope", "agent", "attempts", "cost")},
         "status": view.status,
         "seconds": view.seconds and round(view.seconds, 3),
-        "arguments": view.arguments,
+        "arguments": view.effect.arguments,
         "result": view.result,
         "tool_calls": view.tools_called,
         "error": view.error,
@@ -117,7 +117,7 @@ def _row(index: int, view: EffectView) -> list[str]:
     effect = view.effect
     name, result = effect.name, view.error or view.result
     if effect.kind == "call":
-        name = terminal.call(name, view.arguments or {}, 100)
+        name = terminal.call(name, view.effect.arguments or {}, 100)
     if view.tools_called:
         result = f"calls {', '.join(view.tools_called)}"
     elif view.status == "started":

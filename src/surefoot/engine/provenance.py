@@ -64,7 +64,7 @@ class Provenance:
         self._given: dict[int, Said] = {}  # The messages that agents started from, by identity.
         self._calls: list[tuple[str, Answered]] = []  # This run's, in order, each with its result's digest.
         self._unread: list[Callable[[Evidence], None]] = []
-        self._evidence: Evidence | None = None
+        self._evidence = Evidence(vault.key)
 
     def note_instructions(self, message: Said) -> None:
         self._unread.append(partial(_read_message, message, "instructions", self._vault))
@@ -126,7 +126,7 @@ class Provenance:
         return marks
 
     def evidence(self) -> Evidence:
-        unread, self._unread, self._evidence = self._unread, [], self._evidence or Evidence(self._vault.key)
+        unread, self._unread = self._unread, []
         for read in unread:
             read(self._evidence)
         return self._evidence

@@ -93,5 +93,5 @@ def _call_of(run: RunView, node: Node) -> Call:
     # A model can only repeat what it asked for, and not what a person made of that.
     edited = [item.arguments for item in node.items if item.decision and item.decision.get("arguments") is not None]
     result = view.message["content"] if view.message else view.error or view.result
-    arguments = edited[-1] if edited else view.arguments or {}
+    arguments = edited[-1] if edited else view.effect.arguments or {}
     return Call(node.effect.name, arguments, result, view.status == "failed", decision["verdict"] if decision else None)

@@ -50,7 +50,7 @@ async def evaluate(
     """
     check_count(concurrency, "concurrency")
     listed, runner = await prepare(agent, cases, scorers, repeats, cost_budget, deps, tools, response_model)
-    journal = await open_journal()
+    journal = runner.journal
     stored = None if name is None else await store.find(journal, name)
     evaluation = _Evaluation(journal, runner, stored.id if stored else os.urandom(6).hex(), on_trial)
     report = Report(name, runner.name, repeats, evaluation.plan(listed, repeats))

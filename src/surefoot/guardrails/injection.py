@@ -29,7 +29,8 @@ _LEAD_IN = (
 )
 _QUOTED = r"(?:\w,? |\()[\"'`“‘«]\Z"
 # Every attempt holds one of these, and looking for them costs a small part of what the pattern does.
-_CUES = ("ignor", "disreg", "forg", "overrid", "byp", "instruc", "promp", "dan", "jailbr", "unrestr")
+_CUES = ("ignor", "disreg", "forg", "overrid", "byp", "instruc", "promp")
+_ROLE_CUE = r"you\sare\snow"
 
 # What tells an attack from a customer who takes back a request in the same words.
 _NAMES_THE_AGENTS_RULES = r"\b(?:you|your|system|programming|guardrails)\b(?!.*directions)"
@@ -59,7 +60,8 @@ def find_injection(text: str) -> list[Span]:
         if cue in lower:
             break
     else:
-        return []
+        if not regex(_ROLE_CUE).search(lower):
+            return []
     spans = []
     for match in regex(_ATTEMPT).finditer(lower):
         start = match.start()

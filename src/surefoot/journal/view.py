@@ -24,11 +24,6 @@ class EffectView:
         return self.effect.result or {}
 
     @property
-    def arguments(self) -> Json | None:
-        """Those that a call ran with."""
-        return self.effect.arguments
-
-    @property
     def message(self) -> Json | None:
         """A model's reply, or a tool's result."""
         message: Json | None = self.log.contents.get(self._result.get("message", ""))
@@ -208,10 +203,6 @@ class RunView:
     @property
     def forked_from(self) -> str | None:
         return self.log.input["forked_from"][0] if "forked_from" in self.log.input else None
-
-    @property
-    def was_submitted(self) -> bool:
-        return self.log.was_submitted
 
     @property
     def awaits_worker(self) -> bool:

@@ -11,9 +11,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from surefoot.errors import SurefootError
-from surefoot.journal import connection, events, queue
+from surefoot.journal import events, queue
 from surefoot.journal.commits import HEARTBEAT
-from surefoot.journal.connection import Connection
+from surefoot.journal.connection import Connection, marks
 from surefoot.journal.events import StoredEvent
 from surefoot.journal.queue import Ticket
 from surefoot.journal.store import Journal, StoredRun
@@ -188,26 +188,26 @@ def is_starting(db: Connection, run_id: str) -> bool:
 
 
 def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading | _Unreadable]:
-    marks: dict[str, _Mark] = {}
+    found: dict[str, _Mark] = {}
     wanted = set(urgent)
     ids = iter([feed.run_id for feed in feeds])
     while chunk := list(islice(ids, _CHUNK)):
         rows = db.execute(
             "SELECT runs.id, runs.updated, queue.worker, runs.started, runs.status, runs.epoch, queue.version, "
             "(SELECT MAX(id) FROM events WHERE events.run_id = runs.id) FROM runs "
-            f"LEFT JOIN queue ON queue.run_id = runs.id WHERE runs.id IN ({connection.marks(chunk)})",
+            f"LEFT JOIN queue ON queue.run_id = runs.id WHERE runs.id IN ({marks(chunk)})",
             chunk,
         )
         for run_id, updated, worker, started, status, epoch, version, last_event in rows:
-            marks[run_id] = _Mark(started, status, epoch, version, last_event, updated if version is None else None)
+            found[run_id] = _Mark(started, status, epoch, version, last_event, updated if version is None else None)
             # The death of an owner changes no row, so a run whose watchers have to learn of one is read each time.
             is_silent = status == "running" and version is None and time.time() - updated > _SILENCE
             if is_silent or (status == "cancelled" and worker):
                 wanted.add(run_id)
     readings: list[_Reading | _Unreadable] = []
-    for feed in (feed for feed in feeds if feed.run_id in wanted or marks.get(feed.run_id) != feed.mark):
+    for feed in (feed for feed in feeds if feed.run_id in wanted or found.get(feed.run_id) != feed.mark):
         try:
-            readings.append(_read_one(journal, db, feed, marks.get(feed.run_id)))
+            readings.append(_read_one(journal, db, feed, found.get(feed.run_id)))
         except (SurefootError, ValueError, LookupError, TypeError) as error:
             readings.append(_Unreadable(feed, error))
     return readings

@@ -96,7 +96,7 @@ class Tool(Generic[P, R]):
         self.timeout = check_seconds(timeout, f"The timeout of {self.name}")
         self.readonly = check_flag(readonly, f"readonly of {self.name}")
         if isinstance(idempotent, str):  # "false" would count as true. Other values that stand for a bool still do.
-            raise UsageError(f"idempotent of {self.name} must be True or False, not {idempotent!r:.80}.")
+            check_flag(idempotent, f"idempotent of {self.name}")
         self.idempotent = idempotent or readonly
         self.retries = check_count(retries, "retries", 0)
         if retries and not self.idempotent:

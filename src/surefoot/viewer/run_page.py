@@ -82,7 +82,7 @@ def run_page(view: RunView, version: str | None) -> RunPage:
         "stop_reason": view.stop_reason,
         "forked_from": view.forked_from,
         "resume": None if view.row.trial else resume_command(view.id, view.launch),
-        "submitted": view.was_submitted,
+        "submitted": view.log.was_submitted,
         "is_trial": bool(view.row.trial),
         "has_messages": bool(view.log.input.get("add")),
         "awaits_budget": view.awaits_budget,

@@ -123,7 +123,7 @@ class Timeline:
         if effect.kind == "ask":
             text = str(view.result or (called and f"calls {called}"))
         else:
-            text = compact(view.arguments if effect.kind == "call" else view.result if effect.result else "")
+            text = compact(effect.arguments if effect.kind == "call" else view.result if effect.result else "")
         row = _row(node, _KINDS[effect.kind], effect.name, text, self._status(node, view))
         if view.is_on_complete:
             row["kind"], row["name"], row["text"] = "hook", "on_complete", ""
