@@ -247,3 +247,7 @@ async def test_a_strategy_may_bring_a_new_function_under_the_same_name():
 
     model = FunctionModel(lambda *_: {"tool_calls": [{"name": "peek"}]})
     assert (await Agent("a", llm=model, strategy=strategy("workflow", run=run)).run("Go")).content == "round 1, round 2"
+
+
+async def test_false_stands_for_the_default_strategy():
+    assert (await Agent("a", llm=TestModel("Hello."), strategy=False).run("Go")).content == "Hello."

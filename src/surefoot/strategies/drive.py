@@ -30,8 +30,8 @@ class Driver:
     """An agent's strategy, checked."""
 
     def __init__(self, strategy: Strategy | None) -> None:
-        self.strategy: Strategy = ReActAgentStrategy if strategy is None else strategy
-        self.category = "agent-mixed" if strategy is None else category_of(strategy)
+        self.strategy: Strategy = strategy or ReActAgentStrategy
+        self.category = category_of(strategy) if strategy else "agent-mixed"
 
     async def drive(self, scope: Scope, output: Output, *, marks_cut_text: bool) -> Answer:
         """Run the strategy, and then that of each agent that is handed the conversation."""
