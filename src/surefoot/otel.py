@@ -7,12 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from surefoot.engine import failures, tracing
-from surefoot.engine.effects.ask import AskEffect
-from surefoot.engine.effects.call import CallEffect
-from surefoot.engine.execution import Execution
-from surefoot.engine.scope import Scope
-from surefoot.engine.slot import Slot
 from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
@@ -20,6 +14,12 @@ from surefoot.journal.codec import decode, encode
 from surefoot.journal.entries import EffectEntry
 from surefoot.journal.log import Log, Spend
 from surefoot.journal.view import EffectView
+from surefoot.kernel import failures, tracing
+from surefoot.kernel.effects.ask import AskEffect
+from surefoot.kernel.effects.call import CallEffect
+from surefoot.kernel.execution import Execution
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.slot import Slot
 from surefoot.skills.root import Root
 from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, text_of

@@ -233,7 +233,7 @@ async def test_a_finished_run_is_freed_without_the_garbage_collector():
         await agent.run("Go")
         await asyncio.sleep(0)  # The loop drops the timers that were cancelled.
         gc.collect()
-        in_cycles = {type(each).__name__ for each in gc.garbage if type(each).__module__.startswith("surefoot.engine")}
+        in_cycles = {type(each).__name__ for each in gc.garbage if type(each).__module__.startswith("surefoot.kernel")}
     finally:
         gc.set_debug(0)
         gc.garbage.clear()

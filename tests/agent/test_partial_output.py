@@ -4,9 +4,9 @@ import pytest
 from pydantic import BaseModel
 
 from surefoot import Agent, events
-from surefoot.engine.partial import PartialOutput
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import PIIGuard
+from surefoot.kernel.partial import PartialOutput
 from tests.support.provider import PROTOCOLS, Provider
 
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypedDict, TypeV
 from surefoot.agent.options import check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
-from surefoot.engine import start
-from surefoot.engine.invocation import Invocation, mark_as_running, runnable_of
-from surefoot.engine.joining import within
-from surefoot.engine.output import TEXT
-from surefoot.engine.scope import Scope, current
-from surefoot.engine.setup import Handoff, Setup, add_tool
-from surefoot.engine.stream import Stream
 from surefoot.errors import UsageError
 from surefoot.events import EVENT_TYPES
 from surefoot.guardrails.pipeline import resolve_guardrails
+from surefoot.kernel import start
+from surefoot.kernel.invocation import Invocation, mark_as_running, runnable_of
+from surefoot.kernel.joining import within
+from surefoot.kernel.output import TEXT
+from surefoot.kernel.scope import Scope, current
+from surefoot.kernel.setup import Handoff, Setup, add_tool
+from surefoot.kernel.stream import Stream
 from surefoot.limits import Budget
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, resolve_model

@@ -6,12 +6,6 @@ from functools import partial
 from operator import is_
 from typing import cast
 
-from surefoot.engine.accounts import Risk
-from surefoot.engine.effects.perform import Effect, perform
-from surefoot.engine.execution import Execution
-from surefoot.engine.scope import Scope
-from surefoot.engine.slot import Slot
-from surefoot.engine.transcript import unmasked
 from surefoot.errors import JournalError
 from surefoot.guardrails.outsiders import mark_of, marked
 from surefoot.guardrails.scrubbing import masking_of, read_ahead
@@ -21,6 +15,12 @@ from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Result
 from surefoot.journal.log import DELETED_AT_START, HISTORY
 from surefoot.journal.tree import Node
+from surefoot.kernel.accounts import Risk
+from surefoot.kernel.effects.perform import Effect, perform
+from surefoot.kernel.execution import Execution
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.slot import Slot
+from surefoot.kernel.transcript import unmasked
 from surefoot.memory.conversation import ConversationMemory, remember
 from surefoot.types import Message, Sealed
 

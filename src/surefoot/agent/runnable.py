@@ -13,18 +13,6 @@ from surefoot.agent.history import conversation_of_sub_agent, keep_history, name
 from surefoot.agent.summary import Summary
 from surefoot.agent.task import guard_task, note_provenance
 from surefoot.callbacks import resolved
-from surefoot.engine import closing, failures, tracing
-from surefoot.engine.conversation.agents import load_tools_and_instructions, report
-from surefoot.engine.effects.record import record
-from surefoot.engine.guarding import written_by
-from surefoot.engine.invocation import Invocation
-from surefoot.engine.mode import Mode
-from surefoot.engine.output import Output, output_for
-from surefoot.engine.scope import Scope
-from surefoot.engine.setup import Setup
-from surefoot.engine.start import root_scope
-from surefoot.engine.threads import in_thread
-from surefoot.engine.transcript import unmasked
 from surefoot.errors import RunCancelledError, RunPaused, UsageError
 from surefoot.events import PausedEvent, ResultEvent
 from surefoot.guardrails import GuardrailPipeline
@@ -32,6 +20,18 @@ from surefoot.guardrails.scrubbing import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.entries import Answer, Input, RunKind
 from surefoot.journal.tree import CALLBACKS
+from surefoot.kernel import closing, failures, tracing
+from surefoot.kernel.conversation.agents import load_tools_and_instructions, report
+from surefoot.kernel.effects.record import record
+from surefoot.kernel.guarding import written_by
+from surefoot.kernel.invocation import Invocation
+from surefoot.kernel.mode import Mode
+from surefoot.kernel.output import Output, output_for
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.setup import Setup
+from surefoot.kernel.start import root_scope
+from surefoot.kernel.threads import in_thread
+from surefoot.kernel.transcript import unmasked
 from surefoot.memory.conversation import ConversationMemory, in_use, personal_values
 from surefoot.strategies.drive import Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, digests, given_settings, overlaid, text_of

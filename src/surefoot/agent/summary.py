@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.engine.output import Output
-from surefoot.engine.transcript import unmasked
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.entries import Answer
 from surefoot.journal.log import Log, Spend
+from surefoot.kernel.output import Output
+from surefoot.kernel.transcript import unmasked
 from surefoot.types import AgentResult, AgentRunResult, Json, Message
 
 

@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from surefoot.engine import guarding
-from surefoot.engine.effects.perform import perform
-from surefoot.engine.effects.record import Record, record
-from surefoot.engine.failures import is_verdict
-from surefoot.engine.scope import Scope
-from surefoot.engine.slot import Slot
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.outsiders import halves
 from surefoot.journal.address import Address
 from surefoot.journal.codec import as_text
 from surefoot.journal.conversations import covered_by
+from surefoot.kernel import guarding
+from surefoot.kernel.effects.perform import perform
+from surefoot.kernel.effects.record import Record, record
+from surefoot.kernel.failures import is_verdict
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.slot import Slot
 from surefoot.types import Message, Origin, Sealed
 
 

@@ -12,12 +12,12 @@ from surefoot.agent.base import BaseAgent, Controls
 from surefoot.agent.options import OptionsBesideDeps, invocation_of
 from surefoot.agent.signatures import First, ToolDecorator, Validator, WithContext, WithoutContext
 from surefoot.callbacks import resolved
-from surefoot.engine.joining import run_sync
-from surefoot.engine.output import output_for
-from surefoot.engine.setup import add_tool
-from surefoot.engine.start import Fork, Resume
-from surefoot.engine.stream import Stream
 from surefoot.errors import UsageError
+from surefoot.kernel.joining import run_sync
+from surefoot.kernel.output import output_for
+from surefoot.kernel.setup import add_tool
+from surefoot.kernel.start import Fork, Resume
+from surefoot.kernel.stream import Stream
 from surefoot.models import Model
 from surefoot.tools import RunContext, ToolOptions, tool
 from surefoot.types import AgentRunResult, Json

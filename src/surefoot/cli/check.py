@@ -13,13 +13,13 @@ from surefoot import runs
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
 from surefoot.cli.target import Target, load, load_factory
-from surefoot.engine.checks.provenance import is_always_doubted
-from surefoot.engine.invocation import runnable_behind, runnable_of
-from surefoot.engine.setup import Setup
-from surefoot.engine.threads import block_on
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
 from surefoot.journal.opening import without_upgrading
+from surefoot.kernel.checks.provenance import is_always_doubted
+from surefoot.kernel.invocation import runnable_behind, runnable_of
+from surefoot.kernel.setup import Setup
+from surefoot.kernel.threads import block_on
 from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker

@@ -6,9 +6,9 @@ import click
 
 from surefoot.cli import options, terminal
 from surefoot.config import check_id
-from surefoot.engine.threads import block_on
 from surefoot.journal import open_journal, reports
 from surefoot.journal.reports import Sum, Table
+from surefoot.kernel.threads import block_on
 from surefoot.types import Json
 
 GROUPS = ("agent", "model", "day")

@@ -7,10 +7,10 @@ import click
 
 from surefoot import runs
 from surefoot.cli import approvals, options, terminal
-from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.journal.codec import json_or_text
 from surefoot.journal.view import RunView
+from surefoot.kernel.threads import block_on
 from surefoot.runs.reading import pending_of
 
 _pending_id = click.argument("pending_id", metavar="[PENDING]", required=False)

@@ -14,13 +14,13 @@ from surefoot.callbacks import accepts, resolved
 from surefoot.cli import junit, options, terminal
 from surefoot.cli.target import load, load_factory, load_function
 from surefoot.cli.terminal import dollars, line, paint, squeezed
-from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.evals import Comparison, Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of
 from surefoot.evals.running import case_keys, prepare
 from surefoot.evals.scorers import Scorer, shown
 from surefoot.journal import open_journal
+from surefoot.kernel.threads import block_on
 from surefoot.types import Json
 
 MOST_ROWS = 10

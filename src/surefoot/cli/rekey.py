@@ -2,8 +2,8 @@
 
 import click
 
-from surefoot.engine.threads import block_on
 from surefoot.journal import open_journal, rekeying
+from surefoot.kernel.threads import block_on
 
 
 @click.command()

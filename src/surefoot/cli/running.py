@@ -20,11 +20,11 @@ from surefoot.cli.target import Target, load, load_factory
 from surefoot.cli.task import as_entry, read_task
 from surefoot.cli.terminal import complain, line, say
 from surefoot.config import check_id, new_run_id, setting
-from surefoot.engine import start
-from surefoot.engine.invocation import Invocation, runnable_of
-from surefoot.engine.threads import block_on
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
+from surefoot.kernel import start
+from surefoot.kernel.invocation import Invocation, runnable_of
+from surefoot.kernel.threads import block_on
 from surefoot.runs.commands import command
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import output_of

@@ -9,8 +9,8 @@ import click
 
 from surefoot.cli import options, terminal
 from surefoot.cli.target import Target, load, load_factory, load_function
-from surefoot.engine.threads import block_on
 from surefoot.errors import UsageError
+from surefoot.kernel.threads import block_on
 from surefoot.worker import Worker
 
 

@@ -10,9 +10,9 @@ from surefoot import runs
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
 from surefoot.cli.terminal import line, when
-from surefoot.engine.threads import block_on
 from surefoot.events import Event, PausedEvent, ResultEvent
 from surefoot.journal.codec import json_or_text
+from surefoot.kernel.threads import block_on
 from surefoot.runs.following import output_of
 from surefoot.types import PendingKind
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from surefoot.config import check_count, check_id
-from surefoot.engine.invocation import runnable_of
 from surefoot.evals.cases import Call, Case
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import decode, plain
 from surefoot.journal.connection import Connection
 from surefoot.journal.tree import Node
 from surefoot.journal.view import EffectView, RunView
+from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.listing import BATCH, Moment, Where, moment
 from surefoot.types import PLANNING_TOOLS, Json, text_of
 

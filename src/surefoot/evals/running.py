@@ -9,8 +9,6 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Literal
 
 from surefoot.config import check_budget, check_count, check_labels
-from surefoot.engine.budget import Ceiling
-from surefoot.engine.scope import current
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.evals import masking, store
 from surefoot.evals.cases import Call, Case, Outcome
@@ -22,6 +20,8 @@ from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
 from surefoot.journal.log import Spend
+from surefoot.kernel.budget import Ceiling
+from surefoot.kernel.scope import current
 
 DEFAULT_BUDGET = 5.0
 MOST_TRIALS = 1_000_000

@@ -9,10 +9,6 @@ from math import inf
 from typing import Any, Literal
 
 from surefoot.agent.options import invocation_of
-from surefoot.engine import start
-from surefoot.engine import trial as kernel
-from surefoot.engine.budget import Ceiling
-from surefoot.engine.invocation import Invocation, runnable_of
 from surefoot.errors import (
     BudgetExceededError,
     JournalError,
@@ -33,6 +29,10 @@ from surefoot.journal import Journal
 from surefoot.journal.codec import PICO, comparable
 from surefoot.journal.log import Spend
 from surefoot.journal.view import RunView
+from surefoot.kernel import start
+from surefoot.kernel import trial as kernel
+from surefoot.kernel.budget import Ceiling
+from surefoot.kernel.invocation import Invocation, runnable_of
 from surefoot.runs.following import output_of
 from surefoot.tools.results import ToolResult
 from surefoot.types import Json

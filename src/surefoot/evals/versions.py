@@ -1,9 +1,9 @@
 """What can be seen of the version that is evaluated. A stored evaluation goes on only while that stays the same."""
 
-from surefoot.engine.invocation import reachable_from, runnable_of
-from surefoot.engine.setup import Setup
 from surefoot.evals.scorers import Judge, Scorer
 from surefoot.guardrails.scrubbing import masking_of
+from surefoot.kernel.invocation import reachable_from, runnable_of
+from surefoot.kernel.setup import Setup
 from surefoot.types import Json, given_settings
 
 

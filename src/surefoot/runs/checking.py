@@ -5,16 +5,16 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Literal
 
-from surefoot.engine import counting, failures, start
-from surefoot.engine.execution import Execution
-from surefoot.engine.invocation import Invocation, Runnable, runnable_of
-from surefoot.engine.mode import Mode
-from surefoot.engine.scope import current
 from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.opening import without_upgrading
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import SUBMITTED
+from surefoot.kernel import counting, failures, start
+from surefoot.kernel.execution import Execution
+from surefoot.kernel.invocation import Invocation, Runnable, runnable_of
+from surefoot.kernel.mode import Mode
+from surefoot.kernel.scope import current
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.listing import Where
 

@@ -9,9 +9,6 @@ from pydantic import TypeAdapter
 
 from surefoot.agent.summary import Summary
 from surefoot.config import check_id
-from surefoot.engine import failures
-from surefoot.engine.output import Output, output_for
-from surefoot.engine.partial import PartialOutput
 from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootError, UsageError
 from surefoot.events import Event, PartialEvent, PausedEvent, ResultEvent
 from surefoot.guardrails.vault import Vault
@@ -20,6 +17,9 @@ from surefoot.journal.events import StoredEvent, closing_id
 from surefoot.journal.pending import is_open
 from surefoot.journal.store import StoredRun, no_such_run
 from surefoot.journal.watching import Feed, Poller
+from surefoot.kernel import failures
+from surefoot.kernel.output import Output, output_for
+from surefoot.kernel.partial import PartialOutput
 from surefoot.runs.reading import pending_of
 from surefoot.skills import SkillResult, StepResult
 from surefoot.types import AgentResult, AgentRunResult, Usage

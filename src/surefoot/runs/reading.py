@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from surefoot.config import check_id
-from surefoot.engine.slot import as_pending
-from surefoot.engine.transcript import unmasked
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
 from surefoot.journal.log import RecordedEffect
 from surefoot.journal.store import RunRow, StoredRun
 from surefoot.journal.view import RunView
+from surefoot.kernel.slot import as_pending
+from surefoot.kernel.transcript import unmasked
 from surefoot.types import Json, Message, Pending, copied
 
 

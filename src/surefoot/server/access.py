@@ -7,10 +7,10 @@ from pydantic import JsonValue
 
 from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
-from surefoot.engine.invocation import runnable_of
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.store import RunRow
+from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.following import error_of, result_of
 from surefoot.runs.reading import pending_of
 from surefoot.server import callers, outcomes

@@ -5,7 +5,6 @@ import time
 from functools import partial
 
 from surefoot.config import setting
-from surefoot.engine.invocation import runnable_of
 from surefoot.errors import BudgetExceededError, UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal, watching
@@ -13,6 +12,7 @@ from surefoot.journal.codec import decode, plain
 from surefoot.journal.store import RunRow
 from surefoot.journal.values import SUBMITTED
 from surefoot.journal.view import RunView
+from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.following import error_of, output_of
 from surefoot.server.problems import refusal
 from surefoot.server.shapes import ChatMessage, Result

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from surefoot.engine.invocation import mark_as_running, runnable_of
-from surefoot.engine.joining import within
-from surefoot.engine.scope import Scope
 from surefoot.errors import UsageError
+from surefoot.kernel.invocation import mark_as_running, runnable_of
+from surefoot.kernel.joining import within
+from surefoot.kernel.scope import Scope
 from surefoot.skills.skill import Skill
 from surefoot.skills.steps import SkillContext, StepResult
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from surefoot.engine.invocation import runnable_behind, runnable_of
-from surefoot.engine.scope import Scope
 from surefoot.journal.address import Address
+from surefoot.kernel.invocation import runnable_behind, runnable_of
+from surefoot.kernel.scope import Scope
 from surefoot.skills.steps import Step
 
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from surefoot.config import check_id
-from surefoot.engine.invocation import Invocation
-from surefoot.engine.scope import Scope
-from surefoot.engine.setup import Setup
 from surefoot.errors import UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable, plain
 from surefoot.journal.entries import Input, RunKind
+from surefoot.kernel.invocation import Invocation
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.setup import Setup
 
 
 class SkillInput:

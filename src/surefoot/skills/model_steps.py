@@ -7,14 +7,14 @@ from dataclasses import fields
 from typing import Any, Protocol, TypeVar
 
 from surefoot.callbacks import resolved
-from surefoot.engine.conversation.replies import Wanted, usable_reply
-from surefoot.engine.joining import within
-from surefoot.engine.output import output_for
-from surefoot.engine.scope import Scope, Surroundings, current
-from surefoot.engine.setup import Setup
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.address import Address
 from surefoot.journal.tree import Node
+from surefoot.kernel.conversation.replies import Wanted, usable_reply
+from surefoot.kernel.joining import within
+from surefoot.kernel.output import output_for
+from surefoot.kernel.scope import Scope, Surroundings, current
+from surefoot.kernel.setup import Setup
 from surefoot.models import Model, resolve_model
 from surefoot.models.history import accept_history
 from surefoot.skills.runner import arun_skill

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from surefoot.config import check_count
-from surefoot.engine.failures import together
 from surefoot.errors import UsageError
+from surefoot.kernel.failures import together
 from surefoot.skills.runner import finish, run_skill
 from surefoot.skills.skill import Skill
 from surefoot.skills.steps import SkillContext, SkillResult, StepResult, flatten, repeated

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from surefoot.config import check_budget
-from surefoot.engine import start
-from surefoot.engine.invocation import Invocation, mark_as_running, runnable_of
 from surefoot.errors import UsageError
+from surefoot.kernel import start
+from surefoot.kernel.invocation import Invocation, mark_as_running, runnable_of
 from surefoot.skills.runnable import SkillRunnable
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.steps import SkillResult, Step, StepResult

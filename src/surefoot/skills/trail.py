@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from surefoot.engine.scope import Scope
 from surefoot.journal.address import ROOT, Address
 from surefoot.journal.entries import StepStatus, StepTaken
+from surefoot.kernel.scope import Scope
 from surefoot.skills.steps import Step
 
 # A loop that runs a skill for each row of a large table must fill neither the journal nor the memory.

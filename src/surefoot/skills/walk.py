@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
-from surefoot.engine import failures
-from surefoot.engine.accounts import TurnedBack
-from surefoot.engine.effects.perform import perform
-from surefoot.engine.effects.record import RecordedStep
-from surefoot.engine.joining import within
-from surefoot.engine.loops import background_loop, running_loop
-from surefoot.engine.mode import Mode
-from surefoot.engine.scope import Scope, Surroundings, current
-from surefoot.engine.setup import Setup
-from surefoot.engine.threads import Errands, block_on, in_thread
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.journal.codec import comparable
+from surefoot.kernel import failures
+from surefoot.kernel.accounts import TurnedBack
+from surefoot.kernel.effects.perform import perform
+from surefoot.kernel.effects.record import RecordedStep
+from surefoot.kernel.joining import within
+from surefoot.kernel.loops import background_loop, running_loop
+from surefoot.kernel.mode import Mode
+from surefoot.kernel.scope import Scope, Surroundings, current
+from surefoot.kernel.setup import Setup
+from surefoot.kernel.threads import Errands, block_on, in_thread
 from surefoot.skills.ahead import expect_later_steps
 from surefoot.skills.entry import freeze
 from surefoot.skills.root import Root

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from surefoot.engine.conversation.replies import Offer, Wanted, usable_reply
-from surefoot.engine.effects.call import CallResult, call
-from surefoot.engine.effects.record import record
-from surefoot.engine.output import Output, output_for
-from surefoot.engine.scope import Scope
-from surefoot.engine.setup import Handoff
 from surefoot.errors import UsageError
 from surefoot.events import StallEvent, TextEvent
 from surefoot.guardrails.pipeline import as_streamed
 from surefoot.journal.codec import plain
+from surefoot.kernel.conversation.replies import Offer, Wanted, usable_reply
+from surefoot.kernel.effects.call import CallResult, call
+from surefoot.kernel.effects.record import record
+from surefoot.kernel.output import Output, output_for
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.setup import Handoff
 from surefoot.models import Model
 from surefoot.strategies.handoffs import HandedOver, check_removed, refuse_conflicts
 from surefoot.tools.tool import as_tool

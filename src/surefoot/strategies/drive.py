@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from surefoot.engine import guarding
-from surefoot.engine.conversation.agents import hand_over
-from surefoot.engine.conversation.replies import checked, is_out_of_turns
-from surefoot.engine.output import Output
-from surefoot.engine.scope import Scope
 from surefoot.errors import OutputValidationError
 from surefoot.events import TextEvent
+from surefoot.kernel import guarding
+from surefoot.kernel.conversation.agents import hand_over
+from surefoot.kernel.conversation.replies import checked, is_out_of_turns
+from surefoot.kernel.output import Output
+from surefoot.kernel.scope import Scope
 from surefoot.strategies.base import METHODS, Strategy, StrategyContext, category_of
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.loop import driving, last_word, limited, rounds

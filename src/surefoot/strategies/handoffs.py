@@ -6,8 +6,8 @@ once all the calls of its reply have their results.
 
 from functools import lru_cache
 
-from surefoot.engine.scope import Scope
-from surefoot.engine.setup import Setup
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.setup import Setup
 from surefoot.tools import Tool, tool_name, tool_with_schema
 from surefoot.types import PLANNING_TOOLS, ToolCall
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from surefoot.engine.output import Output, output_for
-from surefoot.engine.scope import Scope
+from surefoot.kernel.output import Output, output_for
+from surefoot.kernel.scope import Scope
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import DECOMPOSE, BadPlan, Plan
 from surefoot.types import Message, Reply, ToolCall, result_message

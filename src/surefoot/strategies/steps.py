@@ -8,13 +8,13 @@ import asyncio
 from functools import partial
 from graphlib import TopologicalSorter
 
-from surefoot.engine import failures, tracing
-from surefoot.engine.effects.record import record
-from surefoot.engine.output import TEXT
-from surefoot.engine.scope import Scope
 from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
 from surefoot.events import DecomposeEvent, PlanUpdateEvent, StepIntroEvent, StepIterationEvent, StepLeaveEvent
 from surefoot.guardrails import cut
+from surefoot.kernel import failures, tracing
+from surefoot.kernel.effects.record import record
+from surefoot.kernel.output import TEXT
+from surefoot.kernel.scope import Scope
 from surefoot.strategies.base import StrategyContext, _StrategyBase
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.loop import driving, last_word, rounds

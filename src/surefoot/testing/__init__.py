@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from surefoot.agent.history import captures
-from surefoot.engine import start
-from surefoot.engine.execution import Execution
-from surefoot.engine.invocation import Invocation, is_runnable, runnable_of
-from surefoot.engine.mode import Mode
 from surefoot.errors import UsageError
 from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.journal.export import read_export
+from surefoot.kernel import start
+from surefoot.kernel.execution import Execution
+from surefoot.kernel.invocation import Invocation, is_runnable, runnable_of
+from surefoot.kernel.mode import Mode
 from surefoot.models import block_requests as block_model_requests
 from surefoot.testing.models import FunctionModel, TestModel
 from surefoot.types import Message

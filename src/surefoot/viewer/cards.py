@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Literal, TypedDict
 
-from surefoot.engine.slot import as_pending
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.pending import PendingItem
+from surefoot.kernel.slot import as_pending
 from surefoot.types import Json
 
 # What an item waits for. The last two need no person.

@@ -4,15 +4,15 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from surefoot.engine import closing, failures, start
-from surefoot.engine.execution import Execution, Outage
-from surefoot.engine.invocation import Invocation, Runnable, runnable_of
-from surefoot.engine.setup import Setup
 from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal
 from surefoot.journal.queue import Stop
 from surefoot.journal.store import StoredRun
 from surefoot.journal.values import SUBMITTED
+from surefoot.kernel import closing, failures, start
+from surefoot.kernel.execution import Execution, Outage
+from surefoot.kernel.invocation import Invocation, Runnable, runnable_of
+from surefoot.kernel.setup import Setup
 from surefoot.runs.deps import DepsMaker
 from surefoot.worker.submission import unpack
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-from surefoot.engine.execution import Outage
 from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, SurefootError
 from surefoot.journal import Journal, queue
 from surefoot.journal import owner as owners
@@ -18,6 +17,7 @@ from surefoot.journal.connection import Connection
 from surefoot.journal.queue import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.journal.watching import Poller
+from surefoot.kernel.execution import Outage
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import can_go_on
 from surefoot.worker.attempt import Attempt

@@ -14,7 +14,6 @@ from typing import Any, Literal, TypedDict, get_args
 from surefoot.agent.options import invocation_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_budget, check_id, check_labels, new_run_id
-from surefoot.engine.invocation import Invocation, Runnable
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import GuardrailPipeline, resolve_guardrails
@@ -28,6 +27,7 @@ from surefoot.journal.entries import Entry
 from surefoot.journal.log import budget_entry
 from surefoot.journal.queue import Ticket
 from surefoot.journal.values import SUBMITTED, of_run
+from surefoot.kernel.invocation import Invocation, Runnable
 from surefoot.types import Json, ModelSettings, given_settings, well_formed
 
 IfBusy = Literal["queue", "reject", "interrupt"]

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from surefoot.agent.base import BaseAgent
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_count, check_id
-from surefoot.engine import counting
-from surefoot.engine.invocation import is_runnable, runnable_of
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal, queue
 from surefoot.journal.watching import Poller
+from surefoot.kernel import counting
+from surefoot.kernel.invocation import is_runnable, runnable_of
 from surefoot.runs.deps import DepsFactory, DepsMaker
 from surefoot.runs.following import result_of, until_done
 from surefoot.skills import Skill

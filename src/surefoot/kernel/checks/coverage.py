@@ -1,0 +1,92 @@
+"""What an approval covers: the values that the tool would get. A deploy may change those without a word."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from surefoot.errors import SurefootError
+from surefoot.journal.codec import comparable
+from surefoot.journal.pending import PendingItem
+from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.kernel.scope import Scope
+from surefoot.tools import mechanics_of
+from surefoot.types import Json
+
+
+def values_for(call: Proposal, arguments: Json) -> Json:
+    """As data. Raises if the arguments do not fit the tool."""
+    validate = mechanics_of(call.tool).validate
+    steady: Json = _where_equal(comparable(validate(arguments)), comparable(validate(arguments)))
+    return steady
+
+
+def _where_equal(first: Any, second: Any) -> Any:
+    """A default that is made anew each time, such as an id or the time, is no part of what a person approves."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {key: _where_equal(value, second.get(key)) for key, value in first.items()}
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return list(map(_where_equal, first, second))
+    return first if first == second else None
+
+
+def defaults_of(spec: Json) -> Json:
+    """Every default in a tool's schema. A nested model's are named `Model.field`."""
+    schema = spec["parameters"]
+    models = [("", schema), *((f"{name}.", model) for name, model in schema.get("$defs", {}).items())]
+    fields = ((prefix + name, field) for prefix, model in models for name, field in model.get("properties", {}).items())
+    return {name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field}
+
+
+def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
+    """Today's values for whatever would no longer be as it was shown. Raises if the call no longer fits the tool."""
+    scope = call.scope
+    shown = scope.unmask(item.arguments)
+    try:
+        values = values_for(call, shown)
+    except Exception:
+        if item.exact and approved == shown:
+            raise
+        values = None  # What was shown will not run: a person has edited it, or a guard has taken a secret out.
+    pairs: list[tuple[Json, Json]] = []
+    if item.values is not None and values is not None:
+        pairs.append((item.values, values))
+    if (defaults := _defaults_then(call, item)) is not None:
+        pairs.append((_left_to_default(defaults, approved), _left_to_default(defaults_of(call.tool.spec), approved)))
+    return {name: now.get(name) for then, now in pairs for name in _changed(scope, then, now)}
+
+
+async def check_server(call: Proposal) -> None:
+    """An MCP server fills in its own defaults, and may have been deployed while the call waited for its approval."""
+    if not (call.approval and (current_schema := mechanics_of(call.tool).current_schema)):
+        return
+    try:
+        both = (call.tool.spec, {"parameters": await current_schema()})
+    except SurefootError as error:
+        raise Refused(str(error)) from error
+    then, now = (_left_to_default(defaults_of(spec), call.arguments) for spec in both)
+    if changed := [name for name in then | now if name not in then or then[name] != now.get(name)]:
+        raise Refused(
+            f"The call is off: since it was approved, the server has changed the default of {', '.join(changed)}. "
+            "Call it again, and a person will decide anew."
+        )
+
+
+def _left_to_default(defaults: Json, arguments: Json) -> Json:
+    return {name: value for name, value in defaults.items() if name not in arguments}
+
+
+def _changed(scope: Scope, then: Json, now: Json) -> Iterator[str]:
+    """`then` has passed the guards of its day, which may have left in what today's take out."""
+    equal, masked = scope.execution.cursor.equal, scope.scrub(now)
+    for name in then | masked:
+        if name not in then or not any(name in each and equal(then[name], each[name]) for each in (masked, now)):
+            yield name
+
+
+def _defaults_then(call: Proposal, item: PendingItem) -> Json | None:
+    if item.defaults is not None:
+        return item.defaults
+    # Format 1 did not store them, but it has the schema that the model was shown.
+    execution = call.scope.execution
+    asks = execution.cursor.past[item.address.parent].effects("ask")
+    specs = (spec for ask in reversed(asks) for spec in execution.log.tools(ask.request) if spec["name"] == item.tool)
+    return next(map(defaults_of, specs), None)

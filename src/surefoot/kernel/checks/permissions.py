@@ -1,0 +1,17 @@
+"""Whether this agent may call the tool at all, and whether it may now."""
+
+from surefoot.kernel.checks.proposal import Proposal, Refused
+
+
+async def check(call: Proposal) -> None:
+    name = call.tool.name
+    if call.request.error:
+        raise Refused(call.request.error)
+    if call.scope.setup.forbids(name):
+        raise Refused(f"The tool {name} is not permitted.")
+
+
+async def check_enabled(call: Proposal) -> None:
+    tool, scope = call.tool, call.scope
+    if tool.enabled and not await scope.hook(tool.enabled, scope.context(call.slot.address)):
+        raise Refused(f"The tool {tool.name} is not available now.")

@@ -1,0 +1,25 @@
+"""A tool gets the real value for a placeholder that the model miscopied, or else does not run."""
+
+from surefoot.guardrails.vault import may_hold_placeholder
+from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.types import text_of
+
+
+async def check(call: Proposal) -> None:
+    scope = call.scope
+    if call.was_shown or not may_hold_placeholder(call.arguments):
+        return
+    if not any(guard.action == "mask" for guard in scope.setup.guards.scrubbers):
+        return
+
+    def is_quoted(text: str) -> bool:
+        given = (m for m in scope.transcript.messages if m["role"] in ("user", "tool") and not m.get("is_error"))
+        return any(text in text_of(message) for message in given)
+
+    mended = scope.execution.vault.mend(call.arguments, is_quoted)
+    if mended.unclear:
+        raise Refused(
+            f"It is not clear which value is meant by {', '.join(mended.unclear[:5])}. Copy the placeholder exactly "
+            "as you were given it. If you were given none, ask for the value."
+        )
+    call.arguments = mended.value

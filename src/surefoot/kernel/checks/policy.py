@@ -1,0 +1,17 @@
+"""What a ToolAccessPolicy says of a call's values, and of how often it is made."""
+
+from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.tools import rules_of
+
+
+async def check_values(call: Proposal) -> None:
+    for policy in call.scope.setup.policies():
+        if objection := rules_of(policy).objection(call.tool.name, call.arguments):
+            raise Refused(objection)
+
+
+async def check_rate(call: Proposal) -> None:
+    """It comes last, since it counts the call."""
+    for policy in call.scope.setup.policies():
+        if refusal := rules_of(policy).count_call(call.tool.name):
+            raise Refused(refusal)

@@ -1,0 +1,90 @@
+"""Once a run has read an outsider's text, that text must not be able to aim a tool."""
+
+from collections.abc import Iterator
+
+from surefoot.guardrails import cut
+from surefoot.guardrails.outsiders import marked
+from surefoot.guardrails.vault import Vault
+from surefoot.journal.log import RecordedEffect
+from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.kernel.provenance import Answered, mark_for
+from surefoot.kernel.slot import Slot
+from surefoot.tools import Tool, mechanics_of
+from surefoot.types import Message, Sealed, ToolCall
+
+_MOST_NAMED = 5
+
+
+def is_always_doubted(tool: Tool) -> bool:
+    """Whether no call of it can go ahead by itself. A sub-agent can, since its own calls are checked."""
+    return not (tool.targets or tool.readonly or mechanics_of(tool).wraps == "agent")
+
+
+async def check(call: Proposal) -> None:
+    scope = call.scope
+    if not (outsider := scope.execution.provenance.outsider):
+        return
+    if call.slot.attempts:  # It is entered again. Its arguments were judged, and no text read since has shaped them.
+        return
+    if is_always_doubted(call.tool):
+        doubts = [f"{call.tool.name} has a side effect, and declares no targets that could be checked."]
+    elif not call.tool.targets or not (doubts := await _doubts(call)):
+        return
+    more = [f"There are {len(doubts) - _MOST_NAMED} more."] * (len(doubts) > _MOST_NAMED)
+    reason = " ".join([f"The run has read an outsider's text, in {outsider}.", *doubts[:_MOST_NAMED], *more])
+    if any(setup.on_untrusted == "deny" for setup in scope.setup.binding()):
+        raise Refused(f"This call was not made. Tell the user, and try no other way. {reason}")
+    call.reasons.append(cut(reason, 4000))
+
+
+async def _doubts(call: Proposal) -> list[str]:
+    provenance, writer = call.scope.execution.provenance, call.scope.execution.writer
+    if provenance.summarised and writer:  # A summary vouches for nothing, but the messages behind it still do.
+        history = await writer.journal.conversation(provenance.summarised)
+        provenance.note_summarised(history.messages, call.scope.setup.tool_named, Vault(b"", history.values))
+    fields = {*_field_names(call.tool.spec["parameters"])}
+    return provenance.evidence().doubts(call.arguments, call.tool.targets, fields)
+
+
+def _field_names(schema: object) -> Iterator[str]:
+    """The keys that a tool's author chose. Any other key in a target is the model's, and is a target too."""
+    if isinstance(schema, dict):
+        yield from properties if isinstance(properties := schema.get("properties"), dict) else ()
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _field_names(part)
+
+
+def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
+    """Store a call's result with who wrote it: the tool, an outsider, or a model that the tool has asked."""
+    if tool and tool.untrusted and _has_run(slot, masked):
+        masked = marked(masked, mark_for(tool))
+    by_model = slot.execution.provenance.has_delegated(slot.address)
+    for effect in _recorded_beneath(slot):
+        by_model |= effect.kind == "ask" and not effect.address.in_aside
+    return slot.execution.seal(masked, "model" if by_model else "tool")
+
+
+def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed, *, is_served: bool) -> None:
+    """A call that is served from the journal stands for those of its sub-agents too, which are not gone through."""
+    execution = slot.execution
+    for effect in _recorded_beneath(slot) if is_served else ():
+        if effect.kind == "call" and effect.result and "message" in effect.result:
+            inner = execution.stored_message(effect.result["message"])
+            given = [effect.request["arguments"], effect.rewritten]
+            execution.provenance.note_call(
+                inner.digest, Answered(effect.name, None, given, inner, inner.origin, effect.attempts > 0)
+            )
+    rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)
+    given, has_run = [request.arguments, rewritten], _has_run(slot, result)
+    answered = Answered(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
+    execution.provenance.note_call(result.digest, answered)
+
+
+def _has_run(slot: Slot, result: Message | Sealed) -> bool:
+    """A result that a person or an evaluation supplied counts as the tool's own."""
+    return slot.attempts > 0 or not result.get("is_error")
+
+
+def _recorded_beneath(slot: Slot) -> list[RecordedEffect]:
+    past = slot.execution.cursor.past.get(slot.address)
+    return [node.effect for node in past.descendants() if node.effect] if past else []

@@ -1,0 +1,89 @@
+"""The course that a conversation took. It stands after a deploy, though today's limits would have led elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from surefoot.journal.address import Address
+from surefoot.journal.log import RecordedEffect
+from surefoot.kernel.effects.ask import Asked
+from surefoot.kernel.output import Output
+from surefoot.kernel.scope import Scope
+from surefoot.types import Json, text_of
+
+MISFIT = "That answer does not fit the schema: "
+_MISFIT_IN_FORMAT_1 = "That answer does not fit the schema: "
+
+
+def took_more_turns(scope: Scope) -> bool:
+    """The call that ends a run which is out of turns has no tools, and so does not count."""
+    upcoming = scope.upcoming_ask()
+    return bool(upcoming and upcoming.stands and "tools" in upcoming.request)
+
+
+def asked_again(scope: Scope, address: Address) -> RecordedEffect | None:
+    """The recorded request by which the engine followed up the one at `address`, which failed or was sent back."""
+    earlier, upcoming = scope.execution.cursor.standing(address), scope.upcoming_ask()
+    if not (earlier and upcoming):
+        return None
+    return (
+        upcoming if (_seems_to_follow(scope, earlier, upcoming) if upcoming.again is None else upcoming.again) else None
+    )
+
+
+def _seems_to_follow(scope: Scope, earlier: RecordedEffect, upcoming: RecordedEffect) -> bool:
+    """Format 1 does not say."""
+    execution = scope.execution
+    first, second = (execution.log.messages(effect.request) for effect in (earlier, upcoming))
+    if earlier.error:
+        is_next = upcoming.address.number == (earlier.address.number or 0) + 1
+        return earlier.agent != upcoming.agent or (is_next and first == second)
+    verdicts = (child.values("invalid") for child in execution.cursor.past[earlier.address].children.values())
+    return any(verdicts) or text_of(second[-1]).startswith(_MISFIT_IN_FORMAT_1)
+
+
+def feedback_on(scope: Scope, address: Address) -> str | None:
+    """What the model was told was wrong with the reply at `address`."""
+    if (following := asked_again(scope, address)) is None:
+        return None
+    return scope.unmask(text_of(scope.execution.log.messages(following.request)[-1]))
+
+
+def expect_what_followed(scope: Scope, answer: RecordedEffect) -> None:
+    """An answer that today's output type refuses may be asked for again, though the run had gone on from it."""
+    execution = scope.execution
+    if not (execution.accounts.are_settled or scope.upcoming_ask()):
+        later = [address for address, node in execution.cursor.past.items() if node.began_at > answer.started_at]
+        execution.accounts.expect(answer.address, later)
+
+
+def may_ask_again(scope: Scope, asked: Asked) -> bool:
+    """Whether an empty reply is followed up. One that was taken for an answer at the time still is."""
+    if asked.recorded is None:
+        return True
+    past, address = scope.execution.cursor.past, asked.recorded.address
+    later = [ask for ask in past[address.parent].effects("ask") if ask.request.get("after") == address]
+    return any(ask.again for ask in later) or (asked.recorded.again is not None and not later)
+
+
+def as_described_then(
+    scope: Scope, address: Address, tools: Sequence[Json], output: Output
+) -> tuple[Sequence[Json], Output]:
+    """Format 1 left some of an author's descriptions out of a request. Its recordings must still replay."""
+    log = scope.execution.log
+    past = log.effects.get(address)
+    if not (past and past.stands and past.again is None and scope.execution.mode.is_replay):
+        return tools, output
+    then = [list(log.tools(past.request)), past.request.get("output")]
+    is_same = _only_says_more([list(tools), output.spec], then)
+    return (log.tools(past.request), replace(output, spec=past.request.get("output"))) if is_same else (tools, output)
+
+
+def _only_says_more(now: object, then: object) -> bool:
+    if isinstance(now, list) and isinstance(then, list):
+        return len(now) == len(then) and all(map(_only_says_more, now, then))
+    if not (isinstance(now, dict) and isinstance(then, dict)):
+        return now == then
+    keys = now.keys() | then.keys()
+    if isinstance(text := now.get("description"), str) and isinstance(earlier := then.get("description", ""), str):
+        keys -= {"description"} if set(earlier.splitlines()) - {""} <= set(text.splitlines()) else set()
+    return all(key in now and key in then and _only_says_more(now[key], then[key]) for key in keys)

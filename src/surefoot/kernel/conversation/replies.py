@@ -1,0 +1,208 @@
+"""Asking until there is a usable reply: through a full window, failed calls, discarded replies and invalid output."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from surefoot.callbacks import resolved
+from surefoot.errors import ContextWindowExceededError, ModelRetry, OutputValidationError
+from surefoot.events import ModelCallEvent, RetryEvent, TextEvent
+from surefoot.guardrails import GuardrailPipeline
+from surefoot.journal.address import Address
+from surefoot.kernel import failures, guarding
+from surefoot.kernel.conversation import agents, compaction, past, sources
+from surefoot.kernel.effects.ask import Asked, AskEffect, recorded_ids
+from surefoot.kernel.effects.perform import perform
+from surefoot.kernel.effects.record import Record, record
+from surefoot.kernel.output import TEXT, Output, output_for
+from surefoot.kernel.scope import Scope, Shared
+from surefoot.kernel.setup import Setup
+from surefoot.models import resolve_model
+from surefoot.types import Json, Message, Reply, Sealed
+
+Offer = Callable[[], Sequence[Json]]  # A function, because a fallback brings its own tools.
+
+_EMPTY = "Your reply was empty. Give your answer."
+_CUT = "That answer was cut off at the output limit. Answer again, more briefly, with only the JSON."
+
+
+class OutOfTurns(BaseException):
+    """Unwinds a strategy that has had `max_turns` replies."""
+
+
+@dataclass(slots=True)
+class Wanted:
+    """What makes a reply usable."""
+
+    tools: Offer | None = None
+    output: Output = TEXT
+    counts_turns: bool = False  # `max_turns` applies.
+    compacts: bool = True
+    # Text that was cut off at the output limit is an error, except for a caller that marks it as that for its own.
+    marks_cut_text: bool = False
+
+
+def is_out_of_turns(scope: Scope) -> bool:
+    first, own = scope.setup.binding()[0], scope.turns - scope.turns_before_handoff
+    return (scope.turns >= first.max_turns or own >= scope.setup.max_turns) and not past.took_more_turns(scope)
+
+
+async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) -> Asked:
+    """A reply that calls tools or is a valid answer. What had to be said to the model is added to `messages`."""
+    rejected, again, was_empty, counts_turns = 0, False, False, wanted.counts_turns
+    too_long: ContextWindowExceededError | None = None
+    while True:
+        if counts_turns and not rejected and is_out_of_turns(scope):
+            raise OutOfTurns
+        await agents.follow_fallback(scope)
+        address = scope.place("ask")
+        try:
+            asked = await _ask(scope, address, messages, wanted, too_long, again)
+        except Exception as error:
+            again, is_own = True, failures.culprits(error) == [address]
+            too_long = error if wanted.compacts and is_own and isinstance(error, ContextWindowExceededError) else None
+            if too_long or await agents.recover(scope, error, past.asked_again(scope, address)):
+                continue
+            raise
+        again, too_long, reply = True, None, asked.reply
+        scope.turns += 1
+        scope.shared.turns += 1
+        is_empty = not (wanted.output.spec or reply.text.strip() or reply.tool_calls or reply.finish == "length")
+        if reply.tool_calls and wanted.tools is None:  # Nobody is there to run them.
+            reply = asked.reply = replace(reply, tool_calls=[], provider_data=None)
+
+        feedback = asked.discarded
+        asks_for_more = is_empty and not was_empty and feedback is None and past.may_ask_again(scope, asked)
+        if asks_for_more:
+            feedback, was_empty = _EMPTY, True
+        elif feedback is None and not reply.tool_calls:
+            feedback = past.feedback_on(scope, address) or await _validate(scope, address, asked, wanted)
+            if feedback is not None and asked.recorded:
+                past.expect_what_followed(scope, asked.recorded)
+        if scope.handlers or scope.readers:
+            await _tell_of_reply(scope, address, asked, feedback)
+        if feedback is None:
+            return asked
+
+        if asks_for_more:
+            counts_turns = False
+        elif asked.discarded is None or not counts_turns:
+            rejected += 1
+            if rejected > scope.setup.max_retries:
+                await _give_up(scope, address, f"No valid output in {rejected} tries. {feedback}", reply)
+                rejected, counts_turns = 0, False
+        if asked.discarded is None and not asks_for_more:
+            scope.shared.retry_count += 1
+            messages.append(reply.message)
+        correction = scope.transcript.masked({"role": "user", "content": feedback}, "engine")
+        correction.correction = True
+        messages.append(scope.transcript.with_real_values(correction))
+
+
+async def _tell_of_reply(scope: Scope, address: Address, asked: Asked, feedback: str | None) -> None:
+    ids, past = (scope.execution.run_id, scope.path), asked.recorded
+    if past is None:
+        if feedback is not None:
+            await scope.emit(RetryEvent(*ids, feedback))
+        await scope.emit(ModelCallEvent(*ids, scope.setup.model.id, asked.reply.usage, asked.cost), address)
+    elif scope.followers_missed("model_call", address):
+        if feedback is None and asked.reply.text and scope.hears("text"):
+            scope.publish(TextEvent(*ids, asked.reply.text))
+        scope.publish(ModelCallEvent(*ids, past.name, asked.reply.usage, past.cost), address)
+
+
+async def _ask(
+    scope: Scope, address: Address, messages: list[Message], wanted: Wanted, too_long: Exception | None, again: bool
+) -> Asked:
+    execution, transcript = scope.execution, scope.transcript
+    if standing := execution.cursor.standing(address):
+        transcript.follow(messages, recorded_ids(scope, standing))
+    elif execution.mode.past_stands:
+        await execution.go_live(address, "harmless")  # Before any guard is troubled.
+        transcript.stop_following()
+    if scope.setup.sources and wanted.tools:
+        await sources.refresh(scope, address)
+    offered = wanted.tools() if wanted.tools else ()
+    if (
+        scope.setup.has_switched_tools
+        and offered
+        and not (standing and address.aside("enabled") not in execution.cursor.past)
+    ):
+        off = await record(scope.at(address.aside("enabled")), "disabled", partial(_disabled, scope))
+        offered = [spec for spec in offered if spec["name"] not in off]
+    sealed = await guarding.seal(scope, messages, address)
+    shown = await compaction.fit(scope, address, sealed, bool(too_long), consult) if wanted.compacts else sealed
+    if shown is None:
+        assert too_long
+        raise too_long
+    offered, output = past.as_described_then(scope, address, offered, wanted.output)
+    effect = AskEffect(scope, _without_blank_instructions(shown), offered, output, again=again)
+    return await perform(scope, effect, address)
+
+
+async def _disabled(scope: Scope) -> list[str]:
+    tools = scope.setup.tools.values()
+    return [tool.name for tool in tools if tool.enabled and not await resolved(tool.enabled(scope.context()))]
+
+
+async def _give_up(scope: Scope, address: Address, why: str, reply: Reply) -> None:
+    """Raise, unless the agent's retries or its fallback allow another go."""
+    error = OutputValidationError(why, reply.text)
+    failures.blame(error, address)
+    if not await agents.recover(scope, error, past.asked_again(scope, address)):
+        raise error
+
+
+async def consult(scope: Scope, messages: list[Message], llm: Any = None, output_type: Any = None) -> Reply:
+    """A question of the engine's own. It is masked, budgeted and journaled, but no part of the conversation."""
+    guards = GuardrailPipeline(list(scope.setup.guards.scrubbers))
+    aside = scope.at(scope.place("question"))
+    aside.setup = Setup(scope.setup.name, resolve_model(llm) if llm else scope.setup.model, guards)
+    aside.shared, aside.transcript = Shared(consult, scope.shared.labels, scope.budgets), scope.transcript.aside(guards)
+    aside.handlers, aside.readers, aside.failures = {}, (), 0
+    return (await usable_reply(aside, list(messages), Wanted(output=output_for(output_type), compacts=False))).reply
+
+
+async def checked(scope: Scope, text: str, output: Output) -> tuple[Any, str | None]:
+    """The value of an answer, or else what to tell the model."""
+    try:
+        value = output.parse(text)
+    except ValueError as error:
+        return None, f"{past.MISFIT}{error}\nAnswer again, with only the corrected JSON."
+    try:
+        for validate in output.validators:
+            value = await scope.inside(partial(validate, scope.context(), value))
+    except ModelRetry as retry:
+        return None, retry.message
+    return value, None
+
+
+async def _validate(scope: Scope, address: Address, asked: Asked, wanted: Wanted) -> str | None:
+    """Set `reply.output`, or return feedback. A validator may decide otherwise next time, so a refusal is recorded."""
+    reply, output = asked.reply, wanted.output
+    if reply.finish == "length" and output.adapter:  # Whatever looks like a value in it may be half of one, or a draft.
+        return (await checked(scope, reply.text, replace(output, validators=())))[1] or _CUT
+    if reply.finish == "length" and not wanted.marks_cut_text:
+        error = OutputValidationError(f"The answer of {scope.setup.name} was cut off. Raise max_tokens.", reply.text)
+        failures.blame(error, address)
+        raise error
+    if not output.validators:
+        reply.output, feedback = await checked(scope, reply.text, output)
+        return feedback
+    # An answer that is asked for again is judged again, so each has a scope of its own.
+    sealed = scope.transcript.sealed_form(reply.message)
+    if sealed and asked.recorded and asked.recorded.result:  # A new guard may have masked it again since.
+        sealed = scope.execution.stored_message(asked.recorded.result["message"])
+    judging = scope.at(address.validators_of(sealed.digest if sealed else ""))
+    verdict = judging.place("record")
+    feedback = None
+    if verdict not in scope.execution.log.effects:
+        reply.output, feedback = await checked(judging, reply.text, output)
+        if feedback is None:
+            return None
+    return await perform(judging, Record("invalid", lambda: feedback), verdict)  # type: ignore[no-any-return]
+
+
+def _without_blank_instructions(messages: list[Sealed]) -> list[Sealed]:
+    return messages[1:] if messages and messages[0]["role"] == "system" and not messages[0]["content"] else messages

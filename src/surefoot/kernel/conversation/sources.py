@@ -1,0 +1,68 @@
+"""The tools of an agent's MCP servers: listed when it starts, and again before each later request."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from surefoot.errors import UsageError
+from surefoot.journal.address import Address
+from surefoot.kernel.effects.record import record
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.setup import Setup, add_tool
+from surefoot.tools import ToolSource
+from surefoot.types import Json
+
+_log = logging.getLogger("surefoot.tools")
+
+
+async def load(scope: Scope) -> None:
+    setup, listed = scope.setup, {}
+    tools = dict(setup.tools)
+    scope.shared.held = held = scope.shared.held or AsyncExitStack()
+    for key, source in _by_key(setup).items():
+        await held.enter_async_context(source.hold())
+        listed[key] = await record(scope, "tools", source.describe, source=source.identity)
+        for description in listed[key]:
+            add_tool(tools, source.tool(description))
+    scope.setup = replace(setup, tools=tools, listed=listed, from_sources=frozenset(tools.keys() - setup.tools.keys()))
+
+
+async def refresh(scope: Scope, ask: Address) -> None:
+    """Take up what has changed before the request at `ask`. Only a change is recorded."""
+    execution, setup, aside = scope.execution, scope.setup, ask.aside("tools")
+    sources, changed = _by_key(setup), {}
+    if aside not in execution.cursor.past:
+        past = execution.log.effects.get(ask)
+        if execution.mode.is_offline or not scope.shared.turns or (past and past.stands):
+            return
+        now = await asyncio.gather(*(source.describe_again() for source in sources.values()))
+        changed = {key: new for key, new in zip(sources, now, strict=True) if new not in (None, setup.listed[key])}
+        if not changed:
+            return
+    listed: dict[str, list[Json]] = {**setup.listed, **await record(scope.at(aside), "tools", lambda: changed)}
+
+    tools = {name: tool for name, tool in setup.tools.items() if name not in setup.from_sources}
+    own = frozenset(tools)
+    made = [
+        (source.tool(item), item not in setup.listed[key]) for key, source in sources.items() for item in listed[key]
+    ]
+    # The new ones come last, so that none can take the name of a tool that the model already knows.
+    for tool, _ in sorted(made, key=lambda pair: pair[1]):
+        try:
+            add_tool(tools, tool)
+        except UsageError as clash:
+            _log.warning("A tool that an MCP server has added is left out. %s", clash)
+    scope.setup = replace(setup, tools=tools, listed=listed, from_sources=frozenset(tools.keys() - own))
+    scope.setup.offer_permitted_tools()
+
+
+def _by_key(setup: Setup) -> dict[str, ToolSource]:
+    """A key stays the same when a deploy adds another source."""
+    seen: Counter[str] = Counter()
+    keyed = {}
+    for source in setup.sources:
+        seen[source.identity] += 1
+        keyed[f"source_{source.identity}_{seen[source.identity]}"] = source
+    return keyed

@@ -1,0 +1,39 @@
+"""Making sure, before any request, that a run has the labels that its Budgets and Limits count by."""
+
+from collections.abc import Sequence
+
+from surefoot.config import setting
+from surefoot.errors import UsageError
+from surefoot.kernel.invocation import Startable, reachable_from
+from surefoot.kernel.scope import Scope
+from surefoot.kernel.setup import Setup
+from surefoot.limits import Budget, budget, limit
+from surefoot.limits.rule import Labels, Rule
+from surefoot.tools import limited
+
+
+async def check_labels(scope: Scope) -> None:
+    """This covers the fallbacks and sub-agents that are known beforehand, since any of them may be needed."""
+    if scope.execution.is_counted:
+        for rule in _checked_rules(scope.setup, scope.budgets, scope.shared.labels):
+            await rule.most(scope.shared.labels)  # A function of the labels may need more of them.
+
+
+def check_beforehand(runnable: Startable, labels: Labels) -> None:
+    """The same for a run that is not under way. It calls none of the user's functions."""
+    try:
+        setup = runnable.setup()
+    except UsageError:  # Its model may be set only where it runs.
+        return
+    _checked_rules(setup, setting("budgets", ()), labels)
+
+
+def _checked_rules(first: Setup, around: Sequence[Budget], labels: Labels) -> list[Rule]:
+    setups = list(reachable_from(first))
+    budgets = dict.fromkeys([*around, *(each for setup in setups for each in setup.budgets)])
+    rules = [budget.check_labels(each, labels) for each in budgets]
+    for setup in setups:
+        for tool in setup.tools.values():
+            if tool.limits and not setup.forbids(tool.name):
+                rules += [limit.check_labels(each, limited(tool), labels) for each in tool.limits]
+    return rules

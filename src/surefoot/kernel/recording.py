@@ -1,0 +1,158 @@
+"""Storing a submitted run's events for its followers, each once, however many executions go through the run."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from dataclasses import fields
+from functools import partial
+
+from surefoot.errors import SurefootError
+from surefoot.events import Event, TextEvent
+from surefoot.guardrails.masking import MaskingFilter
+from surefoot.guardrails.pipeline import GuardrailPipeline
+from surefoot.guardrails.scrubbing import scrub
+from surefoot.journal import events
+from surefoot.journal.address import Address
+from surefoot.journal.codec import comparable
+from surefoot.journal.events import StoredEvent
+from surefoot.journal.values import SUBMITTED
+from surefoot.journal.watching import Poller
+from surefoot.kernel import failures
+from surefoot.kernel.execution import Execution
+from surefoot.kernel.scope import Scope, current
+from surefoot.types import Json
+
+COALESCE = 0.05  # After a reply's first piece, its text is stored at most this often, in seconds.
+_NOT_STORED = ("paused", "result", "partial")
+_ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
+# These are told inside a record, which a crash may leave to be made again.
+_TOLD_IN_A_RECORD = ("decompose", "step_intro", "step_iteration", "step_leave", "stall")
+
+
+async def attach(execution: Execution) -> None:
+    """Have the run's events stored if it was submitted, whether a worker has it now or it is resumed by hand."""
+    given, writer = execution.log.input, execution.writer
+    if writer and execution.log.was_submitted:
+        read = partial(events.after, run_id=execution.run_id, event_id=0)
+        earlier = [] if given["kind"] == SUBMITTED else await writer.journal.db.read(read)
+        execution.recorder = EventRecorder(execution, earlier)
+
+
+class _Reply:
+    """The text of one scope that has yet to be stored."""
+
+    def __init__(self, masking: MaskingFilter) -> None:
+        self.masking, self.pieces, self.has_begun = masking, list[str](), False
+
+
+class EventRecorder:
+    def __init__(self, execution: Execution, earlier: list[StoredEvent]) -> None:
+        assert execution.writer
+        self._writer, self._vault, self._save_values = execution.writer, execution.vault, execution.save_values
+        self._count = 0
+        self._replies: dict[str, _Reply] = {}
+        self._shapes: dict[str, str] = {}
+        self._told: Counter[str] = Counter()
+        self._timer: asyncio.TimerHandle | None = None
+        self._announcing: asyncio.Task[None] | None = None
+        self._keys = {event.data["key"] for event in earlier if "key" in event.data}
+        self._void_what_was_cut_off(earlier)
+
+    def expect_typed(self, scope: str, *, wrapped: bool) -> None:
+        """The next reply may be a typed answer. Followers make its `partial` events from its text, which is masked."""
+        self._shapes[scope] = "wrapped" if wrapped else "object"
+
+    def has(self, kind: str, about: Address) -> bool:
+        return f"{kind} {about}" in self._keys
+
+    def add(self, event: Event, guards: GuardrailPipeline, about: Address | None) -> None:
+        if isinstance(event, TextEvent) and about is None:
+            self._add_text(event, guards)
+        elif event.type not in _NOT_STORED and (key := self._key(event.type, about)) not in self._keys:
+            if event.type == "retry":
+                self._replies.pop(event.scope, None)  # What is void and has not been stored never needs to be.
+            elif event.type in ("model_call", "text"):
+                self._store_text(event.scope, to_the_end=True)
+                self._shapes.pop(event.scope, None)
+            given = {f.name: _as_data(getattr(event, f.name)) for f in fields(event) if f.name not in ("run_id", "id")}
+            masked = {name: scrub(guards, self._vault, value) for name, value in given.items()}
+            self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
+            self._keys.update([key] if key else [])
+
+    def close(self) -> None:
+        """Text that is left now belongs to a reply that never ended, which no guard has judged whole."""
+        self._replies.clear()
+        if self._timer:
+            self._timer.cancel()
+
+    def _key(self, kind: str, about: Address | None) -> str | None:
+        """What names an event in every pass over the run. None for one that only happens live."""
+        if kind in _TOLD_IN_A_RECORD and isinstance(record := current.get(), Scope):
+            about = record.address
+        if about is None:
+            return None
+        key = f"{kind} {about}"
+        if kind in _ONE_FOR_EACH_EFFECT:
+            return key
+        self._told[key] += 1
+        return f"{key} {self._told[key]}"
+
+    def _void_what_was_cut_off(self, earlier: list[StoredEvent]) -> None:
+        """The reply is asked for again, or served whole from the journal."""
+        unsettled: dict[str, list[str | None]] = {}
+        for event in earlier:
+            if event.data["type"] == "text":
+                unsettled.setdefault(event.data["scope"], []).append(event.data.get("key"))
+            elif event.data["type"] in ("model_call", "retry"):
+                unsettled.pop(event.data["scope"], None)
+        for scope, keys in unsettled.items():
+            if None in keys:
+                self._keys -= set(keys)
+                self._store({"type": "retry", "scope": scope, "reason": "The worker stopped in the middle of a reply."})
+
+    def _add_text(self, event: TextEvent, guards: GuardrailPipeline) -> None:
+        if (reply := self._replies.get(event.scope)) is None:
+            reply = self._replies[event.scope] = _Reply(MaskingFilter(guards, self._vault))
+        reply.pieces.append(event.text)
+        if reply.has_begun:
+            self._timer = self._timer or asyncio.get_running_loop().call_later(COALESCE, self._store_all_text)
+        else:
+            self._store_text(event.scope)
+
+    def _store_all_text(self) -> None:
+        self._timer = None
+        for scope in self._replies:
+            self._store_text(scope)
+
+    def _store_text(self, scope: str, *, to_the_end: bool = False) -> None:
+        if (reply := self._replies.get(scope)) is None:
+            return
+        text, reply.pieces = reply.masking.feed("".join(reply.pieces)), []
+        if to_the_end:
+            text += self._replies.pop(scope).masking.flush()
+        if text:
+            reply.has_begun = True
+            shape = {"shape": self._shapes[scope]} if scope in self._shapes else {}
+            self._store({"type": "text", "scope": scope, "text": text, **shape})
+
+    def _store(self, data: Json) -> None:
+        writer = self._writer
+        self._save_values()
+        self._count += 1
+        events.append(writer, self._count, data)
+        if self._announcing is None and Poller.is_following(writer.journal, writer.row.id):
+            self._announcing = asyncio.create_task(self._announce())
+
+    async def _announce(self) -> None:
+        """A follower in this process need not wait for the next poll."""
+        announced = 0
+        with suppress(SurefootError):
+            while announced < self._count:
+                announced = self._count
+                await self._writer.flush()
+                Poller.hurry(self._writer.journal, self._writer.row.id)
+        self._announcing = None
+
+
+def _as_data(value: object) -> object:
+    return failures.describe(value) if isinstance(value, BaseException) else comparable(value)

@@ -1,0 +1,66 @@
+"""What one attempt at an effect holds of shared budgets or limits.
+
+It is taken in the commit that writes `started`, and settled in the one that writes the outcome, so no crash can part a
+count from its entry. Whatever is never settled stays counted.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from surefoot.journal import counters
+from surefoot.journal.counters import Claim, Counts, Holder
+from surefoot.journal.entries import EffectEntry
+from surefoot.journal.log import Spend
+from surefoot.journal.writes import Condition
+from surefoot.kernel.execution import Execution
+from surefoot.limits.values import to_dollars
+
+
+class Reservation:
+    def __init__(self, execution: Execution, effect: str, claims: Sequence[Claim]) -> None:
+        assert execution.writer
+        self._execution, self._writer, self._claims = execution, execution.writer, claims
+        self._holder = Holder(execution.run_id, effect, execution.writer.row.owner)
+        self._ids = [claim.counter.id for claim in claims]
+        self._taking: Condition | None = None
+        self.has_acted = True  # If this is false when a call's outcome is written, its count is given back.
+
+    @property
+    def is_taken(self) -> bool:
+        """After a flush: whether there was room, and `started` was written."""
+        return bool(self._taking and self._taking.met)
+
+    def write(self, entry: EffectEntry) -> bool:
+        """Write an entry of the effect, with what it means for the counters. Says whether that ends the reservation."""
+        execution, holder, claims = self._execution, self._holder, self._claims
+        if entry["type"] == "started":
+            locks = [name for claim in claims for name in (claim.counter.id, *claim.counter.merged)]
+            self._taking = execution.write_if(entry, lambda counts: counts.reserve(holder, claims), locks)
+            return False
+        if entry["type"] == "withdrawn":
+            execution.write_if(entry, self._give_back_if_taken, self._ids)
+        elif "spend" in entry:
+            execution.write_if(entry, partial(self._settle, Spend(*entry["spend"])), self._ids, outcome=True)
+        elif entry["type"] == "lost":
+            execution.write(entry, outcome=True)
+            self.leave_in_doubt()
+        elif self.has_acted:
+            execution.write(entry, outcome=True)
+            self._writer.queue(lambda db: counters.keep(db, holder, self._ids), survives="takeover")
+        else:
+            execution.write_if(entry, self._give_back_if_taken, self._ids, outcome=True)
+        return True
+
+    def leave_in_doubt(self) -> None:
+        """The call has stopped with no outcome. It stays counted, and nobody waits for it."""
+        self._writer.queue(lambda db: counters.leave_in_doubt(db, self._holder, self._ids), survives="takeover")
+
+    def _settle(self, spend: Spend, counts: Counts) -> bool:
+        counts.settle(self._holder, self._claims, to_dollars(spend.charged))
+        return True
+
+    def _give_back_if_taken(self, counts: Counts) -> bool:
+        """If the wait for its commit was cut off, `started` may not have been written. Then nothing follows it."""
+        if self.is_taken:
+            counts.give_back(self._holder)
+        return self.is_taken

@@ -1,0 +1,168 @@
+"""A scope's messages. Users' code holds them with real values; each is guarded, hashed and stored once."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails.scrubbing import scrub_message
+from surefoot.guardrails.vault import Vault
+from surefoot.journal.address import ROOT, Address
+from surefoot.journal.entries import Request
+from surefoot.kernel.execution import Execution
+from surefoot.types import Json, Message, Origin, Sealed, copied
+
+
+@dataclass(slots=True)
+class LastRequest:
+    """What was last sent. The next request usually only adds to it."""
+
+    address: Address = ROOT
+    ids: list[str] = field(default_factory=list)
+    model: str = ""
+    options: Request | None = None  # Its tools, output type and settings.
+    tokens: int = 0  # What the provider counted for it, if it said.
+    unseen: int = 0  # Output tokens that may come back as reasoning with fewer bytes than tokens.
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    replaced: list[Sealed]
+    replacement: list[Sealed]
+
+
+@dataclass(slots=True)
+class _Guarded:
+    message: Message  # Held so that no other object can come to have its id.
+    as_guarded: object  # A copy, to notice if it has been edited since.
+    sealed: Sealed
+
+
+@dataclass(slots=True, eq=False)
+class Transcript:
+    execution: Execution
+    guards: GuardrailPipeline
+    messages: list[Message] = field(default_factory=list)
+    task: Message | None = None  # The message that compaction must keep.
+    system: Message | None = None  # The first message, for which `instructions` is sent: a fallback has its own.
+    instructions: Sealed | None = None
+    last: LastRequest = field(default_factory=LastRequest)
+    options: tuple[object, Request] | None = None  # Tools, output type and settings, and how a request names them.
+    summary: Summary | None = None
+    # Users' code may pass any list of plain dicts, so a message is known by its identity.
+    _guarded: dict[int, _Guarded] = field(default_factory=dict)
+    _provisional: tuple[int, ...] = ()
+    # The list that was last sealed, as copies and sealed. Neither is ever changed in place.
+    _seen: list[object] = field(default_factory=list)
+    _sealed: list[Sealed] = field(default_factory=list)
+
+    def branch(self, messages: list[Message]) -> "Transcript":
+        """For a plan step, which goes on from here by itself."""
+        return replace(self, messages=messages)
+
+    def aside(self, guards: GuardrailPipeline) -> "Transcript":
+        """For a question of the engine's own, which may quote messages that have been guarded here."""
+        return Transcript(self.execution, guards, _guarded=self._guarded)
+
+    def with_real_values(self, sealed: Sealed, sent_as: Sealed | None = None) -> Message:
+        """A guarded message for users' code. As long as it is not edited, it will be sent as it is, or as `sent_as`."""
+        vault = self.execution.vault
+        message = unmasked(vault, sealed)
+        self._guarded[id(message)] = _Guarded(message, copied(message) if vault.values else sealed, sent_as or sealed)
+        return message
+
+    def masked(self, message: Any, origin: Origin | None) -> Sealed:
+        """Hide what the privacy guards would, without letting any guard judge the message."""
+        return self.execution.seal(scrub_message(self.guards, self.execution.vault, copied(message)), origin)
+
+    def already_judged(self, message: Any, origin: Origin | None = "engine") -> Message:
+        """For a message that is made of our own words, and of text that has passed the guards before."""
+        return self.with_real_values(self.masked(message, origin))
+
+    def recorded(self, sealed: Sealed) -> Message:
+        """A stored message for users' code, with the values that it had then. Its calls must run as they were asked."""
+        return self.with_real_values(sealed, self.fit_to_leave(sealed))
+
+    def fit_to_leave(self, stored: Sealed) -> Sealed:
+        """A deploy may have added a privacy guard since the message was stored."""
+        return self.masked_again(stored) if self.execution.mode.past_stands else stored
+
+    def masked_again(self, sealed: Sealed) -> Sealed:
+        is_reply = sealed["role"] == "assistant"
+        masked: object = scrub_message(self.guards, self.execution.vault, cast(Message, sealed), is_reply=is_reply)
+        return sealed if masked == sealed else self.execution.seal(masked, sealed.origin)
+
+    def sealed_form(self, message: Message | None) -> Sealed | None:
+        """A message as the guards left it, if they have seen it as it is now."""
+        entry = self._guarded.get(id(message))
+        return entry.sealed if entry and entry.as_guarded == message else None
+
+    def sent_start(self) -> list[Sealed]:
+        """The first of `messages` as they were last sent, if none has been edited since. They are compared at once."""
+        return self._sealed[: self.known_start(self.messages)]
+
+    def unguarded(self, messages: list[Message], known: int | None = None) -> list[Message]:
+        """`known` is their `known_start`, if that is at hand."""
+        known = self.known_start(messages) if known is None else known
+        return [message for message in messages[known:] if self.sealed_form(message) is None]
+
+    def note_guarded(self, message: Message, sealed: Sealed) -> None:
+        self._guarded[id(message)] = _Guarded(message, copied(message), sealed)
+
+    def sealed(self, messages: list[Message], known: int = 0) -> list[Sealed]:
+        """What is sent for these messages, none of which may be `unguarded`. `known` is their `known_start`."""
+        seen, sealed = self._seen[:known], self._sealed[:known]
+        for message in messages[known:]:
+            entry = self._guarded[id(message)]
+            seen.append(entry.as_guarded)
+            sealed.append(entry.sealed)
+        self._seen, self._sealed = seen, sealed
+        if self.instructions and messages and messages[0] == self.system:
+            self._sealed[0] = self.instructions
+        return self._sealed
+
+    def known_start(self, messages: list[Message]) -> int:
+        """How many of the first messages are just as they were when a list was last sealed."""
+        return len(self._seen) if messages[: len(self._seen)] == self._seen else 0
+
+    def follow(self, messages: list[Message], ids: list[str]) -> None:
+        """These messages were once sent as those with the `ids`. That stands, so no guard judges them again."""
+        sent = {id(message): name for message, name in zip(reversed(messages), reversed(ids), strict=False)}
+        for message in self.unguarded(messages):
+            recorded = self.execution.stored_message(sent[id(message)]) if id(message) in sent else None
+            if recorded and _could_be(message, unmasked(self.execution.vault, recorded)):
+                self.note_guarded(message, self.fit_to_leave(recorded))
+            else:  # Changed code has put it there. The guards see it if it is ever sent.
+                self.note_guarded(message, self.masked(message, "code"))
+                self._provisional += (id(message),)
+
+    def stop_following(self) -> None:
+        if self._provisional:
+            for key in self._provisional:
+                self._guarded.pop(key, None)
+            self._provisional, self._seen = (), []
+
+    def change_guards(self, guards: GuardrailPipeline) -> None:
+        """The new ones have seen nothing yet."""
+        if guards is not self.guards:
+            self._guarded = {key: entry for key, entry in self._guarded.items() if entry.message is self.system}
+            self.guards, self._seen = guards, []
+
+
+def unmasked(vault: Vault, sealed: Json) -> Message:
+    """A masked message with its real values. What a provider signed stays as the provider wrote it."""
+    message: Any = dict(sealed)
+    if len(message) > 2 or type(message.get("content")) is not str:  # Most hold only a role and a text.
+        for key, value in sealed.items():
+            if type(value) is not str:
+                message[key] = copied(value)
+    if vault.values:
+        message |= vault.unmask({k: v for k, v in message.items() if k != "provider_data"})
+    return message  # type: ignore[no-any-return]
+
+
+def _could_be(message: Message, recorded: Message) -> bool:
+    """A guard may have rewritten a message's text. Instructions are today's, though."""
+    if not isinstance(message, dict) or message.get("role") == "system":
+        return message == recorded
+    same_calls = bool(message.get("tool_calls")) == bool(recorded.get("tool_calls"))
+    return same_calls and all(message.get(key) == recorded.get(key) for key in ("role", "tool_call_id"))
