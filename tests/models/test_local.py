@@ -10,7 +10,7 @@ import pytest
 
 from surefoot.errors import ContextWindowExceededError, UsageError
 from surefoot.models import Model, client_of
-from surefoot.models.local.server import load
+from surefoot.models.providers.local.server import load
 from surefoot.types import ModelSettings
 from tests.models.local_tasks import NODE, SMOL, TEXT, TOOLS, asking, called, record, typed
 from tests.support import ROOT

@@ -15,7 +15,7 @@ from gguf.vocab import bytes_to_unicode
 
 from surefoot.errors import UsageError
 from surefoot.models import Model
-from surefoot.models.local.convert import convert
+from surefoot.models.providers.local.convert import convert
 
 COMMIT = "1" * 40
 PLAIN = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"

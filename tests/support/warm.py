@@ -23,7 +23,14 @@ from pathlib import Path
 
 import psutil
 
-_IMPORTED = ("surefoot.cli", "surefoot.models.http", "surefoot.testing", "surefoot.worker.fleet", "psycopg", "pytest")
+_IMPORTED = (
+    "surefoot.cli",
+    "surefoot.models.providers.http",
+    "surefoot.testing",
+    "surefoot.worker.fleet",
+    "psycopg",
+    "pytest",
+)
 _starting = threading.Lock()
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from surefoot.errors import ContextWindowExceededError, ProviderError
 from surefoot.models.families import EFFORTS
-from surefoot.models.protocol import thought_hash
+from surefoot.models.providers.protocol import thought_hash
 from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 

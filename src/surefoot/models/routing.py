@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
 from surefoot.models import lessons, vendors
-from surefoot.models.backends import open_backend
 from surefoot.models.client import OnText
 from surefoot.models.endpoint import Endpoint, KeyFunction, fits_header
 from surefoot.models.failures import room_within_rate_limit, smaller_cap
@@ -15,6 +14,7 @@ from surefoot.models.families import traits_of
 from surefoot.models.media import UNKNOWN_TOKENS
 from surefoot.models.mending import sendable
 from surefoot.models.prices import FREE, Listing, Pricing, look_up, own_table
+from surefoot.models.providers.backends import open_backend
 from surefoot.models.request import DEFAULT_CAP, Messages, Request
 from surefoot.models.retries import REFUSED, Retries, gate_for
 from surefoot.models.terms import terms_of, usual_terms, with_price_limit

@@ -4,15 +4,15 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surefoot.models.anthropic import Anthropic
-from surefoot.models.chat import Chat
 from surefoot.models.client import Backend, OnText
 from surefoot.models.endpoint import Endpoint
-from surefoot.models.gemini import Gemini
-from surefoot.models.protocol import Protocol
-from surefoot.models.remote import Remote, UnknownRemote
+from surefoot.models.providers.anthropic import Anthropic
+from surefoot.models.providers.chat import Chat
+from surefoot.models.providers.gemini import Gemini
+from surefoot.models.providers.protocol import Protocol
+from surefoot.models.providers.remote import Remote, UnknownRemote
+from surefoot.models.providers.responses import Responses
 from surefoot.models.request import Messages, Request
-from surefoot.models.responses import Responses
 from surefoot.models.vendors import responses_url
 from surefoot.types import Json, ModelSettings, Reply
 
@@ -21,11 +21,11 @@ PROTOCOLS: dict[str, type[Protocol]] = {"chat": Chat, "responses": Responses, "a
 
 def open_backend(at: Endpoint) -> Backend:
     if at.vendor.protocol == "local":
-        from surefoot.models.local import Local  # Most programs need neither of these two.
+        from surefoot.models.providers.local import Local  # Most programs need neither of these two.
 
         return Local(at)
     if at.vendor.protocol == "anyllm":
-        from surefoot.models.anyllm import AnyLLM
+        from surefoot.models.providers.anyllm import AnyLLM
 
         return AnyLLM(at)
     remote = (UnknownRemote if at.vendor.both_caps else Remote)(PROTOCOLS[at.vendor.protocol](at), at)

@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.errors import UsageError
-from surefoot.models import exact
-from surefoot.models.chat import Chat
 from surefoot.models.client import OnText
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken
-from surefoot.models.local import labels, prompts
-from surefoot.models.local.server import TIMEOUT, Server, load, loaded, one_line_grammar
-from surefoot.models.protocol import arguments_of
-from surefoot.models.reader import text_of
-from surefoot.models.remote import Remote
+from surefoot.models.providers import exact
+from surefoot.models.providers.chat import Chat
+from surefoot.models.providers.local import labels, prompts
+from surefoot.models.providers.local.server import TIMEOUT, Server, load, loaded, one_line_grammar
+from surefoot.models.providers.protocol import arguments_of
+from surefoot.models.providers.reader import text_of
+from surefoot.models.providers.remote import Remote
 from surefoot.models.request import Messages, Request
 from surefoot.models.vendors import VENDORS
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall

@@ -74,7 +74,7 @@ def _start(name: str) -> Server:
     try:
         import xllamacpp
 
-        from surefoot.models.local.weights import locate
+        from surefoot.models.providers.local.weights import locate
     except ImportError as error:
         raise missing_extra("local", f"local/{name}") from error
 

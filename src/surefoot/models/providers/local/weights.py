@@ -63,7 +63,7 @@ def _fetch(name: str, converted: Path, note: Path) -> None:
     if quant.upper() not in ("", "Q8_0"):
         raise UsageError(f"{repo} has no GGUF files, and is converted only to Q8_0. Leave out ':{quant}'.")
 
-    from surefoot.models.local import convert
+    from surefoot.models.providers.local import convert
 
     folder = Path(hub.snapshot_download(repo, allow_patterns=["config.json", "tokenizer*.json", "chat_template.*"]))
     convert.check(repo, folder)

@@ -4,7 +4,7 @@ Under a grammar such a model follows its likeliest first letter or two, and give
 does far better when the labels are compared as whole words that could follow "field:".
 """
 
-from surefoot.models.local.server import Server
+from surefoot.models.providers.local.server import Server
 from surefoot.models.tool_schemas import referred_to
 from surefoot.types import Json
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
-from surefoot.models import exact
-from surefoot.models.protocol import CONTINUE, arguments_of
-from surefoot.models.reader import text_of
+from surefoot.models.providers import exact
+from surefoot.models.providers.protocol import CONTINUE, arguments_of
+from surefoot.models.providers.reader import text_of
 from surefoot.models.request import Messages
 from surefoot.types import PLANNING_TOOLS, Json
 

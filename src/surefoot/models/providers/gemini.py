@@ -9,12 +9,12 @@ from urllib.parse import quote
 import orjson
 
 from surefoot.errors import ProviderError, UsageError
-from surefoot.models import exact
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken
 from surefoot.models.families import EFFORTS
 from surefoot.models.media import media_of
-from surefoot.models.protocol import (
+from surefoot.models.providers import exact
+from surefoot.models.providers.protocol import (
     CONTINUE,
     EMPTY,
     Protocol,
@@ -28,7 +28,7 @@ from surefoot.models.protocol import (
     stops,
     turns,
 )
-from surefoot.models.reader import Endings, Reader, count, text_of, tier_of
+from surefoot.models.providers.reader import Endings, Reader, count, text_of, tier_of
 from surefoot.models.request import Messages, Request
 from surefoot.types import Billing, Json, Usage
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from surefoot.errors import UsageError
-from surefoot.models import exact, schemas
 from surefoot.models.endpoint import Endpoint
-from surefoot.models.extra import merge_extra
 from surefoot.models.media import UNKNOWN_TOKENS, media_of, token_bound
-from surefoot.models.reader import Reader, call_wanted, text_of
+from surefoot.models.providers import exact, schemas
+from surefoot.models.providers.extra import merge_extra
+from surefoot.models.providers.reader import Reader, call_wanted, text_of
 from surefoot.models.request import Messages, Request
 from surefoot.models.tool_schemas import portable
 from surefoot.types import Json, ModelSettings, Sealed

@@ -9,8 +9,8 @@ from typing import Any, Literal, Protocol
 import orjson
 
 from surefoot.errors import ProviderError
-from surefoot.models import exact
 from surefoot.models.failures import broken, failure
+from surefoot.models.providers import exact
 from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 from surefoot.types import Finish, Json, Reply, ToolCall, Usage

@@ -9,7 +9,7 @@ import orjson
 from surefoot.errors import UsageError
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import (
+from surefoot.models.providers.protocol import (
     CONTINUE,
     Protocol,
     Wire,
@@ -18,9 +18,9 @@ from surefoot.models.protocol import (
     output_name,
     result_text,
 )
-from surefoot.models.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
+from surefoot.models.providers.think import Thought, after_unopened_thought
 from surefoot.models.request import Messages, Request
-from surefoot.models.think import Thought, after_unopened_thought
 from surefoot.types import Billing, Json, Usage
 
 _ENDINGS: Endings = {

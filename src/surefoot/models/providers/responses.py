@@ -6,7 +6,7 @@ from surefoot.errors import UsageError
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import (
+from surefoot.models.providers.protocol import (
     Protocol,
     Wire,
     arguments_json,
@@ -17,7 +17,7 @@ from surefoot.models.protocol import (
     result_text,
     thought_hash,
 )
-from surefoot.models.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, stated_cost, text_of, tier_of
 from surefoot.models.request import Messages, Request
 from surefoot.types import Billing, Json, Usage
 

@@ -6,10 +6,10 @@ from typing import Any
 import orjson
 
 from surefoot.errors import UsageError
-from surefoot.models import exact
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.protocol import (
+from surefoot.models.providers import exact
+from surefoot.models.providers.protocol import (
     CONTINUE,
     EMPTY,
     Protocol,
@@ -24,7 +24,7 @@ from surefoot.models.protocol import (
     thought_hash,
     turns,
 )
-from surefoot.models.reader import Endings, Reader, Speaker, count, text_of
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, text_of
 from surefoot.models.request import Messages, Request
 from surefoot.types import Billing, Json, Usage
 

@@ -11,14 +11,14 @@ from surefoot.errors import ProviderError
 from surefoot.models.client import OnText
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken, failure, smaller_cap, without_key
-from surefoot.models.protocol import Protocol
-from surefoot.models.reader import MALFORMED, Reader
+from surefoot.models.providers.protocol import Protocol
+from surefoot.models.providers.reader import MALFORMED, Reader
+from surefoot.models.providers.sse import Events
 from surefoot.models.request import Request
-from surefoot.models.sse import Events
 from surefoot.types import Json, ModelSettings, Reply, well_formed
 
 if TYPE_CHECKING:
-    from surefoot.models.http import Post
+    from surefoot.models.providers.http import Post
 
 MAX_REPLY_BYTES = 16 * 2**20  # Of a whole reply, or of one event.
 MAX_STREAM_BYTES = 64 * 2**20
@@ -62,7 +62,7 @@ class Remote:
         return await self._send(request, max_tokens, on_text, fresh)
 
     async def _send(self, request: Request, max_tokens: int, on_text: OnText | None, key: str) -> Reply:
-        from surefoot.models.http import Post  # aiohttp is slow to import.
+        from surefoot.models.providers.http import Post  # aiohttp is slow to import.
 
         reader, body = self.protocol.reader(request), self.protocol.body(request, max_tokens)
         url, headers = self._urls[request.stream], self._fixed_headers or self._headers(key)
