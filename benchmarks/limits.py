@@ -17,7 +17,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from surefoot import Agent, Budget, Limit, Model, Price, runs, tool
-from surefoot.journal import open_journal, reports
+from surefoot.journal import open_journal
+from surefoot.journal.reading import reports
 from surefoot.testing import FunctionModel
 from tests.limits.load import run_load
 from tests.support.servers import PostgresServer

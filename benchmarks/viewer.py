@@ -23,7 +23,7 @@ from yarl import URL
 from surefoot import Agent, configure, evals, tool
 from surefoot.errors import RunPaused
 from surefoot.journal import open_journal
-from surefoot.journal.counters import key_hash
+from surefoot.journal.money.counters import key_hash
 from surefoot.journal.search import search_text
 from surefoot.journal.store import RUN_COLUMNS
 from surefoot.testing import FunctionModel

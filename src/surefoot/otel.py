@@ -11,9 +11,9 @@ from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_ex
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
-from surefoot.journal.entries import EffectEntry
-from surefoot.journal.log import Log, Spend
-from surefoot.journal.view import EffectView
+from surefoot.journal.log.entries import EffectEntry
+from surefoot.journal.log.folding import Log, Spend
+from surefoot.journal.reading.view import EffectView
 from surefoot.kernel import failures, tracing
 from surefoot.kernel.effects.ask import AskEffect
 from surefoot.kernel.effects.call import CallEffect

@@ -221,7 +221,7 @@ async def test_a_time_out_is_an_unknown_outcome_and_each_needs_its_own_decision(
 
 @pytest.mark.parametrize("trouble", ["full", "locked"])
 async def test_a_tool_does_not_run_if_the_journal_cannot_be_written(db, trouble, monkeypatch):
-    monkeypatch.setattr("surefoot.journal.sqlite.LOCK_TIMEOUT", 0.2)
+    monkeypatch.setattr("surefoot.journal.db.sqlite.LOCK_TIMEOUT", 0.2)
     agent, shipped = shipping()
     await runs.list()
     other = sqlite3.connect(db, isolation_level=None)

@@ -7,7 +7,8 @@ import pytest
 
 from surefoot import Agent, runs
 from surefoot.errors import OutcomeUnknown, RunPaused
-from surefoot.journal import open_journal, reports
+from surefoot.journal import open_journal
+from surefoot.journal.reading import reports
 from surefoot.testing import TestModel, replay
 from tests.cli import shop
 from tests.cli.conftest import error_of, ledger, surefoot, surefoot_json

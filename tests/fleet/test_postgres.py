@@ -142,7 +142,7 @@ async def test_a_process_frozen_in_a_commit_holds_nobody_up_and_starts_nothing_l
 
 async def test_an_outage_that_lasts_is_an_error(postgres, monkeypatch):
     configure(db=(url := postgres.database()))
-    monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 0.2)
+    monkeypatch.setattr("surefoot.journal.db.postgres.PATIENCE", 0.2)
     await runs.list()
     query(postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
     with pytest.raises(JournalError, match=r"does not exist.*tried for 0\.2 seconds"):

@@ -223,7 +223,7 @@ async def test_an_attempt_never_takes_a_run_from_an_owner_that_is_alive(send, wo
 
 
 async def test_an_outage_too_long_for_the_journal_does_not_fail_the_run(send, worker, postgres, monkeypatch, caplog):
-    monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 0.1)
+    monkeypatch.setattr("surefoot.journal.db.postgres.PATIENCE", 0.1)
     held = Held()
     async with worker(held.agent):
         handle = await send("held", "Go.")
@@ -234,7 +234,7 @@ async def test_an_outage_too_long_for_the_journal_does_not_fail_the_run(send, wo
             await until(lambda: f"{handle.run_id} will be tried again" in caplog.text)
         finally:
             postgres.start()
-        monkeypatch.setattr("surefoot.journal.postgres.PATIENCE", 60)
+        monkeypatch.setattr("surefoot.journal.db.postgres.PATIENCE", 60)
         (item,) = (await reaches(handle, "paused")).pending
         await runs.resolve(handle.run_id, item.id, result=None)
         assert (await handle.result()).content == "Done." and held.done == ["first", "second"]

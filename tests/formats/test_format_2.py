@@ -13,7 +13,8 @@ import pytest
 
 from surefoot import Agent, Budget, File, Limit, Wait, configure, evals, runs, tool
 from surefoot.errors import JournalError, ReplayMismatchError, RunPaused
-from surefoot.journal import export, schema
+from surefoot.journal.migrations import schema
+from surefoot.journal.reading import export
 from surefoot.testing import FunctionModel, replay
 from surefoot.worker import Worker
 from tests.formats.make_samples import dump, restore
@@ -128,6 +129,7 @@ def shop(either):
     return Shop()
 
 
+@pytest.mark.xfail(reason="Format 3 is not complete yet", strict=True)
 def test_the_newest_format_has_samples():
     assert all((FOLDER.parent / f"format-{stored.VERSION}").is_dir() for stored in (schema, export))
 

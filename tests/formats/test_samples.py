@@ -124,7 +124,7 @@ async def test_a_check_foretells_the_upgrade_and_does_not_make_it(own_journal, w
     before = await verdicts()
     assert version() == [("1",)] and {run.verdict for run in before} == {"continues", "blocked"}
     await runs.list()
-    assert version() == [("2",)] and await verdicts() == before
+    assert version() == [("3",)] and await verdicts() == before
 
 
 async def test_a_cut_off_idempotent_call_is_listed_as_unknown_until_a_resume_enters_it_again(own_journal, world):

@@ -13,8 +13,8 @@ import pytest
 from surefoot import runs
 from surefoot.errors import JournalError, RunPaused
 from surefoot.journal import open_journal
-from surefoot.journal.counters import Claim, Counter, Holder
-from surefoot.journal.writer import Writer
+from surefoot.journal.money.counters import Claim, Counter, Holder
+from surefoot.journal.writing.writer import Writer
 from tests.journal.helpers import Child, eventually, gaps, posix, sql, status_elsewhere
 from tests.journal.shop import clerk, payments
 from tests.support.scripts import script
@@ -112,7 +112,7 @@ async def test_a_side_effect_does_not_start_if_its_sync_fails(syncs):
 
 
 async def test_the_log_does_not_grow_without_end(db, monkeypatch):
-    monkeypatch.setattr("surefoot.journal.sqlite._CHECKPOINT_ROWS", 50)
+    monkeypatch.setattr("surefoot.journal.db.sqlite._CHECKPOINT_ROWS", 50)
     for _ in range(30):
         await clerk().run("Pay.")
     assert db.with_name("journal.db-wal").stat().st_size < 1_000_000

@@ -8,7 +8,8 @@ import pytest
 
 from surefoot import Agent, configure, runs, tool
 from surefoot.errors import JournalError, RunPaused, UsageError
-from surefoot.journal import open_journal, rekeying
+from surefoot.journal import open_journal
+from surefoot.journal.upkeep import rekeying
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
 from tests.journal.helpers import Child, command, everything_stored, load_release_journal, posix, sql

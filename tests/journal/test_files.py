@@ -102,7 +102,7 @@ def test_a_journal_that_is_moved_away_between_runs_takes_all_its_runs_along(db, 
 
 @pytest.mark.parametrize("deleter", ["lives on", "has ended"])
 def test_a_deleted_value_leaves_the_log_once_a_reader_has_finished(db, deleter, caplog, monkeypatch):
-    monkeypatch.setattr("surefoot.journal.sqlite._READERS_GRACE", 0.01)
+    monkeypatch.setattr("surefoot.journal.db.sqlite._READERS_GRACE", 0.01)
     clerk().run_sync("Pay kim@example.org", run_id="r")
 
     def read():

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from surefoot import runs
-from surefoot.journal.migrations import MIGRATIONS
+from surefoot.journal.migrations.schema import MIGRATIONS
 from tests.formats.make_samples import going_on, reading
 from tests.journal.helpers import Child, load_release_journal, posix, sql
 from tests.support import ROOT

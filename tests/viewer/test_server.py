@@ -8,7 +8,8 @@ import pytest_asyncio
 
 from surefoot import Agent, Wait, runs, tool
 from surefoot.errors import GuardrailBlockedError, RunPaused, UsageError
-from surefoot.journal import open_journal, reports
+from surefoot.journal import open_journal
+from surefoot.journal.reading import reports
 from surefoot.skills import Skill, StepResult, arun_skill, lm, retry, run_skill
 from surefoot.testing import FunctionModel, TestModel
 from surefoot.viewer import serve

@@ -12,9 +12,9 @@ from surefoot.guardrails.scrubbing import masking_of, read_ahead
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import conversations, open_journal
 from surefoot.journal.codec import encode, plain
-from surefoot.journal.entries import Result
-from surefoot.journal.log import DELETED_AT_START, HISTORY
-from surefoot.journal.tree import Node
+from surefoot.journal.log.entries import Result
+from surefoot.journal.log.folding import DELETED_AT_START, HISTORY
+from surefoot.journal.reading.tree import Node
 from surefoot.kernel.accounts import Risk
 from surefoot.kernel.effects.perform import Effect, perform
 from surefoot.kernel.execution import Execution

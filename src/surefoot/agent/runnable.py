@@ -18,8 +18,8 @@ from surefoot.events import PausedEvent, ResultEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import masking_of, read_ahead, scrub_message
 from surefoot.journal.codec import encode, plain
-from surefoot.journal.entries import Answer, Input, RunKind
-from surefoot.journal.tree import CALLBACKS
+from surefoot.journal.log.entries import Answer, Input, RunKind
+from surefoot.journal.reading.tree import CALLBACKS
 from surefoot.kernel import closing, failures, tracing
 from surefoot.kernel.conversation.agents import load_tools_and_instructions, report
 from surefoot.kernel.effects.record import record

@@ -5,8 +5,8 @@ from typing import Any
 
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.entries import Answer
-from surefoot.journal.log import Log, Spend
+from surefoot.journal.log.entries import Answer
+from surefoot.journal.log.folding import Log, Spend
 from surefoot.kernel.output import Output
 from surefoot.kernel.transcript import unmasked
 from surefoot.types import AgentResult, AgentRunResult, Json, Message

@@ -4,9 +4,9 @@ from functools import partial
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.outsiders import halves
-from surefoot.journal.address import Address
 from surefoot.journal.codec import as_text
 from surefoot.journal.conversations import covered_by
+from surefoot.journal.log.address import Address
 from surefoot.kernel import guarding
 from surefoot.kernel.effects.perform import perform
 from surefoot.kernel.effects.record import Record, record

@@ -6,8 +6,9 @@ import click
 
 from surefoot.cli import options, terminal
 from surefoot.config import check_id
-from surefoot.journal import open_journal, reports
-from surefoot.journal.reports import Sum, Table
+from surefoot.journal import open_journal
+from surefoot.journal.reading import reports
+from surefoot.journal.reading.reports import Sum, Table
 from surefoot.kernel.threads import block_on
 from surefoot.types import Json
 

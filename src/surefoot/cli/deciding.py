@@ -9,7 +9,7 @@ from surefoot import runs
 from surefoot.cli import approvals, options, terminal
 from surefoot.errors import UsageError
 from surefoot.journal.codec import json_or_text
-from surefoot.journal.view import RunView
+from surefoot.journal.reading.view import RunView
 from surefoot.kernel.threads import block_on
 from surefoot.runs.reading import pending_of
 

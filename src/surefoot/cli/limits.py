@@ -8,7 +8,7 @@ import click
 
 from surefoot.cli import options, terminal
 from surefoot.journal import open_journal
-from surefoot.journal.counter_reports import CounterRow, current_counters
+from surefoot.journal.reading.counter_reports import CounterRow, current_counters
 from surefoot.kernel.threads import block_on
 from surefoot.limits.values import shown
 from surefoot.types import Json

@@ -2,7 +2,8 @@
 
 import click
 
-from surefoot.journal import open_journal, rekeying
+from surefoot.journal import open_journal
+from surefoot.journal.upkeep import rekeying
 from surefoot.kernel.threads import block_on
 
 

@@ -13,8 +13,8 @@ from surefoot.cli import approvals, deciding, options, running, terminal, waitin
 from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
 from surefoot.errors import UsageError
 from surefoot.guardrails.outsiders import for_people
-from surefoot.journal.export import export_text
-from surefoot.journal.view import EffectView
+from surefoot.journal.reading.export import export_text
+from surefoot.journal.reading.view import EffectView
 from surefoot.kernel.threads import block_on
 from surefoot.runs.listing import STATUSES
 from surefoot.runs.reading import detail_of

@@ -7,9 +7,9 @@ from surefoot.config import check_count, check_id
 from surefoot.evals.cases import Call, Case
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import decode, plain
-from surefoot.journal.connection import Connection
-from surefoot.journal.tree import Node
-from surefoot.journal.view import EffectView, RunView
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.reading.tree import Node
+from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.listing import BATCH, Moment, Where, moment
 from surefoot.types import PLANNING_TOOLS, Json, text_of

@@ -19,7 +19,7 @@ from surefoot.evals.versions import version_of
 from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
-from surefoot.journal.log import Spend
+from surefoot.journal.log.folding import Spend
 from surefoot.kernel.budget import Ceiling
 from surefoot.kernel.scope import current
 

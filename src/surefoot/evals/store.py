@@ -15,7 +15,7 @@ from surefoot.evals.reports import Report, Status, Summary, Trial
 from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode
-from surefoot.journal.connection import Connection
+from surefoot.journal.db.connection import Connection
 from surefoot.types import Json
 
 _DELETED = "(deleted with its run)"

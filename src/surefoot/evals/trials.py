@@ -27,8 +27,8 @@ from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
 from surefoot.journal.codec import PICO, comparable
-from surefoot.journal.log import Spend
-from surefoot.journal.view import RunView
+from surefoot.journal.log.folding import Spend
+from surefoot.journal.reading.view import RunView
 from surefoot.kernel import start
 from surefoot.kernel import trial as kernel
 from surefoot.kernel.budget import Ceiling

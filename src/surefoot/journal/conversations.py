@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from surefoot.journal import files
 from surefoot.journal.codec import decode, digest, encode
-from surefoot.journal.connection import Connection, marks
-from surefoot.journal.counters import key_hash
-from surefoot.journal.values import Values
+from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.money.counters import key_hash
+from surefoot.journal.privacy.values import Values
 from surefoot.types import Json, Origin, Sealed
 
 SUMMARY = "summary"  # The source of the one exchange that summarises the first messages.

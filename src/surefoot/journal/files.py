@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from surefoot.journal.codec import decode, digest, encode
-from surefoot.journal.connection import Connection
+from surefoot.journal.db.connection import Connection
 from surefoot.types import Json
 
 SMALLEST = 1024  # A part of fewer bytes, such as a link, stays in its message.

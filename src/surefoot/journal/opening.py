@@ -9,17 +9,17 @@ from functools import cache, partial
 
 from surefoot.config import setting
 from surefoot.errors import JournalError, UsageError
-from surefoot.journal import preview
-from surefoot.journal.commits import release_stranded
-from surefoot.journal.connection import Connection
-from surefoot.journal.database import Database
-from surefoot.journal.encryption import Cipher, unlock
-from surefoot.journal.jobs import Job
-from surefoot.journal.schema import migrate
-from surefoot.journal.sqlite import SQLite
-from surefoot.journal.sqlite_file import MEMORY, connections
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.db.database import Database
+from surefoot.journal.db.jobs import Job
+from surefoot.journal.db.sqlite import SQLite
+from surefoot.journal.db.sqlite_file import MEMORY, connections
+from surefoot.journal.migrations import preview
+from surefoot.journal.migrations.schema import migrate
+from surefoot.journal.privacy.encryption import Cipher, unlock
+from surefoot.journal.privacy.values import Values
 from surefoot.journal.store import Journal
-from surefoot.journal.values import Values
+from surefoot.journal.writing.commits import release_stranded
 
 _Secrets = tuple[bytes, Cipher | None]
 
@@ -120,7 +120,7 @@ def _database(place: tuple[int, str]) -> Database:
     elif known:
         return known
     if target.startswith(("postgresql://", "postgres://")):
-        from surefoot.journal.postgres import Postgres
+        from surefoot.journal.db.postgres import Postgres
 
         return _databases.setdefault(place, Postgres(target))
     if "://" in target:

@@ -4,11 +4,11 @@ import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from surefoot.journal.address import Address
 from surefoot.journal.codec import decode, digest, encode
-from surefoot.journal.connection import Connection
-from surefoot.journal.entries import Decision, Request
-from surefoot.journal.log import Log
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import Decision, Request
+from surefoot.journal.log.folding import Log
 from surefoot.types import Json, PendingKind
 
 COLUMNS = "pending.id, kind, asked, expires, void, decision, item"

@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from surefoot.journal.connection import Connection
+from surefoot.journal.db.connection import Connection
 
 STORE = "UPDATE runs SET search_text = ? WHERE id = ?"
 

@@ -2,13 +2,13 @@
 
 import time
 
-from surefoot.journal import queue
 from surefoot.journal.codec import encode
-from surefoot.journal.connection import Connection
-from surefoot.journal.entries import Decision
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.log.entries import Decision
 from surefoot.journal.pending import UNDECIDED, decided_at
+from surefoot.journal.privacy.values import of_answers, of_signal
+from surefoot.journal.queue import tickets as queue
 from surefoot.journal.store import Journal
-from surefoot.journal.values import of_answers, of_signal
 
 KEPT_FOR = 7 * 86_400.0
 

@@ -9,16 +9,18 @@ from typing import Any
 
 from surefoot.config import check_id
 from surefoot.errors import RunBusyError, UsageError
-from surefoot.journal import conversations, counters, files, pending, queue, spending
+from surefoot.journal import conversations, files, pending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, fingerprint
-from surefoot.journal.connection import Connection, marks
-from surefoot.journal.database import Database
-from surefoot.journal.entries import Decision, EffectEntry
-from surefoot.journal.jobs import Job
-from surefoot.journal.log import HISTORY, Log, fold
+from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.db.database import Database
+from surefoot.journal.db.jobs import Job
+from surefoot.journal.log.entries import Decision, EffectEntry
+from surefoot.journal.log.folding import HISTORY, Log, fold
+from surefoot.journal.money import counters, spending
 from surefoot.journal.pending import PendingItem
-from surefoot.journal.values import SUBMITTED, Values, of_answers, of_run
+from surefoot.journal.privacy.values import SUBMITTED, Values, of_answers, of_run
+from surefoot.journal.queue import tickets as queue
 
 RUN_COLUMNS = (
     "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from surefoot.errors import ReplayMismatchError
-from surefoot.journal.address import ROOT, Address
-from surefoot.journal.tree import Node, Tree
+from surefoot.journal.log.address import ROOT, Address
+from surefoot.journal.reading.tree import Node, Tree
 from surefoot.kernel.failures import Pause
 
 # A `rerun` is a side effect that is itself part of the past.

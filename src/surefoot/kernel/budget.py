@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from surefoot.errors import BudgetExceededError
 from surefoot.journal.codec import PICO
-from surefoot.journal.log import Spend
+from surefoot.journal.log.folding import Spend
 
 USEFUL_CAP = 1024  # A call waits for its siblings rather than start with fewer output tokens than this.
 SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for a second attempt.

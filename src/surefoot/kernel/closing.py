@@ -6,9 +6,9 @@ from contextlib import suppress
 from surefoot.errors import JournalError, ReplayMismatchError, RunCancelledError, RunPaused, SurefootError
 from surefoot.guardrails import cut
 from surefoot.guardrails.scrubbing import read_at_once
-from surefoot.journal.address import ROOT
-from surefoot.journal.entries import Answer, End
-from surefoot.journal.writer import Writer
+from surefoot.journal.log.address import ROOT
+from surefoot.journal.log.entries import Answer, End
+from surefoot.journal.writing.writer import Writer
 from surefoot.kernel import failures, mismatch
 from surefoot.kernel.execution import Execution
 from surefoot.kernel.scope import Scope

@@ -6,12 +6,12 @@ from typing import Any
 
 from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.address import Address
 from surefoot.journal.codec import encode
-from surefoot.journal.entries import Entry, Head
-from surefoot.journal.log import Log, RecordedEffect
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import Entry, Head
+from surefoot.journal.log.folding import Log, RecordedEffect
 from surefoot.journal.pending import PendingItem
-from surefoot.journal.tree import Node, Role, Tree
+from surefoot.journal.reading.tree import Node, Role, Tree
 from surefoot.kernel import mismatch
 from surefoot.kernel.accounts import Accounts
 from surefoot.kernel.mode import Mode

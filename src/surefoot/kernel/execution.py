@@ -13,15 +13,15 @@ from surefoot.events import Event
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, files
-from surefoot.journal.address import Address
 from surefoot.journal.codec import PICO, digest, encode, fingerprint
-from surefoot.journal.counters import Counts
-from surefoot.journal.entries import Content, Entry
-from surefoot.journal.log import Log, Spend, budget_entry
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import Content, Entry
+from surefoot.journal.log.folding import Log, Spend, budget_entry
+from surefoot.journal.money.counters import Counts
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.store import StoredRun
-from surefoot.journal.writer import Writer
-from surefoot.journal.writes import Condition
+from surefoot.journal.writing.writer import Writer
+from surefoot.journal.writing.writes import Condition
 from surefoot.kernel.accounts import Risk
 from surefoot.kernel.cursor import Cursor
 from surefoot.kernel.mode import Mode

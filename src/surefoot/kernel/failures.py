@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from surefoot import errors
 from surefoot.guardrails import cut
-from surefoot.journal.entries import Failure
+from surefoot.journal.log.entries import Failure
 from surefoot.kernel.trial import TrialStopped
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from surefoot.events import GuardrailEvent
 from surefoot.guardrails import context
 from surefoot.guardrails.pipeline import passes_unchanged
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel.scope import Scope, current
 from surefoot.models.history import accept_message
 from surefoot.types import Message, Origin, Reply, Sealed, copied

@@ -7,7 +7,7 @@ from functools import singledispatch
 from typing import Any, Protocol
 
 from surefoot.errors import UsageError
-from surefoot.journal.entries import Input, RunKind
+from surefoot.journal.log.entries import Input, RunKind
 from surefoot.kernel.scope import Reader, Scope
 from surefoot.kernel.setup import Setup
 from surefoot.types import Message, ModelSettings

@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from surefoot.journal.commits import release_stranded
+from surefoot.journal.writing.commits import release_stranded
 from surefoot.kernel.signals import HeldSignals
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from typing import Any
 from surefoot.errors import ReplayMismatchError
 from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.address import Address
-from surefoot.journal.log import Log, RecordedEffect
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.folding import Log, RecordedEffect
 from surefoot.types import Json
 
 _ADVICE = "Restore the code that made the run, record it anew, or go on from an earlier point with `agent.fork`."

@@ -13,8 +13,8 @@ from surefoot.guardrails.guards import UNTRUSTED
 from surefoot.guardrails.outsiders import GIVEN_WITH_TASK, Mark, halves, mark_of
 from surefoot.guardrails.provenance import Evidence, hashed_words, parsed, under
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.address import Address
 from surefoot.journal.conversations import covered_by
+from surefoot.journal.log.address import Address
 from surefoot.tools import Tool, mechanics_of
 from surefoot.types import PLANNING_TOOLS, Json, Origin, Sealed, text_of
 

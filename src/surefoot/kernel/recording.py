@@ -11,12 +11,12 @@ from surefoot.events import Event, TextEvent
 from surefoot.guardrails.masking import MaskingFilter
 from surefoot.guardrails.pipeline import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub
-from surefoot.journal import events
-from surefoot.journal.address import Address
 from surefoot.journal.codec import comparable
-from surefoot.journal.events import StoredEvent
-from surefoot.journal.values import SUBMITTED
-from surefoot.journal.watching import Poller
+from surefoot.journal.following import events
+from surefoot.journal.following.events import StoredEvent
+from surefoot.journal.following.watching import Poller
+from surefoot.journal.log.address import Address
+from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.kernel import failures
 from surefoot.kernel.execution import Execution
 from surefoot.kernel.scope import Scope, current

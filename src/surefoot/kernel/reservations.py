@@ -7,11 +7,11 @@ count from its entry. Whatever is never settled stays counted.
 from collections.abc import Sequence
 from functools import partial
 
-from surefoot.journal import counters
-from surefoot.journal.counters import Claim, Counts, Holder
-from surefoot.journal.entries import EffectEntry
-from surefoot.journal.log import Spend
-from surefoot.journal.writes import Condition
+from surefoot.journal.log.entries import EffectEntry
+from surefoot.journal.log.folding import Spend
+from surefoot.journal.money import counters
+from surefoot.journal.money.counters import Claim, Counts, Holder
+from surefoot.journal.writing.writes import Condition
 from surefoot.kernel.execution import Execution
 from surefoot.limits.values import to_dollars
 

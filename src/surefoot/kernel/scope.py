@@ -13,10 +13,10 @@ from surefoot.callbacks import resolved
 from surefoot.errors import UsageError
 from surefoot.events import Event
 from surefoot.guardrails.scrubbing import scrub
-from surefoot.journal.address import Address
 from surefoot.journal.codec import digest
-from surefoot.journal.log import RecordedEffect
-from surefoot.journal.tree import Role
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.folding import RecordedEffect
+from surefoot.journal.reading.tree import Role
 from surefoot.kernel.budget import Ceiling
 from surefoot.kernel.cursor import Fits, Position
 from surefoot.kernel.execution import Execution

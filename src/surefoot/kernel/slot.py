@@ -9,9 +9,9 @@ from surefoot.errors import UsageError
 from surefoot.guardrails.scrubbing import read_error
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import pending
-from surefoot.journal.address import Address
-from surefoot.journal.entries import Decision, EffectEntry, Head, Result, Returned
-from surefoot.journal.log import Spend
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import Decision, EffectEntry, Head, Result, Returned
+from surefoot.journal.log.folding import Spend
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel import failures, mismatch
 from surefoot.kernel.accounts import TurnedBack

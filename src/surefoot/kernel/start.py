@@ -10,13 +10,13 @@ from surefoot.errors import RunBusyError, RunCancelledError, SurefootError, Usag
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, conversations, open_journal
-from surefoot.journal.address import ROOT
-from surefoot.journal.commits import releasing_on_error
-from surefoot.journal.entries import Entry, Input
-from surefoot.journal.log import Log, content_ids, whole_entry
+from surefoot.journal.log.address import ROOT
+from surefoot.journal.log.entries import Entry, Input
+from surefoot.journal.log.folding import Log, content_ids, whole_entry
+from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.store import StoredRun
-from surefoot.journal.values import SUBMITTED
-from surefoot.journal.writer import Writer
+from surefoot.journal.writing.commits import releasing_on_error
+from surefoot.journal.writing.writer import Writer
 from surefoot.kernel import counting, recording
 from surefoot.kernel.budget import Ceiling
 from surefoot.kernel.closing import abandon

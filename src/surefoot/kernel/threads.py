@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from surefoot.errors import RunCancelledError
-from surefoot.journal.jobs import call_on, wake
+from surefoot.journal.db.jobs import call_on, wake
 from surefoot.kernel.failures import Pause
 from surefoot.kernel.loops import run_here
 from surefoot.kernel.signals import came_from_handler

@@ -6,8 +6,8 @@ from typing import Any, cast
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub_message
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.address import ROOT, Address
-from surefoot.journal.entries import Request
+from surefoot.journal.log.address import ROOT, Address
+from surefoot.journal.log.entries import Request
 from surefoot.kernel.execution import Execution
 from surefoot.types import Json, Message, Origin, Sealed, copied
 

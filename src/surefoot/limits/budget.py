@@ -6,8 +6,9 @@ from decimal import Decimal
 
 from surefoot.config import SharedBudget, check_id
 from surefoot.errors import BudgetExceededError
-from surefoot.journal import counters, open_journal
-from surefoot.journal.counters import Counter
+from surefoot.journal import open_journal
+from surefoot.journal.money import counters
+from surefoot.journal.money.counters import Counter
 from surefoot.limits.periods import PeriodName
 from surefoot.limits.rule import Ceiling, Labels, Rule
 from surefoot.limits.values import shown

@@ -11,9 +11,10 @@ from weakref import WeakKeyDictionary
 
 from surefoot.config import check_id
 from surefoot.errors import UsageError
-from surefoot.journal import Journal, counters, open_journal
-from surefoot.journal.connection import Connection
-from surefoot.journal.counters import EXACT, Counter
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.money import counters
+from surefoot.journal.money.counters import EXACT, Counter
 from surefoot.limits.periods import PeriodName
 from surefoot.limits.rule import Ceiling, Identity, Labels, Rule
 from surefoot.limits.values import DIGITS, as_amount, shown

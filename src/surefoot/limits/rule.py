@@ -9,7 +9,7 @@ from surefoot.callbacks import accepts, resolved
 from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
-from surefoot.journal.counters import Counter, Kind, key_hash
+from surefoot.journal.money.counters import Counter, Kind, key_hash
 from surefoot.limits.periods import Period, PeriodName, check_period, check_zone, current_period
 from surefoot.limits.values import as_amount, key_text
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from surefoot.journal.codec import PICO
-from surefoot.journal.counters import EXACT
+from surefoot.journal.money.counters import EXACT
 
 DIGITS = 40  # On each side of the point, at most. Sums of such numbers are exact.
 

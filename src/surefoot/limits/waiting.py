@@ -9,8 +9,9 @@ import random
 from collections.abc import Callable, Sequence
 from weakref import WeakValueDictionary
 
-from surefoot.journal import Journal, counters
-from surefoot.journal.counters import Counter, Level
+from surefoot.journal import Journal
+from surefoot.journal.money import counters
+from surefoot.journal.money.counters import Counter, Level
 from surefoot.limits.periods import is_past
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.1

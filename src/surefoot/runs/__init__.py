@@ -1,6 +1,6 @@
 """Looking at stored runs, and deciding for those that are paused. Any process that shares the journal can."""
 
-from surefoot.journal.log import RecordedEffect as Effect
+from surefoot.journal.log.folding import RecordedEffect as Effect
 from surefoot.runs.checking import RunCheck, check
 from surefoot.runs.decisions import approve, deny, resolve
 from surefoot.runs.following import follow

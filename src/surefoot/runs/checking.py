@@ -8,8 +8,8 @@ from typing import Literal
 from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.opening import without_upgrading
+from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.store import StoredRun
-from surefoot.journal.values import SUBMITTED
 from surefoot.kernel import counting, failures, start
 from surefoot.kernel.execution import Execution
 from surefoot.kernel.invocation import Invocation, Runnable, runnable_of

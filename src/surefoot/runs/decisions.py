@@ -10,12 +10,13 @@ from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal, queue
+from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import plain
-from surefoot.journal.entries import Decision, Verdict
+from surefoot.journal.log.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem, decided_at
+from surefoot.journal.privacy.values import of_run
+from surefoot.journal.queue import tickets as queue
 from surefoot.journal.store import StoredRun
-from surefoot.journal.values import of_run
 from surefoot.types import Json, PendingKind
 
 _NOTHING: Any = object()

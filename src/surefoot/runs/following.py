@@ -13,10 +13,10 @@ from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootErro
 from surefoot.events import Event, PartialEvent, PausedEvent, ResultEvent
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
-from surefoot.journal.events import StoredEvent, closing_id
+from surefoot.journal.following.events import StoredEvent, closing_id
+from surefoot.journal.following.watching import Feed, Poller
 from surefoot.journal.pending import is_open
 from surefoot.journal.store import StoredRun, no_such_run
-from surefoot.journal.watching import Feed, Poller
 from surefoot.kernel import failures
 from surefoot.kernel.output import Output, output_for
 from surefoot.kernel.partial import PartialOutput

@@ -8,8 +8,8 @@ from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal, signals
 from surefoot.journal.codec import encode, plain
-from surefoot.journal.entries import Decision
-from surefoot.journal.values import of_answers, of_run
+from surefoot.journal.log.entries import Decision
+from surefoot.journal.privacy.values import of_answers, of_run
 from surefoot.runs.decisions import open_item, outvoted, signed
 
 LARGEST_VALUE = 1_000_000  # Bytes of JSON.

@@ -9,8 +9,9 @@ from typing import get_args
 
 from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
-from surefoot.journal import Journal, open_journal, reports
-from surefoot.journal.connection import Connection, marks
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.reading import reports
 from surefoot.journal.store import RunRow
 from surefoot.runs.reading import RunSummary, pending_of, summary_of
 from surefoot.types import Pending, PendingKind

@@ -7,9 +7,9 @@ from typing import Any
 from surefoot.config import check_id
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
-from surefoot.journal.log import RecordedEffect
+from surefoot.journal.log.folding import RecordedEffect
+from surefoot.journal.reading.view import RunView
 from surefoot.journal.store import RunRow, StoredRun
-from surefoot.journal.view import RunView
 from surefoot.kernel.slot import as_pending
 from surefoot.kernel.transcript import unmasked
 from surefoot.types import Json, Message, Pending, copied

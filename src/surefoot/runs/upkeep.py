@@ -7,9 +7,10 @@ from pathlib import Path
 
 from surefoot.config import check_id, check_labels
 from surefoot.errors import JournalError, RunBusyError, UsageError
-from surefoot.journal import counters, open_journal, signals
-from surefoot.journal.erasure import Erasure
-from surefoot.journal.export import export_text
+from surefoot.journal import open_journal, signals
+from surefoot.journal.money import counters
+from surefoot.journal.reading.export import export_text
+from surefoot.journal.upkeep.erasure import Erasure
 from surefoot.runs.listing import moment
 
 

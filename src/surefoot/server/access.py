@@ -8,7 +8,8 @@ from pydantic import JsonValue
 from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.errors import RunBusyError, UsageError
-from surefoot.journal import open_journal, queue
+from surefoot.journal import open_journal
+from surefoot.journal.queue import tickets as queue
 from surefoot.journal.store import RunRow
 from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.following import error_of, result_of

@@ -7,11 +7,12 @@ from functools import partial
 from surefoot.config import setting
 from surefoot.errors import BudgetExceededError, UsageError
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import open_journal, watching
+from surefoot.journal import open_journal
 from surefoot.journal.codec import decode, plain
+from surefoot.journal.following import watching
+from surefoot.journal.privacy.values import SUBMITTED
+from surefoot.journal.reading.view import RunView
 from surefoot.journal.store import RunRow
-from surefoot.journal.values import SUBMITTED
-from surefoot.journal.view import RunView
 from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.following import error_of, output_of
 from surefoot.server.problems import refusal

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Header, Query, Response
 from sse_starlette import ServerSentEvent
 
-from surefoot.journal.events import closing_id
+from surefoot.journal.following.events import closing_id
 from surefoot.server import outcomes
 from surefoot.server.access import UNDER_WAY
 from surefoot.server.gate import CallersAccess, StreamingAccess, gated_router

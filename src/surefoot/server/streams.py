@@ -11,8 +11,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from surefoot import events, runs
 from surefoot.errors import JournalError
-from surefoot.journal import events as stored_events
 from surefoot.journal import open_journal
+from surefoot.journal.following import events as stored_events
 from surefoot.server import outcomes
 from surefoot.server.access import Access
 from surefoot.server.problems import UNAVAILABLE, log

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel.invocation import runnable_behind, runnable_of
 from surefoot.kernel.scope import Scope
 from surefoot.skills.steps import Step

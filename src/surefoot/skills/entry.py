@@ -9,7 +9,7 @@ from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable, plain
-from surefoot.journal.entries import Input, RunKind
+from surefoot.journal.log.entries import Input, RunKind
 from surefoot.kernel.invocation import Invocation
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.setup import Setup

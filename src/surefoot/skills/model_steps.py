@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 from surefoot.callbacks import resolved
 from surefoot.errors import RunCancelledError, UsageError
-from surefoot.journal.address import Address
-from surefoot.journal.tree import Node
+from surefoot.journal.log.address import Address
+from surefoot.journal.reading.tree import Node
 from surefoot.kernel.conversation.replies import Wanted, usable_reply
 from surefoot.kernel.joining import within
 from surefoot.kernel.output import output_for

@@ -7,7 +7,7 @@ from typing import Any
 from surefoot.errors import GuardrailBlockedError, RunCancelledError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable
-from surefoot.journal.entries import Answer
+from surefoot.journal.log.entries import Answer
 from surefoot.kernel import closing, start, tracing
 from surefoot.kernel.invocation import Invocation
 from surefoot.kernel.loops import background_loop

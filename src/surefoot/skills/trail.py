@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from surefoot.journal.address import ROOT, Address
-from surefoot.journal.entries import StepStatus, StepTaken
+from surefoot.journal.log.address import ROOT, Address
+from surefoot.journal.log.entries import StepStatus, StepTaken
 from surefoot.kernel.scope import Scope
 from surefoot.skills.steps import Step
 

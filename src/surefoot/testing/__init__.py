@@ -10,7 +10,7 @@ from typing import Any, Literal
 from surefoot.agent.history import captures
 from surefoot.errors import UsageError
 from surefoot.guardrails.stand_ins import StandInVault
-from surefoot.journal.export import read_export
+from surefoot.journal.reading.export import read_export
 from surefoot.kernel import start
 from surefoot.kernel.execution import Execution
 from surefoot.kernel.invocation import Invocation, is_runnable, runnable_of

@@ -17,7 +17,7 @@ from surefoot import runs
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
-from surefoot.journal.view import RunView
+from surefoot.journal.reading.view import RunView
 from surefoot.runs.decisions import open_item
 from surefoot.types import Json
 from surefoot.viewer.cards import Argument, arguments_of, is_editable, literal, unsaid_defaults

@@ -3,9 +3,9 @@
 import json
 from typing import NotRequired, TypedDict
 
-from surefoot.journal.address import Address
-from surefoot.journal.tree import Node
-from surefoot.journal.view import EffectView, RunView
+from surefoot.journal.log.address import Address
+from surefoot.journal.reading.tree import Node
+from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.types import Json, text_of
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal, pending
-from surefoot.journal.connection import Connection, marks
+from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.store import RUN_COLUMNS, RunRow
 from surefoot.viewer.cards import Card, Need, card_of, need_of
 from surefoot.viewer.listing import PAGE, Choices, Filters, choices

@@ -14,7 +14,7 @@ from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal, pending
-from surefoot.journal.connection import Connection, marks
+from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.search import folded
 from surefoot.journal.store import RunRow
 from surefoot.runs.listing import STATUSES, Where, page_rows

@@ -6,9 +6,9 @@ from typing import TypedDict
 from surefoot.guardrails.outsiders import for_people
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
-from surefoot.journal.entries import Decision, Verdict
+from surefoot.journal.log.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem
-from surefoot.journal.view import RunView
+from surefoot.journal.reading.view import RunView
 from surefoot.runs.commands import resume_command
 from surefoot.types import StopReason
 from surefoot.viewer.cards import Card, card_of, literal

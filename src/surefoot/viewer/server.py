@@ -15,8 +15,8 @@ from surefoot import loopback
 from surefoot.config import check_id
 from surefoot.errors import SurefootError, UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.export import export_text
-from surefoot.journal.view import RunView
+from surefoot.journal.reading.export import export_text
+from surefoot.journal.reading.view import RunView
 from surefoot.viewer import deciding, evaluations, inbox, listing, run_page, spending
 from surefoot.viewer.details import details
 

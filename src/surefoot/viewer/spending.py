@@ -6,9 +6,10 @@ from typing import NotRequired, TypedDict
 from pydantic import BaseModel, Field
 
 from surefoot.config import check_id, check_labels
-from surefoot.journal import open_journal, reports
-from surefoot.journal.counter_reports import CounterRow, current_counters
-from surefoot.journal.counters import Kind
+from surefoot.journal import open_journal
+from surefoot.journal.money.counters import Kind
+from surefoot.journal.reading import reports
+from surefoot.journal.reading.counter_reports import CounterRow, current_counters
 from surefoot.viewer.listing import choices
 
 MOST_BARS = 10

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.journal.pending import PendingItem, is_open
-from surefoot.journal.tree import CALLBACKS, Node
-from surefoot.journal.view import EffectView, RunView
+from surefoot.journal.reading.tree import CALLBACKS, Node
+from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.strategies.handoffs import is_transfer_result
 
 RowKind = Literal["model", "tool", "handoff", "record", "guard", "hook", "plan", "step", "skill", "agent"]

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal
-from surefoot.journal.queue import Stop
+from surefoot.journal.privacy.values import SUBMITTED
+from surefoot.journal.queue.tickets import Stop
 from surefoot.journal.store import StoredRun
-from surefoot.journal.values import SUBMITTED
 from surefoot.kernel import closing, failures, start
 from surefoot.kernel.execution import Execution, Outage
 from surefoot.kernel.invocation import Invocation, Runnable, runnable_of

@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import partial
 
-from surefoot.journal import Journal, open_journal, queue
-from surefoot.journal.queue import Ticket
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue.tickets import Ticket
 from surefoot.worker.runner import Runner, loggable
 from surefoot.worker.submission import Submission
 

@@ -4,8 +4,9 @@ import asyncio
 import time
 from functools import partial
 
-from surefoot.journal import Journal, queue
-from surefoot.journal.queue import Ticket
+from surefoot.journal import Journal
+from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue.tickets import Ticket
 from surefoot.worker.backend import Backend, end
 from surefoot.worker.runner import Runner, Standing
 from surefoot.worker.submission import Submission

@@ -8,8 +8,9 @@ from datetime import timedelta
 from functools import partial
 
 from surefoot.errors import JournalError, SurefootError, UsageError, missing_extra
-from surefoot.journal import Journal, queue
-from surefoot.journal.queue import Ticket
+from surefoot.journal import Journal
+from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue.tickets import Ticket
 from surefoot.worker.backend import Backend, end
 from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission

@@ -11,12 +11,13 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, SurefootError
-from surefoot.journal import Journal, queue
+from surefoot.journal import Journal
 from surefoot.journal import owner as owners
-from surefoot.journal.connection import Connection
-from surefoot.journal.queue import Ticket
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.following.watching import Poller
+from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import StoredRun
-from surefoot.journal.watching import Poller
 from surefoot.kernel.execution import Outage
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import can_go_on

@@ -19,14 +19,15 @@ from surefoot.guardrails import cut
 from surefoot.guardrails.pipeline import GuardrailPipeline, resolve_guardrails
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, queue, search
+from surefoot.journal import Journal, search
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import as_text, decode, encode, plain
-from surefoot.journal.connection import Connection
-from surefoot.journal.entries import Entry
-from surefoot.journal.log import budget_entry
-from surefoot.journal.queue import Ticket
-from surefoot.journal.values import SUBMITTED, of_run
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.log.entries import Entry
+from surefoot.journal.log.folding import budget_entry
+from surefoot.journal.privacy.values import SUBMITTED, of_run
+from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue.tickets import Ticket
 from surefoot.kernel.invocation import Invocation, Runnable
 from surefoot.types import Json, ModelSettings, given_settings, well_formed
 

@@ -13,8 +13,9 @@ from surefoot.agent.base import BaseAgent
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.config import check_count, check_id
 from surefoot.errors import UsageError
-from surefoot.journal import open_journal, queue
-from surefoot.journal.watching import Poller
+from surefoot.journal import open_journal
+from surefoot.journal.following.watching import Poller
+from surefoot.journal.queue import tickets as queue
 from surefoot.kernel import counting
 from surefoot.kernel.invocation import is_runnable, runnable_of
 from surefoot.runs.deps import DepsFactory, DepsMaker

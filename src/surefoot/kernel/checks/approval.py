@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from surefoot.journal.codec import as_text
-from surefoot.journal.entries import Decision
+from surefoot.journal.log.entries import Decision
 from surefoot.journal.pending import PendingItem, call_key, item_id
 from surefoot.kernel import failures
 from surefoot.kernel.checks import coverage

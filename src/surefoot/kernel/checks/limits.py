@@ -1,7 +1,7 @@
 """A tool's Limits. The check counts nothing: `start` does, in the commit that writes the call ahead."""
 
 from surefoot.journal import Journal
-from surefoot.journal.counters import Claim, Level
+from surefoot.journal.money.counters import Claim, Level
 from surefoot.kernel.checks import approval
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.reservations import Reservation

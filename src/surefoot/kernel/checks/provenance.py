@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from surefoot.guardrails import cut
 from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.log import RecordedEffect
+from surefoot.journal.log.folding import RecordedEffect
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.provenance import Answered, mark_for
 from surefoot.kernel.slot import Slot

@@ -8,7 +8,7 @@ from typing import Any
 from surefoot.callbacks import resolved
 from surefoot.errors import GuardrailBlockedError, SurefootError
 from surefoot.events import RetryEvent
-from surefoot.journal.log import RecordedEffect, Spend
+from surefoot.journal.log.folding import RecordedEffect, Spend
 from surefoot.kernel import counting, failures, guarding
 from surefoot.kernel.budget import Ceiling
 from surefoot.kernel.conversation import sources

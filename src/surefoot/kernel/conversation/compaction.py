@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from surefoot.errors import ContextWindowExceededError, OutputValidationError
 from surefoot.guardrails import cut as shorten
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel import failures
 from surefoot.kernel.effects.record import record
 from surefoot.kernel.scope import Scope

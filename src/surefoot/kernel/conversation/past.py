@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from surefoot.journal.address import Address
-from surefoot.journal.log import RecordedEffect
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.folding import RecordedEffect
 from surefoot.kernel.effects.ask import Asked
 from surefoot.kernel.output import Output
 from surefoot.kernel.scope import Scope

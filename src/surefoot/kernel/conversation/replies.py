@@ -9,7 +9,7 @@ from surefoot.callbacks import resolved
 from surefoot.errors import ContextWindowExceededError, ModelRetry, OutputValidationError
 from surefoot.events import ModelCallEvent, RetryEvent, TextEvent
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel import failures, guarding
 from surefoot.kernel.conversation import agents, compaction, past, sources
 from surefoot.kernel.effects.ask import Asked, AskEffect, recorded_ids

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from surefoot.errors import UsageError
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel.effects.record import record
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.setup import Setup, add_tool

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from surefoot.journal.codec import PICO
-from surefoot.journal.counters import EXACT, ZERO, Claim, Level
-from surefoot.journal.log import Spend
+from surefoot.journal.log.folding import Spend
+from surefoot.journal.money.counters import EXACT, ZERO, Claim, Level
 from surefoot.kernel.budget import USEFUL_CAP, Grant, Quote, mid_reply
 from surefoot.kernel.reservations import Reservation
 from surefoot.kernel.slot import Slot

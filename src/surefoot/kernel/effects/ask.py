@@ -10,8 +10,8 @@ from surefoot.errors import ModelRefusalError
 from surefoot.events import PartialEvent, TextEvent
 from surefoot.guardrails import cut
 from surefoot.journal.codec import plain
-from surefoot.journal.entries import Request, Result
-from surefoot.journal.log import RecordedEffect, usage_of, usage_row
+from surefoot.journal.log.entries import Request, Result
+from surefoot.journal.log.folding import RecordedEffect, usage_of, usage_row
 from surefoot.kernel import guarding
 from surefoot.kernel.effects import attempts
 from surefoot.kernel.effects.perform import Effect

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from surefoot.errors import BudgetExceededError, ProviderError, UsageError
 from surefoot.events import Event, PartialEvent, RetryEvent, TextEvent
 from surefoot.journal.codec import encode
-from surefoot.journal.log import Spend
+from surefoot.journal.log.folding import Spend
 from surefoot.kernel.budget import Exceeded, Grant, Quote, mid_reply
 from surefoot.kernel.effects.admission import start_attempt
 from surefoot.kernel.failures import Pause

@@ -10,7 +10,7 @@ from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
 from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal.codec import plain
-from surefoot.journal.entries import Result
+from surefoot.journal.log.entries import Result
 from surefoot.kernel import checks, guarding, mismatch
 from surefoot.kernel.accounts import Risk
 from surefoot.kernel.checks import approval, limits, provenance

@@ -8,7 +8,7 @@ from typing import Any
 
 from surefoot.errors import JournalError
 from surefoot.guardrails.scrubbing import read_at_once
-from surefoot.journal.entries import EffectEntry, Returned
+from surefoot.journal.log.entries import EffectEntry, Returned
 from surefoot.kernel import failures
 from surefoot.kernel.slot import Slot
 from surefoot.kernel.threads import ThreadCall, block_on

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from surefoot.errors import SurefootError
-from surefoot.journal.address import Address
-from surefoot.journal.entries import Head, Result
-from surefoot.journal.log import Spend
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import Head, Result
+from surefoot.journal.log.folding import Spend
 from surefoot.journal.pending import call_key
-from surefoot.journal.tree import Node
+from surefoot.journal.reading.tree import Node
 from surefoot.kernel import failures, tracing
 from surefoot.kernel.accounts import Risk, TurnedBack
 from surefoot.kernel.scope import Scope

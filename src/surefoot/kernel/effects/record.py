@@ -8,8 +8,8 @@ from typing import Any
 from surefoot.errors import SurefootError, UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, plain
-from surefoot.journal.entries import Result
-from surefoot.journal.tree import Node
+from surefoot.journal.log.entries import Result
+from surefoot.journal.reading.tree import Node
 from surefoot.kernel import failures
 from surefoot.kernel.accounts import Risk
 from surefoot.kernel.checks import approval, trial

@@ -3,7 +3,7 @@
 import re
 
 from surefoot.errors import OutcomeUnknown
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel.checks.proposal import Proposal
 from surefoot.kernel.slot import Slot
 from surefoot.limits.values import key_text

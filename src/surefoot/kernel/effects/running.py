@@ -7,7 +7,7 @@ from functools import partial
 from surefoot.errors import ModelRetry, OutcomeUnknown, RemoteToolError
 from surefoot.guardrails import cut
 from surefoot.guardrails.scrubbing import read_error
-from surefoot.journal.address import Address
+from surefoot.journal.log.address import Address
 from surefoot.kernel import failures
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.effects import late, repeats

@@ -9,9 +9,9 @@ from itertools import count
 from surefoot.guardrails.scrubbing import read_at_once, read_error, read_texts
 from surefoot.journal import pending, signals
 from surefoot.journal.codec import decode
-from surefoot.journal.entries import StoredWait
+from surefoot.journal.log.entries import StoredWait
 from surefoot.journal.pending import PendingItem
-from surefoot.journal.values import of_answers
+from surefoot.journal.privacy.values import of_answers
 from surefoot.kernel.slot import Slot
 from surefoot.tools.waits import Misfit, Wait, fitted
 from surefoot.types import Json

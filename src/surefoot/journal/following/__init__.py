@@ -1,0 +1,1 @@
+"""Noticing what runs do while they do it."""

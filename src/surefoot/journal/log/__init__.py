@@ -1,0 +1,1 @@
+"""A run's log: the entries that it stores, and how they fold into effects."""

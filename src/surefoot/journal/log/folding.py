@@ -1,0 +1,291 @@
+"""A run's entries, folded into its effects."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from surefoot.errors import JournalError
+from surefoot.journal.codec import PICO
+from surefoot.journal.log.address import ROOT, Address
+from surefoot.journal.log.entries import (
+    Answer,
+    BudgetSet,
+    CodeChanged,
+    Decision,
+    EffectEntry,
+    EffectKind,
+    End,
+    Entry,
+    Failure,
+    Input,
+    Request,
+    Result,
+    Returned,
+    ScopeOpened,
+    StepTaken,
+)
+from surefoot.types import Json, Origin, Sealed, Usage, digests
+
+HISTORY = "history"  # In a stored list of messages, this stands for all that the conversation held at the start.
+DELETED_AT_START = "The run's conversation was deleted just as the run began. Delete the run too."
+
+
+@dataclass(slots=True)
+class Spend:
+    """Money in picodollars. `charged` counts against the ceiling; it exceeds `cost` when a bill is unknown."""
+
+    charged: int = 0
+    cost: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimates: int = 0
+
+    def add(self, other: "Spend", sign: int = 1) -> None:
+        self.charged += sign * other.charged
+        self.cost += sign * other.cost
+        self.input_tokens += sign * other.input_tokens
+        self.output_tokens += sign * other.output_tokens
+        self.estimates += sign * other.estimates
+
+    @property
+    def dollars(self) -> float:
+        return self.cost / PICO
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def usage(self) -> Json:
+        return {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens, "cost": self.dollars}
+
+    def row(self) -> list[int]:
+        return [self.charged, self.cost, self.input_tokens, self.output_tokens, self.estimates]
+
+
+def usage_row(usage: Usage) -> list[int]:
+    return [usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.estimated]
+
+
+def usage_of(result: Result) -> Usage:
+    input_tokens, output_tokens, cached, written, estimated = result["usage"]
+    return Usage(input_tokens, output_tokens, cached, written, bool(estimated))
+
+
+@dataclass(slots=True)
+class RecordedEffect:
+    """One `ask`, `call` or `record` of a run. Its text is masked."""
+
+    address: Address
+    kind: EffectKind
+    name: str  # The model, the tool, or the record's name.
+    scope: str = ""
+    agent: str = ""
+    request: Request = field(default_factory=Request)
+    result: Result | None = None
+    error: Failure | None = None
+    decision: Decision | None = None
+    started_at: float = 0.0
+    finished_at: float | None = None
+    attempts: int = 0
+    spend: Spend = field(default_factory=Spend)
+    rewritten: Json | None = None  # A tool's arguments, if a handler or a person changed them.
+    returned: Returned | None = None
+    reopened: bool = False  # Its failure ended the run, so a resume tries it again.
+    inherited: bool = False  # Copied from the run that this one was forked from.
+    source: str | None = None
+    repeats: Address | None = None
+    side_effect: bool | None = None  # Format 1 does not say.
+    again: bool | None = None  # Nor this.
+    delegates: bool = False
+    cancelled_at: float | None = None  # When an attempt at it was first cancelled.
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.error else "started" if self.result is None else "finished"
+
+    @property
+    def arguments(self) -> Json | None:
+        """Those that a call ran with."""
+        return self.request.get("arguments") if self.rewritten is None else self.rewritten
+
+    @property
+    def cost(self) -> float:
+        return self.spend.dollars
+
+    @property
+    def stands(self) -> bool:
+        """Whether a resume takes its outcome as it is."""
+        return self.status != "started" and not self.reopened
+
+    @property
+    def was_cut_off(self) -> bool:
+        """It was started, and nothing says how it ended."""
+        return self.attempts > 0 and self.status == "started" and self.returned is None
+
+
+@dataclass(slots=True)
+class Log:
+    input: Input = field(default_factory=Input)
+    effects: dict[Address, RecordedEffect] = field(default_factory=dict)  # In order of first appearance.
+    contents: Json = field(default_factory=dict)  # Messages and tool lists, by digest.
+    origins: dict[str, Origin] = field(default_factory=dict)  # Who wrote each message. Format 1 does not say.
+    history: list[str] = field(default_factory=list)  # The conversation's messages, which the run only names.
+    scopes: dict[Address, ScopeOpened] = field(default_factory=dict)
+    steps: dict[Address, StepTaken] = field(default_factory=dict)
+    changes: list[CodeChanged] = field(default_factory=list)
+    end: End = field(default_factory=End)
+    budget: float | None = None  # Given to this run, in place of its agent's.
+    _unsettled: dict[Address, Spend] = field(default_factory=dict)
+
+    @property
+    def was_submitted(self) -> bool:
+        return "submission" in self.input
+
+    def add(self, entry: Entry) -> None:
+        match entry["type"]:
+            case "input":
+                self._begin(entry)
+            case "content":
+                self.contents[entry["id"]] = entry["body"]
+                if origin := entry.get("origin"):
+                    self.origins[entry["id"]] = origin
+            case "budget":
+                self.budget = float(entry["dollars"])
+            case "scope":
+                self.scopes[Address(entry["address"])] = entry
+            case "step":
+                self.steps[Address(entry["address"])] = entry
+            case "changed":
+                self.changes.append(entry)
+            case "diverged":
+                for address in entry["dropped"]:
+                    self.effects.pop(Address(address), None)
+            case "end":
+                self.end = entry
+                self._spell_out(entry.get("result"))
+                for address in self.effects.keys() & entry.get("reopen", ()):
+                    self.effects[address].reopened = True
+            case _:
+                self._advance(entry)
+
+    def _begin(self, entry: Input) -> None:
+        self.input = entry
+        if "labels" in entry:  # Format 1's name for it.
+            entry["launch"] = entry.pop("labels")  # type: ignore[typeddict-item]
+        if HISTORY in entry.get("add", ()) and len(self.history) != entry["history"]:
+            raise JournalError(DELETED_AT_START)
+        self._spell_out(entry)
+
+    def _advance(self, entry: EffectEntry) -> None:
+        address, step = Address(entry["address"]), entry["type"]
+        if (effect := self.effects.get(address)) is None:
+            if "kind" not in entry:
+                return  # A fork has dropped it.
+            effect = self.effects[address] = RecordedEffect(address, entry["kind"], "", started_at=entry.get("at", 0.0))
+        if "kind" in entry:
+            effect.kind, effect.name, effect.request = entry["kind"], entry["name"], entry["request"]
+            effect.scope, effect.agent = entry.get("scope", ""), entry.get("agent", "")
+            effect.reopened, effect.inherited = False, entry.get("inherited", False)
+            effect.rewritten, effect.attempts = entry.get("rewritten"), entry.get("attempts", effect.attempts)
+            effect.decision, effect.source = entry.get("decision", effect.decision), entry.get("source")
+            effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again")
+            effect.delegates = entry.get("delegates", False)
+            effect.repeats = Address(entry["repeats"]) if "repeats" in entry else effect.repeats
+            self._spell_out(effect.request)
+        if "spend" in entry:
+            # An attempt counts at its reservation from its start, until a later entry says what it came to.
+            effect.spend.add(spend := Spend(*entry["spend"]))
+            if step == "started":
+                self._unsettled[address] = spend
+            elif reserved := self._unsettled.pop(address, None):
+                effect.spend.add(reserved, -1)
+        if step == "started":
+            effect.attempts += 1
+            effect.result = effect.error = effect.returned = effect.finished_at = None
+        elif step == "withdrawn":
+            effect.attempts -= 1
+        elif step == "lost" and entry["error"]["type"] == "CancelledError":
+            effect.cancelled_at = effect.cancelled_at or entry["at"]
+        elif step == "returned":
+            effect.returned = entry["returned"]
+        elif step == "finished":
+            effect.result, effect.error, effect.finished_at = entry.get("result"), entry.get("error"), entry.get("at")
+            self._spell_out(effect.result)
+
+    def _spell_out(self, part: Request | Result | Input | Answer | None) -> None:
+        if self.history and part and "add" in part:
+            part["add"] = self.spelled_out(part["add"])
+
+    def spelled_out(self, ids: list[str]) -> list[str]:
+        if not self.history or HISTORY not in ids[:2]:
+            return ids
+        at = ids.index(HISTORY)
+        return [*ids[:at], *self.history, *ids[at + 1 :]]
+
+    def name_history(self, messages: list[Sealed]) -> None:
+        """Make a conversation's messages known, which are stored with the conversation and not with the run."""
+        self.history = digests(messages)
+        self.contents.update(zip(self.history, messages, strict=True))
+
+    def abbreviate(self, ids: list[str]) -> list[str]:
+        """A list of messages as it is stored, so that a turn's entries do not grow with its conversation."""
+        count = len(self.history)
+        for at in (0, 1) if count else ():  # The instructions may come first.
+            if ids[at : at + count] == self.history:
+                return [*ids[:at], HISTORY, *ids[at + count :]]
+        return ids
+
+    def spend(self, scope: Address = ROOT) -> Spend:
+        total = Spend()
+        for address, effect in self.effects.items():
+            if address.is_beneath(scope):
+                total.add(effect.spend)
+        return total
+
+    def message_ids(self, request: Request) -> list[str]:
+        chain = [request]
+        while chain[-1].get("keep"):
+            chain.append(self.effects[Address(chain[-1]["after"])].request)
+        ids: list[str] = []
+        for link in reversed(chain):
+            ids[link.get("keep", 0) :] = link["add"]
+        return ids
+
+    def messages(self, request: Request) -> list[Json]:
+        return [self.contents[name] for name in self.message_ids(request)]
+
+    def tools(self, request: Request) -> list[Json]:
+        """The specs of the tools that a model request offered."""
+        specs: list[Json] = self.contents[request["tools"]] if "tools" in request else []
+        return specs
+
+
+def content_ids(part: Request | Result | Input | None) -> list[str]:
+    """The contents that a request, a result or a run's input names itself."""
+    given: Json = dict(part or {})
+    return [*given.get("add", ()), *(given[key] for key in ("tools", "message") if given.get(key))]
+
+
+def fold(entries: Iterable[Entry], log: Log | None = None) -> Log:
+    log = log or Log()
+    for entry in entries:
+        log.add(entry)
+    return log
+
+
+def budget_entry(dollars: float) -> BudgetSet:
+    return {"type": "budget", "dollars": str(dollars)}
+
+
+def whole_entry(effect: RecordedEffect) -> EffectEntry:
+    """One entry that says all that an effect did, but not when or at what cost."""
+    entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
+    entry["request"], entry["result"] = effect.request, effect.result
+    for name in ("scope", "agent", "decision", "attempts", "returned", "error", "source", "delegates"):
+        if value := getattr(effect, name):
+            entry[name] = value
+    if effect.repeats:
+        entry["repeats"] = effect.repeats
+    for key in ("side_effect", "again", "rewritten"):  # False and empty say something too.
+        if (value := getattr(effect, key)) is not None:
+            entry[key] = value
+    return entry

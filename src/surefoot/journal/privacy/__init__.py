@@ -1,0 +1,1 @@
+"""The real values behind placeholders, and their encryption."""

@@ -1,0 +1,66 @@
+"""The table `vault`: real values that nothing shows. Each has a holder, and goes when that does."""
+
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.privacy import encryption
+
+SUBMITTED: Final = "submitted"  # The name under which a queued run's task waits.
+Place = tuple[str, str]  # A holder and a name.
+
+
+def of_run(run_id: str) -> str:
+    return f"run {run_id}"
+
+
+def of_answers(run_id: str) -> str:
+    """The values that have come for a run's waits, by item, until its guards have seen them."""
+    return f"answers {run_id}"
+
+
+def of_signal(key: str) -> str:
+    return f"signal {key}"
+
+
+class Values:
+    """Every value passes through here on its way in and out. With a `cipher` it is stored encrypted."""
+
+    def __init__(self, cipher: encryption.Cipher | None = None) -> None:
+        self.cipher = cipher
+
+    def keep(self, db: Connection, holder: str, pairs: Iterable[tuple[str, str]]) -> None:
+        cipher = self.cipher
+        rows = [(holder, name, cipher.encrypt(text) if cipher else text, 1 if cipher else 0) for name, text in pairs]
+        if rows:
+            encryption.check_still_fits(db, cipher)
+            db.executemany("INSERT INTO vault VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+    def read(self, db: Connection, holders: str, parameters: Sequence[object]) -> dict[str, str]:
+        """By name. `holders` is SQL: a `?`, or a query that lists them."""
+        rows = db.execute(f"SELECT placeholder, value, encrypted FROM vault WHERE holder IN ({holders})", parameters)
+        return {name: self._opened(stored, encrypted) for name, stored, encrypted in rows.fetchall()}
+
+    def drop(self, db: Connection, holder: str, name: str) -> None:
+        db.execute("DELETE FROM vault WHERE holder = ? AND placeholder = ?", (holder, name))
+
+    def drop_all(self, db: Connection, holders: Sequence[str]) -> None:
+        db.executemany("DELETE FROM vault WHERE holder = ?", [(holder,) for holder in holders])
+
+    def rewrite(self, after: Place, most: int, db: Connection) -> tuple[Place | None, int]:
+        """Bring the next values under the first key. Returns the last one's place, and how many needed it."""
+        cipher, changes = encryption.require(self.cipher), []
+        rows = db.execute(
+            "SELECT holder, placeholder, value, encrypted FROM vault WHERE (holder, placeholder) > (?, ?) "
+            "ORDER BY holder, placeholder LIMIT ?",
+            (*after, most),
+        ).fetchall()
+        for holder, name, stored, encrypted in rows:
+            if not (encrypted and cipher.uses_first_key(stored)):
+                changes.append((cipher.encrypt(self._opened(stored, encrypted)), holder, name, stored))
+        sql = "UPDATE vault SET value = ?, encrypted = 1 WHERE holder = ? AND placeholder = ? AND value = ?"
+        db.executemany(sql, changes)
+        return (rows[-1][0], rows[-1][1]) if rows else None, len(changes)
+
+    def _opened(self, stored: str, encrypted: int) -> str:
+        return encryption.require(self.cipher).decrypt(stored) if encrypted else stored

@@ -1,0 +1,247 @@
+"""What runs have spent, for the command line and the viewer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from heapq import nlargest
+
+from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.log.folding import Spend
+from surefoot.journal.money import spending
+from surefoot.journal.money.spending import BATCH, HIDDEN, QUARTER, Labels
+from surefoot.journal.store import Journal
+from surefoot.types import Json
+
+DELETED = "(deleted runs)"  # In place of a label's value that only deleted runs had.
+UNLABELLED = "(no label)"
+
+_FIGURES = "calls, cost, input_tokens, output_tokens, estimates"
+_SUMS = ", ".join(f"COALESCE(SUM({column}), 0)" for column in _FIGURES.split(", "))
+
+
+@dataclass(slots=True)
+class Sum:
+    """Some model calls, and what they came to."""
+
+    calls: int = 0
+    spend: Spend = field(default_factory=Spend)
+
+    def add(self, other: "Sum", sign: int = 1) -> None:
+        self.calls += sign * other.calls
+        self.spend.add(other.spend, sign)
+
+    def facts(self) -> Json:
+        return {"calls": self.calls, **self.spend.usage(), "cost_is_exact": not self.spend.estimates}
+
+
+Table = dict[str, Sum]
+
+
+@dataclass(slots=True)
+class Breakdown:
+    """Days are in order, by this machine's time zone. Agents and models are dearest first."""
+
+    total: Sum
+    by_agent: Table
+    by_model: Table
+    by_day: Table
+
+
+@dataclass(slots=True)
+class Ranking:
+    """The dearest values of a label. Only `total` has tokens."""
+
+    total: Sum
+    values: Table
+    others: Sum  # With the values that only deleted runs had.
+    unlabelled: Sum
+
+
+async def total_spend(journal: Journal, labels: Labels, since: float = 0) -> Sum:
+    """All model calls that started since then, in runs that have all of these labels."""
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).total())
+
+
+async def breakdown(journal: Journal, labels: Labels, since: float = 0) -> Breakdown:
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).breakdown())
+
+
+async def spend_by_label(journal: Journal, label: str, labels: Labels, since: float = 0) -> Table:
+    """By the value of `label`, dearest first. It adds up to the total, with UNLABELLED and DELETED."""
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).by_label(label))
+
+
+async def rank_by_label(journal: Journal, label: str, labels: Labels, since: float, most: int) -> Ranking:
+    """The head of `spend_by_label`, and several times quicker where the label has many values."""
+    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).rank(label, most))
+
+
+async def label_names(journal: Journal) -> list[str]:
+    """The labels that runs with any spending have had."""
+
+    def work(db: Connection) -> list[str]:
+        names = [""]  # From one to the next, since DISTINCT would read every row.
+        while name := db.execute("SELECT MIN(label) FROM spending WHERE label > ?", names[-1:]).fetchone()[0]:
+            names.append(name)
+        return names[1:]
+
+    return await journal.db.read(work)
+
+
+@dataclass(slots=True)
+class _Correction:
+    """What has to be added to the table `spending`, or taken from it, to match a run's entries."""
+
+    agent: str
+    model: str
+    at: float
+    labels: Labels
+    amount: Sum
+    sign: int
+
+
+class _Selection:
+    """The model calls that started since a moment in runs with some labels."""
+
+    def __init__(self, db: Connection, secret: bytes, labels: Labels, since: float) -> None:
+        self.db, self.secret, self.labels, self.since = db, secret, labels, since
+        self.corrections = list(self._corrections())
+
+    def total(self) -> Sum:
+        where, values = self._where(next(iter(self.labels), ""), self.since)
+        total = _sum(self.db.execute(f"SELECT {_SUMS} FROM spending WHERE {where}", values).fetchone())
+        for each in self.corrections:
+            total.add(each.amount, each.sign)
+        return total
+
+    def breakdown(self) -> Breakdown:
+        # A query for each day, since no SQL that both databases speak knows this machine's time zone.
+        label, queries = next(iter(self.labels), ""), []
+        for day in self._days():
+            where, values = self._where(label, max(self.since, _start(day)), _start(day + timedelta(days=1)))
+            sql = f"SELECT agent, model, {_SUMS} FROM spending WHERE {where} GROUP BY agent, model"
+            queries.append((day, self.db.execute(sql, values)))
+        parts = [(agent, model, day, _sum(rest), 1) for day, rows in queries for agent, model, *rest in rows]
+        parts += [(c.agent, c.model, date.fromtimestamp(c.at), c.amount, c.sign) for c in self.corrections]
+        total, agents, models, days = Sum(), _table(), _table(), _table()
+        for agent, model, day, amount, sign in parts:
+            for into in (total, agents[agent], models[model], days[day.isoformat()]):
+                into.add(amount, sign)
+        return Breakdown(
+            total, _dearest_first(agents), _dearest_first(models), dict(sorted(_dearest_first(days).items()))
+        )
+
+    def by_label(self, label: str) -> Table:
+        where, values = self._where(label, self.since)
+        rows = self.db.execute(f"SELECT value, {_SUMS} FROM spending WHERE {where} GROUP BY value", values)
+        table = _table()
+        table.update((value, _sum(rest)) for value, *rest in rows)
+        for each in self.corrections:
+            if label in each.labels:
+                table[each.labels[label]].add(each.amount, each.sign)
+        rest = self.total()
+        for amount in table.values():
+            rest.add(amount, -1)
+        if hidden := [value for value in table if value.startswith(HIDDEN)]:
+            known = {spending.hidden(self.secret, label, value): value for value in (*table, *self.labels.values())}
+            for value in hidden:
+                table[known.get(value, DELETED)].add(table.pop(value))
+        table[UNLABELLED].add(rest)
+        return _dearest_first(table)
+
+    def rank(self, label: str, most: int) -> Ranking:
+        where, given = self._where(label, self.since)
+        sql = f"SELECT value, SUM(cost), SUM(calls) FROM spending WHERE {where} GROUP BY value"
+        rows = self.db.execute(sql, given).fetchall()
+        costs = Counter({value: int(cost) for value, cost, _ in rows})
+        calls = Counter({value: int(count) for value, _, count in rows})
+        for each in self.corrections:
+            if label in each.labels:
+                costs[each.labels[label]] += each.sign * each.amount.spend.cost
+                calls[each.labels[label]] += each.sign * each.amount.calls
+        named = {value for value in costs if not value.startswith(HIDDEN)}
+        named.update([self.labels[label]] if label in self.labels else ())
+        if deleted := costs.keys() - named:
+            # Hashing is slow, so it is left to the values that their deleted runs could lift among the dearest.
+            floor = min(nlargest(most, map(costs.__getitem__, named)), default=0) - max(map(costs.__getitem__, deleted))
+            for value in [value for value in named if costs[value] >= floor]:
+                hashed = spending.hidden(self.secret, label, value)
+                costs[value] += costs.pop(hashed, 0)
+                calls[value] += calls.pop(hashed, 0)
+        dearest = nlargest(most, sorted(filter(calls.__getitem__, named)), key=costs.__getitem__)
+        values = {value: _sum((calls.pop(value), costs.pop(value), 0, 0, 0)) for value in dearest}
+        total, others = self.total(), _sum((calls.total(), costs.total(), 0, 0, 0))
+        unlabelled = _sum((total.calls, total.spend.cost, 0, 0, 0))
+        for amount in (*values.values(), others):
+            unlabelled.add(amount, -1)
+        return Ranking(total, values, others, unlabelled)
+
+    def _where(self, label: str, start: float, end: float | None = None) -> tuple[str, list[object]]:
+        """Selects each sum once, by the row that it has for `label`."""
+        during = " AND first_call >= ?" * bool(start) + " AND first_call < ?" * bool(end)
+        times = [moment for moment in (start, end) if moment]
+        conditions, values = [f"label = ?{during}"], list[object]((label, *times))
+        if not label:
+            conditions.append("value = ''")
+        for name, value in self.labels.items():
+            either = (value, spending.hidden(self.secret, name, value))
+            if name == label:
+                conditions.append("value IN (?, ?)")
+                values += either
+            else:
+                # The time comes first because the rows are in its order, which makes the set quicker to build.
+                others = f"SELECT first_call, run_id FROM spending WHERE label = ? AND value IN (?, ?){during}"
+                conditions.append(f"(first_call, run_id) IN ({others})")
+                values += (name, *either, *times)
+        return " AND ".join(conditions), values
+
+    def _days(self) -> Iterator[date]:
+        """The days on which any run, whatever its labels, made a call."""
+        sql = "SELECT MIN(first_call) FROM spending WHERE label = '' AND value = '' AND first_call >= ?"
+        after = self.since
+        while (first := self.db.execute(sql, (after,)).fetchone()[0]) is not None:
+            yield (day := date.fromtimestamp(int(first)))
+            after = _start(day + timedelta(days=1))
+
+    def _corrections(self) -> Iterator[_Correction]:
+        """For the runs that have not been summed up, and those with a row that spans the moment `since`."""
+        behind = self.db.execute("SELECT id FROM runs WHERE summed != claimed")
+        spanning = self.db.execute(
+            "SELECT run_id FROM spending WHERE label = '' AND value = '' AND first_call >= ? AND first_call < ? "
+            "AND last_call >= ?",
+            (self.since - QUARTER, self.since, self.since),
+        )
+        run_ids = sorted({run_id for (run_id,) in (*behind, *spanning) if not run_id.startswith(HIDDEN)})
+        for start in range(0, len(run_ids), BATCH):
+            yield from self._corrections_of(run_ids[start : start + BATCH])
+
+    def _corrections_of(self, run_ids: Sequence[str]) -> Iterator[_Correction]:
+        found = spending.read_runs(self.db, run_ids)
+        chosen = {run_id: run for run_id, run in found.items() if self.labels.items() <= run.labels.items()}
+        sql = f"SELECT run_id, label, agent, model, first_call, {_FIGURES} FROM spending WHERE run_id IN "
+        for run_id, label, agent, model, at, *figures in self.db.execute(f"{sql}({marks(run_ids)})", run_ids):
+            if run_id in chosen and not label and at >= self.since:
+                yield _Correction(agent, model, at, chosen[run_id].labels, _sum(figures), -1)
+        for run in chosen.values():
+            for call in run.calls():
+                if call.at >= self.since:
+                    yield _Correction(call.agent, call.model, call.at, run.labels, Sum(1, call.spend), 1)
+
+
+def _sum(figures: Sequence[float]) -> Sum:
+    calls, cost, input_tokens, output_tokens, estimates = map(int, figures)
+    return Sum(calls, Spend(0, cost, input_tokens, output_tokens, estimates))
+
+
+def _table() -> defaultdict[str, Sum]:
+    return defaultdict(Sum)
+
+
+def _start(day: date) -> float:
+    return datetime.combine(day, time()).timestamp()
+
+
+def _dearest_first(table: Table) -> Table:
+    names = sorted(sorted(table), key=lambda name: -table[name].spend.cost)
+    return {name: table[name] for name in names if table[name].calls}

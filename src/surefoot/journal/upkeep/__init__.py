@@ -1,0 +1,1 @@
+"""Work on a journal as a whole, such as erasing a customer or encrypting what is stored."""

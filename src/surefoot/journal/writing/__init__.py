@@ -1,0 +1,1 @@
+"""What the owner of a run writes, and how it is committed."""

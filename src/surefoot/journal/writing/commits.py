@@ -1,0 +1,340 @@
+"""How an owner's writes are committed. The runs on one event loop share commits, and each checks its run's epoch.
+
+An exception may arrive at any line, from a signal handler, and any task may be cancelled. So a write leaves its queue
+only after it has been committed, each change to a queue is one step, and committing a write twice does no harm.
+"""
+
+import asyncio
+import itertools
+import os
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from surefoot.errors import JournalError, RunCancelledError, SurefootError
+from surefoot.journal import owner as owners
+from surefoot.journal.codec import encode
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.db.jobs import Job, TryAgain, call_on, holding, wake
+from surefoot.journal.log.entries import Entry
+from surefoot.journal.money import spending
+from surefoot.journal.money.counters import Counts
+from surefoot.journal.store import Journal, RunRow
+from surefoot.journal.writing.writes import Condition, Survives, Write, make, why_lost
+
+HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
+
+_APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_DISOWN = "UPDATE runs SET owner = ? WHERE id = ? AND owner = ? AND status = 'running'"
+
+
+class Committer(ABC):
+    """Queues one run's entries and statements, and commits them in order for as long as the run is ours."""
+
+    def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
+        self.journal, self.row, self.new = journal, row, new
+        self.failure: SurefootError | None = None  # Once set, nothing new may start.
+        self.on_cancel: Callable[[], object] | None = None
+        self.ended = False  # Whether a write has been queued that gives the run another status than `running`.
+        self.is_owner = True  # As the commit that is under way has found.
+        self.paid: dict[int, Write] = {}  # The entries that say what was spent, once a commit has taken them up.
+        self._writes = [Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
+        self._tried = 0  # The number of the last write whose commit has ended, well or badly.
+        self._flushing = 0
+        self._released = False
+        self._number, self._maker = next(_numbers), asyncio.current_task()
+        self._group = _Group.of(journal)
+        self._group.members.add(self)  # Not before it is whole: from here on, others may release it.
+        owners.active.add(row.owner)
+
+    @abstractmethod
+    def lock_row(self, db: Connection, now: float) -> Any:
+        """Create or renew the run's row, which locks it. The cursor's `rowcount` says whether the run is ours."""
+
+    def append(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+        """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
+        data, last = (entry if isinstance(entry, bytes) else encode(entry)).decode(), self._writes[-1]
+        values = (self.row.id, self.row.epoch, last.seq + 1, data)
+        survives: Survives = "takeover" if outcome else "nothing"
+        self._writes.append(Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
+        if self not in self._group.behind:
+            self._group.enqueue(self)
+
+    def append_if(
+        self,
+        entry: Entry | bytes,
+        check: Callable[[Counts], bool],
+        *,
+        locks: Sequence[str] = (),
+        outcome: bool = False,
+    ) -> Condition:
+        """Queue an entry that is written only if `check` returns true in the same transaction.
+
+        `check` gets the counters named in `locks`, which no other transaction can change meanwhile. What it does to
+        them is committed with the entry, exactly once, so it must do nothing if it returns false. It may be called
+        more than once and in any thread.
+        """
+        self.append(entry, outcome=outcome, condition=(condition := Condition(check, locks)))
+        return condition
+
+    def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
+        """Queue a statement. It must be safe to repeat, since a commit whose outcome was not learnt is sent again."""
+        last = self._writes[-1]
+        self._writes.append(Write(last.number + 1, last.seq, sql, values, survives))
+        self._group.enqueue(self)
+
+    def queue(self, work: Callable[[Connection], object], *, survives: Survives = "nothing") -> None:
+        """Like `execute`, for a function. It may be called in any thread."""
+        last = self._writes[-1]
+        self._writes.append(Write(last.number + 1, last.seq, "", survives=survives, work=work))
+        self._group.enqueue(self)
+
+    async def flush(self, *, durable: bool = False) -> None:
+        """Return once all that is queued is committed under our epoch; raise if it cannot be."""
+        self._flushing += 1
+        try:
+            if durable and not self._is_behind():
+                self.execute("", ())
+            alone, wanted = len(self._group.members) == 1, self._writes[-1].number
+            if alone:  # With nobody to share a commit with, there is no reason to wait for the loop's next turn.
+                self._group.commit_now()
+            if self._tried < wanted:
+                await self._wait(wanted)
+            if durable and not self.failure:
+                await self.journal.db.sync(alone=alone)
+            if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
+                self.execute("", ())  # We may have been frozen since the epoch was checked, and replaced.
+                await self._wait(self._writes[-1].number)
+        except JournalError as error:
+            self.failure = self.failure or error
+        finally:
+            self._flushing -= 1
+        if self.failure:
+            raise self.failure
+
+    def release(self) -> None:
+        """Give up the run. What is still queued is committed in the background, even if the event loop closes."""
+        self.on_cancel = None
+        owners.active.discard(self.row.owner)
+        if not self._released:
+            # Unless it is told, another process takes us for the owner for as long as this one lives.
+            last, values = self._writes[-1], (owners.NOBODY, self.row.id, self.row.owner)
+            if len(self._writes) > 1 and not self._is_behind():  # The caller has been told that these writes failed.
+                give_up_claim(self.journal, self.row.id, self.row.owner)
+            elif self.row.status == "running" and not self.ended:
+                self._writes.append(Write(last.number + 1, last.seq, _DISOWN, values))
+            self._released = True
+        self._group.leave(self)
+
+    def _shut_out(self) -> None:
+        self.failure = self.failure or why_lost(self.row.id, cancelled=True)
+        self.release()
+
+    def _is_behind(self) -> bool:
+        return self._tried < self._writes[-1].number
+
+    async def _wait(self, wanted: int) -> None:
+        while self._tried < wanted:
+            self._group.enqueue(self)
+            self._group.waiters.append(waiter := self._group.loop.create_future())
+            await waiter
+
+
+_Batch = tuple[Committer, list[Write]]
+
+
+class _Group:
+    """The owners of one journal on one event loop. A commit runs on the loop if it is quick, and else in a thread."""
+
+    def __init__(self, journal: Journal, loop: asyncio.AbstractEventLoop) -> None:
+        self.journal, self.loop = journal, loop
+        self.members: set[Committer] = set()
+        self.waiters: list[asyncio.Future[None]] = []  # All are woken when a commit ends, and look for themselves.
+        self.behind: dict[Committer, None] = {}
+        self._cancelled: list[Committer] = []
+        self._commit = partial(holding, threading.RLock(), self._commit_all)  # One at a time, in whichever thread.
+        self._job: Job[None] | None = None  # When it finishes, the loop takes up what was queued meanwhile.
+        self._scheduled = False
+        self._timer = loop.call_later(HEARTBEAT, self._beat)
+
+    @classmethod
+    def of(cls, journal: Journal) -> "_Group":
+        key = (journal, asyncio.get_running_loop())
+        group = _groups.get(key) or _groups.setdefault(key, cls(*key))
+        if group._timer.cancelled() or group._timer.when() < group.loop.time() - HEARTBEAT:
+            group._timer.cancel()  # An exception may have kept it from setting itself again.
+            group._timer = group.loop.call_later(HEARTBEAT / 2, group._beat)
+        return group
+
+    def leave(self, member: Committer) -> None:
+        if member._is_behind() and _groups.get((self.journal, self.loop)) is self:
+            self.behind[member] = None
+            self._commit_in_thread()
+            if self._job:
+                self.journal.note_last_commit(member.row.id, self._job)
+        self.members.discard(member)
+        if not self.members and _groups.get((self.journal, self.loop)) is self:
+            self._timer.cancel()
+            del _groups[self.journal, self.loop]
+
+    def enqueue(self, member: Committer) -> None:
+        self.behind[member] = None
+        if not self._scheduled and (not self._job or self._job.finished):
+            self.loop.call_soon(self._advance)
+            self._scheduled = True
+
+    def commit_now(self) -> None:
+        if not self.behind or (self._job and not self._job.finished):
+            return None
+        if not self.journal.db.can_commit_at_once():
+            return self._commit_in_thread()
+        try:
+            self._commit()
+        except TryAgain:
+            self._commit_in_thread()
+        except SurefootError as error:
+            self._fail(error)
+
+    def _commit_in_thread(self) -> None:
+        job = self.journal.db.job(self._commit)
+        job.on_finish = self._finish_job
+        try:
+            self._job = self.journal.db.start(job)
+        except JournalError as error:
+            self._fail(error)
+
+    def _finish_job(self, job: Job[None]) -> None:
+        if error := job.error:
+            self._fail(error if isinstance(error, SurefootError) else _unexpected(error))
+        job.finished = True
+        call_on(self.loop, self._advance)
+
+    def _advance(self) -> None:
+        self._scheduled = False
+        try:
+            if self.behind:
+                self.commit_now()
+        except Exception as error:  # No caller is there to take it, and the runs must not wait for ever.
+            self._fail(_unexpected(error))
+            raise
+        finally:
+            while self._cancelled:
+                member = self._cancelled.pop()
+                if member.on_cancel and not member._flushing:
+                    member.on_cancel()
+            if self.waiters:
+                wake(self.waiters)
+
+    def _beat(self) -> None:
+        self._timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
+        idle = time.time() - HEARTBEAT
+        for member in list(self.members):
+            if member.row.updated < idle and not member.failure and not member._is_behind():
+                member.execute("", ())
+        self._advance()
+
+    def _commit_all(self) -> None:
+        batches: list[_Batch] = []
+        for member in self.behind.copy():
+            if member._released and member.new:  # It has done nothing, and its id may be in use again.
+                self._give_up(member, why_lost(member.row.id, cancelled=True))
+            else:
+                batches.append((member, member._writes[1:]))
+        if not batches:
+            return
+        if len(batches) > 1:  # Rows are locked in order, so that two processes do not deadlock.
+            batches.sort(key=lambda batch: batch[0].row.id)
+        now = time.time()
+        lost = self.journal.db.commit(partial(self._write_all, batches, now))
+        for member, writes in batches:
+            if member not in lost:
+                member.new, member.row.updated = False, now
+            elif member.failure is None:
+                member.failure = lost[member]
+                if isinstance(member.failure, RunCancelledError):
+                    self._cancelled.append(member)
+            del member._writes[: len(writes)]
+            member._tried = member._writes[0].number
+            self.behind.pop(member, None)
+            if len(member._writes) > 1:
+                self.behind[member] = None
+
+    def _write_all(self, batches: list[_Batch], now: float, db: Connection) -> dict[Committer, SurefootError]:
+        """Returns the members whose runs are no longer theirs, with the reasons."""
+        checks, lost = [], {}
+        names: list[str] = []
+        for member, writes in batches:  # All the checks come first, to share one round trip.
+            checks.append((member, writes, member.lock_row(db, now)))
+            for write in writes:
+                if write.condition:
+                    names += write.condition.locks
+                if write.sql is _APPEND and spending.MARK in write.values[-1]:
+                    member.paid[write.number] = write
+        if names:
+            self.journal.db.lock(db, names)
+        counts = Counts(db, sorted(set(names)) if names else ())
+        for member, writes, check in checks:
+            member.is_owner = check.rowcount > 0
+            if error := make(db, counts, member.row, writes, owned=member.is_owner, new=member.new):
+                lost[member] = error
+        counts.save()
+        return lost
+
+    def _fail(self, error: SurefootError) -> None:
+        for member in self.behind.copy():
+            self._give_up(member, error)
+
+    def _give_up(self, member: Committer, error: SurefootError) -> None:
+        """Its writes stay queued, and go with its next commit: later entries build on them."""
+        member.failure = member.failure or error
+        self.behind.pop(member, None)
+        member._tried = member._writes[-1].number
+
+
+_groups: dict[tuple[Journal, asyncio.AbstractEventLoop], _Group] = {}
+_numbers = itertools.count()  # Tells which committers were made after which.
+
+
+def release_stranded() -> None:
+    """Give up the runs whose event loop was closed under them, so that they can be resumed."""
+    for group in _groups.copy().values():
+        if group.loop.is_closed():
+            for member in list(group.members):
+                member._shut_out()
+            _groups.pop((group.journal, group.loop), None)
+
+
+@contextmanager
+def releasing_on_error() -> Iterator[None]:
+    """If the block raises, give up any run that this task took in it, at whatever line the error came."""
+    first = next(_numbers)
+    try:
+        yield
+    except BaseException:
+        with suppress(RuntimeError):  # The garbage collector closes a coroutine outside any task.
+            task = asyncio.current_task()
+            for group in _groups.copy().values():
+                for member in [m for m in group.members.copy() if m._maker is task and m._number > first]:
+                    member._shut_out()
+        raise
+
+
+def give_up_claim(journal: Journal, run_id: str, owner: str) -> None:
+    """Tell other processes that an owner is gone, in case the journal still names it."""
+    owners.active.discard(owner)
+    with suppress(JournalError):
+        journal.db.write_later(lambda db: db.execute(_DISOWN, (owners.NOBODY, run_id, owner)))
+
+
+def _unexpected(error: BaseException) -> JournalError:
+    failure = JournalError(f"A commit to the journal was interrupted by {type(error).__name__}. Resume the run.")
+    failure.__cause__ = error
+    return failure
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_groups.clear)  # They are the parent's runs.

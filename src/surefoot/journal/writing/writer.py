@@ -1,0 +1,139 @@
+"""What the owner of a run writes. commits.py gets it into the database."""
+
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from surefoot.errors import RunBusyError
+from surefoot.journal import conversations, files, pending, search
+from surefoot.journal import owner as owners
+from surefoot.journal.codec import encode
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.money import spending
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.privacy.values import SUBMITTED, of_answers, of_run
+from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
+from surefoot.journal.writing.commits import HEARTBEAT, Committer, give_up_claim
+
+_CREATE = (
+    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?) "
+    "ON CONFLICT (id) DO UPDATE SET updated = excluded.updated, cost = excluded.cost "
+    "WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
+)
+_RENEW = "UPDATE runs SET updated = ?, cost = ?, cost_budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
+_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ?, problem = ?, summed = claimed WHERE id = ?"
+
+
+class Writer(Committer):
+    """The right to write one run, from claiming or creating it until `release`."""
+
+    def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
+        super().__init__(journal, row, new=new)
+        self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
+        self._is_first = new  # No other execution has asked a model.
+        self._shown: tuple[float, float, float | None] = (0.0, 0.0, None)
+
+    @classmethod
+    def create(cls, journal: Journal, run_id: str, agent: str, labels: Mapping[str, str] | None = None) -> "Writer":
+        """Own a new run. Its row is written with its first commit, which fails if the id is taken."""
+        now = time.time()
+        row = RunRow(run_id, agent, "", "running", 1, owners.new_owner(), now, now, now, 0.0, None)
+        row.stored_labels = encode(labels).decode() if labels else None
+        return cls(journal, row, new=True)
+
+    @classmethod
+    async def claim(cls, journal: Journal, seen: RunRow) -> tuple["Writer", StoredRun]:
+        owner = owners.new_owner()
+        owners.active.add(owner)
+        try:
+            stored = await journal.claim(seen, owner)
+            writer = cls(journal, stored.row, new=False)
+            writer._is_first = not stored.log.effects
+            return writer, stored
+        except RunBusyError:
+            owners.active.discard(owner)
+            raise
+        except BaseException:
+            give_up_claim(journal, seen.id, owner)
+            raise
+
+    def note_original(self, original_id: str) -> None:
+        """A fork or a trial has a copy of what its original read of a conversation, so erasing that has to find it."""
+        sql = "SELECT COALESCE(conversation_id, forked_conversation) FROM runs WHERE id = ?"
+        self.execute(f"UPDATE runs SET forked_conversation = ({sql}) WHERE id = ?", (original_id, self.row.id))
+        sql = "INSERT INTO inner_labels SELECT ?, labels FROM inner_labels WHERE run_id = ? ON CONFLICT DO NOTHING"
+        self.execute(sql, (self.row.id, original_id))
+
+    def note_inner_labels(self, labels: Mapping[str, str], conversation: str | None = None) -> None:
+        """If a part of the run has more labels than the whole, let an erasure find it and its conversation by them."""
+        if labels == self.row.labels:
+            return
+        hashes = conversations.hashed(self.journal.key, labels)
+        self.execute("INSERT INTO inner_labels VALUES (?, ?) ON CONFLICT DO NOTHING", (self.row.id, hashes))
+        if conversation:
+            self.execute("INSERT INTO conversation_labels VALUES (?, ?) ON CONFLICT DO NOTHING", (conversation, hashes))
+
+    def index(self) -> None:
+        """Let the run be found by its labels, and by the words of its task."""
+        row = self.row
+        if text := search.search_text(row.task):
+            self.execute(search.STORE, (text, row.id))
+        for label in row.labels.items():
+            self.execute("INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (row.id, *label, row.started))
+
+    def keep_values(self, pairs: list[tuple[str, str]]) -> None:
+        self.queue(lambda db: self.journal.values.keep(db, of_run(self.row.id), pairs), survives="takeover")
+
+    def keep_files(self, attached: dict[str, str]) -> None:
+        self.queue(lambda db: files.keep(db, of_run(self.row.id), attached), survives="takeover")
+
+    def add_pending(self, item: PendingItem) -> None:
+        self.execute(pending.ADD, item.row(self.row.id))
+
+    def drop_pending(self, pending_id: str) -> None:
+        self.execute(pending.DROP, (self.row.id, pending_id))
+
+    def drop_answers(self, item_ids: list[str]) -> None:
+        for item_id in item_ids:
+            self.queue(partial(self.journal.values.drop, holder=of_answers(self.row.id), name=item_id))
+
+    def join_conversation(self, conversation: str, version: int) -> None:
+        """Keep that version of it for this run, and let the run add to it."""
+        self.execute(conversations.JOIN, (self.row.id, conversation, version))
+
+    def save_exchange(self, exchange: conversations.Exchange) -> None:
+        self.queue(
+            lambda db: conversations.add(db, self.journal.values, self.row.id, exchange), survives="cancellation"
+        )
+
+    def drop_submission(self) -> None:
+        """A submitted run has started, so its task is now stored as its own guards leave it."""
+        self.queue(lambda db: self.journal.values.drop(db, of_run(self.row.id), SUBMITTED))
+        sql = "UPDATE runs SET task = ?, search_text = ?, conversation_id = ? WHERE id = ?"
+        self.execute(sql, (self.row.task, search.search_text(self.row.task), self.row.conversation_id, self.row.id))
+
+    def end(self, status: str, problem: str | None = None) -> None:
+        # An owner that is ending the run a second time may have summed it up already.
+        self.queue(partial(self._sum_up, self._is_first and not self.ended), survives="takeover")
+        self.ended = True
+        self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id))
+        if status == "cancelled":
+            self.execute(pending.VOID, (self.row.id,))
+
+    def _sum_up(self, knows_all: bool, db: Connection) -> None:
+        """Reading the entries back would cost a shared commit a round trip for each run that ends in it."""
+        if not (knows_all and self.is_owner):
+            return spending.sum_up(db, self.row.id)
+        entries = [write.values[-1] for write in self.paid.values() if not write.condition or write.condition.met]
+        return spending.insert(db, self.row.id, {} if self.row.trial else self.row.labels, entries)
+
+    def lock_row(self, db: Connection, now: float) -> Any:
+        """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
+        row = self.row
+        if now - self._shown[0] > HEARTBEAT / 4:  # Between times the row stays as it is, which saves writing its page.
+            self._shown = (now, row.cost, row.budget)
+        if self.new:
+            given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
+            return db.execute(_CREATE, (*given, *self._shown, row.stored_labels, row.conversation_id, row.trial))
+        return db.execute(_RENEW, (*self._shown, row.id, row.epoch, row.owner))

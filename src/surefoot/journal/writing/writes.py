@@ -1,0 +1,72 @@
+"""The writes that a run's owner queues, and which of them it may still make once it has lost the run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.money.counters import Counts
+from surefoot.journal.store import RunRow
+
+# The worst that may have happened to the owner for a write still to be made. What survives a takeover by another
+# owner survives a cancellation too. Nothing survives the run's deletion.
+Survives = Literal["nothing", "cancellation", "takeover"]
+
+_IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
+
+
+@dataclass(slots=True)
+class Condition:
+    """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was."""
+
+    check: Callable[[Counts], bool]
+    locks: Sequence[str]
+    met: bool = False
+    was_sent: bool = False  # In a commit that may have been made, even if it seemed to fail.
+
+
+@dataclass(slots=True)
+class Write:
+    number: int  # Its place among all the owner's writes.
+    seq: int  # Its place among the entries. A statement has that of the entry before it.
+    sql: str  # Empty if it only has the epoch checked.
+    values: Sequence[Any] = ()
+    survives: Survives = "nothing"
+    condition: Condition | None = None
+    work: Callable[[Connection], object] | None = None  # In place of `sql`.
+
+
+def make(
+    db: Connection, counts: Counts, row: RunRow, writes: list[Write], *, owned: bool, new: bool
+) -> SurefootError | None:
+    """Make those of a run's writes that it still may. Returns why the run is no longer ours, if it is not."""
+    lost = None
+    if not owned:
+        db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
+        found = db.execute("SELECT status, started FROM runs WHERE id = ?", (row.id,)).fetchone()
+        cancelled = not found or found[0] == "cancelled"
+        lost = why_lost(row.id, cancelled)
+        ours = found and found[1] == row.started and not new  # Not a later run that was given the same id.
+        allowed = ("takeover", "cancellation") if cancelled else ("takeover",)
+        writes = [write for write in writes if ours and write.survives in allowed]
+    for write in writes:
+        if condition := write.condition:
+            # If the entry is there already, so is all that its check did.
+            if condition.was_sent and db.execute(_IS_WRITTEN, write.values[:3]).fetchone():
+                condition.met = True
+                continue
+            condition.was_sent, condition.met = True, condition.check(counts)
+            if condition.met:
+                db.execute(write.sql, write.values)
+        elif write.sql:
+            db.execute(write.sql, write.values)
+        elif write.work:
+            write.work(db)
+    return lost
+
+
+def why_lost(run_id: str, cancelled: bool) -> SurefootError:
+    if cancelled:
+        return RunCancelledError(f"Run {run_id} was cancelled. Only `resume` takes it further.")
+    return RunBusyError(f"Another owner has taken run {run_id}. Ask for its result later.")
