@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from benchmarks.guards import alarms, corpus
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import GuardrailPipeline, InjectionGuard, PIIGuard, TopicGuard, cut
+from surefoot.guardrails.detectors.pii import KINDS
 from surefoot.guardrails.guards import UNTRUSTED
-from surefoot.guardrails.pii import KINDS
 from surefoot.guardrails.text import SLICE
 from surefoot.types import Reply
 from tests.guardrails.samples import KEYS, PAIRS, PRIVATE_KEY, VALUES

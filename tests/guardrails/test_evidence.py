@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from surefoot.guardrails.links import find_links
+from surefoot.guardrails.detectors.links import find_links
 from surefoot.guardrails.provenance import Evidence, parsed, under
 
 KIM = "kim@example.org"

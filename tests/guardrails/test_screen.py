@@ -4,8 +4,8 @@ import random
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard, TopicGuard
+from surefoot.guardrails.detectors.screen import is_dull
 from surefoot.guardrails.pipeline import passes_unchanged
-from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Reply, ToolCall
 from tests.guardrails.samples import KEYS, PAIRS

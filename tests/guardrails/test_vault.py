@@ -4,7 +4,7 @@ import pytest
 
 from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.context import GuardContext, active
-from surefoot.guardrails.pii import KINDS
+from surefoot.guardrails.detectors.pii import KINDS
 from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.guardrails.vault import Mended, Vault
 

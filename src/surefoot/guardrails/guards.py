@@ -6,11 +6,11 @@ from re import escape
 from typing import Any
 
 from surefoot.errors import GuardrailBlockedError, UsageError
-from surefoot.guardrails.injection import find_attack, find_injection
+from surefoot.guardrails.detectors.injection import find_attack, find_injection
+from surefoot.guardrails.detectors.pii import KINDS, find_pii
+from surefoot.guardrails.detectors.secrets import find_secrets
 from surefoot.guardrails.outsiders import halves
 from surefoot.guardrails.pattern import PatternGuard, choice, find_fragments, texts_of
-from surefoot.guardrails.pii import KINDS, find_pii
-from surefoot.guardrails.secrets import find_secrets
 from surefoot.guardrails.text import (
     LONGEST,
     MARGIN,

@@ -3,11 +3,11 @@
 from copy import copy
 
 from surefoot.guardrails.context import masking_into
+from surefoot.guardrails.detectors.secrets import has_password_setting
 from surefoot.guardrails.guards import SecretsGuard
 from surefoot.guardrails.pattern import GuardedStream
 from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.pipeline import GuardrailPipeline
-from surefoot.guardrails.secrets import has_password_setting
 from surefoot.guardrails.text import TextFilter, regex, splice
 from surefoot.guardrails.vault import Vault
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails.context import active, masking_into
-from surefoot.guardrails.fields import Fields
-from surefoot.guardrails.known import KnownValues, pieces
+from surefoot.guardrails.detectors.fields import Fields
+from surefoot.guardrails.detectors.known import KnownValues, pieces
+from surefoot.guardrails.detectors.pii import KINDS, find_pii, open_end
 from surefoot.guardrails.pattern import SPARE_KEY, PatternGuard, Swap, choice, find_fragments, is_media, said_in
-from surefoot.guardrails.pii import KINDS, find_pii, open_end
 from surefoot.guardrails.placeholders import INT_CARD, NUMBER, kind_named
 from surefoot.guardrails.text import IS_KEY, Span, blank, merged, regex, splice, unescape, walk
 from surefoot.guardrails.vault import Vault

@@ -11,12 +11,12 @@ from surefoot.callbacks import resolved
 from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
 from surefoot.guardrails.context import active, masking_into, report
+from surefoot.guardrails.detectors.injection import find_injection
+from surefoot.guardrails.detectors.screen import is_dull
 from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard
-from surefoot.guardrails.injection import find_injection
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
 from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only
 from surefoot.guardrails.personal import PIIGuard
-from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.text import TextFilter
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Message, Reply, copied

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic_core import from_json
 
-from surefoot.guardrails.links import find_links
+from surefoot.guardrails.detectors.links import find_links
 from surefoot.guardrails.text import UNSPACED, plain_view, regex
 from surefoot.types import Json
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.context import masking_into
+from surefoot.guardrails.detectors.screen import is_dull
 from surefoot.guardrails.guards import cut
 from surefoot.guardrails.pattern import said_in, texts_of
 from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.pipeline import GuardrailPipeline, fail_closed
-from surefoot.guardrails.screen import is_dull
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Message
 

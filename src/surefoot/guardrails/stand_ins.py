@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from surefoot.errors import UsageError
-from surefoot.guardrails.pii import iban_remainder, luhn
+from surefoot.guardrails.detectors.pii import iban_remainder, luhn
 from surefoot.guardrails.placeholders import ANY, BUILT_IN_KINDS, PATTERN_KINDS, kind_of, spellings, well_written
 from surefoot.guardrails.text import regex
 from surefoot.guardrails.vault import Vault

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from surefoot.guardrails.known import KnownValues
-from surefoot.guardrails.pii import find_pii
+from surefoot.guardrails.detectors.known import KnownValues
+from surefoot.guardrails.detectors.pii import find_pii
 from surefoot.guardrails.placeholders import (
     ANY,
     BUILT_IN_KINDS,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from surefoot.guardrails.known import pieces
+from surefoot.guardrails.detectors.known import pieces
 from surefoot.guardrails.placeholders import kind_named
 from surefoot.guardrails.text import Span, regex, unescape
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import orjson
 
-from surefoot.guardrails.pii import has_long_number
-from surefoot.guardrails.secrets import has_long_word, has_password_setting
+from surefoot.guardrails.detectors.pii import has_long_number
+from surefoot.guardrails.detectors.secrets import has_long_word, has_password_setting
 
 LONGEST = 4096  # A longer text is seldom dull, and is better read in slices.
 
