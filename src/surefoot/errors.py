@@ -20,6 +20,7 @@ __all__ = [
     "RunCancelledError",
     "RunPaused",
     "SurefootError",
+    "ToolCallError",
     "UnpricedModelError",
     "UsageError",
 ]
@@ -134,6 +135,17 @@ class RunPaused(SurefootError):
         self.pending = pending or []
 
 
+class ToolCallError(SurefootError):
+    """A call that `open_run` was asked to make gave no result. The message is fit to show to a model.
+
+    `refused` is true if the tool never ran, because a rule or a person stopped the call.
+    """
+
+    def __init__(self, message: str, refused: bool = False) -> None:
+        super().__init__(message)
+        self.refused = refused
+
+
 class RunBusyError(SurefootError):
     """Another owner is working on the run."""
 
@@ -151,7 +163,7 @@ class JournalError(SurefootError):
 
 
 class OutcomeUnknown(SurefootError):
-    """Raise in a tool that cannot tell whether it had its effect. As after a time-out, a person is asked."""
+    """Raise in a tool that cannot tell whether it had its effect. The call is then in doubt, as after a time-out."""
 
 
 class ModelRetry(Exception):
@@ -164,6 +176,13 @@ class ModelRetry(Exception):
 
 class RemoteToolError(ModelRetry):
     """An MCP server's error, which goes to the model as it is. Unlike a hint, it may come after the tool has acted."""
+
+
+class Pause(BaseException):
+    """Unwinds the part of a run that has to wait. Whoever started the run gets `RunPaused` in its place.
+
+    It is no `Exception`, so that an `except Exception` in users' code does not swallow it.
+    """
 
 
 def missing_extra(extra: str, needed_for: str) -> UsageError:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.request import ProxyHandler, build_opener
 
 from surefoot import runs
-from surefoot.kernel.threads import block_on, in_thread
+from surefoot.bridge.threads import block_on, in_thread
 from tests.journal.helpers import Child, posix, sql
 from tests.journal.shop import clerk, payments
 from tests.support import ROOT

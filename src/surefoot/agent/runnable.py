@@ -12,6 +12,7 @@ from typing import Any
 from surefoot.agent.history import conversation_of_sub_agent, keep_history, name_conversation
 from surefoot.agent.summary import Summary
 from surefoot.agent.task import guard_task, note_provenance
+from surefoot.bridge.threads import in_thread
 from surefoot.callbacks import resolved
 from surefoot.errors import RunCancelledError, RunPaused, UsageError
 from surefoot.events import PausedEvent, ResultEvent
@@ -30,7 +31,6 @@ from surefoot.kernel.output import Output, output_for
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.setup import Setup
 from surefoot.kernel.start import root_scope
-from surefoot.kernel.threads import in_thread
 from surefoot.kernel.transcript import unmasked
 from surefoot.memory.conversation import ConversationMemory, in_use, personal_values
 from surefoot.strategies.drive import Driver

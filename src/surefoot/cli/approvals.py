@@ -5,11 +5,11 @@ import sys
 import click
 
 from surefoot import runs
+from surefoot.bridge.threads import block_on
 from surefoot.cli.terminal import as_json, call, complain, line, say, when
 from surefoot.errors import UsageError
 from surefoot.journal.codec import json_or_text
 from surefoot.journal.reading.view import RunView
-from surefoot.kernel.threads import block_on
 from surefoot.runs.commands import command, resume_command
 from surefoot.types import Json, Pending
 

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from surefoot import runs
+from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
 from surefoot.cli.target import Target, load, load_factory
@@ -19,7 +20,6 @@ from surefoot.journal.opening import without_upgrading
 from surefoot.kernel.checks.provenance import is_always_doubted
 from surefoot.kernel.invocation import runnable_behind, runnable_of
 from surefoot.kernel.setup import Setup
-from surefoot.kernel.threads import block_on
 from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker

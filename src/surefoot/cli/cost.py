@@ -4,12 +4,12 @@ from datetime import datetime
 
 import click
 
+from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.config import check_id
 from surefoot.journal import open_journal
 from surefoot.journal.reading import reports
 from surefoot.journal.reading.reports import Sum, Table
-from surefoot.kernel.threads import block_on
 from surefoot.types import Json
 
 GROUPS = ("agent", "model", "day")

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from surefoot import runs
+from surefoot.bridge.threads import block_on
 from surefoot.cli import approvals, options, terminal
 from surefoot.errors import UsageError
 from surefoot.journal.codec import json_or_text
 from surefoot.journal.reading.view import RunView
-from surefoot.kernel.threads import block_on
 from surefoot.runs.reading import pending_of
 
 _pending_id = click.argument("pending_id", metavar="[PENDING]", required=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from surefoot import evals
+from surefoot.bridge.threads import block_on
 from surefoot.callbacks import accepts, resolved
 from surefoot.cli import junit, options, terminal
 from surefoot.cli.target import load, load_factory, load_function
@@ -20,7 +21,6 @@ from surefoot.evals.reports import Pair, summary_of
 from surefoot.evals.running import case_keys, prepare
 from surefoot.evals.scorers import Scorer, shown
 from surefoot.journal import open_journal
-from surefoot.kernel.threads import block_on
 from surefoot.types import Json
 
 MOST_ROWS = 10

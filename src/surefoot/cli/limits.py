@@ -6,10 +6,10 @@ from itertools import groupby
 
 import click
 
+from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.journal import open_journal
 from surefoot.journal.reading.counter_reports import CounterRow, current_counters
-from surefoot.kernel.threads import block_on
 from surefoot.limits.values import shown
 from surefoot.types import Json
 

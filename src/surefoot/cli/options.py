@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from surefoot.bridge.threads import block_on
 from surefoot.config import RANDOM_ID, check_budget, check_id
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.reading.view import RunView
-from surefoot.kernel.threads import block_on
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

@@ -2,9 +2,9 @@
 
 import click
 
+from surefoot.bridge.threads import block_on
 from surefoot.journal import open_journal
 from surefoot.journal.upkeep import rekeying
-from surefoot.kernel.threads import block_on
 
 
 @click.command()

@@ -14,6 +14,7 @@ import click
 
 from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
+from surefoot.bridge.threads import block_on
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
 from surefoot.cli.target import Target, load, load_factory
@@ -24,7 +25,6 @@ from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError
 from surefoot.journal import open_journal
 from surefoot.kernel import start
 from surefoot.kernel.invocation import Invocation, runnable_of
-from surefoot.kernel.threads import block_on
 from surefoot.runs.commands import command
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import output_of

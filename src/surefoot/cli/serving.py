@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.cli.target import Target, load, load_factory, load_function
 from surefoot.errors import UsageError
-from surefoot.kernel.threads import block_on
 from surefoot.worker import Worker
 
 

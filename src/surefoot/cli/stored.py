@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from surefoot import runs
+from surefoot.bridge.threads import block_on
 from surefoot.cli import approvals, deciding, options, running, terminal, waiting
 from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
 from surefoot.errors import UsageError
 from surefoot.guardrails.outsiders import for_people
 from surefoot.journal.reading.export import export_text
 from surefoot.journal.reading.view import EffectView
-from surefoot.kernel.threads import block_on
 from surefoot.runs.listing import STATUSES
 from surefoot.runs.reading import detail_of
 from surefoot.types import Json

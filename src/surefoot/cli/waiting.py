@@ -7,12 +7,12 @@ from typing import get_args
 import click
 
 from surefoot import runs
+from surefoot.bridge.threads import block_on
 from surefoot.cli import approvals, options, terminal
 from surefoot.cli.progress import Progress
 from surefoot.cli.terminal import line, when
 from surefoot.events import Event, PausedEvent, ResultEvent
 from surefoot.journal.codec import json_or_text
-from surefoot.kernel.threads import block_on
 from surefoot.runs.following import output_of
 from surefoot.types import PendingKind
 

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 from surefoot.agent import Agent
+from surefoot.bridge.threads import in_thread
 from surefoot.callbacks import resolved
 from surefoot.errors import UsageError
 from surefoot.evals.cases import Case, Outcome
 from surefoot.journal.codec import as_text, comparable
-from surefoot.kernel.threads import in_thread
 from surefoot.models import Model, resolve_model
 from surefoot.types import text_of
 

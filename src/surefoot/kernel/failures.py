@@ -8,15 +8,12 @@ from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from surefoot import errors
+from surefoot.errors import Pause as Pause
 from surefoot.guardrails import cut
 from surefoot.journal.log.entries import Failure
 from surefoot.kernel.trial import TrialStopped
 
 T = TypeVar("T")
-
-
-class Pause(BaseException):
-    """Unwinds a scope that waits for a person. It is no `Exception`, so that users' code does not swallow it."""
 
 
 # The message of a cancellation that lets side effects under way in threads finish, and be recorded.

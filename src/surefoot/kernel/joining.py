@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from surefoot.kernel.loops import running_loop
+from surefoot.bridge.loops import running_loop
+from surefoot.bridge.threads import block_on
 from surefoot.kernel.scope import Scope, current
-from surefoot.kernel.threads import block_on
 from surefoot.kernel.trial import current_trial
 
 T = TypeVar("T")

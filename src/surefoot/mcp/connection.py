@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from surefoot.bridge.threads import in_thread
 from surefoot.errors import OutcomeUnknown, RemoteToolError, SurefootError, missing_extra
 from surefoot.guardrails import cut
-from surefoot.kernel.threads import in_thread
 from surefoot.mcp.options import Endpoint
 from surefoot.models.vendors import is_loopback
 from surefoot.tools import File

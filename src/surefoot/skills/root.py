@@ -4,13 +4,13 @@ import asyncio
 from contextlib import ExitStack
 from typing import Any
 
+from surefoot.bridge.loops import background_loop
 from surefoot.errors import GuardrailBlockedError, RunCancelledError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable
 from surefoot.journal.log.entries import Answer
 from surefoot.kernel import closing, start, tracing
 from surefoot.kernel.invocation import Invocation
-from surefoot.kernel.loops import background_loop
 from surefoot.kernel.scope import Scope
 from surefoot.skills.entry import SkillInput
 from surefoot.skills.steps import SkillResult, Step

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from surefoot.kernel.loops import background_loop, running_loop
-from surefoot.kernel.threads import block_on
+from surefoot.bridge.loops import background_loop, running_loop
+from surefoot.bridge.threads import block_on
 from surefoot.skills.root import Root
 from surefoot.skills.steps import ROOT, SkillResult, Step, StepResult
 from surefoot.skills.walk import Walk

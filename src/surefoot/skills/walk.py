@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from surefoot.bridge.loops import background_loop, running_loop
+from surefoot.bridge.threads import Errands, block_on, in_thread
 from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
 from surefoot.errors import RunCancelledError, UsageError
@@ -16,11 +18,9 @@ from surefoot.kernel.accounts import TurnedBack
 from surefoot.kernel.effects.perform import perform
 from surefoot.kernel.effects.record import RecordedStep
 from surefoot.kernel.joining import within
-from surefoot.kernel.loops import background_loop, running_loop
 from surefoot.kernel.mode import Mode
 from surefoot.kernel.scope import Scope, Surroundings, current
 from surefoot.kernel.setup import Setup
-from surefoot.kernel.threads import Errands, block_on, in_thread
 from surefoot.skills.ahead import expect_later_steps
 from surefoot.skills.entry import freeze
 from surefoot.skills.root import Root

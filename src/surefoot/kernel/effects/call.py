@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+from surefoot.bridge.threads import in_thread
 from surefoot.errors import GuardrailBlockedError
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails import cut
@@ -22,7 +23,6 @@ from surefoot.kernel.failures import is_verdict
 from surefoot.kernel.mode import Mode
 from surefoot.kernel.scope import Call, Scope
 from surefoot.kernel.slot import Slot
-from surefoot.kernel.threads import in_thread
 from surefoot.tools import Wait, decoded_arguments, mechanics_of
 from surefoot.tools.results import ToolResult, result_of
 from surefoot.types import PLANNING_TOOLS, Message, Sealed, ToolCall, result_message, text_of

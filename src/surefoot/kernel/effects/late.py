@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from surefoot.bridge.threads import ThreadCall, block_on
 from surefoot.errors import JournalError
 from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal.log.entries import EffectEntry, Returned
 from surefoot.kernel import failures
 from surefoot.kernel.slot import Slot
-from surefoot.kernel.threads import ThreadCall, block_on
 
 
 async def in_thread_that_may_pay(slot: Slot, keep: Callable[[Any], None], fn: Callable[[], Any]) -> Any:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from surefoot.bridge.threads import Errands
 from surefoot.errors import SurefootError, UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, plain
@@ -17,7 +18,6 @@ from surefoot.kernel.effects import late, waiting
 from surefoot.kernel.effects.perform import Action, Effect, perform
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
-from surefoot.kernel.threads import Errands
 from surefoot.tools import Wait
 from surefoot.types import Json
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
+from surefoot.bridge.threads import in_thread
 from surefoot.errors import ModelRetry, OutcomeUnknown, RemoteToolError
 from surefoot.guardrails import cut
 from surefoot.guardrails.scrubbing import read_error
@@ -13,7 +14,6 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.effects import late, repeats
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
-from surefoot.kernel.threads import in_thread
 from surefoot.tools import Wait, mechanics_of, rules_of
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
 

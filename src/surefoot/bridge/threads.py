@@ -12,11 +12,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from surefoot.errors import RunCancelledError
+from surefoot.bridge.loops import run_here
+from surefoot.bridge.signals import came_from_handler
+from surefoot.errors import Pause, RunCancelledError
 from surefoot.journal.db.jobs import call_on, wake
-from surefoot.kernel.failures import Pause
-from surefoot.kernel.loops import run_here
-from surefoot.kernel.signals import came_from_handler
 
 T = TypeVar("T")
 _Outcome = tuple[Any, BaseException | None]

@@ -9,8 +9,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from surefoot.bridge.signals import HeldSignals
 from surefoot.journal.writing.commits import release_stranded
-from surefoot.kernel.signals import HeldSignals
 
 T = TypeVar("T")
 _WIND_UP_SECONDS = 2.0  # How long the tasks of a loop that is being thrown away have to end.
