@@ -12,6 +12,7 @@ __all__ = [
     "JournalError",
     "ModelRefusalError",
     "ModelRequestsBlockedError",
+    "OutageError",
     "OutcomeUnknown",
     "OutputValidationError",
     "ProviderError",
@@ -164,6 +165,13 @@ class JournalError(SurefootError):
 
 class OutcomeUnknown(SurefootError):
     """Raise in a tool that cannot tell whether it had its effect. The call is then in doubt, as after a time-out."""
+
+
+class OutageError(SurefootError):
+    """Something that the run needs, such as an MCP server, cannot be reached for now. Nothing was sent to it.
+
+    A submitted run goes back to the queue, and is tried again.
+    """
 
 
 class ModelRetry(Exception):
