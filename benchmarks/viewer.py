@@ -75,7 +75,7 @@ def multiply(path: Path, secret: bytes) -> None:
             'c' || (i * 7919 % 20000) AS customer, '{TASK}' || IIF(i % 10, '', ' Émile') || ' Ticket ' || i AS text
             FROM up""",
         f"""INSERT INTO runs ({RUN_COLUMNS}, search_text, summed)
-            SELECT run, who, text, IIF(i % 100, status, 'failed'), epoch, owner, claimed, at, at, 0.01, cost_budget,
+            SELECT run, who, text, IIF(i % 100, status, 'failed'), epoch, owner, claimed, at, at, 0.01, max_cost,
             json_object('env', 'live', 'tenant', tenant, 'customer', customer), 'chat' || (i / 5), NULL, NULL,
             search_text(text), claimed FROM n CROSS JOIN runs ON id = source""",
         """INSERT INTO entries SELECT run, epoch, seq, data FROM (SELECT * FROM n ORDER BY run)

@@ -10,6 +10,8 @@ was made by release 057ab00. It needs the `temporal` command. A folder holds:
 
 import asyncio
 import json
+import re
+import socket
 import sqlite3
 import sys
 import tempfile
@@ -138,8 +140,9 @@ def rename(db, old, new):
 def dump(db):
     with closing(sqlite3.connect(db)) as journal, closing(sqlite3.connect(":memory:")) as copy:
         journal.backup(copy)
-        copy.execute("UPDATE runs SET owner = 'elsewhere| 1 0'")  # An owner is named after its host.
-        return "\n".join(copy.iterdump()) + "\n"
+        statements = "\n".join(copy.iterdump()) + "\n"
+    owner = rf"'{re.escape(socket.gethostname())}\|\S* \d+ "  # An owner is named after its host and its process.
+    return re.sub(owner, "'elsewhere| 1 ", statements)
 
 
 def restore(statements, db):

@@ -23,7 +23,7 @@ from surefoot.journal.privacy.values import SUBMITTED, Values, of_answers, of_ru
 from surefoot.journal.queue import tickets as queue
 
 RUN_COLUMNS = (
-    "id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
+    "id, agent, task, status, epoch, owner, claimed, started, updated, cost, max_cost, "
     "labels, conversation_id, problem, trial"
 )
 

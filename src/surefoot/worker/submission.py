@@ -93,7 +93,7 @@ class Submission:
         key = journal.fingerprint(data)
         labels = encode(self.labels).decode() if self.labels else None
         created = db.execute(
-            "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, cost_budget, "
+            "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, max_cost, "
             "labels, conversation_id) VALUES (?, ?, ?, 'queued', 1, ?, ?, ?, ?, 0, ?, ?, ?) ON CONFLICT DO NOTHING",
             (
                 self.run_id,

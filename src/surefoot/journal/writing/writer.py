@@ -21,8 +21,8 @@ _CREATE = (
     "ON CONFLICT (id) DO UPDATE SET updated = excluded.updated, cost = excluded.cost "
     "WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
-_RENEW = "UPDATE runs SET updated = ?, cost = ?, cost_budget = ? WHERE id = ? AND epoch = ? AND owner = ?"
-_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, cost_budget = ?, problem = ?, summed = claimed WHERE id = ?"
+_RENEW = "UPDATE runs SET updated = ?, cost = ?, max_cost = ? WHERE id = ? AND epoch = ? AND owner = ?"
+_END = "UPDATE runs SET status = ?, updated = ?, cost = ?, max_cost = ?, problem = ?, summed = claimed WHERE id = ?"
 
 
 class Writer(Committer):
