@@ -8,6 +8,7 @@ from surefoot.guardrails.text import regex
 
 INT_CARD = "CARDNUMBER"  # The kind of a card number that nested data held as an int.
 NUMBER = "NUMBER"  # The same for any other number.
+PIECE = "PIECE"  # A part of a value in a stored piece of a stream. It resolves, but is not looked for elsewhere.
 PATTERN_KINDS = frozenset({"EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP"})
 BUILT_IN_KINDS = PATTERN_KINDS | {INT_CARD, NUMBER}
 ANY = r"\[[A-Z][A-Z0-9_]{0,31}_[0-9a-f]{6,64}\]"
@@ -16,7 +17,7 @@ ANY = r"\[[A-Z][A-Z0-9_]{0,31}_[0-9a-f]{6,64}\]"
 def kind_named(name: str) -> str:
     """The kind for a field, or for what a detector calls its find."""
     kind = regex(r"[^A-Z0-9]+").sub("_", name.upper())[:32].strip("_")
-    return kind if kind[:1].isalpha() and kind not in (INT_CARD, NUMBER, "FRAGMENT") else "FIELD"
+    return kind if kind[:1].isalpha() and kind not in (INT_CARD, NUMBER, PIECE, "FRAGMENT") else "FIELD"
 
 
 def kind_of(placeholder: str) -> str:

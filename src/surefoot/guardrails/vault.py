@@ -16,6 +16,7 @@ from surefoot.guardrails.placeholders import (
     INT_CARD,
     NUMBER,
     PATTERN_KINDS,
+    PIECE,
     Spellings,
     kind_of,
     spellings,
@@ -87,7 +88,7 @@ class Vault:
 
     def notice(self, kind: str, value: str) -> None:
         """Look for this value from here on, unless its pattern finds it without help."""
-        if value not in self._noticed:
+        if kind != PIECE and value not in self._noticed:
             self._noticed.add(value)
             kind = {INT_CARD: "CARD", NUMBER: "DIGITS"}.get(kind, kind.upper())  # In a text, it is text.
             if kind not in PATTERN_KINDS or not find_pii(plain_view(value)[0], (kind.lower(),)):

@@ -3,111 +3,124 @@
 import copy
 import threading
 import warnings
-from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-from surefoot.config import check_count
-from surefoot.guardrails import cut
-from surefoot.types import Message, rough_tokens, text_of, with_text
-
-Exchange = tuple[str, list[Message], int]  # The run's id, its messages and their tokens.
-_CHARACTERS_PER_TOKEN = 4
-_SHORTEST_CUT = 200
-_CUT = "\n[cut: the rest is not remembered]"
+from surefoot.config import check_count, check_labels
+from surefoot.journal import open_journal
+from surefoot.memory.exchanges import Exchange, trimmed
+from surefoot.memory.labels import ByLabels
+from surefoot.types import Message, rough_tokens
 
 
 class ConversationMemory:
-    """The latest exchanges, kept in this process. An exchange is all of one run, and stays or goes as a whole."""
+    """The latest exchanges of an agent, kept in this process. An exchange is all the messages of one run.
+
+    Runs with different labels never see each other's messages: each set of labels has a history of its own.
+    `max_messages` and `max_tokens` bound each history, and None lifts a bound. Anything but a whole number or None
+    raises `UsageError`.
+    """
 
     def __init__(self, max_messages: int | None = None, max_tokens: int | None = 8000) -> None:
         self.max_messages = None if max_messages is None else check_count(max_messages, "max_messages", 0)
         self.max_tokens = None if max_tokens is None else check_count(max_tokens, "max_tokens", 0)
-        self._exchanges: deque[Exchange] = deque()
-        self._personal: dict[str, Mapping[str, str]] = {}  # By run: what its guards knew to be personal data.
+        self._exchanges: list[Exchange] = []  # Of the runs that have no labels.
+        self._labelled: ByLabels[ConversationMemory] = ByLabels()
+        self._is_default = False
         self._lock = threading.Lock()
-        self._users = 0
-        self._warned = False
+        self._runs_under_way = 0
+        self._has_warned = False
 
     @property
     def messages(self) -> list[Message]:
-        """What the next run starts from."""
+        """The messages that the next run with no labels starts from."""
         with self._lock:
-            return [message for _, messages, _ in self._exchanges for message in messages]
+            return [message for exchange in self._exchanges for message in exchange.messages]
+
+    def messages_for(self, labels: Mapping[str, str]) -> list[Message]:
+        """The messages that the next run with exactly these labels starts from."""
+        memory = memory_for(self, check_labels(labels))
+        return memory.messages if memory else []
+
+    def clear(self) -> None:
+        """Forget everything, under all labels."""
+        with self._lock:
+            self._exchanges = []
+            self._labelled = ByLabels()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
         with self._lock:
-            twin._exchanges, twin._personal = copy.deepcopy(self._exchanges, memo), dict(self._personal)
-        twin._lock, twin._users = threading.Lock(), 0
+            twin._exchanges = copy.deepcopy(self._exchanges, memo)
+            twin._labelled = copy.deepcopy(self._labelled, memo)
+        twin._lock = threading.Lock()
+        twin._runs_under_way = 0
         return twin
 
-    def clear(self) -> None:
-        with self._lock:
-            self._exchanges.clear()
-            self._personal.clear()
+
+def default_memory() -> ConversationMemory:
+    """The memory of an agent that was given none. Runs with labels do not use it."""
+    memory = ConversationMemory()
+    memory._is_default = True
+    return memory
+
+
+def memory_for(memory: ConversationMemory | None, labels: Mapping[str, str]) -> ConversationMemory | None:
+    """The part of an agent's memory that a run with these labels reads and adds to, if it has one."""
+    if memory is None or not labels:
+        return memory
+    if memory._is_default:
+        return None
+    with memory._lock:
+        part = memory._labelled.get(labels) or ConversationMemory()
+        memory._labelled.put(labels, part)
+    part.max_messages = memory.max_messages
+    part.max_tokens = memory.max_tokens
+    return part
+
+
+async def recall(memory: ConversationMemory | None, labels: Mapping[str, str]) -> ConversationMemory | None:
+    """`memory_for` a new run. Under labels, the runs that the journal no longer has are first forgotten.
+
+    So `runs.erase` holds for a customer's next run, whichever process called it.
+    """
+    part = memory_for(memory, labels)
+    if part is None or not labels:
+        return part
+    remembered = {exchange.run_id for exchange in part._exchanges}
+    journal = await open_journal()
+    deleted = remembered - {row.id for row in await journal.rows_of(remembered)}
+    with part._lock:
+        part._exchanges = [exchange for exchange in part._exchanges if exchange.run_id not in deleted]
+    return part
 
 
 def remember(
     memory: ConversationMemory, run_id: str, messages: list[Message], personal: Mapping[str, str] | None = None
 ) -> None:
     """Keep a run's exchange. That of a resumed run replaces what the run left before."""
+    newest = Exchange(run_id, messages, sum(map(rough_tokens, messages)), personal or {})
     with memory._lock:
-        kept = memory._exchanges = deque(e for e in memory._exchanges if e[0] != run_id)
-        kept.append((run_id, messages, sum(map(rough_tokens, messages))))
-        while _over(sum(len(e[1]) for e in kept), memory.max_messages):
-            kept.popleft()
-        if memory.max_tokens is not None:
-            _fit(kept, memory.max_tokens)
-        memory._personal[run_id] = personal or {}
-        memory._personal = {run: memory._personal[run] for run, _, _ in kept}
+        others = [exchange for exchange in memory._exchanges if exchange.run_id != run_id]
+        memory._exchanges = trimmed([*others, newest], memory.max_messages, memory.max_tokens)
 
 
 def personal_values(memory: ConversationMemory) -> dict[str, str]:
-    """The values in its messages that no pattern finds, by placeholder. What gave them away may have been cut."""
+    """The personal values in a memory that no pattern would find again, by placeholder."""
     with memory._lock:
-        return {name: value for values in memory._personal.values() for name, value in values.items()}
-
-
-def _fit(kept: deque[Exchange], most: int) -> None:
-    """Cut large tool results, then other long texts, then drop exchanges: each from the oldest, and only as needed."""
-    large = max(most * _CHARACTERS_PER_TOKEN // 8, _SHORTEST_CUT)
-    excess = sum(size for _, _, size in kept) - most
-    for roles in (("tool",), ("user", "assistant")):
-        for index in range(len(kept)):
-            if excess > 0:
-                excess -= _cut_texts(kept, index, roles, large, excess)
-    while excess > 0 and len(kept) > 1:
-        excess -= kept.popleft()[2]
-    if excess > 0 and excess > _cut_texts(kept, 0, ("tool",), _SHORTEST_CUT, excess):
-        kept.clear()
-
-
-def _cut_texts(kept: deque[Exchange], index: int, roles: tuple[str, ...], shortest: int, excess: int) -> int:
-    """Shorten the texts of one exchange, to no fewer than `shortest` characters. Returns the tokens saved."""
-    run_id, messages, size = kept[index]
-    messages, saved = list(messages), 0
-    for place, message in enumerate(messages):
-        if saved < excess and message["role"] in roles and len(text := text_of(message)) > shortest + len(_CUT):
-            share = 1 - (excess - saved + len(_CUT)) / rough_tokens({"content": text})
-            # With room for the next exchanges, so that the same text is not cut again on every run.
-            length = max(shortest, int(len(text) * share * 0.75))
-            messages[place] = {**message, "content": with_text(message, cut(text, length) + _CUT)}
-            saved += rough_tokens(message) - rough_tokens(messages[place])
-    kept[index] = (run_id, messages, size - saved)
-    return saved
+        return {name: value for exchange in memory._exchanges for name, value in exchange.personal.items()}
 
 
 @contextmanager
 def in_use(memory: ConversationMemory) -> Iterator[None]:
     """Entered for the length of a run, to warn once if runs overlap."""
     with memory._lock:
-        memory._users += 1
-        warn = memory._users > 1 and not memory._warned
-        memory._warned |= warn
+        memory._runs_under_way += 1
+        must_warn = memory._runs_under_way > 1 and not memory._has_warned
+        memory._has_warned |= must_warn
     try:
-        if warn:
+        if must_warn:
             warnings.warn(
                 "Runs overlap on one agent's memory, so each will see the others' messages later. "
                 "Pass conversation_id= to keep them apart, or build the agent with memory=False.",
@@ -116,8 +129,4 @@ def in_use(memory: ConversationMemory) -> Iterator[None]:
         yield
     finally:
         with memory._lock:
-            memory._users -= 1
-
-
-def _over(amount: int, limit: int | None) -> bool:
-    return limit is not None and amount > limit
+            memory._runs_under_way -= 1

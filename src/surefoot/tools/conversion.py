@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from surefoot.tools.credentials import LEFT_OUT, aliases_of_credentials, is_credential
 from surefoot.tools.files import Attached, Attachments, File
 from surefoot.tools.objects import UNKNOWN, Pairs, known_contents, left_out, plain_contents
 from surefoot.types import Json, well_formed
@@ -28,7 +29,9 @@ class Conversion:
         self.unreadable: list[object] = []
         self._loop = loop
         self._reading: Future[list[Any]] | None = None
-        self._enclosing: list[int] = []
+        self._enclosing: list[int] = []  # The ids of the values that the current one lies within.
+        self._is_in_object = False  # If so, credentials are left out.
+        self._credential_aliases: set[str] = set()
 
     def abandon(self) -> None:
         """Nobody waits for the result any more, so stop at the next item."""
@@ -37,6 +40,7 @@ class Conversion:
             self._reading.cancel()
 
     def data(self, value: Any) -> Any:
+        """The value as JSON data. Files in it are added to `attachments`."""
         self.room -= 1
         if type(value) is str:
             self.room -= len(value)
@@ -48,14 +52,17 @@ class Conversion:
         if len(self._enclosing) >= DEEPEST:
             return left_out(value, "it is nested too deeply")
         self._enclosing.append(id(value))
+        was_in_object = self._is_in_object
         try:
             return self._opened(value)
         finally:
+            self._is_in_object = was_in_object
             self._enclosing.pop()
 
     async def async_items(self, source: AsyncIterable[Any]) -> list[Any]:
         self.used_up = True
-        items, iterator = [], aiter(source)
+        items = []
+        iterator = aiter(source)
         try:
             async for item in iterator:
                 items.append(self.data(item))
@@ -72,6 +79,7 @@ class Conversion:
         if isinstance(value, Pairs):
             return self._mapping(value.items)
         if isinstance(value, Mapping):
+            self._is_in_object |= not isinstance(value, dict)  # Such as a database's row, or `os.environ`.
             return self._mapping(value.items())
         if isinstance(value, enum.Enum):
             return self.data(value.value)
@@ -81,6 +89,8 @@ class Conversion:
         if isinstance(value, str):
             return self.data(str.__str__(value))
         if not isinstance(value, type) and (contents := known_contents(value)) is not UNKNOWN:
+            self._is_in_object = True
+            self._credential_aliases |= aliases_of_credentials(value.__class__)
             self.used_up |= isinstance(value, Iterator)
             return self._items(contents) if isinstance(contents, Iterator) else self.data(contents)
         if isinstance(value, Set):
@@ -99,6 +109,7 @@ class Conversion:
         if (contents := plain_contents(value)) is UNKNOWN:
             self.unreadable.append(value)
             return left_out(value)
+        self._is_in_object = True
         return self.data(contents)
 
     def _items(self, source: Iterable[Any]) -> list[Any]:
@@ -115,10 +126,18 @@ class Conversion:
         mapping: Json = {}
         for key, value in pairs:
             name = _as_key(self.data(key))
-            mapping[f"{name} ({len(mapping) + 1})" if name in mapping else name] = self.data(value)
+            shown = LEFT_OUT if self._is_credential(name, value) else value
+            if name in mapping:
+                name = f"{name} ({len(mapping) + 1})"
+            mapping[name] = self.data(shown)
             if self._is_full():
                 break
         return mapping
+
+    def _is_credential(self, name: str, value: object) -> bool:
+        if not self._is_in_object or value is None or isinstance(value, bool):  # `has_password` gives nothing away.
+            return False
+        return is_credential(name) or name in self._credential_aliases
 
     def _from_loop(self, source: AsyncIterable[Any]) -> Any:
         with suppress(RuntimeError):

@@ -1,5 +1,6 @@
 """Bringing all that an author wrote for the model into a JSON schema: docstrings, `Annotated` text and `Field`s."""
 
+import inspect
 import re
 import typing
 from collections.abc import Iterator
@@ -52,6 +53,20 @@ def add_notes(node: Json, annotation: Any) -> None:
     """Add the text in `Annotated[int, "In cents"]` or `Doc("In cents")`, which pydantic passes over."""
     for note in _notes(annotation, 0):
         _describe(node, note)
+
+
+def docstring_of(source: object) -> str | None:
+    """What an author wrote about a function. For a callable object, that is its class's docstring and `__call__`'s."""
+    call = getattr(type(source), "__call__", None)  # noqa: B004
+    if not inspect.isfunction(call) or inspect.isclass(source) or "__doc__" in getattr(source, "__dict__", ()):
+        return inspect.getdoc(source)
+    of_class = inspect.cleandoc(type(source).__doc__ or "")
+    if of_class.startswith(f"{type(source).__name__}("):  # A dataclass makes this one up.
+        of_class = ""
+    of_call = inspect.getdoc(call)
+    if of_call == type.__call__.__doc__:  # With none of its own, it inherits "Call self as a function."
+        return inspect.getdoc(source)
+    return "\n\n".join(filter(None, [of_class, of_call]))
 
 
 def split_docstring(docstring: str | None, schema: Json) -> str:

@@ -17,16 +17,12 @@ from pathlib import PurePath
 from typing import Any
 
 from surefoot.models.media import MAX_FILE_BYTES
+from surefoot.tools.credentials import is_credential
 from surefoot.types import Json
 
 UNKNOWN = object()
 _LARGE_ARRAY = 100_000
 _EXPORTS = ("_asdict", "to_pylist", "to_dict", "as_dict", "tolist", "to_list", "_repr_png_")
-# Nobody chose an object's attributes for a model to read, as they did a dict's keys.
-_CREDENTIAL = re.compile(
-    r"(?i)passw(or)?d|secret(?!ar)|credential|authorization(?!_?(code|id|status|date|amount))|(api|private|access)_?key"
-    r"|(^|_)(?<!page_)(?<!next_)(?<!continuation_)(?<!sync_)token$"
-)
 
 
 @dataclass(slots=True)
@@ -113,6 +109,8 @@ def plain_contents(value: Any) -> Any:
     fronted = [name.rpartition("__")[2].lstrip("_") for name in stored if name.startswith("_")]
     fields = _attributes(value, [*stored, *(n for n in fronted if isinstance(getattr(kind, n, None), property))])
     text = _text(str, value) if kind.__str__ is not object.__str__ else None
+    if _gives_away_a_credential(text, value, stored):
+        text = None
     if isinstance(value, Iterable):
         if not fields:
             return iter(value)
@@ -121,8 +119,16 @@ def plain_contents(value: Any) -> Any:
     if text is not None:
         return {"__str__": text} | fields if fields else text
     if not fields and (printed := _text(repr, value)) and not printed.startswith("<"):
+        if _gives_away_a_credential(printed, value, stored):
+            return UNKNOWN
         return left_out(value, f"it has no public data, and prints as {printed}")
     return fields or UNKNOWN
+
+
+def _gives_away_a_credential(text: str | None, value: object, attributes: list[str]) -> bool:
+    """Whether the text that an object prints as holds one of its own credentials."""
+    credentials = (_read(value, name) for name in attributes if is_credential(name))
+    return any(isinstance(each, str) and each and each in (text or "") for each in credentials)
 
 
 def _text(convert: Callable[[object], str], value: object) -> str | None:
@@ -133,7 +139,7 @@ def _text(convert: Callable[[object], str], value: object) -> str | None:
 
 def _attributes(value: object, names: Iterable[str]) -> Json:
     public = (name for name in dict.fromkeys(names) if not name.startswith("_"))
-    found = {name: "[left out: a credential]" if _CREDENTIAL.search(name) else _read(value, name) for name in public}
+    found = {name: _read(value, name) for name in public}
     return {name: field for name, field in found.items() if not (inspect.isroutine(field) or inspect.isclass(field))}
 
 

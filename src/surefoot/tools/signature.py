@@ -14,7 +14,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from surefoot.errors import UsageError
 from surefoot.journal.codec import encode
 from surefoot.tools.context import RunContext
-from surefoot.tools.descriptions import add_notes, json_schema, split_docstring
+from surefoot.tools.descriptions import add_notes, docstring_of, json_schema, split_docstring
 from surefoot.types import Json
 
 _SHOWN_PROBLEMS = 8
@@ -82,7 +82,7 @@ class Signature:
             raise UsageError(f"The tool {name} has a parameter that cannot be made from JSON: {reason}") from None
         for parameter in shown:
             add_notes(self.schema["properties"].get(parameter.name, {}), parameter.annotation)
-        self.description = split_docstring(inspect.getdoc(source), self.schema)
+        self.description = split_docstring(docstring_of(source), self.schema)
 
     def validate(self, arguments: Json) -> Json:
         """Raises ValueError with a message for the model."""
