@@ -104,7 +104,8 @@ class Journal:
             return stored
         raise no_such_run(run_id)
 
-    def read_run(self, db: Connection, run_id: str) -> StoredRun | None:
+    def read_run(self, db: Connection, run_id: str, *, outline: bool = False) -> StoredRun | None:
+        """A whole run. An `outline` is for showing: it lacks its history's messages and the bytes of its files."""
         found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
         if found is None:
             return None
@@ -112,6 +113,11 @@ class Journal:
         entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
         stored = StoredRun(row, log, pending.read_items(db, run_id), self.values.read(db, "?", [of_run(run_id)]))
         decoded = [decode(data) for (data,) in entries]
+        if outline:
+            log.history = [""] * max((entry.get("history", 0) for entry in decoded), default=0)
+            stored.values = self.read_values(db, run_id)
+            fold(decoded, log)
+            return stored
         if row.conversation_id or any(entry.get("name") == HISTORY for entry in decoded):  # A sub-agent's record.
             self._read_history(db, stored)
         fold(decoded, log)
@@ -239,7 +245,7 @@ class Journal:
             spending.detach(db, self.key, gone)
             counters.forget_runs(db, gone)
             conversations.remember_labels(db, self.key, gone)
-            for table in ("entries", "pending", "labels", "inner_labels", "events"):
+            for table in ("entries", "pending", "labels", "inner_labels", "events", "chat_messages", "requests"):
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
                 queue.forget(db, run_id)

@@ -10,7 +10,7 @@ try:
 except ImportError:
     raise missing_extra("server", "surefoot.server") from None
 
+from surefoot.callers import Caller
 from surefoot.server.app import create_app
-from surefoot.server.callers import Caller
 
 __all__ = ["Caller", "create_app"]

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
+from surefoot.callers import Caller
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.queue import tickets as queue
@@ -14,8 +15,7 @@ from surefoot.journal.store import RunRow
 from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.following import error_of, result_of
 from surefoot.runs.reading import pending_of
-from surefoot.server import callers, outcomes
-from surefoot.server.callers import Caller
+from surefoot.server import ids, outcomes
 from surefoot.server.problems import Refusal, invalid, problem_of_run, refusal
 from surefoot.server.service import Service
 from surefoot.server.shapes import LONGEST_ID, ChatMessage, Decision, Item, Problem, RunState
@@ -52,7 +52,7 @@ class Access:
             raise invalid(f"{name} is a skill, so it holds no conversation. Post only a task to /agents/{name}/runs.")
 
     def run_id(self, *key: str) -> str:
-        return callers.stored_run_id(self.caller, *key)
+        return ids.stored_run_id(self.caller, *key)
 
     async def start(
         self,
@@ -68,7 +68,7 @@ class Access:
         self.check_target(name, converses=conversation is not None)
         if name in self.agents() and not (isinstance(task, str) and task.strip()):
             raise invalid("The task must be text, and not empty.")
-        run_id, prefix = run_id or self.run_id(os.urandom(16).hex()), callers.run_id_prefix(self.caller)
+        run_id, prefix = run_id or self.run_id(os.urandom(16).hex()), ids.run_id_prefix(self.caller)
         conversation_id = None if conversation is None else self._conversation_id(conversation)
         # Without the lock, all the requests of a burst would be counted before any of them is stored.
         async with self._service.submission_lock(self.caller):
@@ -204,7 +204,7 @@ class Access:
     def _conversation_id(self, given: str) -> str:
         if not (0 < len(given) <= LONGEST_ID and given.isprintable()):
             raise invalid(f"A conversation's id must have 1 to {LONGEST_ID} printable characters.")
-        return callers.stored_conversation_id(self.caller, given)
+        return ids.stored_conversation_id(self.caller, given)
 
     async def runs_in(self, conversation: str, name: str | None = None) -> list[RunRow]:
         """The conversation's latest runs, newest first, of any agent or of the one named."""

@@ -1,20 +1,16 @@
 """What a request passes before a route sees it: who it is from, and then the limits on its body."""
 
-import inspect
 import json
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from surefoot.callbacks import resolved
-from surefoot.errors import UsageError
+from surefoot.callers import Caller, identify
 from surefoot.server.access import Access
-from surefoot.server.callers import Caller
 from surefoot.server.problems import refusal
 from surefoot.server.service import Auth, Service
 from surefoot.server.shapes import ErrorBody
@@ -62,12 +58,9 @@ class _GatedRoute(APIRoute):
 
 
 async def _identify(auth: Auth, request: Request) -> Caller:
-    given = auth(request) if inspect.iscoroutinefunction(auth) else await run_in_threadpool(auth, request)
-    caller = await resolved(given)
+    caller = await identify(auth, request)
     if caller is None:
         raise refusal(401, "unauthorized", "The request has no valid credentials.")
-    if not isinstance(caller, Caller):
-        raise UsageError(f"auth must return a Caller or None, not a {type(caller).__name__}.")
     return caller
 
 

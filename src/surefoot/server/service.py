@@ -10,7 +10,8 @@ from weakref import WeakValueDictionary
 
 from fastapi import Request
 
-from surefoot.server.callers import Caller, run_id_prefix
+from surefoot.callers import Caller
+from surefoot.server.ids import run_id_prefix
 from surefoot.server.problems import refusal
 from surefoot.worker import Worker
 

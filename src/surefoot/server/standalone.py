@@ -9,10 +9,10 @@ from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot import loopback
+from surefoot.callers import Caller
 from surefoot.errors import UsageError
 from surefoot.server import problems
 from surefoot.server.app import create_app
-from surefoot.server.callers import Caller
 from surefoot.server.service import Auth
 from surefoot.worker import Worker
 

@@ -5,8 +5,8 @@ masked values, which nothing shows, and is deleted from there by the commit that
 """
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
@@ -28,6 +28,7 @@ from surefoot.journal.log.folding import budget_entry
 from surefoot.journal.privacy.values import SUBMITTED, of_run
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.tickets import Ticket
+from surefoot.journal.store import RunRow
 from surefoot.kernel.invocation import Invocation, Runnable
 from surefoot.types import Json, ModelSettings, given_settings, well_formed
 
@@ -60,6 +61,9 @@ class Submission:
     cost_budget: float | None
     if_busy: IfBusy
     guards: GuardrailPipeline  # For the start of the task, which lists of runs show meanwhile.
+    # Values that earlier runs masked and no pattern would find, by placeholder. This run masks them too.
+    known_values: Mapping[str, str] = field(default_factory=dict)
+    on_created: Callable[[Connection], None] | None = None  # Writes that share the commit which creates the run.
 
     @classmethod
     def of(cls, agent: str, task: object, options: SubmitOptions, runnable: Runnable | None = None) -> "Submission":
@@ -80,9 +84,17 @@ class Submission:
         formerly = runnable.formerly if runnable else ()
         return cls(run_id, agent, formerly, packed, given.get("conversation_id"), labels, budget, if_busy, guards)
 
+    @classmethod
+    def again(cls, row: RunRow) -> "Submission":
+        """A stored run, submitted once more with whatever it was first given. Its `packed` is empty."""
+        return cls(row.id, row.agent, (), {}, row.conversation_id, row.labels, None, "queue", GuardrailPipeline([]))
+
     async def store(self, journal: Journal, ticket: Ticket) -> Stored:
         """Queue the run. If its id exists it is left as it is, except that a failed run gets another go."""
-        task, vault = self.packed["task"], Vault(journal.key)
+        if not self.packed:
+            return await journal.db.write(lambda db: self._store_again(db, ticket, None))
+        task = self.packed["task"]
+        vault = Vault(journal.key, dict(self.known_values))
         masked = await scrub_unread(self.guards, vault, cut(task, _READ_FOR_LISTS) if isinstance(task, str) else task)
         # Lists show the task's start, but not while an encrypted journal holds it as queued.
         shown = "" if journal.values.cipher else well_formed(cut(as_text(masked), 300)).replace("\0", " ")
@@ -117,20 +129,22 @@ class Submission:
         self._add_entries(
             db, 1, [{"type": "input", "kind": SUBMITTED, "submission": key, "submitted_to": submitted_to}]
         )
-        values = [*vault.fresh, (SUBMITTED, data.decode())]
+        values = [*self.known_values.items(), *vault.fresh, (SUBMITTED, data.decode())]
         journal.values.keep(db, of_run(self.run_id), values)
         rows = [(self.run_id, name, value, now) for name, value in self.labels.items()]
         db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?)", rows)
         queue.add(db, replace(ticket))
+        if self.on_created:
+            self.on_created(db)
         return "queued"
 
-    def _store_again(self, db: Connection, ticket: Ticket, key: str) -> Stored:
+    def _store_again(self, db: Connection, ticket: Ticket, key: str | None) -> Stored:
         db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (self.run_id,))  # One submitter at a time.
         row = db.execute("SELECT agent, status, epoch, labels FROM runs WHERE id = ?", (self.run_id,))
         first = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq LIMIT 1", (self.run_id,))
         agent, status, epoch, labels = row.fetchone() or (None, None, 0, None)
         same = agent in (self.agent, *self.formerly) and decode(labels or "{}") == self.labels
-        if not same or decode(first.fetchone()[0]).get("submission") != key:
+        if not same or key not in (None, decode(first.fetchone()[0]).get("submission")):
             raise UsageError(f"Run {self.run_id} exists, and was not submitted with these arguments. Use a new run_id.")
         if status in ("done", "cancelled"):
             return "ended"

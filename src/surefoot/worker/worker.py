@@ -123,9 +123,7 @@ class Worker:
         runnable = runnable_of(self.targets[name])
         submission = Submission.of(name, task, options, runnable)
         counting.check_beforehand(runnable, submission.labels)
-        await self._backend.submit(await open_journal(), submission)
-        if self._runner and self._serving:  # It may be running in another thread.
-            self._serving[0].get_loop().call_soon_threadsafe(self._runner.hurry)
+        await enqueue(self, submission)
         return RunHandle(submission.run_id, self)
 
     def handle(self, run_id: str) -> "RunHandle":
@@ -158,6 +156,13 @@ class RunHandle:
         if not await journal.cancel(self.run_id, "cancel"):
             raise UsageError(f"Run {self.run_id} is done, so there is nothing to cancel.")
         Poller.hurry(journal, self.run_id)
+
+
+async def enqueue(worker: Worker, submission: Submission) -> None:
+    """Store a submission that has been checked, and tell the worker of it."""
+    await worker._backend.submit(await open_journal(), submission)
+    if worker._runner and worker._serving:  # It may be running in another thread.
+        worker._serving[0].get_loop().call_soon_threadsafe(worker._runner.hurry)
 
 
 def served_by(worker: Worker) -> Mapping[str, BaseAgent | Skill]:
