@@ -1,0 +1,16 @@
+"""The cards on which a person decides what a run waits for. The chat page and the viewer share them.
+
+`card_of` describes a pending item, static/cards.js draws it, and `submit` checks and stores what the person chose.
+"""
+
+from importlib.resources import files
+
+from surefoot.cards.card import Card, card_of, may_decide, need_of
+from surefoot.cards.deciding import Choice, Reply, submit
+
+__all__ = ["Card", "Choice", "Reply", "card_of", "may_decide", "need_of", "static_file", "submit"]
+
+
+def static_file(name: str) -> str:
+    """The text of `cards.js` or `cards.css`."""
+    return (files("surefoot.cards") / "static" / name).read_text("utf-8")
