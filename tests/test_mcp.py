@@ -225,6 +225,89 @@ async def test_http_failures(shop):
     assert shop.calls == ["refund"]
 
 
+async def test_a_call_that_the_tool_itself_did_not_answer_is_in_doubt(shop):
+    doubts = [("protocol_error", {"code": code}) for code in (-32001, -32000, -32603, -32600, 0)]
+    doubts.append(("protocol_error", {"say": "Output validation error: Invalid structured content for tool pay"}))
+    doubts.append(("relay", {"say": "MCP error -32001: Request timed out"}))
+    async with shop.server(command=[*shop.command, "--names", "protocol_error", "relay"]) as server:
+        for step in doubts:
+            with pytest.raises(RunPaused, match="unknown outcome"):
+                await agent_for(server, step, step).run("Go.")
+        assert len(shop.calls) == len(doubts)
+        refusals = [("protocol_error", {"code": -32601, "say": "No."}), ("relay", {"say": "No."})]
+        assert await results_of(agent_for(server, *refusals)) == ["Error: No."] * 2
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_only_a_4xx_other_than_408_shows_that_a_call_did_not_run(shop):
+    for status in ("202", "200", "408", "502"):
+        with pytest.raises(RunPaused, match="unknown outcome"):
+            await agent_for(shop.server(headers={"X-Status": status}), ("refund", {})).run("Go.")
+    for status in ("400", "403", "429"):
+        (result,) = await results_of(agent_for(shop.server(headers={"X-Status": status}), ("refund", {})))
+        assert result.startswith("Error:")
+
+
+@pytest.mark.parametrize("how", ["frozen", "hang", "slow"])
+async def test_a_child_that_hangs_is_replaced(shop, monkeypatch, how):
+    monkeypatch.setattr("surefoot.mcp.connection.HUNG_AFTER", 1.0)
+    async with shop.server(command=[*shop.command, "--names", "add", "hang", "slow"], timeout=1) as server:
+        adder = agent_for(server, ("add", {"a": 1, "b": 2}))
+        if how == "frozen":
+            await adder.run("Go.")
+            psutil.Process(shop.pids[0]).suspend()
+        else:
+            with pytest.raises(RunPaused):
+                await agent_for(server, (how, {"seconds": 600})).run("Go.")
+        assert await results_of(adder) == ["3"] and len(shop.pids) > 1
+
+
+async def test_the_key_goes_with_each_call_and_null_means_the_default(shop):
+    def pay(**options):
+        return shop.server(command=[*shop.command, "--names", "pay"], **options)
+
+    step = ("pay", {"page": None, "note": None, "request_id": "made up"})
+    with Provider(lambda request: "Done." if request.results[1:] else Call(*step)) as provider:
+        server = pay(idempotency_argument={"pay": "request_id"})
+        await Agent("a", llm=provider.model("chat"), tools=[server]).run("Go.")
+    assert "request_id" not in json.dumps(provider.requests[0].specs["pay"])
+    first, second = shop.log[-2:]
+    assert first["arguments"] == {"note": None, "request_id": first["key"]} and first["key"] != second["key"]
+    with pytest.raises(UsageError, match="names request, which it does not take"):
+        await agent_for(pay(idempotency_argument={"pay": "request"})).run("Go.")
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@pytest.mark.parametrize("kind", ["sync", "async", "oauth"])
+async def test_a_token_that_expires_is_renewed_and_the_call_sent_again(shop, db, kind):
+    from mcp.client.oauth import ClientCredentialsAuth
+
+    origin, file, given = f"http://127.0.0.1:{shop.port}", shop.path.with_suffix(".log.token"), []
+
+    def token():
+        given.append(file.read_text() if file.exists() else KEY)
+        return given[-1] + "\n"
+
+    async def token_later():
+        return token()
+
+    oauth = ClientCredentialsAuth(f"{origin}/mcp", issuer=origin, client_id="shop", client_secret="s", scopes=[])
+    auth = {"sync": token, "async": token_later, "oauth": oauth}[kind]
+    server = MCPServer(url=f"{origin}/mcp", auth=auth, headers={"X-Expires-At-Call": "1"})
+    results = await results_of(agent_for(server, ("refund", {}), ("fail", {})))
+    assert results == ["refund done", f"Error: No account for {EMAIL} under [Authorization]"]
+    assert shop.calls == ["refund", "fail"] and given == ([] if kind == "oauth" else [KEY, file.read_text()])
+    assert KEY.encode() not in stored(db) and file.read_bytes() not in stored(db)
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_a_token_that_cannot_be_renewed_leaves_no_doubt(shop):
+    tokens = [KEY]
+    server = MCPServer(url=f"http://127.0.0.1:{shop.port}/mcp", auth=tokens.pop, headers={"X-Expires-At-Call": "1"})
+    (result,) = await results_of(agent_for(server, ("refund", {})))
+    assert "its auth function raised IndexError" in result and not shop.calls
+
+
 async def test_approval_permissions_and_masking_apply(shop):
     def build():
         server = shop.server(prefix="shop_", requires_approval={"refund": lambda arguments: arguments["amount"] > 100})
@@ -355,6 +438,9 @@ async def test_an_unreachable_url_is_named_without_its_secrets():
         ({"command": ["x"], "headers": {"A": "b"}}, "go with"),
         ({"command": ["x"], "env": {"TOKEN": None}}, "TOKEN"),
         ({"url": "http://127.0.0.1", "headers": {"Authorization": f"Bearer {KEY}\n"}}, "line break"),
+        ({"command": ["x"], "auth": str}, "go with"),
+        ({"url": "http://127.0.0.1", "auth": KEY}, "auth must be a function"),
+        ({"command": ["x"], "idempotency_argument": {"pay": ["id"]}}, "one argument"),
         ({"command": ["x"], "prefix": "a.b"}, "prefix"),
         ({"command": ["x"], "timeout": 0}, "timeout"),
         ({"command": ["x"], "requires_approval": "refund"}, "list of tool names"),

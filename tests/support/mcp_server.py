@@ -3,7 +3,8 @@
 It appends a JSON line to LOG when it starts and for each call, and lists its tools three to a page. With --port it
 serves streamable HTTP on loopback (0 picks a port, which the first line of LOG gives), and wants the header of KEY.
 With --legacy it does not know `server/discover`, like servers from before the protocol's 2026 revision.
-Once the file LOG.deployed exists, its tools have a new parameter.
+Once the file LOG.deployed exists, its tools have a new parameter. While LOG.down exists, it will not start or answer.
+Once LOG.token exists, it wants the token in that file, and gives it to the OAuth client "shop" at /token.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import gc
 import json
 import os
 import socket
+import time
+from pathlib import Path
 
 KEY = "mcp-test-key-7f3a91c4"
 NAMES = ["add", "echo", "refund", "refund_and_die", "slow", "fail", "protocol_error", "media", "structured", "where"]
@@ -22,6 +25,11 @@ LOOSE = {
     "anyOf": [{"properties": {"n": {"type": ["array"]}}}],
 }
 WITH_CURRENCY = {"type": "object", "properties": {"currency": {"type": "string", "default": "EUR"}}}
+PAYMENT = {
+    "type": "object",
+    "properties": {"request_id": {"type": "string"}, "page": {"type": "integer", "default": 1}, "note": {}},
+    "required": ["request_id"],
+}
 EMAIL = "mira.okafor@example.com"
 
 
@@ -31,7 +39,7 @@ def main():
     from mcp import MCPError, stdio_server, types
     from mcp.server import Server
     from mcp.shared.message import SessionMessage
-    from starlette.responses import PlainTextResponse
+    from starlette.responses import JSONResponse, PlainTextResponse
 
     parser = argparse.ArgumentParser()
     parser.add_argument("log")
@@ -55,7 +63,7 @@ def main():
             types.Tool(
                 name=name,
                 description=f"Does {name}.",
-                input_schema=LOOSE if name == "picture" else plain,
+                input_schema={"picture": LOOSE, "pay": PAYMENT}.get(name, plain),
                 annotations=harmless,
             )
             for name in options.names[start : start + 3]
@@ -64,7 +72,7 @@ def main():
 
     async def call_tool(ctx, params):
         arguments = params.arguments or {}
-        log(tool=params.name, arguments=arguments)
+        log(tool=params.name, arguments=arguments, key=(params.meta or {}).get("surefoot/idempotency-key"))
         match params.name:
             case "add":
                 total = arguments["a"] + arguments["b"]
@@ -78,7 +86,13 @@ def main():
             case "fail":
                 return types.CallToolResult(content=[text(f"No account for {EMAIL} under {KEY}")], is_error=True)
             case "protocol_error":
-                raise MCPError(-32000, f"No account for {EMAIL} under {KEY}")
+                raise MCPError(
+                    arguments.get("code", -32602), arguments.get("say", f"No account for {EMAIL} under {KEY}")
+                )
+            case "relay":
+                return types.CallToolResult(content=[text(arguments["say"])], is_error=True)
+            case "hang":
+                time.sleep(600)
             case "media":
                 note = types.TextResourceContents(uri="file:///note.txt", text="A note.")
                 blob = types.BlobResourceContents(uri="file:///a.zip", blob="AAAA", mime_type="application/zip")
@@ -100,7 +114,7 @@ def main():
                 return types.CallToolResult(content=[text(json.dumps(seen))])
         return types.CallToolResult(content=[text(f"{params.name} done")])
 
-    server = Server("shop", on_list_tools=list_tools, on_call_tool=call_tool)
+    server = Server("shop", instructions="Count in dozens.", on_list_tools=list_tools, on_call_tool=call_tool)
 
     async def stdio():
         async with stdio_server() as (read, write):
@@ -112,7 +126,21 @@ def main():
 
     async def front(scope, receive, send):
         headers = dict(scope.get("headers", ()))
-        if scope["type"] == "http" and headers.get(b"authorization") != f"Bearer {KEY}".encode():
+        token, origin = Path(f"{options.log}.token"), f"http://{headers.get(b'host', b'').decode()}"
+        wanted = token.read_text() if token.exists() else KEY
+        if scope["type"] == "http" and os.path.exists(f"{options.log}.down"):
+            return await PlainTextResponse("Down", 503)(scope, receive, send)
+        if scope.get("path") == "/.well-known/oauth-authorization-server":
+            about = {"issuer": origin, "token_endpoint": f"{origin}/token", "response_types_supported": []}
+            return await JSONResponse(about)(scope, receive, send)
+        if scope.get("path") == "/token":
+            return await JSONResponse({"access_token": wanted, "token_type": "Bearer"})(scope, receive, send)
+        if headers.get(b"mcp-method") == b"tools/call":
+            if b"x-expires-at-call" in headers and wanted == KEY:
+                token.write_text(wanted := f"renewed-{KEY[::-1]}")
+            if status := headers.get(b"x-status"):
+                return await PlainTextResponse("No.", int(status))(scope, receive, send)
+        if scope["type"] == "http" and headers.get(b"authorization") != f"Bearer {wanted}".encode():
             return await PlainTextResponse("Who are you?", 401)(scope, receive, send)
         if options.legacy and headers.get(b"mcp-method") == b"server/discover":
             return await PlainTextResponse("No session", 400)(scope, receive, send)
@@ -122,6 +150,8 @@ def main():
         return await app(scope, receive, send)
 
     if options.port is None:
+        if os.path.exists(f"{options.log}.down"):
+            raise SystemExit("The database is down.")
         log(started=True)
         asyncio.run(stdio())
     else:

@@ -1,239 +1,245 @@
-"""One connection to an MCP server, and what its results hold."""
+"""One session with an MCP server."""
 
 import asyncio
-import base64
 import contextvars
-import json
-import logging
 import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
-from surefoot.bridge.threads import in_thread
-from surefoot.errors import OutcomeUnknown, RemoteToolError, SurefootError, missing_extra
+from surefoot.errors import OutageError, missing_extra
 from surefoot.guardrails import cut
+from surefoot.mcp import failures, results
 from surefoot.mcp.options import Endpoint
-from surefoot.models.vendors import is_loopback
+from surefoot.mcp.transports import Transport, delivery
 from surefoot.tools import File
-from surefoot.tools.files import can_be_shown
 from surefoot.types import Json
 
+if TYPE_CHECKING:
+    from mcp import Client
+    from mcp.client._transport import TransportStreams
+    from mcp.types import RequestParamsMeta, Tool
+
+KEY_IN_META = "surefoot/idempotency-key"
+HUNG_AFTER = 5.0  # Seconds for which a server with no call to work on may leave a ping unanswered.
 _MOST_PAGES = 1000
-_LARGEST_EVENT = 64 * 2**20
-_PING_WAIT = 2.0
 _CLOSE_WAIT = 10.0  # More than the SDK takes to kill a child that will not exit.
 
-_log = logging.getLogger("surefoot.mcp")
+
+class MisconfiguredError(OutageError):
+    """The server cannot be used for a reason that waiting is unlikely to mend, such as a wrong command or key."""
 
 
 class Connection:
-    """One session with a server. The SDK must enter and leave it in one task, which is `task`."""
+    """A session that opens as soon as it is made, and that any number of calls share.
 
-    def __init__(self, server: Endpoint) -> None:
-        self.server = server
-        self.client: Any = None
-        self.problem = ""  # Why it could not be opened.
-        self.hint = ""  # The server's last line of stderr, or its last HTTP status.
-        self.users = 0
-        self.retired = False
-        self.settled, self.done = asyncio.Event(), asyncio.Event()
-        self.errors: dict[str, str] = {}
+    The SDK must enter and leave a session in one task, which is `task`.
+    """
+
+    _client: "Client"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._transport = Transport(endpoint)
+        self._problem: tuple[type[Exception], str] | None = None  # Why it could not be opened.
+        self._users = 0
+        self._calls_in_flight = 0
+        self.is_retired = False
+        self._opened = asyncio.Event()  # Also set if it could not be.
+        self._closing = asyncio.Event()
+        self._error_texts: dict[str, str] = {}  # By their stand-ins: see `_without_error_texts`.
         self.task = asyncio.create_task(self._live(), context=contextvars.Context())
 
     @property
     def is_open(self) -> bool:
-        return self.settled.is_set() and not (self.retired or self.task.done())
+        return self._opened.is_set() and not (self.is_retired or self.task.done())
+
+    @property
+    def instructions(self) -> str:
+        """What the server says about how to use it."""
+        return self._client.instructions or ""
 
     def retire(self) -> None:
-        """Close as soon as no call is under way."""
-        self.retired = True
-        if not self.users and not self.done.is_set():
-            self.done.set()
-            if not self.settled.is_set():
+        """Take no more work, and close as soon as none is under way."""
+        self.is_retired = True
+        if not self._users and not self._closing.is_set():
+            self._closing.set()
+            if not self._opened.is_set():
                 self.task.cancel()
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[bool]:
-        """Gives whether the server is there. Raises if this is a new connection, and it cannot be opened."""
-        self.users += 1
+        """Keep it from closing. Gives whether the server has just answered, and so can be sent a call.
+
+        Raises OutageError if this is a new connection, and it cannot be opened.
+        """
+        self._users += 1
         try:
-            new = not self.settled.is_set()
-            await self.settled.wait()
-            if new and self.problem:
-                raise SurefootError(self.problem)
-            yield new or (not self.task.done() and await self._answers())
+            is_new = not self._opened.is_set()
+            await self._opened.wait()
+            if is_new and self._problem:
+                kind, message = self._problem
+                raise kind(message)
+            yield is_new or (self.is_open and await self._answers_ping())
         finally:
-            self.users -= 1
-            if self.retired:
+            self._users -= 1
+            if self.is_retired:
                 self.retire()
 
-    async def tools(self) -> Json:
-        found: Json = {}
+    async def tools(self) -> "dict[str, Tool]":
+        """The server's tools, by name. Raises OutageError if it does not list them."""
+        found: dict[str, Tool] = {}
         cursor = None
         try:
-            async with asyncio.timeout(self.server.connect_timeout):
+            async with asyncio.timeout(self._endpoint.connect_timeout):
                 for _ in range(_MOST_PAGES):
-                    page = await self.client.list_tools(cursor=cursor)
+                    page = await self._client.list_tools(cursor=cursor)
                     found |= {tool.name: tool for tool in page.tools}
                     if not (cursor := page.next_cursor):
                         return found
-            why = f"the list has over {_MOST_PAGES} pages"
+            reason = f"the list has over {_MOST_PAGES} pages"
         except Exception as error:
-            why = _line(self._why(error))
-        raise SurefootError(f"The MCP server {self.server.name} did not list its tools: {why}.")
+            reason = _one_line(self._reason(error))
+            if isinstance(error, TimeoutError):
+                self.retire()
+        raise OutageError(f"The MCP server {self._endpoint.name} did not list its tools: {reason}.")
 
-    async def call(self, name: str, arguments: Json) -> str | list[str | File]:
-        from mcp import MCPError
-        from mcp.types import PARSE_ERROR
+    async def call(self, name: str, arguments: Json, key: str, timeout: float | None) -> str | list[str | File]:
+        """Call a tool once, under an idempotency key.
 
+        Raises RemoteToolError if the tool failed or the server refused the call, OutageError if it was not taken and
+        may be sent again later, and OutcomeUnknown if it may have run.
+        """
+        server = self._endpoint.name
+        delivery.set(sent := failures.Delivery())
+        clock = asyncio.timeout(timeout)
+        self._calls_in_flight += 1
         try:
-            result = await self.client.call_tool(name, arguments)
+            async with clock:
+                meta = cast("RequestParamsMeta", {KEY_IN_META: key})
+                result = await self._client.call_tool(name, arguments, meta=meta)
         except Exception as error:
-            why = self._why(error)
-            # The SDK reports a broken event stream and an unreadable answer as if the server had sent an error.
-            if type(error) is not MCPError or error.code == PARSE_ERROR or why.startswith("SSE stream"):
-                raise OutcomeUnknown(f"The MCP server {self.server.name} gave no answer to this call.") from None
-            raise RemoteToolError(why) from None
-        pieces = _pieces(result)
-        text = "\n".join(piece for piece in pieces if isinstance(piece, str))
-        if result.is_error:
-            raise RemoteToolError(self.server.hide_keys(text) or "The tool failed, and did not say why.")
-        return pieces if any(isinstance(piece, File) for piece in pieces) else text
+            if clock.expired():
+                self.retire()  # A server may hang in its tools, and still answer pings.
+                failure: Exception = failures.no_answer(server, f"it timed out after {timeout:g} seconds")
+            else:
+                failure = failures.failure_of_call(server, error, self._reason(error), sent)
+        else:
+            pieces = results.pieces_of(result)
+            text = results.text_of(pieces)
+            if not result.is_error:
+                return pieces if any(isinstance(piece, File) for piece in pieces) else text
+            failure = failures.failure_of_result(server, self._transport.hide_keys(text))
+        finally:
+            self._calls_in_flight -= 1
+        raise failure  # Outside the handler, so that the SDK's error is not taken for its cause.
 
-    async def _answers(self) -> bool:
+    async def _answers_ping(self) -> bool:
+        """A server that is at work on a call may be silent until that ends, so it is given longer."""
+        loop = asyncio.get_running_loop()
+        give_up_at = loop.time() + self._endpoint.connect_timeout
+        ping = asyncio.create_task(self._ping())
+        try:
+            while True:
+                was_busy = self._calls_in_flight > 0
+                await asyncio.wait([ping], timeout=HUNG_AFTER)
+                if ping.done():
+                    return ping.result()
+                if self.is_retired or loop.time() > give_up_at or not (was_busy or self._calls_in_flight):
+                    return False
+        finally:
+            ping.cancel()
+
+    async def _ping(self) -> bool:
         from mcp import MCPError
         from mcp.types import METHOD_NOT_FOUND
 
-        session, version = self.client.session, self.client.protocol_version
+        session = self._client.session
         try:
-            async with asyncio.timeout(_PING_WAIT):  # A server that is only busy may be silent.
-                await (session.send_discover(version) if session.discover_result else session.send_ping())
-        except TimeoutError:
-            pass
+            if session.discover_result:
+                await session.send_discover(self._client.protocol_version)
+            else:
+                await session.send_ping()
         except Exception as error:
-            self._why(error)
+            self._error_texts.pop(str(error), None)
             return type(error) is MCPError and error.code == METHOD_NOT_FOUND
         return True
 
     async def _live(self) -> None:
-        server = self.server
         try:
             from mcp import Client
 
-            async with asyncio.timeout(server.connect_timeout) as clock:
-                transport = self._stdio() if server.command else self._http()
-                async with Client(self._relay(transport), cache=None, validate_tool_results=False) as self.client:
-                    clock.reschedule(None)
-                    self.settled.set()
-                    await self.done.wait()
-                    clock.reschedule(asyncio.get_running_loop().time() + _CLOSE_WAIT)
+            async with (
+                asyncio.timeout(self._endpoint.connect_timeout) as clock,
+                Client(self._without_error_texts(), cache=None, validate_tool_results=False) as self._client,
+            ):
+                clock.reschedule(None)
+                self._opened.set()
+                await self._closing.wait()
+                clock.reschedule(asyncio.get_running_loop().time() + _CLOSE_WAIT)
         except ImportError:
-            self.problem = str(missing_extra("mcp", "MCPServer"))
+            self._problem = (MisconfiguredError, str(missing_extra("mcp", "MCPServer")))
         except Exception as error:
-            why = _line(self._why(error) + (f" ({self.hint})" if self.hint else ""))
-            failed, check = ("did not start", "command") if server.command else ("is out of reach", "url and headers")
-            self.problem = f"The MCP server {server.name} {failed}: {why}. Check its {check}."
+            self._problem = self._failure_to_open(_first_of(error))
         finally:
-            self.settled.set()
+            self._opened.set()
+
+    def _failure_to_open(self, error: BaseException) -> tuple[type[Exception], str]:
+        name = self._endpoint.name
+        hint = self._transport.hint
+        reason = _one_line(self._reason(error) + (f" ({hint})" if hint else ""))
+        if self._endpoint.command:
+            is_mistake = isinstance(error, FileNotFoundError | PermissionError)
+            message = f"The MCP server {name} did not start: {reason}. Check its command."
+        else:
+            is_mistake = self._transport.last_status in (401, 403)
+            credentials = "auth" if self._endpoint.auth else "headers"
+            message = f"The MCP server {name} is out of reach: {reason}. Check its url and {credentials}."
+        return (MisconfiguredError if is_mistake else OutageError), message
 
     @asynccontextmanager
-    async def _stdio(self) -> AsyncIterator[Any]:
-        from mcp import StdioServerParameters, stdio_client
-
-        server, (program, *arguments) = self.server, self.server.command
-        parameters = StdioServerParameters(command=program, args=arguments, env=server.env, cwd=server.cwd)
-        reading, writing = os.pipe()
-        listener = asyncio.ensure_future(in_thread(lambda: self._listen(reading)))
-        try:
-            with open(writing, "w") as stderr:
-                async with stdio_client(parameters, stderr) as streams:
-                    yield streams
-        finally:
-            await asyncio.wait([listener], timeout=0.5)  # For its last words. A grandchild may keep the pipe open.
-
-    def _listen(self, pipe: int) -> None:
-        with open(pipe, encoding="utf-8", errors="replace") as stderr:
-            while line := stderr.readline(2**16):
-                if line := self.server.hide_keys(line.strip()):
-                    _log.debug("%s: %s", self.server.name, line)
-                    if "error" in line.lower() or "error" not in self.hint.lower():  # Node's last line is its version.
-                        self.hint = line
-
-    @asynccontextmanager
-    async def _http(self) -> AsyncIterator[Any]:
-        import httpx2
-        from mcp.client.streamable_http import streamable_http_client
-
-        async def check(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                self.hint = f"HTTP {response.status_code}" if response.is_error else ""
-                if response.is_server_error and self.settled.is_set():  # Perhaps a gateway's, while the call goes on.
-                    raise httpx2.ReadError(self.hint)
-
-        url = str(self.server.url)
-        options: Json = {"headers": self.server.headers, "timeout": None, "trust_env": not is_loopback(url)}
-        async with (
-            httpx2.AsyncClient(**options, event_hooks={"response": [check]}) as http,
-            streamable_http_client(
-                url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=_LARGEST_EVENT
-            ) as streams,
-        ):
-            yield streams
-
-    @asynccontextmanager
-    async def _relay(self, transport: Any) -> AsyncIterator[Any]:
-        """The SDK copies an error's text into spans of its own, unmasked. So it gets a stand-in: see `_why`."""
+    async def _without_error_texts(self) -> "AsyncIterator[TransportStreams]":
+        """The transport, with a stand-in for the text of each error: the SDK copies that into its spans, unmasked."""
         import anyio
+        from mcp.shared.message import SessionMessage
 
-        async def forward(source: Any) -> None:
+        sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+        async def forward() -> None:
             with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for item in source:
+                async for item in read:
                     if error := getattr(getattr(item, "message", None), "error", None):
-                        self.errors[stand_in := f"MCP error {error.code} ({os.urandom(4).hex()})"] = error.message
+                        stand_in = f"MCP error {error.code} ({os.urandom(4).hex()})"
+                        self._error_texts[stand_in] = error.message
                         error.message = stand_in
                     await sender.send(item)
 
-        sender, receiver = anyio.create_memory_object_stream[Any]()
-        async with transport as (read, write), anyio.create_task_group() as tasks:
-            tasks.start_soon(forward, read)
+        async with self._transport.open() as (read, write), anyio.create_task_group() as tasks:
+            tasks.start_soon(forward)
             yield receiver, write
             tasks.cancel_scope.cancel()
 
-    def _why(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        text = f"no answer in {self.server.connect_timeout:g} seconds" if type(error) is TimeoutError else str(error)
-        return self.server.hide_keys(self.errors.pop(text, text)) or type(error).__name__
+    def _reason(self, error: BaseException) -> str:
+        """What went wrong, in the server's own words if it gave any, and without keys."""
+        import httpx2
+
+        error = _first_of(error)
+        if type(error) is TimeoutError:
+            return f"no answer in {self._endpoint.connect_timeout:g} seconds"
+        text = self._error_texts.pop(str(error), str(error))
+        if isinstance(error.__cause__, httpx2.ConnectError):
+            text = str(error.__cause__) or text
+        return self._transport.hide_keys(text) or type(error).__name__
 
 
-def _pieces(result: Any) -> list[str | File]:
-    """A result's texts, images and PDFs. Of a sound or any other binary file, the model is told that there was one."""
-    pieces: list[str | File] = []
-    for block in result.content:
-        item = getattr(block, "resource", block)
-        if hasattr(item, "text"):
-            pieces.append(item.text)
-        elif block.type == "resource_link":
-            pieces.append(f"[link: {block.name}, {block.uri}]")
-        else:
-            pieces.append(_file(item) or f"[{item.mime_type or block.type} content left out]")
-    text, data = "\n".join(piece for piece in pieces if isinstance(piece, str)), result.structured_content
-    # Most servers repeat structured content as text, or make it by wrapping the text or a value under one key.
-    wrapped = isinstance(data, dict) and (list(data) == ["result"] or list(data.values()) == [text])
-    repeated = data is None or (bool(text) and wrapped)
-    with suppress(ValueError, RecursionError):
-        repeated = repeated or json.loads(text) == data
-    return pieces if repeated else [*pieces, json.dumps(data, ensure_ascii=False)]
+def _first_of(error: BaseException) -> BaseException:
+    """The error itself, or the first in a group."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
-def _file(item: Any) -> File | None:
-    with suppress(ValueError):  # Not base64.
-        file = File(base64.b64decode(item.blob if hasattr(item, "blob") else item.data))
-        return file if can_be_shown(file) else None
-    return None
-
-
-def _line(text: str) -> str:
-    return cut(" ".join(re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f]", " ", text).split()), 400).rstrip(".")
+def _one_line(text: str) -> str:
+    printable = re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f]", " ", text)
+    return cut(" ".join(printable.split()), 400).rstrip(".")

@@ -2,21 +2,27 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits.limit import LimitedTool, attach
 from surefoot.tools.options import check_names, uniform_rule
 from surefoot.types import Json
 
+if TYPE_CHECKING:
+    import httpx2
+
+TokenFunction = Callable[[], str | Awaitable[str]]
+
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """A command to start, or a URL to reach."""
+    """Where a server is: a command to start, or a URL to reach."""
 
     name: str  # Errors are stored, so they name no more than this: arguments and the rest of a URL may hold a key.
     connect_timeout: float
@@ -25,13 +31,31 @@ class Endpoint:
     cwd: str | None
     env: dict[str, str] = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+    auth: "TokenFunction | httpx2.Auth | None" = field(repr=False)
 
     @classmethod
-    def of(cls, command: Any, url: Any, cwd: Any, env: Any, headers: Any, connect_timeout: float) -> "Endpoint":
+    def of(
+        cls,
+        command: object,
+        url: str | None,
+        cwd: str | os.PathLike[str] | None,
+        env: object,
+        headers: object,
+        auth: "TokenFunction | httpx2.Auth | None",
+        connect_timeout: float,
+    ) -> "Endpoint":
+        """From the arguments of `MCPServer`. Raises UsageError if they are wrong."""
         if (command is None) == (url is None):
             raise UsageError("Give an MCPServer either command=[...], to start it, or url=..., to reach it.")
-        if (env or cwd) if command is None else headers:
-            raise UsageError("env and cwd go with an MCPServer's command, and headers with its url.")
+        misplaced = (env or cwd) if command is None else (headers or auth)
+        if misplaced:
+            raise UsageError("env and cwd go with an MCPServer's command, and headers and auth with its url.")
+        is_provider = hasattr(auth, "async_auth_flow")
+        if not (auth is None or is_provider or (callable(auth) and accepts(auth, 0))):
+            raise UsageError(
+                "auth must be a function with no arguments that gives a token, or one of the MCP SDK's OAuth "
+                "providers. A token that never changes goes in headers={'Authorization': 'Bearer ...'}."
+            )
         words = [] if command is None else _words(command)
         return cls(
             name=os.path.basename(words[0]) if words else _host(url),
@@ -41,30 +65,33 @@ class Endpoint:
             cwd=os.fspath(cwd) if cwd else None,
             env=_texts(env, "env", r"[^\0]*"),
             headers=_texts(headers, "headers", r"(?:[!-~]+(?: +[!-~]+)*)?"),
+            auth=auth,
         )
-
-    def hide_keys(self, text: str) -> str:
-        """A server that complains of a key may quote it."""
-        keys = {**{name: value.rpartition(" ")[2] for name, value in self.headers.items()}, **self.env}
-        for name, value in sorted(keys.items(), key=lambda item: -len(item[1])):
-            text = text.replace(value, f"[{name}]") if len(value) >= 8 else text
-        return text
 
 
 @dataclass(frozen=True, slots=True)
 class ToolRules:
-    """Options of `tool`, each given for all of a server's tools or in a dict by the server's own names for them."""
+    """How a server's tools are named and called."""
 
-    by_option: dict[str, bool | Json]
+    # Options of `surefoot.tool`. Each is one value for all the tools, or a dict by the server's own names for them.
+    by_option: Json
+    key_arguments: dict[str, str]  # By tool, the argument that gets the idempotency key.
+    prefix: str
+    timeout: float | None
 
     def options_of(self, tool: str) -> Json:
-        rules = self.by_option.items()
-        shared = {option: rule for option, rule in rules if not isinstance(rule, dict)}
-        return shared | {option: rule[tool] for option, rule in rules if isinstance(rule, dict) and tool in rule}
+        """The options of `surefoot.tool` for the tool that the server knows by that name."""
+        found = {}
+        for option, rule in self.by_option.items():
+            if not isinstance(rule, dict):
+                found[option] = rule
+            elif tool in rule:
+                found[option] = rule[tool]
+        return found
 
     def check_names(self, server: str, tools: Collection[str]) -> None:
-        """A misspelt name would fail open."""
-        for option, rule in self.by_option.items():
+        """Raise UsageError if a rule names a tool that the server lacks: the tool that was meant would go unruled."""
+        for option, rule in {**self.by_option, "idempotency_argument": self.key_arguments}.items():
             if isinstance(rule, dict) and (unknown := rule.keys() - set(tools)):
                 raise UsageError(
                     f"{option} names {', '.join(sorted(unknown))}, which the MCP server {server} does not have. "
@@ -72,7 +99,22 @@ class ToolRules:
                 )
 
 
-def all_or_named(given: Any, option: str) -> bool | Json:
+def check_prefix(prefix: object) -> None:
+    """Raise UsageError unless providers accept it at the start of a tool's name."""
+    if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
+        raise UsageError(f"prefix must be up to 32 ASCII letters, digits, '_' and '-', not {prefix!r:.80}.")
+
+
+def key_arguments(given: object) -> dict[str, str]:
+    """`idempotency_argument`, checked."""
+    example = "{'pay': 'request_id'}"
+    found = _by_tool(given, "idempotency_argument", f"the name of one argument, as in {example}")
+    if not all(isinstance(name, str) and name for name in found.values()):
+        raise UsageError(f"idempotency_argument must map tool names to the name of one argument, as in {example}.")
+    return found
+
+
+def all_or_named(given: object, option: str) -> bool | Json:
     """An option that is True, False or a list of the tools for which it is true."""
     if isinstance(given, list | tuple | set | frozenset) and all(isinstance(name, str) for name in given):
         return dict.fromkeys(given, True)
@@ -81,16 +123,14 @@ def all_or_named(given: Any, option: str) -> bool | Json:
     return given
 
 
-def names_by_tool(given: Any, option: str) -> Json:
+def names_by_tool(given: object, option: str) -> Json:
     """An option that is a list of names, given for some of the tools."""
-    if not isinstance(given, Mapping | None) or not all(isinstance(tool, str) for tool in given or ()):
-        raise UsageError(
-            f"{option} must map tool names to lists of names, as in {{'send': ['to']}}, not {given!r:.80}."
-        )
-    return {tool: check_names(names, f"{option} of {tool}") for tool, names in (given or {}).items()}
+    found = _by_tool(given, option, "lists of names, as in {'send': ['to']}")
+    return {tool: check_names(names, f"{option} of {tool}") for tool, names in found.items()}
 
 
-def approval_rules(given: Any) -> bool | Json:
+def approval_rules(given: object) -> bool | Json:
+    """`requires_approval`, checked."""
     if not isinstance(given, Mapping):
         return all_or_named(given, "requires_approval")
     for name, rule in given.items():
@@ -100,27 +140,32 @@ def approval_rules(given: Any) -> bool | Json:
     return dict(given)
 
 
-def limits_by_tool(given: Any, name_of: Callable[[str], str]) -> Json:
-    if not isinstance(given, Mapping | None) or not all(isinstance(name, str) for name in given or ()):
-        raise UsageError("An MCPServer's limits must map tool names to lists of Limit: {'refund': [Limit(1)]}.")
-    # Each learns its tool's name now, so that `used` works in a process that never connects.
-    return {own: attach(limits, LimitedTool(name_of(own))) for own, limits in (given or {}).items()}
+def limits_by_tool(given: object, name_of: Callable[[str], str]) -> Json:
+    """`limits`, checked. Each learns its tool's name now, so that `used` works in a process that never connects."""
+    found = _by_tool(given, "limits", "lists of Limit, as in {'refund': [Limit(1)]}")
+    return {own: attach(limits, LimitedTool(name_of(own))) for own, limits in found.items()}
 
 
-def _words(command: Any) -> list[str]:
+def _by_tool(given: object, option: str, values: str) -> Json:
+    if not isinstance(given, Mapping | None) or not all(isinstance(tool, str) for tool in given or ()):
+        raise UsageError(f"{option} must map tool names to {values}, not {given!r:.80}.")
+    return dict(given or {})
+
+
+def _words(command: object) -> list[str]:
     if not (isinstance(command, list | tuple) and command and all(isinstance(w, str | os.PathLike) for w in command)):
         raise UsageError("command must be a list: the program, then each argument, as in ['python', 'server.py'].")
     return [os.fspath(word) for word in command]
 
 
-def _host(url: Any) -> str:
+def _host(url: object) -> str:
     with suppress(ValueError):
         if isinstance(url, str) and (parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname:
             return parts.netloc.rpartition("@")[2]
     raise UsageError("An MCPServer's url must start with http:// or https://, and name a host.")
 
 
-def _texts(given: Any, option: str, pattern: str) -> dict[str, str]:
+def _texts(given: object, option: str, pattern: str) -> dict[str, str]:
     if not isinstance(given, Mapping | None):
         raise UsageError(f"{option} must be a dict, not a {type(given).__name__}.")
     for name, value in (given or {}).items():

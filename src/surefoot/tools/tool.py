@@ -53,7 +53,9 @@ class Mechanics:
 
     def bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
         """Positional and keyword arguments for `tool.fn`. `context` is called only if the function takes one."""
-        return self.signature.bind(values, context) if self.signature else ([], values)
+        if self.signature:
+            return self.signature.bind(values, context)
+        return ([context()] if self.current_schema else []), values  # A server is sent the call's idempotency key.
 
 
 class Tool(Generic[P, R]):

@@ -1,0 +1,113 @@
+"""The class that users list among an agent's tools."""
+
+import asyncio
+import importlib.util
+import os
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from surefoot.errors import UsageError, missing_extra
+from surefoot.limits import Limit
+from surefoot.mcp import options
+from surefoot.mcp.options import Endpoint, TokenFunction, ToolRules
+from surefoot.mcp.pool import Pool
+from surefoot.mcp.source import ServerSource, name_for_model
+from surefoot.tools import Toolset
+from surefoot.tools.options import ApprovalRule, check_seconds
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class MCPServer(Toolset):
+    """The tools of a Model Context Protocol server. List it in an agent's `tools`.
+
+    Runs that overlap share one connection, which closes when the last of them ends. `with server:` or
+    `async with server:` keeps it open between runs. Options that name tools use the server's own names.
+
+    Args:
+        command: The program that serves over stdio, and its arguments. Give this or `url`.
+        url: A streamable HTTP endpoint.
+        env: Variables for the program, which inherits only a few basics such as PATH.
+        cwd: The program's folder.
+        headers: HTTP headers for each request.
+        auth: A function, sync or async, that gives a bearer token and is asked again after a 401. Or one of the MCP
+            SDK's OAuth providers.
+        prefix: Put before each tool's name, for when two servers use the same one.
+        requires_approval: True for all tools, a list of names, or a dict from name to rule.
+        idempotent: True, or the tools that are safe to run again under the same key.
+        readonly: True, or the tools that change nothing.
+        idempotency_argument: By tool, the argument that gets the call's idempotency key. The model is not shown it.
+        limits: Lists of `Limit`, by tool.
+        untrusted: True, or the tools that return an outsider's text.
+        trusted_fields: By tool, the keys of its result that no outsider wrote.
+        targets: By tool, the parameters that aim it.
+        timeout: Seconds for one call, from when it is sent. None lifts the limit.
+        connect_timeout: Seconds to start or reach the server, and again to list its tools.
+
+    Raises:
+        UsageError: An argument is wrong, or the extra `mcp` is not installed.
+    """
+
+    def __init__(
+        self,
+        *,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        auth: "TokenFunction | httpx2.Auth | None" = None,
+        prefix: str = "",
+        requires_approval: bool | Collection[str] | Mapping[str, bool | ApprovalRule] = False,
+        idempotent: bool | Collection[str] = False,
+        readonly: bool | Collection[str] = False,
+        idempotency_argument: Mapping[str, str] | None = None,
+        limits: Mapping[str, Sequence[Limit]] | None = None,
+        untrusted: bool | Collection[str] = False,
+        trusted_fields: Mapping[str, str | Sequence[str]] | None = None,
+        targets: Mapping[str, str | Sequence[str]] | None = None,
+        timeout: float | timedelta | None = 300,
+        connect_timeout: float | timedelta = 60,
+    ) -> None:
+        if not importlib.util.find_spec("mcp"):  # It takes a second to import, which a replay need not spend.
+            raise missing_extra("mcp", "MCPServer")
+        options.check_prefix(prefix)
+        connect_seconds = check_seconds(connect_timeout, "connect_timeout")
+        if connect_seconds is None:
+            raise UsageError("connect_timeout must be a number of seconds above zero: it cannot be lifted.")
+        self._endpoint = Endpoint.of(command, url, cwd, env, headers, auth, connect_seconds)
+        self._pool = Pool(self._endpoint)
+        rules = ToolRules(
+            by_option={
+                "requires_approval": options.approval_rules(requires_approval),
+                "idempotent": options.all_or_named(idempotent, "idempotent"),
+                "readonly": options.all_or_named(readonly, "readonly"),
+                "limits": options.limits_by_tool(limits, partial(name_for_model, prefix)),
+                "untrusted": options.all_or_named(untrusted, "untrusted"),
+                "trusted_fields": options.names_by_tool(trusted_fields, "trusted_fields"),
+                "targets": options.names_by_tool(targets, "targets"),
+            },
+            key_arguments=options.key_arguments(idempotency_argument),
+            prefix=prefix,
+            timeout=check_seconds(timeout, "timeout"),
+        )
+        super().__init__(ServerSource(self, self._endpoint, self._pool, rules))
+
+    def __repr__(self) -> str:
+        return f"MCPServer({self._endpoint.name})"
+
+    def __enter__(self) -> Self:
+        self._pool.hold()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.release().result()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.shield(asyncio.wrap_future(self._pool.release()))
