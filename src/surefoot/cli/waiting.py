@@ -16,6 +16,13 @@ from surefoot.journal.codec import json_or_text
 from surefoot.runs.following import output_of
 from surefoot.types import PendingKind
 
+_RECEIPTS = {
+    "delivered": "Sent the signal {key}.",
+    "kept": "Sent the signal {key}. Nothing waits for it yet, so it is kept for seven days.",
+    "repeat": "The signal {key} has already been sent with that value.",
+    "late": "The wait for {key} has timed out, so the signal was not sent.",
+}
+
 
 @click.command()
 @click.option("--kind", type=click.Choice(get_args(PendingKind)), help="Only items of this kind.")
@@ -37,10 +44,13 @@ def pending(kind: PendingKind | None, labels: dict[str, str], as_json: bool) -> 
 @click.command(context_settings={"ignore_unknown_options": True})  # A value may be a negative number.
 @click.argument("key")
 @click.argument("value", default="null")
-def signal(key: str, value: str) -> None:
+@options.label("Reach only runs with this label.")
+def signal(key: str, value: str, labels: dict[str, str]) -> None:
     """Give VALUE, as text or JSON, to the wait for KEY. If nothing waits yet, it is kept for seven days."""
-    block_on(runs.signal(key, json_or_text(value)))
-    click.echo(f"Sent the signal {line(key)}.")
+    receipt = block_on(runs.signal(key, json_or_text(value), labels))
+    click.echo(_RECEIPTS[receipt].format(key=line(key)))
+    if receipt == "late":
+        sys.exit(terminal.FAILED)
 
 
 @click.command()

@@ -1,9 +1,10 @@
 """Bringing the value that a `Wait` is for."""
 
 import json
+from collections.abc import Mapping
 from functools import partial
 
-from surefoot.config import check_id
+from surefoot.config import check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal, signals
@@ -28,11 +29,25 @@ async def answer(run_id: str, pending_id: str, value: object, by: str | None = N
         raise outvoted(run_id, pending_id, vault.unmask(stands))
 
 
-async def signal(key: str, value: object = None) -> None:
-    """Give a value to the oldest wait for `key`, or keep it seven days for the next. A repeat of it does nothing."""
-    journal, (text, identity) = await open_journal(), _as_json(value)
-    hashed = signals.key_of(journal, check_id(key, "key"))
-    await journal.db.write(partial(signals.send, journal, hashed, journal.fingerprint(identity), text))
+async def signal(key: str, value: object = None, labels: Mapping[str, str] | None = None) -> signals.Receipt:
+    """Give a value to the oldest `Wait` for `key`. With `labels`, only runs that have all of them are reached.
+
+    Returns:
+        "delivered" if a wait has taken it. "kept" if none has begun: it is kept for seven days. "repeat" if the same
+        key and value have already been sent there in that time. "late" if the wait has timed out: it is not stored.
+
+    Raises:
+        UsageError: The value is not JSON data of up to 1 MB, or no `labels` say which of several runs it is for.
+    """
+    journal = await open_journal()
+    text, identity = _as_json(value)
+    made = signals.Signal(
+        key=signals.key_of(journal, check_id(key, "key")),
+        value=text,
+        value_key=journal.fingerprint(identity),
+        labels={} if labels is None else check_labels(labels),
+    )
+    return await journal.db.write(partial(signals.send, journal, made))
 
 
 def _as_json(value: object) -> tuple[str, bytes]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from surefoot.errors import RunBusyError
-from surefoot.journal import conversations
+from surefoot.journal import conversations, signals
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.store import Journal
 
@@ -31,6 +31,8 @@ class Erasure:
         total = 0
         while gone := await self._pass():  # A run may have been forked meanwhile.
             total += gone
+        if self.labels and self.conversation is None:
+            await self.journal.db.erase(partial(signals.erase, self.journal, self.labels))
         await self.journal.db.compact()
         if self.labels and (unfinished := await self.journal.rows(*self._with_labelled_part(), 10)):
             raise RunBusyError(
