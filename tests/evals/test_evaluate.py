@@ -46,7 +46,7 @@ def statuses(report):
         ("007", 7, False, False),
         ("7", 7, True, True),
         ("TRUE", True, True, True),
-        ('{"b": 1, "a": 2}', {"a": 2, "b": 1}, True, False),
+        ('{"b": 1, "a": 2}', {"a": 2, "b": 1}, True, True),
         ("Café au\xa0lait", "Cafe\u0301  au lait", True, True),
         ("paris", "It is Paris.", False, True),
         (["a", "c"], "a b c", False, True),

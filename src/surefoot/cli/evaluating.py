@@ -32,6 +32,8 @@ _SCORERS_HELP = f"{', '.join(_BUILT_IN)}, none or module:function."
 class _Options:
     target: str
     cases: Path
+    encoding: str | None
+    sheet: str | None
     scorers: tuple[str, ...]
     repeats: int
     concurrency: int
@@ -61,6 +63,8 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> float | No
 @click.command("eval")
 @click.argument("target")
 @click.argument("cases", type=click.Path(path_type=Path))
+@click.option("--encoding", metavar="NAME", help="Of a file of cases that is not UTF-8, such as cp1252.")
+@click.option("--sheet", metavar="NAME", help="The workbook's sheet, if several hold cases.")
 @click.option("--scorer", "scorers", multiple=True, metavar="NAME", help=_SCORERS_HELP)
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="Trials of each case.")
 @click.option("--concurrency", type=click.IntRange(1), default=8, metavar="N", help="Trials at once. The default is 8.")
@@ -82,8 +86,9 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> float | No
 def evaluate(**given: object) -> None:
     """Try an agent or a skill on a file of cases, with no side effects.
 
-    CASES is a .csv or .jsonl file with task and expected. --scorer may be repeated. It exits 1 if the pass rate is
-    below --min-pass, or clearly worse than --baseline. Without --min-pass it also does if a trial erred or was cut off.
+    CASES is a .csv, .xlsx or .jsonl file with task and expected. --scorer may be repeated. It exits 1 if the pass
+    rate is below --min-pass, or clearly worse than --baseline. Without --min-pass it also does if a trial erred or
+    was cut off.
     """
     chosen = _Options(**given)  # type: ignore[arg-type]
     if chosen.junit_path:
@@ -105,7 +110,7 @@ def evaluate(**given: object) -> None:
 
 async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | None]:
     """All that can be wrong with the options is found before anything is spent or deleted."""
-    cases = evals.load(chosen.cases)
+    cases = evals.load(chosen.cases, encoding=chosen.encoding, sheet=chosen.sheet)
     scorers = [_scorer(name) for name in chosen.scorers if name != "none"] if chosen.scorers else None
     if chosen.replace and chosen.name is None:
         raise UsageError("--replace needs --name, to say which evaluation to replace.")

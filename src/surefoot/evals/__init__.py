@@ -1,7 +1,7 @@
 """Finding out whether a change to an agent or a skill is better, on written cases and on past runs."""
 
-from surefoot.evals.cases import Call, Case, Outcome
-from surefoot.evals.files import load, save
+from surefoot.evals.case_files import load, save
+from surefoot.evals.cases import AnyOf, Call, Case, Outcome
 from surefoot.evals.past_runs import from_runs
 from surefoot.evals.reports import Comparison, Report, Trial
 from surefoot.evals.running import evaluate
@@ -9,6 +9,7 @@ from surefoot.evals.scorers import contains, equals, judge, same_calls
 from surefoot.evals.store import delete, report
 
 __all__ = [
+    "AnyOf",
     "Call",
     "Case",
     "Comparison",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from surefoot.config import check_count, check_id
-from surefoot.evals.cases import Call, Case
+from surefoot.evals.cases import Call, Case, files_of
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import decode, plain
 from surefoot.journal.db.connection import Connection
@@ -12,7 +12,7 @@ from surefoot.journal.reading.tree import Node
 from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.kernel.invocation import runnable_of
 from surefoot.runs.listing import BATCH, Moment, Where, moment
-from surefoot.types import PLANNING_TOOLS, Json, text_of
+from surefoot.types import PLANNING_TOOLS, text_of
 
 
 async def from_runs(
@@ -44,7 +44,8 @@ def _case_of(run: RunView) -> Case:
     case = Case(given.get("entry"), run.answer, calls=calls_of(run), labels=run.row.labels, run_id=run.id)
     if given["kind"] == "agent":
         *case.history, task = plain([run.log.contents[name] for name in given["add"]])
-        case.task, case.files = text_of(task), _files_of(task)
+        case.task = text_of(task)
+        case.files = files_of(task)
         if "output" in (answer := run.log.end.get("result") or {}):
             case.expected = answer["output"]
     elif run.answer and run.answer[0] in "{[":  # A skill's value is stored as text, which is JSON unless it was text.
@@ -53,11 +54,6 @@ def _case_of(run: RunView) -> Case:
         except ValueError:
             return case
     return case
-
-
-def _files_of(message: Json) -> list[str]:
-    parts = message["content"] if isinstance(message["content"], list) else ()
-    return [p["image_url"]["url"] if "image_url" in p else p["file"]["file_data"] for p in parts if "text" not in p]
 
 
 def calls_of(run: RunView) -> list[Call]:

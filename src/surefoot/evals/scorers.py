@@ -1,8 +1,10 @@
-"""The built-in scorers. A scorer takes a case and an outcome, and gives a bool or a number from 0 to 1."""
+"""The built-in scorers.
+
+A scorer takes a case and an outcome. It gives a bool or a number from 0 to 1, alone or in a pair with its reason.
+"""
 
 import inspect
 import json
-import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,12 +15,16 @@ from surefoot.agent import Agent
 from surefoot.bridge.threads import in_thread
 from surefoot.callbacks import resolved
 from surefoot.errors import UsageError
-from surefoot.evals.cases import Case, Outcome
+from surefoot.evals.cases import AnyOf, Call, Case, Outcome
+from surefoot.evals.matching import from_json_text, holds
 from surefoot.journal.codec import as_text, comparable
 from surefoot.models import Model, resolve_model
 from surefoot.types import text_of
 
-Scorer = Callable[[Case, Outcome], float | Awaitable[float]]
+Score = float | tuple[float, str]
+Scorer = Callable[[Case, Outcome], Score | Awaitable[Score]]
+
+_MOST_CALLS_NAMED = 5
 
 
 class Explained(float):
@@ -38,44 +44,99 @@ def shown(value: object) -> str:
 
 
 def equals(case: Case, outcome: Outcome) -> bool:
-    """The output is `expected`, in any spacing. Unless both are text, they are compared as JSON data."""
-    expected, output = comparable(_expected(case)), comparable(outcome.output)
-    if isinstance(expected, str) and isinstance(output, str):
-        return _evened(expected) == _evened(output)
-    return _is_same(_as_data(expected), _as_data(output))
+    """Whether the output is `expected`, in any spacing. Unless both are text, they are compared as JSON data.
+
+    Raises UsageError if the case has no expected value.
+    """
+    output = comparable(outcome.output)
+    return any(_is_equal(expected, output) for expected in _acceptable(case))
 
 
 def contains(case: Case, outcome: Outcome) -> bool:
-    """The output holds `expected`, or each item of it if it is a list, in any letter case and spacing.
+    """Whether the output holds `expected`, or each item of it if it is a list, in any letter case and spacing.
 
-    A number has to stand whole: 14 and 4.5 do not hold 4.
+    Words are compared as words, and numbers as numbers: "I know" does not hold "no", and -5 does not hold 5. An
+    object is held if the output has each of its fields, with the same value. Raises UsageError if nothing is expected.
     """
-    expected, output = _expected(case), _evened(outcome.output).casefold()
-    parts = expected if isinstance(expected, list) else [expected]
-    return all(_holds(output, _evened(part).casefold()) for part in parts)
+    output = comparable(outcome.output)
+    return any(holds(output, expected) for expected in _acceptable(case))
 
 
 def same_calls(case: Case, outcome: Outcome) -> bool:
-    """The trial made the case's calls, as often and with the same arguments, in any order, and no others."""
-    wanted = [(call.tool, call.arguments) for call in case.calls]
+    """Whether the trial made the case's calls, as often and with the same arguments, in any order, and no others."""
+    missing, extra = _unmatched_calls(case, outcome)
+    return not missing and not extra
+
+
+def _why_not_equal(case: Case, outcome: Outcome) -> str:
+    expected = _as_data(comparable(case.expected))
+    output = _as_data(comparable(outcome.output))
+    if not (isinstance(expected, dict) and isinstance(output, dict)):
+        return "The answer is not the expected value."
+    shared = {key for key in expected.keys() & output.keys() if _is_same(expected[key], output[key])}
+    return f"These fields differ: {', '.join(key for key in expected | output if key not in shared)}."
+
+
+def _why_not_contained(case: Case, outcome: Outcome) -> str:
+    if isinstance(case.expected, AnyOf):
+        return "The answer holds none of the expected values."
+    expected = from_json_text(comparable(case.expected))
+    parts = expected if isinstance(expected, list) else [expected]
+    if isinstance(expected, dict):
+        parts = [{key: value} for key, value in expected.items()]
+    output = comparable(outcome.output)
+    lacking = [part for part in parts if not holds(output, part)] or [expected]
+    return f"The answer lacks {', '.join(json.dumps(part, ensure_ascii=False) for part in lacking)}."
+
+
+def _why_not_the_same_calls(case: Case, outcome: Outcome) -> str:
+    sentences = []
+    for title, calls in zip(("Missing", "Extra"), _unmatched_calls(case, outcome), strict=True):
+        named = [f"{call.tool}({shown(call.arguments)})" for call in calls[:_MOST_CALLS_NAMED]]
+        if len(calls) > _MOST_CALLS_NAMED:
+            named.append(f"and {len(calls) - _MOST_CALLS_NAMED} more")
+        if named:
+            sentences.append(f"{title}: {', '.join(named)}.")
+    return " ".join(sentences)
+
+
+# Each built-in scorer gives a plain bool. This says why it gave False.
+_REASONS = ((equals, _why_not_equal), (contains, _why_not_contained), (same_calls, _why_not_the_same_calls))
+
+
+def _unmatched_calls(case: Case, outcome: Outcome) -> tuple[list[Call], list[Call]]:
+    """The case's calls that the trial did not make, and the trial's calls that the case does not have."""
+    missing = list(case.calls)
+    extra = []
     for call in outcome.calls:
-        if (call.tool, call.arguments) not in wanted:
-            return False
-        wanted.remove((call.tool, call.arguments))
-    return not wanted
+        for place, wanted in enumerate(missing):
+            if wanted.tool == call.tool and _is_same(wanted.arguments, call.arguments):
+                del missing[place]
+                break
+        else:
+            extra.append(call)
+    return missing, extra
 
 
-def _expected(case: Case) -> Any:
-    parts = case.expected if isinstance(case.expected, list) else [case.expected]
-    if all(part is None or not _evened(part) for part in parts):  # Any output would hold an empty text, and so pass.
+def _acceptable(case: Case) -> list[Any]:
+    """The expected values of which the output has to meet one, as JSON data."""
+    given = case.expected if isinstance(case.expected, AnyOf) else [case.expected]
+    # Any output would hold an empty value, and so pass.
+    acceptable = [expected for expected in comparable(given) if not _is_empty(expected)]
+    if not acceptable:
         raise UsageError("The case has no expected value to compare with. Give it one.")
-    return case.expected
+    return acceptable
 
 
-def _holds(text: str, part: str) -> bool:
-    before = r"(?<!\d)(?<!\d[.,])" if part[:1].isdecimal() else ""
-    after = r"(?!\d|\.0*[1-9]|,\d{3}(?!\d))" if part[-1:].isdecimal() else ""
-    return bool(re.search(before + re.escape(part) + after, text))
+def _is_empty(expected: object) -> bool:
+    parts = expected if isinstance(expected, list) else [expected]
+    return all(part is None or not _evened(part) for part in parts)
+
+
+def _is_equal(expected: object, output: object) -> bool:
+    if isinstance(expected, str) and isinstance(output, str):
+        return _evened(expected) == _evened(output)
+    return _is_same(_as_data(expected), _as_data(output))
 
 
 def _is_same(first: object, second: object) -> bool:
@@ -143,10 +204,20 @@ def judge(rubric: str, llm: str | Model) -> Scorer:
 
 
 async def score_of(scorer: Scorer, case: Case, outcome: Outcome) -> object:
-    """The user's sync scorers run in a thread, as sync tools do, so that one may block or call `run_sync`."""
+    """What a scorer gives, as an `Explained` if there is a reason.
+
+    The user's sync scorers run in a thread, as sync tools do, so that one may block or call `run_sync`.
+    """
+    for built_in, why_not in _REASONS:
+        if scorer is built_in:
+            return built_in(case, outcome) or Explained(False, why_not(case, outcome))
     call = partial(scorer, case, outcome)
-    is_quick = scorer in (equals, contains, same_calls) or isinstance(scorer, Judge)
-    return await resolved(call() if is_quick or inspect.iscoroutinefunction(scorer) else await in_thread(call))
+    is_async = isinstance(scorer, Judge) or inspect.iscoroutinefunction(scorer)
+    match await resolved(call() if is_async else await in_thread(call)):
+        case (score, str(reason)) if hasattr(score, "__float__"):
+            return Explained(score, reason) if reason else score
+        case score:
+            return score
 
 
 def _default_scorer(cases: list[Case]) -> Scorer:

@@ -1,0 +1,115 @@
+"""Whether an answer holds what was expected: numbers as numbers, words as words, and objects field by field."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from surefoot.guardrails.text import UNSPACED, regex
+from surefoot.journal.codec import as_text
+
+Token = str | Decimal  # A word or a sign; or a number.
+
+_SAME_SIGNS = str.maketrans("’‘ʼ“”−‐‑–", "'''\"\"----")
+_LETTER = rf"(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+_WORD_CHARACTER = rf"(?:{_LETTER}|\d)"
+_DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)|\d+)"
+_TOKEN = (
+    # A minus sign is one only at the start of a word. In INV-7 it is a hyphen.
+    rf"(?P<minus>(?<!{_WORD_CHARACTER})(?<!-)-(?P<currency>[$€£¥])?)?"
+    rf"(?P<number>(?>{_DIGITS}(?:\.\d+)?|(?<!{_WORD_CHARACTER})(?<!\.)\.\d+)(?>(?:e[+-]?\d{{1,3}}(?!\w))?))"
+    rf"(?![-.:/]\d|{_LETTER}+\d)(?:(?!,\d)|(?=,\d+,\d)|(?<=,\d)|(?<=,\d\d))"
+    r"|\d+(?:[-.,:/]\d+)+"  # A date, a time, a range, a version or 12,50: no one part is the number that it says.
+    rf"|{_WORD_CHARACTER}+(?:_{_WORD_CHARACTER}+|[-.]{_LETTER}{_WORD_CHARACTER}*|'t\b)*"
+    r"|\S"  # A sign, or a character of a script that has no spaces.
+)
+
+
+def holds(output: Any, expected: Any) -> bool:
+    """Whether an output holds the expected value. Both are JSON data, or JSON text."""
+    expected = from_json_text(expected)
+    if isinstance(expected, list):
+        return all(holds(output, part) for part in expected) if expected else from_json_text(output) == []
+    if expected == {}:  # It has no field to look for, and must not pass every answer.
+        return bool(from_json_text(output) == {})
+    if isinstance(expected, dict):
+        data = _object_within(output) if isinstance(output, str) else output
+        return any(_has_fields(each, expected) for each in (data if isinstance(data, list) else [data]))
+    wanted = _tokens(expected)
+    if '"' in wanted:  # It quotes a piece of JSON, keys and all.
+        return _has_run(_tokens(output), wanted)
+    return any(_has_run(_tokens(value), wanted) for value in _values(from_json_text(output)))
+
+
+def from_json_text(value: Any) -> Any:
+    """The object or list that a text spells, as in a spreadsheet's cell. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _object_within(text: str) -> object:
+    """A model often puts a sentence or a code fence around its JSON."""
+    data = from_json_text(text)
+    return from_json_text(text[text.find("{") : text.rfind("}") + 1]) if isinstance(data, str) else data
+
+
+def _has_fields(output: object, expected: object) -> bool:
+    """Whether the output has all that `expected` has. A field's value must be the same, not just be part of it."""
+    if isinstance(expected, dict):
+        return isinstance(output, dict) and all(
+            key in output and _has_fields(output[key], value) for key, value in expected.items()
+        )
+    if isinstance(expected, list):
+        return isinstance(output, list) and _has_items(output, expected)
+    if expected is None or output is None or isinstance(output, dict | list):
+        return expected is output
+    return _tokens(output) == _tokens(expected)
+
+
+def _has_items(output: list[object], expected: list[object]) -> bool:
+    """Whether each expected item has an item of its own in the output, in any order."""
+    taken_by: dict[int, int] = {}
+
+    def place(wanted: int, tried: set[int]) -> bool:
+        """Find it an item, moving an earlier one to another item if that makes room."""
+        fitting = [at for at, item in enumerate(output) if at not in tried and _has_fields(item, expected[wanted])]
+        tried.update(fitting)
+        for at in sorted(fitting, key=taken_by.__contains__):
+            if at not in taken_by or place(taken_by[at], tried):
+                taken_by[at] = wanted
+                return True
+        return False
+
+    return all(place(wanted, set()) for wanted in range(len(expected))) if expected else not output
+
+
+def _values(data: object) -> Iterator[object]:
+    """The values at any depth, without the keys: `{"paid": false}` does not say "paid"."""
+    if isinstance(data, dict | list):
+        for part in data.values() if isinstance(data, dict) else data:
+            yield from _values(part)
+    else:
+        yield data
+
+
+def _has_run(tokens: list[Token], wanted: list[Token]) -> bool:
+    starts = (at for at, token in enumerate(tokens) if [token] == wanted[:1])
+    return not wanted or any(tokens[at : at + len(wanted)] == wanted for at in starts)
+
+
+def _tokens(value: object) -> list[Token]:
+    text = unicodedata.normalize("NFKC", as_text(value)).casefold().translate(_SAME_SIGNS)
+    return [token for match in regex(_TOKEN).finditer(text) for token in _read(match)]
+
+
+def _read(match: re.Match[str]) -> list[Token]:
+    digits = match["number"]
+    if digits is None or re.match(r"0\d", digits):  # 007 is an id, and not the number 7.
+        return [match[0]]
+    number = Decimal(("-" if match["minus"] else "") + digits.replace(",", ""))
+    return [match["currency"], number] if match["currency"] else [number]
