@@ -115,7 +115,7 @@ def fill(path: str) -> None:
             "VALUES (?, ?, '', 'done', 1, '', ?, ?, ?, ?, 0.01)",
             rows,
         )
-        db.executemany("INSERT INTO spending VALUES (?, ?, ?, ?, 0, ?, ?, ?, 3, 1e10, 2000, 300, 0)", sums)
+        db.executemany("INSERT INTO spending VALUES (?, ?, ?, ?, 0, ?, ?, ?, 3, 1e10, 2000, 300, 0, 0)", sums)
 
 
 async def report_times() -> None:

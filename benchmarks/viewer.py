@@ -87,7 +87,7 @@ def multiply(path: Path, secret: bytes) -> None:
         statements += [f"INSERT INTO labels SELECT run, '{name}', {value}, at FROM n"] * bool(name)
         statements.append(
             f"INSERT INTO spending SELECT '{name}', {value}, at, run, 0, at + 5, who, 'model' || (i % 3), 3, "
-            "1e6 * (i * 31 % 9973), 2000, 300, 0 FROM n"
+            "1e6 * (i * 31 % 9973), 2000, 300, 0, 1500 FROM n"
         )
     for kind, key, value in (("limit", "order", "run"), ("budget", "customer", "customer")):
         statements.append(

@@ -26,13 +26,22 @@ def cost(since: datetime | None, labels: dict[str, str], by: str | None, as_json
     if as_json:
         listed = {f"by_{group}": _as_json(group, table) for group, table in tables.items()}
         return terminal.print_json({"total": total.facts()} | listed)
-    for group, table in tables.items() if total.calls else ():
-        heads = (terminal.line(group.upper()), "CALLS", "TOKENS IN", "TOKENS OUT", "COST")
-        terminal.print_table(heads, [[name, *_cells(amount)] for name, amount in table.items()], right=heads[1:])
-        click.echo()
+    if total.calls:
+        for group, table in tables.items():
+            _print_table(group, table, with_cache=total.cached_tokens > 0)
     note = " (~ includes estimates)" if total.spend.estimates else ""
     amount = terminal.dollars(total.spend.dollars, not note)
-    return click.echo(f"Total: {amount} for {total.calls:,} model call{'s' * (total.calls != 1)}{note}")
+    click.echo(f"Total: {amount} for {total.calls:,} model call{'s' * (total.calls != 1)}{note}")
+    if total.cached_tokens:
+        click.echo(f"{total.cached_share:.0%} of the input came from the cache.")
+    return None
+
+
+def _print_table(group: str, table: Table, *, with_cache: bool) -> None:
+    heads = ["CALLS", "TOKENS IN", *["CACHED"] * with_cache, "TOKENS OUT", "COST"]
+    rows = [[name, *map(_cells(amount).__getitem__, heads)] for name, amount in table.items()]
+    terminal.print_table([terminal.line(group.upper()), *heads], rows, right=heads)
+    click.echo()
 
 
 async def _add_up(labels: dict[str, str], since: float, by: str | None) -> tuple[Sum, dict[str, Table]]:
@@ -54,7 +63,12 @@ def _as_json(group: str, table: Table) -> list[Json]:
     return [{heading: name, **amount.facts()} for name, amount in table.items()]
 
 
-def _cells(amount: Sum) -> list[str]:
+def _cells(amount: Sum) -> dict[str, str]:
     spend = amount.spend
-    counts = (f"{count:,}" for count in (amount.calls, spend.input_tokens, spend.output_tokens))
-    return [*counts, terminal.dollars(spend.dollars, not spend.estimates)]
+    return {
+        "CALLS": f"{amount.calls:,}",
+        "TOKENS IN": f"{spend.input_tokens:,}",
+        "CACHED": f"{amount.cached_share:.0%}",
+        "TOKENS OUT": f"{spend.output_tokens:,}",
+        "COST": terminal.dollars(spend.dollars, not spend.estimates),
+    }

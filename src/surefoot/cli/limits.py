@@ -23,7 +23,7 @@ HEADS = ("KIND", "NAME", "COUNTS", "USED", "OF", "RESETS", "FOR")
 )
 @options.json
 def limits(labels: dict[str, str], most: int, as_json: bool) -> None:
-    """Show what is used of each Budget and Limit in its current period, most used first."""
+    """Show what is used of each Budget and Limit in its current period, the fullest first."""
     rows = block_on(_read(labels, most))
     if as_json:
         return terminal.print_json([_facts(row) for row in rows])

@@ -67,7 +67,8 @@ def show(run_id: str, as_json: bool) -> None:
     run = detail_of(view := options.load_run(run_id))
     if as_json:
         effects = [_facts(*numbered) for numbered in enumerate(view.effects)]
-        return terminal.print_json({f.name: getattr(run, f.name) for f in fields(run)} | {"effects": effects})
+        facts = {field.name: getattr(run, field.name) for field in fields(run)}
+        return terminal.print_json(facts | {"cached_share": view.cached_share, "effects": effects})
     ceiling = "no ceiling" if run.budget is None else f"a budget of ${run.budget:g}"
     ceiling = "its agent's own budget" if view.awaits_budget else ceiling
     head = {
@@ -76,8 +77,11 @@ def show(run_id: str, as_json: bool) -> None:
         "Status": paint(run.status, terminal.COLOURS.get(run.status)),
         "Started": when(run.started_at),
         "Cost": f"{dollars(run.cost, run.cost_is_exact)} with {ceiling}, {run.total_tokens:,} tokens",
+        "Cache": f"{view.cached_share:.0%} of the input",
         "Task": squeezed(for_people(run.task)),
     }
+    if not view.spend.input_tokens:
+        del head["Cache"]
     click.echo("\n".join(f"{paint(f'{name:8}', 'bold')}{value}" for name, value in head.items()))
     if view.effects:
         click.echo()

@@ -1,10 +1,9 @@
 """Format 2, which version 0.1.0 wrote. Released steps never change."""
 
-from surefoot.journal import conversations, search
+from surefoot.journal import conversations
 from surefoot.journal.codec import decode
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.migrations.steps import Step, in_key_order
-from surefoot.journal.money import spending
 from surefoot.journal.privacy.values import Values
 
 _ENCRYPTION: list[Step] = ["ALTER TABLE vault ADD COLUMN encrypted BIGINT NOT NULL DEFAULT 0"]
@@ -17,7 +16,6 @@ _RUNS: list[Step] = [
     "ALTER TABLE runs ADD COLUMN conversation_id TEXT",
     "ALTER TABLE runs ADD COLUMN problem TEXT",
     "ALTER TABLE runs ADD COLUMN search_text TEXT",
-    search.backfill,
     "CREATE INDEX runs_by_conversation ON runs (conversation_id, started) WHERE conversation_id IS NOT NULL",
     """CREATE TABLE labels (
         run_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, started DOUBLE PRECISION NOT NULL,
@@ -163,7 +161,6 @@ _SPENDING: list[Step] = [
             PRIMARY KEY (label, value, first_call, run_id, part))"""
     ),
     "ALTER TABLE runs ADD COLUMN summed DOUBLE PRECISION NOT NULL DEFAULT 0",
-    spending.backfill,
     "CREATE INDEX spending_by_run ON spending (run_id)",
     "CREATE INDEX runs_not_summed ON runs (id) WHERE summed != claimed",
 ]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.log.folding import Spend
+from surefoot.journal.log.folding import Spend, usage_of
 from surefoot.journal.money.counters import key_hash
 from surefoot.types import Json
 
@@ -23,7 +23,7 @@ HIDDEN = "\x01"  # Starts a hash that stands for a deleted run's id or label. Re
 
 Labels = Mapping[str, str]
 
-_INSERT = "INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_INSERT = "INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 @dataclass(slots=True)
@@ -34,6 +34,7 @@ class Call:
     model: str
     at: float
     attempts: int = 0
+    cached_tokens: int = 0  # The part of its input that the provider read from its cache.
     spend: Spend = field(default_factory=Spend)
     reserved: Spend | None = None  # What its latest attempt counts at, until an entry says what that came to.
 
@@ -54,6 +55,8 @@ class RunSpending:
                 return
             call = self._calls[entry["address"]] = Call(entry["agent"], entry["name"], entry["at"])
         call.spend.add(spend)
+        if "usage" in (entry.get("result") or ()):
+            call.cached_tokens += usage_of(entry["result"]).cached_tokens
         if started:
             call.attempts, call.model, call.reserved = call.attempts + 1, entry["name"], spend
         elif call.reserved:
@@ -104,11 +107,10 @@ def hidden(secret: bytes, label: str, value: str) -> str:
 
 
 def backfill(db: Connection) -> None:
-    """Sum up the runs of a format 1 journal."""
+    """Sum up again all the runs of a journal of an earlier format."""
     after = ""
     while batch := db.execute("SELECT id FROM runs WHERE id > ? ORDER BY id LIMIT ?", (after, BATCH)).fetchall():
-        found = read_runs(db, [run_id for (run_id,) in batch])
-        db.executemany(_INSERT, [row for run_id, run in found.items() for row in _rows(run_id, run)])
+        _replace_rows(db, [run_id for (run_id,) in batch])
         (after,) = batch[-1]
     db.execute("UPDATE runs SET summed = claimed")
 
@@ -144,5 +146,6 @@ def _rows(run_id: str, run: RunSpending) -> Iterator[tuple[object, ...]]:
             spend.add(call.spend)
         # The cost is a float, which is exact up to $9,000, because SQLite's sum of integers overflows at $9 million.
         figures = (len(group), float(spend.cost), spend.input_tokens, spend.output_tokens, spend.estimates)
+        cached_tokens = sum(call.cached_tokens for call in group)
         for label, value in (("", ""), *run.labels.items()):
-            yield (label, value, min(times), run_id, part, max(times), agent, model, *figures)
+            yield (label, value, min(times), run_id, part, max(times), agent, model, *figures, cached_tokens)

@@ -10,6 +10,14 @@ from surefoot.journal.money.counters import Kind, key_hash, key_hashes
 from surefoot.journal.money.spending import Labels
 from surefoot.journal.store import Journal
 
+_USED = "CAST(used AS DOUBLE PRECISION)"
+# By the share of its own ceiling that each has used. A ceiling of zero is always full, and an infinite one never.
+_FULLEST_FIRST = f"""CASE
+    WHEN most = 'Infinity' THEN 0
+    WHEN CAST(most AS DOUBLE PRECISION) > 0 THEN {_USED} / CAST(most AS DOUBLE PRECISION)
+    ELSE 1 + {_USED}
+END DESC, {_USED} DESC, id"""
+
 
 @dataclass(slots=True)
 class CounterRow:
@@ -31,7 +39,7 @@ async def current_counters(journal: Journal, keys: Labels, most: int) -> list[Co
     current = f"(ends IS NULL OR ends > ?){' AND keys LIKE ?' * len(hashes)}"
     values = (datetime.now().timestamp(), *(f"%{each}%" for each in hashes))
     of_series = f"FROM counters WHERE kind = ? AND name = ? AND rule = ? AND {current}"
-    fullest = f"SELECT keys, used, most, ends {of_series} ORDER BY CAST(used AS DOUBLE PRECISION) DESC, id LIMIT ?"
+    fullest = f"SELECT keys, used, most, ends {of_series} ORDER BY {_FULLEST_FIRST} LIMIT ?"
 
     def work(db: Connection) -> list[CounterRow]:
         rows = []

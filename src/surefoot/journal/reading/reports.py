@@ -16,7 +16,7 @@ from surefoot.types import Json
 DELETED = "(deleted runs)"  # In place of a label's value that only deleted runs had.
 UNLABELLED = "(no label)"
 
-_FIGURES = "calls, cost, input_tokens, output_tokens, estimates"
+_FIGURES = "calls, cost, input_tokens, output_tokens, estimates, cached_tokens"
 _SUMS = ", ".join(f"COALESCE(SUM({column}), 0)" for column in _FIGURES.split(", "))
 
 
@@ -26,13 +26,21 @@ class Sum:
 
     calls: int = 0
     spend: Spend = field(default_factory=Spend)
+    cached_tokens: int = 0  # The part of the input that providers read from their caches.
 
     def add(self, other: "Sum", sign: int = 1) -> None:
         self.calls += sign * other.calls
         self.spend.add(other.spend, sign)
+        self.cached_tokens += sign * other.cached_tokens
+
+    @property
+    def cached_share(self) -> float:
+        """How much of the input came from a provider's cache, from 0 to 1."""
+        return self.cached_tokens / self.spend.input_tokens if self.spend.input_tokens else 0.0
 
     def facts(self) -> Json:
-        return {"calls": self.calls, **self.spend.usage(), "cost_is_exact": not self.spend.estimates}
+        usage = self.spend.usage() | {"cached_tokens": self.cached_tokens}
+        return {"calls": self.calls, **usage, "cost_is_exact": not self.spend.estimates}
 
 
 Table = dict[str, Sum]
@@ -170,9 +178,10 @@ class _Selection:
                 costs[value] += costs.pop(hashed, 0)
                 calls[value] += calls.pop(hashed, 0)
         dearest = nlargest(most, sorted(filter(calls.__getitem__, named)), key=costs.__getitem__)
-        values = {value: _sum((calls.pop(value), costs.pop(value), 0, 0, 0)) for value in dearest}
-        total, others = self.total(), _sum((calls.total(), costs.total(), 0, 0, 0))
-        unlabelled = _sum((total.calls, total.spend.cost, 0, 0, 0))
+        values = {value: Sum(calls.pop(value), Spend(cost=costs.pop(value))) for value in dearest}
+        total = self.total()
+        others = Sum(calls.total(), Spend(cost=costs.total()))
+        unlabelled = Sum(total.calls, Spend(cost=total.spend.cost))
         for amount in (*values.values(), others):
             unlabelled.add(amount, -1)
         return Ranking(total, values, others, unlabelled)
@@ -226,12 +235,13 @@ class _Selection:
         for run in chosen.values():
             for call in run.calls():
                 if call.at >= self.since:
-                    yield _Correction(call.agent, call.model, call.at, run.labels, Sum(1, call.spend), 1)
+                    amount = Sum(1, call.spend, call.cached_tokens)
+                    yield _Correction(call.agent, call.model, call.at, run.labels, amount, 1)
 
 
 def _sum(figures: Sequence[float]) -> Sum:
-    calls, cost, input_tokens, output_tokens, estimates = map(int, figures)
-    return Sum(calls, Spend(0, cost, input_tokens, output_tokens, estimates))
+    calls, cost, input_tokens, output_tokens, estimates, cached_tokens = map(int, figures)
+    return Sum(calls, Spend(0, cost, input_tokens, output_tokens, estimates), cached_tokens)
 
 
 def _table() -> defaultdict[str, Sum]:

@@ -155,6 +155,12 @@ class RunView:
         return self.log.spend()
 
     @property
+    def cached_share(self) -> float:
+        """How much of the models' input came from a provider's cache, from 0 to 1."""
+        cached_tokens = sum(view.usage.cached_tokens for view in self.effects if view.usage)
+        return cached_tokens / self.spend.input_tokens if self.spend.input_tokens else 0.0
+
+    @property
     def task(self) -> str:
         given = self.log.input.get("add")
         return text_of(self.log.contents[given[-1]]) if given else self.row.task
