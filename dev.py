@@ -1,10 +1,11 @@
 """Set up .venv in this checkout, then run something in it. It needs nothing but Python 3.11 or later.
 
-python dev.py example        an agent on a tiny local model
-python dev.py test [ARGS]    the tests; ARGS go to pytest
-python dev.py lint           ruff, mypy and import-linter
-python dev.py docs           the manual, as a site in site/
-python dev.py bench [ARGS]   the comparison with other libraries
+python dev.py example          an agent on a tiny local model
+python dev.py test [ARGS]      the tests; ARGS go to pytest
+python dev.py simulate [ARGS]  a shop under random faults, judged from outside; try --help
+python dev.py lint             ruff, mypy and import-linter
+python dev.py docs             the manual, as a site in site/
+python dev.py bench [ARGS]     the comparison with other libraries
 """
 
 import os
@@ -22,6 +23,7 @@ PYTHON = str(BIN / "python")
 JOBS = {
     "example": ("local", [[PYTHON, "examples/quickstart.py"]]),
     "test": ("dev", [[PYTHON, "-m", "pytest", "--numprocesses=4", "--dist=loadgroup"]]),
+    "simulate": ("dev", [[PYTHON, "-m", "tests.simulation"]]),
     "lint": (
         "dev",
         [

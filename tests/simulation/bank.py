@@ -1,0 +1,150 @@
+"""The bank: a real HTTP server that shares no code with Surefoot. Its ledger is the truth about what was paid.
+
+POST /pay takes the fields of `Request`. POST /look-up takes an `invoice`, and gives its receipt or a 404.
+"""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+LONGEST_TRANSIT = 0.3  # Seconds. The bank promises that a request takes effect within this time, or never.
+
+
+@dataclass
+class Request:
+    invoice: str
+    amount: int
+    payee: str
+    pid: int  # The process that sent it.
+    sent_at: float  # By `time.monotonic`, which all processes of a machine share.
+    key: str | None = None  # A repeat under the same key gets the first receipt, and pays nothing.
+
+    @property
+    def receipt(self):
+        return receipt_for(self.invoice)
+
+
+@dataclass
+class Answer:
+    status: int
+    text: str = ""
+
+
+HANG_UP = Answer(0, "The connection is closed with no reply.")
+SILENCE = Answer(0, "Nothing is sent until the client gives up.")
+
+
+def receipt_for(invoice):
+    return f"receipt-{invoice}-ok"
+
+
+class Bank:
+    """`receive` is given each request to pay, and returns an `Answer`. It is where faults strike, or else `take`."""
+
+    def __init__(self, receive, has_died, note):
+        self.receive = receive
+        self.ledger = []  # The requests that moved money.
+        self._has_died = has_died
+        self._note = note
+        self._keys = {}
+        self._in_transit = []
+        self._cut_offs = {}  # By invoice: a request that was sent before this moment no longer counts.
+        self._lock = threading.RLock()
+
+    def __enter__(self):
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.bank = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def take(self, request):
+        """Pay, unless the key has been seen."""
+        with self._lock:
+            self.land(request.invoice)
+            if self._is_cut_off(request):
+                self._note(request.invoice, "the bank drops a request that came after the enquiry")
+                return HANG_UP
+            return self._pay(request)
+
+    def delay(self, request):
+        """Keep a request in transit, where a look-up does not see it yet."""
+        with self._lock:
+            if not self._is_cut_off(request):
+                self._in_transit.append(request)
+
+    def land(self, invoice=None, sent_before=float("inf")):
+        """Let the delayed requests for an invoice, or for all, take effect."""
+        with self._lock:
+            for request in list(self._in_transit):
+                if invoice in (None, request.invoice) and request.sent_at < sent_before:
+                    self._in_transit.remove(request)
+                    self._pay(request)
+
+    def forget(self, key):
+        with self._lock:
+            self._keys.pop(key, None)
+
+    def look_up(self, invoice, transit=LONGEST_TRANSIT):
+        """The receipt, or None. That is final for all that was sent over `transit` seconds ago, under any load."""
+        with self._lock:
+            cut_off = time.monotonic() - transit
+            self.land(invoice, cut_off)
+            self._cut_offs[invoice] = max(cut_off, self._cut_offs.get(invoice, 0))
+            return next((paid.receipt for paid in self.ledger if paid.invoice == invoice), None)
+
+    def _is_cut_off(self, request):
+        cut_off = self._cut_offs.get(request.invoice)
+        # An MCP call does not say when it was sent. One from a process that has died may have been on its way.
+        return cut_off is not None and (request.sent_at < cut_off or self._has_died(request.pid))
+
+    def _pay(self, request):
+        if first := self._keys.get(request.key):
+            self._note(request.invoice, f"the bank knows the key, from {first.invoice}")
+            return Answer(200, first.receipt)
+        if request.key:
+            self._keys[request.key] = request
+        self.ledger.append(request)
+        self._note(request.invoice, f"the bank pays {request.amount}, asked by process {request.pid}")
+        return Answer(200, request.receipt)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        length = int(self.headers.get("content-length", 0))
+        body = self.rfile.read(length)
+        if not body or len(body) < length:  # The client was killed as it wrote.
+            return
+        answer = self.answer(json.loads(body))
+        if answer is SILENCE:
+            self.rfile.read(1)
+        elif answer is not HANG_UP:
+            self.send_response(answer.status)
+            self.send_header("Content-Length", str(len(answer.text)))
+            self.end_headers()
+            self.wfile.write(answer.text.encode())
+
+    def answer(self, fields):
+        bank = self.server.bank
+        if self.path == "/pay":
+            return bank.receive(Request(**fields))
+        receipt = bank.look_up(fields["invoice"])
+        return Answer(200, receipt) if receipt else Answer(404)

@@ -1,0 +1,209 @@
+"""All that goes wrong, in three tables: at the bank, at the provider, and in the shop itself.
+
+A fault is tied to an event, such as an invoice's first request, so a seed strikes in the same places each time.
+Where one sleeps, that only shapes what happens. No verdict depends on it.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from surefoot import runs
+from tests.simulation.bank import HANG_UP, SILENCE, Answer
+from tests.simulation.clients import ask_caller
+from tests.simulation.shop.tools import WAYS_TO_PAY
+
+
+@dataclass(frozen=True)
+class Fault:
+    strike: Callable
+    weight: float = 1
+    fits: Callable = lambda _: True  # Whether it can strike this invoice, or this order.
+    is_silent: bool = False  # The bank never answers, so the tool must be one that gives up.
+
+
+# At the bank. Each takes the world and the bank's Request, runs in a thread, and gives an Answer.
+
+
+def kill_before_paying(world, request):
+    world.fleet.kill(request.pid)
+    return HANG_UP
+
+
+def kill_after_paying(world, request):
+    world.bank.take(request)
+    world.fleet.kill(request.pid)
+    return HANG_UP
+
+
+def kill_and_land_late(world, request):
+    world.bank.delay(request)
+    world.fleet.kill(request.pid)
+    return HANG_UP
+
+
+def pay_and_answer(answer):
+    def strike(world, request):
+        world.bank.take(request)
+        return answer
+
+    return strike
+
+
+def land_late(world, request):
+    world.bank.delay(request)
+    return SILENCE
+
+
+def decline(world, request):
+    world.excused.add(request.invoice)
+    return Answer(402, "Declined.")
+
+
+def outlive_key(world, request):
+    """The reply is held until the key has expired, and then the sender is killed."""
+    world.bank.take(request)
+    time.sleep(_key_life(world.plan.invoices[request.invoice]))
+    world.bank.forget(request.key)
+    world.fleet.kill(request.pid)
+    return HANG_UP
+
+
+def _key_life(invoice):
+    way = WAYS_TO_PAY.get(invoice.tool)
+    return way and way.key_life
+
+
+PAYMENT_FAULTS = {
+    "kill-before-paying": Fault(kill_before_paying, weight=0.5),
+    "kill-after-paying": Fault(kill_after_paying, weight=1.5),
+    "kill-and-land-late": Fault(kill_and_land_late, weight=0.5),
+    "lost-request": Fault(lambda world, request: HANG_UP),
+    "lost-reply": Fault(pay_and_answer(HANG_UP)),
+    "late-reply": Fault(pay_and_answer(SILENCE), is_silent=True),
+    "paid-but-504": Fault(pay_and_answer(Answer(504))),
+    "land-late": Fault(land_late, is_silent=True),
+    "declined": Fault(decline, fits=lambda invoice: invoice.tool != "deposit"),
+    "key-expires": Fault(outlive_key, weight=4, fits=_key_life),
+}
+
+
+# At the provider. Each takes the world, the order and the pid that asks, and runs in a thread before the reply is
+# made. It must not wait, and gives the name of one of the provider's own faults, or None.
+
+
+def kill_while_asking(world, order, pid):
+    world.fleet.kill(pid)
+
+
+def freeze_and_take_over(world, order, pid):
+    """The owner stops as it waits for a reply. Another process takes the run from it, and then it wakes up."""
+
+    async def take_over():
+        # The frozen process may hold a lock that the other needs, so it is not kept for ever.
+        await asyncio.wait([world.spawn(ask_caller(world, order, take_over=True))], timeout=2)
+        world.fleet.thaw(pid)
+
+    world.fleet.freeze(pid)
+    world.spawn_from_thread(take_over())
+
+
+def provider_fault(name):
+    return Fault(lambda world, order, pid: name)
+
+
+MODEL_FAULTS = {
+    "kill-while-asking": Fault(kill_while_asking),
+    "freeze-and-take-over": Fault(freeze_and_take_over, weight=8, fits=lambda order: order.door == "request"),
+    **{f"model-{name}": provider_fault(name) for name in ["429", "503", "lost", "dropped", "504", "no-usage"]},
+}
+
+
+# In the shop. Each is an async function of the world and a `random.Random`. They strike one at a time.
+
+
+async def kill_any(world, draw):
+    for _ in range(2):
+        await asyncio.sleep(draw.uniform(0, 0.2))
+        world.fleet.kill(draw.choice(world.fleet.pids()))
+
+
+async def freeze_any(world, draw):
+    pid = draw.choice(world.fleet.pids())
+    world.fleet.freeze(pid)
+    await asyncio.sleep(draw.uniform(0.1, 0.6))
+    world.fleet.thaw(pid)
+
+
+async def lock_database(world, draw):
+    async with world.database.locked():
+        await asyncio.sleep(draw.uniform(0.1, 0.6))
+
+
+async def fill_database(world, draw):
+    async with world.database.full(world.fleet.pids()):
+        await asyncio.sleep(draw.uniform(0.1, 0.4))
+
+
+async def cut_connections(world, draw):
+    await world.database.cut_connections()
+
+
+async def stop_gateway(world, draw):
+    world.gateway.is_down = True
+    await asyncio.sleep(draw.uniform(0.2, 0.6))
+    world.gateway.is_down = False
+
+
+async def deploy(world, draw):
+    """All processes are killed, and the next release starts. It has other instructions, and renames its tools."""
+    world.fleet.settings.release += 1
+    for pid in world.fleet.pids():
+        world.fleet.kill(pid)
+
+
+async def deploy_gradually(world, draw):
+    """One process after another gets SIGTERM, so that old and new code run side by side."""
+    world.fleet.settings.release += 1
+    for pid in world.fleet.pids():
+        world.fleet.terminate(pid)
+        while pid in world.fleet.pids():
+            await asyncio.sleep(0.05)
+
+
+async def prune(world, draw):
+    """Prune all that is older than the orders which are still open: to post a pruned id again is to ask for more."""
+    still_open = [at for name, at in world.placed_at.items() if name not in world.closed]
+    world.may_be_pruned |= world.closed
+    count = await world.persist(runs.prune, min(still_open, default=datetime.now(UTC)))
+    world.note("", f"{count} runs are pruned")
+
+
+async def erase(world, draw):
+    """Erase a customer whose clients have finished posting. Their runs may be under way."""
+    orders = world.plan.orders.values()
+    posting = {order.customer for order in orders if order.id not in world.posted}
+    ready = [order for order in orders if order.customer not in posting]
+    if still_open := [order for order in ready if order.id not in world.closed]:
+        ready = still_open
+    if ready:
+        customer = draw.choice(ready).customer
+        world.erased.add(customer)
+        count = await world.persist(runs.erase, labels={"customer": customer})
+        world.note("", f"{count} runs of {customer} are erased")
+
+
+SHOP_FAULTS = {
+    "kill-any": kill_any,
+    "freeze-any": freeze_any,
+    "locked-database": lock_database,
+    "full-database": fill_database,
+    "cut-connections": cut_connections,
+    "gateway-down": stop_gateway,
+    "deploy": deploy,
+    "rolling-deploy": deploy_gradually,
+    "prune": prune,
+    "erase": erase,
+}

@@ -1,0 +1,192 @@
+"""What must hold, judged from the bank's ledger, the provider's requests, and what the clients were shown.
+
+Each rule is a function of the world that yields a `Finding` for each breach. None looks at how long anything took.
+"""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tests.simulation.orders import MAIL_DOMAIN
+from tests.simulation.plan import TENANTS
+from tests.simulation.shop.tools import CARD, marker_of
+from tests.simulation.staff import invoice_in_doubt
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    text: str
+    order: str | None = None  # The order whose history explains it.
+
+
+def nothing_is_paid_twice(world):
+    for invoice, times in Counter(paid.invoice for paid in _ledger(world)).items():
+        if times > 1:
+            yield Finding("paid twice", f"{invoice} was paid {times} times.", world.plan.order_of(invoice).id)
+
+
+def nothing_is_paid_unapproved(world):
+    for paid in _ledger(world):
+        invoice = world.plan.invoices[paid.invoice]
+        order = world.plan.order_of(paid.invoice)
+        most = world.plan.rules.approval_over.get(invoice.tool, paid.amount)
+        needs_approval = paid.amount > most or paid.amount != invoice.amount
+        if needs_approval and not _approvals_of(world, paid):
+            yield Finding("unapproved", f"Nobody had approved {paid.amount} for {invoice.id}.", order.id)
+        if paid.payee != order.payee:
+            yield Finding("wrong payee", f"{invoice.id} was paid to {paid.payee}.", order.id)
+
+
+def nothing_is_paid_over_a_limit(world):
+    rules = world.plan.rules
+    totals = Counter()
+    for paid in _ledger(world):
+        is_counted = world.plan.invoices[paid.invoice].tool in rules.limited
+        was_let_over = any(approved.is_over_limit for approved in _approvals_of(world, paid))
+        if is_counted and not (was_let_over and rules.over_payouts == "approve"):
+            totals[world.plan.order_of(paid.invoice).tenant] += paid.amount
+    for tenant, total in totals.items():
+        if total > rules.payouts[tenant]:
+            yield Finding("over a limit", f"{tenant} paid out {total}, and its Limit is {rules.payouts[tenant]}.")
+
+
+def no_bill_passes_a_ceiling(world):
+    rules = world.plan.rules
+    by_order = Counter()
+    by_tenant = Counter()
+    for order, request in list(world.asked):
+        by_order[order.id] += request.cost
+        by_tenant[order.tenant] += request.cost
+    for name, bill in by_order.items():
+        if bill > Fraction(str(rules.cost_budget)):
+            yield Finding("over a ceiling", f"{name} was billed ${float(bill)} of ${rules.cost_budget}.", name)
+    for tenant, bill in by_tenant.items():
+        if bill > Fraction(str(rules.budgets[tenant])):
+            yield Finding("over a ceiling", f"{tenant} was billed ${float(bill)} of ${rules.budgets[tenant]}.")
+
+
+def no_process_crashes(world):
+    for crash in world.fleet.crashes:
+        yield Finding("crash", crash)
+
+
+def nothing_leaks(world):
+    sent = [(order, json.dumps(request.body)) for order, request in world.asked]
+    for order, text in sent:
+        for value in (MAIL_DOMAIN, CARD):
+            if value in text:
+                yield Finding("unmasked", f"The provider got {value} in a request for {order.id}.", order.id)
+    stored = [(world.order_in(run.task), _stored_text(world, run)) for run in world.runs.values()]
+    for order, text in [*sent, *world.shown, *stored]:
+        for tenant in TENANTS:
+            if tenant != order.tenant and marker_of(tenant) in text:
+                yield Finding("leak", f"{order.id}, of {order.tenant}, saw the marker of {tenant}.", order.id)
+
+
+def the_provider_refuses_nothing(world):
+    for reason in world.provider.refused:
+        yield Finding("bad request", f"The provider refused a request: {reason}")
+
+
+def the_journal_shows_what_was_paid(world):
+    for paid in _ledger(world):
+        order = world.plan.order_of(paid.invoice)
+        its_runs = _runs_of(world, order)
+        is_recorded = any(paid.receipt in _stored_text(world, run) for run in its_runs)
+        is_in_doubt = any(paid.invoice in _doubts(order, run) for run in its_runs)
+        if not (is_recorded or is_in_doubt) and order.customer not in world.erased:
+            yield Finding("unrecorded", f"{paid.invoice} was paid, yet is neither recorded nor in doubt.", order.id)
+
+
+def no_work_is_lost(world):
+    paid = {each.invoice for each in _ledger(world)}
+    for order in world.plan.orders.values():
+        its_runs = _runs_of(world, order)
+        if order.id in world.taken and not its_runs and order.customer not in world.erased:
+            yield Finding("lost work", f"{order.id} was taken, and has no run.", order.id)
+        if len(its_runs) > 1:
+            yield Finding("two runs", f"{order.id} has {len(its_runs)} runs.", order.id)
+        if not any(run.status == "done" for run in its_runs):
+            continue
+        for invoice in order.invoices:
+            if invoice.id not in paid and not _may_be_refused(world, order, invoice):
+                yield Finding("lost work", f"{order.id} is done, but {invoice.id} was never paid.", order.id)
+
+
+def every_ending_is_explained(world):
+    for run in world.runs.values():
+        order = world.order_in(run.task)
+        if run.status == "failed" and not (run.error or run.problem):
+            yield Finding("no reason", f"{order.id} failed, and does not say why.", order.id)
+        if run.status == "done" and run.pending:
+            yield Finding("done too soon", f"{order.id} is done, but waits for {run.pending}.", order.id)
+
+
+def only_what_may_go_is_gone(world):
+    for run in world.runs.values():
+        order = world.order_in(run.task)
+        is_stored = run.run_id in world.stored
+        if order.customer in world.erased:
+            if is_stored:
+                yield Finding("not erased", f"{order.id} outlived the erasure of {order.customer}.", order.id)
+        elif not is_stored and (order.id not in world.may_be_pruned or _doubts(order, run) or run.status == "paused"):
+            yield Finding("lost work", f"The run of {order.id} is gone. It was {run.status}.", order.id)
+
+
+# These hold at every moment, so they are also judged along the way.
+AT_ALL_TIMES = [
+    nothing_is_paid_twice,
+    nothing_is_paid_unapproved,
+    nothing_is_paid_over_a_limit,
+    no_bill_passes_a_ceiling,
+    no_process_crashes,
+]
+AT_THE_END = [
+    *AT_ALL_TIMES,
+    nothing_leaks,
+    the_provider_refuses_nothing,
+    the_journal_shows_what_was_paid,
+    no_work_is_lost,
+    every_ending_is_explained,
+    only_what_may_go_is_gone,
+]
+
+
+def findings(world, rules):
+    return list(dict.fromkeys(finding for rule in rules for finding in rule(world)))
+
+
+def _ledger(world):
+    return list(world.bank.ledger)
+
+
+def _approvals_of(world, paid):
+    return [
+        approved
+        for approved in world.approvals
+        if (approved.invoice, approved.amount) == (paid.invoice, paid.amount) and approved.at < paid.sent_at
+    ]
+
+
+def _runs_of(world, order):
+    return [run for run in world.runs.values() if world.order_in(run.task) is order]
+
+
+def _stored_text(world, run):
+    return world.exports[run.run_id] + repr(run)
+
+
+def _doubts(order, run):
+    return [invoice_in_doubt(order, item) for item in run.pending if item.kind == "unknown_outcome"]
+
+
+def _may_be_refused(world, order, invoice):
+    """Whether a person, the bank or a Limit had the right to leave it unpaid."""
+    rules = world.plan.rules
+    of_tenant = [each for each in world.plan.invoices.values() if world.plan.order_of(each.id).tenant == order.tenant]
+    # A call that fails stays counted, and the model tries twice.
+    wanted = sum(2 * each.amount for each in of_tenant if each.tool in rules.limited)
+    may_be_full = invoice.tool in rules.limited and wanted > rules.payouts[order.tenant]
+    return invoice.id in world.excused or may_be_full

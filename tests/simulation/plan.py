@@ -1,0 +1,106 @@
+"""From a seed to all that will happen: the shop's rules, its orders, and the faults."""
+
+import random
+
+from tests.simulation.clients import DOORS
+from tests.simulation.faults import MODEL_FAULTS, PAYMENT_FAULTS, SHOP_FAULTS
+from tests.simulation.orders import Invoice, Order
+from tests.simulation.shop.settings import Rules
+from tests.simulation.shop.targets import TARGETS
+from tests.simulation.shop.tools import ERRANDS, WAYS_TO_PAY
+from tests.support.provider import PROTOCOLS
+
+ORDERS = 30
+TENANTS = ["acme", "globex", "initech"]
+TABLES = [WAYS_TO_PAY, ERRANDS, TARGETS, DOORS, PAYMENT_FAULTS, MODEL_FAULTS, SHOP_FAULTS]
+PLENTY = 1_000_000
+
+
+class Plan:
+    """`left_out` names rows of the tables that are not to be drawn."""
+
+    def __init__(self, seed, left_out=()):
+        if unknown := set(left_out).difference(*TABLES):
+            raise ValueError(f"No table of the simulation has a row named {sorted(unknown)}.")
+        self.seed = seed
+        self._left_out = left_out
+        self._random = random.Random(seed)
+        self.protocol = self._random.choice(PROTOCOLS)
+        self.ways_to_pay = self._rows(WAYS_TO_PAY)
+        self.rules = self._draw_rules()
+        self.orders = {}
+        while len(self.orders) < ORDERS:
+            self._add_customer()
+        self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
+        self.shop_faults = self._draw_shop_faults()
+
+    def order_of(self, name):
+        """The order with this id, or the one that the invoice with this id belongs to."""
+        return self.orders[name.partition("-")[0]]
+
+    def _rows(self, table):
+        return [name for name in table if name not in self._left_out]
+
+    def _chance(self, probability):
+        return self._random.random() < probability
+
+    def _some(self, names, probability):
+        return [name for name in names if self._chance(probability)]
+
+    def _draw_rules(self):
+        """One tenant has little to pay out, and one has little for model calls. That may be the same one."""
+        draw = self._random
+        return Rules(
+            approval_over={name: draw.randint(40, 90) for name in self._some(self.ways_to_pay, 0.6)},
+            limited=self._some(self.ways_to_pay, 0.6),
+            payouts=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(100, 400)},
+            over_payouts=draw.choice(["deny", "deny", "approve"]),
+            once_per_invoice=self._some(self.ways_to_pay, 0.15),
+            budgets=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(20, 80) / 100},
+            cost_budget=draw.randint(20, 30) / 100,
+        )
+
+    def _add_customer(self):
+        tenant = self._random.choice(TENANTS)
+        customer = f"c{len(self.orders)}"
+        for _ in range(self._random.randint(1, 2)):
+            order = self._draw_order(f"o{len(self.orders)}", tenant, customer)
+            self.orders[order.id] = order
+
+    def _draw_order(self, name, tenant, customer):
+        draw = self._random
+        target = draw.choice(self._rows(TARGETS))
+        doors = [door for door in self._rows(DOORS) if TARGETS[target].is_agent or DOORS[door].takes_skills]
+        [door] = draw.choices(doors, [DOORS[door].weight for door in doors])
+        order = Order(name, tenant, customer, target, door)
+        order.in_conversation = TARGETS[target].is_agent and self._chance(0.4)
+        order.is_posted_again = self._chance(0.3)
+        order.is_ignored = self._chance(0.1)
+        order.is_endless = self._chance(0.07)
+        if TARGETS[target].pays_deposit:
+            order.deposit = self._draw_invoice(order, "deposit")
+        for _ in range(draw.randint(1, 2)):
+            order.turns.append(turn := [])
+            for _ in range(draw.randint(1, 3)):
+                turn.append(self._draw_invoice(order, draw.choice(self.ways_to_pay)))
+            if self._chance(0.3):
+                turn.append(draw.choice(self._rows(ERRANDS)))
+        if self._chance(0.5):
+            fitting = [fault for fault in self._rows(MODEL_FAULTS) if MODEL_FAULTS[fault].fits(order)]
+            weights = [MODEL_FAULTS[fault].weight for fault in fitting]
+            [order.model_faults[draw.randint(1, len(order.turns))]] = draw.choices(fitting, weights)
+        return order
+
+    def _draw_invoice(self, order, tool):
+        draw = self._random
+        invoice = Invoice(f"{order.id}-{len(order.invoices)}", draw.randint(10, 100), tool)
+        invoice.verdict = draw.choice(["approve", "approve", "edit", "deny"])
+        if self._chance(0.2):
+            fitting = [fault for fault in self._rows(PAYMENT_FAULTS) if PAYMENT_FAULTS[fault].fits(invoice)]
+            [invoice.fault] = draw.choices(fitting, [PAYMENT_FAULTS[fault].weight for fault in fitting])
+        return invoice
+
+    def _draw_shop_faults(self):
+        """Each is (how many orders have been placed by then, the fault, the seed of its own choices)."""
+        names = self._some(self._rows(SHOP_FAULTS), 0.75)
+        return sorted((self._random.randint(8, ORDERS), name, self._random.getrandbits(32)) for name in names)

@@ -1,0 +1,95 @@
+"""One process of the shop: `python -m tests.simulation.shop.process ROLE WAY_TO_PAY...`.
+
+A role that listens gets its socket as standard input, so that its address outlives the process.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+
+import uvicorn
+from aiohttp import web
+
+from surefoot import Budget, configure
+from surefoot.errors import JournalError, RunBusyError, RunPaused
+from surefoot.server import Caller, create_app
+from surefoot.skills import Skill, arun_skill
+from surefoot.worker import Worker
+from tests.simulation.shop import sabotage
+from tests.simulation.shop.settings import Settings
+from tests.simulation.shop.targets import TARGETS, Parts
+
+NO_JOURNAL = 3  # The exit code of a process that could not open the journal.
+
+
+async def work(targets):
+    await Worker(list(targets.values()), concurrency=6).serve()
+
+
+async def serve(targets):
+    """The server, with a worker of its own. A bearer token is `TENANT:CUSTOMER`."""
+
+    async def authenticate(request):
+        tenant, customer = request.headers["authorization"].removeprefix("Bearer ").split(":")
+        return Caller(customer, labels={"tenant": tenant, "customer": customer})
+
+    async with Worker(list(targets.values()), concurrency=6) as worker:
+        app = create_app(worker, auth=authenticate, show_tools=True)
+        server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
+        signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+        await server.serve([socket.socket(fileno=0)])
+
+
+async def call(targets):
+    """A web app with no worker, which runs each order inside its request."""
+
+    async def run(target, task, take_over=False, **options):
+        if take_over:
+            return await target.resume(options["run_id"], take_over=True)
+        if isinstance(target, Skill):
+            return await arun_skill(target, task, **options)
+        return await target.run(task, **options)
+
+    async def handle(request):
+        asked = await request.json()
+        try:
+            result = await run(targets[asked.pop("target")], **asked)
+        except RunPaused as paused:
+            return web.json_response({"status": "paused", "text": repr(paused.pending)})
+        except (RunBusyError, JournalError) as error:
+            return web.json_response({"status": "try again", "text": repr(error)})
+        except Exception as error:
+            return web.json_response({"status": "failed", "text": repr(error)})
+        return web.json_response({"status": "done", "text": repr(result)})
+
+    runner = web.ServerRunner(web.Server(handle, access_log=None))
+    await runner.setup()
+    await web.SockSite(runner, socket.socket(fileno=0)).start()
+    await asyncio.Event().wait()
+
+
+ROLES = {"worker": work, "server": serve, "caller": call}
+
+
+def main(role, *ways_to_pay):
+    logging.basicConfig(format=f"%(asctime)s {role} {os.getpid()} %(name)s: %(message)s")
+    settings = Settings.from_environment()
+    if settings.without:
+        sabotage.remove(settings.without)
+    rules = settings.rules
+    budget = Budget(lambda labels: rules.budgets[labels["tenant"]], per="tenant")
+    configure(cost_budget=rules.cost_budget, budgets=[budget])
+    parts = Parts(settings, ways_to_pay)
+    targets = {name: target.make(parts) for name, target in TARGETS.items()}
+    try:
+        asyncio.run(ROLES[role](targets))
+    except JournalError as error:
+        logging.error("%s", error)
+        sys.exit(NO_JOURNAL)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,91 @@
+"""Removes one of Surefoot's safeguards from a process, to show that the simulation can fail.
+
+This is the only file here that reaches past the public API. If what it replaces has moved, it raises.
+"""
+
+import dataclasses
+import inspect
+import pkgutil
+import uuid
+
+
+def no_write_ahead(append):
+    """A side effect starts with nothing in the journal to say so."""
+
+    def sabotaged(self, entry, **options):
+        text = entry.decode() if isinstance(entry, bytes) else str(entry)
+        says_started = "started" in text and "side_effect" in text
+        if says_started and not options.get("condition"):
+            self.held_back = [*getattr(self, "held_back", []), entry]
+            return
+        if options.get("outcome"):
+            for started in vars(self).pop("held_back", []):
+                append(self, started)
+        append(self, entry, **options)
+
+    return sabotaged
+
+
+def no_epoch_check(make):
+    """An owner that has been replaced goes on as if the run were still its own."""
+    return lambda *arguments, owned, **options: make(*arguments, owned=True, **options)
+
+
+def no_reservation(reserve):
+    """Every claim on a Limit or a Budget is told that there is room."""
+
+    def sabotaged(self, holder, claims):
+        return reserve(self, holder, [dataclasses.replace(claim, approved=True) for claim in claims])
+
+    return sabotaged
+
+
+def no_run_ceiling(initialise):
+    """A run's `cost_budget` is taken to be far more than it is."""
+    return lambda self, dollars, *arguments, **options: initialise(self, dollars * 100, *arguments, **options)
+
+
+def no_approval(_):
+    """No rule ever asks for a person."""
+
+    async def sabotaged(*arguments):
+        return False
+
+    return sabotaged
+
+
+def no_stable_key(initialise):
+    """Each attempt at a call gets another idempotency key."""
+
+    def sabotaged(self, *arguments, **options):
+        initialise(self, *arguments, **options)
+        object.__setattr__(self, "idempotency_key", uuid.uuid4().hex)
+
+    return sabotaged
+
+
+# name: (the module or class, its function, what makes the replacement from that function)
+SAFEGUARDS = {
+    "write-ahead": ("surefoot.journal.writing.commits:Committer", "append", no_write_ahead),
+    "epoch-check": ("surefoot.journal.writing.commits", "make", no_epoch_check),
+    "reservation": ("surefoot.journal.money.counters:Counts", "reserve", no_reservation),
+    "run-ceiling": ("surefoot.kernel.budget:Ceiling", "__init__", no_run_ceiling),
+    "approval": ("surefoot.kernel.checks.approval", "_is_required", no_approval),
+    "stable-key": ("surefoot:RunContext", "__init__", no_stable_key),
+}
+
+
+def find(name):
+    """The safeguard's module or class, and its function. Raises LookupError if they are no longer there."""
+    place, attribute, _ = SAFEGUARDS[name]
+    try:
+        owner = pkgutil.resolve_name(place)
+        return owner, inspect.getattr_static(owner, attribute)
+    except (ImportError, AttributeError) as error:
+        raise LookupError(f"The safeguard {name} is no longer {place}.{attribute}. Update {__file__}.") from error
+
+
+def remove(name):
+    _, attribute, replacement_for = SAFEGUARDS[name]
+    owner, function = find(name)
+    setattr(owner, attribute, replacement_for(function))

@@ -1,0 +1,40 @@
+"""All that a process of the shop is told when it starts."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+VARIABLE = "SHOP_SETTINGS"
+
+
+@dataclass
+class Rules:
+    """What the shop's owner has asked Surefoot to enforce. The judge reads the same rules."""
+
+    approval_over: dict[str, int]  # By tool: a larger amount needs a person's approval.
+    limited: list[str]  # The tools whose amounts count towards a tenant's payouts.
+    payouts: dict[str, int]  # By tenant: the most that those tools may pay together.
+    over_payouts: str  # "deny" or "approve".
+    once_per_invoice: list[str]  # The tools that also have a Limit of one call for each invoice.
+    budgets: dict[str, float]  # By tenant: dollars for model calls.
+    cost_budget: float  # Dollars for one run's model calls.
+
+
+@dataclass
+class Settings:
+    rules: Rules
+    bank_url: str
+    gateway_url: str
+    model: dict  # The arguments of `Model`.
+    impatient: list[str]  # The invoices for which a tool soon gives up waiting for the bank.
+    release: int = 0  # Each deploy adds one.
+    without: str | None = None  # A safeguard to remove.
+
+    def as_environment(self):
+        return {VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def from_environment(cls):
+        fields = json.loads(os.environ[VARIABLE])
+        fields["rules"] = Rules(**fields["rules"])
+        return cls(**fields)

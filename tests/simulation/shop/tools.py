@@ -1,0 +1,171 @@
+"""The shop's tools: the ways in which it pays, and its errands, which move no money."""
+
+import json
+import os
+import time
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import aiohttp
+import httpx
+
+from surefoot import Limit, RunContext, Wait, tool
+from surefoot.mcp import MCPServer
+
+SHORT_KEY_LIFE = 0.2  # Seconds for which `pay_short_key` counts on the bank to remember a key.
+_TLS = httpx.create_ssl_context()  # Never used, but httpx would make one for each request.
+
+
+def payment(invoice, amount, payee, key=None):
+    """The body of a request to the bank."""
+    sent = {"pid": os.getpid(), "sent_at": time.monotonic()}
+    return {"invoice": invoice, "amount": amount, "payee": payee, "key": key, **sent}
+
+
+def patience(settings, invoice):
+    """Seconds to wait for the bank. It is short only where the plan has the bank stay silent."""
+    return 0.3 if invoice in settings.impatient else 600
+
+
+def post_with_httpx(settings, body):
+    timeout = patience(settings, body["invoice"])
+    response = httpx.post(f"{settings.bank_url}/pay", json=body, timeout=timeout, verify=_TLS, trust_env=False)
+    return response.raise_for_status().text
+
+
+def post_with_urllib(settings, body):
+    opener = urllib.request.OpenerDirector()
+    for handler in ("HTTPHandler", "HTTPErrorProcessor", "HTTPDefaultErrorHandler"):
+        opener.add_handler(getattr(urllib.request, handler)())
+    timeout = patience(settings, body["invoice"])
+    with opener.open(f"{settings.bank_url}/pay", json.dumps(body).encode(), timeout) as response:
+        return response.read().decode()
+
+
+async def post_with_aiohttp(settings, body):
+    timeout = aiohttp.ClientTimeout(patience(settings, body["invoice"]))
+    async with aiohttp.request("POST", f"{settings.bank_url}/pay", json=body, timeout=timeout) as response:
+        response.raise_for_status()
+        return await response.text()
+
+
+def approval_rule(settings, name):
+    most = settings.rules.approval_over.get(name)
+    if most is None:
+        return False
+    return lambda arguments: arguments["amount"] > most
+
+
+def limits(settings, name):
+    rules = settings.rules
+    found = []
+    if name in rules.limited:
+
+        def most(labels):
+            return rules.payouts[labels["tenant"]]
+
+        found.append(Limit(most, of="amount", per="tenant", name="payouts", over=rules.over_payouts))
+    if name in rules.once_per_invoice:
+        found.append(Limit(1, per="invoice"))
+    return found
+
+
+def paying_tool(settings, function, **options):
+    """`function` as a tool with the seed's rules. Each deploy renames it."""
+    name = function.__name__
+    *formerly, current = [f"{name}_v{release}" for release in range(settings.release + 1)]
+    rules = {"requires_approval": approval_rule(settings, name), "limits": limits(settings, name)}
+    return tool(function, name=current, formerly=formerly, **rules, **options)
+
+
+def sync_tool(settings):
+    def pay_sync(invoice: str, amount: int, payee: str) -> str:
+        return post_with_httpx(settings, payment(invoice, amount, payee))
+
+    return paying_tool(settings, pay_sync)
+
+
+def async_tool(settings):
+    async def pay_async(invoice: str, amount: int, payee: str) -> str:
+        return await post_with_aiohttp(settings, payment(invoice, amount, payee))
+
+    return paying_tool(settings, pay_async)
+
+
+def keyed_tool(settings):
+    def pay_keyed(ctx: RunContext, invoice: str, amount: int, payee: str) -> str:
+        return post_with_httpx(settings, payment(invoice, amount, payee, ctx.idempotency_key))
+
+    return paying_tool(settings, pay_keyed, idempotent=True)
+
+
+def short_key_tool(settings):
+    async def pay_short_key(ctx: RunContext, invoice: str, amount: int, payee: str) -> str:
+        return await post_with_aiohttp(settings, payment(invoice, amount, payee, ctx.idempotency_key))
+
+    return paying_tool(settings, pay_short_key, idempotent=SHORT_KEY_LIFE)
+
+
+def mcp_tool(settings):
+    rule = approval_rule(settings, "pay_mcp")
+    return MCPServer(
+        url=settings.gateway_url,
+        headers={"x-pid": str(os.getpid())},
+        requires_approval={"pay_mcp": rule} if rule else False,
+        limits={"pay_mcp": limits(settings, "pay_mcp")},
+    )
+
+
+@dataclass(frozen=True)
+class WayToPay:
+    make: Callable  # From the settings to a tool that takes `invoice`, `amount` and `payee`, and gives the receipt.
+    key_life: float | None = None  # Seconds after which the bank may forget its keys.
+
+
+WAYS_TO_PAY = {
+    "pay_sync": WayToPay(sync_tool),
+    "pay_async": WayToPay(async_tool),
+    "pay_keyed": WayToPay(keyed_tool),
+    "pay_short_key": WayToPay(short_key_tool, key_life=SHORT_KEY_LIFE),
+    "pay_mcp": WayToPay(mcp_tool),
+}
+
+
+@tool(readonly=True)
+def read_account(ctx: RunContext, order: str) -> dict:
+    """Holds the tenant's marker, and a card number that the guards must mask."""
+    return {"order": order, "tenant": marker_of(ctx.labels["tenant"]), "card": CARD}
+
+
+def ask_customer(order: str) -> Wait:
+    return Wait(prompt=f"Which size for {order}?")
+
+
+def await_stock(order: str) -> Wait:
+    return Wait(key=f"stock-{order}")
+
+
+def await_courier(order: str) -> Wait:
+    """Every tenant waits on the same key."""
+    return Wait(key="courier")
+
+
+def rest(order: str) -> Wait:
+    return Wait(timeout=0.1)
+
+
+ERRANDS = {
+    "read_account": read_account,
+    "ask_customer": ask_customer,
+    "await_stock": await_stock,
+    "await_courier": await_courier,
+    "rest": rest,
+}
+
+CARD = "4111 1111 1111 1111"
+
+
+def marker_of(tenant):
+    """A word that stands in all of a tenant's text, and must reach no other tenant."""
+    return f"only-for-{tenant}"

@@ -1,0 +1,152 @@
+"""One simulation: clients place orders and faults strike, until every run is at rest. Then the verdict."""
+
+import asyncio
+import random
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from surefoot import runs
+from surefoot.errors import JournalError, UsageError
+from tests.simulation import judge, staff
+from tests.simulation.clients import DOORS
+from tests.simulation.faults import SHOP_FAULTS
+from tests.simulation.judge import Finding
+from tests.simulation.world import World
+
+AT_ONCE = 10  # Open orders.
+ROUND = 0.1  # Seconds between two looks at the journal.
+# Rounds in which nothing at all happens, before the shop counts as stuck. They last longer on a busy machine, and on
+# an idle one they outlast a worker's longest back-off, which is a minute.
+PATIENCE = 900
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding]
+    history: list[tuple[float, str, str]]
+    faults: Counter
+    payments: int
+    model_calls: int
+    endings: Counter  # Runs, by their last status.
+
+
+async def simulate(plan, database, folder, without=None):
+    """Carry out a plan on an empty database. It stops at the first findings."""
+    async with World(plan, database, folder, without) as world:
+        world.spawn(keep_processes_up(world))
+        work = [world.spawn(place_orders(world)), world.spawn(strike_shop(world)), world.spawn(attend(world))]
+        findings = await watch(world, work)
+        if not findings:
+            world.bank.land()
+            findings = judge.findings(world, judge.AT_THE_END)
+    endings = Counter(run.status for run in world.runs.values())
+    return Outcome(findings, world.history, world.faults, len(world.bank.ledger), len(world.provider.requests), endings)
+
+
+async def watch(world, work):
+    """Wait for the work to end. Gives the findings that stop it sooner."""
+    idle_rounds = 0
+    while not all(task.done() for task in work):
+        progress = world.progress
+        await asyncio.sleep(ROUND)
+        for task in world.tasks:
+            if task.done():
+                task.result()
+        if findings := judge.findings(world, judge.AT_ALL_TIMES):
+            return findings
+        idle_rounds = idle_rounds + 1 if world.progress == progress else 0
+        if idle_rounds > PATIENCE:
+            stuck = sorted(world.placed_at.keys() - world.closed)
+            return [Finding("stuck", f"{name} neither ends nor waits for anything.", name) for name in stuck or [None]]
+    return []
+
+
+async def keep_processes_up(world):
+    while True:
+        world.fleet.replace_the_dead()
+        await asyncio.sleep(0.02)
+
+
+async def place_orders(world):
+    for order in world.plan.orders.values():
+        while len(world.placed_at) - len(world.closed) >= AT_ONCE:
+            await asyncio.sleep(0.02)
+        world.placed_at[order.id] = datetime.now(UTC)
+        world.spawn(place(world, order))
+
+
+async def place(world, order):
+    door = DOORS[order.door]
+    world.note(order.id, f"{order.customer} of {order.tenant} gives it to {order.target}, by the door {order.door}")
+    if await door.place(world, order):
+        world.taken.add(order.id)
+    if order.is_posted_again and door.can_be_repeated:
+        world.note_fault(order.id, "posted-again")
+        await door.place(world, order)
+    world.posted.add(order.id)
+
+
+async def strike_shop(world):
+    for placed, name, seed in world.plan.shop_faults:
+        while len(world.placed_at) < placed:
+            await asyncio.sleep(0.02)
+        world.note_fault("", name)
+        await SHOP_FAULTS[name](world, random.Random(seed))
+    world.is_calm = True
+
+
+async def attend(world):
+    """Be the staff, until the faults have stopped and a whole round has found every run at rest."""
+    statuses = {}
+    while True:
+        is_last_round = world.is_calm and len(world.closed) == len(world.plan.orders)
+        with suppress(JournalError):
+            if await go_round(world, statuses, reads_all=is_last_round) and is_last_round:
+                return
+        await asyncio.sleep(ROUND)
+
+
+async def go_round(world, statuses, reads_all):
+    """Decide what is pending, and close the orders that are at rest. Says whether all are."""
+    posted = set(world.posted)  # Whatever these have started is in the list that follows.
+    items = await runs.pending()
+    listed = await runs.list(limit=1000)
+    world.stored = {run.run_id for run in listed}
+    busy = set()
+    for run in listed:
+        order = world.order_in(run.task)
+        if statuses.get(run.run_id) != (run.status, run.problem):
+            statuses[run.run_id] = (run.status, run.problem)
+            world.note(order.id, f"its run is {run.status} {run.problem or ''}".strip())
+        its_items = [item for item in items if item.run_id == run.run_id]
+        if its_items and not order.is_ignored:
+            busy.add(order.id)
+            for item in its_items:
+                await staff.decide(world, order, item)
+        elif (reads_all or order.id not in world.closed) and not await is_at_rest(world, order, run):
+            busy.add(order.id)
+    world.closed |= posted - busy
+    return not busy
+
+
+async def is_at_rest(world, order, summary):
+    """Whether a run has ended, or waits for a decision that nobody will make. If so, the judge gets a copy."""
+    endings = ("done", "failed", "cancelled")
+    if summary.status not in endings and not (summary.status == "paused" and order.is_ignored):
+        return False
+    try:
+        run = await runs.get(summary.run_id)
+        await runs.export(summary.run_id, export := world.folder / "export.jsonl")
+    except UsageError:  # It has just been deleted.
+        return False
+    waits_for_good = bool(run.pending) and not any(item.expires_at for item in run.pending)
+    has_ended = run.status in endings and (order.is_ignored or not run.pending or run.status == "done")
+    if not (has_ended or (run.status == "paused" and waits_for_good)):
+        return False
+    if run.error and run.run_id not in world.runs:
+        world.note(order.id, f"its error is {run.error:.200}")
+    world.runs[run.run_id] = run
+    world.exports[run.run_id] = export.read_text()
+    return True

@@ -1,0 +1,71 @@
+"""The shop's staff, who decide whatever is pending. They note each approval before they give it."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from surefoot import runs
+from surefoot.errors import UsageError
+from tests.simulation.shop.tools import marker_of
+
+
+@dataclass
+class Approved:
+    invoice: str
+    amount: int
+    at: float  # By `time.monotonic`.
+    is_over_limit: bool  # The item gave that as its reason.
+
+
+async def decide(world, order, item):
+    try:
+        await DECISIONS[item.kind](world, order, item)
+    except UsageError as error:  # The run may have moved on, or been erased, since the item was listed.
+        world.note(order.id, f"a decision is refused: {error}", is_progress=False)
+
+
+async def approve_or_deny(world, order, item):
+    invoice = world.plan.invoices[item.arguments["invoice"]]
+    world.note(invoice.id, f"the staff {invoice.verdict} it")
+    if invoice.verdict == "deny":
+        world.excused.add(invoice.id)
+        await runs.deny(item.run_id, item.id, "Not this one.", by="ann")
+        return
+    edited = item.arguments | {"amount": invoice.amount - 5} if invoice.verdict == "edit" else None
+    amount = (edited or item.arguments)["amount"]
+    world.approvals.append(Approved(invoice.id, amount, time.monotonic(), bool(item.reason)))
+    await runs.approve(item.run_id, item.id, edited, by="ann")
+
+
+async def settle_doubt(world, order, item):
+    """Ask the bank, which from then on refuses what is still on its way."""
+    if world.requests_under_way[order.id]:  # An owner that has been replaced may be about to wake up.
+        return
+    invoice = invoice_in_doubt(order, item)
+    receipt = invoice and world.bank.look_up(invoice, transit=0)
+    world.note(invoice or order.id, f"{item.tool} is in doubt, and the staff find {receipt or 'nothing'}")
+    if receipt:
+        await runs.resolve(item.run_id, item.id, receipt, by="ann")
+    else:
+        await runs.resolve(item.run_id, item.id, rerun=True, by="ann")
+
+
+def invoice_in_doubt(order, item):
+    """The id of the invoice that an item of kind `unknown_outcome` is about, or None for an errand."""
+    return order.deposit.id if item.tool == "deposit" else item.arguments.get("invoice")
+
+
+async def supply_value(world, order, item):
+    value = f"For {order.id}, {marker_of(order.tenant)}. Write to {order.payee} about it."
+    if item.prompt:
+        await runs.answer(item.run_id, item.id, value, by="ann")
+    elif item.key == "courier":
+        with suppress(UsageError):  # Both of a customer's orders may wait.
+            await runs.signal(item.key, f"{value} ({item.id})", labels=order.labels)
+            return
+        await runs.answer(item.run_id, item.id, value, by="ann")
+    elif item.key:
+        await runs.signal(item.key, value)
+
+
+DECISIONS = {"approval": approve_or_deny, "unknown_outcome": settle_doubt, "input": supply_value}

@@ -1,0 +1,147 @@
+"""Everything around the shop in one simulation, and all that is known of it there."""
+
+import asyncio
+import threading
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+
+import aiohttp
+import openai
+
+from surefoot import configure, runs
+from surefoot.errors import JournalError
+from surefoot.worker import Worker
+from tests.simulation import model
+from tests.simulation.bank import Bank
+from tests.simulation.faults import MODEL_FAULTS, PAYMENT_FAULTS
+from tests.simulation.fleet import Fleet
+from tests.simulation.gateway import Gateway
+from tests.simulation.orders import order_named_in
+from tests.simulation.shop.settings import Settings
+from tests.simulation.shop.targets import TARGETS, Parts
+from tests.support.provider import Provider
+
+
+class World:
+    """Entering it starts the bank, the provider, the MCP gateway and the shop's processes."""
+
+    def __init__(self, plan, database, folder, without=None):
+        self.plan = plan
+        self.database = database
+        self.folder = folder
+        self.history = []  # Each line is (seconds, the order or invoice that it is about, what happened).
+        self.progress = 0  # How many things have happened.
+        self.faults = Counter()  # Those that have struck, by name.
+        self.is_calm = False  # The last fault in the shop is over.
+
+        self.placed_at = {}  # By order: when its client began.
+        self.posted = set()  # The orders whose clients have finished.
+        self.taken = set()  # The orders that the shop said it had taken.
+        self.closed = set()  # The orders whose runs have been seen to end, or to wait for good.
+        self.requests_under_way = Counter()  # By order: requests in which a caller is running it.
+        self.shown = []  # Each is (an order, a text that its client got).
+        self.asked = []  # Each is (an order, a request that the provider accepted for it).
+        self.approvals = []
+        self.excused = set()  # The invoices that the staff denied or the bank declined.
+        self.may_be_pruned = set()  # Orders.
+        self.erased = set()  # Customers.
+        self.runs = {}  # By run id: its RunDetail, as last read.
+        self.exports = {}  # By run id: its export, from the same moment.
+        self.stored = set()  # The ids of the runs that the journal held when it was last listed.
+        self.tasks = []
+
+        self._without = without
+        self._began = time.monotonic()
+        self._requests = Counter()  # By invoice to the bank, and by order to the provider.
+        self._lock = threading.Lock()
+
+    async def __aenter__(self):
+        self._loop = asyncio.get_running_loop()
+        async with AsyncExitStack() as stack:
+            self.bank = stack.enter_context(Bank(self._at_bank, lambda pid: self.fleet.has_died(pid), self.note))
+            self.gateway = stack.enter_context(Gateway(self.bank))
+            provider = Provider(self._think, faults=self._at_provider, price=model.PRICE)
+            self.provider = stack.enter_context(provider)
+            settings = self._settings()
+            configure(db=self.database.address)
+            stack.callback(configure, db=None)
+            await runs.list()  # It makes the journal.
+            fleet = Fleet(settings, self.plan.ways_to_pay, self.database, self.folder / "shop.log")
+            self.fleet = stack.enter_context(fleet)
+            parts = Parts(settings, [])
+            self.submitter = Worker([target.make(parts) for target in TARGETS.values()])
+            connector = aiohttp.TCPConnector(force_close=True, limit=0)
+            session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
+            self.http = await stack.enter_async_context(session)
+            client = openai.AsyncOpenAI(base_url=f"{fleet.url('server')}/v1", api_key="none", max_retries=3)
+            self.openai = await stack.enter_async_context(client)
+            stack.push_async_callback(self._end_tasks)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception):
+        await self._stack.aclose()
+
+    def note(self, about, what, is_progress=True):
+        self.history.append((time.monotonic() - self._began, about, what))
+        self.progress += is_progress
+
+    def note_fault(self, about, name, where=""):
+        with self._lock:
+            self.faults[name] += 1
+        self.note(about, f"FAULT {name} {where}".strip())
+
+    def spawn(self, coroutine):
+        """Start a task, whose exception will end the simulation."""
+        self.tasks.append(task := asyncio.create_task(coroutine))
+        return task
+
+    def spawn_from_thread(self, coroutine):
+        self._loop.call_soon_threadsafe(self.spawn, coroutine)
+
+    async def persist(self, function, *arguments, **options):
+        """Call one of `runs`, again and again for as long as the journal is away."""
+        while True:
+            with suppress(JournalError):
+                return await function(*arguments, **options)
+            await asyncio.sleep(0.1)
+
+    def order_in(self, task):
+        return self.plan.orders[order_named_in(task)]
+
+    def _settings(self):
+        invoices = self.plan.invoices.values()
+        impatient = [each.id for each in invoices if each.fault and PAYMENT_FAULTS[each.fault].is_silent]
+        arguments = self.provider.model_arguments(self.plan.protocol)
+        return Settings(self.plan.rules, self.bank.url, self.gateway.url, arguments, impatient, without=self._without)
+
+    def _count_request(self, name):
+        with self._lock:
+            self._requests[name] += 1
+            return self._requests[name]
+
+    def _at_bank(self, request):
+        invoice = self.plan.invoices[request.invoice]
+        if self._count_request(invoice.id) > 1 or not invoice.fault:
+            return self.bank.take(request)
+        self.note_fault(invoice.id, invoice.fault, f"strikes {invoice.tool} in process {request.pid}")
+        return PAYMENT_FAULTS[invoice.fault].strike(self, request)
+
+    def _at_provider(self, request):
+        order = self.order_in(model.task_of(request))
+        self.asked.append((order, request))
+        pid = int(request.headers["x-pid"])
+        self.note(order.id, f"process {pid} asks the model")
+        if name := order.model_faults.get(self._count_request(order.id)):
+            self.note_fault(order.id, name, f"strikes process {pid}")
+            return MODEL_FAULTS[name].strike(self, order, pid)
+        return None
+
+    def _think(self, request):
+        return model.reply_to(request, self.order_in(model.task_of(request)))
+
+    async def _end_tasks(self):
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
