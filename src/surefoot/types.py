@@ -80,13 +80,15 @@ def rough_tokens(message: Mapping[str, Any]) -> int:
 class Sealed(dict[str, Any]):
     """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
 
-    __slots__ = ("checked", "correction", "digest", "origin", "size", "wire")
+    __slots__ = ("checked", "correction", "digest", "found_by", "halves", "origin", "size", "wire")
     digest: str  # Set by the engine: the name under which the journal stores it.
     correction: bool  # Set by the engine on a user message that is its own feedback, and no new task.
     origin: Origin | None  # Set by the engine. None for a message that format 1 stored.
     size: int  # Set by the engine: its length as JSON.
     checked: Any  # Set by a model on a message that a later request may go on from: what it found valid.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
+    halves: "tuple[Sealed, Sealed]"  # Of instructions: the static part and the rest. See models/caching.py.
+    found_by: str  # Of a tool that only some requests offer: the call that brought it in, if any. See the same.
 
 
 def digests(messages: Iterable[Sealed]) -> list[str]:
@@ -139,6 +141,7 @@ class Reply:
     output: Any = None  # The validated value, when an output type was asked for.
     response_id: str = field(default="", compare=False)  # The provider's own, if it gave one.
     response_model: str = field(default="", compare=False)  # The provider's name for the model that answered.
+    reasoning: str = field(default="", compare=False, repr=False)  # As much of it as the provider lets one read.
     _message: Message | None = field(default=None, init=False, repr=False, compare=False)  # See `reply_from`.
 
     @property

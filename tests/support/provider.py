@@ -17,17 +17,17 @@ connection's thread, so it may block. If it raises, the client gets a 400 and th
 Options of Provider, which are also attributes that a test may change:
 
     price     Dollars per million tokens: (input, output, cache read, cache write).
-    cache     Bill and report a prefix seen before as a cache read and the rest as a write (Gemini has no writes;
-              Anthropic caches only when asked to).
+    cache     Bill and report cache reads and writes by the vendor's rules (provider_cache.py). True, or a
+              PromptCache. Tokens are then counted on all that the model is shown, tools' descriptions included.
     thinking  Start each reply with signed reasoning, which must come back unchanged with its tool calls.
     window    Refuse a prompt of more tokens, in the vendor's words. `max_cap` does the same for the output cap.
     faults    Names from the lists below. Each strikes once, in order, on the next accepted request; None lets one
               request pass. One of CALL_FAULTS waits for a reply with tool calls. Or a function of the Request that
               gives a name or None.
 
-What it saw: `requests` (each with `.fault`, `.refused`, `.input_tokens`, `.output_tokens` and `.cost`), `refused` (the
-messages of its 400s), `connections`, `tokens`, and `bill`, a Fraction of dollars. A token is four bytes, and an image
-or file is 1,000 tokens. A reply is billed as soon as it is made, whether or not it arrives.
+What it saw: `requests` (each with `.fault`, `.refused`, `.input_tokens`, `.cached_tokens`, `.output_tokens` and
+`.cost`), `refused` (the messages of its 400s), `connections`, `tokens`, and `bill`, a Fraction of dollars. A token is
+four bytes, and an image or file is 1,000 tokens. A reply is billed as soon as it is made, whether or not it arrives.
 
 `provider.model(protocol, name="fake", **options)` is a Model with the matching Price. A child process can build the
 same from the JSON of `provider.model_arguments(protocol)`, with `Price(*arguments["price"])`.
@@ -44,6 +44,7 @@ from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import provider_replies as replies
+from tests.support.provider_cache import PromptCache, blocks_of
 from tests.support.provider_rules import SKIP_SIGNATURE, Refused, Request, read, require
 
 PROTOCOLS = ["chat", "responses", "anthropic", "gemini"]
@@ -112,11 +113,12 @@ class Provider:
         retry_after=0.05,
     ):
         self.brain, self.faults = brain, faults if callable(faults) else list(faults)
-        self.price, self.cache, self.thinking = price, cache, thinking
+        self.price, self.thinking = price, thinking
+        self.cache = PromptCache() if cache is True else cache
         self.window, self.max_cap, self.retry_after = window, max_cap, retry_after
         self.requests, self.connections = [], 0
         self._lock, self._closing = threading.RLock(), threading.Event()
-        self._sockets, self._crashes, self._prefixes = set(), [], set()
+        self._sockets, self._crashes = set(), []
         self._serial, self._signatures, self._signed_calls = 0, set(), {}
 
     def __enter__(self):
@@ -181,6 +183,9 @@ class Provider:
         ]
         media = [0, *(message.get("media", 0) for message in request.messages)]
         prompt = [(text, count(text) + MEDIA_TOKENS * n) for text, n in zip(texts, media, strict=True)]
+        if self.cache:
+            request.blocks = blocks_of(request)
+            prompt = [(block.text, block.tokens) for block in request.blocks]
         if (tokens := sum(n for _, n in prompt)) > self.window:
             raise replies.prompt_too_long(request.protocol, tokens, self.window)
         if (request.cap or 0) > self.max_cap:
@@ -236,14 +241,10 @@ class Provider:
 
     def _charge(self, request, prompt, answer):
         answer.input = sum(tokens for _, tokens in prompt)
-        if self.cache and (request.protocol != "anthropic" or '"cache_control":' in json.dumps(request.body)):
-            prefix = (request.protocol, request.model)
+        if self.cache:
             with self._lock:
-                for text, tokens in prompt:
-                    prefix = hash((prefix, text))
-                    answer.cached += tokens if prefix in self._prefixes else 0
-                    self._prefixes.add(prefix)
-            answer.written = 0 if request.protocol == "gemini" else answer.input - answer.cached
+                answer.cached, answer.written = self.cache.serve(request)
+            request.cached_tokens = answer.cached
         counts = (answer.input - answer.cached - answer.written, answer.output, answer.cached, answer.written)
         rates = [Fraction(str(rate)) for rate in (*self.price, self.price[0], self.price[0])[:4]]
         request.input_tokens, request.output_tokens = answer.input, answer.output

@@ -71,16 +71,16 @@ class Hosted(Provider):
 
     def _check_claude(self, request):
         body = request.body
-        if is_(request, "(opus|sonnet)-5-5|fable"):
+        if is_(request, "(opus|sonnet)-5-[56]|fable"):
             forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
             require(not forced, 'tool_choice: type "tool" and "any" are not supported for this model.')
             thinking = body.get("thinking", {}).get("type")
-            if "sonnet" in request.model:
+            if "sonnet" in request.model and "5-6" not in request.model:
                 require(thinking != "disabled", '"thinking.type.disabled" is not supported. Use "between_tools".')
             else:
                 off = thinking in ("disabled", "between_tools")
                 require(not off, f'"thinking.type.{thinking}" is not supported for this model.')
-        for index, message in enumerate(body["messages"] if is_(request, "5-5|fable") else ()):
+        for index, message in enumerate(body["messages"] if is_(request, "5-[56]|fable") else ()):
             for block in message["content"]:
                 if block["type"] == "thinking":
                     require(self._bound[block["signature"]] == prefix(body, index), REBOUND.format(index))
@@ -137,8 +137,9 @@ class Hosted(Provider):
 
 def prefix(body, length):
     """All that a thinking block is bound to."""
-    before = [body.get("system"), body.get("tools"), body["messages"][:length]]
-    return hashlib.sha256(json.dumps(before).encode()).digest()
+    tools = [tool for tool in body.get("tools", ()) if not tool.get("defer_loading")]
+    before = json.dumps([body.get("system"), tools, body["messages"][:length]])
+    return hashlib.sha256(re.sub(r', "cache_control": {.*?}', "", before).encode()).digest()
 
 
 def check_openai(request):

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 SKIP_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 MEDIA = {"type": "media"}
+EXPLICIT = {"mode": "explicit"}
 
 
 class Refused(Exception):
@@ -20,7 +21,7 @@ class Refused(Exception):
 
 @dataclass
 class Request:
-    """One request, the same in every protocol. The last five fields are filled in as it is served."""
+    """One request, the same in every protocol. The fields from `fault` on are filled in as it is served."""
 
     protocol: str
     body: dict
@@ -34,7 +35,9 @@ class Request:
     fault: str | None = None
     refused: str | None = None
     input_tokens: int = 0
+    cached_tokens: int = 0
     output_tokens: int = 0
+    blocks: list = field(default_factory=list)  # The prompt as a cache sees it.
     cost: Fraction = Fraction(0)
 
     @property
@@ -132,6 +135,7 @@ def openai_parts(content, text_types, media_types):
     require(isinstance(content, list) and content, "content must be a string or a non-empty array.")
     for part in content:
         require(part["type"] in text_types + media_types, f"Invalid content type {part['type']!r} here.")
+        require(part.get("prompt_cache_breakpoint", EXPLICIT) == EXPLICIT, "Invalid prompt_cache_breakpoint.")
     return [part["text"] if part["type"] in text_types else MEDIA for part in content]
 
 
@@ -166,7 +170,7 @@ def read_chat(request, body):
     if str(body.get("model")).startswith("gpt-"):
         require(not {"max_tokens", "max_completion_tokens"} <= body.keys(), "Set only one output limit.")
     for tool in body.get("tools", ()):
-        only(tool, "type function", "tools")
+        only(tool, "type function cache_control" if "claude" in request.model else "type function", "tools")
         openai_tool(request, tool["function"])
     if body.get("response_format", {}).get("type") == "json_schema":
         openai_format(request, body["response_format"]["json_schema"])
@@ -183,6 +187,7 @@ def read_responses(request, body):
         return request.messages[-1]
 
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    late_tools = []
     for item, following in zip(items, [*items[1:], {}], strict=False):
         kind = item.get("type", "message")
         if kind == "reasoning":
@@ -191,6 +196,10 @@ def read_responses(request, body):
             followed = following.get("type") == "function_call" or following.get("role") == "assistant"
             require(followed, "An item of type 'reasoning' was provided without its required following item.")
             turn().setdefault("signed", []).append(item["encrypted_content"])
+        elif kind == "additional_tools":
+            only(item, "type id role tools", "input")
+            require(item["role"] == "developer", "Only a developer can add tools.")
+            late_tools += item["tools"]
         elif kind == "function_call":
             only(item, "type id call_id name arguments status", "input")
             turn().setdefault("tool_calls", []).append(a_call(item["call_id"], item["name"], item["arguments"]))
@@ -207,7 +216,7 @@ def read_responses(request, body):
             else:
                 require(role in ("system", "user"), f"Invalid role {role!r}.")
                 request.add(role, openai_parts(item["content"], ["input_text"], ["input_image", "input_file"]))
-    for tool in body.get("tools", ()):
+    for tool in [*body.get("tools", ()), *late_tools]:
         only(tool, "type name description parameters strict", "tools")
         openai_tool(request, tool)
     if body.get("text", {}).get("format", {}).get("type") == "json_schema":
@@ -226,9 +235,11 @@ def anthropic_blocks(content):
         "tool_result": "tool_use_id content is_error",
         "thinking": "thinking signature",
         "redacted_thinking": "data",
+        "tool_reference": "tool_name",
     }
     for block in blocks:
         only(block, f"type cache_control {keys[block['type']]}", "content")
+        require("thinking" not in block["type"] or "cache_control" not in block, "thinking takes no cache_control.")
         require(block["type"] != "text" or block["text"].strip(), "text content blocks must be non-empty.")
     return blocks
 
@@ -242,6 +253,7 @@ def read_anthropic(request, body):
     require(not {"stop", "seed", "response_format"} & body.keys(), "Extra inputs are not permitted.")
     if body.get("system"):
         request.add("system", anthropic_parts(anthropic_blocks(body["system"])))
+    referred_to = set()
     for m in body["messages"]:
         only(m, "role content", "messages")
         require(m["role"] in ("user", "assistant"), f"Unexpected role {m['role']!r}.")
@@ -251,7 +263,11 @@ def read_anthropic(request, body):
             if block["type"] == "tool_result":
                 require(m["role"] == "user", "tool_result blocks belong in user messages.")
                 require(all(b["type"] == "tool_result" for b in blocks[:index]), "tool_result blocks must come first.")
-                parts = anthropic_parts(anthropic_blocks(block.get("content") or []))
+                content = anthropic_blocks(block.get("content") or [])
+                names = [b["tool_name"] for b in content if b["type"] == "tool_reference"]
+                require(len(names) in (0, len(content)), "Tool definitions cannot be mixed with other content.")
+                referred_to.update(names)
+                parts = anthropic_parts(content) or [", ".join(names)]
                 request.add("tool", parts, tool_call_id=block["tool_use_id"], is_error=block.get("is_error"))
             elif block["type"] == "tool_use":
                 require(re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]), "tool_use.id does not match the pattern.")
@@ -263,12 +279,17 @@ def read_anthropic(request, body):
         if (parts := anthropic_parts(blocks)) or m["role"] == "assistant":
             request.add(m["role"], parts, tool_calls=calls, signed=signed)
     for tool in body.get("tools", ()):
-        only(tool, "type name description input_schema strict cache_control", "tools")
+        only(tool, "type name description input_schema strict cache_control defer_loading", "tools")
+        if tool.get("defer_loading"):
+            require("cache_control" not in tool, "A deferred tool cannot have cache_control.")
+            require(not all(t.get("defer_loading") for t in body["tools"]), "All tools cannot be deferred.")
+            if tool["name"] not in referred_to:
+                continue  # The model never sees it.
         add_tool(request, tool["name"], tool["input_schema"], r"[A-Za-z0-9_-]{1,128}")
         if tool.get("strict"):
             check_strict(tool["input_schema"], "anthropic")
     require(body.get("tools") or "tool_choice" not in body, "tool_choice may only be specified with tools.")
-    require(json.dumps(body).count('"cache_control":') <= 4, "At most 4 blocks with cache_control may be provided.")
+    require(referred_to <= request.specs.keys(), "Tool reference not found in available tools.")
     if format := body.get("output_config", {}).get("format"):
         only(format, "type schema", "output_config.format")
         request.schema = format["schema"]
@@ -353,6 +374,17 @@ def check_pairs(messages):
     require(not waiting, f"Tool calls {sorted(waiting)} have no result.")
 
 
+def check_breakpoints(request):
+    body = json.dumps(request.body)
+    lifetimes = ["1h" in marker for marker in re.findall(r'"cache_control": {(.*?)}', body)]
+    require(len(lifetimes) <= 4, "At most 4 blocks with cache_control may be provided.")
+    require(len(set(lifetimes)) <= 1, "A ttl='1h' cache_control block must not come after a ttl='5m' one.")
+    if request.protocol != "anthropic" and "/" not in request.model:  # OpenRouter's names have their maker first.
+        require(not lifetimes, "Unknown parameter: cache_control.")
+    if '"prompt_cache_breakpoint":' in body:
+        require(re.match(r"gpt-(5\.[6-9]|[6-9])", request.model), "This model takes no prompt_cache_breakpoint.")
+
+
 def read(request):
     """Fill in `request` from its body, or raise Refused."""
     reader = {"chat": read_chat, "responses": read_responses, "anthropic": read_anthropic, "gemini": read_gemini}
@@ -364,3 +396,4 @@ def read(request):
         raise Refused(f"A field is missing or has the wrong type: {error!r}.") from error
     require(any(m["role"] != "system" for m in request.messages), "At least one message is required.")
     check_pairs(request.messages)
+    check_breakpoints(request)

@@ -14,6 +14,7 @@ from surefoot.types import Usage
 REGIONAL = 110  # Percent of the listed price, for a request that is kept within one region.
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
 _UNLISTED_TIER = 200  # Percent, for one of those that the price table lacks.
+_CACHE_WRITE = 125  # Percent of the price of other input.
 _warned: set[str] = set()
 
 
@@ -101,6 +102,8 @@ def _dearest(pricing: Pricing, request: Request, input_tokens: int) -> tuple[int
         else:
             percent = percent * _UNLISTED_TIER // 100
     input, output, fee = pricing.rates(input_tokens, long_cache=terms.long_cache)
+    if request.caches and terms.states_cost:  # A gateway bills writes to the cache, whether or not they are listed.
+        input = max(input, _scaled(pricing.first_tier().input, _CACHE_WRITE))
     if terms.host_limit == (0, 0) and percent == 100:
         return input, output, fee
     input, output = max(input, terms.host_limit[0]), max(output, terms.host_limit[1])

@@ -1,14 +1,12 @@
 """What the engine needs of a model, and what a provider's code has to offer for it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from surefoot.models.prices import Pricing
-from surefoot.models.request import Messages, Request
+from surefoot.models.request import Messages, OnText, Request
 from surefoot.models.retries import Retries
 from surefoot.types import Json, ModelSettings, Reply
-
-OnText = Callable[[str], Awaitable[object] | None]
 
 
 class Backend(Protocol):

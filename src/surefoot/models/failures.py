@@ -17,6 +17,7 @@ _SPENT = (
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size_error|prompt is too long|exceed context limit"
     r"|exceeds the maximum number of tokens allowed|maximum context length|exceeds the context window"
+    r"|[Ii]nput is too long"
 )
 _FINAL = r"invalid_request|invalid_prompt|invalid_api_key|authentication_error|permission_error|not_found"
 _BUSY = r"overloaded_error|rate_limit_error|rate_limit_exceeded|server_is_overloaded"
@@ -63,6 +64,11 @@ def failure(
     return ProviderError(text, status, retryable=retryable, retry_after=delay, billed=billed, outage=outage)
 
 
+def provider_words(error: ProviderError) -> str:
+    """What the provider itself said, without the model's name and status that `failure` puts before it."""
+    return error.message.partition(": ")[2]
+
+
 def without_key(message: str, key: str) -> str:
     return message.replace(key, "***") if len(key) >= 8 else message  # A shorter stand-in would match ordinary words.
 
@@ -100,7 +106,7 @@ def _delay(headers: Mapping[str, str], error: str) -> float | None:
 
 def smaller_cap(error: ProviderError, cap: int) -> int | None:
     """A cap to try, if the error says that this one is too large for the model."""
-    said = error.message.partition(": ")[2]
+    said = provider_words(error)
     numbers = [
         int(n.replace(",", "")) for n in re.findall(r"(?<![\w.-])\d{1,3}(?:,\d{3})+\b|(?<![\w.-])\d{1,9}\b", said)
     ]

@@ -30,6 +30,9 @@ class Traits:
     image_scale: int = 1  # It bills an image as up to this many times the tokens that it takes up.
     uncapped_reasoning: bool = False  # Its reasoning is billed, but not held to the output cap.
     starts_in_thought: bool = False  # Its template opens <think> for it, so that a reply only closes the tag.
+    cache_rules: Literal["claude", "openai"] | None = None  # Whose kind of cache breakpoints it needs, if any.
+    takes_breakpoints: bool = True  # False once the server in front of it has refused them.
+    takes_late_tools: bool = False  # Whether a tool can be defined among the messages, behind the cached part.
 
     # These are only ever learnt.
     ends_with_stop: bool = False  # Its whole answers come with a finish reason.
@@ -59,11 +62,14 @@ _FAMILIES: list[tuple[str, dict[str, Any]]] = [
     (r".*gpt-4o-mini", {"image_scale": 34}),
     (r"gpt-5\.[45]", {"tools_need_responses": _REASONING}),
     (r"gpt-(5\.[6-9]|[6-9])", {"tools_need_responses": _REASONING | {None}}),
+    (r"gpt-(5\.[6-9]|[6-9])", {"cache_rules": "openai", "takes_late_tools": True}),
     (r"gpt-(5\.[5-9]|[6-9])", {"full_size_images": True}),
     (r"gpt-6(-astra|\.1-sol|\.[23]-)", {"refused_efforts": frozenset({"none", "minimal"})}),
     (rf".*(claude-3|{_CLAUDE}-4(-[0-5])?(-\d{{8}}|-latest|$))", {"thinking_budget": True}),
-    (r".*claude-((opus|sonnet)-5-5|(fable|mythos)-5-[1-9]\b)", {"takes_forced_call": False}),
-    (r".*claude-(opus-5-5|fable|mythos)", {"refused_efforts": frozenset({"none"})}),
+    (r".*claude-", {"cache_rules": "claude"}),
+    (rf".*{_CLAUDE}-(4-[5-9]\b|[5-9])", {"takes_late_tools": True}),
+    (r".*claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9])\b", {"takes_forced_call": False}),
+    (r".*claude-(opus-5-[5-9]\b|sonnet-5-[6-9]\b|fable|mythos)", {"refused_efforts": frozenset({"none"})}),
     (r".*claude-sonnet-5-5", {"thinking_off": "between_tools"}),
     (r"gemini-[12]", {"thinking_budget": True, "schema_with_tools": False, "tool_files": "after"}),
     (r"gemini-[123]", {"refused_efforts": frozenset({"xhigh", "max"})}),
@@ -78,6 +84,8 @@ _FAMILIES: list[tuple[str, dict[str, Any]]] = [
 def traits_of(name: str) -> Traits:
     """New traits for a model. Gateways put its maker before the name, and fine-tuning puts `ft:` there."""
     plain = name.lower().rpartition("/")[2].removeprefix("ft:")
+    if "claude-" in plain:
+        plain = re.sub(r"(?<=\d)\.(?=\d)", "-", plain)  # OpenRouter writes claude-sonnet-5.6.
     known: dict[str, Any] = {}
     for pattern, traits in _FAMILIES:
         if re.match(pattern, plain):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from surefoot.errors import ContextWindowExceededError, ProviderError
 from surefoot.models.families import EFFORTS
-from surefoot.models.providers.protocol import thought_hash
+from surefoot.models.providers.content import thought_hash
 from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 
@@ -103,8 +103,25 @@ def _stop_streaming(refusal: str, request: Request) -> bool:
     return True
 
 
+def _leave_out_breakpoints(refusal: str, request: Request) -> bool:
+    """A gateway may not know cache breakpoints. The request was reserved for as if none of it were cached."""
+    if not request.caches or not re.search(r"cache.?control|prompt.?cach|cache.?point", refusal):
+        return False
+    request.traits.takes_breakpoints = False
+    return True
+
+
+def _list_all_tools_first(refusal: str, request: Request) -> bool:
+    if not request.has_late_tools or not re.search(r"additional_tools|defer_loading|tool_reference", refusal):
+        return False
+    request.traits.takes_late_tools = False
+    return True
+
+
 _LESSONS: tuple[Callable[[str, Request], bool], ...] = (
     _drop_stale_thoughts,
+    _leave_out_breakpoints,
+    _list_all_tools_first,
     _ask_for_the_call_in_words,
     _use_another_effort,
     _leave_out_tool_files,

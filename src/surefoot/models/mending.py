@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from surefoot.models.history import accept_message
-from surefoot.models.providers.protocol import CONTINUE, EMPTY
+from surefoot.models.providers.content import CONTINUE, EMPTY
 from surefoot.models.tool_schemas import PORTABLE_NAME, with_portable_characters
 from surefoot.types import Json, Message, Sealed, result_message
 

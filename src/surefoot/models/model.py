@@ -9,10 +9,11 @@ from typing import Any
 
 from surefoot.errors import UsageError
 from surefoot.models import vendors
-from surefoot.models.client import Client, OnText
+from surefoot.models.client import Client
 from surefoot.models.endpoint import KeyFunction, fits_header
 from surefoot.models.prices import Price, Pricing
 from surefoot.models.providers.backends import PROTOCOLS
+from surefoot.models.request import OnText
 from surefoot.models.retries import RETRY_FOR
 from surefoot.models.routing import Options, RoutingClient
 from surefoot.types import Json, ModelSettings, Reply

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, UsageError
 from surefoot.models import lessons, vendors
-from surefoot.models.client import OnText
 from surefoot.models.endpoint import Endpoint, KeyFunction, fits_header
 from surefoot.models.failures import room_within_rate_limit, smaller_cap
 from surefoot.models.families import traits_of
@@ -15,7 +14,7 @@ from surefoot.models.media import UNKNOWN_TOKENS
 from surefoot.models.mending import sendable
 from surefoot.models.prices import FREE, Listing, Pricing, look_up, own_table
 from surefoot.models.providers.backends import open_backend
-from surefoot.models.request import DEFAULT_CAP, Messages, Request
+from surefoot.models.request import DEFAULT_CAP, Messages, OnText, Request
 from surefoot.models.retries import REFUSED, Retries, gate_for
 from surefoot.models.terms import terms_of, usual_terms, with_price_limit
 from surefoot.types import Json, ModelSettings, Reply
@@ -143,8 +142,8 @@ class RoutingClient:
                     raise ProviderError(error.message, error.status, retryable=True, retry_after=0) from None
                 elif not lessons.learn(error, request, route.at.vendor):
                     raise
-            stream = on_text is not None or request.traits.always_stream
-            request = route.backend.prepare(request.messages, request.tools, request.settings, request.output, stream)
+            request.stream = on_text is not None or request.traits.always_stream
+            request = request.prepared_again(route.backend.prepare)
 
     def _cap_within_rate_limit(self, refusal: str, request: Request, cap: int) -> int | None:
         """A lower cap, if the provider counts the cap against a limit of tokens a minute that it alone passes."""

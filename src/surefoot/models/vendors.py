@@ -102,7 +102,7 @@ AUTO = (
     "gemini/gemini-3.5-flash",
     "groq/openai/gpt-oss-120b",
     "mistral/mistral-small-latest",
-    "deepseek/deepseek-v4-flash",
+    "deepseek/deepseek-flash",
     "openrouter/openai/gpt-5.4-mini",
     "cerebras/gpt-oss-120b",
 )

@@ -16,6 +16,7 @@ from surefoot.config import check_count
 from surefoot.errors import UsageError
 from surefoot.limits.limit import Limit, LimitedTool, attach
 from surefoot.limits.schemas import limited_by_schema
+from surefoot.models.caching import occasional_tool
 from surefoot.models.tool_schemas import PORTABLE_NAME
 from surefoot.tools.arguments import decoded
 from surefoot.tools.context import RunContext
@@ -122,6 +123,8 @@ class Tool(Generic[P, R]):
         self.targets = check_targets(targets, self.name, _schema)
         self.description = description or ""
         self.spec: Json = Sealed(name=self.name, description=self.description, parameters=_schema)
+        if self.enabled:
+            self.spec = occasional_tool(self.spec)
         self.limits = attach(limits, limited(self)) if limits != () else ()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,30 +1,30 @@
 """Anthropic Messages."""
 
 import re
-from typing import Any
 
 import orjson
 
 from surefoot.errors import UsageError
 from surefoot.models.failures import broken
 from surefoot.models.media import media_of
-from surefoot.models.providers import exact
-from surefoot.models.providers.protocol import (
+from surefoot.models.providers import breakpoints, exact
+from surefoot.models.providers.content import (
     CONTINUE,
     EMPTY,
-    Protocol,
-    Wire,
+    AnyMessage,
     arguments_json,
-    array,
     files_of,
     given,
     parts_of,
     result_text,
-    stops,
+    spoken_parts,
+    text_of,
+    text_part,
     thought_hash,
-    turns,
 )
-from surefoot.models.providers.reader import Endings, Reader, Speaker, count, text_of
+from surefoot.models.providers.protocol import Protocol, group_by_finder, stop_sequences, tool_choice
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count
+from surefoot.models.providers.wire import Prompt, Wire, array, system_and_turns
 from surefoot.models.request import Messages, Request
 from surefoot.types import Billing, Json, Usage
 
@@ -35,18 +35,23 @@ _ENDINGS: Endings = {
     "refusal": "refusal",
 }
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 10_000}
-_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+_THINKING_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 10_000}
+_SMALLEST_BUDGET = 1024
+_DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+_USER_OPENING = b'{"role":"user","content":['
+_ASSISTANT_OPENING = b'{"role":"assistant","content":['
 
 
 class Anthropic(Protocol):
-    kind = dialect = "anthropic"
+    """Builds requests for `/v1/messages`."""
+
+    kind = "anthropic"
+    dialect = "anthropic"
     tool_name = re.compile(r"[A-Za-z0-9_-]{1,128}")
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
-    _declares_past_tools = False
+    _declares_past_tools = False  # Some servers refuse past calls in a request that offers no tools.
 
     def learn(self, refusal: str, request: Request) -> bool:
-        # Some servers refuse past calls when no tools are offered.
         if not request.tools and re.search(r"must define .?tools|tools.? param|toolConfig", refusal):
             self._declares_past_tools = True
             return True
@@ -65,131 +70,173 @@ class Anthropic(Protocol):
     def _tool(self, spec: Json) -> Json:
         return {"name": spec["name"], "description": spec["description"], "input_schema": spec["parameters"]}
 
-    def _items(self, messages: Messages, index: int) -> list[Json]:
-        message = messages[index]
-        role, content = message["role"], message.get("content")
-        if role == "tool":
-            result = {"type": "tool_result", "tool_use_id": self.call_id(message["tool_call_id"])}
-            text = result_text(content)
-            body = [self._part(part) for part in parts_of(content)] if files_of(content) else text.strip() and text
-            return [{**result, "content": body or EMPTY, "is_error": bool(message.get("is_error"))}]
-        if role != "assistant":
-            return [self._part(part) for part in parts_of(content) or parts_of(EMPTY if role == "user" else "")]
-        blocks: list[Json] = []
-        for kind, value, native in self._parts(message):
-            if kind == "keep":
-                if thought_hash(native) not in self.traits.stale_thoughts:
-                    blocks.append(native)
-            elif kind == "text":
-                blocks += parts_of(value)
-            else:
-                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"]}
-                blocks.append({"type": "tool_use", **call, "input": orjson.Fragment(arguments_json(value))})
-        while blocks and "thinking" in blocks[-1]["type"]:  # A message may not end in thought.
-            blocks.pop()
-        return blocks
-
-    def _fields(self, request: Request, wires: list[Wire], tools: list[Wire], schema: Json | None) -> Json:
-        settings = request.settings
-        opening = b'{"role":"user","content":[', b'{"role":"assistant","content":['
-        system, messages = turns(wires, *opening, {"type": "text", "text": CONTINUE})
-        fields: Json = {
-            "model": self.name,
-            "system": system,
-            "messages": messages,
-            "cache_control": {"type": "ephemeral"},
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
-            "stop_sequences": stops(settings),
-            "stream": request.stream or None,
-        }
-        choice = "auto" if request.must_call else settings.tool_choice
-        if not tools and self._declares_past_tools:
-            used = {
-                call["function"]["name"] for message in request.messages for call in message.get("tool_calls") or ()
-            }
-            tools, choice = [self._encode_tool({"name": name}) for name in sorted(used)], "none"
-        if tools:
-            fields["tools"] = array(tools)
-            if choice:
-                fields["tool_choice"] = (
-                    {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
-                )
-        config: Json = {"format": {"type": "json_schema", "schema": schema}} if schema else {}
-        fields["thinking"] = self._thinking(request, config)
-        fields["output_config"] = config or None
-        return fields
-
-    def _thinking(self, request: Request, config: Json) -> Json | None:
-        settings, thinking = request.settings, None
-        effort, most = request.effort, settings.max_tokens
-        if isinstance(settings.extra, dict) and isinstance(own := settings.extra.get("thinking"), dict):
-            thinking = dict(own)
-        elif effort == "none":
-            thinking = {"type": self.traits.thinking_off}
-        elif effort and self.traits.thinking_budget:
-            budget = _BUDGETS.get(effort, _BUDGETS["high"])
-            thinking = {"type": "enabled", "budget_tokens": max(1024, min(budget, most // 2)) if most else budget}
-        elif effort:
-            thinking, config["effort"] = {"type": "adaptive"}, "low" if effort == "minimal" else effort
-        if thinking and isinstance(tokens := thinking.get("budget_tokens"), int):
-            request.min_cap = tokens + 1
-            if most and most <= tokens:
-                raise UsageError(f"max_tokens must be above the thinking budget of {tokens} tokens for {self.id}.")
-        return thinking
-
     def _part(self, part: Json) -> Json:
         if part["type"] == "text":
-            return {"type": "text", "text": part["text"]}
+            return text_part(part["text"])
         media = media_of(part)
         inline = {"type": "base64", "media_type": media.mime, "data": media.data}
         source = inline if media.data else {"type": "url", "url": media.url}
         return {"type": "image" if media.is_image else "document", "source": source}
 
+    def _items(self, messages: Messages, index: int) -> list[Json]:
+        message = messages[index]
+        if message["role"] == "tool":
+            return [self._result(message)]
+        if message["role"] == "assistant":
+            return self._assistant_blocks(message)
+        return [self._part(part) for part in spoken_parts(message)]
+
+    def _result(self, message: AnyMessage) -> Json:
+        content = message.get("content")
+        body: str | list[Json]
+        if files_of(content):
+            body = [self._part(part) for part in parts_of(content)]
+        else:
+            text = result_text(content)
+            body = text if text.strip() else EMPTY
+        id = self.call_id(message["tool_call_id"])
+        return {"type": "tool_result", "tool_use_id": id, "content": body, "is_error": bool(message.get("is_error"))}
+
+    def _assistant_blocks(self, message: AnyMessage) -> list[Json]:
+        blocks: list[Json] = []
+        for kind, value, native in self._assistant_parts(message):
+            if kind == "text":
+                blocks += parts_of(value)
+            elif kind == "call":
+                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"]}
+                blocks.append({"type": "tool_use", **call, "input": orjson.Fragment(arguments_json(value))})
+            elif thought_hash(native) not in self.traits.stale_thoughts:
+                blocks.append(native)
+        while blocks and "thinking" in blocks[-1]["type"]:  # A message may not end in thought.
+            blocks.pop()
+        return blocks
+
+    def _takes_breakpoints(self) -> bool:
+        return True
+
+    def _add_breakpoints(self, request: Request, prompt: Prompt) -> None:
+        """The one at the end of the transcript is the body's own `cache_control`."""
+        marker = breakpoints.cache_control(request.settings)
+        for wires, position in breakpoints.for_claude(prompt):
+            wires[position] = wires[position].with_field("cache_control", marker)
+
+    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: Prompt) -> None:
+        """A found tool is deferred: it is no part of the prompt until a result refers to it."""
+        may_defer = self.traits.takes_late_tools and bool(prompt.tools)  # At least one tool must not be deferred.
+        if not may_defer:
+            return super()._add_occasional_tools(request, messages, prompt)
+        for index, specs in group_by_finder(request.tools, messages).items():
+            tools = [self._encoded_tool(spec) for spec in specs]
+            if index is not None and not files_of(messages[index].get("content")):
+                tools = [tool._replace(data=tool.data[:-1] + b',"defer_loading":true}') for tool in tools]
+                # A result that holds references may hold nothing else.
+                references = [{"type": "tool_reference", "tool_name": spec["name"]} for spec in specs]
+                result = self._result(messages[index]) | {"content": references}
+                prompt.messages[index] = Wire(self.mark, "tool", orjson.dumps(result))
+                request.has_late_tools = True
+            prompt.tools += tools
+        return None
+
+    def _fields(self, request: Request, prompt: Prompt) -> Json:
+        settings = request.settings
+        system, turns = system_and_turns(prompt.messages, _USER_OPENING, _ASSISTANT_OPENING, text_part(CONTINUE))
+        thinking, effort = self._thinking(request)
+        output_format = {"type": "json_schema", "schema": prompt.schema} if prompt.schema else None
+        return {
+            "model": self.name,
+            "system": system,
+            "messages": turns,
+            "cache_control": {"type": "ephemeral"} if request.caches else None,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "stop_sequences": stop_sequences(settings),
+            "stream": request.stream or None,
+            **self._tool_fields(request, prompt.tools),
+            "thinking": thinking,
+            "output_config": given({"format": output_format, "effort": effort}) or None,
+        }
+
+    def _tool_fields(self, request: Request, tools: list[Wire]) -> Json:
+        choice = tool_choice(request)
+        if not tools and self._declares_past_tools:
+            calls = (call for message in request.messages for call in message.get("tool_calls") or ())
+            names = sorted({call["function"]["name"] for call in calls})
+            tools = [self._encoded_tool({"name": name}) for name in names]
+            choice = "none"
+        if not tools:
+            return {}
+        if not choice:
+            return {"tools": array(tools)}
+        native_choice = {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
+        return {"tools": array(tools), "tool_choice": native_choice}
+
+    def _thinking(self, request: Request) -> tuple[Json | None, str | None]:
+        """The body's `thinking`, and the effort that goes with it. A budget also sets the smallest output cap."""
+        extra = request.settings.extra
+        max_tokens = request.settings.max_tokens
+        effort = request.effort
+        thinking: Json
+        if isinstance(extra, dict) and isinstance(extra.get("thinking"), dict):
+            thinking = dict(extra["thinking"])
+        elif not effort:
+            return None, None
+        elif effort == "none":
+            return {"type": self.traits.thinking_off}, None
+        elif not self.traits.thinking_budget:
+            return {"type": "adaptive"}, "low" if effort == "minimal" else effort
+        else:
+            tokens = _THINKING_BUDGETS.get(effort, _THINKING_BUDGETS["high"])
+            if max_tokens:
+                tokens = max(_SMALLEST_BUDGET, min(tokens, max_tokens // 2))
+            thinking = {"type": "enabled", "budget_tokens": tokens}
+
+        budget = thinking.get("budget_tokens")
+        if isinstance(budget, int):
+            request.min_cap = budget + 1
+            if max_tokens and max_tokens <= budget:
+                raise UsageError(f"max_tokens must be above the thinking budget of {budget} tokens for {self.id}.")
+        return thinking, None
+
 
 class AnthropicReader(Reader):
+    """Collects a reply, which is a list of blocks. A stream opens each block, and then sends its fields in pieces."""
+
     parse = staticmethod(exact.loads)
 
     def __init__(self, protocol: Speaker, request: Request) -> None:
         super().__init__(protocol, request)
         self._blocks: dict[int, Json] = {}
-        self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._counts: Json = {}
-        self._reason: Any = None
+        self._pieces: dict[tuple[int, str], list[str]] = {}  # By the block's index and the field's name.
+        self._counts: Json = {}  # The provider's usage so far.
+        self._stop_reason: object = None
 
     def whole(self, data: Json) -> None:
         if data.get("error"):
             raise self._failure(data)
-        self._named(data.get("id"), data.get("model"))
+        self._note_names(data.get("id"), data.get("model"))
         self._count(data.get("usage"))
         self._blocks = dict(enumerate(data["content"]))
-        self._reason = data.get("stop_reason")
+        for block in self._blocks.values():
+            self._add_reasoning(block.get("thinking"))
+        self._stop_reason = data.get("stop_reason")
         self._end()
-
-    def _end(self) -> None:
-        self.ended = True
-        if self._reason:
-            self._stopped(self._reason, _ENDINGS)
 
     def event(self, data: Json) -> str | None:
         kind = data.get("type")
         if kind == "content_block_delta":
-            delta = data["delta"]
-            field = _DELTAS.get(delta["type"], "partial_json")
-            piece = text_of(delta.get(field))
-            if piece:
-                self._pieces.setdefault((data["index"], field), []).append(piece)
-                self.progressed = True
-            return piece if field == "text" else None
+            return self._delta(data["index"], data["delta"])
         if kind == "content_block_start":
             self.progressed = True
-            block = self._blocks[data["index"]] = data["content_block"]
+            block = data["content_block"]
+            self._blocks[data["index"]] = block
+            self._add_reasoning(block.get("thinking"))
             return text_of(block.get("text"))
         if kind == "message_start":
-            self._named(data["message"].get("id"), data["message"].get("model"))
-            self._counts = dict(data["message"].get("usage") or {})
+            message = data["message"]
+            self._note_names(message.get("id"), message.get("model"))
+            self._counts = dict(message.get("usage") or {})
         elif kind == "message_delta":
-            self._reason = data["delta"].get("stop_reason") or self._reason
+            self._stop_reason = data["delta"].get("stop_reason") or self._stop_reason
             self._count(data.get("usage"))
         elif kind == "message_stop":
             self._end()
@@ -197,21 +244,48 @@ class AnthropicReader(Reader):
             raise self._failure(data)
         return None
 
+    def _delta(self, index: int, delta: Json) -> str | None:
+        field = _DELTA_FIELDS.get(delta["type"], "partial_json")
+        piece = text_of(delta.get(field))
+        if not piece:
+            return None
+        self._pieces.setdefault((index, field), []).append(piece)
+        self.progressed = True
+        if field == "text":
+            return piece
+        if field == "thinking":
+            self._add_reasoning(piece)
+        return None
+
+    def _end(self) -> None:
+        self.ended = True
+        if self._stop_reason:
+            self._note_stop(self._stop_reason, _ENDINGS)
+
     def _count(self, usage: Json | None) -> None:
-        if usage:
-            counts = self._counts = self._counts | given(usage)
-            read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
-            fresh = count(counts, "input_tokens")
-            self.usage = Usage(fresh + read + written, count(counts, "output_tokens"), read, written)
-            self.usage.reasoning_tokens = count(counts.get("output_tokens_details"), "thinking_tokens")
-            writes, region = counts.get("cache_creation"), counts.get("inference_geo") or "global"
-            self.usage.billing = Billing(
-                regional=region not in ("global", "not_available"),
-                long_cache_tokens=count(writes, "ephemeral_1h_input_tokens") if writes else None,
-            )
+        """Take in a usage object. In a stream, each count replaces the one before it."""
+        if not usage:
+            return
+        self._counts |= given(usage)
+        counts = self._counts
+        read = count(counts, "cache_read_input_tokens")
+        written = count(counts, "cache_creation_input_tokens")
+        writes_by_lifetime = counts.get("cache_creation")
+        billing = Billing(
+            regional=(counts.get("inference_geo") or "global") not in ("global", "not_available"),
+            long_cache_tokens=count(writes_by_lifetime, "ephemeral_1h_input_tokens") if writes_by_lifetime else None,
+        )
+        self.usage = Usage(
+            input_tokens=count(counts, "input_tokens") + read + written,
+            output_tokens=count(counts, "output_tokens"),
+            cached_tokens=read,
+            cache_write_tokens=written,
+            reasoning_tokens=count(counts.get("output_tokens_details"), "thinking_tokens"),
+            billing=billing,
+        )
 
     def _close(self) -> None:
-        if not self._reason:
+        if not self._stop_reason:
             raise broken(self.protocol.id, "it has no stop reason")
         # A model that chooses to say nothing still spends a token on ending its turn.
         if not self._blocks and self.finish == "stop" and not count(self._counts, "output_tokens"):
@@ -221,8 +295,8 @@ class AnthropicReader(Reader):
             block[field] = (block.get(field) or "") + "".join(pieces)
         for block in self._blocks.values():
             if block["type"] == "text":
-                self._text(block["text"])
+                self._add_text(block["text"])
             elif block["type"] == "tool_use":
-                self._call(block.get("id"), block.get("name"), block.get("partial_json") or block.get("input"))
+                self._add_call(block.get("id"), block.get("name"), block.get("partial_json") or block.get("input"))
             elif block["type"] == "redacted_thinking" or (block["type"] == "thinking" and block.get("signature")):
                 self._keep(block)

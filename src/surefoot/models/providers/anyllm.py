@@ -13,12 +13,11 @@ import orjson
 
 from surefoot.callbacks import resolved
 from surefoot.errors import ContextWindowExceededError, ProviderError, SurefootError, UsageError, missing_extra
-from surefoot.models.client import OnText
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken, failure, without_key
 from surefoot.models.providers.chat import Chat
 from surefoot.models.providers.reader import MALFORMED, Reader
-from surefoot.models.request import Request
+from surefoot.models.request import OnText, Request
 from surefoot.types import Json, ModelSettings, Reply
 
 _NEVER_RETRY = ("huggingface", "lmstudio", "mistral", "ollama")

@@ -4,7 +4,7 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surefoot.models.client import Backend, OnText
+from surefoot.models.client import Backend
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.providers.anthropic import Anthropic
 from surefoot.models.providers.chat import Chat
@@ -12,7 +12,7 @@ from surefoot.models.providers.gemini import Gemini
 from surefoot.models.providers.protocol import Protocol
 from surefoot.models.providers.remote import Remote, UnknownRemote
 from surefoot.models.providers.responses import Responses
-from surefoot.models.request import Messages, Request
+from surefoot.models.request import Messages, OnText, Request
 from surefoot.models.vendors import responses_url
 from surefoot.types import Json, ModelSettings, Reply
 

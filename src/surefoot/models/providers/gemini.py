@@ -1,9 +1,8 @@
-"""Google's Gemini API."""
+"""Google's Gemini API. It caches the start of a prompt by itself, and takes no breakpoints."""
 
 import base64
 import re
 from dataclasses import replace
-from typing import Any
 from urllib.parse import quote
 
 import orjson
@@ -14,27 +13,25 @@ from surefoot.models.failures import broken
 from surefoot.models.families import EFFORTS
 from surefoot.models.media import media_of
 from surefoot.models.providers import exact
-from surefoot.models.providers.protocol import (
+from surefoot.models.providers.content import (
     CONTINUE,
-    EMPTY,
-    Protocol,
-    Wire,
+    AnyMessage,
     arguments_json,
-    array,
     files_of,
     given,
-    parts_of,
     result_text,
-    stops,
-    turns,
+    spoken_parts,
+    text_of,
 )
-from surefoot.models.providers.reader import Endings, Reader, count, text_of, tier_of
+from surefoot.models.providers.protocol import Protocol, stop_sequences, tool_choice
+from surefoot.models.providers.reader import Endings, Reader, count, tier_of
+from surefoot.models.providers.wire import Prompt, array, system_and_turns
 from surefoot.models.request import Messages, Request
 from surefoot.types import Billing, Json, Usage
 
-_UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()  # For calls that others made.
+_UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()  # For calls that another model made.
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096, "high": 12_288}
+_THINKING_BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096, "high": 12_288}
 _ENDINGS: Endings = {
     "stop": "stop",
     "max_tokens": "length",
@@ -43,10 +40,15 @@ _ENDINGS: Endings = {
     **dict.fromkeys(("other", "malformed_response", "missing_thought_signature"), "again"),
 }
 _BAD_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
+_USER_OPENING = b'{"role":"user","parts":['
+_MODEL_OPENING = b'{"role":"model","parts":['
 
 
 class Gemini(Protocol):
-    kind = dialect = "gemini"
+    """Builds requests for `generateContent`."""
+
+    kind = "gemini"
+    dialect = "gemini"
     tool_name = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
 
     def __init__(self, at: Endpoint) -> None:
@@ -64,30 +66,40 @@ class Gemini(Protocol):
     def reader(self, request: Request) -> "GeminiReader":
         return GeminiReader(self, request)
 
-    def _without_cap(self, fields: Json) -> bytes:
-        config = orjson.dumps(fields.pop("generationConfig"))[1:]
-        return b"{%b%b,%b" % (b"" if config == b"}" else b",", config, orjson.dumps(fields)[1:])
-
     def _head(self, cap: int) -> bytes:
         return b'{"generationConfig":{"maxOutputTokens":%d' % cap
+
+    def _without_cap(self, fields: Json) -> bytes:
+        """The cap belongs inside `generationConfig`, which `_head` leaves open. So the rest of that comes first."""
+        config = fields.pop("generationConfig")
+        rest_of_config = b"," + orjson.dumps(config)[1:] if config else b"}"
+        return b"{%b,%b" % (rest_of_config, orjson.dumps(fields)[1:])
 
     def _tool(self, spec: Json) -> Json:
         return {"name": spec["name"], "description": spec["description"], "parametersJsonSchema": spec["parameters"]}
 
     def _items(self, messages: Messages, index: int) -> list[Json]:
         message = messages[index]
-        role, content = message["role"], message.get("content")
-        if role == "tool":
-            id = message["tool_call_id"]
-            response = {"error" if message.get("is_error") else "output": result_text(content)}
-            named = {"id": self.call_id(id), "name": _called(messages, index, id)}
-            files = [self._part(part) for part in files_of(content)]
-            return [{"functionResponse": given({**named, "response": response, "parts": files or None})}]
-        if role != "assistant":
-            return [self._part(part) for part in parts_of(content) or parts_of(EMPTY if role == "user" else "")]
+        if message["role"] == "tool":
+            return [self._result(message, _name_of_call(messages, index))]
+        if message["role"] == "assistant":
+            return self._model_parts(message)
+        return [self._part(part) for part in spoken_parts(message)]
+
+    def _result(self, message: AnyMessage, tool_name: str) -> Json:
+        content = message.get("content")
+        result = {
+            "id": self.call_id(message["tool_call_id"]),
+            "name": tool_name,
+            "response": {"error" if message.get("is_error") else "output": result_text(content)},
+            "parts": [self._part(part) for part in files_of(content)] or None,
+        }
+        return {"functionResponse": given(result)}
+
+    def _model_parts(self, message: AnyMessage) -> list[Json]:
         parts: list[Json] = []
         signature = {"thoughtSignature": _UNSIGNED}  # Only the first call of a message needs one.
-        for kind, value, native in self._parts(message):
+        for kind, value, native in self._assistant_parts(message):
             if kind == "keep":
                 parts.append(native)
             elif kind == "call":
@@ -99,7 +111,7 @@ class Gemini(Protocol):
                 parts.append({"text": value, **native})
         return parts
 
-    def _moves(self, part: Json) -> bool:
+    def _must_follow_results(self, part: Json) -> bool:
         media = media_of(part)
         return self.traits.tool_files == "after" or not media.data or media.mime == "image/gif"
 
@@ -111,29 +123,28 @@ class Gemini(Protocol):
             return {"inlineData": {"mimeType": media.mime, "data": media.data}}
         return {"fileData": {"mimeType": media.mime, "fileUri": media.url}}
 
-    def _fields(self, request: Request, wires: list[Wire], tools: list[Wire], schema: Json | None) -> Json:
+    def _fields(self, request: Request, prompt: Prompt) -> Json:
         settings = request.settings
-        system, contents = turns(wires, b'{"role":"user","parts":[', b'{"role":"model","parts":[', {"text": CONTINUE})
+        system, turns = system_and_turns(prompt.messages, _USER_OPENING, _MODEL_OPENING, {"text": CONTINUE})
         config = {
             "temperature": settings.temperature,
             "topP": settings.top_p,
             "seed": settings.seed,
-            "stopSequences": stops(settings),
+            "stopSequences": stop_sequences(settings),
             "thinkingConfig": self._thinking(request.effort),
-            "responseMimeType": "application/json" if schema else None,
-            "responseJsonSchema": schema,
+            "responseMimeType": "application/json" if prompt.schema else None,
+            "responseJsonSchema": prompt.schema,
         }
         fields: Json = {
             "generationConfig": given(config),
-            "systemInstruction": system and {"parts": system},
-            "contents": contents,
+            "systemInstruction": {"parts": system} if system else None,
+            "contents": turns,
         }
-        if tools:
-            fields["tools"] = [{"functionDeclarations": array(tools)}]
-            if choice := "auto" if request.must_call else settings.tool_choice:
-                mode = (
-                    {"mode": _MODES[choice]} if choice in _MODES else {"mode": "ANY", "allowedFunctionNames": [choice]}
-                )
+        if prompt.tools:
+            fields["tools"] = [{"functionDeclarations": array(prompt.tools)}]
+            if choice := tool_choice(request):
+                named_choice = {"mode": "ANY", "allowedFunctionNames": [choice]}
+                mode = {"mode": _MODES[choice]} if choice in _MODES else named_choice
                 fields["toolConfig"] = {"functionCallingConfig": mode}
         return fields
 
@@ -143,22 +154,26 @@ class Gemini(Protocol):
         if effort not in EFFORTS:
             raise UsageError(f"reasoning_effort for {self.id} must be one of: {', '.join(EFFORTS)}.")
         if self.traits.thinking_budget or effort == "none":
-            return {"thinkingBudget": _BUDGETS.get(effort, _BUDGETS["high"])}
+            return {"thinkingBudget": _THINKING_BUDGETS.get(effort, _THINKING_BUDGETS["high"])}
         return {"thinkingLevel": effort.upper()}
 
 
-def _called(messages: Messages, index: int, id: str) -> Any:
+def _name_of_call(messages: Messages, index: int) -> str:
+    """The name of the tool whose result is `messages[index]`."""
+    id = messages[index]["tool_call_id"]
     for earlier in range(index - 1, -1, -1):
         for call in messages[earlier].get("tool_calls") or ():
             if call["id"] == id:
-                return call["function"]["name"]
+                return str(call["function"]["name"])
     raise UsageError(f"no call with the id {id!r} comes before this result")
 
 
 class GeminiReader(Reader):
+    """Collects a reply. Each event of a stream has the shape of a whole reply, with the next few parts."""
+
     parse = staticmethod(exact.loads)
     reads_to_end = True  # There is no end marker, and usage may follow the finish reason.
-    _drew = False
+    _has_drawn = False
 
     def whole(self, data: Json) -> None:
         self.event(data)
@@ -168,17 +183,17 @@ class GeminiReader(Reader):
     def event(self, data: Json) -> str | None:
         if data.get("error"):
             raise self._failure(data)
-        self._named(data.get("responseId") or self.response_id, data.get("modelVersion") or self.response_model)
+        self._note_names(data.get("responseId") or self.response_id, data.get("modelVersion") or self.response_model)
         candidate = (data.get("candidates") or [{}])[0]
-        text = ""
-        for part in (candidate.get("content") or {}).get("parts") or ():
-            text += self._part(part)
+        parts = (candidate.get("content") or {}).get("parts") or ()
+        text = "".join([self._read_part(part) for part in parts])
         reason = candidate.get("finishReason")
         if reason:
             self.ended = True
-            self._stopped(reason, _ENDINGS)
+            self._note_stop(reason, _ENDINGS)
         elif (data.get("promptFeedback") or {}).get("blockReason"):
-            self.ended, self.finish = True, "refusal"
+            self.ended = True
+            self.finish = "refusal"
         if self.ended and (usage := data.get("usageMetadata")):
             self.usage = self._usage(usage)
         if reason in _BAD_CALLS:
@@ -186,35 +201,47 @@ class GeminiReader(Reader):
         return text
 
     def _usage(self, usage: Json) -> Usage:
-        written, thought = count(usage, "candidatesTokenCount"), count(usage, "thoughtsTokenCount")
-        drawn = written if self._drew else 0
+        written = count(usage, "candidatesTokenCount")
+        thought = count(usage, "thoughtsTokenCount")
+        drawn = written if self._has_drawn else 0
         if kinds := usage.get("candidatesTokensDetails"):
             drawn = sum(count(kind, "tokenCount") for kind in kinds if kind.get("modality") == "IMAGE")
-        tokens = count(usage, "promptTokenCount"), written + thought, count(usage, "cachedContentTokenCount")
-        billing = Billing(tier_of(usage, "serviceTier"), image_tokens=drawn)
-        return Usage(*tokens, reasoning_tokens=thought, billing=billing)
+        return Usage(
+            input_tokens=count(usage, "promptTokenCount"),
+            output_tokens=written + thought,
+            cached_tokens=count(usage, "cachedContentTokenCount"),
+            reasoning_tokens=thought,
+            billing=Billing(tier_of(usage, "serviceTier"), image_tokens=drawn),
+        )
 
-    def _part(self, part: Json) -> str:
-        self._drew |= "inlineData" in part
+    def _read_part(self, part: Json) -> str:
+        """Take in one part, and return its visible text."""
+        self._has_drawn |= "inlineData" in part
         self.progressed |= any(map(part.get, ("text", "functionCall", "inlineData")))
         native = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else {}
         if call := part.get("functionCall"):
-            self._call(call.get("id"), call.get("name"), call.get("args"), native)
-        elif part.get("thought") or "text" not in part:
-            if native and not part.keys() - {"text", "thought", "thoughtSignature"}:
+            self._add_call(call.get("id"), call.get("name"), call.get("args"), native)
+            return ""
+        if part.get("thought") or "text" not in part:
+            self._add_reasoning(part.get("text"))
+            if native and part.keys() <= {"text", "thought", "thoughtSignature"}:
                 self._keep(part)
-        else:
-            text = text_of(part["text"])
-            if not native and self.layout and self.layout[-1][::2] == ["text", {}]:
-                self.texts.append(text)
-                self.layout[-1][1] += len(text)
-            else:
-                self._text(text, native)
-            return text
-        return ""
+            return ""
 
-    def _bad_call(self, reason: str, message: Any) -> ProviderError:
+        text = text_of(part["text"])
+        last_kind, _, last_native = self.layout[-1] if self.layout else (None, 0, None)
+        if last_kind == "text" and not last_native and not native:  # The pieces of a stream make one part.
+            self.texts.append(text)
+            self.layout[-1][1] += len(text)
+        else:
+            self._add_text(text, native)
+        return text
+
+    def _bad_call(self, reason: str, message: object) -> ProviderError:
+        """The model's own mistake, which it is asked at once to correct."""
         error = self._failure({"error": {"message": f"{reason} {message or ''}"}})
-        error.retryable, error.retry_after, error.outage = True, 0, False
+        error.retryable = True
+        error.retry_after = 0
+        error.outage = False
         error.feedback = f"Your tool call was rejected ({reason}). Call only offered tools, with valid arguments."
         return error

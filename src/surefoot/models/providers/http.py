@@ -130,7 +130,7 @@ class Post:
         self._pool = pool = _pools.get(self._loop) or await _new_pool(self._loop)
         await pool.slots.acquire()
         try:
-            self.progressed()
+            self.restart_timeout()
             async with asyncio.timeout_at(self._deadline):
                 self.response = await pool.session.post(
                     self._url,
@@ -151,8 +151,7 @@ class Post:
         self.response.release()  # This closes a connection that was not read to its end.
         self._pool.slots.release()
 
-    def progressed(self) -> None:
-        """Start the time-out again."""
+    def restart_timeout(self) -> None:
         self._deadline = self._loop.time() + self._timeout
 
     async def read(self) -> str:

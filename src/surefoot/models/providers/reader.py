@@ -15,11 +15,11 @@ from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
 from surefoot.types import Finish, Json, Reply, ToolCall, Usage
 
-MAX_DEPTH = 64
-MALFORMED = (LookupError, TypeError, AttributeError, ValueError)  # What a reply of the wrong shape raises.
+MAX_DEPTH = 64  # Of tool arguments and of reasoning that is kept.
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError)  # What reading a reply of the wrong shape raises.
+_LONGEST_NAME = 200
 
-
-# The reasons for stopping that a protocol knows. "again" is a failure that another attempt may not meet.
+# A protocol's reasons for stopping, and what each means. "again" is a failure that another attempt may not meet.
 Endings = Mapping[str, Finish | Literal["again"]]
 
 
@@ -34,24 +34,28 @@ class Speaker(Protocol):
 
 
 class Reader(ABC):
-    """Collects one reply: call `whole` once or `event` for each event, and then `reply`."""
+    """Collects one reply. Call `whole` once, or `event` for each event of a stream, and then `reply`."""
 
     reads_to_end = False  # Whether events may follow the ending.
-    parse: Callable[[bytes], Any] = staticmethod(orjson.loads)  # Exact where a reply holds arguments as objects.
+    # A protocol that sends tool arguments as objects, and not as text, needs a parser that keeps long integers exact.
+    parse: Callable[[bytes], Any] = staticmethod(orjson.loads)
 
     def __init__(self, protocol: Speaker, request: Request) -> None:
         self.protocol = protocol
         self.request = request
-        self.ended = False  # The reply's ending was seen.
-        self.usage: Usage | None = None  # Set only once it is final.
-        self.finish: Finish = "stop"
-        self.texts: list[str] = []
-        self.calls: list[tuple[Any, Any, Any]] = []  # Id, name and arguments, as they came.
-        self.layout: list[list[Any]] = []  # [kind, length, native fields] of each part: see Protocol._parts.
-        self.kept: Json = {}
         self.begun = False  # An event has been read.
-        self.progressed = False  # The model has written something. Whoever watches the time resets it.
-        self.response_id = self.response_model = ""
+        self.progressed = False  # The model has written something. Whoever watches the time resets this.
+        self.ended = False  # The reply's ending was seen.
+        self.finish: Finish = "stop"
+        self.usage: Usage | None = None  # Set only once it is final.
+        self.response_id = ""
+        self.response_model = ""
+        self.texts: list[str] = []
+        self.reasoning: list[str] = []  # The readable part of it, piece by piece.
+        self.calls: list[tuple[object, object, object]] = []  # Id, name and arguments, as they came.
+        # What has to go back to the provider unchanged. It becomes the message's `provider_data`.
+        self.kept: Json = {}
+        self.layout: list[list[Any]] = []  # [kind, length, native fields] of each part, for `_assistant_parts`.
         self._no_answer: ProviderError | None = None
 
     @abstractmethod
@@ -63,31 +67,37 @@ class Reader(ABC):
         """Read one event, and return the visible text that it adds."""
 
     def done(self) -> None:  # noqa: B027
-        """The stream said [DONE]."""
+        """Note that the stream said [DONE]."""
 
     def _close(self) -> None:  # noqa: B027
         """Turn what the stream left into texts and calls."""
 
-    def _text(self, text: str, native: Json | None = None) -> None:
+    def _add_text(self, text: str, native: Json | None = None) -> None:
         self.texts.append(text)
         self.layout.append(["text", len(text), native or {}])
 
-    def _call(self, id: Any, name: Any, arguments: Any, native: Json | None = None) -> None:
+    def _add_call(self, id: object, name: object, arguments: object, native: Json | None = None) -> None:
         self.calls.append((id, name, arguments))
         self.layout.append(["call", 0, native or {}])
 
+    def _add_reasoning(self, piece: object) -> None:
+        if piece and isinstance(piece, str):
+            self.reasoning.append(piece)
+
     def _keep(self, native: Json) -> None:
+        """Keep a part that only the provider can read, such as signed reasoning."""
         self.layout.append(["keep", 0, native])
 
     def _failure(self, data: Json) -> ProviderError:
+        """The error for an error object that came under status 200."""
         return failure(self.protocol.id, 200, data, begun=self.begun or not self.request.stream)
 
-    def _named(self, id: object, model: object) -> None:
-        self.response_id = id[:200] if isinstance(id, str) else ""
-        self.response_model = model[:200] if isinstance(model, str) else ""
+    def _note_names(self, id: object, model: object) -> None:
+        self.response_id = id[:_LONGEST_NAME] if isinstance(id, str) else ""
+        self.response_model = model[:_LONGEST_NAME] if isinstance(model, str) else ""
 
-    def _stopped(self, reason: object, endings: Endings) -> None:
-        """Note why the model stopped. A reason that is not listed gives no answer, once its usage has been read."""
+    def _note_stop(self, reason: object, endings: Endings) -> None:
+        """Note why the model stopped. An unlisted reason is an error, which waits until the usage has been read."""
         finish = endings.get(reason.lower()) if isinstance(reason, str) else None
         if finish is None or finish == "again":
             why = f"it stopped with the reason {ascii(reason)[:80]}, which does not mean that it is finished"
@@ -96,90 +106,115 @@ class Reader(ABC):
             self.finish = finish
 
     def reply(self) -> Reply:
+        """The finished reply. Raises ProviderError if what was read is no whole answer."""
         if not self.ended:
             raise broken(self.protocol.id, "the stream stopped before its ending")
         if self._no_answer:
             raise self._no_answer
         self._close()
-        text, calls = "".join(self.texts), self._tool_calls()
+        text = "".join(self.texts)
+        calls = self._tool_calls()
         if self.request.must_call and self.finish == "stop":
-            self._check_forced(calls)
-        if any(map(itemgetter(2), self.layout)):
-            self.kept["parts"] = self.layout
-        if self.kept and _too_deep(self.kept):
-            raise broken(self.protocol.id, f"it is nested more than {MAX_DEPTH} levels deep", retryable=False)
+            self._check_forced_call(calls)
+        return Reply(
+            text,
+            calls,
+            finish="tool_calls" if calls and self.finish == "stop" else self.finish,
+            usage=self._final_usage(text, calls),
+            provider_data=self._provider_data(),
+            response_id=self.response_id,
+            response_model=self.response_model,
+            reasoning="".join(self.reasoning),
+        )
+
+    def _final_usage(self, text: str, calls: list[ToolCall]) -> Usage:
+        """The provider's counts, or else an estimate of four bytes a token."""
         usage = self.usage
         if usage is None:
-            written = len(text) + sum(len(exact.dumps(call.arguments)) + len(call.name) for call in calls)
             sent = min(self.request.input_bound, len(self.request.body))
-            usage = Usage(sent // 4 + 1, written // 4 + 1, estimated=True)
-        elif not usage.input_tokens or (not usage.output_tokens and (text or calls)):
+            written = len(text) + sum(len(exact.dumps(call.arguments)) + len(call.name) for call in calls)
+            return Usage(sent // 4 + 1, written // 4 + 1, estimated=True)
+        if not usage.input_tokens or (not usage.output_tokens and (text or calls)):
             usage.estimated = True  # Some servers fill in zeros.
-        finish = "tool_calls" if calls and self.finish == "stop" else self.finish
-        kept = {"by": self.protocol.mark, **self.kept} if self.kept else None
-        return Reply(text, calls, finish, usage, kept, None, self.response_id, self.response_model)
+        return usage
 
-    def _check_forced(self, calls: list[ToolCall]) -> None:
+    def _provider_data(self) -> Json | None:
+        has_native_fields = any(map(itemgetter(2), self.layout))
+        if has_native_fields:
+            self.kept["parts"] = self.layout
+        if not self.kept:
+            return None
+        if _is_too_deep(self.kept):
+            raise broken(self.protocol.id, f"it is nested more than {MAX_DEPTH} levels deep", retryable=False)
+        return {"by": self.protocol.mark, **self.kept}
+
+    def _check_forced_call(self, calls: list[ToolCall]) -> None:
         choice = self.request.settings.tool_choice
-        if not calls or (choice != "required" and any(call.name != choice for call in calls)):
-            error = broken(
-                self.protocol.id, f"it does not obey tool_choice={choice!r}, which this model cannot be held to"
-            )
-            error.retry_after, error.feedback = 0, f"Your last reply was discarded. {call_wanted(self.request)}"
-            raise error
+        if calls and (choice == "required" or all(call.name == choice for call in calls)):
+            return
+        error = broken(self.protocol.id, f"it does not obey tool_choice={choice!r}, which this model cannot be held to")
+        error.retry_after = 0
+        error.feedback = f"Your last reply was discarded. {call_wanted(self.request)}"
+        raise error
 
     def _tool_calls(self) -> list[ToolCall]:
         calls: list[ToolCall] = []
-        seen = set()
-        for id, name, raw in self.calls:
-            # Some servers count from zero in every reply, so an id must be new to the whole conversation.
-            if not id or not isinstance(id, str) or id in seen or self._in_history(id):
-                id = os.urandom(5).hex()[:9]
+        seen: set[str] = set()
+        for id, name, raw_arguments in self.calls:
+            # Some servers count from zero in every reply, and an id must be new to the whole conversation.
+            if not id or not isinstance(id, str) or id in seen or self._is_in_history(id):
+                id = new_call_id()
             seen.add(id)
             if not name or not isinstance(name, str):
                 raise broken(self.protocol.id, "a tool call has no name")
-            calls.append(ToolCall(id, name, *_arguments(raw)))
+            calls.append(ToolCall(id, name, *_read_arguments(raw_arguments)))
         if calls and self.finish == "length":
-            calls[-1].arguments, calls[-1].error = {}, "The call was cut off by the output limit. Make it shorter."
+            calls[-1].arguments = {}
+            calls[-1].error = "The call was cut off by the output limit. Make it shorter."
         return calls
 
-    def _in_history(self, id: str) -> bool:
+    def _is_in_history(self, id: str) -> bool:
         return b'"%b"' % self.protocol.call_id(id).encode() in self.request.body
 
 
+def new_call_id() -> str:
+    """Nine letters and digits, which every provider takes."""
+    return os.urandom(5).hex()[:9]
+
+
 def call_wanted(request: Request) -> str:
+    """The request's `tool_choice` in words."""
     choice = request.settings.tool_choice
-    return f"Reply with a call to {'one of the tools' if choice == 'required' else f'the tool {choice}'}."
+    wanted = "one of the tools" if choice == "required" else f"the tool {choice}"
+    return f"Reply with a call to {wanted}."
 
 
-def text_of(content: Any) -> str:
-    if not content or isinstance(content, str):
-        return content or ""
-    return "".join(part["text"] for part in content if part["type"] == "text")
-
-
-def _arguments(raw: Any) -> tuple[Json, str | None]:
-    shallow = isinstance(raw, str) and len(raw) < 2 * MAX_DEPTH
+def _read_arguments(raw: object) -> tuple[Json, str | None]:
+    """A call's arguments, or else none and what to tell the model."""
+    may_be_deep = True
     if isinstance(raw, str):
+        may_be_deep = len(raw) >= 2 * MAX_DEPTH
         try:
             raw = exact.loads(raw.encode()) if raw.strip() else None
         except ValueError as error:
             return {}, f"The arguments were not valid JSON ({error}). Call again with a JSON object."
-    if not isinstance(raw, dict | None):
+    if raw is None:
+        return {}, None
+    if not isinstance(raw, dict):
         return {}, "The arguments were not a JSON object. Call again with one."
-    if not shallow and _too_deep(raw):
+    if may_be_deep and _is_too_deep(raw):
         return {}, f"The arguments were nested more than {MAX_DEPTH} levels deep."
-    return raw or {}, None
+    return raw, None
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value] if value else []
+def _is_too_deep(value: Json) -> bool:
+    level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
-        if not level:
-            return False
         children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
         level = [child for child in children if isinstance(child, dict | list)]
-    return bool(level)
+        if not level:
+            return False
+    return True
 
 
 def count(usage: Json | None, name: str) -> int:
@@ -189,6 +224,7 @@ def count(usage: Json | None, name: str) -> int:
 
 
 def tier_of(holder: Json, name: str = "service_tier") -> str:
+    """The service tier that a reply names, or an empty string."""
     tier = holder.get(name)
     return tier.lower() if isinstance(tier, str) else ""
 
@@ -200,5 +236,5 @@ def stated_cost(usage: Json, vendor: Vendor) -> float | None:
     amounts = [usage["cost"]]
     if usage.get("is_byok"):  # With the user's own key, the host bills its part by itself.
         amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-    valid = all(type(amount) in (int, float) and 0 <= amount < 10**6 for amount in amounts)
-    return float(sum(amounts)) if valid else None
+    are_valid = all(type(amount) in (int, float) and 0 <= amount < 10**6 for amount in amounts)
+    return float(sum(amounts)) if are_valid else None

@@ -8,17 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.errors import UsageError
-from surefoot.models.client import OnText
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken
 from surefoot.models.providers import exact
 from surefoot.models.providers.chat import Chat
+from surefoot.models.providers.content import arguments_of, text_of
 from surefoot.models.providers.local import labels, prompts
 from surefoot.models.providers.local.server import TIMEOUT, Server, load, loaded, one_line_grammar
-from surefoot.models.providers.protocol import arguments_of
-from surefoot.models.providers.reader import text_of
 from surefoot.models.providers.remote import Remote
-from surefoot.models.request import Messages, Request
+from surefoot.models.request import Messages, OnText, Request
 from surefoot.models.vendors import VENDORS
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall
 

@@ -7,8 +7,7 @@ from typing import Any
 import orjson
 
 from surefoot.models.providers import exact
-from surefoot.models.providers.protocol import CONTINUE, arguments_of
-from surefoot.models.providers.reader import text_of
+from surefoot.models.providers.content import CONTINUE, arguments_of, text_of
 from surefoot.models.request import Messages
 from surefoot.types import PLANNING_TOOLS, Json
 

@@ -1,0 +1,79 @@
+"""Reading the text, files and tool calls of an OpenAI-shaped message. Every protocol starts from that shape."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from surefoot.models.providers import exact
+from surefoot.types import Json
+
+AnyMessage = Mapping[str, Any]
+Content = str | Sequence[Json] | None  # A message's text, or its parts.
+
+CONTINUE = "Continue."  # Said for the user, where a provider wants the user to speak first and last.
+EMPTY = "(empty)"  # Stands for blank content, which providers refuse.
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def text_of(content: Content) -> str:
+    """All the text in a message's content."""
+    if not content:
+        return ""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def result_text(content: Content) -> str:
+    """The text of a tool's result. Its parts are separate texts, so each gets a line of its own."""
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if part["type"] == "text")
+    return text_of(content)
+
+
+def files_of(content: Content) -> list[Json]:
+    """The image and file parts of a message's content."""
+    if not isinstance(content, list):
+        return []
+    return [part for part in content if part["type"] != "text"]
+
+
+def parts_of(content: Content) -> list[Json]:
+    """Content as a list of parts, without the blank ones that providers refuse."""
+    parts = [text_part(content)] if isinstance(content, str) else content or ()
+    return [part for part in parts if part["type"] != "text" or part["text"].strip()]
+
+
+def spoken_parts(message: AnyMessage) -> list[Json]:
+    """The parts of a user's or a system message. A user's turn may not be left out, so it is never empty."""
+    parts = parts_of(message.get("content"))
+    if not parts and message["role"] == "user":
+        return [text_part(EMPTY)]
+    return parts
+
+
+def arguments_of(call: Json) -> Json:
+    """A past call's arguments. Unreadable ones become an empty object, since providers refuse them."""
+    arguments = call["function"].get("arguments")
+    if isinstance(arguments, str):
+        try:
+            arguments = exact.loads(arguments.encode())
+        except ValueError:
+            return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def arguments_json(call: Json) -> bytes:
+    return exact.dumps(arguments_of(call))
+
+
+def thought_hash(block: Json) -> int:
+    """Identifies a block of signed reasoning, in any protocol."""
+    return hash(str(block.get("signature") or block.get("data") or block.get("encrypted_content")))
+
+
+def given(fields: Json) -> Json:
+    """The fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
