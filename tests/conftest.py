@@ -49,4 +49,4 @@ def either(request, db, monkeypatch):
         return
     monkeypatch.setenv("SUREFOOT_DB", url := request.getfixturevalue("postgres").schema())
     yield url
-    query(url, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'surefoot'")
+    query(url, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'surefoot%'")

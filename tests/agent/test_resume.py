@@ -314,4 +314,7 @@ async def test_a_new_journal_for_each_test_does_not_use_up_file_handles(tmp_path
     for n in range(20):
         configure(db=tmp_path / f"{n}.db")
         await runs.list()
-    assert {Path(file.path).stem for file in psutil.Process().open_files() if str(tmp_path) in file.path} == {"19"}
+    assert {Path(file.path).stem for file in psutil.Process().open_files() if str(tmp_path) in file.path} == {
+        "19",
+        ".19.db",
+    }

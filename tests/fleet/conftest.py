@@ -17,7 +17,7 @@ def url(postgres, db, monkeypatch):
     """Make a new PostgreSQL schema the journal, for child processes too."""
     monkeypatch.setenv("SUREFOOT_DB", made := postgres.schema())
     yield made
-    query(made, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'surefoot'")
+    query(made, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'surefoot%'")
 
 
 @pytest.fixture(scope="package")

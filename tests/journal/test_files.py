@@ -16,12 +16,12 @@ from surefoot import runs
 from surefoot.errors import JournalError
 from tests.journal.helpers import Child, eventually, posix, sql, status_elsewhere
 from tests.journal.shop import clerk, payments
-from tests.support.scripts import stored_bytes
+from tests.support.scripts import script, stored_bytes
 
 pytestmark = posix
 
 
-def pay_with_the_default_journal(home, largest_file=None):
+def pay_with_the_default_journal(home, largest_file=None, agent=None):
     """In a child process. Returns the warnings."""
     import resource
 
@@ -35,7 +35,7 @@ def pay_with_the_default_journal(home, largest_file=None):
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        clerk().run_sync("Pay.", run_id="r")
+        (agent or clerk()).run_sync("Pay.", run_id="r")
     return [str(warning.message) for warning in caught if warning.category is UserWarning]
 
 
@@ -55,10 +55,18 @@ def test_memory_never_stands_in_for_a_default_journal_that_exists(tmp_path, trou
     assert payments() == ["r"]
 
 
-def test_memory_stands_in_where_there_can_be_no_default_journal(tmp_path):
+def test_memory_stands_in_where_there_can_be_no_default_journal_but_no_side_effect_starts(tmp_path):
     (home := tmp_path / "a-file").touch()
-    (warning,) = Child(pay_with_the_default_journal, home).result()
-    assert "kept in memory" in warning and payments() == ["r"]
+    (warning,) = Child(pay_with_the_default_journal, home, None, clerk(llm=script("Hello."))).result()
+    assert "kept in memory" in warning
+    with pytest.raises(JournalError, match=r"Not a directory.*SUREFOOT_DB=:memory:"):
+        Child(pay_with_the_default_journal, home).result()
+    assert payments() == []
+
+
+def test_side_effects_start_in_a_memory_journal_that_was_chosen(monkeypatch):
+    monkeypatch.setenv("SUREFOOT_DB", ":memory:")
+    assert Child(lambda: clerk().run_sync("Pay.", run_id="r").content).result() == "paid" and payments() == ["r"]
 
 
 def remove(*ends):

@@ -1,119 +1,121 @@
 """Finding and opening the journal that the settings name."""
 
+import logging
 import os
+import time
 import warnings
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 
 from surefoot.config import setting
 from surefoot.errors import JournalError, UsageError
+from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.db.database import Database
-from surefoot.journal.db.jobs import Job
+from surefoot.journal.db.jobs import Job, TryAgain
 from surefoot.journal.db.sqlite import SQLite
 from surefoot.journal.db.sqlite_file import MEMORY, connections
-from surefoot.journal.migrations import preview
-from surefoot.journal.migrations.schema import migrate
-from surefoot.journal.privacy.encryption import Cipher, unlock
+from surefoot.journal.migrations.preview import Excerpt
+from surefoot.journal.migrations.schema import VERSION, migrate, stored_version
+from surefoot.journal.privacy import encryption
 from surefoot.journal.privacy.values import Values
 from surefoot.journal.store import Journal
+from surefoot.journal.upkeep.restoring import note_restore
 from surefoot.journal.writing.commits import release_stranded
 
-_Secrets = tuple[bytes, Cipher | None]
+Keys = tuple[str, ...]  # The encryption keys that this process was given.
+# How long the others that have an older journal open get to leave. They may only be opening it too.
+_OTHERS_GRACE = 2.0
 
 # Both by process id and target, so that a forked child starts afresh.
 _databases: dict[tuple[int, str], Database] = {}
 _journals: dict[tuple[int, str], Journal] = {}
-# By database and encryption keys. The runs that start at the same moment share one.
-_opening: dict[tuple[Database, tuple[str, ...]], Job[_Secrets]] = {}
-_copy: ContextVar[Journal | None] = ContextVar("surefoot_journal_copy", default=None)
+_openings: dict[tuple[Database, Keys], Job[Journal]] = {}  # The runs that start at the same moment share one.
+_looked_at: ContextVar[Journal | None] = ContextVar("surefoot_journal_looked_at", default=None)
 
 
 async def open_journal() -> Journal:
-    """The journal that the settings name. It is the same object for as long as it is the same journal."""
-    if copy := _copy.get():
-        return copy
+    """The journal that the settings name. It is the same object for as long as it is the same journal.
+
+    One that does not exist is created, and an older one is upgraded if no other process has it open. Raises
+    `JournalError` if it cannot be used.
+    """
+    if looked_at := _looked_at.get():
+        return looked_at
     release_stranded()
     chosen = setting("db")
-    place = (os.getpid(), chosen or _default_path())
-    known = _journals.get(place)
-    keys: tuple[str, ...] = setting("encryption_key", ())
-    if known and known.db.is_open() and _keys_of(known) == keys:
+    target = chosen or _default_path()
+    keys: Keys = setting("encryption_key", ())
+    known = _journals.get((os.getpid(), target))
+    if known and known.db.is_open() and known.values.keys == keys:
         return known
-    is_optional = not chosen and not known and not _holds_anything(place[1])
+    if known and known.why_in_memory:
+        return known
+    memory_may_stand_in = not chosen and not known and not _holds_anything(target)
     try:
-        return await _open(place, place[1], keys)
+        journal = await open_at(target, keys)
     except JournalError as error:
-        if not is_optional or error.__cause__ is None:  # One that is locked can be written.
+        if not memory_may_stand_in or error.__cause__ is None:  # With no cause it was only locked, and so exists.
             raise
-        if place not in _journals:
-            warnings.warn(f"{error} Until then runs are kept in memory, and will not survive a crash.", stacklevel=2)
-    return await _open(place, MEMORY, keys)
+        journal = await _stand_in(target, error)
+    known = _journals.get((os.getpid(), target))
+    if known and (known.db, known.key, known.values.keys) == (journal.db, journal.key, journal.values.keys):
+        return known
+    _journals[os.getpid(), target] = journal
+    return journal
+
+
+async def open_at(target: str, keys: Keys) -> Journal:
+    """Open the journal at a path or URL, whatever the settings say."""
+    database = database_at(target)
+    job = _openings.get((database, keys))
+    if job is None or job.finished:
+        job = database.start(database.job(_Opening(database, keys).attempt))
+        _openings[database, keys] = job
+    return await job.result()
 
 
 @asynccontextmanager
 async def without_upgrading() -> AsyncIterator[None]:
-    """For reading unfinished runs. An upgrade would stop the older release, so its journal is copied to memory."""
-    place, tables, copy = (os.getpid(), setting("db") or _default_path()), None, None
-    if place not in _journals:
-        with suppress(JournalError):  # There is no journal yet, or `open_journal` is about to say what is wrong.
-            tables = await _database(place).read(preview.read)
-    if tables:
-        await (db := SQLite(MEMORY)).write(partial(preview.write, tables))
-        key, _ = await db.write(partial(_prepare, ()))
-        copy = Journal(db, key, Values())
-    token = _copy.set(copy)
+    """A block for looking at unfinished runs, in which `open_journal` neither creates nor changes the journal.
+
+    Of an older journal it gives a copy in memory, since an upgrade would stop the release that is still at work.
+    """
+    token = _looked_at.set(_looked_at.get() or await _open_to_look())
     try:
         yield
     finally:
-        _copy.reset(token)
+        _looked_at.reset(token)
 
 
-@cache
-def _default_path() -> str:
-    from platformdirs import user_data_dir
+async def upgrade() -> tuple[int, list[str]]:
+    """Bring the journal up to date, even if older processes have it open. They stop at their next commit.
 
-    return os.path.join(user_data_dir("surefoot", appauthor=False), "journal.db")
+    Returns the format that it had, and the ids of the runs that those processes were working on.
+    """
+    database = database_at(chosen_target())
 
+    def work(db: Connection) -> tuple[int, list[str]]:
+        with _reporting_damage():
+            version = migrate(database, db)
+        return version, _runs_under_way(db) if version < VERSION else []
 
-def _holds_anything(path: str) -> bool:
-    """If so it may know of side effects, which a journal in memory would repeat."""
-    with suppress(OSError):
-        return os.path.getsize(path) > 0
-    return os.path.islink(path)  # It may lead to a disk that is not mounted.
-
-
-def _keys_of(journal: Journal) -> tuple[str, ...]:
-    return journal.values.cipher.keys if journal.values.cipher else ()
-
-
-async def _open(place: tuple[int, str], target: str, keys: tuple[str, ...]) -> Journal:
-    db = _database((place[0], target))
-    job = _opening.get((db, keys))
-    if job is None or job.finished:
-        job = _opening[db, keys] = db.start(db.job(lambda: db.prepare(partial(_prepare, keys))))
-    key, cipher = await job.result()
-    known = _journals.get(place)
-    if not known or (known.db, known.key, _keys_of(known)) != (db, key, keys):
-        known = _journals[place] = Journal(db, key, Values(cipher))
-    return known
+    found = await database.start(database.job(lambda: database.commit_alone(work))).result()
+    await database.sync()
+    return found
 
 
-def _prepare(keys: tuple[str, ...], db: Connection) -> _Secrets:
-    try:
-        migrate(db)
-        return unlock(db, keys)
-    except UsageError:
-        raise
-    except (ValueError, KeyError) as error:
-        raise JournalError("The journal cannot be used: its contents are damaged. Restore a backup.") from error
+def chosen_target() -> str:
+    """The path or URL of the journal that the settings name."""
+    return setting("db") or _default_path()
 
 
-def _database(place: tuple[int, str]) -> Database:
-    """One for each process, however many runs open the journal at the same moment."""
-    known, target = _databases.get(place), place[1]
+def database_at(target: str) -> Database:
+    """The back end for a path or URL. There is one for each process, however many runs open it at once."""
+    place = (os.getpid(), target)
+    known = _databases.get(place)
     if isinstance(known, SQLite) and known.file.has_moved():
         connections.close()
         _databases.pop(place, None)
@@ -126,8 +128,136 @@ def _database(place: tuple[int, str]) -> Database:
     if "://" in target:
         raise UsageError(f"db must be a path, ':memory:' or a postgresql:// URL, not a {target.split(':')[0]}:// URL.")
     connections.close()  # A test suite may use a new file for each test.
-    return _databases.setdefault(place, SQLite(target if target == MEMORY else _absolute(target)))
+    path = target if target == MEMORY else os.path.abspath(os.path.expanduser(target))
+    return _databases.setdefault(place, SQLite(path))
 
 
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+def is_missing(database: Database) -> bool:
+    """Whether it is a SQLite file that does not exist, and that any use would create."""
+    return isinstance(database, SQLite) and database.path != MEMORY and not os.path.lexists(database.path)
+
+
+class _Opening:
+    """The opening of one journal. It writes only if the journal is missing, of an older format or newly restored."""
+
+    def __init__(self, database: Database, keys: Keys) -> None:
+        self._database = database
+        self._keys = keys
+        self._needs_writing = False
+        self._may_upgrade = False
+        self._others_seen_at: float | None = None
+
+    def attempt(self) -> Journal:
+        """One blocking attempt. It goes on from where the one before it got to."""
+        with _reporting_damage():
+            if not self._needs_writing:
+                if journal := self._database.snapshot(self._as_it_is):
+                    return journal
+                self._needs_writing = True
+            if not self._may_upgrade:
+                self._check_alone()
+                self._may_upgrade = True
+            return self._database.commit_alone(self._put_right)
+
+    def _as_it_is(self, db: Connection) -> Journal | None:
+        if stored_version(self._database, db) != VERSION or self._database.is_behind_mark(db):
+            return None
+        self._database.resume_upkeep(db)
+        return _unlocked(self._database, db, self._keys)
+
+    def _check_alone(self) -> None:
+        """Raise if the journal is an older one that another process is using, since an upgrade would stop that."""
+
+        def look(db: Connection) -> tuple[int, bool]:
+            version = stored_version(self._database, db)
+            return version, 0 < version < VERSION and bool(_runs_under_way(db))
+
+        version, has_runs_under_way = self._database.commit_alone(look)  # It waits for an upgrade that has begun.
+        if version in (0, VERSION) or not (has_runs_under_way or self._database.is_open_elsewhere()):
+            return
+        self._others_seen_at = self._others_seen_at or time.monotonic()
+        message = (
+            f"The journal has format {version}, and another process is using it, which an upgrade to format "
+            f"{VERSION} would stop. Stop the processes of the older release, or run `surefoot journal upgrade`."
+        )
+        if time.monotonic() - self._others_seen_at < _OTHERS_GRACE:
+            raise TryAgain(message)
+        raise JournalError(message)
+
+    def _put_right(self, db: Connection) -> Journal:
+        is_new = migrate(self._database, db) == 0
+        journal = _unlocked(self._database, db, self._keys)
+        if is_new and journal.values.cipher:
+            encryption.seal(db, journal.values.cipher)
+        if not is_new and self._database.is_behind_mark(db):
+            note_restore(journal, db)
+            logging.getLogger("surefoot").warning(
+                "The journal is older than the one that was here before, so it is taken for a restored backup, and "
+                "all side effects are on hold. Find out what happened since the backup, then see `surefoot holds`."
+            )
+        return journal
+
+
+def _unlocked(database: Database, db: Connection, keys: Keys) -> Journal:
+    key, cipher = encryption.unlock(db, keys)
+    return Journal(database, key, Values(cipher))
+
+
+def _runs_under_way(db: Connection) -> list[str]:
+    """The ids of the runs whose owners are alive. Every format has these columns."""
+    rows = db.execute("SELECT id, owner, claimed, updated FROM runs WHERE status = 'running' ORDER BY id").fetchall()
+    return [run_id for run_id, owner, claimed, updated in rows if owners.is_alive(owner, claimed, updated)]
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (ValueError, KeyError) as error:
+        raise JournalError("The journal cannot be used: its contents are damaged. Restore a backup.") from error
+
+
+async def _open_to_look() -> Journal:
+    database = database_at(chosen_target())
+    keys: Keys = setting("encryption_key", ())
+    memory = SQLite(MEMORY)
+
+    def look(db: Connection) -> Journal | Excerpt:
+        version = stored_version(database, db)
+        return _unlocked(database, db, keys) if version == VERSION else Excerpt.read(db, version)
+
+    def copy_to_memory(excerpt: Excerpt, db: Connection) -> Journal:
+        excerpt.write(db)
+        migrate(memory, db)
+        return _unlocked(memory, db, keys)
+
+    with _reporting_damage():
+        found = Excerpt(0, {}) if is_missing(database) else await database.read(look)
+        return found if isinstance(found, Journal) else await memory.write(partial(copy_to_memory, found))
+
+
+async def _stand_in(target: str, error: JournalError) -> Journal:
+    """A journal in memory, for when there is no default one and none can be made. Agents can answer, but not act."""
+    memory = SQLite(MEMORY)
+    journal = await memory.start(memory.job(_Opening(memory, ()).attempt)).result()
+    journal.why_in_memory = str(error)
+    known = _journals.setdefault((os.getpid(), target), journal)
+    if known is journal:
+        warnings.warn(f"{error} Until then runs are kept in memory, and no side effect can start.", stacklevel=3)
+    return known
+
+
+@cache
+def _default_path() -> str:
+    from platformdirs import user_data_dir
+
+    return os.path.join(user_data_dir("surefoot", appauthor=False), "journal.db")
+
+
+def _holds_anything(path: str) -> bool:
+    """If so it may hold conversations and runs, which a journal in memory would know nothing of."""
+    with suppress(OSError):
+        return os.path.getsize(path) > 0
+    return os.path.islink(path)  # It may lead to a disk that is not mounted.

@@ -14,7 +14,7 @@ from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, fingerprint
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.db.database import Database
-from surefoot.journal.db.jobs import Job
+from surefoot.journal.db.jobs import Job, JournalUnavailableError
 from surefoot.journal.log.entries import Decision, EffectEntry
 from surefoot.journal.log.folding import HISTORY, Log, fold
 from surefoot.journal.money import counters, spending
@@ -81,6 +81,7 @@ class Journal:
         self.db = db
         self.key = key
         self.values = values
+        self.why_in_memory: str | None = None  # If it only stands in for a default journal that cannot be made.
         self.recent = conversations.Recent()
         self._last_commits: dict[str, Job[None]] = {}
 
@@ -97,6 +98,8 @@ class Journal:
         if job := self._last_commits.get(run_id):
             with suppress(Exception):
                 await job.result()
+        if self.db.backlog.has(run_id):
+            await self.db.start(self.db.job(self.db.backlog.try_now)).result()
         return await self.db.read(lambda db: self.read_run(db, run_id))
 
     async def load(self, run_id: str) -> StoredRun:
@@ -233,7 +236,10 @@ class Journal:
                 self.values.keep(db, of_run(row.id), values)
                 queue.wake(db, row.id)  # It may be paused on that call's unknown outcome.
 
-        await self.db.write(work)
+        try:
+            await self.db.write(work)
+        except JournalUnavailableError:
+            self.db.write_later(row.id, work, holds_result=True)
 
     async def delete(self, rows: list[RunRow]) -> int:
         """Delete runs with all that belongs to them, except any that has been claimed since it was read."""
@@ -245,7 +251,16 @@ class Journal:
             spending.detach(db, self.key, gone)
             counters.forget_runs(db, gone)
             conversations.remember_labels(db, self.key, gone)
-            for table in ("entries", "pending", "labels", "inner_labels", "events", "chat_messages", "requests"):
+            for table in (
+                "entries",
+                "pending",
+                "labels",
+                "inner_labels",
+                "events",
+                "restored_runs",
+                "chat_messages",
+                "requests",
+            ):
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
                 queue.forget(db, run_id)

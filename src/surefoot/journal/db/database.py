@@ -2,33 +2,65 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from surefoot.errors import JournalError
-from surefoot.journal.db.connection import Connection
+from surefoot.journal.db.backlog import Backlog
+from surefoot.journal.db.connection import Connection, Row
 from surefoot.journal.db.jobs import Job, Threads, TryAgain
 
 T = TypeVar("T")
-Work = Callable[[Connection], T]  # It may run in any thread, and again after a commit whose outcome was not learnt.
+# The body of a transaction. It may run in any thread, and again after a commit whose outcome was not learnt.
+Work = Callable[[Connection], T]
+
 THREADS = 4  # For each journal in each process, at most. On PostgreSQL each has a connection.
+FROZEN = "surefoot_journal_was_moved"  # What the database says when a write meets a table that `freeze` has closed.
+MOVED = (
+    "This journal has been copied with `surefoot journal copy`, and starts nothing more. Set SUREFOOT_DB to the copy."
+)
 
 
 class Database(ABC):
-    """A back end. It belongs to the process that made it, and to no thread or event loop."""
+    """A back end: SQLite or PostgreSQL. It belongs to the process that made it, and to no thread or event loop.
+
+    Queries use `read`, `write` and `erase`, which wait out a short outage and then raise `JournalError`. The blocking
+    methods beneath them make one attempt, and raise `TryAgain` where another might succeed. Run those as a `job`.
+    """
+
+    longest_pause: float  # Between two attempts, in seconds.
 
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._threads = Threads(THREADS)
-        self._unwanted: list[Callable[[], bool]] = []  # Whether each job that its caller left has finished.
+        self._abandoned: list[Callable[[], bool]] = []  # For each job whose caller left: whether it has finished.
+        self.backlog = Backlog(self._threads)
 
-    @abstractmethod
-    def prepare(self, work: Work[T]) -> T:
-        """One blocking attempt at a migration, in a transaction, while no other process runs one."""
+    # What the queries use.
 
-    @abstractmethod
     async def read(self, work: Work[T]) -> T:
-        """Run `work` on one snapshot."""
+        """Run `work` on one snapshot of the journal, and give what it returns."""
+        return await self._run(lambda: self.snapshot(work))
+
+    async def write(self, work: Work[T], *, durable: bool = True) -> T:
+        """Run `work` in a transaction. Without `durable` it survives a crash, but maybe not a power cut."""
+        result = await self._run(lambda: self.commit(work), at_once=self.can_commit_at_once())
+        if durable:
+            await self.sync()
+        return result
+
+    def write_later(self, run_id: str, work: Work[object], *, holds_result: bool = False) -> None:
+        """Commit `work` for a run as soon as the journal takes it, however long that is. Nobody waits for this.
+
+        It comes after any `write` that was cancelled, so it can clear up after one that may have been committed.
+        """
+
+        def attempt() -> None:
+            if not all(has_finished() for has_finished in self._abandoned):
+                raise TryAgain
+            self.commit(work)
+
+        self.backlog.add(run_id, attempt, holds_result=holds_result)
 
     @abstractmethod
     async def erase(self, work: Work[T]) -> T:
@@ -36,15 +68,7 @@ class Database(ABC):
 
     @abstractmethod
     async def compact(self) -> None:
-        """Remove the last traces of what was erased, as far as that is up to us. It may rewrite the whole database."""
-
-    @abstractmethod
-    def commit(self, work: Work[T]) -> T:
-        """One blocking attempt at a transaction. It survives a crash, and after `sync` a power cut too."""
-
-    @abstractmethod
-    def can_commit_at_once(self) -> bool:
-        """Whether `commit` is expected to be quick enough for an event loop."""
+        """Remove the last traces of what was erased, as far as that is up to us. Other runs go on meanwhile."""
 
     @abstractmethod
     async def sync(self, *, alone: bool = False) -> None:
@@ -54,37 +78,92 @@ class Database(ABC):
     def lock(self, db: Connection, names: Iterable[str]) -> None:
         """Keep other transactions that lock any of these names waiting until this one ends."""
 
+    # Single attempts, and the jobs that repeat them.
+
+    @property
     @abstractmethod
+    def patience(self) -> float:
+        """For how many seconds an outage is waited out."""
+
+    @property
+    @abstractmethod
+    def patience_with_result(self) -> float:
+        """The same for a commit that holds a result, which cannot be had again."""
+
+    @abstractmethod
+    def snapshot(self, work: Work[T]) -> T:
+        """One blocking attempt at a transaction that only reads."""
+
+    @abstractmethod
+    def commit(self, work: Work[T]) -> T:
+        """One blocking attempt at a transaction. It survives a crash, and after `sync` a power cut too."""
+
+    @abstractmethod
+    def commit_alone(self, work: Work[T]) -> T:
+        """Like `commit`, for a migration or a copy: it may take long, and no other such work runs meanwhile."""
+
+    @abstractmethod
+    def can_commit_at_once(self) -> bool:
+        """Whether `commit` is expected to be quick enough for an event loop."""
+
     def job(self, attempt: Callable[[], T]) -> Job[T]:
-        """A job with this back end's patience, not yet started."""
-
-    @abstractmethod
-    def is_open(self) -> bool:
-        """False when what `prepare` found may be out of date."""
-
-    async def write(self, work: Work[T], *, durable: bool = True) -> T:
-        """Run `work` in a transaction. Without `durable` it survives a crash, but maybe not a power cut."""
-        result = await self._run(lambda: self.commit(work), at_once=self.can_commit_at_once())
-        if durable:
-            await self.sync()
-        return result
-
-    def write_later(self, work: Work[object]) -> None:
-        """Clear up after a cancelled `write`, once it is certain whether that was committed. Nobody waits for this."""
-
-        def attempt() -> None:
-            if not all(finished() for finished in self._unwanted):
-                raise TryAgain
-            self.commit(work)
-
-        self.start(self.job(attempt))
+        """A job that repeats `attempt` with this back end's patience. It is not started yet."""
+        return Job(attempt, self.patience, self.longest_pause)
 
     def start(self, job: Job[T]) -> Job[T]:
+        """Hand a job to one of this back end's threads, and give it back."""
         self._check_process()
         self._threads.start(job.run)
         return job
 
+    # Opening.
+
+    @abstractmethod
+    def is_open(self) -> bool:
+        """False when the journal has to be opened again, because what was found on opening it may be out of date."""
+
+    @abstractmethod
+    def is_open_elsewhere(self) -> bool:
+        """Whether a process of an older release may have the journal open. It blocks."""
+
+    @abstractmethod
+    def has_table(self, db: Connection, table: str) -> bool: ...
+
+    def resume_upkeep(self, db: Connection) -> None:  # noqa: B027
+        """Take up, in the background, any clearing away of erased data that another process left unfinished."""
+
+    # Noticing a restore. That needs a mark outside the database, which only SQLite has a place for.
+
+    def advance_mark(self, db: Connection) -> None:  # noqa: B027
+        """Note that a side effect follows this transaction. Raises `JournalError` if the journal `is_behind_mark`."""
+
+    def is_behind_mark(self, db: Connection) -> bool:
+        """Whether side effects have started that this journal does not know of, as when it is an older backup."""
+        return False
+
+    def catch_up_with_mark(self, db: Connection) -> None:  # noqa: B027
+        """Accept the journal as it is now, so that it is no longer behind the mark."""
+
+    # Copying.
+
+    @abstractmethod
+    def keep_writers_out(self, db: Connection, tables: Sequence[str]) -> None:
+        """Let nobody else change these tables until the transaction ends."""
+
+    @abstractmethod
+    def stream(self, db: Connection, query: str) -> Iterator[Row]:
+        """The rows of a query, of which only a few are in memory at a time. Read one stream to its end first."""
+
+    @abstractmethod
+    def insert_all(self, db: Connection, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
+        """Insert any number of rows, in the quickest way that the database has."""
+
+    @abstractmethod
+    def freeze(self, db: Connection, table: str) -> None:
+        """Have the database refuse to add or change a row of this table, for good and for every process."""
+
     async def _run(self, attempt: Callable[[], T], *, at_once: bool = False) -> T:
+        """Repeat `attempt` in a thread. With `at_once`, first try it right here on the event loop."""
         if at_once:
             try:
                 return attempt()
@@ -96,7 +175,8 @@ class Database(ABC):
         finally:
             if not job.finished:
                 job.unwanted = True
-                self._unwanted = [*(finished for finished in self._unwanted if not finished()), lambda: job.finished]
+                unfinished = [has_finished for has_finished in self._abandoned if not has_finished()]
+                self._abandoned = [*unfinished, lambda: job.finished]
 
     def _check_process(self) -> None:
         if self._pid != os.getpid():

@@ -23,13 +23,21 @@ class TryAgain(Exception):
     """A failure that another attempt may get past. Its text is what the user is told if none does."""
 
 
+class JournalUnavailableError(JournalError):
+    """The journal is locked, full or out of reach. Unlike damage, that may pass, and the same write then succeed."""
+
+
 class Job(Generic[T]):
-    """Calls `attempt` until it stops raising `TryAgain`, or `patience` seconds have passed."""
+    """A piece of blocking work for a thread, whose result any event loop can await.
+
+    It calls `attempt` until that stops raising `TryAgain`, or `patience` seconds have passed.
+    """
 
     _result: T
 
     def __init__(self, attempt: Callable[[], T], patience: float, longest_pause: float) -> None:
-        self._attempt, self._longest_pause = attempt, longest_pause
+        self._attempt = attempt
+        self._longest_pause = longest_pause
         self._deadline = time.monotonic() + patience
         self._waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
         self.error: BaseException | None = None
@@ -50,8 +58,10 @@ class Job(Generic[T]):
             call_on(loop, wake, waiters)  # In case a signal handler's exception lands in the first.
 
     async def result(self) -> T:
+        """Wait for the job, and give what it returned or raise what it raised. Cancelling this does not stop it."""
         loop = asyncio.get_running_loop()
-        self._waiters.setdefault(loop, []).append(waiter := loop.create_future())
+        waiter = loop.create_future()
+        self._waiters.setdefault(loop, []).append(waiter)
         if not self.finished:
             await waiter
         if self.error:
@@ -67,13 +77,13 @@ class Job(Generic[T]):
                 return
             except TryAgain as failure:
                 if late:
-                    raise JournalError(str(failure)) from None
+                    raise JournalUnavailableError(str(failure)) from None
             time.sleep(pause * random.uniform(0.5, 1.5))
             pause = min(pause * 2, self._longest_pause)
 
 
 class Threads:
-    """At most `most` threads, started as they are needed."""
+    """A pool of at most `most` threads, which start when there is work and end when there is none."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -135,6 +145,7 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *a
 
 
 def wake(waiters: "list[asyncio.Future[None]]") -> None:
+    """Let all who await these futures go on, and empty the list."""
     for waiter in waiters:
         if not waiter.done():
             waiter.set_result(None)

@@ -2,16 +2,17 @@
 
 import atexit
 import os
+import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 from surefoot.errors import JournalError, UsageError, missing_extra
-from surefoot.journal.db.connection import Connection
-from surefoot.journal.db.database import Database, Work
-from surefoot.journal.db.jobs import Job, TryAgain
+from surefoot.journal.db.connection import Connection, Row
+from surefoot.journal.db.database import FROZEN, MOVED, Database, Work
+from surefoot.journal.db.jobs import JournalUnavailableError, TryAgain
 from surefoot.types import well_formed
 
 try:
@@ -23,34 +24,63 @@ except ImportError:
 T = TypeVar("T")
 PATIENCE = 60.0  # How many seconds an outage may last before it becomes an error.
 
-# Only for the transaction, so that they hold behind a connection pooler. The first frees a frozen process's locks.
-_LIMITS = "SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_timeout = '10s'"
-_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_LIMITS}"
-_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS}"
-_MIGRATE = f"{_WRITE}; SELECT pg_advisory_xact_lock({int.from_bytes(b'surefoot')})"
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+# They are set for each transaction, because a connection pooler may give every one another connection.
+_SETTINGS = (
+    "SET LOCAL idle_in_transaction_session_timeout = '5s'",  # It frees the locks of a process that has frozen.
+    "SET LOCAL lock_timeout = '10s'",
+    "SET LOCAL extra_float_digits = 3",  # With 0, which some hosts set, a time would be read back rounded.
+)
+_SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)+)")
+_UPKEEP_LOCK = int.from_bytes(b"surefoot")
 _LOCKS_FROM = int.from_bytes(b"sure") << 32  # Far from the numbers of the application's own advisory locks.
 # A deadlock or serialisation failure, a lock that was not free, and a server that has become a standby.
 _PASSING = ("40", "55P03", "25006")
+# A full disk or too little memory, a cancelled statement, and an I/O error. They may pass too, but not so soon.
+_OUTAGES = ("53", "57", "58")
+# Formats 1 and 2 called their connections "surefoot". The name tells a migration who else is still connected.
+_APPLICATION = "surefoot 3"
 # The URL may change these. They notice a server that has vanished without closing the connection.
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
-_FIXED = {"client_encoding": "utf8", "fallback_application_name": "surefoot"}
+_FIXED = {"client_encoding": "utf8", "fallback_application_name": _APPLICATION}
 
 
 class Postgres(Database):
-    """Every commit is durable: one that a restart lost would leave a gap in a run that is still going."""
+    """A journal on a PostgreSQL server, which processes on many machines can share.
+
+    Every commit is durable: one that a restart lost would leave a gap in a run that is still going.
+    """
+
+    longest_pause = 0.5
 
     def __init__(self, url: str) -> None:
         super().__init__()
         self._options: dict[str, Any] = _DEFAULTS | _parse(url) | _FIXED
+        self._search_path = _take_search_path(self._options)
         self._idle: list[psycopg.Connection[Any]] = []
         self._reached = False  # Until then a failure to connect is more likely a wrong URL than an outage.
         atexit.register(self._close)
 
-    def prepare(self, work: Work[T]) -> T:
-        return self._transact(work, _MIGRATE)
+    @property
+    def patience(self) -> float:
+        return PATIENCE
 
-    async def read(self, work: Work[T]) -> T:
-        return await self._run(lambda: self._transact(work, _READ))
+    @property
+    def patience_with_result(self) -> float:
+        return PATIENCE
+
+    def snapshot(self, work: Work[T]) -> T:
+        return self._transact(work, _READ)
+
+    def commit_alone(self, work: Work[T]) -> T:
+        def alone(db: Connection) -> T:
+            db.execute("SELECT pg_advisory_xact_lock(?)", (_UPKEEP_LOCK,))
+            db.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+            db.execute("SET LOCAL statement_timeout = 0")
+            return work(db)
+
+        return self.commit(alone)
 
     async def erase(self, work: Work[T]) -> T:
         return await self.write(work)
@@ -71,17 +101,41 @@ class Postgres(Database):
         for number in sorted({zlib.crc32(well_formed(name).encode()) for name in names}):
             db.execute("SELECT pg_advisory_xact_lock(?)", (_LOCKS_FROM + number,))
 
-    def job(self, attempt: Callable[[], T]) -> Job[T]:
-        return Job(attempt, PATIENCE, 0.5)
-
     def is_open(self) -> bool:
         return True
+
+    def is_open_elsewhere(self) -> bool:
+        sql = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
+            AND application_name ~ '^surefoot( [0-9]+){0,1}$' AND application_name != ?"""
+        return bool(self.snapshot(lambda db: db.execute(sql, (_APPLICATION,)).fetchall()))
+
+    def has_table(self, db: Connection, table: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+        return bool(db.execute(sql, (table,)).fetchall())
+
+    def keep_writers_out(self, db: Connection, tables: Sequence[str]) -> None:
+        db.execute(f"LOCK TABLE {', '.join(tables)} IN EXCLUSIVE MODE").fetchall()
+
+    def stream(self, db: Connection, query: str) -> Iterator[Row]:
+        db.execute(f"DECLARE streamed NO SCROLL CURSOR FOR {query}")
+        while rows := db.execute("FETCH 200 FROM streamed").fetchall():
+            yield from rows
+        db.execute("CLOSE streamed")
+
+    def insert_all(self, db: Connection, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
+        assert isinstance(db, _Transaction)
+        db.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN", rows)
+
+    def freeze(self, db: Connection, table: str) -> None:
+        db.execute(f"ALTER TABLE {table} ADD CONSTRAINT {FROZEN} CHECK (false) NOT VALID")
 
     def _transact(self, work: Work[T], begin: str) -> T:
         db = None
         try:
             db = self._connection()
-            transaction = _Transaction(db, begin)
+            transaction = _Transaction(db, [begin, *_SETTINGS])
+            if self._search_path:
+                transaction.execute("SELECT set_config('search_path', ?, true)", (self._search_path,))
             result = work(transaction)
             transaction.execute("COMMIT")
             transaction.send()
@@ -91,11 +145,7 @@ class Postgres(Database):
                 db.close()  # That rolls back.
             if not isinstance(error, psycopg.Error):
                 raise
-            # The rest of the server's message may quote a row.
-            reason = error.diag.message_primary or str(error).strip().partition("\n")[0]
-            if lost or (error.sqlstate or "").startswith(_PASSING):
-                raise TryAgain(_unusable(f"{reason} (tried for {PATIENCE:g} seconds)")) from None
-            raise _unusable(reason) from None
+            raise _explain(error, lost) from None
         self._idle.append(db)
         return result
 
@@ -106,7 +156,7 @@ class Postgres(Database):
             _connections.add(db := psycopg.connect(autocommit=True, prepare_threshold=None, **self._options))
         if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             db.close()
-            raise _unusable(f"its encoding is {encoding}, and it has to be UTF8")
+            raise JournalError(_unusable(f"its encoding is {encoding}, and it has to be UTF8"))
         self._reached = True
         return db
 
@@ -129,14 +179,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Transaction:
-    """Holds statements back until a result is needed, and then sends them all as one message.
+    """A `Connection` that holds statements back until a result is needed, and then sends them all as one message.
 
     A pipeline would save the same round trips, but the server never times out a client that freezes in one.
     """
 
-    def __init__(self, db: psycopg.Connection[Any], begin: str) -> None:
+    def __init__(self, db: psycopg.Connection[Any], first: Sequence[str]) -> None:
         self._cursor = psycopg.ClientCursor(db)
-        self._held = [_Statement(self, sql) for sql in begin.split(";")]
+        self._held = [_Statement(self, sql) for sql in first]
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> "_Statement":
         if parameters:
@@ -148,8 +198,19 @@ class _Transaction:
         for row in rows:
             self.execute(sql, row)
 
+    def copy(self, sql: str, rows: Iterable[Row]) -> None:
+        """Feed the rows to a `COPY ... FROM STDIN`."""
+        if self._held:
+            self.send()
+        with self._cursor.copy(sql.encode()) as copy:
+            for row in rows:
+                copy.write_row([_escape(value) for value in row])
+
     def send(self) -> None:
-        held, self._held, cursor = self._held, [], self._cursor
+        """Send the statements that are held back, and give each its outcome."""
+        cursor = self._cursor
+        held = self._held
+        self._held = []
         cursor.execute(well_formed(";".join(statement.sql for statement in held)).encode())
         for statement in held:
             rows = cursor.fetchall() if cursor.rownumber is not None else []
@@ -158,13 +219,14 @@ class _Transaction:
 
 
 class _Statement:
-    """What the queries use of a cursor."""
+    """A statement that may not have been sent yet. It stands in for a cursor, and using it sends it."""
 
     def __init__(self, transaction: _Transaction, sql: str) -> None:
-        self._transaction, self.sql = transaction, sql
-        self.outcome: tuple[int, list[tuple[Any, ...]]] | None = None
+        self._transaction = transaction
+        self.sql = sql
+        self.outcome: tuple[int, list[Row]] | None = None
 
-    def _sent(self) -> tuple[int, list[tuple[Any, ...]]]:
+    def _sent(self) -> tuple[int, list[Row]]:
         if self.outcome is None:
             self._transaction.send()
         assert self.outcome
@@ -174,13 +236,13 @@ class _Statement:
     def rowcount(self) -> int:
         return self._sent()[0]
 
-    def fetchall(self) -> list[tuple[Any, ...]]:
+    def fetchall(self) -> list[Row]:
         return self._sent()[1]
 
-    def fetchone(self) -> tuple[Any, ...] | None:
+    def fetchone(self) -> Row | None:
         return next(iter(self), None)
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+    def __iter__(self) -> Iterator[Row]:
         return iter(self.fetchall())
 
 
@@ -207,7 +269,28 @@ def _parse(url: str) -> dict[str, Any]:
     return options
 
 
-def _unusable(reason: str) -> JournalError:
-    return JournalError(
-        f"The PostgreSQL journal cannot be used: {reason}. Fix that, or choose another with SUREFOOT_DB."
-    )
+def _take_search_path(options: dict[str, Any]) -> str | None:
+    """Remove the search path from the options that are sent on connecting, where PgBouncer would refuse it."""
+    sent = options.get("options", "")
+    paths = _SEARCH_PATH.findall(sent)
+    if not paths:
+        return None
+    options["options"] = _SEARCH_PATH.sub("", sent).strip()
+    return re.sub(r"\\(.)", r"\1", paths[-1])
+
+
+def _explain(error: psycopg.Error, connection_was_lost: bool) -> Exception:
+    """The exception to raise for the driver's. Only its first line is kept, since the rest may quote a row."""
+    reason = error.diag.message_primary or str(error).strip().partition("\n")[0]
+    code = error.sqlstate or ""
+    if connection_was_lost or code.startswith(_PASSING):
+        return TryAgain(_unusable(f"{reason} (tried for {PATIENCE:g} seconds)"))
+    if code.startswith(_OUTAGES):
+        return JournalUnavailableError(_unusable(reason))
+    if error.diag.constraint_name == FROZEN:
+        return JournalError(MOVED)
+    return JournalError(_unusable(reason))
+
+
+def _unusable(reason: str) -> str:
+    return f"The PostgreSQL journal cannot be used: {reason}. Fix that, or choose another with SUREFOOT_DB."

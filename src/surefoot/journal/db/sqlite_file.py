@@ -3,25 +3,30 @@
 import atexit
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from surefoot.errors import JournalError
 from surefoot.journal.db.jobs import holding
+from surefoot.journal.db.sqlite_locks import INDEX, LOG, FileLocks, drop_inherited_files, sync_to_disk
 
 T = TypeVar("T")
 MEMORY = ":memory:"
-_LOG, _INDEX = "-wal", "-shm"
 
 
 class SQLiteFile:
-    """Call `use`, `refuse_if_moved` and `close` with `connections.lock` held."""
+    """This process's one connection to a SQLite file. It is opened on first use, and again after each `close`.
+
+    Call `use`, `refuse_if_moved`, `is_open_elsewhere` and `close` with `connections.lock` held.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.needs_checkpoint = path != MEMORY  # If so, the next write may have to wait for the disk.
+        self.locks: FileLocks | None = None  # None while closed, in memory, on Windows and without a log.
         self._moved = False
         self._db: sqlite3.Connection | None = None
         self._real_path = path  # SQLite keeps the log beside the file that a link leads to.
@@ -29,6 +34,7 @@ class SQLiteFile:
         self._inodes: list[tuple[str, int]] = []  # The path and inode of the main file, the log and its index.
 
     def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Call `work` with the connection. Raises `JournalError` if the file is no longer the one that was opened."""
         if self._moved or (self._inodes and not self._are_in_place(self._inodes[:1])):
             self.refuse_if_moved()
         return work(self._db or self._connect())
@@ -52,15 +58,29 @@ class SQLiteFile:
         self._moved = self._moved or not self._are_in_place(self._inodes)
         return self._moved
 
+    def is_open_elsewhere(self) -> bool:
+        """Whether any other connection has the file open, even an idle one. Finding out closes ours."""
+        self.close()
+        with closing(sqlite3.connect(self.path, timeout=0, isolation_level=None)) as probe:
+            try:
+                probe.execute("PRAGMA locking_mode = EXCLUSIVE")
+                probe.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                    return True
+                raise
+        return False
+
     def sync(self) -> None:
+        """Have the disk store the write-ahead log, and with it every commit so far."""
         if not self._has_log:
             return
         try:
-            log = os.open(self._real_path + _LOG, os.O_RDWR)
+            log = os.open(self._real_path + LOG, os.O_RDWR)
         except FileNotFoundError:  # The last connection has synced it into the main file.
             return
         try:
-            getattr(os, "fdatasync", os.fsync)(log)
+            sync_to_disk(log)
         finally:
             os.close(log)  # That drops the process's locks on it, but SQLite keeps none on the log.
 
@@ -74,8 +94,14 @@ class SQLiteFile:
             with suppress(sqlite3.Error):
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         self._inodes = self._inodes[:1]
-        self._db, self.needs_checkpoint = None, self.path != MEMORY
-        db.close()
+        self.needs_checkpoint = self.path != MEMORY
+        locks = self.locks
+        self.locks = None
+        self._db = None
+        if locks:
+            locks.close_with(db)
+        else:
+            db.close()
         connections.open.pop(self, None)
 
     def _are_in_place(self, inodes: list[tuple[str, int]]) -> bool:
@@ -94,11 +120,13 @@ class SQLiteFile:
     def _log_is_ours(self) -> bool:
         """False if another process may have written to the log for the sake of a file that has replaced ours."""
         try:
-            log, file = os.stat(self._real_path + _LOG), os.stat(self.path)
+            log = os.stat(self._real_path + LOG)
+            file = os.stat(self.path)
         except OSError:
             return True
         inodes = dict(self._inodes)
-        same_file, same_log = file.st_ino == inodes[self.path], log.st_ino == inodes.get(self._real_path + _LOG)
+        same_file = file.st_ino == inodes[self.path]
+        same_log = log.st_ino == inodes.get(self._real_path + LOG)
         return same_log and (same_file or log.st_mtime_ns <= file.st_ctime_ns)
 
     def _connect(self) -> sqlite3.Connection:
@@ -114,11 +142,14 @@ class SQLiteFile:
         try:
             self._has_log = db.execute("PRAGMA journal_mode = WAL").fetchall() == [("wal",)]
             db.execute(f"PRAGMA synchronous = {'NORMAL' if self._has_log else 'FULL'}")
+            db.execute("PRAGMA fullfsync = ON")  # Without it, a sync on macOS reaches only the drive's cache.
             db.execute("PRAGMA wal_autocheckpoint = 10000")  # For huge rows. As a rule a thread does it long before.
             db.execute("PRAGMA secure_delete = ON")  # A deleted run's personal data is overwritten.
             db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # The first read makes the log and its index.
-            paths = [self.path, *(self._real_path + end for end in (_LOG, _INDEX) if self._has_log)]
+            paths = [self.path, *(self._real_path + end for end in (LOG, INDEX) if self._has_log)]
             self._inodes = [(path, os.stat(path).st_ino) for path in paths]
+            if self._has_log and sys.platform != "win32":
+                self.locks = FileLocks(self._real_path)
             connections.open[self] = os.getpid()
         except BaseException:
             db.close()
@@ -163,6 +194,7 @@ class _Connections:
         self.lock.release()
 
     def _in_child(self) -> None:
+        drop_inherited_files()
         self.lock = threading.RLock()
 
 

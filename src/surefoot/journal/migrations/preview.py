@@ -1,31 +1,58 @@
-"""A copy of the unfinished runs of a format 1 journal, for looking at them while the older release is still at work."""
+"""A copy in memory of an older journal's unfinished runs, for looking at them while its release is still at work."""
 
-from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.migrations.schema import FACTS, MIGRATIONS
-from surefoot.journal.migrations.steps import take_steps
+from dataclasses import dataclass
 
-Tables = dict[str, list[tuple[object, ...]]]
+from surefoot.journal.db.connection import Connection, Row, marks
+from surefoot.journal.migrations.schema import create_tables
 
-_UNFINISHED = "FROM runs WHERE status != 'done'"
-# In format 1 each run has its own copy of its conversation.
-_ROWS = {
-    "surefoot": "SELECT * FROM surefoot",
-    "runs": f"SELECT * {_UNFINISHED}",
-    "entries": f"SELECT * FROM entries WHERE run_id IN (SELECT id {_UNFINISHED})",
-    "pending": f"SELECT * FROM pending WHERE run_id IN (SELECT id {_UNFINISHED})",
-    "vault": f"SELECT * FROM vault WHERE holder IN (SELECT 'run ' || id {_UNFINISHED})",
+_RUNS = "SELECT id FROM runs WHERE status != 'done'"
+_OF_RUNS = f"run_id IN ({_RUNS})"
+_CONVERSATIONS = f"SELECT conversation FROM conversation_runs WHERE {_OF_RUNS}"
+_HOLDERS_1 = "SELECT 'run ' || id FROM runs WHERE status != 'done'"
+_HOLDERS_2 = f"""{_HOLDERS_1} UNION SELECT 'answers ' || id FROM runs WHERE status != 'done'
+    UNION SELECT id FROM exchanges WHERE conversation IN ({_CONVERSATIONS})"""
+_ALL = "1 = 1"
+
+# For each older format, the tables that a check reads, and which of their rows it needs.
+_FORMAT_1 = {
+    "surefoot": _ALL,
+    "runs": "status != 'done'",
+    "entries": _OF_RUNS,
+    "pending": _OF_RUNS,
+    "vault": f"holder IN ({_HOLDERS_1})",
 }
+_FORMAT_2 = _FORMAT_1 | {
+    "vault": f"holder IN ({_HOLDERS_2})",
+    "labels": _OF_RUNS,
+    "queue": _OF_RUNS,
+    "reservations": _OF_RUNS,
+    "conversation_runs": _OF_RUNS,
+    "conversation_versions": f"id IN ({_CONVERSATIONS})",
+    "exchanges": f"conversation IN ({_CONVERSATIONS})",
+    "files": f"id IN (SELECT file FROM file_uses WHERE holder IN ({_HOLDERS_2}))",
+    "counters": _ALL,
+    "renamed_tools": _ALL,
+}
+_WANTED = {0: {}, 1: _FORMAT_1, 2: _FORMAT_2}
 
 
-def read(db: Connection) -> Tables | None:
-    """None if the journal has another format."""
-    if db.execute("SELECT value FROM surefoot WHERE name = 'version'").fetchall() != [("1",)]:
-        return None
-    return {table: db.execute(sql).fetchall() for table, sql in _ROWS.items()}
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """The rows that the unfinished runs of a journal need, by table, in the format that they were read in."""
 
+    version: int
+    tables: dict[str, list[Row]]
 
-def write(tables: Tables, db: Connection) -> None:
-    take_steps(db, [FACTS, *MIGRATIONS[0]])
-    for table, rows in tables.items():
-        if rows:
-            db.executemany(f"INSERT INTO {table} VALUES ({marks(rows[0])})", rows)
+    @classmethod
+    def read(cls, db: Connection, version: int) -> "Excerpt":
+        tables = {}
+        for table, condition in _WANTED[version].items():
+            tables[table] = db.execute(f"SELECT * FROM {table} WHERE {condition}").fetchall()
+        return cls(version, tables)
+
+    def write(self, db: Connection) -> None:
+        """Make an empty database a journal of that format, with these rows."""
+        create_tables(db, self.version)
+        for table, rows in self.tables.items():
+            if rows:
+                db.executemany(f"INSERT INTO {table} VALUES ({marks(rows[0])})", rows)

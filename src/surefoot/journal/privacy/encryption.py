@@ -1,17 +1,20 @@
-"""Encryption of the real values in a journal, and of the key that its placeholders are hashed with."""
+"""Encryption of the real values in a journal, and of the key that its placeholders are hashed with.
+
+A journal becomes encrypted in two steps, so that its processes can be given the key one after another. It is *sealed*
+when the first value is encrypted: from then on it does not open without a key. `rekey` then encrypts the older values,
+and stops those processes that had it open all along from storing more in the clear.
+"""
 
 import base64
-import os
+import logging
 from functools import cache
 
 from surefoot.errors import JournalError, missing_extra
-from surefoot.journal.db.connection import SET_FACT, Connection
-
-_ENCRYPTED_KEY = "SELECT value FROM surefoot WHERE name = 'encrypted_key'"
+from surefoot.journal.db.connection import Connection, drop_fact, get_fact, set_fact
 
 
 class Cipher:
-    """The first of `keys` encrypts, and all of them decrypt."""
+    """Encrypts with the first of the user's keys, and decrypts with any of them."""
 
     def __init__(self, keys: tuple[str, ...], salt: str) -> None:
         try:
@@ -20,7 +23,9 @@ class Cipher:
             raise missing_extra("encryption", "encryption_key") from None
         self.keys = keys
         fernets = [Fernet(_stretched(key, salt)) for key in keys]
-        self._first, self._all, self._invalid = fernets[0], MultiFernet(fernets), InvalidToken
+        self._first = fernets[0]
+        self._all = MultiFernet(fernets)
+        self._invalid = InvalidToken
 
     def encrypt(self, text: str) -> str:
         return self._first.encrypt(text.encode(errors="surrogatepass")).decode()
@@ -43,6 +48,7 @@ class Cipher:
 
 
 def require(cipher: Cipher | None) -> Cipher:
+    """The cipher, or a `JournalError` that says how to give this process the key."""
     if cipher is None:
         raise JournalError(
             "The journal is encrypted. Set SUREFOOT_ENCRYPTION_KEY, or call configure(encryption_key=...) before "
@@ -52,32 +58,52 @@ def require(cipher: Cipher | None) -> Cipher:
 
 
 def unlock(db: Connection, keys: tuple[str, ...]) -> tuple[bytes, Cipher | None]:
-    """The key for placeholders, and the cipher. The first opening with `keys` makes the journal an encrypted one."""
-    stored = dict(db.execute("SELECT name, value FROM surefoot").fetchall())
-    salt = stored.get("salt") or os.urandom(16).hex()
-    cipher = Cipher(keys, salt) if keys else None
-    if "encrypted_key" in stored:
-        return bytes.fromhex(require(cipher).decrypt(stored["encrypted_key"])), cipher
-    key = bytes.fromhex(stored["key"])
-    if cipher:
-        db.execute(SET_FACT, ("salt", salt))
-        store_key(db, key, cipher)
-    return key, cipher
+    """The key for placeholders, and the cipher of `keys`. It writes nothing.
 
-
-def store_key(db: Connection, key: bytes, cipher: Cipher) -> None:
-    db.execute(SET_FACT, ("encrypted_key", cipher.encrypt(key.hex())))
-    db.execute("DELETE FROM surefoot WHERE name = 'key'")
-
-
-def check_still_fits(db: Connection, cipher: Cipher | None) -> None:
-    """Another process may have encrypted the journal, or changed its key, since this one opened it.
-
-    To write on would leave values in the clear, or under a key that the journal no longer uses. A process that
-    has both the old key and the new one is not noticed.
+    Raises `JournalError` if the journal is sealed and none of the keys opens it.
     """
-    for (token,) in db.execute(_ENCRYPTED_KEY).fetchall():
-        require(cipher).decrypt(token)
+    facts = dict(db.execute("SELECT name, value FROM surefoot").fetchall())
+    cipher = Cipher(keys, facts["salt"]) if keys else None
+    if "encrypted_key" in facts:
+        return bytes.fromhex(require(cipher).decrypt(facts["encrypted_key"])), cipher
+    return bytes.fromhex(facts["key"]), cipher
+
+
+def seal(db: Connection, cipher: Cipher) -> None:
+    """Encrypt the key for placeholders, unless that is done. Raises `JournalError` if another key has done it."""
+    sealed = get_fact(db, "encrypted_key")
+    if sealed is None:
+        if key := get_fact(db, "key"):  # Another process may be sealing it at this very moment.
+            db.execute(
+                "INSERT INTO surefoot VALUES ('encrypted_key', ?) ON CONFLICT DO NOTHING", (cipher.encrypt(key),)
+            )
+            drop_fact(db, "key")
+        sealed = get_fact(db, "encrypted_key")
+    cipher.decrypt(sealed or "")
+
+
+def switch_to_first_key(db: Connection, key: bytes, cipher: Cipher) -> None:
+    """Seal the journal under the cipher's first key. No process that lacks that one can store a value afterwards."""
+    set_fact(db, "encrypted_key", cipher.encrypt(key.hex()))
+    set_fact(db, "rekeyed", "yes")
+    drop_fact(db, "key")
+
+
+def check_may_store_in_clear(db: Connection) -> None:
+    """For a process with no key. Raises `JournalError` if `rekey` has encrypted the journal since it was opened."""
+    found = db.execute("SELECT name FROM surefoot WHERE name IN ('encrypted_key', 'rekeyed')").fetchall()
+    if ("rekeyed",) in found:
+        require(None)
+    if found:
+        _warn_of_clear_values()
+
+
+@cache
+def _warn_of_clear_values() -> None:
+    logging.getLogger("surefoot").warning(
+        "Other processes now encrypt the journal, and this one has no key, so it stores values in the clear. "
+        "Restart it with SUREFOOT_ENCRYPTION_KEY, then run `surefoot rekey`."
+    )
 
 
 @cache

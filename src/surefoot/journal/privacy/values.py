@@ -11,11 +11,12 @@ Place = tuple[str, str]  # A holder and a name.
 
 
 def of_run(run_id: str) -> str:
+    """The holder of what a run's placeholders stand for."""
     return f"run {run_id}"
 
 
 def of_answers(run_id: str) -> str:
-    """The values that have come for a run's waits, by item, until its guards have seen them."""
+    """The holder of the values that have come for a run's waits, by item, until its guards have seen them."""
     return f"answers {run_id}"
 
 
@@ -24,20 +25,29 @@ def of_signal(key: str) -> str:
 
 
 class Values:
-    """Every value passes through here on its way in and out. With a `cipher` it is stored encrypted."""
+    """The way in and out of the table `vault`. With a `cipher`, what goes in is encrypted."""
 
     def __init__(self, cipher: encryption.Cipher | None = None) -> None:
         self.cipher = cipher
+        self.keys = cipher.keys if cipher else ()
 
     def keep(self, db: Connection, holder: str, pairs: Iterable[tuple[str, str]]) -> None:
+        """Store values under their names. A name that the holder already has keeps its value."""
         cipher = self.cipher
-        rows = [(holder, name, cipher.encrypt(text) if cipher else text, 1 if cipher else 0) for name, text in pairs]
-        if rows:
-            encryption.check_still_fits(db, cipher)
-            db.executemany("INSERT INTO vault VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        if cipher:
+            rows = [(holder, name, cipher.encrypt(text), 1) for name, text in pairs]
+        else:
+            rows = [(holder, name, text, 0) for name, text in pairs]
+        if not rows:
+            return
+        if cipher:
+            encryption.seal(db, cipher)
+        else:
+            encryption.check_may_store_in_clear(db)
+        db.executemany("INSERT INTO vault VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
     def read(self, db: Connection, holders: str, parameters: Sequence[object]) -> dict[str, str]:
-        """By name. `holders` is SQL: a `?`, or a query that lists them."""
+        """The values of some holders, by name. `holders` is SQL: a `?`, or a query that lists them."""
         rows = db.execute(f"SELECT placeholder, value, encrypted FROM vault WHERE holder IN ({holders})", parameters)
         return {name: self._opened(stored, encrypted) for name, stored, encrypted in rows.fetchall()}
 
@@ -49,7 +59,8 @@ class Values:
 
     def rewrite(self, after: Place, most: int, db: Connection) -> tuple[Place | None, int]:
         """Bring the next values under the first key. Returns the last one's place, and how many needed it."""
-        cipher, changes = encryption.require(self.cipher), []
+        cipher = encryption.require(self.cipher)
+        changes = []
         rows = db.execute(
             "SELECT holder, placeholder, value, encrypted FROM vault WHERE (holder, placeholder) > (?, ?) "
             "ORDER BY holder, placeholder LIMIT ?",
@@ -60,7 +71,8 @@ class Values:
                 changes.append((cipher.encrypt(self._opened(stored, encrypted)), holder, name, stored))
         sql = "UPDATE vault SET value = ?, encrypted = 1 WHERE holder = ? AND placeholder = ? AND value = ?"
         db.executemany(sql, changes)
-        return (rows[-1][0], rows[-1][1]) if rows else None, len(changes)
+        last = (rows[-1][0], rows[-1][1]) if rows else None
+        return last, len(changes)
 
     def _opened(self, stored: str, encrypted: int) -> str:
         return encryption.require(self.cipher).decrypt(stored) if encrypted else stored

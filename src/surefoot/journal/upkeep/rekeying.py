@@ -11,11 +11,15 @@ _BATCH = 500
 
 
 async def rekey(journal: Journal) -> int:
-    """Returns how many values it rewrote. Runs may go on meanwhile, and it may be interrupted and repeated."""
-    if (cipher := journal.values.cipher) is None:
+    """Encrypt every real value under the first key, and give the number that it rewrote.
+
+    Runs may go on meanwhile, and it may be interrupted and repeated. Raises `UsageError` if there is no key.
+    """
+    cipher = journal.values.cipher
+    if cipher is None:
         raise UsageError("Set SUREFOOT_ENCRYPTION_KEY to the key to encrypt with, then a comma and any old key.")
     # This comes first because it stops the processes that lack the new key from storing values.
-    await journal.db.write(lambda db: encryption.store_key(db, journal.key, cipher))
+    await journal.db.write(lambda db: encryption.switch_to_first_key(db, journal.key, cipher))
     total = 0
     while rewritten := await _rewrite_all(journal):  # A commit that was under way may have added one behind us.
         total += rewritten

@@ -6,6 +6,8 @@ only after it has been committed, each change to a queue is one step, and commit
 
 import asyncio
 import itertools
+import logging
+import math
 import os
 import threading
 import time
@@ -19,16 +21,15 @@ from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.db.connection import Connection
-from surefoot.journal.db.jobs import Job, TryAgain, call_on, holding, wake
+from surefoot.journal.db.jobs import Job, JournalUnavailableError, TryAgain, call_on, holding, wake
 from surefoot.journal.log.entries import Entry
 from surefoot.journal.money import spending
 from surefoot.journal.money.counters import Counts
 from surefoot.journal.store import Journal, RunRow
-from surefoot.journal.writing.writes import Condition, Survives, Write, make, why_lost
+from surefoot.journal.writing.writes import APPEND, Condition, Survives, Write, make, why_lost
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
-_APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _DISOWN = "UPDATE runs SET owner = ? WHERE id = ? AND owner = ? AND status = 'running'"
 
 
@@ -46,6 +47,7 @@ class Committer(ABC):
         self._tried = 0  # The number of the last write whose commit has ended, well or badly.
         self._flushing = 0
         self._released = False
+        self._met_outage = False  # Whether its last failed commit may succeed when it is tried again.
         self._number, self._maker = next(_numbers), asyncio.current_task()
         self._group = _Group.of(journal)
         self._group.members.add(self)  # Not before it is whole: from here on, others may release it.
@@ -60,7 +62,7 @@ class Committer(ABC):
         data, last = (entry if isinstance(entry, bytes) else encode(entry)).decode(), self._writes[-1]
         values = (self.row.id, self.row.epoch, last.seq + 1, data)
         survives: Survives = "takeover" if outcome else "nothing"
-        self._writes.append(Write(last.number + 1, last.seq + 1, _APPEND, values, survives, condition))
+        self._writes.append(Write(last.number + 1, last.seq + 1, APPEND, values, survives, condition))
         if self not in self._group.behind:
             self._group.enqueue(self)
 
@@ -94,11 +96,14 @@ class Committer(ABC):
         self._group.enqueue(self)
 
     async def flush(self, *, durable: bool = False) -> None:
-        """Return once all that is queued is committed under our epoch; raise if it cannot be."""
+        """Return once all that is queued is committed under our epoch; raise if it cannot be.
+
+        `durable` is for when a side effect follows: the commit then survives a power cut too.
+        """
         self._flushing += 1
         try:
-            if durable and not self._is_behind():
-                self.execute("", ())
+            if durable:
+                self._prepare_for_side_effect()
             alone, wanted = len(self._group.members) == 1, self._writes[-1].number
             if alone:  # With nobody to share a commit with, there is no reason to wait for the loop's next turn.
                 self._group.commit_now()
@@ -106,7 +111,7 @@ class Committer(ABC):
                 await self._wait(wanted)
             if durable and not self.failure:
                 await self.journal.db.sync(alone=alone)
-            if not self.failure and time.time() - self.row.updated > 2 * HEARTBEAT:
+            if not self.failure and abs(time.time() - self.row.updated) > 2 * HEARTBEAT:
                 self.execute("", ())  # We may have been frozen since the epoch was checked, and replaced.
                 await self._wait(self._writes[-1].number)
         except JournalError as error:
@@ -119,16 +124,27 @@ class Committer(ABC):
     def release(self) -> None:
         """Give up the run. What is still queued is committed in the background, even if the event loop closes."""
         self.on_cancel = None
-        owners.active.discard(self.row.owner)
         if not self._released:
+            owners.active.discard(self.row.owner)
             # Unless it is told, another process takes us for the owner for as long as this one lives.
             last, values = self._writes[-1], (owners.NOBODY, self.row.id, self.row.owner)
             if len(self._writes) > 1 and not self._is_behind():  # The caller has been told that these writes failed.
-                give_up_claim(self.journal, self.row.id, self.row.owner)
+                self._group.let_go_after_failure(self)
             elif self.row.status == "running" and not self.ended:
                 self._writes.append(Write(last.number + 1, last.seq, _DISOWN, values))
             self._released = True
         self._group.leave(self)
+
+    def _prepare_for_side_effect(self) -> None:
+        if self.journal.why_in_memory:
+            raise JournalError(
+                f"{self.journal.why_in_memory} No side effect starts without a journal that outlives the process. "
+                "To run without one all the same, set SUREFOOT_DB=:memory:."
+            )
+        self.queue(self.journal.db.advance_mark)
+
+    def _has_unstored_result(self) -> bool:
+        return any(write.holds_result() for write in self._writes[1:])
 
     def _shut_out(self) -> None:
         self.failure = self.failure or why_lost(self.row.id, cancelled=True)
@@ -194,13 +210,34 @@ class _Group:
             return self._commit_in_thread()
         try:
             self._commit()
-        except TryAgain:
+        except (TryAgain, JournalUnavailableError):
             self._commit_in_thread()
         except SurefootError as error:
             self._fail(error)
 
+    def let_go_after_failure(self, member: Committer) -> None:
+        """Give up a run whose last writes have failed. If an outage kept a result out, they are tried until it ends."""
+        run = member.row
+        if member.new or not (member._met_outage and member._has_unstored_result()):
+            give_up_claim(self.journal, run.id, run.owner)
+            return
+        last = member._writes[-1]
+        writes = [*member._writes[1:], Write(last.number + 1, last.seq, _DISOWN, (owners.NOBODY, run.id, run.owner))]
+
+        def attempt() -> None:
+            try:
+                self.journal.db.commit(lambda db: self._write_all([(member, writes)], time.time(), db))
+            except JournalError as error:
+                if not isinstance(error, JournalUnavailableError):
+                    give_up_claim(self.journal, run.id, run.owner)
+                raise
+            owners.active.discard(run.owner)
+
+        owners.active.add(run.owner)  # Until then the run is not one that crashed, and its call is not in doubt.
+        self.journal.db.backlog.add(run.id, attempt, holds_result=True)
+
     def _commit_in_thread(self) -> None:
-        job = self.journal.db.job(self._commit)
+        job = Job(_PatientCommit(self).attempt, math.inf, self.journal.db.longest_pause)
         job.on_finish = self._finish_job
         try:
             self._job = self.journal.db.start(job)
@@ -231,9 +268,10 @@ class _Group:
 
     def _beat(self) -> None:
         self._timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
-        idle = time.time() - HEARTBEAT
+        now = time.time()
         for member in list(self.members):
-            if member.row.updated < idle and not member.failure and not member._is_behind():
+            is_due = abs(now - member.row.updated) > HEARTBEAT  # The clock may have been set back.
+            if is_due and not member.failure and not member._is_behind():
                 member.execute("", ())
         self._advance()
 
@@ -272,7 +310,7 @@ class _Group:
             for write in writes:
                 if write.condition:
                     names += write.condition.locks
-                if write.sql is _APPEND and spending.MARK in write.values[-1]:
+                if write.sql is APPEND and spending.MARK in write.values[-1]:
                     member.paid[write.number] = write
         if names:
             self.journal.db.lock(db, names)
@@ -293,6 +331,39 @@ class _Group:
         member.failure = member.failure or error
         self.behind.pop(member, None)
         member._tried = member._writes[-1].number
+        member._met_outage = isinstance(error, JournalUnavailableError)
+        if member._released and not member.new:  # It has no next commit.
+            self.let_go_after_failure(member)
+
+
+class _PatientCommit:
+    """A group's commit in a thread. It waits out a short outage, and a longer one if it holds a result."""
+
+    def __init__(self, group: _Group) -> None:
+        self._group = group
+        self._began = time.monotonic()
+        self._holds_result = False
+
+    def attempt(self) -> None:
+        db = self._group.journal.db
+        waited = time.monotonic() - self._began
+        try:
+            self._group._commit()
+        except (TryAgain, JournalUnavailableError) as outage:
+            if isinstance(outage, TryAgain) and waited < db.patience:
+                raise
+            if waited < db.patience_with_result and self._is_worth_waiting(outage):
+                raise TryAgain from None
+            raise JournalUnavailableError(str(outage)) from outage.__cause__
+
+    def _is_worth_waiting(self, outage: Exception) -> bool:
+        """Whether a run that has not failed yet is waiting to store a result."""
+        if not self._holds_result:
+            for member in self._group.behind.copy():
+                if not member.failure and not member._released and member._has_unstored_result():
+                    self._holds_result = True
+                    logging.getLogger("surefoot").warning("Run %s waits to store a result. %s", member.row.id, outage)
+        return self._holds_result
 
 
 _groups: dict[tuple[Journal, asyncio.AbstractEventLoop], _Group] = {}
@@ -326,8 +397,7 @@ def releasing_on_error() -> Iterator[None]:
 def give_up_claim(journal: Journal, run_id: str, owner: str) -> None:
     """Tell other processes that an owner is gone, in case the journal still names it."""
     owners.active.discard(owner)
-    with suppress(JournalError):
-        journal.db.write_later(lambda db: db.execute(_DISOWN, (owners.NOBODY, run_id, owner)))
+    journal.db.write_later(run_id, lambda db: db.execute(_DISOWN, (owners.NOBODY, run_id, owner)))
 
 
 def _unexpected(error: BaseException) -> JournalError:

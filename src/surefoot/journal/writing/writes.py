@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
+from surefoot.journal.codec import decode
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.money.counters import Counts
+from surefoot.journal.queue import tickets
 from surefoot.journal.store import RunRow
 
 # The worst that may have happened to the owner for a write still to be made. What survives a takeover by another
 # owner survives a cancellation too. Nothing survives the run's deletion.
 Survives = Literal["nothing", "cancellation", "takeover"]
 
+APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
 
 
@@ -35,6 +38,10 @@ class Write:
     survives: Survives = "nothing"
     condition: Condition | None = None
     work: Callable[[Connection], object] | None = None  # In place of `sql`.
+
+    def holds_result(self) -> bool:
+        """Whether it is an entry with what a tool or a model gave. That takes decoding it, so ask only in trouble."""
+        return self.sql is APPEND and decode(self.values[-1])["type"] in ("returned", "finished")
 
 
 def make(
@@ -63,6 +70,8 @@ def make(
             db.execute(write.sql, write.values)
         elif write.work:
             write.work(db)
+    if lost and any(write.holds_result() for write in writes):
+        tickets.wake(db, row.id)  # Its new owner may have paused it to ask for that very result.
     return lost
 
 
