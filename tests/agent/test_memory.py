@@ -7,6 +7,7 @@ import pytest
 from surefoot import Agent, ConversationMemory, Model, Price, RunContext, SharedMemorySpace, runs, tool
 from surefoot.errors import ContextWindowExceededError, RunPaused
 from surefoot.testing import FunctionModel, TestModel, replay
+from tests.fleet.waiting import has_finished
 from tests.support.provider import PROTOCOLS, Call, Provider
 from tests.support.scripts import calls, script, stored_bytes
 
@@ -75,14 +76,14 @@ async def test_a_cancelled_run_leaves_a_valid_history_that_shows_what_ran(option
         return "ran"
 
     async def slow():
-        await asyncio.sleep(0.05)
         entered.set()
         await asyncio.Event().wait()
 
     with Provider(lambda r: "Hi." if r.task == "hello" else [Call("slow"), Call("quick")]) as provider:
         agent = Agent("a", llm=provider.model("anthropic"), tools=[quick, slow])
-        running = asyncio.create_task(agent.run("Go", **options))
+        running = asyncio.create_task(agent.run("Go", run_id="r", **options))
         await entered.wait()
+        await has_finished("r", "quick")
         running.cancel()
         with pytest.raises(asyncio.CancelledError):
             await running

@@ -13,6 +13,7 @@ from surefoot.strategies import BaseReActAgentStrategy
 from surefoot.testing import FunctionModel, TestModel, replay
 from tests.agent.test_resume import fail_writes, sql
 from tests.agent.test_strategies import ask_and_call, strategy
+from tests.fleet.waiting import until
 from tests.support.provider import PROTOCOLS, Call, Provider
 from tests.support.scripts import calls, in_turn, results, script, since_task, task_of
 
@@ -77,7 +78,8 @@ async def test_a_step_starts_as_soon_as_it_can_up_to_the_limit():
     async def work(step: str):
         running.add(step)
         most.append(len(running))
-        await (late.wait() if step == "slow" else asyncio.sleep(0.02))
+        await (late.wait() if step == "slow" else until(lambda: max(most) >= 3))
+        await asyncio.sleep(0.02)  # A step over the limit would start meanwhile.
         running.remove(step)
         if step == "last":
             late.set()
@@ -170,7 +172,13 @@ async def test_a_step_may_edit_the_plan_but_not_a_step_that_has_started():
         return [("update_step", edit) for edit in edits] * 2 if step == "a" else [("work", {"step": step})]
 
     dag = [node("a"), node("other"), node("b", "a"), node("c", "b"), node("d", "a")]
-    agent = Agent("a", llm=planner(dag, rounds), tools=[work := worker()])
+
+    async def model(messages, info):
+        if task_of(messages).startswith("Step a:"):
+            await until(lambda: "other" in work.ran)
+        return decide(messages, dag, rounds)
+
+    agent = Agent("a", llm=FunctionModel(model), tools=[work := worker()])
     events = [event async for event in agent.stream("Go")]
     assert work.ran == ["other", "c", "new"]
     assert [e.reason for e in events if e.type == "plan_update"] == ["add_step", "remove_step", "mark_done"]

@@ -84,7 +84,12 @@ class Terminal:
 
     def __init__(self, *arguments):
         self._master, slave = os.openpty()
-        attach = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+        attach = (
+            "import os, signal, sys\n"
+            "os.login_tty(0)\n"
+            "signal.signal(signal.SIGINT, signal.SIG_DFL)\n"  # A shell's background jobs inherit an ignored Ctrl-C.
+            "os.execv(sys.argv[1], sys.argv[1:])"
+        )
         self.process = subprocess.Popen([sys.executable, "-S", "-c", attach, *COMMAND, *arguments], stdin=slave)
         os.close(slave)
         self._data, self._matched = b"", 0

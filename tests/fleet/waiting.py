@@ -15,3 +15,12 @@ async def reaches(handle, status):
         while (run := await runs.get(handle.run_id)).status != status:
             await asyncio.sleep(0.05)
     return run
+
+
+async def has_finished(run_id, tool):
+    """Wait until the journal has the result of a call."""
+
+    async def is_recorded():
+        return any((effect.name, effect.status) == (tool, "finished") for effect in (await runs.get(run_id)).effects)
+
+    await until(is_recorded)

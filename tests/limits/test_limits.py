@@ -205,7 +205,7 @@ async def test_a_take_over_counts_a_call_once_and_a_replay_not_at_all(either, tm
     assert (await agent.resume("r")).content == "paid" and await limit.used() == 1
 
 
-async def test_a_call_belongs_to_the_period_in_which_it_started(either, clock):
+async def test_a_call_belongs_to_the_period_in_which_it_started(waits_for_room, either, clock):
     go = asyncio.Event()
 
     async def slow(order):
@@ -218,7 +218,7 @@ async def test_a_call_belongs_to_the_period_in_which_it_started(either, clock):
     first = asyncio.create_task(shop.ask([1]))
     await shop.entered.wait()
     waiting = asyncio.create_task(shop.ask([2]))
-    await asyncio.sleep(0.05)
+    await waits_for_room.wait()
     assert not waiting.done()
 
     clock(datetime(2031, 3, 1, 18, 30, tzinfo=UTC))
@@ -315,12 +315,12 @@ async def test_a_call_inside_a_limited_tool_does_not_wait_for_that_tool():
     assert "the limit 'one at all'" in result.content and not shop.paid
 
 
-async def test_a_cancelled_run_leaves_counted_only_what_had_started(either):
+async def test_a_cancelled_run_leaves_counted_only_what_had_started(either, waits_for_room):
     shop = Shop(limit := Limit(1), before=lambda order: asyncio.Event().wait())
     under_way = asyncio.create_task(shop.ask([1]))
     await shop.entered.wait()
     waiting = asyncio.create_task(shop.ask([2]))
-    await asyncio.sleep(0.05)
+    await waits_for_room.wait()
     for task in (waiting, under_way):
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)

@@ -30,13 +30,13 @@ async def test_lost_replies_and_kills_pass_no_budget_and_no_limit(either, tmp_pa
     assert outcome.kills == 1 and outcome.counted > 0.75 * outcome.budget
 
 
-async def test_a_frozen_process_holds_others_up_only_for_its_lease(monkeypatch):
+async def test_a_frozen_process_holds_others_up_only_for_its_lease(monkeypatch, waits_for_room):
     code = DIES_IN_THE_TOOL.replace("SIGKILL", "SIGSTOP")
     with warm.Process("-c", code, cwd=ROOT) as child:
         try:
             await asyncio.to_thread(child.wait_until_frozen)
             waiting = asyncio.create_task(desk(lambda: None).run("Refund."))
-            await asyncio.wait([waiting], timeout=0.3)
+            await waits_for_room.wait()
             assert not waiting.done()
             monkeypatch.setattr("surefoot.journal.owner.LEASE", 0.1)
             assert "limit of 1 call" in (await waiting).content

@@ -27,9 +27,9 @@ async def launch(anyone):
 
     async def start(*arguments, **env):
         command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", "0"]
-        started.append(
-            process := await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | env, stdout=-1)
-        )
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+        process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | env, **pipes)
+        started.append(process)
         url, _, fragment = (await process.stdout.readline()).decode().split()[-1].partition("#")
         return process, anyone.at(url.rstrip("/")), fragment
 
@@ -86,7 +86,7 @@ async def test_without_auth_it_wants_its_token_and_a_sigterm_hands_the_runs_over
         for response in (in_ai_sdk, in_ag_ui, in_openai):  # Their clients would take half an answer for the whole.
             assert "restarting" in str([event async for event in events_in(response)][-1])
         assert {event["type"] async for event in events_in(plain)} <= {"text"}
-    await asyncio.sleep(0.5)
+    await process.stderr.readuntil(b"Stopping")
     assert process.returncode is None  # It gives the reply under way time to end.
     desk.go_on()
     assert await process.wait() == 0

@@ -273,7 +273,8 @@ async def test_the_health_check_fails_once_the_worker_has(serve, monkeypatch):
 
 
 async def test_a_crashed_run_that_new_code_cannot_go_on_with_is_listed_and_can_be_stopped(serve, db):
-    async with Worker([desk.desk], grace=0) as worker:
+    # With no grace it might be cut off before it has put the run away, and the next worker would then take that up.
+    async with Worker([desk.desk], grace=120) as worker:
         kim = await serve(create_app(worker, auth=desk.authenticate))
         run_id = (await kim.paused("Refund", conversation_id="c"))[0]["run_id"]
     with closing(sqlite3.connect(db)) as journal, journal:  # As a process leaves it that dies while resuming.
