@@ -15,7 +15,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 StopReason = Literal["answer", "max_turns", "stall", "length", "interrupted"]
-PendingKind = Literal["approval", "unknown_outcome", "input"]
+PendingKind = Literal["approval", "unknown_outcome", "input", "held"]
 # Who wrote a message. `engine` is Surefoot itself, and `code` a strategy or a skill's step.
 Origin = Literal["user", "instructions", "model", "tool", "engine", "code"]
 
@@ -205,12 +205,12 @@ def overlaid(settings: ModelSettings, changes: ModelSettings | None) -> ModelSet
 
 @dataclass(frozen=True, slots=True)
 class Pending:
-    """Something that a paused run needs: a decision, an answer, a signal, or time to pass."""
+    """Something that a paused run needs: a decision, an answer, a signal, time, or the end of a hold."""
 
     id: str
     kind: PendingKind
     tool: str
-    arguments: Json
+    arguments: Json  # Of an approval: what will run, as the tool's validators leave it and with its defaults.
     reason: str | None = None  # Why it is asked, if that is more than the tool's own rule.
     run_id: str = field(default="", compare=False)
     asked_at: datetime | None = field(default=None, compare=False)
@@ -220,6 +220,15 @@ class Pending:
     prompt: str | None = None
     key: str | None = None
     schema: Json | None = None
+    # Of an `approval`:
+    approvals: list[str] = field(default_factory=list, compare=False)  # Who has approved so far.
+    has_policy: bool = field(default=False, compare=False)  # An `Approval` applies, so approvers must be named.
+    needs: int = field(default=1, compare=False)  # How many people have to, in all.
+    roles: list[str] = field(default_factory=list, compare=False)  # Those that each of them must have.
+    editable: bool = field(default=True, compare=False)
+    version: str = field(default="", compare=False)  # For `runs.approve`, to approve only what was shown.
+    # Of a `held` call. It is None if the call waits because its tool is switched off.
+    hold_id: str | None = field(default=None, compare=False)
 
 
 class AgentResult(BaseModel):

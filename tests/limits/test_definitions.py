@@ -24,8 +24,8 @@ def refund(order: int, amount: Decimal) -> str:
         (lambda: Budget(math.nan), "zero or more"),
         (lambda: Budget("200"), "must be a number"),
         (lambda: Budget(True), "must be a number"),
-        (lambda: Budget(1, period="week"), "'hour', 'day', 'month'"),
-        (lambda: Budget(1, period=timedelta(days=1)), "'hour', 'day', 'month'"),
+        (lambda: Budget(1, period="year"), "'hour', 'day', 'week', 'month'"),
+        (lambda: Budget(1, period=timedelta(days=1)), "'hour', 'day', 'week', 'month'"),
         (lambda: Budget(1, timezone="Oslo"), "Europe/Oslo"),
         (lambda: Budget(1, timezone="Europe"), "Europe/Oslo"),
         (lambda: Budget(1, timezone=None), "Europe/Oslo"),
@@ -60,7 +60,7 @@ async def test_used_needs_exactly_the_keys():
     assert (await limit.used(order=1), await budget.used(tenant="acme", team="x")) == (0, 0)
 
 
-@pytest.mark.parametrize(("length", "count"), [("hour", 72), ("day", 5), ("month", 14)])
+@pytest.mark.parametrize(("length", "count"), [("hour", 72), ("day", 5), ("week", 54), ("month", 14)])
 def test_periods_follow_each_other_with_no_gap_when_the_clocks_change(length, count):
     changes = {
         "America/New_York": ["03-08", "11-01"],

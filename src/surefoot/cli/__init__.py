@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from surefoot.cli import check, cost, evaluating, limits, rekey, running, serving, stored, terminal
+from surefoot.cli import check, controls, cost, evaluating, limits, rekey, running, serving, stored, terminal
 
 
 class _Main(click.Group):
@@ -40,6 +40,7 @@ for _command in (
     stored.group,
     cost.cost,
     limits.limits,
+    *controls.COMMANDS,
     check.check,
     evaluating.evaluate,
     serving.serve,

@@ -1,5 +1,6 @@
 """Putting a paused run's questions to a person: at the terminal, or as commands to run later."""
 
+import shlex
 import sys
 
 import click
@@ -13,7 +14,7 @@ from surefoot.journal.reading.view import RunView
 from surefoot.runs.commands import command, resume_command
 from surefoot.types import Json, Pending
 
-_HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not have run"}
+_HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not have run", "held": "Held"}
 _QUESTIONS = {
     "approval": "Approve? [y]es, [n]o (add a reason if you like), [l]ater: ",
     "unknown_outcome": "Did it happen? [y]es (add its result), [r]un it again, [l]ater: ",
@@ -26,7 +27,28 @@ def describe(item: Pending) -> str:
     reason = f"\n  {line(item.reason)}" if item.reason else ""
     expected = f"\n  Expects: {line(_expected(item.schema))}" if item.schema else ""
     until = f"\n  Until {when(item.expires_at)}" if item.expires_at else ""
-    return f"{summary(item)}{reason}{expected}{until}"
+    return f"{summary(item)}{reason}{_progress(item)}{expected}{until}"
+
+
+def _progress(item: Pending) -> str:
+    """A line on who has approved and who is still needed, if one approval by anybody is not enough."""
+    if item.kind != "approval" or not (item.needs > 1 or item.roles):
+        return ""
+    missing = item.needs - len(item.approvals)
+    so_far = f"Approved by {' and '.join(item.approvals)}. " if item.approvals else ""
+    people = f"{missing}{' more' if item.approvals else ''} {'person' if missing == 1 else 'people'}"
+    role = f" with the role {' and '.join(item.roles)}" if item.roles else ""
+    return f"\n  {line(f'{so_far}It needs {people}{role}.')}"
+
+
+def _approval_flags(item: Pending) -> str:
+    """What an approver has to add to the command."""
+    if not item.has_policy:
+        return ""
+    flags = ["--by NAME", *(f"--role {shlex.quote(role)}" for role in item.roles)]
+    if item.editable:
+        flags.append(f"--version {item.version}")
+    return " ".join(flags)
 
 
 def summary(item: Pending) -> str:
@@ -59,7 +81,10 @@ def instructions(
     for item in pending:
         lines.append(describe(item))
         if item.kind == "approval":
-            lines += [f"  {line(command(verb, run_id, item.id))}" for verb in ("approve", "deny")]
+            lines.append(f"  {line(command('approve', run_id, item.id, flags=_approval_flags(item)))}")
+            lines.append(f"  {line(command('deny', run_id, item.id))}")
+        elif item.hold_id:
+            lines.append(f"  surefoot release {item.hold_id}")
         elif item.prompt:
             lines.append(f"  {line(command('answer', run_id, item.id))} VALUE")
         elif item.key:
@@ -88,6 +113,8 @@ def ask(run_id: str, pending: list[Pending]) -> bool:
 
 
 def _ask_one(run_id: str, item: Pending) -> bool:
+    if item.kind == "held" or item.has_policy:  # Whoever started the run cannot settle these alone.
+        return False
     say(describe(item), "yellow")
     while True:
         click.echo(_QUESTIONS[item.kind], nl=False, err=True)
@@ -102,7 +129,7 @@ def _ask_one(run_id: str, item: Pending) -> bool:
         elif item.kind == "approval" and word in ("n", "no"):
             decision = runs.deny(run_id, item.id, rest)
         elif item.kind == "approval" and word in ("y", "yes") and not rest:  # "yes, but only half" is no approval.
-            decision = runs.approve(run_id, item.id)
+            decision = runs.approve(run_id, item.id, version=item.version or None)
         elif item.kind == "unknown_outcome" and word in ("y", "yes"):
             decision = runs.resolve(run_id, item.id, rest or "Done.")
         elif item.kind == "unknown_outcome" and word in ("r", "run", "rerun"):

@@ -79,3 +79,5 @@ model = click.option("--model", metavar="ID", help="Use this model in place of t
 deps = click.option("--deps", metavar="MODULE:FACTORY", help="A function, sync or async, that returns the deps.")
 budget = click.option("--budget", type=float, metavar="DOLLARS", callback=dollars, help="The ceiling of the whole run.")
 since = click.option("--since", metavar="WHEN", callback=moment, help="A time ago (90m, 12h, 7d) or a date.")
+by = click.option("--by", metavar="NAME", help="Your name, for the audit record. It defaults to the system's user.")
+role = click.option("--role", "roles", metavar="ROLE", multiple=True, help="A role that you have. May be repeated.")

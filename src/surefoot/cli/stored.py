@@ -35,6 +35,7 @@ for _command in (running.resume, waiting.pending, waiting.signal, waiting.follow
 @click.option("--status", type=click.Choice(STATUSES), help="Only those with this status.")
 @options.label("Only those with this label.")
 @options.since
+@click.option("--needs-attention", is_flag=True, help="Only those that failed, wait for a person, or hide a failure.")
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="How many at most (50).")
 @options.json
 def list_(as_json: bool, **filters: Any) -> None:
@@ -82,6 +83,8 @@ def show(run_id: str, as_json: bool) -> None:
     }
     if not view.spend.input_tokens:
         del head["Cache"]
+    if run.requested_by:
+        head["For"] = line(run.requested_by)
     click.echo("\n".join(f"{paint(f'{name:8}', 'bold')}{value}" for name, value in head.items()))
     if view.effects:
         click.echo()
@@ -91,7 +94,8 @@ def show(run_id: str, as_json: bool) -> None:
             ["#", "COST", "SECONDS"],
         )
     parts = [
-        "\n".join(line(f"{d['tool']}: {d['verdict']} by {d['by'] or 'someone'} at {d['at']}") for d in run.decisions),
+        "\n".join(line(_decision(each)) for each in run.decisions),
+        run.attention and f"{paint('Needs attention', 'bold')}\n{prose(run.attention)}",
         "\n".join(
             line(f"New code took over at effect {c['address']}: {', '.join(c['what'])}") for c in view.log.changes
         ),
@@ -101,6 +105,13 @@ def show(run_id: str, as_json: bool) -> None:
         run.answer and f"{paint('Answer', 'bold')}\n{prose(run.answer)}",
     ]
     return click.echo("".join(f"\n{part}\n" for part in parts if part), nl=False)
+
+
+def _decision(decision: Json) -> str:
+    names = " and ".join(decision.get("approved_by") or [decision["by"] or "someone"])
+    if decision["verdict"] == "voided":
+        return f"{decision['tool']}: the approval by {names} at {decision['at']} was voided"
+    return f"{decision['tool']}: {decision['verdict']} by {names} at {decision['at']}"
 
 
 def _facts(index: int, view: EffectView) -> Json:

@@ -1,111 +1,218 @@
-"""What a run has put to a person, and what they decided."""
+"""Pending items: what a run has put to a person or waits for, and what was decided. deciding.py changes them."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from decimal import Decimal
 
+from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, digest, encode
+from surefoot.journal.controls.policy import Excess, Policy, Tally
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Decision, Request
 from surefoot.journal.log.folding import Log
-from surefoot.types import Json, PendingKind
+from surefoot.journal.money import counters
+from surefoot.types import Json, Pending, PendingKind
 
-COLUMNS = "pending.id, kind, asked, expires, void, decision, item"
+COLUMNS = "pending.id, kind, asked, expires, void, decision, item, tally"
 ADD = (
     "INSERT INTO pending (run_id, id, kind, asked, expires, void, item, signal) VALUES (?, ?, ?, ?, ?, 0, ?, ?) "
     "ON CONFLICT DO NOTHING"
 )
 UNDECIDED = "decision IS NULL AND void = 0 AND (expires IS NULL OR expires > ?)"  # Give it the time.
 DROP = "DELETE FROM pending WHERE run_id = ? AND id = ? AND decision IS NULL"
-# Whether a cut-off call happened is worth knowing even of a run that will never go on, so those items stay.
-VOID = "UPDATE pending SET void = 1 WHERE run_id = ? AND kind != 'unknown_outcome'"
 
-_IN_ITEM = (
-    "tool",
-    "arguments",
-    "address",
-    "key",
-    "exact",
-    "requested",
-    "values",
-    "defaults",
-    "reason",
-    "call_id",
-    "over_limits",
-)
-_IN_INPUT = ("prompt", "wait_key", "schema")
+# The fields of a PendingItem that are not in the JSON of the column `item`.
+_IN_COLUMNS = ("id", "kind", "signal", "asked_at", "expires_at", "void", "decision", "tally")
 
 
 @dataclass(slots=True)
 class PendingItem:
-    """Its text is masked."""
+    """One thing that a call waits for, as it is stored. Its text is masked."""
 
     id: str
     kind: PendingKind
     tool: str
-    arguments: Json  # As they are shown, and as they will run.
+    arguments: Json  # What the tool is given, before it validates them.
     address: Address
     key: str  # Of the call as it was requested: see `call_key`.
     exact: bool = True  # False if a guard took something out of `arguments` for good.
     requested: Json | None = None  # The arguments before a rule or a handler changed them.
-    # What an approval covers. Format 1 has neither.
-    values: Json | None = None  # The arguments as validated, defaults included.
-    defaults: Json | None = None  # These apply too if the person edits an argument away.
     reason: str | None = None
     call_id: str | None = None
-    over_limits: list[str] | None = None  # The Limits that approving it lets the call pass.
+    labels: dict[str, str] | None = None  # Those of a sub-agent, if it has more than its run.
+    # Of an approval:
+    shown: Json | None = None  # What will run, as a person reads it, if that is not just `arguments` and defaults.
+    values: Json | None = None  # The arguments as validated, defaults included. Format 1 lacks these two.
+    defaults: Json | None = None  # These apply too if the person edits an argument away.
+    excesses: list[Excess] | None = None  # The Limits that approving it lets the call pass.
+    over_limits: list[str] | None = None
+    policy: Policy | None = None
+    replaces: str | None = None  # The earlier item of the same call, whose approvals no longer count.
+    # Of a held call:
+    hold_id: str | None = None
     # Of an input:
     prompt: str | None = None
     wait_key: str | None = None
     schema: Json | None = None
     signal: str | None = None  # It is only written.
+    # Of any:
     asked_at: float = field(default_factory=time.time)
     expires_at: float | None = None
     void: bool = False  # The run was cancelled since. Only a denial still holds.
-    decision: Decision | None = None
+    decision: Decision | None = None  # Under a policy, an approval is stored here once it is the last one needed.
+    tally: Tally = field(default_factory=Tally)
 
     @property
     def verdict(self) -> str | None:
         return self.decision["verdict"] if self.decision else None
 
+    @property
+    def edited(self) -> Json | None:
+        """The arguments that a person has put in place of the item's own, if any."""
+        if self.decision and self.verdict == "approved":
+            return self.decision.get("arguments")
+        return self.tally.edited
+
+    @property
+    def current_arguments(self) -> Json:
+        """What the tool is given if the call goes ahead as things stand."""
+        return self.arguments if self.edited is None else self.edited
+
+    @property
+    def will_run(self) -> Json:
+        """`current_arguments` as a person reads them: as the tool's validators leave them, and with its defaults."""
+        shown = self.shown or {}
+        current = self.current_arguments
+        found = {}
+        for name, value in current.items():
+            is_unedited = name in self.arguments and self.arguments[name] == value
+            found[name] = shown.get(name, value) if is_unedited else value
+        defaults = {name: value for name, value in (self.defaults or {}).items() if "." not in name}
+        defaults |= {name: value for name, value in shown.items() if name not in self.arguments}
+        return found | {name: value for name, value in defaults.items() if name not in current}
+
+    @property
+    def approvers(self) -> list[str]:
+        """The masked names of those whose approvals it has."""
+        names = [signature.by for signature in self.tally.signatures]
+        if not names and self.decision and self.verdict == "approved":  # Formats 1 and 2 kept no tally.
+            names = [self.decision["by"]]
+        return [name or "someone" for name in names]
+
+    @property
+    def version(self) -> str:
+        """It changes when what a person is shown does: by an edit, or because a Limit's count has moved."""
+        return digest(encode([self.id, self.tally.edits, [excess.used for excess in self.excesses or ()]]), 4)
+
+    def approved_total(self, limit: str) -> Decimal | None:
+        """How far its approvers have let that Limit's count go: to the lowest total that any of them was shown."""
+        for excess in self.excesses or ():
+            if excess.limit == limit:
+                seen = [Decimal(each.totals.get(limit, excess.first_total)) for each in self.tally.signatures]
+                return min(seen, default=Decimal(excess.first_total))
+        return None
+
     def row(self, run_id: str) -> tuple[object, ...]:
         """The values for `ADD`."""
-        item = {name: value for name in (*_IN_ITEM, *_IN_INPUT) if (value := getattr(self, name)) is not None}
+        item = {name: value for name, value in asdict(self).items() if value is not None and name not in _IN_COLUMNS}
         return run_id, self.id, self.kind, self.asked_at, self.expires_at, encode(item).decode(), self.signal
 
 
 def read_items(db: Connection, run_id: str) -> dict[str, PendingItem]:
+    """A run's items by id, the oldest first. Those that are undecided have today's figures for their Limits."""
     rows = db.execute(f"SELECT {COLUMNS} FROM pending WHERE run_id = ? ORDER BY asked, id", (run_id,))
-    return {row[0]: item_of(*row) for row in rows}
+    items = {row[0]: item_of(*row) for row in rows}
+    for item in items.values():
+        if item.excesses and not item.decision:
+            _update_figures(db, item)
+    return items
 
 
 def item_of(
-    id: str, kind: PendingKind, asked: float, expires: float | None, void: int, decision: str | None, item: str
+    id: str,
+    kind: PendingKind,
+    asked: float,
+    expires: float | None,
+    void: int,
+    decision: str | None,
+    item: str,
+    tally: str | None = None,
 ) -> PendingItem:
     """From a row of `COLUMNS`."""
     stored = decode(item) | {"kind": kind}
     stored["address"] = Address(stored["address"])
-    decided = decode(decision) if decision else None
-    return PendingItem(id, **stored, asked_at=asked, expires_at=expires, void=bool(void), decision=decided)
+    if "excesses" in stored:
+        stored["excesses"] = [Excess(**each) for each in stored["excesses"]]
+    if "policy" in stored:
+        stored["policy"] = Policy(**stored["policy"])
+    if decision:
+        stored["decision"] = decode(decision)
+    if tally:
+        stored["tally"] = Tally.of(decode(tally))
+    return PendingItem(id, **stored, asked_at=asked, expires_at=expires, void=bool(void))
+
+
+def _update_figures(db: Connection, item: PendingItem) -> None:
+    for excess in item.excesses or ():
+        if excess.ends is None or excess.ends > time.time():  # The next period has other counters.
+            as_asked = excess.sentence()
+            excess.used = f"{counters.counted(db, excess.counters):f}"
+            item.reason = item.reason and item.reason.replace(as_asked, excess.sentence())
+
+
+def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | None = None) -> Pending:
+    """An item as users get it, with real values.
+
+    `arguments` are the item's own, if the running code has them at hand. They may hold what a guard took out for good.
+    """
+    shown = vault.unmask(item.will_run)
+    if arguments is not None and not (item.exact and item.kind == "approval") and item.edited is None:
+        shown |= {name: value for name, value in arguments.items() if name not in (item.shown or ())}
+    policy = item.policy
+    return Pending(
+        id=item.id,
+        kind=item.kind,
+        tool=item.tool,
+        arguments=shown,
+        reason=vault.unmask(item.reason),
+        run_id=run_id,
+        asked_at=_moment(item.asked_at),
+        expires_at=_moment(item.expires_at),
+        call_id=item.call_id,
+        prompt=vault.unmask(item.prompt),
+        key=vault.unmask(item.wait_key),
+        schema=vault.unmask(item.schema),
+        approvals=vault.unmask(item.approvers),
+        has_policy=policy is not None,
+        needs=policy.count if policy else int(item.kind == "approval"),
+        roles=list(policy.roles) if policy else [],
+        editable=item.kind == "approval" and (policy is None or policy.editable),
+        version=item.version,
+        hold_id=item.hold_id,
+    )
+
+
+def _moment(unix_time: float | None) -> datetime | None:
+    return datetime.fromtimestamp(unix_time, UTC) if unix_time else None
 
 
 def decided_at() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def expire(db: Connection, run_id: str) -> None:
-    """Decide the items whose time is up. Whoever decides an item does this first, so a race has one winner."""
-    at = decided_at()
-    denied, expired = (
-        encode({"verdict": verdict, "by": "the time-out", "at": at, "timed_out": True}).decode()
-        for verdict in ("denied", "expired")
-    )
-    db.execute(
-        "UPDATE pending SET decision = CASE WHEN kind = 'approval' THEN ? ELSE ? END "
-        "WHERE run_id = ? AND decision IS NULL AND void = 0 AND expires <= ?",
-        (denied, expired, run_id, time.time()),
-    )
+def voided_among(items: Iterable[PendingItem], log: Log) -> set[str]:
+    """The ids of the items whose approvals no longer count: a later item or a cancellation came before the call did."""
+    voided = set()
+    for item in items:
+        effect = log.effects.get(item.address)
+        if item.void and item.verdict != "denied" and not (effect and (effect.attempts or effect.stands)):
+            voided.add(item.id)
+        if item.replaces:
+            voided.add(item.replaces)
+    return voided
 
 
 def call_key(name: str, request: Request) -> str:

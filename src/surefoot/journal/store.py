@@ -12,9 +12,12 @@ from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import conversations, files, pending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, fingerprint
+from surefoot.journal.controls.audit import AuditLog, AuditRecord
+from surefoot.journal.controls.policy import Signature
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.db.database import Database
 from surefoot.journal.db.jobs import Job, JournalUnavailableError
+from surefoot.journal.deciding import Decider
 from surefoot.journal.log.entries import Decision, EffectEntry
 from surefoot.journal.log.folding import HISTORY, Log, fold
 from surefoot.journal.money import counters, spending
@@ -24,7 +27,7 @@ from surefoot.journal.queue import tickets as queue
 
 RUN_COLUMNS = (
     "id, agent, task, status, epoch, owner, claimed, started, updated, cost, max_cost, "
-    "labels, conversation_id, problem, trial"
+    "labels, conversation_id, problem, trial, attention, requested_by"
 )
 
 
@@ -45,6 +48,8 @@ class RunRow:
     conversation_id: str | None = None
     problem: str | None = None  # Why it cannot go on as it is.
     trial: str | None = None  # The trial of an evaluation that it belongs to.
+    attention: str | None = None  # What went wrong in it that its status does not tell.
+    requested_by: str | None = None  # Masked.
 
     @property
     def labels(self) -> dict[str, str]:
@@ -82,6 +87,8 @@ class Journal:
         self.key = key
         self.values = values
         self.why_in_memory: str | None = None  # If it only stands in for a default journal that cannot be made.
+        self.audit = AuditLog(key, values)
+        self.decider = Decider(db, self.audit)
         self.recent = conversations.Recent()
         self._last_commits: dict[str, Job[None]] = {}
 
@@ -149,7 +156,7 @@ class Journal:
                 "problem = NULL WHERE id = ? AND epoch = ? AND status != 'done'",
                 (owner, now, now, seen.id, seen.epoch),
             )
-            pending.expire(db, seen.id)
+            self.decider.expire(db, seen.id)
             stored = self.read_run(db, seen.id)
             if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
@@ -181,28 +188,20 @@ class Journal:
         return await self.db.read(lambda db: [run_id for (run_id,) in db.execute(sql, (prefix,))])
 
     async def decide(
-        self, seen: StoredRun, item: PendingItem, decision: Decision, values: dict[str, list[tuple[str, str]]]
+        self,
+        seen: StoredRun,
+        item: PendingItem,
+        decision: Decision,
+        values: dict[str, list[tuple[str, str]]],
+        signature: Signature | None = None,
     ) -> Decision | None:
-        """Store a decision and its `values`, by holder, if it is the first.
-
-        Returns the one that stands, or None if the item is gone or void.
-        """
+        """Store a decision and its `values`, by holder, if it is the first. See `Decider.decide`."""
         run_id = seen.row.id
 
         def work(db: Connection) -> Decision | None:
             if item.id not in seen.pending and _lock(db, seen.row):  # The owner died before it could ask.
-                db.execute(pending.ADD, item.row(run_id))
-            pending.expire(db, run_id)
-            which = "run_id = ? AND id = ? AND void = 0"
-            first = f"UPDATE pending SET decision = ? WHERE {which} AND decision IS NULL"
-            if db.execute(first, (encode(decision).decode(), run_id, item.id)).rowcount:
-                for holder, held in values.items():
-                    self.values.keep(db, holder, held)
-                queue.wake(db, run_id)
-                if decision["verdict"] == "rerun":
-                    counters.did_not_act(db, self.db.lock, run_id, item.address)
-            row = db.execute(f"SELECT decision FROM pending WHERE {which}", (run_id, item.id)).fetchone()
-            return decode(row[0]) if row else None
+                self.decider.add(db, run_id, item)
+            return self.decider.decide(db, run_id, item, decision, values, signature)
 
         return await self.db.write(work)
 
@@ -216,23 +215,26 @@ class Journal:
             self.values.drop(db, of_run(run_id), SUBMITTED)  # If it has not started, it never will.
             queue.leave_line(db, run_id)
             queue.ask_to_stop(db, run_id, how)
-            db.execute(pending.VOID, (run_id,))
+            self.decider.void(db, run_id)
             stored = self.read_run(db, run_id)
             assert stored
-            db.executemany(pending.ADD, [item.row(run_id) for item in pending.cut_off_items(stored.log)])
+            for item in pending.cut_off_items(stored.log):
+                self.decider.add(db, run_id, item)
             return True
 
         return await self.db.write(work)
 
-    async def add_late_entry(self, row: RunRow, entry: EffectEntry, values: list[tuple[str, str]]) -> None:
+    async def add_late_entry(
+        self, row: RunRow, entry: EffectEntry, values: list[tuple[str, str]], records: Sequence[AuditRecord] = ()
+    ) -> None:
         """Store what a tool returned after its execution had ended. It follows all the entries of that execution."""
         place = (row.id, row.epoch, time.time_ns())
 
         def work(db: Connection) -> None:
             if db.execute("UPDATE runs SET epoch = epoch WHERE id = ? AND started = ?", (row.id, row.started)).rowcount:
-                db.execute(
-                    "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*place, encode(entry).decode())
-                )
+                sql = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+                if db.execute(sql, (*place, encode(entry).decode())).rowcount:
+                    self.audit.append(db, records)
                 self.values.keep(db, of_run(row.id), values)
                 queue.wake(db, row.id)  # It may be paused on that call's unknown outcome.
 

@@ -1,4 +1,4 @@
-"""Hours, days and months by the calendar of a time zone."""
+"""Hours, days, weeks and months by the calendar of a time zone."""
 
 import time
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from typing import Literal, get_args
 
 from surefoot.errors import UsageError
 
-PeriodName = Literal["hour", "day", "month"]
+PeriodName = Literal["hour", "day", "week", "month"]
 
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    """`name` tells it from all others of its length. A day or a month has the same name in every zone."""
+    """`name` tells it from all others of its length. A day, a week or a month has the same name in every zone."""
 
     name: str
     ends: float | None
@@ -24,7 +24,7 @@ ALL_TIME = Period("", None)
 
 def check_period(period: PeriodName | None) -> PeriodName | None:
     if period is not None and period not in get_args(PeriodName):
-        raise UsageError(f"period must be 'hour', 'day', 'month' or None (all time), not {period!r:.80}.")
+        raise UsageError(f"period must be 'hour', 'day', 'week', 'month' or None (all time), not {period!r:.80}.")
     return period
 
 
@@ -61,7 +61,10 @@ def period_at(moment: float, length: PeriodName | None, zone: tzinfo) -> Period:
         return Period(start.isoformat(), start.timestamp() + 3600)
     midnight = datetime(local.year, local.month, local.day, tzinfo=zone)
     if length == "day":
-        name, ends = f"{local:%Y-%m-%d}", midnight + timedelta(days=1)
-    else:
-        name, ends = f"{local:%Y-%m}", (midnight.replace(day=1) + timedelta(days=32)).replace(day=1)
-    return Period(name, ends.timestamp())
+        return Period(f"{local:%Y-%m-%d}", (midnight + timedelta(days=1)).timestamp())
+    if length == "week":
+        year, week, _ = local.isocalendar()
+        next_monday = midnight + timedelta(days=7 - local.weekday())
+        return Period(f"{year}-W{week:02}", next_monday.timestamp())
+    next_month = (midnight.replace(day=1) + timedelta(days=32)).replace(day=1)
+    return Period(f"{local:%Y-%m}", next_month.timestamp())

@@ -1,7 +1,7 @@
 """Deciding for a paused run."""
 
-import getpass
-from contextlib import suppress
+import os
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,35 +12,93 @@ from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import plain
+from surefoot.journal.controls.people import masked_name, name_or_user, person_key
+from surefoot.journal.controls.policy import Signature
 from surefoot.journal.log.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem, decided_at
 from surefoot.journal.privacy.values import of_run
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.store import StoredRun
+from surefoot.tools.options import check_names
 from surefoot.types import Json, PendingKind
 
 _NOTHING: Any = object()
-_VERBS: dict[PendingKind, str] = {"approval": "approve or deny", "unknown_outcome": "resolve", "input": "answer"}
+_HOW_TO_DECIDE: dict[PendingKind, str] = {
+    "approval": "an approval. Use approve or deny for it",
+    "unknown_outcome": "an unknown outcome. Use resolve for it",
+    "input": "an input. Use answer for it",
+    "held": "a call that is held. It goes on once the hold is released, or its tool is switched on",
+}
 
 
-async def approve(run_id: str, pending_id: str, arguments: Json | None = None, by: str | None = None) -> None:
-    """Let a call run, with `arguments` in place of the model's if they are given."""
+async def approve(
+    run_id: str,
+    pending_id: str,
+    arguments: Json | None = None,
+    by: str | None = None,
+    *,
+    roles: str | Sequence[str] = (),
+    version: str | None = None,
+) -> None:
+    """Approve a call. If its policy needs more people, it stays pending under the same id until they have too.
+
+    Args:
+        arguments: What to run in place of `Pending.arguments`. An edit voids the approvals before it.
+        by: Who approves. A policy needs the name. Without a policy it defaults to the system's user.
+        roles: The roles that this person has.
+        version: The `Pending.version` that they were shown. The approval is then refused if the call has been edited
+            since, or the figures of its Limits have moved.
+
+    Raises:
+        UsageError: If the policy does not allow it, or the item was decided otherwise. Nothing is stored.
+    """
     if not isinstance(arguments, dict | None):
         raise UsageError(f"arguments must be a dict, not a {type(arguments).__name__}.")
     if scrub(GuardrailPipeline(["secrets"]), Vault(b""), arguments) != arguments:
         raise UsageError("The arguments hold an API key, and keys are never stored. Give it to the tool through deps.")
-    await decide(run_id, pending_id, "approval", by, verdict="approved", arguments=arguments)
+    journal = await open_journal()
+    stored, item = await open_item(journal, run_id, pending_id, "approval")
+    if version not in (None, item.version) and not item.decision:
+        raise UsageError(
+            f"This call of {item.tool} has changed since it was shown. Look at it again before you approve."
+        )
+    vault = Vault(journal.key, stored.values)
+    decision = signed("approved", by, vault)
+    decision["arguments"] = None if arguments is None else _edit_of(item, _as_data(arguments), vault)
+    signature = _signature(journal, decision, by, roles)
+    if version is not None:
+        signature.totals = {excess.limit: f"{excess.total:f}" for excess in item.excesses or ()}
+    stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh}, signature)
+    if stands is None or stands["verdict"] != "approved":
+        raise outvoted(run_id, pending_id, vault.unmask(stands))
+    if stands is decision or (arguments is None and item.policy):
+        return
+    meant = decision["arguments"]
+    if meant is None and arguments is not None:
+        meant = item.edited
+    if stands.get("arguments") != meant:
+        raise outvoted(run_id, pending_id, vault.unmask(stands))
 
 
-async def deny(run_id: str, pending_id: str, reason: str = "", by: str | None = None) -> None:
-    """Refuse a call. The model is told the reason."""
-    await decide(run_id, pending_id, "approval", by, verdict="denied", reason=str(reason or ""))
+async def deny(
+    run_id: str, pending_id: str, reason: str = "", by: str | None = None, *, roles: str | Sequence[str] = ()
+) -> None:
+    """Refuse a call. One denial ends it, whoever gives it and whoever has approved. The model is told the `reason`.
+
+    Raises:
+        UsageError: If the item was decided otherwise.
+    """
+    await decide(run_id, pending_id, "approval", by, roles=roles, verdict="denied", reason=str(reason or ""))
 
 
 async def resolve(
     run_id: str, pending_id: str, result: Any = _NOTHING, *, rerun: bool = False, by: str | None = None
 ) -> None:
-    """Settle an unknown outcome: give the `result` if the call did happen, or `rerun=True` if it did not."""
+    """Settle an unknown outcome: give the `result` if the call did happen, or `rerun=True` if it did not.
+
+    Raises:
+        UsageError: If the call is still under way, or the item was decided otherwise.
+    """
     if (result is _NOTHING) != bool(rerun):
         raise UsageError("Give either result=... (the call did happen) or rerun=True (it did not), and not both.")
     outcome: Json = {"verdict": "rerun"} if rerun else {"verdict": "resolved", "result": result}
@@ -48,47 +106,38 @@ async def resolve(
 
 
 async def open_item(journal: Journal, run_id: str, pending_id: str, kind: PendingKind) -> tuple[StoredRun, PendingItem]:
+    """A run and one of its items. Raises UsageError unless that is of this kind, and can still count."""
     stored = await journal.load(run_id)
     if (item := stored.all_items().get(check_id(pending_id, "pending_id"))) is None:
         waiting = ", ".join(f"{item.id} ({item.tool})" for item in stored.open_items()) or "nothing"
         raise UsageError(f"Run {run_id} has no pending item {pending_id!r}. It waits for: {waiting}.")
     if item.kind != kind:
-        raise UsageError(f"{pending_id} is an {item.kind.replace('_', ' ')}. Use {_VERBS[item.kind]} for it.")
+        raise UsageError(f"{pending_id} is {_HOW_TO_DECIDE[item.kind]}.")
     if item.void:
         raise UsageError(f"Run {run_id} was cancelled, which voided {pending_id}. If it is resumed, it asks again.")
     return stored, item
 
 
-async def decide(run_id: str, pending_id: str, kind: PendingKind, by: str | None, **what: Any) -> None:
+async def decide(
+    run_id: str, pending_id: str, kind: PendingKind, by: str | None, *, roles: str | Sequence[str] = (), **what: Any
+) -> None:
+    """Store a denial or a resolution, whose fields are `what`. Raises UsageError if another decision came first."""
     journal = await open_journal()
     stored, item = await open_item(journal, run_id, pending_id, kind)
     if kind == "unknown_outcome" and await _is_being_let_finish(journal, stored):
         raise UsageError(f"{item.tool} is still under way: a worker lets it finish, and then records its outcome.")
     vault = Vault(journal.key, stored.values)
-    try:
-        what = scrub(GuardrailPipeline(["pii"] if "arguments" in what else ["secrets", "pii"]), vault, plain(what))
-    except ValueError as error:
-        raise UsageError(f"That cannot be stored as JSON: {error}") from None
-    if what.get("arguments") == item.arguments:
-        what["arguments"] = None
+    what = scrub(GuardrailPipeline(["secrets", "pii"]), vault, _as_data(what))
     decision: Decision = plain(what | signed(what["verdict"], by, vault))
-    stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh})
+    signature = _signature(journal, decision, by, roles)
+    stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh}, signature)
     if stands is None or any(stands.get(key) != value for key, value in what.items() if key != "reason"):
         raise outvoted(run_id, pending_id, vault.unmask(stands))
 
 
-async def _is_being_let_finish(journal: Journal, stored: StoredRun) -> bool:
-    """Saying that such a call did not happen would free its Limits while it is about to."""
-    if stored.row.status != "cancelled":
-        return False
-    ticket = await journal.db.read(partial(queue.find, run_id=stored.row.id))
-    return bool(ticket and ticket.stop and ticket.is_attended(stored.row.updated))
-
-
 def signed(verdict: Verdict, by: str | None, vault: Vault) -> Decision:
-    """People are often named by their email address, which goes to the vault like any other."""
-    name = scrub(GuardrailPipeline(["secrets", "pii"]), vault, str(by) if by else _user())
-    return {"verdict": verdict, "by": name, "at": decided_at()}
+    """A decision with who made it and when. The name is masked into the run's vault."""
+    return {"verdict": verdict, "by": masked_name(name_or_user(by), vault), "at": decided_at()}
 
 
 def outvoted(run_id: str, pending_id: str, stands: Decision | None) -> UsageError:
@@ -101,7 +150,41 @@ def outvoted(run_id: str, pending_id: str, stands: Decision | None) -> UsageErro
     return UsageError(f"{pending_id} was already decided otherwise: {verdict}. The first decision stands.")
 
 
-def _user() -> str | None:
-    with suppress(OSError, KeyError, ImportError):
-        return getpass.getuser()
-    return None
+def _as_data(value: Json) -> Json:
+    try:
+        data: Json = plain(value)
+    except ValueError as error:
+        raise UsageError(f"That cannot be stored as JSON: {error}") from None
+    return data
+
+
+def _edit_of(item: PendingItem, arguments: Json, vault: Vault) -> Json | None:
+    """What the tool is to be given, masked, if the person has changed anything.
+
+    They edit what they were shown, which has been through the tool's validators. So a value that they left alone is
+    put back as the call had it, lest a validator change it twice.
+    """
+    current = item.current_arguments
+    shown = vault.unmask(item.will_run)
+    edited = {}
+    for name, value in arguments.items():
+        if name in current and value == vault.unmask(current[name]):
+            edited[name] = current[name]
+        elif name not in shown or value != shown[name]:
+            edited |= scrub(GuardrailPipeline(["pii"]), vault, {name: value})
+        elif name in current:
+            edited[name] = current[name]
+    return None if edited == current else edited
+
+
+def _signature(journal: Journal, decision: Decision, by: str | None, roles: str | Sequence[str]) -> Signature:
+    person = person_key(journal.key, str(by)) if by else None
+    return Signature(decision["by"], person, list(check_names(roles, "roles")), decision["at"], os.urandom(8).hex())
+
+
+async def _is_being_let_finish(journal: Journal, stored: StoredRun) -> bool:
+    """Saying that such a call did not happen would free its Limits while it is about to."""
+    if stored.row.status != "cancelled":
+        return False
+    ticket = await journal.db.read(partial(queue.find, run_id=stored.row.id))
+    return bool(ticket and ticket.stop and ticket.is_attended(stored.row.updated))

@@ -11,7 +11,7 @@ from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.reading import reports
+from surefoot.journal.reading import attention, reports
 from surefoot.journal.store import RunRow
 from surefoot.runs.reading import RunSummary, pending_of, summary_of
 from surefoot.types import Pending, PendingKind
@@ -43,6 +43,12 @@ class Where:
         """`names` are those that one agent or skill has or had."""
         return self.add(f"agent IN ({marks(names)})", *names)
 
+    async def needing_attention(self, journal: Journal) -> "Where":
+        """Keep the runs that someone should look at. Only its owner's pulse tells that a run has crashed."""
+        crashed = [row.id for row in await journal.rows("status = 'running'") if row.state() == "crashed"]
+        sql, values = attention.condition(crashed)
+        return self.add(sql, *values)
+
     async def rows(self, journal: Journal, limit: int | None = None) -> list[RunRow]:
         return await journal.rows(" AND ".join(self.parts), self.values, limit)
 
@@ -56,9 +62,19 @@ async def list_runs(
     labels: Mapping[str, str] | None = None,
     conversation_id: str | None = None,
     before: str | None = None,
+    needs_attention: bool = False,
 ) -> list[RunSummary]:
-    """The newest runs first. `since` is a moment, or a time ago. `before` is the last run of the page before."""
+    """Stored runs, the newest first.
+
+    Args:
+        since: A moment, or a time ago.
+        before: The id of the last run of the page before.
+        needs_attention: Only the runs that someone should look at: those that have failed or crashed, are set aside, or
+            wait for a person, and any in which a side effect failed or an approved call did not run.
+    """
     where = Where().labelled(labels)
+    if needs_attention:
+        await where.needing_attention(await open_journal())
     if conversation_id is not None:
         where.add("conversation_id = ?", check_id(conversation_id, "conversation_id"))
     if before is not None:

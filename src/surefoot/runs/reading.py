@@ -8,6 +8,7 @@ from surefoot.config import check_id
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
 from surefoot.journal.log.folding import RecordedEffect
+from surefoot.journal.pending import voided_among
 from surefoot.journal.reading.view import RunView
 from surefoot.journal.store import RunRow, StoredRun
 from surefoot.kernel.slot import as_pending
@@ -30,6 +31,7 @@ class RunSummary:
     labels: dict[str, str] = field(default_factory=dict, kw_only=True)
     conversation_id: str | None = field(default=None, kw_only=True)
     problem: str | None = field(default=None, kw_only=True)  # Why the code that last tried could not go on with it.
+    attention: str | None = field(default=None, kw_only=True)  # What went wrong in it that `status` does not tell.
 
     @property
     def id(self) -> str:
@@ -38,23 +40,25 @@ class RunSummary:
 
 @dataclass(slots=True)
 class RunDetail(RunSummary):
-    """Only `pending` and the `by` of `decisions` hold real values; all other text is masked."""
+    """Only `pending` and the names of people hold real values; all other text is masked."""
 
     pending: list[Pending] = field(default_factory=list)
-    decisions: list[Json] = field(default_factory=list)  # Each with id, tool, verdict, by and at.
+    # Each with id, tool, verdict, by and at. An approval that ceased to count before its call ran is "voided".
+    decisions: list[Json] = field(default_factory=list)
     effects: list[RecordedEffect] = field(default_factory=list)
     answer: str | None = None
     error: str | None = None
     total_tokens: int = 0
     cost_is_exact: bool = True
     messages: list[Any] = field(default_factory=list)  # Its transcript so far, without the instructions.
+    requested_by: str | None = None
 
 
 def summary_of(row: RunRow) -> RunSummary:
-    return RunSummary(**_fields(row))
+    return RunSummary(**_summary_fields(row))
 
 
-def _fields(row: RunRow) -> Json:
+def _summary_fields(row: RunRow) -> Json:
     return {
         "run_id": row.id,
         "agent": row.agent,
@@ -67,19 +71,17 @@ def _fields(row: RunRow) -> Json:
         "labels": row.labels,
         "conversation_id": row.conversation_id,
         "problem": row.problem,
+        "attention": row.attention,
     }
 
 
 def detail_of(view: RunView) -> RunDetail:
     vault = Vault(b"", view.stored.values)
     return RunDetail(
-        **_fields(replace(view.row, cost=view.spend.dollars)),
+        **_summary_fields(replace(view.row, cost=view.spend.dollars)),
         pending=pending_of(view.stored),
-        decisions=[
-            {"id": item.id, "tool": item.tool, **item.decision, "by": vault.unmask(item.decision["by"])}
-            for item in view.items.values()
-            if item.decision
-        ],
+        requested_by=vault.unmask(view.row.requested_by),
+        decisions=_decisions_in(view, vault),
         effects=[*view.log.effects.values()],
         answer=view.answer,
         error=view.error,
@@ -87,6 +89,21 @@ def detail_of(view: RunView) -> RunDetail:
         cost_is_exact=not view.spend.estimates,
         messages=copied(view.transcript),
     )
+
+
+def _decisions_in(view: RunView, vault: Vault) -> list[Json]:
+    voided = voided_among(view.items.values(), view.log)
+    decisions = []
+    for item in view.items.values():
+        if not item.decision or item.kind == "held":
+            continue
+        decision = {"id": item.id, "tool": item.tool, **item.decision, "by": vault.unmask(item.decision["by"])}
+        if item.policy and item.verdict == "approved":
+            decision["approved_by"] = vault.unmask(item.approvers)
+        if item.id in voided and item.verdict == "approved":
+            decision["verdict"] = "voided"
+        decisions.append(decision)
+    return decisions
 
 
 def pending_of(stored: StoredRun) -> list[Pending]:

@@ -58,7 +58,7 @@ class Item(BaseModel):
 
     id: str
     run_id: str
-    kind: Literal["approval", "unknown_outcome", "input"]
+    kind: Literal["approval", "unknown_outcome", "input", "held"]
     tool: str
     can_decide: bool = Field(description="Whether this caller may.")
     call_id: Omittable[str] = None

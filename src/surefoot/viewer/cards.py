@@ -11,7 +11,7 @@ from surefoot.kernel.slot import as_pending
 from surefoot.types import Json
 
 # What an item waits for. The last two need no person.
-Need = Literal["approval", "unknown_outcome", "question", "signal", "timer"]
+Need = Literal["approval", "unknown_outcome", "question", "signal", "timer", "held"]
 
 _ONE_LINE = 60  # A longer list or object gets a line for each item.
 _EXPECTED = {"integer": "A whole number", "number": "A number", "array": 'A JSON list, such as ["a", "b"]'}

@@ -12,6 +12,7 @@ from surefoot.errors import RunBusyError
 from surefoot.journal import conversations, signals
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.store import Journal
+from surefoot.journal.upkeep.audit_erasure import Customer, erase_records
 
 _BATCH = 200  # Conversations in one commit, so that other runs are not held up.
 _HAS_LABEL = "id IN (SELECT run_id FROM labels WHERE name = ? AND value = ?)"
@@ -45,12 +46,15 @@ class Erasure:
         names, total = await self.journal.db.read(self._conversations), 0
         # A conversation's other runs have read it, so they go too, unless their labels say that they are another's.
         others = " AND ".join([_BELONGS_TO, *[f"NOT {_IS_SOMEONE_ELSES}"] * len(self.labels)])
-        for name in names:
-            total += await self.journal.delete_where(others, [name, name, *self._label_values()])
-        total += await self.journal.delete_where(*self._condition())
+        conditions = [(others, [name, name, *self._label_values()]) for name in names]
+        conditions.append(self._condition())
         if self.labels:  # Such a run also works for others. Deleted halfway, it would start again and repeat that work.
             where, values = self._with_labelled_part()
-            total += await self.journal.delete_where(f"{where} AND status IN ('done', 'failed', 'cancelled')", values)
+            conditions.append((f"{where} AND status IN ('done', 'failed', 'cancelled')", values))
+        starts = {row.id: row.started for condition in conditions for row in await self.journal.rows(*condition)}
+        await erase_records(self.journal, Customer(self.labels, self.conversation, set(names), starts))
+        for condition in conditions:
+            total += await self.journal.delete_where(*condition)
         for start in range(0, len(names), _BATCH):
             await self.journal.db.erase(partial(self._erase_conversations, names[start : start + _BATCH]))
         return total

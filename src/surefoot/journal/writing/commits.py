@@ -20,13 +20,14 @@ from typing import Any
 from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
+from surefoot.journal.controls.holds import FrozenHolds
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.db.jobs import Job, JournalUnavailableError, TryAgain, call_on, holding, wake
 from surefoot.journal.log.entries import Entry
 from surefoot.journal.money import spending
 from surefoot.journal.money.counters import Counts
 from surefoot.journal.store import Journal, RunRow
-from surefoot.journal.writing.writes import APPEND, Condition, Survives, Write, make, why_lost
+from surefoot.journal.writing.writes import APPEND, Commit, Condition, Survives, Write, make, why_lost
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
@@ -305,21 +306,26 @@ class _Group:
         """Returns the members whose runs are no longer theirs, with the reasons."""
         checks, lost = [], {}
         names: list[str] = []
+        starts_side_effect = False
         for member, writes in batches:  # All the checks come first, to share one round trip.
             checks.append((member, writes, member.lock_row(db, now)))
             for write in writes:
                 if write.condition:
                     names += write.condition.locks
+                    starts_side_effect |= write.condition.side_effect is not None
                 if write.sql is APPEND and spending.MARK in write.values[-1]:
                     member.paid[write.number] = write
+        holds = FrozenHolds(db) if starts_side_effect else None
         if names:
             self.journal.db.lock(db, names)
-        counts = Counts(db, sorted(set(names)) if names else ())
+        commit = Commit(db, Counts(db, sorted(set(names)) if names else ()), holds)
         for member, writes, check in checks:
             member.is_owner = check.rowcount > 0
-            if error := make(db, counts, member.row, writes, owned=member.is_owner, new=member.new):
+            if error := make(commit, member.row, writes, owned=member.is_owner, new=member.new):
                 lost[member] = error
-        counts.save()
+        commit.counts.save()
+        if commit.records:
+            self.journal.audit.append(db, commit.records)
         return lost
 
     def _fail(self, error: SurefootError) -> None:

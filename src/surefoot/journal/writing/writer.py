@@ -17,7 +17,7 @@ from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
 from surefoot.journal.writing.commits import HEARTBEAT, Committer, give_up_claim
 
 _CREATE = (
-    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?) "
+    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, NULL, NULL) "
     "ON CONFLICT (id) DO UPDATE SET updated = excluded.updated, cost = excluded.cost "
     "WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
@@ -89,7 +89,17 @@ class Writer(Committer):
         self.queue(lambda db: files.keep(db, of_run(self.row.id), attached), survives="takeover")
 
     def add_pending(self, item: PendingItem) -> None:
-        self.execute(pending.ADD, item.row(self.row.id))
+        self.queue(partial(self.journal.decider.add, run_id=self.row.id, item=item))
+
+    def note_requester(self, name: str) -> None:
+        """Store who asked for the run. `name` is masked."""
+        self.row.requested_by = name
+        self.execute("UPDATE runs SET requested_by = ? WHERE id = ?", (name, self.row.id))
+
+    def call_attention(self, why: str) -> None:
+        """Have `runs.list(needs_attention=True)` find the run, however it ends. The first reason stays."""
+        sql = "UPDATE runs SET attention = ? WHERE id = ? AND attention IS NULL"
+        self.execute(sql, (why, self.row.id), survives="takeover")
 
     def drop_pending(self, pending_id: str) -> None:
         self.execute(pending.DROP, (self.row.id, pending_id))
@@ -119,7 +129,7 @@ class Writer(Committer):
         self.ended = True
         self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id))
         if status == "cancelled":
-            self.execute(pending.VOID, (self.row.id,))
+            self.queue(partial(self.journal.decider.void, run_id=self.row.id))
 
     def _sum_up(self, knows_all: bool, db: Connection) -> None:
         """Reading the entries back would cost a shared commit a round trip for each run that ends in it."""

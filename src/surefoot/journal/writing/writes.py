@@ -1,11 +1,13 @@
 """The writes that a run's owner queues, and which of them it may still make once it has lost the run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from surefoot.errors import RunBusyError, RunCancelledError, SurefootError
 from surefoot.journal.codec import decode
+from surefoot.journal.controls.audit import AuditRecord
+from surefoot.journal.controls.holds import FrozenHolds, Hold, SideEffect, first_to_stop
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.money.counters import Counts
 from surefoot.journal.queue import tickets
@@ -23,10 +25,32 @@ _IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
 class Condition:
     """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was."""
 
-    check: Callable[[Counts], bool]
-    locks: Sequence[str]
+    check: Callable[[Counts], bool] | None = None
+    locks: Sequence[str] = ()
+    side_effect: SideEffect | None = None  # If the entry starts one, it is not written while a hold stops that.
+    records: Sequence[AuditRecord] = ()  # They are added with the entry, exactly once.
     met: bool = False
+    held_by: Hold | None = None  # The hold that kept the entry from being written.
     was_sent: bool = False  # In a commit that may have been made, even if it seemed to fail.
+
+
+@dataclass(slots=True)
+class Commit:
+    """What the runs in one commit share, so that each of these is read and written once for them all."""
+
+    db: Connection
+    counts: Counts
+    holds: FrozenHolds | None  # Set if a side effect is to start.
+    records: list[AuditRecord] = field(default_factory=list)
+
+    def meets(self, condition: Condition) -> bool:
+        """Judge a condition, and if it holds, make the changes that go with its entry."""
+        if condition.side_effect and self.holds:
+            condition.held_by = first_to_stop(self.holds.all(), condition.side_effect)
+        if condition.held_by or (condition.check and not condition.check(self.counts)):
+            return False
+        self.records += condition.records
+        return True
 
 
 @dataclass(slots=True)
@@ -44,10 +68,9 @@ class Write:
         return self.sql is APPEND and decode(self.values[-1])["type"] in ("returned", "finished")
 
 
-def make(
-    db: Connection, counts: Counts, row: RunRow, writes: list[Write], *, owned: bool, new: bool
-) -> SurefootError | None:
+def make(commit: Commit, row: RunRow, writes: list[Write], *, owned: bool, new: bool) -> SurefootError | None:
     """Make those of a run's writes that it still may. Returns why the run is no longer ours, if it is not."""
+    db = commit.db
     lost = None
     if not owned:
         db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
@@ -56,6 +79,8 @@ def make(
         lost = why_lost(row.id, cancelled)
         ours = found and found[1] == row.started and not new  # Not a later run that was given the same id.
         allowed = ("takeover", "cancellation") if cancelled else ("takeover",)
+        if not ours:
+            commit.records += _outcomes_of_deleted_run(writes)
         writes = [write for write in writes if ours and write.survives in allowed]
     for write in writes:
         if condition := write.condition:
@@ -63,7 +88,8 @@ def make(
             if condition.was_sent and db.execute(_IS_WRITTEN, write.values[:3]).fetchone():
                 condition.met = True
                 continue
-            condition.was_sent, condition.met = True, condition.check(counts)
+            condition.was_sent = True
+            condition.met = commit.meets(condition)
             if condition.met:
                 db.execute(write.sql, write.values)
         elif write.sql:
@@ -73,6 +99,12 @@ def make(
     if lost and any(write.holds_result() for write in writes):
         tickets.wake(db, row.id)  # Its new owner may have paused it to ask for that very result.
     return lost
+
+
+def _outcomes_of_deleted_run(writes: list[Write]) -> list[AuditRecord]:
+    """A run that is erased in the middle of a side effect still leaves a record of it, with nothing personal."""
+    conditions = [write.condition for write in writes if write.condition and write.survives == "takeover"]
+    return [replace(record, erased=True) for each in conditions if not each.was_sent for record in each.records]
 
 
 def why_lost(run_id: str, cancelled: bool) -> SurefootError:

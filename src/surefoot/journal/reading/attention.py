@@ -1,0 +1,23 @@
+"""Which runs someone should look at."""
+
+import time
+from collections.abc import Sequence
+
+from surefoot.journal.db.connection import marks
+from surefoot.journal.pending import UNDECIDED
+
+# A wait with no prompt is for a signal or for time to pass, and needs nobody.
+_WAITS_FOR_A_PERSON = f"""SELECT run_id FROM pending WHERE {UNDECIDED} AND (kind != 'input' OR item LIKE ?)"""
+
+
+def condition(crashed: Sequence[str]) -> tuple[str, list[object]]:
+    """A condition on the table `runs`, and its values. `crashed` are the ids of the runs whose owners have died."""
+    parts = [
+        "status IN ('failed', 'crashed')",
+        "attention IS NOT NULL",
+        "(problem IS NOT NULL AND status != 'cancelled')",
+        f"id IN ({_WAITS_FOR_A_PERSON})",
+    ]
+    if crashed:
+        parts.append(f"id IN ({marks(crashed)})")
+    return f"({' OR '.join(parts)})", [time.time(), '%"prompt":%', *crashed]
