@@ -7,19 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from surefoot.errors import RunCancelledError, RunPaused, UsageError, missing_extra
+from surefoot.conversation.scope import ChatScope
+from surefoot.errors import Pause, RunCancelledError, RunPaused, UsageError, missing_extra
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
+from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.log.folding import Log, Spend
 from surefoot.journal.reading.view import EffectView
-from surefoot.kernel import failures, tracing
-from surefoot.kernel.effects.ask import AskEffect
-from surefoot.kernel.effects.call import CallEffect
-from surefoot.kernel.execution import Execution
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.slot import Slot
+from surefoot.kernel import CallEffect, ModelCall, Observer, Run, Scope, Slot, failures, tracing
 from surefoot.skills.root import Root
 from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, text_of
@@ -35,7 +32,7 @@ _FINISHES = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 # A skill's span opens in the middle of a step, in any thread, so the spans beneath it cannot find it in their context.
 _skills: dict[int, "Span"] = {}  # By the id of the run's execution.
-_within: ContextVar[Execution | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
+_within: ContextVar[Run | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
 
 
 def instrument(tracer_provider: "TracerProvider | None" = None, include_content: bool = False) -> None:
@@ -79,7 +76,7 @@ class _Opener:
             self.detached(name, given, client=client) as span,
             use_span(span, record_exception=False, set_status_on_exception=False),
         ):
-            token = _within.set(self.scope.execution)
+            token = _within.set(self.scope.run)
             try:
                 yield span
             finally:
@@ -89,10 +86,10 @@ class _Opener:
     def detached(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
         from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
-        given |= {"surefoot.run_id": self.scope.execution.run_id, "surefoot.scope": self.scope.path or None}
+        given |= {"surefoot.run_id": self.scope.run.id, "surefoot.scope": self.scope.path or None}
         given |= {f"surefoot.label.{name}": _masked(self.scope, v) for name, v in self.scope.shared.labels.items()}
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
-        skill = None if _within.get() is self.scope.execution else _skills.get(id(self.scope.execution))
+        skill = None if _within.get() is self.scope.run else _skills.get(id(self.scope.run))
         parent = set_span_in_context(skill) if skill else None
         span = self.tracer.start_span(name, parent, kind=kind, attributes=_present(given))
         try:
@@ -117,6 +114,7 @@ def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, scope: Scop
 @contextmanager
 def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
     scope, before = opener.scope, replace(opener.scope.budget.spend)
+    assert isinstance(scope, ChatScope)
     conversation = conversation and _masked(scope, conversation)
     given = {"gen_ai.agent.name": scope.setup.name, "gen_ai.conversation.id": conversation, **_model(scope)}
     opener.content["gen_ai.input.messages"] = lambda: _guarded(scope, scope.transcript.task)
@@ -136,18 +134,18 @@ def _skill(opener: _Opener, root: Root) -> Iterator[None]:
     scope, before = opener.scope, replace(opener.scope.budget.spend)
     given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.skill.name}
     with opener.detached(f"invoke_workflow {root.skill.name}", given) as span:
-        _skills[id(scope.execution)] = span
+        _skills[id(scope.run)] = span
         try:
             yield
         finally:
-            del _skills[id(scope.execution)]
+            del _skills[id(scope.run)]
             opener.facts |= _usage_since(before, scope) | (_ending(root.outcome) if root.outcome else {})
 
 
 @contextmanager
 def _step(opener: _Opener, step: Step) -> Iterator[None]:
     scope = opener.scope
-    if scope.execution.cursor.values(scope.address, "step_leave", depth=0):
+    if scope.run.replay.values(scope.address, "step_leave", depth=0):
         yield  # It ended before a resume, and is only gone through.
         return
     name = scope.scrub(step.id)
@@ -162,8 +160,8 @@ def _step(opener: _Opener, step: Step) -> Iterator[None]:
 
 
 @contextmanager
-def _ask(opener: _Opener, subject: tuple[Slot, AskEffect]) -> Iterator[None]:
-    (slot, effect), spent = subject, Spend()
+def _ask(opener: _Opener, call: ModelCall) -> Iterator[None]:
+    spent = Spend()
 
     def watch(entry: EffectEntry, view: EffectView) -> None:
         if entry["type"] != "started" and "spend" in entry:  # That of `started` is only a reservation.
@@ -182,16 +180,18 @@ def _ask(opener: _Opener, subject: tuple[Slot, AskEffect]) -> Iterator[None]:
             }
             opener.content["gen_ai.output.messages"] = lambda: [_message(reply, finish_reason=finish)]
 
-    _watch(slot, watch)
     given = {"gen_ai.operation.name": "chat", "gen_ai.agent.name": opener.scope.setup.name, **_model(opener.scope)}
     for key in ("max_tokens", "temperature", "top_p", "seed"):
-        given[f"gen_ai.request.{key}"] = getattr(effect.settings, key)
-    opener.content["gen_ai.input.messages"] = lambda: [_message(message) for message in effect.messages]
-    with opener.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span:
+        given[f"gen_ai.request.{key}"] = getattr(call.question.settings, key)
+    opener.content["gen_ai.input.messages"] = lambda: [_message(message) for message in call.question.messages]
+    with (
+        _watching(opener.scope.run, call.address, watch),
+        opener.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span,
+    ):
         try:
             yield
         finally:
-            if reply := effect.received:
+            if reply := call.received:
                 opener.facts |= {
                     "gen_ai.response.id": reply.response_id or None,
                     "gen_ai.response.model": reply.response_model or None,
@@ -210,24 +210,36 @@ def _call(opener: _Opener, subject: tuple[Slot, CallEffect]) -> Iterator[None]:
             if view.status == "failed":
                 opener.facts["error.type"] = "tool_error"
 
-    _watch(slot, watch)
     name = effect.tool.name if effect.tool else "unknown"  # A name that the model made up is content.
     given = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": effect.request.id}
     given |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
-    with opener.span(f"execute_tool {name}", given):
+    with _watching(slot.run, slot.address, watch), opener.span(f"execute_tool {name}", given):
         yield
 
 
-def _watch(slot: Slot, watcher: Callable[[EffectEntry, EffectView], None]) -> None:
-    """Give `watcher` each of an effect's entries, with the effect as anyone who read the journal would then find it."""
-    log = Log(contents=slot.execution.log.contents)
+class _EffectWatcher(Observer):
+    """Gives a function each entry of one effect, with the effect as anyone who read the journal would then find it."""
 
-    def fold(entry: EffectEntry) -> None:
-        log.add(entry)
-        if effect := log.effects.get(slot.address):
-            watcher(entry, EffectView(effect, log))
+    def __init__(self, run: Run, address: Address, watch: Callable[[EffectEntry, EffectView], None]) -> None:
+        self._log = Log(contents=run.log.contents)
+        self._address = address
+        self._watch = watch
 
-    slot.watch = fold
+    def on_entry(self, entry: EffectEntry) -> None:
+        if entry["address"] == self._address:
+            self._log.add(entry)
+            if effect := self._log.effects.get(self._address):
+                self._watch(entry, EffectView(effect, self._log))
+
+
+@contextmanager
+def _watching(run: Run, address: Address, watch: Callable[[EffectEntry, EffectView], None]) -> Iterator[None]:
+    watcher = _EffectWatcher(run, address, watch)
+    run.observers.append(watcher)
+    try:
+        yield
+    finally:
+        run.observers.remove(watcher)
 
 
 _KINDS: dict[str, Callable[..., Any]] = {"agent": _agent, "skill": _skill, "step": _step, "ask": _ask, "call": _call}
@@ -235,7 +247,7 @@ _KINDS: dict[str, Callable[..., Any]] = {"agent": _agent, "skill": _skill, "step
 
 def _ending(error: BaseException) -> Json:
     error = failures.stopper(error) or error
-    if isinstance(error, failures.Pause | RunPaused):
+    if isinstance(error, Pause | RunPaused):
         return {"surefoot.status": "paused"}
     if isinstance(error, RunCancelledError) or not isinstance(error, Exception):
         return {"surefoot.status": "cancelled"}
@@ -244,10 +256,11 @@ def _ending(error: BaseException) -> Json:
 
 def _masked(scope: Scope, text: str) -> str:
     """An id or a label may well be an email address. A vault of its own keeps the run from learning the placeholder."""
-    return scrub(scope.setup.guards, Vault(scope.execution.vault.key), text)
+    return scrub(scope.setup.guards, Vault(scope.run.vault.key), text)
 
 
 def _model(scope: Scope) -> Json:
+    assert scope.setup.model
     provider, _, name = scope.setup.model.id.partition("/")
     return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name or provider}
 
@@ -264,7 +277,7 @@ def _usage_since(before: Spend, scope: Scope) -> Json:
     return _usage(spent)
 
 
-def _guarded(scope: Scope, message: Message | None, **more: str) -> list[Json] | None:
+def _guarded(scope: ChatScope, message: Message | None, **more: str) -> list[Json] | None:
     """A message of the transcript as the guards left it. One that they never passed is not shown."""
     sealed = scope.transcript.sealed_form(message)
     return [_message(sealed, **more)] if sealed else None

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from surefoot import Agent, events
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import PIIGuard
-from surefoot.kernel.partial import PartialOutput
+from surefoot.kernel import PartialOutput
 from tests.support.provider import PROTOCOLS, Provider
 
 

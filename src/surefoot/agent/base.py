@@ -10,17 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypedDict, TypeV
 
 from surefoot.agent.options import check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
+from surefoot.agent.stream import Stream
 from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
+from surefoot.conversation.output import TEXT
+from surefoot.conversation.setup import AgentSetup, Handoff, add_tool
 from surefoot.errors import UsageError
 from surefoot.events import EVENT_TYPES
 from surefoot.guardrails.pipeline import resolve_guardrails
-from surefoot.kernel import start
-from surefoot.kernel.invocation import Invocation, mark_as_running, runnable_of
-from surefoot.kernel.joining import within
-from surefoot.kernel.output import TEXT
-from surefoot.kernel.scope import Scope, current
-from surefoot.kernel.setup import Handoff, Setup, add_tool
-from surefoot.kernel.stream import Stream
+from surefoot.kernel import Invocation, Opening, Scope, current, mark_as_running, run_to_end, runnable_of, within
 from surefoot.limits import Budget
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, resolve_model
@@ -299,7 +296,7 @@ class BaseAgent:
         async def output(parent: Scope | None) -> Any:
             if parent:
                 return (await runnable.join(invocation, parent, origin)).output
-            result = await start.run(runnable, invocation)
+            result = await run_to_end(runnable, invocation)
             return result.output if self._is_typed else result.content
 
         return await within(output)
@@ -310,16 +307,16 @@ class BaseAgent:
         async def result(parent: Scope | None) -> Any:
             if parent:
                 return runnable.returned(await runnable.join(invocation, parent), invocation)
-            return await start.run(runnable, invocation)
+            return await run_to_end(runnable, invocation)
 
         return await within(result)
 
     async def _reopen(
-        self, run_id: str, opening: start.Opening, deps: Any, response_model: Any, cost_budget: float | None = None
+        self, run_id: str, opening: Opening, deps: Any, response_model: Any, cost_budget: float | None = None
     ) -> Any:
         budget = None if cost_budget is None else check_budget(cost_budget)
         invocation = Invocation(run_id=run_id, deps=deps, response_model=response_model, cost_budget=budget)
-        return await start.run(self._runnable(), invocation, opening)
+        return await run_to_end(self._runnable(), invocation, opening)
 
     def _runnable(self) -> AgentRunnable:
         return AgentRunnable(
@@ -339,10 +336,17 @@ class BaseAgent:
     def _deps_for(self, given: object) -> object:
         return _overrides.get().get(self, {}).get("deps", given)
 
-    def _setup(self) -> Setup:
+    def _setup(self) -> AgentSetup:
         model = _overrides.get().get(self, {}).get("model") or self._model or resolve_model(setting("model", "auto"))
         guards, turns = self._guards or resolve_guardrails(None), self.max_turns or setting("max_turns", 25)
-        return Setup(self.name, model, guards, instructions=self.instructions, max_turns=turns, **self._with_handoffs())
+        return AgentSetup(
+            name=self.name,
+            model=model,
+            guards=guards,
+            instructions=self.instructions,
+            max_turns=turns,
+            **self._with_handoffs(),
+        )
 
     def _with_handoffs(self) -> Json:
         if not self.handoffs:

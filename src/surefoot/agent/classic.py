@@ -6,10 +6,9 @@ from typing_extensions import TypeForm
 
 from surefoot.agent.base import BaseAgent, Controls
 from surefoot.agent.options import RunOptions, invocation_of
+from surefoot.agent.stream import Stream
 from surefoot.errors import UsageError
-from surefoot.kernel.joining import run_sync
-from surefoot.kernel.start import Fork, Resume
-from surefoot.kernel.stream import Stream
+from surefoot.kernel import Fork, Resume, run_sync
 from surefoot.memory import ConversationMemory
 from surefoot.models import Model
 from surefoot.tools import rules_of

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from surefoot.config import check_budget, check_count, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.guardrails.outsiders import marked, shown_after
-from surefoot.kernel.invocation import Invocation
+from surefoot.kernel import Invocation
 from surefoot.models import attachment
 from surefoot.models.history import accept_history
 from surefoot.types import Message, ModelSettings

@@ -14,24 +14,21 @@ from surefoot.agent.summary import Summary
 from surefoot.agent.task import guard_task, note_provenance
 from surefoot.bridge.threads import in_thread
 from surefoot.callbacks import resolved
-from surefoot.errors import RunCancelledError, RunPaused, UsageError
+from surefoot.conversation.agents import load_tools_and_instructions, report
+from surefoot.conversation.asking import written_by
+from surefoot.conversation.output import Output, output_for
+from surefoot.conversation.replies import consult
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import AgentSetup
+from surefoot.errors import Pause, RunCancelledError, RunPaused, UsageError
 from surefoot.events import PausedEvent, ResultEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import masking_of, read_ahead, scrub_message
+from surefoot.guardrails.vault import unmasked
 from surefoot.journal.codec import encode, plain
 from surefoot.journal.log.entries import Answer, Input, RunKind
 from surefoot.journal.reading.tree import CALLBACKS
-from surefoot.kernel import closing, failures, tracing
-from surefoot.kernel.conversation.agents import load_tools_and_instructions, report
-from surefoot.kernel.effects.record import record
-from surefoot.kernel.guarding import written_by
-from surefoot.kernel.invocation import Invocation
-from surefoot.kernel.mode import Mode
-from surefoot.kernel.output import Output, output_for
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.setup import Setup
-from surefoot.kernel.start import root_scope
-from surefoot.kernel.transcript import unmasked
+from surefoot.kernel import Consult, Invocation, Mode, Scope, abandon, close, failures, record, root_scope, tracing
 from surefoot.memory.conversation import ConversationMemory, in_use, personal_values
 from surefoot.strategies.drive import Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, digests, given_settings, overlaid, text_of
@@ -43,6 +40,7 @@ _LONG_TEXT = 100_000  # Masking more characters than this would hold up the even
 class _Start:
     """The messages that an agent starts from."""
 
+    scope: ChatScope  # Its transcript knows the history.
     history: list[Message]  # From memory or a conversation. It has passed the guards.
     new: list[Message]  # It has not: `message_history`, then the task.
     origin: Origin  # Of the task.
@@ -58,7 +56,7 @@ class AgentRunnable:
     formerly: tuple[str, ...]
     cost_budget: float | None
     default_budget: float
-    setup: Callable[[], Setup]
+    setup: Callable[[], AgentSetup]
     driver: Driver
     output: Output
     is_typed: bool
@@ -67,6 +65,10 @@ class AgentRunnable:
     own_guards: GuardrailPipeline | None  # Unlike `setup`, it needs no model, and so no key.
     kind: RunKind = "agent"
     _start: _Start | None = field(default=None, init=False)  # Only of a run that has just been stored.
+
+    @property
+    def consult(self) -> Consult:
+        return consult
 
     def task_data(self, invocation: Invocation) -> bytes:
         return encode(invocation.messages[-1])
@@ -77,17 +79,20 @@ class AgentRunnable:
         if given["deps"] and self.deps_for(invocation.deps) is None:
             raise UsageError(f"Run {run_id} was started with deps, which are never stored. Pass deps= again.")
 
-    async def store_input(self, scope: Scope, invocation: Invocation) -> tuple[str, Input]:
-        execution, transcript, guards = scope.execution, scope.transcript, scope.setup.guards
+    async def store_input(self, root: Scope, invocation: Invocation, /) -> tuple[str, Input]:
+        scope = ChatScope.of(root)
+        run, transcript, guards = scope.run, scope.transcript, scope.setup.guards
         memory, conversation = self.memory if invocation.uses_memory else None, invocation.conversation_id
         remembered, new = memory.messages if memory else [], list(invocation.messages)
         history = [*await name_conversation(scope, conversation)] if conversation else []
-        execution.vault.follow(personal_values(memory) if memory else {})
-        await read_ahead(guards, execution.vault, [*remembered, *new])
+        run.vault.follow(personal_values(memory) if memory else {})
+        await read_ahead(guards, run.vault, [*remembered, *new])
         history += [transcript.masked(message, None) for message in remembered]
         sealed = [*history, *[await _stored_form(scope, message) for message in new]]
         kept_in = conversation or memory
-        self._start = _Start([*map(transcript.with_real_values, history)], new, "user", kept_in, invocation.settings)
+        self._start = _Start(
+            scope, [*map(transcript.with_real_values, history)], new, "user", kept_in, invocation.settings
+        )
         given: Input = {
             "add": digests(sealed),
             "history": len(history),
@@ -101,73 +106,79 @@ class AgentRunnable:
             given["masking"] = masking_of(guards)
         if invocation.max_turns:
             given["max_turns"] = invocation.max_turns
-        if self.is_typed and execution.log.was_submitted:  # The submitter builds the result, with no agent.
+        if self.is_typed and run.log.was_submitted:  # The submitter builds the result, with no agent.
             given["output"] = "text" if not self.output.spec else "wrapped" if self.output.wrapped else "object"
         return text_of(sealed[-1]), given
 
-    def _restore(self, scope: Scope) -> _Start:
-        execution, transcript, given = scope.execution, scope.transcript, scope.execution.log.input
-        sealed = [execution.stored_message(name) for name in given["add"]]
+    def _restore(self, scope: ChatScope) -> _Start:
+        run, transcript, given = scope.run, scope.transcript, scope.run.log.input
+        sealed = [run.recorder.stored_message(name) for name in given["add"]]
         history, new = sealed[: given["history"]], sealed[given["history"] :]
-        if history and not execution.mode.is_replay and given.get("masking") != masking_of(scope.setup.guards):
+        if history and not run.mode.is_replay and given.get("masking") != masking_of(scope.setup.guards):
             history = [*map(transcript.masked_again, history)]
-        memory = self.memory if given["memory"] and not execution.mode.is_offline else None
+        memory = self.memory if given["memory"] and not run.mode.is_offline else None
         settings = ModelSettings(**scope.unmask(stored)) if (stored := given["settings"]) else None
-        real = [unmasked(execution.vault, message) for message in new]
+        real = [unmasked(run.vault, message) for message in new]
         return _Start(
-            [*map(transcript.with_real_values, history)], real, "user", given["conversation_id"] or memory, settings
+            scope,
+            [*map(transcript.with_real_values, history)],
+            real,
+            "user",
+            given["conversation_id"] or memory,
+            settings,
         )
 
-    async def finish(self, scope: Scope, invocation: Invocation) -> Any:
-        execution, output = scope.execution, self._output_for(invocation)
-        if execution.mode is Mode.DONE:
-            summary = Summary.stored(execution.run_id, execution.log, execution.vault, output)
-            execution.closed = True
+    async def finish(self, root: Scope, invocation: Invocation, /) -> Any:
+        scope = self._start.scope if self._start else ChatScope.of(root)
+        run, output = scope.run, self._output_for(invocation)
+        if run.mode is Mode.DONE:
+            summary = Summary.stored(run.id, run.log, run.vault, output)
+            run.recorder.close()
             if invocation.reader:
-                invocation.reader(ResultEvent(execution.run_id, "", self.returned(summary, invocation)))
+                invocation.reader(ResultEvent(run.id, "", self.returned(summary, invocation)))
             return self.returned(summary, invocation)
         if task := asyncio.current_task():
-            execution.on_cancel(task.cancel)
-        with tracing.span("agent", scope, invocation.conversation_id or execution.log.input["conversation_id"]):
+            run.on_cancel(task.cancel)
+        with tracing.span("agent", scope, invocation.conversation_id or run.log.input["conversation_id"]):
             try:
                 while (done := await self._one_pass(scope, invocation, output)) is None:
-                    scope = root_scope(execution, self.setup(), invocation, self.cost_budget, self.default_budget)
+                    scope = ChatScope.of(root_scope(run, self.setup(), invocation, self))
             except BaseException as error:
-                raise await _told(scope, await closing.abandon(scope, error)) from error.__cause__
-            if failure := await closing.close(scope, answer=done.answer):
+                raise await _told(scope, await abandon(scope, error)) from error.__cause__
+            if failure := await close(scope, answer=done.answer):
                 raise await _told(scope, failure)
         await self._announce(scope, invocation, done, _on_complete(scope))
         return self.returned(done, invocation)
 
-    async def _one_pass(self, scope: Scope, invocation: Invocation, output: Output) -> Summary | None:
+    async def _one_pass(self, scope: ChatScope, invocation: Invocation, output: Output) -> Summary | None:
         """None if the run has to be gone through again: see TurnedBack."""
-        execution = scope.execution
+        run = scope.run
         start, self._start = self._start or self._restore(scope), None
         scope.shared.deps = self.deps_for(invocation.deps)
-        scope.setup.max_turns = invocation.max_turns or execution.log.input.get("max_turns") or scope.setup.max_turns
+        scope.setup.max_turns = invocation.max_turns or run.log.input.get("max_turns") or scope.setup.max_turns
         try:
             with in_use(start.kept_in) if isinstance(start.kept_in, ConversationMemory) else nullcontext():
                 summary = await self._answer(scope, start, output, marks_cut_text=not invocation.needs_whole_answer)
         except BaseException as error:
-            if isinstance(failures.stopper(error), failures.Pause) and await execution.may_try_again():
+            if isinstance(failures.stopper(error), Pause) and await run.prepare_another_pass():
                 return None
             raise
-        return None if await execution.may_try_again() else summary
+        return None if await run.prepare_another_pass() else summary
 
     async def join(self, invocation: Invocation, parent: Scope, origin: Origin = "code") -> Summary:
         """Run as a sub-agent, with a task that `origin` wrote."""
-        execution, conversation = parent.execution, invocation.conversation_id
+        run, conversation = parent.run, invocation.conversation_id
         keys = _task_keys(parent, invocation.messages[-1])
-        scope = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, keys)
+        place = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, keys)
         budget = self.cost_budget if invocation.cost_budget is None else invocation.cost_budget
-        scope.join(self.setup(), self.deps_for(invocation.deps), budget, invocation.labels)
+        scope = ChatScope.of(place.joined_by(self.setup(), self.deps_for(invocation.deps), budget, invocation.labels))
         scope.setup.max_turns = invocation.max_turns or scope.setup.max_turns
         scope.readers += (invocation.reader,) if invocation.reader else ()
-        if scope.address not in execution.log.scopes:
-            execution.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": keys[0]})
+        if scope.address not in run.log.scopes:
+            run.recorder.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": keys[0]})
         history = await conversation_of_sub_agent(scope, conversation) if conversation else []
-        kept_in = None if execution.is_fork or execution.is_rehearsal else conversation
-        start = _Start(history, list(invocation.messages), origin, kept_in, invocation.settings)
+        kept_in = None if run.is_fork or not run.is_real else conversation
+        start = _Start(scope, history, list(invocation.messages), origin, kept_in, invocation.settings)
         with tracing.span("agent", scope, conversation):
             output = self._output_for(invocation)
             summary = await self._answer(scope, start, output, marks_cut_text=not invocation.needs_whole_answer)
@@ -177,10 +188,10 @@ class AgentRunnable:
         await scope.hook(self._announce, scope, invocation, summary, [])
         return summary
 
-    async def _answer(self, scope: Scope, start: _Start, output: Output, *, marks_cut_text: bool) -> Summary:
+    async def _answer(self, scope: ChatScope, start: _Start, output: Output, *, marks_cut_text: bool) -> Summary:
         """Take a run, or a sub-agent's scope of one, from its first message to its answer."""
         began, transcript = time.perf_counter(), scope.transcript
-        scope.shared.settings, scope.setup.settings = start.settings, overlaid(scope.setup.settings, start.settings)
+        scope.progress.settings, scope.setup.settings = start.settings, overlaid(scope.setup.settings, start.settings)
         answer, was_stopped = None, False
         try:
             await load_tools_and_instructions(scope)
@@ -205,13 +216,13 @@ class AgentRunnable:
                     scope, start.history, start.kept_in, is_complete=is_complete, was_stopped=was_stopped
                 )
             finally:
-                if scope.shared.held:
-                    await scope.shared.held.aclose()
+                if scope.progress.held:
+                    await scope.progress.held.aclose()
         stored: Answer = {
             "text": scope.scrub(answer.text),
             "stop_reason": answer.stop,
             "agent": scope.setup.name,
-            "turns": scope.shared.turns,
+            "turns": scope.progress.turns,
             "retry_count": scope.shared.retry_count,
             "calls": scope.scrub([[call.tool, call.status] for call in scope.calls]),
             "duration_ms": (time.perf_counter() - began) * 1000,
@@ -221,8 +232,8 @@ class AgentRunnable:
             stored["output"], stored["output_shape"] = scope.scrub(kept["output"]), kept["output_shape"]
         # Once the run is over nothing reads its copy of a long history, so the caller can have that.
         messages = start.history[:] if not scope.address and sealed[: len(given)] == given else []
-        messages += [unmasked(scope.execution.vault, message) for message in sealed[len(messages) :]]
-        return Summary(scope.execution.run_id, stored, answer.text, answer.output, messages, scope.budget.spend)
+        messages += [unmasked(scope.run.vault, message) for message in sealed[len(messages) :]]
+        return Summary(scope.run.id, stored, answer.text, answer.output, messages, scope.budget.spend)
 
     def _output_for(self, invocation: Invocation) -> Output:
         if invocation.response_model is None:
@@ -241,12 +252,12 @@ class AgentRunnable:
             await resolved(callback(self._result(summary)))
 
     async def _announce(
-        self, scope: Scope, invocation: Invocation, summary: Summary, callbacks: list[Callable[[Any], Any]]
+        self, scope: ChatScope, invocation: Invocation, summary: Summary, callbacks: list[Callable[[Any], Any]]
     ) -> None:
         own = scope.setup.binding()[0]
-        if scope.execution.mode is Mode.CHECK:
+        if scope.run.mode is Mode.CHECK:
             return
-        if own.shared_memory is not None and not scope.execution.is_rehearsal:
+        if own.shared_memory is not None and scope.run.extensions.executor.is_real:
             await own.shared_memory.put(f"{self.name}_output", summary.output)
         await self._tell(callbacks, summary)
         if invocation.reader or "result" in own.handlers:
@@ -259,30 +270,30 @@ class AgentRunnable:
 
 async def _told(scope: Scope, stop: BaseException) -> BaseException:
     """Tell the handlers if `stop` is a pause. That is stored by now, so they may decide what it waits for."""
-    if isinstance(stop, RunPaused) and not scope.execution.mode.is_offline:
+    if isinstance(stop, RunPaused) and not scope.run.mode.is_offline:
         for handler in scope.handlers.get("paused", ()):
             try:
-                await resolved(handler(PausedEvent(scope.execution.run_id, "", list(stop.pending))))
+                await resolved(handler(PausedEvent(scope.run.id, "", list(stop.pending))))
             except Exception:
-                logging.getLogger("surefoot").exception("A paused handler raised in run %s.", scope.execution.run_id)
+                logging.getLogger("surefoot").exception("A paused handler raised in run %s.", scope.run.id)
     return stop
 
 
 def _task_keys(parent: Scope, task: Message) -> list[str]:
     """What a sub-agent's task is known by. A resume may build it from the journal, and so without what was redacted."""
-    execution = parent.execution
-    masked = scrub_message(parent.setup.guards, execution.vault, task)
-    forms = [task] if masked is task else [unmasked(execution.vault, dict(masked)), task]
-    return [execution.fingerprint(encode(form)) for form in forms]
+    run = parent.run
+    masked = scrub_message(parent.setup.guards, run.vault, task)
+    forms = [task] if masked is task else [unmasked(run.vault, dict(masked)), task]
+    return [run.fingerprint(encode(form)) for form in forms]
 
 
 async def _stored_form(scope: Scope, message: Message) -> Sealed:
     """Masked, but not yet judged: a resume needs it even if the guards never get to see it."""
-    mask = partial(scrub_message, scope.setup.guards, scope.execution.vault, copied(message))
+    mask = partial(scrub_message, scope.setup.guards, scope.run.vault, copied(message))
     masked = await in_thread(mask) if len(text_of(message)) > _LONG_TEXT else mask()
-    return scope.execution.seal(masked, written_by(message, "user"))
+    return scope.run.recorder.seal(masked, written_by(message, "user"))
 
 
-def _on_complete(scope: Scope) -> list[Callable[[Any], Any]]:
-    setups = () if scope.execution.mode.is_offline or scope.execution.is_rehearsal else scope.setup.binding()
+def _on_complete(scope: ChatScope) -> list[Callable[[Any], Any]]:
+    setups = scope.setup.binding() if scope.run.is_real else ()
     return list(dict.fromkeys(setup.on_complete for setup in setups if setup.on_complete))

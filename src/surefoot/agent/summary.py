@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from surefoot.conversation.output import Output
 from surefoot.errors import UsageError
-from surefoot.guardrails.vault import Vault
+from surefoot.guardrails.vault import Vault, unmasked
 from surefoot.journal.log.entries import Answer
 from surefoot.journal.log.folding import Log, Spend
-from surefoot.kernel.output import Output
-from surefoot.kernel.transcript import unmasked
 from surefoot.types import AgentResult, AgentRunResult, Json, Message
 
 

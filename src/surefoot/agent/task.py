@@ -2,80 +2,78 @@
 
 from functools import partial
 
+from surefoot.conversation.asking import seal
+from surefoot.conversation.scope import ChatScope
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.outsiders import halves
 from surefoot.journal.codec import as_text
 from surefoot.journal.conversations import covered_by
 from surefoot.journal.log.address import Address
-from surefoot.kernel import guarding
-from surefoot.kernel.effects.perform import perform
-from surefoot.kernel.effects.record import Record, record
-from surefoot.kernel.failures import is_verdict
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.slot import Slot
+from surefoot.kernel import Slot, is_verdict, record
 from surefoot.types import Message, Origin, Sealed
 
 
 def note_provenance(
-    scope: Scope, history: list[Message], sealed: list[Sealed], new: list[Message], origin: Origin
+    scope: ChatScope, history: list[Message], sealed: list[Sealed], new: list[Message], origin: Origin
 ) -> None:
     """Say who wrote the messages that an agent starts from. `sealed` is the history as stored; `origin` gave `new`."""
-    execution, given = scope.execution, scope.execution.log.input
+    run, given = scope.run, scope.run.log.input
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
     origins = [message.origin for message in sealed] + [origin] * len(new)
-    execution.provenance.note_start([*history, *new], origins, scope.setup.tools)
+    run.provenance.note_start([*history, *new], origins, scope.setup.tools)
     if not scope.address and history and covered_by(dict(history[0])):
-        execution.provenance.summarised = given["conversation_id"]
+        run.provenance.summarised = given["conversation_id"]
 
 
-async def guard_task(scope: Scope, origin: Origin) -> None:
+async def guard_task(scope: ChatScope, origin: Origin) -> None:
     """Pass the task and `message_history` through the guards. What they decided stands on resume."""
-    execution, transcript = scope.execution, scope.transcript
+    run, transcript = scope.run, scope.transcript
     address = scope.address.aside("start")
-    verdict = Record("blocked", lambda: None)
-    if address in execution.log.effects:
-        await perform(scope, verdict, address)  # It raises the recorded block. The stored task is already masked.
+    if address in run.log.effects:
+        await record(
+            scope, "blocked", lambda: None, address=address
+        )  # It raises the recorded block. The stored task is already masked.
     sifting = scope.at(address.aside("history"))
-    was_sifted = sifting.address in execution.cursor.past
+    was_sifted = sifting.address in run.replay.past
     if was_sifted:
         await _leave_out_blocked(sifting, transcript.unguarded(transcript.messages)[:-1], origin)
     if _has_got_further(scope, address):
         return
     try:
         try:
-            await guarding.seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
+            await seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
         except GuardrailBlockedError as error:
             given = transcript.unguarded(transcript.messages)[:-1]
             if was_sifted or not given or not is_verdict(error):
                 raise
             await _leave_out_blocked(sifting, given, origin)
-            await guarding.seal(scope, transcript.messages, address.aside("task"), origin)
+            await seal(scope, transcript.messages, address.aside("task"), origin)
     except GuardrailBlockedError as error:
-        if not execution.mode.is_offline and is_verdict(error):
-            await Slot(scope, address, verdict.head).fail(error, again=False)
+        if not run.mode.is_offline and is_verdict(error):
+            await Slot(scope, address, {"kind": "record", "name": "blocked", "request": {}}).fail(error, again=False)
         raise
 
 
-def _has_got_further(scope: Scope, address: Address) -> bool:
+def _has_got_further(scope: ChatScope, address: Address) -> bool:
     """Whether a resumed run has acted on its task, which a guard that a deploy has added is then too late for."""
-    cursor, first = scope.execution.cursor, scope.upcoming_ask()
-    has_called = cursor.upcoming(scope.position, "call") is not None
-    return bool(first and first.stands) or (has_called and address not in cursor.past)
+    replay, first = scope.run.replay, scope.upcoming_ask()
+    has_called = replay.upcoming(scope.position, "call") is not None
+    return bool(first and first.stands) or (has_called and address not in replay.past)
 
 
-async def _leave_out_blocked(scope: Scope, history: list[Message], origin: Origin) -> None:
+async def _leave_out_blocked(scope: ChatScope, history: list[Message], origin: Origin) -> None:
     """An app keeps sending a message that was once blocked. That must not block all the turns after it."""
     blocked = await record(scope, "left_out", partial(_blocked_among, scope, history, origin))
     left_out = {id(history[index]) for index in blocked}
     scope.transcript.messages[:] = [message for message in scope.transcript.messages if id(message) not in left_out]
 
 
-async def _blocked_among(scope: Scope, history: list[Message], origin: Origin) -> list[int]:
+async def _blocked_among(scope: ChatScope, history: list[Message], origin: Origin) -> list[int]:
     blocked = []
     for index, message in enumerate(history):
         try:
-            await guarding.seal(scope, [message], scope.address.aside(f"message{index}"), origin)
+            await seal(scope, [message], scope.address.aside(f"message{index}"), origin)
         except GuardrailBlockedError as error:
             if not is_verdict(error):
                 raise

@@ -11,13 +11,12 @@ from typing_extensions import ParamSpec, TypeForm, TypeVar
 from surefoot.agent.base import BaseAgent, Controls
 from surefoot.agent.options import OptionsBesideDeps, invocation_of
 from surefoot.agent.signatures import First, ToolDecorator, Validator, WithContext, WithoutContext
+from surefoot.agent.stream import Stream
 from surefoot.callbacks import resolved
+from surefoot.conversation.output import output_for
+from surefoot.conversation.setup import add_tool
 from surefoot.errors import UsageError
-from surefoot.kernel.joining import run_sync
-from surefoot.kernel.output import output_for
-from surefoot.kernel.setup import add_tool
-from surefoot.kernel.start import Fork, Resume
-from surefoot.kernel.stream import Stream
+from surefoot.kernel import Fork, Resume, run_sync
 from surefoot.models import Model
 from surefoot.tools import RunContext, ToolOptions, tool
 from surefoot.types import AgentRunResult, Json

@@ -14,12 +14,11 @@ from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
 from surefoot.cli.target import Target, load, load_factory
+from surefoot.conversation.setup import AgentSetup
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
 from surefoot.journal.opening import without_upgrading
-from surefoot.kernel.checks.provenance import is_always_doubted
-from surefoot.kernel.invocation import runnable_behind, runnable_of
-from surefoot.kernel.setup import Setup
+from surefoot.kernel import is_always_doubted, runnable_behind, runnable_of
 from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker
@@ -96,7 +95,7 @@ class _Survey:
         self.problems: list[Json] = []
         self.skipped: list[Json] = []
         self._seen: set[int] = set()
-        self._agents: dict[str, Setup] = {}
+        self._agents: dict[str, AgentSetup] = {}
 
     def visit(self, target: Any) -> None:
         if target is None or id(target) in self._seen:
@@ -127,7 +126,7 @@ class _Survey:
 
     def _agent(self, agent: Any, where: str) -> Iterator[Any]:
         """Yields the agents and skills that it uses."""
-        setup: Setup | None = self._attempt(where, runnable_of(agent).setup)
+        setup: AgentSetup | None = self._attempt(where, runnable_of(agent).setup)
         if setup:
             self._agents[where] = setup
             self._model(where, setup.model, [tool for name, tool in setup.tools.items() if not setup.forbids(name)])

@@ -23,8 +23,7 @@ from surefoot.cli.terminal import complain, line, say
 from surefoot.config import check_id, new_run_id, setting
 from surefoot.errors import BudgetExceededError, RunBusyError, RunCancelledError, RunPaused, SurefootError, UsageError
 from surefoot.journal import open_journal
-from surefoot.kernel import start
-from surefoot.kernel.invocation import Invocation, runnable_of
+from surefoot.kernel import Invocation, Resume, launch, readers, run_to_end, runnable_of
 from surefoot.runs.commands import command
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import output_of
@@ -160,7 +159,7 @@ class _Session:
 
     def resume(self, budget: float | None = None, take_over: bool = False) -> Coroutine[Any, Any, Any]:
         invocation = Invocation(run_id=self.run_id, deps=self.deps, cost_budget=budget)
-        return start.run(runnable_of(self.target), invocation, start.Resume(take_over))
+        return run_to_end(runnable_of(self.target), invocation, Resume(take_over))
 
     def see_through(self, begin: Work) -> None:
         agent = None if isinstance(self.target, Skill) else self.target
@@ -169,8 +168,8 @@ class _Session:
         is_text = isinstance(runnable := runnable_of(self.target), AgentRunnable) and runnable.output.spec is None
         streams = self.stdout.isatty() and not self.as_json and is_text
         progress = Progress(self.stdout if streams else None)
-        start.launch.set(self.launch)
-        start.readers.set((progress,))
+        launch.set(self.launch)
+        readers.set((progress,))
         at_terminal = not self.as_json and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
         with agent.override(model=self.launch.get("model")) if agent else nullcontext():
             outcome = _attempt(begin, progress)

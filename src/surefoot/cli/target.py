@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from surefoot.agent import classic, typed
 from surefoot.errors import SurefootError, UsageError
-from surefoot.kernel.invocation import is_runnable, runnable_of
+from surefoot.kernel import is_runnable, runnable_of
 from surefoot.skills import Skill
 
 Target = classic.Agent | typed.Agent[Any, Any] | Skill

@@ -10,7 +10,7 @@ from surefoot.journal.codec import decode, plain
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.reading.tree import Node
 from surefoot.journal.reading.view import EffectView, RunView
-from surefoot.kernel.invocation import runnable_of
+from surefoot.kernel import runnable_of
 from surefoot.runs.listing import BATCH, Moment, Where, moment
 from surefoot.types import PLANNING_TOOLS, text_of
 

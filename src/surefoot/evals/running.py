@@ -20,8 +20,7 @@ from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
 from surefoot.journal.log.folding import Spend
-from surefoot.kernel.budget import Ceiling
-from surefoot.kernel.scope import current
+from surefoot.kernel import Ceiling, current
 
 DEFAULT_BUDGET = 5.0
 MOST_TRIALS = 1_000_000

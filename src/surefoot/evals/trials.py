@@ -19,6 +19,7 @@ from surefoot.errors import (
 )
 from surefoot.evals import masking
 from surefoot.evals.cases import Call, Case, Outcome
+from surefoot.evals.executor import PastCall, TrialExecutor, TrialSponsor, TrialStopped
 from surefoot.evals.past_runs import calls_of
 from surefoot.evals.reports import Status, Trial
 from surefoot.evals.scorers import Explained, Scorer, score_of
@@ -29,10 +30,7 @@ from surefoot.journal import Journal
 from surefoot.journal.codec import PICO, comparable
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.reading.view import RunView
-from surefoot.kernel import start
-from surefoot.kernel import trial as kernel
-from surefoot.kernel.budget import Ceiling
-from surefoot.kernel.invocation import Invocation, runnable_of
+from surefoot.kernel import Ceiling, Invocation, run_to_end, runnable_of, sponsor
 from surefoot.runs.following import output_of
 from surefoot.tools.results import ToolResult
 from surefoot.types import Json
@@ -87,31 +85,23 @@ class TrialRunner:
         spend = self._spent_before.pop(run_id, None) or Spend()
         ceiling, known = Ceiling(inf, False, spend, self.ceiling), await masking.values_of(self.journal, case)
         past_calls = [] if self.tools == "live" else [self._past_call(case, call) for call in case.calls]
-        rules = kernel.Trial(
-            run_id,
-            ceiling,
-            dict(case.labels),
-            case.run_id,
-            self.tools == "live",
-            past_calls,
-            known.values,
-            known.made_up,
-        )
+        executor = TrialExecutor(past_calls, is_live=self.tools == "live", made_up=known.made_up)
+        rules = TrialSponsor(run_id, ceiling, executor, dict(case.labels), case.run_id, known.values)
         trial.outcome, trial.scores, error = Outcome(run_id=run_id), {}, None
         try:
             with _within(rules):
-                result = await start.run(runnable_of(self.target), self._invocation(case, known.values))
+                result = await run_to_end(runnable_of(self.target), self._invocation(case, known.values))
             trial.outcome.output = output_of(result)
         except _ENDS_ALL:
             raise
         except Exception as raised:
             error = raised
-        trial.seconds, error = time.perf_counter() - began, rules.stopped or error
+        trial.seconds, error = time.perf_counter() - began, rules.executor.stopped or error
         values = await self._complete(trial, rules, error)
         status: Status = _status_for(error) if error else "passed"
         trial.reason = trial.outcome.error or ""
         if error is None:
-            scoring = kernel.Trial(run_id, ceiling, rules.labels, case.run_id, runs=1)
+            scoring = TrialSponsor(run_id, ceiling, TrialExecutor(), rules.labels, case.run_id, runs=1)
             scoring.privacy_guards, scoring.masked_before = self._setup.guards.scrubbers, values or {}
             status, error = await self._score(trial, scoring)
         trial.status, trial.cost = status, spend.dollars
@@ -125,20 +115,20 @@ class TrialRunner:
         return invocation_of(case.task, given | {"deps": self.deps, "response_model": self.response_model})
 
     @staticmethod
-    def _past_call(case: Case, call: Call) -> kernel.PastCall:
+    def _past_call(case: Case, call: Call) -> PastCall:
         has_files = case.run_id and isinstance(call.result, list)  # A past tool's other results are text.
         result = ToolResult(call.result, call.result) if has_files else call.result
-        return kernel.PastCall(call.tool, call.arguments, result, call.failed)
+        return PastCall(call.tool, call.arguments, result, call.failed)
 
-    async def _complete(self, trial: Trial, rules: kernel.Trial, error: Exception | None) -> dict[str, str] | None:
+    async def _complete(self, trial: Trial, rules: TrialSponsor, error: Exception | None) -> dict[str, str] | None:
         """Add to the outcome what the journal says of the run. Returns the values that the run has masked."""
         outcome, stored = trial.outcome, await self.journal.find(trial.outcome.run_id)
         vault = Vault(self.journal.key, rules.values | (stored.values if stored else {}))
         if stored:
             outcome.cost = stored.log.spend().dollars
             outcome.calls = [Call(**vault.unmask(comparable(call))) for call in calls_of(RunView(stored))]
-        if rules.stopped:
-            outcome.calls.append(Call(rules.stopped.tool, comparable(rules.stopped.arguments)))
+        if rules.executor.stopped:
+            outcome.calls.append(Call(rules.executor.stopped.tool, comparable(rules.executor.stopped.arguments)))
         if error:
             outcome.output, outcome.error = None, vault.unmask(self._described(error))
         if trial.case.run_id:
@@ -146,7 +136,7 @@ class TrialRunner:
             trial.outcome.run_id = outcome.run_id
         return vault.values if stored else None
 
-    async def _score(self, trial: Trial, rules: kernel.Trial) -> tuple[Status, Exception | None]:
+    async def _score(self, trial: Trial, rules: TrialSponsor) -> tuple[Status, Exception | None]:
         objections = []
         for name, scorer in self.scorers.items():
             try:
@@ -165,7 +155,7 @@ class TrialRunner:
         return "failed" if objections else "passed", None
 
     def _described(self, error: Exception) -> str:
-        if isinstance(error, kernel.TrialStopped):
+        if isinstance(error, TrialStopped):
             return str(error)
         if isinstance(error, BudgetExceededError):  # Its own advice is to resume the run, which a trial's cannot be.
             whose = "The evaluation's" if error.budget == self.ceiling.dollars else "One run's"
@@ -174,16 +164,16 @@ class TrialRunner:
 
 
 @contextmanager
-def _within(rules: kernel.Trial) -> Iterator[None]:
-    token = kernel.current_trial.set(rules)
+def _within(rules: TrialSponsor) -> Iterator[None]:
+    token = sponsor.set(rules)
     try:
         yield
     finally:
-        kernel.current_trial.reset(token)
+        sponsor.reset(token)
 
 
 def _status_for(error: Exception) -> Status:
-    if isinstance(error, kernel.TrialStopped) and not error.has_begun:
+    if isinstance(error, TrialStopped) and not error.has_begun:
         return "diverged"
     return "over_budget" if isinstance(error, BudgetExceededError) else "error"
 

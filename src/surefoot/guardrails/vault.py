@@ -23,6 +23,7 @@ from surefoot.guardrails.placeholders import (
     well_written,
 )
 from surefoot.guardrails.text import Span, TextFilter, plain_view, regex, walk
+from surefoot.types import Json, Message, copied
 
 _LIKE_A_PLACEHOLDER = r"[\[\]<{【]|_[0-9a-fA-F]{6}"
 
@@ -161,6 +162,18 @@ class Vault:
         if leaf.startswith((INT_CARD, NUMBER), 1) and leaf in self.values and kind_of(leaf) in (INT_CARD, NUMBER):
             return json.loads(self.values[leaf])
         return self._unmask_text(leaf)
+
+
+def unmasked(vault: Vault, sealed: Json) -> Message:
+    """A masked message with its real values. What a provider signed stays as the provider wrote it."""
+    message: Any = dict(sealed)
+    if len(message) > 2 or type(message.get("content")) is not str:  # Most hold only a role and a text.
+        for key, value in sealed.items():
+            if type(value) is not str:
+                message[key] = copied(value)
+    if vault.values:
+        message |= vault.unmask({k: v for k, v in message.items() if k != "provider_data"})
+    return message  # type: ignore[no-any-return]
 
 
 def may_hold_placeholder(arguments: Mapping[str, object]) -> bool:

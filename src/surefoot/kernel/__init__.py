@@ -1,1 +1,134 @@
-"""The Run and its three effects: `ask`, `call` and `record`. docs/architecture.md is the guide."""
+"""The kernel: runs, effects, checks, outcomes and money. docs/architecture.md is the guide.
+
+This module is its whole face. Agents, skills, `open_run`, workers and evaluations import from here, and from nowhere
+else in the package.
+"""
+
+from surefoot.kernel import failures, tracing
+from surefoot.kernel.ceiling import Ceiling
+from surefoot.kernel.checks.provenance import is_always_doubted
+from surefoot.kernel.closing import abandon, close
+from surefoot.kernel.effects.call import CallEffect, CallResult, call_tool
+from surefoot.kernel.effects.model_call import ModelCall, ask_model
+from surefoot.kernel.effects.partial import PartialOutput
+from surefoot.kernel.effects.perform import perform
+from surefoot.kernel.effects.question import Question, SentRequest, as_recorded
+from surefoot.kernel.effects.record import RecordedStep, record, record_result
+from surefoot.kernel.extensions import Executor, Extensions, IntendedCall, Observer, OutagePolicy, StandIn
+from surefoot.kernel.failures import GENTLY, RunStopped, is_verdict, together
+from surefoot.kernel.guarding import guard_input, guard_output
+from surefoot.kernel.invocation import (
+    Invocation,
+    Runnable,
+    Startable,
+    is_runnable,
+    mark_as_running,
+    reachable_from,
+    runnable_behind,
+    runnable_of,
+)
+from surefoot.kernel.joining import run_sync, within
+from surefoot.kernel.labels import check_labels, check_labels_beforehand
+from surefoot.kernel.mode import Mode
+from surefoot.kernel.opening import (
+    Fork,
+    Opening,
+    Resume,
+    begin,
+    check_identity,
+    check_owner,
+    claim,
+    close_unstarted,
+    launch,
+    new_run,
+    readers,
+    reopen,
+    root_scope,
+    run_to_end,
+    sponsor,
+    start,
+)
+from surefoot.kernel.replay.outstanding import TurnedBack
+from surefoot.kernel.run import Run
+from surefoot.kernel.same_call import same_value
+from surefoot.kernel.scope import CheckedCall, Consult, Reader, Scope, Shared, Surroundings, current
+from surefoot.kernel.setup import Setup, merged, with_guards
+from surefoot.kernel.slot import Slot, as_pending
+
+__all__ = [
+    "GENTLY",
+    "CallEffect",
+    "CallResult",
+    "Ceiling",
+    "CheckedCall",
+    "Consult",
+    "Executor",
+    "Extensions",
+    "Fork",
+    "IntendedCall",
+    "Invocation",
+    "Mode",
+    "ModelCall",
+    "Observer",
+    "Opening",
+    "OutagePolicy",
+    "PartialOutput",
+    "Question",
+    "Reader",
+    "RecordedStep",
+    "Resume",
+    "Run",
+    "RunStopped",
+    "Runnable",
+    "Scope",
+    "SentRequest",
+    "Setup",
+    "Shared",
+    "Slot",
+    "StandIn",
+    "Startable",
+    "Surroundings",
+    "TurnedBack",
+    "abandon",
+    "as_pending",
+    "as_recorded",
+    "ask_model",
+    "begin",
+    "call_tool",
+    "check_identity",
+    "check_labels",
+    "check_labels_beforehand",
+    "check_owner",
+    "claim",
+    "close",
+    "close_unstarted",
+    "current",
+    "failures",
+    "guard_input",
+    "guard_output",
+    "is_always_doubted",
+    "is_runnable",
+    "is_verdict",
+    "launch",
+    "mark_as_running",
+    "merged",
+    "new_run",
+    "perform",
+    "reachable_from",
+    "readers",
+    "record",
+    "record_result",
+    "reopen",
+    "root_scope",
+    "run_sync",
+    "run_to_end",
+    "runnable_behind",
+    "runnable_of",
+    "same_value",
+    "sponsor",
+    "start",
+    "together",
+    "tracing",
+    "with_guards",
+    "within",
+]

@@ -8,12 +8,14 @@ from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from surefoot import errors
-from surefoot.errors import Pause as Pause
 from surefoot.guardrails import cut
 from surefoot.journal.log.entries import Failure
-from surefoot.kernel.trial import TrialStopped
 
 T = TypeVar("T")
+
+
+class RunStopped(errors.SurefootError):
+    """The base of the errors by which an extension ends a whole run. No tool or step can turn one into its failure."""
 
 
 # The message of a cancellation that lets side effects under way in threads finish, and be recorded.
@@ -22,7 +24,7 @@ GENTLY = "Stop after the side effects that are under way."
 # The run itself is at fault, not an effect, so these are never recorded.
 BROKEN = (errors.JournalError, errors.RunBusyError, errors.RunCancelledError, errors.ReplayMismatchError)
 # Never retried, and never turned into a tool error or a failed step.
-FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError, TrialStopped)
+FATAL = (*BROKEN, errors.BudgetExceededError, errors.UnpricedModelError, errors.ModelRequestsBlockedError, RunStopped)
 
 _FIELDS = ("message", "status", "outage", "text", "spent", "budget", "partial", "name", "resets_at", "guard_type")
 _LONGEST = 10_000

@@ -1,4 +1,4 @@
-"""Running a scope's guards on what enters and leaves its model."""
+"""Running a scope's guards on what goes to a model and on what comes back."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -8,52 +8,50 @@ from surefoot.guardrails import context
 from surefoot.guardrails.pipeline import passes_unchanged
 from surefoot.journal.log.address import Address
 from surefoot.kernel.scope import Scope, current
-from surefoot.models.history import accept_message
-from surefoot.types import Message, Origin, Reply, Sealed, copied
+from surefoot.types import Message, Reply
 
 S = TypeVar("S", list[Message], Reply)
 
 
-async def seal(scope: Scope, messages: list[Message], address: Address, origin: Origin = "code") -> list[Sealed]:
-    """What may be sent for these messages. Those that are new pass the input guards, and are taken to be `origin`'s."""
-    transcript = scope.transcript
-    known = transcript.known_start(messages)
-    if new := transcript.unguarded(messages, known):
-        copies = [copied(accept_message(message)) for message in new]
-        if not passes_unchanged(scope.setup.guards, copies, scope.execution.vault):
-            copies = await _apply(scope, address.aside("in"), scope.setup.guards.check_input, copies)
-            known = transcript.known_start(messages)  # Other code may have run meanwhile.
-        for message, masked in zip(new, copies, strict=True):
-            transcript.note_guarded(message, scope.execution.seal(masked, written_by(masked, origin)))
-    return transcript.sealed(messages, known)
+async def guard_input(scope: Scope, aside: Address, messages: list[Message]) -> list[Message]:
+    """The messages as the input guards leave them. Raises GuardrailBlockedError if one blocks.
+
+    A guard that asks a model does so at `aside`, which lies beneath the effect that it guards.
+    """
+    if passes_unchanged(scope.setup.guards, messages, scope.run.vault):
+        return messages
+    return await _apply(scope, aside, scope.setup.guards.check_input, messages)
 
 
-def written_by(message: Message, giver: Origin) -> Origin:
-    return "model" if message["role"] == "assistant" else "tool" if message["role"] == "tool" else giver
-
-
-async def guard(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]], subject: S) -> S:
-    """Run one side of the guard pipeline. A guard that asks a model does so at `aside`, beneath what it guards."""
-    if passes_unchanged(scope.setup.guards, subject, scope.execution.vault):
-        return subject
-    return await _apply(scope, aside, check, subject)
+async def guard_output(scope: Scope, aside: Address, reply: Reply) -> Reply:
+    """The same as `guard_input`, for a reply and the output guards."""
+    if passes_unchanged(scope.setup.guards, reply, scope.run.vault):
+        return reply
+    return await _apply(scope, aside, scope.setup.guards.check_output, reply)
 
 
 async def _apply(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]], subject: S) -> S:
-    reports: list[tuple[str, str]] = []
-    beneath, execution = scope.at(aside), scope.execution
+    reports: list[tuple[str, str]] = []  # Each is a guard's name and what it did.
+    beneath = scope.at(aside)
 
     async def judge(llm: Any, messages: list[Message], output_type: Any) -> Any:
+        assert scope.shared.consult, "Only a run that is being closed has none."
         return (await scope.shared.consult(beneath, messages, llm, output_type)).output
 
-    outer = current.set(beneath)
-    token = context.active.set(context.GuardContext(execution.vault, lambda *what: reports.append(what), judge))
+    outer_scope = current.set(beneath)
+    outer_context = context.active.set(context.GuardContext(scope.run.vault, lambda *what: reports.append(what), judge))
     try:
         return await check(subject)
     finally:
-        context.active.reset(token)
-        current.reset(outer)
-        # What led up to a recorded effect was reported when that was live.
-        past = execution.log.effects.get(aside.parent if aside.parent.number else scope.address.numbered(1))
-        for name, action in () if past and past.stands else reports:
-            await scope.emit(GuardrailEvent(execution.run_id, scope.path, name, action), aside)
+        context.active.reset(outer_context)
+        current.reset(outer_scope)
+        if not _was_reported_before(scope, aside):
+            for name, action in reports:
+                await scope.emit(GuardrailEvent(scope.run.id, scope.path, name, action), aside)
+
+
+def _was_reported_before(scope: Scope, aside: Address) -> bool:
+    """What led up to a recorded effect was reported when that effect was live."""
+    is_for_an_effect = aside.parent.number or aside.parent.is_keyed
+    past = scope.run.log.effects.get(aside.parent if is_for_an_effect else scope.address.numbered(1))
+    return bool(past and past.stands)

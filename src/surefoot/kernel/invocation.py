@@ -1,4 +1,4 @@
-"""What the kernel needs of an agent or a skill, and what one is given when it is run."""
+"""What the kernel needs of a client, such as an agent or a skill, and what a client is given when it is run."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,16 +8,16 @@ from typing import Any, Protocol
 
 from surefoot.errors import UsageError
 from surefoot.journal.log.entries import Input, RunKind
-from surefoot.kernel.scope import Reader, Scope
+from surefoot.kernel.scope import Consult, Reader, Scope
 from surefoot.kernel.setup import Setup
 from surefoot.types import Message, ModelSettings
 
 
 @dataclass(slots=True)
 class Invocation:
-    """`has_task` is false when the journal has it: in a resume, a fork or a replay."""
+    """The arguments of one call of `run`, `resume` or `submit`, checked."""
 
-    has_task: bool = False
+    has_task: bool = False  # False when the journal has the task: in a resume, a fork or a replay.
     task: object = None  # An agent's text, or a skill's entry.
     messages: Sequence[Message] = ()  # An agent's `message_history`, then its task with any files.
     run_id: str | None = None
@@ -34,7 +34,7 @@ class Invocation:
 
 
 class Startable(Protocol):
-    """What it takes to open a run. A skill that is walked step by step then closes it by itself."""
+    """What it takes to open a run. A client that is only this closes the run by itself, as `open_run` does."""
 
     kind: RunKind
     name: str
@@ -43,27 +43,33 @@ class Startable(Protocol):
     default_budget: float
 
     @property
-    def setup(self) -> Callable[[], Setup]: ...
+    def setup(self) -> Callable[[], Setup]:
+        """Gives its tools, guards and rules as they are now."""
+
+    @property
+    def consult(self) -> Consult:
+        """How its guards ask a model."""
 
     def task_data(self, invocation: Invocation) -> bytes:
-        """What tells one task from another."""
+        """What tells one task from another, when a run's id is given again."""
 
     def check_input(self, run_id: str, given: Input, invocation: Invocation) -> None:
-        """Raise UsageError unless a stored run can go on with what it is given now."""
+        """Raise UsageError unless a run that was started with `given` can go on with this invocation."""
 
-    async def store_input(self, scope: Scope, invocation: Invocation) -> tuple[str, Input]:
-        """A new run's task as text, and all that a resume will need, masked."""
+    async def store_input(self, scope: Scope, invocation: Invocation, /) -> tuple[str, Input]:
+        """A new run's task as text, and all that a resume will need. Both are masked."""
 
 
 class Runnable(Startable, Protocol):
-    """The working side of an agent or a skill, which `runnable_of` gives."""
+    """A client that can take a run to its end by itself, and so can be given to a worker. `runnable_of` gives one."""
 
-    async def finish(self, scope: Scope, invocation: Invocation) -> Any:
+    async def finish(self, scope: Scope, invocation: Invocation, /) -> Any:
         """Take a run that has been started to its end, close it, and give what the caller gets."""
 
 
 @singledispatch
 def runnable_of(target: object) -> Runnable:
+    """The working side of an agent or a skill. Raises UsageError for anything else."""
     raise UsageError(f"{target!r:.80} is not an agent or a skill.")
 
 
@@ -83,17 +89,15 @@ def runnable_behind(fn: object) -> object | None:
 
 
 def reachable_from(setup: Setup, seen: set[int] | None = None) -> Iterator[Setup]:
-    """An agent, then its fallback, its sub-agents and its handoffs, and theirs."""
+    """This setup, then those of all who may work for it or take over from it, at any depth."""
     yield setup
-    seen, makers = set() if seen is None else seen, [setup.fallback] if setup.fallback else []
+    seen = set() if seen is None else seen
+    others = list(setup.successors())
     for tool in setup.tools.values():
-        if (inner := runnable_behind(tool.fn)) and id(inner) not in seen and not setup.forbids(tool.name):
-            seen.add(id(inner))
-            makers.append(runnable_of(inner).setup)
-    for handoff in setup.handoffs.values():
-        if id(handoff.driver) not in seen:  # Each agent has a driver of its own.
-            seen.add(id(handoff.driver))
-            makers.append(handoff.setup)
-    for make in makers:
-        with suppress(UsageError):  # One that has no model is reported if it is ever used.
-            yield from reachable_from(make(), seen)
+        if (inner := runnable_behind(tool.fn)) and not setup.forbids(tool.name):
+            others.append((inner, runnable_of(inner).setup))
+    for identity, get_setup in others:
+        if id(identity) not in seen:
+            seen.add(id(identity))
+            with suppress(UsageError):  # One that has no model is reported if it is ever used.
+                yield from reachable_from(get_setup(), seen)

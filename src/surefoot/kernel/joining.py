@@ -6,30 +6,36 @@ from typing import Any, TypeVar
 
 from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import block_on
+from surefoot.kernel.opening import sponsor
 from surefoot.kernel.scope import Scope, current
-from surefoot.kernel.trial import current_trial
 
 T = TypeVar("T")
 
 
 async def within(work: Callable[[Scope | None], Coroutine[Any, Any, T]]) -> T:
-    """Call `work` with the scope that this code is inside of, on its run's loop; or with None."""
+    """Call `work` with the scope that this code is inside of, on that run's loop. Outside any run it gets None.
+
+    Raises RunCancelledError if the run has ended: a new run would get a new budget, and repeat side effects.
+    """
     around = current.get()
-    if isinstance(around, Scope):  # As a new run it would have a new budget, and repeat side effects.
-        around.execution.check_open(around.address.named(""))
-    home = around or current_trial.get()  # What a scorer starts is a run of its own, under the evaluation's ceiling.
+    if isinstance(around, Scope):
+        around.run.check_open(around.address.named(""))
+    home = around or sponsor.get()
     loop = home.loop if home else None
     if loop and loop is not asyncio.get_running_loop():
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(within(work), loop))
     if around is None or loop is None:
         return await work(None)
     scope = await around.enter()
-    with scope.execution.busy():
+    with scope.run.busy():
         return await work(scope)
 
 
 def run_sync(work: Callable[[], Coroutine[Any, Any, T]], instead: str) -> T:
-    """Run async work from sync code: on the loop of the run around it, if there is one."""
+    """Run async work from sync code: on the loop of the run around it, if there is one.
+
+    Raises RuntimeError inside a running event loop, and names `instead` as the thing to await.
+    """
     if running_loop():
         raise RuntimeError(f"This would block the running event loop. Use `await {instead}` instead.")
     around = current.get()

@@ -12,15 +12,18 @@ from surefoot.journal.log.folding import Spend
 from surefoot.journal.money import counters
 from surefoot.journal.money.counters import Claim, Counts, Holder
 from surefoot.journal.writing.writes import Condition
-from surefoot.kernel.execution import Execution
+from surefoot.kernel.recorder import JournalRecorder
+from surefoot.kernel.run import Run
 from surefoot.limits.values import to_dollars
 
 
 class Reservation:
-    def __init__(self, execution: Execution, effect: str, claims: Sequence[Claim]) -> None:
-        assert execution.writer
-        self._execution, self._writer, self._claims = execution, execution.writer, claims
-        self._holder = Holder(execution.run_id, effect, execution.writer.row.owner)
+    def __init__(self, run: Run, effect: str, claims: Sequence[Claim]) -> None:
+        assert isinstance(run.recorder, JournalRecorder), "Only a run that is stored is counted."
+        self._recorder = run.recorder
+        self._writer = run.recorder.writer
+        self._claims = claims
+        self._holder = Holder(run.id, effect, run.recorder.writer.row.owner)
         self._ids = [claim.counter.id for claim in claims]
         self._taking: Condition | None = None
         self.has_acted = True  # If this is false when a call's outcome is written, its count is given back.
@@ -32,23 +35,24 @@ class Reservation:
 
     def write(self, entry: EffectEntry) -> bool:
         """Write an entry of the effect, with what it means for the counters. Says whether that ends the reservation."""
-        execution, holder, claims = self._execution, self._holder, self._claims
+        holder = self._holder
+        claims = self._claims
         if entry["type"] == "started":
             locks = [name for claim in claims for name in (claim.counter.id, *claim.counter.merged)]
-            self._taking = execution.write_if(entry, lambda counts: counts.reserve(holder, claims), locks)
+            self._taking = self._recorder.write_if(entry, lambda counts: counts.reserve(holder, claims), locks)
             return False
         if entry["type"] == "withdrawn":
-            execution.write_if(entry, self._give_back_if_taken, self._ids)
+            self._recorder.write_if(entry, self._give_back_if_taken, self._ids)
         elif "spend" in entry:
-            execution.write_if(entry, partial(self._settle, Spend(*entry["spend"])), self._ids, outcome=True)
+            self._recorder.write_if(entry, partial(self._settle, Spend(*entry["spend"])), self._ids, outcome=True)
         elif entry["type"] == "lost":
-            execution.write(entry, outcome=True)
+            self._recorder.write(entry, outcome=True)
             self.leave_in_doubt()
         elif self.has_acted:
-            execution.write(entry, outcome=True)
+            self._recorder.write(entry, outcome=True)
             self._writer.queue(lambda db: counters.keep(db, holder, self._ids), survives="takeover")
         else:
-            execution.write_if(entry, self._give_back_if_taken, self._ids, outcome=True)
+            self._recorder.write_if(entry, self._give_back_if_taken, self._ids, outcome=True)
         return True
 
     def leave_in_doubt(self) -> None:

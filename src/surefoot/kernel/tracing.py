@@ -14,4 +14,4 @@ _OFF = nullcontext()
 
 def span(kind: Kind | None, scope: Scope, subject: object) -> AbstractContextManager[None]:
     """Put around live work. otel.py says what `subject` is for each kind."""
-    return _OFF if tracer is None or kind is None or scope.execution.mode.is_offline else tracer(kind, scope, subject)
+    return _OFF if tracer is None or kind is None or scope.run.mode.is_offline else tracer(kind, scope, subject)

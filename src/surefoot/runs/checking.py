@@ -5,16 +5,12 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Literal
 
-from surefoot.errors import ReplayMismatchError, RunPaused, UsageError
+from surefoot.errors import Pause, ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.opening import without_upgrading
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.store import StoredRun
-from surefoot.kernel import counting, failures, start
-from surefoot.kernel.execution import Execution
-from surefoot.kernel.invocation import Invocation, Runnable, runnable_of
-from surefoot.kernel.mode import Mode
-from surefoot.kernel.scope import current
+from surefoot.kernel import Invocation, Mode, Run, Runnable, check_labels_beforehand, current, run_to_end, runnable_of
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.listing import Where
 
@@ -69,34 +65,34 @@ async def _try(runnable: Runnable, deps: DepsMaker | None, journal: Journal, sto
     if given.get("kind") not in (runnable.kind, SUBMITTED):
         return "blocked", f"It is a run of the {given.get('kind')} of that name, and this is not one."
     try:
-        counting.check_beforehand(runnable, stored.row.labels)
+        check_labels_beforehand(runnable, stored.row.labels)
     except UsageError as error:
         return "blocked", str(error)
     if given.get("kind") == SUBMITTED:
         return "continues", "It has not started."
-    execution = Execution.of(Mode.CHECK, stored, journal.key)
-    if execution.accounts.are_settled:
+    run = Run.of(stored, Mode.CHECK, journal.key)
+    if run.replay.is_caught_up:
         return "continues", "It holds no side effect or approval."
     if not given.get("entry_is_json", True):
         return "continues", "It was not tried, since its entry is not JSON data and cannot be rebuilt."
     try:
         made = await deps.make(stored.row.id, stored.row.labels) if deps else None
-        await start.run(runnable, Invocation(deps=made), execution)
+        await run_to_end(runnable, Invocation(deps=made), run)
     except ReplayMismatchError as error:
         return "blocked", str(error)
-    except (RunPaused, failures.Pause):
+    except (RunPaused, Pause):
         pass
     except Exception as error:
-        if not execution.accounts.are_settled:  # Otherwise it got through the past, whose failure this may be.
+        if not run.replay.is_caught_up:  # Otherwise it got through the past, whose failure this may be.
             needs = " It was started with deps: pass them to the check." if given.get("deps") and deps is None else ""
             return "blocked", f"The code raised {type(error).__name__} on its way through the run's past.{needs}"
-    refusals = [refusal for foretell in execution.rule_checks if (refusal := await foretell(journal))]
-    if execution.asked_again:
-        return "asks_again", " ".join(execution.asked_again)
-    changes = dict.fromkeys(what for _, changed in execution.cursor.changes.values() for what in changed)
+    refusals = [refusal for foretell in run.replay.dry_run_checks if (refusal := await foretell(journal))]
+    if run.replay.asked_again:
+        return "asks_again", " ".join(run.replay.asked_again)
+    changes = dict.fromkeys(what for _, changed in run.replay.changes.values() for what in changed)
     reason = (
         f"New code takes over, with a change to: {', '.join(changes)}." if changes else "Its past is accounted for."
     )
-    if not execution.accounts.are_settled:
+    if not run.replay.is_caught_up:
         reason += " A part of it lies inside a tool or past a model call, which a check cannot enter."
     return "continues", " ".join([reason, *refusals])

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from surefoot.agent.summary import Summary
 from surefoot.config import check_id
+from surefoot.conversation.output import Output, output_for
 from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootError, UsageError
 from surefoot.events import Event, PartialEvent, PausedEvent, ResultEvent
 from surefoot.guardrails.vault import Vault
@@ -17,9 +18,7 @@ from surefoot.journal.following.events import StoredEvent, closing_id
 from surefoot.journal.following.watching import Feed, Poller
 from surefoot.journal.pending import is_open
 from surefoot.journal.store import StoredRun, no_such_run
-from surefoot.kernel import failures
-from surefoot.kernel.output import Output, output_for
-from surefoot.kernel.partial import PartialOutput
+from surefoot.kernel import PartialOutput, failures
 from surefoot.runs.reading import pending_of
 from surefoot.skills import SkillResult, StepResult
 from surefoot.types import AgentResult, AgentRunResult, Usage

@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from surefoot.config import check_id
-from surefoot.guardrails.vault import Vault
+from surefoot.guardrails.vault import Vault, unmasked
 from surefoot.journal import open_journal
 from surefoot.journal.log.folding import RecordedEffect
 from surefoot.journal.pending import voided_among
 from surefoot.journal.reading.view import RunView
 from surefoot.journal.store import RunRow, StoredRun
-from surefoot.kernel.slot import as_pending
-from surefoot.kernel.transcript import unmasked
+from surefoot.kernel import as_pending
 from surefoot.types import Json, Message, Pending, copied
 
 

@@ -12,7 +12,7 @@ from surefoot.errors import RunBusyError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.store import RunRow
-from surefoot.kernel.invocation import runnable_of
+from surefoot.kernel import runnable_of
 from surefoot.runs.following import error_of, result_of
 from surefoot.runs.reading import pending_of
 from surefoot.server import ids, outcomes

@@ -13,7 +13,7 @@ from surefoot.journal.following import watching
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.reading.view import RunView
 from surefoot.journal.store import RunRow
-from surefoot.kernel.invocation import runnable_of
+from surefoot.kernel import runnable_of
 from surefoot.runs.following import error_of, output_of
 from surefoot.server.problems import refusal
 from surefoot.server.shapes import ChatMessage, Result

@@ -6,9 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from surefoot.errors import UsageError
-from surefoot.kernel.invocation import mark_as_running, runnable_of
-from surefoot.kernel.joining import within
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import Scope, mark_as_running, runnable_of, within
 from surefoot.skills.skill import Skill
 from surefoot.skills.steps import SkillContext, StepResult
 

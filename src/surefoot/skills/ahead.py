@@ -2,29 +2,31 @@
 
 from collections.abc import Sequence
 
+from surefoot.conversation.setup import AgentSetup
 from surefoot.journal.log.address import Address
-from surefoot.kernel.invocation import runnable_behind, runnable_of
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import Scope, runnable_behind, runnable_of
 from surefoot.skills.steps import Step
 
 
 def expect_later_steps(walk: object, scope: Scope, steps: Sequence[Step], current: Step) -> None:
     """A new step that may act ends what is expected. It would be refused anyway, and `runs.check` can then say so."""
-    execution = scope.execution
-    if execution.accounts.are_settled:
+    run = scope.run
+    if run.replay.is_caught_up:
         return
     expected: list[Address] = []
     for step in steps[next(n for n, each in enumerate(steps) if each is current) :]:
         names = (scope.address.named(scope.scrub(name)) for name in (step.name, *step.formerly))
-        recorded = [address for address in names if address in execution.cursor.past]
+        recorded = [address for address in names if address in run.replay.past]
         if not recorded and _may_act(step):
             break
         expected += () if step is current else recorded
-    execution.accounts.expect(walk, expected)
+    run.replay.outstanding.expect(walk, expected)
 
 
 def _may_act(step: Step) -> bool:
     if (agent := runnable_behind(step.fn)) is None:
         return step.record or any(map(_may_act, step.steps))
     setup = runnable_of(agent).setup()
-    return bool(setup.sources) or any(not tool.idempotent for tool in setup.tools.values())
+    return (isinstance(setup, AgentSetup) and bool(setup.sources)) or any(
+        not tool.idempotent for tool in setup.tools.values()
+    )

@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from surefoot.config import check_id
+from surefoot.conversation.replies import consult
 from surefoot.errors import UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable, plain
 from surefoot.journal.log.entries import Input, RunKind
-from surefoot.kernel.invocation import Invocation
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.setup import Setup
+from surefoot.kernel import Consult, Invocation, Scope, Setup
 
 
 class SkillInput:
@@ -27,6 +26,10 @@ class SkillInput:
     def setup(self) -> Setup:
         return Setup.bare(check_id(self.name, "A skill's name"))
 
+    @property
+    def consult(self) -> Consult:
+        return consult
+
     def task_data(self, invocation: Invocation) -> bytes:
         return json.dumps(self._frozen(invocation)[0], sort_keys=True).encode()  # Stored keys are of these very bytes.
 
@@ -37,12 +40,12 @@ class SkillInput:
 
     async def store_input(self, scope: Scope, invocation: Invocation) -> tuple[str, Input]:
         data, is_whole = self._frozen(invocation)
-        masked = await scrub_unread(scope.setup.guards, scope.execution.vault, data)
+        masked = await scrub_unread(scope.setup.guards, scope.run.vault, data)
         return as_text(masked), {"entry": masked, "entry_is_json": is_whole}
 
     def entry_for(self, scope: Scope, invocation: Invocation) -> Any:
-        given = scope.execution.log.input
-        self.check_input(scope.execution.run_id, given, invocation)
+        given = scope.run.log.input
+        self.check_input(scope.run.id, given, invocation)
         return invocation.task if invocation.has_task else scope.unmask(plain(given["entry"]))
 
     def _frozen(self, invocation: Invocation) -> tuple[Any, bool]:

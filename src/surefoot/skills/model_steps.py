@@ -7,14 +7,15 @@ from dataclasses import fields
 from typing import Any, Protocol, TypeVar
 
 from surefoot.callbacks import resolved
+from surefoot.conversation.output import output_for
+from surefoot.conversation.replies import Wanted, usable_reply
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import AgentSetup
 from surefoot.errors import RunCancelledError, UsageError
+from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.journal.log.address import Address
 from surefoot.journal.reading.tree import Node
-from surefoot.kernel.conversation.replies import Wanted, usable_reply
-from surefoot.kernel.joining import within
-from surefoot.kernel.output import output_for
-from surefoot.kernel.scope import Scope, Surroundings, current
-from surefoot.kernel.setup import Setup
+from surefoot.kernel import Scope, Surroundings, current, same_value, within
 from surefoot.models import Model, resolve_model
 from surefoot.models.history import accept_history
 from surefoot.skills.runner import arun_skill
@@ -102,17 +103,18 @@ async def _ask(
     if unknown := options.keys() - known:
         advice = f"Choose from: response_model, {', '.join(known)}. A provider's own go in extra={{...}}."
         raise UsageError(f"call() does not know {', '.join(sorted(unknown))}. {advice}")
-    setup, output = Setup.bare(name, model), output_for(response_model)
-    setup.settings = ModelSettings(**options)
+    setup = AgentSetup(name=name, model=model, guards=resolve_guardrails(None), settings=ModelSettings(**options))
+    output = output_for(response_model)
     sent = copied(accept_history(messages, "messages"))
 
     async def ask(around: Scope | None) -> Any:
         if around is None:
             raise RunCancelledError(f"The skill has ended, so the `call` of {name} can no longer be used.")
         setup.name = around.setup.name
-        own = around.at(_place_of(around, sent)).join(setup, None, None)  # Calls may overlap: each has a scope.
+        place = around.at(_place_of(around, sent))  # Calls may overlap, so each has a scope.
+        own = ChatScope.of(place.joined_by(setup, None, None))
         if system_prompt:  # Static instructions are sent as written.
-            system = own.execution.seal({"role": "system", "content": system_prompt}, "instructions")
+            system = own.run.recorder.seal({"role": "system", "content": system_prompt}, "instructions")
             sent.insert(0, own.transcript.with_real_values(system))
         return (await usable_reply(own, sent, Wanted(output=output, compacts=False))).reply.output
 
@@ -130,15 +132,15 @@ async def _ask(
 
 def _place_of(scope: Scope, messages: list[Message]) -> Address:
     """A step may ask its questions in another order on resume, as a loop over a set does. Each keeps its own answer."""
-    execution, wanted = scope.execution, messages[-1].get("content") if messages else None
+    run, wanted = scope.run, messages[-1].get("content") if messages else None
 
     def asked_the_same(node: Node) -> bool:
         first = next(iter(node.effects("ask")), None)
-        said = first and execution.log.messages(first.request)[-1].get("content")
-        return execution.cursor.equal(said, masked)
+        said = first and run.log.messages(first.request)[-1].get("content")
+        return same_value(run.vault, said, masked)
 
     masked = scope.scrub(wanted) if scope.position.unclaimed else None
-    is_recorded = execution.cursor.upcoming(scope.position, "question", asked_the_same)
+    is_recorded = run.replay.upcoming(scope.position, "question", asked_the_same)
     return scope.place("question", asked_the_same if is_recorded else None)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from surefoot.config import check_count
 from surefoot.errors import UsageError
-from surefoot.kernel.failures import together
+from surefoot.kernel import together
 from surefoot.skills.runner import finish, run_skill
 from surefoot.skills.skill import Skill
 from surefoot.skills.steps import SkillContext, SkillResult, StepResult, flatten, repeated

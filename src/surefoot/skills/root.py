@@ -9,9 +9,7 @@ from surefoot.errors import GuardrailBlockedError, RunCancelledError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, comparable
 from surefoot.journal.log.entries import Answer
-from surefoot.kernel import closing, start, tracing
-from surefoot.kernel.invocation import Invocation
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import Invocation, Scope, close, start, tracing
 from surefoot.skills.entry import SkillInput
 from surefoot.skills.steps import SkillResult, Step
 
@@ -51,19 +49,19 @@ class Root:
                 given = Invocation(
                     True, self.entry, run_id=self.run_id, labels=self.labels, cost_budget=self.cost_budget
                 )
-                self.adopt(await start.start(SkillInput(self.skill.name, self.skill.formerly, self.snapshot), given))
+                self.adopt(await start(SkillInput(self.skill.name, self.skill.formerly, self.snapshot), given))
         assert self.scope
         return self.scope
 
     def adopt(self, scope: Scope) -> None:
         self.opening, self.scope = self.opening or asyncio.Lock(), scope
-        scope.execution.on_cancel(self._interrupt)
+        scope.run.on_cancel(self._interrupt)
         self._span = ExitStack()
         self._span.enter_context(tracing.span("skill", scope, self))
 
     def _interrupt(self) -> None:
         assert self.scope
-        for task in {self.task, *self.scope.execution.nested.values()}:
+        for task in {self.task, *self.scope.run.busy_tasks()}:
             if task:
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
@@ -73,20 +71,20 @@ class Root:
         try:
             async with self.opening:
                 scope = self.scope
-            if scope is None or scope.execution.closed:
+            if scope is None or scope.run.closed:
                 return error
             answer: Answer | None = None
             if not error:
                 try:
-                    masked = await scrub_unread(scope.setup.guards, scope.execution.vault, comparable(result.value))
+                    masked = await scrub_unread(scope.setup.guards, scope.run.vault, comparable(result.value))
                     answer = {"text": as_text(masked)}
                 except GuardrailBlockedError as failure:  # A detector has failed.
                     error = failure
             # Whoever submitted it has only the journal to ask.
-            if answer and scope.execution.log.was_submitted:
+            if answer and scope.run.log.was_submitted:
                 answer["answer"] = scope.scrub(comparable([result.resolved_by, result.value, result.metadata]))
             with self._span:
-                self.outcome = await closing.close(scope, answer=answer, error=error)
+                self.outcome = await close(scope, answer=answer, error=error)
             return self.outcome
         finally:
             self.ended = True

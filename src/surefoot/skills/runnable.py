@@ -1,7 +1,6 @@
 """A skill whose run has been opened for it: by a resume, a replay, a check or a worker."""
 
-from surefoot.kernel.invocation import Invocation
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import Invocation, Scope
 from surefoot.skills.entry import SkillInput
 from surefoot.skills.runner import finish
 from surefoot.skills.steps import SkillResult, Step

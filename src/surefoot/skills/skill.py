@@ -7,8 +7,7 @@ from typing import Any
 
 from surefoot.config import check_budget
 from surefoot.errors import UsageError
-from surefoot.kernel import start
-from surefoot.kernel.invocation import Invocation, mark_as_running, runnable_of
+from surefoot.kernel import Invocation, Resume, mark_as_running, run_to_end, runnable_of
 from surefoot.skills.runnable import SkillRunnable
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.steps import SkillResult, Step, StepResult
@@ -64,7 +63,7 @@ class Skill(Step):
     ) -> SkillResult:
         """Go on with a run from its stored entry, even if it was cancelled. With `strict`, any change is an error."""
         invocation = Invocation(run_id=run_id, cost_budget=None if cost_budget is None else check_budget(cost_budget))
-        result: SkillResult = await start.run(SkillRunnable(self), invocation, start.Resume(take_over, strict))
+        result: SkillResult = await run_to_end(SkillRunnable(self), invocation, Resume(take_over, strict))
         return result
 
 

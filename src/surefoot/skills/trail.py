@@ -7,7 +7,7 @@ from functools import partial
 
 from surefoot.journal.log.address import ROOT, Address
 from surefoot.journal.log.entries import StepStatus, StepTaken
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import Scope
 from surefoot.skills.steps import Step
 
 # A loop that runs a skill for each row of a large table must fill neither the journal nor the memory.
@@ -41,18 +41,18 @@ class Trail:
 
     def tell(self, scope: Scope | None) -> None:
         """Have it stored with the run's next entry. `scope` is any of the run's, if that is open."""
-        waiting = len(self.unwritten) + (len(scope.execution.riders) if scope else 0)
+        waiting = len(self.unwritten) + (len(scope.run.recorder.deferred_entries) if scope else 0)
         if self.address == ROOT or (waiting < MOST_ENTRIES and self._is_early()):
             self.unwritten.append(self)
-            if scope and scope.execution.writer:
-                scope.execution.riders.append(partial(self._news, scope))
+            if scope and scope.run.recorder.is_storing:
+                scope.run.recorder.deferred_entries.append(partial(self._news, scope))
 
     def _is_early(self) -> bool:
         return self.branch is None or (self.branch.number <= MOST_SKILLS and self.branch.outer._is_early())
 
     def _news(self, scope: Scope) -> Iterator[StepTaken]:
         """What the journal does not know yet: a resumed run goes through its steps again."""
-        known = scope.execution.log.steps
+        known = scope.run.log.steps
         while self.unwritten:
             trail = self.unwritten.popleft()
             if (len(known) >= MOST_ENTRIES and trail.address != ROOT) or trail._own_address(scope).in_aside:

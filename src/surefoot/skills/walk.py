@@ -11,16 +11,20 @@ from surefoot.bridge.loops import background_loop, running_loop
 from surefoot.bridge.threads import Errands, block_on, in_thread
 from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
-from surefoot.errors import RunCancelledError, UsageError
+from surefoot.errors import Pause, RunCancelledError, UsageError
 from surefoot.journal.codec import comparable
-from surefoot.kernel import failures
-from surefoot.kernel.accounts import TurnedBack
-from surefoot.kernel.effects.perform import perform
-from surefoot.kernel.effects.record import RecordedStep
-from surefoot.kernel.joining import within
-from surefoot.kernel.mode import Mode
-from surefoot.kernel.scope import Scope, Surroundings, current
-from surefoot.kernel.setup import Setup
+from surefoot.kernel import (
+    Mode,
+    RecordedStep,
+    Scope,
+    Setup,
+    Surroundings,
+    TurnedBack,
+    current,
+    failures,
+    perform,
+    within,
+)
 from surefoot.skills.ahead import expect_later_steps
 from surefoot.skills.entry import freeze
 from surefoot.skills.root import Root
@@ -134,7 +138,7 @@ class Walk:
         self, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None, around: Scope
     ) -> Scope:
         scope = around.child(names[0], names[1:])
-        return scope.join(Setup.bare(self.skill.name), around.shared.deps, cost_budget, labels)
+        return scope.joined_by(Setup.bare(self.skill.name), around.shared.deps, cost_budget, labels)
 
     async def enter(self) -> Scope:
         if self.cancelled:
@@ -170,15 +174,17 @@ class Walk:
         if isinstance(self.top, Root):
             self.top.check()
         if opened := self._opened():
-            execution = opened.execution
-            if execution.writer and execution.writer.failure:
-                raise execution.writer.failure
-            if execution.closed:
-                raise RunCancelledError(f"Run {execution.run_id} has ended, so {step.name!r} was not started.")
-            if execution.mode is Mode.CHECK and execution.accounts.are_settled:
-                raise execution.accounts.turn_back(opened.address, "harmless")  # A check has seen all that it came for.
-            if not step.record and (execution.mode.past_stands or execution.mode.resumes):
-                return not execution.cursor.past.names_of_calls.isdisjoint((step.name, *step.formerly))
+            run = opened.run
+            if run.recorder.failure:
+                raise run.recorder.failure
+            if run.closed:
+                raise RunCancelledError(f"Run {run.id} has ended, so {step.name!r} was not started.")
+            if run.mode is Mode.CHECK and run.replay.is_caught_up:
+                raise run.replay.outstanding.turn_back(
+                    opened.address, "harmless"
+                )  # A check has seen all that it came for.
+            if not step.record and (run.mode.past_stands or run.mode.resumes):
+                return not run.replay.past.names_of_calls.isdisjoint((step.name, *step.formerly))
         return False
 
     def take(self, steps: Sequence[Step]) -> None:
@@ -247,14 +253,12 @@ class Walk:
 
     def _was_turned_back(self, error: BaseException) -> bool:
         scope = self.root and self.root.scope
-        return bool(
-            scope and scope.execution.accounts.turned_back and isinstance(failures.stopper(error), failures.Pause)
-        )
+        return bool(scope and scope.run.replay.outstanding.turned_back and isinstance(failures.stopper(error), Pause))
 
     async def _may_take_again(self, stop: Stop) -> bool:
         """The outermost skill goes through a step again if parallel work in it was turned back."""
         scope, stop.is_superseded = await self.enter(), True
-        if not await scope.execution.may_try_again():
+        if not await scope.run.prepare_another_pass():
             return False
         scope.start_again(stop.scope)
         return True
@@ -321,13 +325,13 @@ class Walk:
             result = SkillResult(self.skill.name, (), None)
         if opened := self._opened():
             own = opened if self.root else self.scope
-            result.run_id, result.cost = opened.execution.run_id, own.budget.spend.dollars if own else 0.0
+            result.run_id, result.cost = opened.run.id, own.budget.spend.dollars if own else 0.0
         return result
 
 
 async def _holds_a_call(scope: Scope | None) -> bool:
     """Whether the step that this scope is for was recorded."""
-    past = scope and scope.execution.cursor.past.get(scope.address)
+    past = scope and scope.run.replay.past.get(scope.address)
     return bool(past and past.effects("call"))
 
 

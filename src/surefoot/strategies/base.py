@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.errors import UsageError
-from surefoot.kernel.effects.record import record
+from surefoot.kernel import record
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, Reply, ToolCall

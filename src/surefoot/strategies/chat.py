@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from surefoot.conversation.calling import ToolMessage, call
+from surefoot.conversation.output import Output, output_for
+from surefoot.conversation.replies import Offer, Wanted, usable_reply
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import Handoff
 from surefoot.errors import UsageError
 from surefoot.events import StallEvent, TextEvent
 from surefoot.guardrails.pipeline import as_streamed
 from surefoot.journal.codec import plain
-from surefoot.kernel.conversation.replies import Offer, Wanted, usable_reply
-from surefoot.kernel.effects.call import CallResult, call
-from surefoot.kernel.effects.record import record
-from surefoot.kernel.output import Output, output_for
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.setup import Handoff
+from surefoot.kernel import record
 from surefoot.models import Model
 from surefoot.strategies.handoffs import HandedOver, check_removed, refuse_conflicts
 from surefoot.tools.tool import as_tool
@@ -60,12 +60,12 @@ class Train:
 
 @dataclass(frozen=True, slots=True)
 class Channel:
-    _scope: Scope
+    _scope: ChatScope
 
     async def send(self, text: str) -> None:
         """Give streams and handlers a `text` event."""
-        text = await as_streamed(self._scope.setup.guards, self._scope.execution.vault, text)
-        await self._scope.emit(TextEvent(self._scope.execution.run_id, self._scope.path, text), self._scope.address)
+        text = await as_streamed(self._scope.setup.guards, self._scope.run.vault, text)
+        await self._scope.emit(TextEvent(self._scope.run.id, self._scope.path, text), self._scope.address)
 
 
 @dataclass(slots=True)
@@ -84,7 +84,7 @@ class ChatObject:
     """The run, or the plan step, that a strategy is driving."""
 
     def __init__(
-        self, scope: Scope, output: Output, step_id: str | None = None, *, marks_cut_text: bool = True
+        self, scope: ChatScope, output: Output, step_id: str | None = None, *, marks_cut_text: bool = True
     ) -> None:
         self._scope, self._output, self._step_id = scope, output, step_id
         self.messages = scope.transcript.messages
@@ -127,7 +127,7 @@ class ChatObject:
 
     @property
     def stream_id(self) -> str:
-        return self._scope.execution.run_id
+        return self._scope.run.id
 
     @property
     def resp_extra_usage(self) -> Usage:
@@ -176,7 +176,7 @@ class ChatObject:
             self._failure = error
             raise
         reply, self._said = asked.reply, asked.reply.text
-        offered = self._scope.execution.log.tools(asked.recorded.request) if asked.recorded else ()
+        offered = self._scope.run.log.tools(asked.recorded.request) if asked.recorded else ()
         self._was_offered_planning = any(spec["name"] in PLANNING_TOOLS for spec in offered)
         if output is self._output and not reply.tool_calls:
             self._last = reply
@@ -207,12 +207,12 @@ class ChatObject:
             scope.setup.tools[n].spec for n in names if n in scope.setup.tools and not scope.setup.forbids(n)
         ]
 
-    async def _call(self, given: ToolCall | Json) -> CallResult:
+    async def _call(self, given: ToolCall | Json) -> ToolMessage:
         scope, request = self._scope, self._as_call(given)
         planner = self._planner if self._offers_planning or self._was_offered_planning else None
         if planner and request.name == planner.spec["name"]:
             text = await planner(self, request)
-            outcome = CallResult(scope.transcript.already_judged(result_message(request.id, text)))
+            outcome = ToolMessage(scope.transcript.already_judged(result_message(request.id, text)))
         elif request.id not in self._asked:  # The strategy's own idea: repeating it is no stall.
             self._own_calls.append(request)
             outcome = await call(scope, request)
@@ -228,16 +228,16 @@ class ChatObject:
         elif scope.setup.handoffs and self._step_id is None and not outcome.failed:
             tool = scope.setup.tool_named(request.name)
             self._handoff = self._handoff or scope.setup.handoffs.get(tool.name if tool else "")
-        if not (scope.execution.accounts.are_settled or outcome.failed or self._handoff):
+        if not (scope.run.replay.is_caught_up or outcome.failed or self._handoff):
             check_removed(scope, request)
         return outcome
 
-    async def _stall(self, request: ToolCall) -> CallResult:
+    async def _stall(self, request: ToolCall) -> ToolMessage:
         scope = self._scope.at(self._scope.place("stall"))
         scope.calls = self._scope.calls
         if self._stop == "answer":
             self._stop = "stall"
-            event = StallEvent(scope.execution.run_id, scope.path, self._step_id, request.name)
+            event = StallEvent(scope.run.id, scope.path, self._step_id, request.name)
             await record(scope, "stall", lambda: scope.emit(event))
         return await call(scope, replace(request, error=_STALLED))
 

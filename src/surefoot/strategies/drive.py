@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from surefoot.conversation.agents import hand_over
+from surefoot.conversation.output import Output
+from surefoot.conversation.replies import checked, is_out_of_turns
+from surefoot.conversation.scope import ChatScope
 from surefoot.errors import OutputValidationError
 from surefoot.events import TextEvent
-from surefoot.kernel import guarding
-from surefoot.kernel.conversation.agents import hand_over
-from surefoot.kernel.conversation.replies import checked, is_out_of_turns
-from surefoot.kernel.output import Output
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import guard_output
 from surefoot.strategies.base import METHODS, Strategy, StrategyContext, category_of
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.loop import driving, last_word, limited, rounds
@@ -33,7 +33,7 @@ class Driver:
         self.strategy: Strategy = strategy or ReActAgentStrategy
         self.category = category_of(strategy) if strategy else "agent-mixed"
 
-    async def drive(self, scope: Scope, output: Output, *, marks_cut_text: bool) -> Answer:
+    async def drive(self, scope: ChatScope, output: Output, *, marks_cut_text: bool) -> Answer:
         """Run the strategy, and then that of each agent that is handed the conversation."""
         driver, wanted, handoffs = self, output, 0
         while True:
@@ -59,7 +59,7 @@ class Driver:
         scope, ctx, given = chat._scope, StrategyContext(chat), self.strategy
         strategy = given(ctx) if isinstance(given, type) else given
         has_hooks = scope.handlers or scope.setup.steering or chat._output.validators
-        scope.lazy = given is ReActAgentStrategy and not has_hooks
+        scope.batches_commits = given is ReActAgentStrategy and not has_hooks
         chat._planner = planner = Planner()
 
         async def planned() -> bool:
@@ -96,10 +96,8 @@ async def _own_answer(chat: ChatObject, text: str) -> Reply:
     """An answer that the strategy or a steering rule wrote meets the same guards and checks as the model's."""
     scope = chat._scope
     chat._complete_transcript()
-    masked = await guarding.guard(
-        scope, scope.place("blank").aside("out"), scope.setup.guards.check_output, Reply(text)
-    )
-    message = scope.transcript.with_real_values(scope.execution.seal(masked.message, "code"))
+    masked = await guard_output(scope, scope.place("blank").aside("out"), Reply(text))
+    message = scope.transcript.with_real_values(scope.run.recorder.seal(masked.message, "code"))
     reply = Reply(message["content"])
     if message != chat.messages[-1]:
         chat.messages.append(message)
@@ -108,6 +106,6 @@ async def _own_answer(chat: ChatObject, text: str) -> Reply:
         if chat._stop == "interrupted":
             raise OutputValidationError(f"The result given to interrupt() is not a valid output. {feedback}", text)
         return await last_word(chat, feedback)
-    if reply.text != chat._said and not scope.execution.mode.is_offline:  # A stream's reader has not seen it yet.
-        await scope.emit(TextEvent(scope.execution.run_id, scope.path, reply.text), scope.address.aside("answer"))
+    if reply.text != chat._said and not scope.run.mode.is_offline:  # A stream's reader has not seen it yet.
+        await scope.emit(TextEvent(scope.run.id, scope.path, reply.text), scope.address.aside("answer"))
     return reply

@@ -6,8 +6,8 @@ once all the calls of its reply have their results.
 
 from functools import lru_cache
 
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.setup import Setup
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import AgentSetup
 from surefoot.tools import Tool, tool_name, tool_with_schema
 from surefoot.types import PLANNING_TOOLS, ToolCall
 
@@ -42,25 +42,25 @@ def _tool_for(agent: str) -> str:
     return tool_name(f"transfer_to_{agent}")
 
 
-def check_removed(scope: Scope, request: ToolCall) -> None:
+def check_removed(scope: ChatScope, request: ToolCall) -> None:
     """After a recorded handoff that today's agent lacks, this agent's tools must not get the other's approvals."""
-    accounts, following = scope.execution.accounts, scope.upcoming_ask()
+    outstanding, following = scope.run.replay.outstanding, scope.upcoming_ask()
     if (
         following
         and following.agent not in (scope.setup.name, *scope.setup.formerly)
         and request.name == _tool_for(following.agent)
-        and accounts.holds_question_beneath(scope.address)
+        and outstanding.holds_question_beneath(scope.address)
     ):
-        raise accounts.dispute(
+        raise outstanding.dispute(
             following.address, f"the handoff to {following.agent} (before effect {following.address})"
         )
 
 
-def _is_transfer(setup: Setup, request: ToolCall) -> bool:
+def _is_transfer(setup: AgentSetup, request: ToolCall) -> bool:
     return bool((tool := setup.tool_named(request.name)) and tool.name in setup.handoffs)
 
 
-def refuse_conflicts(setup: Setup, requests: list[ToolCall], *, in_step: bool) -> None:
+def refuse_conflicts(setup: AgentSetup, requests: list[ToolCall], *, in_step: bool) -> None:
     """Only one agent can take over, and not from within a plan."""
     transfers = [request for request in requests if _is_transfer(setup, request) and not request.error]
     if in_step:

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from surefoot.kernel.conversation.past import took_more_turns
-from surefoot.kernel.conversation.replies import OutOfTurns
-from surefoot.kernel.scope import current
+from surefoot.conversation.past import took_more_turns
+from surefoot.conversation.replies import OutOfTurns
+from surefoot.kernel import current
 from surefoot.strategies.base import StrategyContext, _StrategyBase, active
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.handoffs import HandedOver

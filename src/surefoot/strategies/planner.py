@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from surefoot.kernel.output import Output, output_for
-from surefoot.kernel.scope import Scope
+from surefoot.conversation.output import Output, output_for
+from surefoot.conversation.scope import ChatScope
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import DECOMPOSE, BadPlan, Plan
 from surefoot.types import Message, Reply, ToolCall, result_message
@@ -17,7 +17,7 @@ _SIMPLE = "No plan is in force. Do the task directly."
 _SHAPE = Output({"name": DECOMPOSE["name"], "schema": DECOMPOSE["parameters"]})  # Checked here, not by the engine.
 
 
-def asks_first(scope: Scope, *, wanted: bool) -> bool:
+def asks_first(scope: ChatScope, *, wanted: bool) -> bool:
     """Whether the first model call asks for a plan. Once that call has been answered, `planning` has no say."""
     first = scope.upcoming_ask()
     return first.request.get("output", {}).get("name") == DECOMPOSE["name"] if first and first.stands else wanted

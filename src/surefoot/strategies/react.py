@@ -2,7 +2,7 @@
 
 from html import escape
 
-from surefoot.kernel.failures import together
+from surefoot.kernel import together
 from surefoot.strategies.base import AgentStrategy
 from surefoot.types import PLANNING_TOOLS, Reply, ToolCall
 

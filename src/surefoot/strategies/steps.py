@@ -8,13 +8,12 @@ import asyncio
 from functools import partial
 from graphlib import TopologicalSorter
 
-from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
+from surefoot.conversation.output import TEXT
+from surefoot.conversation.scope import ChatScope
+from surefoot.errors import GuardrailBlockedError, Pause, ReplayMismatchError
 from surefoot.events import DecomposeEvent, PlanUpdateEvent, StepIntroEvent, StepIterationEvent, StepLeaveEvent
 from surefoot.guardrails import cut
-from surefoot.kernel import failures, tracing
-from surefoot.kernel.effects.record import record
-from surefoot.kernel.output import TEXT
-from surefoot.kernel.scope import Scope
+from surefoot.kernel import failures, record, tracing
 from surefoot.strategies.base import StrategyContext, _StrategyBase
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.loop import driving, last_word, rounds
@@ -34,7 +33,7 @@ class PlanRunner:
         self.strategy, self.chat, self.planner = strategy, chat, planner
         self.plan: Plan = planner.plan
         self.scope = chat._scope.at(chat._scope.place("plan"))
-        self.scopes: dict[str, Scope] = {}
+        self.scopes: dict[str, ChatScope] = {}
         self.ending: set[str] = set()  # Steps that have marked themselves done.
         self.changed = asyncio.Event()
 
@@ -42,7 +41,7 @@ class PlanRunner:
         """Run all the steps, and make what they came to the result of `decompose`."""
         scope, plan, chat = self.scope, self.plan, self.chat
         chat._complete_transcript()
-        event = DecomposeEvent(scope.execution.run_id, scope.path, plan.dag(), self.planner.reason)
+        event = DecomposeEvent(scope.run.id, scope.path, plan.dag(), self.planner.reason)
         await record(scope, "plan", partial(_announce, scope, event, plan.snapshot()))
         if edits := [edit["plan"] for edit in self._recorded("plan_update") if edit["plan"]]:
             plan.restore(max(edits, key=lambda snapshot: snapshot["revision"]))
@@ -56,7 +55,7 @@ class PlanRunner:
             chat.messages[:] = self._with_result(f"The steps of the plan:\n\n{report}\n\nAnswer from these results.")
 
     def _recorded(self, name: str) -> list[Json]:
-        return self.scope.execution.cursor.values(self.scope.address, name, depth=1)
+        return self.scope.run.replay.values(self.scope.address, name, depth=1)
 
     async def _schedule(self) -> None:
         running: set[asyncio.Task[None]] = set()
@@ -64,9 +63,9 @@ class PlanRunner:
         try:
             while True:
                 # After an error no new step starts, but those under way finish. A pause holds up only its dependants.
-                stopped = self.chat._answer is not None or any(not isinstance(e, failures.Pause) for e in raised)
+                stopped = self.chat._answer is not None or any(not isinstance(e, Pause) for e in raised)
                 for step in self._ready():
-                    if step.id not in self.plan.started and (stopped or self.scope.execution.mode.is_replay):
+                    if step.id not in self.plan.started and (stopped or self.scope.run.mode.is_replay):
                         continue
                     if len(running) < self.scope.setup.max_parallel_steps:
                         self.plan.started.setdefault(step.id, max(self.plan.started.values(), default=0) + 1)
@@ -88,7 +87,7 @@ class PlanRunner:
             raise
         if raised:
             raise failures.worst(raised)
-        if self.scope.execution.mode.is_replay and self.chat._answer is None and (left := self._ready()):
+        if self.scope.run.mode.is_replay and self.chat._answer is None and (left := self._ready()):
             raise ReplayMismatchError(f"The recording stops before step {left[0].id}. Resume it, then export it again.")
 
     def _ready(self) -> list[Step]:
@@ -108,7 +107,7 @@ class PlanRunner:
 
     async def _step(self, step: Step) -> None:
         scope = self.scopes[step.id]
-        ids = (scope.execution.run_id, scope.path, step.id)
+        ids = (scope.run.id, scope.path, step.id)
         start = {"id": step.id, "order": self.plan.started[step.id], "outline": self.plan.outline()}
         start = await record(
             scope, "step_intro", partial(_announce, scope, StepIntroEvent(*ids, step.description), start)
@@ -167,7 +166,7 @@ class PlanRunner:
                 self.plan.edit(arguments)
             except BadPlan as problem:
                 return {"plan": None, "text": f"The plan is unchanged. {problem}"}
-            edited.append(PlanUpdateEvent(scope.execution.run_id, scope.path, self.plan.dag(), arguments["action"]))
+            edited.append(PlanUpdateEvent(scope.run.id, scope.path, self.plan.dag(), arguments["action"]))
             self.changed.set()
             return {"plan": self.plan.snapshot(), "text": f"The plan is now:\n{self.plan.outline()}"}
 
@@ -197,12 +196,12 @@ class PlanRunner:
         return messages
 
 
-async def _announce(scope: Scope, event: DecomposeEvent | StepIntroEvent, value: Json) -> Json:
+async def _announce(scope: ChatScope, event: DecomposeEvent | StepIntroEvent, value: Json) -> Json:
     await scope.emit(event)
     return value
 
 
-async def _outcome(scope: Scope, event: StepIterationEvent | StepLeaveEvent, status: str = "") -> list[object]:
+async def _outcome(scope: ChatScope, event: StepIterationEvent | StepLeaveEvent, status: str = "") -> list[object]:
     """Emit an event, and return what its handlers may have set. A step's `status` is recorded for the viewer."""
     await scope.emit(event)
     if isinstance(event, StepIterationEvent):

@@ -11,10 +11,7 @@ from surefoot.agent.history import captures
 from surefoot.errors import UsageError
 from surefoot.guardrails.stand_ins import StandInVault
 from surefoot.journal.reading.export import read_export
-from surefoot.kernel import start
-from surefoot.kernel.execution import Execution
-from surefoot.kernel.invocation import Invocation, is_runnable, runnable_of
-from surefoot.kernel.mode import Mode
+from surefoot.kernel import Invocation, Mode, Run, is_runnable, run_to_end, runnable_of
 from surefoot.models import block_requests as block_model_requests
 from surefoot.testing.models import FunctionModel, TestModel
 from surefoot.types import Message
@@ -71,5 +68,5 @@ async def replay(
     if not isinstance(values, Mapping | None) or not all(isinstance(value, str) for value in (values or {}).values()):
         raise UsageError("values must be a dict from placeholders, such as [EMAIL_3fa9c2], to text.")
     mode, vault = Mode.LIVE_REPLAY if tools == "live" else Mode.REPLAY, StandInVault(text, values or {})
-    execution = Execution(mode, header["run_id"], log, vault, labels=header["labels"])
-    return await start.run(runnable_of(agent), Invocation(deps=deps, response_model=response_model), execution)
+    run = Run(header["run_id"], mode, log, vault, labels=header["labels"])
+    return await run_to_end(runnable_of(agent), Invocation(deps=deps, response_model=response_model), run)

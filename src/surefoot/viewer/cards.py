@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.pending import PendingItem
-from surefoot.kernel.slot import as_pending
+from surefoot.kernel import as_pending
 from surefoot.types import Json
 
 # What an item waits for. The last two need no person.

@@ -3,51 +3,110 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
 
-from surefoot.errors import RunBusyError, RunCancelledError, UsageError
+from surefoot.errors import ProviderError, RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.queue.tickets import Stop
 from surefoot.journal.store import StoredRun
-from surefoot.kernel import closing, failures, start
-from surefoot.kernel.execution import Execution, Outage
-from surefoot.kernel.invocation import Invocation, Runnable, runnable_of
-from surefoot.kernel.setup import Setup
+from surefoot.kernel import (
+    Extensions,
+    Invocation,
+    Observer,
+    OutagePolicy,
+    Run,
+    Runnable,
+    check_identity,
+    claim,
+    close_unstarted,
+    failures,
+    run_to_end,
+    runnable_of,
+)
 from surefoot.runs.deps import DepsMaker
 from surefoot.worker.submission import unpack
 
+E = TypeVar("E", bound=Exception)
 _TO_KEEP_MESSAGE = 5.0  # Seconds that a run which is interrupted as it starts has for getting its task past the guards.
+_LONGEST_IN_SLOT = 2.0  # Seconds of a provider's Retry-After that a run waits without stepping aside.
+
+
+@dataclass(slots=True)
+class Outage(OutagePolicy):
+    """A worker's policy for outages: a run keeps its slot for only the first few retries, and then is queued again."""
+
+    is_waited_out: bool  # False once an outage has lasted too long.
+    is_known: bool  # An earlier attempt met it, so the provider is asked just once.
+    error: Exception | None = None  # Set when this attempt steps aside.
+    is_costly: bool = False  # Each further try may be billed.
+    requeues = True
+
+    @property
+    def retry_after(self) -> float:
+        """The seconds that the provider asked to be left alone for."""
+        return _retry_after(self.error)
+
+    def can_wait(self) -> bool:
+        return self.is_waited_out
+
+    def should_wait_for(self, error: Exception, *, may_retry_now: bool, is_costly: bool) -> bool:
+        if may_retry_now and not self.is_known and _retry_after(error) <= _LONGEST_IN_SLOT:
+            return False
+        self.error = error
+        self.is_costly |= is_costly
+        return True
+
+
+def _retry_after(error: Exception | None) -> float:
+    return (error.retry_after or 0) if isinstance(error, ProviderError) else 0
+
+
+class _WorkWatcher(Observer):
+    """Notices the first model call or tool call that is not a guard's."""
+
+    has_begun = False
+
+    def on_entry(self, entry: EffectEntry) -> None:
+        if not self.has_begun and entry["type"] == "started":
+            self.has_begun = not Address(entry["address"]).in_aside
 
 
 class Attempt:
-    """`targets` are agents and skills, by each name that they have or had."""
+    """One worker's go at one run. `targets` are agents and skills, by each name that they have or had."""
 
     def __init__(self, journal: Journal, targets: Mapping[str, object], deps: DepsMaker | None, outage: Outage) -> None:
         self.outage = outage
         self.started_by = asyncio.current_task()  # Temporal may have a late second task for the same run.
-        self._journal, self._targets, self._deps = journal, targets, deps
-        self._execution: Execution | None = None
+        self._journal = journal
+        self._targets = targets
+        self._deps = deps
+        self._run: Run | None = None
+        self._work = _WorkWatcher()
         self._task: asyncio.Task[BaseException | None] | None = None
         self._stop: Stop | None = None
-        self._is_leaving = self._was_interrupted = False
+        self._is_leaving = False
+        self._was_interrupted = False
+        self._is_preparing_resume = False  # The run had started earlier, and its code and its deps are being got.
 
     async def run(self, seen: StoredRun, problem: Exception | None = None) -> BaseException | None:
         """Returns what stopped the run, or None if it is done. With a `problem` the run only fails with that."""
-        self._execution = execution = await start.claim(self._journal, seen)
-        assert execution.writer
-        execution.writer.is_worker, execution.outage = True, self.outage
+        extensions = Extensions(outages=self.outage, observers=[self._work])
+        self._run = run = await claim(self._journal, seen, extensions=extensions)
         self._pass_on_requests()
-        self._task = task = asyncio.create_task(self._run_and_close(execution, problem))
+        self._task = task = asyncio.create_task(self._run_and_close(run, problem))
         await asyncio.wait([task])
-        if not execution.closed:  # It was cancelled before it had begun.
-            await self._close(execution, asyncio.CancelledError())
+        if not run.closed:  # It was cancelled before it had begun.
+            await close_unstarted(run, asyncio.CancelledError())
         return asyncio.CancelledError() if task.cancelled() else task.result()
 
     @property
     def is_shut_out(self) -> bool:
         """Whether a commit has found the run cancelled or deleted."""
-        writer = self._execution and self._execution.writer
-        return bool(writer and isinstance(writer.failure, RunCancelledError))
+        return bool(self._run and isinstance(self._run.recorder.failure, RunCancelledError))
 
     @property
     def was_cut_short(self) -> bool:
@@ -55,22 +114,18 @@ class Attempt:
 
         What else does is a kind of crash, such as a tool that calls `sys.exit`.
         """
-        return self._execution is not None and not (self._is_leaving or self.outage.error)
+        return self._run is not None and not (self._is_leaving or self.outage.error)
 
     def stop(self, how: Stop | None) -> None:
         """Call it again and again until the attempt has ended. With no `how`, a side effect is not waited for."""
         self._stop = how or "cancel"
         self._pass_on_requests()
-        execution = self._execution
-        if execution is None or execution.writer is None or self._was_interrupted or (how and execution.unanswered):
+        run = self._run
+        if run is None or self._was_interrupted or (how and run.side_effects.under_way):
             return
-        if (
-            how == "interrupt"
-            and not execution.has_started_work
-            and time.time() - execution.writer.row.claimed < _TO_KEEP_MESSAGE
-        ):
-            return
-        self.interrupt()
+        is_just_starting = not self._work.has_begun and time.time() - run.recorder.writer.row.claimed < _TO_KEEP_MESSAGE
+        if not (how == "interrupt" and is_just_starting):
+            self.interrupt()
 
     def hand_over(self) -> None:
         """Start nothing more, but let calls in flight end, so that the next worker knows their outcomes."""
@@ -83,49 +138,49 @@ class Attempt:
             self._task.cancel()
 
     def _pass_on_requests(self) -> None:
-        if (execution := self._execution) is None or execution.writer is None:
+        run = self._run
+        if run is None:
             return
-        if self._stop and not execution.stopped_by:
-            execution.stopped_by = RunCancelledError(f"Run {execution.run_id} was cancelled.")
-            failures.first_report(execution.stopped_by)  # It is nothing for `on_error`.
-        if self._is_leaving and not execution.writer.failure:
-            execution.writer.failure = RunBusyError(f"Run {execution.run_id} is being handed to another worker.")
-            failures.first_report(execution.writer.failure)
+        if self._stop:
+            run.stop(_unreported(RunCancelledError(f"Run {run.id} was cancelled.")))
+        if self._is_leaving:
+            run.give_way(_unreported(RunBusyError(f"Run {run.id} is being handed to another worker.")))
 
-    async def _run_and_close(self, execution: Execution, problem: Exception | None) -> BaseException | None:
+    async def _run_and_close(self, run: Run, problem: Exception | None) -> BaseException | None:
+        if problem:
+            await close_unstarted(run, problem, problem=str(problem))
+            return problem
         try:
-            if problem:
-                execution.problem, execution.went_live = str(problem), True
-                raise problem
-            await self._run_target(execution)
+            await self._run_target(run)
         except BaseException as error:
-            if not execution.closed:  # It never got as far as the agent.
-                await self._close(execution, error)
+            if not run.closed:  # It never got as far as the agent.
+                await close_unstarted(run, error, leave_as_found=self._is_preparing_resume)
             if isinstance(error, KeyboardInterrupt):
                 raise
             return error
         return None
 
-    async def _close(self, execution: Execution, error: BaseException) -> None:
-        assert execution.writer
-        row = execution.writer.row
-        await closing.close(start.root_scope(execution, Setup.bare(row.agent), Invocation(), row.budget), error=error)
-
-    async def _run_target(self, execution: Execution) -> None:
-        assert execution.writer
-        packed = execution.vault.values.pop(SUBMITTED, None)
-        execution.is_being_prepared = packed is None
-        runnable = self._runnable(execution.writer.row.agent)
+    async def _run_target(self, run: Run) -> None:
+        row = run.recorder.writer.row
+        packed = run.vault.values.pop(SUBMITTED, None)
+        self._is_preparing_resume = packed is None
+        runnable = self._runnable(row.agent)
         invocation = Invocation() if packed is None else unpack(packed, runnable)
-        invocation.deps = await self._deps.make(execution.run_id, execution.labels) if self._deps else None
+        invocation.deps = await self._deps.make(run.id, run.labels) if self._deps else None
         if packed is None:
-            start.check_identity(StoredRun(execution.writer.row, execution.log), runnable)
-            if execution.log.input.get("deps") and self._deps is None:
-                raise UsageError(f"Run {execution.run_id} was started with deps, and this worker has no deps factory.")
-        execution.is_being_prepared = False
-        await start.run(runnable, invocation, execution)
+            check_identity(StoredRun(row, run.log), runnable)
+            if run.log.input.get("deps") and self._deps is None:
+                raise UsageError(f"Run {run.id} was started with deps, and this worker has no deps factory.")
+        self._is_preparing_resume = False
+        await run_to_end(runnable, invocation, run)
 
     def _runnable(self, name: str) -> Runnable:
         if name not in self._targets:
             raise UsageError(f"The worker has no agent or skill named {name!r}. It has: {', '.join(self._targets)}.")
         return runnable_of(self._targets[name])
+
+
+def _unreported(error: E) -> E:
+    """The error, marked as nothing for an agent's `on_error`."""
+    failures.first_report(error)
+    return error

@@ -18,10 +18,9 @@ from surefoot.journal.following.watching import Poller
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import StoredRun
-from surefoot.kernel.execution import Outage
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import can_go_on
-from surefoot.worker.attempt import Attempt
+from surefoot.worker.attempt import Attempt, Outage
 
 MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
 SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the guilty one takes no others with it.
@@ -259,7 +258,7 @@ def _outage(ticket: Ticket) -> Outage:
 def _backoff(lasted: float, outage: Outage) -> float:
     """How long to leave a provider alone whose outage has lasted so long."""
     usual = max(lasted, 2.0) if outage.is_costly else min(max(lasted / 4, 1.0), LONGEST_BACKOFF)
-    asked = (outage.error and outage.error.retry_after) or 0
+    asked = outage.retry_after
     return min(max(usual * random.uniform(0.5, 1), asked), max(LONGEST_OUTAGE - lasted, 0))
 
 

@@ -29,7 +29,7 @@ from surefoot.journal.privacy.values import SUBMITTED, of_run
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import RunRow
-from surefoot.kernel.invocation import Invocation, Runnable
+from surefoot.kernel import Invocation, Runnable
 from surefoot.types import Json, ModelSettings, given_settings, well_formed
 
 IfBusy = Literal["queue", "reject", "interrupt"]

@@ -16,8 +16,7 @@ from surefoot.errors import UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.following.watching import Poller
 from surefoot.journal.queue import tickets as queue
-from surefoot.kernel import counting
-from surefoot.kernel.invocation import is_runnable, runnable_of
+from surefoot.kernel import check_labels_beforehand, is_runnable, runnable_of
 from surefoot.runs.deps import DepsFactory, DepsMaker
 from surefoot.runs.following import result_of, until_done
 from surefoot.skills import Skill
@@ -122,7 +121,7 @@ class Worker:
             raise UsageError(f"The worker has no agent or skill {target!r:.80}. It has: {', '.join(self.targets)}.")
         runnable = runnable_of(self.targets[name])
         submission = Submission.of(name, task, options, runnable)
-        counting.check_beforehand(runnable, submission.labels)
+        check_labels_beforehand(runnable, submission.labels)
         await enqueue(self, submission)
         return RunHandle(submission.run_id, self)
 

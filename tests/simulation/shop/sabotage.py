@@ -69,7 +69,7 @@ SAFEGUARDS = {
     "write-ahead": ("surefoot.journal.writing.commits:Committer", "append", no_write_ahead),
     "epoch-check": ("surefoot.journal.writing.commits", "make", no_epoch_check),
     "reservation": ("surefoot.journal.money.counters:Counts", "reserve", no_reservation),
-    "run-ceiling": ("surefoot.kernel.budget:Ceiling", "__init__", no_run_ceiling),
+    "run-ceiling": ("surefoot.kernel.ceiling:Ceiling", "__init__", no_run_ceiling),
     "approval": ("surefoot.kernel.checks.approval", "_is_required", no_approval),
     "stable-key": ("surefoot:RunContext", "__init__", no_stable_key),
 }

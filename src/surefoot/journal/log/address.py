@@ -1,8 +1,10 @@
 """Where an effect stands in its run. No other module knows how an address is spelled."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
 from urllib.parse import quote, unquote
 
+_KEYED = "="
 _HOOK = "hook-"
 _ATTEMPT = "try"
 _VALIDATORS = "check-"
@@ -12,6 +14,7 @@ class Address(str):
     """A path such as `3/@clerk/1`. The run's own is empty.
 
     A number is an effect, or a group of effects such as a plan. `@name` is a plan step, a sub-agent or a skill step.
+    `=` and a hash is an effect that its caller gave a key.
     A bare word is a later attempt of a tool, or an aside: work that a guard, a validator or a hook does for an effect.
     """
 
@@ -23,6 +26,10 @@ class Address(str):
     def named(self, name: str, occurrence: int = 1) -> "Address":
         suffix = f"#{occurrence}" if occurrence > 1 else ""
         return self.aside(f"@{quote(name, safe=' :', errors='replace')}{suffix}")
+
+    def keyed(self, key: str) -> "Address":
+        """The address of the effect with this key. The key may be personal, so only its hash is kept."""
+        return self.aside(_KEYED + blake2b(key.encode(errors="surrogatepass"), digest_size=10).hexdigest())
 
     def aside(self, word: str) -> "Address":
         return Address(f"{self}/{word}" if self else word)
@@ -51,6 +58,15 @@ class Address(str):
     @property
     def name(self) -> str | None:
         return unquote(last[1:].partition("#")[0]) if (last := self._last).startswith("@") else None
+
+    @property
+    def is_keyed(self) -> bool:
+        return self._last.startswith(_KEYED)
+
+    @property
+    def keyed_part(self) -> "Address | None":
+        """The innermost effect with a key that this is, or lies beneath."""
+        return next((address for address in self.lineage() if address.is_keyed), None) if _KEYED in self else None
 
     @property
     def attempt(self) -> int | None:

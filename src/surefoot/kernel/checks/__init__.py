@@ -9,13 +9,13 @@ from surefoot.journal import Journal
 from surefoot.kernel.checks import (
     approval,
     coverage,
+    executor,
     limits,
     permissions,
     placeholders,
     policy,
     provenance,
     steering,
-    trial,
     validation,
 )
 from surefoot.kernel.checks.proposal import Proposal, Refused
@@ -30,7 +30,7 @@ ALL: tuple[Check, ...] = (
     permissions.check_enabled,
     *PLAIN,
     provenance.check,
-    trial.check,
+    executor.check,
     coverage.check_server,
     limits.check,
     approval.check,
@@ -46,5 +46,5 @@ async def foretell(call: Proposal, journal: Journal) -> str | None:
         await limits.foretell(call, journal)
     except Refused as refusal:
         return call.scope.scrub(f"The model will be told that the approved call of {call.tool.name} is off: {refusal}")
-    call.slot.execution.asked_again += call.scope.scrub(call.reasons)
+    call.slot.run.replay.asked_again += call.scope.scrub(call.reasons)
     return None

@@ -8,6 +8,7 @@ from surefoot.journal.pending import PendingItem, call_key, item_id
 from surefoot.kernel import failures
 from surefoot.kernel.checks import coverage
 from surefoot.kernel.checks.proposal import Proposal, Refused, is_safe_to_repeat
+from surefoot.kernel.same_call import steady_values
 from surefoot.kernel.slot import Slot
 from surefoot.tools import approval_rule_of
 from surefoot.types import Json, copied
@@ -17,7 +18,7 @@ def carry_over(call: Proposal) -> None:
     """Take up what earlier executions asked about this call. It pauses if that is still undecided."""
     slot = call.slot
     if not (asked := _asked(slot)):
-        if any(item.kind == "approval" for item in slot.execution.cursor.items(slot.address)):
+        if any(item.kind == "approval" for item in slot.run.replay.items_at(slot.address)):
             call.reasons.append("The run was cancelled after this was first asked.")
         return
     if asked[-1].verdict == "denied":
@@ -25,7 +26,7 @@ def carry_over(call: Proposal) -> None:
         return
     what = f"the approval of {slot.name} (effect {slot.address})"
     if call.found is None:
-        raise slot.execution.accounts.dispute(slot.address, what)
+        raise slot.run.replay.outstanding.dispute(slot.address, what)
     outdated: list[tuple[Json, Json]] = []
     for item in reversed(asked):  # After a deploy has been rolled back, an older one applies again.
         edited = item.decision and item.decision.get("arguments")
@@ -43,7 +44,7 @@ def carry_over(call: Proposal) -> None:
         outdated.append((arguments, changed))
     if not outdated:
         fix = f"Its arguments no longer fit {call.found.name}. Make the tool take them again, or deny or cancel it."
-        raise slot.execution.accounts.dispute(slot.address, what, fix)
+        raise slot.run.replay.outstanding.dispute(slot.address, what, fix)
     _ask_again(call, *outdated[0], exact=asked[-1].exact)
 
 
@@ -54,12 +55,12 @@ def _ask_again(call: Proposal, arguments: Json, changed: Json, *, exact: bool) -
         call.arguments, call.was_shown = arguments | {k: v for k, v in spelled_out.items() if k not in arguments}, True
     listed = ", ".join(f"{name}={as_text([value])[1:-1]}" for name, value in changed.items())
     call.reasons.append(f"{call.tool.name} has changed since this was first asked. It would now run with {listed}.")
-    call.slot.execution.asked_again.append(call.scope.scrub(call.reasons[-1]))
+    call.slot.run.replay.asked_again.append(call.scope.scrub(call.reasons[-1]))
 
 
 def _asked(slot: Slot) -> list[PendingItem]:
     """A cancellation voids an approval, unless its call had begun."""
-    items = (item for item in slot.execution.cursor.items(slot.address) if item.kind == "approval")
+    items = (item for item in slot.run.replay.items_at(slot.address) if item.kind == "approval")
     return [item for item in items if not item.void or item.verdict == "denied" or (item.decision and slot.attempts)]
 
 
@@ -78,7 +79,7 @@ async def check(call: Proposal) -> None:
         item = _new_item(call.slot, call.arguments)
         item.tool, item.call_id = call.tool.name, call.request.id
         item.expires_at = call.tool.approval_timeout and item.asked_at + call.tool.approval_timeout
-        item.values = call.scope.scrub(coverage.values_for(call, call.arguments))
+        item.values = call.scope.scrub(steady_values(call.tool, call.arguments))
         item.defaults = call.scope.scrub(coverage.defaults_of(call.tool.spec))
         item.over_limits = call.over_limits
         item.reason = call.scope.scrub(" ".join(call.reasons)) or None
@@ -94,7 +95,7 @@ def of_step(slot: Slot, arguments: Json) -> Decision:
 def _new_item(slot: Slot, arguments: Json) -> PendingItem:
     scope, request = slot.scope, slot.head["request"]
     masked, key = scope.scrub(arguments), call_key(slot.name, request)
-    earlier = [item.id for item in slot.execution.cursor.items(slot.address)]
+    earlier = [item.id for item in slot.run.replay.items_at(slot.address)]
     item = PendingItem(
         item_id(slot.address, "approval", key, [masked, earlier]), "approval", slot.name, masked, slot.address, key
     )
@@ -104,7 +105,7 @@ def _new_item(slot: Slot, arguments: Json) -> PendingItem:
 
 async def _is_required(call: Proposal) -> bool:
     scope, tool = call.scope, call.tool
-    if scope.execution.is_fork and not is_safe_to_repeat(tool):
+    if scope.run.is_fork and not is_safe_to_repeat(tool):
         return True
     for setup in scope.setup.binding():
         rule = tool.name in setup.tools and approval_rule_of(setup.tools[tool.name])

@@ -1,31 +1,15 @@
 """What an approval covers: the values that the tool would get. A deploy may change those without a word."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 from surefoot.errors import SurefootError
-from surefoot.journal.codec import comparable
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.kernel.same_call import same_value, steady_values
 from surefoot.kernel.scope import Scope
 from surefoot.tools import mechanics_of
 from surefoot.types import Json
-
-
-def values_for(call: Proposal, arguments: Json) -> Json:
-    """As data. Raises if the arguments do not fit the tool."""
-    validate = mechanics_of(call.tool).validate
-    steady: Json = _where_equal(comparable(validate(arguments)), comparable(validate(arguments)))
-    return steady
-
-
-def _where_equal(first: Any, second: Any) -> Any:
-    """A default that is made anew each time, such as an id or the time, is no part of what a person approves."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return {key: _where_equal(value, second.get(key)) for key, value in first.items()}
-    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
-        return list(map(_where_equal, first, second))
-    return first if first == second else None
 
 
 def defaults_of(spec: Json) -> Json:
@@ -41,7 +25,7 @@ def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
     scope = call.scope
     shown = scope.unmask(item.arguments)
     try:
-        values = values_for(call, shown)
+        values = steady_values(call.tool, shown)
     except Exception:
         if item.exact and approved == shown:
             raise
@@ -76,7 +60,8 @@ def _left_to_default(defaults: Json, arguments: Json) -> Json:
 
 def _changed(scope: Scope, then: Json, now: Json) -> Iterator[str]:
     """`then` has passed the guards of its day, which may have left in what today's take out."""
-    equal, masked = scope.execution.cursor.equal, scope.scrub(now)
+    equal = partial(same_value, scope.run.vault)
+    masked = scope.scrub(now)
     for name in then | masked:
         if name not in then or not any(name in each and equal(then[name], each[name]) for each in (masked, now)):
             yield name
@@ -86,7 +71,7 @@ def _defaults_then(call: Proposal, item: PendingItem) -> Json | None:
     if item.defaults is not None:
         return item.defaults
     # Format 1 did not store them, but it has the schema that the model was shown.
-    execution = call.scope.execution
-    asks = execution.cursor.past[item.address.parent].effects("ask")
-    specs = (spec for ask in reversed(asks) for spec in execution.log.tools(ask.request) if spec["name"] == item.tool)
+    run = call.scope.run
+    asks = run.replay.past[item.address.parent].effects("ask")
+    specs = (spec for ask in reversed(asks) for spec in run.log.tools(ask.request) if spec["name"] == item.tool)
     return next(map(defaults_of, specs), None)

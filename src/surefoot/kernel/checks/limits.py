@@ -12,22 +12,22 @@ from surefoot.tools import limited
 
 async def check(call: Proposal) -> None:
     """Work out what the call is to count. Before a person is asked about it, see whether it fits."""
-    execution = call.slot.execution
-    if call.tool.limits and execution.is_counted and not _is_counted_already(call):
+    run = call.slot.run
+    if call.tool.limits and run.is_real and not _is_counted_already(call):
         await _find_demands(call)
-        if call.reasons or call.tool.requires_approval or execution.is_fork:
+        if call.reasons or call.tool.requires_approval or run.is_fork:
             await _wait_for_room(call)
 
 
 async def start(call: Proposal, *, durable: bool) -> None:
     """Write the call ahead and count it. Raises Refused, or pauses, if settled calls leave it no room."""
     slot = call.slot
-    while not await slot.start(durable=durable, reservation=Reservation(slot.execution, slot.address, _claims(call))):
+    while not await slot.start(durable=durable, reservation=Reservation(slot.run, slot.address, _claims(call))):
         await _find_demands(call)
         await _wait_for_room(call)
         if call.over_limits:
             await approval.check(call)
-    slot.execution.limited.append(slot.address)
+    slot.run.side_effects.counted.append(slot.address)
 
 
 async def foretell(call: Proposal, journal: Journal) -> None:
@@ -39,11 +39,11 @@ async def foretell(call: Proposal, journal: Journal) -> None:
 
 
 async def _find_demands(call: Proposal, read_only: Journal | None = None) -> None:
-    writer, tool, labels = call.slot.execution.writer, call.tool, call.scope.shared.labels
-    journal = writer.journal if writer else read_only
-    assert journal
+    tool = call.tool
+    labels = call.scope.shared.labels
+    journal = read_only or call.slot.run.recorder.journal
     try:
-        call.demands = await demands(tool.limits, limited(tool), journal, labels, call.values, writes=bool(writer))
+        call.demands = await demands(tool.limits, limited(tool), journal, labels, call.values, writes=not read_only)
     except InvalidAmount as error:
         raise Refused(str(error)) from None
 
@@ -78,9 +78,8 @@ def _claims(call: Proposal) -> list[Claim]:
 
 
 async def _settled_levels(call: Proposal, binding: list[Demand]) -> list[Level]:
-    execution, address = call.slot.execution, call.slot.address
-    assert execution.writer
-    journal, wanted = execution.writer.journal, [demand.counter for demand in binding]
+    run, address = call.slot.run, call.slot.address
+    journal, wanted = run.recorder.journal, [demand.counter for demand in binding]
 
     def is_decided(levels: list[Level]) -> bool:
         pairs = list(zip(binding, levels, strict=True))
@@ -90,7 +89,7 @@ async def _settled_levels(call: Proposal, binding: list[Demand]) -> list[Level]:
     levels = await waiting.read_levels(journal, wanted)
     if is_decided(levels):
         return levels
-    if address.in_hook or any(map(address.is_beneath, execution.limited)):
+    if address.in_hook or any(map(address.is_beneath, run.side_effects.counted)):
         # The call around this one may hold the room, or hold room that its holder waits for. So none comes back.
         return [Level(level.used, level.used) for level in levels]
     return await waiting.wait_until(journal, wanted, is_decided)
@@ -106,5 +105,5 @@ def _is_counted_already(call: Proposal) -> bool:
     slot = call.slot
     if not (slot.past and slot.past.was_cut_off):
         return False
-    slot.execution.limited.append(slot.address)
+    slot.run.side_effects.counted.append(slot.address)
     return slot.unknown_outcome(call.arguments).verdict != "rerun"

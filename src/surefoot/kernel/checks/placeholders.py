@@ -13,10 +13,10 @@ async def check(call: Proposal) -> None:
         return
 
     def is_quoted(text: str) -> bool:
-        given = (m for m in scope.transcript.messages if m["role"] in ("user", "tool") and not m.get("is_error"))
+        given = (m for m in scope.messages if m["role"] in ("user", "tool") and not m.get("is_error"))
         return any(text in text_of(message) for message in given)
 
-    mended = scope.execution.vault.mend(call.arguments, is_quoted)
+    mended = scope.run.vault.mend(call.arguments, is_quoted)
     if mended.unclear:
         raise Refused(
             f"It is not clear which value is meant by {', '.join(mended.unclear[:5])}. Copy the placeholder exactly "

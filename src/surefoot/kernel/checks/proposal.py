@@ -40,7 +40,7 @@ class Proposal:
     @property
     def tool(self) -> Tool:
         if self.found is None:
-            names = ", ".join(spec["name"] for spec in self.scope.setup.offered) or "none"
+            names = ", ".join(name for name in self.scope.setup.tools if not self.scope.setup.forbids(name)) or "none"
             raise Refused(f"There is no tool named {self.request.name}. The tools are: {names}.")
         return self.found
 

@@ -22,7 +22,7 @@ def is_always_doubted(tool: Tool) -> bool:
 
 async def check(call: Proposal) -> None:
     scope = call.scope
-    if not (outsider := scope.execution.provenance.outsider):
+    if not (outsider := scope.run.provenance.outsider):
         return
     if call.slot.attempts:  # It is entered again. Its arguments were judged, and no text read since has shaped them.
         return
@@ -38,9 +38,12 @@ async def check(call: Proposal) -> None:
 
 
 async def _doubts(call: Proposal) -> list[str]:
-    provenance, writer = call.scope.execution.provenance, call.scope.execution.writer
-    if provenance.summarised and writer:  # A summary vouches for nothing, but the messages behind it still do.
-        history = await writer.journal.conversation(provenance.summarised)
+    provenance = call.scope.run.provenance
+    recorder = call.scope.run.recorder
+    if (
+        provenance.summarised and recorder.is_storing
+    ):  # A summary vouches for nothing, but the messages behind it still do.
+        history = await recorder.journal.conversation(provenance.summarised)
         provenance.note_summarised(history.messages, call.scope.setup.tool_named, Vault(b"", history.values))
     fields = {*_field_names(call.tool.spec["parameters"])}
     return provenance.evidence().doubts(call.arguments, call.tool.targets, fields)
@@ -58,26 +61,26 @@ def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
     """Store a call's result with who wrote it: the tool, an outsider, or a model that the tool has asked."""
     if tool and tool.untrusted and _has_run(slot, masked):
         masked = marked(masked, mark_for(tool))
-    by_model = slot.execution.provenance.has_delegated(slot.address)
+    by_model = slot.run.provenance.has_delegated(slot.address)
     for effect in _recorded_beneath(slot):
         by_model |= effect.kind == "ask" and not effect.address.in_aside
-    return slot.execution.seal(masked, "model" if by_model else "tool")
+    return slot.run.recorder.seal(masked, "model" if by_model else "tool")
 
 
 def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed, *, is_served: bool) -> None:
     """A call that is served from the journal stands for those of its sub-agents too, which are not gone through."""
-    execution = slot.execution
+    run = slot.run
     for effect in _recorded_beneath(slot) if is_served else ():
         if effect.kind == "call" and effect.result and "message" in effect.result:
-            inner = execution.stored_message(effect.result["message"])
+            inner = run.recorder.stored_message(effect.result["message"])
             given = [effect.request["arguments"], effect.rewritten]
-            execution.provenance.note_call(
+            run.provenance.note_call(
                 inner.digest, Answered(effect.name, None, given, inner, inner.origin, effect.attempts > 0)
             )
     rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)
     given, has_run = [request.arguments, rewritten], _has_run(slot, result)
     answered = Answered(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
-    execution.provenance.note_call(result.digest, answered)
+    run.provenance.note_call(result.digest, answered)
 
 
 def _has_run(slot: Slot, result: Message | Sealed) -> bool:
@@ -86,5 +89,5 @@ def _has_run(slot: Slot, result: Message | Sealed) -> bool:
 
 
 def _recorded_beneath(slot: Slot) -> list[RecordedEffect]:
-    past = slot.execution.cursor.past.get(slot.address)
+    past = slot.run.replay.past.get(slot.address)
     return [node.effect for node in past.descendants() if node.effect] if past else []

@@ -14,7 +14,7 @@ async def check(call: Proposal) -> None:
     if not rules and not scope.hears("tool_call"):
         return
     name = call.found.name if call.found else request.name  # Rules are written for today's names.
-    event = ToolCallEvent(scope.execution.run_id, scope.path, name, copied(call.arguments), call_id=request.id)
+    event = ToolCallEvent(scope.run.id, scope.path, name, copied(call.arguments), call_id=request.id)
     verdict = None
     for rule in () if request.error else rules:
         if verdict := rule.objection(await scope.hook(rule, name, event.arguments, scope.context(call.slot.address))):
@@ -24,7 +24,7 @@ async def check(call: Proposal) -> None:
         event.arguments = copied(call.arguments)
     else:
         if event.arguments != call.arguments:  # No guard has read what a rule or a handler has put in.
-            await read_texts(scope.setup.guards, scope.execution.vault, texts_of(list(plain(event.arguments).values())))
+            await read_texts(scope.setup.guards, scope.run.vault, texts_of(list(plain(event.arguments).values())))
         call.arguments = plain(event.arguments)  # A copy: a stream's reader gets the event, and cannot change the call.
     scope.publish(event, call.slot.address)
     if verdict:

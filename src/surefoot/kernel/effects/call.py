@@ -12,8 +12,7 @@ from surefoot.guardrails import cut
 from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal.codec import plain
 from surefoot.journal.log.entries import Result
-from surefoot.kernel import checks, guarding, mismatch
-from surefoot.kernel.accounts import Risk
+from surefoot.kernel import checks, guarding
 from surefoot.kernel.checks import approval, limits, provenance
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused, is_safe_to_repeat
 from surefoot.kernel.effects import repeats, waiting
@@ -21,11 +20,13 @@ from surefoot.kernel.effects.perform import Action, perform
 from surefoot.kernel.effects.running import longest_result, run_tool
 from surefoot.kernel.failures import is_verdict
 from surefoot.kernel.mode import Mode
-from surefoot.kernel.scope import Call, Scope
+from surefoot.kernel.replay import mismatch
+from surefoot.kernel.replay.outstanding import Risk
+from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
-from surefoot.tools import Wait, decoded_arguments, mechanics_of
+from surefoot.tools import Tool, Wait, decoded_arguments, mechanics_of
 from surefoot.tools.results import ToolResult, result_of
-from surefoot.types import PLANNING_TOOLS, Message, Sealed, ToolCall, result_message, text_of
+from surefoot.types import Sealed, ToolCall, result_message, text_of
 
 LONGEST_ERROR = 2_000
 _AWAITED = nullcontext()  # The default loop always waits for its calls.
@@ -33,16 +34,13 @@ _AWAITED = nullcontext()  # The default loop always waits for its calls.
 
 @dataclass(slots=True)
 class CallResult:
-    message: Message  # Ready for the transcript.
-    ends_run: bool = False  # A steering rule ends the run, with the message's text as its answer.
-
-    @property
-    def text(self) -> str:
-        return text_of(self.message)
+    message: Sealed
+    is_served: bool
+    ends_run: bool = False
 
     @property
     def failed(self) -> bool:
-        return self.message.get("is_error", False)
+        return bool(self.message.get("is_error"))
 
 
 @dataclass(slots=True)
@@ -64,18 +62,13 @@ def _wait_in(outcome: _Outcome) -> Wait | None:
     return result.value if isinstance(result, ToolResult) and isinstance(result.value, Wait) else None
 
 
-async def call(scope: Scope, request: ToolCall) -> CallResult:
+async def call_tool(scope: Scope, request: ToolCall, tool: Tool | None) -> CallResult:
     effect = CallEffect(scope, request)
-    made = Call(effect.tool.name if effect.tool else request.name)
-    if request.name not in PLANNING_TOOLS:
-        scope.calls.append(made)
     try:
-        with _AWAITED if scope.lazy else scope.execution.busy():
-            result = await perform(scope, effect)
+        with _AWAITED if scope.batches_commits else scope.run.busy():
+            return await perform(scope, effect)
     finally:
         effect.let_go()
-    made.status = "failed" if result.failed else "done"
-    return result
 
 
 class CallEffect(Action[_Outcome, CallResult]):
@@ -94,11 +87,11 @@ class CallEffect(Action[_Outcome, CallResult]):
         self._wraps = self.tool and mechanics_of(self.tool).wraps
 
     def carry_over(self, slot: Slot) -> _Outcome | None:
-        past, execution = slot.past, slot.execution
+        past, run = slot.past, slot.run
         arguments = decoded_arguments(self.tool, self.arguments) if self.tool else self.arguments
         self._proposal = Proposal(self.scope, slot, self.request, self.tool, arguments)
         slot.call_id = self.request.id
-        if slot.address not in execution.cursor.past:
+        if slot.address not in run.replay.past:
             return None
         if past and past.returned and "wait" in past.returned:
             return _Outcome(waiting.Waiting(past.returned["wait"]))
@@ -106,19 +99,19 @@ class CallEffect(Action[_Outcome, CallResult]):
             content = self.scope.unmask(past.returned["text"])
             return _Outcome(ToolResult(content, content), past.returned["failed"])
         if self.tool is None and past and not past.side_effect:
-            if execution.accounts.unclaimed_beneath(slot.address):
-                raise execution.accounts.dispute(slot.address, f"the tool {slot.name} (effect {slot.address})")
+            if run.replay.outstanding.unclaimed_beneath(slot.address):
+                raise run.replay.outstanding.dispute(slot.address, f"the tool {slot.name} (effect {slot.address})")
             self.has_side_effect = past.side_effect is None  # Format 1 does not say, so it may have had one.
         # Only a strict resume comes to another call's address. A fork may hold just what lay beneath this one.
-        if (node := execution.cursor.past[slot.address]).role == "call" and not self.fits(node):
-            raise execution.accounts.dispute(slot.address, f"what was asked about effect {slot.address}")
+        if (node := run.replay.past[slot.address]).role == "call" and not self.fits(node):
+            raise run.replay.outstanding.dispute(slot.address, f"what was asked about effect {slot.address}")
         if outcome := super().carry_over(slot):
             return outcome
         approval.carry_over(call := self._proposal)
-        if execution.mode is Mode.CHECK and call.approval and call.approval.verdict == "approved":
-            execution.rule_checks.append(partial(checks.foretell, call))
+        if run.mode is Mode.CHECK and call.approval and call.approval.verdict == "approved":
+            run.replay.dry_run_checks.append(partial(checks.foretell, call))
         if self.tool and self.tool.name != slot.name:
-            execution.cursor.changes[slot.address] = (slot.address, [f"the name of {self.tool.name}"])
+            run.replay.changes[slot.address] = (slot.address, [f"the name of {self.tool.name}"])
         return None
 
     def supplied(self, value: object) -> _Outcome:
@@ -133,7 +126,7 @@ class CallEffect(Action[_Outcome, CallResult]):
             await self._take_turn(slot)
         try:
             approval.check_denial(call)
-            for check in checks.PLAIN if slot.execution.mode is Mode.CHECK else checks.ALL:
+            for check in checks.PLAIN if slot.run.mode is Mode.CHECK else checks.ALL:
                 await check(call)
         except (Refused, NotRun) as stop:
             return _Outcome.of(stop)
@@ -150,10 +143,10 @@ class CallEffect(Action[_Outcome, CallResult]):
 
     async def _take_turn(self, slot: Slot) -> None:
         """Approved calls of one tool go one at a time, so that the rules for each see what the last one did."""
-        execution, scope = slot.execution, self.scope
-        is_nested = any(slot.address.is_beneath(outer) for outer in execution.acted)
+        run, scope = slot.run, self.scope
+        is_nested = any(slot.address.is_beneath(outer) for outer in run.side_effects.started)
         if (scope.setup.rules("before_tool") or "tool_call" in scope.handlers) and not is_nested:
-            turn = execution.turns.setdefault(slot.name, asyncio.Lock())
+            turn = run.side_effects.turns.setdefault(slot.name, asyncio.Lock())
             await turn.acquire()
             self.turn = turn
 
@@ -200,13 +193,13 @@ class CallEffect(Action[_Outcome, CallResult]):
         result = outcome.value = value if isinstance(value, ToolResult) else await result_of(value, limit, in_thread)
         failed, event = outcome.failed or result.failed, None
         if scope.hears("tool_return"):
-            ids = (slot.execution.run_id, scope.path, name)
+            ids = (slot.run.id, scope.path, name)
             event = self._event = ToolReturnEvent(*ids, failed, result.value, call_id=request.id, error=outcome.error)
             await scope.notify(event)
             result = await result_of(event.result, limit, in_thread)
         message = result_message(request.id, result.content, failed=failed)
         aside = slot.address.aside(f"out{slot.attempts}")
-        (masked,) = await guarding.guard(scope, aside, scope.setup.guards.check_input, [message])
+        (masked,) = await guarding.guard_input(scope, aside, [message])
         if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
             event.result = shown  # What a guard took out stays out of the stream too.
         self._sealed = provenance.sealed_result(slot, self.tool, masked)
@@ -223,30 +216,30 @@ class CallEffect(Action[_Outcome, CallResult]):
         if isinstance(error, GuardrailBlockedError) and is_verdict(error):
             await slot.fail(error, again=False)
         elif slot.attempts and isinstance(result := outcome.value, ToolResult):
-            read_at_once(self.scope.setup.guards, slot.execution.vault, result.content)
+            read_at_once(self.scope.setup.guards, slot.run.vault, result.content)
             slot.set_aside({"text": self.scope.scrub(result.content), "failed": outcome.failed or result.failed})
 
     def value(self, slot: Slot, result: Result) -> CallResult:
-        transcript = self.scope.transcript
-        sealed = self._sealed or slot.execution.stored_message(result["message"])
+        sealed = self._sealed or slot.run.recorder.stored_message(result["message"])
         if sealed["tool_call_id"] != self.request.id:  # Changed code has made the same call under another id.
-            sealed = slot.execution.seal(sealed | {"tool_call_id": self.request.id}, sealed.origin)
+            sealed = slot.run.recorder.seal(sealed | {"tool_call_id": self.request.id}, sealed.origin)
         provenance.note_result(slot, self.request, self.tool, sealed, is_served=self._sealed is None)
         if self.tool and slot.attempts:
             repeats.note(slot, self.tool, self.arguments, is_lost="lost" in result, has_failed="is_error" in sealed)
         if self._event:
             self.scope.publish(self._event, slot.address)
-        message = transcript.with_real_values(sealed) if self._sealed else transcript.recorded(sealed)
-        given = CallResult(message, result.get("interrupts", False))
-        if self.scope.followers_missed("tool_return", slot.address):
-            ids, call_id = (slot.execution.run_id, self.scope.path, slot.name), self.request.id
+        given = CallResult(sealed, self._sealed is None, result.get("interrupts", False))
+        if self.scope.was_missed("tool_return", slot.address):
+            ids, call_id = (slot.run.id, self.scope.path, slot.name), self.request.id
             self.scope.publish(ToolCallEvent(*ids, self.arguments, call_id=call_id), slot.address)
-            self.scope.publish(ToolReturnEvent(*ids, given.failed, given.text, call_id=call_id), slot.address)
+            self.scope.publish(
+                ToolReturnEvent(*ids, given.failed, self.scope.unmask(text_of(sealed)), call_id=call_id), slot.address
+            )
         return given
 
     async def recall(self, slot: Slot) -> CallResult:
         """A replay goes through a sub-agent again, so that a change to it shows. With live tools, all that ran do."""
-        past, mode = slot.past, slot.execution.mode
+        past, mode = slot.past, slot.run.mode
         assert past
         ran = past.result and past.attempts and not (past.decision and past.decision["verdict"] == "resolved")
         if not (
@@ -268,8 +261,8 @@ class CallEffect(Action[_Outcome, CallResult]):
         # The value of a wait came from outside, so there is nothing to compare.
         if self._wraps != "agent" and not _wait_in(outcome):
             await self.guard(slot, outcome)
-            recorded, now = slot.execution.log.contents[past.result["message"]], self._sealed
-            if not slot.execution.cursor.replays(past, recorded, now, self.scope.scrub):
-                raise mismatch.other_result(past, recorded, now, slot.execution.vault)
+            recorded, now = slot.run.log.contents[past.result["message"]], self._sealed
+            if not slot.run.replay.matches(past, recorded, now, self.scope.scrub):
+                raise mismatch.other_result(past, recorded, now, slot.run.vault)
             self._sealed = self._event = None
         return self.value(slot, past.result)

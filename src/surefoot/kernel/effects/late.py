@@ -14,7 +14,7 @@ from surefoot.kernel import failures
 from surefoot.kernel.slot import Slot
 
 
-async def in_thread_that_may_pay(slot: Slot, keep: Callable[[Any], None], fn: Callable[[], Any]) -> Any:
+async def run_side_effect_in_thread(slot: Slot, keep: Callable[[Any], None], fn: Callable[[], Any]) -> Any:
     """If this is cancelled and `fn` then returns, `keep` gets the value, in a thread. A gentle cancellation waits."""
     thread = ThreadCall(fn)
     try:
@@ -23,7 +23,7 @@ async def in_thread_that_may_pay(slot: Slot, keep: Callable[[Any], None], fn: Ca
         if cancellation.args != (failures.GENTLY,):
             thread.pass_value_to(keep)
             raise
-    slot.execution.stopping = True
+    slot.run.stopped_by = slot.run.stopped_by or asyncio.CancelledError()
     if task := asyncio.current_task():
         task.uncancel()
     return await thread.result()
@@ -31,14 +31,14 @@ async def in_thread_that_may_pay(slot: Slot, keep: Callable[[Any], None], fn: Ca
 
 def record_late(slot: Slot, returned: Returned) -> None:
     """Call it in a thread with no event loop, since the run and its loop may be gone. `returned` has real values."""
-    execution = slot.execution
-    if execution.writer:
-        known = set(execution.vault.values)
-        read_at_once(slot.scope.setup.guards, execution.vault, returned["text"])
+    run = slot.run
+    if run.recorder.is_storing:
+        known = set(run.vault.values)
+        read_at_once(slot.scope.setup.guards, run.vault, returned["text"])
         entry: EffectEntry = {"type": "returned", "address": slot.address, "at": time.time()}
         entry["returned"] = {**returned, "text": slot.scope.scrub(returned["text"])}
         if "value" in returned:
             entry["returned"]["value"] = slot.scope.scrub(returned["value"])
-        values = [pair for pair in list(execution.vault.values.items()) if pair[0] not in known]
+        values = [pair for pair in list(run.vault.values.items()) if pair[0] not in known]
         with suppress(JournalError):  # Then its outcome stays unknown, which is safe.
-            block_on(execution.writer.journal.add_late_entry(execution.writer.row, entry, values))
+            block_on(run.recorder.journal.add_late_entry(run.recorder.writer.row, entry, values))

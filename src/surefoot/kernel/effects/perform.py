@@ -6,14 +6,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
-from surefoot.errors import SurefootError
+from surefoot.errors import Pause, SurefootError
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Head, Result
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.pending import call_key
 from surefoot.journal.reading.tree import Node
-from surefoot.kernel import failures, tracing
-from surefoot.kernel.accounts import Risk, TurnedBack
+from surefoot.kernel import tracing
+from surefoot.kernel.replay.outstanding import Risk, TurnedBack
+from surefoot.kernel.same_call import same_value
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
 from surefoot.types import Json
@@ -80,7 +81,7 @@ async def perform(scope: Scope, effect: Effect[Outcome, T], address: Address | N
     slot = Slot(scope, address or scope.place(effect.head["kind"], effect.fits), effect.head)
     if slot.is_served:
         return await effect.recall(slot)
-    if scope.pass_number != scope.execution.pass_number:
+    if scope.pass_number != scope.run.replay.pass_number:
         raise TurnedBack  # A task left over from a pass that is being made again.
     with tracing.span(effect.span, scope, (slot, effect)):
         try:
@@ -93,22 +94,22 @@ async def perform(scope: Scope, effect: Effect[Outcome, T], address: Address | N
 
 
 async def _outcome(slot: Slot, effect: Effect[Outcome, T]) -> Outcome:
-    execution, accounts, address = slot.execution, slot.execution.accounts, slot.address
+    run, outstanding, address = slot.run, slot.run.replay.outstanding, slot.address
     if slot.attempts:  # What it did last time is claimed only once it has been entered again.
-        accounts.expect(slot, [address])
+        outstanding.expect(slot, [address])
     if (outcome := effect.carry_over(slot)) is not None:
-        execution.cursor.serve(address)
-        await execution.go_live(address, "harmless")
+        run.replay.serve(address)
+        await run.go_live(address, "harmless")
         return outcome
-    await execution.go_live(address, effect.risk(slot))
+    await run.go_live(address, effect.risk(slot))
     if (outcome := await effect.clear(slot)) is None and (outcome := await effect.write_ahead(slot)) is None:
         outcome = await effect.do(slot)
         slot.check_beneath()
-    if not accounts.are_settled:
+    if not outstanding.is_empty:
         if effect.succeeded(outcome):
-            accounts.claim_beneath(address, only_finished=True)
-        if accounts.unclaimed_beneath(address):
-            raise accounts.dispute(address, f"the work that {slot.name} had begun (effect {address})")
+            outstanding.claim_beneath(address, only_finished=True)
+        if outstanding.unclaimed_beneath(address):
+            raise outstanding.dispute(address, f"the work that {slot.name} had begun (effect {address})")
     return outcome
 
 
@@ -132,15 +133,15 @@ class Action(Effect[Outcome, T]):
 
     def is_same(self, name: str, arguments: Json) -> bool:
         """Whether a recorded call, whose arguments are masked, is this one."""
-        cursor, masked = self.scope.execution.cursor, self.head["request"]["arguments"]
+        vault, masked = self.scope.run.vault, self.head["request"]["arguments"]
         return name == self.head["name"] and (
-            cursor.equal(arguments, masked) or cursor.equal(arguments, self.arguments)
+            same_value(vault, arguments, masked) or same_value(vault, arguments, self.arguments)
         )
 
     async def recall(self, slot: Slot) -> T:
         assert slot.past
         if slot.attempts and self._had_side_effect(slot):
-            slot.execution.acted[slot.address] = slot.name
+            slot.run.side_effects.started[slot.address] = slot.name
         return await super().recall(slot)
 
     def _had_side_effect(self, slot: Slot) -> bool:
@@ -171,12 +172,12 @@ class Action(Effect[Outcome, T]):
 
     async def do(self, slot: Slot) -> Outcome:
         if self.has_side_effect:
-            slot.execution.acted[slot.address] = slot.name
-            slot.execution.unanswered[slot.address] = partial(slot.unknown_outcome, self.arguments)
+            slot.run.side_effects.started[slot.address] = slot.name
+            slot.run.side_effects.under_way[slot.address] = partial(slot.unknown_outcome, self.arguments)
         try:
             return await self.act(slot)
         except asyncio.CancelledError as error:
-            with suppress(failures.Pause, SurefootError):
+            with suppress(Pause, SurefootError):
                 slot.lose(error)
                 if self.has_side_effect:  # Its outcome is unknown, even to code that goes on without it.
                     slot.decision(slot.unknown_outcome(self.arguments), self.arguments)

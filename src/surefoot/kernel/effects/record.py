@@ -3,32 +3,44 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from surefoot.bridge.threads import Errands
 from surefoot.errors import SurefootError, UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text, plain
+from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Result
 from surefoot.journal.reading.tree import Node
 from surefoot.kernel import failures
-from surefoot.kernel.accounts import Risk
-from surefoot.kernel.checks import approval, trial
+from surefoot.kernel.checks import approval
 from surefoot.kernel.effects import late, waiting
 from surefoot.kernel.effects.perform import Action, Effect, perform
+from surefoot.kernel.extensions import IntendedCall
+from surefoot.kernel.replay.outstanding import Risk
+from surefoot.kernel.same_call import same_value
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
-from surefoot.tools import Wait
+from surefoot.tools import Wait, tool_with_schema
 from surefoot.types import Json
 
 Work = Callable[[], object | Awaitable[object]]
 
 
-async def record(scope: Scope, name: str, fn: Work, *, source: str | None = None, is_users: bool = False) -> Any:
+async def record(
+    scope: Scope,
+    name: str,
+    fn: Work,
+    *,
+    source: str | None = None,
+    is_users: bool = False,
+    address: Address | None = None,
+) -> Any:
     """The value of `fn()`, sync or async, as JSON data. When the run is gone through again it is not called."""
     effect = Record(name, fn, source)
     effect.is_users = is_users
-    return await perform(scope, effect)
+    return await perform(scope, effect, address)
 
 
 @dataclass(slots=True)
@@ -49,7 +61,7 @@ class _StoresValue(Effect[_Given, Any]):
         try:
             value = plain(outcome.value)
             if self.is_users:
-                return {"value": await scrub_unread(slot.scope.setup.guards, slot.execution.vault, value)}
+                return {"value": await scrub_unread(slot.scope.setup.guards, slot.run.vault, value)}
             return {"value": slot.scope.scrub(value)}
         except (ValueError, RecursionError) as error:
             done = " It has run, so a resume will ask what it returned." if slot.attempts else ""
@@ -102,7 +114,7 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
         self._is_doing = False
 
     def is_same(self, name: str, arguments: Json) -> bool:
-        masked, equal = self.head["request"]["arguments"], self.scope.execution.cursor.equal
+        masked, equal = self.head["request"]["arguments"], partial(same_value, self.scope.run.vault)
         alike = (
             equal(arguments.get(k), masked[k]) or equal(arguments.get(k), self.arguments[k]) for k in self._identity
         )
@@ -127,12 +139,17 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
         return _Given(self._adapt(value))
 
     async def clear(self, slot: Slot) -> _Given | None:
-        if slot.execution.trial and (past := trial.served(slot, self.arguments, self._is_exactly)):
+        stub = tool_with_schema(print, {}, name="step")
+        given = IntendedCall(
+            slot.name, self.arguments, stub, self._is_exactly, self.scope.scrub, slot.run.vault, slot.run.log
+        )
+        if past := slot.run.extensions.executor.stand_in(given):
+            slot.head["rewritten"] = self.scope.scrub(past.arguments)
             if not past.failed:
                 return self.supplied(past.result)
             await slot.fail(failure := SurefootError(str(past.result)))
             raise failure
-        if slot.execution.is_fork and approval.of_step(slot, self.arguments)["verdict"] == "denied":
+        if slot.run.is_fork and approval.of_step(slot, self.arguments)["verdict"] == "denied":
             await slot.fail(error := UsageError(f"A person refused to let this fork repeat {slot.name}."), again=False)
             raise error
         return None
@@ -148,7 +165,7 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
         """For a step that is a sync function. It runs as one of the `errands`, or else in a new thread."""
         if errands:
             return await errands(fn, self._keep_late)
-        return await late.in_thread_that_may_pay(self._slot, self._keep_late, fn)
+        return await late.run_side_effect_in_thread(self._slot, self._keep_late, fn)
 
     def _keep_late(self, value: object) -> None:
         with suppress(ValueError, RecursionError):  # What cannot be stored leaves the outcome unknown.
@@ -158,3 +175,19 @@ class RecordedStep(Action[_Given, Any], _StoresValue):
     async def note_error(self, slot: Slot, error: BaseException) -> None:
         if self._is_doing:  # An error on the way to it, such as the journal's, is not the step's own.
             await super().note_error(slot, error)
+
+
+class _RecordResult(Record):
+    async def guard(self, slot: Slot, outcome: _Given) -> Result:
+        return outcome.value  # type: ignore[return-value]
+
+    def value(self, slot: Slot, result: Result) -> Any:
+        return result
+
+    async def note_error(self, slot: Slot, error: BaseException) -> None:
+        """A resume reads it again."""
+
+
+async def record_result(scope: Scope, name: str, fn: Callable[[], Awaitable[Result]]) -> Result:
+    result: Result = await perform(scope, _RecordResult(name, fn))
+    return result

@@ -27,7 +27,7 @@ def is_lost(error: BaseException | None) -> bool:
 
 def repeated_by(call: Proposal) -> Address | None:
     """The lost call that this one repeats. One that is entered again keeps the key that it had."""
-    slot, lost = call.slot, call.slot.execution.lost_calls
+    slot, lost = call.slot, call.slot.run.side_effects.lost_calls
     if slot.past and slot.past.attempts:
         return slot.past.repeats
     return lost.get(_identity(call.tool, call.arguments)) if lost else None
@@ -40,7 +40,7 @@ def key_address(slot: Slot) -> Address:
 
 def note(slot: Slot, tool: Tool, arguments: Json, *, is_lost: bool, has_failed: bool) -> None:
     """Take in how a call ended, live or as recorded. A lost one is forgotten once a repeat of it has a result."""
-    lost = slot.execution.lost_calls
+    lost = slot.run.side_effects.lost_calls
     if is_lost or (lost and not has_failed):
         identity = _identity(tool, slot.arguments_then(arguments) if slot.is_served else arguments)
         if is_lost:

@@ -23,7 +23,7 @@ _log = logging.getLogger("surefoot.tools")
 
 async def run_tool(call: Proposal) -> ToolResult:
     """A failure is raised as Refused, whose cause is the tool's own exception, if it raised one."""
-    slot, tool, execution = call.slot, call.tool, call.slot.execution
+    slot, tool, run = call.slot, call.tool, call.slot.run
     first, address = _last_attempt(slot)
     last = max(first, tool.retries + 1)
     for attempt in range(first, last + 1):
@@ -33,7 +33,7 @@ async def run_tool(call: Proposal) -> ToolResult:
         )
         clock = asyncio.timeout(tool.timeout)
         keep = partial(_keep_late, slot, clock)
-        thread = in_thread if tool.idempotent else partial(late.in_thread_that_may_pay, slot, keep)
+        thread = in_thread if tool.idempotent else partial(late.run_side_effect_in_thread, slot, keep)
         try:
             async with clock:
                 limit = longest_result(scope, tool.name)
@@ -44,26 +44,26 @@ async def run_tool(call: Proposal) -> ToolResult:
             if stop := failures.stopper(error):
                 raise stop from stop.__cause__
             if clock.expired():
-                execution.abandoned.append(scope.address)
+                run.abandon(scope.address)
             slot.check_beneath()
             if isinstance(error, ModelRetry):
-                call.may_have_acted |= isinstance(error, RemoteToolError) or bool(execution.acted_beneath(slot.address))
+                call.may_have_acted |= isinstance(error, RemoteToolError) or bool(
+                    run.side_effects.started_beneath(slot.address)
+                )
                 raise Refused(error.message) from error
             call.may_have_acted, call.was_lost = True, call.was_lost or clock.expired() or repeats.is_lost(error)
             is_lost = clock.expired() or isinstance(error, OutcomeUnknown)
-            await read_error(scope.setup.guards, execution.vault, error)
+            await read_error(scope.setup.guards, run.vault, error)
             if not is_lost:
-                _log.warning(
-                    "The tool %s raised in run %s.", tool.name, execution.run_id, exc_info=_masked(scope, error)
-                )
-            elif not (tool.idempotent or execution.mode.is_replay):
+                _log.warning("The tool %s raised in run %s.", tool.name, run.id, exc_info=_masked(scope, error))
+            elif not (tool.idempotent or run.mode.is_replay):
                 item = slot.unknown_outcome(call.arguments)
                 if isinstance(error, OutcomeUnknown):
                     item.reason = scope.scrub(cut(str(error), LONGEST_REASON)) or None
                 slot.decision(item, call.arguments)
             timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
             problem = timed_out or f"{type(error).__name__}: {error}"
-            if acted := execution.acted_beneath(slot.address):  # Another attempt would repeat them.
+            if acted := run.side_effects.started_beneath(slot.address):  # Another attempt would repeat them.
                 raise Refused(f"It failed after these tools had run: {', '.join(acted)}. {problem}") from error
             if attempt == last:
                 raise Refused(problem) from error
@@ -87,15 +87,15 @@ def _masked(scope: Scope, error: BaseException, causes: int = 10) -> BaseExcepti
 
 def _last_attempt(slot: Slot) -> tuple[int, Address]:
     """A tool that is entered again goes on with the attempt that it had got to, whatever `retries` is now."""
-    cursor = slot.execution.cursor
-    if slot.address not in cursor.past:
+    replay = slot.run.replay
+    if slot.address not in replay.past:
         return 1, slot.address
-    beneath = cursor.past[slot.address].children
+    beneath = replay.past[slot.address].children
     last = max(beneath, key=lambda address: address.attempt or 0, default=None)
     if last is None or last.attempt is None:
         return 1, slot.address
     for failed in beneath.keys() - {last}:
-        cursor.serve(failed)
+        replay.serve(failed)
     return last.attempt, last
 
 

@@ -31,7 +31,7 @@ class NothingCame:
 
 async def begin(slot: Slot, wait: Wait) -> Waiting:
     """Record that the function has finished, so that it is never entered again."""
-    guards, vault = slot.scope.setup.guards, slot.execution.vault
+    guards, vault = slot.scope.setup.guards, slot.run.vault
     texts = [text for text in (wait.prompt, wait.key) if text]
     try:
         await read_texts(guards, vault, texts)
@@ -45,11 +45,12 @@ async def begin(slot: Slot, wait: Wait) -> Waiting:
 
 
 def _stored(slot: Slot, wait: Wait) -> StoredWait:
-    writer, scrub = slot.execution.writer, slot.scope.scrub
+    recorder = slot.run.recorder
+    scrub = slot.scope.scrub
     return {
         "prompt": scrub(wait.prompt),
         "key": scrub(wait.key),
-        "signal": signals.key_of(writer.journal, wait.key) if writer and wait.key else None,
+        "signal": signals.key_of(recorder.journal, wait.key) if recorder.is_storing and wait.key else None,
         "schema": scrub(wait.schema),
         "type": wait.type_name,
         "timeout": wait.timeout,
@@ -59,11 +60,11 @@ def _stored(slot: Slot, wait: Wait) -> StoredWait:
 
 async def value_of(slot: Slot, wait: StoredWait, arguments: Json) -> object:
     """The value that has come, or NothingCame. Until then this pauses the scope."""
-    execution, reason, slot.answers = slot.execution, None, []
+    run, reason, slot.answers = slot.run, None, []
     for number in count():
-        item = execution.items.get(_item_id(slot, number))
+        item = run.replay.items.get(_item_id(slot, number))
         slot.answers.append(_item_id(slot, number))
-        if item and (_item_id(slot, number + 1) in execution.items or (item.void and not item.decision)):
+        if item and (_item_id(slot, number + 1) in run.replay.items or (item.void and not item.decision)):
             continue  # Its value did not fit, or a cancellation has voided it.
         if item is None and number and wait["until"] and wait["until"] <= time.time():
             break
@@ -73,7 +74,7 @@ async def value_of(slot: Slot, wait: StoredWait, arguments: Json) -> object:
         try:
             return fitted(await _answer(slot, item), wait["type"], slot.scope.unmask(wait["schema"]))
         except Misfit as misfit:
-            await read_error(slot.scope.setup.guards, execution.vault, misfit)
+            await read_error(slot.scope.setup.guards, run.vault, misfit)
             reason = slot.scope.scrub(f"The last value did not fit. {misfit}"[:2000])
     length = _in_words(wait["timeout"] or 0)
     if wait["prompt"] is None and wait["key"] is None:
@@ -95,19 +96,18 @@ def _new_item(slot: Slot, number: int, wait: StoredWait, arguments: Json, reason
 
 async def _ask(slot: Slot, item: PendingItem) -> PendingItem:
     """The item, which a signal that came early has already answered."""
-    execution, writer = slot.execution, slot.execution.writer
-    if not (writer and item.signal) or slot.address.in_hook or execution.trial:  # A real signal is not a trial's.
+    run = slot.run
+    if not (item.signal and run.recorder.is_storing and run.extensions.executor.can_wait) or slot.address.in_hook:
         return item
-    execution.save_values()
-    writer.add_pending(item)
+    writer = run.recorder.writer
+    run.recorder.also(lambda writer: writer.add_pending(item))
     writer.queue(partial(signals.deliver, writer.journal, item.signal))
     await writer.flush()
-    return (await writer.journal.db.read(partial(pending.read_items, run_id=execution.run_id))).get(item.id, item)
+    return (await writer.journal.db.read(partial(pending.read_items, run_id=run.id))).get(item.id, item)
 
 
 async def _answer(slot: Slot, item: PendingItem) -> object:
-    assert slot.execution.writer
-    journal, holder = slot.execution.writer.journal, of_answers(slot.execution.run_id)
+    journal, holder = slot.run.recorder.journal, of_answers(slot.run.id)
     return decode((await journal.db.read(lambda db: journal.values.read(db, "?", [holder])))[item.id])
 
 

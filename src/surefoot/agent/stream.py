@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any, Generic, Self, TypeVar
 
 from surefoot.events import Event, EventOf
-from surefoot.kernel.failures import GENTLY
+from surefoot.kernel import GENTLY
 
 R = TypeVar("R")  # What the run returns.
 Start = Callable[[Callable[[Event], None]], Coroutine[Any, Any, object]]

@@ -6,21 +6,21 @@ from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import AgentSetup, add_tool
 from surefoot.errors import UsageError
 from surefoot.journal.log.address import Address
-from surefoot.kernel.effects.record import record
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.setup import Setup, add_tool
+from surefoot.kernel import record
 from surefoot.tools import ToolSource
 from surefoot.types import Json
 
 _log = logging.getLogger("surefoot.tools")
 
 
-async def load(scope: Scope) -> None:
+async def load(scope: ChatScope) -> None:
     setup, listed = scope.setup, {}
     tools = dict(setup.tools)
-    scope.shared.held = held = scope.shared.held or AsyncExitStack()
+    scope.progress.held = held = scope.progress.held or AsyncExitStack()
     for key, source in _by_key(setup).items():
         await held.enter_async_context(source.hold())
         listed[key] = await record(scope, "tools", source.describe, source=source.identity)
@@ -29,13 +29,13 @@ async def load(scope: Scope) -> None:
     scope.setup = replace(setup, tools=tools, listed=listed, from_sources=frozenset(tools.keys() - setup.tools.keys()))
 
 
-async def refresh(scope: Scope, ask: Address) -> None:
+async def refresh(scope: ChatScope, ask: Address) -> None:
     """Take up what has changed before the request at `ask`. Only a change is recorded."""
-    execution, setup, aside = scope.execution, scope.setup, ask.aside("tools")
+    run, setup, aside = scope.run, scope.setup, ask.aside("tools")
     sources, changed = _by_key(setup), {}
-    if aside not in execution.cursor.past:
-        past = execution.log.effects.get(ask)
-        if execution.mode.is_offline or not scope.shared.turns or (past and past.stands):
+    if aside not in run.replay.past:
+        past = run.log.effects.get(ask)
+        if run.mode.is_offline or not scope.progress.turns or (past and past.stands):
             return
         now = await asyncio.gather(*(source.describe_again() for source in sources.values()))
         changed = {key: new for key, new in zip(sources, now, strict=True) if new not in (None, setup.listed[key])}
@@ -58,7 +58,7 @@ async def refresh(scope: Scope, ask: Address) -> None:
     scope.setup.offer_permitted_tools()
 
 
-def _by_key(setup: Setup) -> dict[str, ToolSource]:
+def _by_key(setup: AgentSetup) -> dict[str, ToolSource]:
     """A key stays the same when a deploy adds another source."""
     seen: Counter[str] = Counter()
     keyed = {}

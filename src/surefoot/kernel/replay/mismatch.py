@@ -26,9 +26,20 @@ def spell_out(log: Log, effect: RecordedEffect) -> Json:
     return {"ask": "the model", "messages": log.messages(effect.request), **request}
 
 
-def different(log: Log, past: RecordedEffect | None, now: RecordedEffect) -> ReplayMismatchError:
-    if past is None:
-        return ReplayMismatchError(f"The code goes on to {_title(now)}, which the recording does not have. {_ADVICE}")
+def not_recorded(now: RecordedEffect) -> ReplayMismatchError:
+    """For a replay whose code asks for more than the recording has."""
+    return ReplayMismatchError(f"The code goes on to {_title(now)}, which the recording does not have. {_ADVICE}")
+
+
+def after_the_end(now: RecordedEffect) -> ReplayMismatchError:
+    """For code that asks a finished run for something new."""
+    return ReplayMismatchError(
+        f"The run has finished, and its recording does not have {_title(now)}. Use a new run_id for new work."
+    )
+
+
+def different(log: Log, past: RecordedEffect, now: RecordedEffect) -> ReplayMismatchError:
+    """For code that asks for something else than what is recorded at the same address."""
     return changed(f"{_title(past)} differs from the recording", spell_out(log, past), spell_out(log, now))
 
 

@@ -18,7 +18,8 @@ from surefoot.journal.following.watching import Poller
 from surefoot.journal.log.address import Address
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.kernel import failures
-from surefoot.kernel.execution import Execution
+from surefoot.kernel.extensions import Observer
+from surefoot.kernel.run import Run
 from surefoot.kernel.scope import Scope, current
 from surefoot.types import Json
 
@@ -29,13 +30,14 @@ _ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
 _TOLD_IN_A_RECORD = ("decompose", "step_intro", "step_iteration", "step_leave", "stall")
 
 
-async def attach(execution: Execution) -> None:
+async def attach(run: Run) -> None:
     """Have the run's events stored if it was submitted, whether a worker has it now or it is resumed by hand."""
-    given, writer = execution.log.input, execution.writer
-    if writer and execution.log.was_submitted:
-        read = partial(events.after, run_id=execution.run_id, event_id=0)
-        earlier = [] if given["kind"] == SUBMITTED else await writer.journal.db.read(read)
-        execution.recorder = EventRecorder(execution, earlier)
+    if not (run.recorder.is_storing and run.log.was_submitted):
+        return
+    earlier: list[StoredEvent] = []
+    if run.log.input["kind"] != SUBMITTED:
+        earlier = await run.recorder.journal.db.read(partial(events.after, run_id=run.id, event_id=0))
+    run.observers.append(EventStore(run, earlier))
 
 
 class _Reply:
@@ -45,10 +47,16 @@ class _Reply:
         self.masking, self.pieces, self.has_begun = masking, list[str](), False
 
 
-class EventRecorder:
-    def __init__(self, execution: Execution, earlier: list[StoredEvent]) -> None:
-        assert execution.writer
-        self._writer, self._vault, self._save_values = execution.writer, execution.vault, execution.save_values
+class EventStore(Observer):
+    """The observer that stores events. Each is named after its effect, so a later pass skips those that are stored."""
+
+    wants_events = True
+
+    def __init__(self, run: Run, earlier: list[StoredEvent]) -> None:
+        """`earlier` are the events that other passes have stored."""
+        self._recorder = run.recorder
+        self._writer = run.recorder.writer
+        self._vault = run.vault
         self._count = 0
         self._replies: dict[str, _Reply] = {}
         self._shapes: dict[str, str] = {}
@@ -58,14 +66,14 @@ class EventRecorder:
         self._keys = {event.data["key"] for event in earlier if "key" in event.data}
         self._void_what_was_cut_off(earlier)
 
-    def expect_typed(self, scope: str, *, wrapped: bool) -> None:
+    def on_typed_reply(self, scope: str, *, wrapped: bool) -> None:
         """The next reply may be a typed answer. Followers make its `partial` events from its text, which is masked."""
         self._shapes[scope] = "wrapped" if wrapped else "object"
 
-    def has(self, kind: str, about: Address) -> bool:
-        return f"{kind} {about}" in self._keys
+    def has_missed(self, kind: str, about: Address) -> bool:
+        return f"{kind} {about}" not in self._keys
 
-    def add(self, event: Event, guards: GuardrailPipeline, about: Address | None) -> None:
+    def on_event(self, event: Event, guards: GuardrailPipeline, about: Address | None) -> None:
         if isinstance(event, TextEvent) and about is None:
             self._add_text(event, guards)
         elif event.type not in _NOT_STORED and (key := self._key(event.type, about)) not in self._keys:
@@ -79,7 +87,7 @@ class EventRecorder:
             self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
             self._keys.update([key] if key else [])
 
-    def close(self) -> None:
+    def on_close(self) -> None:
         """Text that is left now belongs to a reply that never ended, which no guard has judged whole."""
         self._replies.clear()
         if self._timer:
@@ -137,9 +145,8 @@ class EventRecorder:
 
     def _store(self, data: Json) -> None:
         writer = self._writer
-        self._save_values()
         self._count += 1
-        events.append(writer, self._count, data)
+        self._recorder.also(lambda writer: events.append(writer, self._count, data))
         if self._announcing is None and Poller.is_following(writer.journal, writer.row.id):
             self._announcing = asyncio.create_task(self._announce())
 

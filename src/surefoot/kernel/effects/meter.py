@@ -7,7 +7,7 @@ from functools import partial
 from surefoot.journal.codec import PICO
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.money.counters import EXACT, ZERO, Claim, Level
-from surefoot.kernel.budget import USEFUL_CAP, Grant, Quote, mid_reply
+from surefoot.kernel.ceiling import USEFUL_CAP, Grant, Quote, mid_reply
 from surefoot.kernel.reservations import Reservation
 from surefoot.kernel.slot import Slot
 from surefoot.limits import waiting
@@ -49,15 +49,15 @@ class _Room:
 
 async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callable[[Grant], Spend]) -> Grant:
     """Reserve, and write `started`. The caller settles the grant. With `above`, the cap must exceed that."""
-    scope, writer = slot.scope, slot.execution.writer
-    budgets = scope.budgets if slot.execution.is_counted and (quote.fixed or quote.rate) else ()
-    if not (writer and budgets):
+    scope = slot.scope
+    budgets = scope.budgets if slot.run.is_real and (quote.fixed or quote.rate) else ()
+    if not budgets:
         grant = await scope.budget.reserve(quote, above=above)
         await _start(slot, grant, worst_case, None)
         return grant
     is_first_try = True
     while True:
-        allowed = await allowances(budgets, writer.journal.key, scope.shared.labels)
+        allowed = await allowances(budgets, slot.run.vault.key, scope.shared.labels)
         # The first try assumes that nothing is used, since reading the counters would add a transaction.
         if is_first_try and _is_roomy(allowed, quote):
             grant = await scope.budget.reserve(quote, above=above)
@@ -69,7 +69,7 @@ async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callab
             continue
         claims = [Claim(each.counter, to_dollars(grant.amount), each.most) for each in allowed]
         # An owner that has been replaced may still be waiting for its own attempt at this address.
-        reservation = Reservation(slot.execution, f"{slot.address} {slot.attempts}", claims) if claims else None
+        reservation = Reservation(slot.run, f"{slot.address} {slot.attempts}", claims) if claims else None
         is_first_try = False
         if await _start(slot, grant, worst_case, reservation):
             return grant
@@ -94,8 +94,7 @@ def _is_roomy(allowed: list[Allowance], quote: Quote) -> bool:
 
 async def _wait_for_room(slot: Slot, allowed: list[Allowance], quote: Quote, above: int) -> _Room | None:
     """Raises once settled spending leaves no room. None if a period has ended meanwhile."""
-    assert slot.execution.writer
-    journal, wanted = slot.execution.writer.journal, [each.counter for each in allowed]
+    journal, wanted = slot.run.recorder.journal, [each.counter for each in allowed]
 
     def is_decided(levels: list[Level]) -> bool:
         room = _Room.of(allowed, levels)

@@ -14,12 +14,12 @@ from surefoot.tools import limited
 
 async def check_labels(scope: Scope) -> None:
     """This covers the fallbacks and sub-agents that are known beforehand, since any of them may be needed."""
-    if scope.execution.is_counted:
+    if scope.run.is_real:
         for rule in _checked_rules(scope.setup, scope.budgets, scope.shared.labels):
             await rule.most(scope.shared.labels)  # A function of the labels may need more of them.
 
 
-def check_beforehand(runnable: Startable, labels: Labels) -> None:
+def check_labels_beforehand(runnable: Startable, labels: Labels) -> None:
     """The same for a run that is not under way. It calls none of the user's functions."""
     try:
         setup = runnable.setup()

@@ -12,9 +12,9 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, Valid
 from pydantic_core import SchemaError
 from typing_extensions import TypedDict
 
+from surefoot.conversation.stored_output import classes_in, put_together, take_apart
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
-from surefoot.kernel.stored_output import classes_in, put_together, take_apart
 from surefoot.models.tool_schemas import referred_to
 from surefoot.tools.descriptions import add_notes, json_schema
 from surefoot.tools.signature import explain

@@ -6,25 +6,24 @@ from functools import partial
 from typing import Any
 
 from surefoot.callbacks import resolved
+from surefoot.conversation import sources
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import AgentSetup, Handoff
 from surefoot.errors import GuardrailBlockedError, SurefootError
 from surefoot.events import RetryEvent
 from surefoot.journal.log.folding import RecordedEffect, Spend
-from surefoot.kernel import counting, failures, guarding
-from surefoot.kernel.budget import Ceiling
-from surefoot.kernel.conversation import sources
-from surefoot.kernel.effects.record import record
-from surefoot.kernel.scope import Scope, current
-from surefoot.kernel.setup import Handoff, Setup, merged, with_guards
+from surefoot.kernel import Ceiling, Scope, check_labels, current, failures, guard_input, merged, record, with_guards
+from surefoot.models import mark_static_instructions
 from surefoot.types import Message, overlaid
 
 
-async def load_tools_and_instructions(scope: Scope) -> None:
+async def load_tools_and_instructions(scope: ChatScope) -> None:
     setup, transcript = scope.setup, scope.transcript
     if setup.sources:
         await sources.load(scope)
         setup = scope.setup
     setup.check()
-    await counting.check_labels(scope)
+    await check_labels(scope)
     setup.offer_permitted_tools()
 
     parts = [setup.instructions]  # Static instructions are sent as written.
@@ -33,20 +32,21 @@ async def load_tools_and_instructions(scope: Scope) -> None:
         parts.append(scope.scrub(text))
     # A fallback may have instructions where this agent has none, so the transcript always has a place for them.
     system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
-    transcript.instructions = scope.execution.seal(system, "instructions")
-    scope.execution.provenance.note_instructions(transcript.instructions)
+    transcript.instructions = scope.run.recorder.seal(system, "instructions")
+    mark_static_instructions(transcript.instructions, setup.instructions)
+    scope.run.provenance.note_instructions(transcript.instructions)
     transcript.system = transcript.system or transcript.with_real_values(transcript.instructions)
 
 
-async def _instructions(scope: Scope, add: Callable[..., Any]) -> str:
+async def _instructions(scope: ChatScope, add: Callable[..., Any]) -> str:
     message: Message = {"role": "system", "content": str(await resolved(add(scope.context())) or "")}
     inner = current.get()
     assert isinstance(inner, Scope)
-    (masked,) = await guarding.guard(inner, inner.place("blank").aside("in"), scope.setup.guards.check_input, [message])
+    (masked,) = await guard_input(inner, inner.place("blank").aside("in"), [message])
     return str(masked["content"])
 
 
-async def recover(scope: Scope, error: Exception, recorded: RecordedEffect | None) -> bool:
+async def recover(scope: ChatScope, error: Exception, recorded: RecordedEffect | None) -> bool:
     """After a failed model call: whether the agent's `retries` or its `fallback` allow another from this point.
 
     `recorded` is the one that was made then, which stands even if a deploy has taken those away.
@@ -62,11 +62,11 @@ async def recover(scope: Scope, error: Exception, recorded: RecordedEffect | Non
     elif not recorded:
         return False
     if is_new:
-        await scope.emit(RetryEvent(scope.execution.run_id, scope.path, str(error)))
+        await scope.emit(RetryEvent(scope.run.id, scope.path, str(error)))
     return True
 
 
-async def follow_fallback(scope: Scope) -> None:
+async def follow_fallback(scope: ChatScope) -> None:
     """A run that was handed to the fallback stays with it, even if the first agent has more retries now."""
     setup = scope.setup
     upcoming = setup.fallback and scope.upcoming_ask()
@@ -74,39 +74,39 @@ async def follow_fallback(scope: Scope) -> None:
         await take_over(scope, fallback)
 
 
-def _is_only(name: str, this: Setup, other: Setup) -> bool:
+def _is_only(name: str, this: AgentSetup, other: AgentSetup) -> bool:
     return name in (this.name, *this.formerly) and name != other.name
 
 
-async def report(scope: Scope, error: Exception) -> bool:
+async def report(scope: ChatScope, error: Exception) -> bool:
     """Tell `on_error`, unless it has heard of this failure before. Says whether the failure was new."""
     if isinstance(error, SurefootError):
-        error.run_id = scope.execution.run_id
-    if is_new := failures.first_report(error) and not scope.execution.mode.is_offline:
-        setups = () if scope.execution.is_rehearsal else scope.setup.binding()
+        error.run_id = scope.run.id
+    if is_new := failures.first_report(error) and not scope.run.mode.is_offline:
+        setups = scope.setup.binding() if scope.run.is_real else ()
         for callback in dict.fromkeys(setup.on_error for setup in setups if setup.on_error):
             await scope.hook(callback, error)
     return is_new
 
 
-async def hand_over(scope: Scope, handoff: Handoff) -> None:
+async def hand_over(scope: ChatScope, handoff: Handoff) -> None:
     """The new agent keeps its own `cost_budget` and `max_turns`, within those of the first."""
     first, successor = scope.setup.binding()[0], handoff.setup()
     ceiling, turns = None, first.max_turns
     if successor.name != first.name:  # The first agent's are the run's, which the caller may have raised.
         turns = min(turns, handoff.max_turns or turns)
-        if (ceiling := scope.shared.specialists.get(successor.name)) is None and handoff.cost_budget is not None:
+        if (ceiling := scope.progress.specialists.get(successor.name)) is None and handoff.cost_budget is not None:
             ceiling = Ceiling(handoff.cost_budget, True, _spent_by(successor, scope))
-            ceiling.specialist, scope.shared.specialists[successor.name] = successor.name, ceiling
+            ceiling.specialist, scope.progress.specialists[successor.name] = successor.name, ceiling
     scope.budget.hand_over(ceiling)
     scope.turns_before_handoff = scope.turns
     await take_over(scope, successor, turns)
 
 
-def _spent_by(agent: Setup, scope: Scope) -> Spend:
+def _spent_by(agent: AgentSetup, scope: ChatScope) -> Spend:
     """In earlier executions, with its sub-agents. Agents take turns, so an effect belongs to the last that asked."""
     names, total, is_in_charge = (agent.name, *agent.formerly), Spend(), False
-    for address, effect in scope.execution.log.effects.items():
+    for address, effect in scope.run.log.effects.items():
         if effect.kind == "ask" and address.parent == scope.address:
             is_in_charge = effect.agent in names
         if is_in_charge and address.is_beneath(scope.address):
@@ -114,13 +114,13 @@ def _spent_by(agent: Setup, scope: Scope) -> Spend:
     return total
 
 
-async def take_over(scope: Scope, successor: Setup, max_turns: int | None = None) -> None:
+async def take_over(scope: ChatScope, successor: AgentSetup, max_turns: int | None = None) -> None:
     """The guards, rules and turns of the agents before it still bind."""
     first = scope.setup
     scope.setup = replace(
         successor,
         guards=with_guards(first.guards, successor.guards.guards),
-        settings=overlaid(successor.settings, scope.shared.settings),
+        settings=overlaid(successor.settings, scope.progress.settings),
         earlier=first.binding(),
         max_turns=max_turns or first.max_turns,
     )

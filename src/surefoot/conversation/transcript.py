@@ -1,27 +1,14 @@
 """A scope's messages. Users' code holds them with real values; each is guarded, hashed and stored once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub_message
-from surefoot.guardrails.vault import Vault
-from surefoot.journal.log.address import ROOT, Address
-from surefoot.journal.log.entries import Request
-from surefoot.kernel.execution import Execution
-from surefoot.types import Json, Message, Origin, Sealed, copied
-
-
-@dataclass(slots=True)
-class LastRequest:
-    """What was last sent. The next request usually only adds to it."""
-
-    address: Address = ROOT
-    ids: list[str] = field(default_factory=list)
-    model: str = ""
-    options: Request | None = None  # Its tools, output type and settings.
-    tokens: int = 0  # What the provider counted for it, if it said.
-    unseen: int = 0  # Output tokens that may come back as reasoning with fewer bytes than tokens.
+from surefoot.guardrails.vault import unmasked
+from surefoot.kernel import Run, SentRequest
+from surefoot.types import Message, Origin, Sealed, copied
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +26,13 @@ class _Guarded:
 
 @dataclass(slots=True, eq=False)
 class Transcript:
-    execution: Execution
+    run: Run
     guards: GuardrailPipeline
     messages: list[Message] = field(default_factory=list)
     task: Message | None = None  # The message that compaction must keep.
     system: Message | None = None  # The first message, for which `instructions` is sent: a fallback has its own.
     instructions: Sealed | None = None
-    last: LastRequest = field(default_factory=LastRequest)
-    options: tuple[object, Request] | None = None  # Tools, output type and settings, and how a request names them.
+    last: SentRequest = field(default_factory=SentRequest)
     summary: Summary | None = None
     # Users' code may pass any list of plain dicts, so a message is known by its identity.
     _guarded: dict[int, _Guarded] = field(default_factory=dict)
@@ -61,18 +47,18 @@ class Transcript:
 
     def aside(self, guards: GuardrailPipeline) -> "Transcript":
         """For a question of the engine's own, which may quote messages that have been guarded here."""
-        return Transcript(self.execution, guards, _guarded=self._guarded)
+        return Transcript(self.run, guards, _guarded=self._guarded)
 
     def with_real_values(self, sealed: Sealed, sent_as: Sealed | None = None) -> Message:
         """A guarded message for users' code. As long as it is not edited, it will be sent as it is, or as `sent_as`."""
-        vault = self.execution.vault
+        vault = self.run.vault
         message = unmasked(vault, sealed)
         self._guarded[id(message)] = _Guarded(message, copied(message) if vault.values else sealed, sent_as or sealed)
         return message
 
     def masked(self, message: Any, origin: Origin | None) -> Sealed:
         """Hide what the privacy guards would, without letting any guard judge the message."""
-        return self.execution.seal(scrub_message(self.guards, self.execution.vault, copied(message)), origin)
+        return self.run.recorder.seal(scrub_message(self.guards, self.run.vault, copied(message)), origin)
 
     def already_judged(self, message: Any, origin: Origin | None = "engine") -> Message:
         """For a message that is made of our own words, and of text that has passed the guards before."""
@@ -84,12 +70,14 @@ class Transcript:
 
     def fit_to_leave(self, stored: Sealed) -> Sealed:
         """A deploy may have added a privacy guard since the message was stored."""
-        return self.masked_again(stored) if self.execution.mode.past_stands else stored
+        return self.masked_again(stored) if self.run.mode.past_stands else stored
 
     def masked_again(self, sealed: Sealed) -> Sealed:
         is_reply = sealed["role"] == "assistant"
-        masked: object = scrub_message(self.guards, self.execution.vault, cast(Message, sealed), is_reply=is_reply)
-        return sealed if masked == sealed else self.execution.seal(masked, sealed.origin)
+        masked: Mapping[str, object] = scrub_message(
+            self.guards, self.run.vault, cast(Message, sealed), is_reply=is_reply
+        )
+        return sealed if masked == sealed else self.run.recorder.seal(masked, sealed.origin)
 
     def sealed_form(self, message: Message | None) -> Sealed | None:
         """A message as the guards left it, if they have seen it as it is now."""
@@ -128,8 +116,8 @@ class Transcript:
         """These messages were once sent as those with the `ids`. That stands, so no guard judges them again."""
         sent = {id(message): name for message, name in zip(reversed(messages), reversed(ids), strict=False)}
         for message in self.unguarded(messages):
-            recorded = self.execution.stored_message(sent[id(message)]) if id(message) in sent else None
-            if recorded and _could_be(message, unmasked(self.execution.vault, recorded)):
+            recorded = self.run.recorder.stored_message(sent[id(message)]) if id(message) in sent else None
+            if recorded and _could_be(message, unmasked(self.run.vault, recorded)):
                 self.note_guarded(message, self.fit_to_leave(recorded))
             else:  # Changed code has put it there. The guards see it if it is ever sent.
                 self.note_guarded(message, self.masked(message, "code"))
@@ -146,18 +134,6 @@ class Transcript:
         if guards is not self.guards:
             self._guarded = {key: entry for key, entry in self._guarded.items() if entry.message is self.system}
             self.guards, self._seen = guards, []
-
-
-def unmasked(vault: Vault, sealed: Json) -> Message:
-    """A masked message with its real values. What a provider signed stays as the provider wrote it."""
-    message: Any = dict(sealed)
-    if len(message) > 2 or type(message.get("content")) is not str:  # Most hold only a role and a text.
-        for key, value in sealed.items():
-            if type(value) is not str:
-                message[key] = copied(value)
-    if vault.values:
-        message |= vault.unmask({k: v for k, v in message.items() if k != "provider_data"})
-    return message  # type: ignore[no-any-return]
 
 
 def _could_be(message: Message, recorded: Message) -> bool:

@@ -2,19 +2,18 @@
 
 from collections.abc import Awaitable, Callable
 
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.transcript import Summary, Transcript
 from surefoot.errors import ContextWindowExceededError, OutputValidationError
 from surefoot.guardrails import cut as shorten
 from surefoot.journal.log.address import Address
-from surefoot.kernel import failures
-from surefoot.kernel.effects.record import record
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.transcript import Summary, Transcript
+from surefoot.kernel import failures, record
 from surefoot.models import client_of
 from surefoot.types import Message, Reply, Sealed, digests, rough_tokens, text_of
 
 NEARLY_FULL = 0.8
 SMALLEST_PIECE = 500
-Summarise = Callable[[Scope, list[Message]], Awaitable[Reply]]
+Summarise = Callable[[ChatScope, list[Message]], Awaitable[Reply]]
 
 _INSTRUCTIONS = (
     "Summarise this part of an assistant's work, so that it can go on without the original. Keep what was asked, "
@@ -35,14 +34,14 @@ def _summarised(transcript: Transcript, sealed: list[Sealed]) -> list[Sealed]:
 
 
 async def fit(
-    scope: Scope,
+    scope: ChatScope,
     address: Address,
     sealed: list[Sealed],
     refused: bool,
     summarise: Summarise,
 ) -> list[Sealed] | None:
     """The messages for the request at `address`. None if the provider `refused` them and nothing can go."""
-    transcript, effects, aside = scope.transcript, scope.execution.log.effects, address.aside("fit")
+    transcript, effects, aside = scope.transcript, scope.run.log.effects, address.aside("fit")
     shown = _summarised(transcript, sealed)
     room = 0
     if aside.numbered(1) not in effects:  # Otherwise the journal decides: the model may be another by now.
@@ -64,7 +63,7 @@ async def fit(
     return _summarised(transcript, sealed)
 
 
-async def _fold(scope: Scope, text: str, piece: int, summarise: Summarise) -> str:
+async def _fold(scope: ChatScope, text: str, piece: int, summarise: Summarise) -> str:
     """Summarise `piece` characters at a time, and fewer if the provider finds even that too long."""
     summary, done, piece = "", 0, max(piece, SMALLEST_PIECE)
     while done < len(text):
@@ -84,7 +83,7 @@ async def _fold(scope: Scope, text: str, piece: int, summarise: Summarise) -> st
     return shorten(summary, piece // 2)
 
 
-def _no_summary(scope: Scope) -> OutputValidationError:
+def _no_summary(scope: ChatScope) -> OutputValidationError:
     """An empty one would replace the history for good. A resume asks for it again."""
     error = OutputValidationError("The transcript is too long, and the model gave an empty summary of it.")
     question = scope.address.numbered(scope.position.highest)

@@ -6,18 +6,17 @@ from functools import partial
 from typing import Any
 
 from surefoot.callbacks import resolved
+from surefoot.config import setting
+from surefoot.conversation import agents, compaction, past, sources
+from surefoot.conversation.asking import Asked, ask, catch_up, seal
+from surefoot.conversation.output import TEXT, Output, output_for
+from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.setup import AgentSetup
 from surefoot.errors import ContextWindowExceededError, ModelRetry, OutputValidationError
 from surefoot.events import ModelCallEvent, RetryEvent, TextEvent
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.journal.log.address import Address
-from surefoot.kernel import failures, guarding
-from surefoot.kernel.conversation import agents, compaction, past, sources
-from surefoot.kernel.effects.ask import Asked, AskEffect, recorded_ids
-from surefoot.kernel.effects.perform import perform
-from surefoot.kernel.effects.record import Record, record
-from surefoot.kernel.output import TEXT, Output, output_for
-from surefoot.kernel.scope import Scope, Shared
-from surefoot.kernel.setup import Setup
+from surefoot.kernel import Scope, Shared, failures, record
 from surefoot.models import resolve_model
 from surefoot.types import Json, Message, Reply, Sealed
 
@@ -43,12 +42,12 @@ class Wanted:
     marks_cut_text: bool = False
 
 
-def is_out_of_turns(scope: Scope) -> bool:
+def is_out_of_turns(scope: ChatScope) -> bool:
     first, own = scope.setup.binding()[0], scope.turns - scope.turns_before_handoff
     return (scope.turns >= first.max_turns or own >= scope.setup.max_turns) and not past.took_more_turns(scope)
 
 
-async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) -> Asked:
+async def usable_reply(scope: ChatScope, messages: list[Message], wanted: Wanted) -> Asked:
     """A reply that calls tools or is a valid answer. What had to be said to the model is added to `messages`."""
     rejected, again, was_empty, counts_turns = 0, False, False, wanted.counts_turns
     too_long: ContextWindowExceededError | None = None
@@ -67,7 +66,7 @@ async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) ->
             raise
         again, too_long, reply = True, None, asked.reply
         scope.turns += 1
-        scope.shared.turns += 1
+        scope.progress.turns += 1
         is_empty = not (wanted.output.spec or reply.text.strip() or reply.tool_calls or reply.finish == "length")
         if reply.tool_calls and wanted.tools is None:  # Nobody is there to run them.
             reply = asked.reply = replace(reply, tool_calls=[], provider_data=None)
@@ -100,53 +99,48 @@ async def usable_reply(scope: Scope, messages: list[Message], wanted: Wanted) ->
         messages.append(scope.transcript.with_real_values(correction))
 
 
-async def _tell_of_reply(scope: Scope, address: Address, asked: Asked, feedback: str | None) -> None:
-    ids, past = (scope.execution.run_id, scope.path), asked.recorded
+async def _tell_of_reply(scope: ChatScope, address: Address, asked: Asked, feedback: str | None) -> None:
+    ids, past = (scope.run.id, scope.path), asked.recorded
     if past is None:
         if feedback is not None:
             await scope.emit(RetryEvent(*ids, feedback))
         await scope.emit(ModelCallEvent(*ids, scope.setup.model.id, asked.reply.usage, asked.cost), address)
-    elif scope.followers_missed("model_call", address):
+    elif scope.was_missed("model_call", address):
         if feedback is None and asked.reply.text and scope.hears("text"):
             scope.publish(TextEvent(*ids, asked.reply.text))
         scope.publish(ModelCallEvent(*ids, past.name, asked.reply.usage, past.cost), address)
 
 
 async def _ask(
-    scope: Scope, address: Address, messages: list[Message], wanted: Wanted, too_long: Exception | None, again: bool
+    scope: ChatScope, address: Address, messages: list[Message], wanted: Wanted, too_long: Exception | None, again: bool
 ) -> Asked:
-    execution, transcript = scope.execution, scope.transcript
-    if standing := execution.cursor.standing(address):
-        transcript.follow(messages, recorded_ids(scope, standing))
-    elif execution.mode.past_stands:
-        await execution.go_live(address, "harmless")  # Before any guard is troubled.
-        transcript.stop_following()
+    run = scope.run
+    standing = await catch_up(scope, messages, address)
     if scope.setup.sources and wanted.tools:
         await sources.refresh(scope, address)
     offered = wanted.tools() if wanted.tools else ()
     if (
         scope.setup.has_switched_tools
         and offered
-        and not (standing and address.aside("enabled") not in execution.cursor.past)
+        and not (standing and address.aside("enabled") not in run.replay.past)
     ):
         off = await record(scope.at(address.aside("enabled")), "disabled", partial(_disabled, scope))
         offered = [spec for spec in offered if spec["name"] not in off]
-    sealed = await guarding.seal(scope, messages, address)
+    sealed = await seal(scope, messages, address)
     shown = await compaction.fit(scope, address, sealed, bool(too_long), consult) if wanted.compacts else sealed
     if shown is None:
         assert too_long
         raise too_long
     offered, output = past.as_described_then(scope, address, offered, wanted.output)
-    effect = AskEffect(scope, _without_blank_instructions(shown), offered, output, again=again)
-    return await perform(scope, effect, address)
+    return await ask(scope, address, _without_blank_instructions(shown), offered, output, again=again)
 
 
-async def _disabled(scope: Scope) -> list[str]:
+async def _disabled(scope: ChatScope) -> list[str]:
     tools = scope.setup.tools.values()
     return [tool.name for tool in tools if tool.enabled and not await resolved(tool.enabled(scope.context()))]
 
 
-async def _give_up(scope: Scope, address: Address, why: str, reply: Reply) -> None:
+async def _give_up(scope: ChatScope, address: Address, why: str, reply: Reply) -> None:
     """Raise, unless the agent's retries or its fallback allow another go."""
     error = OutputValidationError(why, reply.text)
     failures.blame(error, address)
@@ -155,16 +149,24 @@ async def _give_up(scope: Scope, address: Address, why: str, reply: Reply) -> No
 
 
 async def consult(scope: Scope, messages: list[Message], llm: Any = None, output_type: Any = None) -> Reply:
-    """A question of the engine's own. It is masked, budgeted and journaled, but no part of the conversation."""
+    """A question of Surefoot's own, as for a guard or a summary. It is masked, budgeted and journaled like any other.
+
+    It goes to `llm`, or else to the scope's model, and is no part of the conversation.
+    """
     guards = GuardrailPipeline(list(scope.setup.guards.scrubbers))
-    aside = scope.at(scope.place("question"))
-    aside.setup = Setup(scope.setup.name, resolve_model(llm) if llm else scope.setup.model, guards)
-    aside.shared, aside.transcript = Shared(consult, scope.shared.labels, scope.budgets), scope.transcript.aside(guards)
-    aside.handlers, aside.readers, aside.failures = {}, (), 0
+    model = resolve_model(llm) if llm else scope.setup.model or resolve_model(setting("model", "auto"))
+    aside = ChatScope.of(
+        scope.at(scope.place("question")), AgentSetup(name=scope.setup.name, model=model, guards=guards)
+    )
+    aside.shared = Shared(consult, scope.shared.labels, scope.budgets)
+    aside.handlers = {}
+    aside.readers = ()
+    if isinstance(scope, ChatScope):
+        aside.transcript = scope.transcript.aside(guards)
     return (await usable_reply(aside, list(messages), Wanted(output=output_for(output_type), compacts=False))).reply
 
 
-async def checked(scope: Scope, text: str, output: Output) -> tuple[Any, str | None]:
+async def checked(scope: ChatScope, text: str, output: Output) -> tuple[Any, str | None]:
     """The value of an answer, or else what to tell the model."""
     try:
         value = output.parse(text)
@@ -178,7 +180,7 @@ async def checked(scope: Scope, text: str, output: Output) -> tuple[Any, str | N
     return value, None
 
 
-async def _validate(scope: Scope, address: Address, asked: Asked, wanted: Wanted) -> str | None:
+async def _validate(scope: ChatScope, address: Address, asked: Asked, wanted: Wanted) -> str | None:
     """Set `reply.output`, or return feedback. A validator may decide otherwise next time, so a refusal is recorded."""
     reply, output = asked.reply, wanted.output
     if reply.finish == "length" and output.adapter:  # Whatever looks like a value in it may be half of one, or a draft.
@@ -193,15 +195,15 @@ async def _validate(scope: Scope, address: Address, asked: Asked, wanted: Wanted
     # An answer that is asked for again is judged again, so each has a scope of its own.
     sealed = scope.transcript.sealed_form(reply.message)
     if sealed and asked.recorded and asked.recorded.result:  # A new guard may have masked it again since.
-        sealed = scope.execution.stored_message(asked.recorded.result["message"])
+        sealed = scope.run.recorder.stored_message(asked.recorded.result["message"])
     judging = scope.at(address.validators_of(sealed.digest if sealed else ""))
     verdict = judging.place("record")
     feedback = None
-    if verdict not in scope.execution.log.effects:
+    if verdict not in scope.run.log.effects:
         reply.output, feedback = await checked(judging, reply.text, output)
         if feedback is None:
             return None
-    return await perform(judging, Record("invalid", lambda: feedback), verdict)  # type: ignore[no-any-return]
+    return await record(judging, "invalid", lambda: feedback, address=verdict)  # type: ignore[no-any-return]
 
 
 def _without_blank_instructions(messages: list[Sealed]) -> list[Sealed]:

@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from surefoot.conversation.asking import Asked
+from surefoot.conversation.output import Output
+from surefoot.conversation.scope import ChatScope
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import RecordedEffect
-from surefoot.kernel.effects.ask import Asked
-from surefoot.kernel.output import Output
-from surefoot.kernel.scope import Scope
 from surefoot.types import Json, text_of
 
 MISFIT = "That answer does not fit the schema: "
 _MISFIT_IN_FORMAT_1 = "That answer does not fit the schema: "
 
 
-def took_more_turns(scope: Scope) -> bool:
+def took_more_turns(scope: ChatScope) -> bool:
     """The call that ends a run which is out of turns has no tools, and so does not count."""
     upcoming = scope.upcoming_ask()
     return bool(upcoming and upcoming.stands and "tools" in upcoming.request)
 
 
-def asked_again(scope: Scope, address: Address) -> RecordedEffect | None:
+def asked_again(scope: ChatScope, address: Address) -> RecordedEffect | None:
     """The recorded request by which the engine followed up the one at `address`, which failed or was sent back."""
-    earlier, upcoming = scope.execution.cursor.standing(address), scope.upcoming_ask()
+    earlier, upcoming = scope.run.replay.standing(address), scope.upcoming_ask()
     if not (earlier and upcoming):
         return None
     return (
@@ -30,48 +30,48 @@ def asked_again(scope: Scope, address: Address) -> RecordedEffect | None:
     )
 
 
-def _seems_to_follow(scope: Scope, earlier: RecordedEffect, upcoming: RecordedEffect) -> bool:
+def _seems_to_follow(scope: ChatScope, earlier: RecordedEffect, upcoming: RecordedEffect) -> bool:
     """Format 1 does not say."""
-    execution = scope.execution
-    first, second = (execution.log.messages(effect.request) for effect in (earlier, upcoming))
+    run = scope.run
+    first, second = (run.log.messages(effect.request) for effect in (earlier, upcoming))
     if earlier.error:
         is_next = upcoming.address.number == (earlier.address.number or 0) + 1
         return earlier.agent != upcoming.agent or (is_next and first == second)
-    verdicts = (child.values("invalid") for child in execution.cursor.past[earlier.address].children.values())
+    verdicts = (child.values("invalid") for child in run.replay.past[earlier.address].children.values())
     return any(verdicts) or text_of(second[-1]).startswith(_MISFIT_IN_FORMAT_1)
 
 
-def feedback_on(scope: Scope, address: Address) -> str | None:
+def feedback_on(scope: ChatScope, address: Address) -> str | None:
     """What the model was told was wrong with the reply at `address`."""
     if (following := asked_again(scope, address)) is None:
         return None
-    return scope.unmask(text_of(scope.execution.log.messages(following.request)[-1]))
+    return scope.unmask(text_of(scope.run.log.messages(following.request)[-1]))
 
 
-def expect_what_followed(scope: Scope, answer: RecordedEffect) -> None:
+def expect_what_followed(scope: ChatScope, answer: RecordedEffect) -> None:
     """An answer that today's output type refuses may be asked for again, though the run had gone on from it."""
-    execution = scope.execution
-    if not (execution.accounts.are_settled or scope.upcoming_ask()):
-        later = [address for address, node in execution.cursor.past.items() if node.began_at > answer.started_at]
-        execution.accounts.expect(answer.address, later)
+    run = scope.run
+    if not (run.replay.is_caught_up or scope.upcoming_ask()):
+        later = [address for address, node in run.replay.past.items() if node.began_at > answer.started_at]
+        run.replay.outstanding.expect(answer.address, later)
 
 
-def may_ask_again(scope: Scope, asked: Asked) -> bool:
+def may_ask_again(scope: ChatScope, asked: Asked) -> bool:
     """Whether an empty reply is followed up. One that was taken for an answer at the time still is."""
     if asked.recorded is None:
         return True
-    past, address = scope.execution.cursor.past, asked.recorded.address
+    past, address = scope.run.replay.past, asked.recorded.address
     later = [ask for ask in past[address.parent].effects("ask") if ask.request.get("after") == address]
     return any(ask.again for ask in later) or (asked.recorded.again is not None and not later)
 
 
 def as_described_then(
-    scope: Scope, address: Address, tools: Sequence[Json], output: Output
+    scope: ChatScope, address: Address, tools: Sequence[Json], output: Output
 ) -> tuple[Sequence[Json], Output]:
     """Format 1 left some of an author's descriptions out of a request. Its recordings must still replay."""
-    log = scope.execution.log
+    log = scope.run.log
     past = log.effects.get(address)
-    if not (past and past.stands and past.again is None and scope.execution.mode.is_replay):
+    if not (past and past.stands and past.again is None and scope.run.mode.is_replay):
         return tools, output
     then = [list(log.tools(past.request)), past.request.get("output")]
     is_same = _only_says_more([list(tools), output.spec], then)
