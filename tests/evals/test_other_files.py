@@ -30,6 +30,7 @@ async def test_cases_of_other_tools_load_and_run(tmp_path):
         {"input": "2+2?", "target": ["4"], "id": 7},
         {"messages": [*CHAT, {"role": "assistant", "content": "4"}]},
         {"question": "2+2?", "answer": "4"},
+        {"task": CHAT, "expected": "4", "answer": "5"},
     )
     assert cases[:4] == [
         Case("2+2?", ["4", "four"], history=CHAT[:3]),
@@ -44,7 +45,7 @@ async def test_cases_of_other_tools_load_and_run(tmp_path):
     model = FunctionModel(lambda messages, info: f"4, after {messages[-2]['content']}")
     report = await evals.evaluate(Agent("a", "nothing", llm=model), again)
     assert report.pass_rate == 1
-    assert [trial.outcome.output.endswith("Hello") for trial in report.results] == [True, False, True, False]
+    assert [trial.outcome.output.endswith("Hello") for trial in report.results] == [True, False, True, False, True]
 
 
 def test_a_table_may_hold_messages(tmp_path):

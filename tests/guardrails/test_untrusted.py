@@ -341,7 +341,7 @@ async def test_the_keys_of_a_target_count_unless_the_tool_names_them():
 
 async def test_a_run_with_nothing_untrusted_stores_no_mark(tmp_path):
     office = Office()
-    result = await office.agent(send(EVE), tools=[office.send]).run("Go", untrusted=[], conversation_id="c")
+    result = await office.agent(send(EVE), tools=[office.send]).run("Go", untrusted=None, conversation_id="c")
     await runs.export(result.trace_id, tmp_path / "run.jsonl")
     assert "provenance" not in (tmp_path / "run.jsonl").read_text("utf-8") + str(result.messages)
 
@@ -373,7 +373,7 @@ async def test_an_mcp_servers_tools():
         (lambda: tool(lambda: "", name="read", untrusted="yes"), "True or False"),
         (lambda: MCPServer(command=["x"], targets=["send"]), "map tool names"),
         (lambda: Agent("a", on_untrusted="ask"), "'approve' or 'deny'"),
-        (lambda: Agent("a").run_sync("Go", untrusted=True), "list of texts"),
+        (lambda: Agent("a").run_sync("Go", untrusted=True), "a list of those"),
     ],
 )
 def test_bad_options_say_what_to_do(build, advice):

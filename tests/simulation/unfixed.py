@@ -8,7 +8,6 @@ UNFIXED = {
     "paid-but-504": "The same for a 5xx, and for an MCP gateway's error -32001.",
     "pay_short_key": "`idempotent` takes no duration, so a key is used after the bank has forgotten it.",
     "await_courier": "`runs.signal` takes no labels, so it may reach another tenant's run.",
-    "plain_agent": "A run with labels uses the agent's default memory.",
     "openai-without-key": "A retry of the `openai` client starts a second run.",
     "gateway-down": "A run whose MCP server is down ends unpaid.",
     "rolling-deploy": "An old worker sets a run aside for an hour.",

@@ -9,7 +9,7 @@ from surefoot.agent.options import RunOptions, invocation_of
 from surefoot.agent.stream import Stream
 from surefoot.errors import UsageError
 from surefoot.kernel import Fork, Resume, run_sync
-from surefoot.memory import ConversationMemory
+from surefoot.memory.conversation import ConversationMemory, default_memory
 from surefoot.models import Model
 from surefoot.tools import rules_of
 from surefoot.types import AgentResult, Json
@@ -35,9 +35,10 @@ class Agent(BaseAgent):
         if not isinstance(memory, ConversationMemory | bool | None):
             raise UsageError(f"memory must be a ConversationMemory or False, not {memory!r:.80}.")
         self._given |= {"llm": llm, "memory": memory}
-        self.memory = (
-            memory if isinstance(memory, ConversationMemory) else None if memory is False else ConversationMemory()
-        )
+        if isinstance(memory, ConversationMemory):
+            self.memory = memory
+        else:
+            self.memory = None if memory is False else default_memory()
         if not self._sources:
             tools = self._with_handoffs()["tools"]
             self._fixed["permissions"].check(name, tools)

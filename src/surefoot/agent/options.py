@@ -4,15 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from surefoot.agent.task_message import Untrusted, task_message
 from surefoot.config import check_budget, check_count, check_id, check_labels
 from surefoot.errors import UsageError
-from surefoot.guardrails.outsiders import marked, shown_after
 from surefoot.kernel import Invocation
-from surefoot.models import attachment
 from surefoot.models.history import accept_history
-from surefoot.types import Message, ModelSettings
-
-LONGEST_TASK = 10_000_000  # Characters. No model's window holds as many.
+from surefoot.types import ModelSettings
 
 
 class OptionsBesideDeps(TypedDict, total=False):
@@ -26,7 +23,7 @@ class OptionsBesideDeps(TypedDict, total=False):
     labels: Mapping[str, str] | None
     cost_budget: float | None
     max_turns: int | None
-    untrusted: str | Sequence[str] | None
+    untrusted: Untrusted | None
 
 
 class RunOptions(OptionsBesideDeps, total=False):
@@ -41,20 +38,13 @@ def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
     if not isinstance(task, str):
         raise UsageError(f"The task must be text, not a {type(task).__name__}.")
     given = {name: value for name, value in options.items() if value is not None}
-    text, mark = shown_after(task, given.pop("untrusted")) if "untrusted" in given else (task, {})
-    if len(text) > LONGEST_TASK:
-        raise UsageError(f"The task has {len(text):,} characters, and the limit is {LONGEST_TASK:,}. Split it up.")
-    history, files = given.pop("message_history", None), given.pop("files", ())
+    said = task_message(task, given.pop("files", ()), given.pop("untrusted", None))
+    history = given.pop("message_history", None)
     if history is not None and "conversation_id" in given:
         raise UsageError("Give conversation_id or message_history, not both: each is the whole history.")
     for name in given.keys() & _CHECKS.keys():
         given[name] = _CHECKS[name](given[name], name)
-    content: Any = text
-    if files:
-        files = [files] if isinstance(files, Path | bytes | str) else files
-        content = [*([{"type": "text", "text": text}] if text else []), *map(attachment, files)]
-    said: Message = {"role": "user", "content": content}
-    messages = [*accept_history(history), marked(said, mark) if mark else said]
+    messages = [*accept_history(history), said]
     return Invocation(True, task, messages, uses_memory=history is None and "conversation_id" not in given, **given)
 
 

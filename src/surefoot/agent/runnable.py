@@ -29,7 +29,8 @@ from surefoot.journal.codec import encode, plain
 from surefoot.journal.log.entries import Answer, Input, RunKind
 from surefoot.journal.reading.tree import CALLBACKS
 from surefoot.kernel import Consult, Invocation, Mode, Scope, abandon, close, failures, record, root_scope, tracing
-from surefoot.memory.conversation import ConversationMemory, in_use, personal_values
+from surefoot.memory.conversation import ConversationMemory, in_use, memory_for, personal_values, recall
+from surefoot.memory.shared import space_for
 from surefoot.strategies.drive import Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, digests, given_settings, overlaid, text_of
 
@@ -82,7 +83,8 @@ class AgentRunnable:
     async def store_input(self, root: Scope, invocation: Invocation, /) -> tuple[str, Input]:
         scope = ChatScope.of(root)
         run, transcript, guards = scope.run, scope.transcript, scope.setup.guards
-        memory, conversation = self.memory if invocation.uses_memory else None, invocation.conversation_id
+        memory = await recall(self.memory, scope.shared.labels) if invocation.uses_memory else None
+        conversation = invocation.conversation_id
         remembered, new = memory.messages if memory else [], list(invocation.messages)
         history = [*await name_conversation(scope, conversation)] if conversation else []
         run.vault.follow(personal_values(memory) if memory else {})
@@ -116,7 +118,7 @@ class AgentRunnable:
         history, new = sealed[: given["history"]], sealed[given["history"] :]
         if history and not run.mode.is_replay and given.get("masking") != masking_of(scope.setup.guards):
             history = [*map(transcript.masked_again, history)]
-        memory = self.memory if given["memory"] and not run.mode.is_offline else None
+        memory = memory_for(self.memory, scope.shared.labels) if given["memory"] and not run.mode.is_offline else None
         settings = ModelSettings(**scope.unmask(stored)) if (stored := given["settings"]) else None
         real = [unmasked(run.vault, message) for message in new]
         return _Start(
@@ -258,7 +260,7 @@ class AgentRunnable:
         if scope.run.mode is Mode.CHECK:
             return
         if own.shared_memory is not None and scope.run.extensions.executor.is_real:
-            await own.shared_memory.put(f"{self.name}_output", summary.output)
+            await space_for(own.shared_memory, scope.shared.labels).put(f"{self.name}_output", summary.output)
         await self._tell(callbacks, summary)
         if invocation.reader or "result" in own.handlers:
             event = ResultEvent(summary.run_id, scope.path, self.returned(summary, invocation))

@@ -18,7 +18,7 @@ from surefoot.cli.terminal import dollars, line, paint, squeezed
 from surefoot.errors import UsageError
 from surefoot.evals import Comparison, Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of
-from surefoot.evals.running import case_keys, prepare
+from surefoot.evals.running import as_tried_by, case_keys, prepare
 from surefoot.evals.scorers import Scorer, shown
 from surefoot.journal import open_journal
 from surefoot.types import Json
@@ -110,7 +110,7 @@ def evaluate(**given: object) -> None:
 
 async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | None]:
     """All that can be wrong with the options is found before anything is spent or deleted."""
-    cases = evals.load(chosen.cases, encoding=chosen.encoding, sheet=chosen.sheet)
+    cases = as_tried_by(target, evals.load(chosen.cases, encoding=chosen.encoding, sheet=chosen.sheet))
     scorers = [_scorer(name) for name in chosen.scorers if name != "none"] if chosen.scorers else None
     if chosen.replace and chosen.name is None:
         raise UsageError("--replace needs --name, to say which evaluation to replace.")

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from surefoot.config import check_budget, check_count, check_labels
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.evals import masking, store
-from surefoot.evals.cases import Call, Case, Outcome
+from surefoot.evals.cases import Call, Case, Outcome, is_chat, split_chat
 from surefoot.evals.reports import Report, Trial, summary_of
 from surefoot.evals.scorers import Scorer, chosen_scorers
 from surefoot.evals.trials import TrialRunner
@@ -20,7 +20,7 @@ from surefoot.journal import Journal, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
 from surefoot.journal.log.folding import Spend
-from surefoot.kernel import Ceiling, current
+from surefoot.kernel import Ceiling, current, runnable_of
 
 DEFAULT_BUDGET = 5.0
 MOST_TRIALS = 1_000_000
@@ -75,7 +75,7 @@ async def prepare(
         raise UsageError(
             "An evaluation cannot start inside a run, whose budget and journal its trials would not share."
         )
-    listed = _checked(cases, check_count(repeats, "repeats"))
+    listed = as_tried_by(agent, _checked(cases, check_count(repeats, "repeats")))
     dollars = DEFAULT_BUDGET if cost_budget is None else check_budget(cost_budget)
     ceiling, journal = Ceiling(dollars, cost_budget is not None, Spend()), await open_journal()
     return listed, TrialRunner(journal, agent, chosen_scorers(scorers, listed), ceiling, tools, deps, response_model)
@@ -96,6 +96,16 @@ def _checked(cases: Iterable[Case], repeats: int) -> list[Case]:
     if len(listed) * repeats > MOST_TRIALS:
         raise UsageError(f"An evaluation may have {MOST_TRIALS:,} trials. Use fewer cases or repeats.")
     return listed
+
+
+def as_tried_by(target: object, cases: list[Case]) -> list[Case]:
+    """An agent gets a task that is a list of messages as a task and a history. A skill gets it as it is."""
+    if runnable_of(target).kind != "agent":
+        return cases
+    try:
+        return [split_chat(case) if is_chat(case.task) else case for case in cases]
+    except ValueError as error:
+        raise UsageError(f"A case's task is a list of messages that cannot be used. {error}") from None
 
 
 def case_keys(journal: Journal, cases: Iterable[Case]) -> Iterator[str]:

@@ -4,10 +4,9 @@ The mark is in the message's `provider_data`, which no model is sent. So it goes
 journal, a conversation, a memory, and a history that an application keeps as JSON.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, cast
 
-from surefoot.errors import UsageError
 from surefoot.types import Json, Message, text_of
 
 _OPENING, _CLOSING = "<untrusted_text>", "</untrusted_text>"
@@ -38,15 +37,15 @@ def marked(message: Mapping[str, Any], mark: Mark) -> Message:
     return cast(Message, {**message, "provider_data": data})
 
 
-def shown_after(task: str, untrusted: object) -> tuple[str, Mark]:
-    """A task's text, followed by the outsiders' texts that `run(untrusted=)` was given."""
-    texts = [untrusted] if isinstance(untrusted, str) else untrusted
-    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
-        raise UsageError(f"untrusted must be an outsider's text, or a list of texts, not {untrusted!r:.80}.")
-    inner = (text.replace("</untrusted_text", "<\\/untrusted_text") for text in texts if text)
-    blocks = [f"{_OPENING}\n{_WARNING}\n\n{text}\n{_CLOSING}" for text in inner]
-    if not blocks:
-        return task, {}
+def shown_after(task: str, texts: Sequence[str], *, has_files: bool) -> tuple[str, Mark]:
+    """A task's text, followed by the outsiders' texts that `run(untrusted=)` was given; and the message's mark.
+
+    With no text there is still one block, so that a history which keeps only the content says what was read.
+    """
+    escaped = [text.replace("</untrusted_text", "<\\/untrusted_text") for text in texts if text]
+    if not escaped:
+        escaped = ["(The attached files.)" if has_files else "(No text.)"]
+    blocks = [f"{_OPENING}\n{_WARNING}\n\n{text}\n{_CLOSING}" for text in escaped]
     return "\n\n".join(filter(None, [task, *blocks])), {"by": "user and outsider", "since": GIVEN_WITH_TASK}
 
 

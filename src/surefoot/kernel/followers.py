@@ -8,6 +8,7 @@ from functools import partial
 
 from surefoot.errors import SurefootError
 from surefoot.events import Event, TextEvent
+from surefoot.guardrails.late import masked_late
 from surefoot.guardrails.masking import MaskingFilter
 from surefoot.guardrails.pipeline import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub
@@ -64,6 +65,10 @@ class EventStore(Observer):
         self._timer: asyncio.TimerHandle | None = None
         self._announcing: asyncio.Task[None] | None = None
         self._keys = {event.data["key"] for event in earlier if "key" in event.data}
+        # By scope: the text that was stored since its last whole reply, and any retries in between.
+        self._unjudged: dict[str, list[StoredEvent]] = {}
+        for event in earlier:
+            self._note(event)
         self._void_what_was_cut_off(earlier)
 
     def on_typed_reply(self, scope: str, *, wrapped: bool) -> None:
@@ -82,6 +87,7 @@ class EventStore(Observer):
             elif event.type in ("model_call", "text"):
                 self._store_text(event.scope, to_the_end=True)
                 self._shapes.pop(event.scope, None)
+                self._mask_again(event.scope, guards)
             given = {f.name: _as_data(getattr(event, f.name)) for f in fields(event) if f.name not in ("run_id", "id")}
             masked = {name: scrub(guards, self._vault, value) for name, value in given.items()}
             self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
@@ -143,10 +149,26 @@ class EventStore(Observer):
             shape = {"shape": self._shapes[scope]} if scope in self._shapes else {}
             self._store({"type": "text", "scope": scope, "text": text, **shape})
 
+    def _note(self, event: StoredEvent) -> None:
+        if event.data["type"] == "model_call":
+            self._unjudged.pop(event.data["scope"], None)
+        elif event.data["type"] in ("text", "retry"):
+            self._unjudged.setdefault(event.data["scope"], []).append(event)
+
+    def _mask_again(self, scope: str, guards: GuardrailPipeline) -> None:
+        """The end of a reply may give away a name that its first pieces, which are stored already, had in the clear."""
+        stored = self._unjudged.get(scope, [])
+        pieces = [event.data.get("text", "\n") for event in stored]
+        for event, piece, masked in zip(stored, pieces, masked_late(guards, self._vault, pieces), strict=True):
+            if masked != piece:
+                event.data["text"] = masked
+                self._recorder.also(partial(events.rewrite, event=event))
+
     def _store(self, data: Json) -> None:
         writer = self._writer
         self._count += 1
         self._recorder.also(lambda writer: events.append(writer, self._count, data))
+        self._note(StoredEvent(events.id_of(writer.row.epoch, self._count), data))
         if self._announcing is None and Poller.is_following(writer.journal, writer.row.id):
             self._announcing = asyncio.create_task(self._announce())
 

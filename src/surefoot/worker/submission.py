@@ -13,6 +13,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from surefoot.agent.options import invocation_of
 from surefoot.agent.runnable import AgentRunnable
+from surefoot.agent.task_message import Untrusted
 from surefoot.config import check_budget, check_id, check_labels, new_run_id
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.guardrails import cut
@@ -47,7 +48,7 @@ class SubmitOptions(TypedDict, total=False):
     settings: ModelSettings | None
     cost_budget: float | None
     max_turns: int | None
-    untrusted: str | Sequence[str] | None
+    untrusted: Untrusted | None
 
 
 @dataclass(frozen=True, slots=True)

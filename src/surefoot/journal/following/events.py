@@ -25,12 +25,23 @@ def closing_id(epoch: int) -> int:
     return (epoch + 1) * IDS_PER_EPOCH - 1
 
 
+def id_of(epoch: int, count: int) -> int:
+    """The id of an owner's event number `count`."""
+    return epoch * IDS_PER_EPOCH + 2 * count
+
+
+def rewrite(writer: Committer, event: StoredEvent) -> None:
+    """Queue a change to the data of one of the run's events."""
+    values = (encode(event.data).decode(), writer.row.id, event.id)
+    writer.execute("UPDATE events SET data = ? WHERE run_id = ? AND id = ?", values, survives="cancellation")
+
+
 def append(writer: Committer, count: int, data: Json) -> None:
     """Queue an owner's event number `count`. It is committed with the entries around it.
 
     The id after its own stays free, for the `partial` event that a follower may make from it.
     """
-    values = (writer.row.id, writer.row.epoch * IDS_PER_EPOCH + 2 * count, encode(data).decode())
+    values = (writer.row.id, id_of(writer.row.epoch, count), encode(data).decode())
     writer.execute("INSERT INTO events VALUES (?, ?, ?) ON CONFLICT DO NOTHING", values, survives="cancellation")
 
 
