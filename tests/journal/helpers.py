@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sqlite3
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from click.testing import CliRunner
 
 from surefoot import runs
 from surefoot.cli import main
-from tests.support import ROOT
+from tests.support import ROOT, need
 from tests.support.scripts import stored_bytes
 from tests.support.servers import query
 
@@ -96,6 +97,18 @@ def load_release_journal():
         return
     with contextlib.closing(sqlite3.connect(target)) as connection:
         connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; {statements}")
+
+
+def older_release(code, *arguments):
+    """Start a Python program under release 0997e65, which is taken from the repository's history."""
+    folder = Path(os.environ["LEDGER"]).with_name("release")
+    archive = subprocess.run(["git", "archive", "0997e65", "src"], cwd=ROOT, capture_output=True)
+    need(archive.returncode == 0, "The repository's history is needed, for the code of release 0997e65")
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    env = os.environ | {"PYTHONPATH": f"{folder / 'src'}{os.pathsep}{ROOT}"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], env=env, **pipes)
 
 
 def command(*arguments):

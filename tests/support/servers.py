@@ -98,6 +98,32 @@ class PostgresServer(Server):
             return False
 
 
+class PgBouncer(Server):
+    """A connection pooler before a `PostgresServer`. All its clients' transactions share one connection."""
+
+    def __init__(self, postgres):
+        self._postgres = postgres
+
+    def prepare(self):
+        self.program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        need(self.program, "PgBouncer is not installed")
+        self.folder.chmod(0o755)
+        (self.folder / "users").write_text(f'"surefoot" "{PASSWORD}"')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+
+    def start(self):
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        self.launch([self.program, "pgbouncer.ini"], lambda: "process up" in (self.folder / "log").read_text(), **user)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
 def query(url, sql):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(sql)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from surefoot.cli import check, controls, cost, evaluating, limits, rekey, running, serving, stored, terminal
+from surefoot.cli import check, controls, cost, evaluating, journal, limits, rekey, running, serving, stored, terminal
 
 
 class _Main(click.Group):
@@ -46,6 +46,7 @@ for _command in (
     serving.serve,
     serving.ui,
     serving.worker,
+    journal.group,
     rekey.rekey,
 ):
     main.add_command(_command)

@@ -189,7 +189,8 @@ def erase(labels: dict[str, str], conversation_id: str | None) -> None:
 
 @group.command()
 @click.option("--older-than", required=True, metavar="WHEN", callback=options.moment, help="Such as 30d, or a date.")
-def prune(older_than: datetime) -> None:
-    """Delete old runs that are done, failed or cancelled."""
-    count = block_on(runs.prune(older_than))
+@click.option("--conversations", is_flag=True, help="Also delete the conversations that have been idle that long.")
+def prune(older_than: datetime, conversations: bool) -> None:
+    """Delete old runs that are done, failed or cancelled. One with a call in doubt stays."""
+    count = block_on(runs.prune(older_than, conversations))
     click.echo(f"Deleted {count:,} run{'s' * (count != 1)}.")

@@ -5,6 +5,7 @@ and its row stays until neither the conversation nor any run needs it.
 """
 
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -249,9 +250,9 @@ def forget_runs(db: Connection, vault: Values, run_ids: Sequence[str]) -> None:
 
 def _next_version(db: Connection, conversation: str) -> int:
     """It locks the conversation, so that versions are committed in their order."""
-    sql = """INSERT INTO conversation_versions VALUES (?, 1)
-        ON CONFLICT (id) DO UPDATE SET version = conversation_versions.version + 1"""
-    db.execute(sql, (conversation,))
+    sql = """INSERT INTO conversation_versions (id, version, active) VALUES (?, 1, ?)
+        ON CONFLICT (id) DO UPDATE SET version = conversation_versions.version + 1, active = excluded.active"""
+    db.execute(sql, (conversation, time.time()))
     return int(db.execute("SELECT version FROM conversation_versions WHERE id = ?", (conversation,)).fetchone()[0])
 
 

@@ -22,6 +22,7 @@ from surefoot.journal.migrations.schema import VERSION, migrate, stored_version
 from surefoot.journal.privacy import encryption
 from surefoot.journal.privacy.values import Values
 from surefoot.journal.store import Journal
+from surefoot.journal.upkeep.copying import refuse_incomplete_copy
 from surefoot.journal.upkeep.restoring import note_restore
 from surefoot.journal.writing.commits import release_stranded
 
@@ -55,7 +56,7 @@ async def open_journal() -> Journal:
         return known
     memory_may_stand_in = not chosen and not known and not _holds_anything(target)
     try:
-        journal = await open_at(target, keys)
+        journal = await _open_at(target, keys)
     except JournalError as error:
         if not memory_may_stand_in or error.__cause__ is None:  # With no cause it was only locked, and so exists.
             raise
@@ -67,7 +68,7 @@ async def open_journal() -> Journal:
     return journal
 
 
-async def open_at(target: str, keys: Keys) -> Journal:
+async def _open_at(target: str, keys: Keys) -> Journal:
     """Open the journal at a path or URL, whatever the settings say."""
     database = database_at(target)
     job = _openings.get((database, keys))
@@ -100,11 +101,33 @@ async def upgrade() -> tuple[int, list[str]]:
     def work(db: Connection) -> tuple[int, list[str]]:
         with _reporting_damage():
             version = migrate(database, db)
-        return version, _runs_under_way(db) if version < VERSION else []
+        return version, owners.runs_under_way(db) if version < VERSION else []
 
     found = await database.start(database.job(lambda: database.commit_alone(work))).result()
     await database.sync()
     return found
+
+
+async def existing_database(target: str) -> Database:
+    """The back end of a journal that exists and is up to date. Unless it has to be made so, that needs no key.
+
+    Raises `UsageError` if there is no journal at that path or URL.
+    """
+    database = database_at(target)
+
+    def look(db: Connection) -> tuple[int, bool]:
+        version = stored_version(database, db)
+        if version:
+            refuse_incomplete_copy(db)
+        return version, version == VERSION and not database.is_behind_mark(db)
+
+    version, is_ready = (0, False) if _is_missing(database) else await database.read(look)
+    if version == 0:
+        where = database.path if isinstance(database, SQLite) else "that PostgreSQL URL"  # It may hold a password.
+        raise UsageError(f"There is no journal at {where}.")
+    if not is_ready:
+        await _open_at(target, setting("encryption_key", ()))
+    return database
 
 
 def chosen_target() -> str:
@@ -132,7 +155,7 @@ def database_at(target: str) -> Database:
     return _databases.setdefault(place, SQLite(path))
 
 
-def is_missing(database: Database) -> bool:
+def _is_missing(database: Database) -> bool:
     """Whether it is a SQLite file that does not exist, and that any use would create."""
     return isinstance(database, SQLite) and database.path != MEMORY and not os.path.lexists(database.path)
 
@@ -170,7 +193,7 @@ class _Opening:
 
         def look(db: Connection) -> tuple[int, bool]:
             version = stored_version(self._database, db)
-            return version, 0 < version < VERSION and bool(_runs_under_way(db))
+            return version, 0 < version < VERSION and bool(owners.runs_under_way(db))
 
         version, has_runs_under_way = self._database.commit_alone(look)  # It waits for an upgrade that has begun.
         if version in (0, VERSION) or not (has_runs_under_way or self._database.is_open_elsewhere()):
@@ -199,14 +222,9 @@ class _Opening:
 
 
 def _unlocked(database: Database, db: Connection, keys: Keys) -> Journal:
+    refuse_incomplete_copy(db)
     key, cipher = encryption.unlock(db, keys)
     return Journal(database, key, Values(cipher))
-
-
-def _runs_under_way(db: Connection) -> list[str]:
-    """The ids of the runs whose owners are alive. Every format has these columns."""
-    rows = db.execute("SELECT id, owner, claimed, updated FROM runs WHERE status = 'running' ORDER BY id").fetchall()
-    return [run_id for run_id, owner, claimed, updated in rows if owners.is_alive(owner, claimed, updated)]
 
 
 @contextmanager
@@ -234,7 +252,7 @@ async def _open_to_look() -> Journal:
         return _unlocked(memory, db, keys)
 
     with _reporting_damage():
-        found = Excerpt(0, {}) if is_missing(database) else await database.read(look)
+        found = Excerpt(0, {}) if _is_missing(database) else await database.read(look)
         return found if isinstance(found, Journal) else await memory.write(partial(copy_to_memory, found))
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from surefoot.config import check_id, check_labels
 from surefoot.errors import JournalError, RunBusyError, UsageError
-from surefoot.journal import open_journal, signals
-from surefoot.journal.money import counters
+from surefoot.journal import open_journal
 from surefoot.journal.reading.export import export_text
+from surefoot.journal.upkeep import pruning
 from surefoot.journal.upkeep.erasure import Erasure
 from surefoot.runs.listing import moment
 
@@ -58,12 +58,18 @@ async def erase(labels: Mapping[str, str] | None = None, conversation_id: str | 
     return await Erasure(await open_journal(), wanted, conversation_id).carry_out()
 
 
-async def prune(older_than: datetime | timedelta) -> int:
-    """Delete the runs that are done, failed or cancelled and have not changed since. Returns how many."""
+async def prune(older_than: datetime | timedelta, conversations: bool = False) -> int:
+    """Delete the runs that are done, failed or cancelled and have not changed since, and give their number.
+
+    A run with a call in doubt stays until someone has said what happened.
+
+    Args:
+        older_than: A moment, or a time ago.
+        conversations: Also delete the conversations that have been idle since then, with their masked values.
+    """
     if not isinstance(older_than, datetime | timedelta):
         raise UsageError(f"older_than must be a timedelta or a datetime, not {older_than!r}.")
-    journal, before = await open_journal(), moment(older_than, "older_than")
-    total = await journal.delete_where("status IN ('done', 'failed', 'cancelled') AND updated <= ?", [before])
-    await journal.db.write(lambda db: counters.drop_ended(db, before))
-    await journal.db.erase(lambda db: signals.drop_old(journal, db))
-    return total
+    if not isinstance(conversations, bool):
+        raise UsageError(f"conversations must be True or False, not {conversations!r:.80}.")
+    before = moment(older_than, "older_than")
+    return await pruning.prune(await open_journal(), before, with_conversations=conversations)

@@ -106,6 +106,9 @@ class Database(ABC):
     def can_commit_at_once(self) -> bool:
         """Whether `commit` is expected to be quick enough for an event loop."""
 
+    def sync_now(self) -> None:  # noqa: B027
+        """A blocking `sync`."""
+
     def job(self, attempt: Callable[[], T]) -> Job[T]:
         """A job that repeats `attempt` with this back end's patience. It is not started yet."""
         return Job(attempt, self.patience, self.longest_pause)
@@ -123,8 +126,8 @@ class Database(ABC):
         """False when the journal has to be opened again, because what was found on opening it may be out of date."""
 
     @abstractmethod
-    def is_open_elsewhere(self) -> bool:
-        """Whether a process of an older release may have the journal open. It blocks."""
+    def is_open_elsewhere(self, *, by_this_release: bool = False) -> bool:
+        """Whether a process of an older release, or of any `by_this_release`, may have the journal open. It blocks."""
 
     @abstractmethod
     def has_table(self, db: Connection, table: str) -> bool: ...

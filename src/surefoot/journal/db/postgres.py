@@ -33,13 +33,16 @@ _SETTINGS = (
     "SET LOCAL extra_float_digits = 3",  # With 0, which some hosts set, a time would be read back rounded.
 )
 _SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)+)")
-_UPKEEP_LOCK = int.from_bytes(b"surefoot")
+# One lock for each schema, since each may hold a journal.
+_LOCK_SCHEMA = f"""SELECT pg_advisory_xact_lock({int.from_bytes(b"sure")}, oid::int)
+    FROM pg_namespace WHERE nspname = current_schema()"""
 _LOCKS_FROM = int.from_bytes(b"sure") << 32  # Far from the numbers of the application's own advisory locks.
 # A deadlock or serialisation failure, a lock that was not free, and a server that has become a standby.
 _PASSING = ("40", "55P03", "25006")
 # A full disk or too little memory, a cancelled statement, and an I/O error. They may pass too, but not so soon.
 _OUTAGES = ("53", "57", "58")
-# Formats 1 and 2 called their connections "surefoot". The name tells a migration who else is still connected.
+# What connections are called, which tells a migration whether a process of format 1 or 2 is still there.
+_OLDER_APPLICATION = "surefoot"
 _APPLICATION = "surefoot 3"
 # The URL may change these. They notice a server that has vanished without closing the connection.
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
@@ -75,7 +78,7 @@ class Postgres(Database):
 
     def commit_alone(self, work: Work[T]) -> T:
         def alone(db: Connection) -> T:
-            db.execute("SELECT pg_advisory_xact_lock(?)", (_UPKEEP_LOCK,))
+            db.execute(_LOCK_SCHEMA)
             db.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
             db.execute("SET LOCAL statement_timeout = 0")
             return work(db)
@@ -104,10 +107,13 @@ class Postgres(Database):
     def is_open(self) -> bool:
         return True
 
-    def is_open_elsewhere(self) -> bool:
-        sql = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
-            AND application_name ~ '^surefoot( [0-9]+){0,1}$' AND application_name != ?"""
-        return bool(self.snapshot(lambda db: db.execute(sql, (_APPLICATION,)).fetchall()))
+    def is_open_elsewhere(self, *, by_this_release: bool = False) -> bool:
+        """The server does not say which schema a connection uses, so this looks at the whole database."""
+        sql = "SELECT pid, application_name FROM pg_stat_activity WHERE datname = current_database()"
+        connected = self.snapshot(lambda db: db.execute(sql).fetchall())
+        ours = {db.info.backend_pid for db in list(_connections) if not db.closed}
+        names = (_OLDER_APPLICATION, _APPLICATION) if by_this_release else (_OLDER_APPLICATION,)
+        return any(name in names and pid not in ours for pid, name in connected)
 
     def has_table(self, db: Connection, table: str) -> bool:
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"

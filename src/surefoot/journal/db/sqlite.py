@@ -122,10 +122,10 @@ class SQLite(Database):
         quick_enough = _QUICK_SYNC_ALONE if alone else _QUICK_SYNC
         while self._synced < wanted:
             if self._sync_time < quick_enough and not self._long_jobs:
-                await self._run(self._sync, at_once=True)
+                await self._run(self.sync_now, at_once=True)
                 continue
             if not self._syncing or self._syncing.finished:
-                self._syncing = self.start(self.job(self._sync))
+                self._syncing = self.start(self.job(self.sync_now))
             await self._syncing.result()
 
     def lock(self, db: Connection, names: Iterable[str]) -> None:
@@ -134,7 +134,7 @@ class SQLite(Database):
     def is_open(self) -> bool:
         return self.file.is_open() and not self._was_restored
 
-    def is_open_elsewhere(self) -> bool:
+    def is_open_elsewhere(self, *, by_this_release: bool = False) -> bool:
         return self.path != MEMORY and self._use_for_long(lambda db: self.file.is_open_elsewhere())
 
     def has_table(self, db: Connection, table: str) -> bool:
@@ -396,7 +396,7 @@ class SQLite(Database):
         else:
             checkpoint()
 
-    def _sync(self) -> None:
+    def sync_now(self) -> None:
         commits = self._commits
         began = time.monotonic()
         if self._sync_failed:  # The system may have dropped pages of the log, and would not say so a second time.

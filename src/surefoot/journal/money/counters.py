@@ -231,7 +231,7 @@ def _under_way(db: Connection, counter_ids: Sequence[str]) -> list[tuple[str, st
         "SELECT counter, run_id, effect, amount, runs.owner, claimed, updated FROM reservations JOIN runs "
         f"ON runs.id = run_id AND runs.owner = reservations.owner WHERE counter IN ({marks(counter_ids)}) "
         "AND status = 'running' AND updated > ?",
-        (*counter_ids, time.time() - owners.LEASE),
+        (*counter_ids, owners.start_of_lease()),
     )
     return [
         (name, run_id, effect, Decimal(amount))
