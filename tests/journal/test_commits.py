@@ -12,6 +12,7 @@ import pytest
 
 from surefoot import runs
 from surefoot.errors import JournalError, RunPaused
+from surefoot.guardrails import PIIGuard
 from surefoot.journal import open_journal
 from surefoot.journal.money.counters import Claim, Counter, Holder
 from surefoot.journal.writing.writer import Writer
@@ -164,3 +165,13 @@ async def test_a_check_is_not_repeated_when_a_commit_that_was_made_is_sent_again
                 await writer.flush()
     writer.release()
     assert seat.met and sql("SELECT used FROM counters") == [("1",)] and sql("SELECT count(*) FROM entries") == [(3,)]
+
+
+async def test_a_run_whose_heartbeat_comes_before_its_task_has_been_guarded_is_listed_with_both(monkeypatch):
+    def slow_detector(text):
+        eventually(lambda: sql("SELECT 1 FROM runs"))
+        return []
+
+    monkeypatch.setattr("surefoot.journal.writing.commits.HEARTBEAT", 0.02)
+    await clerk(guardrails=[PIIGuard(detectors=[slow_detector])]).run("Pay.", conversation_id="c")
+    assert [(run.task, run.conversation_id) for run in await runs.list()] == [("Pay.", "c")]

@@ -115,7 +115,7 @@ async def _make_deps(factory: str | None, run_id: str, labels: dict[str, str] | 
         return None
     maker = DepsMaker(load_factory(factory))
     if labels is None:
-        found = await (await open_journal()).rows("id = ?", [check_id(run_id, "run_id")])
+        found = await (await open_journal()).rows_of([check_id(run_id, "run_id")])
         labels = found[0].labels if found else {}
     return await maker.make(run_id, labels)
 

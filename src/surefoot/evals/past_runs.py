@@ -8,10 +8,11 @@ from surefoot.evals.cases import Call, Case, files_of
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import decode, plain
 from surefoot.journal.db.connection import Connection
+from surefoot.journal.reading.selection import Where
 from surefoot.journal.reading.tree import Node
 from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.kernel import runnable_of
-from surefoot.runs.listing import BATCH, Moment, Where, moment
+from surefoot.runs.listing import BATCH, Moment, moment
 from surefoot.types import PLANNING_TOOLS, text_of
 
 
@@ -19,15 +20,15 @@ async def from_runs(
     agent: object = None, labels: Mapping[str, str] | None = None, since: Moment | None = None, limit: int = 100
 ) -> list[Case]:
     """A masked case for each of the newest runs that are done. `agent` is an agent, a skill, or the name of one."""
-    journal, where = await open_journal(), Where().labelled(labels).add("status = 'done'")
+    journal, where = await open_journal(), Where().labelled(labels).with_status("done")
     if isinstance(agent, str):
         where.of_agent(check_id(agent, "agent"))
     elif agent is not None:
         runnable = runnable_of(agent)
         where.of_agent(runnable.name, *runnable.formerly)
     if since is not None:
-        where.add("started >= ?", moment(since, "since"))
-    ids = [row.id for row in await where.rows(journal, min(check_count(limit, "limit"), 2**31))]
+        where.started_since(moment(since, "since"))
+    ids = [row.id for row in await where.rows(journal, check_count(limit, "limit"))]
     cases = []
     for start in range(0, len(ids), BATCH):
         cases += await journal.db.read(partial(_cases_of, journal, ids[start : start + BATCH]))

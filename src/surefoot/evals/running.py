@@ -16,7 +16,7 @@ from surefoot.evals.reports import Report, Trial, summary_of
 from surefoot.evals.scorers import Scorer, chosen_scorers
 from surefoot.evals.trials import TrialRunner
 from surefoot.evals.versions import version_of
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, evaluations, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import comparable, encode
 from surefoot.journal.log.folding import Spend
@@ -174,11 +174,11 @@ class _Evaluation:
             return store.Progress(is_final=True), None
         ended = await self.runner.run(trial)
         if await self._has_lost_its_run(trial.case):
-            await self.journal.delete_where("trial = ?", [trial.outcome.run_id])
+            await evaluations.delete_runs_of_trial(self.journal, trial.outcome.run_id)
         return ended
 
     async def _has_lost_its_run(self, case: Case) -> bool:
-        return case.run_id in self.past_runs and not await self.journal.rows("id = ?", [case.run_id])
+        return case.run_id in self.past_runs and not await self.journal.rows_of([case.run_id or ""])
 
     @asynccontextmanager
     async def kept_as(self, name: str, report: Report, stored: store.Heading | None) -> AsyncIterator[None]:
@@ -214,7 +214,7 @@ class _Evaluation:
 
     async def _take_up(self, report: Report, stored: store.Heading) -> None:
         """Take over the trials that have ended, and count all that was spent against the ceiling."""
-        runs = await store.runs_of(self.journal, self.id)
+        runs = await evaluations.runs_of(self.journal, self.id)
         for position, (trial, progress) in enumerate(await store.read_trials(self.journal, stored)):
             trial.case = report.results[position].case
             report.results[position] = trial

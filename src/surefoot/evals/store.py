@@ -1,9 +1,5 @@
-"""Named evaluations in the journal's database: a row for each, and one for each of its trials.
+"""Keeping named evaluations in the journal, and reading them back."""
 
-A trial's row has its figures in `data`, and its masked case and output in `texts`, which goes when its run is deleted.
-"""
-
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
@@ -12,15 +8,14 @@ from surefoot.config import check_id
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.evals.cases import Call, Case, Outcome
 from surefoot.evals.reports import Report, Status, Summary, Trial
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, evaluations, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode
-from surefoot.journal.db.connection import Connection
+from surefoot.journal.evaluations import EvaluationRow, TrialRow
 from surefoot.types import Json
 
 _DELETED = "(deleted with its run)"
 Setup = dict[str, str]  # A fingerprint of each thing that has to stay the same for an evaluation to go on.
-_COLUMNS = "name, id, started, updated, owner, claimed, setup, summary"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,19 +55,20 @@ class Heading:
         return bool(self.owner) and owners.is_alive(self.owner, self.claimed, self.updated)
 
 
-def _headings(db: Connection, where: str, values: tuple[str, ...]) -> list[Heading]:
-    rows = db.execute(f"SELECT {_COLUMNS} FROM evaluations WHERE {where} ORDER BY started DESC LIMIT 500", values)
-    return [Heading(*row[:6], *map(decode, row[6:])) for row in rows]
+def _heading(row: EvaluationRow) -> Heading:
+    setup = decode(row.setup)
+    summary = decode(row.summary)
+    return Heading(row.name, row.id, row.started, row.updated, row.owner, row.claimed, setup, summary)
 
 
 async def headings(journal: Journal) -> list[Heading]:
     """The newest evaluations."""
-    return await journal.db.read(lambda db: _headings(db, "1 = 1", ()))
+    return [_heading(row) for row in await evaluations.latest(journal)]
 
 
 async def find(journal: Journal, name: str) -> Heading | None:
-    check_id(name, "An evaluation's name")
-    return next(iter(await journal.db.read(lambda db: _headings(db, "name = ?", (name,)))), None)
+    row = await evaluations.find(journal, check_id(name, "An evaluation's name"))
+    return _heading(row) if row else None
 
 
 async def load(journal: Journal, name: str) -> Heading:
@@ -103,55 +99,37 @@ def _figures(trial: Trial, progress: Progress) -> str:
 
 async def create(journal: Journal, new: Heading, trials: Iterable[Trial], texts: Json) -> None:
     """Store an evaluation with all its trials, so that one never run is still counted."""
+    setup = encode(new.setup).decode()
+    summary = encode(new.summary).decode()
+    evaluation = EvaluationRow(new.name, new.id, new.started, new.updated, new.owner, new.claimed, setup, summary)
     rows = [
-        (new.id, position, trial.outcome.run_id, _figures(trial, Progress()), encode(texts).decode())
+        TrialRow(position, trial.outcome.run_id, _figures(trial, Progress()), encode(texts).decode())
         for position, trial in enumerate(trials)
     ]
-    heading = (new.name, new.id, new.started, new.updated, new.owner, new.claimed)
-    data = (encode(new.setup).decode(), encode(new.summary).decode())
-
-    def work(db: Connection) -> None:
-        sql = f"INSERT INTO evaluations ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        if db.execute(sql, (*heading, *data)).rowcount:
-            db.executemany("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", rows)
-        elif not _headings(db, "id = ?", (new.id,)):
-            raise _busy(new.name)
-
-    await journal.db.write(work)
+    if not await evaluations.create(journal, evaluation, rows):
+        raise _busy(new.name)
 
 
 async def claim(journal: Journal, seen: Heading, owner: str) -> None:
     """Become the one process that works on an evaluation. Two would each count only their own spending."""
-    sql = "UPDATE evaluations SET owner = ?, claimed = ?, updated = ? WHERE id = ? AND owner IN (?, ?)"
-    values = (owner, time.time(), time.time(), seen.id, seen.owner, owner)
-    if seen.running or not await journal.db.write(lambda db: db.execute(sql, values).rowcount):
+    if seen.running or not await evaluations.claim(journal, seen.id, seen.owner, owner):
         raise _busy(seen.name)
 
 
 async def touch(journal: Journal, evaluation: str, owner: str, summary: Summary, *, release: bool = False) -> bool:
     """Show that the owner is alive, and store the figures so far. False if it is no longer the owner."""
-    sql = "UPDATE evaluations SET owner = ?, updated = ?, summary = ? WHERE id = ? AND owner = ?"
-    values = ("" if release else owner, time.time(), encode(summary).decode(), evaluation, owner)
-    return bool(await journal.db.write(lambda db: db.execute(sql, values).rowcount, durable=release))
+    return await evaluations.renew(journal, evaluation, owner, encode(summary).decode(), release=release)
 
 
 async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: Progress, *, has_run: bool) -> None:
-    """Not durable: if a power cut loses the row, the trial's run is still there to be served."""
-    # If its run has been erased meanwhile, nothing would find the texts again.
-    kept = "CASE WHEN EXISTS (SELECT 1 FROM runs WHERE id = run_id) THEN ? END" if has_run else "?"
-    sql = f"UPDATE trials SET data = ?, texts = {kept} WHERE run_id = ?"
-    values = (_figures(trial, progress), encode(texts).decode(), trial.outcome.run_id)
-    await journal.db.write(lambda db: db.execute(sql, values).rowcount, durable=False)
+    figures = _figures(trial, progress)
+    await evaluations.save_trial(journal, trial.outcome.run_id, figures, encode(texts).decode(), has_run=has_run)
 
 
 async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, Progress]]:
-    sql = "SELECT position, run_id, data, texts FROM trials WHERE evaluation = ? ORDER BY position"
     repeats = heading.summary["repeats"]
-
-    def work(db: Connection) -> list[tuple[Trial, Progress]]:
-        return [_trial(position % repeats, *rest) for position, *rest in db.execute(sql, (heading.id,))]
-
-    return await journal.db.read(work)
+    rows = await evaluations.read_trials(journal, heading.id)
+    return [_trial(row.position % repeats, row.run_id, row.figures, row.texts) for row in rows]
 
 
 def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tuple[Trial, Progress]:
@@ -162,15 +140,6 @@ def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tup
     trial = Trial(Case(**texts["case"]), figures["key"], repeat, outcome, figures["status"], figures["scores"])
     trial.reason, trial.cost, trial.seconds = texts.get("reason", ""), figures["cost"], figures["seconds"]
     return trial, Progress(figures["charged"], figures["is_final"])
-
-
-async def runs_of(journal: Journal, evaluation: str) -> dict[str, list[str]]:
-    """The ids of each trial's runs, its judges' included, by the id of its own."""
-    sql = "SELECT runs.id, trial FROM runs JOIN trials ON trial = trials.run_id WHERE evaluation = ?"
-    found: dict[str, list[str]] = {}
-    for run_id, trial in await journal.db.read(lambda db: db.execute(sql, (evaluation,)).fetchall()):
-        found.setdefault(trial, []).append(run_id)
-    return found
 
 
 async def report(name: str) -> Report:
@@ -187,10 +156,4 @@ async def delete(name: str) -> None:
     heading = await load(journal, name)
     if heading.running:
         raise _busy(name)
-    await journal.delete_where("trial IN (SELECT run_id FROM trials WHERE evaluation = ?)", (heading.id,))
-
-    def work(db: Connection) -> None:
-        db.execute("DELETE FROM trials WHERE evaluation = ?", (heading.id,))
-        db.execute("DELETE FROM evaluations WHERE id = ?", (heading.id,))
-
-    await journal.db.write(work)
+    await evaluations.delete(journal, heading.id)

@@ -9,10 +9,10 @@ from surefoot.errors import Pause, ReplayMismatchError, RunPaused, UsageError
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.opening import without_upgrading
 from surefoot.journal.privacy.values import SUBMITTED
+from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import StoredRun
 from surefoot.kernel import Invocation, Mode, Run, Runnable, check_labels_beforehand, current, run_to_end, runnable_of
 from surefoot.runs.deps import DepsMaker
-from surefoot.runs.listing import Where
 
 Verdict = Literal["continues", "asks_again", "blocked"]
 
@@ -37,7 +37,7 @@ async def check_with(target: object, deps: DepsMaker | None) -> list[RunCheck]:
 
 
 async def _check_all(runnable: Runnable, deps: DepsMaker | None, journal: Journal) -> list[RunCheck]:
-    where = Where().of_agent(runnable.name, *runnable.formerly).add("status != 'done'")
+    where = Where().of_agent(runnable.name, *runnable.formerly).unfinished()
     found = []
     for row in reversed(await where.rows(journal)):
         stored = await journal.find(row.id)

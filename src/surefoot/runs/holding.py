@@ -16,7 +16,7 @@ from surefoot.journal.controls import holds as stored_holds
 from surefoot.journal.controls.holds import SETTLING_TIME, Hold
 from surefoot.journal.controls.people import masked_name, name_or_user
 from surefoot.journal.db.connection import Connection
-from surefoot.runs.listing import Where
+from surefoot.journal.reading.selection import Where
 
 LONGEST_REASON = 2_000
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from typing import get_args
@@ -10,8 +9,9 @@ from typing import get_args
 from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.journal import Journal, open_journal
-from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.reading import attention, reports
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.reading import reports
+from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import RunRow
 from surefoot.runs.reading import RunSummary, pending_of, summary_of
 from surefoot.types import Pending, PendingKind
@@ -20,37 +20,6 @@ STATUSES = ("queued", "running", "paused", "done", "failed", "cancelled", "crash
 BATCH = 100  # Runs that are read in one go.
 
 Moment = datetime | timedelta | float
-
-
-@dataclass(slots=True)
-class Where:
-    """A condition on the table `runs`. An evaluation's trials never meet it."""
-
-    parts: list[str] = field(default_factory=lambda: ["trial IS NULL"])
-    values: list[object] = field(default_factory=list)
-
-    def add(self, sql: str, *values: object) -> "Where":
-        self.parts.append(sql)
-        self.values += values
-        return self
-
-    def labelled(self, labels: Mapping[str, str] | None) -> "Where":
-        for label in check_labels({} if labels is None else labels).items():
-            self.add("id IN (SELECT run_id FROM labels WHERE name = ? AND value = ?)", *label)
-        return self
-
-    def of_agent(self, *names: str) -> "Where":
-        """`names` are those that one agent or skill has or had."""
-        return self.add(f"agent IN ({marks(names)})", *names)
-
-    async def needing_attention(self, journal: Journal) -> "Where":
-        """Keep the runs that someone should look at. Only its owner's pulse tells that a run has crashed."""
-        crashed = [row.id for row in await journal.rows("status = 'running'") if row.state() == "crashed"]
-        sql, values = attention.condition(crashed)
-        return self.add(sql, *values)
-
-    async def rows(self, journal: Journal, limit: int | None = None) -> list[RunRow]:
-        return await journal.rows(" AND ".join(self.parts), self.values, limit)
 
 
 async def list_runs(
@@ -76,12 +45,12 @@ async def list_runs(
     if needs_attention:
         await where.needing_attention(await open_journal())
     if conversation_id is not None:
-        where.add("conversation_id = ?", check_id(conversation_id, "conversation_id"))
+        where.in_conversation(check_id(conversation_id, "conversation_id"))
     if before is not None:
-        last = await (await open_journal()).rows("id = ?", (check_id(before, "before"),))
+        last = await (await open_journal()).rows_of([check_id(before, "before")])
         if not last:
             raise UsageError(f"before must be the id of a run, and there is no run {before!r} in this journal.")
-        where.add("(started, id) < (?, ?)", last[0].started, before)
+        where.listed_after(last[0].started, before)
     if agent is not None:
         where.of_agent(check_id(agent, "agent"))
     return [summary_of(row) for row in await page_rows(where, status, since, limit)]
@@ -92,11 +61,13 @@ async def page_rows(where: Where, status: str | None, since: Moment | None, limi
         raise UsageError(f"There is no status {status!r}. Choose from: {', '.join(STATUSES)}.")
     check_count(limit, "limit")
     has_owner = status in ("running", "crashed")  # Only looking at the owner tells these apart.
-    if status:
-        where.add("status IN (?, ?)", status, "running") if has_owner else where.add("status = ?", status)
+    if status and has_owner:
+        where.with_status(status, "running")
+    elif status:
+        where.with_status(status)
     if since is not None:
-        where.add("started >= ?", moment(since, "since"))
-    found = await where.rows(await open_journal(), None if has_owner else min(limit, 2**31))
+        where.started_since(moment(since, "since"))
+    found = await where.rows(await open_journal(), None if has_owner else limit)
     return [row for row in found if not has_owner or row.state() == status][:limit]
 
 
@@ -105,8 +76,8 @@ async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | N
     if kind not in (None, *get_args(PendingKind)):
         raise UsageError(f"There is no kind {kind!r} of pending item. Choose from: {', '.join(get_args(PendingKind))}.")
     journal = await open_journal()
-    asking = Where().labelled(labels).add("id IN (SELECT run_id FROM pending WHERE decision IS NULL AND void = 0)")
-    stopped = Where().labelled(labels).add("status IN ('running', 'crashed')")
+    asking = Where().labelled(labels).with_undecided_items()
+    stopped = Where().labelled(labels).with_status("running", "crashed")
     rows = [*await asking.rows(journal), *(row for row in await stopped.rows(journal) if row.state() == "crashed")]
     ids = list(dict.fromkeys(row.id for row in rows))
     items = []

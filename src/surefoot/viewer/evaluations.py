@@ -9,6 +9,7 @@ from surefoot.evals import Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of
 from surefoot.evals.scorers import shown
 from surefoot.journal import open_journal
+from surefoot.journal.evaluations import runs_of
 from surefoot.types import Json
 
 PAGE = 50
@@ -48,7 +49,7 @@ async def _one(request: web.Request) -> web.Response:
     sides = [_heading(heading) | dict(summary_of(report)) for heading, report in zip(headings, reports, strict=True)]
     everything = [_heading(heading) for heading in await store.headings(journal)]
     # A trial has no run if it was refused at its start, has yet to start, or was pruned.
-    with_runs = {run_id for heading in headings for run_id in await store.runs_of(journal, heading.id)}
+    with_runs = {run_id for heading in headings for run_id in await runs_of(journal, heading.id)}
     cases = _cases(given, with_runs, *reports)
     return web.json_response({"version": version, "sides": sides, "all": everything} | cases)
 

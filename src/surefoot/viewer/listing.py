@@ -15,9 +15,10 @@ from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal, pending
 from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.reading.selection import Where
 from surefoot.journal.search import folded
 from surefoot.journal.store import RunRow
-from surefoot.runs.listing import STATUSES, Where, page_rows
+from surefoot.runs.listing import STATUSES, page_rows
 from surefoot.viewer.cards import Need, need_of
 from surefoot.viewer.summary import Summary, summary_of
 

@@ -77,6 +77,9 @@ class Writer(Committer):
     def index(self) -> None:
         """Let the run be found by its labels, and by the words of its task."""
         row = self.row
+        if self._shown[0]:  # The row has been written already, as when the run's guards were slow with its task.
+            sql = "UPDATE runs SET task = ?, conversation_id = ? WHERE id = ?"
+            self.execute(sql, (row.task, row.conversation_id, row.id))
         if text := search.search_text(row.task):
             self.execute(search.STORE, (text, row.id))
         for label in row.labels.items():
@@ -141,7 +144,8 @@ class Writer(Committer):
     def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
         row = self.row
-        if now - self._shown[0] > HEARTBEAT / 4:  # Between times the row stays as it is, which saves writing its page.
+        # Between times the row stays as it is, which saves writing its page.
+        if abs(now - self._shown[0]) > HEARTBEAT / 4:
             self._shown = (now, row.cost, row.budget)
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
