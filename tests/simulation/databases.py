@@ -75,7 +75,7 @@ class PostgreSQL:
             await self._query(function.format("RETURN NULL"))
 
     async def cut_connections(self):
-        await self._query("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'surefoot'")
+        await self._query("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name ~ '^surefoot'")
 
     async def _tables(self):
         rows = await self._query("SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = current_schema()")
