@@ -21,7 +21,16 @@ def button(within, name):
 
 async def update(page):
     """What the page does by itself every second."""
-    await page.evaluate("refresh()")
+    await page.evaluate("Promise.all([refresh(), refreshHeader()])")
+
+
+async def press(target):
+    """Click as a person does: only once the cards have stood still for a moment."""
+    await target.hover()
+    await target.page.evaluate(
+        "new Promise((done) => setTimeout(done, Math.max(0, movedAt + REACTION_MS - performance.now())))"
+    )
+    await target.click()
 
 
 async def fits_a_phone(page):
@@ -46,6 +55,11 @@ class Viewer:
 
     async def get(self, name, /, **query):
         response = await self.request(f"/api/{name}", query)
+        assert response.status == 200, await response.text()
+        return await response.json()
+
+    async def post(self, name, body):
+        response = await self.request(f"/api/{name}", method="POST", json=body)
         assert response.status == 200, await response.text()
         return await response.json()
 

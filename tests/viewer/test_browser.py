@@ -33,8 +33,9 @@ async def test_approving_the_refund_of_a_planned_run(viewer, page):
     assert await fits_a_phone(page)
 
     await button(page, "Approve").press("Enter")
-    await expect(page.get_by_role("status")).to_contain_text("The run goes on when it is resumed")
-    await expect(page.get_by_role("status")).to_be_focused()
+    await expect(page.locator(".decisions")).to_contain_text("The run goes on when it is resumed")
+    await expect(page.locator(".waiting-card")).to_be_focused()
+    await expect(page.locator(".waiting-card")).to_contain_text("[EMAIL_")
     assert EMAIL not in await page.content()
     assert paid == []
 
@@ -88,22 +89,20 @@ async def test_updates_keep_what_is_typed_and_open_and_decisions_reach_the_run(v
     pause = await paused(agent, "Pay.")
     await page.goto(viewer.page_of(pause.run_id))
     await page.locator(".row").first.click()
-    reason = page.locator(f"[data-key$='{pause.pending[1].id}'] input")
+    reason = page.locator(f"[data-key*='{pause.pending[1].id}'] input")
     await reason.fill("Too mu")
 
     await runs.approve(pause.run_id, pause.pending[0].id, by="noor@example.org")
-    await expect(page.get_by_role("status")).to_contain_text("by noor@example.org")
+    await expect(page.locator(".decisions")).to_contain_text("by noor@example.org")
     await expect(reason).to_be_focused()
     await expect(page.locator("details[open] dd[data-label=user]")).to_have_text("Pay.")
     await page.keyboard.type("ch\n")
-    await expect(page.get_by_role("status")).to_contain_text("2 calls still to decide")
+    await expect(page.locator(".decisions")).to_contain_text("2 calls still to decide")
 
-    # The second click of a double click may land on the next card's button.
-    await button(page, "Approve").first.dispatch_event("click", {"detail": 2})
-    await button(page, "Deny").first.click()
-    await expect(page.locator(".pending")).to_have_count(1)
-    await button(page, "Approve").click()
-    await expect(page.get_by_role("status")).to_contain_text("All is decided")
+    await button(page, "Deny").first.press("Enter")
+    await expect(button(page, "Approve")).to_have_count(1)
+    await button(page, "Approve").press("Enter")
+    await expect(page.locator(".decisions")).to_contain_text("All is decided")
     assert "denied this call. Too much |" in (await agent.resume(pause.run_id)).content
     assert sorted(done) == [0, 3]
     await update(page)
@@ -111,7 +110,7 @@ async def test_updates_keep_what_is_typed_and_open_and_decisions_reach_the_run(v
 
     await runs.delete(pause.run_id)
     await update(page)
-    await expect(page.get_by_role("alert")).to_contain_text("There is no run")
+    await expect(page.locator("#problem")).to_contain_text("There is no run")
 
 
 async def test_resolving_unknown_outcomes(viewer, page):
@@ -130,12 +129,12 @@ async def test_resolving_unknown_outcomes(viewer, page):
     first = page.locator(".pending", has=page.locator("dd", has_text="1"))
     await first.get_by_label("What it returned").fill('{"parcel": 12345678901234567890}')
     await first.get_by_label("JSON").check()
-    await button(first, "It happened").click()
-    await button(first, "Store this result").click()
-    await expect(page.locator(".pending")).to_have_count(1)
-    await button(page, "It did not happen").click()
-    await button(page, "Run it again").click()
-    await expect(page.get_by_role("status")).to_contain_text("All is decided")
+    await button(first, "It happened").press("Enter")
+    await button(first, "Store this result").press("Enter")
+    await expect(page.locator(".pending[data-state=open]")).to_have_count(1)
+    await button(page, "It did not happen").press("Enter")
+    await button(page, "Run it again").press("Enter")
+    await expect(page.locator(".decisions")).to_contain_text("All is decided")
     assert (await agent.resume(run_id)).content == '{"parcel":12345678901234567890} | shipped'
     assert sorted(started) == [1, 2, 2]
 

@@ -1,8 +1,11 @@
 """The viewer's evaluation pages, in headless Chromium."""
 
+from itertools import combinations
+from math import dist
+
 from playwright.async_api import expect
 
-from surefoot import evals
+from surefoot import evals, runs
 from surefoot.evals import Case
 from tests.evals.shop import EMAIL
 from tests.evals.test_evaluate import shouter
@@ -41,7 +44,24 @@ async def test_from_the_list_to_two_side_by_side_to_a_trials_run(either, viewer,
     await expect(page.locator(".task")).to_have_text("w20")
     await expect(page.locator(".origin")).to_contain_text("a trial of an evaluation")
     assert (await viewer.get("runs"))["runs"] == []
-    assert (await viewer.request("/api/evaluation", {"name": "none"})).status == 400
+    assert (await viewer.request("/api/evaluation", {"name": "none"})).status == 404
+
+
+async def test_dots_in_one_place_can_be_told_apart_and_erased_texts_go(viewer, page):
+    for name in "abcdefgh":
+        await evals.evaluate(shouter(), [Case("secret", "SECRET", labels={"tenant": "acme"})], name=name)
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await page.goto(f"{viewer.url}#evaluations=all")
+    await expect(page.locator(".legend li")).to_have_text([f"{n}{name}" for n, name in enumerate("hgfedcba", 1)])
+    await expect(page.locator(".point text")).to_have_text(list("12345678"))
+    dots = [await dot.bounding_box() for dot in await page.locator(".point circle").all()]
+    assert all(dist((a["x"], a["y"]), (b["x"], b["y"])) >= a["width"] for a, b in combinations(dots, 2))
+
+    await page.get_by_role("link", name="a", exact=True).click()
+    await expect(page.locator(".case h3")).to_have_text("secret")
+    await runs.erase({"tenant": "acme"})
+    await update(page)
+    await expect(page.locator(".case h3")).to_have_text("(deleted with its run)")
 
 
 async def test_a_trial_that_never_started_has_no_link(viewer):

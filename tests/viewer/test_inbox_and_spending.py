@@ -12,7 +12,7 @@ from surefoot.errors import OutcomeUnknown
 from surefoot.worker import Worker
 from tests.support.provider import Call, Provider
 from tests.support.scripts import calls, script
-from tests.viewer.conftest import SHARED_LOOP, button, fits_a_phone, update
+from tests.viewer.conftest import SHARED_LOOP, button, fits_a_phone, press, update
 from tests.viewer.shop import paused
 
 pytestmark = SHARED_LOOP
@@ -77,22 +77,20 @@ async def test_working_through_the_inbox(either, viewer, page):
     await card["mail"].get_by_role("link", name="tenant other").click()
     await expect(page.locator(".pending")).to_have_count(1)
     await page.get_by_label("tenant").clear()
-    assert [item["run"] for item in (await viewer.get("inbox", search="GIFT task"))["items"]] == ["gift"]
+    assert [item["card"]["run"] for item in (await viewer.get("inbox", search="GIFT task"))["items"]] == ["gift"]
 
-    # Someone else decides the first. No card may move, or a click would land on another.
-    await card["ship"].hover()
-    place = await card["ship"].bounding_box()
-    await runs.deny("limit", (await runs.get("limit")).pending[0].id, "Too much.")
+    await runs.deny("limit", (await runs.get("limit")).pending[0].id, "Too much.", by="noor@example.org")
     await update(page)
-    await expect(card["limit"]).to_contain_text("no longer waits")
-    assert await card["ship"].bounding_box() == place
+    await expect(card["limit"]).to_contain_text("Declined by noor@example.org")
 
-    await button(card["mail"], "Edit").click()
-    await card["mail"].get_by_label("to", exact=True).fill("kim@example.org")
-    await button(page, "Review").first.click()
-    await button(page, "Approve with these").click()
-    await expect(page.locator(".receipt")).to_be_focused()
-    for key in ("Tab", "Tab", "Tab", "Tab", "4", "2", "Enter"):  # Past three links, to the next card's field.
+    await press(button(card["mail"], "Edit"))
+    await card["mail"].get_by_label("To", exact=True).fill("kim@example.org")
+    await page.keyboard.press("Enter")
+    await expect(card["mail"].locator(".review")).to_be_focused()
+    for key in ("Tab", "Enter"):
+        await page.keyboard.press(key)
+    await expect(card["mail"].locator(".outcome")).to_contain_text("Approved")
+    for key in ("Tab", "Tab", "Tab", "4", "2", "Enter"):  # Past two links, to the next card's field.
         await page.keyboard.press(key)
     typing = asyncio.Event()
 
@@ -100,26 +98,28 @@ async def test_working_through_the_inbox(either, viewer, page):
         await typing.wait()
         await route.continue_()
 
+    await expect(button(card["ship"], "Store this result")).to_be_visible()
     await page.route("**/api/decide*", once_typing, times=1)
     await button(card["ship"], "Store this result").press("Enter")
-    await card["address"].get_by_label("postcode").fill("00")
+    await card["address"].get_by_label("Postcode").fill("00")
     typing.set()
-    await expect(page.locator(".receipt")).to_have_count(2)
-    await page.keyboard.press("7")  # The receipt has not taken the focus from a person who went on.
-    await card["address"].get_by_label("size").select_option("L")
-    await card["address"].get_by_label("floor").fill("1.5")
-    await button(card["address"], "Review").click()
-    await expect(page.locator(".refusal")).to_contain_text("floor does not fit")
-    await card["address"].get_by_label("floor").clear()
-    await button(card["address"], "Review").click()
-    await button(card["gift"], "No").click()
+    await expect(card["ship"].locator(".outcome")).to_contain_text("It happened")
+    await page.keyboard.press("7")  # The decision has not taken the focus from a person who went on.
+    await card["address"].get_by_label("L", exact=True).check()
+    await card["address"].get_by_label("Floor").fill("1.5")
+    await page.keyboard.press("Enter")
+    await expect(card["address"]).to_contain_text("Enter a whole number")
+    await card["address"].get_by_label("Floor").clear()
+    await card["gift"].get_by_label("No", exact=True).check()
     await card["code"].get_by_label("Your answer").fill("1.50")
-    await button(card["code"], "Answer").click()
     for name in ("address", "gift", "code"):
-        await button(card[name], "Send this answer").press("Enter")
-    await expect(page.locator(".receipt .badge")).to_have_text(["approved", "resolved", *["answered"] * 3])
+        await button(card[name], "Answer").press("Enter")
+    outcomes = ["Declined", "Approved", "It happened", *["Answered"] * 3]
+    await expect(page.locator(".outcome")).to_contain_text(outcomes)
     await expect(page.get_by_text("Nothing waits for a person.")).to_be_visible()
     await expect(page.locator("#waiting")).to_be_hidden()
+    await button(page, "Clear the settled").click()
+    await expect(page.locator(".pending")).to_have_count(0)
 
     names = ("mail", "ship", "address", "gift", "code")
     assert [(await agents[name].resume(name)).content for name in names] == [
@@ -138,9 +138,9 @@ async def test_a_denial_in_the_inbox_lets_a_worker_go_on(viewer, page):
     await page.goto(f"{viewer.url}#inbox=all")
     async with Worker([agent]) as worker:
         await worker.submit(agent, "Go.", run_id="r", labels=ACME)
-        await page.get_by_label("Reason, for the model").fill("Ask a manager.")
+        await page.get_by_label("Reason, if you decline").fill("Ask a manager.")
         await page.keyboard.press("Enter")
-        await expect(page.locator(".receipt")).to_contain_text("A worker takes it from here")
+        await expect(page.locator(".outcome")).to_contain_text("Declined")
         async with asyncio.timeout(60):
             while (await runs.get("r")).status != "done":
                 await asyncio.sleep(0.02)
@@ -178,6 +178,8 @@ async def test_spending_agrees_with_the_bill(either, viewer, page):
     assert await fits_a_phone(page)
     await page.get_by_label("order").fill("B")
     await expect(gauges).to_have_text(["order B full1 of 1"])
+    await page.get_by_role("link", name="By day, agent and model").click()  # An order says nothing of model calls.
+    await expect(page.locator(".figures dd").nth(1)).to_have_text("6")
 
     await page.goto(f"{viewer.url}#spending=label&by=tenant")
     await page.get_by_role("link", name="acme").click()

@@ -64,15 +64,15 @@ async def test_three_decisions_an_edit_and_a_resume_elsewhere(either, viewer, pa
     row = page.locator("details", has_text="001").last
     await row.locator("summary").click()
     await expect(row).to_contain_text("Has not run")
-    await button(first, "Approve").click()
+    await button(first, "Approve").press("Enter")
     await expect(page.locator(".decision")).to_have_count(1)
 
     await button(second, "Edit").press("Enter")
     amount = page.get_by_label("amount")
-    for typed, fault in (("12,50", "with no unit or comma"), ('"twelve"', "amount does not fit")):
+    for typed, fault in (("12,50", "with no unit or comma"), ("", "Fill this in")):
         await amount.fill(typed)
         await amount.press("Enter")
-        await expect(page.locator(".refusal")).to_contain_text(fault)
+        await expect(second).to_contain_text(fault)
     await amount.fill("12.5")
     await page.get_by_label("currency").fill("USD")
     await amount.press("Enter")
@@ -81,7 +81,7 @@ async def test_three_decisions_an_edit_and_a_resume_elsewhere(either, viewer, pa
     await page.keyboard.press("Enter")
     await expect(page.locator(".decision", has_text="002")).to_contain_text("amount: 12.5")
     await expect(page.locator(".row[data-kind=tool]", has_text="002")).to_contain_text("amount: 12.5")
-    await button(third, "Deny").click()
+    await button(third, "Deny").press("Enter")
     await expect(page.locator(".decision", has_text="003").locator(".badge")).to_have_text("denied")
     await expect(page.locator(".decision", has_text="001").locator(".badge")).to_have_text("approved")
     assert await fits_a_phone(page)
@@ -110,16 +110,16 @@ async def test_a_run_that_was_killed_inside_a_refund(either, viewer, page):
     await typed.fill("12345e678")
     await typed.press("Enter")
     await expect(page.locator(".review dd")).to_have_text('"12345e678"')
-    await button(page, "Back").click()
+    await button(page, "Back").press("Enter")
     await page.get_by_label("JSON").check()
     await typed.press("Enter")
-    await expect(page.locator(".refusal")).to_contain_text("no number holds 12345e678 exactly")
+    await expect(page.locator(".refusal")).to_contain_text("No number holds 12345e678 exactly")
     await page.get_by_label("JSON").uncheck()
     await typed.fill("20.10")
     await typed.press("Enter")
     await expect(page.locator(".review dd")).to_have_text('"20.10"')
     assert (await runs.get("killed")).pending
-    await button(page, "Store this result").click()
+    await button(page, "Store this result").press("Enter")
     await expect(page.locator(".decision")).to_contain_text("20.10")
 
     def refund():
@@ -143,7 +143,7 @@ async def test_finding_runs_and_seeing_where_each_stands(either, viewer, page):
     await expect(button(page, "Approve")).to_be_visible()
     await runs.cancel("off")
     await update(page)
-    await expect(page.get_by_role("status")).to_contain_text("nothing is left to approve")
+    await expect(page.locator(".decisions")).to_contain_text("nothing is left to approve")
     await expect(button(page, "Approve")).to_have_count(0)
 
     await page.get_by_role("link", name="Runs").first.click()

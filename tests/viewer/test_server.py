@@ -44,11 +44,11 @@ async def approval():
 async def test_refusals(viewer, approval, flaw):
     for path in ("/", "/app.js", "/api/runs", "/api/run", "/api/details", "/api/export", "/api/inbox", "/api/limits"):
         assert (await viewer.request(path, **flaw)).status == 403
-    for path in ("/api/preview", "/api/decide"):
+    for path in ("/api/cards", "/api/decide", "/api/hold"):
         assert (await viewer.request(path, method="POST", json=approval, **flaw)).status == 403
     assert (await runs.get(approval["run"])).pending
     own = {"Origin": str(viewer.url.origin())}
-    assert (await viewer.request("/api/decide", method="POST", json=approval, headers=own)).status == 204
+    assert (await viewer.request("/api/decide", method="POST", json=approval, headers=own)).status == 200
     assert not (await runs.get(approval["run"])).pending
 
 
@@ -83,7 +83,7 @@ async def test_it_opens_the_browser_and_frees_its_port(monkeypatch, capsys):
 async def test_bad_requests_say_what_is_wrong(viewer, approval):
     async def refusal(*arguments, **options):
         response = await viewer.request(*arguments, **options)
-        assert response.status == 400
+        assert response.status in (400, 404)
         return await response.text()
 
     assert "Choose from" in await refusal("/api/runs", {"status": "lost"})
@@ -98,9 +98,9 @@ async def test_bad_requests_say_what_is_wrong(viewer, approval):
     assert "need" in await refusal("/api/inbox", {"need": "timer"})
     assert "JSON" in await refusal("/api/decide", method="POST", data="[" * 10_000)
     assert "action" in await refusal("/api/decide", method="POST", json=approval | {"action": "pay"})
-    assert "approve or deny" in await refusal("/api/decide", method="POST", json=approval | {"action": "rerun"})
+    assert "You may not" in (await viewer.post("decide", approval | {"action": "rerun"}))["problem"]
     await runs.deny(approval["run"], approval["pending"])
-    assert "first decision stands" in await refusal("/api/decide", method="POST", json=approval)
+    assert "already been settled" in (await viewer.post("decide", approval))["problem"]
     assert (await viewer.request("/nothing.js")).status == 404
 
 
@@ -114,6 +114,11 @@ async def test_real_values_are_shown_only_while_they_await_a_decision(either, vi
         parts = [await viewer.get("details", run=pause.run_id, address=address, whole=1) for address in addresses]
         exported = await (await viewer.request("/api/export", {"run": pause.run_id})).text()
         pending = page.pop("pending")
+        if not pending:
+            parts.append(await viewer.post("cards", {"keys": [[pause.run_id, pause.pending[0].id]]}))
+            parts.append(
+                await viewer.post("decide", {"run": pause.run_id, "pending": pause.pending[0].id, "action": "deny"})
+            )
         text = json.dumps([page, parts, exported, await viewer.get("runs")])
         assert "[EMAIL_" in text and "[PHONE_" in text
         assert EMAIL not in text and PHONE not in text
@@ -133,7 +138,7 @@ async def test_arguments_are_shown_exactly(viewer):
     model = script(calls(("pay", {"account": 2**53 + 1, "note": "Zoë \u202e001\u200b"})))
     run_id = (await paused(Agent("a", "", llm=model, tools=[pay]))).run_id
     (item,) = (await viewer.get("run", run=run_id))["pending"]
-    assert [each["shown"] for each in item["arguments"]] == ["9007199254740993", '"Zoë \\u202e001\\u200b"']
+    assert [each["shown"] for each in item["card"]["arguments"]] == ["9007199254740993", '"Zoë \\u202e001\\u200b"']
 
 
 async def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(viewer):
@@ -143,9 +148,9 @@ async def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(viewer):
 
     model = script(calls(("pay", {"account": 2**53 + 1, "amount": "120", "note": EMAIL})))
     pause = await paused(agent := Agent("a", "", llm=model, tools=[pay]))
-    edit = {"run": pause.run_id, "pending": pause.pending[0].id, "action": "approve"}
-    response = await viewer.request("/api/decide", method="POST", json=edit | {"edits": {"amount": {"text": "80"}}})
-    assert response.status == 204, await response.text()
+    edit = {"run": pause.run_id, "pending": pause.pending[0].id, "action": "edit", "is_confirmed": True}
+    reply = await viewer.post("decide", edit | {"fields": {'["amount"]': "80"}})
+    assert reply["card"]["state"] == "approved", reply
     assert (await agent.resume(pause.run_id)).content == f"9007199254740993 80.0 {EMAIL}"
 
 
@@ -154,7 +159,7 @@ async def test_a_time_out_takes_an_item_out_of_the_inbox(viewer):
     def pay(): ...
 
     pause = await paused(Agent("a", "", llm=script(calls("pay")), tools=[pay]))
-    while await viewer.get("waiting"):
+    while (await viewer.get("header"))["waiting"]:
         await asyncio.sleep(0.001)
     page = await viewer.get("run", run=pause.run_id)
     assert (page["pending"], page["timed_out"], page["rows"][-1]["status"]) == ([], ["pay"], "expired")
@@ -176,6 +181,21 @@ async def test_paging_and_filters(either, viewer):
     assert await found(search=made[7][:12]) == [7]
     assert await found(search="take 10", agent="a1", status="done", hours=1) == [101]
     assert await found(search="_") == await found(status="failed") == await found(hours=1e-12) == []
+
+
+async def test_a_search_needs_no_special_keys(either, viewer):
+    found_by = {
+        "Søren": "soren",
+        "Łukasz": "LUKASZ",
+        "O’Brien": "o'brien",
+        "D'Arcy": "d’arcy",
+        "Đorđe Æsir": "dorde aesir",
+    }
+    found_by |= {"Işık": "isik", "Straße 1–3": "strasse 1-3", "Bjorn": "bjørn"}
+    for task in found_by:
+        await Agent("a", "", llm=TestModel()).run(task)
+    for task, search in found_by.items():
+        assert [run["task"] for run in (await viewer.get("runs", search=search))["runs"]] == [task]
 
 
 async def test_a_running_run_and_what_it_costs(either, viewer):
@@ -302,12 +322,12 @@ async def test_the_dearest_values_of_a_label_agree_with_the_whole_table(either, 
 
 
 async def test_a_common_label_filters_like_a_rare_one(either, viewer, monkeypatch):
-    monkeypatch.setattr("surefoot.viewer.listing.COMMON", 1)
+    monkeypatch.setattr("surefoot.journal.reading.browsing.COMMON", 1)
     for number, tenant in enumerate("aaba"):
         await paused(support([]), run_id=str(number), labels={"tenant": tenant})
     for tenant, ids in (("a", ["0", "1", "3"]), ("b", ["2"])):
         assert [run["id"] for run in (await viewer.get("runs", **{"label.tenant": tenant}))["runs"]] == ids[::-1]
-        assert [item["run"] for item in (await viewer.get("inbox", **{"label.tenant": tenant}))["items"]] == ids
+        assert [item["card"]["run"] for item in (await viewer.get("inbox", **{"label.tenant": tenant}))["items"]] == ids
 
 
 async def test_callbacks_retries_and_a_blocked_task(viewer):

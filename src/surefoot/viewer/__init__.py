@@ -1,5 +1,10 @@
-"""A local viewer over the journal: `surefoot ui`."""
+"""The journal in a browser: `serve` for one person on this machine, and `create_app` for a team.
 
-from surefoot.viewer.server import serve
+local.py and shared.py find out who is asking. Both then call routes.py, which has a module for each page's data. The
+pages themselves are drawn by the scripts in static/.
+"""
 
-__all__ = ["serve"]
+from surefoot.viewer.local import serve
+from surefoot.viewer.shared import create_app
+
+__all__ = ["create_app", "serve"]

@@ -3,10 +3,14 @@
 import json
 from typing import NotRequired, TypedDict
 
+from pydantic import BaseModel
+
+from surefoot.callers import Caller
 from surefoot.journal.log.address import Address
 from surefoot.journal.reading.tree import Node
 from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.types import Json, text_of
+from surefoot.viewer.access import load_run
 
 
 class Block(TypedDict):
@@ -20,8 +24,17 @@ class Details(TypedDict):
     earlier: NotRequired[int]  # How many messages of a request are left out.
 
 
-def details(run: RunView, address: str, *, whole: bool) -> Details:
-    """`whole` asks for all the messages of a request. The run's address is ""."""
+class DetailsQuery(BaseModel):
+    run: str
+    address: str = ""  # Of the row. The run's own is "".
+    whole: bool = False  # All the messages of a request, and not only those that it added.
+
+
+async def details(caller: Caller, given: DetailsQuery) -> Details:
+    return _details(RunView(await load_run(caller, given.run)), given.address, whole=given.whole)
+
+
+def _details(run: RunView, address: str, *, whole: bool) -> Details:
     node = run.tree.get(Address(address)) or Node(Address(address))
     if node.effect:
         view = EffectView(node.effect, run.log)
@@ -37,7 +50,10 @@ def details(run: RunView, address: str, *, whole: bool) -> Details:
 
 
 def _ask(view: EffectView, feedback: str | None, whole: bool) -> Details:
-    request, log, facts = view.effect.request, view.log, _facts(view)
+    """A model call."""
+    request = view.effect.request
+    log = view.log
+    facts = _facts(view)
     blocks = _messages(log.messages(request) if whole else [log.contents[name] for name in request["add"]])
     if view.message and (usage := view.usage):
         cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
@@ -52,7 +68,8 @@ def _ask(view: EffectView, feedback: str | None, whole: bool) -> Details:
 
 def _call(view: EffectView, node: Node) -> Details:
     """A tool call or a record."""
-    effect, facts = view.effect, _facts(view)
+    effect = view.effect
+    facts = _facts(view)
     blocks = [_block("arguments", effect.request["arguments"])] if "arguments" in effect.request else []
     if effect.rewritten is not None:
         blocks.append(_block("changed to", effect.rewritten))

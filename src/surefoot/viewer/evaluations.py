@@ -1,22 +1,27 @@
-"""The data of the evaluation pages: the list, one evaluation, and two side by side. All of it is masked."""
+"""The data of the evaluation pages: the list, one evaluation, and two side by side. All of it is masked.
+
+An evaluation's cases may come from any tenant's runs, so only a caller with no labels sees evaluations.
+"""
 
 from typing import Literal
 
-from aiohttp import web
 from pydantic import BaseModel, Field
 
+from surefoot.callers import Caller
+from surefoot.errors import UsageError
 from surefoot.evals import Report, Trial, store
 from surefoot.evals.reports import Pair, summary_of
 from surefoot.evals.scorers import shown
 from surefoot.journal import open_journal
 from surefoot.journal.evaluations import runs_of
 from surefoot.types import Json
+from surefoot.viewer.access import Refusal
 
 PAGE = 50
 LONGEST_TEXT = 600
 
 
-class _Query(BaseModel):
+class EvaluationQuery(BaseModel):
     name: str
     baseline: str | None = None
     show: Literal["all", "not-passed", "better", "worse"] = "all"
@@ -24,39 +29,42 @@ class _Query(BaseModel):
     seen: str = ""  # The version that the page already shows.
 
 
-def add_routes(router: web.UrlDispatcher) -> None:
-    router.add_get("/api/evaluations", _list)
-    router.add_get("/api/evaluation", _one)
+async def evaluation_list(caller: Caller) -> list[Json]:
+    if caller.labels:
+        return []
+    return [_heading(heading) for heading in await store.headings(await open_journal())]
+
+
+async def evaluation_page(caller: Caller, given: EvaluationQuery) -> Json | None:
+    """One page of an evaluation's cases, alone or beside a baseline. None if nothing has changed since `seen`."""
+    if caller.labels:
+        raise Refusal(403, "Evaluations are shown only to callers who see every run.")
+    journal = await open_journal()
+    try:
+        headings = [await store.load(journal, name) for name in (given.name, given.baseline) if name]
+    except UsageError as error:
+        raise Refusal(404, str(error)) from None
+    # A trial has no run if it was refused at its start or has yet to start. One that loses its run loses its texts.
+    with_runs = {run_id for heading in headings for run_id in await runs_of(journal, heading.id)}
+    version = str([len(with_runs), *((heading.updated, heading.running) for heading in headings)])
+    if version == given.seen:
+        return None
+    reports = [await store.report(heading.name) for heading in headings]
+    sides = [_heading(heading) | dict(summary_of(report)) for heading, report in zip(headings, reports, strict=True)]
+    return {"version": version, "sides": sides, "all": await evaluation_list(caller)} | _cases(
+        given, with_runs, *reports
+    )
 
 
 def _heading(heading: store.Heading) -> Json:
-    status = "running" if heading.running else "incomplete" if heading.summary["counts"]["unfinished"] else "done"
-    return {**heading.summary, "status": status, "started": heading.started}
+    status = "incomplete" if heading.summary["counts"]["unfinished"] else "done"
+    return {**heading.summary, "status": "running" if heading.running else status, "started": heading.started}
 
 
-async def _list(request: web.Request) -> web.Response:
-    return web.json_response([_heading(heading) for heading in await store.headings(await open_journal())])
-
-
-async def _one(request: web.Request) -> web.Response:
-    given = _Query.model_validate({name: value for name, value in request.query.items() if value})
-    journal = await open_journal()
-    headings = [await store.load(journal, name) for name in (given.name, given.baseline) if name]
-    version = " ".join(f"{heading.updated}{heading.running}" for heading in headings)
-    if version == given.seen:
-        return web.Response(status=204)
-    reports = [await store.report(heading.name) for heading in headings]
-    sides = [_heading(heading) | dict(summary_of(report)) for heading, report in zip(headings, reports, strict=True)]
-    everything = [_heading(heading) for heading in await store.headings(journal)]
-    # A trial has no run if it was refused at its start, has yet to start, or was pruned.
-    with_runs = {run_id for heading in headings for run_id in await runs_of(journal, heading.id)}
-    cases = _cases(given, with_runs, *reports)
-    return web.json_response({"version": version, "sides": sides, "all": everything} | cases)
-
-
-def _cases(given: _Query, with_runs: set[str], report: Report, baseline: Report | None = None) -> Json:
+def _cases(given: EvaluationQuery, with_runs: set[str], report: Report, baseline: Report | None = None) -> Json:
     """One page of the cases. Beside a baseline, those that got worse come first, and then those that got better."""
-    pairs, verdict = [Pair([], trials) for trials in report.by_case()], None
+    pairs = [Pair([], trials) for trials in report.by_case()]
+    verdict = None
     if baseline and {trial.key for trial in baseline.results}.isdisjoint(trial.key for trial in report.results):
         verdict = {"kind": "unclear", "text": "These two have no case in common, so they cannot be compared."}
     elif baseline:
@@ -65,15 +73,21 @@ def _cases(given: _Query, with_runs: set[str], report: Report, baseline: Report 
         verdict = {"kind": change.verdict, "text": str(change)}
     groups = {"all": pairs, "not-passed": [pair for pair in pairs if not all(trial.passed for trial in pair.after)]}
     if baseline:
-        groups["worse"] = [pair for pair in pairs if pair.before and pair.change < 0]
-        groups["better"] = [pair for pair in pairs if pair.before and pair.change > 0]
+        groups |= {way: [pair for pair in pairs if _movement(pair) == way] for way in ("worse", "better")}
     chosen = groups.get(given.show, pairs)
+    end = given.page * PAGE
     return {
         "verdict": verdict,
         "groups": {name: len(group) for name, group in groups.items()},
-        "cases": [_case(pair, with_runs) for pair in chosen[(given.page - 1) * PAGE : given.page * PAGE]],
-        "more": len(chosen) > given.page * PAGE,
+        "cases": [_case(pair, with_runs) for pair in chosen[end - PAGE : end]],
+        "more": len(chosen) > end,
     }
+
+
+def _movement(pair: Pair) -> str | None:
+    if not pair.before or pair.change == 0:
+        return None
+    return "better" if pair.change > 0 else "worse"
 
 
 def _case(pair: Pair, with_runs: set[str]) -> Json:
@@ -83,7 +97,7 @@ def _case(pair: Pair, with_runs: set[str]) -> Json:
         "task": _cut(case.task),
         "expected": _cut(case.expected),
         "source": case.run_id,
-        "moved": ("better" if pair.change > 0 else "worse") if pair.before and pair.change else None,
+        "moved": _movement(pair),
         "sides": [[_trial(trial, with_runs) for trial in side] for side in (pair.after, pair.before) if side],
     }
 
@@ -100,5 +114,7 @@ def _trial(trial: Trial, with_runs: set[str]) -> Json:
 
 
 def _cut(value: object) -> str | None:
-    text = None if value is None else shown(value)
-    return text if text is None or len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+    if value is None:
+        return None
+    text = shown(value)
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"

@@ -1,20 +1,18 @@
 """The data of the inbox: all that waits for a person, the oldest first."""
 
-import time
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from pydantic import Field
 
-from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal, pending
-from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.store import RUN_COLUMNS, RunRow
-from surefoot.viewer.cards import Card, Need, card_of, need_of
-from surefoot.viewer.listing import PAGE, Choices, Filters, choices
-from surefoot.viewer.summary import Summary, summary_of
+from surefoot.callers import Caller
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.reading import browsing
+from surefoot.journal.reading.browsing import Undecided
+from surefoot.viewer.listing import PAGE, Choices, Filters, choices_for
+from surefoot.viewer.waiting import Waiting, read_cards
 
 
 class InboxQuery(Filters):
@@ -22,79 +20,39 @@ class InboxQuery(Filters):
     most: int = Field(default=PAGE, ge=1, le=10 * PAGE)
 
 
-class InboxCard(Card):
-    about: Summary
-    submitted: bool
-
-
 class InboxPage(Choices):
-    items: list[InboxCard]
-    counts: dict[Need, int]  # Whichever `need` was asked for.
+    items: list[Waiting]
+    counts: dict[str, int]  # By need, whichever one was asked for.
 
 
-@dataclass(frozen=True, slots=True)
-class _Waiting:
-    asked: float
-    run: str
-    id: str
-    need: Need
-    item: pending.PendingItem | None = None  # If it has been read.
-
-
-async def inbox_page(given: InboxQuery) -> InboxPage:
+async def inbox_page(caller: Caller, given: InboxQuery) -> InboxPage:
     journal = await open_journal()
-    return await journal.db.read(partial(_page, journal, given))
+    waiting = await journal.db.read(partial(_all_waiting, journal, caller, given))
+    oldest = sorted(each for each in waiting if given.need in (None, _need_of(each)))[: given.most]
+    keys = [(each.run_id, each.id) for each in oldest]
+    items = await journal.db.read(partial(read_cards, journal, caller, keys))
+    return {**await choices_for(caller), "items": list(filter(None, items)), "counts": Counter(map(_need_of, waiting))}
 
 
-async def count_waiting() -> int:
+async def count_waiting(caller: Caller) -> int:
+    """How many items the caller's inbox holds."""
     journal = await open_journal()
-    return len(await journal.db.read(partial(_all_waiting, journal, InboxQuery())))
+    return len(await journal.db.read(partial(_all_waiting, journal, caller, Filters())))
 
 
-def _page(journal: Journal, given: InboxQuery, db: Connection) -> InboxPage:
-    waiting = _all_waiting(journal, given, db)
-    wanted = (each for each in waiting if given.need in (None, each.need))
-    shown = sorted(wanted, key=lambda each: (each.asked, each.run, each.id))[: given.most]
-    counts = Counter(each.need for each in waiting)
-    return {**choices(db), "items": _cards(journal, shown, db) if shown else [], "counts": counts}
+def _need_of(item: Undecided) -> str:
+    return "question" if item.kind == "input" else item.kind
 
 
-def _all_waiting(journal: Journal, given: InboxQuery, db: Connection) -> list[_Waiting]:
-    """Unlike `runs.pending`, it reads a run's entries only to see whether a side effect was cut off."""
-    where = given.where(db)
-    chosen = " AND ".join(where.parts)
-    sql = (
-        "SELECT asked, run_id, id, kind, CASE WHEN kind = 'input' THEN item END FROM pending "
-        f"WHERE {pending.UNDECIDED} "
-        "AND (kind != 'input' OR item LIKE ?) "  # Timers and signals may be many, and have no prompt.
-        f"AND EXISTS (SELECT 1 FROM runs WHERE runs.id = pending.run_id AND {chosen})"
-    )
-    stored = db.execute(sql, (time.time(), '%"prompt":%', *where.values))
-    running = db.execute(
-        f"SELECT {RUN_COLUMNS} FROM runs WHERE status IN ('running', 'crashed') AND {chosen}", where.values
-    )
-    in_doubt = {row.id for row in (RunRow(*columns) for columns in running) if row.state() == "crashed"}
-    waiting = []
-    for asked, run_id, name, kind, item in stored:
-        if kind == "unknown_outcome":
-            in_doubt.add(run_id)
-        elif kind == "approval":
-            waiting.append(_Waiting(asked, run_id, name, "approval"))
-        elif need_of(pending.item_of(name, kind, asked, None, 0, None, item)) == "question":
-            waiting.append(_Waiting(asked, run_id, name, "question"))
-    for run in filter(None, (journal.read_run(db, run_id) for run_id in in_doubt)):
-        cut_off = (item for item in run.open_items() if item.kind == "unknown_outcome")
-        waiting += [_Waiting(item.asked_at, run.row.id, item.id, "unknown_outcome", item) for item in cut_off]
+def _all_waiting(journal: Journal, caller: Caller, filters: Filters, db: Connection) -> list[Undecided]:
+    runs = filters.condition(caller, db)
+    stored = browsing.undecided_by_people(db, runs)
+    waiting = [item for item in stored if item.kind != "unknown_outcome"]
+    # Only a run's entries say whether a side effect is in doubt: a crash stores no item, and a result may come late.
+    may_be_in_doubt = {item.run_id for item in stored if item.kind == "unknown_outcome"}
+    for run_id in may_be_in_doubt.union(browsing.crashed_runs(db, runs)):
+        run = journal.read_run(db, run_id, outline=True)
+        for item in run.open_items() if run else ():
+            if item.kind == "unknown_outcome":
+                waiting.append(Undecided(item.asked_at, run_id, item.id, item.kind))
     return waiting
-
-
-def _cards(journal: Journal, shown: list[_Waiting], db: Connection) -> list[InboxCard]:
-    ids = list({each.run for each in shown})
-    rows = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id IN ({marks(ids)})", ids)
-    stored = db.execute(f"SELECT run_id, {pending.COLUMNS} FROM pending WHERE run_id IN ({marks(ids)})", ids)
-    about = {columns[0]: summary_of(RunRow(*columns)) for columns in rows}
-    items = {(run_id, columns[0]): pending.item_of(*columns) for run_id, *columns in stored}
-    vaults = {run_id: Vault(b"", journal.read_values(db, run_id)) for run_id in ids}
-    submitted = {run_id for (run_id,) in db.execute(f"SELECT run_id FROM queue WHERE run_id IN ({marks(ids)})", ids)}
-    cards = (card_of(each.item or items[each.run, each.id], each.run, vaults[each.run]) for each in shown)
-    return [{**card, "about": about[card["run"]], "submitted": card["run"] in submitted} for card in cards]

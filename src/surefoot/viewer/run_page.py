@@ -1,22 +1,34 @@
 """The data of a run's page. All of it is masked, except the items that await a decision, and who made one."""
 
-import time
+from functools import partial
 from typing import TypedDict
 
+from pydantic import BaseModel
+
+from surefoot.callers import Caller
+from surefoot.cards.showing import literal
+from surefoot.config import check_id
 from surefoot.guardrails.outsiders import for_people
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal
+from surefoot.journal import open_journal, pending
+from surefoot.journal.codec import digest
+from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem
+from surefoot.journal.reading import browsing
 from surefoot.journal.reading.view import RunView
+from surefoot.journal.store import RunRow
 from surefoot.runs.commands import resume_command
 from surefoot.types import StopReason
-from surefoot.viewer.cards import Card, card_of, literal
+from surefoot.viewer.access import load_run, no_such_run
 from surefoot.viewer.summary import Summary, summary_of
 from surefoot.viewer.timeline import Plan, Row, Timeline, compact
+from surefoot.viewer.waiting import Waiting, waiting_of
 
-_COUNTS = """SELECT (SELECT COUNT(*) FROM entries WHERE run_id = ?), COUNT(*), COUNT(decision),
-    COUNT(CASE WHEN expires <= ? THEN 1 END) FROM pending WHERE run_id = ?"""
+
+class RunQuery(BaseModel):
+    run: str
+    seen: str = ""  # The version that the page already shows.
 
 
 class Decided(TypedDict):
@@ -34,7 +46,7 @@ class Decided(TypedDict):
 
 
 class RunPage(Summary):
-    version: str | None
+    version: str
     answer: str | None
     answered_by: str | None  # If the run was handed over.
     error: str | None
@@ -48,24 +60,40 @@ class RunPage(Summary):
     has_messages: bool
     awaits_budget: bool
     tokens: int
+    cached_share: float  # Of the input, from 0 to 1.
     exact: bool
     seconds: float
     rows: list[Row]
     plans: list[Plan]
-    pending: list[Card]
+    pending: list[Waiting]
     decisions: list[Decided]
     timed_out: list[str]  # The tools whose time ran out since the run last went on.
 
 
-async def version(journal: Journal, run_id: str) -> str | None:
-    """Text that changes whenever the run's page would, and is cheap to get."""
-    rows = await journal.rows("id = ?", (run_id,))
-    counts = await journal.db.read(lambda db: db.execute(_COUNTS, (run_id, time.time(), run_id)).fetchone())
-    return f"{rows[0].state()} {rows[0].updated} {counts}" if rows else None
+async def run_page(caller: Caller, given: RunQuery) -> RunPage | None:
+    """None if nothing has changed since the version `seen`. Raises Refusal if the caller has no such run."""
+    journal = await open_journal()
+    rows = await journal.rows_of([check_id(given.run, "run")])
+    if not rows or not caller.sees(rows[0].labels):
+        raise no_such_run(given.run)
+    version = await journal.db.read(partial(_version, rows[0]))
+    if version == given.seen:
+        return None
+    return _page(RunView(await load_run(caller, given.run)), caller, version)
 
 
-def run_page(view: RunView, version: str | None) -> RunPage:
-    timeline, vault, items = Timeline(view), Vault(b"", view.stored.values), view.items.values()
+def _version(row: RunRow, db: Connection) -> str:
+    """Text that changes whenever the run's page would, and is far cheaper to get."""
+    items = pending.read_items(db, row.id)
+    undecided = len(browsing.undecided_items(db, [row.id]).get(row.id, ()))  # It falls when an item's time is up.
+    facts = (row, row.state(), browsing.count_entries(db, row.id), items, undecided)
+    return digest(repr(facts).encode(), 8)
+
+
+def _page(view: RunView, caller: Caller, version: str) -> RunPage:
+    timeline = Timeline(view)
+    vault = Vault(b"", view.stored.values)
+    items = view.items.values()
     decisions = [_decided(view, item, item.decision, vault) for item in items if item.decision]
     undecided = (item for item in items if not (item.decision or item.void or item in view.open_items))
     own_calls = [row for row in timeline.rows if row["kind"] == "model" and not row["depth"]]
@@ -87,18 +115,20 @@ def run_page(view: RunView, version: str | None) -> RunPage:
         "has_messages": bool(view.log.input.get("add")),
         "awaits_budget": view.awaits_budget,
         "tokens": view.spend.total_tokens,
+        "cached_share": view.cached_share,
         "exact": not view.spend.estimates,
         "seconds": timeline.seconds,
         "rows": timeline.rows,
         "plans": timeline.plans,
-        "pending": [] if view.row.trial else [card_of(item, view.id, vault) for item in view.open_items],
+        "pending": [] if view.row.trial else [waiting_of(view.stored, item, caller) for item in view.open_items],
         "decisions": sorted(decisions, key=lambda decision: decision["at"]),
         "timed_out": [item.tool for item in undecided if item.expires_at],
     }
 
 
 def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault) -> Decided:
-    node, edited = view.tree[item.address], decision.get("arguments")
+    node = view.tree[item.address]
+    edited = decision.get("arguments")
     effect = node.effect
     has_begun = bool(effect and item.kind == "approval")
     return {

@@ -5,12 +5,14 @@ from typing import NotRequired, TypedDict
 
 from pydantic import BaseModel, Field
 
-from surefoot.config import check_id, check_labels
+from surefoot.callers import Caller
+from surefoot.config import check_id
 from surefoot.journal import open_journal
 from surefoot.journal.money.counters import Kind
 from surefoot.journal.reading import reports
 from surefoot.journal.reading.counter_reports import CounterRow, current_counters
-from surefoot.viewer.listing import choices
+from surefoot.viewer.access import narrowed
+from surefoot.viewer.listing import choices_for
 
 MOST_BARS = 10
 MOST_VALUES = 25  # Of a label.
@@ -51,6 +53,7 @@ class SpendingPage(TypedDict):
     cost: float
     calls: int
     tokens: int
+    cached_share: float  # Of the input, from 0 to 1.
     exact: bool
     label_names: list[str]
     values: NotRequired[list[Bar]]  # Of the label that was asked for, in place of the next three.
@@ -60,17 +63,20 @@ class SpendingPage(TypedDict):
     with_runs: NotRequired[list[str]]  # The agents that have runs of their own, unlike a sub-agent.
 
 
-async def limits_page(given: SpendingQuery) -> LimitsPage:
+async def limits_page(caller: Caller, given: SpendingQuery) -> LimitsPage:
+    """A caller with labels sees only the counts that are kept by all of those labels."""
     journal = await open_journal()
-    rows = await current_counters(journal, check_labels(given.labels), MOST_COUNTERS)
-    keys = sorted({name for row in rows for name in row.keys})
-    return {"gauges": [*map(_gauge, rows)], "label_names": await reports.label_names(journal), "key_names": keys}
+    rows = await current_counters(journal, narrowed(caller, given.labels), MOST_COUNTERS)
+    key_names = sorted({name for row in rows for name in row.keys} - caller.labels.keys())
+    return {"gauges": [*map(_gauge, rows)], "label_names": await _label_names(caller), "key_names": key_names}
 
 
-async def spending_page(given: SpendingQuery) -> SpendingPage:
-    journal, labels = await open_journal(), check_labels(given.labels)
+async def spending_page(caller: Caller, given: SpendingQuery) -> SpendingPage:
+    journal = await open_journal()
+    labels = narrowed(caller, given.labels)
     days = [date.today() - timedelta(days=back) for back in reversed(range(given.days))]
-    since, names = datetime.combine(days[0], time()).timestamp(), await reports.label_names(journal)
+    since = datetime.combine(days[0], time()).timestamp()
+    names = await _label_names(caller)
     if given.by:
         ranking = await reports.rank_by_label(journal, check_id(given.by, "by"), labels, since, MOST_VALUES)
         rest = [("(all others)", ranking.others), (reports.UNLABELLED, ranking.unlabelled)]
@@ -83,8 +89,14 @@ async def spending_page(given: SpendingQuery) -> SpendingPage:
         "days": [_bar(day, spent.by_day.get(day, reports.Sum())) for day in map(date.isoformat, days)],
         "agents": _dearest(spent.by_agent),
         "models": _dearest(spent.by_model),
-        "with_runs": (await journal.db.read(choices))["agents"],
+        "with_runs": (await choices_for(caller))["agents"],
     }
+
+
+async def _label_names(caller: Caller) -> list[str]:
+    if caller.labels:
+        return (await choices_for(caller))["label_names"]
+    return await reports.label_names(await open_journal())  # These include the labels of deleted runs.
 
 
 def _totals(total: reports.Sum, label_names: list[str]) -> SpendingPage:
@@ -93,6 +105,7 @@ def _totals(total: reports.Sum, label_names: list[str]) -> SpendingPage:
         "cost": spend.dollars,
         "calls": total.calls,
         "tokens": spend.total_tokens,
+        "cached_share": total.cached_share,
         "exact": not spend.estimates,
         "label_names": label_names,
     }
@@ -103,7 +116,9 @@ def _bar(name: str, amount: reports.Sum, *, is_real: bool = True) -> Bar:
 
 
 def _dearest(table: reports.Table) -> list[Bar]:
-    rows, rest = list(table.items()), reports.Sum()
+    """A bar for each of the dearest, and one for all the rest."""
+    rows = list(table.items())
+    rest = reports.Sum()
     if len(rows) <= MOST_BARS + 1:
         return [_bar(*row) for row in rows]
     for _, amount in rows[MOST_BARS:]:

@@ -16,7 +16,8 @@ class Summary(TypedDict):
     started: float
     labels: dict[str, str]
     conversation: str | None
-    problem: str | None
+    problem: str | None  # Why it cannot be resumed.
+    attention: str | None  # What went wrong in it that its status does not tell.
 
 
 def summary_of(row: RunRow) -> Summary:
@@ -31,4 +32,5 @@ def summary_of(row: RunRow) -> Summary:
         "labels": row.labels,
         "conversation": row.conversation_id,
         "problem": row.problem,
+        "attention": row.attention,
     }

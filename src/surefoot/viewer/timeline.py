@@ -17,7 +17,7 @@ _PREVIEW = 200
 _IDLE = 0.01  # The most seconds that the bars give to a stretch in which nothing ran, such as a pause.
 _KINDS: dict[str, RowKind] = {"ask": "model", "call": "tool", "record": "record"}
 _BOOKKEEPING = ("step_intro", "step_iteration", "step_leave")
-_UNDECIDED = {"approval": "pending", "unknown_outcome": "outcome unknown", "input": "waiting"}
+_UNDECIDED = {"approval": "pending", "unknown_outcome": "outcome unknown", "input": "waiting", "held": "on hold"}
 
 
 class Row(TypedDict):

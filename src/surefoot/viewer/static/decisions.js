@@ -9,12 +9,14 @@ const VERDICTS = {
 };
 
 function nextStep(run) {
-  const forPeople = run.pending.filter((item) => !["signal", "timer"].includes(item.need)).length;
+  const needs = run.pending.map(({ card }) => card.need);
+  const forPeople = needs.filter((need) => !["signal", "timer", "held"].includes(need)).length;
   if (forPeople) return run.decisions.length > 0 && `${count(forPeople, "call")} still to decide.`;
   if (!run.resume || run.problem) return null;
   const resumed = ["when it is resumed, from your code or with ", h("code", {}, run.resume)];
   const goesOn = run.submitted ? "by itself, on a worker." : resumed;
-  if (run.pending.length) return ["After the wait, the run goes on ", goesOn];
+  if (needs.includes("held")) return ["Once nothing holds it back, the run goes on ", goesOn];
+  if (needs.length) return ["After the wait, the run goes on ", goesOn];
   return {
     queued: "It is waiting for a worker to take it.",
     paused: [run.timed_out.length ? `The time is up for ${run.timed_out.join(", ")}.` : "All is decided.", " The run goes on ", goesOn],
@@ -37,16 +39,21 @@ function decision(made, run) {
 
 function decisionsCard(run) {
   const next = nextStep(run);
-  return (next || run.decisions.length > 0) && h("section.card.decisions", { tabindex: -1, role: "status" },
+  return (next || run.decisions.length > 0) && h("section.card.decisions", { role: "status" },
     run.decisions.map((made) => decision(made, run)),
     next && h("p.next", {}, next));
 }
 
+/** What went wrong in a run that its status does not tell. */
+function attentionCard(run) {
+  return run.attention && h("section.card.attention", {}, h("h2", {}, "This run needs attention"), h("p.prose", {}, run.attention));
+}
+
 /** Why a resume was refused. */
 function problemCard(run) {
-  const remedy = run.status === "failed" ? "" : run.submitted
+  const remedy = run.submitted
     ? "It is set aside, and nothing is lost. A worker tries it again later, and as soon as one starts with new code."
     : "It was left as it was. Resume it again once the code is mended.";
   return run.problem && h("section.card.problem", {},
-    h("h2", {}, "This run cannot be resumed as it is"), h("p.prose", {}, run.problem), remedy && h("p.muted", {}, remedy));
+    h("h2", {}, "This run cannot be resumed as it is"), h("p.prose", {}, run.problem), run.status !== "failed" && h("p.muted", {}, remedy));
 }

@@ -2,6 +2,7 @@
 "use strict";
 
 const SVG_TAGS = new Set(["svg", "path", "rect", "line", "circle", "text", "g", "title", "foreignObject"]);
+const SET_AFTERWARDS = ["open", "style"]; // Attributes that a reader or a measurement sets, and that no view knows of.
 
 /** An element. `spec` is "tag.class.class"; an attribute named "on..." is a handler; empty children are left out. */
 function h(spec, attributes, ...children) {
@@ -11,7 +12,7 @@ function h(spec, attributes, ...children) {
     : document.createElement(tag);
   node.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2).replace(/capture$/, ""), value, name.endsWith("capture"));
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   for (const child of children.flat(Infinity)) if (child) node.append(child);
@@ -25,9 +26,15 @@ function h(spec, attributes, ...children) {
 function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType === Node.TEXT_NODE) return void (old.data = fresh.data);
-  for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  const [before, after] = [keyed(old), keyed(fresh)];
+  for (const name of old.getAttributeNames()) {
+    if (!SET_AFTERWARDS.includes(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  if (old.localName === "surefoot-card") return; // It draws itself.
+  const before = keyed(old);
+  const after = keyed(fresh);
   for (const [key, node] of before) if (!after.has(key)) node.remove();
   let next = old.firstChild;
   for (const [key, node] of after) {
@@ -50,7 +57,8 @@ function keyed(parent) {
 const badge = (status) => status && h("span.badge", { "data-status": status }, status);
 const link = (query) => `#${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`;
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-const byKey = (key) => [...main.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+/** A run that is done, but in which something went wrong, is not shown in the green of success. */
+const runBadge = ({ status, attention }) => h("span.badge", { "data-status": status === "done" && attention ? "needs attention" : status }, status);
 const figure = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
 const tabLink = (query, isCurrent, text, size) =>
   h("a.button", { href: link(query), "aria-current": isCurrent && "true" }, text, size != null && [" ", h("span.muted", {}, size.toLocaleString("en"))]);
@@ -77,6 +85,7 @@ function isolated(text) {
 
 const DATES = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 const AGES = new Intl.RelativeTimeFormat("en");
+const AGE_UNITS = [[86_400, "day"], [3600, "hour"], [60, "minute"]];
 
 /** `seconds` is a Unix time. */
 function moment(seconds, text) {
@@ -86,6 +95,7 @@ function moment(seconds, text) {
 
 function ago(seconds) {
   const age = Date.now() / 1000 - seconds;
-  const [size, unit] = age < 7200 ? [60, "minute"] : age < 172_800 ? [3600, "hour"] : [86_400, "day"];
-  return moment(seconds, age < 60 ? "just now" : AGES.format(-Math.floor(age / size), unit));
+  if (age < 60) return moment(seconds, "just now");
+  const [size, unit] = AGE_UNITS.find(([size]) => age >= 2 * size) ?? AGE_UNITS.at(-1);
+  return moment(seconds, AGES.format(-Math.floor(age / size), unit));
 }

@@ -2,7 +2,7 @@
 "use strict";
 
 const PERIODS = [["1", "Last hour"], ["24", "Last 24 hours"], ["168", "Last 7 days"], ["720", "Last 30 days"]];
-const NEEDS = { approval: "to approve", unknown_outcome: "outcome unknown", question: "to answer", signal: "awaits a signal", timer: "awaits a timer" };
+const NEEDS = { approval: "to approve", unknown_outcome: "outcome unknown", question: "to answer", signal: "awaits a signal", timer: "awaits a timer", held: "on hold" };
 
 let lastList = "#";
 
@@ -11,19 +11,24 @@ function listPage(query) {
   document.title = "Runs · Surefoot";
 
   /** What stands between a run and its next step. */
-  function standing({ needs, status, problem }) {
+  function standing({ needs, status, problem, attention }) {
     const counted = (need) => {
       const many = needs.filter((each) => each === need).length;
       return h("span.badge", { "data-status": NEEDS[need] }, many > 1 && `${many} `, NEEDS[need]);
     };
-    return [problem && badge("cannot resume"), [...new Set(needs)].map(counted), status === "paused" && !needs.length && !problem && badge("decided")];
+    return [
+      problem && badge("cannot resume"),
+      attention && badge("needs attention"),
+      [...new Set(needs)].map(counted),
+      status === "paused" && !needs.length && !problem && badge("decided"),
+    ];
   }
 
   function row(run) {
     const labels = Object.values(run.labels).join(" · ");
     return h("tr", { "data-key": run.id },
-      h("td.state", {}, badge(run.status)),
-      h("td.what", {}, h("div", {}, h("a", { href: link({ run: run.id }), dir: "auto" }, run.task.trim() || run.id), standing(run))),
+      h("td.state", {}, runBadge(run)),
+      h("td.what", {}, h("div", {}, h("a", { href: link({ run: run.id }), dir: "auto", title: run.attention }, run.task.trim() || run.id), standing(run))),
       h("td.who", {}, run.agent),
       data.label_names.length > 0 && h("td.labels", {}, labels),
       h("td.id", {}, run.id),

@@ -13,11 +13,13 @@ const STOPS = {
 function runPage(id) {
   let run;
   let shown = ROWS_AT_ONCE;
+  const cards = new ShownCards();
   const opened = new Map(); // By address: {whole, content, stamp}. The run's own messages are at "".
 
   async function load() {
     const fresh = await api("run", { run: id, seen: run?.version ?? "" });
     let changed = Boolean(fresh);
+    if (fresh) await cards.update(fresh.pending);
     run = fresh ?? run;
     document.title = `${run.agent} (${run.status}) · Surefoot`;
     for (const [address, entry] of opened) {
@@ -33,11 +35,10 @@ function runPage(id) {
     return changed;
   }
 
-  const card = cardMaker(async () => {
-    await refresh();
-    main.querySelector(".decisions")?.focus();
-    await countWaiting();
-  });
+  const caption = ({ card, address }) => [
+    h("span.muted.age", {}, "Asked ", ago(card.asked)),
+    h("button.quiet", { onclick: () => reveal(address) }, "Show in timeline"),
+  ];
 
   function reveal(address) {
     shown = Math.max(shown, run.rows.findIndex((row) => row.address === address) + 1);
@@ -87,11 +88,13 @@ function runPage(id) {
 
   function figures() {
     const calls = (kind) => run.rows.filter((row) => row.kind === kind && row.bar).length.toLocaleString("en");
+    const ceiling = run.budget === null ? " with no budget" : ` of ${dollars(run.budget)}`;
     return h("dl.card.figures.of-run", {},
       figure(run.exact ? "Cost" : "Cost (estimated)", dollars(run.cost),
-        h("span.muted", {}, run.awaits_budget ? " of its agent's budget" : run.budget === null ? " with no budget" : ` of ${dollars(run.budget)}`),
+        h("span.muted", {}, run.awaits_budget ? " of its agent's budget" : ceiling),
         run.budget > 0 && h("progress", { max: run.budget, value: run.cost, "aria-label": "Share of the budget spent" })),
       figure("Tokens", run.tokens.toLocaleString("en")),
+      figure("Cached input", percent(run.cached_share)),
       figure("Model calls", calls("model")),
       figure("Tool calls", calls("tool")),
       figure("Working time", duration(run.seconds)));
@@ -103,8 +106,8 @@ function runPage(id) {
     const left = run.rows.length - shown;
     return [
       h("div.heading", {},
-        h("h1", {}, h("a.muted", { href: lastList }, "Runs"), h("span.muted", {}, "/"), run.agent, badge(run.status)),
-        h("a.button", { href: apiUrl("export", { run: id }), download: true, title: "A masked JSON Lines file, for surefoot.testing.replay" }, "Export")),
+        h("h1", {}, h("a.muted", { href: lastList }, "Runs"), h("span.muted", {}, "/"), run.agent, runBadge(run)),
+        downloadLink("export", { run: id }, "Export", "A masked JSON Lines file, for surefoot.testing.replay")),
       h("p.muted.origin", {}, h("code", {}, run.id), " · ", moment(run.started),
         run.is_trial && " · a trial of an evaluation",
         run.forked_from && [" · forked from ", h("a", { href: link({ run: run.forked_from }) }, run.forked_from)]),
@@ -112,14 +115,17 @@ function runPage(id) {
       h("p.task", { dir: "auto" }, run.task),
       figures(),
       problemCard(run),
-      run.pending.map((item) => card(item, { aside: h("button.quiet", { onclick: () => reveal(item.address) }, "Show in timeline") })),
+      attentionCard(run),
+      cards.view(caption),
       decisionsCard(run),
       run.error && section("error", "Error", h("div.card.failure", {},
         run.failed_step && h("p", {}, "In the step ", h("strong", {}, run.failed_step)),
         run.guard && h("p", {}, "Blocked by the guard ", h("strong", {}, run.guard)),
         h("p.prose.error", {}, isolated(run.error)),
         run.resume && !run.guard && !run.problem && h("p.muted", {}, "Once the cause is mended, ", h("code", {}, run.resume), " goes on from here."))),
-      run.answer && section("answer", [run.answered_by ? `Answer, from ${run.answered_by} ` : "Answer ", h("span.muted", {}, STOPS[run.stop_reason])], h("p.card.prose", {}, isolated(run.answer))),
+      (run.answer || STOPS[run.stop_reason]) && section("answer",
+        [run.answered_by ? `Answer, from ${run.answered_by} ` : "Answer ", h("span.muted", {}, STOPS[run.stop_reason])],
+        run.answer ? h("p.card.prose", {}, isolated(run.answer)) : h("p.card.empty", {}, "It gave no answer.")),
       run.plans.map((plan) => section(plan.address, planTitle(plan), planGraph(plan, reveal))),
       section("timeline", "Timeline", h("div.card.timeline", {},
         run.rows.length ? run.rows.slice(0, shown).map(timelineRow) : h("p.empty", {}, "No model or tool was called.")),

@@ -40,11 +40,17 @@ function barTable(title, bars, href) {
       h("td.number", {}, dollars(bar.cost))))));
 }
 
+function fullness(used, most) {
+  if (used > most) return "over";
+  if (used === most) return "full";
+  return used >= 0.8 * most ? "nearly full" : "";
+}
+
 function gaugeCard(counters) {
   const [{ kind, name, rule, resets, siblings }] = counters;
   const amount = (value) => (kind === "budget" ? dollars(value) : value.toLocaleString("en", { maximumFractionDigits: 6 }));
   function row({ keys, used, most }) {
-    const standing = most === null ? "" : used > most ? "over" : used === most ? "full" : used >= 0.8 * most ? "nearly full" : "";
+    const standing = most === null ? "" : fullness(used, most);
     const whose = Object.entries(keys).map(([key, value]) => [h("span.muted", {}, `${key} `), h("bdi", {}, value), " "]);
     return h("tr", { "data-status": standing || "done" },
       h("th", { scope: "row" }, whose.length ? whose : "All runs", badge(standing)),
@@ -56,7 +62,7 @@ function gaugeCard(counters) {
       h("h2", {}, kind === "budget" ? "Budget " : "Limit ", h("code", {}, name), h("span.muted", {}, ` · ${rule}`)),
       h("span.muted", {}, resets ? ["Resets ", moment(resets)] : "Never resets")),
     h("table.facts.bars", {}, h("tbody", {}, counters.map(row))),
-    siblings > counters.length && h("p.muted", {}, `The most used of ${siblings.toLocaleString("en")}. A filter finds the others.`));
+    siblings > counters.length && h("p.muted", {}, `The fullest of ${siblings.toLocaleString("en")}. A filter finds the others.`));
 }
 
 /** `query.spending` is "all", "limits", or "label" with the label's name in `query.by`. */
@@ -67,6 +73,12 @@ function spendingPage(query) {
   const onlyLabels = () => Object.fromEntries(labelsIn(query).map((name) => [labelKey(name), query[labelKey(name)]]));
   const runsOf = (filter) => link({ ...onlyLabels(), ...filter });
 
+  /** The query for a view of costs. A Limit may be counted by a tool's argument, which says nothing about model calls. */
+  function forCosts(changes) {
+    const ofArguments = labelsIn(query).filter((name) => !data.label_names.includes(name));
+    return { ...query, ...Object.fromEntries(ofArguments.map((name) => [labelKey(name), ""])), ...changes };
+  }
+
   function limits() {
     const series = Map.groupBy(data.gauges, (each) => JSON.stringify([each.kind, each.name, each.rule]));
     if (!series.size) return h("p.card.empty", {}, "No Budget or Limit has counted anything here in its current period.");
@@ -76,11 +88,13 @@ function spendingPage(query) {
   }
 
   function costs() {
-    if (!data.calls) return h("p.card.empty", {}, "No model was called in this time.");
+    const isFiltered = Object.values(onlyLabels()).some(Boolean);
+    if (!data.calls) return h("p.card.empty", {}, `No model was called in this time${isFiltered ? " by runs with these labels" : ""}.`);
     const figures = h("dl.card.figures", {},
       figure(data.exact ? "Cost" : "Cost (partly estimated)", dollars(data.cost)),
       figure("Model calls", data.calls.toLocaleString("en")),
-      figure("Tokens", data.tokens.toLocaleString("en")));
+      figure("Tokens", data.tokens.toLocaleString("en")),
+      figure("Cached input", percent(data.cached_share)));
     if (query.by) {
       const narrowed = (value) => link({ ...query, spending: "all", by: "", [labelKey(query.by)]: value });
       return [figures, h("div.card", {}, barTable(query.by, data.values, narrowed))];
@@ -101,8 +115,8 @@ function spendingPage(query) {
       filterForm(query, ["spending", "by", "days"],
         !isLimits && selectFilter(query, "days", "Period", SPANS), labelFilters(query, [...data.label_names, ...data.key_names ?? []])),
       h("nav.groups", { "aria-label": "Views" },
-        tabLink({ ...query, spending: "all", by: "" }, !isLimits && !query.by, "By day, agent and model"),
-        data.label_names.map((by) => tabLink({ ...query, spending: "label", by }, by === query.by, `By ${by}`)),
+        tabLink(forCosts({ spending: "all", by: "" }), !isLimits && !query.by, "By day, agent and model"),
+        data.label_names.map((by) => tabLink(forCosts({ spending: "label", by }), by === query.by, `By ${by}`)),
         tabLink({ ...query, spending: "limits", by: "" }, isLimits, "Budgets and limits")),
       isLimits ? limits() : costs(),
     ],

@@ -1,0 +1,127 @@
+"""The queries behind the viewer's pages. Each stays quick with 100,000 runs, and reads no run's entries."""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+from surefoot.config import RANDOM_ID
+from surefoot.journal import pending
+from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.reading.selection import Where
+from surefoot.journal.search import folded
+from surefoot.journal.store import RUN_COLUMNS, RunRow
+
+COMMON = 5000  # With more runs than this, a label's value counts as common.
+MOST_AGENTS = 500
+MOST_LABEL_NAMES = 16
+_SAMPLE = 1000  # How many of a tenant's latest runs are read to find its agents and label names.
+
+_WITH_LABEL = "FROM labels WHERE name = ? AND value = ?"
+# One look into the index for each value, where DISTINCT would read every row.
+_DISTINCT = """WITH RECURSIVE found (next) AS (
+    SELECT MIN({column}) FROM {table}
+    UNION ALL SELECT (SELECT MIN({column}) FROM {table} WHERE {column} > next) FROM found WHERE next IS NOT NULL
+) SELECT next FROM found WHERE next IS NOT NULL LIMIT {most}"""
+
+
+def matching(db: Connection, labels: Mapping[str, str], search: str = "") -> Where:
+    """The runs that have these labels and that the search finds, as a condition that is quick to get a page of."""
+    where = Where()
+    for name, value in labels.items():
+        # Gathering all the runs of a common label would take far longer than finding a page of them in order.
+        if db.execute(f"SELECT 1 {_WITH_LABEL} LIMIT 1 OFFSET {COMMON}", (name, value)).fetchone():
+            where.add(f"EXISTS (SELECT 1 {_WITH_LABEL} AND labels.run_id = runs.id)", name, value)
+        else:
+            where.labelled({name: value})
+    if search.strip():
+        _add_search(db, where, search.strip())
+    return where
+
+
+def with_a_problem(where: Where) -> Where:
+    """Narrow a condition to the runs that cannot be resumed as they are."""
+    return where.add("problem IS NOT NULL")
+
+
+def _add_search(db: Connection, where: Where, search: str) -> None:
+    """Each word has to be somewhere in the task, or the whole search in the id."""
+    like = "LIKE" if isinstance(db, sqlite3.Connection) else "ILIKE"  # Either ignores the case of ASCII letters.
+    matches = f"{like} ? ESCAPE '!'"
+    words = [f"%{_escaped(folded(word))}%" for word in set(search.split())]
+    in_task = " AND ".join([f"COALESCE(search_text, task) {matches}"] * len(words))
+    # The middle of a random id would match an order's number by chance, so only its start counts.
+    in_id = f"id {matches} AND (length(id) != {RANDOM_ID} OR id {matches})"
+    where.add(f"({in_task} OR {in_id})", *words, f"%{_escaped(search)}%", f"{_escaped(search)}%")
+
+
+def _escaped(text: str) -> str:
+    return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+
+
+def agents_and_label_names(db: Connection, labels: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """Those of all runs. Given labels, those of the latest runs that have them."""
+    if not labels:
+        agents = db.execute(_DISTINCT.format(column="agent", table="runs", most=MOST_AGENTS))
+        names = db.execute(_DISTINCT.format(column="name", table="labels", most=MOST_LABEL_NAMES))
+        return [agent for (agent,) in agents], [name for (name,) in names]
+    rows = _rows(db, matching(db, labels), f"ORDER BY started DESC LIMIT {_SAMPLE}")
+    label_names = sorted({name for row in rows for name in row.labels})
+    return sorted({row.agent for row in rows}), label_names[:MOST_LABEL_NAMES]
+
+
+class Undecided(NamedTuple):
+    """A stored item that nobody has decided."""
+
+    asked: float
+    run_id: str
+    id: str
+    kind: str
+
+
+def undecided_by_people(db: Connection, runs: Where) -> list[Undecided]:
+    """The approvals, unknown outcomes and questions of these runs. Timers, signals and held calls need nobody."""
+    sql = (
+        "SELECT asked, run_id, id, kind, CASE WHEN kind = 'input' THEN item END FROM pending "
+        f"WHERE {pending.UNDECIDED} "
+        "AND (kind IN ('approval', 'unknown_outcome') OR (kind = 'input' AND item LIKE ?)) "
+        f"AND EXISTS (SELECT 1 FROM runs WHERE runs.id = pending.run_id AND {' AND '.join(runs.parts)})"
+    )
+    found = []
+    for asked, run_id, item_id, kind, item in db.execute(sql, (time.time(), '%"prompt":%', *runs.values)):
+        # The word may have been in a timer's arguments.
+        if kind != "input" or pending.item_of(item_id, kind, asked, None, 0, None, item).prompt:
+            found.append(Undecided(asked, run_id, item_id, kind))
+    return found
+
+
+def undecided_items(db: Connection, run_ids: Sequence[str]) -> dict[str, list[PendingItem]]:
+    """The stored items that each of these runs waits for."""
+    items = defaultdict(list)
+    if run_ids:
+        sql = (
+            f"SELECT run_id, {pending.COLUMNS} FROM pending WHERE run_id IN ({marks(run_ids)}) AND {pending.UNDECIDED}"
+        )
+        for run_id, *columns in db.execute(sql, (*run_ids, time.time())):
+            items[run_id].append(pending.item_of(*columns))
+    return items
+
+
+def crashed_runs(db: Connection, runs: Where) -> list[str]:
+    """The ids of those of these runs whose process has died."""
+    rows = _rows(db, deepcopy(runs).with_status("running", "crashed"))
+    return [row.id for row in rows if row.state() == "crashed"]
+
+
+def count_entries(db: Connection, run_id: str) -> int:
+    """How many entries a run has written."""
+    count: int = db.execute("SELECT COUNT(*) FROM entries WHERE run_id = ?", (run_id,)).fetchone()[0]
+    return count
+
+
+def _rows(db: Connection, runs: Where, order: str = "") -> list[RunRow]:
+    rows = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE {' AND '.join(runs.parts)} {order}", runs.values)
+    return [RunRow(*columns) for columns in rows]

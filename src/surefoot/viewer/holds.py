@@ -1,0 +1,70 @@
+"""Showing, ordering and releasing holds."""
+
+from typing import TypedDict
+
+from pydantic import BaseModel, ConfigDict
+
+from surefoot import runs
+from surefoot.callers import Caller
+from surefoot.viewer.access import Refusal, narrowed, require_approver
+
+
+class ShownHold(TypedDict):
+    id: str
+    scope: str  # What it stops, in words.
+    reason: str
+    by: str | None
+    at: float
+    may_release: bool
+
+
+class NewHold(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tool: str = ""
+    agent: str = ""
+    labels: dict[str, str] = {}
+    reason: str = ""
+
+
+class Release(BaseModel):
+    id: str
+
+
+async def holds_for(caller: Caller) -> list[ShownHold]:
+    """The holds within the caller's labels, and the wider ones that stop their runs too.
+
+    A wider one may be about other customers too. So the caller cannot release it, nor read its reason or its author.
+    """
+    shown: list[ShownHold] = []
+    for hold in await runs.holds():
+        is_theirs = caller.sees(hold.labels)
+        if is_theirs or hold.labels.items() <= caller.labels.items():
+            shown.append(
+                {
+                    "id": hold.id,
+                    "scope": hold.scope,
+                    "reason": hold.reason if is_theirs else "",
+                    "by": hold.by if is_theirs else None,
+                    "at": hold.at.timestamp(),
+                    "may_release": is_theirs and caller.can_approve,
+                }
+            )
+    return shown
+
+
+async def put_on(caller: Caller, given: NewHold) -> None:
+    """Order a hold. It reaches no further than the caller's own labels."""
+    require_approver(caller)
+    labels = narrowed(caller, given.labels)
+    await runs.hold(given.tool.strip() or None, given.agent.strip() or None, labels, given.reason, by=caller.name)
+
+
+async def release(caller: Caller, given: Release) -> None:
+    require_approver(caller)
+    hold = next((hold for hold in await holds_for(caller) if hold["id"] == given.id), None)
+    if hold is None:
+        raise Refusal(409, "That hold is no longer on.")
+    if not hold["may_release"]:
+        raise Refusal(403, "That hold reaches beyond your labels, so you cannot release it.")
+    await runs.release(given.id, by=caller.name)

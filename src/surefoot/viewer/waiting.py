@@ -1,0 +1,81 @@
+"""The cards of what runs wait for, as the inbox and a run's page show them, and the decisions made on them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TypedDict
+
+from pydantic import BaseModel, Field
+
+from surefoot import cards
+from surefoot.callers import Caller
+from surefoot.cards import Card, Choice, Reply
+from surefoot.config import check_id
+from surefoot.journal import Journal, open_journal
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.pending import PendingItem, is_open
+from surefoot.journal.store import StoredRun
+from surefoot.viewer.access import load_run
+from surefoot.viewer.summary import Summary, summary_of
+
+MOST_CARDS = 1000
+
+CardKey = tuple[str, str]  # A run's id, and the id of one of its items.
+
+
+class Waiting(TypedDict):
+    """A card, with what the page says around it."""
+
+    card: Card
+    about: Summary
+    address: str  # Of its call, in the run's timeline.
+    is_submitted: bool  # If so, the run goes on by itself.
+
+
+class CardsQuery(BaseModel):
+    keys: list[CardKey] = Field(max_length=MOST_CARDS)
+
+
+def waiting_of(stored: StoredRun, item: PendingItem, caller: Caller) -> Waiting:
+    """An open item has real values, since a person decides on what they read. A settled one is masked again."""
+    card = cards.card_of(stored, item, caller)
+    if not is_open(item, stored.log):
+        names = {name: value for name, value in stored.values.items() if value in _people_on(card)}
+        card = cards.card_of(replace(stored, values=names), item, caller)
+    return {
+        "card": card,
+        "about": summary_of(stored.row),
+        "address": item.address,
+        "is_submitted": stored.log.was_submitted,
+    }
+
+
+def _people_on(card: Card) -> list[str | None]:
+    return [card.decided_by]
+
+
+def read_cards(journal: Journal, caller: Caller, keys: list[CardKey], db: Connection) -> list[Waiting | None]:
+    """The card for each key. None for one that is gone, or is in a run that the caller may not see."""
+    stored_runs = {run_id: journal.read_run(db, run_id, outline=True) for run_id in {run_id for run_id, _ in keys}}
+    found = []
+    for run_id, item_id in keys:
+        stored = stored_runs[run_id]
+        item = stored.all_items().get(item_id) if stored and caller.sees(stored.row.labels) else None
+        found.append(waiting_of(stored, item, caller) if stored and item else None)
+    return found
+
+
+async def cards_now(caller: Caller, given: CardsQuery) -> list[Waiting | None]:
+    """How the cards that a page has on show stand now. A page keeps them in their places once they are settled."""
+    keys = [(check_id(run_id, "run"), item_id) for run_id, item_id in given.keys]
+    journal = await open_journal()
+    return await journal.db.read(partial(read_cards, journal, caller, keys))
+
+
+async def decide(caller: Caller, choice: Choice) -> Reply:
+    """Check what the caller chose on a card, and store it under their name and roles."""
+    reply = await cards.submit(choice, caller)
+    if reply.card.state != "open":
+        stored = await load_run(caller, choice.run)
+        if item := stored.all_items().get(choice.pending):
+            reply.card = waiting_of(stored, item, caller)["card"]
+    return reply
