@@ -61,7 +61,7 @@ async def test_the_slow_look_finds_a_decision_whose_reminder_was_lost(client, qu
     monkeypatch.setattr("surefoot.worker.fleet.SLOW_LOOK", 0.5)
     async with Worker([payer], temporal=client, task_queue=queue, grace=0) as worker:
         (item,) = (await reaches(handle := await worker.submit(payer, "Pay."), "paused")).pending
-        monkeypatch.setattr("surefoot.journal.queue.tickets.due_on_task_queue", lambda *_, **__: [])
+        monkeypatch.setattr("surefoot.journal.queue.due.on_task_queue", lambda *_, **__: [])
         await runs.approve(handle.run_id, item.id)
         assert (await handle.result()).tool_calls_made == ["pay"]
 

@@ -7,7 +7,8 @@ try:
 except ImportError:
     raise missing_extra("temporal", "surefoot.temporal") from None
 
-from surefoot.temporal.client import RunHandle, submit
-from surefoot.temporal.worker import serve
+from surefoot.temporal.client import submit
+from surefoot.temporal.worker import connect, serve
+from surefoot.worker import RunHandle
 
-__all__ = ["RunHandle", "serve", "submit"]
+__all__ = ["RunHandle", "connect", "serve", "submit"]

@@ -1,5 +1,7 @@
 """Runs that go on by themselves: after a crash, a decision, an answer, a time-out or a provider's outage."""
 
-from surefoot.worker.worker import RunHandle, Worker
+from surefoot.worker.handle import RunHandle
+from surefoot.worker.notifying import Notice
+from surefoot.worker.worker import Worker
 
-__all__ = ["RunHandle", "Worker"]
+__all__ = ["Notice", "RunHandle", "Worker"]

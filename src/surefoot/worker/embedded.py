@@ -2,22 +2,24 @@
 
 import asyncio
 import time
-from functools import partial
+from collections.abc import Sequence
 
 from surefoot.journal import Journal
-from surefoot.journal.queue import tickets as queue
-from surefoot.journal.queue.tickets import Ticket
+from surefoot.journal.queue.tickets import EMBEDDED, Ticket
 from surefoot.worker.backend import Backend, end
-from surefoot.worker.runner import Runner, Standing
+from surefoot.worker.fairness import Rota
+from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission
 
 
 class Embedded(Backend):
-    task_queue = queue.EMBEDDED
+    """Serves the runs of `agents` straight from the journal."""
 
-    def __init__(self, concurrency: int, grace: float) -> None:
-        super().__init__(concurrency, grace)
-        self._slots: dict[str, asyncio.Task[Standing]] = {}
+    task_queue = EMBEDDED
+
+    def __init__(self, agents: Sequence[str], concurrency: int, grace: float, fair_by: str | None) -> None:
+        super().__init__(concurrency, grace, fair_by)
+        self._rota = Rota(agents, fair_by)
 
     async def submit(self, journal: Journal, submission: Submission) -> None:
         ticket = Ticket(submission.run_id, submission.agent, conversation_id=submission.conversation_id)
@@ -31,31 +33,28 @@ class Embedded(Backend):
         try:
             await stop.wait()
             runner.leaving = True
-            if self._slots:
-                await asyncio.wait(self._slots.values(), timeout=self.grace / 2)
+            if self.slots:
+                await asyncio.wait(self.slots.values(), timeout=self.grace / 2)
             patience = self.grace / 2
         finally:
-            runner.leaving = True
-            await asyncio.gather(*(runner.hand_over(name, task, patience) for name, task in self._slots.items()))
+            await self.hand_over(runner, patience)
             await end(polling)
 
     async def look(self, runner: Runner) -> None:
-        db, agents = runner.journal.db, list(runner.targets)
-        others = [(t, at) for t, _, at in await self.taken(runner) if t.run_id not in self._slots and t.agent in agents]
-        abandoned = [ticket.run_id for ticket, last_write in others if not ticket.is_attended(last_write)]
-        if len(self._slots) >= self.concurrency or runner.leaving:
+        taken = await self.taken(runner)
+        if runner.leaving:
             return
-        # A run stays due for a moment after it has got a slot, so more are asked for than there is room for.
         resting = runner.resting()
-        limit = self.concurrency - len(runner.attempts) + len(resting)
-        due = await db.read(partial(queue.due_for_agents, agents=agents, limit=limit))
-        for run_id in (name for name in (*abandoned, *due) if name not in resting):
-            if run_id not in self._slots and len(self._slots) < self.concurrency and not runner.leaving:
-                self._slots[run_id] = asyncio.create_task(self._advance(runner, run_id))
+        for ticket, _, last_write in taken:
+            is_for_us = ticket.agent in runner.targets and ticket.run_id not in resting
+            if is_for_us and self._free_slots() and not ticket.is_attended(last_write):
+                self.start(runner, ticket.run_id)
+        for ticket in await self.refused_by_others(runner, self._free_slots()):
+            self.start(runner, ticket.run_id)
+        if self._free_slots():
+            starting = self.slots.keys() - runner.attempts.keys()  # They are due until their tickets are taken.
+            for run_id in await self._rota.next_runs(runner.journal.db, self._free_slots(), resting | starting):
+                self.start(runner, run_id)
 
-    async def _advance(self, runner: Runner, run_id: str) -> Standing:
-        try:
-            return await runner.advance(run_id)
-        finally:
-            del self._slots[run_id]
-            runner.hurry()
+    def _free_slots(self) -> int:
+        return self.concurrency - len(self.slots)

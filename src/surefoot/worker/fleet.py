@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
 from surefoot.errors import JournalError, SurefootError, UsageError, missing_extra
 from surefoot.journal import Journal
-from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue import due
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.worker.backend import Backend, end
 from surefoot.worker.runner import Runner
@@ -17,10 +18,11 @@ from surefoot.worker.submission import Submission
 
 try:
     from temporalio import activity
-    from temporalio.client import Client
+    from temporalio.client import Client, WorkflowFailureError
+    from temporalio.common import Priority
     from temporalio.common import WorkflowIDConflictPolicy as Conflict
     from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, WorkflowAlreadyStartedError
-    from temporalio.service import RPCError
+    from temporalio.service import RPCError, RPCStatusCode
     from temporalio.worker import Worker
     from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 except ImportError:
@@ -28,6 +30,7 @@ except ImportError:
 
 from surefoot.worker.workflow import ADVANCE, CANCEL, NOT_FOUND, WAKE, RunWorkflow
 
+TASK_QUEUE = "surefoot"
 TAKE_OVER_AFTER = 10  # Seconds of silence before a worker loses a run, by default.
 SLOW_LOOK = 6 * 3600.0  # A waiting run is looked at this often, in case a signal was lost.
 REMIND_AFTER = 30.0  # If whoever set out to tell Temporal of a run has died, another worker does after this long.
@@ -35,13 +38,23 @@ _BATCH = 50
 
 
 class Fleet(Backend):
+    """Gives each run a workflow on a Temporal task queue. A worker that is silent for `lease` seconds loses its run."""
+
     def __init__(
-        self, client: object, task_queue: str, concurrency: int = 0, grace: float = 0, lease: int = TAKE_OVER_AFTER
+        self,
+        client: object,
+        task_queue: str = TASK_QUEUE,
+        concurrency: int = 0,
+        grace: float = 0,
+        fair_by: str | None = None,
+        lease: int = TAKE_OVER_AFTER,
     ) -> None:
         if not isinstance(client, Client):
             raise UsageError(f"The Temporal client must be a temporalio.client.Client, not a {type(client).__name__}.")
-        super().__init__(concurrency, grace)
-        self.client, self.task_queue, self.lease = client, task_queue, lease
+        super().__init__(concurrency, grace, fair_by)
+        self.client = client
+        self.task_queue = task_queue
+        self.lease = lease
 
     async def submit(self, journal: Journal, submission: Submission) -> None:
         check_shared(journal)
@@ -50,7 +63,9 @@ class Fleet(Backend):
         if (stored := await submission.store(journal, ticket)) == "ended":
             return
         try:
-            await self._start_anew(ticket, has_failed=stored == "queued again")
+            await self._start_anew(
+                ticket, self._priority(journal, ticket.agent, submission.labels), has_failed=stored == "queued again"
+            )
         except RPCError as error:
             failure = SurefootError(
                 f"Run {ticket.run_id} is stored, but Temporal did not take it: {error}. "
@@ -79,42 +94,82 @@ class Fleet(Backend):
             async with worker:
                 started.set()
                 await stop.wait()
-                runner.leaving = True
+                await self.hand_over(runner, self.grace / 2)
         finally:
+            await self.hand_over(runner, 0)
             await end(polling)
 
     async def look(self, runner: Runner) -> None:
-        db = runner.journal.db
+        journal = runner.journal
         if runner.attempts:
             await self.taken(runner)
-        if runner.leaving or not await db.read(partial(queue.due_on_task_queue, task_queue=self.task_queue, limit=1)):
+        if runner.leaving:
             return
+        # Temporal would give such a run to any worker, so this one takes it itself. Its workflow is woken to watch.
+        refused = await self.refused_by_others(runner, self.concurrency - len({*runner.attempts, *self.slots}))
+        for ticket in refused:
+            self.start(runner, ticket.run_id)
+        await asyncio.gather(*(self._wake(ticket) for ticket in refused))
+        if await journal.db.read(partial(due.on_task_queue, task_queue=self.task_queue, limit=1)):
+            await self._remind(runner)
+
+    async def forget(self, run_id: str) -> None:
+        with _unless_gone():
+            await self.client.get_workflow_handle(workflow_id(run_id)).terminate(reason="The run was cancelled.")
+
+    async def until_workflow_ends(self, journal: Journal, run_id: str) -> None:
+        """Returns when the workflow has ended with its run, and raises if it has ended without."""
+        check_shared(journal)
+        cause = None
+        try:
+            with _unless_gone():
+                await self.client.get_workflow_handle(workflow_id(run_id)).result()
+        except WorkflowFailureError as failure:
+            cause = getattr(failure.cause.__cause__, "type", None)
+        status = (await journal.load(run_id)).row.state()
+        if status in ("done", "failed", "cancelled"):
+            return
+        error = SurefootError(f"Run {run_id} is {status}, but its workflow has ended. Submit it again.")
+        if cause == NOT_FOUND:
+            advice = "Give both the same SUREFOOT_DB and submit again."
+            error = UsageError(f"The worker's journal has no run {run_id}. {advice}")
+        error.run_id = run_id
+        raise error
+
+    async def _remind(self, runner: Runner) -> None:
+        """Signal the workflows of the runs that are due."""
+        db = runner.journal.db
         until = time.time() + REMIND_AFTER
-        tickets = await db.write(partial(queue.reserve_due, task_queue=self.task_queue, limit=_BATCH, until=until))
-        results = await asyncio.gather(*map(self._wake, tickets), return_exceptions=True)
-        told = [ticket.run_id for ticket, error in zip(tickets, results, strict=True) if error is None]
-        await db.write(partial(queue.drop_reminders, run_ids=told, postponed_until=until), durable=False)
-        if error := next(filter(None, results), None):
+        tickets = await db.write(partial(due.reserve, task_queue=self.task_queue, limit=_BATCH, until=until))
+        errors = await asyncio.gather(*map(self._wake, tickets), return_exceptions=True)
+        told = [ticket for ticket, error in zip(tickets, errors, strict=True) if error is None]
+        await db.write(partial(due.drop_reminders, told=told), durable=False)
+        if error := next(filter(None, errors), None):
             raise error
         if len(tickets) == _BATCH:
             runner.hurry()
 
-    async def _start_anew(self, ticket: Ticket, *, has_failed: bool) -> None:
+    def _priority(self, journal: Journal, agent: str, labels: dict[str, str]) -> Priority:
+        """Temporal serves its fairness keys in turn. They are hashed, since a label may be personal data."""
+        share = labels.get(self.fair_by) if self.fair_by else None
+        return Priority(fairness_key=journal.fingerprint(repr((agent, share)).encode())[:32])
+
+    async def _start_anew(self, ticket: Ticket, priority: Priority, *, has_failed: bool) -> None:
         try:
-            await self._start(ticket, Conflict.FAIL)
+            await self._start(ticket, Conflict.FAIL, priority)
         except WorkflowAlreadyStartedError:
             # The workflow of a run that has failed is about to end, and one on another queue may have no workers.
             found = await self.client.get_workflow_handle(workflow_id(ticket.run_id)).describe()
             if has_failed or found.task_queue != self.task_queue:
-                await self._start(ticket, Conflict.TERMINATE_EXISTING)
+                await self._start(ticket, Conflict.TERMINATE_EXISTING, priority)
             else:
                 await self._wake(ticket)
 
     async def _wake(self, ticket: Ticket) -> None:
         """This starts the workflow if it has been lost."""
-        await self._start(ticket, Conflict.USE_EXISTING, WAKE)
+        await self._start(ticket, Conflict.USE_EXISTING, Priority.default, WAKE)
 
-    async def _start(self, ticket: Ticket, if_running: Conflict, signal: str | None = None) -> None:
+    async def _start(self, ticket: Ticket, if_running: Conflict, priority: Priority, signal: str | None = None) -> None:
         await self.client.start_workflow(
             RunWorkflow.run,
             args=[ticket.run_id, ticket.lease],
@@ -123,11 +178,14 @@ class Fleet(Backend):
             id_conflict_policy=if_running,
             task_timeout=timedelta(seconds=min(ticket.lease, 10)),
             start_signal=signal,
+            priority=priority,
         )
 
 
 @dataclass
 class _Activities:
+    """What a run's workflow asks of a worker."""
+
     runner: Runner
     patience: float  # How long calls in flight may take once their run is to be handed over.
 
@@ -164,15 +222,26 @@ class _Activities:
 
 
 def workflow_id(run_id: str) -> str:
+    """The id of a run's workflow."""
     return f"surefoot-{run_id}"
 
 
 def check_shared(journal: Journal) -> None:
+    """Raise UsageError if no other process could open the journal."""
     if getattr(journal.db, "path", None) == ":memory:":
         raise UsageError(
             "Workers cannot share a journal that is in memory. Give them and the submitter the same SUREFOOT_DB: "
             "a postgresql:// URL, or a file if they are on one machine."
         )
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
 
 
 async def _beat() -> None:

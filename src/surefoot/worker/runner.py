@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import os
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
@@ -15,26 +16,32 @@ from surefoot.journal import Journal
 from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.following.watching import Poller
+from surefoot.journal.queue import notices
 from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue.due import Taken
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.runs.deps import DepsMaker
-from surefoot.runs.following import can_go_on
+from surefoot.runs.following import can_go_on, error_of
 from surefoot.worker.attempt import Attempt, Outage
+from surefoot.worker.suspects import MOST_CRASHES, SUSPECT_AFTER, Suspects, verdict_on
 
-MOST_CRASHES = 5  # A run that this many workers in a row have died with, while it got no further, is given up.
-SUSPECT_AFTER = 2  # From this many, such runs start one by one, so that the guilty one takes no others with it.
-HEAD_START = 3.0  # Seconds that a suspect has to itself.
-SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and as workers come and go.
+OFFERED_FOR = 3.0  # Seconds that other workers have to take a run that one cannot resume, before it is set aside.
+SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and by each new worker.
 AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past, as a deps factory may.
 AFTER_A_CUT = 1.0  # Seconds before a run that was cut short is taken up again.
 LONGEST_OUTAGE = 3600.0
 LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most, unless each may be billed.
 LONGEST_REST = 60.0  # A run that this worker cannot read or write is left alone for 1 s, then 2 s, and so on to this.
+BETWEEN_SUSPECTS = 0.3  # How often a suspect asks whether it is its turn.
 OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
 
 # "waiting" is for a reminder, "busy" means that someone else has it, and "ready" that it can go on at once.
 Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", "ready"]
+
+
+class _NotItsTurn(Exception):
+    """The run is suspected of killing workers, and has to wait for another that is."""
 
 
 class _Rest(NamedTuple):
@@ -43,31 +50,43 @@ class _Rest(NamedTuple):
 
 
 class Runner:
+    """Takes up runs, one call of `advance` each, and leaves each ticket saying when its run should next be looked at.
+
+    `targets` are the agents and skills that it serves, by each name that they have or had.
+    """
+
     def __init__(
         self, journal: Journal, targets: Mapping[str, object], deps: DepsMaker | None, task_queue: str
     ) -> None:
-        self.journal, self.targets, self.task_queue = journal, targets, task_queue
+        self.journal = journal
+        self.targets = targets
+        self.task_queue = task_queue
+        self.name = os.urandom(6).hex()  # It signs the runs that it cannot resume with this.
         self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")
         self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
         self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
         self.leaving = False
         self._deps = deps
-        self._suspects = asyncio.Lock()
-        self._has_set_aside = False
+        self._suspects = Suspects()
         self._rests: dict[str, _Rest] = {}
 
     async def advance(self, run_id: str, lease: float = owners.LEASE) -> Standing:
         """Take a run as far as it will go, if it can go on now."""
         try:
             standing = await self._advance(run_id, lease)
+        except _NotItsTurn:
+            self._rest(run_id, BETWEEN_SUSPECTS)
+            return "busy"
         except Exception as error:
             # It may be this run alone, as when it is encrypted with a key that only newer workers have.
-            seconds = min(2 * self.rest_of(run_id), LONGEST_REST) if run_id in self._rests else 1.0
-            self._rests[run_id] = _Rest(seconds, time.monotonic() + seconds)
+            self._rest(run_id, min(2 * self.rest_of(run_id), LONGEST_REST) if run_id in self._rests else 1.0)
             self.log.warning("Run %s will be tried again: %s", run_id, loggable(error))
             return "busy"
         self._rests.pop(run_id, None)
         return standing
+
+    def _rest(self, run_id: str, seconds: float) -> None:
+        self._rests[run_id] = _Rest(seconds, time.monotonic() + seconds)
 
     def rest_of(self, run_id: str) -> float:
         """The seconds to leave a run alone for, after `advance` has found it busy."""
@@ -99,26 +118,71 @@ class Runner:
             return "busy"
         standing, due = _judge(stored, ticket)
         if standing != "ready":
-            leave = partial(_leave, replace(ticket, due=due), standing, stored)
-            unchanged = await self.journal.db.write(leave, durable=False)
-            self._announce(run_id)
-            return standing if unchanged else "ready"
+            return await self._leave_alone(stored, replace(ticket, due=due), standing)
+        if self.name in ticket.refused_by and not ticket.set_aside:
+            return await self._set_aside(stored, ticket)
         progress = sum(effect.status != "started" for effect in stored.log.effects.values())
-        crashes = (ticket.crashes if progress == ticket.progress else 0) + (ticket.worker is not None)
-        outage = ticket.outage if progress == ticket.progress else None
-        async with self._one_by_one(crashes >= SUSPECT_AFTER):
-            return await self._take(stored, replace(ticket, crashes=crashes, progress=progress, outage=outage))
+        if progress != ticket.progress:
+            ticket = replace(ticket, progress=progress, crashes=0, outage=None)
+        if ticket.worker is not None:
+            ticket.crashes += 1
+        if ticket.crashes < SUSPECT_AFTER:
+            return await self._take(stored, ticket)
+        lived = max(stored.row.updated - ticket.taken, 0)
+        if not self._suspects.may_start(run_id, lived):
+            raise _NotItsTurn
+        clear = partial(self.journal.db.write_later, partial(queue.clear_of_crashes, run_id=run_id))
+        with self._suspects.trial(run_id, lived, clear):
+            return await self._take(stored, ticket)
 
-    def pass_on_stops(self, taken: list[tuple[Ticket, str, float]]) -> None:
+    async def _leave_alone(self, stored: StoredRun, ticket: Ticket, standing: Standing) -> Standing:
+        """Deal with the ticket of a run that has ended, or cannot go on yet."""
+        if not ticket.set_aside:
+            ticket.refused_by = ""
+        elif self.name not in ticket.refused_by:
+            ticket.refused_by += f" {self.name}"
+        is_unchanged = await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False)
+        self._announce(ticket.run_id)
+        return standing if is_unchanged else "ready"
+
+    async def _set_aside(self, stored: StoredRun, ticket: Ticket) -> Standing:
+        """This worker could not resume the run, and no other has since."""
+        offer_ends = stored.row.updated + OFFERED_FOR
+        if time.time() < offer_ends:
+            ticket.due = offer_ends
+        else:
+            ticket.due = time.time() + _rest_when_set_aside(stored)
+            ticket.set_aside = 1
+
+        def write(db: Connection) -> bool:
+            is_unchanged = _leave(ticket, "waiting", stored, db)
+            if is_unchanged and ticket.set_aside:
+                # One notice for each problem, however many workers meet it.
+                problem = self.journal.fingerprint(f"{ticket.progress} {stored.row.problem}".encode())
+                notices.add(db, ticket.run_id, "set_aside", problem)
+            return is_unchanged
+
+        if not await self.journal.db.write(write, durable=False):
+            return "ready"
+        if ticket.set_aside:
+            message = "Run %s is set aside: this code cannot resume it. `surefoot runs show %s` says why."
+            self.log.error(message, ticket.run_id, ticket.run_id)
+        self._announce(ticket.run_id)
+        return "waiting"
+
+    def pass_on_stops(self, taken: list[Taken]) -> None:
         """Stop those of our runs that were cancelled or interrupted."""
-        asked = {t.run_id: t.stop for t, status, _ in taken if status == "cancelled" or t.stop == "interrupt"}
+        tickets = {each.ticket.run_id: each for each in taken}
         for run_id, attempt in self.attempts.items():
-            # A run that was deleted has no ticket to say so.
-            if run_id in asked or (attempt.is_shut_out and all(ticket.run_id != run_id for ticket, *_ in taken)):
-                attempt.stop(asked.get(run_id))
+            found = tickets.get(run_id)
+            if found and (found.status == "cancelled" or found.ticket.stop == "interrupt"):
+                attempt.stop(found.ticket.stop)
+            elif not found and attempt.is_shut_out:  # A run that was deleted has no ticket to say so.
+                attempt.stop(None)
 
     async def _take(self, stored: StoredRun, ticket: Ticket) -> Standing:
-        run_id, worker = ticket.run_id, owners.new_owner()
+        run_id = ticket.run_id
+        worker = owners.new_owner()
         if self.leaving or run_id in self.attempts:
             return "busy"
         self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, _outage(ticket))
@@ -134,17 +198,18 @@ class Runner:
                 attempt.stop("interrupt")
             error: BaseException | None
             try:
-                error = await attempt.run(stored, _given_up(ticket))
+                error = await attempt.run(stored, verdict_on(ticket))
             except RunBusyError as refused:  # It has changed hands since it was read.
                 error = refused
-            return await self._let_go(run_id, worker, attempt, error)
+            return await self._let_go(ticket, worker, attempt, error)
         finally:
             owners.active.discard(worker)
             del self.attempts[run_id]
             self._announce(run_id)
 
-    async def _let_go(self, run_id: str, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
+    async def _let_go(self, before: Ticket, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
         """Put the ticket back, or drop it. A decision may change it meanwhile, and then the run is read again."""
+        run_id = before.run_id
         while True:
             stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
             if stored is None or ticket is None:
@@ -159,46 +224,20 @@ class Runner:
                 ticket.not_before = time.time() + _backoff(time.time() - ticket.outage, attempt.outage)
             standing, ticket.due = _judge(stored, ticket)
             if stored.row.problem and not _ending(stored):
-                rest = SET_ASIDE_FOR if isinstance(error, ReplayMismatchError) else AFTER_AN_ERROR
-                standing, ticket.due, ticket.set_aside = "waiting", time.time() + rest, 1
-                self._has_set_aside = True
+                standing = "waiting"
+                ticket.refused_by = " ".join({*before.refused_by.split(), self.name})
+                ticket.set_aside = before.set_aside
+                ticket.due = time.time() + (_rest_when_set_aside(stored) if ticket.set_aside else OFFERED_FOR)
             elif standing == "ready" and stored.row.status != "paused" and attempt.was_cut_short:
-                ticket.due, ticket.crashes = time.time() + AFTER_A_CUT, ticket.crashes + 1
+                ticket.due = time.time() + AFTER_A_CUT
+                ticket.crashes += 1
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
                 _report(self.log, stored, ticket, error)
                 return standing
 
-    async def pass_on_set_aside(self) -> None:
-        """For a worker that has stopped: have the others try the runs that it could not resume."""
-        if self._has_set_aside:
-            with suppress(JournalError):  # They come up again within the hour.
-                retry = partial(queue.retry_set_aside, task_queue=self.task_queue, agents=list(self.targets))
-                await self.journal.db.write(retry)
-
     def _announce(self, run_id: str) -> None:
         Poller.hurry(self.journal, run_id)
         self.hurry()
-
-    @asynccontextmanager
-    async def _one_by_one(self, is_suspect: bool) -> AsyncIterator[None]:
-        """Keep a suspect waiting until the one before it has ended, or has had its head start."""
-        if not is_suspect:
-            yield
-            return
-        await self._suspects.acquire()
-        released = asyncio.Event()
-
-        def release() -> None:
-            if not released.is_set():
-                released.set()
-                self._suspects.release()
-
-        timer = asyncio.get_running_loop().call_later(HEAD_START, release)
-        try:
-            yield
-        finally:
-            timer.cancel()
-            release()
 
     async def hand_over(self, run_id: str, advancing: asyncio.Task[Standing], patience: float) -> None:
         """Give a run back. Its calls in flight have `patience` seconds to end, and are then interrupted."""
@@ -215,7 +254,8 @@ class Runner:
 
 
 def loggable(error: BaseException) -> str:
-    return str(error) if isinstance(error, JournalError) else type(error).__name__  # Others may quote the run.
+    """What a log may say of an error. Most messages could quote a run, so only their class is given."""
+    return str(error) if isinstance(error, JournalError) else type(error).__name__
 
 
 def _read(journal: Journal, run_id: str, db: Connection) -> tuple[StoredRun | None, Ticket | None]:
@@ -229,7 +269,8 @@ def _ending(stored: StoredRun) -> Standing | None:
 
 def _judge(stored: StoredRun, ticket: Ticket) -> tuple[Standing, float | None]:
     """Where a run stands that no worker has, and when to look at it next."""
-    row, now = stored.row, time.time()
+    row = stored.row
+    now = time.time()
     if ending := _ending(stored):
         return ending, None
     if row.state() == "running" and now - row.updated < ticket.lease:
@@ -262,19 +303,15 @@ def _backoff(lasted: float, outage: Outage) -> float:
     return min(max(usual * random.uniform(0.5, 1), asked), max(LONGEST_OUTAGE - lasted, 0))
 
 
-def _given_up(ticket: Ticket) -> SurefootError | None:
-    if ticket.crashes < MOST_CRASHES:
-        return None
-    return SurefootError(
-        f"Run {ticket.run_id} was set aside, because its worker died {ticket.crashes} times in a row while it got no "
-        "further. Find what it does that kills the process, and then submit it again with the same run_id."
-    )
+def _rest_when_set_aside(stored: StoredRun) -> float:
+    return SET_ASIDE_FOR if isinstance(error_of(stored), ReplayMismatchError) else AFTER_AN_ERROR
 
 
 def _report(log: logging.Logger, stored: StoredRun, ticket: Ticket, error: BaseException | None) -> None:
-    run_id, status = ticket.run_id, stored.row.status
-    if ticket.set_aside:
-        log.error("Run %s is set aside: this code cannot resume it. `surefoot runs show %s` says why.", run_id, run_id)
+    run_id = ticket.run_id
+    status = stored.row.status
+    if ticket.refused_by:
+        log.warning("Run %s is left to other workers: this one cannot resume it.", run_id)
     elif status == "failed" and ticket.crashes >= MOST_CRASHES:
         log.error("Run %s is set aside: its worker died %d times in a row.", run_id, ticket.crashes)
     elif status == "failed" and error:

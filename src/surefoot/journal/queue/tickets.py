@@ -20,6 +20,8 @@ Stop = Literal["cancel", "interrupt"]
 
 @dataclass(slots=True)
 class Ticket:
+    """A row of the table `queue`."""
+
     run_id: str
     agent: str
     task_queue: str = EMBEDDED
@@ -33,10 +35,11 @@ class Ticket:
     taken: float = 0.0
     crashes: int = 0  # How many workers in a row have died with it while it got no further.
     progress: int = 0  # How many of its effects had ended when it was last taken.
-    outage: float | None = None  # Since when its model's provider has been failing.
-    not_before: float = 0.0  # When to ask that provider again.
+    outage: float | None = None  # Since when something that it needs has been down.
+    not_before: float = 0.0  # When to try that again.
     stop: Stop | None = None
-    set_aside: int = 0  # 1 if the code that last took it could not resume it.
+    set_aside: int = 0  # 1 once all the workers have had their chance, and none could go on with it.
+    refused_by: str = ""  # The names of those that have tried, between spaces.
 
     def is_attended(self, last_write: float) -> bool:
         """Whether a worker that is alive has it. `last_write` is the time of the run's last commit."""
@@ -48,9 +51,11 @@ class Ticket:
 
 _NAMES = [field.name for field in fields(Ticket)]
 COLUMNS = ", ".join(f"queue.{name}" for name in _NAMES)
+_WAKE = "UPDATE queue SET due = ?, set_aside = 0, refused_by = '', version = version + 1"
 
 
 def find(db: Connection, run_id: str) -> Ticket | None:
+    """The run's ticket, if it has one."""
     row = db.execute(f"SELECT {COLUMNS} FROM queue WHERE run_id = ?", (run_id,)).fetchone()
     return Ticket(*row) if row else None
 
@@ -60,7 +65,8 @@ def add(db: Connection, ticket: Ticket) -> None:
     if ticket.conversation_id is not None:
         lock_conversation(db, ticket.conversation_id)
         last = db.execute("SELECT MAX(place) FROM queue WHERE conversation_id = ?", (ticket.conversation_id,))
-        ticket.place, ticket.in_line = (last.fetchone()[0] or 0) + 1, 1
+        ticket.place = (last.fetchone()[0] or 0) + 1
+        ticket.in_line = 1
     db.execute(
         f"INSERT INTO queue ({', '.join(_NAMES)}) VALUES ({marks(_NAMES)}) ON CONFLICT DO NOTHING", astuple(ticket)
     )
@@ -70,10 +76,11 @@ def add(db: Connection, ticket: Ticket) -> None:
 
 def wake(db: Connection, run_id: str) -> None:
     """Have a worker look at the run, if it is a submitted one."""
-    db.execute("UPDATE queue SET due = ?, set_aside = 0, version = version + 1 WHERE run_id = ?", (time.time(), run_id))
+    db.execute(f"{_WAKE} WHERE run_id = ?", (time.time(), run_id))
 
 
 def ask_to_stop(db: Connection, run_id: str, how: Stop | None) -> None:
+    """Tell the run's worker to stop it. With no `how`, a side effect under way is not waited for."""
     db.execute("UPDATE queue SET stop = ? WHERE run_id = ?", (how, run_id))
     wake(db, run_id)
 
@@ -88,31 +95,24 @@ def leave_line(db: Connection, run_id: str) -> None:
 
 def wake_set_aside(db: Connection, task_queue: str, agents: Sequence[str]) -> None:
     """A worker that has just started may have the code that these runs lacked."""
-    sql = "UPDATE queue SET due = ?, set_aside = 0, version = version + 1 WHERE set_aside = 1 AND task_queue = ?"
-    db.executemany(f"{sql} AND agent = ?", [(time.time(), task_queue, agent) for agent in agents])
-
-
-def retry_set_aside(db: Connection, task_queue: str, agents: Sequence[str]) -> None:
-    """In a rolling deploy, a worker that is leaving may have set aside again the runs that its successor woke.
-
-    They stay marked, since there may be no successor.
-    """
-    sql = "UPDATE queue SET due = ?, version = version + 1 WHERE set_aside = 1 AND task_queue = ? AND agent = ?"
+    sql = f"{_WAKE} WHERE set_aside = 1 AND task_queue = ? AND agent = ?"
     db.executemany(sql, [(time.time(), task_queue, agent) for agent in agents])
 
 
 def take(db: Connection, ticket: Ticket, worker: str) -> Literal["taken", "in line", "changed"]:
     """Give the run to `worker`, unless another run has its conversation's turn or its ticket has changed."""
-    conversation, current = ticket.conversation_id, (ticket.run_id, ticket.version)
+    conversation = ticket.conversation_id
+    current = (ticket.run_id, ticket.version)
     if conversation is not None:
         lock_conversation(db, conversation)
         db.execute("UPDATE queue SET in_line = 1 WHERE run_id = ? AND version = ?", current)
         if _give_turn(db, conversation, awake=ticket) != ticket.run_id:
-            parked = db.execute("UPDATE queue SET due = NULL, worker = NULL WHERE run_id = ? AND version = ?", current)
+            sql = "UPDATE queue SET due = NULL, worker = NULL, refused_by = '' WHERE run_id = ? AND version = ?"
+            parked = db.execute(sql, current)
             return "in line" if parked.rowcount else "changed"
     db.execute(
         "UPDATE queue SET worker = ?, taken = ?, crashes = ?, progress = ?, outage = ?, due = NULL, set_aside = 0, "
-        "version = version + 1 WHERE run_id = ? AND version = ?",
+        "share = '', version = version + 1 WHERE run_id = ? AND version = ?",
         (worker, time.time(), ticket.crashes, ticket.progress, ticket.outage, *current),
     )
     ours = db.execute("SELECT 1 FROM queue WHERE run_id = ? AND worker = ?", (ticket.run_id, worker))
@@ -123,13 +123,19 @@ def put_back(db: Connection, ticket: Ticket, *, keep_turn: bool) -> bool:
     """Leave the run alone until `ticket.due`. Does nothing and returns False if the ticket has changed."""
     if ticket.conversation_id is not None:
         lock_conversation(db, ticket.conversation_id)
+    values = {
+        "due": ticket.due,
+        "in_line": ticket.in_line if keep_turn else 0,
+        "outage": ticket.outage,
+        "not_before": ticket.not_before,
+        "set_aside": ticket.set_aside,
+        "refused_by": ticket.refused_by,
+        "crashes": ticket.crashes,
+    }
     changed = db.execute(
-        "UPDATE queue SET worker = NULL, due = ?, in_line = ?, outage = ?, not_before = ?, set_aside = ?, "
-        "crashes = ?, version = version + 1 WHERE run_id = ? AND version = ?",
-        (
-            *(ticket.due, ticket.in_line if keep_turn else 0, ticket.outage, ticket.not_before, ticket.set_aside),
-            *(ticket.crashes, ticket.run_id, ticket.version),
-        ),
+        f"UPDATE queue SET worker = NULL, share = '', {', '.join(f'{name} = ?' for name in values)}, "
+        "version = version + 1 WHERE run_id = ? AND version = ?",
+        (*values.values(), ticket.run_id, ticket.version),
     )
     if ticket.conversation_id is not None:
         _give_turn(db, ticket.conversation_id)
@@ -152,40 +158,9 @@ def forget(db: Connection, run_id: str) -> None:
         pass
 
 
-def due_for_agents(db: Connection, agents: Sequence[str], limit: int) -> list[str]:
-    """The embedded runs of those agents that have been due the longest. Runs that are not due cost it nothing."""
-    sql = "SELECT due, run_id FROM queue WHERE task_queue = '' AND agent = ? AND due <= ? AND worker IS NULL"
-    found = [db.execute(f"{sql} ORDER BY due LIMIT {limit:d}", (agent, time.time())) for agent in agents]
-    return [run_id for _, run_id in sorted(row for rows in found for row in rows)[:limit]]
-
-
-def due_on_task_queue(db: Connection, task_queue: str, limit: int) -> list[Ticket]:
-    sql = f"SELECT {COLUMNS} FROM queue WHERE task_queue != '' AND task_queue = ? AND due <= ? AND worker IS NULL"
-    return [Ticket(*row) for row in db.execute(f"{sql} ORDER BY due LIMIT {limit:d}", (task_queue, time.time()))]
-
-
-def reserve_due(db: Connection, task_queue: str, limit: int, until: float) -> list[Ticket]:
-    """The tickets that are due, which no other worker then finds before `until`."""
-    sql = "UPDATE queue SET due = ? WHERE run_id = ? AND due = ?"
-    tickets = sorted(due_on_task_queue(db, task_queue, limit), key=lambda ticket: ticket.run_id)
-    updates = [db.execute(sql, (until, ticket.run_id, ticket.due)) for ticket in tickets]
-    return [ticket for ticket, update in zip(tickets, updates, strict=True) if update.rowcount]
-
-
-def drop_reminders(db: Connection, run_ids: Sequence[str], postponed_until: float) -> None:
-    """Temporal has been told. A run that was woken again meanwhile stays due."""
-    rows = [(run_id, postponed_until) for run_id in run_ids]
-    db.executemany("UPDATE queue SET due = NULL WHERE run_id = ? AND due = ?", rows)
-
-
-def taken(db: Connection, task_queue: str) -> list[tuple[Ticket, str, float]]:
-    """The tickets that workers have, dead or alive, each with its run's status and the time of its last commit."""
-    rows = db.execute(
-        f"SELECT runs.status, runs.updated, {COLUMNS} FROM queue JOIN runs ON runs.id = queue.run_id "
-        "WHERE queue.worker IS NOT NULL AND queue.task_queue = ?",
-        (task_queue,),
-    )
-    return [(Ticket(*ticket), status, updated) for status, updated, *ticket in rows]
+def clear_of_crashes(db: Connection, run_id: str) -> None:
+    """The run has shown that it was not what killed its workers."""
+    db.execute("UPDATE queue SET crashes = 0 WHERE run_id = ?", (run_id,))
 
 
 def lock_conversation(db: Connection, conversation: str) -> None:

@@ -9,4 +9,21 @@ _SIGNALS: list[Step] = [
     "ALTER TABLE signals ADD COLUMN labels TEXT NOT NULL DEFAULT ''",
 ]
 
-STEPS: list[Step] = [*_SIGNALS]
+_TICKETS: list[Step] = [
+    "ALTER TABLE queue ADD COLUMN refused_by TEXT NOT NULL DEFAULT ''",
+    "CREATE INDEX queue_refused ON queue (agent, refused_by) WHERE refused_by != ''",
+    "ALTER TABLE queue ADD COLUMN share TEXT NOT NULL DEFAULT ''",
+    "DROP INDEX queue_due_by_agent",
+    "CREATE INDEX queue_due_by_share ON queue (agent, share, due) WHERE due IS NOT NULL AND task_queue = ''",
+]
+
+_OUTBOX: list[Step] = [
+    "ALTER TABLE pending ADD COLUMN announced BIGINT NOT NULL DEFAULT 0",
+    "CREATE INDEX pending_unannounced ON pending (asked) WHERE announced = 0 AND decision IS NULL AND void = 0",
+    """CREATE TABLE notices (
+        run_id TEXT NOT NULL, kind TEXT NOT NULL, subject TEXT NOT NULL, due DOUBLE PRECISION, tries BIGINT NOT NULL,
+        PRIMARY KEY (run_id, kind, subject))""",
+    "CREATE INDEX notices_due ON notices (due) WHERE due IS NOT NULL",
+]
+
+STEPS: list[Step] = [*_SIGNALS, *_TICKETS, *_OUTBOX]
