@@ -342,23 +342,6 @@ async def test_runs_go_on_across_a_deploy_and_one_that_cannot_is_set_aside(make,
     assert paid == ["send_money"] and (await runs.get(handle.run_id)).problem is None
 
 
-async def test_a_run_that_an_old_worker_sets_aside_goes_to_a_new_one_that_is_already_up():
-    def version(name):
-        return Agent("desk", llm=script(calls("pay")), tools=[tool(lambda: "Paid.", name=name, requires_approval=True)])
-
-    talker = Talker()
-    async with Worker([version("pay"), talker.agent], concurrency=1, grace=0) as fixed:
-        item = await question(handle := await fixed.submit("desk", "Pay."))
-        await fixed.submit(talker.agent, "hold")  # So it is the broken worker that gets the run.
-        await talker.entered.wait()
-        async with Worker([version("renamed")], grace=0):
-            await runs.approve(handle.run_id, item.id)
-            with pytest.raises(ReplayMismatchError):
-                await handle.result()
-        talker.release.set()
-        assert (await reaches(handle, "done")).answer == "Paid."
-
-
 async def test_a_failed_run_that_is_resumed_by_hand_keeps_its_followers_and_its_workers(make, sql):
     pay = tool(lambda: "Paid.", name="pay", requires_approval=True)
     agent = Agent("desk", llm=in_turn(KeyError("Oops."), calls("pay", text="Paying."), "Done."), tools=[pay])

@@ -139,6 +139,7 @@ class TemporalServer(Server):
 
     def start(self):
         command = [self.program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
+        command += ["--namespace", "shop", "--dynamic-config-value", "matching.enableFairness=true"]
         env = {"HOME": str(self.folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self.launch(command, lambda: "Server:" in (self.folder / "log").read_text(), env=env)
 

@@ -39,6 +39,21 @@ def explode():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@tool(readonly=True)
+async def smoulder():
+    await asyncio.sleep(3.3)
+    explode()
+
+
+async def tell(notice):
+    """Notes each notice in the ledger, or hangs for as long as there is a file named `deaf`."""
+    Path("ringing").touch()
+    while Path("deaf").exists():
+        await asyncio.sleep(0.02)
+    with open("ledger", "a") as ledger:
+        ledger.write(f"{notice.run_id} {notice.kind} {notice.pending and notice.pending.kind}\n")
+
+
 async def brain(messages, info):
     """Calls the tools that the task names, one in each turn. Then it lists the conversation's tasks."""
     await asyncio.sleep(float(os.environ.get("THINKING", "0.02")))
@@ -46,7 +61,7 @@ async def brain(messages, info):
     return calls(left[0]) if left else ", ".join(m["content"] for m in messages if m["role"] == "user")
 
 
-shop = Agent("shop", llm=FunctionModel(brain), tools=[charge, ship, refund, rush, nap, look, explode])
+shop = Agent("shop", llm=FunctionModel(brain), tools=[charge, ship, refund, rush, nap, look, explode, smoulder])
 front = Agent("front", llm=FunctionModel(brain), tools=[charge], handoffs=[shop])
 
 if arguments := json.loads(os.environ.get("STREAMING_MODEL", "{}")):

@@ -16,8 +16,8 @@ class Workers:
     def __init__(self, folder):
         self.folder, self.started = folder, []
 
-    def start(self, target="shop", concurrency=20, **env):
-        command = ["worker", f"tests.worker.app:{target}", "--embedded", "--concurrency", str(concurrency)]
+    def start(self, target="shop", concurrency=20, options=(), **env):
+        command = ["worker", f"tests.worker.app:{target}", "--embedded", "--concurrency", str(concurrency), *options]
         env |= {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
         with (self.folder / "log").open("a") as log:
             process = warm.Process("-m", "surefoot", *command, cwd=self.folder, env=env, stderr=log)

@@ -10,6 +10,7 @@ from surefoot import Agent, runs
 from surefoot.errors import SurefootError
 from surefoot.worker import Worker
 from tests.fleet.waiting import reaches, until
+from tests.support import ROOT, warm
 from tests.support.provider import Call, Provider, Say
 from tests.worker.app import front, shop
 from tests.worker.processes import kill_at_random, workers_in
@@ -91,9 +92,26 @@ async def test_a_follower_ends_with_exactly_the_answer_across_the_workers_death(
     assert events == [event async for event in runs.follow(handle.run_id)]
 
 
-async def test_a_run_that_keeps_killing_its_worker_is_set_aside_and_takes_no_other_with_it(workers):
+async def test_each_pending_item_is_announced_through_kills(workers):
+    (workers.folder / "deaf").touch()
+    handle = await Worker([shop]).submit(shop, "refund")
+    first = workers.start(options=["--notify", "tests.worker.app:tell"])
+    await until((workers.folder / "ringing").exists)
+    first.kill()
+    first.wait()
+    (workers.folder / "deaf").unlink()
+    # This one was never submitted, and its process dies before it can ask anyone about its payment.
+    code = "from tests.worker.app import *; Agent('a', llm=FunctionModel(brain), tools=[tool(explode.fn)])"
+    warm.python("-c", f"{code}.run_sync('explode', run_id='own')", env={"PYTHONPATH": str(ROOT)})
+    workers.start(options=["--notify", "tests.worker.app:tell"])
+    expected = {(handle.run_id, "pending", "approval"), ("own", "pending", "unknown_outcome")}
+    await until(lambda: set(workers.ledger()) == expected)
+
+
+@pytest.mark.parametrize("task", ["explode", "smoulder"])
+async def test_a_run_that_keeps_killing_its_worker_fails_alone(workers, task):
     submitter = Worker([shop])
-    guilty, innocent = await submitter.submit(shop, "explode"), await submitter.submit(shop, "look")
+    innocent, guilty = await submitter.submit(shop, "look"), await submitter.submit(shop, task)
     (workers.folder / "stuck").touch()
 
     async def restart():

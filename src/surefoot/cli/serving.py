@@ -3,7 +3,10 @@
 import logging
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +15,9 @@ from surefoot.cli import options, terminal
 from surefoot.cli.target import Target, load, load_factory, load_function
 from surefoot.errors import UsageError
 from surefoot.worker import Worker
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
 
 
 @click.command()
@@ -24,69 +30,113 @@ def ui(port: int, no_open: bool) -> None:
     block_on(serve(port, open_browser=not no_open))
 
 
+@dataclass(frozen=True, slots=True)
+class _WorkerSettings:
+    """The options that `serve` and `worker` share. Each is None unless it was given."""
+
+    deps: str | None
+    concurrency: int | None
+    notify: str | None
+    fair_by: str | None
+    address: str | None  # Empty after a bare --temporal.
+    namespace: str | None
+    task_queue: str | None
+    profile: str | None
+
+    @property
+    def names_temporal(self) -> bool:
+        return any(each is not None for each in (self.address, self.namespace, self.task_queue, self.profile))
+
+    async def connect(self) -> "Client":
+        from surefoot.temporal import connect
+
+        return await connect(self.address, self.namespace, self.profile)
+
+    def worker_for(self, targets: tuple[str, ...]) -> Callable[..., Worker]:
+        """Import the user's code, outside any event loop. What it returns makes the worker, given `temporal=`."""
+        return partial(
+            Worker,
+            [load(target) for target in targets],
+            deps=load_factory(self.deps) if self.deps else None,
+            notify=load_function(self.notify, "--notify", "takes a Notice") if self.notify else None,
+            fair_by=self.fair_by,
+            task_queue=self.task_queue,
+            **({"concurrency": self.concurrency} if self.concurrency else {}),
+        )
+
+
+def _worker_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the arguments behind `_WorkerSettings`."""
+    decorators = [
+        click.argument("targets", metavar="TARGET...", nargs=-1, required=True),
+        options.deps,
+        click.option("--concurrency", type=click.IntRange(1), metavar="N", help="How many runs at once."),
+        click.option("--notify", metavar="MODULE:FUNCTION", help="A function to tell of what waits or has failed."),
+        click.option("--fair-by", metavar="LABEL", help="Give this label's values free slots in turn."),
+        click.option(
+            "--temporal",
+            "--address",
+            "address",
+            is_flag=False,
+            flag_value="",
+            metavar="[HOST:PORT]",
+            help="Use a Temporal server. Its TEMPORAL_* variables and temporal.toml give the defaults, TLS and a key.",
+        ),
+        click.option("--namespace", metavar="NAME", help="The Temporal namespace."),
+        click.option("--task-queue", metavar="NAME", help="The Temporal task queue."),
+        click.option("--profile", metavar="NAME", help="The profile in temporal.toml."),
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
 @click.command()
-@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Any other needs --auth.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="8000, or 0 for any free one.")
-@options.deps
 @click.option("--auth", metavar="MODULE:FUNCTION", help="A function from a request to a Caller, or to None.")
-@click.option("--temporal", metavar="HOST:PORT", help="Hand the runs to the fleet of this Temporal server.")
-def serve(
-    targets: tuple[str, ...], host: str, port: int, deps: str | None, auth: str | None, temporal: str | None
-) -> None:
+@_worker_options
+def serve(targets: tuple[str, ...], host: str, port: int, auth: str | None, **given: Any) -> None:
     """Serve agents and skills over HTTP, with a chat page.
 
     Without --auth it listens only on this machine, and wants the bearer token that it prints, or SUREFOOT_TOKEN.
+    With any of the options for Temporal, its runs go to that task queue, which it serves beside your other workers.
     """
     from surefoot.server import standalone
 
-    loaded = [load(target) for target in targets]
-    factory = load_factory(deps) if deps else None
+    settings = _WorkerSettings(**given)
+    make_worker = settings.worker_for(targets)
     authenticate = load_function(auth, "--auth", "returns a request's Caller") if auth else None
     _show_worker_log()
 
     async def main() -> None:
-        client = None
-        if temporal:
-            from surefoot.temporal.worker import connect
-
-            client = await connect(temporal)
-        await standalone.serve(Worker(loaded, deps=factory, temporal=client), host, port, authenticate)
+        client = await settings.connect() if settings.names_temporal else None
+        await standalone.serve(make_worker(temporal=client), host, port, authenticate)
 
     block_on(main())
 
 
 @click.command()
-@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
-@click.option("--address", metavar="HOST:PORT", help="Where the Temporal server is.")
-@click.option("--namespace", metavar="NAME", help="The Temporal namespace.")
-@click.option("--task-queue", metavar="NAME", help="The queue to take runs from.")
 @click.option("--embedded", is_flag=True, help="Use no Temporal server: take runs straight from the journal.")
-@options.deps
-@click.option("--concurrency", type=click.IntRange(1), metavar="N", help="How many runs at once.")
-def worker(targets: tuple[str, ...], deps: str | None, embedded: bool, **settings: Any) -> None:
+@_worker_options
+def worker(targets: tuple[str, ...], embedded: bool, **given: Any) -> None:
     """Serve agents and skills, from a Temporal task queue or from the journal."""
-    given = {name: value for name, value in settings.items() if value is not None}
-    if embedded and given.keys() - {"concurrency"}:
-        raise click.UsageError("--address, --namespace and --task-queue are for Temporal, so not for --embedded.")
-    loaded = [load(target) for target in targets]
-    given["deps"] = load_factory(deps) if deps else None
+    settings = _WorkerSettings(**given)
+    if embedded and settings.names_temporal:
+        raise click.UsageError(
+            "--temporal, --address, --namespace, --task-queue and --profile are for Temporal, so not for --embedded."
+        )
+    make_worker = settings.worker_for(targets)
     _show_worker_log()
-    if embedded:
-        block_on(Worker(loaded, **given).serve())
-    else:
-        block_on(_serve_task_queue(loaded, given))
 
+    async def main() -> None:
+        try:
+            client = None if embedded else await settings.connect()
+        except UsageError as error:
+            raise UsageError(f"Without --embedded, a worker takes its runs from Temporal. {error}") from None
+        await make_worker(temporal=client).serve()
 
-async def _serve_task_queue(targets: list[Target], given: dict[str, Any]) -> None:
-    server = {name: given.pop(name) for name in ("address", "namespace") if name in given}
-    try:
-        from surefoot.temporal.worker import connect, serve
-
-        client = await connect(**server)
-    except UsageError as error:
-        raise UsageError(f"Without --embedded, a worker takes its runs from Temporal. {error}") from None
-    await serve(targets, address=client, **given)
+    block_on(main())
 
 
 def _show_worker_log() -> None:

@@ -1,0 +1,177 @@
+"""Workers among many agents, tenants and versions of the code, on all three back ends."""
+
+import asyncio
+import os
+import time
+
+import pytest
+from temporalio.client import Client
+
+from surefoot import Agent, runs, tool
+from surefoot.errors import ReplayMismatchError, RunCancelledError, RunPaused, UsageError
+from surefoot.temporal import RunHandle, connect, submit
+from surefoot.testing import FunctionModel
+from surefoot.worker import Worker
+from tests.fleet.test_conformance import Held
+from tests.fleet.test_worker_conformance import Talker, backend, clerk, make, question, sql  # noqa: F401
+from tests.fleet.waiting import reaches, until
+from tests.support import ROOT, warm
+from tests.support.scripts import calls, in_turn, script, task_of
+
+pytestmark = pytest.mark.xdist_group("fleet")
+# ruff: noqa: F811
+
+
+def noting(name, order):
+    return Agent(name, llm=FunctionModel(lambda messages, info: order.append(task_of(messages)) or "Done."))
+
+
+def desk(tool_name):
+    pay = tool(lambda: "Paid.", name=tool_name, requires_approval=True)
+    return Agent("desk", llm=script(calls("pay")), tools=[pay])
+
+
+@pytest.fixture
+async def own_client(backend, request):
+    """A Temporal client carries only one worker for a queue."""
+    return {"temporal": await Client.connect(request.getfixturevalue("temporal").address)} if backend == "temporal" else {}
+
+
+async def test_slots_go_in_turn_to_agents_and_then_to_tenants(make, backend):
+    order = []
+    bulk, chat = noting("bulk", order), noting("chat", order)
+    worker = make([bulk, chat], concurrency=1, fair_by="tenant")
+    handles = [await worker.submit(bulk, "acme", labels={"tenant": "acme"}) for _ in range(20)]
+    handles += [await worker.submit(bulk, "globex", labels={"tenant": "globex"}) for _ in range(2)]
+    handles += [await worker.submit(bulk, "nobody"), await worker.submit(chat, "chat")]
+    async with worker:
+        await asyncio.gather(*(handle.result() for handle in handles))
+    if backend == "temporal":  # Its turns are rough.
+        assert order[-4:] == ["acme"] * 4
+    else:
+        assert order[:7] == ["nobody", "chat", "acme", "globex", "acme", "globex", "acme"]
+
+
+async def test_agents_take_turns_by_default_and_each_in_its_own_order(either):
+    order = []
+    worker = Worker([noting("bulk", order), noting("chat", order)], concurrency=1)
+    handles = [await worker.submit("bulk", str(n), labels={"tenant": str(-n)}) for n in range(5)]
+    handles.append(await worker.submit("chat", "chat"))
+    async with worker:
+        await asyncio.gather(*(handle.result() for handle in handles))
+    assert order == ["0", "chat", "1", "2", "3", "4"]
+
+
+async def test_a_run_that_an_old_worker_cannot_resume_goes_to_a_new_one_beside_it(make, own_client, caplog):
+    talker = Talker()
+    async with make([desk("pay"), talker.agent], concurrency=1) as new:
+        item = await question(handle := await new.submit("desk", "Pay."))
+        await new.submit(talker.agent, "hold")  # So it is the old worker that gets the run.
+        await talker.entered.wait()
+        async with make([desk("older")], **own_client):
+            await runs.approve(handle.run_id, item.id)
+            with pytest.raises(ReplayMismatchError):
+                await handle.result()
+            talker.release.set()
+            assert (await reaches(handle, "done")).answer == "Paid."
+    assert caplog.text.count("is left to other workers") == 1
+
+
+async def test_whoever_waits_for_a_result_does_not_hear_of_a_refusal_that_another_worker_mends(monkeypatch, caplog):
+    monkeypatch.setattr("surefoot.worker.runner.OFFERED_FOR", 600)
+    async with Worker([desk("pay")]) as worker:
+        item = await question(handle := await worker.submit("desk", "Pay."))
+    await runs.approve(handle.run_id, item.id)
+    result = asyncio.create_task(handle.result())
+    async with Worker([desk("older")]):
+        await until(lambda: "is left to other workers" in caplog.text)
+        async with Worker([desk("pay")]):
+            assert (await result).content == "Paid."
+
+
+async def test_a_worker_names_the_runs_that_it_has_no_agent_for(make, caplog):
+    handle = await make([desk("pay")]).submit("desk", "Pay.", conversation_id="c")
+    async with make([Agent("till", formerly="desk", llm=script("Done."))], concurrency=1):
+        await handle.result()
+    assert "formerly=" not in caplog.text
+    handle = await make([desk("pay")]).submit("desk", "Pay.", conversation_id="c")
+    async with make([Agent("till")]):
+        assert f"desk ({handle.run_id})" in caplog.text and "formerly=" in caplog.text
+
+
+async def test_notify_hears_of_items_failures_and_runs_set_aside_whoever_started_them(make, sql, monkeypatch):
+    monkeypatch.setattr("surefoot.worker.runner.OFFERED_FOR", 0)
+    tries, heard = [], []
+
+    def notify(notice):
+        tries.append(notice.id)
+        if tries.count(notice.id) == 1:
+            raise ConnectionError
+        heard.append(notice)
+
+    mail = tool(lambda to: "Sent.", name="mail", requires_approval=True)
+    asker = Agent("asker", llm=script(calls(("mail", {"to": "kim@example.org"}))), tools=[mail])
+    with pytest.raises(RunPaused):
+        await asker.run("Go.", run_id="asks", labels={"tenant": "acme"})
+    with pytest.raises(KeyError):
+        await Agent("broken", llm=in_turn(KeyError("Oops."))).run("Go.", run_id="fails")
+    async with make([desk("pay")]) as worker:
+        item = await question(refused := await worker.submit("desk", "Pay."))
+    await runs.approve(refused.run_id, item.id)  # So nobody need hear of this item.
+    async with make([desk("renamed")], notify=notify):
+        await until(lambda: len(heard) == 3 and not sql("SELECT * FROM notices WHERE due IS NOT NULL"))
+    by_run = {notice.run_id: notice for notice in heard}
+    assert [by_run[name].kind for name in ("asks", "fails", refused.run_id)] == ["pending", "failed", "set_aside"]
+    assert by_run["asks"].labels == {"tenant": "acme"} and [by_run["asks"].pending] == await runs.pending()
+    assert len(tries) == 6 and by_run["fails"].pending is None
+    for name in by_run:
+        await runs.delete(name)
+    assert not sql("SELECT * FROM notices")
+
+
+def test_bad_options_are_refused():
+    for options in [{"notify": "https://example.org"}, {"notify": lambda: None}, {"fair_by": ["tenant"]}]:
+        with pytest.raises(UsageError, match=next(iter(options))):
+            Worker([desk("pay")], **options)
+
+
+async def test_a_handle_made_from_a_client_also_lets_a_side_effect_finish(client, queue, url):
+    held = Held()
+    async with Worker([held.agent], temporal=client, task_queue=queue, grace=0) as worker:
+        handle = await submit(client, "held", "Go.", task_queue=queue)
+        assert handle == RunHandle(client, handle.run_id) == worker.handle(handle.run_id)
+        await held.entered.wait()
+        await handle.cancel()
+        epoch = time.monotonic()
+        await until(lambda: worker._backend._read_taken_at > epoch + 0.5)  # The worker has seen it.
+        held.release.set()
+        with pytest.raises(RunCancelledError):
+            await handle.result()
+    assert held.done == ["first"] and not await runs.pending()
+
+
+async def test_temporals_own_settings_say_where_it_is(temporal, tmp_path, monkeypatch):
+    (file := tmp_path / "temporal.toml").write_text(
+        f'[profile.test]\naddress = "{temporal.address}"\nnamespace = "shop"\n'
+        f'[profile.cloud]\naddress = "{temporal.address}"\napi_key = "key-of-the-cloud"\n'
+    )
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(file))
+    assert (await connect(profile="test")).namespace == "shop"
+    assert (await connect(namespace="default", profile="test")).namespace == "default"
+    for profile in ("cloud", "absent"):  # A key turns TLS on, which this server does not speak.
+        with pytest.raises(UsageError, match="Temporal") as raised:
+            await connect(profile=profile)
+        assert "key-of-the-cloud" not in str(raised.value)
+
+
+@pytest.mark.parametrize("command", ["worker", "serve"])
+async def test_both_commands_take_the_same_connection_settings(command, temporal, queue, url, tmp_path):
+    options = ["--task-queue", queue, "--temporal", *(["--port", "0"] if command == "serve" else [])]
+    env = {"TEMPORAL_ADDRESS": temporal.address, "TEMPORAL_NAMESPACE": "shop", "PYTHONPATH": str(ROOT)}
+    process = warm.Process("-m", "surefoot", command, "tests.worker.app:shop", *options, cwd=tmp_path, env=env)
+    try:
+        handle = await submit(await connect(temporal.address, "shop"), "shop", "look", task_queue=queue)
+        assert (await reaches(handle, "done")).answer == "look"
+    finally:
+        process.kill()
+        process.wait()
