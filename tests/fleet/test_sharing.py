@@ -1,7 +1,6 @@
 """Workers among many agents, tenants and versions of the code, on all three back ends."""
 
 import asyncio
-import os
 import time
 
 import pytest
@@ -34,7 +33,9 @@ def desk(tool_name):
 @pytest.fixture
 async def own_client(backend, request):
     """A Temporal client carries only one worker for a queue."""
-    return {"temporal": await Client.connect(request.getfixturevalue("temporal").address)} if backend == "temporal" else {}
+    return (
+        {"temporal": await Client.connect(request.getfixturevalue("temporal").address)} if backend == "temporal" else {}
+    )
 
 
 async def test_slots_go_in_turn_to_agents_and_then_to_tenants(make, backend):

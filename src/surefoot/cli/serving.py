@@ -1,10 +1,10 @@
 """`surefoot ui`, `serve` and `worker`, which run until they are stopped."""
 
 import logging
-from contextlib import suppress
-from datetime import datetime
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import click
 
 from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
-from surefoot.cli.target import Target, load, load_factory, load_function
+from surefoot.cli.target import load, load_factory, load_function
 from surefoot.errors import UsageError
 from surefoot.worker import Worker
 
@@ -32,10 +32,10 @@ def ui(port: int, no_open: bool) -> None:
 
 @dataclass(frozen=True, slots=True)
 class _WorkerSettings:
-    """The options that `serve` and `worker` share. Each is None unless it was given."""
+    """The options that `serve` and `worker` share. None stands for one that was not given."""
 
     deps: str | None
-    concurrency: int | None
+    concurrency: int
     notify: str | None
     fair_by: str | None
     address: str | None  # Empty after a bare --temporal.
@@ -61,7 +61,7 @@ class _WorkerSettings:
             notify=load_function(self.notify, "--notify", "takes a Notice") if self.notify else None,
             fair_by=self.fair_by,
             task_queue=self.task_queue,
-            **({"concurrency": self.concurrency} if self.concurrency else {}),
+            concurrency=self.concurrency,
         )
 
 
@@ -70,7 +70,7 @@ def _worker_options(command: Callable[..., None]) -> Callable[..., None]:
     decorators = [
         click.argument("targets", metavar="TARGET...", nargs=-1, required=True),
         options.deps,
-        click.option("--concurrency", type=click.IntRange(1), metavar="N", help="How many runs at once."),
+        click.option("--concurrency", type=click.IntRange(1), default=100, metavar="N", help="How many runs at once."),
         click.option("--notify", metavar="MODULE:FUNCTION", help="A function to tell of what waits or has failed."),
         click.option("--fair-by", metavar="LABEL", help="Give this label's values free slots in turn."),
         click.option(

@@ -131,7 +131,7 @@ class Runner:
         lived = max(stored.row.updated - ticket.taken, 0)
         if not self._suspects.may_start(run_id, lived):
             raise _NotItsTurn
-        clear = partial(self.journal.db.write_later, partial(queue.clear_of_crashes, run_id=run_id))
+        clear = partial(self.journal.db.write, partial(queue.clear_of_crashes, run_id=run_id))
         with self._suspects.trial(run_id, lived, clear):
             return await self._take(stored, ticket)
 

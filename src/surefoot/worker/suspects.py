@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 
-from surefoot.errors import SurefootError
+from surefoot.errors import JournalError, SurefootError
 from surefoot.journal.queue.tickets import Ticket
 
 SUSPECT_AFTER = 2  # A run that this many workers in a row have died with, while it got no further, is a suspect.
@@ -38,20 +38,22 @@ class Suspects:
         return self._on_trial is None and now >= self._not_before and shortest == run_id
 
     @contextmanager
-    def trial(self, run_id: str, lived: float, clear: Callable[[], object]) -> Iterator[None]:
+    def trial(self, run_id: str, lived: float, clear: Callable[[], Awaitable[object]]) -> Iterator[None]:
         """Keep other suspects waiting until the block ends, or this one has lived long enough and `clear` is called."""
 
         def end_trial() -> None:
             if self._on_trial == run_id:
                 self._on_trial = None
 
-        def acquit() -> None:
-            clear()
+        async def acquit() -> None:
+            await asyncio.sleep(2 * lived + MARGIN)
+            with suppress(JournalError):  # It then stays a suspect.
+                await clear()
             end_trial()
 
         self._on_trial = run_id
         del self._waiting[run_id]
-        timer = asyncio.get_running_loop().call_later(2 * lived + MARGIN, acquit)
+        timer = asyncio.create_task(acquit())
         try:
             yield
         finally:
