@@ -160,6 +160,8 @@ async def test_cancelling_stops_a_run_whether_it_is_running_or_paused(send, work
         for handle in handles:
             ways = {"handle": handle, "temporal": workflow(client, handle)}
             await (ways[how].cancel() if how in ways else runs.cancel(handle.run_id))
+        if how == "handle":  # It lets the side effect finish.
+            held.release.set()
         for handle, waiter in zip(handles, waiters, strict=True):
             with pytest.raises(RunCancelledError):
                 await waiter

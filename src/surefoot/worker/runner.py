@@ -273,7 +273,7 @@ def _judge(stored: StoredRun, ticket: Ticket) -> tuple[Standing, float | None]:
     now = time.time()
     if ending := _ending(stored):
         return ending, None
-    if row.state() == "running" and now - row.updated < ticket.lease:
+    if row.state() == "running" and owners.silence_since(row.updated) < ticket.lease:
         return "busy", now + OTHER_OWNER
     if ticket.stop == "interrupt":
         return "ready", now

@@ -44,9 +44,9 @@ class Ticket:
     def is_attended(self, last_write: float) -> bool:
         """Whether a worker that is alive has it. `last_write` is the time of the run's last commit."""
         heard = max(self.taken, last_write)
-        return bool(
-            self.worker and time.time() - heard < self.lease and owners.is_alive(self.worker, self.taken, heard)
-        )
+        if self.worker is None or owners.silence_since(heard) >= self.lease:
+            return False
+        return owners.is_alive(self.worker, self.taken, heard)
 
 
 _NAMES = [field.name for field in fields(Ticket)]
