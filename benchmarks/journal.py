@@ -113,7 +113,10 @@ async def erase(path: Path) -> None:
         other.start()
         began = time.monotonic()
         await runs.erase(labels={"customer": customer})
-        print(f"The {customer} erasure of {path.stat().st_size / 1e9:.1f} GB: {time.monotonic() - began:.0f} s", flush=True)
+        print(
+            f"The {customer} erasure of {path.stat().st_size / 1e9:.1f} GB: {time.monotonic() - began:.0f} s",
+            flush=True,
+        )
         stop.set()
         other.join()
 

@@ -160,6 +160,7 @@ class Journal:
             stored = self.read_run(db, seen.id)
             if stored is None or (stored.row.owner, stored.row.epoch) != (owner, seen.epoch + 1):
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
+            spending.forget(db, seen.id)
             # Workers keep an eye on a submitted run that is resumed by hand, even if it had ended and lost its ticket.
             if seen.status in ("failed", "cancelled") and (where := stored.log.input.get("submitted_to")):
                 queue.forget(db, seen.id)
@@ -247,7 +248,7 @@ class Journal:
         """Delete runs with all that belongs to them, except any that has been claimed since it was read."""
 
         def work(db: Connection) -> int:
-            spending.catch_up(db, [row.id for row in rows])
+            spending.catch_up(db, {row.id: row.epoch for row in rows})
             sql = "DELETE FROM runs WHERE id = ? AND epoch = ?"
             gone = [row.id for row in rows if db.execute(sql, (row.id, row.epoch)).rowcount]
             spending.detach(db, self.key, gone)

@@ -1,7 +1,9 @@
-"""Keeping the table `spending`, which sums up the model calls in each run's entries so that reports need not read them.
+"""The table `spending`, which sums up the model calls in each run's entries so that reports need not read them.
 
-A run is summed up when an execution ends, and `runs.summed` is then the time of that execution's claim. While the two
-differ, the run's rows are out of date, and a report reads its entries instead. So a model call costs no extra write.
+Each call is in exactly one place. A run is summed up when an execution ends, and `runs.summed` is then the time of that
+execution's claim. The next claim deletes its rows again. So a run whose `summed` is not its `claimed` has no rows, and
+a report reads its entries instead. That way a model call costs no extra write.
+
 Each sum is stored once for each of the run's labels, and once with no label. The rows outlive their run.
 """
 
@@ -11,10 +13,10 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.db.connection import Connection, Row, marks
+from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.log.folding import Spend, usage_of
 from surefoot.journal.money.counters import key_hash
-from surefoot.types import Json
 
 QUARTER = 900  # No row spans the turn of a quarter of an hour, so none spans a midnight in any time zone.
 BATCH = 500
@@ -27,12 +29,12 @@ _INSERT = "INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?
 
 
 @dataclass(slots=True)
-class Call:
-    """A model call with all its attempts. `at` is when the first one started."""
+class BilledCall:
+    """A model call, with what all its attempts have cost."""
 
     agent: str
     model: str
-    at: float
+    at: float  # When its first attempt started.
     attempts: int = 0
     cached_tokens: int = 0  # The part of its input that the provider read from its cache.
     spend: Spend = field(default_factory=Spend)
@@ -41,36 +43,52 @@ class Call:
 
 @dataclass(slots=True)
 class RunSpending:
-    """Like a Log, but of nothing except money, and several times quicker to build."""
+    """A run's labels and its model calls. Its Log has those too, but takes several times as long to build."""
 
     labels: dict[str, str] = field(default_factory=dict)
-    _calls: dict[str, Call] = field(default_factory=dict)
+    _calls: dict[str, BilledCall] = field(default_factory=dict)
 
-    def add(self, entry: Json) -> None:
+    def add(self, entry: EffectEntry) -> None:
         if "spend" not in entry:  # The word was only in a tool's arguments.
             return
-        started, spend = entry["type"] == "started", Spend(*entry["spend"])
-        if (call := self._calls.get(entry["address"])) is None:
-            if not started:
-                return
-            call = self._calls[entry["address"]] = Call(entry["agent"], entry["name"], entry["at"])
+        call = self._calls.get(entry["address"])
+        if entry["type"] == "started":
+            if call is None:
+                call = BilledCall(entry["agent"], entry["name"], entry["at"])
+                self._calls[entry["address"]] = call
+            call.attempts += 1
+            call.model = entry["name"]
+        elif call is None:
+            return
+        elif entry["type"] == "withdrawn" and call.reserved:
+            call.attempts -= 1
+        spend = Spend(*entry["spend"])
         call.spend.add(spend)
-        if "usage" in (entry.get("result") or ()):
-            call.cached_tokens += usage_of(entry["result"]).cached_tokens
-        if started:
-            call.attempts, call.model, call.reserved = call.attempts + 1, entry["name"], spend
-        elif call.reserved:
+        if entry["type"] != "started" and call.reserved:
             call.spend.add(call.reserved, -1)
-            call.attempts, call.reserved = call.attempts - (entry["type"] == "withdrawn"), None
+        call.reserved = spend if entry["type"] == "started" else None
+        result = entry.get("result")
+        if result and "usage" in result:
+            call.cached_tokens += usage_of(result).cached_tokens
 
-    def calls(self) -> list[Call]:
-        return [call for call in self._calls.values() if call.attempts]
+    def groups(self) -> list[list[BilledCall]]:
+        """Its calls as they share rows: by agent, model and quarter of an hour."""
+        groups: dict[tuple[str, str, float], list[BilledCall]] = {}
+        for call in self._calls.values():
+            if call.attempts:
+                groups.setdefault((call.agent, call.model, call.at // QUARTER), []).append(call)
+        return list(groups.values())
+
+
+def forget(db: Connection, run_id: str) -> None:
+    """Delete the rows of a run that has just been claimed."""
+    db.execute("DELETE FROM spending WHERE run_id = ?", (run_id,))
 
 
 def sum_up(db: Connection, run_id: str) -> None:
-    """Bring a run's rows up to date. If it is running, its owner will do so again. The caller has locked its row."""
-    _replace_rows(db, [run_id])
-    db.execute("UPDATE runs SET summed = claimed WHERE id = ? AND status != 'running'", (run_id,))
+    """Give a run its rows, unless it is running, in which case its owner will. The caller has locked the run's row."""
+    if db.execute("UPDATE runs SET summed = claimed WHERE id = ? AND status != 'running'", (run_id,)).rowcount:
+        _replace_rows(db, [run_id])
 
 
 def insert(db: Connection, run_id: str, labels: Labels, entries: Iterable[str]) -> None:
@@ -81,11 +99,15 @@ def insert(db: Connection, run_id: str, labels: Labels, entries: Iterable[str]) 
     db.executemany(_INSERT, list(_rows(run_id, run)))
 
 
-def catch_up(db: Connection, run_ids: Sequence[str]) -> None:
-    """Sum up those of these runs that are behind, since they are about to be deleted."""
-    behind = f"id IN ({marks(run_ids)}) AND summed != claimed"
-    if run_ids and db.execute(f"UPDATE runs SET epoch = epoch WHERE {behind}", run_ids).rowcount:  # That locks them.
-        _replace_rows(db, [run_id for (run_id,) in db.execute(f"SELECT id FROM runs WHERE {behind}", run_ids)])
+def catch_up(db: Connection, runs: Mapping[str, int]) -> None:
+    """Sum up those of these runs that have no rows, since they are about to be deleted. Each has its epoch.
+
+    One that has been claimed since is not deleted, and so is left alone.
+    """
+    sql = "UPDATE runs SET summed = claimed WHERE id = ? AND epoch = ? AND summed != claimed"
+    updates = {run_id: db.execute(sql, (run_id, epoch)) for run_id, epoch in runs.items()}
+    if behind := [run_id for run_id, update in updates.items() if update.rowcount]:
+        _replace_rows(db, behind)
 
 
 def detach(db: Connection, secret: bytes, run_ids: Sequence[str]) -> None:
@@ -96,13 +118,15 @@ def detach(db: Connection, secret: bytes, run_ids: Sequence[str]) -> None:
     named = db.execute(
         f"SELECT DISTINCT run_id, label, value FROM spending WHERE run_id IN ({marks(run_ids)})", run_ids
     )
-    db.executemany(
-        "UPDATE spending SET run_id = ?, value = ? WHERE run_id = ? AND label = ?",
-        [(stand_ins[run], name and hidden(secret, name, value), run, name) for run, name, value in named.fetchall()],
-    )
+    changes = []
+    for run_id, label, value in named.fetchall():
+        hashed = hidden(secret, label, value) if label else ""
+        changes.append((stand_ins[run_id], hashed, run_id, label))
+    db.executemany("UPDATE spending SET run_id = ?, value = ? WHERE run_id = ? AND label = ?", changes)
 
 
 def hidden(secret: bytes, label: str, value: str) -> str:
+    """What stands for a label's value in the rows of a deleted run."""
     return HIDDEN + key_hash(secret, label, value)
 
 
@@ -136,16 +160,15 @@ def _replace_rows(db: Connection, run_ids: Sequence[str]) -> None:
     db.executemany(_INSERT, [row for run_id, run in read_runs(db, run_ids).items() for row in _rows(run_id, run)])
 
 
-def _rows(run_id: str, run: RunSpending) -> Iterator[tuple[object, ...]]:
-    groups: dict[tuple[str, str, float], list[Call]] = {}
-    for call in run.calls():
-        groups.setdefault((call.agent, call.model, call.at // QUARTER), []).append(call)
-    for part, ((agent, model, _), group) in enumerate(groups.items()):
-        spend, times = Spend(), [call.at for call in group]
+def _rows(run_id: str, run: RunSpending) -> Iterator[Row]:
+    for part, group in enumerate(run.groups()):
+        spend = Spend()
         for call in group:
             spend.add(call.spend)
+        times = [call.at for call in group]
         # The cost is a float, which is exact up to $9,000, because SQLite's sum of integers overflows at $9 million.
         figures = (len(group), float(spend.cost), spend.input_tokens, spend.output_tokens, spend.estimates)
         cached_tokens = sum(call.cached_tokens for call in group)
+        shared = (min(times), run_id, part, max(times), group[0].agent, group[0].model, *figures, cached_tokens)
         for label, value in (("", ""), *run.labels.items()):
-            yield (label, value, min(times), run_id, part, max(times), agent, model, *figures, cached_tokens)
+            yield (label, value, *shared)

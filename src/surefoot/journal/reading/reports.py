@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from heapq import nlargest
 
-from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.money import spending
-from surefoot.journal.money.spending import BATCH, HIDDEN, QUARTER, Labels
+from surefoot.journal.money.spending import BATCH, HIDDEN, QUARTER, Labels, RunSpending
 from surefoot.journal.store import Journal
 from surefoot.types import Json
 
@@ -98,56 +98,61 @@ async def label_names(journal: Journal) -> list[str]:
 
 
 @dataclass(slots=True)
-class _Correction:
-    """What has to be added to the table `spending`, or taken from it, to match a run's entries."""
+class _Unsummed:
+    """A model call that a report has to take from its run's entries, because no row that it selects has it."""
 
     agent: str
     model: str
     at: float
     labels: Labels
     amount: Sum
-    sign: int
 
 
 class _Selection:
     """The model calls that started since a moment in runs with some labels."""
 
     def __init__(self, db: Connection, secret: bytes, labels: Labels, since: float) -> None:
-        self.db, self.secret, self.labels, self.since = db, secret, labels, since
-        self.corrections = list(self._corrections())
+        self.db = db
+        self.secret = secret
+        self.labels = labels
+        self.since = since
+        self.unsummed = self._read_unsummed()
 
     def total(self) -> Sum:
         where, values = self._where(next(iter(self.labels), ""), self.since)
         total = _sum(self.db.execute(f"SELECT {_SUMS} FROM spending WHERE {where}", values).fetchone())
-        for each in self.corrections:
-            total.add(each.amount, each.sign)
+        for call in self.unsummed:
+            total.add(call.amount)
         return total
 
     def breakdown(self) -> Breakdown:
         # A query for each day, since no SQL that both databases speak knows this machine's time zone.
-        label, queries = next(iter(self.labels), ""), []
+        label = next(iter(self.labels), "")
+        queries = {}
         for day in self._days():
             where, values = self._where(label, max(self.since, _start(day)), _start(day + timedelta(days=1)))
             sql = f"SELECT agent, model, {_SUMS} FROM spending WHERE {where} GROUP BY agent, model"
-            queries.append((day, self.db.execute(sql, values)))
-        parts = [(agent, model, day, _sum(rest), 1) for day, rows in queries for agent, model, *rest in rows]
-        parts += [(c.agent, c.model, date.fromtimestamp(c.at), c.amount, c.sign) for c in self.corrections]
-        total, agents, models, days = Sum(), _table(), _table(), _table()
-        for agent, model, day, amount, sign in parts:
+            queries[day] = self.db.execute(sql, values)
+        parts = [(call.agent, call.model, date.fromtimestamp(call.at), call.amount) for call in self.unsummed]
+        for day, rows in queries.items():
+            parts += [(agent, model, day, _sum(figures)) for agent, model, *figures in rows]
+        total = Sum()
+        agents = _table()
+        models = _table()
+        days = _table()
+        for agent, model, day, amount in parts:
             for into in (total, agents[agent], models[model], days[day.isoformat()]):
-                into.add(amount, sign)
-        return Breakdown(
-            total, _dearest_first(agents), _dearest_first(models), dict(sorted(_dearest_first(days).items()))
-        )
+                into.add(amount)
+        return Breakdown(total, _dearest_first(agents), _dearest_first(models), dict(sorted(days.items())))
 
     def by_label(self, label: str) -> Table:
         where, values = self._where(label, self.since)
         rows = self.db.execute(f"SELECT value, {_SUMS} FROM spending WHERE {where} GROUP BY value", values)
         table = _table()
         table.update((value, _sum(rest)) for value, *rest in rows)
-        for each in self.corrections:
-            if label in each.labels:
-                table[each.labels[label]].add(each.amount, each.sign)
+        for call in self.unsummed:
+            if label in call.labels:
+                table[call.labels[label]].add(call.amount)
         rest = self.total()
         for amount in table.values():
             rest.add(amount, -1)
@@ -164,10 +169,10 @@ class _Selection:
         rows = self.db.execute(sql, given).fetchall()
         costs = Counter({value: int(cost) for value, cost, _ in rows})
         calls = Counter({value: int(count) for value, _, count in rows})
-        for each in self.corrections:
-            if label in each.labels:
-                costs[each.labels[label]] += each.sign * each.amount.spend.cost
-                calls[each.labels[label]] += each.sign * each.amount.calls
+        for call in self.unsummed:
+            if label in call.labels:
+                costs[call.labels[label]] += call.amount.spend.cost
+                calls[call.labels[label]] += 1
         named = {value for value in costs if not value.startswith(HIDDEN)}
         named.update([self.labels[label]] if label in self.labels else ())
         if deleted := costs.keys() - named:
@@ -188,9 +193,16 @@ class _Selection:
 
     def _where(self, label: str, start: float, end: float | None = None) -> tuple[str, list[object]]:
         """Selects each sum once, by the row that it has for `label`."""
-        during = " AND first_call >= ?" * bool(start) + " AND first_call < ?" * bool(end)
-        times = [moment for moment in (start, end) if moment]
-        conditions, values = [f"label = ?{during}"], list[object]((label, *times))
+        during = ""
+        times = []
+        if start:
+            during += " AND first_call >= ?"
+            times.append(start)
+        if end:
+            during += " AND first_call < ?"
+            times.append(end)
+        conditions = [f"label = ?{during}"]
+        values: list[object] = [label, *times]
         if not label:
             conditions.append("value = ''")
         for name, value in self.labels.items():
@@ -210,33 +222,35 @@ class _Selection:
         sql = "SELECT MIN(first_call) FROM spending WHERE label = '' AND value = '' AND first_call >= ?"
         after = self.since
         while (first := self.db.execute(sql, (after,)).fetchone()[0]) is not None:
-            yield (day := date.fromtimestamp(int(first)))
+            day = date.fromtimestamp(int(first))
+            yield day
             after = _start(day + timedelta(days=1))
 
-    def _corrections(self) -> Iterator[_Correction]:
-        """For the runs that have not been summed up, and those with a row that spans the moment `since`."""
-        behind = self.db.execute("SELECT id FROM runs WHERE summed != claimed")
+    def _read_unsummed(self) -> list[_Unsummed]:
+        """The calls of the runs that have no rows, and those in a row that began before `since`."""
+        without_rows = self.db.execute("SELECT id FROM runs WHERE summed != claimed")
         spanning = self.db.execute(
             "SELECT run_id FROM spending WHERE label = '' AND value = '' AND first_call >= ? AND first_call < ? "
             "AND last_call >= ?",
             (self.since - QUARTER, self.since, self.since),
         )
-        run_ids = sorted({run_id for (run_id,) in (*behind, *spanning) if not run_id.startswith(HIDDEN)})
+        has_rows = {run_id: False for (run_id,) in without_rows}
+        has_rows |= {run_id: True for (run_id,) in spanning if not run_id.startswith(HIDDEN)}
+        run_ids = list(has_rows)
+        found: list[_Unsummed] = []
         for start in range(0, len(run_ids), BATCH):
-            yield from self._corrections_of(run_ids[start : start + BATCH])
+            for run_id, run in spending.read_runs(self.db, run_ids[start : start + BATCH]).items():
+                if self.labels.items() <= run.labels.items():
+                    found += self._unsummed_of(run, has_rows[run_id])
+        return found
 
-    def _corrections_of(self, run_ids: Sequence[str]) -> Iterator[_Correction]:
-        found = spending.read_runs(self.db, run_ids)
-        chosen = {run_id: run for run_id, run in found.items() if self.labels.items() <= run.labels.items()}
-        sql = f"SELECT run_id, label, agent, model, first_call, {_FIGURES} FROM spending WHERE run_id IN "
-        for run_id, label, agent, model, at, *figures in self.db.execute(f"{sql}({marks(run_ids)})", run_ids):
-            if run_id in chosen and not label and at >= self.since:
-                yield _Correction(agent, model, at, chosen[run_id].labels, _sum(figures), -1)
-        for run in chosen.values():
-            for call in run.calls():
-                if call.at >= self.since:
-                    amount = Sum(1, call.spend, call.cached_tokens)
-                    yield _Correction(call.agent, call.model, call.at, run.labels, amount, 1)
+    def _unsummed_of(self, run: RunSpending, has_rows: bool) -> Iterator[_Unsummed]:
+        for group in run.groups():
+            wanted = [call for call in group if call.at >= self.since]
+            if has_rows and len(wanted) == len(group):
+                continue
+            for call in wanted:
+                yield _Unsummed(call.agent, call.model, call.at, run.labels, Sum(1, call.spend, call.cached_tokens))
 
 
 def _sum(figures: Sequence[float]) -> Sum:

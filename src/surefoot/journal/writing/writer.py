@@ -1,7 +1,7 @@
 """What the owner of a run writes. commits.py gets it into the database."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -127,19 +127,23 @@ class Writer(Committer):
         self.execute(sql, (self.row.task, search.search_text(self.row.task), self.row.conversation_id, self.row.id))
 
     def end(self, status: str, problem: str | None = None) -> None:
-        # An owner that is ending the run a second time may have summed it up already.
-        self.queue(partial(self._sum_up, self._is_first and not self.ended), survives="takeover")
+        """Give the run the status that this execution ends with, and sum up what it has spent."""
+        values = (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id)
+        knows_all = self._is_first and not self.ended  # An owner that ends the run a second time has summed it up.
+        self.queue(partial(self._end, values, knows_all), survives="takeover")
         self.ended = True
-        self.execute(_END, (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id))
         if status == "cancelled":
             self.queue(partial(self.journal.decider.void, run_id=self.row.id))
 
-    def _sum_up(self, knows_all: bool, db: Connection) -> None:
-        """Reading the entries back would cost a shared commit a round trip for each run that ends in it."""
-        if not (knows_all and self.is_owner):
-            return spending.sum_up(db, self.row.id)
-        entries = [write.values[-1] for write in self.paid.values() if not write.condition or write.condition.met]
-        return spending.insert(db, self.row.id, {} if self.row.trial else self.row.labels, entries)
+    def _end(self, values: Sequence[object], knows_all: bool, db: Connection) -> None:
+        """An owner that has lost the run leaves its status alone, but may have added to what it spent."""
+        if self.is_owner:
+            db.execute(_END, values)
+        if self.is_owner and knows_all:  # Reading the entries back would cost a round trip for each run that ends.
+            paid = [write.values[-1] for write in self.paid.values() if not write.condition or write.condition.met]
+            spending.insert(db, self.row.id, {} if self.row.trial else self.row.labels, paid)
+        else:
+            spending.sum_up(db, self.row.id)
 
     def lock_row(self, db: Connection, now: float) -> Any:
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
