@@ -50,7 +50,8 @@ def multiply_runs(path: Path) -> None:
     """Copy the runs `done` and `paused`, of which one in fifty is the second."""
     with closing(sqlite3.connect(path)) as db, db:
         db.execute(
-            f"""CREATE TEMP TABLE n AS WITH RECURSIVE up (i) AS (SELECT 3 UNION ALL SELECT i + 1 FROM up WHERE i < {RUNS})
+            f"""CREATE TEMP TABLE n AS
+            WITH RECURSIVE up (i) AS (SELECT 3 UNION ALL SELECT i + 1 FROM up WHERE i < {RUNS})
             SELECT printf('run-%06d', i) AS copy, IIF(i % 50, 'done', 'paused') AS source FROM up"""
         )
         keys = dict.fromkeys(("entries", "pending", "labels", "spending"), "run_id") | {"runs": "id", "vault": "holder"}
