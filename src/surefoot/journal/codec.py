@@ -27,6 +27,7 @@ def encode(value: object, *, sort_keys: bool = False) -> bytes:
 
 
 def decode(data: str | bytes) -> Any:
+    """The plain data in stored JSON."""
     return json.loads(data)  # orjson would round long integers to floats.
 
 
@@ -36,15 +37,20 @@ def plain(value: object) -> Any:
 
 
 def digest(data: bytes, size: int = 8) -> str:
+    """A short name for some bytes. Anyone can compute it, so it must not stand for a secret."""
     return blake2b(data, digest_size=size).hexdigest()
 
 
 def fingerprint(key: bytes, data: bytes) -> str:
+    """A name for some bytes that only a holder of the key can compute."""
     return hmac.digest(key, data, "sha256").hex()[:24]
 
 
 def comparable(value: object, around: tuple[int, ...] = ()) -> Any:
-    """Any value as JSON data that is the same in every process. What has no such form is named by its type."""
+    """Any value as JSON data that is the same in every process. What has no such form is named by its type.
+
+    `around` has the ids of the objects that it lies in, by which a cycle is noticed.
+    """
     if value is None or type(value) in (int, bool):
         return value
     if type(value) is str:
@@ -74,4 +80,5 @@ def json_or_text(text: str) -> Any:
 
 
 def as_text(data: object) -> str:
+    """Text as it is, and any other plain data as JSON."""
     return data if isinstance(data, str) else encode(data).decode()

@@ -14,10 +14,13 @@ def take_out(message: Json) -> tuple[Json, dict[str, str]]:
     """The message with a name in place of each file, and the files by name."""
     if not isinstance(message.get("content"), list):
         return message, {}
-    parts, files = [], {}
+    parts = []
+    files = {}
     for part in message["content"]:
-        if "text" not in part and len(data := encode(part)) >= SMALLEST:
-            files[name := digest(data, 20)] = data.decode()
+        data = b"" if "text" in part else encode(part)
+        if len(data) >= SMALLEST:
+            name = digest(data, 20)
+            files[name] = data.decode()
             part = {"type": STORED, "id": name}
         parts.append(part)
     return message | {"content": parts}, files
@@ -25,14 +28,18 @@ def take_out(message: Json) -> tuple[Json, dict[str, str]]:
 
 def put_back(db: Connection, messages: Iterable[Json]) -> None:
     """Undo `take_out`, in place."""
-    for parts in (message["content"] for message in messages if isinstance(message.get("content"), list)):
+    for message in messages:
+        parts = message.get("content")
+        if not isinstance(parts, list):
+            continue
         for index, part in enumerate(parts):
-            named = part.get("type") == STORED and part.get("id")
-            if row := named and db.execute("SELECT data FROM files WHERE id = ?", (named,)).fetchone():
-                parts[index] = decode(row[0])
+            if part.get("type") == STORED and part.get("id"):
+                for (data,) in db.execute("SELECT data FROM files WHERE id = ?", (part["id"],)).fetchall():
+                    parts[index] = decode(data)
 
 
 def keep(db: Connection, holder: str, files: dict[str, str]) -> None:
+    """Store files, by the names that `take_out` gave them, for a run or an exchange."""
     for name in sorted(files):
         # An update that changes nothing still locks the row, which keeps `release` from deleting it meanwhile.
         sql = "INSERT INTO files VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE 1 = 0"

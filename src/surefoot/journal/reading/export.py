@@ -4,6 +4,7 @@ Effects are in address order and carry no times, so that two runs of the same co
 """
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,20 @@ from surefoot.journal.log.folding import Log, content_ids, whole_entry
 from surefoot.journal.store import StoredRun
 from surefoot.types import Json, well_formed
 
-VERSION = 2
+VERSION = 3
 LARGEST_FILE = 1 << 30
+# What an input has to hold, by the kind of run.
 _GIVEN = {"agent": {"add", "history", "conversation_id", "memory", "settings", "deps"}, "skill": {"entry"}}
 
 
 def export_text(stored: StoredRun) -> str:
+    """The text of the file for a run. It is masked."""
     return well_formed("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in _lines(stored)))
 
 
 def _lines(stored: StoredRun) -> Iterator[Json]:
-    log, written = stored.log, set[str]()
+    log = stored.log
+    written: set[str] = set()
 
     def contents(*parts: Request | Result | Input | None) -> Iterator[Json]:
         for name in (name for part in parts for name in content_ids(part)):
@@ -68,7 +72,37 @@ def _is_intact(content: Json) -> bool:
 
 
 def read_export(path: str | Path) -> tuple[Json, Log, str]:
-    """The header, the log and the file's text."""
+    """An exported run's header, its log and the file's text. Raises `JournalError`, naming the line, if it is damaged."""
+    text = _read_text(path)
+    header: Json | None = None
+    log = Log()
+    requests: list[tuple[int, Request]] = []  # Those of model calls, each with the number of its line.
+    last_line = 1
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if not line.strip():
+            continue
+        last_line = number
+        try:
+            entry = json.loads(line)
+            if header is None:
+                header = _header(path, number, entry)
+                continue
+            _check(log, entry)
+            log.add(entry)
+            if entry.get("kind") == "ask":
+                requests.append((number, entry["request"]))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise _damaged(path, number, _reason(error)) from None
+    if header is None or not log.end or not log.input:
+        raise _damaged(path, last_line, "the file stops before the run's end")
+    counted = log.end.get("effects")
+    if counted != len(log.effects):
+        raise _damaged(path, last_line, f"it counts {counted} effects, but the file has {len(log.effects)}")
+    _check_links(path, log, requests)
+    return header, log, text
+
+
+def _read_text(path: str | Path) -> str:
     try:
         if Path(path).stat().st_size > LARGEST_FILE:
             raise JournalError(f"{path} is larger than the {LARGEST_FILE >> 30} GiB that an exported run may be.")
@@ -76,30 +110,9 @@ def read_export(path: str | Path) -> tuple[Json, Log, str]:
     except OSError as error:
         raise JournalError(f"Cannot read the exported run {path}: {error.strerror}.") from None
     try:
-        text = data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise _damaged(path, data.count(b"\n", 0, error.start) + 1, "it is not UTF-8") from None
-    lines = [(n, line) for n, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1)]
-    header: Json | None = None
-    log, requests, number = Log(), [], 1
-    for number, line in ((n, line) for n, line in lines if line.strip()):
-        try:
-            entry = json.loads(line)
-            if header is None:
-                header = _header(path, number, entry)
-            else:
-                _check(log, entry)
-                log.add(entry)
-                requests += [(number, entry["request"])] if entry.get("kind") == "ask" else []
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            reason = "it is not JSON" if isinstance(error, json.JSONDecodeError) else _reason(error)
-            raise _damaged(path, number, reason) from None
-    if header is None or not log.end or not log.input:
-        raise _damaged(path, number, "the file stops before the run's end")
-    if log.end.get("effects") != len(log.effects):
-        raise _damaged(path, number, f"it counts {log.end.get('effects')} effects, but the file has {len(log.effects)}")
-    _check_links(path, log, requests)
-    return header, log, text
 
 
 def _header(path: str | Path, number: int, entry: Any) -> Json:
@@ -114,33 +127,50 @@ def _header(path: str | Path, number: int, entry: Any) -> Json:
 
 
 def _check(log: Log, entry: Json) -> None:
+    """Raise `ValueError`, with the reason, if an entry cannot follow those that the log has."""
     kind = entry["type"]
     if log.end or kind not in ("content", "input", "finished", "changed", "end"):
         raise ValueError("it does not belong there")
     if kind == "content" and not _is_intact(entry):
         raise ValueError("its content has been changed")
-    parts: list[Any] = [entry] if kind == "input" else [entry["request"], entry["result"]] if kind == "finished" else []
-    if missing := [name for part in parts for name in content_ids(part) if name not in log.contents]:
-        raise ValueError(f"the line with the content {missing[0]} is missing before it")
-    if kind == "input" and not entry.keys() >= _GIVEN[entry["kind"]]:
-        raise ValueError("the run's input is incomplete")
-    if kind == "input" and type(entry.get("history", 0)) is not int:
-        raise ValueError("history is not a number")
     if kind == "changed" and not (isinstance(entry["address"], str) and all(map(str.isprintable, entry["what"]))):
         raise ValueError("it does not say what changed")
+    if kind == "input":
+        _check_input(log, entry)
     if kind == "finished":
-        needed = {"ask": {"message", "finish", "usage"}, "call": {"message"}, "record": {"value"}}[entry["kind"]]
-        if entry["kind"] == "call" and "value" in (entry["result"] or ()):  # A skill's recorded step.
-            needed = {"value"}
-        if entry["kind"] == "ask" and "add" not in entry["request"]:
-            raise ValueError("its request is incomplete")
-        if not isinstance(entry["address"], str) or entry["address"] in log.effects or not entry["name"]:
-            raise ValueError("its address is wrong or used twice")
-        if entry["result"] is not None and not entry["result"].keys() >= needed:
-            raise ValueError("its result is incomplete")
+        _check_effect(log, entry)
+
+
+def _check_input(log: Log, entry: Json) -> None:
+    _check_contents(log, entry)
+    if not entry.keys() >= _GIVEN[entry["kind"]]:
+        raise ValueError("the run's input is incomplete")
+    if type(entry.get("history", 0)) is not int:
+        raise ValueError("history is not a number")
+
+
+def _check_effect(log: Log, entry: Json) -> None:
+    _check_contents(log, entry["request"])
+    _check_contents(log, entry["result"])
+    needed = {"ask": {"message", "finish", "usage"}, "call": {"message"}, "record": {"value"}}[entry["kind"]]
+    if entry["kind"] == "call" and "value" in (entry["result"] or ()):  # A skill's recorded step.
+        needed = {"value"}
+    if entry["kind"] == "ask" and "add" not in entry["request"]:
+        raise ValueError("its request is incomplete")
+    if not isinstance(entry["address"], str) or entry["address"] in log.effects or not entry["name"]:
+        raise ValueError("its address is wrong or used twice")
+    if entry["result"] is not None and not entry["result"].keys() >= needed:
+        raise ValueError("its result is incomplete")
+
+
+def _check_contents(log: Log, part: Any) -> None:
+    for name in content_ids(part):
+        if name not in log.contents:
+            raise ValueError(f"the line with the content {name} is missing before it")
 
 
 def _check_links(path: str | Path, log: Log, requests: list[tuple[int, Request]]) -> None:
+    """Raise unless each request that continues another can be followed back to a first one."""
     sound: set[str] = set()
     for number, request in requests:
         chain: set[str] = set()
@@ -153,6 +183,8 @@ def _check_links(path: str | Path, log: Log, requests: list[tuple[int, Request]]
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return "it is not JSON"
     return str(error) if type(error) is ValueError else f"{error} is missing or wrong"
 
 

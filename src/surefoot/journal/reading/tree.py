@@ -25,6 +25,8 @@ CALLBACKS = "end"  # The aside in which a sub-agent's callbacks are recorded.
 
 @dataclass(slots=True)
 class Node:
+    """One address in a run: the effect or the pending call that stands there, if any, and all that lies beneath it."""
+
     address: Address
     effect: RecordedEffect | None = None
     items: list[PendingItem] = field(default_factory=list)  # What was put to a person about it, oldest first.
@@ -32,13 +34,18 @@ class Node:
 
     @property
     def role(self) -> Role:
+        """What stands at its address, as far as the address and its children tell."""
         address = self.address
         if self.effect:
             return self.effect.kind
         if self.items:
             return "call"
+        if address.word:
+            return "aside"
+        if address.attempt is not None:
+            return "attempt"
         if address.number is None:
-            return "aside" if address.word else "scope" if address.attempt is None else "attempt"
+            return "scope"
         if self.values("plan"):
             return "plan"
         if address.aside(CALLBACKS) in self.children:
@@ -50,16 +57,17 @@ class Node:
 
     @property
     def began_at(self) -> float:
-        """0 if it is neither an effect nor waits to be one."""
-        return (
-            self.items[0].asked_at if self.items and not self.effect else self.effect.started_at if self.effect else 0
-        )
+        """When its effect started or, if it has yet to, when a person was first asked about it. Otherwise 0."""
+        if self.effect:
+            return self.effect.started_at
+        return self.items[0].asked_at if self.items else 0
 
     def effects(self, kind: EffectKind) -> list[RecordedEffect]:
+        """The effects of that kind directly beneath it."""
         return [child.effect for child in self.children.values() if child.effect and child.effect.kind == kind]
 
     def values(self, name: str) -> list[object]:
-        """Those of the records of that name directly beneath it, masked."""
+        """The values of the records of that name directly beneath it, masked."""
         return [effect.result["value"] for effect in self.effects("record") if effect.name == name and effect.result]
 
     def descendants(self) -> Iterator["Node"]:
@@ -69,11 +77,12 @@ class Node:
 
 
 class Tree(dict[Address, Node]):
-    """Every node, by its address."""
+    """A run's nodes, by their addresses. `root` is that of the run itself."""
 
     def __init__(self, log: Log, items: Iterable[PendingItem] = (), steps: Iterable[Address] = ()) -> None:
         """`steps` get a node even if nothing is beneath them."""
-        self.root = self[ROOT] = Node(ROOT)
+        self.root = Node(ROOT)
+        self[ROOT] = self.root
         for address, effect in log.effects.items():
             self._reach(address).effect = effect
         for item in items:
@@ -86,6 +95,10 @@ class Tree(dict[Address, Node]):
         return {node.effect.name for node in self.values() if node.effect and node.effect.kind == "call"}
 
     def _reach(self, address: Address) -> Node:
-        if (node := self.get(address)) is None:
-            node = self[address] = self._reach(address.parent).children[address] = Node(address)
+        """The node at an address. It is made if need be, and so are those above it."""
+        node = self.get(address)
+        if node is None:
+            node = Node(address)
+            self[address] = node
+            self._reach(address.parent).children[address] = node
         return node

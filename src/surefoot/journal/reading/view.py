@@ -16,6 +16,8 @@ from surefoot.types import Finish, Json, StopReason, Usage, text_of
 
 @dataclass(frozen=True, slots=True)
 class EffectView:
+    """One recorded effect, with the messages that it names looked up in its run's log."""
+
     effect: RecordedEffect
     log: Log
 
@@ -71,7 +73,9 @@ class EffectView:
     @property
     def cause(self) -> str | None:
         """Why it failed: its own error, or the one that the model was given as the call's result."""
-        return self.error or (str(self.result).removeprefix("Error: ") if self.status == "failed" else None)
+        if self.error or self.status != "failed":
+            return self.error
+        return str(self.result).removeprefix("Error: ")
 
     @property
     def seconds(self) -> float | None:
@@ -86,6 +90,8 @@ class EffectView:
 
 @dataclass(frozen=True, slots=True)
 class StepView:
+    """One step of a plan, and how far it has got."""
+
     id: str
     description: str
     depends_on: list[str]
@@ -102,9 +108,14 @@ class PlanView:
 
 
 class RunView:
+    """A stored run as people are shown it: its effects, their tree, what it waits for and how it ended."""
+
     def __init__(self, stored: StoredRun) -> None:
-        self.stored, self.row, self.log = stored, stored.row, stored.log
-        self.id, self.status = stored.row.id, stored.row.state()
+        self.stored = stored
+        self.row = stored.row
+        self.log = stored.log
+        self.id = stored.row.id
+        self.status = stored.row.state()
 
     @cached_property
     def effects(self) -> list[EffectView]:
@@ -119,8 +130,10 @@ class RunView:
         """`tree` with a skill's plain steps too. Steps stand in their skill's order, whatever they left behind."""
         steps = self.log.steps
         tree = Tree(self.log, self.items.values(), steps)
-        for node in (tree[parent] for parent in {address.parent for address in steps}):
-            in_order = iter(sorted(filter(steps.__contains__, node.children), key=lambda each: steps[each]["number"]))
+        for parent in {address.parent for address in steps}:
+            node = tree[parent]
+            its_steps = [address for address in node.children if address in steps]
+            in_order = iter(sorted(its_steps, key=lambda address: steps[address]["number"]))
             order = [next(in_order) if address in steps else address for address in node.children]
             node.children = {address: node.children[address] for address in order}
         return tree
@@ -134,7 +147,8 @@ class RunView:
             if effect.kind == "record" and effect.name == "invalid" and address.parent.word and effect.result:
                 told[address.parent.parent] = str(effect.result["value"])  # A validator's verdict.
             elif effect.kind == "ask":
-                before, latest[address.parent] = latest.get(address.parent), effect
+                before = latest.get(address.parent)
+                latest[address.parent] = effect
                 if effect.again and before and before.result and effect.request["add"]:
                     told[before.address] = text_of(self.log.contents[effect.request["add"][-1]])
                 if effect.result and "discarded" in effect.result:
@@ -195,10 +209,13 @@ class RunView:
 
     def _last_to_fail(self, kind: str) -> Address | None:
         """The step that raised the run's error, if that is of this class."""
-        if not (path := self.failed_step) or self.log.end["error"]["type"] != kind:
+        path = self.failed_step
+        if not path or self.log.end["error"]["type"] != kind:
             return None
-        failed = (at for at, step in reversed(self.log.steps.items()) if step.get("error") == kind)
-        return next((at for at in failed if path.endswith(at.name or "")), None)
+        for address, step in reversed(self.log.steps.items()):
+            if step.get("error") == kind and path.endswith(address.name or ""):
+                return address
+        return None
 
     def schema_of(self, item: PendingItem) -> Json | None:
         """The parameters of a pending call's tool, as the model was last shown them."""
@@ -236,16 +253,17 @@ class RunView:
     def messages(self, scope: Node) -> list[Json]:
         """A scope's last request, with its reply and the tool results that came after."""
         # A skill's step keeps each of its model calls in a group of its own.
-        nodes = (n for child in scope.children.values() for n in _opened(child))
+        nodes = (node for child in scope.children.values() for node in _ungrouped(child))
         effects = [EffectView(node.effect, self.log) for node in nodes if node.effect]
         last = max((n for n, view in enumerate(effects) if view.effect.kind == "ask"), default=None)
         if last is None:
-            return [self.log.contents[name] for name in (() if scope.address else self.log.input.get("add", ()))]
+            given = self.log.input.get("add", []) if not scope.address else []
+            return [self.log.contents[name] for name in given]
         after = [view.message for view in effects[last:] if view.message]
         return [*self.log.messages(effects[last].effect.request), *after]
 
     def plan(self, node: Node) -> PlanView:
-        """`node` has the role `plan`."""
+        """The plan at a node whose role is `plan`, as its records leave it."""
         begun = {_data(start)["id"]: child for child in node.children.values() for start in child.values("step_intro")}
         updates = [_data(update) for child in begun.values() for update in child.values("plan_update")]
         edits = [update["plan"] for update in updates if update["plan"]]
@@ -255,7 +273,8 @@ class RunView:
             scope = begun.get(step["id"])
             status: str | None = "skipped" if step["id"] in latest["skipped"] else "not started"
             if scope:
-                status = _data(left[-1])[2] if (left := scope.values("step_leave")) else None
+                endings = scope.values("step_leave")
+                status = _data(endings[-1])[2] if endings else None
             steps.append(StepView(step["id"], step["description"], step["depends_on"], scope, status))
         return PlanView(steps, len(edits))
 
@@ -266,12 +285,13 @@ class RunView:
         return any(effect.agent == scope.address.name for effect in scope.effects("ask"))  # Format 1.
 
 
-def _opened(node: Node) -> list[Node]:
+def _ungrouped(node: Node) -> list[Node]:
+    """The node itself or, if it only groups the attempts at one thing, those."""
     return list(node.children.values()) if node.role in ("question", "stall") else [node]
 
 
 def _data(value: object) -> Any:
-    """A value that the engine recorded for itself, and so has a known shape."""
+    """A value that Surefoot recorded for itself, and so has a known shape."""
     return value
 
 

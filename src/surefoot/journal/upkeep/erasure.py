@@ -23,14 +23,19 @@ _TOOK_PART_IN = f"({_BELONGS_TO} OR id IN (SELECT run_id FROM conversation_runs 
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
+    """An order to erase all that has some labels, or belongs to a conversation, or both."""
+
     journal: Journal
     labels: Mapping[str, str]
     conversation: str | None
 
     async def carry_out(self) -> int:
-        """Returns how many runs went. Deleting a run's row shuts its owner out, and lets no late write in."""
+        """Erase it, and give the number of runs that went. Deleting a run's row also shuts its owner out.
+
+        Raises `RunBusyError` if a run that also works for others has not ended. All the rest is erased by then.
+        """
         total = 0
-        while gone := await self._pass():  # A run may have been forked meanwhile.
+        while gone := await self._erase_once():  # A run may have been forked meanwhile.
             total += gone
         if self.labels and self.conversation is None:
             await self.journal.db.erase(partial(signals.erase, self.journal, self.labels))
@@ -42,8 +47,9 @@ class Erasure:
             )
         return total
 
-    async def _pass(self) -> int:
-        names, total = await self.journal.db.read(self._conversations), 0
+    async def _erase_once(self) -> int:
+        names = await self.journal.db.read(self._conversations)
+        total = 0
         # A conversation's other runs have read it, so they go too, unless their labels say that they are another's.
         others = " AND ".join([_BELONGS_TO, *[f"NOT {_IS_SOMEONE_ELSES}"] * len(self.labels)])
         conditions = [(others, [name, name, *self._label_values()]) for name in names]
@@ -60,7 +66,9 @@ class Erasure:
         return total
 
     def _condition(self) -> tuple[str, list[str]]:
-        parts, values = [_HAS_LABEL] * len(self.labels), self._label_values()
+        """The runs that have the labels and took part in the conversation, as SQL and its values."""
+        parts = [_HAS_LABEL] * len(self.labels)
+        values = self._label_values()
         if self.conversation is not None:
             parts.append(_TOOK_PART_IN)
             values += [self.conversation] * 3
@@ -78,6 +86,7 @@ class Erasure:
         return [part for label in self.labels.items() for part in label]
 
     def _conversations(self, db: Connection) -> list[str]:
+        """The ids of the conversations that are to go."""
         if self.conversation is not None and not self.labels:
             return [self.conversation]
         where, values = self._condition()
