@@ -72,7 +72,7 @@ def _is_intact(content: Json) -> bool:
 
 
 def read_export(path: str | Path) -> tuple[Json, Log, str]:
-    """An exported run's header, its log and the file's text. Raises `JournalError`, naming the line, if it is damaged."""
+    """An exported run's header, its log and the file's text. Raises `JournalError` if it is damaged."""
     text = _read_text(path)
     header: Json | None = None
     log = Log()
