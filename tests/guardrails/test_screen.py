@@ -4,7 +4,7 @@ import random
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails import GuardrailPipeline, PIIGuard, TopicGuard
-from surefoot.guardrails.detectors.screen import is_dull
+from surefoot.guardrails.detectors.screen import is_plainly_clean
 from surefoot.guardrails.pipeline import passes_unchanged
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Reply, ToolCall
@@ -51,7 +51,7 @@ async def test_what_is_cleared_would_have_passed_unchanged(vault):
         for subject, cleared, passed in [
             (messages, passes_unchanged(DEFAULTS, messages, EMPTY), await unchanged(DEFAULTS.check_input, messages)),
             (reply, passes_unchanged(DEFAULTS, reply, EMPTY), await unchanged(DEFAULTS.check_output, reply)),
-            (value, is_dull(value), DEFAULTS.scrub(value) is value),
+            (value, is_plainly_clean(value), DEFAULTS.scrub(value) is value),
         ]:
             assert passed or not cleared, subject
             outcomes.append((cleared, passed))

@@ -25,9 +25,10 @@ class AnyOf(list[Any]):
 
 @dataclass(slots=True)
 class Case:
-    """A task, which for a skill may be any JSON data, and what to expect. `data` is for your own scorers.
+    """One thing to try an agent or a skill on: a task, and what to expect.
 
-    `calls` are the tool results to serve. `run_id` names the past run that the case was made from.
+    A skill's task may be any JSON data. `data` is for your own scorers. `calls` are the tool results to serve. `run_id`
+    names the past run that the case was made from.
     """
 
     task: Any

@@ -33,10 +33,13 @@ class CaseValues:
 
 
 async def values_of(journal: Journal, case: Case) -> CaseValues:
+    """The values behind a case's placeholders. A written case has none."""
     if case.run_id is None:
         return CaseValues({})
-    text, real = as_text(comparable(case)), await journal.db.read(partial(journal.read_values, run_id=case.run_id))
-    named, stand_ins = set(re.findall(ANY, text)), StandInVault(text, {}).values
+    text = as_text(comparable(case))
+    real = await journal.db.read(partial(journal.read_values, run_id=case.run_id))
+    named = set(re.findall(ANY, text))
+    stand_ins = StandInVault(text, {}).values
     # Only those that the case names: another journal may have another customer's run under that id.
     values = stand_ins | {name: real[name] for name in named & real.keys()}
     return CaseValues(values, frozenset(values.get(name, name) for name in named - real.keys()))
@@ -49,7 +52,8 @@ def without_texts(note: str = NOT_STARTED) -> Json:
 
 async def stored_texts(trial: Trial, guards: GuardrailPipeline, vault: Vault) -> Json:
     """A trial's case and outcome, masked. `vault` has what its run masked, perhaps by a sub-agent's own guards."""
-    case, outcome = trial.case, trial.outcome
+    case = trial.case
+    outcome = trial.outcome
     users = [comparable(part) for part in (case.task, case.expected, case.data, outcome.output)]
     try:  # No guard has read `expected` or `data` yet.
         task, expected, data, output = await scrub_unread(guards, vault, hidden(users, vault.values))

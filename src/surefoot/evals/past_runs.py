@@ -19,8 +19,16 @@ from surefoot.types import PLANNING_TOOLS, text_of
 async def from_runs(
     agent: object = None, labels: Mapping[str, str] | None = None, since: Moment | None = None, limit: int = 100
 ) -> list[Case]:
-    """A masked case for each of the newest runs that are done. `agent` is an agent, a skill, or the name of one."""
-    journal, where = await open_journal(), Where().labelled(labels).with_status("done")
+    """A masked case for each of the newest runs that are done, with the run's answer as `expected`, and its calls.
+
+    Args:
+        agent: Only the runs of this agent or skill, or of the one with this name.
+        labels: Only those that have all of these.
+        since: Only those that started since this moment, or this long ago.
+        limit: How many at most.
+    """
+    journal = await open_journal()
+    where = Where().labelled(labels).with_status("done")
     if isinstance(agent, str):
         where.of_agent(check_id(agent, "agent"))
     elif agent is not None:
@@ -86,7 +94,8 @@ def _delegates(node: Node) -> bool:
 
 def _call_of(run: RunView, node: Node) -> Call:
     assert node.effect
-    view, decision = EffectView(node.effect, run.log), node.effect.decision
+    view = EffectView(node.effect, run.log)
+    decision = node.effect.decision
     # A model can only repeat what it asked for, and not what a person made of that.
     edited = [item.arguments for item in node.items if item.decision and item.decision.get("arguments") is not None]
     result = view.message["content"] if view.message else view.error or view.result

@@ -30,6 +30,7 @@ class Trial:
 
     @property
     def passed(self) -> bool:
+        """Whether it gave an output, and every scorer gave that 0.5 or more."""
         return self.status == "passed"
 
 
@@ -51,7 +52,10 @@ class Summary(TypedDict):
 
 @dataclass(slots=True, repr=False)
 class Report:
-    """`results` has every trial, case by case. One that erred, diverged or was cut off counts as not passed."""
+    """The results of an evaluation.
+
+    `results` has every trial, case by case. One that erred, diverged or was cut off counts as not passed.
+    """
 
     name: str | None
     agent: str
@@ -60,6 +64,7 @@ class Report:
 
     @property
     def pass_rate(self) -> float:
+        """The share of all trials that passed, from 0 to 1."""
         return pass_rate(self.results)
 
     @property
@@ -68,7 +73,7 @@ class Report:
         return statistics.interval(self._passes(), self.repeats)
 
     def pass_k(self, k: int) -> float:
-        """The chance that `k` trials of a case all pass."""
+        """The chance that `k` trials of a case all pass. Raises UsageError if `k` is more than `repeats`."""
         if check_count(k, "k") > self.repeats:
             raise UsageError(f"pass_k({k}) needs {k} trials of each case, and there are {self.repeats}. Raise repeats.")
         return statistics.pass_k(self._passes(), self.repeats, k)
@@ -85,10 +90,11 @@ class Report:
         return {status: found[status] for status in STATUSES}
 
     def by_case(self) -> list[list[Trial]]:
+        """The trials, in a list for each case."""
         return [self.results[start : start + self.repeats] for start in range(0, len(self.results), self.repeats)]
 
     def compare(self, baseline: "Report") -> "Comparison":
-        """How this differs from `baseline`, on the cases that both have."""
+        """How this differs from `baseline`, on the cases that both have. Raises UsageError if they share none."""
         if not isinstance(baseline, Report):
             raise UsageError(f"compare takes a report, such as `await evals.report(name)`, not {baseline!r:.80}.")
         earlier = {trials[0].key: trials for trials in baseline.by_case()}
@@ -107,6 +113,7 @@ class Report:
 
 
 def summary_of(report: Report) -> Summary:
+    """A report's figures."""
     # A trial that the ceiling stopped would make the agent look quick and cheap.
     ran = [trial for trial in report.results if trial.status not in ("over_budget", "unfinished")] or report.results
     return {
@@ -125,6 +132,7 @@ def summary_of(report: Report) -> Summary:
 
 
 def pass_rate(trials: list[Trial]) -> float:
+    """The share of these trials that passed."""
     return sum(trial.passed for trial in trials) / len(trials)
 
 
@@ -137,14 +145,20 @@ class Pair:
 
     @property
     def change(self) -> float:
+        """How much the case's pass rate has risen."""
         return pass_rate(self.after) - pass_rate(self.before)
 
 
 class Comparison:
-    """`change` is the difference in pass rate. `unpaired` counts the cases that only one side has."""
+    """How one evaluation differs from another, case by case.
+
+    `better` and `worse` are the cases that changed, and `change` is the difference in pass rate. `verdict` says whether
+    that could be chance. `unpaired` counts the cases that only one side has.
+    """
 
     def __init__(self, pairs: list[Pair], unpaired: int) -> None:
-        self.pairs, self.unpaired = pairs, unpaired
+        self.pairs = pairs
+        self.unpaired = unpaired
         self.better = [pair.after[0].case for pair in pairs if pair.change > 0]
         self.worse = [pair.after[0].case for pair in pairs if pair.change < 0]
         self.change = sum(pair.change for pair in pairs) / len(pairs)

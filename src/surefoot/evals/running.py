@@ -42,10 +42,27 @@ async def evaluate(
     response_model: object = None,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Report:
-    """Try an agent or a skill on each case, `repeats` times. No side effect happens unless `tools="live"`.
+    """Try an agent or a skill on each case, and score what it does. No side effect happens unless `tools="live"`.
 
-    `cost_budget`, $5 if unset, covers all trials and judges. With a `name` the evaluation is stored, and the same call
-    goes on with it. `on_trial` is told of each trial that has ended.
+    Args:
+        agent: The agent or skill.
+        cases: Such as `load` and `from_runs` give.
+        scorers: Functions of a case and an outcome. The default is `same_calls` for past runs, and else `contains`.
+        repeats: How many trials each case gets.
+        concurrency: How many trials run at once.
+        cost_budget: One ceiling in dollars for all trials and judges. The default is 5.
+        name: Store the evaluation under this name. The same call then goes on with it, as after a kill.
+        deps: Given to each run of an agent.
+        tools: "recorded" serves each case's calls, and runs only readonly tools. "live" runs every tool for real.
+        response_model: Given to each run of an agent.
+        on_trial: Called with each trial that has ended.
+
+    Returns:
+        A report with every trial. An error in a trial is its status, and is not raised.
+
+    Raises:
+        UsageError: For a bad argument, or if `name` is stored for another version of the agent or the cases.
+        RunBusyError: If another process is working on that name.
     """
     check_count(concurrency, "concurrency")
     listed, runner = await prepare(agent, cases, scorers, repeats, cost_budget, deps, tools, response_model)
@@ -77,7 +94,8 @@ async def prepare(
         )
     listed = as_tried_by(agent, _checked(cases, check_count(repeats, "repeats")))
     dollars = DEFAULT_BUDGET if cost_budget is None else check_budget(cost_budget)
-    ceiling, journal = Ceiling(dollars, cost_budget is not None, Spend()), await open_journal()
+    ceiling = Ceiling(dollars, cost_budget is not None, Spend())
+    journal = await open_journal()
     return listed, TrialRunner(journal, agent, chosen_scorers(scorers, listed), ceiling, tools, deps, response_model)
 
 
@@ -122,10 +140,14 @@ def _fingerprint(journal: Journal, value: object) -> str:
 
 
 class _Evaluation:
+    """One process's work on an evaluation: it runs the trials, and stores each if the evaluation has a name."""
+
     def __init__(
         self, journal: Journal, runner: TrialRunner, id: str, on_trial: Callable[[Trial], object] | None
     ) -> None:
-        self.journal, self.runner, self.id = journal, runner, id
+        self.journal = journal
+        self.runner = runner
+        self.id = id
         self.on_trial = on_trial or (lambda trial: None)
         self.owner: str | None = None  # Set while it is stored, and ours.
         self.final: set[int] = set()  # The positions of the trials that an earlier process finished.
@@ -170,7 +192,8 @@ class _Evaluation:
     async def _try(self, trial: Trial) -> tuple[store.Progress, dict[str, str] | None]:
         """The cases are in memory, so their trials could write an erased customer into the journal again."""
         if await self._has_lost_its_run(trial.case):
-            trial.status, trial.reason = "error", PAST_RUN_GONE
+            trial.status = "error"
+            trial.reason = PAST_RUN_GONE
             return store.Progress(is_final=True), None
         ended = await self.runner.run(trial)
         if await self._has_lost_its_run(trial.case):
@@ -183,7 +206,9 @@ class _Evaluation:
     @asynccontextmanager
     async def kept_as(self, name: str, report: Report, stored: store.Heading | None) -> AsyncIterator[None]:
         """Store the evaluation, or take up the stored one, and own it for the length of the block."""
-        setup, owner, now = self._setup(report), owners.new_owner(), time.time()
+        setup = self._setup(report)
+        owner = owners.new_owner()
+        now = time.time()
         if stored and (changed := [part for part in setup if setup[part] != stored.setup.get(part)]):
             raise UsageError(
                 f"The evaluation {name!r} exists, and differs in its {' and '.join(changed)}. Use a new name, or "

@@ -169,7 +169,7 @@ class Grade:
 
 
 class Judge:
-    """What `judge` returns."""
+    """The scorer that `judge` gives. It is an agent of its own, whose answer is a Grade."""
 
     __name__ = "judge"
 
@@ -197,7 +197,10 @@ class Judge:
 
 
 def judge(rubric: str, llm: str | Model) -> Scorer:
-    """A scorer that asks a model whether the work meets `rubric`, within the evaluation's ceiling."""
+    """A scorer that asks the model `llm` whether the work meets `rubric`, within the evaluation's ceiling.
+
+    Raises UsageError if the rubric is empty.
+    """
     if not isinstance(rubric, str) or not rubric.strip():
         raise UsageError("judge needs a rubric: a sentence or more on what a good answer does.")
     return Judge(rubric, resolve_model(llm))

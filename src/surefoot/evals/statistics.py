@@ -40,7 +40,8 @@ def paired_p_value(differences: Sequence[int]) -> float:
     if not (observed := abs(sum(differences))):
         return 1.0
     unit = math.gcd(*differences)
-    sizes, observed = [abs(difference) // unit for difference in differences if difference], observed // unit
+    sizes = [abs(difference) // unit for difference in differences if difference]
+    observed = observed // unit
     total = sum(sizes)
     if len(sizes) * total > MOST_EXACT_STEPS:  # By then the normal curve is right to three decimal places.
         return math.erfc((observed - 1) / math.sqrt(2 * sum(size**2 for size in sizes)))

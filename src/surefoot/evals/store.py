@@ -27,6 +27,8 @@ class Progress:
 
 
 class _Figures(TypedDict):
+    """What is stored of a trial besides its texts. It outlives the trial's run."""
+
     key: str
     status: Status
     scores: dict[str, float]
@@ -52,6 +54,7 @@ class Heading:
 
     @property
     def running(self) -> bool:
+        """Whether a living process is working on it."""
         return bool(self.owner) and owners.is_alive(self.owner, self.claimed, self.updated)
 
 
@@ -67,11 +70,13 @@ async def headings(journal: Journal) -> list[Heading]:
 
 
 async def find(journal: Journal, name: str) -> Heading | None:
+    """The stored evaluation of that name, if there is one."""
     row = await evaluations.find(journal, check_id(name, "An evaluation's name"))
     return _heading(row) if row else None
 
 
 async def load(journal: Journal, name: str) -> Heading:
+    """The stored evaluation of that name. Raises UsageError if there is none."""
     if heading := await find(journal, name):
         return heading
     known = ", ".join(heading.name for heading in (await headings(journal))[:10])
@@ -122,11 +127,13 @@ async def touch(journal: Journal, evaluation: str, owner: str, summary: Summary,
 
 
 async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: Progress, *, has_run: bool) -> None:
+    """Store a trial as it has ended. `texts` are its masked case and outcome."""
     figures = _figures(trial, progress)
     await evaluations.save_trial(journal, trial.outcome.run_id, figures, encode(texts).decode(), has_run=has_run)
 
 
 async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, Progress]]:
+    """All of an evaluation's trials, case by case, each with how far it has got."""
     repeats = heading.summary["repeats"]
     rows = await evaluations.read_trials(journal, heading.id)
     return [_trial(row.position % repeats, row.run_id, row.figures, row.texts) for row in rows]
@@ -138,12 +145,17 @@ def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tup
     calls = [Call(**call) for call in texts.get("calls", ())]
     outcome = Outcome(texts.get("output"), calls, figures["agent_cost"], texts.get("error"), run_id)
     trial = Trial(Case(**texts["case"]), figures["key"], repeat, outcome, figures["status"], figures["scores"])
-    trial.reason, trial.cost, trial.seconds = texts.get("reason", ""), figures["cost"], figures["seconds"]
+    trial.reason = texts.get("reason", "")
+    trial.cost = figures["cost"]
+    trial.seconds = figures["seconds"]
     return trial, Progress(figures["charged"], figures["is_final"])
 
 
 async def report(name: str) -> Report:
-    """A stored evaluation, finished or not. Its texts are masked, and its cases have no history or calls."""
+    """The report of a stored evaluation, finished or not. Raises UsageError if there is none of that name.
+
+    Its texts are masked, and its cases have no history or calls.
+    """
     journal = await open_journal()
     heading = await load(journal, name)
     trials = [trial for trial, _ in await read_trials(journal, heading)]
@@ -151,7 +163,10 @@ async def report(name: str) -> Report:
 
 
 async def delete(name: str) -> None:
-    """Delete a stored evaluation, with the runs of its trials."""
+    """Delete a stored evaluation, with the runs of its trials.
+
+    Raises UsageError if there is none of that name, and RunBusyError while a process is working on it.
+    """
     journal = await open_journal()
     heading = await load(journal, name)
     if heading.running:

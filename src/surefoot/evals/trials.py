@@ -45,6 +45,8 @@ _WORTH_A_RETRY = (BudgetExceededError, ProviderError, UsageError)
 
 @dataclass
 class TrialRunner:
+    """Runs and scores the trials of one evaluation, under its `ceiling`."""
+
     journal: Journal
     target: object
     scorers: dict[str, Scorer]
@@ -55,7 +57,9 @@ class TrialRunner:
 
     def __post_init__(self) -> None:
         runnable = runnable_of(self.target)
-        self.name, self._kind, self._setup = runnable.name, runnable.kind, runnable.setup()
+        self.name = runnable.name
+        self._kind = runnable.kind
+        self._setup = runnable.setup()
         if self._kind == "skill" and not (self.deps is None and self.response_model is None):
             raise UsageError(f"{self.name} is a skill, so it takes no deps or response_model.")
         self._spent_before: dict[str, Spend] = {}  # By trial, in earlier processes.
@@ -81,13 +85,18 @@ class TrialRunner:
 
     async def run(self, trial: Trial) -> tuple[Progress, dict[str, str] | None]:
         """Fill in the trial. Returns how far it has got, and all the values that its run has masked."""
-        case, run_id, began = trial.case, trial.outcome.run_id, time.perf_counter()
+        case = trial.case
+        run_id = trial.outcome.run_id
+        began = time.perf_counter()
         spend = self._spent_before.pop(run_id, None) or Spend()
-        ceiling, known = Ceiling(inf, False, spend, self.ceiling), await masking.values_of(self.journal, case)
+        ceiling = Ceiling(inf, False, spend, self.ceiling)
+        known = await masking.values_of(self.journal, case)
         past_calls = [] if self.tools == "live" else [self._past_call(case, call) for call in case.calls]
         executor = TrialExecutor(past_calls, is_live=self.tools == "live", made_up=known.made_up)
         rules = TrialSponsor(run_id, ceiling, executor, dict(case.labels), case.run_id, known.values)
-        trial.outcome, trial.scores, error = Outcome(run_id=run_id), {}, None
+        trial.outcome = Outcome(run_id=run_id)
+        trial.scores = {}
+        error = None
         try:
             with _within(rules):
                 result = await run_to_end(runnable_of(self.target), self._invocation(case, known.values))
@@ -96,15 +105,18 @@ class TrialRunner:
             raise
         except Exception as raised:
             error = raised
-        trial.seconds, error = time.perf_counter() - began, rules.executor.stopped or error
+        trial.seconds = time.perf_counter() - began
+        error = rules.executor.stopped or error
         values = await self._complete(trial, rules, error)
         status: Status = _status_for(error) if error else "passed"
         trial.reason = trial.outcome.error or ""
         if error is None:
             scoring = TrialSponsor(run_id, ceiling, TrialExecutor(), rules.labels, case.run_id, runs=1)
-            scoring.privacy_guards, scoring.masked_before = self._setup.guards.scrubbers, values or {}
+            scoring.privacy_guards = self._setup.guards.scrubbers
+            scoring.masked_before = values or {}
             status, error = await self._score(trial, scoring)
-        trial.status, trial.cost = status, spend.dollars
+        trial.status = status
+        trial.cost = spend.dollars
         return Progress(spend.charged, is_final=not isinstance(error, _WORTH_A_RETRY)), values
 
     def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
@@ -122,7 +134,8 @@ class TrialRunner:
 
     async def _complete(self, trial: Trial, rules: TrialSponsor, error: Exception | None) -> dict[str, str] | None:
         """Add to the outcome what the journal says of the run. Returns the values that the run has masked."""
-        outcome, stored = trial.outcome, await self.journal.find(trial.outcome.run_id)
+        outcome = trial.outcome
+        stored = await self.journal.find(trial.outcome.run_id)
         vault = Vault(self.journal.key, rules.values | (stored.values if stored else {}))
         if stored:
             outcome.cost = stored.log.spend().dollars
@@ -130,7 +143,8 @@ class TrialRunner:
         if rules.executor.stopped:
             outcome.calls.append(Call(rules.executor.stopped.tool, comparable(rules.executor.stopped.arguments)))
         if error:
-            outcome.output, outcome.error = None, vault.unmask(self._described(error))
+            outcome.output = None
+            outcome.error = vault.unmask(self._described(error))
         if trial.case.run_id:
             trial.outcome = masking.hidden(outcome, vault.values)
             trial.outcome.run_id = outcome.run_id

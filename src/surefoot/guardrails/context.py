@@ -12,9 +12,13 @@ from surefoot.types import Message
 
 @dataclass(slots=True)
 class GuardContext:
+    """The run's services to its guards. Guards are shared between runs, so they find these in `active`."""
+
     vault: Vault
-    report: Callable[[str, str], None]  # (guard, action); never the matched text.
-    judge: Callable[[Any, list[Message], Any], Awaitable[Any]]  # (model or None, messages, output type)
+    # Takes a guard's name and its action, and never the matched text.
+    report: Callable[[str, str], None]
+    # Takes a model or None for the agent's own, messages and an output type. It asks within the run's budget.
+    judge: Callable[[Any, list[Message], Any], Awaitable[Any]]
 
 
 active: ContextVar[GuardContext | None] = ContextVar("surefoot_guard_context", default=None)
@@ -35,5 +39,6 @@ def _ignore(*_: Any) -> Any:
 
 
 def report(guard: str, action: str) -> None:
+    """Tell the run, if there is one, that a guard has acted. It becomes a `guardrail` event."""
     if context := active.get():
         context.report(guard, action)

@@ -22,9 +22,10 @@ class Verdict:
 
 
 class ModelGuard:
-    """A model judges user messages, tool results and replies against a written policy, inside the run's budget.
+    """A guard that has a model judge user messages, tool results and replies against a written policy.
 
-    `llm` is an id or a Model; the default is the agent's own.
+    `llm` is an id or a Model, and defaults to the agent's own. Its calls count against the run's budget. Raises
+    UsageError if `policy` is empty.
     """
 
     name = "model"

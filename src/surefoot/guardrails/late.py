@@ -16,7 +16,7 @@ def masked_late(guards: GuardrailPipeline, vault: Vault, pieces: list[str]) -> l
 
     Each piece still unmasks to what it was, so a follower who has read only some of them misses nothing.
     """
-    actions = {guard.action for guard in guards._hiders if isinstance(guard, PIIGuard)}
+    actions = {guard.action for guard in guards._hiding_guards if isinstance(guard, PIIGuard)}
     if not actions or not vault.known():
         return pieces
 

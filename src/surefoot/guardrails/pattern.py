@@ -33,7 +33,7 @@ from surefoot.types import Json, Message, Reply
 
 Swap = Callable[[str, str], str]  # (kind, matched text) -> what stands in its place
 
-SPARE_KEY = os.urandom(16)  # For a guard that is called outside any run.
+KEY_OUTSIDE_RUNS = os.urandom(16)  # For a guard that is called outside any run.
 _MEDIA_PARTS = ("image_url", "file", "input_audio")
 _MEDIA = r"data:(?:image/[\w.+-]+|application/pdf);base64,"
 # Pydantic's errors quote a long input by its two ends. Half of a key or an address is past recognising, so it goes.
@@ -42,12 +42,14 @@ _FRAGMENT = "fragment"
 
 
 def find_fragments(text: str) -> list[Span]:
+    """Where a pydantic error quotes the two ends of a long input."""
     if "input_value=" not in text:
         return []
     return [(*match.span(1), _FRAGMENT) for match in regex(_QUOTED_ENDS).finditer(text)]
 
 
 def has_text_only(message: Message) -> bool:
+    """Whether a message has nothing to guard besides its content."""
     return "tool_calls" not in message and "name" not in message
 
 
@@ -56,6 +58,7 @@ def _is_text_part(part: Any) -> bool:
 
 
 def is_media(text: str, key: Any) -> bool:
+    """Whether a text under this key is the data of an image or a PDF, which guards do not read."""
     return key in ("url", "file_data") and bool(regex(_MEDIA).match(text))
 
 
@@ -86,31 +89,39 @@ def said_in(message: Message) -> list[Any]:
     return said
 
 
-def choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
+def checked_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
+    """The value, if it is one of the choices. Raises UsageError otherwise."""
     if value not in choices:
         raise UsageError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
     return str(value)
 
 
 class PatternGuard:
-    """Finds spans of text in messages, and takes its `action` on them."""
+    """The base of the guards that find spans of text in messages, and take their `action` on each.
+
+    A subclass gives `_find`. The rest of this class takes a message apart, down to each text in it, and puts it
+    together again. A method returns the very object that it was given if nothing changed, so callers compare with `is`.
+    The methods that end in `_at_once` do the same work without letting the event loop run in between.
+    """
 
     name: str
     action: str
-    _plain = True  # Whether `_find` alone tells that a text is clean.
+    _only_patterns = True  # It has no fields or detectors, so `_find` alone tells that a text is clean.
     _roles: tuple[str, ...] | None = None  # Whose messages it reads; None is everyone's.
 
     def _find(self, text: str) -> list[Span]:
+        """Where the matches stand in a text's plain view, in order."""
         raise NotImplementedError
 
-    def _pinned(self, text: str) -> list[Span]:
+    def _find_in_whole_text(self, text: str) -> list[Span]:
         """Matches that take the whole text to find, where `_find` sees a slice at a time."""
         return []
 
     def _refusal(self, kind: str) -> str:
+        """The message with which a match of this kind is blocked."""
         raise NotImplementedError
 
-    def _open_end(self, text: str) -> int:
+    def _unfinished_length(self, text: str) -> int:
         """How many characters at the end of a stream so far could still become part of a match."""
         raise NotImplementedError
 
@@ -123,7 +134,7 @@ class PatternGuard:
                 continue
             content = message.get("content")
             short = type(content) is str and len(content) <= SLICE and has_text_only(message)
-            if short and self._plain and not self._find(plain_view(str(content))[0]):
+            if short and self._only_patterns and not self._find(plain_view(str(content))[0]):
                 continue  # Nearly every message ends here, without the cost of the general case.
             if (changed := await self._message(message, found)) is not message:
                 checked = list(messages) if checked is messages else checked
@@ -134,7 +145,7 @@ class PatternGuard:
 
     async def _check_reply(self, reply: Reply) -> Reply | None:
         found: set[str] = set()
-        swap = self._swapper(found)
+        swap = self._acting_swap(found)
         text = await self._text(reply.text, swap) if reply.text else reply.text
         before: list[Any] = [[call.arguments, call.error] for call in reply.tool_calls]
         after = self._data(before, swap) if before else before
@@ -150,7 +161,9 @@ class PatternGuard:
             logging.getLogger("surefoot").warning("The %s guard let through: %s.", self.name, ", ".join(sorted(found)))
         report(self.name, self.action)
 
-    def _swapper(self, found: set[str]) -> Swap:
+    def _acting_swap(self, found: set[str]) -> Swap:
+        """A Swap that takes the guard's action, blocking included, and adds each kind that it meets to `found`."""
+
         def swap(kind: str, value: str) -> str:
             if self.action == "block" and kind != _FRAGMENT:
                 raise GuardrailBlockedError(self._refusal(kind), self.name)
@@ -160,13 +173,14 @@ class PatternGuard:
         return swap
 
     def _hide(self, kind: str, value: str) -> str:
+        """What stands in place of a match: a placeholder, a redaction, or under `warn` the match itself."""
         if self.action == "mask" and kind != _FRAGMENT:
             context = active.get()
-            return (context.vault if context else Vault(SPARE_KEY)).placeholder(kind, unescape(value))
+            return (context.vault if context else Vault(KEY_OUTSIDE_RUNS)).placeholder(kind, unescape(value))
         return value if self.action == "warn" else f"[REDACTED_{'CARD' if kind == INT_CARD else kind.upper()}]"
 
     async def _message(self, message: Message, found: set[str]) -> Message:
-        swap = self._swapper(found)
+        swap = self._acting_swap(found)
         content = message.get("content")
         if isinstance(content, list):
             parts = [await self._part(part, swap) for part in content]
@@ -220,10 +234,11 @@ class PatternGuard:
         return call if new is arguments else {**call, "function": {**call["function"], "arguments": new}}
 
     async def _text(self, text: str, swap: Swap) -> str:
+        """A text with its matches swapped. A long one is read in slices, so that other runs are not held up."""
         if len(text) <= SLICE:
             return self._leaf(text, None, swap)  # type: ignore[no-any-return]
         pieces = []
-        for start, end, spans in slices(self._find, text, self._pinned(text)):
+        for start, end, spans in slices(self._find, text, self._find_in_whole_text(text)):
             pieces.append(splice(text, spans, swap, start, end))
             await asyncio.sleep(0)
         return text if (new := "".join(pieces)) == text else new
@@ -232,14 +247,15 @@ class PatternGuard:
         return walk(value, lambda leaf, key: self._leaf(leaf, key, swap))
 
     def _leaf(self, leaf: Any, key: Any, swap: Swap) -> Any:
+        """One text of nested data, with its matches swapped. `key` is the one that it stands under."""
         if not isinstance(leaf, str) or is_media(leaf, key):
             return leaf
         # A key is read as its value's label, as it would be in JSON text: {"ssn": "123456789"}.
         label = f'{key[-48:]}: "' if isinstance(key, str) else ""
         skip = len(label)
         spans = [(max(a - skip, 0), b - skip, kind) for a, b, kind in scan(self._find, label + leaf) if b > skip]
-        if not self._plain:
-            spans = merged(spans + self._pinned(leaf))
+        if not self._only_patterns:
+            spans = merged(spans + self._find_in_whole_text(leaf))
         if not spans:
             return leaf
         new = splice(leaf, spans, swap)
@@ -250,7 +266,10 @@ _LOOK_BACK = 200  # Characters. A password is known by the setting before it, wh
 
 
 class GuardedStream:
-    """Redacts a stream as it arrives. For a guard that blocks it falls silent: the check of the whole reply raises."""
+    """A filter that redacts a stream as it arrives, and passes it on to `then`.
+
+    For a guard that blocks, it falls silent at the first match. The check of the whole reply then raises.
+    """
 
     def __init__(self, guard: PatternGuard, then: TextFilter | None = None) -> None:
         self._guard = guard
@@ -260,28 +279,35 @@ class GuardedStream:
         self._blocked = False
 
     def feed(self, text: str) -> str:
+        """Take the next piece. Returns what is safe to show so far."""
         self._held += text
         start = max(0, len(self._held) - MARGIN)
         view, back = plain_view(self._held[start:])
-        safe = len(view) - self._guard._open_end(view)
+        safe = len(view) - self._guard._unfinished_length(view)
         text = self._release(start + (back(safe) if back else safe))
         return self._then.feed(text) if self._then else text
 
     def flush(self) -> str:
+        """The stream has ended. Returns the rest."""
         text = self._release(len(self._held))
         return self._then.feed(text) + self._then.flush() if self._then else text
 
     def _release(self, length: int) -> str:
+        """Let out up to `length` of the held characters, stopping short of a match that goes on past them."""
         if self._blocked:
             self._held = ""
         if self._blocked or not length:
             return ""
-        text, start = self._shown + self._held, len(self._shown)
+        text = self._shown + self._held
+        start = len(self._shown)
         end = start + length
         spans = scan_between(self._guard._find, text, start, end)
         if spans and spans[-1][1] > end:
             end = spans.pop()[0]
         if self._guard.action == "block" and any(kind != _FRAGMENT for _, _, kind in spans):
-            self._blocked, end, spans = True, spans[0][0], []
-        self._shown, self._held = text[max(0, end - _LOOK_BACK) : end], text[end:]
+            self._blocked = True
+            end = spans[0][0]
+            spans = []
+        self._shown = text[max(0, end - _LOOK_BACK) : end]
+        self._held = text[end:]
         return splice(text, spans, self._guard._hide, start, end)

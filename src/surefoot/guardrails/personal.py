@@ -12,8 +12,16 @@ from surefoot.errors import GuardrailBlockedError, UsageError
 from surefoot.guardrails.context import active, masking_into
 from surefoot.guardrails.detectors.fields import Fields
 from surefoot.guardrails.detectors.known import KnownValues, pieces
-from surefoot.guardrails.detectors.pii import KINDS, find_pii, open_end
-from surefoot.guardrails.pattern import SPARE_KEY, PatternGuard, Swap, choice, find_fragments, is_media, said_in
+from surefoot.guardrails.detectors.pii import KINDS, find_pii, unfinished_length
+from surefoot.guardrails.pattern import (
+    KEY_OUTSIDE_RUNS,
+    PatternGuard,
+    Swap,
+    checked_choice,
+    find_fragments,
+    is_media,
+    said_in,
+)
 from surefoot.guardrails.placeholders import INT_CARD, NUMBER, kind_named
 from surefoot.guardrails.text import IS_KEY, Span, blank, merged, regex, splice, unescape, walk
 from surefoot.guardrails.vault import Vault
@@ -23,11 +31,18 @@ Detector = Callable[[str], Iterable[Span]]
 
 
 class PIIGuard(PatternGuard):
-    """Personal data, in both directions. `action` is mask (reversible), redact, block or warn.
+    """A guard of personal data, in what a model is sent and in what it answers.
 
-    `kinds` are chosen from email, phone, card, iban, ssn and ip; the default is all but ip. `fields` are keys whose
-    values are personal. `detectors` are functions from a text to `(start, end, kind)` spans; they run in a thread.
     What a field or a detector gives away is also found from then on, wherever it stands as whole words.
+
+    Args:
+        action: mask, which tools and the caller see undone; redact; block; or warn.
+        kinds: Any of email, phone, card, iban, ssn and ip. The default is all but ip.
+        fields: The keys whose values are personal, such as "first_name".
+        detectors: Functions from a text to `(start, end, kind)` spans. They run in a thread.
+
+    Raises:
+        UsageError: If one of these is unknown or of the wrong type.
     """
 
     name = "pii"
@@ -40,13 +55,13 @@ class PIIGuard(PatternGuard):
         fields: Iterable[str] = (),
         detectors: Iterable[Detector] = (),
     ) -> None:
-        self.action = choice(action, "PIIGuard action", ("mask", "redact", "block", "warn"))
+        self.action = checked_choice(action, "PIIGuard action", ("mask", "redact", "block", "warn"))
         kinds = KINDS[:-1] if kinds is None else _several(kinds)
-        self.kinds = frozenset(choice(str(kind).lower(), "kind of personal data", KINDS) for kind in kinds)
+        self.kinds = frozenset(checked_choice(str(kind).lower(), "kind of personal data", KINDS) for kind in kinds)
         self.fields: tuple[str, ...] = _several(fields)
         self.detectors: tuple[Detector, ...] = _several(detectors)
-        self._plain = not (self.fields or self.detectors)
-        if not self.kinds and self._plain:
+        self._only_patterns = not (self.fields or self.detectors)
+        if not self.kinds and self._only_patterns:
             raise UsageError(f"PIIGuard needs at least one kind. Choose from: {', '.join(KINDS)}.")
         if not all(
             isinstance(name, str) and len(name) <= 100 and regex(r"[^\W_]").search(name) for name in self.fields
@@ -61,7 +76,7 @@ class PIIGuard(PatternGuard):
 
     async def check_input(self, messages: list[Message]) -> list[Message] | None:
         """The messages with what was found replaced, or None if nothing changed."""
-        if self._plain:
+        if self._only_patterns:
             return await super().check_input(messages)
         with _some_vault():
             await self._learn([said_in(message) for message in messages])
@@ -69,7 +84,7 @@ class PIIGuard(PatternGuard):
 
     async def check_output(self, response: Reply) -> Reply | None:
         """The reply with what was found replaced, or None if nothing changed."""
-        if self._plain:
+        if self._only_patterns:
             return await self._check_reply(response)
         with _some_vault():
             await self._learn([response.text, *(call.arguments for call in response.tool_calls)])
@@ -89,7 +104,7 @@ class PIIGuard(PatternGuard):
     def _learn_fields(self, value: Any) -> None:
         def learn(leaf: Any, key: Any) -> Any:
             if isinstance(leaf, str) and not is_media(leaf, key):
-                self._pinned(leaf)
+                self._find_in_whole_text(leaf)
             return leaf
 
         if self._fields:
@@ -112,6 +127,7 @@ class PIIGuard(PatternGuard):
         return walk(data, hide, covers=fields.kind_of)
 
     def _unread(self, value: Any) -> list[tuple[Detector, str]]:
+        """Each text in the value, with each detector that has not yet read it in this run."""
         texts: dict[str, None] = {}
 
         def note(leaf: Any, key: Any) -> Any:
@@ -124,8 +140,8 @@ class PIIGuard(PatternGuard):
         done = _vault().detected
         return [(detector, text) for text in texts for detector in self.detectors if (id(detector), text) not in done]
 
-    def _pinned(self, text: str) -> list[Span]:
-        if self._plain:
+    def _find_in_whole_text(self, text: str) -> list[Span]:
+        if self._only_patterns:
             return []
         spans = _known(text, self._fields.find(text)) if self._fields else []
         for detector in self.detectors:
@@ -143,6 +159,7 @@ class PIIGuard(PatternGuard):
         return merged(spans + fragments) if (fragments := find_fragments(text)) else spans
 
     def _with_known(self, text: str, spans: list[Span], known: KnownValues) -> list[Span]:
+        """The spans, together with those of the values that the run has learnt."""
         new = spans = merged(spans + known.find(text))
         for _ in range(4):  # What touches a match may be a whole word, or a whole number, once that is hidden.
             if not new:
@@ -152,9 +169,9 @@ class PIIGuard(PatternGuard):
             spans = merged(spans + new)
         return spans
 
-    def _open_end(self, text: str) -> int:
+    def _unfinished_length(self, text: str) -> int:
         context = active.get()
-        return max(open_end(text), context.vault.known().open_end(text) if context else 0)
+        return max(unfinished_length(text), context.vault.known().unfinished_length(text) if context else 0)
 
     def _refusal(self, kind: str) -> str:
         return f"Blocked: the text holds personal data ({kind.lower()}). Remove it, or use PIIGuard(action='mask')."
@@ -186,7 +203,7 @@ def _vault() -> Vault:
 
 def _some_vault() -> AbstractContextManager[None]:
     """Outside a run, what is learnt lasts for one check."""
-    return nullcontext() if active.get() else masking_into(Vault(SPARE_KEY))
+    return nullcontext() if active.get() else masking_into(Vault(KEY_OUTSIDE_RUNS))
 
 
 def _known(text: str, spans: Iterable[Span]) -> list[Span]:
@@ -205,10 +222,13 @@ def _keep(unread: list[tuple[Detector, str]], found: list[list[Span]]) -> None:
 
 
 def _checked(detector: Detector, text: str) -> Iterator[Span]:
+    """A detector's spans. One that does not lie within the text blocks the run."""
     placeholders = regex(r"\[[A-Z][A-Z0-9_]{0,31}_(?:[0-9a-f]{6,64}|[A-Z]{2,32})\]")
     for span in detector(text) or ():
         try:
-            start, end, kind = index(span[0]), index(span[1]), span[2]
+            start = index(span[0])
+            end = index(span[1])
+            kind = span[2]
             fits = len(span) == 3 and 0 <= start <= end <= len(text) and isinstance(kind, str)
         except (TypeError, LookupError):
             fits = False
@@ -220,5 +240,6 @@ def _checked(detector: Detector, text: str) -> Iterator[Span]:
         # A span that reaches into a placeholder takes in all of it, so that `pieces` leaves it whole.
         for held in placeholders.finditer(text, max(0, start - 100), end + 100):
             if held.start() < end and held.end() > start:
-                start, end = min(start, held.start()), max(end, held.end())
+                start = min(start, held.start())
+                end = max(end, held.end())
         yield start, end, kind_named(kind)

@@ -1,21 +1,21 @@
 """Runs guards in order, and fails closed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from surefoot.callbacks import resolved
 from surefoot.config import setting
 from surefoot.errors import GuardrailBlockedError, SurefootError, UsageError
 from surefoot.guardrails.context import active, masking_into, report
 from surefoot.guardrails.detectors.injection import find_injection
-from surefoot.guardrails.detectors.screen import is_dull
+from surefoot.guardrails.detectors.screen import is_plainly_clean
 from surefoot.guardrails.guards import InjectionGuard, SecretsGuard, TopicGuard
 from surefoot.guardrails.judge import TOXICITY, ModelGuard
-from surefoot.guardrails.pattern import SPARE_KEY, GuardedStream, PatternGuard, has_text_only
+from surefoot.guardrails.pattern import KEY_OUTSIDE_RUNS, GuardedStream, PatternGuard, has_text_only
 from surefoot.guardrails.personal import PIIGuard
 from surefoot.guardrails.text import TextFilter
 from surefoot.guardrails.vault import Vault
@@ -34,6 +34,7 @@ def _named() -> dict[str, Any]:
 
 
 def _guard(guard: Any) -> Any:
+    """The guard that a name stands for, or the object itself once it is seen to be a guard."""
     if isinstance(guard, str):
         if guard not in _named():
             raise UsageError(
@@ -53,6 +54,7 @@ def _name(guard: Any) -> str:
 
 
 def fail_closed(guard: Any, error: Exception) -> NoReturn:
+    """Raise for an error in a guard. Surefoot's own errors go on as they are, and any other becomes a block."""
     name = _name(guard)
     if isinstance(error, GuardrailBlockedError):
         error.guard_type = error.guard_type or name
@@ -94,36 +96,66 @@ def _copy(value: Any) -> Any:
     return copied(value)
 
 
+class _Check(NamedTuple):
+    """One guard's `check_input` or `check_output`."""
+
+    guard: Any
+    method: Callable[[Any], Any]
+    is_built_in: bool  # It is a pattern guard's own, so it changes nothing in place and needs no copy.
+
+
+def _checks(guards: Iterable[object], method_name: str) -> list[_Check]:
+    methods = ((guard, getattr(guard, method_name, None)) for guard in guards)
+    return [_Check(guard, method, _function_of(method) in _BUILT_IN) for guard, method in methods if method]
+
+
+def _function_of(method: object) -> object:
+    return getattr(method, "__func__", None)
+
+
+def _can_follow_a_stream(check: _Check) -> bool:
+    if _function_of(check.method) not in _INCREMENTAL:
+        return False
+    # What fields and detectors find is known only once the reply is whole, which is too late to take it out.
+    return check.guard._only_patterns or check.guard.action in ("mask", "warn")
+
+
+def _is_covered_by_the_screen(guard: object) -> bool:
+    """Whether `is_plainly_clean` knows all that this guard could find."""
+    if type(guard) is PIIGuard:
+        return guard._only_patterns and "ip" not in guard.kinds
+    return type(guard) in (SecretsGuard, InjectionGuard)
+
+
 class GuardrailPipeline:
-    """Guards, by name or as objects, that run in order. One that crashes blocks."""
+    """Guards that run in order, each on what the one before has left. One that crashes blocks.
+
+    Args:
+        guards: Names of built-in guards, such as "pii"; guard objects; or other pipelines.
+
+    Raises:
+        UsageError: If one of them is none of these.
+    """
 
     def __init__(self, guards: Iterable[Any] = ()) -> None:
         if isinstance(guards, dict):
             raise UsageError("Guardrails are a list of names or guard objects, not a dict.")
         if isinstance(guards, str) or not isinstance(guards, Iterable):
             guards = [guards]
-        nested = (guard.guards if isinstance(guard, GuardrailPipeline) else [_guard(guard)] for guard in guards)
-        self.guards: tuple[Any, ...] = tuple(guard for group in nested for guard in group)
-        self.scrubbers = tuple(guard for guard in self.guards if isinstance(guard, PIIGuard | SecretsGuard))
-        self._hiders = [guard for guard in self.scrubbers if guard.action != "warn"]
-        self._learners = [guard for guard in self._hiders if isinstance(guard, PIIGuard) and not guard._plain]
-        self._screened = all(
-            type(guard) in (SecretsGuard, InjectionGuard)
-            or (type(guard) is PIIGuard and guard._plain and "ip" not in guard.kinds)
-            for guard in self.guards
-        )
-        self._inputs = self._checks("check_input")
-        self._outputs = self._checks("check_output")
+        groups = (guard.guards if isinstance(guard, GuardrailPipeline) else [_guard(guard)] for guard in guards)
+        self.guards: tuple[Any, ...] = tuple(guard for group in groups for guard in group)
+        self._inputs = _checks(self.guards, "check_input")
+        self._outputs = _checks(self.guards, "check_output")
         # False if some guard needs the whole reply before any of it may be shown.
-        self.streams = all(
-            getattr(check, "__func__", None) in _INCREMENTAL and (guard._plain or guard.action in ("mask", "warn"))
-            for guard, check, _ in self._outputs
-        )
-
-    def _checks(self, method: str) -> list[tuple[Any, Any, bool]]:
-        """(guard, its method, whether that is one of the pattern guards' own)"""
-        checks = [(guard, check) for guard in self.guards if (check := getattr(guard, method, None))]
-        return [(g, check, getattr(check, "__func__", None) in _BUILT_IN) for g, check in checks]
+        self.streams = all(map(_can_follow_a_stream, self._outputs))
+        # The guards of personal data and of secrets, which also clean what is stored.
+        self.scrubbers = tuple(guard for guard in self.guards if isinstance(guard, PIIGuard | SecretsGuard))
+        self._hiding_guards = [guard for guard in self.scrubbers if guard.action != "warn"]
+        # Those with fields or detectors. They learn values as they read, and then look for them everywhere.
+        self._learning_guards = [
+            guard for guard in self._hiding_guards if isinstance(guard, PIIGuard) and not guard._only_patterns
+        ]
+        self._may_be_screened = all(map(_is_covered_by_the_screen, self.guards))
 
     async def check_input(self, messages: list[Message]) -> list[Message]:
         """New messages as the guards leave them, one for one. Raises GuardrailBlockedError."""
@@ -131,7 +163,7 @@ class GuardrailPipeline:
             try:
                 if built_in:
                     messages = await check(messages) or messages
-                elif (new := _new_messages(await _run(check, messages), messages)) != messages:
+                elif (new := _new_messages(await _run_on_a_copy(check, messages), messages)) != messages:
                     messages = [old if old == changed else changed for old, changed in zip(messages, new, strict=True)]
                     report(_name(guard), "replace")
             except Exception as error:
@@ -144,7 +176,7 @@ class GuardrailPipeline:
             try:
                 if built_in:
                     reply = await check(reply) or reply
-                elif (new := _new_reply(await _run(check, reply), reply)) != reply:
+                elif (new := _new_reply(await _run_on_a_copy(check, reply), reply)) != reply:
                     reply = new
                     report(_name(guard), "replace")
             except Exception as error:
@@ -153,10 +185,11 @@ class GuardrailPipeline:
 
     def scrub(self, value: Any) -> Any:
         """Text or nested data without what the PII and secrets guards would hide. It never blocks or reports."""
-        with masking_into(Vault(SPARE_KEY)) if self._learners and not active.get() else nullcontext():
-            for guard in self._hiders:
-                if isinstance(guard, PIIGuard) and not guard._plain:
-                    guard._learn_now(value := guard._hide_fields(value))
+        with masking_into(Vault(KEY_OUTSIDE_RUNS)) if self._learning_guards and not active.get() else nullcontext():
+            for guard in self._hiding_guards:
+                if isinstance(guard, PIIGuard) and not guard._only_patterns:
+                    value = guard._hide_fields(value)
+                    guard._learn_now(value)
                 value = guard._data(value, guard._hide)
         return value
 
@@ -172,28 +205,33 @@ class GuardrailPipeline:
 async def as_streamed(guards: GuardrailPipeline, vault: Vault, text: str) -> str:
     """A whole text as `stream_filter` would let it through, and without what fields and detectors find."""
     with masking_into(vault):
-        for guard in guards._learners:
+        for guard in guards._learning_guards:
             if guard.action != "mask":
-                (redacting := copy(guard)).action = "redact"
+                redacting = copy(guard)
+                redacting.action = "redact"
                 text = (await GuardrailPipeline([redacting]).check_output(Reply(text))).text
-        return chain.feed(text) + chain.flush() if (chain := guards.stream_filter()) else text
+        chain = guards.stream_filter()
+        return chain.feed(text) + chain.flush() if chain else text
 
 
 def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:
     """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
-    if not guards._screened or not guards.guards or (vault and vault.known()):
-        return not guards.guards
+    if not guards.guards:
+        return True
+    if not guards._may_be_screened or (vault and vault.known()):
+        return False
     if isinstance(subject, Reply):
         calls = [[call.arguments, call.error] for call in subject.tool_calls]
-        return (not subject.text or is_dull(subject.text)) and (not calls or is_dull(calls))
+        return (not subject.text or is_plainly_clean(subject.text)) and (not calls or is_plainly_clean(calls))
     for message in subject:
         text = message.get("content")
-        if type(text) is not str or not has_text_only(message) or not is_dull(text) or find_injection(text):
+        if type(text) is not str or not has_text_only(message) or not is_plainly_clean(text) or find_injection(text):
             return False
     return True
 
 
-async def _run(check: Any, value: Any) -> Any:
+async def _run_on_a_copy(check: Any, value: Any) -> Any:
+    """What a user's guard returns, or else its copy of the value, which it may have edited in place."""
     given = _copy(value)
     result = await resolved(check(given))
     return given if result is None else result

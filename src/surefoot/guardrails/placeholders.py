@@ -21,6 +21,7 @@ def kind_named(name: str) -> str:
 
 
 def kind_of(placeholder: str) -> str:
+    """The kind in a placeholder: EMAIL, for [EMAIL_3fa9c2]."""
     return placeholder[1:].rpartition("_")[0]
 
 
@@ -35,6 +36,7 @@ class Spellings:
 
 @lru_cache(maxsize=64)
 def spellings(kinds: frozenset[str]) -> Spellings:
+    """The patterns that find placeholders of these kinds, however a model has written them."""
     names = sorted(kinds, key=len, reverse=True)
     bare = "|".join(names)
     escaped = bare.replace("_", r"\\{0,2}_")

@@ -78,9 +78,11 @@ def hashed_words(key: bytes, data: object) -> str:
 
 @dataclass(slots=True)
 class _Source:
+    """One text that a run has seen, and how far it can be trusted."""
+
     standing: Standing
-    where: str
-    text: str
+    where: str  # It completes "seen in ...".
+    text: str  # In lower case.
     asked: str  # For a tool's result, the arguments of its call.
 
 
@@ -117,8 +119,10 @@ class Evidence:
         wanted = _fold(value.strip(" "))
         if wanted in self._vouched:
             return None
+        # Only the texts that have the value's rarest word can hold it.
         holders = min((self._by_word.get(word, []) for word in regex(_WORD).findall(wanted)), key=len, default=[])
-        seen, stored_at = None, self._first_stored(wanted)
+        seen = None
+        stored_at = self._first_stored(wanted)
         for index in holders:
             source = self._sources[index]
             if wanted not in source.text:
@@ -165,6 +169,7 @@ def _without_keys(data: object) -> Iterator[str]:
 
 
 def _stands_whole(value: str, text: str) -> bool:
+    """Whether the value stands in the text other than as a part of a longer address, path, number or name."""
     place = -1
     while (place := text.find(value, place + 1)) >= 0:
         end = place + len(value)
@@ -182,7 +187,8 @@ def _meets_unspaced(text: str, place: int) -> bool:
 
 def _is_echo(value: str, asked: str) -> bool:
     """Whether a tool could have made the value by tidying its arguments, or by putting them together in any order."""
-    letters, asked = _squeezed(value), f"{asked}\n{unescape(asked).lower()}"
+    letters = _squeezed(value)
+    asked = f"{asked}\n{unescape(asked).lower()}"
     if _bare_words(value) <= _bare_words(asked):
         return True
     if len(letters) >= 6:

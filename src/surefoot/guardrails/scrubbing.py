@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.context import masking_into
-from surefoot.guardrails.detectors.screen import is_dull
+from surefoot.guardrails.detectors.screen import is_plainly_clean
 from surefoot.guardrails.guards import cut
 from surefoot.guardrails.pattern import said_in, texts_of
 from surefoot.guardrails.personal import PIIGuard
@@ -25,10 +25,10 @@ def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
 
     It runs no detector of the user's, which may be slow. Text that no guard has read yet takes `scrub_unread`.
     """
-    if not guards._hiders or (guards._screened and is_dull(value) and not vault.known()):
+    if not guards._hiding_guards or (guards._may_be_screened and is_plainly_clean(value) and not vault.known()):
         return value
     with masking_into(vault):
-        for guard in guards._hiders:
+        for guard in guards._hiding_guards:
             if isinstance(guard, PIIGuard) and guard.fields:
                 guard._learn_fields(value)
             value = guard._data(value, guard._hide)
@@ -37,13 +37,14 @@ def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
 
 async def scrub_unread(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
     """`scrub` for the user's data as it enters a run: `fields` apply to its keys, and detectors read it in a thread."""
-    if not guards._learners:
+    if not guards._learning_guards:
         return scrub(guards, vault, value)
     with masking_into(vault):
-        for guard in guards._hiders:
+        for guard in guards._hiding_guards:
             try:
                 if isinstance(guard, PIIGuard):
-                    await guard._learn(value := guard._hide_fields(value))
+                    value = guard._hide_fields(value)
+                    await guard._learn(value)
             except Exception as error:
                 fail_closed(guard, error)
             value = guard._data(value, guard._hide)
@@ -57,20 +58,20 @@ async def read_ahead(guards: GuardrailPipeline, vault: Vault, messages: Iterable
 
 async def read_texts(guards: GuardrailPipeline, vault: Vault, texts: Iterable[str]) -> None:
     """Learn the personal values in texts that the user's code wrote, so that `scrub` finds them all."""
-    if guards._learners:
+    if guards._learning_guards:
         await scrub_unread(guards, vault, list(texts))
 
 
 async def read_error(guards: GuardrailPipeline, vault: Vault, error: BaseException) -> None:
     """Learn the personal values in an error's text. A detector that fails must not hide the error."""
     with suppress(GuardrailBlockedError):
-        await read_texts(guards, vault, [cut(str(error), 10_000)] if guards._learners else ())
+        await read_texts(guards, vault, [cut(str(error), 10_000)] if guards._learning_guards else ())
 
 
 def read_at_once(guards: GuardrailPipeline, vault: Vault, content: object) -> None:
     """Learn the personal values in text that is stored while a run is being stopped, and so cannot wait."""
     with suppress(Exception), masking_into(vault):
-        if guards._learners:
+        if guards._learning_guards:
             guards.scrub(texts_of(content))
 
 
@@ -79,10 +80,10 @@ def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message, *, 
 
     With `is_reply` only the guards that read a model's replies apply.
     """
-    if not guards._hiders or (guards._screened and is_dull(message) and not vault.known()):
+    if not guards._hiding_guards or (guards._may_be_screened and is_plainly_clean(message) and not vault.known()):
         return message
     with masking_into(vault):
-        for guard in guards._hiders:
+        for guard in guards._hiding_guards:
             if isinstance(guard, PIIGuard) and guard.fields:
                 guard._learn_fields(said_in(message))
             if not is_reply or isinstance(guard, PIIGuard):
@@ -94,7 +95,7 @@ def masking_of(guards: GuardrailPipeline) -> str:
     """The same for any guards that hide the same things. What has passed one need not pass another."""
     hidden = [
         [type(guard).__name__, guard.action, *(sorted(map(_name_of, getattr(guard, part, ()))) for part in _HIDDEN)]
-        for guard in guards._hiders
+        for guard in guards._hiding_guards
     ]
     return f"{zlib.crc32(repr(hidden).encode()):08x}"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from surefoot.errors import UsageError
-from surefoot.guardrails.detectors.pii import iban_remainder, luhn
+from surefoot.guardrails.detectors.numbers import iban_remainder, luhn
 from surefoot.guardrails.placeholders import ANY, BUILT_IN_KINDS, PATTERN_KINDS, kind_of, spellings, well_written
 from surefoot.guardrails.text import regex
 from surefoot.guardrails.vault import Vault
@@ -58,9 +58,11 @@ class StandInVault(Vault):
         self._paired: dict[str, str] = {}  # A new placeholder -> the recorded one that it turned out to be.
 
     def is_made_up(self, placeholder: str) -> bool:
+        """Whether its value is a stand-in, and not one that the user has supplied."""
         return placeholder in self._made_up
 
     def placeholder(self, kind: str, value: str) -> str:
+        """The recorded placeholder for a value, or else a new one."""
         return self._names.get((kind.upper(), value)) or super().placeholder(kind, value)
 
     def equivalent(self, recorded: str, live: str) -> bool:
@@ -70,7 +72,8 @@ class StandInVault(Vault):
         first, *rest = re.split(f"({ANY})", recorded)
         if not live.startswith(first):
             return False
-        paired, place = dict(self._paired), len(first)
+        paired = dict(self._paired)
+        place = len(first)
         for old, after in zip(rest[::2], rest[1::2], strict=True):
             match = regex(ANY).match(live, place)
             new = match[0] if match else live[place : max(place, live.find(after, place + 1) if after else len(live))]

@@ -129,7 +129,8 @@ def slices(find: Finder, text: str, given: Sequence[Span] = ()) -> Iterator[tupl
         end = max(end, spans[-1][1] if spans else 0)
         while taken < len(given) and given[taken][0] < end:
             spans.append(given[taken])
-            end, taken = max(end, given[taken][1]), taken + 1
+            end = max(end, given[taken][1])
+            taken = taken + 1
         spans = merged(spans) if given else spans
         yield start, end, spans
         start = end

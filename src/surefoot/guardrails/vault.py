@@ -30,12 +30,18 @@ _LIKE_A_PLACEHOLDER = r"[\[\]<{【]|_[0-9a-fA-F]{6}"
 
 @dataclass(frozen=True, slots=True)
 class Mended:
+    """Data in which the placeholders that a model got wrong have been resolved."""
+
     value: Any  # With the real value wherever it is clear which was meant.
     unclear: list[str]  # What looks like a placeholder and could be several values, or none.
 
 
 class Vault:
-    """The placeholders of one run. `fresh` lists those that the engine has yet to store."""
+    """The real values of one run, by placeholder.
+
+    A placeholder is a hash of its value under `key`, so one value always gets the same one. `fresh` lists those that
+    have yet to be stored in the journal.
+    """
 
     __slots__ = ("_indexed", "_kinds", "_known", "_noticed", "detected", "fresh", "key", "values")
 
@@ -50,6 +56,7 @@ class Vault:
         self._noticed: set[str] = set()
 
     def placeholder(self, kind: str, value: str) -> str:
+        """The placeholder for a value, which is kept from now on."""
         digest = hmac.digest(self.key, value.encode(errors="surrogatepass"), "sha256").hex()
         for length in range(6, 65, 2):
             name = f"[{kind.upper()}_{digest[:length]}]"
@@ -102,6 +109,7 @@ class Vault:
         return self._unmask_text(value) if isinstance(value, str) else walk(value, self._unmask_leaf)
 
     def unmasker(self) -> TextFilter:
+        """A filter that resolves the placeholders in a stream, also those that are split between pieces."""
         return _Unmasker(self)
 
     def mend(self, value: Any, is_quoted: Callable[[str], bool] = lambda text: False) -> Mended:
@@ -154,7 +162,9 @@ class Vault:
 
     def _resolve(self, match: re.Match[str]) -> str:
         value = self.values.get(well_written(match["name"] or match["url"] or match["bare"]))
-        return match[0] if value is None else quote(value, safe="") if match["url"] else value
+        if value is None:
+            return match[0]
+        return quote(value, safe="") if match["url"] else value
 
     def _unmask_leaf(self, leaf: Any, key: Any) -> Any:
         if not isinstance(leaf, str):
@@ -195,6 +205,8 @@ def _looks_meant(match: re.Match[str], digest: str, candidates: set[str]) -> boo
 
 
 class _Unmasker:
+    """The filter that `Vault.unmasker` gives."""
+
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
         self._held = ""
@@ -209,5 +221,6 @@ class _Unmasker:
         return self._vault._unmask_text(text[:end])
 
     def flush(self) -> str:
-        text, self._held = self._held, ""
+        text = self._held
+        self._held = ""
         return self._vault._unmask_text(text)

@@ -15,9 +15,11 @@ class ByLabels(Generic[T]):
         self._values: dict[frozenset[tuple[str, str]], T] = {}
 
     def get(self, labels: Mapping[str, str]) -> T | None:
+        """The value for exactly these labels, if there is one."""
         return self._values.get(frozenset(labels.items()))
 
     def put(self, labels: Mapping[str, str], value: T) -> None:
+        """Keep a value, which then counts as the newest."""
         key = frozenset(labels.items())
         self._values.pop(key, None)
         self._values[key] = value

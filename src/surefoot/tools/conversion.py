@@ -60,6 +60,7 @@ class Conversion:
             self._enclosing.pop()
 
     async def async_items(self, source: AsyncIterable[Any]) -> list[Any]:
+        """The items of an async iterator as JSON data, as far as there is room. It is closed afterwards."""
         self.used_up = True
         items = []
         iterator = aiter(source)

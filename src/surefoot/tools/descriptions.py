@@ -27,6 +27,8 @@ def _method_names() -> dict[Any, str]:
 
 
 class _Schema(GenerateJsonSchema):
+    """Pydantic's maker of JSON schemas, without titles and with the notes in `Annotated`."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def build_schema_type_to_method(self) -> dict[Any, Any]:
@@ -46,6 +48,7 @@ class _Schema(GenerateJsonSchema):
 
 
 def json_schema(adapter: TypeAdapter[Any]) -> Json:
+    """The JSON schema of a type, as a model is shown it."""
     return adapter.json_schema(schema_generator=_Schema)
 
 

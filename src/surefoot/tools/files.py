@@ -33,6 +33,7 @@ class File:
 
 
 def can_be_shown(file: File) -> bool:
+    """Whether a file is an image or a PDF, by its first bytes."""
     return _type_of(file) in (*_IMAGES, PDF)
 
 
@@ -69,7 +70,8 @@ class Attachments:
                 self.parts.append(attachment(file.data))
                 self._room -= file.size
                 marker = Attached(f"[attachment {len(self.parts)}]")
-                marker.file, marker.part = file, self.parts[-1]
+                marker.file = file
+                marker.part = self.parts[-1]
                 return marker
         with suppress(UnicodeDecodeError):
             if mime != PDF and not _CONTROL_CHARACTER.search(text := file.data.decode("utf-8-sig")):

@@ -33,6 +33,7 @@ class Pairs:
 
 
 def left_out(value: object, why: str = "it is not data") -> str:
+    """The note that the model reads in place of a value."""
     return f"[left out: {type(value).__name__}; {why}]"
 
 

@@ -18,6 +18,8 @@ from surefoot.viewer.timeline import compact
 
 
 class AuditQuery(BaseModel):
+    """The audit page's filters."""
+
     hours: float | None = Field(None, gt=0, le=10**6)
     tool: str | None = None
     labels: dict[str, str] = {}
@@ -29,6 +31,8 @@ class AuditQuery(BaseModel):
 
 
 class ShownRecord(TypedDict):
+    """An audit record, as the page shows it."""
+
     id: str
     at: float
     kind: str
@@ -46,11 +50,14 @@ class ShownRecord(TypedDict):
 
 
 class AuditPage(Choices):
+    """One page of records."""
+
     records: list[ShownRecord]  # The newest first.
     older: str | None  # The `before` of the next page.
 
 
 async def audit_page(caller: Caller, given: AuditQuery) -> AuditPage:
+    """The newest records that pass the filters, of those that the caller may see."""
     labels = narrowed(caller, given.labels)
     found = await runs.audit(given.since, labels, given.tool, limit=PAGE + 1, before=given.before)
     records = found[::-1][:PAGE]

@@ -14,23 +14,30 @@ from surefoot.viewer.access import load_run
 
 
 class Block(TypedDict):
+    """A message, a call's arguments or its result, under its label."""
+
     label: str
     text: str
 
 
 class Details(TypedDict):
+    """What an opened row shows: a line of facts, and blocks of text."""
+
     facts: list[str]
     blocks: list[Block]
     earlier: NotRequired[int]  # How many messages of a request are left out.
 
 
 class DetailsQuery(BaseModel):
+    """Which row has been opened."""
+
     run: str
     address: str = ""  # Of the row. The run's own is "".
     whole: bool = False  # All the messages of a request, and not only those that it added.
 
 
 async def details(caller: Caller, given: DetailsQuery) -> Details:
+    """The details of one row. Raises Refusal if the caller has no such run."""
     return _details(RunView(await load_run(caller, given.run)), given.address, whole=given.whole)
 
 

@@ -22,6 +22,8 @@ LONGEST_TEXT = 600
 
 
 class EvaluationQuery(BaseModel):
+    """Which evaluation to show, beside which other, and which of its cases."""
+
     name: str
     baseline: str | None = None
     show: Literal["all", "not-passed", "better", "worse"] = "all"
@@ -30,6 +32,7 @@ class EvaluationQuery(BaseModel):
 
 
 async def evaluation_list(caller: Caller) -> list[Json]:
+    """The figures of the newest evaluations."""
     if caller.labels:
         return []
     return [_heading(heading) for heading in await store.headings(await open_journal())]

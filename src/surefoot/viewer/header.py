@@ -8,6 +8,8 @@ from surefoot.viewer.inbox import count_waiting
 
 
 class Header(TypedDict):
+    """The caller, the size of their inbox, and the holds that concern them."""
+
     name: str
     roles: list[str]
     labels: dict[str, str]
@@ -17,6 +19,7 @@ class Header(TypedDict):
 
 
 async def header(caller: Caller) -> Header:
+    """The header's data. Every page asks for it every few seconds."""
     return {
         "name": caller.name,
         "roles": list(caller.roles),

@@ -10,6 +10,8 @@ from surefoot.viewer.access import Refusal, narrowed, require_approver
 
 
 class ShownHold(TypedDict):
+    """A hold, as one caller may see it."""
+
     id: str
     scope: str  # What it stops, in words.
     reason: str
@@ -19,6 +21,8 @@ class ShownHold(TypedDict):
 
 
 class NewHold(BaseModel):
+    """The form that orders a hold. An empty field matches everything."""
+
     model_config = ConfigDict(extra="forbid")
 
     tool: str = ""
@@ -28,6 +32,8 @@ class NewHold(BaseModel):
 
 
 class Release(BaseModel):
+    """Which hold to end."""
+
     id: str
 
 
@@ -61,6 +67,7 @@ async def put_on(caller: Caller, given: NewHold) -> None:
 
 
 async def release(caller: Caller, given: Release) -> None:
+    """End a hold under the caller's name. Raises Refusal if it is not theirs to end."""
     require_approver(caller)
     hold = next((hold for hold in await holds_for(caller) if hold["id"] == given.id), None)
     if hold is None:

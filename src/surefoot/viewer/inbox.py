@@ -16,16 +16,21 @@ from surefoot.viewer.waiting import Waiting, read_cards
 
 
 class InboxQuery(Filters):
+    """The inbox's filters, and how many cards to show."""
+
     need: Literal["approval", "unknown_outcome", "question"] | None = None
     most: int = Field(default=PAGE, ge=1, le=10 * PAGE)
 
 
 class InboxPage(Choices):
+    """The oldest cards that pass the filters."""
+
     items: list[Waiting]
     counts: dict[str, int]  # By need, whichever one was asked for.
 
 
 async def inbox_page(caller: Caller, given: InboxQuery) -> InboxPage:
+    """What waits for a person in the caller's runs."""
     journal = await open_journal()
     waiting = await journal.db.read(partial(_all_waiting, journal, caller, given))
     oldest = sorted(each for each in waiting if given.need in (None, _need_of(each)))[: given.most]

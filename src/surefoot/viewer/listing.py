@@ -30,6 +30,8 @@ CANNOT_RESUME = "cannot resume"
 
 
 class Filters(BaseModel):
+    """The filters that the list of runs and the inbox both have."""
+
     agent: str | None = None
     conversation: str | None = None
     labels: dict[str, str] = {}
@@ -51,6 +53,8 @@ class Filters(BaseModel):
 
 
 class ListQuery(Filters):
+    """The list's filters, and where its page starts."""
+
     status: str | None = None
     hours: float | None = Field(None, gt=0, le=10**6)
     # The start time and the id of the last run of the page before.
@@ -66,15 +70,21 @@ class Choices(TypedDict):
 
 
 class Listed(Summary):
+    """A run in the list."""
+
     needs: list[Need]  # One for each item that it waits for.
 
 
 class Older(TypedDict):
+    """Where the next page starts, as in a ListQuery."""
+
     at: float
     after: str
 
 
 class ListPage(Choices):
+    """One page of runs, the newest first."""
+
     runs: list[Listed]
     older: Older | None
     statuses: tuple[str, ...]
@@ -89,6 +99,7 @@ async def choices_for(caller: Caller) -> Choices:
 
 
 async def run_list(caller: Caller, given: ListQuery) -> ListPage:
+    """The caller's runs that pass the filters."""
     journal = await open_journal()
     found = await _find(journal, caller, given)
     rows = found[:PAGE]

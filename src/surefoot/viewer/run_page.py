@@ -27,11 +27,15 @@ from surefoot.viewer.waiting import Waiting, waiting_of
 
 
 class RunQuery(BaseModel):
+    """Which run to show."""
+
     run: str
     seen: str = ""  # The version that the page already shows.
 
 
 class Decided(TypedDict):
+    """A decision that was made in a run."""
+
     id: str
     tool: str
     call: str  # The arguments that the decision is for: the edited ones, if there are any.
@@ -46,6 +50,8 @@ class Decided(TypedDict):
 
 
 class RunPage(Summary):
+    """All that a run's page shows, but for what its rows show when they are opened."""
+
     version: str
     answer: str | None
     answered_by: str | None  # If the run was handed over.

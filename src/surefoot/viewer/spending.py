@@ -20,12 +20,16 @@ MOST_COUNTERS = 10  # Of each budget and limit.
 
 
 class SpendingQuery(BaseModel):
+    """The period and the filters of the spending page."""
+
     days: int = Field(30, ge=1, le=366)
     by: str | None = None  # The label to sum by.
     labels: dict[str, str] = {}
 
 
 class Bar(TypedDict):
+    """What one day, agent, model or value of a label has cost."""
+
     name: str
     cost: float
     calls: int
@@ -33,6 +37,8 @@ class Bar(TypedDict):
 
 
 class Gauge(TypedDict):
+    """One count of a Budget or a Limit: a CounterRow, with numbers that a browser can read."""
+
     kind: Kind
     name: str
     rule: str
@@ -44,12 +50,16 @@ class Gauge(TypedDict):
 
 
 class LimitsPage(TypedDict):
+    """The fullest counts of each Budget and Limit."""
+
     gauges: list[Gauge]
     label_names: list[str]
     key_names: list[str]  # What the budgets and limits are counted by, which includes tools' arguments.
 
 
 class SpendingPage(TypedDict):
+    """The totals of a period, and how they divide."""
+
     cost: float
     calls: int
     tokens: int
@@ -72,6 +82,7 @@ async def limits_page(caller: Caller, given: SpendingQuery) -> LimitsPage:
 
 
 async def spending_page(caller: Caller, given: SpendingQuery) -> SpendingPage:
+    """What the caller's runs have cost, by day, agent and model, or else by the label `given.by`."""
     journal = await open_journal()
     labels = narrowed(caller, given.labels)
     days = [date.today() - timedelta(days=back) for back in reversed(range(given.days))]

@@ -7,6 +7,8 @@ from surefoot.journal.store import RunRow
 
 
 class Summary(TypedDict):
+    """A run in brief. Its task is masked."""
+
     id: str
     agent: str
     status: str
@@ -21,6 +23,7 @@ class Summary(TypedDict):
 
 
 def summary_of(row: RunRow) -> Summary:
+    """The summary of a run, which needs none of its entries."""
     return {
         "id": row.id,
         "agent": row.agent,

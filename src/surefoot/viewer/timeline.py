@@ -21,6 +21,8 @@ _UNDECIDED = {"approval": "pending", "unknown_outcome": "outcome unknown", "inpu
 
 
 class Row(TypedDict):
+    """One line of the timeline: an effect, or a step or an agent with effects beneath it."""
+
     address: Address
     depth: int
     kind: RowKind
@@ -37,6 +39,8 @@ class Row(TypedDict):
 
 
 class PlanStep(TypedDict):
+    """One box in a plan's graph."""
+
     id: str
     description: str
     depends_on: list[str]
@@ -45,6 +49,8 @@ class PlanStep(TypedDict):
 
 
 class Plan(TypedDict):
+    """The last revision of a plan, after `edits` changes."""
+
     address: str
     scope: str
     edits: int
@@ -52,20 +58,16 @@ class Plan(TypedDict):
 
 
 class Timeline:
+    """The `rows` and `plans` of a run, and its working time in `seconds`."""
+
     def __init__(self, run: RunView) -> None:
         self.run = run
         self.rows: list[Row] = []
         self.plans: list[Plan] = []
-        self._waiting = {  # For a decision, or for the resume after one; there or beneath.
-            address
-            for item in run.items.values()
-            if run.status != "done" and not item.void and (not item.decision or run.status != "running")
-            if not ((effect := run.tree[item.address].effect) and effect.status != "started")
-            for address in item.address.lineage()
-        }
+        self._waiting = _waiting_addresses(run)
         self._handed_over: set[Address] = set()  # The scopes in which that has happened, so far.
-        self._spans: dict[Address, Span] = {}
-        self._busy: list[Span] = []
+        self._spans: dict[Address, Span] = {}  # When each row began and ended.
+        self._busy: list[Span] = []  # Those of the innermost rows, during which something was really running.
         self._walk(run.outline.root, 0)
         self.seconds = self._place()
         self._mark_changes()
@@ -90,16 +92,19 @@ class Timeline:
         return found
 
     def _innermost(self, node: Node) -> Node:
-        """A branch of `parallel`, its step, and the step's record or agent all have one name, and get one row."""
+        """The node that stands for a chain of nodes with one name, which get a single row.
+
+        A branch of `parallel`, its step, and the step's record or agent are such a chain.
+        """
         while node.role == "scope" and len(node.children) == 1 and not self.run.is_agent(node):
             (child,) = node.children.values()
-            called = child.effect.name if child.effect else child.items[0].tool if child.items else None
-            if node.address.name != (called if child.role == "call" else child.address.name):
+            if node.address.name != _name_of(child):
                 break
             node = child
         return node
 
     def _row(self, node: Node, plan: list[PlanStep] | None, steps: list[PlanStep] | None) -> Row | None:
+        """The row for a node, or None if the node gets none and only what is beneath it does."""
         effect = node.effect
         if effect and effect.kind == "record" and (steps is not None or effect.name in _BOOKKEEPING):
             return None  # The plan's graph shows what these records say.
@@ -119,14 +124,19 @@ class Timeline:
         return None
 
     def _effect(self, node: Node, view: EffectView) -> Row:
-        effect, called = view.effect, ", ".join(view.tools_called)
+        effect = view.effect
+        called = ", ".join(view.tools_called)
         if effect.kind == "ask":
             text = str(view.result or (called and f"calls {called}"))
+        elif effect.kind == "call":
+            text = compact(effect.arguments)
         else:
-            text = compact(effect.arguments if effect.kind == "call" else view.result if effect.result else "")
+            text = compact(view.result) if effect.result else ""
         row = _row(node, _KINDS[effect.kind], effect.name, text, self._status(node, view))
         if view.is_on_complete:
-            row["kind"], row["name"], row["text"] = "hook", "on_complete", ""
+            row["kind"] = "hook"
+            row["name"] = "on_complete"
+            row["text"] = ""
         if effect.kind == "call" and view.status == "finished":
             result = compact(_value_of(view.result) if view.message is None else view.result)
             if is_transfer_result(effect.name, result):
@@ -140,7 +150,9 @@ class Timeline:
         if view.guard and effect.error:
             cause = f"By the guard {view.guard}: {effect.error['message']}"
             if effect.kind == "record":  # It stands for the check of the task.
-                row["kind"], row["name"], cause = "guard", view.guard, effect.error["message"]
+                row["kind"] = "guard"
+                row["name"] = view.guard
+                cause = effect.error["message"]
         if cause:
             row["cause"] = _preview(cause)
         row["cost"] = effect.cost
@@ -154,14 +166,19 @@ class Timeline:
     def _status(self, node: Node, view: EffectView) -> str:
         effect = view.effect
         verdict = effect.decision["verdict"] if effect.decision else None
+        if view.status == "failed" and view.guard:
+            return "blocked"
         if view.status == "failed":
-            return "blocked" if view.guard else "denied" if verdict == "denied" else "failed"
+            return "denied" if verdict == "denied" else "failed"
         if effect.result is None:
             is_asked = node.items and node.items[-1].kind != "approval" and node.address in self._waiting
             return self._standing(node.items[-1]) if is_asked else self._unended(node)
-        return "sent back" if node.address in self.run.sent_back else verdict or "inherited" * effect.inherited
+        if node.address in self.run.sent_back:
+            return "sent back"
+        return verdict or ("inherited" if effect.inherited else "")
 
     def _standing(self, item: PendingItem) -> str:
+        """The status of a call that has been put to a person, or that waits."""
         if item.void and item.verdict != "denied":
             return "cancelled"
         if is_open(item, self.run.log):
@@ -169,16 +186,20 @@ class Timeline:
         return item.verdict or ("expired" if item.expires_at else "returned")
 
     def _unended(self, node: Node) -> str:
+        """The status of something that has begun and not ended."""
         if node.address in self._waiting and self.run.status in ("paused", "running"):
             return "paused"
         return "running" if self.run.status == "running" else "unfinished"
 
     def _scope(self, node: Node, steps: Sequence[PlanStep]) -> Row:
-        name, taken = node.address.name or "", self.run.log.steps.get(node.address)
+        name = node.address.name or ""
+        taken = self.run.log.steps.get(node.address)
         if step := next((step for step in steps if step["address"] == node.address), None):
             return _row(node, "step", name, step["description"], step["status"])
         is_skill = taken["status"] is None if taken else any(each in self.run.log.steps for each in node.children)
-        return _row(node, "agent" if self.run.is_agent(node) else "skill" if is_skill else "step", name)
+        if self.run.is_agent(node):
+            return _row(node, "agent", name)
+        return _row(node, "skill" if is_skill else "step", name)
 
     def _mark_step(self, row: Row, node: Node, outer: Node) -> None:
         """How the skill's step that a row stands for has ended."""
@@ -187,13 +208,17 @@ class Timeline:
         if (address := next((each for each in within if each in steps and steps[each]["status"]), None)) is None:
             return
         status = steps[address]["status"]
-        row["status"] = "failed" if status == "failed" else self._unended(node) if status == "started" else ""
-        if status == "resolved":
+        if status == "failed":
+            row["status"] = "failed"
+        elif status == "started":
+            row["status"] = self._unended(node)
+        elif status == "resolved":
             row["text"] = row["text"] or "Gave the answer, so the steps after it were skipped"
         if error := self.run.step_error(address):
             row["cause"] = _preview(error)
 
     def _plan(self, node: Node) -> list[PlanStep]:
+        """Add a plan's graph, and return its steps."""
         plan = self.run.plan(node)
         steps: list[PlanStep] = [
             {
@@ -225,10 +250,14 @@ class Timeline:
             changes[start] += 1
             changes[end] -= 1
         clock: dict[float, float] = {}
-        total, under_way, last = 0.0, 0, min(changes, default=0.0)
+        total = 0.0
+        under_way = 0
+        last = min(changes, default=0.0)
         for moment in sorted(changes):
             total += moment - last if under_way else min(moment - last, _IDLE)
-            clock[moment], under_way, last = total, under_way + changes[moment], moment
+            clock[moment] = total
+            under_way = under_way + changes[moment]
+            last = moment
         for row in self.rows:
             if span := self._spans.get(row["address"]):
                 row["seconds"] = round(clock[span[1]] - clock[span[0]], 4)
@@ -236,12 +265,33 @@ class Timeline:
         return total
 
     def _mark_changes(self) -> None:
-        """Each goes on the row of its address, or else on the first row of the nearest part of the run that has one."""
+        """Mark where new code took over: on the row of that address, or else on the nearest that there is."""
         for change in self.run.log.changes:
             around = Address(change["address"]).lineage()
             near = (row for at in around for row in self.rows if row["address"] == at or row["address"].is_beneath(at))
             if row := next(near, self.rows[-1] if self.rows else None):
                 row["changed"] = list(dict.fromkeys([*row.get("changed", ()), *change["what"]]))
+
+
+def _name_of(node: Node) -> str | None:
+    """The name of a call's tool, or else the one in the node's address."""
+    if node.role != "call":
+        return node.address.name
+    if node.effect:
+        return node.effect.name
+    return node.items[0].tool if node.items else None
+
+
+def _waiting_addresses(run: RunView) -> set[Address]:
+    """The calls that wait for a decision, or for the resume after one, and everything that they lie beneath."""
+    addresses: set[Address] = set()
+    for item in run.items.values() if run.status != "done" else ():
+        effect = run.tree[item.address].effect
+        has_ended = effect and effect.status != "started"
+        is_being_acted_on = item.decision and run.status == "running"
+        if not (item.void or has_ended or is_being_acted_on):
+            addresses.update(item.address.lineage())
+    return addresses
 
 
 def _row(node: Node, kind: RowKind, name: str, text: str = "", status: str = "") -> Row:
@@ -259,6 +309,7 @@ def _preview(text: str) -> str:
 
 
 def compact(value: object) -> str:
+    """A value on one line: `amount: 5, order: "A"` for a dict, and text as it is."""
     if isinstance(value, dict):
         return ", ".join(f"{name}: {json.dumps(item, ensure_ascii=False)}" for name, item in value.items())
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

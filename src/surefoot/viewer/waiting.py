@@ -32,6 +32,8 @@ class Waiting(TypedDict):
 
 
 class CardsQuery(BaseModel):
+    """The cards that a page has on show."""
+
     keys: list[CardKey] = Field(max_length=MOST_CARDS)
 
 

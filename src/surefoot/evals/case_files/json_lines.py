@@ -26,6 +26,7 @@ class _Extras(BaseModel, defer_build=True):
 
 
 def cases_in_json(text: str) -> Iterator[Case]:
+    """The cases in a text. Raises Unreadable, naming the line."""
     decoder = json.JSONDecoder()
     line = 1
     counted_to = 0

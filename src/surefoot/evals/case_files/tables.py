@@ -78,6 +78,7 @@ def _value(column: str, cell: str) -> object:
 
 
 def cases_in_csv(text: str) -> Iterator[Case]:
+    """The cases in a text with commas, semicolons, tabs or bars between its cells. Raises Unreadable."""
     separator, header = _separator_and_header(text)
     lines = text.split("\n", header.number)
     below = "\n" * header.number + "".join(lines[header.number :])  # A title need not be valid CSV.

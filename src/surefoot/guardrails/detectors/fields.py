@@ -23,6 +23,8 @@ def _plain(key: str) -> str:
 
 
 class Fields:
+    """A finder of the values under some keys, in whatever style the keys are written."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self._kinds = {_plain(name): kind_named(name) for name in names}
         letters = (
@@ -34,12 +36,15 @@ class Fields:
         )
 
     def kind_of(self, key: Any) -> str | None:
+        """The kind for placeholders under this key, or None if it is not one of the keys."""
         return self._kinds.get(_plain(key)) if isinstance(key, str) and len(key) < 200 else None
 
     def has_key(self, text: str) -> bool:
+        """Whether one of the keys stands in the text as a key."""
         return bool(self._key.search(text))
 
     def find(self, text: str) -> list[Span]:
+        """Where each text and number stands that is under one of the keys, at any depth."""
         spans: list[Span] = []
         place = 0
         while key := self._key.search(text, place):

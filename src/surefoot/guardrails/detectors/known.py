@@ -54,7 +54,10 @@ def pieces(text: str, start: int, end: int, kind: str) -> Iterator[Span]:
 
 
 class KnownValues:
-    """A tree of words, so that the cost of a search does not grow with the number of values."""
+    """A set of values to look for in texts.
+
+    It is a tree of their words, so that the cost of a search does not grow with the number of values.
+    """
 
     __slots__ = ("_kinds", "_root")
 
@@ -103,7 +106,7 @@ class KnownValues:
                 spans += pieces(text, *span)
         return spans
 
-    def open_end(self, text: str) -> int:
+    def unfinished_length(self, text: str) -> int:
         """How many characters at the end of a stream so far could still become part of a value."""
         words = list(regex(_WORD).finditer(text)) if self else []
         text_end = words.pop().start() if words and words[-1].end() == len(text) else len(text)  # A word may go on.
@@ -116,13 +119,15 @@ class KnownValues:
         return len(text) - text_end
 
     def _longest(self, text: str, folded: list[str], places: list[tuple[int, int]], index: int) -> Span | None:
-        start, node = places[index][0], self._root
+        start = places[index][0]
+        node = self._root
         best: Span | None = None
         joined = True
         for last in range(index, min(index + _DEEPEST, len(folded))):
             if folded[last] not in node.next:
                 break
-            node, end = node.next[folded[last]], places[last][1]
+            node = node.next[folded[last]]
+            end = places[last][1]
             if last > index:
                 joined = joined and bool(regex(_GAP).fullmatch(text, places[last - 1][1], places[last][0]))
             if node.exact and text[start:end] not in node.exact:

@@ -13,9 +13,10 @@ _NAME = r"[^\W\d_][^\W\d_]*+(?:[ .'’-]{1,2}[^\W\d_]++)*+"
 
 
 class PresidioNames:
-    """For `PIIGuard(detectors=[...])`. `model` is an installed spaCy model's name, or its folder.
+    """A detector of people's names, for `PIIGuard(detectors=[...])`.
 
-    The model is loaded at the first text. Nothing is downloaded, and nothing leaves the process.
+    `model` is an installed spaCy model's name, or its folder. It is loaded at the first text. Nothing is downloaded,
+    and nothing leaves the process. Raises UsageError if the model or the extra `presidio` is missing.
     """
 
     def __init__(self, model: str | Path = "en_core_web_sm") -> None:

@@ -4,13 +4,13 @@ from typing import Any
 
 import orjson
 
-from surefoot.guardrails.detectors.pii import has_long_number
+from surefoot.guardrails.detectors.numbers import has_long_number
 from surefoot.guardrails.detectors.secrets import has_long_word, has_password_setting
 
-LONGEST = 4096  # A longer text is seldom dull, and is better read in slices.
+LONGEST = 4096  # A longer text is seldom clean at a glance, and is better read in slices.
 
 
-def is_dull(value: Any) -> bool:
+def is_plainly_clean(value: Any) -> bool:
     """True only if text or nested data can hold no key and no personal data, IP addresses aside."""
     if type(value) is not str:
         try:

@@ -52,6 +52,7 @@ _LONG = b"x" * 20
 
 
 def has_long_word(text: str) -> bool:
+    """A quick test of whether a text has a word that is long enough to be a key."""
     return text.encode("ascii", "replace").translate(_TOKEN).find(_LONG) >= 0
 
 
@@ -83,10 +84,12 @@ def _passwords(text: str) -> list[Span]:
 
 
 def has_password_setting(text: str) -> bool:
+    """Whether `password=`, or a short form of it, stands in the text."""
     return ("d=" in text or "D=" in text) and bool(regex(_PASSWORD_NAME).search(text))
 
 
 def find_secrets(text: str) -> list[Span]:
+    """Where keys, tokens and passwords stand in a text, in order."""
     keys = _all_keys(text)
     return merged(keys + passwords) if (passwords := _passwords(text)) else keys
 
