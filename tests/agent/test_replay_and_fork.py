@@ -136,7 +136,7 @@ async def test_an_export_survives_git_and_editors(exported):
 async def test_a_damaged_or_newer_export_names_the_line_or_the_version(exported):
     lines = exported.read_text(encoding="utf-8").splitlines()
     for changed, message in [
-        ([lines[0].replace('"version": 2', '"version": 7'), *lines[1:]], "version 7"),
+        ([lines[0].replace('"version": 3', '"version": 7'), *lines[1:]], "version 7"),
         ([*lines[:3], lines[3][:20], *lines[4:]], "line 4: it is not JSON"),
         ([lines[0], lines[1].replace("Write", "Wrote"), *lines[2:]], "line 2: its content"),
         (lines[:-1], f"line {len(lines) - 1}: the file stops"),
