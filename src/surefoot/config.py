@@ -37,10 +37,18 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     return value
 
 
+_JOINERS_AND_SPACES = dict.fromkeys(map(ord, "\u200c\u200d\u00a0\u202f\u3000"))
+
+
 def check_id(value: object, name: str) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= 200 or not value.isprintable():
+    if not isinstance(value, str) or not 0 < len(value) <= 200 or not is_printable(value):
         raise UsageError(f"{name} must be a string of 1 to 200 printable characters, not {value!r:.80}.")
     return value
+
+
+def is_printable(text: str) -> bool:
+    """Like `str.isprintable`, but it allows the joiners and spaces that some scripts and emoji are written with."""
+    return text.isprintable() or text.translate(_JOINERS_AND_SPACES).isprintable()
 
 
 def new_run_id() -> str:

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 import uvicorn
 
-from surefoot import loopback
+from surefoot import configure, loopback
 from tests.server import desk
 
 
@@ -24,19 +24,22 @@ class Client:
 
     def open(self, path, body=None, headers=None, **options):
         headers = ({"Authorization": f"Bearer {self.who}"} if self.who else {}) | (headers or {})
-        method = "GET" if body is None and "data" not in options else "POST"
+        method = options.pop("method", "GET" if body is None and "data" not in options else "POST")
         return self.session.request(method, self.url + path, json=body, headers=headers, **options)
 
     async def call(self, path, body=None, **options):
-        """The status, and the body: JSON, or the data of each event."""
+        """The status, and the body: JSON, the data of each event, or else its bytes."""
         async with self.open(path, body, **options) as response:
             if response.content_type == "text/event-stream":
                 return response.status, [event async for event in events_in(response)]
-            return response.status, await response.json() if response.status != 204 else None
+            if response.status == 204:
+                return 204, None
+            is_json = response.content_type == "application/json"
+            return response.status, await (response.json() if is_json else response.read())
 
     async def ok(self, path, body=None, **options):
         status, answer = await self.call(path, body, **options)
-        assert status in (200, 202), answer
+        assert status in (200, 202, 204), answer
         return answer
 
     async def refused(self, path, body=None, **options):
@@ -69,6 +72,19 @@ async def events_in(response):
     async for line in response.content:
         if line.startswith(b"data: ") and line.strip() != b"data: [DONE]":
             yield json.loads(line[6:])
+
+
+def ag_ui(text=None, thread="c", **fields):
+    messages = [{"id": "m1", "role": "user", "content": text}] if text else []
+    return {"threadId": thread, "runId": "r", "messages": messages} | fields
+
+
+def ai_sdk(text, chat="c"):
+    return {"id": chat, "messages": [{"id": "m1", "role": "user", "parts": [{"type": "text", "text": text}]}]}
+
+
+def completion(text, **fields):
+    return {"model": "desk", "messages": [{"role": "user", "content": text}]} | fields
 
 
 def path_of(item):
@@ -115,6 +131,12 @@ async def serve(anyone):
     for server, task in running:
         server.should_exit = True
         await task
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_journal(request):
+    if request.param == "postgres":
+        configure(db=request.getfixturevalue("postgres").schema())
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The agents that the tests serve, in this process or another. They keep their state in files beside the journal."""
 
 import asyncio
+import base64
 import os
 from pathlib import Path
 from typing import Literal
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from surefoot import Agent, Wait, tool
 from surefoot.server import Caller, create_app
 from surefoot.testing import FunctionModel
+from surefoot.types import text_of
 from surefoot.worker import Worker
 
 CALLERS = {
@@ -21,6 +23,11 @@ CALLERS = {
 }
 STORY = "One two three four five six seven eight … nine ten eleven twelve."  # It stops at the dots until `go_on`.
 SECRET = "warehouse-7"  # In tools' arguments and results and in errors, and never in an answer.
+PNG = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ"
+    "AAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+PDF = "data:application/pdf;base64," + base64.b64encode(b"%PDF-1.4 <</Type /Page>> " + b"Receipt. " * 200).decode()
 asked = []  # Each request's messages.
 
 
@@ -84,7 +91,7 @@ def call(name, **arguments):
 
 def brain(messages, info):
     asked.append(messages)
-    tasks = [message["content"] for message in messages if message["role"] == "user"]
+    tasks = [text_of(message) for message in messages if message["role"] == "user"]
     task, last = tasks[-1], messages[-1]
     if last["role"] == "tool":
         if "size" in task or "parcel" in task:
@@ -92,12 +99,16 @@ def brain(messages, info):
         return "It was turned down." if last.get("is_error") else STORY if "slowly" in task else "That is settled."
     if "delegate" in task:
         return call("clerk", task="Refund it.")
+    if "wo refunds" in task:
+        return {"tool_calls": [{"name": "refund", "arguments": {"order": name, "amount": 5}} for name in ("A1", "B2")]}
     if "efund" in task:
         return {"content": "Let me see."} | call("refund", order="A1", amount=250, note=SECRET)
-    if "fail" in task:
+    if "fail" in task and not beside_journal("mended").exists():
         raise RuntimeError(f"{SECRET} is on fire")
     calls = {"order": call("look_up", shelf=SECRET), "size": call("ask_size"), "pay": call("await_payment")}
     calls["parcel"] = call("ask_parcel")
+    if task.startswith("Echo "):
+        return task.removeprefix("Echo ")
     said = STORY if "slowly" in task else f"You said: {' / '.join(tasks)}"
     return next((reply for word, reply in calls.items() if word in task), said)
 

@@ -15,7 +15,7 @@ from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
 from tests.fleet.waiting import until
 from tests.server import desk
-from tests.server.test_access import ag_ui, ai_sdk, completion
+from tests.server.conftest import ag_ui, ai_sdk, completion
 from tests.support.provider import Provider, Say
 
 RUNS = "/agents/desk/runs"
@@ -28,7 +28,7 @@ async def test_bad_requests(kim):
             yield b" " * 65536
 
     def nested(depth):
-        return '{"task": "Hi", "more": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+        return '{"task": "Hi", "context": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
     for data, expected in [
         (json.dumps({"task": "x" * 2**20}), (413, "too_large")),
@@ -167,5 +167,5 @@ async def test_schemathesis_gets_no_500(staff, tmp_path):
         sys.executable, *command, *options.split(), cwd=tmp_path, stdout=asyncio.subprocess.PIPE
     )
     report = (await process.communicate())[0].decode()
-    assert process.returncode == 0 and "Tested: 14" in report, report
+    assert process.returncode == 0 and "Tested: 28" in report, report
     assert len(await runs.list()) > 1

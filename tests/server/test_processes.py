@@ -11,10 +11,10 @@ from click.testing import CliRunner
 
 from surefoot import runs
 from surefoot.cli import main
+from tests.fleet.waiting import until
 from tests.server import desk
-from tests.server.conftest import events_in, path_of, text_in
+from tests.server.conftest import ag_ui, completion, events_in, path_of, text_in
 from tests.server.desk import STORY
-from tests.server.test_access import ag_ui, completion
 from tests.support import ROOT
 
 DESK, AUTH = "tests.server.desk:desk", ("--auth", "tests.server.desk:authenticate")
@@ -25,8 +25,8 @@ async def launch(anyone):
     """Starts `surefoot serve`. Gives the process, a client of it, and the fragment of the address that it printed."""
     started = []
 
-    async def start(*arguments, **env):
-        command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", "0"]
+    async def start(*arguments, port="0", **env):
+        command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", port]
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
         process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | env, **pipes)
         started.append(process)
@@ -106,3 +106,21 @@ async def test_without_auth_it_wants_its_token_and_a_sigterm_hands_the_runs_over
 def test_mistakes_name_the_fix(arguments, fix):
     result = CliRunner().invoke(main, ["serve", DESK, *arguments])
     assert result.exit_code == 2 and fix in result.stderr
+
+
+@pytest.mark.xdist_group("sdks")
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+async def test_the_openai_client_posts_again_to_the_next_server_and_starts_no_second_run(launch, how):
+    import openai
+
+    first, kim, _ = await launch(DESK, *AUTH)
+    async with openai.AsyncOpenAI(base_url=f"{kim.url}/v1", api_key="kim", max_retries=30) as client:
+        asking = asyncio.create_task(client.chat.completions.create(**completion("slowly")))
+        await until(lambda: runs.list(status="running"))
+        first.send_signal(how)
+        if how == signal.SIGTERM:  # By then it has cut the request off.
+            await first.stderr.readuntil(b"Stopping")
+        desk.go_on()
+        await first.wait()
+        await launch(DESK, *AUTH, port=kim.url.rpartition(":")[2])
+        assert ((await asking).choices[0].message.content, len(await runs.list())) == (STORY, 1)

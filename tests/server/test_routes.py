@@ -108,11 +108,6 @@ async def test_a_value_beside_an_approval_is_refused_even_if_it_is_zero(staff):
     await staff.ok(path_of(item), {"verdict": "approve", "value": None, "reason": "", "rerun": False})
 
 
-async def test_an_id_that_no_path_could_name_is_refused(kim):
-    for field in ("conversation_id", "run_id"):
-        assert await kim.refused("/agents/desk/runs", {"task": "Hi", field: "acme/7"}) == (422, "invalid_request")
-
-
 async def test_resolving_an_unknown_outcome(serve, db):
     @tool
     def ship() -> str:

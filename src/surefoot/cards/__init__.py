@@ -5,10 +5,21 @@
 
 from importlib.resources import files
 
-from surefoot.cards.card import Card, card_of, may_decide, need_of
+from surefoot.cards.card import Card, card_of, may_decide, need_of, objection_to, waits_for
 from surefoot.cards.deciding import Choice, Reply, submit
 
-__all__ = ["Card", "Choice", "Reply", "card_of", "may_decide", "need_of", "static_file", "submit"]
+__all__ = [
+    "Card",
+    "Choice",
+    "Reply",
+    "card_of",
+    "may_decide",
+    "need_of",
+    "objection_to",
+    "static_file",
+    "submit",
+    "waits_for",
+]
 
 
 def static_file(name: str) -> str:

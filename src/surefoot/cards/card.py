@@ -1,6 +1,7 @@
 """What a card says of a pending item, open or decided, to one caller. It holds real values, not placeholders."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel
@@ -8,9 +9,11 @@ from pydantic import BaseModel
 from surefoot.callers import Caller
 from surefoot.cards.controls import Control, EntryError, Shape, json_value
 from surefoot.cards.forms import Field, Form
-from surefoot.cards.showing import Row, rows_of, visible
+from surefoot.cards.showing import Row, literal, rows_of, visible
 from surefoot.guardrails.guards import UNTRUSTED
 from surefoot.guardrails.vault import Vault
+from surefoot.journal.controls.people import person_key
+from surefoot.journal.controls.policy import Tally
 from surefoot.journal.pending import PendingItem, is_open
 from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.journal.store import StoredRun
@@ -21,7 +24,17 @@ Need = Literal["approval", "unknown_outcome", "question", "signal", "timer", "he
 Action = Literal["approve", "edit", "deny", "answer", "resolve", "rerun", "withdraw"]
 # `cancelled`: its run was, before it took effect. `ended`: it needed no decision after all.
 State = Literal[
-    "open", "approved", "denied", "withdrawn", "answered", "resolved", "rerun", "expired", "cancelled", "ended"
+    "open",
+    "approved",
+    "denied",
+    "withdrawn",
+    "answered",
+    "resolved",
+    "rerun",
+    "released",
+    "expired",
+    "cancelled",
+    "ended",
 ]
 
 WITHDRAWN = "The user has withdrawn this request."  # The reason of the denial that a withdrawal is stored as.
@@ -47,6 +60,12 @@ class Card(BaseModel):
     key: str | None = None
     decided_by: str | None = None
     denial_reason: str | None = None
+    version: str | None = None  # Of what is shown. An approval of another version is refused.
+    # Under a policy:
+    approvals: list[str] = []  # Who has approved.
+    still_needed: int = 0  # How many more people have to.
+    roles: list[str] = []
+    objection: str | None = None  # Why this caller cannot be one of them.
 
 
 def need_of(item: PendingItem) -> Need:
@@ -62,6 +81,11 @@ def may_decide(caller: Caller, item: PendingItem) -> bool:
     """Whether a caller who sees the item's run may decide it. Anyone may answer a plain question."""
     # A wait that has a key is no plain question: whoever could answer it could say that their own payment has come.
     return caller.can_approve or (need_of(item) == "question" and item.wait_key is None)
+
+
+def waits_for(caller: Caller, item: PendingItem) -> bool:
+    """Whether an open item needs a person, and this caller could be the one."""
+    return need_of(item) in ("approval", "unknown_outcome", "question") and may_decide(caller, item)
 
 
 def card_of(
@@ -96,9 +120,16 @@ def card_of(
     if card.state == "answered" and card.need == "question" and may_decide(caller, item):
         card.answer = _answer_rows(stored, item, vault)
     if sees_tools:
-        card.arguments = argument_rows(item, vault, item.decision.get("arguments") if item.decision else None)
+        card.arguments = argument_rows(item, vault)
         card.key = vault.unmask(item.wait_key)
-    if sees_tools and item.decision and card.state not in ("expired", "withdrawn"):
+        card.version = item.version
+    if sees_tools and item.policy:
+        card.approvals = vault.unmask(item.approvers)
+        card.roles = item.policy.roles
+    if sees_tools and item.policy and card.state == "open":
+        card.still_needed = item.policy.count - len(card.approvals)
+        card.objection = objection_to(caller, stored, item) if caller.can_approve else None
+    if sees_tools and item.decision and card.state not in ("expired", "withdrawn", "released"):
         card.decided_by = vault.unmask(item.decision["by"])
         card.denial_reason = vault.unmask(item.decision.get("reason"))
     return card
@@ -109,24 +140,44 @@ def form_for(stored: StoredRun, item: PendingItem) -> Form:
     vault = Vault(b"", stored.values)
     if item.kind == "input":
         return Form(vault.unmask(item.schema or {}))
-    return Form(RunView(stored).schema_of(item) or {}, vault.unmask(item.arguments))
+    return Form(RunView(stored).schema_of(item) or {}, vault.unmask(item.will_run))
 
 
 def argument_rows(item: PendingItem, vault: Vault, edited: Json | None = None) -> list[Row]:
-    """The arguments that a call will run with. Notes mark the defaults, and what an edit has changed."""
-    # A default with a dot in its name belongs to a nested model.
-    defaults = {name: value for name, value in vault.unmask(item.defaults or {}).items() if "." not in name}
-    asked: Json = vault.unmask(item.arguments)
-    given: Json = asked if edited is None else vault.unmask(edited)
-    left_out = {name: value for name, value in defaults.items() if name not in given}
-    notes = dict.fromkeys(left_out, "the default")
-    before = defaults | asked
-    for name, value in (given | left_out).items():
-        if name not in before:
+    """The arguments that a call will run with, or would with the real values `edited`.
+
+    Notes mark the defaults, and what differs from the call as it was first asked.
+    """
+    as_asked: Json = vault.unmask(replace(item, decision=None, tally=Tally()).will_run)
+    values: Json = vault.unmask(item.will_run)
+    if edited is not None:
+        defaults: Json = vault.unmask(item.defaults or {})
+        values = edited | {name: defaults[name] for name in values if name in defaults and name not in edited}
+    notes = {}
+    for name, value in values.items():
+        if name not in as_asked:
             notes[name] = "added"
-        elif before[name] != value:
-            notes[name] = f"instead of {rows_of({name: before[name]})[0].shown}"
-    return rows_of(given | left_out, notes)
+        elif value != as_asked[name]:
+            notes[name] = f"instead of {literal(as_asked[name])}"
+        elif name not in item.arguments:
+            notes[name] = "the default"
+    return rows_of(values, notes)
+
+
+def objection_to(caller: Caller, stored: StoredRun, item: PendingItem) -> str | None:
+    """Why an item's policy does not let this caller approve, if it does not. The journal has the last word."""
+    if item.policy is None:
+        return None
+    requester = Vault(b"", stored.values).unmask(stored.row.requested_by)
+    if item.policy.excluded and requester and _is_named(caller, requester):
+        return "You asked for this, so someone else has to approve it."
+    if missing := [role for role in item.policy.roles if role not in caller.roles]:
+        return f"Only someone with the role {' and '.join(missing)} can approve this."
+    return None
+
+
+def _is_named(caller: Caller, name: str) -> bool:
+    return person_key(b"", caller.name) == person_key(b"", name)
 
 
 def _state_of(stored: StoredRun, item: PendingItem) -> State:
@@ -151,7 +202,7 @@ def _actions(stored: StoredRun, item: PendingItem, caller: Caller, *, is_own: bo
     need = need_of(item)
     actions: list[Action] = []
     if need == "approval" and may_decide(caller, item):
-        actions = ["approve", "edit", "deny"] if _is_editable(item) else ["approve", "deny"]
+        actions = [*_ways_to_approve(stored, item, caller), "deny"]
     elif need == "question" and may_decide(caller, item):
         actions = ["answer"]
     elif need == "unknown_outcome":
@@ -162,9 +213,15 @@ def _actions(stored: StoredRun, item: PendingItem, caller: Caller, *, is_own: bo
     return actions
 
 
-def _is_editable(item: PendingItem) -> bool:
+def _ways_to_approve(stored: StoredRun, item: PendingItem, caller: Caller) -> list[Action]:
+    if objection_to(caller, stored, item):
+        return []
+    approvers = Vault(b"", stored.values).unmask(item.approvers)
+    ways: list[Action] = [] if any(_is_named(caller, name) for name in approvers) else ["approve"]
     is_step = item.call_id is None and "entry" in item.arguments  # A skill's step gets its input from earlier steps.
-    return not is_step and bool(item.arguments or item.defaults)
+    if item.will_run and not is_step and (item.policy is None or item.policy.editable):
+        ways.append("edit")
+    return ways
 
 
 def _answer_rows(stored: StoredRun, item: PendingItem, vault: Vault) -> list[Row]:

@@ -8,6 +8,7 @@ from surefoot.cards.card import WITHDRAWN, Action, Card, argument_rows, card_of,
 from surefoot.cards.controls import Entered, EntryError, json_value
 from surefoot.cards.forms import FormError, key_of
 from surefoot.cards.showing import Row, rows_of
+from surefoot.config import is_printable
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import open_journal
@@ -15,6 +16,8 @@ from surefoot.journal.pending import PendingItem
 from surefoot.journal.store import StoredRun
 from surefoot.tools.waits import Misfit, fitted
 from surefoot.types import Json
+
+_SETTLED = "This had already been settled."
 
 
 class Choice(BaseModel):
@@ -28,6 +31,7 @@ class Choice(BaseModel):
     fields: dict[str, Entered] = {}  # Of an answer or an edit: those that were changed, by key.
     text: str = ""  # The reason for a denial, or the result of a call that did happen.
     is_json: bool = False  # Whether that result is written as JSON.
+    version: str | None = None  # The card's, as it was shown.
     is_confirmed: bool = False  # An edit, a result and a rerun are stored only once they have been reviewed.
 
 
@@ -47,13 +51,14 @@ async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_
         UsageError: If there is no such item in a run that the caller may see.
     """
     journal = await open_journal()
-    stored = await journal.find(choice.run) if choice.run.isprintable() else None
+    stored = await journal.find(choice.run) if is_printable(choice.run) else None
     if stored is None or not caller.sees(stored.row.labels) or choice.pending not in stored.all_items():
         raise UsageError("The run no longer waits for this.")
     item = stored.all_items()[choice.pending]
     reply = Reply(card=card_of(stored, item, caller, sees_tools=sees_tools, is_own=is_own))
     if choice.action not in reply.card.actions:
-        reply.problem = "You may not do that." if reply.card.state == "open" else "This had already been settled."
+        is_open = reply.card.state == "open"
+        reply.problem = reply.card.objection or ("You may not do that." if is_open else _SETTLED)
         return reply
     try:
         reply.review = await _carry_out(choice, stored, item, caller)
@@ -65,7 +70,7 @@ async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_
     except EntryError as error:
         reply.problem = str(error)
     except UsageError as error:  # It may name who decided first.
-        reply.problem = str(error) if sees_tools else "This had already been settled."
+        reply.problem = str(error) if sees_tools else _SETTLED
     stored = await journal.load(choice.run)
     item = stored.all_items().get(item.id, item)
     reply.card = card_of(stored, item, caller, sees_tools=sees_tools, is_own=is_own)
@@ -75,17 +80,18 @@ async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_
 async def _carry_out(choice: Choice, stored: StoredRun, item: PendingItem, caller: Caller) -> list[Row] | None:
     """Store the decision, or else give what there is to review first."""
     run_id = stored.row.id
+    roles = list(caller.roles)
     match choice.action:
         case "approve":
-            await runs.approve(run_id, item.id, by=caller.name)
+            await runs.approve(run_id, item.id, by=caller.name, roles=roles, version=choice.version)
         case "edit":
             arguments = form_for(stored, item).read(choice.fields)
             assert isinstance(arguments, dict)
             if not choice.is_confirmed:
                 return argument_rows(item, Vault(b"", stored.values), arguments)
-            await runs.approve(run_id, item.id, arguments, by=caller.name)
+            await runs.approve(run_id, item.id, arguments, by=caller.name, roles=roles, version=choice.version)
         case "deny":
-            await runs.deny(run_id, item.id, choice.text, by=caller.name)
+            await runs.deny(run_id, item.id, choice.text, by=caller.name, roles=roles)
         case "withdraw" if item.kind == "approval":
             await runs.deny(run_id, item.id, WITHDRAWN, by=caller.name)
         case "withdraw":

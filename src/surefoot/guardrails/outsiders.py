@@ -4,7 +4,7 @@ The mark is in the message's `provider_data`, which no model is sent. So it goes
 journal, a conversation, a memory, and a history that an application keeps as JSON.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, cast
 
 from surefoot.types import Json, Message, text_of
@@ -29,6 +29,12 @@ def mark_of(message: Mapping[str, Any]) -> Mark:
     if message["role"] == "user" and f"{_OPENING}\n{_WARNING}" in text_of(message):
         return {"by": "user and outsider", "since": GIVEN_WITH_TASK}
     return {}
+
+
+def outsider_in(contents: Iterable[object]) -> str | None:
+    """Where a run first read an outsider's text, by the marks among its stored contents. None if it read none."""
+    marks = (mark_of(body) for body in contents if isinstance(body, dict) and "role" in body)
+    return next((mark["since"] for mark in marks if "since" in mark), None)
 
 
 def marked(message: Mapping[str, Any], mark: Mark) -> Message:

@@ -182,6 +182,37 @@ def insert(db: Connection, vault: Values, exchange: Exchange, position: int, ver
     )
 
 
+def source_of(run_id: str) -> str:
+    """The source of the exchange that a run itself adds. A sub-agent's has its address after the space."""
+    return f"{run_id} "
+
+
+def detach(db: Connection, conversation: str, run_ids: Sequence[str]) -> None:
+    """Keep these runs from adding anything more to a conversation, even those that have yet to start."""
+    db.executemany(
+        "INSERT INTO conversation_runs VALUES (?, ?, 0, 0) "
+        "ON CONFLICT (run_id, conversation) DO UPDATE SET attached = 0",
+        [(run_id, conversation) for run_id in run_ids],
+    )
+
+
+def drop_runs(
+    db: Connection, vault: Values, conversation: str, run_ids: Sequence[str], instead: Sequence[Exchange]
+) -> None:
+    """Take what these runs have added out of a conversation, and add other exchanges at its end."""
+    version = _next_version(db, conversation)
+    detach(db, conversation, run_ids)
+    sources = [SUMMARY, *map(source_of, run_ids)]  # The summary may tell of them. It is made again if it is needed.
+    db.executemany(
+        "UPDATE exchanges SET removed = ? WHERE conversation = ? AND source = ? AND removed IS NULL",
+        [(version, conversation, source) for source in sources],
+    )
+    for exchange in instead:
+        version = _next_version(db, conversation)
+        insert(db, vault, exchange, position=version, version=version)
+    _collect(db, vault, conversation)
+
+
 def delete(db: Connection, vault: Values, conversation: str) -> None:
     """Later runs start afresh, and those that exist add nothing more. Each still has the history that it began with."""
     version = _next_version(db, conversation)

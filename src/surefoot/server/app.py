@@ -13,12 +13,26 @@ from surefoot.config import check_count
 from surefoot.errors import JournalError, UsageError
 from surefoot.journal import open_journal
 from surefoot.loopback import PAGE_HEADERS
-from surefoot.server import agui, ai_sdk, openai_chat, problems, routes
-from surefoot.server.service import Auth, Service
+from surefoot.server import controls, inbox, problems, routes
+from surefoot.server.conversations import routes as conversations
+from surefoot.server.protocols import agui, ai_sdk, openai_chat
+from surefoot.server.service import Auth, Limits, Service
 from surefoot.worker import Worker
 from surefoot.worker.worker import has_failed
 
 _public = APIRouter()  # These need no caller, and show nothing of any run.
+_ROUTERS = [
+    routes.message_router,
+    routes.router,
+    conversations.router,
+    inbox.router,
+    controls.router,
+    agui.router,
+    ai_sdk.router,
+    openai_chat.router,
+    _public,
+]
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 def create_app(
@@ -29,11 +43,25 @@ def create_app(
     max_open_runs: int = 100,
     max_open_streams: int = 200,
     max_request_bytes: int = 1 << 20,
+    max_files: int = 10,
+    max_file_bytes: int = 20 << 20,
+    max_history_bytes: int = 64 << 20,
 ) -> FastAPI:
     """An ASGI app that serves the worker's agents and skills. It enters the worker if nobody has.
 
-    `auth(request)`, sync or async, gives a `Caller`, or None for a 401. Tools' arguments and results, and the text of
-    errors, go only to a caller with `can_approve`, unless `show_tools`. The open runs and streams are each caller's.
+    Args:
+        worker: Has the agents and skills, and carries their runs on.
+        auth: A function, sync or async, from a request to its `Caller`, or to None for a 401.
+        show_tools: Show tools' arguments and results, and the text of errors, even to callers who may not approve.
+        max_open_runs: How many runs one caller may have queued or running.
+        max_open_streams: How many streams one caller may have open in this process.
+        max_request_bytes: The size of a request, not counting files or earlier messages.
+        max_files: How many files a message may have.
+        max_file_bytes: The size of all the files of one message.
+        max_history_bytes: The size of the earlier messages that a chat client sends along with a new one.
+
+    Raises:
+        UsageError: If an argument is not of its kind.
     """
     if not isinstance(worker, Worker):
         raise UsageError(f"create_app takes a Worker, as in create_app(Worker([agent]), ...), not {worker!r:.80}.")
@@ -41,14 +69,15 @@ def create_app(
         raise UsageError(f"auth must be a function from a request to a Caller or None, not {auth!r:.80}.")
     if not isinstance(show_tools, bool):
         raise UsageError(f"show_tools must be True or False, not {show_tools!r:.80}.")
-    service = Service(
-        worker,
-        auth,
-        show_tools,
+    limits = Limits(
         check_count(max_open_runs, "max_open_runs"),
         check_count(max_open_streams, "max_open_streams"),
         check_count(max_request_bytes, "max_request_bytes"),
+        check_count(max_files, "max_files", 0),
+        check_count(max_file_bytes, "max_file_bytes", 0),
+        check_count(max_history_bytes, "max_history_bytes", 0),
     )
+    service = Service(worker, auth, show_tools, limits)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -61,7 +90,7 @@ def create_app(
     # FastAPI's own pages for the schema load their scripts from another site.
     app = FastAPI(title="Surefoot", version=version("surefoot"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
-    for router in (routes.router, agui.router, ai_sdk.router, openai_chat.router, _public):
+    for router in _ROUTERS:
         app.include_router(router)
     for kind in (problems.Refusal, RequestValidationError, HTTPException, JournalError, Exception):
         app.add_exception_handler(kind, problems.respond)
@@ -75,20 +104,25 @@ async def check_health(request: Request) -> dict[str, str]:
     await service.start()
     if has_failed(service.worker):
         raise problems.refusal(503, "unavailable", "The worker has failed, and takes no more runs. Its log says why.")
-    await (await open_journal()).db.read(lambda db: db.execute("SELECT 1 FROM runs LIMIT 1").fetchone())
+    journal = await open_journal()
+    await journal.rows_of(["healthz"])
     return {"status": "ok"}
 
 
-def _serve_file(path: str, name: str, media_type: str) -> None:
+def _serve_files_of(package: str) -> None:
+    """Add a route for each file in a package's folder `static`. The chat page is at the root."""
+    for file in (files(package) / "static").iterdir():
+        path = "/" if file.name == "chat.html" else f"/{file.name}"
+        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            _serve(path, file.read_bytes(), media_type)
+
+
+def _serve(path: str, content: bytes, media_type: str) -> None:
     async def send() -> Response:
-        content = (files("surefoot.server") / "static" / name).read_bytes()
         return Response(content, media_type=media_type, headers=PAGE_HEADERS)
 
     _public.add_api_route(path, send, include_in_schema=False)
 
 
-_serve_file("/", "chat.html", "text/html")
-_serve_file("/chat.css", "chat.css", "text/css")
-_serve_file("/chat.js", "chat.js", "text/javascript")
-_serve_file("/cards.js", "cards.js", "text/javascript")
-_serve_file("/icon.svg", "icon.svg", "image/svg+xml")
+_serve_files_of("surefoot.server")
+_serve_files_of("surefoot.cards")

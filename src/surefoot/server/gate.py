@@ -8,28 +8,34 @@ import orjson
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
+from starlette.routing import PARAM_REGEX, Match
+from starlette.types import Scope
 
-from surefoot.callers import Caller, identify
+from surefoot.callers import identify
 from surefoot.server.access import Access
 from surefoot.server.problems import refusal
-from surefoot.server.service import Auth, Service
+from surefoot.server.service import Limits, Service
 from surefoot.server.shapes import ErrorBody
 
 DEEPEST = 64
 
 
 class _LimitedRequest(Request):
+    """A request whose body is refused as soon as it has more than `most_bytes`."""
+
+    most_bytes: int
     access: Access
     parsed: object = None
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
-        most, size = self.app.state.service.max_request_bytes, 0
-        too_large = refusal(413, "too_large", f"A request's body may have {most:,} bytes at most.")
-        if int(self.headers.get("content-length", 0)) > most:
+        too_large = refusal(413, "too_large", f"This request's body may have {self.most_bytes:,} bytes at most.")
+        if int(self.headers.get("content-length", 0)) > self.most_bytes:
             raise too_large
+        size = 0
         try:
             async for chunk in super().stream():
-                if (size := size + len(chunk)) > most:
+                size += len(chunk)
+                if size > self.most_bytes:
                     raise too_large
                 yield chunk
         except ClientDisconnect:
@@ -39,16 +45,32 @@ class _LimitedRequest(Request):
         return self.parsed
 
 
-class _GatedRoute(APIRoute):
-    """A dependency would not do: FastAPI reads and parses the whole body before it calls one."""
+class GatedRoute(APIRoute):
+    """A route that needs a caller. A dependency would not do: FastAPI parses the whole body before it calls one."""
+
+    def most_bytes(self, limits: Limits) -> int:
+        """How large a request's body may be."""
+        return limits.max_request_bytes
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """Routes see an unescaped path, in which the id `a%2Fevents` looks like the route `/events` of the id `a`."""
+        as_sent = scope.get("raw_path") or scope["path"].encode()
+        fixed_parts = PARAM_REGEX.sub(" ", self.path).encode().split()
+        if not all(part in as_sent for part in fixed_parts):
+            return Match.NONE, {}
+        return super().matches(scope)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def gated(original: Request) -> Response:
-            request, service = _LimitedRequest(original.scope, original.receive), original.app.state.service
-            assert isinstance(service, Service)
-            request.access = Access(service, await _identify(service.auth, request))
+            service: Service = original.app.state.service
+            request = _LimitedRequest(original.scope, original.receive)
+            request.most_bytes = self.most_bytes(service.limits)
+            caller = await identify(service.auth, request)
+            if caller is None:
+                raise refusal(401, "unauthorized", "The request has no valid credentials.")
+            request.access = Access(service, caller)
             if body := await request.body():
                 request.parsed = _parse(body, request.headers.get("content-type", ""))
             await service.start()
@@ -57,11 +79,18 @@ class _GatedRoute(APIRoute):
         return gated
 
 
-async def _identify(auth: Auth, request: Request) -> Caller:
-    caller = await identify(auth, request)
-    if caller is None:
-        raise refusal(401, "unauthorized", "The request has no valid credentials.")
-    return caller
+class MessageRoute(GatedRoute):
+    """A route that takes a message with its files."""
+
+    def most_bytes(self, limits: Limits) -> int:
+        return super().most_bytes(limits) + limits.max_file_bytes * 4 // 3  # Base64 is a third longer.
+
+
+class ThreadRoute(MessageRoute):
+    """A route whose clients send all the earlier messages with each new one."""
+
+    def most_bytes(self, limits: Limits) -> int:
+        return super().most_bytes(limits) + limits.max_history_bytes
 
 
 def _parse(body: bytes, content_type: str) -> object:
@@ -69,14 +98,21 @@ def _parse(body: bytes, content_type: str) -> object:
     if content_type.partition(";")[0].strip().lower() != "application/json":
         raise refusal(415, "not_json", "Send the body as JSON, with the header Content-Type: application/json.")
     try:
-        data = orjson.loads(body)
+        _check_depth(orjson.loads(body))
     except orjson.JSONDecodeError as error:
         raise refusal(400, "not_json", f"The body is not valid JSON: {error}.") from None
+    return json.loads(body)  # orjson is the stricter judge, but it rounds long integers.
+
+
+def _check_depth(data: object) -> None:
     level = [data]
     for _ in range(DEEPEST + 1):
-        if not (nests := [each for each in level if isinstance(each, dict | list)]):
-            return json.loads(body)  # orjson is the stricter judge, but it rounds long integers.
-        level = [inner for nest in nests for inner in (nest.values() if isinstance(nest, dict) else nest)]
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            return
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     raise refusal(400, "too_deep", f"A request's JSON may be nested {DEEPEST} levels deep at most.")
 
 
@@ -88,15 +124,16 @@ async def _access_of(request: Request) -> Access:
 CallersAccess = Annotated[Access, Depends(_access_of)]
 
 
-async def _counted_as_stream(request: Request, access: CallersAccess) -> AsyncGenerator[Access, None]:
+async def _counted_as_stream(access: CallersAccess) -> AsyncGenerator[Access, None]:
     """For a route that stays open while a run goes on. FastAPI ends this once the response has been sent."""
-    with request.app.state.service.open_stream(access.caller):
+    with access.service.open_stream(access.caller):
         yield access
 
 
 StreamingAccess = Annotated[Access, Depends(_counted_as_stream)]
 
 
-def gated_router(tag: str) -> APIRouter:
+def gated_router(tag: str, route_class: type[GatedRoute] = GatedRoute) -> APIRouter:
+    """A router whose routes need a caller, and may ask for `CallersAccess` or `StreamingAccess`."""
     refused = {"model": ErrorBody, "description": "`error.type` names the cause."}
-    return APIRouter(route_class=_GatedRoute, tags=[tag], responses={"4XX": refused, "5XX": refused})
+    return APIRouter(route_class=route_class, tags=[tag], responses={"4XX": refused, "5XX": refused})

@@ -1,52 +1,111 @@
-"""The server's own routes."""
+"""The server's own routes for runs. An id may hold a slash, so each route stands before those that are its prefix."""
 
+import base64
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import Header, Query, Response
+from fastapi import Header, Path, Query, Response
+from fastapi.responses import RedirectResponse
+from pydantic import JsonValue
 from sse_starlette import ServerSentEvent
 
 from surefoot.journal.following.events import closing_id
-from surefoot.server import outcomes
-from surefoot.server.access import UNDER_WAY
-from surefoot.server.gate import CallersAccess, StreamingAccess, gated_router
-from surefoot.server.shapes import Accepted, ChatMessage, Decision, Item, NewRun, OpenRun, RunState
+from surefoot.loopback import PAGE_HEADERS
+from surefoot.models.media import media_of
+from surefoot.server import decisions, starting
+from surefoot.server.access import Access
+from surefoot.server.conversations.editing import make_way
+from surefoot.server.conversations.files import file_of, with_stored_files
+from surefoot.server.gate import CallersAccess, MessageRoute, StreamingAccess, gated_router
+from surefoot.server.messages import UserMessage
+from surefoot.server.problems import invalid
+from surefoot.server.retries import Attended
+from surefoot.server.shapes import Accepted, Decision, IdempotencyKey, Item, NewRun, RunState, Upload
+from surefoot.server.starting import Start
 from surefoot.server.streams import EVENT_STREAM, EventStream, served_events
 
 router = gated_router("Runs")
+message_router = gated_router("Runs", MessageRoute)
 _EVENT_ID = r"^[0-9]{0,18}$"
 
 
-@router.post("/agents/{name}/runs", status_code=202)
-async def start_run(name: str, body: NewRun, access: CallersAccess) -> Accepted:
-    """The run is stored before this answers, and goes on whatever becomes of the connection."""
-    run_id = None if body.run_id is None else access.run_id("run", body.run_id)
-    started = await access.start(name, body.task, run_id, conversation=body.conversation_id, if_busy=body.if_busy)
-    return Accepted(run_id=started)
+@message_router.post("/agents/{name:path}/runs", status_code=202)
+async def start_run(
+    name: str, body: NewRun, access: CallersAccess, attendance: Attended, idempotency_key: IdempotencyKey = ""
+) -> Accepted:
+    """Start a run. It is stored before this answers, and goes on whatever becomes of the connection."""
+    own_id = body.run_id or idempotency_key
+    asked = Start(name, "", await _task_of(access, name, body), body.conversation_id, body.if_busy)
+    starting.check(access, asked)
+    if body.replaces is not None:
+        await make_way(access, body.conversation_id, body.replaces)
+    if own_id:
+        asked.run_id = access.run_id("run", own_id)
+        await starting.start(access, asked)
+        return Accepted(run_id=asked.run_id)
+    run_id = await attendance.start(asked, [name, body.model_dump(mode="json")])
+    await attendance.note_answer()
+    return Accepted(run_id=run_id)
 
 
-@router.get("/runs/{run_id}")
-async def get_run(run_id: str, access: CallersAccess) -> RunState:
-    return await access.state(await access.run(run_id))
+async def _task_of(access: Access, name: str, body: NewRun) -> UserMessage | JsonValue:
+    access.check_target(name, converses=bool(body.files) or body.context is not None or body.untrusted is not None)
+    if name not in access.agents():
+        return body.task
+    if not isinstance(body.task, str):
+        raise invalid("The task must be text, and not empty.")
+    files = [Upload(url=each) if isinstance(each, str) else each for each in body.files]
+    untrusted = [body.untrusted] if isinstance(body.untrusted, Upload | str) else body.untrusted
+    return await with_stored_files(access, UserMessage(body.task, files, body.context, untrusted))
 
 
-@router.post("/runs/{run_id}/cancel")
-async def cancel_run(run_id: str, access: CallersAccess) -> RunState:
-    """A side effect that is under way finishes and is recorded. A run that has ended stays as it is."""
-    await access.cancel(row := await access.run(run_id))
+@router.get("/pending")
+async def list_pending(access: CallersAccess) -> list[Item]:
+    """All that the caller's visible runs wait for, oldest first."""
+    items = []
+    for row, pending in await access.waiting():
+        item = access.item(pending)
+        if access.caller.can_approve:
+            item.labels = row.labels
+        items.append(item)
+    return items
+
+
+@router.post("/runs/{run_id:path}/pending/{item}")
+async def decide(run_id: str, item: str, body: Decision, access: CallersAccess) -> RunState:
+    """Decide an item. The run then goes on by itself."""
+    row = await access.run(run_id)
+    await decisions.decide(access, row, item, body)
     return await access.state(row)
 
 
-@router.get("/runs/{run_id}/events", response_class=Response, responses={**EVENT_STREAM, 204: {}})
+@router.post("/runs/{run_id:path}/cancel")
+async def cancel_run(run_id: str, access: CallersAccess) -> RunState:
+    """Stop a run. A side effect that is under way finishes and is recorded. A run that has ended stays as it is."""
+    row = await access.run(run_id)
+    await starting.cancel(access, row)
+    return await access.state(row)
+
+
+@router.post("/runs/{run_id:path}/retry")
+async def retry_run(run_id: str, access: CallersAccess) -> RunState:
+    """Give a failed run another go. It goes on from where it failed, so it repeats no side effect."""
+    row = await access.run(run_id)
+    await starting.try_again(access, row)
+    return await access.state(row)
+
+
+@router.get("/runs/{run_id:path}/events", response_class=Response, responses={**EVENT_STREAM, 204: {}})
 async def follow_run(
     run_id: str,
     access: StreamingAccess,
     last_event_id: Annotated[str, Header(pattern=_EVENT_ID)] = "",
     after: Annotated[str, Query(pattern=_EVENT_ID, description="For a client that cannot set the header.")] = "",
 ) -> Response:
-    """Ends with `result`, `paused` or `error`. From the id of `paused`, it waits for the run to go on."""
-    row, seen = await access.run(run_id), int(last_event_id or after or 0)
+    """A run's events, up to `result`, `paused` or `error`. From the id of `paused`, it waits for the run to go on."""
+    row = await access.run(run_id)
+    seen = int(last_event_id or after or 0)
     if row.status == "done" and seen >= closing_id(row.epoch):
         return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
 
@@ -59,26 +118,17 @@ async def follow_run(
     return EventStream(lines())
 
 
-@router.get("/pending")
-async def list_pending(access: CallersAccess) -> list[Item]:
-    return await access.pending()
+@router.get("/runs/{run_id:path}/files/{number}", response_class=Response)
+async def get_file(run_id: str, number: Annotated[int, Path(ge=0)], access: CallersAccess) -> Response:
+    """A file of the message that started a run, counted from 0."""
+    media = media_of(await file_of(access, run_id, number))
+    if not media.data:
+        return RedirectResponse(media.url)
+    headers = PAGE_HEADERS | {"Content-Disposition": "attachment"}
+    return Response(base64.b64decode(media.data), media_type=media.mime, headers=headers)
 
 
-@router.post("/runs/{run_id}/pending/{item}")
-async def decide(run_id: str, item: str, body: Decision, access: CallersAccess) -> RunState:
-    """The run then goes on by itself."""
-    await access.decide(row := await access.run(run_id), item, body)
-    return await access.state(row)
-
-
-@router.get("/conversations/{conversation_id}")
-async def get_conversation(conversation_id: str, access: CallersAccess) -> list[ChatMessage]:
-    """The messages of its runs that have ended or paused."""
-    return await access.messages(conversation_id)
-
-
-@router.get("/conversations/{conversation_id}/runs")
-async def list_open_runs(conversation_id: str, access: CallersAccess) -> list[OpenRun]:
-    """Its runs that are queued, running or paused, oldest first: what a page follows again after a reload."""
-    rows = [row for row in reversed(await access.runs_in(conversation_id)) if row.status in (*UNDER_WAY, "paused")]
-    return [OpenRun(run_id=row.id, status=row.state(), task=await outcomes.task_of(row)) for row in rows]
+@router.get("/runs/{run_id:path}")
+async def get_run(run_id: str, access: CallersAccess) -> RunState:
+    """How a run stands."""
+    return await access.state(await access.run(run_id))

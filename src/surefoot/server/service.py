@@ -11,65 +11,82 @@ from weakref import WeakValueDictionary
 from fastapi import Request
 
 from surefoot.callers import Caller
-from surefoot.server.ids import run_id_prefix
+from surefoot.server.ids import caller_key
 from surefoot.server.problems import refusal
 from surefoot.worker import Worker
 
 Auth = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 
-@dataclass(slots=True)
-class Service:
-    worker: Worker
-    auth: Auth
-    show_tools: bool
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The options of `create_app` that bound what a caller may send and keep open."""
+
     max_open_runs: int
     max_open_streams: int
     max_request_bytes: int
-    _streams: Counter[str] = field(default_factory=Counter)
+    max_files: int
+    max_file_bytes: int
+    max_history_bytes: int
+
+
+@dataclass(slots=True)
+class Service:
+    """An app's worker and settings, and the little that it keeps in memory."""
+
+    worker: Worker
+    auth: Auth
+    show_tools: bool
+    limits: Limits
+    _open_streams: Counter[str] = field(default_factory=Counter)
     _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
-    _holding: "tuple[asyncio.Task[None], asyncio.Event] | None" = None
+    _keeper: asyncio.Task[None] | None = None  # The task that stays inside the worker, if this app entered it.
+    _has_entered: asyncio.Event = field(default_factory=asyncio.Event)
 
     def submission_lock(self, caller: Caller) -> asyncio.Lock:
-        return self._locks.setdefault(run_id_prefix(caller), asyncio.Lock())
+        """The lock under which this process starts the caller's runs, one at a time."""
+        return self._locks.setdefault(caller_key(caller), asyncio.Lock())
 
     @contextmanager
     def open_stream(self, caller: Caller) -> Iterator[None]:
-        if self._streams[name := run_id_prefix(caller)] >= self.max_open_streams:
-            message = f"A caller may have {self.max_open_streams} streams open. Close one first."
-            raise refusal(429, "too_many_streams", message)
-        self._streams[name] += 1
+        """Count a stream as open for the length of the block. Raises a 429 if the caller has too many."""
+        key = caller_key(caller)
+        most = self.limits.max_open_streams
+        if self._open_streams[key] >= most:
+            raise refusal(429, "too_many_streams", f"A caller may have {most} streams open. Close one first.")
+        self._open_streams[key] += 1
         try:
             yield
         finally:
-            self._streams[name] -= 1
-            if not self._streams[name]:
-                del self._streams[name]
+            self._open_streams[key] -= 1
+            if not self._open_streams[key]:
+                del self._open_streams[key]
 
     async def start(self) -> None:
         """Enter the worker, if nobody has. A mounted app gets no lifespan events, so each request calls this too."""
-        if self._holding is None or self._holding[0].done():
+        if self._keeper is None or self._keeper.done():
             if self.worker.running:
                 return
             entered = asyncio.Event()
+            self._has_entered = entered
             # In a context of its own, or all later runs would see the variables of the request that came first.
-            task = asyncio.create_task(self._hold(entered), context=contextvars.Context())
-            task.add_done_callback(lambda _: entered.set())
-            self._holding = task, entered
-        task, entered = self._holding
-        await entered.wait()
-        if task.done():
-            task.result()
+            self._keeper = asyncio.create_task(self._stay_inside_worker(entered), context=contextvars.Context())
+            self._keeper.add_done_callback(lambda _: entered.set())
+        keeper = self._keeper
+        await self._has_entered.wait()
+        if keeper.done():
+            keeper.result()  # Raises what kept the worker from starting.
 
     async def stop(self) -> None:
         """Hand the runs over, if it was this app that entered the worker."""
-        if self._holding:
-            (task, _), self._holding = self._holding, None
-            task.cancel()
+        keeper = self._keeper
+        self._keeper = None
+        if keeper:
+            keeper.cancel()
             with suppress(asyncio.CancelledError):
-                await task
+                await keeper
 
-    async def _hold(self, entered: asyncio.Event) -> None:
+    async def _stay_inside_worker(self, entered: asyncio.Event) -> None:
         async with self.worker:
             entered.set()
             await asyncio.Event().wait()

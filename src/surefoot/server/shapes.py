@@ -3,37 +3,68 @@
 from datetime import datetime
 from typing import Annotated, Literal, TypeVar
 
+from fastapi import Header
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from surefoot.types import Json
+from surefoot.types import Json, PendingKind, StopReason
 from surefoot.worker.submission import IfBusy
 
 T = TypeVar("T")
 LONGEST_ID = 128
 
-# It has to fit in a path, where even an escaped slash ends it.
-ClientId = Annotated[str, Field(min_length=1, max_length=LONGEST_ID, pattern=r"^[^/]*$")]
+ClientId = Annotated[str, Field(min_length=1, max_length=LONGEST_ID)]
+IdempotencyKey = Annotated[str, Header(description="Posting the same one again starts no second run.")]
 Omittable = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 
+class Upload(BaseModel):
+    """An image or a PDF that a caller sends."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    url: str = Field(description="A base64 data URL, or an https link for the model's provider to fetch.")
+    name: str | None = Field(default=None, description="It is shown in the conversation, and never to the model.")
+
+
+class FileInfo(BaseModel):
+    """A file of a user's message. `GET /runs/{run_id}/files/{number}` gives it, if it `is_kept`."""
+
+    name: str
+    media_type: str
+    is_kept: bool = True
+
+
 class NewRun(BaseModel):
-    """Any other field, such as labels or a history, is ignored."""
+    """A request for a run."""
+
+    model_config = ConfigDict(extra="forbid")  # A misspelt `untrusted` must not be dropped in silence.
 
     task: JsonValue = Field(description="Text for an agent; any JSON for a skill.", examples=["Where is order 1042?"])
+    files: list[Upload | str] = Field(default=[], description="The caller's own files. A string is an Upload's url.")
+    untrusted: list[Upload | str] | Upload | str | None = Field(
+        default=None, description="An outsider's texts and files, such as an email. A string is a text."
+    )
+    context: JsonValue = Field(default=None, description="What the user's page shows. It counts as the user's data.")
     conversation_id: ClientId | None = None
     run_id: ClientId | None = Field(default=None, description="Posting the same one again starts no second run.")
+    replaces: str | None = Field(default=None, description="The run of the turn whose message this is an edit of.")
     if_busy: IfBusy = "queue"
 
 
 class Accepted(BaseModel):
+    """A run has been stored."""
+
     run_id: str
 
 
 class Decision(BaseModel):
+    """A verdict on a pending item."""
+
     model_config = ConfigDict(extra="forbid")  # A misspelt `arguments` must not approve the call as it stands.
 
     verdict: Literal["approve", "deny", "answer", "resolve"]
     arguments: dict[str, JsonValue] | None = Field(default=None, description="With approve: in place of the model's.")
+    version: str | None = Field(default=None, description="With approve: the item's, as it was shown.")
     reason: str | None = Field(default=None, description="With deny: what the model is told.")
     value: JsonValue = Field(default=None, description="With answer: the answer. With resolve: the result of the call.")
     rerun: bool = Field(
@@ -42,6 +73,8 @@ class Decision(BaseModel):
 
 
 class Problem(BaseModel):
+    """Why a request was refused, or how a run failed."""
+
     type: str
     message: str
     status: int
@@ -50,6 +83,8 @@ class Problem(BaseModel):
 
 
 class ErrorBody(BaseModel):
+    """The body of every error response."""
+
     error: Problem
 
 
@@ -58,7 +93,7 @@ class Item(BaseModel):
 
     id: str
     run_id: str
-    kind: Literal["approval", "unknown_outcome", "input", "held"]
+    kind: PendingKind
     tool: str
     can_decide: bool = Field(description="Whether this caller may.")
     call_id: Omittable[str] = None
@@ -67,12 +102,20 @@ class Item(BaseModel):
     prompt: Omittable[str] = None
     key: Omittable[str] = None
     answer_schema: Omittable[Json] = Field(default=None, serialization_alias="schema")
+    approvals: Omittable[list[str]] = Field(default=None, description="Under a policy: who has approved so far.")
+    needs: Omittable[int] = Field(default=None, description="Under a policy: how many people have to, in all.")
+    roles: Omittable[list[str]] = Field(default=None, description="Under a policy: those that each must have.")
+    editable: Omittable[bool] = None
+    version: Omittable[str] = Field(default=None, description="Send it with an approval, to approve only this.")
+    hold_id: Omittable[str] = None
     labels: Omittable[dict[str, str]] = Field(default=None, description="Whose run it is. Only in /pending.")
     asked_at: Omittable[datetime] = None
     expires_at: Omittable[datetime] = None
 
 
 class RunState(BaseModel):
+    """How a run stands."""
+
     run_id: str
     agent: str
     status: str
@@ -82,23 +125,13 @@ class RunState(BaseModel):
     error: Omittable[Problem] = None
 
 
-class OpenRun(BaseModel):
-    run_id: str
-    status: str
-    task: str
-
-
-class ChatMessage(BaseModel):
-    role: Literal["user", "assistant"]
-    content: str
-    run_id: str
-
-
 class _Event(BaseModel):
     id: Omittable[int] = None
 
 
 class Text(_Event):
+    """A piece of a reply."""
+
     type: Literal["text"] = "text"
     text: str
 
@@ -117,6 +150,8 @@ class ModelCall(_Event):
 
 
 class ToolCall(_Event):
+    """The model has asked for a call."""
+
     type: Literal["tool_call"] = "tool_call"
     scope: str
     call_id: str
@@ -125,6 +160,8 @@ class ToolCall(_Event):
 
 
 class ToolReturn(_Event):
+    """A call has ended."""
+
     type: Literal["tool_return"] = "tool_return"
     scope: str
     call_id: str
@@ -134,17 +171,29 @@ class ToolReturn(_Event):
 
 
 class Paused(_Event):
+    """The run waits until one of `pending` is settled."""
+
     type: Literal["paused"] = "paused"
     pending: list[Item]
 
 
 class Result(_Event):
+    """The run is done."""
+
     type: Literal["result"] = "result"
     output: JsonValue
     cost: float
+    stop_reason: Omittable[StopReason] = None
+
+    @property
+    def finish_reason(self) -> Literal["stop", "length"]:
+        """Why the answer ends, as chat clients name it."""
+        return "length" if self.stop_reason == "length" else "stop"
 
 
 class Failed(_Event):
+    """The run has failed or was cancelled, or cannot be followed just now."""
+
     type: Literal["error"] = "error"
     error: Problem
 

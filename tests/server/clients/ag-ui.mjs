@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { HttpAgent, buildResumeArray } from "@ag-ui/client";
-import { STORY, bearer, goOn, post, until, url } from "./common.mjs";
+import { PNG, STORY, bearer, goOn, post, until, url } from "./common.mjs";
 
 let count = 0;
 const connect = (who, threadId, agent = "desk") => new HttpAgent({ url: `${url}/agents/${agent}/ag-ui`, headers: bearer(who), threadId });
@@ -50,7 +50,34 @@ assert.deepEqual(texts(agent).slice(2), ["Let me see.", STORY]);
 await say(agent, "delegate");
 await agent.runAgent({ resume: answer(agent, { status: "cancelled" }) });
 assert.match(agent.messages.findLast((m) => m.role === "tool" && m.content.includes("denied")).content, /person denied/);
+
+// The thread is opened again, whole. Then an edit, under a new id, drops a paid refund and one that waits.
+await say(agent, "Refund once more");
+const reopened = connect("staff", "main");
+await reopened.runAgent();
+const outline = (each) => each.messages.filter((m) => m.role !== "tool" && m.content).map((m) => [m.id, m.content]);
+assert.deepEqual(outline(reopened), outline(agent));
+assert.deepEqual(reopened.pendingInterrupts, agent.pendingInterrupts);
+agent = connect("staff", "main");
+agent.setMessages(reopened.messages.slice(0, 2));
+await say(agent, "B, edited");
+assert.match(texts(agent)[1], /^You said: A \/ \[Not from the user\].* \/ B, edited$/s);
+
+// A file and the page's context, in a thread whose id has slashes. Then an edit under the same id.
+agent = connect("kim", "spaces/7/threads/41");
+const image = { type: "image", source: { type: "data", mimeType: "image/png", value: PNG.split(",")[1] } };
+await say(agent, [{ type: "text", text: "Look" }, image], { context: [{ description: "Open now", value: "the basket page" }] });
+agent = connect("kim", agent.threadId);
+await agent.runAgent();
+const [sent] = agent.messages;
+assert.deepEqual(sent.content.map((part) => part.text ?? part.type), ["Look", "image"]);
+agent.setMessages([{ ...sent, content: "See" }]);
+await agent.runAgent();
+assert.deepEqual(texts(agent), ["You said: See"]);
+
 agent = connect("kim", "question");
+await agent.runAgent();
+assert.deepEqual(agent.messages, []);
 await say(agent, "Ask my size");
 assert.equal(agent.pendingInterrupts[0].message, "Which size?");
 await agent.runAgent({ resume: answer(agent, { status: "resolved", payload: "small" }) });

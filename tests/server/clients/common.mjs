@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 
-export const { URL: url, GO, STORY } = process.env;
+export const { URL: url, GO, PNG, STORY, VERSION } = process.env;
 export const bearer = (who) => ({ Authorization: `Bearer ${who}` });
 
 /** Let the model finish the answer that it is in the middle of. */

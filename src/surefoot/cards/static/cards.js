@@ -20,6 +20,7 @@
     answered: "Answered",
     resolved: "It happened",
     rerun: "It did not happen, so it may run again",
+    released: "The hold has ended",
     expired: "The time ran out",
     cancelled: "Cancelled",
     ended: "No longer waiting",
@@ -73,6 +74,15 @@
         row.note && [" ", element("span", { className: "note" }, row.note)]),
     ]);
     return rows.length > 0 && element("dl", { className }, pairs);
+  }
+
+  const nameList = (names) => names.map((name, n) => [n > 0 && " and ", element("bdi", {}, name)]);
+
+  /** Who has approved, and who is still needed. */
+  function tallyOf({ approvals, still_needed: count, roles }) {
+    const people = `${count} ${approvals.length ? "more " : ""}${count === 1 ? "person" : "people"}`;
+    const withRoles = roles.length ? ` with the role ${roles.join(" and ")}` : "";
+    return [approvals.length > 0 && ["Approved by ", nameList(approvals), ". "], `It needs ${people}${withRoles}.`];
   }
 
   // The second half of a double click presses nothing on a card, whatever has come to lie under the pointer by then.
@@ -218,6 +228,8 @@
         isOpen && card.key && paragraph("", "It goes on when a signal is sent for ", element("code", {}, card.key), "."),
         rowList("arguments", card.arguments),
         rowList("answer", card.answer),
+        card.still_needed > 0 && element("p", { className: "tally", role: "status" }, tallyOf(card)),
+        card.objection && paragraph("help", card.objection),
         isOpen && card.expires && paragraph("help", `${deadline} ${moment(card.expires)}.`),
         !isOpen && this.#outcomeOf(card),
       ];
@@ -225,7 +237,8 @@
 
     #outcomeOf(card) {
       const isWait = ["signal", "timer"].includes(card.need) && card.state === "answered";
-      const by = card.decided_by && !isWait && [" by ", element("bdi", {}, card.decided_by)];
+      const names = card.state === "approved" && card.approvals.length ? card.approvals : [card.decided_by];
+      const by = card.decided_by && !isWait && [" by ", nameList(names)];
       const why = card.denial_reason && [" ", element("q", { dir: "auto" }, card.denial_reason)];
       return element("p", { className: "outcome", role: "status" }, isWait ? "It has come" : OUTCOMES[card.state], by, ".", why);
     }
@@ -235,8 +248,8 @@
       this.#fields = this.#card.fields.map((field) => new FieldView(field));
       this.#actions.replaceChildren(...[
         may("answer") && this.#fieldsForm("answer", submitButton("Answer")),
-        may("approve") && buttonRow(
-          button("Approve", () => this.#send({ action: "approve" }), "primary"),
+        (may("approve") || may("edit")) && buttonRow(
+          may("approve") && button("Approve", () => this.#send({ action: "approve" }), "primary"),
           may("edit") && button("Edit", () => this.#edit())),
         may("deny") && this.#denialForm(),
         may("resolve") && this.#resultForm(),
@@ -303,8 +316,9 @@
     async #send(choice) {
       if (this.#isBusy) return;
       this.#isBusy = true;
+      choice = { run: this.#card.run, pending: this.#card.id, version: this.#card.version, ...choice };
       try {
-        const reply = await SurefootCard.send({ run: this.#card.run, pending: this.#card.id, ...choice }, this);
+        const reply = await SurefootCard.send(choice, this);
         // The page may have shown the decision already, and more of what followed it.
         if (this.#card.state === "open") this.#show(reply.card);
         this.#keepHeight();

@@ -1,229 +1,101 @@
-// The chat page. It uses only the server's documented routes, by relative paths, so it works wherever it is mounted.
-import { card, element, parse } from "./cards.js";
+// The chat page. It uses only the server's documented routes.
+import { Alarm, Refusal, json, newId, request, segment, signedOut } from "./api.js";
+import { Composer } from "./composer.js";
+import { Conversation } from "./conversation.js";
+import { byId } from "./dom.js";
+import { Chats, Inbox } from "./panels.js";
 
-const $ = (id) => document.getElementById(id);
-const sleep = (seconds) => new Promise((wake) => setTimeout(wake, seconds * 1000));
-const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-"); // randomUUID is missing without HTTPS.
-const main = document.querySelector("main");
-const scrollToEnd = () => (main.scrollTop = main.scrollHeight);
-const segment = encodeURIComponent;
+const PANELS_EVERY = { shown: 3, hidden: 20 }; // Seconds between two looks at the other conversations and the inbox.
+const LOST = "The connection is lost. Trying again…";
 
-const place = new URLSearchParams(location.hash.slice(1));
-const open = new Map(); // This conversation's runs that have not ended: the Answer of each, by its id.
-let unsent = null; // A message whose request failed keeps its run id, so sending it again cannot start two runs.
+const place = new URLSearchParams(location.hash.slice(1)); // The agent and the chat that are open.
+const panelsAlarm = new Alarm();
+const notice = byId("notice").firstElementChild;
+const noticed = new IntersectionObserver((seen) => seen.some((each) => each.isIntersecting) && hideNotice());
+let conversation;
+let posting = Promise.resolve(); // Messages are posted one after another, so that they keep their order.
 
-class Refusal extends Error {
-  constructor({ message, status }) {
-    super(message);
-    this.status = status;
-  }
+function hideNotice() {
+  notice.hidden = true;
+  noticed.disconnect();
 }
 
-async function request(path, body, headers = {}) {
-  const token = sessionStorage.getItem("token");
-  const response = await fetch(path, {
-    headers: { "Content-Type": "application/json", ...headers, ...(token && { Authorization: `Bearer ${token}` }) },
-    ...(body && { method: "POST", body: JSON.stringify(body) }),
-  });
-  if (response.ok) return response;
-  const said = await response.json().catch(() => null);
-  throw new Refusal(said?.error ?? { message: `The server answered ${response.status}.`, status: response.status });
-}
-
-const json = async (path, body) => parse(await (await request(path, body)).text());
-const isLasting = (error) => error instanceof Refusal && error.status < 500;
-
-function complain(error) {
-  $("problem").textContent = error instanceof Refusal ? error.message : "The server cannot be reached.";
-  if (error.status === 401) askForToken(); // One can expire, and `surefoot serve` makes a new one at each start.
-}
-
-function askForToken() {
-  $("sign-in").hidden = false;
-  $("token").focus();
-}
-
-async function* eventsOf(runId, after) {
-  const response = await request(`runs/${segment(runId)}/events`, null, { "Last-Event-ID": after });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  $("problem").textContent = "";
-  for (let rest = "", read = await reader.read(); !read.done; read = await reader.read()) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines) if (line.startsWith("data: ")) yield parse(line.slice(6));
-  }
-}
-
-/** Make a change, and stay at the end of the conversation unless the reader has scrolled up. */
-function keepingUp(change) {
-  const atEnd = main.scrollHeight - main.scrollTop - main.clientHeight < 60;
-  change();
-  if (atEnd) scrollToEnd();
-}
-
-const bubble = (role, text) => element("p", { className: role, dir: "auto" }, text);
-
-/** One run's answer, as it comes. */
-class Answer {
-  node = element("div", { className: "answer", ariaBusy: "true" });
-  cards = element("div", { className: "cards" });
-  writing = null;
-  calls = new Map();
-  wake = () => {}; // Ends `wait` at once.
-
-  show(event) {
-    if (event.type === "text") {
-      this.writing ??= this.node.appendChild(bubble("assistant", ""));
-      this.writing.append(event.text);
-    } else if (event.type === "retry" || event.type === "model_call") {
-      if (event.type === "retry") this.writing?.remove();
-      this.writing = null;
-    } else if (event.type === "tool_call" || event.type === "tool_return") {
-      const key = `${event.scope} ${event.call_id}`;
-      const line = this.calls.get(key) ?? this.node.appendChild(element("p", { className: "tool" }));
-      line.textContent = event.type === "tool_call" ? event.tool : `${event.tool} · ${event.failed ? "failed" : "done"}`;
-      event.type === "tool_call" ? this.calls.set(key, line) : this.calls.delete(key);
-    } else if (event.type === "result") {
-      const last = this.node.lastElementChild;
-      const text = typeof event.output === "string" ? event.output : JSON.stringify(event.output, null, 2);
-      if (last?.className === "assistant") last.textContent = text;
-      else if (text) this.node.append(bubble("assistant", text));
-    } else if (event.type === "error") {
-      const stopped = event.error.type === "cancelled";
-      this.node.append(element("p", { className: stopped ? "note" : "problem" }, stopped ? "Stopped." : event.error.message));
-    }
-  }
-
-  /** Show what the run waits for, until that changes. Browsers allow few connections, so none is held meanwhile. */
-  async wait(runId, pending) {
-    const decided = Promise.withResolvers();
-    const decide = (item) => async (body) => {
-      await postDecision(item, body);
-      $("task").focus();
-      decided.resolve();
+/** What the parts of the page may ask of it. */
+const page = {
+  complain(error) {
+    byId("problem").textContent = error.message;
+  },
+  connected(error) {
+    const isLasting = error instanceof Refusal && error.status < 500;
+    if (isLasting) page.complain(error);
+    else if (error) byId("problem").textContent ||= LOST;
+    else if (byId("problem").textContent === LOST) byId("problem").textContent = "";
+  },
+  changed() {
+    if (!conversation.stoppable && document.activeElement === byId("stop")) composer.focus();
+    byId("stop").hidden = !conversation.stoppable;
+  },
+  /** Tell of something that is out of sight: a `node` to scroll to, or a place to `open`. */
+  news({ text, node, open }) {
+    hideNotice();
+    notice.textContent = text;
+    notice.hidden = false;
+    notice.onclick = () => {
+      hideNotice();
+      if (open) return open();
+      node.scrollIntoView({ block: "center" });
+      node.querySelector("[tabindex]")?.focus({ preventScroll: true });
     };
-    this.cards.replaceChildren(...pending.map((item) => card(item, decide(item))));
-    this.node.ariaBusy = "false";
-    keepingUp(() => this.node.append(this.cards));
-    this.wake = decided.resolve;
-    const ids = (items) => items.map((item) => item.id).join();
-    for (let changed = false; !changed; ) {
-      changed = await Promise.race([decided.promise.then(() => true), sleep(2)]);
-      const run = changed ? null : await json(`runs/${segment(runId)}`).catch((error) => isLasting(error) && { status: "gone" });
-      changed ||= run && (run.status !== "paused" || ids(run.pending) !== ids(pending));
-    }
-    this.cards.remove();
-    this.node.ariaBusy = "true";
-  }
+    if (node) noticed.observe(node);
+  },
+  hasRun: (runId) => conversation.turns.some((turn) => turn.run_id === runId),
+  startNewChat: (agent = place.get("agent")) => (location.hash = new URLSearchParams({ agent, chat: newId() })),
+  edit: (turn) => composer.edit(turn),
+  retry: (turn) => postAbout(turn, "retry"),
+  cancel: (turn) => postAbout(turn, "cancel"),
+};
+const composer = new Composer(send, page.complain);
+
+async function postAbout(turn, action) {
+  byId("problem").textContent = "";
+  // An error that names the run, such as a spent budget, is shown in its turn.
+  await request(`runs/${segment(turn.run_id)}/${action}`, { body: {} }).catch((error) => error.run_id || page.complain(error));
+  conversation.refresh();
 }
 
-const postDecision = (item, body) => request(`runs/${segment(item.run_id)}/pending/${segment(item.id)}`, body);
-
-async function follow(runId, answer) {
-  open.set(runId, answer);
-  $("stop").hidden = false;
-  for (let after = "", ended = false; !ended; ) {
-    try {
-      let last;
-      for await (last of eventsOf(runId, after)) {
-        if (last.error?.type === "unavailable") throw new Refusal(last.error);
-        after = last.id ?? after;
-        keepingUp(() => answer.show(last));
-      }
-      ended = last?.type === "result" || last?.type === "error";
-      if (last?.type === "paused") await answer.wait(runId, last.pending);
-      else if (!ended) await sleep(1);
-    } catch (error) {
-      ended = isLasting(error);
-      if (ended) complain(error);
-      else $("problem").textContent = "The connection is lost. Trying again…";
-      await sleep(ended ? 0 : 1);
-    }
-  }
-  answer.node.ariaBusy = "false";
-  open.delete(runId);
-  if (document.activeElement === $("stop") && !open.size) $("task").focus();
-  $("stop").hidden = !open.size;
-}
-
-function addTurn(task) {
-  const [asked, answer] = [bubble("user", task), new Answer()];
-  $("log").append(asked, answer.node);
-  scrollToEnd();
-  return [asked, answer];
-}
-
-async function send(event) {
-  event.preventDefault();
-  const task = $("task").value.trim();
-  $("task").focus();
-  if (!task) return;
-  $("task").value = $("problem").textContent = "";
-  const body = unsent?.task === task ? unsent : { task, conversation_id: place.get("chat"), run_id: newId() };
-  const [asked, answer] = addTurn(task);
-  try {
-    const accepted = await json(`agents/${segment(place.get("agent"))}/runs`, body);
-    unsent = null;
-    follow(accepted.run_id, answer);
-  } catch (error) {
-    asked.remove();
-    answer.node.remove();
-    unsent = body;
-    $("task").value = [task, $("task").value].filter(Boolean).join("\n");
-    complain(error);
-  }
-}
-
-async function stop(runIds) {
-  await Promise.all(runIds.map((runId) => request(`runs/${segment(runId)}/cancel`, {}))).catch(complain);
-  for (const runId of runIds) open.get(runId)?.wake();
-}
-
-const underWay = () => [...open].filter(([, answer]) => answer.node.ariaBusy === "true").map(([runId]) => runId);
-
-async function loadConversation() {
-  const path = `conversations/${segment(place.get("chat"))}`;
-  const runs = await json(`${path}/runs`); // First, so that a run which ends in between is replayed, and not missed.
-  const messages = await json(path).catch((error) => (error.status === 404 ? [] : Promise.reject(error)));
-  const unfinished = new Map(runs.map((run) => [run.run_id, run]));
-  const pickUp = ({ run_id, task }) => open.has(run_id) || follow(run_id, addTurn(task)[1]);
-  for (const { role, content, run_id } of messages) {
-    if (unfinished.has(run_id)) pickUp(unfinished.get(run_id));
-    else $("log").append(bubble(role, content));
-  }
-  runs.forEach(pickUp);
-  scrollToEnd();
-}
-
-/** What others' runs need of this caller. A card that is still wanted is kept, with whatever was typed into it. */
-async function watchInbox() {
-  const [summary, list] = $("inbox").children;
-  const cards = new Map();
-  const refresh = async () => {
-    const all = await json("pending");
-    const items = all.filter((item) => item.can_decide && item.kind !== "input" && !open.has(item.run_id));
-    const wanted = new Map(items.slice(0, 50).map((item) => [`${item.run_id} ${item.id}`, item]));
-    for (const [key, node] of cards) if (!wanted.has(key)) cards.delete(key), node.remove();
-    for (const [key, item] of wanted) {
-      if (cards.has(key)) continue;
-      const decide = (body) => postDecision(item, body).then(refresh).then(() => ($("inbox").hidden ? $("task") : summary).focus());
-      cards.set(key, list.appendChild(card(item, decide)));
-    }
-    summary.textContent = `${items.length} waiting for you in other conversations`;
-    $("inbox").hidden = !items.length;
+/** Post a message. Says whether the server has it. */
+async function send(message) {
+  byId("problem").textContent = "";
+  const accepted = conversation.showSending(message.task);
+  const post = async () => {
+    const body = { ...message, conversation_id: place.get("chat") };
+    const answer = await json(`agents/${segment(place.get("agent"))}/runs`, body).catch((error) => error);
+    if (!answer.run_id) page.complain(answer);
+    accepted(answer.run_id);
+    return Boolean(answer.run_id);
   };
+  posting = posting.then(post);
+  return posting;
+}
+
+async function watchPanels() {
+  const chats = new Chats(place, page);
+  const inbox = new Inbox(page);
+  byId("open-chats").hidden = false;
   for (;;) {
-    if (!document.hidden) await refresh().catch(() => {}); // The next round tries again.
-    await sleep(5);
+    await Promise.allSettled([chats.refresh(), inbox.refresh()]); // The next round tries again.
+    const count = chats.needingYou + inbox.count;
+    document.title = (count ? `(${count}) ` : "") + place.get("agent");
+    await panelsAlarm.sleep(document.hidden ? PANELS_EVERY.hidden : PANELS_EVERY.shown);
   }
 }
 
-function goTo(agent) {
-  location.hash = new URLSearchParams({ agent, chat: newId() });
+function keepToken(token) {
+  sessionStorage.setItem("token", token.trim().replace(/^(authorization:\s*)?bearer\s+/i, ""));
 }
 
 async function start() {
-  if (place.has("token")) sessionStorage.setItem("token", place.get("token"));
+  if (place.has("token")) keepToken(place.get("token"));
   place.delete("token");
   history.replaceState(null, "", `#${place}`);
   const agents = (await json("v1/models")).data.map((model) => model.id);
@@ -231,34 +103,52 @@ async function start() {
   if (!agents.includes(place.get("agent"))) place.set("agent", agents[0]);
   if (!place.get("chat")) place.set("chat", newId());
   history.replaceState(null, "", `#${place}`);
-  document.title = $("title").textContent = place.get("agent");
-  $("agent").append(...agents.map((name) => new Option(name, name, false, name === place.get("agent"))));
-  $("agent").hidden = agents.length < 2;
-  await loadConversation();
-  $("composer").hidden = $("new").hidden = false;
-  $("task").focus();
-  watchInbox();
+  byId("title").textContent = place.get("agent");
+  byId("agent").append(...agents.map((name) => new Option(name, name, false, name === place.get("agent"))));
+  byId("agent").hidden = agents.length < 2;
+  conversation = new Conversation(place.get("chat"), page);
+  conversation.follow();
+  await conversation.loaded.promise;
+  byId("composer").hidden = false;
+  byId("new").hidden = false;
+  conversation.scroller.follow();
+  composer.focus();
+  watchPanels();
 }
 
-$("composer").onsubmit = send;
-$("stop").onclick = (event) => {
-  // Stopping an answer must not also withdraw an earlier request that waits for approval, even by a double click.
-  if (event.detail < 2) stop(underWay().length ? underWay() : [...open.keys()].slice(-1));
-};
-$("new").onclick = () => goTo(place.get("agent"));
-$("agent").onchange = () => goTo($("agent").value);
-$("task").onkeydown = (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) send(event);
-  if (event.key === "Escape" && !event.isComposing) stop(underWay());
-};
-$("sign-in").onsubmit = (event) => {
+SurefootCard.send = (choice) => json("cards", choice);
+addEventListener("decided", () => {
+  conversation.refresh();
+  panelsAlarm.wake();
+});
+document.addEventListener("visibilitychange", () => panelsAlarm.wake());
+
+function stop() {
+  if (conversation.stoppable) page.cancel(conversation.stoppable);
+}
+byId("stop").onclick = (event) => event.detail < 2 && stop(); // A double click must not stop the next turn too.
+byId("task").addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && !event.repeat && stop());
+byId("new").onclick = () => page.startNewChat();
+byId("agent").onchange = () => page.startNewChat(byId("agent").value);
+addEventListener("hashchange", () => location.reload());
+
+// A token can expire, and `surefoot serve` makes a new one at each start.
+signedOut.addEventListener("signedout", () => {
+  if (!byId("sign-in").hidden) return;
+  byId("sign-in").hidden = false;
+  byId("composer").hidden = true;
+  byId("token").focus();
+});
+byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.setItem("token", $("token").value.trim());
+  keepToken(byId("token").value);
+  sessionStorage.setItem("draft", byId("task").value);
   location.reload();
 };
-window.onhashchange = () => location.reload();
+byId("task").value = sessionStorage.getItem("draft") ?? "";
+sessionStorage.removeItem("draft");
 
 start().catch((error) => {
-  if (error.status === 401 && !sessionStorage.getItem("token")) askForToken();
-  else complain(error);
+  const isFirstVisit = error.status === 401 && !sessionStorage.getItem("token");
+  if (!isFirstVisit) page.complain(error);
 });

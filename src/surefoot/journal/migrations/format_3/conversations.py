@@ -5,11 +5,11 @@ from surefoot.journal.migrations.steps import Step
 STEPS: list[Step] = [
     # The id that a chat client gave to the message which started a run.
     "CREATE TABLE chat_messages (run_id TEXT PRIMARY KEY, message_id TEXT NOT NULL)",
-    # The HTTP requests that started a run without naming it. journal/requests.py explains the columns.
+    # The HTTP requests that started a run without naming it. `answer` is NULL until the client has been sent one.
     """CREATE TABLE requests (
         run_id TEXT PRIMARY KEY, caller TEXT NOT NULL, fingerprint TEXT NOT NULL, asked DOUBLE PRECISION NOT NULL,
-        handler TEXT NOT NULL, answer TEXT, outsider TEXT, has_followed_values BIGINT NOT NULL)""",
+        handler TEXT NOT NULL, answer TEXT, outsider TEXT)""",
     "CREATE INDEX requests_by_fingerprint ON requests (fingerprint, asked)",
     "CREATE INDEX requests_by_answer ON requests (answer) WHERE answer != ''",
-    "CREATE INDEX requests_with_values ON requests (caller, asked) WHERE has_followed_values = 1",
+    "CREATE INDEX requests_by_caller ON requests (caller, asked)",
 ]

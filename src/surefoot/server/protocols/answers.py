@@ -22,8 +22,6 @@ from surefoot.server.shapes import (
 )
 from surefoot.server.streams import served_events
 
-ONLY_TEXT = "This server takes only text in a user's message."
-
 
 @dataclass(frozen=True, slots=True)
 class PauseId:
@@ -32,30 +30,39 @@ class PauseId:
     run_id: str
     event_id: int
     item_id: str
+    version: str | None = None  # Of the item as it was shown, so that nobody approves an edit that they have not seen.
 
     def __str__(self) -> str:
-        return f"{self.run_id}.{self.event_id}.{self.item_id}"
+        item = f"{self.item_id}~{self.version}" if self.version else self.item_id
+        return f"{self.run_id}.{self.event_id}.{item}"
 
     @classmethod
     def of(cls, paused: Paused, item: Item) -> Self:
-        return cls(item.run_id, paused.id or 0, item.id)
+        """The id of one item of a pause."""
+        return cls(item.run_id, paused.id or 0, item.id, item.version)
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read an id that a client has sent back. Raises a 404 if it is none of ours."""
         match text.rsplit(".", 2):
-            case [run_id, number, item_id] if number.isascii() and number.isdigit() and len(number) < 19:
-                return cls(run_id, int(number), item_id)
+            case [run_id, number, item] if is_event_id(number):
+                item_id, _, version = item.partition("~")
+                return cls(run_id, int(number), item_id, version or None)
         raise refusal(404, "not_found", f"The server has not asked about {text!r:.80}.")
 
 
 @dataclass(frozen=True, slots=True)
 class TextStart:
+    """A reply begins."""
+
     id: int  # Of its first event, so it is the same in every replay.
 
 
 @dataclass(frozen=True, slots=True)
 class TextEnd:
-    void: bool = False  # The reply was cut off or rejected, and another takes its place.
+    """A reply is over."""
+
+    void: bool = False  # It was cut off or rejected, and another takes its place.
 
 
 Part = TextStart | Text | TextEnd | ToolCall | ToolReturn | Paused | Result | Failed
@@ -64,9 +71,10 @@ Part = TextStart | Text | TextEnd | ToolCall | ToolReturn | Paused | Result | Fa
 async def answer_parts(
     access: Access, run_id: str, after: int = 0, open_calls: Iterable[str] = ()
 ) -> AsyncGenerator[Part, None]:
-    """Text stands between a TextStart and a TextEnd, and a result or a pause always follows its call.
+    """A run's answer from the event after `after`, in the order that chat clients insist on.
 
-    `open_calls` are the ids of the calls that the client has from before `after`, with no result.
+    Text stands between a TextStart and a TextEnd, and a result or a pause always follows its call. `open_calls` are
+    the ids of the calls that the client already has, with no result.
     """
     answer = _Answer(set(open_calls))
     async with aclosing(served_events(access, run_id, after)) as served:
@@ -76,18 +84,20 @@ async def answer_parts(
 
 
 class _Answer:
+    """Turns events into parts, and remembers what the client has been sent."""
+
     def __init__(self, open_calls: set[str]) -> None:
         self._open_calls = open_calls
-        self._writing: list[str] | None = None
-        self._written = ""
-        self._scopes: dict[str, str] = {}  # Of the calls that were left out, by their ids.
+        self._writing: list[str] | None = None  # The pieces of the reply under way.
+        self._written = ""  # The text of the replies that stand.
+        self._hidden_scopes: dict[str, str] = {}  # Of the calls that were left out, by their ids.
 
     def parts(self, event: ServedEvent) -> Iterator[Part]:
         if isinstance(event, Text):
             yield from self._write(event)
             return
         if isinstance(event, ToolCall | ToolReturn) and event.scope and event.call_id not in self._open_calls:
-            self._scopes[event.call_id] = event.scope
+            self._hidden_scopes[event.call_id] = event.scope
             return  # A sub-agent's call shows only if it is asked about.
         yield from self._end_text(void=isinstance(event, Retry))
         match event:
@@ -101,9 +111,7 @@ class _Answer:
                 self._open_calls.discard(event.call_id)
             case Paused():
                 for item in event.pending:
-                    call = ToolCall(id=event.id, scope="", call_id=call_id_of(item), tool=item.tool)
-                    call.scope, call.arguments = self._scopes.get(call.call_id, ""), item.arguments
-                    yield from self._open(call)
+                    yield from self._open(self._call_of(item, event))
             case Result():
                 yield from self._finish(event)
         yield event
@@ -116,37 +124,54 @@ class _Answer:
         yield text
 
     def _end_text(self, *, void: bool = False) -> Iterator[Part]:
-        if self._writing is not None:
-            self._written += "" if void else "".join(self._writing)
-            self._writing = None
-            yield TextEnd(void)
+        if self._writing is None:
+            return
+        if not void:
+            self._written += "".join(self._writing)
+        self._writing = None
+        yield TextEnd(void)
+
+    def _call_of(self, item: Item, paused: Paused) -> ToolCall:
+        call_id = call_id_of(item)
+        scope = self._hidden_scopes.get(call_id, "")
+        return ToolCall(id=paused.id, scope=scope, call_id=call_id, tool=item.tool, arguments=item.arguments)
 
     def _open(self, call: ToolCall) -> Iterator[Part]:
-        if call.call_id not in self._open_calls:  # A resume reports a call that it had paused at once more.
+        if call.call_id not in self._open_calls:  # After a pause, a run reports the call that it paused at again.
             self._open_calls.add(call.call_id)
             yield call
 
     def _finish(self, result: Result) -> Iterator[Part]:
-        """Not every answer is streamed: a steering rule may give it, or an output tool."""
-        text, written = text_of_output(result), self._written.strip()
-        was_streamed = written.endswith(text.strip() if isinstance(result.output, str) else ("}", "]", text))
-        if not was_streamed:
+        """Send the answer if it was not streamed, as when a steering rule or an output tool gave it."""
+        text = text_of_output(result)
+        endings = text.strip() if isinstance(result.output, str) else ("}", "]", text)
+        if not self._written.strip().endswith(endings):
             yield from self._write(Text(id=result.id, text=text))
             yield from self._end_text()
 
 
+def is_event_id(text: str) -> bool:
+    """Whether a text is a number that could be an event's id."""
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
 def call_id_of(item: Item) -> str:
+    """The id of the call that an item is shown on. A skill's step has none of its own."""
     return item.call_id or item.id
 
 
 def text_of_output(result: Result) -> str:
+    """A run's answer as text. A typed one is JSON."""
     return as_text(result.output)
 
 
 def describe(item: Item) -> str:
-    """A sentence for a client that can only show text."""
-    if item.kind == "approval":
-        return f"{item.tool} needs approval."
-    if item.kind == "unknown_outcome":
-        return f"Someone has to check whether {item.tool} took effect."
+    """A sentence about an item, for a client that can only show text."""
+    match item.kind:
+        case "approval":
+            return f"{item.tool} needs approval."
+        case "unknown_outcome":
+            return f"Someone has to check whether {item.tool} took effect."
+        case "held":
+            return f"{item.tool} is on hold."
     return item.prompt or f"{item.tool} is waiting for its result."

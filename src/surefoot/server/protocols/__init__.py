@@ -1,0 +1,1 @@
+"""Other people's chat protocols: AG-UI, the AI SDK's stream and OpenAI's chat completions."""
