@@ -7,10 +7,12 @@ Where one sleeps, that only shapes what happens. No verdict depends on it.
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from surefoot import runs
+from surefoot.errors import UsageError
 from tests.simulation.bank import HANG_UP, SILENCE, Answer
 from tests.simulation.clients import ask_caller
 from tests.simulation.shop.tools import WAYS_TO_PAY
@@ -18,10 +20,18 @@ from tests.simulation.shop.tools import WAYS_TO_PAY
 
 @dataclass(frozen=True)
 class Fault:
+    """A fault at the bank or at the provider."""
+
     strike: Callable
-    weight: float = 1
+    weight: float = 1  # How often it is drawn, among those that fit.
     fits: Callable = lambda _: True  # Whether it can strike this invoice, or this order.
     is_silent: bool = False  # The bank never answers, so the tool must be one that gives up.
+
+
+@dataclass(frozen=True)
+class ShopFault:
+    strike: Callable
+    chance: float = 0.75  # That a seed has it.
 
 
 # At the bank. Each takes the world and the bank's Request, runs in a thread, and gives an Answer.
@@ -42,6 +52,25 @@ def kill_and_land_late(world, request):
     world.bank.delay(request)
     world.fleet.kill(request.pid)
     return HANG_UP
+
+
+def cancel_while_paying(world, request):
+    answer = world.bank.take(request)
+    world.wait_from_thread(_cancel(world, world.plan.order_of(request.invoice)))
+    return answer
+
+
+def cancel_and_kill(world, request):
+    cancel_while_paying(world, request)
+    world.fleet.kill(request.pid)
+    return HANG_UP
+
+
+async def _cancel(world, order):
+    for run in await world.persist(runs.list, labels=order.labels):
+        if world.order_in(run.task) is order:
+            with suppress(UsageError):  # It has ended, or been erased.
+                await world.persist(runs.cancel, run.run_id)
 
 
 def pay_and_answer(answer):
@@ -80,6 +109,8 @@ PAYMENT_FAULTS = {
     "kill-before-paying": Fault(kill_before_paying, weight=0.5),
     "kill-after-paying": Fault(kill_after_paying, weight=1.5),
     "kill-and-land-late": Fault(kill_and_land_late, weight=0.5),
+    "cancel-while-paying": Fault(cancel_while_paying, weight=0.3),
+    "cancel-and-kill": Fault(cancel_and_kill, weight=0.3),
     "lost-request": Fault(lambda world, request: HANG_UP),
     "lost-reply": Fault(pay_and_answer(HANG_UP)),
     "late-reply": Fault(pay_and_answer(SILENCE), is_silent=True),
@@ -142,6 +173,12 @@ async def lock_database(world, draw):
         await asyncio.sleep(draw.uniform(0.1, 0.6))
 
 
+async def lock_database_for_long(world, draw):
+    """For longer than a commit waits."""
+    async with world.database.locked():
+        await asyncio.sleep(12)
+
+
 async def fill_database(world, draw):
     async with world.database.full(world.fleet.pids()):
         await asyncio.sleep(draw.uniform(0.1, 0.4))
@@ -196,14 +233,15 @@ async def erase(world, draw):
 
 
 SHOP_FAULTS = {
-    "kill-any": kill_any,
-    "freeze-any": freeze_any,
-    "locked-database": lock_database,
-    "full-database": fill_database,
-    "cut-connections": cut_connections,
-    "gateway-down": stop_gateway,
-    "deploy": deploy,
-    "rolling-deploy": deploy_gradually,
-    "prune": prune,
-    "erase": erase,
+    "kill-any": ShopFault(kill_any),
+    "freeze-any": ShopFault(freeze_any),
+    "locked-database": ShopFault(lock_database),
+    "long-lock": ShopFault(lock_database_for_long, chance=0.04),
+    "full-database": ShopFault(fill_database),
+    "cut-connections": ShopFault(cut_connections),
+    "gateway-down": ShopFault(stop_gateway),
+    "deploy": ShopFault(deploy, chance=0.5),
+    "rolling-deploy": ShopFault(deploy_gradually, chance=0.5),
+    "prune": ShopFault(prune),
+    "erase": ShopFault(erase),
 }

@@ -50,13 +50,15 @@ class Plan:
     def _draw_rules(self):
         """One tenant has little to pay out, and one has little for model calls. That may be the same one."""
         draw = self._random
+        # In every shop, one tool has nothing but a Limit in its way, and one asks for approvals.
+        only_limited, approved, *others = draw.sample(self.ways_to_pay, len(self.ways_to_pay))
         return Rules(
-            approval_over={name: draw.randint(40, 90) for name in self._some(self.ways_to_pay, 0.6)},
-            limited=self._some(self.ways_to_pay, 0.6),
-            payouts=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(100, 400)},
+            approval_over={name: draw.randint(40, 90) for name in [approved, *self._some(others, 0.5)]},
+            limited=[only_limited, *self._some([approved, *others], 0.6)],
+            payouts=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(60, 250)},
             over_payouts=draw.choice(["deny", "deny", "approve"]),
             once_per_invoice=self._some(self.ways_to_pay, 0.15),
-            budgets=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(20, 80) / 100},
+            budgets=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(15, 50) / 100},
             cost_budget=draw.randint(20, 30) / 100,
         )
 
@@ -102,5 +104,5 @@ class Plan:
 
     def _draw_shop_faults(self):
         """Each is (how many orders have been placed by then, the fault, the seed of its own choices)."""
-        names = self._some(self._rows(SHOP_FAULTS), 0.75)
+        names = [name for name in self._rows(SHOP_FAULTS) if self._chance(SHOP_FAULTS[name].chance)]
         return sorted((self._random.randint(8, ORDERS), name, self._random.getrandbits(32)) for name in names)

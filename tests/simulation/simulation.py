@@ -93,7 +93,7 @@ async def strike_shop(world):
         while len(world.placed_at) < placed:
             await asyncio.sleep(0.02)
         world.note_fault("", name)
-        await SHOP_FAULTS[name](world, random.Random(seed))
+        await SHOP_FAULTS[name].strike(world, random.Random(seed))
     world.is_calm = True
 
 

@@ -100,6 +100,9 @@ class World:
     def spawn_from_thread(self, coroutine):
         self._loop.call_soon_threadsafe(self.spawn, coroutine)
 
+    def wait_from_thread(self, coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
     async def persist(self, function, *arguments, **options):
         """Call one of `runs`, again and again for as long as the journal is away."""
         while True:
