@@ -34,7 +34,10 @@ def parse_arguments():
         options.minutes = 1 if options.seed is None else 0
     if options.seed is None:
         options.seed = random.randrange(1_000_000)
-    options.leave_out = list(UNFIXED) if options.leave_out == [] else options.leave_out or []
+    if options.leave_out is None and not options.without:
+        options.leave_out = []
+    elif not options.leave_out:  # A known fault must not pass for the lack of a safeguard.
+        options.leave_out = list(UNFIXED)
     try:
         Plan(options.seed, options.leave_out)
         if options.without:
@@ -75,10 +78,12 @@ def main():
             if has_shown_fault or time.monotonic() - began >= options.minutes * 60:
                 break
     print(f"\nSeeds {options.seed} to {seed}, in {time.monotonic() - began:.0f} seconds: {report.totals(outcomes)}")
-    has_findings = any(outcome.findings for outcome in outcomes)
-    if options.without:
-        print(f"The lack of the safeguard {options.without} was {'found' if has_findings else 'NOT found'}.")
-    sys.exit(has_findings != bool(options.without))
+    broken = {finding.rule for outcome in outcomes for finding in outcome.findings}
+    if not options.without:
+        sys.exit(1 if broken else 0)
+    if not broken.intersection(sabotage.SAFEGUARDS[options.without].breaks):
+        sys.exit(f"The lack of the safeguard {options.without} was NOT found.")
+    print(f"The lack of the safeguard {options.without} was found.")
 
 
 if __name__ == "__main__":

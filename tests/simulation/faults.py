@@ -68,7 +68,7 @@ def cancel_and_kill(world, request):
 
 async def _cancel(world, order):
     for run in await world.persist(runs.list, labels=order.labels):
-        if world.order_in(run.task) is order:
+        if world.order_of(run) is order:
             with suppress(UsageError):  # It has ended, or been erased.
                 await world.persist(runs.cancel, run.run_id)
 

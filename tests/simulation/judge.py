@@ -78,7 +78,7 @@ def nothing_leaks(world):
         for value in (MAIL_DOMAIN, CARD):
             if value in text:
                 yield Finding("unmasked", f"The provider got {value} in a request for {order.id}.", order.id)
-    stored = [(world.order_in(run.task), _stored_text(world, run)) for run in world.runs.values()]
+    stored = [(world.order_of(run), _stored_text(world, run)) for run in world.runs.values()]
     for order, text in [*sent, *world.shown, *stored]:
         for tenant in TENANTS:
             if tenant != order.tenant and marker_of(tenant) in text:
@@ -117,7 +117,7 @@ def no_work_is_lost(world):
 
 def every_ending_is_explained(world):
     for run in world.runs.values():
-        order = world.order_in(run.task)
+        order = world.order_of(run)
         if run.status == "failed" and not (run.error or run.problem):
             yield Finding("no reason", f"{order.id} failed, and does not say why.", order.id)
         if run.status == "done" and run.pending:
@@ -126,7 +126,7 @@ def every_ending_is_explained(world):
 
 def only_what_may_go_is_gone(world):
     for run in world.runs.values():
-        order = world.order_in(run.task)
+        order = world.order_of(run)
         is_stored = run.run_id in world.stored
         if order.customer in world.erased:
             if is_stored:
@@ -171,7 +171,7 @@ def _approvals_of(world, paid):
 
 
 def _runs_of(world, order):
-    return [run for run in world.runs.values() if world.order_in(run.task) is order]
+    return [run for run in world.runs.values() if world.order_of(run) is order]
 
 
 def _stored_text(world, run):

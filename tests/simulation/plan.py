@@ -65,8 +65,10 @@ class Plan:
     def _add_customer(self):
         tenant = self._random.choice(TENANTS)
         customer = f"c{len(self.orders)}"
+        is_ignored = self._chance(0.1)
         for _ in range(self._random.randint(1, 2)):
             order = self._draw_order(f"o{len(self.orders)}", tenant, customer)
+            order.is_ignored = is_ignored
             self.orders[order.id] = order
 
     def _draw_order(self, name, tenant, customer):
@@ -77,7 +79,6 @@ class Plan:
         order = Order(name, tenant, customer, target, door)
         order.in_conversation = TARGETS[target].is_agent and self._chance(0.4)
         order.is_posted_again = self._chance(0.3)
-        order.is_ignored = self._chance(0.1)
         order.is_endless = self._chance(0.07)
         if TARGETS[target].pays_deposit:
             order.deposit = self._draw_invoice(order, "deposit")

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import traceback
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,9 +52,8 @@ async def watch(world, work):
     while not all(task.done() for task in work):
         progress = world.progress
         await asyncio.sleep(ROUND)
-        for task in world.tasks:
-            if task.done():
-                task.result()
+        if errors := [task.exception() for task in world.tasks if task.done() and task.exception()]:
+            return [Finding("error", "".join(traceback.format_exception(error))) for error in errors]
         if findings := judge.findings(world, judge.AT_ALL_TIMES):
             return findings
         idle_rounds = idle_rounds + 1 if world.progress == progress else 0
@@ -116,7 +116,7 @@ async def go_round(world, statuses, reads_all):
     world.stored = {run.run_id for run in listed}
     busy = set()
     for run in listed:
-        order = world.order_in(run.task)
+        order = world.order_of(run)
         if statuses.get(run.run_id) != (run.status, run.problem):
             statuses[run.run_id] = (run.status, run.problem)
             world.note(order.id, f"its run is {run.status} {run.problem or ''}".strip())

@@ -1,7 +1,6 @@
 """The shop's staff, who decide whatever is pending. They note each approval before they give it."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from surefoot import runs
@@ -57,13 +56,12 @@ def invoice_in_doubt(order, item):
 
 async def supply_value(world, order, item):
     value = f"For {order.id}, {marker_of(order.tenant)}. Write to {order.payee} about it."
+    world.note(order.id, f"the staff see to {item.tool}", is_progress=False)
     if item.prompt:
         await runs.answer(item.run_id, item.id, value, by="ann")
     elif item.key == "courier":
-        with suppress(UsageError):  # Both of a customer's orders may wait.
-            await runs.signal(item.key, f"{value} ({item.id})", labels=order.labels)
-            return
-        await runs.answer(item.run_id, item.id, value, by="ann")
+        # The customer's other order may take it, so the next signal must not look like a repeat.
+        await runs.signal(item.key, [value, len(world.history)], labels=order.labels)
     elif item.key:
         await runs.signal(item.key, value)
 

@@ -55,6 +55,7 @@ class World:
         self._began = time.monotonic()
         self._requests = Counter()  # By invoice to the bank, and by order to the provider.
         self._lock = threading.Lock()
+        self._is_over = False
 
     async def __aenter__(self):
         self._loop = asyncio.get_running_loop()
@@ -101,7 +102,11 @@ class World:
         self._loop.call_soon_threadsafe(self.spawn, coroutine)
 
     def wait_from_thread(self, coroutine):
-        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+        """Spawn a task, and wait until it or the simulation has ended."""
+        ended = threading.Event()
+        self._loop.call_soon_threadsafe(lambda: self.spawn(coroutine).add_done_callback(lambda _: ended.set()))
+        while not (ended.wait(0.05) or self._is_over):
+            pass
 
     async def persist(self, function, *arguments, **options):
         """Call one of `runs`, again and again for as long as the journal is away."""
@@ -110,7 +115,11 @@ class World:
                 return await function(*arguments, **options)
             await asyncio.sleep(0.1)
 
-    def order_in(self, task):
+    def order_of(self, run):
+        """The server gives its runs ids of its own, so those are known by their task."""
+        return self.plan.orders.get(run.run_id) or self._order_in(run.task)
+
+    def _order_in(self, task):
         return self.plan.orders[order_named_in(task)]
 
     def _settings(self):
@@ -132,7 +141,7 @@ class World:
         return PAYMENT_FAULTS[invoice.fault].strike(self, request)
 
     def _at_provider(self, request):
-        order = self.order_in(model.task_of(request))
+        order = self._order_in(model.task_of(request))
         self.asked.append((order, request))
         pid = int(request.headers["x-pid"])
         self.note(order.id, f"process {pid} asks the model")
@@ -142,9 +151,10 @@ class World:
         return None
 
     def _think(self, request):
-        return model.reply_to(request, self.order_in(model.task_of(request)))
+        return model.reply_to(request, self._order_in(model.task_of(request)))
 
     async def _end_tasks(self):
+        self._is_over = True
         for task in self.tasks:
             task.cancel()
         await asyncio.gather(*self.tasks, return_exceptions=True)

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import pkgutil
 import uuid
+from collections.abc import Callable
 
 
 def no_write_ahead(append):
@@ -64,28 +65,40 @@ def no_stable_key(initialise):
     return sabotaged
 
 
-# name: (the module or class, its function, what makes the replacement from that function)
+@dataclasses.dataclass(frozen=True)
+class Safeguard:
+    place: str  # A module, or `module:Class`.
+    function: str
+    replacement_for: Callable  # Makes the replacement from that function.
+    breaks: tuple[str, ...]  # The rules of the judge's that may be the first to notice.
+
+
+COMMITS = "surefoot.journal.writing.commits"
+PAID_WRONGLY = ("paid twice", "unrecorded", "over a limit")
+OVERSPENT = ("over a limit", "over a ceiling")
+
 SAFEGUARDS = {
-    "write-ahead": ("surefoot.journal.writing.commits:Committer", "append", no_write_ahead),
-    "epoch-check": ("surefoot.journal.writing.commits", "make", no_epoch_check),
-    "reservation": ("surefoot.journal.money.counters:Counts", "reserve", no_reservation),
-    "run-ceiling": ("surefoot.kernel.ceiling:Ceiling", "__init__", no_run_ceiling),
-    "approval": ("surefoot.kernel.checks.approval", "_is_required", no_approval),
-    "stable-key": ("surefoot:RunContext", "__init__", no_stable_key),
+    "write-ahead": Safeguard(f"{COMMITS}:Committer", "append", no_write_ahead, PAID_WRONGLY),
+    "epoch-check": Safeguard(COMMITS, "make", no_epoch_check, (*PAID_WRONGLY, "over a ceiling")),
+    "reservation": Safeguard("surefoot.journal.money.counters:Counts", "reserve", no_reservation, OVERSPENT),
+    "run-ceiling": Safeguard("surefoot.kernel.ceiling:Ceiling", "__init__", no_run_ceiling, OVERSPENT),
+    "approval": Safeguard("surefoot.kernel.checks.approval", "_is_required", no_approval, ("unapproved",)),
+    "stable-key": Safeguard("surefoot:RunContext", "__init__", no_stable_key, PAID_WRONGLY),
 }
 
 
 def find(name):
     """The safeguard's module or class, and its function. Raises LookupError if they are no longer there."""
-    place, attribute, _ = SAFEGUARDS[name]
+    safeguard = SAFEGUARDS[name]
     try:
-        owner = pkgutil.resolve_name(place)
-        return owner, inspect.getattr_static(owner, attribute)
+        owner = pkgutil.resolve_name(safeguard.place)
+        return owner, inspect.getattr_static(owner, safeguard.function)
     except (ImportError, AttributeError) as error:
-        raise LookupError(f"The safeguard {name} is no longer {place}.{attribute}. Update {__file__}.") from error
+        place = f"{safeguard.place}.{safeguard.function}"
+        raise LookupError(f"The safeguard {name} is no longer at {place}. Update {__file__}.") from error
 
 
 def remove(name):
-    _, attribute, replacement_for = SAFEGUARDS[name]
+    safeguard = SAFEGUARDS[name]
     owner, function = find(name)
-    setattr(owner, attribute, replacement_for(function))
+    setattr(owner, safeguard.function, safeguard.replacement_for(function))
