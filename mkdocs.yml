@@ -63,3 +63,4 @@ nav:
       - api.md
       - performance.md
       - architecture.md
+      - simulation.md

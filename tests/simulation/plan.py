@@ -31,6 +31,7 @@ class Plan:
         self.orders = {}
         while len(self.orders) < ORDERS:
             self._add_customer()
+        self._add_talker()
         self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
         self.shop_faults = self._draw_shop_faults()
 
@@ -71,6 +72,12 @@ class Plan:
             order.is_ignored = is_ignored
             self.orders[order.id] = order
 
+    def _add_talker(self):
+        """In every shop, one early order has nothing to pay, and nothing but its run's ceiling to stop it."""
+        tenant = max(TENANTS, key=self.rules.budgets.get)
+        talker = Order(f"o{len(self.orders)}", tenant, "talker", "clerk", "worker", is_endless=True)
+        self.orders = {talker.id: talker, **self.orders}
+
     def _draw_order(self, name, tenant, customer):
         draw = self._random
         target = draw.choice(self._rows(TARGETS))
@@ -79,7 +86,7 @@ class Plan:
         order = Order(name, tenant, customer, target, door)
         order.in_conversation = TARGETS[target].is_agent and self._chance(0.4)
         order.is_posted_again = self._chance(0.3)
-        order.is_endless = self._chance(0.07)
+        order.is_endless = self._chance(0.04)
         if TARGETS[target].pays_deposit:
             order.deposit = self._draw_invoice(order, "deposit")
         for _ in range(draw.randint(1, 2)):
