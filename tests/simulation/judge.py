@@ -67,6 +67,11 @@ def no_bill_passes_a_ceiling(world):
             yield Finding("over a ceiling", f"{tenant} was billed ${float(bill)} of ${rules.budgets[tenant]}.")
 
 
+def all_that_waits_is_listed(world):
+    for order, item in world.unlisted:
+        yield Finding("unlisted", f"{order.id} has an {item.kind} of {item.tool} that nobody is shown.", order.id)
+
+
 def no_process_crashes(world):
     for crash in world.fleet.crashes:
         yield Finding("crash", crash)
@@ -141,6 +146,7 @@ AT_ALL_TIMES = [
     nothing_is_paid_unapproved,
     nothing_is_paid_over_a_limit,
     no_bill_passes_a_ceiling,
+    all_that_waits_is_listed,
     no_process_crashes,
 ]
 AT_THE_END = [

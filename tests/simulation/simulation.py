@@ -141,6 +141,8 @@ async def is_at_rest(world, order, summary):
         await runs.export(summary.run_id, export := world.folder / "export.jsonl")
     except UsageError:  # It has just been deleted.
         return False
+    if run.pending:
+        await look_for_unlisted(world, order, run)
     waits_for_good = bool(run.pending) and not any(item.expires_at for item in run.pending)
     has_ended = run.status in endings and (order.is_ignored or not run.pending or run.status == "done")
     if not (has_ended or (run.status == "paused" and waits_for_good)):
@@ -150,3 +152,14 @@ async def is_at_rest(world, order, summary):
     world.runs[run.run_id] = run
     world.exports[run.run_id] = export.read_text()
     return True
+
+
+async def look_for_unlisted(world, order, run):
+    """Note the items that the run shows both before and after a look at the list of all, and that the list lacks."""
+    listed = {(item.run_id, item.id) for item in await runs.pending(labels=order.labels)}
+    missing = [item for item in run.pending if (item.run_id, item.id) not in listed]
+    if missing:
+        with suppress(UsageError):
+            again = await runs.get(run.run_id)
+            if again.updated_at == run.updated_at:
+                world.unlisted += [(order, item) for item in missing if item in again.pending]

@@ -49,6 +49,7 @@ class World:
         self.runs = {}  # By run id: its RunDetail, as last read.
         self.exports = {}  # By run id: its export, from the same moment.
         self.stored = set()  # The ids of the runs that the journal held when it was last listed.
+        self.unlisted = []  # Each is (an order, an item of its run that `runs.pending` left out).
         self.tasks = []
 
         self._without = without
