@@ -2,7 +2,8 @@
 
 The runs are copies of real ones, all within the 30 days that the spending page opens on. They have ten agents, three
 models, 20,000 conversations and the labels env (one value), tenant (200) and customer (20,000). 2,000 wait for
-approval. A limit has a counter for each run and a budget has one for each customer. Two evaluations have 1,000 cases.
+approval. A limit has a counter for each run and a budget has one for each customer. The audit has a record
+for each run. Two evaluations have 1,000 cases.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, redirect_stdout, suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,9 @@ from yarl import URL
 from surefoot import Agent, configure, evals, tool
 from surefoot.errors import RunPaused
 from surefoot.journal import open_journal
+from surefoot.journal.controls.audit import AuditRecord
 from surefoot.journal.money.counters import key_hash
 from surefoot.journal.search import search_text
-from surefoot.journal.store import RUN_COLUMNS
 from surefoot.testing import FunctionModel
 from surefoot.viewer import serve
 
@@ -74,10 +76,12 @@ def multiply(path: Path, secret: bytes) -> None:
             IIF(i % 50 = 1, 'paused', 'short') AS source, {time.time()} - {GAP} * i AS at, 't' || (i % 200) AS tenant,
             'c' || (i * 7919 % 20000) AS customer, '{TASK}' || IIF(i % 10, '', ' Émile') || ' Ticket ' || i AS text
             FROM up""",
-        f"""INSERT INTO runs ({RUN_COLUMNS}, search_text, summed)
+        """INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, max_cost,
+            labels, conversation_id, attention, search_text, summed)
             SELECT run, who, text, IIF(i % 100, status, 'failed'), epoch, owner, claimed, at, at, 0.01, max_cost,
-            json_object('env', 'live', 'tenant', tenant, 'customer', customer), 'chat' || (i / 5), NULL, NULL,
-            search_text(text), claimed FROM n CROSS JOIN runs ON id = source""",
+            json_object('env', 'live', 'tenant', tenant, 'customer', customer), 'chat' || (i / 5),
+            IIF(i % 500 = 7, 'A side effect failed.', NULL), search_text(text), claimed
+            FROM n CROSS JOIN runs ON id = source""",
         """INSERT INTO entries SELECT run, epoch, seq, data FROM (SELECT * FROM n ORDER BY run)
             CROSS JOIN entries ON run_id = source""",
         """INSERT INTO pending (run_id, id, kind, asked, item)
@@ -118,6 +122,7 @@ def cases() -> dict[str, tuple[str, dict[str, object], Size, int]]:
         "list by age": ({"hours": 1}, 50),
         "list by agent and status, no match": ({"agent": "agent1", "status": "failed"}, 0),
         "list of runs that cannot resume": ({"status": "cannot resume"}, 0),
+        "list of runs that need attention": ({"status": "needs attention"}, 50),
         "list by conversation": ({"conversation": "chat77"}, 5),
         "list by a label of 5 runs": ({"label.customer": "c7"}, 5),
         "list by a label of 500 runs": ({"label.tenant": "t7"}, 50),
@@ -131,7 +136,9 @@ def cases() -> dict[str, tuple[str, dict[str, object], Size, int]]:
         "inbox": ("inbox", {}, size_of("items"), 50),
         "inbox by a label of all runs": ("inbox", {"label.env": "live"}, size_of("items"), 50),
         "inbox, search with no match": ("inbox", {"search": "иванов"}, size_of("items"), 0),
-        "inbox's count": ("waiting", {}, int, RUNS // 50 + 1),
+        "header, with the inbox's count": ("header", {}, itemgetter("waiting"), RUNS // 50 + 1),
+        "audit": ("audit", {}, size_of("records"), 50),
+        "audit of a label of 5 runs": ("audit", {"label.customer": "c7"}, size_of("records"), 5),
         "spending by day, agent and model": ("spending", {}, size_of("days"), 30),
         "the same, of one tenant": ("spending", {"label.tenant": "t7"}, size_of("models"), 3),
         "the same, of a label of all runs": ("spending", {"label.env": "live"}, size_of("models"), 3),
@@ -154,13 +161,28 @@ def cases() -> dict[str, tuple[str, dict[str, object], Size, int]]:
     }
 
 
-async def timings(path: Path) -> dict[str, tuple[float, float]]:
+async def add_audit_records() -> None:
+    journal = await open_journal()
+    records = [
+        AuditRecord(
+            "call", run_id=f"run{i}", tool="refund", arguments={"order": i}, labels={"customer": f"c{i % 20000}"}
+        )
+        for i in range(RUNS)
+    ]
+    await journal.db.write(lambda db: journal.audit.append(db, records))
+
+
+async def fill(path: Path) -> None:
     await record("short", 2)
     await record("long", 500)
     await record("paused", 1, "refund")
     await evaluate("before", 5)
     await evaluate("after", 7)
     multiply(path, (await open_journal()).key)
+    await add_audit_records()
+
+
+async def timings() -> dict[str, tuple[float, float]]:
     with redirect_stdout(io.StringIO()) as printed:
         serving = asyncio.create_task(serve())
         while not printed.getvalue() and not serving.done():
@@ -188,7 +210,8 @@ def measure() -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         configure(db=(path := Path(folder, "journal.db")))
         try:
-            return asyncio.run(timings(path))
+            asyncio.run(fill(path))
+            return asyncio.run(timings())
         finally:
             configure(db=None)
 

@@ -54,7 +54,7 @@ class Caller:
 
     def narrowed(self, labels: Mapping[str, str]) -> dict[str, str]:
         """A filter on these labels and its own. Raises UsageError if they contradict its own."""
-        merged = {**self.labels, **labels}
+        merged = check_labels({**self.labels, **labels})
         if not self.sees(merged):
             raise UsageError("Those labels belong to someone else.")
         return merged

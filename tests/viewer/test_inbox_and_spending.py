@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from datetime import date
 from typing import Literal
 
 from playwright.async_api import expect
@@ -131,6 +132,19 @@ async def test_working_through_the_inbox(either, viewer, page):
     ]
     await page.goto(viewer.page_of("payment"))
     await expect(page.locator(".pending")).to_contain_text("when a signal is sent for paid")
+
+
+async def test_a_date_and_an_optional_text_need_no_json(viewer, page):
+    day = tool(lambda: Wait("Which day?", type=date), name="day")
+    note = tool(lambda: Wait("Any note?", type=str | None), name="note")
+    agent = Agent("desk", llm=script(calls("day", "note")), tools=[day, note])
+    await paused(agent, "Book.", run_id="r")
+    await page.goto(f"{viewer.url}#inbox=all")
+    for field, typed in (("date", "2027-03-31"), ("text", "Ring twice")):
+        await page.locator(f".pending input[type={field}]").fill(typed)
+        await page.keyboard.press("Enter")
+    await expect(page.locator(".outcome")).to_have_count(2)
+    assert (await agent.resume("r")).content.replace('"', "") == "2027-03-31 | Ring twice"
 
 
 async def test_a_denial_in_the_inbox_lets_a_worker_go_on(viewer, page):

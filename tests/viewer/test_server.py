@@ -310,8 +310,16 @@ async def test_the_dearest_values_of_a_label_agree_with_the_whole_table(either, 
         agent = Agent("a", "", llm=provider.model(), memory=False)
         for number in range(24):
             labels = {"customer": f"c{chance.randrange(7)}", "tenant": f"t{number % 2}"} if number else {}
+            labels |= {"env": "live" if number % 11 else "test"}
             await agent.run("word " * chance.randrange(1, 300), labels=labels, run_id=str(number))
-    for number in chance.sample(range(24), 14):
+        bills = [float(request.cost) for request in provider.requests]
+    for number in (1, 11):  # So few that most runs still have env=live in the clear.
+        await runs.delete(str(number))
+    page = await viewer.get("spending", by="customer", **{"label.env": "live"})
+    assert sum(bar["cost"] for bar in page["values"] if bar["name"] != "(no label)") == pytest.approx(
+        sum(bill for number, bill in enumerate(bills) if number % 11)
+    )
+    for number in chance.sample([int(run.id) for run in await runs.list()], 11):
         await runs.delete(str(number))
     for labels in ({}, {"tenant": "t1"}, {"customer": "c1"}):
         table = await reports.spend_by_label(await open_journal(), "customer", labels)

@@ -103,8 +103,8 @@ async def test_on_every_route_a_caller_sees_and_changes_only_their_labels(either
         assert "globex" in (await ask("admin", name, body, **query))[1], name
     for name, _, _ in lists[1:]:
         assert await ask("ann", name, **{"label.tenant": "globex"}) == (
-            403,
-            "You see only what has the label tenant=acme.",
+            400,
+            "Those labels belong to someone else.",
         )
     assert "user of globex" not in (await ask("ann", "spending", by="globex_user"))[1]
     assert json.loads((await ask("ann", "header"))[1])["waiting"] == 1
@@ -121,7 +121,7 @@ async def test_on_every_route_a_caller_sees_and_changes_only_their_labels(either
 
     assert (await ask("ann", "decide", {"run": "globex", "pending": items["globex"], "action": "approve"}))[0] == 400
     assert [(await ask("ann", "release", {"id": hold.id}))[0] for hold in (theirs, wide)] == [409, 403]
-    assert (await ask("ann", "hold", {"labels": GLOBEX}))[0] == 403
+    assert (await ask("ann", "hold", {"labels": GLOBEX}))[0] == 400
     assert (await ask("ann", "hold", {"reason": "Ours"}))[0] == 204
     assert [dict(hold.labels) for hold in await runs.holds()] == [ACME, GLOBEX, {}, ACME]
     assert len(await runs.pending()) == 2
@@ -170,7 +170,7 @@ async def test_signing_in_deciding_holding_and_auditing(team, browser):
 
         await page.get_by_role("link", name="Audit").click()
         await expect(page.locator(".event").first).to_have_text("hold")
-        await expect(page.locator(".audit tbody tr").nth(2)).to_contain_text("ann@acme.example")
+        await expect(page.locator(".audit tbody tr").nth(2)).to_contain_text("ann@acme.example as finance")
         assert await fits_a_phone(page)
         async with page.expect_download() as download:
             await page.get_by_role("link", name="Download CSV").click()
@@ -179,7 +179,7 @@ async def test_signing_in_deciding_holding_and_auditing(team, browser):
         assert [(row["kind"], row["by"]) for row in (approved, released, held)] == [
             (kind, "ann@acme.example") for kind in ("approved", "release", "hold")
         ]
-        assert held["reason"] == "'=1+1" and "globex" not in text
+        assert (approved["roles"], held["reason"]) == ("finance", "'=1+1") and "globex" not in text
 
         await button(page, "Sign out").click()
         await expect(page.get_by_label("Your token")).to_be_visible()

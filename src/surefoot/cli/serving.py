@@ -23,11 +23,13 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free one.")
 @click.option("--no-open", is_flag=True, help="Do not open a browser.")
-def ui(port: int, no_open: bool) -> None:
+@options.by
+@options.role
+def ui(port: int, no_open: bool, by: str | None, roles: tuple[str, ...]) -> None:
     """Read and approve runs in a browser."""
     from surefoot.viewer import serve
 
-    block_on(serve(port, open_browser=not no_open))
+    block_on(serve(port, open_browser=not no_open, by=by, roles=roles))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,7 @@
 """What one caller may see and do. Every page's data goes through here."""
 
-from collections.abc import Mapping
-
 from surefoot.callers import Caller
-from surefoot.config import check_id, check_labels
+from surefoot.config import check_id
 from surefoot.journal import open_journal
 from surefoot.journal.store import StoredRun
 
@@ -28,14 +26,6 @@ async def load_run(caller: Caller, run_id: str) -> StoredRun:
     if stored is None or not caller.sees(stored.row.labels):
         raise no_such_run(run_id)
     return stored
-
-
-def narrowed(caller: Caller, labels: Mapping[str, str]) -> dict[str, str]:
-    """A filter's labels together with the caller's own. Raises Refusal if the filter asks for another's."""
-    for name, own in caller.labels.items():
-        if labels.get(name, own) != own:
-            raise Refusal(403, f"You see only what has the label {name}={own}.")
-    return check_labels({**caller.labels, **labels})
 
 
 def require_approver(caller: Caller) -> None:

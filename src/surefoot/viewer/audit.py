@@ -12,7 +12,6 @@ from surefoot.config import check_id
 from surefoot.journal import open_journal
 from surefoot.journal.controls.audit import AuditRecord
 from surefoot.runs.auditing import audit_csv
-from surefoot.viewer.access import narrowed
 from surefoot.viewer.listing import PAGE, Choices, choices_for
 from surefoot.viewer.timeline import compact
 
@@ -58,7 +57,7 @@ class AuditPage(Choices):
 
 async def audit_page(caller: Caller, given: AuditQuery) -> AuditPage:
     """The newest records that pass the filters, of those that the caller may see."""
-    labels = narrowed(caller, given.labels)
+    labels = caller.narrowed(given.labels)
     found = await runs.audit(given.since, labels, given.tool, limit=PAGE + 1, before=given.before)
     records = found[::-1][:PAGE]
     journal = await open_journal()
@@ -74,7 +73,7 @@ async def audit_page(caller: Caller, given: AuditQuery) -> AuditPage:
 def csv_pieces(caller: Caller, given: AuditQuery) -> AsyncIterator[str]:
     """All the records that pass the filters. A bad filter raises here, while the response can still say so."""
     tool = given.tool and check_id(given.tool, "tool")
-    return audit_csv(given.since, narrowed(caller, given.labels), tool)
+    return audit_csv(given.since, caller.narrowed(given.labels), tool)
 
 
 def _shown(record: AuditRecord, *, has_run: bool) -> ShownRecord:

@@ -6,7 +6,10 @@ from pydantic import BaseModel, ConfigDict
 
 from surefoot import runs
 from surefoot.callers import Caller
-from surefoot.viewer.access import Refusal, narrowed, require_approver
+from surefoot.errors import UsageError
+from surefoot.viewer.access import Refusal, require_approver
+
+_NO_LONGER_ON = "That hold is no longer on."
 
 
 class ShownHold(TypedDict):
@@ -45,7 +48,7 @@ async def holds_for(caller: Caller) -> list[ShownHold]:
     shown: list[ShownHold] = []
     for hold in await runs.holds():
         is_theirs = caller.sees(hold.labels)
-        if is_theirs or hold.labels.items() <= caller.labels.items():
+        if caller.is_concerned_by(hold.labels):
             shown.append(
                 {
                     "id": hold.id,
@@ -62,7 +65,7 @@ async def holds_for(caller: Caller) -> list[ShownHold]:
 async def put_on(caller: Caller, given: NewHold) -> None:
     """Order a hold. It reaches no further than the caller's own labels."""
     require_approver(caller)
-    labels = narrowed(caller, given.labels)
+    labels = caller.narrowed(given.labels)
     await runs.hold(given.tool.strip() or None, given.agent.strip() or None, labels, given.reason, by=caller.name)
 
 
@@ -71,7 +74,10 @@ async def release(caller: Caller, given: Release) -> None:
     require_approver(caller)
     hold = next((hold for hold in await holds_for(caller) if hold["id"] == given.id), None)
     if hold is None:
-        raise Refusal(409, "That hold is no longer on.")
+        raise Refusal(409, _NO_LONGER_ON)
     if not hold["may_release"]:
         raise Refusal(403, "That hold reaches beyond your labels, so you cannot release it.")
-    await runs.release(given.id, by=caller.name)
+    try:
+        await runs.release(given.id, by=caller.name)
+    except UsageError:  # Someone else has just released it. The error would list others' holds.
+        raise Refusal(409, _NO_LONGER_ON) from None

@@ -19,7 +19,6 @@ from surefoot.journal.reading import browsing
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import RunRow
 from surefoot.runs.listing import STATUSES, page_rows
-from surefoot.viewer.access import narrowed
 from surefoot.viewer.summary import Summary, summary_of
 
 PAGE = 50
@@ -44,7 +43,7 @@ class Filters(BaseModel):
             raise UsageError(f"A search may have {MOST_WORDS} words, not {word_count}.")
         if "\0" in self.search:
             raise UsageError("A search cannot hold a null character.")
-        where = browsing.matching(db, narrowed(caller, self.labels), self.search)
+        where = browsing.matching(db, caller.narrowed(self.labels), self.search)
         if self.agent:
             where.of_agent(check_id(self.agent, "agent"))
         if self.conversation:

@@ -11,7 +11,6 @@ from surefoot.journal import open_journal
 from surefoot.journal.money.counters import Kind
 from surefoot.journal.reading import reports
 from surefoot.journal.reading.counter_reports import CounterRow, current_counters
-from surefoot.viewer.access import narrowed
 from surefoot.viewer.listing import choices_for
 
 MOST_BARS = 10
@@ -76,7 +75,7 @@ class SpendingPage(TypedDict):
 async def limits_page(caller: Caller, given: SpendingQuery) -> LimitsPage:
     """A caller with labels sees only the counts that are kept by all of those labels."""
     journal = await open_journal()
-    rows = await current_counters(journal, narrowed(caller, given.labels), MOST_COUNTERS)
+    rows = await current_counters(journal, caller.narrowed(given.labels), MOST_COUNTERS)
     key_names = sorted({name for row in rows for name in row.keys} - caller.labels.keys())
     return {"gauges": [*map(_gauge, rows)], "label_names": await _label_names(caller), "key_names": key_names}
 
@@ -84,7 +83,7 @@ async def limits_page(caller: Caller, given: SpendingQuery) -> LimitsPage:
 async def spending_page(caller: Caller, given: SpendingQuery) -> SpendingPage:
     """What the caller's runs have cost, by day, agent and model, or else by the label `given.by`."""
     journal = await open_journal()
-    labels = narrowed(caller, given.labels)
+    labels = caller.narrowed(given.labels)
     days = [date.today() - timedelta(days=back) for back in reversed(range(given.days))]
     since = datetime.combine(days[0], time()).timestamp()
     names = await _label_names(caller)

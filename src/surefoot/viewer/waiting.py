@@ -41,18 +41,14 @@ def waiting_of(stored: StoredRun, item: PendingItem, caller: Caller) -> Waiting:
     """An open item has real values, since a person decides on what they read. A settled one is masked again."""
     card = cards.card_of(stored, item, caller)
     if not is_open(item, stored.log):
-        names = {name: value for name, value in stored.values.items() if value in _people_on(card)}
-        card = cards.card_of(replace(stored, values=names), item, caller)
+        people = {"decided_by": card.decided_by, "approvals": card.approvals}
+        card = cards.card_of(replace(stored, values={}), item, caller).model_copy(update=people)
     return {
         "card": card,
         "about": summary_of(stored.row),
         "address": item.address,
         "is_submitted": stored.log.was_submitted,
     }
-
-
-def _people_on(card: Card) -> list[str | None]:
-    return [card.decided_by]
 
 
 def read_cards(journal: Journal, caller: Caller, keys: list[CardKey], db: Connection) -> list[Waiting | None]:

@@ -246,7 +246,7 @@ _NUMBERS: list[_Reading] = [
 READINGS = len(_NUMBERS) + len(_ONLY_WITH_A_LABEL)
 _DIGITS = shape_table("0123456789")
 _RUN_OF_DIGITS = r"[0-9](?:(?:[ ()./\]-]{0,3}+|\+(?=\d{3}))[0-9]){6,}+"
-# Dates, ids, decimals and IP addresses, which fill tool results. After a plus or an IBAN's letters, none counts as such.
+# Dates, ids, decimals and IP addresses, which fill tool results; but not after a plus or an IBAN's letters.
 _PLAINLY_NOT_PERSONAL = (
     r"(?<![+A-Za-z])(?<!\+[ (])(?<!\d[A-Za-z]{4}[ .-])(?<!\d[ .-][A-Za-z]{4}[ .-])(?<!\b[A-Z]{2} )"
     r"(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d{7,8}|\d{10,12}|\d{35,}|[017-9]\d{12,}|\d{1,12}\.\d+|\d{1,3}(?:\.\d{1,3}){3})"
@@ -254,7 +254,7 @@ _PLAINLY_NOT_PERSONAL = (
 
 
 def find_numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
-    """Where numbers of these kinds stand. In each run of digits, only those of the first reading are found."""
+    """Where numbers of these kinds stand. In a run of digits, only those of the first reading are found."""
     done = 0
     for run in regex(_RUN_OF_DIGITS).finditer(text):
         lead = text[max(0, run.start() - 16) : run.start()].rstrip(" \t\r\n\\\"'*:=#.>[-").lower()

@@ -1,9 +1,11 @@
 """What runs have spent, for the command line and the viewer."""
 
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
+from functools import cached_property
 from heapq import nlargest
 
 from surefoot.journal.db.connection import Connection
@@ -18,6 +20,11 @@ UNLABELLED = "(no label)"
 
 _FIGURES = "calls, cost, input_tokens, output_tokens, estimates, cached_tokens"
 _SUMS = ", ".join(f"COALESCE(SUM({column}), 0)" for column in _FIGURES.split(", "))
+_OF_A_VALUE = "SELECT first_call, run_id FROM spending WHERE label = ? AND value = ? AND first_call >= ?"
+# The runs that lack a label's value, plain and hashed. With the order and a limit, SQLite merges the three in one pass.
+_WITHOUT_A_VALUE = f"""SELECT run_id FROM (
+    SELECT first_call, run_id FROM spending WHERE label = '' AND value = '' AND first_call >= ?
+    EXCEPT {_OF_A_VALUE} EXCEPT {_OF_A_VALUE} ORDER BY 1, 2 LIMIT {2**62})"""
 
 
 @dataclass(slots=True)
@@ -210,12 +217,27 @@ class _Selection:
             if name == label:
                 conditions.append("value IN (?, ?)")
                 values += either
+            elif name in self._common_labels:
+                conditions.append(f"run_id NOT IN ({_WITHOUT_A_VALUE})")
+                values += (self.since, name, either[0], self.since, name, either[1], self.since)
             else:
                 # The time comes first because the rows are in its order, which makes the set quicker to build.
                 others = f"SELECT first_call, run_id FROM spending WHERE label = ? AND value IN (?, ?){during}"
                 conditions.append(f"(first_call, run_id) IN ({others})")
                 values += (name, *either, *times)
         return " AND ".join(conditions), values
+
+    @cached_property
+    def _common_labels(self) -> set[str]:
+        """The labels of the filter that most runs have. SQLite finds the few without one in half the time."""
+        if not isinstance(self.db, sqlite3.Connection):
+            return set()
+        count = f"SELECT COUNT(*) FROM ({_OF_A_VALUE})"
+        (of_all,) = self.db.execute(count, ("", "", self.since)).fetchone()
+        counts = {
+            name: self.db.execute(count, (name, value, self.since)).fetchone()[0] for name, value in self.labels.items()
+        }
+        return {name for name, found in counts.items() if found > 0.75 * of_all}
 
     def _days(self) -> Iterator[date]:
         """The days on which any run, whatever its labels, made a call."""
