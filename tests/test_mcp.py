@@ -204,11 +204,11 @@ async def test_a_restart_between_calls_reconnects_and_a_death_in_flight_is_never
     assert shop.calls == ["refund", "refund", "refund_and_die"] and len(shop.pids) == 2
 
 
-async def test_a_lost_idempotent_call_is_an_error_for_the_model(shop):
+async def test_a_lost_idempotent_call_is_repeated_and_then_put_to_a_person(shop):
     agent = agent_for(shop.server(idempotent=["refund_and_die"]), ("refund_and_die", {}), ("add", {"a": 1, "b": 2}))
-    lost, added = await results_of(agent)
-    assert "gave no answer" in lost and added == "3"
-    assert shop.calls == ["refund_and_die", "add"]
+    with pytest.raises(RunPaused, match="unknown outcome of refund_and_die"):
+        await results_of(agent)
+    assert shop.calls == ["refund_and_die"] * 3
 
 
 @pytest.mark.parametrize("shop", ["http"], indirect=True)

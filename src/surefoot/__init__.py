@@ -10,7 +10,7 @@ from surefoot.guardrails import GuardrailPipeline
 from surefoot.limits import Budget, Limit
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, Price
-from surefoot.tools import File, RunContext, Tool, ToolAccessPolicy, Wait, tool
+from surefoot.tools import File, Happened, NotHappened, RunContext, Tool, ToolAccessPolicy, Wait, tool
 from surefoot.types import AgentResult, ModelSettings
 
 __all__ = [
@@ -20,10 +20,12 @@ __all__ = [
     "ConversationMemory",
     "File",
     "GuardrailPipeline",
+    "Happened",
     "Limit",
     "Model",
     "ModelRetry",
     "ModelSettings",
+    "NotHappened",
     "Price",
     "RunContext",
     "SharedMemorySpace",

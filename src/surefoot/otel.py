@@ -16,7 +16,7 @@ from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.log.folding import Log, Spend
 from surefoot.journal.reading.view import EffectView
-from surefoot.kernel import CallEffect, ModelCall, Observer, Run, Scope, Slot, failures, tracing
+from surefoot.kernel import ModelCall, Observer, Proposal, Run, Scope, failures, tracing
 from surefoot.skills.root import Root
 from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, text_of
@@ -200,8 +200,8 @@ def _ask(opener: _Opener, call: ModelCall) -> Iterator[None]:
 
 
 @contextmanager
-def _call(opener: _Opener, subject: tuple[Slot, CallEffect]) -> Iterator[None]:
-    slot, effect = subject
+def _call(opener: _Opener, call: Proposal) -> Iterator[None]:
+    slot = call.slot
 
     def watch(entry: EffectEntry, view: EffectView) -> None:
         opener.content["gen_ai.tool.call.arguments"] = lambda: view.effect.arguments
@@ -210,8 +210,8 @@ def _call(opener: _Opener, subject: tuple[Slot, CallEffect]) -> Iterator[None]:
             if view.status == "failed":
                 opener.facts["error.type"] = "tool_error"
 
-    name = effect.tool.name if effect.tool else "unknown"  # A name that the model made up is content.
-    given = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": effect.request.id}
+    name = call.found.name if call.found else "unknown"  # A name that the model made up is content.
+    given = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.request.id}
     given |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
     with _watching(slot.run, slot.address, watch), opener.span(f"execute_tool {name}", given):
         yield

@@ -227,6 +227,10 @@ class Pending:
     roles: list[str] = field(default_factory=list, compare=False)  # Those that each of them must have.
     editable: bool = field(default=True, compare=False)
     version: str = field(default="", compare=False)  # For `runs.approve`, to approve only what was shown.
+    # Of an `unknown_outcome`:
+    idempotency_key: str | None = field(default=None, compare=False)  # What to look the call up by.
+    tried: list[tuple[datetime, str]] = field(default_factory=list, compare=False)  # The latest tries to settle it.
+    next_try_at: datetime | None = field(default=None, compare=False)  # None if only a person can settle it.
     # Of a `held` call. It is None if the call waits because its tool is switched off.
     hold_id: str | None = field(default=None, compare=False)
 

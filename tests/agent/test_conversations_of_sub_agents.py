@@ -62,7 +62,7 @@ async def test_a_fork_from_any_point_answers_and_is_erased_with_the_conversation
     async def ask() -> str:
         return (await clerk.run("Go", conversation_id="c")).content
 
-    desk = Agent("desk", llm=script(calls("ask")), tools=[tool(ask, idempotent=True)], memory=False)
+    desk = Agent("desk", llm=script(calls("ask")), tools=[tool(ask, readonly=True)], memory=False)
     for run_id in ("first", "r"):
         await desk.run("Go", run_id=run_id)
     points = range(len((await runs.get("r")).effects) + 1)

@@ -47,7 +47,7 @@ async def test_no_way_of_wrapping_a_tool_drops_its_approval():
 async def test_a_thread_that_outlives_its_tool_can_start_nothing(ending):
     model, entered, go, refused = TestModel(), threading.Event(), threading.Event(), threading.Event()
 
-    @tool(timeout=0.05 if ending == "time-out" else 60, idempotent=True)
+    @tool(timeout=0.05 if ending == "time-out" else 60, readonly=True)
     def stray():
         entered.set()
         go.wait(60)
@@ -200,6 +200,6 @@ async def test_a_key_cannot_be_stored_as_an_edited_argument():
 
 
 async def test_a_guard_may_still_ask_a_model_about_a_time_out():
-    slow = tool(shipper(60), idempotent=True, timeout=0.01)
+    slow = tool(shipper(60), readonly=True, timeout=0.01)
     agent = Agent("a", llm=script(calls("ship")), tools=[slow], guardrails=[ModelGuard("Be kind.", llm=TestModel())])
     assert "timed out" in (await agent.run("Go")).content

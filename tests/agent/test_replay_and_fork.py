@@ -18,7 +18,7 @@ REPLIES = (calls(("find", {"name": "kim"})), calls(("clerk", {"task": "File it"}
 def office(
     ran, *, llm="openai/gpt-4o", clerk_llm="openai/gpt-4o", rules="Help.", clerk_rules="File.", found="kim", **o
 ):
-    @tool(idempotent=True)
+    @tool(readonly=True)
     def find(name: str) -> str:
         """Find a customer."""
         ran.append("find")

@@ -285,7 +285,7 @@ async def test_a_slow_generator_times_out_and_is_closed():
         await asyncio.Event().wait()
 
     for source in (drip, stall, lambda: [stall()]):
-        result = await run(lambda source=source: source(), timeout=0.3, idempotent=True)
+        result = await run(lambda source=source: source(), timeout=0.3, readonly=True)
         assert "timed out" in results(result.messages)[0]
     assert await asyncio.to_thread(closed.wait, 60)
     with pytest.raises(RunPaused):

@@ -218,7 +218,7 @@ async def test_failures_go_back_to_the_model():
 
     def square(n: int): ...
 
-    @tool(timeout=0.01, idempotent=True)
+    @tool(timeout=0.01, readonly=True)
     async def slow():
         await asyncio.Event().wait()
 

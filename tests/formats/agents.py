@@ -6,6 +6,7 @@ The models keep no state, so each gives the same reply to the same request in an
 
 import asyncio
 import json
+import math
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,7 +41,7 @@ def clerk(world, *replies):
 def flaky(world, inside=None):
     """A tool that is tried again after the fault "outage". It first runs the coroutine function `inside`."""
 
-    @tool(idempotent=True, retries=2)
+    @tool(idempotent=math.inf, retries=2)
     async def fetch(ctx: RunContext) -> str:
         """Fetch the order."""
         world.events.append(f"fetch {ctx.idempotency_key}")

@@ -1,6 +1,7 @@
 """What the agents of the samples act on, and their scripted models."""
 
 import json
+import math
 import os
 import signal
 from contextlib import ExitStack
@@ -45,7 +46,7 @@ class World:
         return tool(act, name=name, description=f"Does {name}.", **options)
 
     def desk_tools(self):
-        return [self.tool("look", idempotent=True), self.tool("ship"), self.tool("pay", requires_approval=True)]
+        return [self.tool("look", idempotent=math.inf), self.tool("ship"), self.tool("pay", requires_approval=True)]
 
     def mcp_calls(self):
         log = self.folder / "mcp.log"

@@ -328,7 +328,7 @@ async def test_a_cancelled_run_leaves_counted_only_what_had_started(either, wait
 
 
 async def test_a_call_that_waits_for_an_answer_is_counted_once_and_a_fork_is_counted_too():
-    @tool(limits=[limit := Limit(2)], idempotent=True)
+    @tool(limits=[limit := Limit(2)], readonly=True)
     def ask_size() -> Wait:
         return Wait(prompt="Which size?")
 

@@ -52,18 +52,12 @@ class ThreadCall(Generic[T]):
             await self._waiter
         return _unwrapped(self._outcome.result())  # type: ignore[no-any-return]
 
-    def pass_value_to(self, receiver: Callable[[T], object]) -> None:
-        """For a caller that has stopped waiting. `receiver` is called in a thread, unless the function raises."""
-
-        def pass_on() -> None:
-            value, error = self._outcome.result()
-            if error is None:
-                receiver(value)
-
-        _start_thread(pass_on)
+    def pass_outcome_to(self, receiver: Callable[[T, BaseException | None], object]) -> None:
+        """For a caller that has stopped waiting. `receiver` gets the value and the error, in a thread."""
+        _start_thread(lambda: receiver(*self._outcome.result()))
 
 
-def _start_thread(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name="surefoot", daemon=True)
     thread.start()
     return thread

@@ -51,6 +51,10 @@ class PendingItem:
     over_limits: list[str] | None = None
     policy: Policy | None = None
     replaces: str | None = None  # The earlier item of the same call, whose approvals no longer count.
+    # Of an unknown outcome:
+    idempotency_key: str | None = None
+    tried: list[tuple[float, str]] | None = None  # The latest things that were tried to settle it, each with its time.
+    next_try_at: float | None = None  # When a worker tries again. None if only a person can settle it.
     # Of a held call:
     hold_id: str | None = None
     # Of an input:
@@ -117,8 +121,12 @@ class PendingItem:
 
     def row(self, run_id: str) -> tuple[object, ...]:
         """The values for `ADD`."""
+        return run_id, self.id, self.kind, self.asked_at, self.expires_at, self.data(), self.signal
+
+    def data(self) -> str:
+        """The value of the column `item`."""
         item = {name: value for name, value in asdict(self).items() if value is not None and name not in _IN_COLUMNS}
-        return run_id, self.id, self.kind, self.asked_at, self.expires_at, encode(item).decode(), self.signal
+        return encode(item).decode()
 
 
 def read_items(db: Connection, run_id: str) -> dict[str, PendingItem]:
@@ -192,6 +200,9 @@ def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | N
         editable=item.kind == "approval" and (policy is None or policy.editable),
         version=item.version,
         hold_id=item.hold_id,
+        idempotency_key=item.idempotency_key,
+        tried=[(datetime.fromtimestamp(at, UTC), vault.unmask(what)) for at, what in item.tried or ()],
+        next_try_at=_moment(item.next_try_at),
     )
 
 
@@ -238,9 +249,19 @@ def cut_off_items(log: Log) -> list[PendingItem]:
     for effect in log.effects.values():
         # In format 1, a call with effects beneath it is most likely a sub-agent, which is safe to enter again.
         risky = effect.address not in with_work if effect.side_effect is None else effect.side_effect
+        # An idempotent tool that was left because an agent inside it had to wait is simply entered again.
+        if (
+            effect.address in with_work
+            and not effect.doubt.count
+            and time.time() - effect.started_at < effect.key_lasts
+        ):
+            continue
         if effect.kind == "call" and effect.was_cut_off and risky:
             arguments = effect.arguments or {}
-            items.append(unknown_outcome(effect.address, effect.name, effect.request, effect.attempts, arguments))
+            items.append(
+                unknown_outcome(effect.address, effect.name, effect.request, effect.doubted_attempt, arguments)
+            )
+            items[-1].idempotency_key = effect.key
             items[-1].asked_at = effect.started_at
     return items
 

@@ -6,14 +6,15 @@ else in the package.
 
 from surefoot.kernel import failures, tracing
 from surefoot.kernel.ceiling import Ceiling
+from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.checks.provenance import is_always_doubted
 from surefoot.kernel.closing import abandon, close
-from surefoot.kernel.effects.call import CallEffect, CallResult, call_tool
 from surefoot.kernel.effects.model_call import ModelCall, ask_model
 from surefoot.kernel.effects.partial import PartialOutput
-from surefoot.kernel.effects.perform import perform
 from surefoot.kernel.effects.question import Question, SentRequest, as_recorded
-from surefoot.kernel.effects.record import RecordedStep, record, record_result
+from surefoot.kernel.effects.record import record, record_result
+from surefoot.kernel.effects.step import RecordedStep, take_step
+from surefoot.kernel.effects.tool_call import CallResult, call_tool
 from surefoot.kernel.extensions import Executor, Extensions, IntendedCall, Observer, OutagePolicy, StandIn
 from surefoot.kernel.failures import GENTLY, RunStopped, is_verdict, together
 from surefoot.kernel.guarding import guard_input, guard_output
@@ -49,15 +50,15 @@ from surefoot.kernel.opening import (
     start,
 )
 from surefoot.kernel.replay.outstanding import TurnedBack
+from surefoot.kernel.replay.replay import key_in_use
 from surefoot.kernel.run import Run
 from surefoot.kernel.same_call import same_value
 from surefoot.kernel.scope import CheckedCall, Consult, Reader, Scope, Shared, Surroundings, current
 from surefoot.kernel.setup import Setup, merged, with_guards
-from surefoot.kernel.slot import Slot, as_pending
+from surefoot.kernel.slot import Slot
 
 __all__ = [
     "GENTLY",
-    "CallEffect",
     "CallResult",
     "Ceiling",
     "CheckedCall",
@@ -73,9 +74,11 @@ __all__ = [
     "Opening",
     "OutagePolicy",
     "PartialOutput",
+    "Proposal",
     "Question",
     "Reader",
     "RecordedStep",
+    "Refused",
     "Resume",
     "Run",
     "RunStopped",
@@ -90,7 +93,6 @@ __all__ = [
     "Surroundings",
     "TurnedBack",
     "abandon",
-    "as_pending",
     "as_recorded",
     "ask_model",
     "begin",
@@ -109,11 +111,11 @@ __all__ = [
     "is_always_doubted",
     "is_runnable",
     "is_verdict",
+    "key_in_use",
     "launch",
     "mark_as_running",
     "merged",
     "new_run",
-    "perform",
     "reachable_from",
     "readers",
     "record",
@@ -127,6 +129,7 @@ __all__ = [
     "same_value",
     "sponsor",
     "start",
+    "take_step",
     "together",
     "tracing",
     "with_guards",

@@ -2,12 +2,15 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from surefoot.errors import JournalError, Pause, ReplayMismatchError, RunCancelledError, RunPaused, SurefootError
 from surefoot.guardrails import cut
 from surefoot.guardrails.scrubbing import read_at_once
+from surefoot.journal import doubts
 from surefoot.journal.log.address import ROOT
 from surefoot.journal.log.entries import Answer, End
+from surefoot.journal.pending import cut_off_items
 from surefoot.kernel import failures
 from surefoot.kernel.replay import mismatch
 from surefoot.kernel.run import Run
@@ -60,6 +63,9 @@ async def close(
                 _store_refusal(scope, error)
             with suppress(SurefootError):
                 await run.recorder.writer.flush()
+            if _may_hold_a_contradiction(run):
+                with suppress(SurefootError):
+                    await doubts.flag_contradictions(run.recorder.journal, run.id)
             has_own_cause = is_cut_off or end is None or "error" in end
             failure = run.recorder.failure
             if failure and (isinstance(failure, RunCancelledError) or not has_own_cause):
@@ -74,6 +80,13 @@ async def close(
         for observer in run.observers:
             observer.on_close()
         run.recorder.close()
+
+
+def _may_hold_a_contradiction(run: Run) -> bool:
+    """Whether a doubt has been settled in this run, or may have been by another owner while a call was under way."""
+    if run.recorder.failure and run.side_effects.started:
+        return not isinstance(run.recorder.failure, JournalError)
+    return any(item.kind == "unknown_outcome" and item.decision for item in run.replay.items.values())
 
 
 async def _refusal(run: Run, stop: BaseException | None, leave_as_found: bool) -> BaseException | None:
@@ -152,8 +165,10 @@ def _store_end(run: Run, end: End, problem: str | None) -> None:
         for item_id in _no_longer_asked(run, is_done=end["status"] == "done"):
             writer.drop_pending(item_id)
     elif run.extensions.executor.can_wait:
-        for question in run.side_effects.under_way.values():
-            writer.add_pending(question())
+        for call in run.side_effects.under_way.values():
+            writer.add_pending(call.question())
+        if end["status"] != "queued" and cut_off_items(run.log):  # This pass may have ended before it came to them.
+            writer.queue(partial(doubts.ask_about_cut_off_calls, writer.journal, run.id))
 
 
 def _no_longer_asked(run: Run, *, is_done: bool) -> list[str]:

@@ -36,6 +36,11 @@ def blame(error: BaseException, *addresses: str) -> None:
     vars(error).setdefault("_culprits", []).extend(addresses)
 
 
+def is_recorded(error: BaseException) -> bool:
+    """Whether this very error is the recorded failure of an effect."""
+    return bool(vars(error).get("_culprits"))
+
+
 def culprits(error: BaseException | None) -> list[str]:
     found: list[str] = []
     seen: set[int] = set()

@@ -63,6 +63,9 @@ class Recorder:
     def also(self, write: Callable[[Writer], object]) -> None:
         """Queue something other than an entry, such as a pending item, with the real values that it needs."""
 
+    def save_values(self) -> None:
+        """Queue what new placeholders stand for. Every write does this first, so they share its commit."""
+
     async def flush(self, *, durable: bool = False) -> None:
         """Return once all that is queued is committed, and with `durable` on the disk. Raises if it cannot be."""
 
@@ -146,7 +149,7 @@ class JournalRecorder(Recorder):
             for deferred in self.deferred_entries.popleft()():
                 self._writer.append(deferred)
         if self._vault.fresh:
-            self._save_values()
+            self.save_values()
         self._writer.append(entry, outcome=outcome)
 
     def write_if(
@@ -157,11 +160,11 @@ class JournalRecorder(Recorder):
             raise has_ended(self._run_id)
         self._replay.has_gone_live = True
         self._release_held_back()
-        self._save_values()
+        self.save_values()
         return self._writer.append_if(encode(entry), check, locks=locks, outcome=outcome)
 
     def also(self, write: Callable[[Writer], object]) -> None:
-        self._save_values()
+        self.save_values()
         write(self._writer)
 
     async def flush(self, *, durable: bool = False) -> None:
@@ -194,8 +197,7 @@ class JournalRecorder(Recorder):
         for entry in entries:
             self.write(entry)
 
-    def _save_values(self) -> None:
-        """Store what new placeholders stand for, in the commit that first uses them."""
+    def save_values(self) -> None:
         if self._vault.fresh:
             self._writer.keep_values(self._vault.fresh[:])
             self._vault.fresh.clear()

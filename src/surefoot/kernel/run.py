@@ -25,15 +25,21 @@ from surefoot.types import Pending
 
 
 @dataclass(slots=True)
+class UnderWay:
+    """A side effect that has started, and has no outcome yet."""
+
+    question: Callable[[], PendingItem]  # What to put to a person, should the run end first.
+    is_idempotent: bool
+
+
+@dataclass(slots=True)
 class SideEffects:
     """What a run's parallel calls have to know of each other."""
 
     started: dict[Address, str] = field(default_factory=dict)  # Each with its tool's name. They may have ended.
-    # Those with no outcome yet, each with the question to put to a person should the run end first.
-    under_way: dict[Address, Callable[[], PendingItem]] = field(default_factory=dict)
+    under_way: dict[Address, UnderWay] = field(default_factory=dict)
     counted: list[Address] = field(default_factory=list)  # Those that hold room in a Limit.
     turns: dict[str, asyncio.Lock] = field(default_factory=dict)  # By tool, for approved calls that go one at a time.
-    lost_calls: dict[str, Address] = field(default_factory=dict)
 
     def started_beneath(self, address: Address) -> list[str]:
         """The tools with a side effect that have run inside the effect at this address."""
@@ -145,11 +151,12 @@ class Run:
     def can_step_aside(self, address: Address) -> bool:
         """Whether the effect at this address could wait for an outage to end.
 
-        A hook cannot pause a run, and a tool with a side effect cannot be left and entered again.
+        A hook cannot pause a run, and a tool with a side effect can be left and entered again only if it is idempotent.
         """
         if not self.extensions.outages.can_wait() or address.in_hook:
             return False
-        return not any(map(address.is_beneath, self.side_effects.under_way))
+        around = (call for outer, call in self.side_effects.under_way.items() if address.is_beneath(outer))
+        return all(call.is_idempotent for call in around)
 
     def step_aside(
         self, address: Address, error: Exception, *, may_retry_now: bool = False, is_costly: bool = False

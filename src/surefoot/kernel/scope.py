@@ -120,8 +120,13 @@ class Scope:
             self._position = self.run.replay.position(self.address)
         return self._position
 
-    def place(self, role: Role, fits: Fits | None = None) -> Address:
-        """Take the address of the next effect, or group of effects. On a resume, `fits` picks the recorded one."""
+    def place(self, role: Role, fits: Fits | None = None, *, key: str | None = None) -> Address:
+        """Take the address of the next effect or group of effects, or that of its `key`.
+
+        On a resume, `fits` says which recorded one it is.
+        """
+        if key is not None:
+            return self.run.replay.place_keyed(self.address, key, role, fits)
         return self.run.replay.place(self.position, role, fits)
 
     def upcoming_ask(self) -> RecordedEffect | None:

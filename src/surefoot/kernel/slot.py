@@ -1,23 +1,21 @@
 """One effect's place in the journal: what is recorded there, and the entries that are added."""
 
 import time
-from datetime import UTC, datetime
 from typing import NoReturn, cast
 
 from surefoot.errors import Pause, RunCancelledError, UsageError
 from surefoot.guardrails.scrubbing import read_error
-from surefoot.guardrails.vault import Vault
 from surefoot.journal import pending
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Decision, EffectEntry, Head, Result, Returned
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.pending import PendingItem
-from surefoot.kernel import failures
+from surefoot.kernel import failures, idempotency
 from surefoot.kernel.replay import mismatch
 from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.reservations import Reservation
 from surefoot.kernel.scope import Scope
-from surefoot.types import Json, Pending
+from surefoot.types import Json
 
 
 class Slot:
@@ -29,16 +27,19 @@ class Slot:
 
     __slots__ = (
         "_has_started",
+        "_is_lost",
         "address",
         "answers",
         "attempts",
         "call_id",
+        "doubted_attempt",
         "head",
         "name",
         "past",
         "reservation",
         "run",
         "scope",
+        "thread",
     )
 
     def __init__(self, scope: Scope, address: Address, head: Head) -> None:
@@ -50,6 +51,9 @@ class Slot:
         self.past = run.replay.find(address, head, scope.scrub, run.recorder.write)  # None if it is to be done anew.
         known = run.log.effects.get(address)
         self.attempts = known.attempts if known else 0  # In all passes.
+        # The attempt that a doubt would be about. Repeats under the same key count as the one that they repeat.
+        self.doubted_attempt = known.doubted_attempt if known else 0
+        self.thread: str | None = None  # Names a thread in which the latest attempt goes on, though it was given up.
         self.reservation: Reservation | None = None  # What the attempt under way holds of Budgets or Limits.
         self.call_id: str | None = None  # The model's id for a tool call.
         self.answers: list[str] | None = None  # The items whose values are kept, unguarded, until it has ended.
@@ -58,6 +62,7 @@ class Slot:
         if scope.path:
             head["scope"] = scope.path
         self._has_started = False  # In this pass.
+        self._is_lost = False  # The latest attempt at a call has ended in doubt.
 
     @property
     def is_served(self) -> bool:
@@ -118,12 +123,34 @@ class Slot:
             self.reservation = None
             return False
         self.attempts += 1
+        if "is_repeat" not in self.head:
+            self.doubted_attempt = self.attempts
         self._has_started = True
+        self._is_lost = False
         return True
 
-    def lose(self, error: BaseException, spend: Spend | None = None) -> None:
-        """Record that the attempt gave nothing usable, and what it cost."""
-        self._write({"type": "lost", "error": self.scope.scrub(failures.describe(error))}, spend)
+    def withdraw(self) -> None:
+        """Record that the attempt which was started has sent nothing after all. It no longer counts in any way."""
+        self._write({"type": "withdrawn"})
+        self.attempts -= 1
+        self.run.side_effects.under_way.pop(self.address, None)
+        if not self.attempts:
+            self.run.side_effects.started.pop(self.address, None)
+
+    def lose(self, error: BaseException, spend: Spend | None = None, *, was_refused: bool = False) -> None:
+        """Record that the attempt gave nothing usable, and what it cost. See `InDoubt` for `was_refused`."""
+        entry: EffectEntry = {"type": "lost", "error": self.scope.scrub(failures.describe(error))}
+        if was_refused:
+            entry["was_refused"] = True
+        if self.thread:
+            entry["thread"] = self.thread
+            self.thread = None
+        self._is_lost = self.head["kind"] == "call"
+        self._write(entry, spend)
+
+    def note_stopped(self, thread: str) -> None:
+        """Record that a thread in which an attempt was going on is gone."""
+        self._write({"type": "stopped", "thread": thread})
 
     def settle(self, spend: Spend) -> None:
         """Record what the attempt cost, ahead of its result."""
@@ -165,10 +192,13 @@ class Slot:
     def unknown_outcome(self, arguments: Json) -> PendingItem:
         """The question whether the latest attempt had its effect."""
         # It is named after what was recorded, so that no deploy can change its id.
-        name, request = self.name, self.head["request"]
-        if self.past and not self._has_started:
-            name, request = self.past.name, self.past.request
-        item = pending.unknown_outcome(self.address, name, request, self.attempts, self.scope.scrub(arguments))
+        name = self.name
+        request = self.head["request"]
+        if self.past and self.past.doubted_attempt == self.doubted_attempt:
+            name = self.past.name
+            request = self.past.request
+        item = pending.unknown_outcome(self.address, name, request, self.doubted_attempt, self.scope.scrub(arguments))
+        item.idempotency_key = self.head.get("key") or idempotency.key_of(self.run, self.address)
         item.call_id = self.call_id
         return self.run.replay.items.get(item.id, item)
 
@@ -191,7 +221,9 @@ class Slot:
             raise mismatch.undecided(self.address, self.name)
         run.recorder.also(lambda writer: writer.add_pending(item))
         run.replay.outstanding.paused.add(self.address)
-        run.waiting[self.address] = as_pending(item, run.id, run.vault, arguments)
+        if item.kind == "unknown_outcome":  # It has been asked about, and nothing is left to wait for.
+            run.side_effects.under_way.pop(self.address, None)
+        run.waiting[self.address] = pending.as_pending(item, run.id, run.vault, arguments)
         raise Pause
 
     def check_beneath(self) -> None:
@@ -212,7 +244,7 @@ class Slot:
 
     def _end(self, entry: EffectEntry, spend: Spend | None) -> None:
         self.run.side_effects.under_way.pop(self.address, None)
-        if not self._has_started:  # No entry of this pass has said what the effect is.
+        if not self._has_started or self._is_lost:  # It is not the end of an attempt, so it says what the effect is.
             if self.past and self.past.rewritten is not None:
                 self.head.setdefault("rewritten", self.past.rewritten)
             entry = {**entry, **self.head}
@@ -232,25 +264,3 @@ class Slot:
             self.run.recorder.write(entry, outcome=is_outcome)
         elif self.reservation.write(entry):
             self.reservation = None
-
-
-def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | None = None) -> Pending:
-    """An item as users get it, with real values. `arguments` are those, if they are at hand."""
-    return Pending(
-        id=item.id,
-        kind=item.kind,
-        tool=item.tool,
-        arguments=vault.unmask(item.arguments) if arguments is None else arguments,
-        reason=vault.unmask(item.reason),
-        run_id=run_id,
-        asked_at=_moment(item.asked_at),
-        expires_at=_moment(item.expires_at),
-        call_id=item.call_id,
-        prompt=vault.unmask(item.prompt),
-        key=vault.unmask(item.wait_key),
-        schema=vault.unmask(item.schema),
-    )
-
-
-def _moment(seconds: float | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds else None

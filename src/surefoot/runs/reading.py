@@ -8,10 +8,9 @@ from surefoot.config import check_id
 from surefoot.guardrails.vault import Vault, unmasked
 from surefoot.journal import open_journal
 from surefoot.journal.log.folding import RecordedEffect
-from surefoot.journal.pending import voided_among
+from surefoot.journal.pending import as_pending, voided_among
 from surefoot.journal.reading.view import RunView
 from surefoot.journal.store import RunRow, StoredRun
-from surefoot.kernel import as_pending
 from surefoot.types import Json, Message, Pending, copied
 
 

@@ -28,5 +28,5 @@ def _may_act(step: Step) -> bool:
         return step.record or any(map(_may_act, step.steps))
     setup = runnable_of(agent).setup()
     return (isinstance(setup, AgentSetup) and bool(setup.sources)) or any(
-        not tool.idempotent for tool in setup.tools.values()
+        not tool.readonly for tool in setup.tools.values()
     )

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from surefoot.config import check_budget
@@ -13,6 +14,7 @@ from surefoot.skills.runner import arun_skill
 from surefoot.skills.steps import SkillResult, Step, StepResult
 from surefoot.tools import Tool, delegating_tool, tool_name
 from surefoot.tools.options import check_names
+from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile, check_reconcile_after
 from surefoot.tools.signature import innermost
 
 
@@ -20,7 +22,8 @@ from surefoot.tools.signature import innermost
 class Skill(Step):
     """A step (`fn`), a sequence (`steps`), or an orchestrator (both), whose `fn` decides how its steps run.
 
-    `record=True` is for a step with a side effect: like a tool call, it never runs twice by itself.
+    `record=True` is for a step with a side effect: like a tool call, it never runs twice by itself. If it ends in
+    doubt, `reconcile` is asked what became of it, as for a tool. Its arguments are `entry` and `prev`.
     """
 
     name: str
@@ -29,6 +32,8 @@ class Skill(Step):
     description: str = ""
     record: bool = False
     formerly: str | Sequence[str] = field(default=(), repr=False)
+    reconcile: Reconcile | None = field(default=None, repr=False, kw_only=True)
+    reconcile_after: float | timedelta = field(default=RECONCILE_AFTER, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -37,6 +42,11 @@ class Skill(Step):
             raise UsageError(f"The steps of {self.name!r} must be a list of skills, not {self.steps!r:.80}.")
         if self.formerly != ():
             self.formerly = check_names(self.formerly, f"formerly of {self.name}")
+        if self.reconcile is not None:
+            check_reconcile(self.reconcile, self.name)
+            check_reconcile_after(self.reconcile_after, self.name)
+            if not self.record:
+                raise UsageError(f"{self.name!r} has reconcile, so it has a side effect. Give it record=True.")
         if self.fn is None:
             if self.record:
                 raise UsageError(f"{self.name!r} has no fn to record. Set record=True on the steps with side effects.")

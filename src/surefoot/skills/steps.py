@@ -4,10 +4,13 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from surefoot.errors import UsageError
+from surefoot.tools.context import call_key
 from surefoot.tools.options import name_in_use
+from surefoot.tools.reconciling import Reconcile
 
 DEEPEST = 100
 
@@ -38,6 +41,13 @@ class SkillContext:
     trace: dict[str, StepResult] = field(default_factory=Trace)
     prev: StepResult = field(default_factory=lambda: ROOT)
 
+    @property
+    def idempotency_key(self) -> str:
+        """In a step with `record=True`, a key that is the same on every attempt at it, and that no other step has."""
+        if not (key := call_key.get()):
+            raise UsageError("Only a step with record=True has an idempotency_key.")
+        return key
+
 
 @dataclass
 class SkillResult:
@@ -60,6 +70,8 @@ class Step:
     steps: list[Any]
     record: bool
     formerly: str | Sequence[str]
+    reconcile: Reconcile | None
+    reconcile_after: float | timedelta
 
 
 def flatten(steps: Sequence[Step], depth: int = 0) -> list[Step]:

@@ -22,7 +22,7 @@ from surefoot.kernel import (
     TurnedBack,
     current,
     failures,
-    perform,
+    take_step,
     within,
 )
 from surefoot.skills.ahead import expect_later_steps
@@ -43,6 +43,8 @@ from surefoot.skills.steps import (
 )
 from surefoot.skills.trail import Branch, Trail
 from surefoot.tools import Wait
+from surefoot.tools.context import inside_own_code
+from surefoot.tools.tool import step_tool
 
 T = TypeVar("T")
 
@@ -190,6 +192,7 @@ class Walk:
     def take(self, steps: Sequence[Step]) -> None:
         """Run steps in this thread, until one resolves."""
         ctx, root, results, outer = self.ctx, self.root, self.results, current.get()
+        outer_code = inside_own_code.set(True)
         try:
             for step in steps:
                 is_in_doubt = (root is None or root.opening) and self._check(step)
@@ -217,13 +220,16 @@ class Walk:
             raise
         finally:
             current.set(outer)
+            inside_own_code.reset(outer_code)
 
     async def atake(self, step: Step) -> StepResult:
         """Run a step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
         is_in_doubt = self._check(step)
         stop = Stop()
         stop.walk, stop.step = self, step
-        top, token = self.top, current.set(stop)
+        top = self.top
+        token = current.set(stop)
+        outer_code = inside_own_code.set(True)
         if self.root:
             self.root.task = asyncio.current_task()
         try:
@@ -245,6 +251,7 @@ class Walk:
                 self._note(error, step)
             raise
         finally:
+            inside_own_code.reset(outer_code)
             current.reset(token)
             if self.root:
                 self.root.task = None
@@ -283,15 +290,18 @@ class Walk:
             return object()  # It has run, so it must not be stored as failed: this leaves its outcome unknown.
 
         async def once(scope: Scope | None) -> Any:
-            async def do() -> object:
-                given = fn() if is_async(step.fn) else await effect.call_sync(errands, lambda: stored_form(fn()))
-                return stored_form(await given) if inspect.isawaitable(given) else given
-
             assert scope
-            arguments = {"entry": comparable(self.ctx.entry), "prev": comparable(self.ctx.prev.value)}
-            identity = ["entry", "prev"] if self._may_be_in_loop() else ["entry"]
-            effect = RecordedStep(scope, (step.name, *step.formerly), do, arguments, identity, _supplied, _holding)
-            return await perform(scope, effect)
+            recorded = RecordedStep(
+                tool=step_tool(fn, step.name, step.formerly, step.reconcile, step.reconcile_after),
+                is_async=is_async(step.fn),
+                arguments={"entry": comparable(self.ctx.entry), "prev": comparable(self.ctx.prev.value)},
+                identity=["entry", "prev"] if self._may_be_in_loop() else ["entry"],
+                as_data=stored_form,
+                from_supplied=_supplied,
+                from_awaited=_holding,
+                errands=errands,
+            )
+            return await take_step(scope, recorded)
 
         try:
             data = await within(once)

@@ -4,6 +4,7 @@ from surefoot.tools.context import RunContext
 from surefoot.tools.files import File
 from surefoot.tools.options import ToolOptions
 from surefoot.tools.policy import Permissions, PolicyRules, ToolAccessPolicy, rules_of
+from surefoot.tools.reconciling import Happened, NotHappened
 from surefoot.tools.source import Toolset, ToolSource, source_of
 from surefoot.tools.tool import (
     Mechanics,
@@ -12,6 +13,7 @@ from surefoot.tools.tool import (
     as_tool,
     decoded_arguments,
     delegating_tool,
+    has_side_effect,
     limited,
     mechanics_of,
     tool,
@@ -22,7 +24,9 @@ from surefoot.tools.waits import Wait
 
 __all__ = [
     "File",
+    "Happened",
     "Mechanics",
+    "NotHappened",
     "Permissions",
     "PolicyRules",
     "RunContext",
@@ -36,6 +40,7 @@ __all__ = [
     "as_tool",
     "decoded_arguments",
     "delegating_tool",
+    "has_side_effect",
     "limited",
     "mechanics_of",
     "rules_of",

@@ -1,6 +1,7 @@
 """What a tool, a validator or a steering rule is told about its run."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
@@ -10,10 +11,17 @@ from surefoot.types import Message
 
 DepsT = TypeVar("DepsT", default=Any)
 
+# True in a tool's function and in a skill's step. Such code is the user's own, and may call any tool's function.
+inside_own_code: ContextVar[bool] = ContextVar("surefoot_inside_own_code", default=False)
+call_key: ContextVar[str] = ContextVar("surefoot_call_key", default="")  # The idempotency key of a recorded step.
+
 
 @dataclass(slots=True)
 class RunContext(Generic[DepsT]):
-    """`idempotency_key` is the same on every attempt of one tool call, in any process."""
+    """What a tool, a validator or a rule is told about its run.
+
+    `idempotency_key` is the same on every attempt at one tool call, in any process, and no other call ever has it.
+    """
 
     deps: DepsT = field(repr=False)
     usage: dict[str, Any] = field(default_factory=dict)

@@ -25,6 +25,7 @@ class Conversion:
         self.room = room  # In characters. What is taken from it is never more than the JSON text will have.
         self.attachments = Attachments()
         self.stopped_early = False
+        self.is_abandoned = False
         self.used_up = False  # The value holds an iterator, so it cannot be read a second time.
         self.unreadable: list[object] = []
         self._loop = loop
@@ -35,6 +36,7 @@ class Conversion:
 
     def abandon(self) -> None:
         """Nobody waits for the result any more, so stop at the next item."""
+        self.is_abandoned = True
         self.room = -(2**62)
         if self._reading:
             self._reading.cancel()

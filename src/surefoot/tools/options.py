@@ -9,6 +9,7 @@ from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits import Limit
 from surefoot.tools.context import RunContext
+from surefoot.tools.reconciling import Reconcile
 from surefoot.types import Json
 
 ApprovalRule = Callable[[Json], Any] | Callable[[RunContext[Any], Json], Any]
@@ -22,7 +23,9 @@ class ToolOptions(TypedDict, total=False):
     description: str | None
     timeout: float | timedelta | None
     retries: int
-    idempotent: bool
+    idempotent: bool | float | timedelta
+    reconcile: Reconcile | None
+    reconcile_after: float | timedelta
     readonly: bool
     enabled: Callable[[RunContext[Any]], Any] | None
     requires_approval: bool | ApprovalRule

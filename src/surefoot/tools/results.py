@@ -4,13 +4,15 @@ import asyncio
 import inspect
 import io
 import logging
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
 from surefoot.guardrails import cut
+from surefoot.journal.codec import decode
 from surefoot.tools.conversion import Conversion
 from surefoot.tools.files import Attached, File
 from surefoot.tools.tool import Tool, mechanics_of
@@ -28,6 +30,13 @@ class ToolResult:
     value: Any  # For handlers: what the tool returned or, if reading used that up, what was read.
     content: str | list[Json]  # Text, or `text`, `image_url` and `file` parts. Within the limit, and not yet guarded.
     failed: bool = False  # The tool ran to its end, but what it returned holds no data.
+
+    def data(self) -> object:
+        """The result as JSON data: a text stays text, and a dict a dict. One that holds files is its list of parts."""
+        if isinstance(self.content, str) and not isinstance(self.value, str):
+            with suppress(ValueError, RecursionError):  # It was cut, or it is the text of a file.
+                return decode(self.content)
+        return self.content
 
     @property
     def is_cut(self) -> bool:
@@ -53,13 +62,20 @@ async def call_tool(
     if mechanics_of(tool).is_async:
         value = await tool.fn(*positional, **keywords)
     else:
-        conversion = Conversion(limit, asyncio.get_running_loop())
+        loop = asyncio.get_running_loop()
+        conversion = Conversion(limit, loop)
 
         def call_and_read() -> Any:  # In one thread, since a database's cursor may work only in the one that made it.
             value = tool.fn(*positional, **keywords)
             if isinstance(value, unconverted) or inspect.isawaitable(value) or _is_async_only(value):
                 return value
-            return _converted(value, conversion, limit)
+            # If the call has been given up meanwhile, a finished value is still read whole, for the journal.
+            is_late = conversion.is_abandoned and not isinstance(value, Iterator)
+            reading = Conversion(limit, loop) if is_late else conversion
+            result = _converted(value, reading, limit)
+            if reading.is_abandoned:
+                raise asyncio.CancelledError  # Only a part of it has been read.
+            return result
 
         value = await _until_cancelled(in_thread(call_and_read), conversion)
         if isinstance(value, ToolResult):

@@ -19,7 +19,7 @@ from surefoot.limits.schemas import limited_by_schema
 from surefoot.models.caching import occasional_tool
 from surefoot.models.tool_schemas import PORTABLE_NAME
 from surefoot.tools.arguments import decoded
-from surefoot.tools.context import RunContext
+from surefoot.tools.context import RunContext, inside_own_code
 from surefoot.tools.options import (
     ApprovalRule,
     ToolOptions,
@@ -30,6 +30,7 @@ from surefoot.tools.options import (
     check_targets,
     uniform_rule,
 )
+from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile, check_reconcile_after, key_lasts
 from surefoot.tools.signature import Signature, innermost
 from surefoot.types import Json, Sealed
 
@@ -70,7 +71,9 @@ class Tool(Generic[P, R]):
         description: str | None = None,
         timeout: float | timedelta | None = 300,
         retries: int = 0,
-        idempotent: bool = False,
+        idempotent: bool | float | timedelta = False,
+        reconcile: Reconcile | None = None,
+        reconcile_after: float | timedelta = RECONCILE_AFTER,
         readonly: bool = False,
         enabled: Callable[[RunContext[Any]], Any] | None = None,
         requires_approval: bool | ApprovalRule = False,
@@ -98,9 +101,10 @@ class Tool(Generic[P, R]):
         self.fn = fn
         self.timeout = check_seconds(timeout, f"The timeout of {self.name}")
         self.readonly = check_flag(readonly, f"readonly of {self.name}")
-        if isinstance(idempotent, str):  # "false" would count as true. Other values that stand for a bool still do.
-            check_flag(idempotent, f"idempotent of {self.name}")
         self.idempotent = idempotent or readonly
+        self.key_lasts = key_lasts(idempotent, self.name)  # The seconds for which a call in doubt may be repeated.
+        self.reconcile = check_reconcile(reconcile, self.name)
+        self.reconcile_after = check_reconcile_after(reconcile_after, self.name)
         self.retries = check_count(retries, "retries", 0)
         if retries and not self.idempotent:
             raise UsageError(f"The tool {self.name} has retries, so it must be safe to run again: set idempotent=True.")
@@ -128,6 +132,13 @@ class Tool(Generic[P, R]):
         self.limits = attach(limits, limited(self)) if limits != () else ()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function. Raises UsageError if that would go round the tool's approval or its Limits."""
+        if (self.requires_approval or self.limits) and not inside_own_code.get():
+            raise UsageError(
+                f"{self.name} has requires_approval or limits, and calling it directly would go round them. Call it "
+                f"with `await run.call({self.name}, arguments)` inside `open_run`, or give its agent one of "
+                f"surefoot.adapters. A unit test can call {self.name}.fn(...)."
+            )
         return self.fn(*args, **kwargs)
 
     @overload
@@ -173,6 +184,11 @@ def mechanics_of(tool: Tool) -> Mechanics:
     return tool._mechanics
 
 
+def has_side_effect(tool: Tool) -> bool:
+    """A tool that only runs an agent or a skill has none of its own, since their effects are journaled."""
+    return not (tool.readonly or tool._mechanics.wraps)
+
+
 def decoded_arguments(tool: Tool, arguments: Json) -> Json:
     """With JSON text decoded where the tool wants an object or an array. Rules and people must judge these."""
     return decoded(arguments, tool.spec["parameters"])
@@ -200,6 +216,20 @@ def delegating_tool(fn: Callable[P, R], wraps: Literal["agent", "skill"], name: 
 def tool_with_schema(fn: Callable[..., Any], schema: Json, **options: Unpack[ToolOptions]) -> Tool:
     """A tool whose function checks its own arguments, and gets them as keywords."""
     return Tool(fn, **options, _schema=schema)
+
+
+def step_tool(
+    fn: Callable[[], Any],
+    name: str,
+    formerly: Sequence[str],
+    reconcile: Reconcile | None,
+    reconcile_after: float | timedelta,
+) -> Tool:
+    """A skill's recorded step as a tool. No model is shown it, so it may have any name."""
+    made = tool_with_schema(fn, {}, name="step", timeout=None, reconcile=reconcile, reconcile_after=reconcile_after)
+    made.name = name
+    made.formerly = tuple(formerly)
+    return made
 
 
 def tool_of_server(

@@ -54,7 +54,7 @@ class Result(TypedDict, total=False):
     discarded: str  # A steering rule's feedback.
     interrupts: bool
     add: list[str]  # The messages of a sub-agent's conversation, whose number is the `value`.
-    lost: bool  # The call ended in a time-out or a connection error.
+    lost: bool  # Format 2 only: the call ended in a time-out or a connection error.
 
 
 class StoredWait(TypedDict):
@@ -73,7 +73,7 @@ class Returned(TypedDict):
     text: str | list[Json]
     failed: bool
     wait: NotRequired[StoredWait]  # In place of the text, which comes later.
-    value: NotRequired[Json]  # What a skill's step returned, as data.
+    value: NotRequired[object]  # The same as data, if that is not just the text.
 
 
 class Head(TypedDict, total=False):
@@ -88,19 +88,24 @@ class Head(TypedDict, total=False):
     side_effect: bool
     delegates: bool  # The tool only runs an agent or a skill.
     again: bool  # The engine asked this because the request before it failed, or its reply was sent back.
-    repeats: str  # The address of a lost call that this one repeats, and whose idempotency key it has.
+    key: str  # A call's idempotency key.
+    key_lasts: float | Literal["inf"]  # The seconds for which its tool said that a repeat under that key is safe.
+    is_repeat: bool  # This attempt repeats one that is in doubt, under the same key.
+    repeats: str  # Format 2 only: the address of a lost call that this one repeats, and whose key it has.
     rewritten: Json
     decision: Decision
 
 
 class EffectEntry(Head, total=False):
-    type: Literal["started", "withdrawn", "lost", "settled", "returned", "finished"]
+    type: Literal["started", "withdrawn", "lost", "stopped", "settled", "returned", "finished"]
     address: str
     at: float
     spend: list[int]  # `Spend` reads and writes it.
     result: Result | None
     error: Failure
     returned: Returned
+    was_refused: bool  # Of `lost`: a repeat was turned down, which leaves the earlier attempt in doubt.
+    thread: str  # Of `lost`: the attempt goes on in this thread. Of `stopped`: that thread has ended.
     attempts: int
     inherited: bool
 

@@ -71,6 +71,17 @@ def usage_of(result: Result) -> Usage:
 
 
 @dataclass(slots=True)
+class DoubtRecord:
+    """What an effect's entries say about attempts that gave no outcome."""
+
+    count: int = 0  # How many ended in doubt.
+    ended_at: float | None = None  # When the latest attempt ended. None if no entry says so.
+    threads: dict[str, float] = field(default_factory=dict)  # Those in which an attempt goes on, each since when.
+    repeats: int = 0  # How many of the latest attempts were repeats under the same key.
+    answers: dict[int, bool] = field(default_factory=dict)  # By attempt, whether its own answer was a success.
+
+
+@dataclass(slots=True)
 class RecordedEffect:
     """One `ask`, `call` or `record` of a run. Its text is masked."""
 
@@ -97,6 +108,14 @@ class RecordedEffect:
     again: bool | None = None  # Nor this.
     delegates: bool = False
     cancelled_at: float | None = None  # When an attempt at it was first cancelled.
+    key: str | None = None  # A call's idempotency key. Formats 1 and 2 did not store it.
+    key_lasts: float = 0.0  # The seconds for which its tool said that a repeat under that key is safe.
+    doubt: DoubtRecord = field(default_factory=DoubtRecord, repr=False, compare=False)
+
+    @property
+    def doubted_attempt(self) -> int:
+        """The attempt that a doubt would be about. Repeats under the same key count as the one that they repeat."""
+        return self.attempts - self.doubt.repeats
 
     @property
     def status(self) -> str:
@@ -190,6 +209,7 @@ class Log:
             effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again")
             effect.delegates = entry.get("delegates", False)
             effect.repeats = Address(entry["repeats"]) if "repeats" in entry else effect.repeats
+            effect.key = entry.get("key", effect.key)
             self._spell_out(effect.request)
         if "spend" in entry:
             # An attempt counts at its reservation from its start, until a later entry says what it came to.
@@ -201,6 +221,7 @@ class Log:
         if step == "started":
             effect.attempts += 1
             effect.result = effect.error = effect.returned = effect.finished_at = None
+            effect.key_lasts = float(entry.get("key_lasts", 0))
         elif step == "withdrawn":
             effect.attempts -= 1
         elif step == "lost" and entry["error"]["type"] == "CancelledError":
@@ -210,6 +231,31 @@ class Log:
         elif step == "finished":
             effect.result, effect.error, effect.finished_at = entry.get("result"), entry.get("error"), entry.get("at")
             self._spell_out(effect.result)
+        if effect.kind == "call":
+            self._advance_doubt(effect, entry)
+
+    def _advance_doubt(self, effect: RecordedEffect, entry: EffectEntry) -> None:
+        doubt = effect.doubt
+        match entry["type"]:
+            case "started":
+                doubt.ended_at = None
+                doubt.repeats = doubt.repeats + 1 if entry.get("is_repeat") else 0
+            case "withdrawn":
+                doubt.ended_at = entry["at"]
+                doubt.repeats = max(doubt.repeats - 1, 0)
+            case "lost":
+                doubt.count += not entry.get("was_refused")
+                doubt.ended_at = entry["at"]
+                if "thread" in entry:
+                    doubt.threads[entry["thread"]] = entry["at"]
+            case "stopped":
+                doubt.threads.pop(entry["thread"], None)
+                doubt.ended_at = doubt.ended_at and max(doubt.ended_at, entry["at"])
+            case "returned":
+                doubt.answers[effect.doubted_attempt] = not entry["returned"]["failed"]
+            case "finished" if "kind" not in entry:
+                message = self.contents.get((effect.result or {}).get("message", ""), {})
+                doubt.answers.setdefault(effect.doubted_attempt, not (effect.error or "is_error" in message))
 
     def _spell_out(self, part: Request | Result | Input | Answer | None) -> None:
         if self.history and part and "add" in part:
@@ -280,7 +326,7 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
     entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
     entry["request"], entry["result"] = effect.request, effect.result
-    for name in ("scope", "agent", "decision", "attempts", "returned", "error", "source", "delegates"):
+    for name in ("scope", "agent", "decision", "attempts", "returned", "error", "source", "delegates", "key"):
         if value := getattr(effect, name):
             entry[name] = value
     if effect.repeats:

@@ -1,6 +1,7 @@
-"""All that may change or stop a tool call, in order. A new rule is a new check.
+"""All that may change or stop a call, in order. A new rule is a new check, listed here.
 
-Every check runs again when a paused call is resumed, just before the tool does.
+A check is an async function of a `Proposal`. It may raise `Refused` or `NotRun`, change `arguments`, or add to
+`reasons` to have a person decide. Every check runs again when a paused call is resumed, just before the tool does.
 """
 
 from collections.abc import Awaitable, Callable
@@ -22,28 +23,40 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 
 Check = Callable[[Proposal], Awaitable[None]]
 
+
+async def _passed_in(call: Proposal) -> None:
+    """Run the checks that the client has given its scope."""
+    for check in call.scope.shared.checks:
+        await check(call)
+
+
 # These call none of the user's hooks and count nothing, so a replay and `runs.check` can apply them too.
 PLAIN: tuple[Check, ...] = (permissions.check, validation.check, policy.check_values)
-ALL: tuple[Check, ...] = (
+FOR_TOOLS: tuple[Check, ...] = (
+    approval.take_turn,
+    approval.check_denial,
     placeholders.check,
     steering.check,
     permissions.check_enabled,
     *PLAIN,
+    _passed_in,
     provenance.check,
     executor.check,
     coverage.check_server,
     limits.check,
-    approval.check,
+    approval.check,  # After all that may add a reason to ask.
     policy.check_rate,
 )
+# No model chooses a skill's recorded step or its arguments, so most rules do not apply to one.
+FOR_STEPS: tuple[Check, ...] = (_passed_in, executor.check, approval.check_step)
 
 
-async def foretell(call: Proposal, journal: Journal) -> str | None:
-    """Why an approved call would be refused, as far as that shows without the user's hooks."""
+async def dry_run(call: Proposal, journal: Journal) -> str | None:
+    """For `runs.check`: why an approved call would be refused, as far as that shows without the user's hooks."""
     try:
         for check in PLAIN:
             await check(call)
-        await limits.foretell(call, journal)
+        await limits.dry_run(call, journal)
     except Refused as refusal:
         return call.scope.scrub(f"The model will be told that the approved call of {call.tool.name} is off: {refusal}")
     call.slot.run.replay.asked_again += call.scope.scrub(call.reasons)

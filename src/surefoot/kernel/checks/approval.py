@@ -1,13 +1,13 @@
 """Having a person decide. What they approved is what runs, or they are asked again."""
 
+import asyncio
 from decimal import Decimal
 
 from surefoot.journal.codec import as_text
-from surefoot.journal.log.entries import Decision
 from surefoot.journal.pending import PendingItem, call_key, item_id
 from surefoot.kernel import failures
 from surefoot.kernel.checks import coverage
-from surefoot.kernel.checks.proposal import Proposal, Refused, is_safe_to_repeat
+from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.same_call import steady_values
 from surefoot.kernel.slot import Slot
 from surefoot.tools import approval_rule_of
@@ -38,7 +38,7 @@ def carry_over(call: Proposal) -> None:
         if not changed and item.verdict != "denied":
             call.approval = item
             if item.exact or edited is not None:
-                call.arguments, call.was_shown = arguments, True
+                call.arguments, call.is_fixed = arguments, True
             slot.decision(item, arguments)
             return
         outdated.append((arguments, changed))
@@ -52,7 +52,7 @@ def _ask_again(call: Proposal, arguments: Json, changed: Json, *, exact: bool) -
     if exact:  # New defaults are spelled out, so that whoever decides sees them among the arguments.
         defaults = coverage.defaults_of(call.tool.spec)
         spelled_out = {name: defaults[name] for name in changed if name in defaults and "." not in name}
-        call.arguments, call.was_shown = arguments | {k: v for k, v in spelled_out.items() if k not in arguments}, True
+        call.arguments, call.is_fixed = arguments | {k: v for k, v in spelled_out.items() if k not in arguments}, True
     listed = ", ".join(f"{name}={as_text([value])[1:-1]}" for name, value in changed.items())
     call.reasons.append(f"{call.tool.name} has changed since this was first asked. It would now run with {listed}.")
     call.slot.run.replay.asked_again.append(call.scope.scrub(call.reasons[-1]))
@@ -64,7 +64,21 @@ def _asked(slot: Slot) -> list[PendingItem]:
     return [item for item in items if not item.void or item.verdict == "denied" or (item.decision and slot.attempts)]
 
 
-def check_denial(call: Proposal) -> None:
+async def take_turn(call: Proposal) -> None:
+    """Have approved calls of one tool go one at a time, so that the rules for each see what the last one did."""
+    scope = call.scope
+    if not (
+        call.approval and call.has_side_effect and (scope.setup.rules("before_tool") or "tool_call" in scope.handlers)
+    ):
+        return
+    side_effects = scope.run.side_effects
+    if not any(map(call.address.is_beneath, side_effects.started)):  # The call around this one may hold the turn.
+        turn = side_effects.turns.setdefault(call.slot.name, asyncio.Lock())
+        await turn.acquire()
+        call.turn = turn
+
+
+async def check_denial(call: Proposal) -> None:
     if call.approval and call.approval.verdict == "denied":
         decision = call.slot.decision(call.approval, call.arguments)
         if decision.get("timed_out"):
@@ -73,7 +87,7 @@ def check_denial(call: Proposal) -> None:
 
 
 async def check(call: Proposal) -> None:
-    if call.approval and (call.was_shown or call.scope.scrub(call.arguments) == call.approval.arguments):
+    if call.approval and (call.is_fixed or call.scope.scrub(call.arguments) == call.approval.arguments):
         return
     if call.approval or call.reasons or await _is_required(call):
         item = _new_item(call.slot, call.arguments)
@@ -86,10 +100,13 @@ async def check(call: Proposal) -> None:
         call.slot.decision(item, call.arguments)
 
 
-def of_step(slot: Slot, arguments: Json) -> Decision:
-    """The decision about a skill's step, which has no signature and cannot be edited."""
-    asked = _asked(slot)
-    return slot.decision(asked[-1] if asked else _new_item(slot, arguments), arguments)
+async def check_step(call: Proposal) -> None:
+    """A fork repeats a skill's step only if a person says so. A step has no signature, and cannot be edited."""
+    if call.scope.run.is_fork:
+        asked = _asked(call.slot)
+        item = asked[-1] if asked else _new_item(call.slot, call.arguments)
+        if call.slot.decision(item, call.arguments)["verdict"] == "denied":
+            raise Refused(f"A person refused to let this fork repeat {call.slot.name}.")
 
 
 def _new_item(slot: Slot, arguments: Json) -> PendingItem:
@@ -105,7 +122,7 @@ def _new_item(slot: Slot, arguments: Json) -> PendingItem:
 
 async def _is_required(call: Proposal) -> bool:
     scope, tool = call.scope, call.tool
-    if scope.run.is_fork and not is_safe_to_repeat(tool):
+    if scope.run.is_fork and call.has_side_effect:
         return True
     for setup in scope.setup.binding():
         rule = tool.name in setup.tools and approval_rule_of(setup.tools[tool.name])

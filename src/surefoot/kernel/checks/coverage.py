@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from surefoot.errors import SurefootError
+from surefoot.errors import OutageError, SurefootError
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.same_call import same_value, steady_values
@@ -44,6 +44,8 @@ async def check_server(call: Proposal) -> None:
         return
     try:
         both = (call.tool.spec, {"parameters": await current_schema()})
+    except OutageError:
+        raise
     except SurefootError as error:
         raise Refused(str(error)) from error
     then, now = (_left_to_default(defaults_of(spec), call.arguments) for spec in both)

@@ -13,7 +13,7 @@ from surefoot.tools import limited
 async def check(call: Proposal) -> None:
     """Work out what the call is to count. Before a person is asked about it, see whether it fits."""
     run = call.slot.run
-    if call.tool.limits and run.is_real and not _is_counted_already(call):
+    if call.tool.limits and run.is_real and not call.is_counted:
         await _find_demands(call)
         if call.reasons or call.tool.requires_approval or run.is_fork:
             await _wait_for_room(call)
@@ -30,9 +30,9 @@ async def start(call: Proposal, *, durable: bool) -> None:
     slot.run.side_effects.counted.append(slot.address)
 
 
-async def foretell(call: Proposal, journal: Journal) -> None:
+async def dry_run(call: Proposal, journal: Journal) -> None:
     """For `runs.check`: what `check` would make of the call as the counters stand now. Nothing is written."""
-    if call.tool.limits and not _is_counted_already(call):
+    if call.tool.limits and not call.is_counted:
         await _find_demands(call, journal)
         binding = [demand for demand in call.demands if not _is_approved(call, demand)]
         _judge(call, binding, await waiting.read_levels(journal, [each.counter for each in binding]) if binding else [])
@@ -98,12 +98,3 @@ async def _settled_levels(call: Proposal, binding: list[Demand]) -> list[Level]:
 def _is_approved(call: Proposal, demand: Demand) -> bool:
     covered = call.approval and call.approval.over_limits
     return demand.limit.over == "approve" and bool(covered and demand.identity in covered)
-
-
-def _is_counted_already(call: Proposal) -> bool:
-    """A call that is entered again was counted at its first start, unless a person has said that it did not act."""
-    slot = call.slot
-    if not (slot.past and slot.past.was_cut_off):
-        return False
-    slot.run.side_effects.counted.append(slot.address)
-    return slot.unknown_outcome(call.arguments).verdict != "rerun"

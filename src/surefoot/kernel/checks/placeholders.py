@@ -7,7 +7,7 @@ from surefoot.types import text_of
 
 async def check(call: Proposal) -> None:
     scope = call.scope
-    if call.was_shown or not may_hold_placeholder(call.arguments):
+    if call.is_fixed or not may_hold_placeholder(call.arguments):
         return
     if not any(guard.action == "mask" for guard in scope.setup.guards.scrubbers):
         return

@@ -1,12 +1,16 @@
-"""A tool call on its way through the checks."""
+"""A call on its way through the checks, and the ways in which a check can stop it."""
 
+import asyncio
 from dataclasses import dataclass, field
 
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import Head
 from surefoot.journal.pending import PendingItem
+from surefoot.kernel.same_call import CallIdentity
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
 from surefoot.limits.limit import Demand
-from surefoot.tools import Tool, mechanics_of
+from surefoot.tools import Tool, decoded_arguments, has_side_effect
 from surefoot.types import Json, ToolCall
 
 
@@ -14,7 +18,9 @@ class NotRun(Exception):
     """Raise in a check to give the call this result without running it."""
 
     def __init__(self, result: object, *, failed: bool = False, ends_run: bool = False) -> None:
-        self.result, self.failed, self.ends_run = result, failed, ends_run
+        self.result = result
+        self.failed = failed
+        self.ends_run = ends_run
 
 
 class Refused(Exception):
@@ -23,28 +29,60 @@ class Refused(Exception):
 
 @dataclass(slots=True)
 class Proposal:
+    """A tool call, or a skill's recorded step, that has been asked for. Each check is given this."""
+
     scope: Scope
     slot: Slot
     request: ToolCall
-    found: Tool | None  # By its name, or one that it had formerly.
+    identity: CallIdentity
+    found: Tool | None  # None if no tool has that name, or had it formerly.
     arguments: Json  # As they will run: a rule, a handler or a person may have changed them.
     values: Json = field(default_factory=dict)  # The arguments as validated, defaults included.
-    was_shown: bool = False  # A person has seen `arguments`, so nothing else may change them.
-    approval: PendingItem | None = None  # The decision that an earlier execution asked for, if it still applies.
+    is_fixed: bool = False  # A person has seen `arguments`, or they have been sent before. Nothing may change them.
+    approval: PendingItem | None = None  # What an earlier pass asked a person, if that still applies.
     reasons: list[str] = field(default_factory=list)  # A check adds one to have a person decide.
     demands: list[Demand] = field(default_factory=list)  # What its tool's Limits are to count.
     over_limits: list[str] | None = None  # The Limits that a person is asked to let it pass.
-    may_have_acted: bool = False  # An attempt has failed, and not with ModelRetry.
-    was_lost: bool = False  # An attempt ended in a time-out or a connection error.
+    is_counted: bool = False  # An earlier attempt has been counted by the Limits, and that stands for this one.
+    is_repeat: bool = False  # An earlier attempt is in doubt, and this one goes under the same idempotency key.
+    tries: int = 0  # How often its function has been entered at an address of its own.
+    turn: asyncio.Lock | None = None  # Held while other approved calls of the same tool have to wait for this one.
+
+    @property
+    def address(self) -> Address:
+        return self.slot.address
 
     @property
     def tool(self) -> Tool:
+        """The tool. Raises Refused if there is none."""
         if self.found is None:
-            names = ", ".join(name for name in self.scope.setup.tools if not self.scope.setup.forbids(name)) or "none"
+            setup = self.scope.setup
+            names = ", ".join(name for name in setup.tools if not setup.forbids(name)) or "none"
             raise Refused(f"There is no tool named {self.request.name}. The tools are: {names}.")
         return self.found
 
+    @property
+    def has_side_effect(self) -> bool:
+        """A tool that is gone is taken to have had one, unless its record says otherwise."""
+        if self.found:
+            return has_side_effect(self.found)
+        return not (self.slot.past and self.slot.past.side_effect is False)
 
-def is_safe_to_repeat(tool: Tool | None) -> bool:
-    """A tool that only runs an agent or a skill is, since their own effects are journaled."""
-    return bool(tool and (tool.idempotent or mechanics_of(tool).wraps))
+
+def propose(
+    scope: Scope, request: ToolCall, tool: Tool | None, *, key: str | None = None, only: list[str] | None = None
+) -> Proposal:
+    """Give a call its place in the run: that of its `key`, or of the same call in the run's past, or else the next.
+
+    `only` names the arguments that tell it from other calls, if not all do. Raises UsageError if the key is another
+    call's, and ReplayMismatchError if the run's mode does not allow what is asked.
+    """
+    masked = scope.scrub(request.arguments)
+    names = (tool.name, *tool.formerly) if tool else ()
+    identity = CallIdentity(request.name, request.arguments, masked, tool, scope.run.vault, names, only)
+    address = scope.place("call", identity.is_recorded_at, key=key)
+    head: Head = {"kind": "call", "name": request.name, "request": {"arguments": masked}}
+    slot = Slot(scope, address, head)
+    slot.call_id = request.id or None
+    arguments = decoded_arguments(tool, request.arguments) if tool else request.arguments
+    return Proposal(scope, slot, request, identity, tool, arguments)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from surefoot.guardrails import cut
 from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.vault import Vault
-from surefoot.journal.log.folding import RecordedEffect
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.provenance import Answered, mark_for
 from surefoot.kernel.slot import Slot
@@ -62,7 +61,7 @@ def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
     if tool and tool.untrusted and _has_run(slot, masked):
         masked = marked(masked, mark_for(tool))
     by_model = slot.run.provenance.has_delegated(slot.address)
-    for effect in _recorded_beneath(slot):
+    for effect in slot.run.replay.effects_beneath(slot.address):
         by_model |= effect.kind == "ask" and not effect.address.in_aside
     return slot.run.recorder.seal(masked, "model" if by_model else "tool")
 
@@ -70,7 +69,7 @@ def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
 def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed, *, is_served: bool) -> None:
     """A call that is served from the journal stands for those of its sub-agents too, which are not gone through."""
     run = slot.run
-    for effect in _recorded_beneath(slot) if is_served else ():
+    for effect in slot.run.replay.effects_beneath(slot.address) if is_served else ():
         if effect.kind == "call" and effect.result and "message" in effect.result:
             inner = run.recorder.stored_message(effect.result["message"])
             given = [effect.request["arguments"], effect.rewritten]
@@ -86,8 +85,3 @@ def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed
 def _has_run(slot: Slot, result: Message | Sealed) -> bool:
     """A result that a person or an evaluation supplied counts as the tool's own."""
     return slot.attempts > 0 or not result.get("is_error")
-
-
-def _recorded_beneath(slot: Slot) -> list[RecordedEffect]:
-    past = slot.run.replay.past.get(slot.address)
-    return [node.effect for node in past.descendants() if node.effect] if past else []

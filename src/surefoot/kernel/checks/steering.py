@@ -20,7 +20,7 @@ async def check(call: Proposal) -> None:
         if verdict := rule.objection(await scope.hook(rule, name, event.arguments, scope.context(call.slot.address))):
             break
     await scope.notify(event)
-    if call.was_shown:
+    if call.is_fixed:
         event.arguments = copied(call.arguments)
     else:
         if event.arguments != call.arguments:  # No guard has read what a rule or a handler has put in.

@@ -1,104 +1,132 @@
-"""Running a tool that has passed the checks: its attempts, its time-out and its thread."""
+"""Running a tool's function: its context, its time-out, its thread and its `retries`."""
 
 import asyncio
 import logging
+import sys
 from functools import partial
+from typing import Any
 
 from surefoot.bridge.threads import in_thread
-from surefoot.errors import ModelRetry, OutcomeUnknown, RemoteToolError
-from surefoot.guardrails import cut
+from surefoot.errors import ModelRetry, OutageError, RemoteToolError
 from surefoot.guardrails.scrubbing import read_error
 from surefoot.journal.log.address import Address
-from surefoot.kernel import failures
-from surefoot.kernel.checks.proposal import Proposal, Refused
-from surefoot.kernel.effects import late, repeats
-from surefoot.kernel.scope import Scope
-from surefoot.kernel.slot import Slot
-from surefoot.tools import Wait, mechanics_of, rules_of
+from surefoot.kernel import failures, outcomes
+from surefoot.kernel.checks.proposal import Proposal
+from surefoot.kernel.effects import late
+from surefoot.kernel.effects.outcome import InDoubt, Outcome
+from surefoot.kernel.scope import Scope, current
+from surefoot.tools import RunContext, Wait, mechanics_of, rules_of
+from surefoot.tools.context import inside_own_code
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
 
-LONGEST_REASON = 2_000
+_MOST_LOGGED_CAUSES = 10
 _log = logging.getLogger("surefoot.tools")
 
 
-async def run_tool(call: Proposal) -> ToolResult:
-    """A failure is raised as Refused, whose cause is the tool's own exception, if it raised one."""
-    slot, tool, run = call.slot, call.tool, call.slot.run
-    first, address = _last_attempt(slot)
-    last = max(first, tool.retries + 1)
-    for attempt in range(first, last + 1):
-        scope = slot.scope.at(address if attempt == first else slot.address.retried(attempt))
-        positional, keywords = mechanics_of(tool).bind(
-            call.values, partial(slot.scope.context, repeats.key_address(slot))
-        )
+async def run_tool(call: Proposal) -> Outcome:
+    """Run a tool that has passed the checks, and again after an exception as often as its `retries` allow.
+
+    Raises InDoubt if it may have had its effect all the same, and OutageError if it could not reach its server.
+    """
+    tool = call.tool
+    slot = call.slot
+    run = slot.run
+    may_have_acted = False  # A try has failed, and not with ModelRetry.
+    while True:
+        scope = slot.scope.at(next_try(call))
         clock = asyncio.timeout(tool.timeout)
-        keep = partial(_keep_late, slot, clock)
-        thread = in_thread if tool.idempotent else partial(late.run_side_effect_in_thread, slot, keep)
+        outside = sys.exception()
         try:
             async with clock:
-                limit = longest_result(scope, tool.name)
-                return await scope.inside(
-                    partial(call_tool, tool, positional, keywords, limit, thread, unconverted=(Wait,))
-                )
-        except BaseException as error:
-            if stop := failures.stopper(error):
+                return Outcome(await _enter(call, scope))
+        except BaseException as raised:
+            if stop := failures.stopper(raised):
                 raise stop from stop.__cause__
-            if clock.expired():
-                run.abandon(scope.address)
-            slot.check_beneath()
-            if isinstance(error, ModelRetry):
-                call.may_have_acted |= isinstance(error, RemoteToolError) or bool(
-                    run.side_effects.started_beneath(slot.address)
-                )
-                raise Refused(error.message) from error
-            call.may_have_acted, call.was_lost = True, call.was_lost or clock.expired() or repeats.is_lost(error)
-            is_lost = clock.expired() or isinstance(error, OutcomeUnknown)
-            await read_error(scope.setup.guards, run.vault, error)
-            if not is_lost:
-                _log.warning("The tool %s raised in run %s.", tool.name, run.id, exc_info=_masked(scope, error))
-            elif not (tool.idempotent or run.mode.is_replay):
-                item = slot.unknown_outcome(call.arguments)
-                if isinstance(error, OutcomeUnknown):
-                    item.reason = scope.scrub(cut(str(error), LONGEST_REASON)) or None
-                slot.decision(item, call.arguments)
-            timed_out = f"{tool.name} timed out after {tool.timeout:g} seconds." if clock.expired() else None
-            problem = timed_out or f"{type(error).__name__}: {error}"
-            if acted := run.side_effects.started_beneath(slot.address):  # Another attempt would repeat them.
-                raise Refused(f"It failed after these tools had run: {', '.join(acted)}. {problem}") from error
-            if attempt == last:
-                raise Refused(problem) from error
-    raise AssertionError("There is always an attempt.")
+            error = raised
+        if clock.expired():
+            run.abandon(scope.address)
+            error = TimeoutError(f"{tool.name} timed out after {tool.timeout:g} seconds.")
+        slot.check_beneath()
+        if isinstance(error, OutageError) and not (may_have_acted or run.provenance.has_delegated(slot.address)):
+            raise error
+        await read_error(scope.setup.guards, run.vault, error)
+
+        can_be_in_doubt = call.has_side_effect and not run.mode.is_replay
+        if can_be_in_doubt and outcomes.ending_of(error, outside=outside) is outcomes.Ending.IN_DOUBT:
+            raise InDoubt(error)
+        acted_beneath = run.side_effects.started_beneath(slot.address)  # Another try would repeat these.
+        is_hint = isinstance(error, ModelRetry)
+        may_have_acted |= not is_hint or isinstance(error, RemoteToolError) or bool(acted_beneath)
+        if not (is_hint or clock.expired()):
+            _log.warning("The tool %s raised in run %s.", tool.name, run.id, exc_info=_masked(scope, error))
+        if is_hint or acted_beneath or call.tries > tool.retries:
+            break
+
+    if call.is_repeat:
+        raise InDoubt(error, was_refused=True)
+    if slot.reservation:
+        slot.reservation.has_acted = may_have_acted
+    if isinstance(error, ModelRetry):
+        return Outcome.failure(error.message, error)
+    problem = str(error) if clock.expired() else f"{type(error).__name__}: {error}"
+    if acted_beneath:
+        problem = f"It failed after these tools had run: {', '.join(acted_beneath)}. {problem}"
+    return Outcome.failure(problem, error)
+
+
+def next_try(call: Proposal) -> Address:
+    """Where the work that the call's function starts is to stand. Each try has its own place.
+
+    A function that is entered again on a resume goes on with the try that it had got to, and finds its work there.
+    """
+    if call.tries:
+        call.tries += 1
+        return call.address.retried(call.tries)
+    call.tries = 1
+    replay = call.slot.run.replay
+    beneath = replay.past[call.address].children if call.address in replay.past else {}
+    latest = max(beneath, key=lambda address: address.attempt or 0, default=None)
+    if latest is None or latest.attempt is None:
+        return call.address
+    for failed in beneath.keys() - {latest}:
+        replay.serve(failed)
+    call.tries = latest.attempt
+    return latest
+
+
+def context_of(call: Proposal) -> RunContext[Any]:
+    """The RunContext for the call's function, or for its `reconcile`."""
+    context = call.scope.context(call.address)
+    context.idempotency_key = call.slot.head.get("key", context.idempotency_key)
+    return context
 
 
 def longest_result(scope: Scope, tool: str) -> int:
+    """The most characters of this tool's result that are kept."""
     longest = LONGEST_RESULT
     for policy in scope.setup.policies():
         longest = min(longest, rules_of(policy).caps.get(tool, longest))
     return longest
 
 
-def _masked(scope: Scope, error: BaseException, causes: int = 10) -> BaseException:
-    """A copy for the log, with the same class and traceback. Its message may quote what the guards keep at home."""
+async def _enter(call: Proposal, scope: Scope) -> ToolResult:
+    tool = call.tool
+    positional, keywords = mechanics_of(tool).bind(call.values, partial(context_of, call))
+    thread = partial(late.run_side_effect_in_thread, call.slot, late.as_returned) if call.has_side_effect else in_thread
+    outer_scope = current.set(scope)
+    outer_code = inside_own_code.set(True)
+    try:
+        return await call_tool(
+            tool, positional, keywords, longest_result(scope, tool.name), thread, unconverted=(Wait,)
+        )
+    finally:
+        inside_own_code.reset(outer_code)
+        current.reset(outer_scope)
+
+
+def _masked(scope: Scope, error: BaseException, causes: int = _MOST_LOGGED_CAUSES) -> BaseException:
+    """A copy for the log, with the same class and traceback. The original's message may quote what the guards hide."""
     copy = failures.revive(scope.scrub(failures.describe(error))).with_traceback(error.__traceback__)
     if causes and (cause := error.__cause__ or (not error.__suppress_context__ and error.__context__)):
         copy.__cause__ = _masked(scope, cause, causes - 1)
     return copy
-
-
-def _last_attempt(slot: Slot) -> tuple[int, Address]:
-    """A tool that is entered again goes on with the attempt that it had got to, whatever `retries` is now."""
-    replay = slot.run.replay
-    if slot.address not in replay.past:
-        return 1, slot.address
-    beneath = replay.past[slot.address].children
-    last = max(beneath, key=lambda address: address.attempt or 0, default=None)
-    if last is None or last.attempt is None:
-        return 1, slot.address
-    for failed in beneath.keys() - {last}:
-        replay.serve(failed)
-    return last.attempt, last
-
-
-def _keep_late(slot: Slot, clock: asyncio.Timeout, result: object) -> None:
-    if isinstance(result, ToolResult) and not clock.expired():  # After a time-out a person is asked, and that stands.
-        late.record_late(slot, {"text": result.content, "failed": result.failed})

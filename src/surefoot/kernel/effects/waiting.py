@@ -18,18 +18,11 @@ from surefoot.types import Json
 
 
 @dataclass(frozen=True, slots=True)
-class Waiting:
-    """Stands for the outcome of a call until its value has come."""
-
-    wait: StoredWait
-
-
-@dataclass(frozen=True, slots=True)
 class NothingCame:
     text: str  # For the model.
 
 
-async def begin(slot: Slot, wait: Wait) -> Waiting:
+async def begin(slot: Slot, wait: Wait) -> StoredWait:
     """Record that the function has finished, so that it is never entered again."""
     guards, vault = slot.scope.setup.guards, slot.run.vault
     texts = [text for text in (wait.prompt, wait.key) if text]
@@ -41,7 +34,7 @@ async def begin(slot: Slot, wait: Wait) -> Waiting:
     finally:
         stored = _stored(slot, wait)
         slot.set_aside({"text": "", "failed": False, "wait": stored})
-    return Waiting(stored)
+    return stored
 
 
 def _stored(slot: Slot, wait: Wait) -> StoredWait:

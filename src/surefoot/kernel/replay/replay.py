@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
 from surefoot.journal.log.address import Address
@@ -26,6 +27,13 @@ _OTHER_TASK = (
 )
 
 
+def key_in_use(key: str) -> UsageError:
+    """The error for a key that a run has already used for something else."""
+    return UsageError(
+        f"The key {key!r:.80} has been used for another call in this run. Give each call a key of its own."
+    )
+
+
 @dataclass(slots=True)
 class Position:
     """How far one scope has got in taking addresses for its effects."""
@@ -44,7 +52,7 @@ class Replay:
     """
 
     def __init__(self, mode: Mode, log: Log, items: Mapping[str, PendingItem], vault: Vault) -> None:
-        self.items = items  # What earlier passes put to a person, by id, with any decisions.
+        self.items = dict(items)  # What earlier passes put to a person, by id, with any decisions.
         self.past = Tree(log, items.values())
         self.outstanding = Outstanding(self.past, must_claim=mode.resumes, is_dry_run=mode is Mode.CHECK)
         self.has_gone_live = mode is Mode.NEW  # From then on, the resume can no longer be refused without a trace.
@@ -105,9 +113,15 @@ class Replay:
             self.changes[address] = (address, [f"the name of {names[0]}"])
         return address
 
-    def place_keyed(self, scope: Address, key: str) -> Address:
-        """Take the address of an effect that its caller gave a key. It does not depend on what came before."""
+    def place_keyed(self, scope: Address, key: str, role: Role, fits: Fits | None) -> Address:
+        """Take the address of an effect that its caller gave a key. It does not depend on what came before.
+
+        Raises UsageError if something else is recorded under that key.
+        """
         address = scope.keyed(key)
+        node = self.past.get(address)
+        if node and (node.effect or node.items) and (node.role != role or (fits and not fits(node))):
+            raise key_in_use(key)
         self._keys_used.add(address)
         self.outstanding.enter_keyed(address)
         return address
@@ -154,6 +168,11 @@ class Replay:
     def items_at(self, address: Address) -> list[PendingItem]:
         """What earlier passes put to a person about an effect, oldest first."""
         return self.past[address].items if address in self.past else []
+
+    def effects_beneath(self, address: Address) -> list[RecordedEffect]:
+        """The recorded effects that lie inside the one at this address, at any depth."""
+        node = self.past.get(address)
+        return [inner.effect for inner in node.descendants() if inner.effect] if node else []
 
     def values(self, scope: Address, name: str, *, depth: int) -> list[Any]:
         """The real values of all the records of one name that lie `depth` scopes below a scope."""

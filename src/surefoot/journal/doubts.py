@@ -1,0 +1,65 @@
+"""What the journal does for calls in doubt, beyond holding their entries and their pending items."""
+
+import logging
+
+from surefoot.journal import pending
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.log.entries import Decision
+from surefoot.journal.pending import PendingItem
+from surefoot.journal.store import Journal, RunRow, StoredRun
+
+_log = logging.getLogger("surefoot.tools")
+
+
+def update(db: Connection, run_id: str, item: PendingItem) -> None:
+    """Store what has been tried about an open doubt, and when it is tried next."""
+    db.execute(
+        "UPDATE pending SET item = ? WHERE run_id = ? AND id = ? AND decision IS NULL", (item.data(), run_id, item.id)
+    )
+
+
+def ask_about_cut_off_calls(journal: Journal, run_id: str, db: Connection) -> None:
+    """Store an item for each side effect that has no outcome, so that it is in the inbox though its run has ended."""
+    if run := journal.read_run(db, run_id):
+        for item in pending.cut_off_items(run.log):
+            journal.decider.add(db, run_id, item)
+
+
+async def decide_as_owner(journal: Journal, row: RunRow, item: PendingItem, decision: Decision) -> None:
+    """Store what a look-up has found. It does nothing if a person has decided first, or the run has another owner."""
+
+    def work(db: Connection) -> None:
+        sql = "UPDATE runs SET epoch = epoch WHERE id = ? AND epoch = ? AND owner = ?"
+        if db.execute(sql, (row.id, row.epoch, row.owner)).rowcount:
+            journal.decider.add(db, row.id, item)
+            journal.decider.decide(db, row.id, item, decision, {}, None)
+
+    await journal.db.write(work)
+
+
+def contradictions(run: StoredRun) -> list[str]:
+    """A sentence for each doubt that was settled one way, and whose attempt then turned out to have gone the other."""
+    found = []
+    for item in run.pending.values():
+        effect = run.log.effects.get(item.address)
+        if item.kind != "unknown_outcome" or not (item.decision and effect):
+            continue
+        for attempt, has_succeeded in effect.doubt.answers.items():
+            is_about_it = item.id == pending.item_id(item.address, "unknown_outcome", item.key, attempt)
+            if is_about_it and has_succeeded != (item.verdict == "resolved"):
+                said = "not to have happened" if has_succeeded else "to have happened"
+                truth = "that it did. It may have been done twice" if has_succeeded else "that it failed"
+                found.append(
+                    f"The call of {item.tool} (effect {item.address}) was settled as {said}, and its own answer then "
+                    f"came late and says {truth}. Check it on the other side."
+                )
+    return found
+
+
+async def flag_contradictions(journal: Journal, run_id: str) -> None:
+    """If the run has any `contradictions`, mark it as needing attention."""
+    run = await journal.find(run_id)
+    why = " ".join(contradictions(run)) if run else ""
+    if run and why and why != run.row.attention:
+        _log.error("Run %s needs attention. %s", run_id, why)
+        await journal.db.write(lambda db: db.execute("UPDATE runs SET attention = ? WHERE id = ?", (why, run_id)))

@@ -1,0 +1,137 @@
+"""Taking a tool call or a recorded step from its checks to an outcome, so that its side effect happens at most once."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from surefoot.errors import OutageError, Pause, SurefootError
+from surefoot.journal.codec import plain
+from surefoot.kernel import idempotency
+from surefoot.kernel.checks import Check, limits
+from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused
+from surefoot.kernel.effects import doubts
+from surefoot.kernel.effects.outcome import InDoubt, Outcome
+from surefoot.kernel.replay.outstanding import Risk
+from surefoot.kernel.run import UnderWay
+from surefoot.tools import mechanics_of
+
+# Runs the call's function. It raises InDoubt if nothing says how that ended, and OutageError if nothing was sent.
+Attempt = Callable[[Proposal], Awaitable[Outcome]]
+
+
+async def earlier_outcome(call: Proposal) -> Outcome | None:
+    """What an earlier pass left of an unfinished call: a value that came late, or a doubt that is settled now.
+
+    None if the call is still to be made. It pauses if the call is in doubt, and nothing settles that yet.
+    """
+    slot = call.slot
+    if slot.past is None:
+        return None
+    outcome = None
+    if slot.past.returned:
+        outcome = Outcome.stored(call.scope, slot.past.returned)
+    elif slot.past.was_cut_off:
+        outcome = await doubts.take_up(call)
+    if outcome:
+        slot.run.replay.serve(slot.address)
+        await slot.run.go_live(slot.address, "harmless")
+    return outcome
+
+
+async def carry_out(call: Proposal, checks: Sequence[Check], attempt: Attempt) -> Outcome:
+    """Check the call, write ahead, and make attempts until it has an outcome. It pauses if a person has to decide."""
+    slot = call.slot
+    await slot.run.go_live(slot.address, _risk(call))
+    try:
+        for check in checks:
+            await check(call)
+        if call.arguments != call.request.arguments:
+            slot.head["rewritten"] = call.scope.scrub(plain(call.arguments))
+        while (outcome := await _one_attempt(call, attempt)) is None:
+            await limits.check(call)
+        slot.check_beneath()
+    except (Refused, NotRun, OutageError) as stop:
+        outcome = await _stopped(call, stop)
+    slot.leave(succeeded=not (outcome.failed or outcome.is_supplied))
+    return outcome
+
+
+def let_go(call: Proposal) -> None:
+    """However the call has ended, no other may go on waiting for it."""
+    if call.turn:
+        call.turn.release()
+    if call.slot.reservation:
+        call.slot.reservation.leave_in_doubt()
+
+
+def _risk(call: Proposal) -> Risk | None:
+    if call.slot.attempts and call.found and mechanics_of(call.found).wraps:
+        return None  # It has to be entered again for the agent inside it to come to its own past.
+    if not call.has_side_effect:
+        return "harmless"
+    return "rerun" if call.slot.attempts else "side effect"
+
+
+async def _one_attempt(call: Proposal, attempt: Attempt) -> Outcome | None:
+    """None if the attempt ended in doubt, and another may follow at once."""
+    slot = call.slot
+    await _write_ahead(call)
+    if call.has_side_effect:
+        slot.run.side_effects.started[slot.address] = slot.name
+        question = partial(slot.unknown_outcome, call.arguments)
+        slot.run.side_effects.under_way[slot.address] = UnderWay(question, call.tool.key_lasts > 0)
+    try:
+        return await attempt(call)
+    except InDoubt as raised:
+        doubt = raised
+    except OutageError:
+        slot.withdraw()
+        raise
+    except asyncio.CancelledError as cancellation:
+        with suppress(Pause, SurefootError):
+            slot.lose(cancellation)
+            if call.has_side_effect:  # The run must wait for this, even if the code that cancelled it goes on.
+                doubts.leave_for_later(call, "The call was cancelled while it was under way.")
+        raise
+    return await doubts.settle_new(call, doubt)
+
+
+async def _write_ahead(call: Proposal) -> None:
+    """Every attempt at a side effect starts here. Raises Refused, or pauses, if a Limit has no room for it."""
+    slot = call.slot
+    run = slot.run
+    tool = call.tool
+    head = slot.head
+    head["side_effect"] = call.has_side_effect
+    if "key" not in head:
+        inherited = None if slot.attempts else idempotency.key_of_lost_call(run.id, run.log, call.identity.is_same)
+        head["key"] = inherited or idempotency.key_of(run, slot.address)
+    if mechanics_of(tool).wraps:
+        head["delegates"] = True
+    if call.has_side_effect and tool.key_lasts:
+        head["key_lasts"] = "inf" if tool.key_lasts == math.inf else tool.key_lasts
+    head.pop("is_repeat", None)
+    if call.is_repeat:
+        head["is_repeat"] = True
+    if call.demands and not call.is_counted:
+        await limits.start(call, durable=call.has_side_effect)
+    else:
+        await slot.start(durable=call.has_side_effect, wait=not tool.readonly)
+
+
+async def _stopped(call: Proposal, stop: Refused | NotRun | OutageError) -> Outcome:
+    """The outcome of a call that was not made."""
+    if call.is_counted and call.has_side_effect:  # That it cannot be made now says nothing of the attempt before.
+        doubts.leave_for_later(call, f"It could not be repeated. {stop}")
+    if not call.slot.attempts:
+        call.slot.head.pop("side_effect", None)
+    if isinstance(stop, NotRun):
+        return Outcome(stop.result, failed=stop.failed, ends_run=stop.ends_run, is_supplied=True)
+    if isinstance(stop, OutageError):
+        call.slot.run.step_aside(call.address, stop)
+        if call.approval:  # The run fails, and a resume still has the approval.
+            raise stop
+        return Outcome.failure(str(stop), stop)
+    return Outcome.failure(str(stop), stop.__cause__)

@@ -1,0 +1,124 @@
+"""What an exception says about a side effect: that it did not happen, that it is in doubt, or nothing at all.
+
+This is the one place that decides, for functions, steps and MCP tools alike. HTTP clients and vendors' SDKs each have
+their own errors, so those are known here by their class names and attributes, and none of those libraries is imported.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Enum
+
+from surefoot.errors import ModelRetry, OutageError, OutcomeUnknown
+from surefoot.kernel import failures
+
+
+class Ending(Enum):
+    """How an attempt ended, if it gave no result."""
+
+    NOT_HAPPENED = "not happened"  # The request never left, or the other side refused it.
+    IN_DOUBT = "in doubt"  # The request may have arrived, and no answer says what became of it.
+    FAILED = "failed"  # Any other exception. That is the tool's own verdict.
+
+
+# No request was sent.
+_NEVER_SENT = re.compile(
+    r"ConnectError|ConnectTimeout(Error)?|ConnectionTimeoutError|ConnectionRefusedError|NewConnectionError|PoolTimeout"
+    r"|ClientConnectorError|EndpointConnectionError|gaierror|SSLCertVerificationError|UnsupportedProtocol"
+    r"|LocalProtocolError"
+)
+# The request was on its way, or had arrived, when the exchange broke off.
+_BROKEN_OFF = re.compile(
+    r"(Read|Write|Socket|Server)(Timeout|Error$)|Disconnect|Connection(Reset|Aborted|Closed|Lost)|BrokenPipe"
+    r"|ProtocolError|BadStatusLine|BadHttpMessage|Incomplete(Read|Message)|ChunkedEncoding|ClientPayloadError"
+    r"|SSLEOFError|BrokenResource|EndOfStream"
+)
+# Something went wrong with time or with a connection, at a point that the name does not give. SDKs wrap both of the
+# kinds above in errors like these.
+_UNSPECIFIC = re.compile(r"Timed?[oO]ut|Deadline|Connection(Error|Failure)|^(Transport|Network|ClientOS|SSL)Error$")
+# Database drivers have one class for all that goes wrong on the server's side, and tell the rest in words.
+_LOST_DATABASE = re.compile(r"server closed the connection|connection is lost|lost connection|has gone away", re.I)
+_UNANSWERED_GRPC = ("DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL", "UNKNOWN", "CANCELLED")
+_MOST_CAUSES = 200
+
+
+def ending_of(error: BaseException, *, outside: BaseException | None = None) -> Ending:
+    """Judge an exception that a tool or a step raised, together with all that caused it.
+
+    `outside` is the exception that was already being handled when the attempt began, and so says nothing about it.
+    """
+    endings = set(_judged(error, None, {id(outside)}))
+    if Ending.IN_DOUBT in endings:
+        return Ending.IN_DOUBT
+    return Ending.NOT_HAPPENED if Ending.NOT_HAPPENED in endings else Ending.FAILED
+
+
+def _judged(error: BaseException, wrapper: BaseException | None, seen: set[int]) -> Iterator[Ending]:
+    """What this exception and each of its causes says. `wrapper` is the one that it caused."""
+    # A model call or a step inside the tool has its own record, and its failure leaves no doubt about the tool.
+    if id(error) in seen or len(seen) > _MOST_CAUSES or failures.is_recorded(error):
+        return
+    seen.add(id(error))
+    beneath = [ending for cause in _causes(error) for ending in _judged(cause, error, seen)]
+    yield from beneath
+    if own := _own_ending(error, wrapper, was_never_sent=bool(beneath) and Ending.IN_DOUBT not in beneath):
+        yield own
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """Even one that `raise ... from None` hides: libraries do that to shorten tracebacks, not to deny a time-out."""
+    held = error.exceptions if isinstance(error, BaseExceptionGroup) else error.args
+    return [cause for cause in (error.__cause__, error.__context__, *held) if isinstance(cause, BaseException)]
+
+
+def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_never_sent: bool) -> Ending | None:
+    """What one exception says by itself. `was_never_sent` is what its causes say."""
+    if isinstance(error, OutcomeUnknown):
+        return Ending.IN_DOUBT
+    if isinstance(error, ModelRetry | OutageError):
+        return Ending.NOT_HAPPENED
+    names = [kind.__name__ for kind in type(error).__mro__]
+    if any(map(_NEVER_SENT.fullmatch, names)):
+        return Ending.NOT_HAPPENED
+    if status := _status_of(error):
+        is_refusal = status < 500 and status != 408 and not _refuses_a_repeat(error, status)
+        return Ending.NOT_HAPPENED if is_refusal else Ending.IN_DOUBT
+    if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names):
+        return Ending.IN_DOUBT
+    if type(error) is TimeoutError:  # Python's own wraps nothing, but a time-out in connecting is made from one.
+        is_in_connecting = wrapper is not None and _NEVER_SENT.fullmatch(type(wrapper).__name__)
+        return None if is_in_connecting and "Timeout" in type(wrapper).__name__ else Ending.IN_DOUBT
+    if any(map(_UNSPECIFIC.search, names)):
+        return None if was_never_sent or _NEVER_SENT.fullmatch(type(wrapper).__name__) else Ending.IN_DOUBT
+    return None
+
+
+def _status_of(error: BaseException) -> int | None:
+    """The HTTP status that an error carries, if that is an error status."""
+    response = _attribute(error, "response")
+    found = [_attribute(error, name) for name in ("status_code", "http_status", "status", "code")]
+    found += [_attribute(response, name) for name in ("status_code", "status")]
+    if isinstance(response, dict) and isinstance(metadata := response.get("ResponseMetadata"), dict):  # botocore
+        found.append(metadata.get("HTTPStatusCode"))
+    return next((status for status in found if isinstance(status, int) and 400 <= status <= 599), None)
+
+
+def _refuses_a_repeat(error: BaseException, status: int) -> bool:
+    """Whether an SDK had sent the request before by itself, so that this refusal says nothing of that attempt."""
+    if _attribute(error, "code") == "idempotency_key_in_use":
+        return True
+    get_header = _attribute(_attribute(_attribute(error, "request"), "headers"), "get")
+    return status != 429 and callable(get_header) and get_header("x-stainless-retry-count", "0") != "0"
+
+
+def _is_unanswered_rpc(error: BaseException, names: list[str]) -> bool:
+    """For gRPC and for databases, whose classes do not tell a refusal from a lost answer."""
+    if "RpcError" in names and callable(get_code := _attribute(error, "code")):
+        return _attribute(get_code(), "name") in _UNANSWERED_GRPC
+    return "OperationalError" in names and _LOST_DATABASE.search(str(error)) is not None
+
+
+def _attribute(holder: object, name: str) -> object:
+    try:
+        return getattr(holder, name, None)
+    except Exception:  # It may be a property that raises when there is no response.
+        return None
