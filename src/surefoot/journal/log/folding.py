@@ -46,6 +46,20 @@ class Spend:
         self.output_tokens += sign * other.output_tokens
         self.estimates += sign * other.estimates
 
+    def count_entry(self, entry: EffectEntry, reserved: "Spend | None") -> "Spend | None":
+        """Add what one of an effect's entries says was spent.
+
+        An attempt counts at its reservation from its start, until a later entry says what it came to. `reserved` is
+        the reservation that is open before this entry, and the one that is open after it is returned.
+        """
+        spend = Spend(*entry["spend"])
+        self.add(spend)
+        if entry["type"] == "started":
+            return spend
+        if reserved:
+            self.add(reserved, -1)
+        return None
+
     @property
     def dollars(self) -> float:
         return self.cost / PICO
@@ -153,7 +167,7 @@ class Log:
     changes: list[CodeChanged] = field(default_factory=list)
     end: End = field(default_factory=End)
     budget: float | None = None  # Given to this run, in place of its agent's.
-    _unsettled: dict[Address, Spend] = field(default_factory=dict)
+    _unsettled: dict[Address, Spend | None] = field(default_factory=dict)
 
     @property
     def was_submitted(self) -> bool:
@@ -212,12 +226,7 @@ class Log:
             effect.key = entry.get("key", effect.key)
             self._spell_out(effect.request)
         if "spend" in entry:
-            # An attempt counts at its reservation from its start, until a later entry says what it came to.
-            effect.spend.add(spend := Spend(*entry["spend"]))
-            if step == "started":
-                self._unsettled[address] = spend
-            elif reserved := self._unsettled.pop(address, None):
-                effect.spend.add(reserved, -1)
+            self._unsettled[address] = effect.spend.count_entry(entry, self._unsettled.get(address))
         if step == "started":
             effect.attempts += 1
             effect.result = effect.error = effect.returned = effect.finished_at = None

@@ -62,11 +62,7 @@ class RunSpending:
             return
         elif entry["type"] == "withdrawn" and call.reserved:
             call.attempts -= 1
-        spend = Spend(*entry["spend"])
-        call.spend.add(spend)
-        if entry["type"] != "started" and call.reserved:
-            call.spend.add(call.reserved, -1)
-        call.reserved = spend if entry["type"] == "started" else None
+        call.reserved = call.spend.count_entry(entry, call.reserved)
         result = entry.get("result")
         if result and "usage" in result:
             call.cached_tokens += usage_of(result).cached_tokens
