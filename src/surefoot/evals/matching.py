@@ -17,13 +17,18 @@ _SAME_SIGNS = str.maketrans("’‘ʼ“”−‐‑–", "'''\"\"----")
 _LETTER = rf"(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
 _WORD_CHARACTER = rf"(?:{_LETTER}|\d)"
 _DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)|\d+)"
+_OTHER_THOUSANDS = r"(?<=\d)[\u00a0\u2009\u202f'’](?=\d{3}(?!\d))"  # As France and Switzerland group digits.
+_MULTIPLIER = r"(?:k|bn| ?(?:hundred|thousand|million|billion|trillion))\b"
+_MINUS = rf"(?<!{_WORD_CHARACTER})(?<!-)-"  # Only at the start of a word. In INV-7 it is a hyphen.
 _TOKEN = (
-    # A minus sign is one only at the start of a word. In INV-7 it is a hyphen.
-    rf"(?P<minus>(?<!{_WORD_CHARACTER})(?<!-)-(?P<currency>[$€£¥])?)?"
+    rf"(?P<minus>{_MINUS}(?P<currency>[$€£¥])?)?"
     rf"(?P<number>(?>{_DIGITS}(?:\.\d+)?|(?<!{_WORD_CHARACTER})(?<!\.)\.\d+)(?>(?:e[+-]?\d{{1,3}}(?!\w))?))"
-    rf"(?![-.:/]\d|{_LETTER}+\d)(?:(?!,\d)|(?=,\d+,\d)|(?<=,\d)|(?<=,\d\d))"
-    r"|\d+(?:[-.,:/]\d+)+"  # A date, a time, a range, a version or 12,50: no one part is the number that it says.
-    rf"|{_WORD_CHARACTER}+(?:_{_WORD_CHARACTER}+|[-.]{_LETTER}{_WORD_CHARACTER}*|'t\b)*"
+    rf"(?![-.:/]\d|{_LETTER}+\d|{_MULTIPLIER})"
+    r"(?:(?!,\d)|(?=,\d+,\d)|(?<=,\d)|(?<=,\d\d))"  # Before a comma and a digit, it must be in a list such as 4,5,6.
+    rf"|(?:{_MINUS})?\d+(?:\.\d+)?{_MULTIPLIER}"  # 5 million is not 5.
+    # A date, a time, a range, a version or 12,50: no one part of it is the number that it says.
+    rf"|(?:{_MINUS})?\d+(?:[-.,:/]\d+)+"
+    rf"|{_WORD_CHARACTER}+(?:_{_WORD_CHARACTER}+|(?<=\d)\.\d+|[-.]{_LETTER}{_WORD_CHARACTER}*|'t\b)*"
     r"|\S"  # A sign, or a character of a script that has no spaces.
 )
 
@@ -103,7 +108,8 @@ def _has_run(tokens: list[Token], wanted: list[Token]) -> bool:
 
 
 def _tokens(value: object) -> list[Token]:
-    text = unicodedata.normalize("NFKC", as_text(value)).casefold().translate(_SAME_SIGNS)
+    text = regex(_OTHER_THOUSANDS).sub(",", as_text(value))
+    text = unicodedata.normalize("NFKC", text).casefold().translate(_SAME_SIGNS)
     return [token for match in regex(_TOKEN).finditer(text) for token in _read(match)]
 
 
