@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from surefoot import Agent, runs, tool
+from surefoot import Agent, Limit, runs, tool
 from surefoot.errors import RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
+from surefoot.worker import Worker
+from tests.fleet.waiting import reaches, until
 from tests.support import mcp_server, warm
 from tests.support.mcp_server import EMAIL, KEY, NAMES
 from tests.support.provider import PROTOCOLS, Call, Provider
@@ -306,6 +308,37 @@ async def test_a_token_that_cannot_be_renewed_leaves_no_doubt(shop):
     server = MCPServer(url=f"http://127.0.0.1:{shop.port}/mcp", auth=tokens.pop, headers={"X-Expires-At-Call": "1"})
     (result,) = await results_of(agent_for(server, ("refund", {})))
     assert "its auth function raised IndexError" in result and not shop.calls
+
+
+async def test_a_servers_instructions_are_added_only_if_asked_for_and_are_replayed(shop, tmp_path):
+    def agent(server):
+        return Agent("a", "Help.", llm=FunctionModel(lambda messages, info: messages[0]["content"]), tools=[server])
+
+    assert "dozens" not in (await agent(shop.server()).run("Go.")).content
+    result = await agent(shop.server(instructions=True)).run("Go.", run_id="r")
+    assert result.content.startswith("Help.\n\nCount in dozens.")
+    assert (await replayed(agent(shop.server(instructions=True)), "r", tmp_path)).content == result.content
+    assert len(shop.pids) == 2
+
+
+@pytest.mark.parametrize("shop", ["stdio", "http"], indirect=True)
+async def test_a_workers_run_waits_for_a_server_that_is_down(shop, caplog):
+    down = shop.path.with_suffix(".log.down")
+    agent = agent_for(shop.server(requires_approval=True, limits={"refund": [Limit(1)]}), ("refund", {}))
+
+    async def outage(begin):
+        caplog.clear()
+        down.touch()
+        began = await begin
+        await until(lambda: "for a server that is out of reach" in caplog.text)
+        down.unlink()
+        return began
+
+    async with Worker([agent], concurrency=1) as worker:
+        handle = await outage(worker.submit(agent, "Go."))
+        (item,) = (await reaches(handle, "paused")).pending
+        await outage(runs.approve(handle.run_id, item.id))
+        assert (await handle.result()).content == '["refund done"]' and shop.calls == ["refund"]
 
 
 async def test_approval_permissions_and_masking_apply(shop):

@@ -45,7 +45,7 @@ async def test_a_pipeline_checks_before_it_deploys(journal, tmp_path, monkeypatc
     said = surefoot("check", version("renamed", "name='send'"), "--runs", code=1).stdout
     assert "Run paused: blocked." in said and "Run killed: continues." in said
     (tmp_path / "other.py").write_text(CODE.format(options="", prompt="").replace('"desk"', '"counter"'))
-    assert "Runs of desk are waiting" in surefoot("check", "other:desk", "--runs").stdout
+    assert "Runs of desk (paused, killed) are unfinished" in surefoot("check", "other:desk", "--runs").stdout
     new = version("declared", "name='send', formerly='pay'", "Be brief.")
     report = surefoot_json("check", new, "--runs")
     assert report["ok"] and [run["verdict"] for run in report["runs"]] == ["continues"] * 2

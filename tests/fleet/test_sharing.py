@@ -1,12 +1,13 @@
 """Workers among many agents, tenants and versions of the code, on all three back ends."""
 
 import asyncio
+import threading
 import time
 
 import pytest
 from temporalio.client import Client
 
-from surefoot import Agent, runs, tool
+from surefoot import Agent, Budget, Limit, ModelRetry, ModelSettings, runs, tool
 from surefoot.errors import ReplayMismatchError, RunCancelledError, RunPaused, UsageError
 from surefoot.temporal import RunHandle, connect, submit
 from surefoot.testing import FunctionModel
@@ -15,6 +16,7 @@ from tests.fleet.test_conformance import Held
 from tests.fleet.test_worker_conformance import Talker, backend, clerk, make, question, sql  # noqa: F401
 from tests.fleet.waiting import reaches, until
 from tests.support import ROOT, warm
+from tests.support.provider import Call, Provider
 from tests.support.scripts import calls, in_turn, script, task_of
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -128,6 +130,54 @@ async def test_notify_hears_of_items_failures_and_runs_set_aside_whoever_started
     for name in by_run:
         await runs.delete(name)
     assert not sql("SELECT * FROM notices")
+
+
+async def test_runs_wait_without_a_slot_while_their_deps_cannot_be_made(make, caplog):
+    down, agent = set(), desk("pay")
+
+    def deps(labels):
+        if labels.get("tenant") in down:
+            raise ConnectionError("The database of kim@example.org is down.")
+
+    async with make([agent], deps=deps, concurrency=1) as worker:
+        item = await question(approved := await worker.submit(agent, "Pay.", labels={"tenant": "acme"}))
+        down.add("acme")
+        await runs.approve(approved.run_id, item.id)
+        new = await worker.submit(agent, "Pay.", labels={"tenant": "acme"})
+        await until(lambda: all(f"{each.run_id} waits" in caplog.text for each in (approved, new)))
+        await question(await worker.submit(agent, "Pay."))
+        down.clear()
+        assert (await approved.result()).content == "Paid." and (await question(new)).tool == "pay"
+    assert "its deps, which raised ConnectionError" in caplog.text and "kim@" not in caplog.text
+
+
+@pytest.mark.parametrize("what", ["budget", "limit"])
+async def test_one_tenants_runs_that_wait_for_room_leave_the_slots_to_others(make, what):
+    go = threading.Event()
+
+    def brain(request):
+        if what == "limit" and not request.results:
+            return Call("pay", {"speed": request.task})
+        return "Done." if request.task == "quick" or go.wait(60) else None
+
+    @tool(limits=[Limit(1, per="tenant")])
+    def pay(speed: str) -> str:
+        if speed == "slow" and go.wait(60):
+            raise ModelRetry("Declined.")  # So its room comes back.
+        return "Paid."
+
+    with Provider(brain) as provider:
+        budgets = [Budget(0.02, per="tenant")] if what == "budget" else []
+        settings = ModelSettings(max_tokens=400)
+        agent = Agent("a", llm=provider.model(), tools=[pay], budgets=budgets, settings=settings, planning="never")
+        async with make([agent], concurrency=3) as worker:
+            slow = [await worker.submit(agent, "slow", labels={"tenant": "acme"}) for _ in range(6)]
+            try:
+                quick = await worker.submit(agent, "quick", labels={"tenant": "globex"})
+                assert (await asyncio.wait_for(quick.result(), 50)).content == "Done."
+            finally:
+                go.set()
+            assert [(await handle.result()).content for handle in slow] == ["Done."] * 6
 
 
 def test_bad_options_are_refused():

@@ -124,16 +124,19 @@ async def test_the_workers_guards_see_the_task_and_temporal_sees_nothing(send, w
         assert handle.run_id.encode() in history and not any(word in history for word in (b"Tulips", b"Refused"))
 
 
-async def test_a_run_that_could_not_start_fails_clearly_and_can_be_submitted_again(send, worker, queue):
+async def test_a_run_that_could_not_start_says_why_and_is_not_lost(send, worker, queue, monkeypatch):
     def broken(run_id):
         raise ConnectionError(f"No bank for {run_id}.")
 
+    monkeypatch.setattr("surefoot.worker.runner.OFFERED_FOR", 0)
+    monkeypatch.setattr("surefoot.worker.outages.LONGEST_OUTAGE", 0)
     async with worker(Agent("other", llm=TestModel())):
         with pytest.raises(UsageError, match=r"no agent or skill named 'parrot'\. It has: other"):
-            await (await send("parrot", "Hi.", run_id=queue)).result()
+            await (handle := await send("parrot", "Hi.", run_id=queue)).result()
     async with worker(parrot(), deps=broken):
+        await reaches(handle, "failed")
         with pytest.raises(ConnectionError, match=f"No bank for {queue}"):
-            await (await send("parrot", "Hi.", run_id=queue)).result()
+            await handle.result()
     async with worker(parrot()):
         assert (await (await send("parrot", "Hi.", run_id=queue, cost_budget=9)).result()).content == "Hi."
     assert (await runs.get(queue)).budget == 9

@@ -314,7 +314,7 @@ async def test_an_outage_is_waited_out_without_a_slot_and_within_a_sub_agent(mak
             down.clear()
             assert (await handle.result()).content == "Paid." and paid == [1] and not errors
             down.append(True)
-            monkeypatch.setattr("surefoot.worker.runner.LONGEST_OUTAGE", 0)
+            monkeypatch.setattr("surefoot.worker.outages.LONGEST_OUTAGE", 0)
             with pytest.raises(ProviderError):
                 await (await worker.submit(payer, "Pay.")).result()
 

@@ -207,7 +207,10 @@ def test_mistakes_name_the_fix(make, fix):
 
 
 @pytest.mark.parametrize("stopped_by", ["a wait", "a restart"])
-async def test_a_run_under_way_is_set_aside_and_not_failed_while_its_deps_cannot_be_made(serve, stopped_by):
+async def test_a_run_under_way_is_set_aside_and_not_failed_if_its_deps_stay_down(serve, stopped_by, monkeypatch):
+    monkeypatch.setattr("surefoot.worker.outages.LONGEST_OUTAGE", 0)
+    monkeypatch.setattr("surefoot.worker.runner.OFFERED_FOR", 0)
+
     def no_database():
         raise ConnectionError(SECRET)
 

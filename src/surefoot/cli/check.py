@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,7 +18,9 @@ from surefoot.cli.target import Target, load, load_factory
 from surefoot.conversation.setup import AgentSetup
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
+from surefoot.journal import open_journal
 from surefoot.journal.opening import without_upgrading
+from surefoot.journal.queue.unclaimed import unclaimed_runs
 from surefoot.kernel import is_always_doubted, runnable_behind, runnable_of
 from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
@@ -53,7 +56,7 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
         warnings = survey.warnings()
         with redirect_stdout(sys.stderr):
             tried = block_on(check_with(found, DepsMaker(load_factory(deps)) if deps else None)) if with_runs else []
-            warnings += block_on(_runs_of_others(found)) if with_runs and not tried else []
+            warnings += block_on(_runs_of_others(found)) if with_runs else []
     is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
         lists = {name: getattr(survey, name) for name in _Survey.LISTS} | ({"runs": tried} if with_runs else {})
@@ -69,14 +72,18 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
 
 
 async def _runs_of_others(target: Target) -> list[Json]:
-    """An agent that was renamed without `formerly` has no runs, and its check would look like a success."""
-    name = runnable_of(target).name
+    """An agent that was renamed without `formerly` seems to have no runs, so its check would look like a success."""
+    runnable = runnable_of(target)
     async with without_upgrading():
-        others = sorted({run.agent for status in ("paused", "crashed") for run in await runs.list(status=status)})
+        journal = await open_journal()
+        unclaimed = await journal.db.read(partial(unclaimed_runs, names=[runnable.name, *runnable.formerly]))
+    if not unclaimed:
+        return []
     message = (
-        f"Runs of {', '.join(others)} are waiting, and were not tried. If {name} had such a name, give it formerly=."
+        f"Runs of {', '.join(map(str, unclaimed))} are unfinished, and were not tried. Unless other code serves them, "
+        f"they and their conversations are stuck. If {runnable.name} had such a name, give it formerly=."
     )
-    return [{"where": name, "message": message}] if others else []
+    return [{"where": runnable.name, "message": message}]
 
 
 def _print_runs(tried: list[runs.RunCheck]) -> None:

@@ -30,6 +30,8 @@ async def load_tools_and_instructions(scope: ChatScope) -> None:
     for add in setup.dynamic:
         text = await record(scope, "instructions", partial(_instructions, scope, add), source=add.__name__)
         parts.append(scope.scrub(text))
+    if setup.sources:
+        parts += map(scope.scrub, await sources.instructions(scope, _guarded_instructions))
     # A fallback may have instructions where this agent has none, so the transcript always has a place for them.
     system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
     transcript.instructions = scope.run.recorder.seal(system, "instructions")
@@ -39,7 +41,11 @@ async def load_tools_and_instructions(scope: ChatScope) -> None:
 
 
 async def _instructions(scope: ChatScope, add: Callable[..., Any]) -> str:
-    message: Message = {"role": "system", "content": str(await resolved(add(scope.context())) or "")}
+    return await _guarded_instructions(str(await resolved(add(scope.context())) or ""))
+
+
+async def _guarded_instructions(text: str) -> str:
+    message: Message = {"role": "system", "content": text}
     inner = current.get()
     assert isinstance(inner, Scope)
     (masked,) = await guard_input(inner, inner.place("blank").aside("in"), [message])

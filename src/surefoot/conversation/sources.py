@@ -3,17 +3,21 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from surefoot.conversation.scope import ChatScope
 from surefoot.conversation.setup import AgentSetup, add_tool
-from surefoot.errors import UsageError
+from surefoot.errors import OutageError, UsageError
 from surefoot.journal.log.address import Address
 from surefoot.kernel import record
 from surefoot.tools import ToolSource
 from surefoot.types import Json
 
+T = TypeVar("T")
 _log = logging.getLogger("surefoot.tools")
 
 
@@ -23,7 +27,7 @@ async def load(scope: ChatScope) -> None:
     scope.progress.held = held = scope.progress.held or AsyncExitStack()
     for key, source in _by_key(setup).items():
         await held.enter_async_context(source.hold())
-        listed[key] = await record(scope, "tools", source.describe, source=source.identity)
+        listed[key] = await record(scope, "tools", partial(_ask, scope, source.describe), source=source.identity)
         for description in listed[key]:
             add_tool(tools, source.tool(description))
     scope.setup = replace(setup, tools=tools, listed=listed, from_sources=frozenset(tools.keys() - setup.tools.keys()))
@@ -56,6 +60,25 @@ async def refresh(scope: ChatScope, ask: Address) -> None:
             _log.warning("A tool that an MCP server has added is left out. %s", clash)
     scope.setup = replace(setup, tools=tools, listed=listed, from_sources=frozenset(tools.keys() - own))
     scope.setup.offer_permitted_tools()
+
+
+async def instructions(scope: ChatScope, guard: Callable[[str], Awaitable[str]]) -> list[str]:
+    """What the sources that were asked to add to the agent's instructions say, as `guard` leaves it."""
+
+    async def guarded(source: ToolSource) -> str:
+        return await guard(await _ask(scope, source.instructions))
+
+    giving = [source for source in scope.setup.sources if source.gives_instructions]
+    return [await record(scope, "instructions", partial(guarded, each), source=each.identity) for each in giving]
+
+
+async def _ask(scope: ChatScope, question: Callable[[], Awaitable[T]]) -> T:
+    """What a source answers. If it is out of reach, a worker's run waits for it."""
+    try:
+        return await question()
+    except OutageError as error:
+        scope.run.step_aside(scope.address, error)
+        raise
 
 
 def _by_key(setup: AgentSetup) -> dict[str, ToolSource]:

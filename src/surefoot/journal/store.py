@@ -259,6 +259,7 @@ class Journal:
                 "pending",
                 "labels",
                 "inner_labels",
+                "notices",
                 "events",
                 "restored_runs",
                 "chat_messages",

@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from weakref import WeakValueDictionary
 
+from surefoot.errors import OutageError
 from surefoot.journal import Journal
 from surefoot.journal.money import counters
 from surefoot.journal.money.counters import Counter, Level
@@ -17,6 +18,10 @@ from surefoot.limits.periods import is_past
 FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.1
 
 _lines: WeakValueDictionary[tuple[object, ...], asyncio.Lock] = WeakValueDictionary()
+
+
+class NoRoomError(OutageError):
+    """Other runs have reserved what is left of a Budget or a Limit. A worker's run steps aside with this."""
 
 
 async def read_levels(journal: Journal, wanted: Sequence[Counter]) -> list[Level]:

@@ -55,8 +55,7 @@ class Connection:
     def is_open(self) -> bool:
         return self._opened.is_set() and not (self.is_retired or self.task.done())
 
-    @property
-    def instructions(self) -> str:
+    async def instructions(self) -> str:
         """What the server says about how to use it."""
         return self._client.instructions or ""
 

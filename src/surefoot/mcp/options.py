@@ -78,6 +78,7 @@ class ToolRules:
     key_arguments: dict[str, str]  # By tool, the argument that gets the idempotency key.
     prefix: str
     timeout: float | None
+    adds_instructions: bool
 
     def options_of(self, tool: str) -> Json:
         """The options of `surefoot.tool` for the tool that the server knows by that name."""

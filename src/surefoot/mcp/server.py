@@ -15,7 +15,7 @@ from surefoot.mcp.options import Endpoint, TokenFunction, ToolRules
 from surefoot.mcp.pool import Pool
 from surefoot.mcp.source import ServerSource, name_for_model
 from surefoot.tools import Toolset
-from surefoot.tools.options import ApprovalRule, check_seconds
+from surefoot.tools.options import ApprovalRule, check_flag, check_seconds
 
 if TYPE_CHECKING:
     import httpx2
@@ -36,6 +36,7 @@ class MCPServer(Toolset):
         auth: A function, sync or async, that gives a bearer token and is asked again after a 401. Or one of the MCP
             SDK's OAuth providers.
         prefix: Put before each tool's name, for when two servers use the same one.
+        instructions: Whether to add the server's own instructions to the agent's.
         requires_approval: True for all tools, a list of names, or a dict from name to rule.
         idempotent: True, or the tools that are safe to run again under the same key.
         readonly: True, or the tools that change nothing.
@@ -61,6 +62,7 @@ class MCPServer(Toolset):
         headers: Mapping[str, str] | None = None,
         auth: "TokenFunction | httpx2.Auth | None" = None,
         prefix: str = "",
+        instructions: bool = False,
         requires_approval: bool | Collection[str] | Mapping[str, bool | ApprovalRule] = False,
         idempotent: bool | Collection[str] = False,
         readonly: bool | Collection[str] = False,
@@ -93,6 +95,7 @@ class MCPServer(Toolset):
             key_arguments=options.key_arguments(idempotency_argument),
             prefix=prefix,
             timeout=check_seconds(timeout, "timeout"),
+            adds_instructions=check_flag(instructions, "instructions"),
         )
         super().__init__(ServerSource(self, self._endpoint, self._pool, rules))
 

@@ -33,6 +33,7 @@ class ServerSource(ToolSource):
         self._pool = pool
         self._rules = rules
         self.reads_untrusted = bool(rules.by_option["untrusted"])
+        self.gives_instructions = rules.adds_instructions
         self.identity = digest(repr(endpoint.command or endpoint.url).encode(), 4)
 
     def hold(self) -> AbstractAsyncContextManager[object]:
@@ -54,6 +55,9 @@ class ServerSource(ToolSource):
         except (OutageError, TimeoutError):
             return None
         return None if tools is None else _descriptions(tools)
+
+    async def instructions(self) -> str:
+        return await self._pool.use(Connection.instructions)
 
     def tool(self, description: Json) -> Tool:
         own_name: str = description["name"]

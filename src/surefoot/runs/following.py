@@ -30,6 +30,10 @@ class SetAsideError(SurefootError):
     """The deployed code raised before it had got the run any further. The run has not failed."""
 
 
+class _MisconfiguredWorkerError(SetAsideError, UsageError):
+    """The run is set aside for a UsageError, as when no worker has its agent."""
+
+
 async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[Event, None]:
     """A run's events, from the one after the event whose `id` is `after`, and then as they happen.
 
@@ -86,6 +90,8 @@ def error_of(run: StoredRun) -> Exception | None:
     problem = vault.unmask(run.row.problem)
     # A problem that is no mismatch starts with the class of its error.
     kind = SetAsideError if re.match(r"\w+: ", problem) else ReplayMismatchError
+    if problem.startswith("UsageError: "):
+        kind = _MisconfiguredWorkerError
     return kind(f"Run {run.row.id} is set aside for now. {problem}")
 
 

@@ -8,6 +8,9 @@ from surefoot.types import Json
 
 
 class ToolSource(ABC):
+    """Gives an agent tools that it learns of only as it runs."""
+
+    gives_instructions = False  # Whether `instructions` is to be added to the agent's own.
     identity = ""  # Tells it from an agent's other sources after a deploy has added one. It is stored.
     reads_untrusted = False  # Whether any of its tools is declared to return an outsider's text.
 
@@ -22,6 +25,10 @@ class ToolSource(ABC):
     @abstractmethod
     async def describe_again(self) -> list[Json] | None:
         """The tools as they are now. None if that cannot be told at once, over a connection that is open already."""
+
+    @abstractmethod
+    async def instructions(self) -> str:
+        """What it says about how to use its tools. The run records that."""
 
     @abstractmethod
     def tool(self, description: Json) -> Tool:

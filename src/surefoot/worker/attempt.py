@@ -3,12 +3,11 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TypeVar
 
-from surefoot.errors import ProviderError, RunBusyError, RunCancelledError, UsageError
+from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal
-from surefoot.journal.log.address import Address
+from surefoot.journal.log.address import ROOT, Address
 from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.queue.tickets import Stop
@@ -17,7 +16,6 @@ from surefoot.kernel import (
     Extensions,
     Invocation,
     Observer,
-    OutagePolicy,
     Run,
     Runnable,
     check_identity,
@@ -28,41 +26,11 @@ from surefoot.kernel import (
     runnable_of,
 )
 from surefoot.runs.deps import DepsMaker
+from surefoot.worker.outages import Outage
 from surefoot.worker.submission import unpack
 
 E = TypeVar("E", bound=Exception)
 _TO_KEEP_MESSAGE = 5.0  # Seconds that a run which is interrupted as it starts has for getting its task past the guards.
-_LONGEST_IN_SLOT = 2.0  # Seconds of a provider's Retry-After that a run waits without stepping aside.
-
-
-@dataclass(slots=True)
-class Outage(OutagePolicy):
-    """A worker's policy for outages: a run keeps its slot for only the first few retries, and then is queued again."""
-
-    is_waited_out: bool  # False once an outage has lasted too long.
-    is_known: bool  # An earlier attempt met it, so the provider is asked just once.
-    error: Exception | None = None  # Set when this attempt steps aside.
-    is_costly: bool = False  # Each further try may be billed.
-    requeues = True
-
-    @property
-    def retry_after(self) -> float:
-        """The seconds that the provider asked to be left alone for."""
-        return _retry_after(self.error)
-
-    def can_wait(self) -> bool:
-        return self.is_waited_out
-
-    def should_wait_for(self, error: Exception, *, may_retry_now: bool, is_costly: bool) -> bool:
-        if may_retry_now and not self.is_known and _retry_after(error) <= _LONGEST_IN_SLOT:
-            return False
-        self.error = error
-        self.is_costly |= is_costly
-        return True
-
-
-def _retry_after(error: Exception | None) -> float:
-    return (error.retry_after or 0) if isinstance(error, ProviderError) else 0
 
 
 class _WorkWatcher(Observer):
@@ -90,7 +58,7 @@ class Attempt:
         self._stop: Stop | None = None
         self._is_leaving = False
         self._was_interrupted = False
-        self._is_preparing_resume = False  # The run had started earlier, and its code and its deps are being got.
+        self._is_workers_fault = False  # An error now would say nothing of the run, which is then left as it was.
 
     async def run(self, seen: StoredRun, problem: Exception | None = None) -> BaseException | None:
         """Returns what stopped the run, or None if it is done. With a `problem` the run only fails with that."""
@@ -133,6 +101,7 @@ class Attempt:
         self._pass_on_requests()
 
     def interrupt(self) -> None:
+        """Stop at once, even in a side effect."""
         if self._task:
             self._was_interrupted = True
             self._task.cancel()
@@ -154,7 +123,7 @@ class Attempt:
             await self._run_target(run)
         except BaseException as error:
             if not run.closed:  # It never got as far as the agent.
-                await close_unstarted(run, error, leave_as_found=self._is_preparing_resume)
+                await close_unstarted(run, error, leave_as_found=self._is_workers_fault)
             if isinstance(error, KeyboardInterrupt):
                 raise
             return error
@@ -163,16 +132,26 @@ class Attempt:
     async def _run_target(self, run: Run) -> None:
         row = run.recorder.writer.row
         packed = run.vault.values.pop(SUBMITTED, None)
-        self._is_preparing_resume = packed is None
+        self._is_workers_fault = True
         runnable = self._runnable(row.agent)
+        self._is_workers_fault = packed is None
         invocation = Invocation() if packed is None else unpack(packed, runnable)
-        invocation.deps = await self._deps.make(run.id, run.labels) if self._deps else None
+        invocation.deps = await self._make_deps(run)
         if packed is None:
             check_identity(StoredRun(row, run.log), runnable)
             if run.log.input.get("deps") and self._deps is None:
                 raise UsageError(f"Run {run.id} was started with deps, and this worker has no deps factory.")
-        self._is_preparing_resume = False
+        self._is_workers_fault = False
         await run_to_end(runnable, invocation, run)
+
+    async def _make_deps(self, run: Run) -> object:
+        """What the factory needs, such as a database, may be down for a while. So the run waits, as for a provider."""
+        try:
+            return await self._deps.make(run.id, run.labels) if self._deps else None
+        except Exception as error:
+            if not isinstance(error, UsageError):
+                run.step_aside(ROOT, error)
+            raise
 
     def _runnable(self, name: str) -> Runnable:
         if name not in self._targets:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -23,15 +22,14 @@ from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import can_go_on, error_of
-from surefoot.worker.attempt import Attempt, Outage
+from surefoot.worker.attempt import Attempt
+from surefoot.worker.outages import Outage
 from surefoot.worker.suspects import MOST_CRASHES, SUSPECT_AFTER, Suspects, verdict_on
 
 OFFERED_FOR = 3.0  # Seconds that other workers have to take a run that one cannot resume, before it is set aside.
 SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and by each new worker.
-AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past, as a deps factory may.
+AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past.
 AFTER_A_CUT = 1.0  # Seconds before a run that was cut short is taken up again.
-LONGEST_OUTAGE = 3600.0
-LONGEST_BACKOFF = 60.0  # Seconds between two tries during a provider's outage, at most, unless each may be billed.
 LONGEST_REST = 60.0  # A run that this worker cannot read or write is left alone for 1 s, then 2 s, and so on to this.
 BETWEEN_SUSPECTS = 0.3  # How often a suspect asks whether it is its turn.
 OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
@@ -68,6 +66,7 @@ class Runner:
         self.leaving = False
         self._deps = deps
         self._suspects = Suspects()
+        self._without_room: dict[str, None] = {}  # The runs that have stepped aside for room, the earliest first.
         self._rests: dict[str, _Rest] = {}
 
     async def advance(self, run_id: str, lease: float = owners.LEASE) -> Standing:
@@ -185,7 +184,8 @@ class Runner:
         worker = owners.new_owner()
         if self.leaving or run_id in self.attempts:
             return "busy"
-        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, _outage(ticket))
+        self._without_room.pop(run_id, None)
+        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, Outage(ticket.outage))
         owners.active.add(worker)
         try:
             taking = await self.journal.db.write(partial(queue.take, ticket=ticket, worker=worker), durable=False)
@@ -220,8 +220,7 @@ class Runner:
                 self.log.warning("Run %s was taken over by another worker.", run_id)
                 return "busy"
             if attempt.outage.error:
-                ticket.outage = ticket.outage or time.time()
-                ticket.not_before = time.time() + _backoff(time.time() - ticket.outage, attempt.outage)
+                attempt.outage.postpone(ticket)
             standing, ticket.due = _judge(stored, ticket)
             if stored.row.problem and not _ending(stored):
                 standing = "waiting"
@@ -232,8 +231,18 @@ class Runner:
                 ticket.due = time.time() + AFTER_A_CUT
                 ticket.crashes += 1
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
-                _report(self.log, stored, ticket, error)
+                _report(self.log, stored, ticket, attempt.outage, error)
+                await self._pass_on_room(run_id, attempt.outage)
                 return standing
+
+    async def _pass_on_room(self, run_id: str, outage: Outage) -> None:
+        """A run that has stopped may leave room in a Budget, so the one that has waited longest for some is woken."""
+        if outage.is_lack_of_room:
+            self._without_room[run_id] = None
+        elif self._without_room:
+            first = next(iter(self._without_room))
+            del self._without_room[first]
+            await self.journal.db.write(partial(queue.end_backoff, run_id=first), durable=False)
 
     def _announce(self, run_id: str) -> None:
         Poller.hurry(self.journal, run_id)
@@ -291,23 +300,13 @@ def _leave(ticket: Ticket, standing: Standing, stored: StoredRun, db: Connection
     return queue.put_back(db, ticket, keep_turn=not steps_aside)
 
 
-def _outage(ticket: Ticket) -> Outage:
-    lasted = time.time() - ticket.outage if ticket.outage else 0
-    return Outage(is_waited_out=lasted < LONGEST_OUTAGE, is_known=ticket.outage is not None)
-
-
-def _backoff(lasted: float, outage: Outage) -> float:
-    """How long to leave a provider alone whose outage has lasted so long."""
-    usual = max(lasted, 2.0) if outage.is_costly else min(max(lasted / 4, 1.0), LONGEST_BACKOFF)
-    asked = outage.retry_after
-    return min(max(usual * random.uniform(0.5, 1), asked), max(LONGEST_OUTAGE - lasted, 0))
-
-
 def _rest_when_set_aside(stored: StoredRun) -> float:
     return SET_ASIDE_FOR if isinstance(error_of(stored), ReplayMismatchError) else AFTER_AN_ERROR
 
 
-def _report(log: logging.Logger, stored: StoredRun, ticket: Ticket, error: BaseException | None) -> None:
+def _report(
+    log: logging.Logger, stored: StoredRun, ticket: Ticket, outage: Outage, error: BaseException | None
+) -> None:
     run_id = ticket.run_id
     status = stored.row.status
     if ticket.refused_by:
@@ -318,8 +317,9 @@ def _report(log: logging.Logger, stored: StoredRun, ticket: Ticket, error: BaseE
         log.warning("Run %s failed with %s.", run_id, loggable(error))
     elif status == "paused":
         log.info("Run %s is paused for %s.", run_id, ", ".join(stored.log.end["waiting"]))
-    elif ticket.not_before > time.time() and status == "queued":
-        log.warning("Run %s waits %.0f s for its model's provider.", run_id, ticket.not_before - time.time())
+    elif outage.error and status == "queued":
+        level = logging.INFO if outage.is_lack_of_room else logging.WARNING
+        log.log(level, "Run %s waits %.0f s for %s.", run_id, max(ticket.not_before - time.time(), 0), outage.cause)
     elif error and ticket.due and ticket.due > time.time():
         log.warning("Run %s will be tried again: %s", run_id, loggable(error))
     else:

@@ -79,6 +79,12 @@ def wake(db: Connection, run_id: str) -> None:
     db.execute(f"{_WAKE} WHERE run_id = ?", (time.time(), run_id))
 
 
+def end_backoff(db: Connection, run_id: str) -> None:
+    """Have a run that is waiting out an outage tried again now."""
+    now = time.time()
+    db.execute(f"{_WAKE}, not_before = 0 WHERE run_id = ? AND worker IS NULL AND not_before > ?", (now, run_id, now))
+
+
 def ask_to_stop(db: Connection, run_id: str, how: Stop | None) -> None:
     """Tell the run's worker to stop it. With no `how`, a side effect under way is not waited for."""
     db.execute("UPDATE queue SET stop = ? WHERE run_id = ?", (how, run_id))

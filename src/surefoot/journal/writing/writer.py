@@ -13,6 +13,7 @@ from surefoot.journal.db.connection import Connection
 from surefoot.journal.money import spending
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.privacy.values import SUBMITTED, of_answers, of_run
+from surefoot.journal.queue import notices
 from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
 from surefoot.journal.writing.commits import HEARTBEAT, Committer, give_up_claim
 
@@ -132,6 +133,8 @@ class Writer(Committer):
         knows_all = self._is_first and not self.ended  # An owner that ends the run a second time has summed it up.
         self.queue(partial(self._end, values, knows_all), survives="takeover")
         self.ended = True
+        if status == "failed":
+            self.queue(partial(notices.add, run_id=self.row.id, kind="failed", subject=str(self.row.epoch)))
         if status == "cancelled":
             self.queue(partial(self.journal.decider.void, run_id=self.row.id))
 

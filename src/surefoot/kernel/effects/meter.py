@@ -9,6 +9,7 @@ from surefoot.journal.log.folding import Spend
 from surefoot.journal.money.counters import EXACT, ZERO, Claim, Level
 from surefoot.kernel.ceiling import USEFUL_CAP, Grant, Quote, mid_reply
 from surefoot.kernel.reservations import Reservation
+from surefoot.kernel.room import wait_for_room
 from surefoot.kernel.slot import Slot
 from surefoot.limits import waiting
 from surefoot.limits.budget import Allowance, allowances
@@ -100,9 +101,10 @@ async def _wait_for_room(slot: Slot, allowed: list[Allowance], quote: Quote, abo
         room = _Room.of(allowed, levels)
         return room.is_spent(quote, above) or room.cap(quote, above) is not None
 
-    levels = await (
-        waiting.read_levels(journal, wanted) if mid_reply.get() else waiting.wait_until(journal, wanted, is_decided)
-    )
+    if mid_reply.get():
+        levels = await waiting.read_levels(journal, wanted)
+    else:  # With `above`, a reply that was cut short has been paid for, and would be lost.
+        levels = await wait_for_room(slot, wanted, is_decided, may_step_aside=not above)
     if waiting.has_ended(wanted):
         return None
     room = _Room.of(allowed, levels)
