@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from surefoot import Agent, Limit, runs, tool
+from surefoot import Agent, Happened, Limit, NotHappened, runs, tool
 from surefoot.errors import RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
@@ -341,6 +341,16 @@ async def test_a_workers_run_waits_for_a_server_that_is_down(shop, caplog):
         assert (await handle.result()).content == '["refund done"]' and shop.calls == ["refund"]
 
 
+async def test_reconcile_finds_a_call_by_the_key_that_the_server_was_sent(shop):
+    def look_up(ctx, arguments):
+        found = [line for line in shop.log if line.get("key") == ctx.idempotency_key]
+        return Happened(f"Found {arguments['code']}.") if found else NotHappened()
+
+    server = shop.server(prefix="shop_", reconcile={"protocol_error": look_up})
+    assert await results_of(agent_for(server, ("shop_protocol_error", {"code": -32001}))) == ["Found -32001."]
+    assert shop.calls == ["protocol_error"]
+
+
 async def test_approval_permissions_and_masking_apply(shop):
     def build():
         server = shop.server(prefix="shop_", requires_approval={"refund": lambda arguments: arguments["amount"] > 100})
@@ -478,7 +488,10 @@ async def test_an_unreachable_url_is_named_without_its_secrets():
         ({"command": ["x"], "timeout": 0}, "timeout"),
         ({"command": ["x"], "requires_approval": "refund"}, "list of tool names"),
         ({"command": ["x"], "requires_approval": {"refund": None}}, "maps tool names"),
-        ({"command": ["x"], "idempotent": {"add": True}}, "list of tool names"),
+        ({"command": ["x"], "idempotent": {"add": "yes"}}, "idempotent of add"),
+        ({"command": ["x"], "reconcile": print}, "must map tool names"),
+        ({"command": ["x"], "reconcile": {"pay": lambda: None}}, "reconcile of pay"),
+        ({"command": ["x"], "reconcile_after": {"pay": -1}}, "reconcile_after of pay"),
     ],
 )
 def test_bad_arguments(options, said):

@@ -7,7 +7,7 @@ import time
 import pytest
 from temporalio.client import Client
 
-from surefoot import Agent, Budget, Limit, ModelRetry, ModelSettings, runs, tool
+from surefoot import Agent, Budget, Happened, Limit, ModelRetry, ModelSettings, runs, tool
 from surefoot.errors import ReplayMismatchError, RunCancelledError, RunPaused, UsageError
 from surefoot.temporal import RunHandle, connect, submit
 from surefoot.testing import FunctionModel
@@ -178,6 +178,60 @@ async def test_one_tenants_runs_that_wait_for_room_leave_the_slots_to_others(mak
             finally:
                 go.set()
             assert [(await handle.result()).content for handle in slow] == ["Done."] * 6
+
+
+def payer(paid, name="transfer", **options):
+    def transfer() -> str:
+        paid.append(1)
+        raise TimeoutError
+
+    return Agent("payer", llm=script(calls(name)), tools=[tool(transfer, name=name, **options)])
+
+
+async def test_a_worker_asks_reconcile_again_at_growing_intervals_without_a_slot(make, monkeypatch):
+    monkeypatch.setattr("surefoot.kernel.effects.doubts.FIRST_INTERVAL", 0.2)
+    paid, asked, known, talker = [], [], [], Talker()
+
+    def look_up(ctx, arguments):
+        asked.append(time.time())
+        return known[0] if known else None
+
+    async with make([payer(paid, reconcile=look_up), talker.agent], concurrency=1) as worker:
+        handle = await worker.submit("payer", "Pay.")
+        await until(lambda: len(asked) >= 3)
+        assert (await (await worker.submit(talker.agent, "hello")).result()).content == "hello"
+        known.append(Happened("Found."))
+        assert (await handle.result()).content == "Found."
+    assert paid == [1] and asked[-1] - asked[-2] > 0.6 * (asked[-2] - asked[0])
+    assert [each["by"] for each in (await runs.get(handle.run_id)).decisions] == ["reconcile"]
+
+
+async def test_a_deploy_that_adds_reconcile_settles_the_calls_already_in_doubt(make, own_client, sql, queue):
+    paid, name = [], f"transfer_{queue}"
+    async with make([payer(paid, name)]) as old:
+        handle = await old.submit("payer", "Pay.")
+        assert (await question(handle)).kind == "unknown_outcome"
+    epoch = sql("SELECT epoch FROM runs")
+    async with make([payer(paid, name)]):
+        await until(lambda: len(sql("SELECT tried_by FROM queue")[0][0].split()) == 2)
+        assert sql("SELECT epoch FROM runs") == epoch  # With nothing to ask, it has not resumed the run.
+        async with make([payer(paid, name, reconcile=lambda ctx, arguments: Happened("Found."))], **own_client):
+            assert (await handle.result()).content == "Found." and paid == [1]
+
+
+async def test_held_runs_go_on_by_themselves_after_the_release(make):
+    paid = []
+    agent = clerk(tool(lambda: paid.append(1), name="pay"))
+    async with make([agent], concurrency=1) as worker:
+        first, second = await runs.hold(tool="pay"), await runs.hold()
+        handles = [await worker.submit(agent, "Pay.") for _ in range(3)]
+        assert [(await question(handle)).kind for handle in handles] == ["held"] * 3
+        await runs.release(first.id)
+        handles.append(await worker.submit(agent, "Pay."))  # It races the last release.
+        assert not paid
+        await runs.release(second.id)
+        await asyncio.gather(*(handle.result() for handle in handles))
+    assert len(paid) == 4
 
 
 def test_bad_options_are_refused():

@@ -101,6 +101,8 @@ async def _refusal(run: Run, stop: BaseException | None, leave_as_found: bool) -
         has_gone_on = replay.has_gone_live or isinstance(stop, failures.BROKEN)
         is_too_early = (is_waiting or leave_as_found) and not has_gone_on
         return stop if is_too_early or isinstance(stop, ReplayMismatchError) else None
+    if leave_as_found and run.delayed:  # It has stepped aside before its code was entered.
+        return None
     has_answer = not (stop or run.waiting or run.delayed or outstanding.turned_back)
     if not has_answer:
         await outstanding.wait_for_stragglers()

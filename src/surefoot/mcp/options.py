@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits.limit import LimitedTool, attach
 from surefoot.tools.options import check_names, uniform_rule
+from surefoot.tools.reconciling import check_reconcile, check_reconcile_after, key_lasts
 from surefoot.types import Json
 
 if TYPE_CHECKING:
@@ -139,6 +141,32 @@ def approval_rules(given: object) -> bool | Json:
             raise UsageError("A requires_approval dict maps tool names to True, False or a function of the arguments.")
         uniform_rule(rule, name)
     return dict(given)
+
+
+def key_lifetimes(given: object) -> object:
+    """`idempotent`, checked."""
+    if isinstance(given, Mapping):
+        for tool, lifetime in _by_tool(given, "idempotent", "durations").items():
+            key_lasts(lifetime, tool)
+        return dict(given)
+    if isinstance(given, int | float | timedelta):
+        key_lasts(given, "an MCPServer")
+        return given
+    return all_or_named(given, "idempotent")
+
+
+def look_ups(given: object, name_of: Callable[[str], str]) -> Json:
+    """`reconcile`, checked."""
+    found = _by_tool(given, "reconcile", "functions of (ctx, arguments), as in {'pay': look_up}")
+    return {own: check_reconcile(look_up, name_of(own)) for own, look_up in found.items()}
+
+
+def waits_before_belief(given: object) -> float | Json:
+    """`reconcile_after`, in seconds."""
+    if not isinstance(given, Mapping):
+        return check_reconcile_after(given, "an MCPServer")
+    found = _by_tool(given, "reconcile_after", "durations")
+    return {tool: check_reconcile_after(wait, tool) for tool, wait in found.items()}
 
 
 def limits_by_tool(given: object, name_of: Callable[[str], str]) -> Json:

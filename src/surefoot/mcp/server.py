@@ -16,6 +16,7 @@ from surefoot.mcp.pool import Pool
 from surefoot.mcp.source import ServerSource, name_for_model
 from surefoot.tools import Toolset
 from surefoot.tools.options import ApprovalRule, check_flag, check_seconds
+from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile
 
 if TYPE_CHECKING:
     import httpx2
@@ -38,9 +39,12 @@ class MCPServer(Toolset):
         prefix: Put before each tool's name, for when two servers use the same one.
         instructions: Whether to add the server's own instructions to the agent's.
         requires_approval: True for all tools, a list of names, or a dict from name to rule.
-        idempotent: True, or the tools that are safe to run again under the same key.
+        idempotent: True, or the tools that are safe to run again under the same key. To say for how long the
+            server remembers a key, give a duration, or a dict from name to duration.
         readonly: True, or the tools that change nothing.
         idempotency_argument: By tool, the argument that gets the call's idempotency key. The model is not shown it.
+        reconcile: By tool, a function that finds out what became of a call in doubt, as for `surefoot.tool`.
+        reconcile_after: How long a request may still be on its way: one duration, or a dict of them by tool.
         limits: Lists of `Limit`, by tool.
         untrusted: True, or the tools that return an outsider's text.
         trusted_fields: By tool, the keys of its result that no outsider wrote.
@@ -64,9 +68,11 @@ class MCPServer(Toolset):
         prefix: str = "",
         instructions: bool = False,
         requires_approval: bool | Collection[str] | Mapping[str, bool | ApprovalRule] = False,
-        idempotent: bool | Collection[str] = False,
+        idempotent: bool | float | timedelta | Collection[str] | Mapping[str, bool | float | timedelta] = False,
         readonly: bool | Collection[str] = False,
         idempotency_argument: Mapping[str, str] | None = None,
+        reconcile: Mapping[str, Reconcile] | None = None,
+        reconcile_after: float | timedelta | Mapping[str, float | timedelta] = RECONCILE_AFTER,
         limits: Mapping[str, Sequence[Limit]] | None = None,
         untrusted: bool | Collection[str] = False,
         trusted_fields: Mapping[str, str | Sequence[str]] | None = None,
@@ -85,7 +91,9 @@ class MCPServer(Toolset):
         rules = ToolRules(
             by_option={
                 "requires_approval": options.approval_rules(requires_approval),
-                "idempotent": options.all_or_named(idempotent, "idempotent"),
+                "idempotent": options.key_lifetimes(idempotent),
+                "reconcile": options.look_ups(reconcile, partial(name_for_model, prefix)),
+                "reconcile_after": options.waits_before_belief(reconcile_after),
                 "readonly": options.all_or_named(readonly, "readonly"),
                 "limits": options.limits_by_tool(limits, partial(name_for_model, prefix)),
                 "untrusted": options.all_or_named(untrusted, "untrusted"),

@@ -1,6 +1,7 @@
 """Following a run from any process, and waiting for how it ends."""
 
 import re
+import time
 from collections.abc import AsyncGenerator
 from dataclasses import fields
 from typing import Any, get_args
@@ -75,9 +76,12 @@ async def until_done(journal: Journal, run_id: str) -> StoredRun:
 
 
 def can_go_on(run: StoredRun) -> bool:
-    """Whether anything that a paused run waits for has come."""
-    items = (run.pending.get(name) for name in run.log.end["waiting"])
-    return not all(item and is_open(item, run.log) for item in items)
+    """Whether anything that a paused run waits for has come, or it is time to try again to settle a doubt."""
+    for item_id in run.log.end["waiting"]:
+        item = run.pending.get(item_id)
+        if item is None or not is_open(item, run.log) or (item.next_try_at and item.next_try_at <= time.time()):
+            return True
+    return False
 
 
 def error_of(run: StoredRun) -> Exception | None:

@@ -31,13 +31,19 @@ _Finding = Happened | NotHappened | None
 Reconcile = Callable[[RunContext[Any], Json], _Finding | Awaitable[_Finding]]
 
 
+# The tools and steps in this process that have a `reconcile`. It tells a worker which older doubts are worth a resume.
+names_with_reconcile: set[str] = set()
+
+
 def check_reconcile(reconcile: Reconcile | None, name: str) -> Reconcile | None:
-    """The option as it was given. Raises UsageError unless it is None or a function of `(ctx, arguments)`."""
+    """The option as it was given, which it notes. Raises UsageError unless it is None or a function of `(ctx, arguments)`."""
     if reconcile is not None and not (callable(reconcile) and accepts(reconcile, 2)):
         raise UsageError(
             f"reconcile of {name} must be a function of (ctx, arguments) that returns Happened(result), "
             "NotHappened() or None."
         )
+    if reconcile is not None:
+        names_with_reconcile.add(name)
     return reconcile
 
 

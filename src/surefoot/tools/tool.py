@@ -113,6 +113,8 @@ class Tool(Generic[P, R]):
         approval_rule_of(self)
         self.approval_timeout = check_seconds(approval_timeout, f"The approval_timeout of {self.name}")
         self.formerly = check_names(formerly, f"formerly of {self.name}")
+        for old_name in self.formerly:
+            check_reconcile(reconcile, old_name)
         self.untrusted = check_flag(untrusted, f"untrusted of {self.name}")
         self.trusted_fields = check_names(trusted_fields, f"trusted_fields of {self.name}")
         if self.trusted_fields and not untrusted:

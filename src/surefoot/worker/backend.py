@@ -14,7 +14,7 @@ from surefoot.worker.submission import Submission
 
 POLL = 0.2  # Seconds between two looks at the queue, unless this process has itself made something due.
 TAKEN_EVERY = 0.15  # The runs that workers have are read no more often than this.
-REFUSED_EVERY = 1.0  # Nor the runs that other workers could not go on with. Less often, if those are very many.
+TRIED_EVERY = 1.0  # Nor the runs that other workers could not go on with. Less often, if those are very many.
 
 
 class Backend(ABC):
@@ -28,7 +28,7 @@ class Backend(ABC):
         self.fair_by = fair_by
         self.slots: dict[str, asyncio.Task[Standing]] = {}  # The runs that `start` was called for, until they end.
         self._read_taken_at = 0.0
-        self._read_refused_at = 0.0
+        self._read_tried_at = 0.0
 
     @abstractmethod
     async def submit(self, journal: Journal, submission: Submission) -> None:
@@ -72,16 +72,16 @@ class Backend(ABC):
         runner.pass_on_stops(taken)
         return taken
 
-    async def refused_by_others(self, runner: Runner, room: int) -> list[Ticket]:
+    async def tried_by_others(self, runner: Runner, room: int) -> list[Ticket]:
         """Up to `room` runs that this worker should try because others could not, or none if it is too soon."""
         began = time.monotonic()
-        if began < self._read_refused_at or room <= 0:
+        if began < self._read_tried_at or room <= 0:
             return []
         agents = list(runner.targets)
-        read = partial(due.refused_by_others, task_queue=self.task_queue, agents=agents, worker=runner.name, limit=room)
+        read = partial(due.tried_by_others, task_queue=self.task_queue, agents=agents, worker=runner.name, limit=room)
         tickets = await runner.journal.db.read(read)
         took = time.monotonic() - began
-        self._read_refused_at = began + (POLL if tickets else min(max(REFUSED_EVERY, 100 * took), 2 * REFUSED_EVERY))
+        self._read_tried_at = began + (POLL if tickets else min(max(TRIED_EVERY, 100 * took), 2 * TRIED_EVERY))
         resting = runner.resting()
         return [ticket for ticket in tickets if ticket.run_id not in resting]
 

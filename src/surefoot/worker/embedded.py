@@ -49,7 +49,7 @@ class Embedded(Backend):
             is_for_us = ticket.agent in runner.targets and ticket.run_id not in resting
             if is_for_us and self._free_slots() and not ticket.is_attended(last_write):
                 self.start(runner, ticket.run_id)
-        for ticket in await self.refused_by_others(runner, self._free_slots()):
+        for ticket in await self.tried_by_others(runner, self._free_slots()):
             self.start(runner, ticket.run_id)
         if self._free_slots():
             starting = self.slots.keys() - runner.attempts.keys()  # They are due until their tickets are taken.

@@ -106,10 +106,10 @@ class Fleet(Backend):
         if runner.leaving:
             return
         # Temporal would give such a run to any worker, so this one takes it itself. Its workflow is woken to watch.
-        refused = await self.refused_by_others(runner, self.concurrency - len({*runner.attempts, *self.slots}))
-        for ticket in refused:
+        offered = await self.tried_by_others(runner, self.concurrency - len({*runner.attempts, *self.slots}))
+        for ticket in offered:
             self.start(runner, ticket.run_id)
-        await asyncio.gather(*(self._wake(ticket) for ticket in refused))
+        await asyncio.gather(*(self._wake(ticket) for ticket in offered))
         if await journal.db.read(partial(due.on_task_queue, task_queue=self.task_queue, limit=1)):
             await self._remind(runner)
 

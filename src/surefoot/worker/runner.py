@@ -15,6 +15,8 @@ from surefoot.journal import Journal
 from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.following.watching import Poller
+from surefoot.journal.pending import PendingItem
+from surefoot.tools.reconciling import names_with_reconcile
 from surefoot.journal.queue import notices
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.due import Taken
@@ -59,7 +61,7 @@ class Runner:
         self.journal = journal
         self.targets = targets
         self.task_queue = task_queue
-        self.name = os.urandom(6).hex()  # It signs the runs that it cannot resume with this.
+        self.name = os.urandom(6).hex()  # For the `tried_by` of tickets.
         self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")
         self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
         self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
@@ -116,9 +118,12 @@ class Runner:
         if run_id in self.attempts or ticket.is_attended(stored.row.updated):
             return "busy"
         standing, due = _judge(stored, ticket)
+        is_new_to_us = self.name not in ticket.tried_by
+        if standing == "waiting" and is_new_to_us and _left_to_a_person(stored) & names_with_reconcile:
+            standing = "ready"  # A deploy may have given the tool its look-up.
         if standing != "ready":
             return await self._leave_alone(stored, replace(ticket, due=due), standing)
-        if self.name in ticket.refused_by and not ticket.set_aside:
+        if stored.row.problem and not (is_new_to_us or ticket.set_aside):
             return await self._set_aside(stored, ticket)
         progress = sum(effect.status != "started" for effect in stored.log.effects.values())
         if progress != ticket.progress:
@@ -136,13 +141,14 @@ class Runner:
 
     async def _leave_alone(self, stored: StoredRun, ticket: Ticket, standing: Standing) -> Standing:
         """Deal with the ticket of a run that has ended, or cannot go on yet."""
-        if not ticket.set_aside:
-            ticket.refused_by = ""
-        elif self.name not in ticket.refused_by:
-            ticket.refused_by += f" {self.name}"
+        ticket.tried_by = self._signed(ticket) if ticket.set_aside or _left_to_a_person(stored) else ""
         is_unchanged = await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False)
         self._announce(ticket.run_id)
         return standing if is_unchanged else "ready"
+
+    def _signed(self, ticket: Ticket) -> str:
+        """Its `tried_by`, with this worker's name."""
+        return " ".join({*ticket.tried_by.split(), self.name})
 
     async def _set_aside(self, stored: StoredRun, ticket: Ticket) -> Standing:
         """This worker could not resume the run, and no other has since."""
@@ -224,9 +230,11 @@ class Runner:
             standing, ticket.due = _judge(stored, ticket)
             if stored.row.problem and not _ending(stored):
                 standing = "waiting"
-                ticket.refused_by = " ".join({*before.refused_by.split(), self.name})
+                ticket.tried_by = self._signed(before)
                 ticket.set_aside = before.set_aside
                 ticket.due = time.time() + (_rest_when_set_aside(stored) if ticket.set_aside else OFFERED_FOR)
+            elif _left_to_a_person(stored):
+                ticket.tried_by = self._signed(before)
             elif standing == "ready" and stored.row.status != "paused" and attempt.was_cut_short:
                 ticket.due = time.time() + AFTER_A_CUT
                 ticket.crashes += 1
@@ -287,9 +295,21 @@ def _judge(stored: StoredRun, ticket: Ticket) -> tuple[Standing, float | None]:
     if ticket.stop == "interrupt":
         return "ready", now
     if row.status == "paused" and not can_go_on(stored):
-        expiries = [stored.pending[name].expires_at for name in stored.log.end["waiting"]]
-        return "waiting", min(filter(None, expiries), default=None)
+        moments = [moment for item in _awaited(stored) for moment in (item.expires_at, item.next_try_at) if moment]
+        return "waiting", min(moments, default=None)
     return ("waiting", ticket.not_before) if ticket.not_before > now else ("ready", now)
+
+
+def _awaited(stored: StoredRun) -> list[PendingItem]:
+    """The items that a run is paused for, if it is."""
+    ids = stored.log.end["waiting"] if stored.row.status == "paused" else ()
+    return [stored.pending[item_id] for item_id in ids if item_id in stored.pending]
+
+
+def _left_to_a_person(stored: StoredRun) -> set[str]:
+    """The tools of the calls in doubt that the code which last had the run saw no way to settle."""
+    doubts = (item for item in _awaited(stored) if item.kind == "unknown_outcome")
+    return {item.tool for item in doubts if not (item.decision or item.next_try_at)}
 
 
 def _leave(ticket: Ticket, standing: Standing, stored: StoredRun, db: Connection) -> bool:
@@ -309,7 +329,7 @@ def _report(
 ) -> None:
     run_id = ticket.run_id
     status = stored.row.status
-    if ticket.refused_by:
+    if stored.row.problem and not _ending(stored):
         log.warning("Run %s is left to other workers: this one cannot resume it.", run_id)
     elif status == "failed" and ticket.crashes >= MOST_CRASHES:
         log.error("Run %s is set aside: its worker died %d times in a row.", run_id, ticket.crashes)

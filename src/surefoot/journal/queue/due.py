@@ -102,10 +102,10 @@ def taken(db: Connection, task_queue: str) -> list[Taken]:
     return [Taken(Ticket(*ticket), status, updated) for status, updated, *ticket in rows]
 
 
-def refused_by_others(db: Connection, task_queue: str, agents: Sequence[str], worker: str, limit: int) -> list[Ticket]:
+def tried_by_others(db: Connection, task_queue: str, agents: Sequence[str], worker: str, limit: int) -> list[Ticket]:
     """The runs that other workers could not go on with, and that this one has not tried. Its code may differ."""
     sql = (
-        f"SELECT {COLUMNS} FROM queue WHERE refused_by != '' AND refused_by NOT LIKE ? AND worker IS NULL "
+        f"SELECT {COLUMNS} FROM queue WHERE tried_by != '' AND tried_by NOT LIKE ? AND worker IS NULL "
         f"AND task_queue = ? AND agent IN ({marks(agents)}) LIMIT {limit:d}"
     )
     return [Ticket(*row) for row in db.execute(sql, (f"%{worker}%", task_queue, *agents))]

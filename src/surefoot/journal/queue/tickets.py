@@ -39,7 +39,7 @@ class Ticket:
     not_before: float = 0.0  # When to try that again.
     stop: Stop | None = None
     set_aside: int = 0  # 1 once all the workers have had their chance, and none could go on with it.
-    refused_by: str = ""  # The names of those that have tried, between spaces.
+    tried_by: str = ""  # The workers that could not resume it or settle its doubts. The code of others may.
 
     def is_attended(self, last_write: float) -> bool:
         """Whether a worker that is alive has it. `last_write` is the time of the run's last commit."""
@@ -51,7 +51,7 @@ class Ticket:
 
 _NAMES = [field.name for field in fields(Ticket)]
 COLUMNS = ", ".join(f"queue.{name}" for name in _NAMES)
-_WAKE = "UPDATE queue SET due = ?, set_aside = 0, refused_by = '', version = version + 1"
+_WAKE = "UPDATE queue SET due = ?, set_aside = 0, tried_by = '', version = version + 1"
 
 
 def find(db: Connection, run_id: str) -> Ticket | None:
@@ -113,7 +113,7 @@ def take(db: Connection, ticket: Ticket, worker: str) -> Literal["taken", "in li
         lock_conversation(db, conversation)
         db.execute("UPDATE queue SET in_line = 1 WHERE run_id = ? AND version = ?", current)
         if _give_turn(db, conversation, awake=ticket) != ticket.run_id:
-            sql = "UPDATE queue SET due = NULL, worker = NULL, refused_by = '' WHERE run_id = ? AND version = ?"
+            sql = "UPDATE queue SET due = NULL, worker = NULL, tried_by = '' WHERE run_id = ? AND version = ?"
             parked = db.execute(sql, current)
             return "in line" if parked.rowcount else "changed"
     db.execute(
@@ -135,7 +135,7 @@ def put_back(db: Connection, ticket: Ticket, *, keep_turn: bool) -> bool:
         "outage": ticket.outage,
         "not_before": ticket.not_before,
         "set_aside": ticket.set_aside,
-        "refused_by": ticket.refused_by,
+        "tried_by": ticket.tried_by,
         "crashes": ticket.crashes,
     }
     changed = db.execute(

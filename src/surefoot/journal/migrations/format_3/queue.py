@@ -10,8 +10,11 @@ _SIGNALS: list[Step] = [
 ]
 
 _TICKETS: list[Step] = [
-    "ALTER TABLE queue ADD COLUMN refused_by TEXT NOT NULL DEFAULT ''",
-    "CREATE INDEX queue_refused ON queue (agent, refused_by) WHERE refused_by != ''",
+    "ALTER TABLE queue ADD COLUMN tried_by TEXT NOT NULL DEFAULT ''",
+    # So that workers look whether their tools can now settle these doubts.
+    """UPDATE queue SET tried_by = 'earlier'
+        WHERE run_id IN (SELECT run_id FROM pending WHERE kind = 'unknown_outcome' AND decision IS NULL)""",
+    "CREATE INDEX queue_tried ON queue (agent, tried_by) WHERE tried_by != ''",
     "ALTER TABLE queue ADD COLUMN share TEXT NOT NULL DEFAULT ''",
     "DROP INDEX queue_due_by_agent",
     "CREATE INDEX queue_due_by_share ON queue (agent, share, due) WHERE due IS NOT NULL AND task_queue = ''",
