@@ -36,7 +36,7 @@ names_with_reconcile: set[str] = set()
 
 
 def check_reconcile(reconcile: Reconcile | None, name: str) -> Reconcile | None:
-    """The option as it was given, which it notes. Raises UsageError unless it is None or a function of `(ctx, arguments)`."""
+    """Note and return the option. Raises UsageError unless it is None or a function of `(ctx, arguments)`."""
     if reconcile is not None and not (callable(reconcile) and accepts(reconcile, 2)):
         raise UsageError(
             f"reconcile of {name} must be a function of (ctx, arguments) that returns Happened(result), "

@@ -16,7 +16,6 @@ from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.following.watching import Poller
 from surefoot.journal.pending import PendingItem
-from surefoot.tools.reconciling import names_with_reconcile
 from surefoot.journal.queue import notices
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.due import Taken
@@ -24,6 +23,7 @@ from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.runs.deps import DepsMaker
 from surefoot.runs.following import can_go_on, error_of
+from surefoot.tools.reconciling import names_with_reconcile
 from surefoot.worker.attempt import Attempt
 from surefoot.worker.outages import Outage
 from surefoot.worker.suspects import MOST_CRASHES, SUSPECT_AFTER, Suspects, verdict_on
