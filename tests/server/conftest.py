@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import json
+import os
+import sys
 
 import aiohttp
 import pytest
@@ -8,6 +10,9 @@ import uvicorn
 
 from surefoot import configure, loopback
 from tests.server import desk
+from tests.support import ROOT
+
+DESK, AUTH = "tests.server.desk:desk", ("--auth", "tests.server.desk:authenticate")
 
 
 class Client:
@@ -147,3 +152,23 @@ async def kim(serve):
 @pytest.fixture
 def staff(kim):
     return kim.as_("staff")
+
+
+@pytest.fixture
+async def launch(anyone):
+    """Starts `surefoot serve`. Gives the process, a client of it, and the fragment of the address that it printed."""
+    started = []
+
+    async def start(*arguments, port="0", **env):
+        command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", port]
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+        process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | env, **pipes)
+        started.append(process)
+        url, _, fragment = (await process.stdout.readline()).decode().split()[-1].partition("#")
+        return process, anyone.at(url.rstrip("/")), fragment
+
+    yield start
+    for process in started:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()

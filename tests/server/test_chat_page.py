@@ -91,7 +91,7 @@ async def test_a_customer_signs_in_writes_stops_edits_and_finds_the_chat_again(s
 
         # Stop stops only the answer: not a refund that waits, nor the message behind it.
         await say(page, "Refund")
-        await expect(page.get_by_role("heading", name="refund needs approval")).to_be_visible()
+        await expect(page.get_by_role("heading", name="refund is waiting for approval")).to_be_visible()
         await expect(button(page, "Stop")).to_be_hidden()
         assert SECRET not in await page.content() and await button(page, "Approve").count() == 0
         await say(page, "slowly")
@@ -170,7 +170,7 @@ async def test_a_double_click_on_approve_pays_one_refund_and_no_card_moves(kim, 
         await page.goto(f"{kim.url}/#token=staff&chat=c")
         if where == "in the inbox":
             await button(page, "Inbox 2").click()
-            await expect(page.get_by_text('customer: "lee"')).to_be_visible()
+            await expect(page.get_by_text("customer: lee")).to_be_visible()
         await expect(button(page, "Approve")).to_have_count(2)
         first = page.locator("surefoot-card").first
         place = await first.bounding_box()
@@ -297,6 +297,18 @@ async def test_seven_messages_share_one_stream_and_an_outage_and_a_spent_budget_
                 await agent.run("Use it up", labels={"tenant": "acme"})
             await say(page, "More " * 2000)
             await expect(page.locator(".ending")).to_contain_text("The budget is spent. It resets on ")
+
+
+async def test_a_model_that_hangs_gets_a_sentence(kim):
+    async with open_page(kim.url) as page:
+        await page.clock.install()
+        await page.goto(f"{kim.url}/#token=kim")
+        await say(page, "slowly")
+        await expect(page.locator(".assistant")).to_contain_text("seven")
+        await page.clock.run_for(15_000)
+        await expect(page.get_by_text("taking longer than usual")).to_be_visible()
+        desk.go_on()
+        await expect(page.get_by_text("taking longer than usual")).to_be_hidden()
 
 
 async def test_an_approval_card_spells_out_what_would_not_be_seen(serve):

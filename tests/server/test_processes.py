@@ -1,9 +1,7 @@
 """`surefoot serve`, killed and stopped for real."""
 
 import asyncio
-import os
 import signal
-import sys
 
 import aiohttp
 import pytest
@@ -13,31 +11,8 @@ from surefoot import runs
 from surefoot.cli import main
 from tests.fleet.waiting import until
 from tests.server import desk
-from tests.server.conftest import ag_ui, completion, events_in, path_of, text_in
+from tests.server.conftest import AUTH, DESK, ag_ui, completion, events_in, path_of, text_in
 from tests.server.desk import STORY
-from tests.support import ROOT
-
-DESK, AUTH = "tests.server.desk:desk", ("--auth", "tests.server.desk:authenticate")
-
-
-@pytest.fixture
-async def launch(anyone):
-    """Starts `surefoot serve`. Gives the process, a client of it, and the fragment of the address that it printed."""
-    started = []
-
-    async def start(*arguments, port="0", **env):
-        command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", port]
-        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
-        process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | env, **pipes)
-        started.append(process)
-        url, _, fragment = (await process.stdout.readline()).decode().split()[-1].partition("#")
-        return process, anyone.at(url.rstrip("/")), fragment
-
-    yield start
-    for process in started:
-        if process.returncode is None:
-            process.kill()
-        await process.wait()
 
 
 async def test_one_of_two_processes_is_killed_in_mid_answer(launch):

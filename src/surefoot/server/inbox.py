@@ -7,7 +7,7 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 
 from surefoot import cards
-from surefoot.cards.showing import Row, rows_of
+from surefoot.cards.showing import visible
 from surefoot.errors import UsageError
 from surefoot.journal import chats, open_journal
 from surefoot.server.access import Access
@@ -22,7 +22,7 @@ class InboxEntry(BaseModel):
     """A card, and whose run it is."""
 
     card: cards.Card
-    labels: list[Row]
+    labels: list[str] = Field(description="The run's, each as `name: value`.")
 
 
 class Inbox(BaseModel):
@@ -58,7 +58,8 @@ async def _entry(access: Access, key: str) -> InboxEntry | None:
     item = stored.all_items().get(item_id) if stored else None
     if stored is None or item is None:
         return None
-    return InboxEntry(card=cards.card_of(stored, item, access.caller), labels=rows_of(row.labels))
+    labels = [visible(f"{name}: {value}") for name, value in row.labels.items()]
+    return InboxEntry(card=cards.card_of(stored, item, access.caller), labels=labels)
 
 
 @router.post("/cards")

@@ -41,14 +41,17 @@ class Refusal(Exception):
 
 
 def refusal(status: int, type: str, message: str) -> Refusal:
+    """An error to raise, with this HTTP status and this `error.type`."""
     return Refusal(Problem(type=type, message=message, status=status))
 
 
 def invalid(message: str) -> Refusal:
+    """A 422 to raise."""
     return refusal(422, "invalid_request", message)
 
 
 def problem_of_run(run_id: str, error: BaseException, *, with_text: bool) -> Problem:
+    """What a caller is told of a run's error. The error's own text may quote a tool, so it needs `with_text`."""
     status, kind, message = next(_ENDINGS[base] for base in type(error).__mro__ if base in _ENDINGS)
     if with_text:
         message = str(error) if isinstance(error, errors.SurefootError) else f"{type(error).__name__}: {error}"
@@ -57,13 +60,14 @@ def problem_of_run(run_id: str, error: BaseException, *, with_text: bool) -> Pro
 
 
 async def respond(_: Request, error: Exception) -> JSONResponse:
+    """The response for any exception that ends a request."""
     problem = _problem(error)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if problem.status == 401:
         headers.setdefault("WWW-Authenticate", "Bearer")
     if problem.resets_at:
         headers["Retry-After"] = str(max(1, math.ceil(problem.resets_at.timestamp() - time.time())))
-    if problem.run_id:  # OpenAI's clients would post again by themselves, and so start a second run.
+    if problem.run_id:  # The run has ended. OpenAI's clients would otherwise post again by themselves.
         headers["x-should-retry"] = "false"
     return JSONResponse(ErrorBody(error=problem).model_dump(mode="json"), problem.status, headers)
 

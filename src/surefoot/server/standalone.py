@@ -23,14 +23,17 @@ LAST_REQUESTS = 5  # Seconds that requests have to end after a SIGTERM. Streams 
 async def serve(worker: Worker, host: str, port: int, auth: Auth | None) -> None:
     """Serve until SIGTERM or SIGINT, and then hand the runs over. With no `auth`, only this machine may call."""
     app: ASGIApp
+    made_up_token = None  # Only this one is printed.
     if auth:
-        app, fragment = create_app(worker, auth=auth), ""
+        app = create_app(worker, auth=auth)
     elif not loopback.is_loopback(host):
         raise UsageError(f"Without --auth the server listens only on 127.0.0.1. Give --auth to listen on {host}.")
     else:
-        token = (chosen := _chosen_token()) or secrets.token_urlsafe(24)
+        token = _chosen_token()
+        if not token:
+            made_up_token = secrets.token_urlsafe(24)
+            token = made_up_token
         app = _OnlyLoopback(create_app(worker, auth=_bearer(token)))
-        fragment = "" if chosen else f"#token={token}"
     with loopback.listen(port, host) as listener:
         config = uvicorn.Config(
             app,
@@ -43,11 +46,16 @@ async def serve(worker: Worker, host: str, port: int, auth: Auth | None) -> None
         # Uvicorn raises the signal again once it has stopped, which by default would end the process too soon.
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
         async with worker:
-            address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-            print(f"Surefoot server: {address}{fragment}", flush=True)
-            if fragment:
-                print(f"Authorization: Bearer {token}", flush=True)
+            _announce(host, listener.getsockname()[1], made_up_token)
             await server.serve([listener])
+
+
+def _announce(host: str, port: int, token: str | None) -> None:
+    name = f"[{host}]" if ":" in host else host
+    fragment = f"#token={token}" if token else ""
+    print(f"Surefoot server: http://{name}:{port}/{fragment}", flush=True)
+    if token:
+        print(f"Authorization: Bearer {token}", flush=True)
 
 
 def _chosen_token() -> str:
@@ -67,6 +75,8 @@ def _bearer(token: str) -> Auth:
 
 
 class _OnlyLoopback:
+    """Refuses the requests that another site's page has a browser make."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -74,8 +84,7 @@ class _OnlyLoopback:
         app = self._app
         if scope["type"] == "http":
             request = Request(scope)
-            if reason := loopback.objection(
-                "The server", request.headers.get("host", ""), request.headers.get("origin")
-            ):
+            headers = request.headers
+            if reason := loopback.objection("The server", headers.get("host", ""), headers.get("origin")):
                 app = await problems.respond(request, problems.refusal(403, "forbidden", reason))
         await app(scope, receive, send)

@@ -25,7 +25,7 @@ EVENT_STREAM: dict[int | str, dict[str, object]] = {
 
 
 class EventStream(EventSourceResponse):
-    """The next event is read only once the last has been sent, so nothing piles up for a slow reader.
+    """A response of server-sent events. The next is read only once the last is sent, so that none piles up.
 
     When the server stops, it closes its streams in good order, which some clients would take for the end of the answer.
     Those are given `if_cut_off` as a last event.
@@ -61,7 +61,10 @@ class EventStream(EventSourceResponse):
 
 
 async def served_events(access: Access, run_id: str, after: int) -> AsyncGenerator[ServedEvent, None]:
-    """It ends with Paused, Result or Failed, unless `after` is the id of the Result."""
+    """A run's events after the id `after`, as far as the caller may see them.
+
+    It ends with Paused, Result or Failed, unless `after` is the id of the Result.
+    """
     try:
         void = await _void_text(run_id, after)
         async with aclosing(runs.follow(run_id, after)) as followed:
@@ -85,8 +88,10 @@ async def _void_text(run_id: str, after: int) -> set[int]:
     for event in (event for event in stored if not event.data.get("scope")):
         if event.data["type"] == "text":
             unconfirmed.append(event.id)
-        elif event.data["type"] in ("retry", "model_call"):
-            void.update(unconfirmed if event.data["type"] == "retry" else ())
+        elif event.data["type"] == "retry":
+            void.update(unconfirmed)
+            unconfirmed = []
+        elif event.data["type"] == "model_call":
             unconfirmed = []
     return void
 

@@ -114,6 +114,7 @@
       } else {
         const input = Object.assign(this.#input(), { id: newId(), value: field.initial, required: field.is_required });
         this.inputs = [input];
+        if (!field.is_required && !field.initial) input.placeholder ||= "Optional";
         this.node = element("div", { className: "field" }, element("label", { htmlFor: input.id }, field.label), help, input, this.error);
       }
       for (const input of this.inputs) input.setAttribute("aria-describedby", [help?.id, this.error.id].join(" ").trim());
@@ -129,7 +130,7 @@
     #input() {
       const { control, options, initial } = this.field;
       if (control === "choice") {
-        return element("select", {}, new Option("Choose…", ""), options.map((label, n) => new Option(label, n)));
+        return element("select", {}, new Option(this.field.is_required ? "Choose…" : "None", ""), options.map((label, n) => new Option(label, n)));
       }
       if (control in HINTS || /[\r\n]/.test(initial)) {
         const rows = Math.min(Math.max(initial.split("\n").length, 2), 12);
@@ -180,6 +181,11 @@
       return this.#card;
     }
 
+    /** Give up the height that it has kept. A page may call this at a moment when nobody is about to click. */
+    shrink() {
+      this.#body.style.minHeight = "";
+    }
+
     attributeChangedCallback() {
       const card = JSON.parse(this.getAttribute("card"));
       if (!card) return;
@@ -219,7 +225,9 @@
 
     #factsOf(card) {
       const isOpen = card.state === "open";
-      const title = card.prompt ?? [element("code", {}, card.tool), isOpen && ` ${HEADLINES[card.need]}`];
+      const isAnothers = card.need === "approval" && !card.actions.includes("deny");
+      const headline = isAnothers ? "is waiting for approval" : HEADLINES[card.need];
+      const title = card.prompt ?? [element("code", {}, card.tool), isOpen && ` ${headline}`];
       const deadline = { approval: "It is declined if nobody decides by", timer: "It is due at" }[card.need] ?? "It times out at";
       return [
         element("h2", { dir: "auto" }, title),

@@ -4,8 +4,11 @@ import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { byId } from "./dom.js";
 import { Chats, Inbox } from "./panels.js";
+import { isUnderWay } from "./turn.js";
 
 const PANELS_EVERY = { shown: 3, hidden: 20 }; // Seconds between two looks at the other conversations and the inbox.
+const SLOW_AFTER = 12; // Seconds in which nothing has come of an answer.
+const SLOW = "This is taking longer than usual. Your message is kept, so you can also come back later.";
 const LOST = "The connection is lost. Trying again…";
 
 const place = new URLSearchParams(location.hash.slice(1)); // The agent and the chat that are open.
@@ -13,6 +16,8 @@ const panelsAlarm = new Alarm();
 const notice = byId("notice").firstElementChild;
 const noticed = new IntersectionObserver((seen) => seen.some((each) => each.isIntersecting) && hideNotice());
 let conversation;
+let slowTimer;
+let lastProgress; // The turn under way, as it was when it last changed.
 let posting = Promise.resolve(); // Messages are posted one after another, so that they keep their order.
 
 function hideNotice() {
@@ -34,6 +39,12 @@ const page = {
   changed() {
     if (!conversation.stoppable && document.activeElement === byId("stop")) composer.focus();
     byId("stop").hidden = !conversation.stoppable;
+    const progress = JSON.stringify(conversation.turns.find(isUnderWay) ?? null);
+    if (progress === lastProgress) return;
+    lastProgress = progress;
+    byId("slow").textContent = "";
+    clearTimeout(slowTimer);
+    if (conversation.isWaitingForAnswer) slowTimer = setTimeout(() => (byId("slow").textContent = SLOW), SLOW_AFTER * 1000);
   },
   /** Tell of something that is out of sight: a `node` to scroll to, or a place to `open`. */
   news({ text, node, open }) {

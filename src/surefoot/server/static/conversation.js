@@ -39,6 +39,11 @@ export class Conversation {
     return turn && !hasOpenCard(turn) ? turn : null;
   }
 
+  /** Whether an answer is awaited, and nothing says why it has yet to come. */
+  get isWaitingForAnswer() {
+    return Boolean(this.#current) && !this.#current.is_delayed && !this.#current.error;
+  }
+
   get #current() {
     return currentOf(this.turns);
   }
@@ -51,6 +56,7 @@ export class Conversation {
   showSending(text) {
     const node = element("p", { className: "sending", dir: "auto" }, text || "…");
     this.#sending.set(node, null);
+    for (const card of byId("log").querySelectorAll("surefoot-card")) card.shrink();
     this.#draw();
     this.scroller.follow();
     return (runId) => {

@@ -142,7 +142,7 @@ export class Inbox {
   #show(key, { card, labels }) {
     if (!this.#cards.has(key)) {
       const node = element("surefoot-card");
-      const whose = labels.map((row) => `${row.name}: ${row.shown}`).join(" · ");
+      const whose = labels.join(" · ");
       this.#cards.set(key, node);
       this.#list.append(element("div", {}, whose && element("p", { className: "muted" }, whose), node));
     }
