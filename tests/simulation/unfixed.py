@@ -1,7 +1,6 @@
 """Rows of the simulation's tables that run into a known fault of Surefoot's. CI leaves out these, and no others."""
 
 UNFIXED = {
-    "openai-without-key": "A retry of the `openai` client starts a second run.",
     "gateway-down": "A run whose MCP server is down ends unpaid.",
     "rolling-deploy": "An old worker sets a run aside for an hour.",
 }
