@@ -1,6 +1,6 @@
 """Set up .venv in this checkout, then run something in it. It needs nothing but Python 3.11 or later.
 
-python dev.py example          an agent on a tiny local model
+python dev.py example          an agent on a small local model
 python dev.py test [ARGS]      the tests; ARGS go to pytest
 python dev.py simulate [ARGS]  a shop under random faults, judged from outside; try --help
 python dev.py lint             ruff, mypy and import-linter

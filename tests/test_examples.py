@@ -35,7 +35,7 @@ async def test_the_rag_strategy_finds_the_right_passage(tmp_path):
 @pytest.mark.xdist_group("local")
 async def test_the_real_local_model_makes_a_valid_plan_or_goes_on_simply():
     weather = tool(lambda city: f"It is 18 degrees in {city}.", name="weather", description="Get a city's weather.")
-    agent = Agent("a", llm="local/HuggingFaceTB/SmolLM2-135M-Instruct", tools=[weather], planning="always")
+    agent = Agent("a", llm="local/ibm-granite/granite-4.0-350m", tools=[weather], planning="always")
     events = [event async for event in agent.stream("What is the weather in Oslo?")]
     planned = {node["id"] for event in events if event.type == "decompose" for node in event.dag}
     assert {event.step_id for event in events if event.type == "step_leave"} == planned

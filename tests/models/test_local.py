@@ -1,95 +1,127 @@
-"""`local/...` on the real test model. Wording differs between builds, so these assert structure and facts."""
+"""`local/...` on the real test models. Wording differs between builds, so these assert structure and facts."""
 
 import asyncio
+import signal
 import subprocess
 import sys
 import urllib.error
 import urllib.request
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 
+from surefoot import Agent, decorators, runs, tool
 from surefoot.errors import ContextWindowExceededError, UsageError
 from surefoot.models import Model, client_of
-from surefoot.models.providers.local.server import load
+from surefoot.models.providers.local.server import fetch, load
 from surefoot.types import ModelSettings
-from tests.models.local_tasks import NODE, SMOL, TEXT, TOOLS, asking, called, record, typed
+from tests.models.local_tasks import GRANITE, SMOL
 from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("local")
 
-model = Model(SMOL)
-DECOMPOSE = {"name": "decompose", "description": "Plan the work.", "parameters": record(reason=TEXT)}
-REFUND = asking("Please refund order A-1042, it arrived broken.")
+model = Model(GRANITE)
+WEATHER = {"Oslo": "4 degrees and raining", "Paris": "18 degrees and sunny"}
+KILLED_AFTER_PAYING = f"""
+import os, signal, sys
+from surefoot import Agent, tool
+
+@tool
+def refund(order_id: str) -> str:
+    '''Refund an order.'''
+    with open("payments.txt", "a") as payments:
+        print(order_id, file=payments)
+    return "Refunded $59."
+
+agent = Agent("desk", "You handle refunds.", llm={GRANITE!r}, tools=[refund], planning="never")
+if "kill" in sys.argv:  # In the middle of the model's answer.
+    agent.on("text")(lambda event: os.kill(os.getpid(), signal.SIGKILL))
+print(agent.run_sync("Please refund order A-1042.", run_id="ticket").content)
+"""
 
 
-def made(reply):
-    return [(call.name, call.arguments) for call in reply.tool_calls]
+@tool(readonly=True)
+def get_weather(city: str) -> str:
+    """Get the current weather in a city."""
+    return WEATHER[city]
 
 
-async def test_it_picks_a_tool_and_streams_an_answer_from_the_result():
-    pieces, tools = [], [DECOMPOSE, *TOOLS.values()]
-    first = await model.ask(REFUND, tools, on_text=pieces.append)
-    assert (first.finish, made(first), pieces) == ("tool_calls", [("refund", {"order_id": "A-1042"})], [])
-    result = {"role": "tool", "tool_call_id": first.tool_calls[0].id, "content": "Refunded $59."}
-    second = await model.ask([*REFUND, first.message, result], tools, on_text=pieces.append)
-    assert second.finish == "stop" and "59" in second.text
-    assert len(pieces) > 1 and "".join(pieces) == second.text
-    assert second.usage.output_tokens > 0 and not second.usage.estimated
+def asking(task):
+    return [{"role": "user", "content": task}]
 
 
-async def test_feedback_on_an_answer_does_not_repeat_the_call():
-    history = [*REFUND, *called("refund", {"order_id": "A-1042"}, "Refunded $59.")]
-    history += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Name order A-1042 too."}]
-    reply = await model.ask(history, [TOOLS["refund"]], ModelSettings(max_tokens=40))
-    assert reply.text and not reply.tool_calls
+def test_the_quickstart_looks_up_by_a_masked_email_uses_the_result_pauses_and_finishes():
+    command = [sys.executable, ROOT / "examples/quickstart.py"]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stderr
+    lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    printed = dict(line.partition(": ")[::2] for line in lines)
+    assert lines[1] == "Call: find_customer({'email': 'kim@example.org'})"
+    assert printed["Paused"].startswith("refund({'customer_id': 'C-2041', 'amount': 35")
+    assert printed["Result"] == "Refunded $35.00 to C-2041." and "35" in printed["Answer"]
+    assert "[EMAIL_" in printed["Model saw"] and "kim@" not in printed["Model saw"]
 
 
-async def test_a_failed_call_is_not_answered_with_a_made_up_result():
-    call, result = called("weather", {"city": "Oslo"}, "Error: ConnectionError: the service is down")
-    history = [*asking("What is the weather in Oslo?"), call, result | {"is_error": True}]
-    reply = await model.ask(history, settings=ModelSettings(max_tokens=60))
-    assert reply.finish == "stop" and reply.text.startswith("Sorry, I could not do that.")
+async def test_it_makes_two_calls_at_once_and_streams_an_answer_from_both():
+    agent = Agent("a", llm=model, tools=[get_weather])
+    events = [event async for event in agent.stream("What is the weather in Paris and in Oslo?")]
+    result, pieces = events[-1].result, [event.text for event in events if event.type == "text"]
+    assert [len(message["tool_calls"]) for message in result.messages if "tool_calls" in message] == [2]
+    assert "18" in result.content and "4" in result.content
+    assert len(pieces) > 1 and "".join(pieces) == result.content
+    assert result.total_tokens > 0 and result.total_cost == 0
 
 
-async def test_a_call_with_made_up_arguments_is_dropped_unless_it_is_required():
-    tools = [{**TOOLS["add"], "parameters": record(a={"type": "integer", "minimum": 1, "maximum": 9})}]
-    free = await model.ask(asking("Hello!"), tools, ModelSettings(max_tokens=40))
-    forced = await model.ask(asking("Hello!"), tools, ModelSettings(tool_choice="required"))
-    assert free.text and not free.tool_calls
-    assert [call.name for call in forced.tool_calls] == ["add"]
+async def test_typed_output_follows_a_call():
+    class Report(BaseModel):
+        degrees: int
+        sky: Literal["sun", "rain", "snow"]
+
+    agent = decorators.Agent(model, tools=[get_weather], output_type=Report, planning="never")
+    result = await agent.run("What is the weather in Oslo?")
+    assert (result.output, result.tool_calls_made) == (Report(degrees=4, sky="rain"), ["get_weather"])
 
 
-async def test_an_id_is_passed_as_the_user_wrote_it():
-    tool = {"name": "track_order", "description": "Find out where an order is.", "parameters": record(order_id=TEXT)}
-    reply = await model.ask(
-        asking("When will my order A-1042 arrive?", "You help customers with their orders."), [tool]
+async def test_a_long_string_and_a_long_list_arrive_whole():
+    class Copy(BaseModel):
+        numbers: list[int]
+        sentence: str
+
+    sentence = (
+        "The parcel left our warehouse in Leeds on Monday morning, waited for two days at the depot in York, "
+        "and reached the customer late on Thursday evening."
     )
-    assert made(reply) == [("track_order", {"order_id": "A-1042"})]  # The model itself writes A1042.
+    agent = decorators.Agent(model, instructions="Copy the numbers and the sentence exactly.", output_type=Copy)
+    result = await agent.run(f"Numbers: 3, 1, 4, 15, 9, 26, 5\nSentence: {sentence}")
+    assert result.output == Copy(numbers=[3, 1, 4, 15, 9, 26, 5], sentence=sentence)
 
 
-async def test_a_plan_step_calls_its_tool():
-    history = asking("Compare the weather in Paris and Oslo.") + called("decompose", {"reason": "two"}, "Accepted.")
-    history.append({"role": "user", "content": "Step b: get the weather in Oslo."})
-    assert made(await model.ask(history, [DECOMPOSE, TOOLS["get_weather"]])) == [("get_weather", {"city": "Oslo"})]
+async def test_a_run_that_is_killed_in_mid_answer_goes_on_and_pays_once(tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-c", KILLED_AFTER_PAYING, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert run("kill").returncode == -signal.SIGKILL
+    assert (tmp_path / "payments.txt").read_text() == "A-1042\n"
+    resumed = run()
+    assert "A-1042" in resumed.stdout or "59" in resumed.stdout, resumed.stderr
+    assert (tmp_path / "payments.txt").read_text() == "A-1042\n"
+    assert (await runs.get("ticket")).status == "done"
 
 
-async def test_typed_output_picks_the_right_label():
-    schema = record(category={"$ref": "#/$defs/Team"})
-    schema["$defs"] = {"Team": {**TEXT, "enum": ["BILLING", "TECHNICAL", "SHIPPING"]}}
-    for text, label in [("My invoice shows the wrong amount.", "BILLING"), ("My parcel is late.", "SHIPPING")]:
-        assert await typed(model, asking(text, "Classify the support ticket."), schema) == {"category": label}
-
-
-async def test_open_ended_typed_output_comes_to_an_end():
-    schema = record(needs_decomposition={"type": "boolean"}, dag={"type": "array", "items": NODE}, reason=TEXT)
-    plan = await typed(model, asking("What is 2 + 2?", "Decide whether the task needs several steps."), schema)
-    assert list(plan) == ["needs_decomposition", "dag", "reason"]
+async def test_smollm2_which_has_no_tools_in_its_template_still_answers_and_can_be_made_to_call_one():
+    smol = Model(SMOL)
+    assert "Paris" in (await smol.ask(asking("What is the capital of France?"), (), ModelSettings(max_tokens=20))).text
+    settings = ModelSettings(tool_choice="required", max_tokens=60)
+    result = await Agent("a", llm=smol, tools=[get_weather], settings=settings).run("What is the weather in Paris?")
+    assert result.tool_calls_made == ["get_weather"] and "18" in result.content
 
 
 async def test_a_prompt_beyond_the_window_is_refused():
     with pytest.raises(ContextWindowExceededError):
-        await typed(model, asking("one two three " * 3000), record(size={"enum": ["small", "large"]}))
-    assert client_of(model).window() == 8192
+        await model.ask(asking("one two three " * 11_000))
+    assert client_of(model).window() == 32_768
 
 
 async def test_images_are_refused():
@@ -105,9 +137,9 @@ async def test_cancelling_frees_the_model():
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    server = await load(SMOL.removeprefix("local/"))
+    server = await load(GRANITE.removeprefix("local/"))
     for _ in range(500):
-        [slot] = server.fetch("/slots")
+        [slot] = fetch(f"{server.url}/slots", server.key)
         if not slot["is_processing"]:
             break
         await asyncio.sleep(0.02)
@@ -115,7 +147,7 @@ async def test_cancelling_frees_the_model():
 
 
 async def test_its_port_needs_the_key():
-    server = await load(SMOL.removeprefix("local/"))
+    server = await load(GRANITE.removeprefix("local/"))
     with pytest.raises(urllib.error.HTTPError, match="401") as caught:
         urllib.request.urlopen(f"{server.url}/v1/chat/completions", b"{}")
     caught.value.close()
@@ -123,23 +155,15 @@ async def test_its_port_needs_the_key():
 
 
 @pytest.mark.parametrize(("vendor", "path"), [("llamacpp", "/v1"), ("openai-responses", "/v1"), ("anthropic", "")])
-async def test_three_adapters_hold_a_conversation_with_llama_cpp(vendor, path):
-    server = await load(SMOL.removeprefix("local/"))
-    adapter = Model(f"{vendor}/smol", base_url=server.url + path, api_key=server.key)
-    settings, pieces = ModelSettings(max_tokens=16, temperature=0), []
-    history = asking("What is the capital of France?")
-    first = await adapter.ask(history, settings=settings)
-    history += [first.message, {"role": "user", "content": "And what is the capital of Italy?"}]
-    second = await adapter.ask(history, settings=settings, on_text=pieces.append)
-    assert "Paris" in first.text and "Rome" in second.text
+async def test_three_protocols_hold_a_tool_conversation_with_llama_cpp(vendor, path):
+    server = await load(GRANITE.removeprefix("local/"))
+    adapter = Model(f"{vendor}/granite", base_url=server.url + path, api_key=server.key)
+    settings, pieces = ModelSettings(max_tokens=40, temperature=0), []
+    history = asking("What is the weather in Paris?")
+    first = await adapter.ask(history, [get_weather], settings)
+    [call] = first.tool_calls
+    history += [first.message, {"role": "tool", "tool_call_id": call.id, "content": WEATHER["Paris"]}]
+    second = await adapter.ask(history, [get_weather], settings, pieces.append)
+    assert (call.name, call.arguments) == ("get_weather", {"city": "Paris"}) and "18" in second.text
     assert len(pieces) > 1 and "".join(pieces) == second.text
     assert second.usage.input_tokens > first.usage.input_tokens > 0 and not second.usage.estimated
-
-
-def test_the_quickstart_calls_its_tool_and_answers_from_the_result():
-    done = subprocess.run([sys.executable, ROOT / "examples/quickstart.py"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    printed = {label: text.strip() for label, _, text in (line.partition(":") for line in done.stdout.splitlines())}
-    assert printed["Call"] == "track_order({'order_id': '1042'})"
-    assert "Friday" in printed["Answer"]
-    assert printed["Cost"].startswith("$0.0000") and printed["Run"]

@@ -16,6 +16,7 @@ from gguf.vocab import bytes_to_unicode
 from surefoot.errors import UsageError
 from surefoot.models import Model
 from surefoot.models.providers.local.convert import convert
+from surefoot.types import ModelSettings
 
 COMMIT = "1" * 40
 PLAIN = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
@@ -138,7 +139,7 @@ def test_two_processes_convert_once_and_later_runs_are_silent_and_offline(hub):
     hub.repos["toy/llama"] = toy()
     outputs = [finish(process) for process in [start(hub, "toy/llama") for _ in range(2)]]
     assert [lines for lines, _ in outputs] == [[ANSWERED]] * 2
-    assert sum("Converting" in err for _, err in outputs) == 1
+    assert sum(bool(re.search("Converting.* 100%", err)) for _, err in outputs) == 1
 
     hub.asked.clear()  # As the proxy too, it would hear of any request that left.
     assert finish(start(hub, "toy/llama", http_proxy=hub.url, no_proxy="", NO_PROXY="")) == ([ANSWERED], "")
@@ -151,6 +152,8 @@ def test_the_right_file_is_chosen_or_the_error_says_what_to_do(hub, tmp_path):
         "toy/gguf": {"toy-Q4_K_M.gguf": data, "toy-F16.gguf": data, "toy-BF16.gguf": b"", "mmproj-F16.gguf": b""},
         "toy/bert": toy(model_type="bert"),
         "toy/scaled": toy(rope_scaling={"rope_type": "llama3"}),
+        "toy/mamba": toy(model_type="granitemoehybrid", layer_types=["mamba", "attention"]),
+        "toy/experts": toy(model_type="granitemoehybrid", layer_types=["attention"], num_local_experts=8),
         "toy/empty": {"README.md": b"Nothing."},
     }
     expected = {
@@ -159,6 +162,8 @@ def test_the_right_file_is_chosen_or_the_error_says_what_to_do(hub, tmp_path):
         "toy/gguf:Q2": "UsageError .*BF16, F16, Q4_K_M",
         "toy/bert": "UsageError .*architecture is bert.*GGUF",
         "toy/scaled": "UsageError .*rotary",
+        "toy/mamba": "UsageError .*Mamba",
+        "toy/experts": "UsageError .*experts",
         "toy/empty": "UsageError .*neither GGUF nor safetensors",
         "toy/missing": "UsageError .*no model toy/missing.*HF_TOKEN",
     }
@@ -183,13 +188,14 @@ async def test_a_bad_name_or_file_is_explained_and_can_be_put_right(tmp_path, ca
     path.write_text("not a model")
     with pytest.raises(UsageError, match="could not load"):
         await Model(f"local/{path}").ask(hello)
-    reply = await Model(f"local/{toy_gguf(tmp_path)}").ask(hello)
-    assert (reply.finish, reply.usage.output_tokens) == ("length", 512)  # It would never stop by itself.
+    reply = await Model(f"local/{toy_gguf(tmp_path)}").ask(hello, settings=ModelSettings(max_tokens=9))
+    assert (reply.finish, reply.usage.output_tokens) == ("length", 9)  # It would never stop by itself.
     assert capfd.readouterr() == ("", "")
 
 
 async def test_a_template_with_tools_is_given_them(tmp_path):
     model, hello = Model(f"local/{toy_gguf(tmp_path, WITH_TOOLS)}"), [{"role": "user", "content": "Hi"}]
     tool = {"name": "decompose", "description": "x" * 200, "parameters": {"type": "object", "properties": {}}}
-    without, offered = await model.ask(hello), await model.ask(hello, [tool])
+    short = ModelSettings(max_tokens=9)
+    without, offered = await model.ask(hello, (), short), await model.ask(hello, [tool], short)
     assert offered.usage.input_tokens > without.usage.input_tokens + 200

@@ -166,7 +166,7 @@ class Protocol(ABC):
                 request.native_output = True
                 request.input_bound += 2 * len(instruction.encode())  # Room for it, should the schema be refused.
             else:
-                messages = _with_instruction(messages, instruction)
+                messages = with_instruction(messages, instruction)
 
         usual = [spec for spec in request.tools if not is_occasional(spec)]
         static_tools = next((index for index, spec in enumerate(usual) if spec["name"] in PLANNING_TOOLS), len(usual))
@@ -378,8 +378,8 @@ def _check(request: Request) -> None:
             raise UsageError(f"tool_choice is {choice!r}. Choose from: auto, none, required, {', '.join(names)}.")
 
 
-def _with_instruction(messages: Messages, instruction: str) -> Messages:
-    """The instruction is added to the first system message, since some chat templates allow only one."""
+def with_instruction(messages: Messages, instruction: str) -> Messages:
+    """The messages with one more instruction. It joins the first system message, as some chat templates allow only one."""
     first = messages[0]
     if first["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]

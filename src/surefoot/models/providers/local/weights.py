@@ -1,7 +1,6 @@
 """Finds the GGUF file that a local model's name stands for, downloading and converting it the first time."""
 
 import re
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,7 +8,7 @@ import filelock
 import huggingface_hub as hub
 import platformdirs
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils.tqdm import are_progress_bars_disabled
+from huggingface_hub.utils.tqdm import tqdm
 
 from surefoot.errors import ProviderError, SurefootError, UsageError
 
@@ -25,7 +24,8 @@ def locate(name: str) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name):
         raise UsageError(f"local/ takes a Hugging Face owner/repo[:quant] or a .gguf file's path, not {name!r}.")
     stem = platformdirs.user_cache_path("surefoot", appauthor=False) / "models" / quote(name, safe="")
-    converted, note = Path(f"{stem}.gguf"), Path(f"{stem}.path")  # The note points into Hugging Face's own cache.
+    converted = Path(f"{stem}.gguf")
+    note = Path(f"{stem}.path")  # For a model that came as GGUF: where that is in Hugging Face's own cache.
     try:
         if not converted.is_file() and not _noted(note):
             stem.parent.mkdir(parents=True, exist_ok=True)
@@ -48,10 +48,15 @@ def locate(name: str) -> Path:
 
 
 def _noted(note: Path) -> Path | None:
-    return path if note.is_file() and (path := Path(note.read_text("utf-8"))).is_file() else None
+    """The file that the note names, if both exist."""
+    if not note.is_file():
+        return None
+    path = Path(note.read_text("utf-8"))
+    return path if path.is_file() else None
 
 
 def _fetch(name: str, converted: Path, note: Path) -> None:
+    """Download the model. Write `note` if it has GGUF files, and `converted` if it has only safetensors."""
     repo, _, quant = name.partition(":")
     files = hub.list_repo_files(repo)
     if ggufs := [file for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()]:
@@ -67,13 +72,12 @@ def _fetch(name: str, converted: Path, note: Path) -> None:
 
     folder = Path(hub.snapshot_download(repo, allow_patterns=["config.json", "tokenizer*.json", "chat_template.*"]))
     convert.check(repo, folder)
-    for file in tensors:
-        hub.hf_hub_download(repo, file, revision=folder.name)
-    if not are_progress_bars_disabled():
-        print(f"Converting {repo} for llama.cpp. This happens once.", file=sys.stderr)
+    size = sum(Path(hub.hf_hub_download(repo, file, revision=folder.name)).stat().st_size for file in tensors)
     partial = converted.with_suffix(".partial")
     try:
-        convert.convert(folder, partial)
+        # Hugging Face's own kind of bar, so that HF_HUB_DISABLE_PROGRESS_BARS hides this one too.
+        with tqdm(desc="Converting for llama.cpp, once", total=size, unit="B", unit_scale=True) as bar:
+            convert.convert(folder, partial, bar.update)
         partial.replace(converted)
     finally:
         partial.unlink(missing_ok=True)
