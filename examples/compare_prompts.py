@@ -1,10 +1,10 @@
-"""Which of two prompts is better? On a tiny model that runs on your own machine and needs no key.
+"""Which of two prompts is better? On a small model that runs on your own machine and needs no key.
 
     python examples/compare_prompts.py
     surefoot ui    # Shows the two side by side, under Evaluations.
 
 A note on a support ticket is useless without the order's number, so that is what each case expects.
-The first run downloads 270 MB. A second one finds both evaluations stored, and asks nothing.
+The first run downloads 700 MB. A second one finds both evaluations stored, and asks nothing.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from surefoot import Agent, ModelSettings, evals
 friendly = Agent(
     "notes",
     "You are a friendly assistant who apologises to customers.",
-    llm="local/HuggingFaceTB/SmolLM2-135M-Instruct",
+    llm="local/ibm-granite/granite-4.0-350m",
     settings=ModelSettings(max_tokens=20, temperature=0),
     planning="never",
 )

@@ -1,4 +1,4 @@
-"""Support chat for several shops, inside a FastAPI app. It runs on a tiny local model, and needs no key.
+"""Support chat for several shops, inside a FastAPI app. It runs on a small local model, and needs no key.
 
     pip install ".[server,local]"
     uvicorn examples.shop:app
@@ -8,7 +8,7 @@ http://127.0.0.1:8000/chat/#token=sam in another tab. "Book a pickup for order 1
 
     curl -X POST -H "X-Carrier-Secret: demo" http://127.0.0.1:8000/webhooks/collected/acme/1042
 
-The first message downloads 270 MB. For real work change `llm`, and put your own sign-in in `authenticate`.
+The first message downloads 700 MB. For real work change `llm`, and put your own sign-in in `authenticate`.
 """
 
 import secrets
@@ -70,7 +70,7 @@ def book_pickup(ctx: RunContext, order_id: str) -> Wait:
 support = Agent(
     "support",
     "You help customers with their orders.",
-    llm="local/HuggingFaceTB/SmolLM2-135M-Instruct",
+    llm="local/ibm-granite/granite-4.0-350m",
     tools=[refund, book_pickup],
     budgets=[Budget(200, per="tenant", period="month")],  # Dollars. A local model is free; a hosted one counts.
 )

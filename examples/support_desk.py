@@ -2,7 +2,7 @@
 
     python examples/support_desk.py
 
-It runs on a tiny local model and needs no key. The first run downloads 270 MB.
+It runs on a small local model and needs no key. The first run downloads 700 MB.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from surefoot import Agent, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.skills import Skill, SkillContext, StepResult, arun_skill, lm
 
-MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "local/ibm-granite/granite-4.0-350m"
 TICKETS = [
     "What are your opening hours?",
     "I forgot my password and cannot log in.",

@@ -176,7 +176,7 @@ def _ask(opener: _Opener, call: ModelCall) -> Iterator[None]:
             opener.facts |= {
                 "gen_ai.response.finish_reasons": [finish],
                 "gen_ai.usage.cache_read.input_tokens": view.usage.cached_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": view.usage.cache_write_tokens,
+                "gen_ai.usage.cache_write.input_tokens": view.usage.cache_write_tokens,
             }
             opener.content["gen_ai.output.messages"] = lambda: [_message(reply, finish_reason=finish)]
 

@@ -63,6 +63,16 @@ async def test_an_upgrade_may_reword_our_own_prompts(monkeypatch):
     await deploy("plan", "paused", upgrade, "r")
 
 
+async def test_a_run_replays_after_the_planning_tools_are_reworded(monkeypatch, tmp_path):
+    from surefoot.strategies import plan
+
+    world = await deploy("plan", "paused", lambda world: {}, "r")
+    await runs.export("r", path := tmp_path / "r.jsonl")
+    monkeypatch.setitem(plan.DECOMPOSE, "description", "Make a plan.")
+    monkeypatch.setitem(plan.UPDATE_STEP, "parameters", {"type": "object"})
+    assert (await replay(world.target("plan"), path)).trace_id
+
+
 async def test_new_code_takes_over_at_the_first_effect_that_has_not_happened(tmp_path):
     world = await deploy("alone", "paused", lambda world: {"instructions": "Be brief.", "dynamic": [today]}, "r")
     assert [request[0]["content"] for request in world.requests] == ["Be kind."] * 2 + ["Be brief.\n\nIt is Friday."]

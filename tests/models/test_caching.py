@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from surefoot import Agent, ModelSettings, tool
-from surefoot.models import client_of, mark_static_instructions, occasional_tool, offer_for
-from surefoot.types import Sealed
+from surefoot import Agent, ModelSettings, decorators, tool
+from surefoot.models import client_of, occasional_tool, offer_for
 from tests.support.provider import Call, Provider
 from tests.support.provider_cache import least_possible
 from tests.support.provider_hosted import Hosted
@@ -55,14 +54,13 @@ async def test_twenty_runs_that_share_instructions_cost_near_the_least_possible(
 
 @pytest.mark.parametrize("id", PRICES)
 async def test_dynamic_instructions_stay_behind_the_static_ones(id):
-    with Hosted(cache=True) as provider:
-        model = provider.named(id)
+    with Hosted(one_call, cache=True) as provider:
+        agent = decorators.Agent(provider.named(id), instructions=POLICY, tools=[look_up])
+        agent.instructions_func(lambda ctx: f"You speak with {ctx.deps}.")
         for name in ("Ann", "Bo"):
-            system = Sealed(role="system", content=f"{POLICY}\n\nYou speak with {name}.")
-            mark_static_instructions(system, POLICY)
-            await model.ask([system, {"role": "user", "content": "Hello"}])
-    assert provider.requests[1].cached_tokens > 10_000
-    assert provider.requests[1].system.startswith(POLICY) and provider.requests[1].system.endswith("with Bo.")
+            await agent.run("Hello", deps=name)
+    assert provider.requests[2].cached_tokens > 10_000
+    assert provider.requests[2].system.startswith(POLICY) and provider.requests[2].system.endswith("with Bo.")
 
 
 @pytest.mark.parametrize("id", [CLAUDE, ROUTED, GPT])

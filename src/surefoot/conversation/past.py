@@ -8,7 +8,7 @@ from surefoot.conversation.output import Output
 from surefoot.conversation.scope import ChatScope
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import RecordedEffect
-from surefoot.types import Json, text_of
+from surefoot.types import PLANNING_TOOLS, Json, text_of
 
 MISFIT = "That answer does not fit the schema: "
 _MISFIT_IN_FORMAT_1 = "That answer does not fit the schema: "
@@ -68,10 +68,18 @@ def may_ask_again(scope: ChatScope, asked: Asked) -> bool:
 def as_described_then(
     scope: ChatScope, address: Address, tools: Sequence[Json], output: Output
 ) -> tuple[Sequence[Json], Output]:
-    """Format 1 left some of an author's descriptions out of a request. Its recordings must still replay."""
+    """The tools and output type of a recorded request, in the words of the release that recorded it.
+
+    The planning tools have been reworded, and format 1 left out some of an author's descriptions. Neither is a change
+    to the user's code, so neither may fail a replay.
+    """
     log = scope.run.log
     past = log.effects.get(address)
-    if not (past and past.stands and past.again is None and scope.run.mode.is_replay):
+    if not (past and past.stands):
+        return tools, output
+    planning = {spec["name"]: spec for spec in log.tools(past.request) if spec["name"] in PLANNING_TOOLS}
+    tools = [planning.get(spec["name"], spec) for spec in tools]
+    if not (past.again is None and scope.run.mode.is_replay):
         return tools, output
     then = [list(log.tools(past.request)), past.request.get("output")]
     is_same = _only_says_more([list(tools), output.spec], then)

@@ -9,42 +9,41 @@ from surefoot.types import Json, Sealed
 MOST_STEPS = 50  # Over all the revisions of one plan.
 LONGEST_ID = 100
 
-_NODE: Json = {
-    "type": "object",
-    "properties": {
-        "id": {"type": "string"},
-        "description": {"type": "string"},
-        "depends_on": {"type": "array", "items": {"type": "string"}},
-    },
-    "required": ["id", "description", "depends_on"],
-}
-_DAG: Json = {"type": "array", "items": _NODE}
+_TEXT: Json = {"type": "string"}
+_STEP_FIELDS: Json = {"id": _TEXT, "description": _TEXT, "depends_on": {"type": "array", "items": _TEXT}}
+_STEP: Json = {"type": "object", "properties": _STEP_FIELDS}
+
+# Nearly every request carries one of these two tools, so they say as little as they can. What they leave out, such as
+# which fields a step needs, is told to a model that gets it wrong. They can be reworded freely: a recorded request
+# keeps the wording that it had.
 DECOMPOSE: Json = Sealed(
     name="decompose",
-    description="Split a large task into steps; independent ones run in parallel. Do not use it for a simple task.",
-    parameters={
-        "type": "object",
-        "properties": {"needs_decomposition": {"type": "boolean"}, "dag": _DAG, "reason": {"type": "string"}},
-        "required": ["needs_decomposition", "dag", "reason"],
-    },
+    description="Split a task into steps. Only for large tasks.",
+    parameters={"type": "object", "properties": {"dag": {"type": "array", "items": _STEP}, "reason": _TEXT}},
 )
 UPDATE_STEP: Json = Sealed(
     name="update_step",
-    description=(
-        "Revise the plan: replan (dag replaces the steps not yet started), add_step (node), remove_step (node_id) "
-        "or mark_done (node_id)."
-    ),
+    description="Revise the plan. dag, a list of nodes, replaces the steps not yet started.",
     parameters={
         "type": "object",
         "properties": {
             "action": {"type": "string", "enum": ["replan", "add_step", "remove_step", "mark_done"]},
-            "dag": _DAG,
-            "node": _NODE,
-            "node_id": {"type": "string"},
+            "dag": {"type": "array", "items": {"type": "object"}},
+            "node": _STEP,
+            "node_id": _TEXT,
         },
-        "required": ["action"],
     },
 )
+# The answer that `planning="always"` asks for. Unlike the tools, it is compared with the record in a replay.
+DECISION: Json = {
+    "type": "object",
+    "properties": {
+        "needs_decomposition": {"type": "boolean"},
+        "dag": {"type": "array", "items": {**_STEP, "required": list(_STEP_FIELDS)}},
+        "reason": _TEXT,
+    },
+    "required": ["needs_decomposition", "dag", "reason"],
+}
 
 
 class BadPlan(Exception):

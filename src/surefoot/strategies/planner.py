@@ -6,7 +6,7 @@ from typing import Any
 from surefoot.conversation.output import Output, output_for
 from surefoot.conversation.scope import ChatScope
 from surefoot.strategies.chat import ChatObject
-from surefoot.strategies.plan import DECOMPOSE, BadPlan, Plan
+from surefoot.strategies.plan import DECISION, DECOMPOSE, BadPlan, Plan
 from surefoot.types import Message, Reply, ToolCall, result_message
 
 _QUESTION = (
@@ -14,7 +14,7 @@ _QUESTION = (
     "(false for a simple task), dag (the steps, each with id, description and depends_on) and reason."
 )
 _SIMPLE = "No plan is in force. Do the task directly."
-_SHAPE = Output({"name": DECOMPOSE["name"], "schema": DECOMPOSE["parameters"]})  # Checked here, not by the engine.
+_SHAPE = Output({"name": DECOMPOSE["name"], "schema": DECISION})  # Checked here, not by the engine.
 
 
 def asks_first(scope: ChatScope, *, wanted: bool) -> bool:

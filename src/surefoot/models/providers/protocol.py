@@ -379,7 +379,7 @@ def _check(request: Request) -> None:
 
 
 def with_instruction(messages: Messages, instruction: str) -> Messages:
-    """The messages with one more instruction. It joins the first system message, as some chat templates allow only one."""
+    """Add an instruction to the first system message, since some chat templates allow only one."""
     first = messages[0]
     if first["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]

@@ -94,7 +94,7 @@ def _add_sizes(writer: gguf.GGUFWriter, config: Json, head_size: int) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_feed_forward_length(config.get("shared_intermediate_size") or config["intermediate_size"])
     writer.add_head_count(heads)
-    writer.add_head_count_kv(config.get("num_key_value_heads", heads))
+    writer.add_head_count_kv(config.get("num_key_value_heads") or heads)
     writer.add_key_length(head_size)
     writer.add_value_length(head_size)
     writer.add_rope_dimension_count(head_size)

@@ -76,7 +76,8 @@ def _fetch(name: str, converted: Path, note: Path) -> None:
     partial = converted.with_suffix(".partial")
     try:
         # Hugging Face's own kind of bar, so that HF_HUB_DISABLE_PROGRESS_BARS hides this one too.
-        with tqdm(desc="Converting for llama.cpp, once", total=size, unit="B", unit_scale=True) as bar:
+        bar = tqdm(desc="Converting, once", total=size, unit="B", unit_scale=True)  # type: ignore[no-untyped-call]
+        with bar:
             convert.convert(folder, partial, bar.update)
         partial.replace(converted)
     finally:
