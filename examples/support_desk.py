@@ -42,7 +42,7 @@ class Triage(BaseModel):
     topic: Literal["password", "delivery", "refund"]
 
 
-@lm(MODEL, system_prompt="Say what the customer's message is about.")
+@lm(MODEL, system_prompt="Classify the customer's request.")
 def classify(ctx: SkillContext, call) -> StepResult:
     """Find the topic, and give its stock answer if it has one."""
     topic = call(messages=[{"role": "user", "content": ctx.entry}], response_model=Triage).topic

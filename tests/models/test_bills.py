@@ -1,5 +1,6 @@
 """The ceiling, by the server's own bill, wherever that bill differs from the price table."""
 
+import asyncio
 import copy
 import math
 from dataclasses import replace
@@ -10,7 +11,7 @@ import pytest
 from genai_prices import data_snapshot
 from genai_prices.types import ModelPrice
 
-from surefoot import Agent, Model, ModelSettings, Price, runs
+from surefoot import Agent, Budget, Model, ModelSettings, Price, runs
 from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError
 from surefoot.models import client_of, offer_for
 from surefoot.types import Usage
@@ -92,6 +93,28 @@ async def test_the_bill_stays_within_the_ceiling_and_a_loop_uses_most_of_it(caus
     assert 0 < await spend(lambda request: Say(fill=True), streamed=True) <= ceiling
 
 
+@pytest.mark.parametrize("id", ["openai/gpt-6-sol", "openai-responses/gpt-5.4", "azure/gpt-6-sol"])
+@pytest.mark.parametrize("extra", [None, {"service_tier": "default"}])
+async def test_calls_that_start_at_once_fit_the_budget_though_priority_is_billed_unasked(id, extra):
+    with Hosted(lambda request: Say(fill=True, delay=0.05), default_tier="priority", only_tier=True) as provider:
+        settings = ModelSettings(max_tokens=8000, extra=extra)
+        agent = Agent("a", llm=provider.named(id), settings=settings, budgets=[Budget(1, period="day")], memory=False)
+        await asyncio.gather(*(agent.run("Go") for _ in range(12)), return_exceptions=True)
+    assert 0.3 < provider.bill <= 1
+
+
+@pytest.mark.parametrize(("tiers", "rates"), [("dd", [2, 1, 1]), ("pd", [2, 2, 2]), ("dp", [2, 1, 2])])
+async def test_the_dearer_tier_is_reserved_until_a_reply_shows_the_usual_one(server, tiers, rates):
+    replies = [whole("openai") | {"service_tier": {"d": "default", "p": "priority"}[tier]} for tier in tiers]
+    model = server.model("openai/gpt-5.4-mini", *replies)
+    client, reserved = client_of(model), []
+    for _ in rates:
+        request = client.prepare(HELLO, (), ModelSettings(), None, False)
+        reserved.append(offer_for(client, request, 100, budget_is_chosen=True).rate / 4_500_000)
+        await Agent("a", llm=model).run("Go")
+    assert reserved == rates
+
+
 async def test_what_has_no_bound_is_refused_under_a_budget_that_the_user_set(server):
     for id, options, why in [
         ("openrouter/x-ai/grok-4.7", {}, "not held to the output cap"),
@@ -150,8 +173,11 @@ async def test_a_dearer_tier_beside_the_users_own_price_is_an_estimate(server):
 def test_a_regional_address_of_openai_costs_a_tenth_more():
     def cost(url):
         client = client_of(Model("openai/gpt-6-sol", base_url=url, api_key=KEY))
-        offer = offer_for(client, client.prepare(HELLO, (), ModelSettings(), None, False), 0, budget_is_chosen=True)
-        return offer.rate, offer.bill(Usage(0, 1), 0).cost
+        for _ in range(2):  # The first bill shows the tier.
+            request = client.prepare(HELLO, (), ModelSettings(), None, False)
+            offer = offer_for(client, request, 0, budget_is_chosen=True)
+            bill = offer.bill(Usage(1, 1), 0).cost - offer.bill(Usage(1, 0), 0).cost
+        return offer.rate, bill
 
     assert cost("https://api.openai.com/v1") == (10**7, 10**7)
     assert cost("https://eu.api.openai.com/v1") == (11 * 10**6, 11 * 10**6)

@@ -160,6 +160,8 @@ async def test_a_gateway_without_responses_keeps_chat(server):
         ("anthropic/claude-sonnet-5-5", "none", '"between_tools"', 0),
         ("anthropic/claude-sonnet-next", "none", '"between_tools"', 1),
         ("anthropic/claude-opus-5-5", "none", '"low"', 0),
+        ("anthropic/claude-opus-5-6", "none", '"low"', 0),
+        ("anthropic/claude-sonnet-5-6", "none", '"low"', 0),
         ("anthropic/claude-fable-5-2", "none", '"low"', 0),
         ("anthropic/claude-next", "none", '"low"', 1),
         ("gemini/gemini-4-carbon", "minimal", '"LOW"', 0),
@@ -188,13 +190,14 @@ async def test_a_refusal_with_no_remedy_is_raised_and_a_misspelt_effort_is_named
 
 
 @pytest.mark.parametrize("choice", ["required", "refund"])
-@pytest.mark.parametrize("id", ["anthropic/claude-opus-5-5", "anthropic/claude-next"])
+@pytest.mark.parametrize("id", ["anthropic/claude-opus-5-5", "anthropic/claude-sonnet-5-6", "anthropic/claude-next"])
 async def test_a_call_that_cannot_be_forced_is_asked_for_and_checked(id, choice):
     refund, paid = bank()
     with Hosted(lambda request: clerk(request) if "discarded" in request.task or paid else "No.") as provider:
         agent = Agent("desk", llm=provider.named(id), tools=[refund])
         assert (await agent.run(TASK, settings=ModelSettings(tool_choice=choice))).content == "Refunded."
     assert len(paid) == 1 and "Reply with a call" in provider.requests[-3].task
+    assert any("tool_choice" in refusal for refusal in provider.refused) == id.endswith("-next")
 
 
 async def test_a_cap_above_a_limit_of_tokens_a_minute_is_lowered():

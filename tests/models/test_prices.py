@@ -12,7 +12,7 @@ from genai_prices.data_snapshot import get_snapshot
 from surefoot.errors import UsageError
 from surefoot.models import FREE, Model, Price, client_of
 from surefoot.models.vendors import AUTO
-from surefoot.types import Usage
+from surefoot.types import ModelSettings, Usage
 
 DOLLAR = 10**12
 
@@ -87,7 +87,7 @@ def test_openai_pointed_at_a_known_vendor_has_that_vendors_prices():
 def test_a_second_process_does_not_load_the_table(tmp_path):
     code = (
         "import sys; from surefoot.models import Model, client_of;"
-        "print(client_of(Model('openai/gpt-4o')).pricing().rates(1), 'genai_prices' in sys.modules)"
+        "print(client_of(Model('openai/gpt-4o')).pricing().rates(1)[:], 'genai_prices' in sys.modules)"
     )
 
     def run():
@@ -98,3 +98,13 @@ def test_a_second_process_does_not_load_the_table(tmp_path):
     (entry,) = tmp_path.rglob("*.json")
     entry.write_bytes(entry.read_bytes().replace(b"openai/gpt-4o ", b"openai/gpt-4o 1").replace(b"2500000", b"1"))
     assert run() == "(2500000, 10000000, 0) True"
+
+
+def test_a_window_of_ones_own_wins_but_does_not_lower_what_is_reserved():
+    client = client_of(Model("anthropic/claude-haiku-4-5", api_key="key", context_window=8000))
+    request = client.prepare([{"role": "user", "content": "x" * 150_000}], (), ModelSettings(), None, False)
+    assert client.window() == 8000 and request.input_bound > 150_000
+    assert client_of(Model("vllm/mine", context_window=4096)).window() == 4096
+    for bad in (0, -1, 1.5, "8k", True):
+        with pytest.raises(UsageError, match="context_window"):
+            Model("vllm/mine", context_window=bad)

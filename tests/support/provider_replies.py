@@ -103,8 +103,9 @@ def write_responses(request, a):
 
     status = "incomplete" if a.finish == "length" or a.reason else "completed"
     if a.thinking:
-        item = {"type": "reasoning", "id": f"rs_{a.id}", "summary": [], "encrypted_content": a.signature}
-        add(item, {"encrypted_content": None})
+        summary = [{"type": "summary_text", "text": a.thinking}]
+        item = {"type": "reasoning", "id": f"rs_{a.id}", "summary": summary, "encrypted_content": a.signature}
+        add(item, {"encrypted_content": None, "summary": []}, "reasoning_summary_text", a.thinking)
     if a.text:
         kind, key = ("refusal", "refusal") if a.finish == "refusal" else ("output_text", "text")
         part = {"type": kind, key: a.text} | ({"annotations": []} if key == "text" else {})

@@ -1,4 +1,4 @@
-"""Models: one attempt at one reply, in each provider's own protocol. The engine pays for and repeats attempts."""
+"""Models: one attempt at one reply, in each provider's own protocol. The kernel pays for and repeats attempts."""
 
 from surefoot.models.billing import Offer, offer_for
 from surefoot.models.caching import mark_static_instructions, occasional_tool

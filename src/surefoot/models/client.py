@@ -1,4 +1,4 @@
-"""What the engine needs of a model, and what a provider's code has to offer for it."""
+"""What the kernel needs of a model, and what a provider's code has to offer for it."""
 
 from collections.abc import Sequence
 from typing import Protocol

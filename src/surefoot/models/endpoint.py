@@ -18,6 +18,8 @@ _SLOWEST = 27  # Output tokens a second. It gives a reply of the default cap ten
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Endpoint:
+    """One model at one address. It has no repr, since it holds the key."""
+
     vendor: Vendor
     name: str
     url: str = ""
@@ -37,6 +39,7 @@ class Endpoint:
         return self.timeout or max(SHORTEST_TIMEOUT, cap // _SLOWEST)
 
     async def current_key(self) -> str:
+        """The key for the next request. Raises ProviderError if the user's function for it fails."""
         if isinstance(self.key, str):
             return self.key
         try:

@@ -38,6 +38,7 @@ class Traits:
     ends_with_stop: bool = False  # Its whole answers come with a finish reason.
     always_stream: bool = False  # A reply took too long to wait for whole.
     stale_thoughts: set[int] = field(default_factory=set)  # Hashes of thinking blocks that it would refuse.
+    billed_tier: Literal["usual", "dearer"] | None = None  # The dearest service tier that a reply has shown.
     markup: int = 100  # What to reserve, in percent of the known price.
 
     # Marks the messages that were encoded with these traits. It is replaced when a lesson changes their encoding.
@@ -47,9 +48,10 @@ class Traits:
         """The nearest effort that the model takes, or `asked` if there is none."""
         if asked is None or asked not in self.refused_efforts or asked not in EFFORTS:
             return asked
-        at = EFFORTS.index(asked)
-        above, below = EFFORTS[at + 1 :], EFFORTS[:at][::-1]
-        nearest = (*below, *above) if at > EFFORTS.index("high") else (*above, *below)
+        level = EFFORTS.index(asked)
+        above = EFFORTS[level + 1 :]
+        below = EFFORTS[:level][::-1]
+        nearest = (*below, *above) if level > EFFORTS.index("high") else (*above, *below)
         return next((effort for effort in nearest if effort not in self.refused_efforts), asked)
 
 

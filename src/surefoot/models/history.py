@@ -14,10 +14,11 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 
 
 def accept_history(messages: Any, what: str = "message_history") -> list[Message]:
-    """Each message through `accept_message`. None is an empty history."""
+    """A list of messages in our own shape. None is an empty one. Raises UsageError, naming `what` and the index."""
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable | None):
         raise UsageError(f"{what} must be a list of messages, not a {type(messages).__name__}.")
-    accepted, unanswered = [], []
+    accepted = []
+    unanswered = []  # The ids of the latest calls that have no result yet.
     for index, given in enumerate(messages or ()):
         try:
             message = accept_message(given)
@@ -43,7 +44,8 @@ def accept_message(given: Any) -> Message:
     role = message.get("role")
     if not isinstance(role, str) or role not in _ROLES:
         raise UsageError(f"A message must be a dict whose role is one of {', '.join(_ROLES)}, not {role!r:.40}.")
-    message["role"] = role = _ROLES[role]
+    role = _ROLES[role]
+    message["role"] = role
     content = _content(message.get("content"), role)
     spoken = _fields(message.pop("audio", {}), "A message's audio").get("transcript")
     for text in filter(None, (message.pop("refusal", None), spoken)):
@@ -65,7 +67,8 @@ def accept_message(given: Any) -> Message:
             raise UsageError("A message must be given content and a tool_call_id if its role is tool.")
         message["tool_call_id"] = str(message.get("tool_call_id", ""))
     message["content"] = "" if content is None and not calls else content
-    return cast(Message, given if isinstance(given, dict) and message == given else message)
+    is_unchanged = isinstance(given, dict) and message == given
+    return cast(Message, given if is_unchanged else message)
 
 
 def _fields(value: Any, what: str) -> Json:
@@ -121,7 +124,8 @@ def _part(given: Any) -> Json:
             return (part if kind == "image_url" else {}) | {"type": "image_url", "image_url": image}
     if kind == "input_file":
         file = {"filename": part.get("filename"), "file_data": part.get("file_data", part.get("file_url"))}
-        part, kind = {"type": "file", "file": file}, "file"
+        part = {"type": "file", "file": file}
+        kind = "file"
     if kind == "file" and isinstance((file := _fields(part.get("file", {}), "A file")).get("file_data"), str):
         return part | {"file": file}
     raise UsageError(

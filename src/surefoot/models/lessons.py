@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 
 from surefoot.errors import ContextWindowExceededError, ProviderError
+from surefoot.models.failures import provider_words
 from surefoot.models.families import EFFORTS
 from surefoot.models.providers.content import thought_hash
 from surefoot.models.request import Request
@@ -14,24 +15,29 @@ from surefoot.models.vendors import Vendor
 
 _MOST_STALE = 100_000
 _STALE = r"bound to a different conversation|invalid `signature` in `thinking`|encrypted content.*could not be verified"
-_NOT_TAKEN = r"not support|unsupported|invalid|not allowed|not available|cannot|may not|only works|must be|should be"
+_THOUGHT_IN_BODY = {"responses": b'"encrypted_content":', "converse": b'"reasoningContent":'}
+_NOT_TAKEN = r"n.t support|unsupported|invalid|not allowed|not available|cannot|may not|only works|must be|should be"
 
 
 def learn(error: ProviderError, request: Request, vendor: Vendor) -> bool:
     """Change the model's traits so that this refusal does not come again. Returns whether there was a way."""
     if isinstance(error, ContextWindowExceededError):
         return False
-    refusal = error.message.partition(": ")[2].lower()
+    refusal = provider_words(error).lower()
     if vendor.has_responses and _change_protocol(refusal, error.status, request):
         return True
     return any(lesson(refusal, request) for lesson in _LESSONS)
 
 
 def _change_protocol(refusal: str, status: int | None, request: Request) -> bool:
+    """Move between Chat Completions and Responses, at a server that may speak both."""
     if request.protocol == "responses":
-        if status in (404, 405):  # A gateway may lack Responses, and make such requests work on Chat by itself.
-            request.traits.tools_need_responses, request.traits.only_responses = frozenset(), False
-        return status in (404, 405)
+        if status not in (404, 405):
+            return False
+        # A gateway may lack Responses, and make such requests work on Chat by itself.
+        request.traits.tools_need_responses = frozenset()
+        request.traits.only_responses = False
+        return True
     if not re.search(r"v1/responses|responses api", refusal):
         return False
     if request.tools and "tool" in refusal:
@@ -55,7 +61,7 @@ def _drop_stale_thoughts(refusal: str, request: Request) -> bool:
         parts = (message.get("provider_data") or {}).get("parts", ())
         stale.update(thought_hash(native) for kind, _, native in parts if kind == "keep")
     request.traits.encoding = object()
-    return (b'"encrypted_content":' if request.protocol == "responses" else b'thinking"') in request.body
+    return _THOUGHT_IN_BODY.get(request.protocol, b'thinking"') in request.body
 
 
 def _ask_for_the_call_in_words(refusal: str, request: Request) -> bool:
@@ -67,7 +73,8 @@ def _ask_for_the_call_in_words(refusal: str, request: Request) -> bool:
 
 
 def _use_another_effort(refusal: str, request: Request) -> bool:
-    traits, effort = request.traits, request.effort
+    traits = request.traits
+    effort = request.effort
     if effort is None or effort not in EFFORTS or not re.search(r"effort|thinking", refusal):
         return False
     if effort == "none" and "between_tools" in refusal and b'{"type":"disabled"}' in request.body:
@@ -97,6 +104,7 @@ def _leave_out_tool_files(refusal: str, request: Request) -> bool:
 
 
 def _stop_streaming(refusal: str, request: Request) -> bool:
+    """After a time-out we ask for streams, which some servers refuse."""
     if not (request.traits.always_stream and request.stream and "stream" in refusal):
         return False
     request.traits.always_stream = False

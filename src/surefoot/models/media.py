@@ -80,6 +80,7 @@ def _decode(text: str) -> bytes:
 
 
 def media_of(part: Json) -> Media:
+    """Take an `image_url` or `file` part apart. Raises UsageError for any other."""
     is_image = part["type"] == "image_url"
     if not is_image and part["type"] != "file":
         raise UsageError(f"Unknown content part {part['type']!r}. Use text, image_url or file.")
@@ -95,7 +96,8 @@ def media_of(part: Json) -> Media:
 
 def token_bound(part: Json, traits: Traits) -> int:
     """No fewer than the tokens that an image or file part is billed as."""
-    media, scaled = media_of(part), _TILED_IMAGE_TOKENS * traits.image_scale if traits.image_scale > 1 else 0
+    media = media_of(part)
+    scaled = _TILED_IMAGE_TOKENS * traits.image_scale if traits.image_scale > 1 else 0
     if not media.is_image:
         return _pages(_decode(media.data)) * (PAGE_TOKENS + scaled) or UNKNOWN_TOKENS
     detail = part["image_url"].get("detail")
@@ -104,7 +106,8 @@ def token_bound(part: Json, traits: Traits) -> int:
 
 def _pages(pdf: bytes) -> int:
     """At least the number of pages, or 0 if it cannot be told."""
-    objects, room = [pdf], MAX_FILE_BYTES
+    objects = [pdf]
+    room = MAX_FILE_BYTES  # For what its compressed object streams unpack to.
     for header in re.finditer(rb"/ObjStm\b.{0,300}?stream\r?\n", pdf, re.DOTALL):
         unpacked = b""
         with suppress(zlib.error):
@@ -115,4 +118,5 @@ def _pages(pdf: bytes) -> int:
         objects.append(unpacked)
     text = b" ".join(objects)
     pages = len(re.findall(rb"/Type\s*/Page\b", text))
-    return pages and max([pages, *map(int, re.findall(rb"/Count\s+(\d{1,9})", text))])
+    stated_counts = map(int, re.findall(rb"/Count\s+(\d{1,9})", text))
+    return max([pages, *stated_counts]) if pages else 0

@@ -19,11 +19,12 @@ def sendable(messages: Sequence[Any]) -> Sequence[Any]:
     """The messages themselves if providers take them so, or else a mended copy that says all that they say."""
     start, ids = _checked_before(messages)
     whole = list(messages)
-    if not (is_sealed := {*map(type, whole[start:])} <= {Sealed}):
+    is_sealed = {*map(type, whole[start:])} <= {Sealed}
+    if not is_sealed:
         whole[start:] = [message if type(message) is Sealed else accept_message(message) for message in whole[start:]]
     if not _is_valid(whole, start, ids):
         return _mended(whole)
-    if whole and is_sealed:
+    if whole and is_sealed:  # Leave a note on the last message, so that the next request checks only what it adds.
         whole[-1].checked = (whole[:-1], ids)
         if whole[-1]["role"] == "user" and start < len(whole) - 1:  # The next turn shares only the history.
             whole[-2].checked = (whole[:-2], ids.copy())
@@ -46,7 +47,7 @@ def _checked_before(messages: Sequence[Any]) -> tuple[int, set[str]]:
 
 
 def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
-    """Checks from `start` on, and adds the calls there to `ids`."""
+    """Whether providers take the messages from `start` on as they are. The ids of their calls are added to `ids`."""
     waiting: set[str] = set()
     for index in range(start, len(messages)):
         message = messages[index]
@@ -55,7 +56,9 @@ def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
                 return False
             waiting.remove(message["tool_call_id"])
             continue
-        content, calls = message.get("content"), message.get("tool_calls")
+        content = message.get("content")
+        calls = message.get("tool_calls")
+        # Most messages are plain text or plain calls, and need no closer look.
         is_plain = content.strip() if type(content) is str else content is None and calls
         if waiting or (not is_plain and (_is_blank(message) or _stray_files(message))):
             return False
@@ -74,6 +77,7 @@ def _has_more_than_system(messages: list[Any]) -> bool:
 
 
 def _mended(messages: list[Any]) -> list[Any]:
+    """A copy in which each call has an id of its own and a result right after it, and no message is blank."""
     mended: list[Any] = []
     ids: set[str] = set()
     # For each message with calls that are still open: their ids as given, each with the place kept for its result.
@@ -119,11 +123,12 @@ def _take_place(waiting: list[list[tuple[str, int]]], id: str) -> int | None:
 
 
 def _valid_call(call: Json, ids: set[str]) -> Json:
-    id, name = call["id"], call["function"]["name"]
+    """The call with a name that providers take, and an id that is not yet in `ids`."""
+    id = call["id"]
     while not id or id in ids:
         id = f"{id or 'call'}_{len(ids)}"
     ids.add(id)
-    name = with_portable_characters(name)[:64]
+    name = with_portable_characters(call["function"]["name"])[:64]
     return call | {"id": id, "function": call["function"] | {"name": name}}
 
 

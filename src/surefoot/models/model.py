@@ -20,7 +20,22 @@ from surefoot.types import Json, ModelSettings, Reply
 
 
 class Model:
-    """A model, named `provider/name`. Building one needs no key and opens nothing."""
+    """A language model, and how to reach it. Building one needs no key and opens nothing.
+
+    Args:
+        id: `provider/name`, such as "anthropic/claude-haiku-4-5", or "auto" for the first provider whose key is set.
+        base_url: The provider's address, in place of its environment variable or its usual one.
+        api_key: A key in place of the environment's, or a function that gives one before each request.
+        price: What its tokens cost, in place of the price table's entry.
+        headers: More HTTP headers for each request.
+        timeout: How long the provider may be silent. Unset, it grows with the output cap.
+        retry_for: How long a busy provider is waited out.
+        context_window: How many tokens it can take, in place of the table's figure. A long transcript is shortened to
+            fit this.
+
+    Raises:
+        UsageError: For an unknown provider, or an argument of the wrong kind.
+    """
 
     def __init__(
         self,
@@ -32,6 +47,7 @@ class Model:
         headers: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
         retry_for: float | timedelta = RETRY_FOR,
+        context_window: int | None = None,
     ) -> None:
         if id != "auto":
             vendor, name = vendors.split_id(id)
@@ -40,18 +56,22 @@ class Model:
             raise UsageError("'auto' takes no base_url or api_key, since it may pick any provider. Name the model.")
         if not isinstance(price, Price | None):
             raise UsageError(f"price must be a Price(input, output), in dollars per million tokens, not {price!r}.")
-        silence = None if timeout is None else _seconds(timeout, "timeout")
-        if silence in (0, math.inf):
+        timeout_seconds = None if timeout is None else _seconds(timeout, "timeout")
+        if timeout_seconds in (0, math.inf):
             raise UsageError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
         if not isinstance(base_url, str | None) or not (isinstance(api_key, str | None) or callable(api_key)):
             raise UsageError("base_url and api_key must be strings. api_key may also be a function that returns one.")
-        headers = dict(headers or {})
-        for header, value in headers.items():
-            if not re.fullmatch(r"[\w.-]+", str(header), re.ASCII) or not fits_header(value):
-                raise UsageError(f"The header {header!r} must have a plain name, and one line of ASCII as its value.")
-        key = api_key if callable(api_key) else (api_key or "").strip()
-        pricing = Pricing.of(price) if price else None
-        options = Options(base_url or "", key, pricing, headers, silence, _seconds(retry_for, "retry_for"))
+        if context_window is not None and (type(context_window) is not int or context_window < 1):
+            raise UsageError(f"context_window must be a whole number of tokens above zero, not {context_window!r}.")
+        options = Options(
+            base_url=base_url or "",
+            key=api_key if callable(api_key) else (api_key or "").strip(),
+            price=Pricing.of(price) if price else None,
+            headers=_checked_headers(headers or {}),
+            timeout=timeout_seconds,
+            retry_for=_seconds(retry_for, "retry_for"),
+            context_window=context_window,
+        )
         self._client: Client = RoutingClient(id, options)
 
     @property
@@ -73,10 +93,25 @@ class Model:
         settings: ModelSettings | None = None,
         on_text: OnText | None = None,
     ) -> Reply:
-        """Make one attempt, outside any budget. With `on_text` the reply is streamed to it piece by piece."""
+        """Make one attempt at a reply, with no retries, budget, guards or journal.
+
+        Args:
+            messages: OpenAI-shaped chat messages.
+            tools: Tools made with `@tool`, or dicts with a name and parameters. Their calls are returned, not run.
+            settings: Options of the request.
+            on_text: If given, the reply is streamed, and this gets its text piece by piece. It may be async.
+
+        Returns:
+            The whole reply, with its usage.
+
+        Raises:
+            ProviderError: If the provider refuses, cannot be reached, or sends no whole reply.
+            UsageError: If the request cannot be made, as for want of a key.
+        """
         if isinstance(messages, str | Mapping):
             raise UsageError('messages must be a list, such as [{"role": "user", "content": "Hello"}].')
-        settings, client = settings or ModelSettings(), self._client
+        settings = settings or ModelSettings()
+        client = self._client
         request = client.prepare(list(messages), [_spec(tool) for tool in tools or ()], settings, None, bool(on_text))
         return await client.send(request, settings.max_tokens or max(client.default_cap, request.min_cap), on_text)
 
@@ -89,7 +124,16 @@ class ModelWithClient(Model):
 
 
 def client_of(model: Model) -> Client:
+    """The working side of a model."""
     return model._client
+
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    checked = dict(headers)
+    for name, value in checked.items():
+        if not re.fullmatch(r"[\w.-]+", str(name), re.ASCII) or not fits_header(value):
+            raise UsageError(f"The header {name!r} must have a plain name, and one line of ASCII as its value.")
+    return checked
 
 
 def _seconds(duration: object, name: str) -> float:
@@ -122,18 +166,19 @@ def resolve_model(model: str | Model) -> Model:
 def schema_problems(model: Model, tools: Sequence[Any]) -> list[str]:
     """What this model's provider would refuse in these tools, one line each."""
     vendor = vendors.VENDORS.get(model.id.partition("/")[0])
-    spoken = vendor.protocol if vendor and vendor.key_variables else "chat"
-    pattern = PROTOCOLS[spoken].tool_name
+    protocol = vendor.protocol if vendor and vendor.key_variables else "chat"
+    pattern = PROTOCOLS[protocol].tool_name
     problems = []
     for spec in map(_spec, tools):
-        name, schema = spec["name"], spec.get("parameters") or {"type": "object"}
+        name = spec["name"]
+        schema = spec.get("parameters") or {"type": "object"}
         if not pattern.fullmatch(name):
             problems.append(f"Tool {name!r}: {model.id} takes only names that match {pattern.pattern}.")
         if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf", "not", "enum"}:
             problems.append(f"Tool {name!r}: its parameters must be one plain object schema.")
-        if spoken == "anthropic":
+        if protocol == "anthropic":
             odd = [key for key in schema.get("properties", ()) if not re.fullmatch(r"[\w.-]{1,64}", key, re.ASCII)]
             problems += [f"Tool {name!r}: {model.id} refuses the parameter name {key!r}." for key in odd]
-    if len(tools) > 128 and spoken == "chat":
+    if len(tools) > 128 and protocol == "chat":
         problems.append(f"{model.id} takes at most 128 tools, not {len(tools)}.")
     return problems

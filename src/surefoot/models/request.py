@@ -22,7 +22,8 @@ class Terms:
     percent: int = 100  # What is billed for certain, in percent of that price.
     unseen_percent: int = 100  # The most that may be billed, for a reason that no reply shows.
     maybe_regional: bool = False  # The account may keep requests in one region, at a surcharge. The reply says so.
-    any_tier: bool = False  # The account may get a dearer service tier. The reply says so.
+    has_tiers: bool = False  # The provider has a dearer service tier, which an account can have as its default.
+    any_tier: bool = False  # This request may get that tier. The reply says so.
     price_covers_tier: bool = False  # The user chose a tier, and gave its price.
     long_cache: bool = False  # Cache entries are kept for an hour or more, which makes writing them dearer.
     states_cost: bool = False  # Replies say what they cost.

@@ -39,6 +39,7 @@ class Gate:
         self._asked_until = 0.0  # The end of the latest wait that the provider asked for.
 
     def refused(self, retry_after: float | None) -> None:
+        """Note that the provider said that it is busy."""
         now = time.monotonic()
         with self._lock:
             self._streak += 1
@@ -46,12 +47,16 @@ class Gate:
                 self._asked_until = max(self._asked_until, now + retry_after)
             if self._streak >= _STREAK and now >= self._opens_at:
                 self._pause = min(_LONGEST_PAUSE, 2 * self._pause or _DOUBLING)
-                self._opens_at, self._let_through = max(now + self._pause, self._asked_until), 0
+                self._opens_at = max(now + self._pause, self._asked_until)
+                self._let_through = 0
 
     def answered(self) -> None:
+        """Note that the provider gave a reply, which opens the gate."""
         if self._streak:
             with self._lock:
-                self._streak, self._pause, self._opens_at = 0, 0.0, 0.0
+                self._streak = 0
+                self._pause = 0.0
+                self._opens_at = 0.0
 
     def enter(self) -> float:
         """Zero if a call may go now. Otherwise, the seconds after which it should ask again."""
@@ -61,7 +66,8 @@ class Gate:
         if self._streak < _STREAK:
             return 0
         with self._lock:
-            if now >= self._opens_at and self._let_through.bit_length() <= (now - self._opens_at) / _DOUBLING:
+            doublings = (now - self._opens_at) / _DOUBLING
+            if doublings >= self._let_through.bit_length():
                 self._let_through += 1
                 return 0
             return max(0, self._opens_at - now) + random.uniform(0.05, 2 * _DOUBLING)
@@ -77,6 +83,14 @@ if hasattr(os, "register_at_fork"):  # Another thread may hold a gate's lock at 
     os.register_at_fork(after_in_child=gate_for.cache_clear)
 
 
+def _delay_after(failures: int, asked: float | None) -> float:
+    """The seconds to wait. At first the provider's wish decides; later it cannot make us hurry."""
+    backoff: float = BACKOFF * 2 ** min(failures - 1, RETRIES) * random.uniform(0.5, 1)
+    if asked is None:
+        return backoff
+    return asked if failures <= RETRIES else max(asked, backoff)
+
+
 class Retries:
     """The attempts at one model call: `wait` before each, and ask `allow` after each failure."""
 
@@ -84,15 +98,20 @@ class Retries:
 
     def __init__(self, gate: Gate | None = None, retry_for: float = RETRY_FOR, *, patient: bool = False) -> None:
         """Only a `patient` call waits out a busy provider. Others get the usual retries."""
-        self._gate, self._retry_for, self._patient = gate or Gate(), retry_for, patient
-        self._failed = self._waited_out = self._corrected = 0
+        self._gate = gate or Gate()
+        self._retry_for = retry_for
+        self._patient = patient
+        self._failed = 0  # Failures that count among the RETRIES.
+        self._waited_out = 0  # Refusals by a busy provider, which for a patient call do not.
+        self._corrected = 0
         self._deadline: float | None = None
         self._delay = 0.0
 
     async def wait(self) -> None:
+        """Sleep until the next attempt may start."""
         if self._delay:
-            delay, self._delay = self._delay, 0.0
-            await asyncio.sleep(delay)
+            await asyncio.sleep(self._delay)
+            self._delay = 0.0
         # A call whose time is up goes anyway, so that it fails with the provider's own answer.
         while self._patient and (delay := self._gate.enter()) and (left := self._time_left()) > 0:
             await asyncio.sleep(min(delay, left))
@@ -112,11 +131,11 @@ class Retries:
         busy = error.outage and not error.billed and error.status in _BUSY
         if busy and self._patient:
             self._waited_out += 1
+            count = self._waited_out
         else:
             self._failed += 1
-        count = self._waited_out if busy and self._patient else self._failed
-        backoff = BACKOFF * 2 ** min(count - 1, RETRIES) * random.uniform(0.5, 1)
-        self._delay = backoff if asked is None else asked if count <= RETRIES else max(asked, backoff)
+            count = self._failed
+        self._delay = _delay_after(count, asked)
         usual = count <= RETRIES and (asked or 0) <= LONGEST_WAIT
         if not busy:
             return usual

@@ -15,21 +15,24 @@ _REFUSED_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "enum", "not")
 
 
 def with_portable_characters(name: str) -> str:
-    """It may still be too long."""
+    """The name with `_` for each character that some provider refuses. It may still be too long."""
     return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
 
 
 def portable(schema: Json) -> Json:
-    """It allows all that the original does. A rule that cannot stay where it stood moves into the description."""
+    """A tool's parameters as one plain object schema, which allows all that the original does.
+
+    A rule that cannot stay where it stood moves into the description.
+    """
     root: Json = _mended(schema)
     if "$ref" in root:
         root = referred_to(root, root) | {key: value for key, value in root.items() if key != "$ref"}
     if moved := {key: root.pop(key) for key in _REFUSED_AT_THE_TOP if key in root}:
-        for branch in (b for key in ("anyOf", "oneOf", "allOf") for b in moved.get(key, ())):
-            found = referred_to(branch, root).get("properties", {})
+        for branch in [*moved.get("anyOf", ()), *moved.get("oneOf", ()), *moved.get("allOf", ())]:
             known = root.setdefault("properties", {})
-            # A property that the branches define differently may be either.
-            known |= {k: v if known.get(k, v) == v else {"anyOf": [known[k], v]} for k, v in found.items()}
+            for name, node in list(referred_to(branch, root).get("properties", {}).items()):
+                # A property that the branches define differently may be either.
+                known[name] = node if known.get(name, node) == node else {"anyOf": [known[name], node]}
         rules = f"The arguments must also match {orjson.dumps(moved).decode()}"
         root["description"] = f"{root.get('description', '')} {rules}".strip()
     return root | {"type": "object", "properties": root.get("properties", {})}
@@ -45,6 +48,7 @@ def referred_to(node: Any, root: Json) -> Json:
 
 
 def _mended(node: Any) -> Any:
+    """A copy without the forms of older drafts, which providers refuse."""
     if not isinstance(node, dict):
         return node
     node = {key: value for key, value in node.items() if value is not None or key in ("default", "const")}

@@ -12,7 +12,7 @@ from surefoot.errors import UsageError
 
 @dataclass(frozen=True, slots=True)
 class Vendor:
-    """The part of a model id before the slash."""
+    """A provider of models. Its `id` is the part of a model's id before the slash."""
 
     id: str
     url: str = ""
@@ -96,6 +96,7 @@ VENDORS = {
 _COMPATIBLE = replace(_OPENAI, cap_field="max_tokens", both_caps=True, native_output="alone", has_tiers=False)
 _OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)")
 
+# What "auto" stands for: the first of these whose key is set.
 AUTO = (
     "openai/gpt-5.4-mini",
     "anthropic/claude-haiku-4-5",
@@ -109,6 +110,7 @@ AUTO = (
 
 
 def split_id(id: str) -> tuple[Vendor, str]:
+    """The vendor and the model's name in `provider/name`. Raises UsageError for anything else."""
     match = re.fullmatch(r"([\w-]+)[/:](\S.*)", id) if isinstance(id, str) else None
     if not match or match[1] not in VENDORS:
         problem = f"Unknown provider {match[1]!r} in {id!r}" if match else f"{id!r} is not a model id"
@@ -116,7 +118,16 @@ def split_id(id: str) -> tuple[Vendor, str]:
     return VENDORS[match[1]], match[2]
 
 
+def split_anyllm_name(name: str) -> tuple[str, str]:
+    """The provider and the model in what follows `anyllm/`."""
+    match = re.fullmatch(r"([\w-]+)[/:](.+)", name)
+    if not match:
+        raise UsageError(f"Write anyllm/PROVIDER/NAME, not anyllm/{name}.")
+    return match[1].lower(), match[2]
+
+
 def first_set(variables: tuple[str, ...]) -> str:
+    """The value of the first of these environment variables that is not blank, or an empty string."""
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
             return value

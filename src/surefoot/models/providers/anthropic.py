@@ -140,7 +140,7 @@ class Anthropic(Protocol):
     def _fields(self, request: Request, prompt: Prompt) -> Json:
         settings = request.settings
         system, turns = system_and_turns(prompt.messages, _USER_OPENING, _ASSISTANT_OPENING, text_part(CONTINUE))
-        thinking, effort = self._thinking(request)
+        thinking, effort = thinking_for(request, self.id)
         output_format = {"type": "json_schema", "schema": prompt.schema} if prompt.schema else None
         return {
             "model": self.name,
@@ -170,32 +170,33 @@ class Anthropic(Protocol):
         native_choice = {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
         return {"tools": array(tools), "tool_choice": native_choice}
 
-    def _thinking(self, request: Request) -> tuple[Json | None, str | None]:
-        """The body's `thinking`, and the effort that goes with it. A budget also sets the smallest output cap."""
-        extra = request.settings.extra
-        max_tokens = request.settings.max_tokens
-        effort = request.effort
-        thinking: Json
-        if isinstance(extra, dict) and isinstance(extra.get("thinking"), dict):
-            thinking = dict(extra["thinking"])
-        elif not effort:
-            return None, None
-        elif effort == "none":
-            return {"type": self.traits.thinking_off}, None
-        elif not self.traits.thinking_budget:
-            return {"type": "adaptive"}, "low" if effort == "minimal" else effort
-        else:
-            tokens = _THINKING_BUDGETS.get(effort, _THINKING_BUDGETS["high"])
-            if max_tokens:
-                tokens = max(_SMALLEST_BUDGET, min(tokens, max_tokens // 2))
-            thinking = {"type": "enabled", "budget_tokens": tokens}
 
-        budget = thinking.get("budget_tokens")
-        if isinstance(budget, int):
-            request.min_cap = budget + 1
-            if max_tokens and max_tokens <= budget:
-                raise UsageError(f"max_tokens must be above the thinking budget of {budget} tokens for {self.id}.")
-        return thinking, None
+def thinking_for(request: Request, model: str) -> tuple[Json | None, str | None]:
+    """Claude's `thinking`, and the effort that goes with it. A budget also sets the smallest output cap."""
+    extra = request.settings.extra
+    max_tokens = request.settings.max_tokens
+    effort = request.effort
+    thinking: Json
+    if isinstance(extra, dict) and isinstance(extra.get("thinking"), dict):
+        thinking = dict(extra["thinking"])
+    elif not effort:
+        return None, None
+    elif effort == "none":
+        return {"type": request.traits.thinking_off}, None
+    elif not request.traits.thinking_budget:
+        return {"type": "adaptive"}, "low" if effort == "minimal" else effort
+    else:
+        tokens = _THINKING_BUDGETS.get(effort, _THINKING_BUDGETS["high"])
+        if max_tokens:
+            tokens = max(_SMALLEST_BUDGET, min(tokens, max_tokens // 2))
+        thinking = {"type": "enabled", "budget_tokens": tokens}
+
+    budget = thinking.get("budget_tokens")
+    if isinstance(budget, int):
+        request.min_cap = budget + 1
+        if max_tokens and max_tokens <= budget:
+            raise UsageError(f"max_tokens must be above the thinking budget of {budget} tokens for {model}.")
+    return thinking, None
 
 
 class AnthropicReader(Reader):

@@ -13,22 +13,25 @@ from surefoot.models.providers.protocol import Protocol
 from surefoot.models.providers.remote import Remote, UnknownRemote
 from surefoot.models.providers.responses import Responses
 from surefoot.models.request import Messages, OnText, Request
-from surefoot.models.vendors import responses_url
+from surefoot.models.vendors import responses_url, split_anyllm_name
 from surefoot.types import Json, ModelSettings, Reply
 
 PROTOCOLS: dict[str, type[Protocol]] = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
 
 
 def open_backend(at: Endpoint) -> Backend:
+    """The backend for a model. Those that most programs do not need are imported only here."""
     if at.vendor.protocol == "local":
-        from surefoot.models.providers.local import Local  # Most programs need neither of these two.
+        from surefoot.models.providers.local import Local
 
         return Local(at)
     if at.vendor.protocol == "anyllm":
         from surefoot.models.providers.anyllm import AnyLLM
+        from surefoot.models.providers.bedrock import Bedrock
 
-        return AnyLLM(at)
-    remote = (UnknownRemote if at.vendor.both_caps else Remote)(PROTOCOLS[at.vendor.protocol](at), at)
+        return Bedrock(at) if split_anyllm_name(at.name)[0] == "bedrock" else AnyLLM(at)
+    protocol = PROTOCOLS[at.vendor.protocol](at)
+    remote = UnknownRemote(protocol, at) if at.vendor.both_caps else Remote(protocol, at)
     return _ChatOrResponses(remote, at) if at.vendor.has_responses else remote
 
 
@@ -37,8 +40,10 @@ class _ChatOrResponses:
 
     def __init__(self, chat: Remote, at: Endpoint) -> None:
         vendor = replace(at.vendor, cap_field="max_output_tokens", both_caps=False, native_output="always")
-        other = replace(at, vendor=vendor, url=responses_url(at.url))
-        self._traits, self._chat, self._responses = at.traits, chat, Remote(Responses(other), other)
+        at_responses = replace(at, vendor=vendor, url=responses_url(at.url))
+        self._traits = at.traits
+        self._chat = chat
+        self._responses = Remote(Responses(at_responses), at_responses)
 
     def prepare(
         self, messages: Messages, tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
@@ -51,13 +56,15 @@ class _ChatOrResponses:
         return self._chat.prepare(messages, tools, settings, output, stream)
 
     def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Coroutine[Any, Any, Reply]:
-        return (self._chat if request.protocol == "chat" else self._responses).send(request, max_tokens, on_text)
+        remote = self._chat if request.protocol == "chat" else self._responses
+        return remote.send(request, max_tokens, on_text)
 
     def window(self) -> int | None:
         return None
 
 
 def _with_effort_from_extra(settings: ModelSettings) -> ModelSettings:
+    """An effort that the user put in `extra` decides the protocol too."""
     if not isinstance(settings.extra, dict) or "reasoning_effort" not in settings.extra:
         return settings
     extra = dict(settings.extra)
@@ -65,7 +72,7 @@ def _with_effort_from_extra(settings: ModelSettings) -> ModelSettings:
 
 
 def _for_responses(settings: ModelSettings) -> ModelSettings:
-    """The user wrote `extra` for Chat Completions, and Responses keeps this field elsewhere."""
+    """The user wrote `extra` for Chat Completions, and Responses keeps `verbosity` elsewhere."""
     if not isinstance(settings.extra, dict) or "verbosity" not in settings.extra:
         return settings
     extra = dict(settings.extra)

@@ -7,12 +7,12 @@ import orjson
 from pydantic_core import from_json, to_json
 
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_LONG = b"0" * 19
+_LONG_NUMBER = b"0" * 19
 
 
 def loads(data: bytes) -> Any:
     value = orjson.loads(data)  # The stricter reader, so it decides what is valid.
-    if _LONG in data.translate(_ZEROS):
+    if _LONG_NUMBER in data.translate(_ZEROS):
         with suppress(ValueError):  # Nested too deeply, for which the arguments are refused anyway.
             return from_json(data)
     return value

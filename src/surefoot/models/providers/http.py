@@ -58,7 +58,8 @@ async def _new_pool(loop: asyncio.AbstractEventLoop) -> _Pool:
         abandoned.close_from_outside()
     atexit.unregister(_close_all)
     atexit.register(_close_all)
-    pool = _pools[loop] = _Pool(loop)
+    pool = _Pool(loop)
+    _pools[loop] = pool
     await anext(pool.closer)
     return pool
 
@@ -80,11 +81,14 @@ def _connection_limit() -> int:
 @lru_cache(256)
 def _target(address: str, direct: bool) -> tuple[URL, dict[str, Any]]:
     """The URL, and the proxy and certificates that the environment gives it."""
-    url, proxies = URL(address), {} if direct else getproxies()
+    url = URL(address)
+    proxies = {} if direct else getproxies()
     options: dict[str, Any] = {"allow_redirects": False}
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and not proxy_bypass(f"{url.host}:{url.port}") and not proxy_bypass(url.host or ""):
-        if not (proxy := proxy if "://" in proxy else f"http://{proxy}").startswith(("http://", "https://")):
+        if "://" not in proxy:
+            proxy = f"http://{proxy}"
+        if not proxy.startswith(("http://", "https://")):
             raise UsageError(
                 f"Only http:// and https:// proxies work. Change the proxy, or add {url.host} to NO_PROXY."
             )
@@ -110,7 +114,7 @@ def _connect_timeout(timeout: float) -> aiohttp.ClientTimeout:
 
 
 class Post:
-    """`async with` sends the request. Whatever the network does wrong becomes a ProviderError."""
+    """One HTTP request, which `async with` sends. Whatever the network does wrong becomes a ProviderError."""
 
     response: aiohttp.ClientResponse
     timed_out = False
@@ -119,7 +123,10 @@ class Post:
     def __init__(
         self, model: str, url: str, headers: dict[str, str], body: bytes, timeout: float, direct: bool
     ) -> None:
-        self._model, self._headers, self._body, self._timeout = model, headers, body, timeout
+        self._model = model
+        self._headers = headers
+        self._body = body
+        self._timeout = timeout
         self._url, self._options = _target(url, direct)
         self._loop = asyncio.get_running_loop()
         self._status: int | None = None
@@ -127,7 +134,8 @@ class Post:
         self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
 
     async def __aenter__(self) -> "Post":
-        self._pool = pool = _pools.get(self._loop) or await _new_pool(self._loop)
+        pool = _pools.get(self._loop) or await _new_pool(self._loop)
+        self._pool = pool
         await pool.slots.acquire()
         try:
             self.restart_timeout()
@@ -157,8 +165,10 @@ class Post:
     async def read(self) -> str:
         """The next text, in which every line ends in a line feed. It is empty at the end."""
         while True:
-            self.size += len(chunk := await self._next_bytes())
-            if (text := self._decoder.decode(chunk, final=not chunk)) or not chunk:
+            chunk = await self._next_bytes()
+            self.size += len(chunk)
+            text = self._decoder.decode(chunk, final=not chunk)
+            if text or not chunk:
                 return text
 
     async def _next_bytes(self) -> bytes:

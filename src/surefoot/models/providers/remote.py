@@ -9,7 +9,7 @@ import orjson
 
 from surefoot.errors import ProviderError
 from surefoot.models.endpoint import Endpoint
-from surefoot.models.failures import broken, failure, provider_words, smaller_cap, without_key
+from surefoot.models.failures import broken, failure, made_safe, provider_words, smaller_cap
 from surefoot.models.providers.listeners import Listeners
 from surefoot.models.providers.protocol import Protocol
 from surefoot.models.providers.reader import MALFORMED, Reader
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 MAX_REPLY_BYTES = 16 * 2**20  # Of a whole reply, or of one event.
 MAX_STREAM_BYTES = 64 * 2**20
-_LONGEST_MESSAGE = 1000
 _ABOUT_FIELDS = r"(?i)max_|limit|unknown|unrecogni|unsupported|unexpected|extra|additional"
 
 
@@ -79,7 +78,7 @@ class Remote:
         try:
             async with post:
                 if post.response.status != 200:
-                    raise _made_safe(await self._refusal(post, request), key)
+                    raise made_safe(await self._refusal(post, request), key)
                 start = await _first_text(post)
                 # Judged by how it starts: servers mislabel streams, and answer a request for one with plain JSON.
                 is_whole = start.startswith(("{", "[", "<"))
@@ -203,7 +202,7 @@ def _read(reader: Reader, read: Callable[[Json], str | None], data: str, key: st
     try:
         text = read(reader.parse(data.encode(errors="surrogateescape")))
     except orjson.JSONDecodeError:
-        start = ascii(well_formed(data[:_LONGEST_MESSAGE]).replace(key or "\0", "***").strip()[:80])
+        start = ascii(well_formed(data[:1000]).replace(key or "\0", "***").strip()[:80])
         raise _reading_error(broken(reader.protocol.id, f"it is not readable JSON: {start}"), reader, key) from None
     except (ProviderError, *MALFORMED) as error:
         raise _reading_error(error, reader, key) from None
@@ -217,14 +216,7 @@ def _reading_error(error: Exception, reader: Reader, key: str) -> ProviderError:
         error = broken(reader.protocol.id, f"it does not have the protocol's shape ({type(error).__name__})")
     if reader.usage and reader.usage.input_tokens:
         error.usage = reader.usage
-    return _made_safe(error, key)
-
-
-def _made_safe(error: ProviderError, key: str) -> ProviderError:
-    """The error with a message that is short and does not hold the key."""
-    error.message = without_key(error.message, key)[:_LONGEST_MESSAGE]
-    error.args = (error.message,)
-    return error
+    return made_safe(error, key)
 
 
 async def _first_text(post: "Post") -> str:

@@ -22,7 +22,7 @@ _MAX_DEPTH = 10
 
 
 class _Unfit(Exception):
-    pass
+    """The schema has a shape that the provider cannot enforce."""
 
 
 def fit(schema: Json, dialect: str) -> Json | None:
@@ -63,9 +63,10 @@ def _node(node: Any, dialect: str, depth: int) -> Json:
     if node.get("type") == "array" and not node.keys() & {"items", "prefixItems"}:
         raise _Unfit
 
-    fitted = {k: v for k, v in node.items() if k in enforced and (k != "format" or v in _FORMATS)}
-    hints = {k: v for k, v in node.items() if k not in fitted and k not in _NOTES}
-    if description := f"{node.get('description', '')} {orjson.dumps(hints).decode() if hints else ''}".strip():
+    fitted = {key: value for key, value in node.items() if key in enforced and (key != "format" or value in _FORMATS)}
+    unenforced = {key: value for key, value in node.items() if key not in fitted and key not in _NOTES}
+    hint = orjson.dumps(unenforced).decode() if unenforced else ""
+    if description := f"{node.get('description', '')} {hint}".strip():
         fitted["description"] = description
     for key, value in fitted.items():
         if key in ("properties", "$defs"):
@@ -93,6 +94,7 @@ def _references(node: Any) -> set[str]:
 
 
 def _recursive(schema: Json) -> bool:
+    """Whether any definitions are left once those that need no other have been taken away, again and again."""
     needs = {name: _references(node) for name, node in schema.get("$defs", {}).items()}
     while leaves := [name for name, needed in needs.items() if not needed & needs.keys()]:
         for name in leaves:

@@ -17,7 +17,8 @@ class Events:
             self._line.clear()
         if tail:
             self._line.append(tail)
-        events, data = [], self._data
+        events = []
+        data = self._data
         for line in lines:
             if not line:
                 if data:
@@ -25,5 +26,6 @@ class Events:
                     data.clear()
             elif line.startswith("data:"):
                 data.append(line[5:])
-        self.pending = len(tail) if events or (lines and not data) else self.pending + len(chunk)
+        is_between_events = events or (lines and not data)
+        self.pending = len(tail) if is_between_events else self.pending + len(chunk)
         return events
