@@ -16,10 +16,10 @@ friendly = Agent(
     "notes",
     "You are a friendly assistant who apologises to customers.",
     llm="local/ibm-granite/granite-4.0-350m",
-    settings=ModelSettings(max_tokens=20, temperature=0),
+    settings=ModelSettings(max_tokens=12, temperature=0),
     planning="never",
 )
-brief = friendly.clone(instructions="Summarize the message in one short sentence.")
+brief = friendly.clone(instructions="Extract the order number from the message. Reply with the number only.")
 
 
 async def main():
