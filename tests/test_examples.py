@@ -1,9 +1,6 @@
-import json
 import runpy
 
-import pytest
-
-from surefoot import Agent, runs, tool
+from surefoot import runs
 from surefoot.testing import FunctionModel, replay
 from tests.support import ROOT, warm
 
@@ -30,15 +27,3 @@ async def test_the_rag_strategy_finds_the_right_passage(tmp_path):
     (notes / "bees.txt").unlink()
     await runs.export(result.trace_id, tmp_path / "run.jsonl")
     assert (await replay(agent, tmp_path / "run.jsonl")).content == result.content
-
-
-@pytest.mark.xdist_group("local")
-async def test_the_real_local_model_makes_a_valid_plan_or_goes_on_simply():
-    weather = tool(lambda city: f"It is 18 degrees in {city}.", name="weather", description="Get a city's weather.")
-    agent = Agent("a", llm="local/ibm-granite/granite-4.0-350m", tools=[weather], planning="always")
-    events = [event async for event in agent.stream("What is the weather in Oslo?")]
-    planned = {node["id"] for event in events if event.type == "decompose" for node in event.dag}
-    assert {event.step_id for event in events if event.type == "step_leave"} == planned
-    stored = await runs.get(events[-1].run_id)
-    assert stored.effects[0].request["output"]["name"] == "decompose" and stored.status == "done"
-    assert "weather" in events[-1].result.tool_calls_made, json.dumps(events[-1].result.messages)

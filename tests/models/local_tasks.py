@@ -7,6 +7,7 @@ model-labelled, and no prompt or example was tuned on them. docs/local-models.md
 import asyncio
 import json
 import sys
+from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel
@@ -125,12 +126,24 @@ class Request(BaseModel):
     title: str
 
 
-TYPED = [
+class ClearRequest(BaseModel):
+    kind: Literal["renew", "reserve", "lost"]
+    book: str
+
+
+VAGUE = [
     ("Could I keep Persuasion for two more weeks?", "renew", "Persuasion"),
     ("Please put Dune aside for me.", "reserve", "Dune"),
     ("I left Kidnapped on a train and cannot find it.", "lost", "Kidnapped"),
     ("Renew Frankenstein, please.", "renew", "Frankenstein"),
     ("I would like to reserve Matilda.", "reserve", "Matilda"),
+]
+CLEAR = [
+    ("May I have Walden for another month?", "renew", "Walden"),
+    ("Hold Lolita for me when it comes back.", "reserve", "Lolita"),
+    ("My dog ate your copy of Candide.", "lost", "Candide"),
+    ("Please renew Ivanhoe.", "renew", "Ivanhoe"),
+    ("I have lost Hamlet.", "lost", "Hamlet"),
 ]
 SETTINGS = ModelSettings(max_tokens=200)
 
@@ -145,13 +158,15 @@ async def judge_calls(model, task, calls, facts):
     return has_right_calls and all(fact in result.content for fact in facts), (made, result.content)
 
 
-async def judge_typed(model, task, kind, title):
-    agent = decorators.Agent(model, instructions="Say what the library member wants.", output_type=Request)
+async def judge_typed(output_type, model, task, *values):
+    agent = decorators.Agent(model, instructions="Say what the library member wants.", output_type=output_type)
     output = (await agent.run(task, settings=SETTINGS)).output
-    return output == Request(kind=kind, title=title), output
+    return tuple(output.model_dump().values()) == values, output
 
 
-GROUPS = {name: (judge_calls, tasks) for name, tasks in CALLS.items()} | {"typed output": (judge_typed, TYPED)}
+GROUPS = {name: (judge_calls, tasks) for name, tasks in CALLS.items()}
+GROUPS["typed, with a field called book"] = (partial(judge_typed, ClearRequest), CLEAR)
+GROUPS["typed, with a field called title"] = (partial(judge_typed, Request), VAGUE)
 
 
 async def main(model=GRANITE, *groups):
