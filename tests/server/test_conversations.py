@@ -113,14 +113,19 @@ async def test_conversations_are_listed_and_deleted(each_journal, kim, staff):
     assert await outline(kim, "a") == [("Afresh", ["You said: Afresh"], "done")]
 
 
-async def test_an_edit_drops_later_turns_and_the_model_still_knows_what_they_paid(each_journal, kim, staff):
+@pytest.mark.parametrize("is_pruned", [False, True])
+async def test_an_edit_drops_later_turns_and_the_model_knows_what_they_paid(each_journal, kim, staff, is_pruned):
     await kim.say("A", conversation_id="c")
     second = await kim.start("My order?", conversation_id="c")
     await paid(kim)
     await kim.paused("Refund again", conversation_id="c")
+    if is_pruned:
+        await runs.prune(timedelta(0))
+    await kim.events(failed := await kim.start("fail", conversation_id="c"))
     for _ in range(2):  # The second is a retry.
         await kim.say("B", conversation_id="c", replaces=second, run_id="edit")
     assert await staff.ok("/pending") == []
+    assert await kim.refused(f"/runs/{failed}/retry", {}) == (409, "conflict")
     assert [turn[0] for turn in await outline(kim)] == ["A", "B"]
 
     await kim.say("C", conversation_id="c", replaces="edit")  # A second edit keeps the reminder.

@@ -221,3 +221,11 @@ async def test_a_strangers_mail_is_remembered_past_a_trimmed_history_and_a_clean
     second = await answer_to(kim, "Read", await answer_to(kim, "Read"), "Find")
     assert "paused" in await answer_to(kim, "Find", second, "Do it") and len(mail.sent) == 1
     assert "Zawadzki" not in "".join(mail.requests)
+
+
+async def test_a_name_stays_masked_after_an_edit_has_dropped_the_turn_that_found_it(serve):
+    mail = Mail()
+    kim = await serve(mail.app)
+    await kim.ok("/agents/desk/ai-sdk", ai_sdk("Find"))
+    await kim.ok("/agents/desk/ai-sdk", ai_sdk("Write to Zawadzki"))
+    assert "Write to" in mail.requests[-1] and "Zawadzki" not in "".join(mail.requests)

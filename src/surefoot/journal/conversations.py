@@ -43,6 +43,11 @@ class History:
     values: dict[str, str] = field(default_factory=dict)
     maskings: set[str] = field(default_factory=set)  # Of the guards that its exchanges have passed.
 
+    def added_by(self, run_id: str) -> list[Sealed]:
+        """The messages that a run itself has added, without those of its sub-agents."""
+        own = source_of(run_id)
+        return [message for message, source in zip(self.messages, self.sources, strict=True) if source == own]
+
     def for_model(self) -> list[Sealed]:
         """What a run starts from: the summary, if there is one, in place of the messages that it covers."""
         if self.summary is None:

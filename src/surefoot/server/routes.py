@@ -36,12 +36,17 @@ async def start_run(
 ) -> Accepted:
     """Start a run. It is stored before this answers, and goes on whatever becomes of the connection."""
     own_id = body.run_id or idempotency_key
-    asked = Start(name, "", await _task_of(access, name, body), body.conversation_id, body.if_busy)
+    asked = Start(
+        name,
+        access.run_id("run", own_id) if own_id else "",
+        await _task_of(access, name, body),
+        body.conversation_id,
+        body.if_busy,
+    )
     starting.check(access, asked)
-    if body.replaces is not None:
-        await make_way(access, body.conversation_id, body.replaces)
+    if body.replaces is not None and not await access.find(asked.run_id):  # A repeat drops nothing more.
+        asked.known_values = await make_way(access, body.conversation_id, body.replaces)
     if own_id:
-        asked.run_id = access.run_id("run", own_id)
         await starting.start(access, asked)
         return Accepted(run_id=asked.run_id)
     run_id = await attendance.start(asked, [name, body.model_dump(mode="json")])

@@ -37,7 +37,7 @@ class Start:
     if_busy: IfBusy = "queue"
     message_id: str | None = None  # What a chat client calls the message.
     history: list[Json] | None = None  # In place of a conversation.
-    known_values: Mapping[str, str] = field(default_factory=dict)  # What earlier runs masked in that history.
+    known_values: Mapping[str, str] = field(default_factory=dict)  # What earlier runs masked, and this one has to too.
     on_created: Callable[[Connection], None] | None = None
 
 
@@ -70,8 +70,12 @@ async def start(access: Access, asked: Start) -> None:
 
 async def try_again(access: Access, row: RunRow) -> None:
     """Give a failed run another go, from where it failed. Any other run stays as it is."""
-    if row.status == "failed":
-        await _enqueue(access, Submission.again(row))
+    if row.status != "failed":
+        return
+    journal = await open_journal()
+    if await journal.db.read(partial(chats.is_detached, run_id=row.id)):
+        raise refusal(409, "conflict", "That turn is no longer part of its conversation, so it is not tried again.")
+    await _enqueue(access, Submission.again(row))
 
 
 async def cancel(access: Access, row: RunRow) -> None:

@@ -68,7 +68,7 @@ class Thread:
         asked = Start(self._agent, run_id, message, self._id, message_id=message_id)
         starting.check(self._access, asked)
         if edited := self._edited_turn(message_id, earlier_ids):
-            await drop_turns(self._access, self.outline, edited.run.id)
+            asked.known_values = await drop_turns(self._access, self.outline, edited.run.id)
         await starting.start(self._access, asked)
         return run_id
 

@@ -103,8 +103,7 @@ def _from_run(access: Access, journal: Journal, row: TurnRow, db: Connection) ->
 
 def _from_history(access: Access, history: conversations.History, run_id: str) -> Turn:
     vault = Vault(b"", history.values)
-    sources = zip(history.messages, history.sources, strict=True)
-    task, *rest = [message for message, source in sources if source == conversations.source_of(run_id)] or [Sealed()]
+    task, *rest = history.added_by(run_id) or [Sealed()]  # The conversation may have just been deleted.
     turn = Turn(run_id=run_id, message_id=_made_up_message_id(run_id), text="")
     if task:
         turn.text = vault.unmask(typed_by_user(task))
