@@ -148,6 +148,7 @@ async def test_content_comes_only_when_asked_for_and_masked(traces):
     assert json.loads(whole["gen_ai.input.messages"]) == [sent[1]]
     assert json.loads(whole["gen_ai.output.messages"])[0]["parts"][0]["content"].startswith(placeholder)
     used = {key for span in traces.get_finished_spans() for key in span.attributes if key.startswith("gen_ai.")}
+    used.remove("gen_ai.usage.cache_write.input_tokens")  # The conventions have it, and their Python package lags.
     assert used <= {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI_")}
 
 
