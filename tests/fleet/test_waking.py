@@ -1,6 +1,5 @@
 """How Temporal learns that a run can go on."""
 
-import asyncio
 from datetime import timedelta
 
 import pytest
@@ -48,7 +47,9 @@ async def test_a_paused_run_costs_nothing_until_it_is_decided(client, queue, url
         (item,) = (await reaches(handle := await worker.submit(payer, "Pay."), "paused")).pending
         await until(lambda: has(client, handle.run_id, "timer_started"))
         quiet = await history(client, handle.run_id)
-        await asyncio.sleep(1.2)
+        other = await worker.submit(payer, "Pay.")  # To take this one to its end, the worker has to look twice.
+        await runs.approve(other.run_id, (await reaches(other, "paused")).pending[0].id)
+        await other.result()
         described = await client.get_workflow_handle(f"surefoot-{handle.run_id}").describe()
         assert await history(client, handle.run_id) == quiet and not described.raw_description.pending_activities
         await runs.approve(handle.run_id, item.id)

@@ -2,5 +2,4 @@
 
 UNFIXED = {
     "gateway-down": "A run whose MCP server is down ends unpaid.",
-    "rolling-deploy": "An old worker sets a run aside for an hour.",
 }
