@@ -119,13 +119,14 @@ class Door:
     place: Callable  # An async function of the world and the order.
     weight: int = 1
     takes_skills: bool = True
+    has_worker: bool = True
     can_be_repeated: bool = True  # Whether placing an order again, from the start, must lead to the same run.
 
 
 DOORS = {
     "worker": Door(submit_to_worker, weight=3),
     "server": Door(post_to_server, weight=2),
-    "request": Door(run_in_request, weight=3),
+    "request": Door(run_in_request, weight=3, has_worker=False),
     "openai": Door(chat_with_key, takes_skills=False),
     "openai-without-key": Door(chat_without_key, takes_skills=False, can_be_repeated=False),
 }

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tests.simulation.clients import DOORS
 from tests.simulation.orders import MAIL_DOMAIN
 from tests.simulation.plan import TENANTS
 from tests.simulation.shop.tools import CARD, marker_of
@@ -129,6 +130,15 @@ def every_ending_is_explained(world):
             yield Finding("done too soon", f"{order.id} is done, but waits for {run.pending}.", order.id)
 
 
+def no_outage_fails_a_submitted_run(world):
+    """A worker waits for whatever is away. It gives a run up only for a budget, or after many deaths in a row."""
+    for run in world.runs.values():
+        order = world.order_of(run)
+        has_cause = run.problem or "BudgetExceededError" in (run.error or "")
+        if run.status == "failed" and DOORS[order.door].has_worker and not has_cause:
+            yield Finding("lost work", f"{order.id} failed with {run.error}", order.id)
+
+
 def only_what_may_go_is_gone(world):
     for run in world.runs.values():
         order = world.order_of(run)
@@ -156,6 +166,7 @@ AT_THE_END = [
     the_journal_shows_what_was_paid,
     no_work_is_lost,
     every_ending_is_explained,
+    no_outage_fails_a_submitted_run,
     only_what_may_go_is_gone,
 ]
 
