@@ -189,8 +189,13 @@ async def cut_connections(world, draw):
 
 
 async def stop_gateway(world, draw):
+    """Until it has turned several requests away, or nobody is left to ask it."""
     world.gateway.is_down = True
-    await asyncio.sleep(draw.uniform(0.2, 0.6))
+    enough = world.gateway.refusals + draw.randint(6, 12)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(3):
+            while world.gateway.refusals < enough:
+                await asyncio.sleep(0.02)
     world.gateway.is_down = False
 
 

@@ -25,6 +25,7 @@ class Gateway:
 
     def __init__(self, bank):
         self.is_down = False
+        self.refusals = 0
         self._bank = bank
         self._app = Server("bank", on_list_tools=self._list_tools, on_call_tool=self._pay).streamable_http_app()
 
@@ -43,6 +44,7 @@ class Gateway:
 
     async def _front(self, scope, receive, send):
         is_refused = self.is_down and scope["type"] == "http"
+        self.refusals += is_refused
         app = PlainTextResponse("Back soon.", 503) if is_refused else self._app
         await app(scope, receive, send)
 

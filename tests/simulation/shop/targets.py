@@ -24,17 +24,12 @@ class Parts:
         self.model = Model(arguments.pop("id"), **arguments)
         self.controls = {"settings": ModelSettings(max_tokens=LONGEST_REPLY), "max_turns": 100}
 
-    def agent(self, name, tools, memory=False):
-        return Agent(name, self.instructions, llm=self.model, tools=tools, memory=memory, **self.controls)
+    def agent(self, name, tools):
+        return Agent(name, self.instructions, llm=self.model, tools=tools, **self.controls)
 
 
 def clerk(parts):
     return parts.agent("clerk", parts.tools)
-
-
-def plain_agent(parts):
-    """An agent as the README makes it, with the default memory."""
-    return Agent("plain_agent", parts.instructions, llm=parts.model, tools=parts.tools, **parts.controls)
 
 
 def manager(parts):
@@ -67,7 +62,6 @@ class Target:
 
 TARGETS = {
     "clerk": Target(clerk),
-    "plain_agent": Target(plain_agent),
     "manager": Target(manager),
     "pipeline": Target(pipeline, is_agent=False, pays_deposit=True),
     "front_desk": Target(front_desk, pays_deposit=True),
