@@ -48,7 +48,7 @@ class Bank:
         self.receive = receive
         self.ledger = []  # The requests that moved money.
         self._has_died = has_died
-        self._note = note
+        self.note = note
         self._keys = {}
         self._in_transit = []
         self._cut_offs = {}  # By invoice: a request that was sent before this moment no longer counts.
@@ -70,7 +70,7 @@ class Bank:
         with self._lock:
             self.land(request.invoice)
             if self._is_cut_off(request):
-                self._note(request.invoice, "the bank drops a request that came after the enquiry")
+                self.note(request.invoice, "the bank drops a request that came after the enquiry")
                 return HANG_UP
             return self._pay(request)
 
@@ -107,12 +107,12 @@ class Bank:
 
     def _pay(self, request):
         if first := self._keys.get(request.key):
-            self._note(request.invoice, f"the bank knows the key, from {first.invoice}")
+            self.note(request.invoice, f"the bank knows the key, from {first.invoice}")
             return Answer(200, first.receipt)
         if request.key:
             self._keys[request.key] = request
         self.ledger.append(request)
-        self._note(request.invoice, f"the bank pays {request.amount}, asked by process {request.pid}")
+        self.note(request.invoice, f"the bank pays {request.amount}, asked by process {request.pid}")
         return Answer(200, request.receipt)
 
 
@@ -147,4 +147,5 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/pay":
             return bank.receive(Request(**fields))
         receipt = bank.look_up(fields["invoice"])
+        bank.note(fields["invoice"], f"the shop looks it up, and finds {receipt or 'nothing'}")
         return Answer(200, receipt) if receipt else Answer(404)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from surefoot import runs
 from surefoot.errors import UsageError
-from tests.simulation.shop.tools import marker_of
+from tests.simulation.shop.tools import WAYS_TO_PAY, marker_of
+
+ROUNDS_LEFT_ALONE = 20  # How often the staff pass over a doubt that may yet settle itself.
 
 
 @dataclass
@@ -41,6 +43,10 @@ async def settle_doubt(world, order, item):
     if world.requests_under_way[order.id]:  # An owner that has been replaced may be about to wake up.
         return
     invoice = invoice_in_doubt(order, item)
+    way = invoice and WAYS_TO_PAY.get(world.plan.invoices[invoice].tool)
+    world.times_seen[item.run_id, item.id] += 1
+    if way and way.settles_itself and world.times_seen[item.run_id, item.id] < ROUNDS_LEFT_ALONE:
+        return
     receipt = invoice and world.bank.look_up(invoice, transit=0)
     world.note(invoice or order.id, f"{item.tool} is in doubt, and the staff find {receipt or 'nothing'}")
     if receipt:

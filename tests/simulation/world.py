@@ -43,6 +43,7 @@ class World:
         self.shown = []  # Each is (an order, a text that its client got).
         self.asked = []  # Each is (an order, a request that the provider accepted for it).
         self.approvals = []
+        self.times_seen = Counter()  # By run id and item id: the rounds in which the staff have come upon a doubt.
         self.excused = set()  # The invoices that the staff denied or the bank declined.
         self.may_be_pruned = set()  # Orders.
         self.erased = set()  # Customers.

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import aiohttp
 import httpx
 
-from surefoot import Limit, RunContext, Wait, tool
+from surefoot import Happened, Limit, NotHappened, RunContext, Wait, tool
 from surefoot.mcp import MCPServer
+from tests.simulation.bank import LONGEST_TRANSIT
 
 SHORT_KEY_LIFE = 0.2  # Seconds for which `pay_short_key` counts on the bank to remember a key.
 _TLS = httpx.create_ssl_context()  # Never used, but httpx would make one for each request.
@@ -107,6 +108,20 @@ def short_key_tool(settings):
     return paying_tool(settings, pay_short_key, idempotent=SHORT_KEY_LIFE)
 
 
+def reconciled_tool(settings):
+    """It sends no key, but asks the bank what became of a payment."""
+
+    async def look_up(ctx: RunContext, arguments: dict):
+        body = {"invoice": arguments["invoice"]}
+        async with aiohttp.request("POST", f"{settings.bank_url}/look-up", json=body) as response:
+            return Happened(await response.text()) if response.ok else NotHappened()
+
+    def pay_reconciled(invoice: str, amount: int, payee: str) -> str:
+        return post_with_httpx(settings, payment(invoice, amount, payee))
+
+    return paying_tool(settings, pay_reconciled, reconcile=look_up, reconcile_after=LONGEST_TRANSIT)
+
+
 def mcp_tool(settings):
     rule = approval_rule(settings, "pay_mcp")
     return MCPServer(
@@ -121,6 +136,7 @@ def mcp_tool(settings):
 class WayToPay:
     make: Callable  # From the settings to a tool that takes `invoice`, `amount` and `payee`, and gives the receipt.
     key_life: float | None = None  # Seconds after which the bank may forget its keys.
+    settles_itself: bool = False  # The staff leave its doubts alone for a while.
 
 
 WAYS_TO_PAY = {
@@ -128,6 +144,7 @@ WAYS_TO_PAY = {
     "pay_async": WayToPay(async_tool),
     "pay_keyed": WayToPay(keyed_tool),
     "pay_short_key": WayToPay(short_key_tool, key_life=SHORT_KEY_LIFE),
+    "pay_reconciled": WayToPay(reconciled_tool, settles_itself=True),
     "pay_mcp": WayToPay(mcp_tool),
 }
 
