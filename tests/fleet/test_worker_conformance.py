@@ -64,6 +64,14 @@ def clerk(*tools, name="clerk", **controls):
     return Agent(name, llm=script(calls(*(each.name for each in tools))), tools=tools, **controls)
 
 
+bystander = Agent("bystander", llm=FunctionModel(lambda messages, info: "Hello."))
+
+
+async def has_looked(worker):
+    """Wait until a run that is submitted now has ended. Whatever was due before it has been taken up by then."""
+    await (await worker.submit(bystander, "Hello.")).result()
+
+
 async def followed(run_id, after=None):
     return [event async for event in runs.follow(run_id, after=after)]
 
@@ -239,7 +247,7 @@ async def _has_asked(handle):
 async def test_the_runs_of_a_conversation_take_turns_and_a_paused_one_steps_aside(make, backend, temporal):
     talker = Talker()
     own_client = {"temporal": await Client.connect(temporal.address)} if backend == "temporal" else {}
-    async with make([talker.agent]) as first, make([talker.agent], **own_client) as second:
+    async with make([talker.agent, bystander]) as first, make([talker.agent, bystander], **own_client) as second:
         say = partial(first.submit, talker.agent, conversation_id="c")
         asking, held = await say("ask"), await say("hold")
         later = [
@@ -249,14 +257,14 @@ async def test_the_runs_of_a_conversation_take_turns_and_a_paused_one_steps_asid
         with pytest.raises(RunBusyError):
             await say("c", if_busy="reject")
         await runs.answer(asking.run_id, (await question(asking)).id, "Fine.")
-        await asyncio.sleep(0.3)
+        await has_looked(first)
         assert (await runs.get(asking.run_id)).status == "paused"  # It has to wait for its turn too.
         talker.release.set()
         answers = [(await handle.result()).content for handle in (held, *later)]
         await asking.result()
         assert [answer.removeprefix("ask ") for answer in answers] == ["hold", "hold a", "hold a b"]
         assert (await (await say("d", if_busy="reject")).result()).content.endswith("b d")
-    assert talker.most_at_once == 1 and len(await runs.list()) == 5
+    assert talker.most_at_once == 1 and len(await runs.list("talker")) == 5
 
 
 async def test_a_cancelled_run_frees_its_conversation_though_its_agent_has_no_worker(make):
@@ -330,13 +338,13 @@ async def test_runs_go_on_across_a_deploy_and_one_that_cannot_is_set_aside(make,
         handle = await worker.submit("desk", "Pay.")
         item = await question(handle)
     await runs.approve(handle.run_id, item.id)
-    async with make([version("Be kind.", "send_money")]):
+    async with make([version("Be kind.", "send_money"), bystander]) as worker:
         with pytest.raises(ReplayMismatchError, match="formerly"):
             await handle.result()
-        epoch = sql("SELECT epoch FROM runs")
-        await asyncio.sleep(0.5)
+        epoch = sql(read_epoch := "SELECT epoch FROM runs WHERE agent = 'desk'")
+        await has_looked(worker)
         run = await runs.get(handle.run_id)
-        assert (run.status, paid, sql("SELECT epoch FROM runs")) == ("paused", [], epoch) and "pay" in run.problem
+        assert (run.status, paid, sql(read_epoch)) == ("paused", [], epoch) and "pay" in run.problem
     async with make([version("Be kind.", "send_money", formerly="pay")]):
         assert (await handle.result()).content == "Paid."
     assert paid == ["send_money"] and (await runs.get(handle.run_id)).problem is None
