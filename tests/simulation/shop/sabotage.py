@@ -55,12 +55,11 @@ def no_approval(_):
     return sabotaged
 
 
-def no_stable_key(initialise):
+def no_stable_key(set_attribute):
     """Each attempt at a call gets another idempotency key."""
 
-    def sabotaged(self, *arguments, **options):
-        initialise(self, *arguments, **options)
-        object.__setattr__(self, "idempotency_key", uuid.uuid4().hex)
+    def sabotaged(self, name, value):
+        set_attribute(self, name, uuid.uuid4().hex if name == "idempotency_key" else value)
 
     return sabotaged
 
@@ -83,7 +82,7 @@ SAFEGUARDS = {
     "reservation": Safeguard("surefoot.journal.money.counters:Counts", "reserve", no_reservation, OVERSPENT),
     "run-ceiling": Safeguard("surefoot.kernel.ceiling:Ceiling", "__init__", no_run_ceiling, OVERSPENT),
     "approval": Safeguard("surefoot.kernel.checks.approval", "_is_required", no_approval, ("unapproved",)),
-    "stable-key": Safeguard("surefoot:RunContext", "__init__", no_stable_key, PAID_WRONGLY),
+    "stable-key": Safeguard("surefoot:RunContext", "__setattr__", no_stable_key, PAID_WRONGLY),
 }
 
 
