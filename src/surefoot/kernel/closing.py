@@ -159,6 +159,8 @@ def _store_refusal(scope: Scope, error: BaseException | None) -> None:
 
 
 def _store_end(run: Run, end: End, problem: str | None) -> None:
+    for observer in run.observers:
+        observer.on_end(end)
     writer = run.recorder.writer
     run.replay.has_gone_live = True  # The run will not be left as it was, so nothing need be held back.
     run.recorder.write(end)

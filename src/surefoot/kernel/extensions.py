@@ -10,7 +10,7 @@ from surefoot.events import Event
 from surefoot.guardrails import GuardrailPipeline, PIIGuard, SecretsGuard
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.log.address import Address
-from surefoot.journal.log.entries import EffectEntry
+from surefoot.journal.log.entries import EffectEntry, End
 from surefoot.journal.log.folding import Log
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel.ceiling import Ceiling
@@ -100,6 +100,9 @@ class Observer:
     def has_missed(self, kind: str, about: Address) -> bool:
         """Whether it should be told an event of a recorded effect after all, as when a crash lost the event."""
         return False
+
+    def on_end(self, end: End) -> None:
+        """Called with the entry that says how this pass has ended, just before it is written."""
 
     def on_close(self) -> None:
         """Called once, when this pass over the run has ended."""

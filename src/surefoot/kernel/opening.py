@@ -18,7 +18,7 @@ from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.store import StoredRun
 from surefoot.journal.writing.commits import releasing_on_error
 from surefoot.journal.writing.writer import Writer
-from surefoot.kernel import closing, followers, forks, labels
+from surefoot.kernel import closing, followers, forks, labels, tracing
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.extensions import DEFAULTS, Extensions
 from surefoot.kernel.invocation import Invocation, Runnable, Startable
@@ -194,7 +194,8 @@ def new_run(
     run_id = invocation.run_id or new_run_id()
     given_labels = invocation.labels or {}
     writer = Writer.create(journal, run_id, name, given_labels)
-    return Run(run_id, mode, Log(), Vault(journal.key), writer, labels=given_labels, extensions=extensions)
+    run = Run(run_id, mode, Log(), Vault(journal.key), writer, labels=given_labels, extensions=extensions)
+    return tracing.observed(run)
 
 
 async def reopen(
@@ -231,7 +232,7 @@ async def claim(journal: Journal, seen: StoredRun, mode: Mode = Mode.RESUME, ext
     writer, stored = await Writer.claim(journal, seen.row)
     run = Run.of(stored, mode, journal.key, writer, extensions)
     run.replay.status_before = "crashed" if status == "running" else status
-    return run
+    return tracing.observed(run)
 
 
 def check_identity(stored: StoredRun, runnable: Startable) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from surefoot.conversation.scope import ChatScope
-from surefoot.errors import Pause, RunCancelledError, RunPaused, UsageError, missing_extra
+from surefoot.errors import Pause, RunCancelledError, RunPaused
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import decode, encode
@@ -22,38 +21,26 @@ from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, text_of
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span, Tracer, TracerProvider
-
-__all__ = ["instrument", "uninstrument"]
+    from opentelemetry.trace import Span, Tracer
 
 # Where the conventions have a name of their own.
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "azure": "azure.ai.openai", "mistral": "mistral_ai"}
 _FINISHES = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 # A skill's span opens in the middle of a step, in any thread, so the spans beneath it cannot find it in their context.
-_skills: dict[int, "Span"] = {}  # By the id of the run's execution.
+_skills: dict[int, "Span"] = {}  # By the id of the Run.
 _within: ContextVar[Run | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
 
 
-def instrument(tracer_provider: "TracerProvider | None" = None, include_content: bool = False) -> None:
-    """Trace every run in this process, to the global provider unless one is given. A later call replaces this one.
-
-    With `include_content`, spans also carry messages, tool arguments and results, masked as in the journal.
-    """
-    try:
-        from opentelemetry import trace
-    except ImportError:
-        raise missing_extra("otel", "Tracing") from None
-    if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
-        raise UsageError(f"tracer_provider must be an OpenTelemetry TracerProvider, not {tracer_provider!r:.80}.")
-    if not isinstance(include_content, bool):  # The text "false", from a setting, must not switch it on.
-        raise UsageError(f"include_content must be True or False, not {include_content!r:.80}.")
-    tracing.tracer = partial(_trace, trace.get_tracer("surefoot", tracer_provider=tracer_provider), include_content)
+def tracer_for(tracer: "Tracer", with_content: bool) -> tracing.Tracer:
+    """The function that the kernel calls for each span."""
+    return lambda kind, scope, subject: _KINDS[kind](_Opener(tracer, scope, with_content), subject)
 
 
-def uninstrument() -> None:
-    """Start no more spans. Those that are open still end."""
-    tracing.tracer = None
+def model_attributes(model_id: str) -> dict[str, str]:
+    """The provider and the model, as the conventions name them."""
+    provider, _, name = model_id.partition("/")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name or provider}
 
 
 @dataclass(slots=True)
@@ -107,13 +94,10 @@ class _Opener:
             span.end()
 
 
-def _trace(tracer: "Tracer", with_content: bool, kind: tracing.Kind, scope: Scope, subject: Any) -> Any:
-    return _KINDS[kind](_Opener(tracer, scope, with_content), subject)
-
-
 @contextmanager
 def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
-    scope, before = opener.scope, replace(opener.scope.budget.spend)
+    scope = opener.scope
+    before = replace(scope.budget.spend)
     assert isinstance(scope, ChatScope)
     conversation = conversation and _masked(scope, conversation)
     given = {"gen_ai.agent.name": scope.setup.name, "gen_ai.conversation.id": conversation, **_model(scope)}
@@ -131,7 +115,8 @@ def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
 
 @contextmanager
 def _skill(opener: _Opener, root: Root) -> Iterator[None]:
-    scope, before = opener.scope, replace(opener.scope.budget.spend)
+    scope = opener.scope
+    before = replace(scope.budget.spend)
     given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.skill.name}
     with opener.detached(f"invoke_workflow {root.skill.name}", given) as span:
         _skills[id(scope.run)] = span
@@ -261,8 +246,7 @@ def _masked(scope: Scope, text: str) -> str:
 
 def _model(scope: Scope) -> Json:
     assert scope.setup.model
-    provider, _, name = scope.setup.model.id.partition("/")
-    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name or provider}
+    return model_attributes(scope.setup.model.id)
 
 
 def _usage(spend: Spend) -> Json:
