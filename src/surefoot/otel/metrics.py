@@ -94,7 +94,7 @@ class _RunMeter(Observer):
         start = self._starts.get(address)
         if start and start["kind"] == "ask":
             self._count_request(start, entry)
-        elif start or entry.get("kind") == "call":
+        elif entry["type"] in ("lost", "finished"):
             self._count_call(start, entry)
         if entry["type"] == "finished":
             self._starts.pop(address, None)
@@ -117,10 +117,12 @@ class _RunMeter(Observer):
             self._instruments.cost.add(spend.dollars, attributes | {"gen_ai.agent.name": start["agent"]})
 
     def _count_call(self, start: EffectEntry | None, entry: EffectEntry) -> None:
-        if entry["type"] not in ("lost", "finished"):
-            return
-        head = start or entry
         earlier = self._run.log.effects.get(Address(entry["address"]))
+        head = start or entry
+        if "kind" not in head and earlier:  # It ends an attempt whose process has died.
+            head = {"kind": earlier.kind, "name": earlier.name, "agent": earlier.agent, "side_effect": True}
+        if head.get("kind") != "call":
+            return
         was_attempted = bool(start or (earlier and earlier.attempts))
         decision = entry.get("decision")
         if entry["type"] == "lost":
