@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from surefoot import Agent, Happened, Limit, NotHappened, runs, tool
-from surefoot.errors import RunPaused, SurefootError, UsageError
+from surefoot.errors import OutageError, RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
 from surefoot.worker import Worker
@@ -222,7 +222,7 @@ async def test_http_failures(shop):
         await agent_for(shop.server(headers={"X-Gateway-Gives-Up": "1"}), ("refund", {})).run("Go.")
 
     # A server that is gone before the call is sent cannot have run it, so nobody need be asked.
-    _, result = await results_of(agent_for(shop.server(), ("kill", {}), ("refund", {}), tools=[shop.kill]))
+    _, result = await results_of(agent_for(shop.server(retry_for=0), ("kill", {}), ("refund", {}), tools=[shop.kill]))
     assert result.startswith("Error:") and "out of reach" in result
     assert shop.calls == ["refund"]
 
@@ -246,7 +246,7 @@ async def test_only_a_4xx_other_than_408_shows_that_a_call_did_not_run(shop):
         with pytest.raises(RunPaused, match="unknown outcome"):
             await agent_for(shop.server(headers={"X-Status": status}), ("refund", {})).run("Go.")
     for status in ("400", "403", "429"):
-        (result,) = await results_of(agent_for(shop.server(headers={"X-Status": status}), ("refund", {})))
+        (result,) = await results_of(agent_for(shop.server(headers={"X-Status": status}, retry_for=0), ("refund", {})))
         assert result.startswith("Error:")
 
 
@@ -305,7 +305,9 @@ async def test_a_token_that_expires_is_renewed_and_the_call_sent_again(shop, db,
 @pytest.mark.parametrize("shop", ["http"], indirect=True)
 async def test_a_token_that_cannot_be_renewed_leaves_no_doubt(shop):
     tokens = [KEY]
-    server = MCPServer(url=f"http://127.0.0.1:{shop.port}/mcp", auth=tokens.pop, headers={"X-Expires-At-Call": "1"})
+    server = MCPServer(
+        url=f"http://127.0.0.1:{shop.port}/mcp", auth=tokens.pop, headers={"X-Expires-At-Call": "1"}, retry_for=0
+    )
     (result,) = await results_of(agent_for(server, ("refund", {})))
     assert "its auth function raised IndexError" in result and not shop.calls
 
@@ -324,7 +326,7 @@ async def test_a_servers_instructions_are_added_only_if_asked_for_and_are_replay
 @pytest.mark.parametrize("shop", ["stdio", "http"], indirect=True)
 async def test_a_workers_run_waits_for_a_server_that_is_down(shop, caplog):
     down = shop.path.with_suffix(".log.down")
-    agent = agent_for(shop.server(requires_approval=True, limits={"refund": [Limit(1)]}), ("refund", {}))
+    agent = agent_for(shop.server(requires_approval=True, limits={"refund": [Limit(1)]}, retry_for=600), ("refund", {}))
 
     async def outage(begin):
         caplog.clear()
@@ -349,6 +351,21 @@ async def test_reconcile_finds_a_call_by_the_key_that_the_server_was_sent(shop):
     server = shop.server(prefix="shop_", reconcile={"protocol_error": look_up})
     assert await results_of(agent_for(server, ("shop_protocol_error", {"code": -32001}))) == ["Found -32001."]
     assert shop.calls == ["protocol_error"]
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_without_a_worker_an_approved_call_waits_a_while_and_keeps_its_approval(shop):
+    def agent(retry_for):
+        return agent_for(shop.server(requires_approval=True, retry_for=retry_for), ("refund", {}))
+
+    with pytest.raises(RunPaused) as paused:
+        await agent(0).run("Go.", run_id="r")
+    await runs.approve("r", paused.value.pending[0].id)
+    (down := shop.path.with_suffix(".log.down")).touch()
+    with pytest.raises(OutageError, match="HTTP 503"):
+        await agent(0).resume("r")
+    asyncio.get_running_loop().call_later(0.5, down.unlink)
+    assert (await agent(60).resume("r")).content == '["refund done"]' and shop.calls == ["refund"]
 
 
 async def test_approval_permissions_and_masking_apply(shop):

@@ -1,5 +1,6 @@
 """The checks of an MCPServer's arguments: where the server is, and the rules for its tools."""
 
+import math
 import os
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits.limit import LimitedTool, attach
-from surefoot.tools.options import check_names, uniform_rule
+from surefoot.tools.options import check_names, check_seconds, uniform_rule
 from surefoot.tools.reconciling import check_reconcile, check_reconcile_after, key_lasts
 from surefoot.types import Json
 
@@ -80,6 +81,7 @@ class ToolRules:
     key_arguments: dict[str, str]  # By tool, the argument that gets the idempotency key.
     prefix: str
     timeout: float | None
+    retry_for: float
     adds_instructions: bool
 
     def options_of(self, tool: str) -> Json:
@@ -106,6 +108,13 @@ def check_prefix(prefix: object) -> None:
     """Raise UsageError unless providers accept it at the start of a tool's name."""
     if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
         raise UsageError(f"prefix must be up to 32 ASCII letters, digits, '_' and '-', not {prefix!r:.80}.")
+
+
+def patience(given: object) -> float:
+    """`retry_for`, in seconds."""
+    if given in (0, timedelta(0)):
+        return 0
+    return check_seconds(given, "retry_for") or math.inf
 
 
 def key_arguments(given: object) -> dict[str, str]:

@@ -51,6 +51,7 @@ class MCPServer(Toolset):
         targets: By tool, the parameters that aim it.
         timeout: Seconds for one call, from when it is sent. None lifts the limit.
         connect_timeout: Seconds to start or reach the server, and again to list its tools.
+        retry_for: Seconds for which a call waits for a server that is down. A worker's run waits in the queue instead.
 
     Raises:
         UsageError: An argument is wrong, or the extra `mcp` is not installed.
@@ -79,6 +80,7 @@ class MCPServer(Toolset):
         targets: Mapping[str, str | Sequence[str]] | None = None,
         timeout: float | timedelta | None = 300,
         connect_timeout: float | timedelta = 60,
+        retry_for: float | timedelta = 10,
     ) -> None:
         if not importlib.util.find_spec("mcp"):  # It takes a second to import, which a replay need not spend.
             raise missing_extra("mcp", "MCPServer")
@@ -103,6 +105,7 @@ class MCPServer(Toolset):
             key_arguments=options.key_arguments(idempotency_argument),
             prefix=prefix,
             timeout=check_seconds(timeout, "timeout"),
+            retry_for=options.patience(retry_for),
             adds_instructions=check_flag(instructions, "instructions"),
         )
         super().__init__(ServerSource(self, self._endpoint, self._pool, rules))

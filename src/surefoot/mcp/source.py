@@ -1,12 +1,15 @@
 """Making Surefoot's tools out of a server's."""
 
 import asyncio
+import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from surefoot.errors import OutageError, SurefootError, UsageError
 from surefoot.journal.codec import digest
+from surefoot.kernel import Scope, current
 from surefoot.mcp.connection import Connection, MisconfiguredError
 from surefoot.mcp.options import Endpoint, ToolRules
 from surefoot.mcp.pool import Pool
@@ -18,6 +21,8 @@ from surefoot.types import PLANNING_TOOLS, Json
 if TYPE_CHECKING:
     from mcp.types import Tool as ServerTool
 
+T = TypeVar("T")
+_FIRST_PAUSE = 0.25  # Seconds before a server that is out of reach is tried again. Each time it doubles.
 _RELIST_WAIT = 2.0  # A server that is busy with another run's call must not hold this run up for longer.
 _LONGEST_NAME = 64
 
@@ -74,10 +79,10 @@ class ServerSource(ToolSource):
             key = ctx.idempotency_key
             if key_argument:
                 arguments[key_argument] = key
-            return await self._pool.use(lambda connection: connection.call(own_name, arguments, key, rules.timeout))
+            return await self._use(lambda connection: connection.call(own_name, arguments, key, rules.timeout))
 
         async def current_schema() -> Json:
-            found = (await self._pool.use(Connection.tools)).get(own_name)
+            found = (await self._use(Connection.tools)).get(own_name)
             now = portable(found.input_schema) if found else schema  # The server will refuse a tool that has gone.
             return _without(now, key_argument)
 
@@ -90,6 +95,21 @@ class ServerSource(ToolSource):
             timeout=None,  # The connection times the call itself: time that runs out before sending leaves no doubt.
             **rules.options_of(own_name),
         )
+
+    async def _use(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """Do `work` in mid-run. A worker's run waits out an outage in the queue, and any other waits here a while."""
+        scope = current.get()
+        waits_in_queue = isinstance(scope, Scope) and scope.run.can_step_aside(scope.address)
+        give_up_at = time.monotonic() + (0 if waits_in_queue else self._rules.retry_for)
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return await self._pool.use(work)
+            except OutageError as error:
+                if isinstance(error, MisconfiguredError) or time.monotonic() >= give_up_at:
+                    raise
+            await asyncio.sleep(min(pause, give_up_at - time.monotonic()))
+            pause *= 2
 
 
 def name_for_model(prefix: str, own_name: str, *, clashes: bool = False) -> str:

@@ -30,7 +30,7 @@ def instrument(
         UsageError: An argument is wrong, or the extra `otel` is not installed.
     """
     try:
-        from opentelemetry.trace import get_tracer
+        from opentelemetry import trace
     except ImportError:
         raise missing_extra("otel", "Tracing") from None
     if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
@@ -39,7 +39,7 @@ def instrument(
         raise UsageError(f"meter_provider must be an OpenTelemetry MeterProvider, not {meter_provider!r:.80}.")
     if not isinstance(include_content, bool):  # The text "false", from a setting, must not switch it on.
         raise UsageError(f"include_content must be True or False, not {include_content!r:.80}.")
-    tracing.tracer = spans.tracer_for(get_tracer("surefoot", tracer_provider=tracer_provider), include_content)
+    tracing.tracer = spans.tracer_for(trace.get_tracer("surefoot", tracer_provider=tracer_provider), include_content)
     tracing.observer_for = metrics.start(meter_provider)
 
 
