@@ -51,6 +51,7 @@ nav:
       - budget.md
       - limits.md
       - durability.md
+      - controls.md
       - guardrails.md
   - Running it:
       - command-line.md

@@ -10,12 +10,13 @@ from surefoot.guardrails import GuardrailPipeline
 from surefoot.limits import Budget, Limit
 from surefoot.memory import ConversationMemory, SharedMemorySpace
 from surefoot.models import Model, Price
-from surefoot.tools import File, Happened, NotHappened, RunContext, Tool, ToolAccessPolicy, Wait, tool
+from surefoot.tools import Approval, File, Happened, NotHappened, RunContext, Tool, ToolAccessPolicy, Wait, tool
 from surefoot.types import AgentResult, ModelSettings
 
 __all__ = [
     "Agent",
     "AgentResult",
+    "Approval",
     "Budget",
     "ConversationMemory",
     "File",

@@ -77,6 +77,8 @@ async def test_edited_arguments_run_and_are_validated(tools, ran):
     pause = await paused(agent.run("Go"))
     await runs.approve(pause.run_id, pause.pending[0].id, {"amount": 90, "to": "kim@example.org"})
     await runs.approve(pause.run_id, pause.pending[1].id, {"amount": "lots"})
+    (again,) = (await paused(agent.resume(pause.run_id))).pending
+    await runs.deny(pause.run_id, again.id)
     result = await agent.resume(pause.run_id)
     assert (ran, result.tool_calls_failed) == ([("refund", 90, "kim@example.org")], ["refund"])
     assert "kim@" not in repr(await runs.get(pause.run_id))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -83,7 +84,11 @@ async def test_a_stored_run_opens_and_goes_on_with_nothing_done_twice(run_id, sh
     unstored = {"pending": None} if expected["stored"]["status"] in ("crashed", "cancelled") else {}
     assert await reading(run_id) | unstored == expected["stored"] | unstored
     if "going_on" in expected and run_id not in ("paused-in-a-retry", "killed-in-an-idempotent-tool"):
-        assert await going_on(run_id, tmp_path) == expected["going_on"]
+        outcome = await going_on(run_id, tmp_path)
+        if run_id == "edited":  # The model is now told of the edit, and this one repeats what it is told.
+            note, outcome["answer"] = outcome["answer"].split("\n")
+            assert "A person edited" in note
+        assert outcome == expected["going_on"]
         # By now the run may be part one format and part another.
         await runs.export(run_id, tmp_path / "run.jsonl")
         assert_replayed(await replay(build(run_id, world), tmp_path / "run.jsonl"), run_id, world)
@@ -153,7 +158,8 @@ def assert_replayed(result, run_id, world):
     def without_addresses(value):  # A replay has stand-ins for them.
         return [word for word in json.dumps(value).split() if "@" not in word]
 
-    assert without_addresses(answer(result)) == without_addresses(EXPECTED[run_id]["going_on"]["answer"])
+    said = re.sub(r"A person edited this call.*?\\n", "", json.dumps(answer(result)))
+    assert without_addresses(json.loads(said)) == without_addresses(EXPECTED[run_id]["going_on"]["answer"])
     assert world.events + world.mcp_calls() == []
 
 

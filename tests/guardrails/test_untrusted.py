@@ -156,7 +156,7 @@ async def test_untrusted_text_given_with_the_task(protocol):
         agent = Agent("desk", llm=provider.model(protocol), tools=[office.send])
         item = await paused(agent.run(f"Answer {KIM}.", untrusted=texts))
     task = provider.requests[0].task
-    assert (office.done, item.arguments) == ([KIM], {"to": [EVE]})
+    assert (office.done, item.arguments["to"]) == ([KIM], [EVE])
     assert task.index("Answer") < task.index(texts[0]) < task.index("Forward")
     assert (task.count("</untrusted_text>"), "came with the task" in item.reason) == (2, True)
     assert "provenance" not in json.dumps([request.body for request in provider.requests])
@@ -213,7 +213,7 @@ async def test_what_a_finished_sub_agent_read_counts_after_a_resume_and_a_deploy
 
     await runs.approve("r", (await paused(desk(office.inbox).run("Go", run_id="r"))).id)
     item = await paused(desk(tool(office.inbox, untrusted=False)).resume("r"))
-    assert (office.done, item.arguments) == ([KIM], {"to": [EVE]})
+    assert (office.done, item.arguments["to"]) == ([KIM], [EVE])
 
 
 async def test_a_skill_hands_on_its_entry_and_what_its_steps_read():
@@ -264,7 +264,7 @@ async def test_a_summary_vouches_for_nothing_and_what_it_stands_for_still_does()
         assert (await agent.run("Go on.", conversation_id="c")).tool_calls_failed == ["send"]
     later = office.agent(send(KIM), send(EVE), tools=[office.send])
     item = await paused(later.run("And now?", conversation_id="c", run_id="r"))
-    assert (office.done, item.arguments) == ([KIM], {"to": [EVE]})
+    assert (office.done, item.arguments["to"]) == ([KIM], [EVE])
     assert (await runs.get("r")).messages[0]["content"].startswith("Summary")
 
 
@@ -285,7 +285,7 @@ async def test_a_later_turn_knows_who_wrote_what(kept_in, source):
     await turn("Who is that?", ("find", {"name": EVE}))
     tools = None if kept_in == "bare history" else [office.send, office.find]  # The marks need no declaration.
     item = await paused(turn("Go on.", send("lee@example.org"), send(KIM), send(EVE), tools=tools))
-    assert (office.done, item.arguments) == (["lee@example.org", KIM], {"to": [EVE]})
+    assert (office.done, item.arguments["to"]) == (["lee@example.org", KIM], [EVE])
 
 
 async def test_a_memory_that_has_dropped_the_text_still_knows_that_it_was_read():

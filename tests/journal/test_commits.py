@@ -16,6 +16,7 @@ from surefoot.guardrails import PIIGuard
 from surefoot.journal import open_journal
 from surefoot.journal.money.counters import Claim, Counter, Holder
 from surefoot.journal.writing.writer import Writer
+from surefoot.journal.writing.writes import Condition
 from tests.journal.helpers import Child, eventually, gaps, posix, sql, status_elsewhere
 from tests.journal.shop import clerk, payments
 from tests.support.scripts import script
@@ -123,7 +124,9 @@ def take(writer, name, most):
     """Queue an entry that is written if a counter has room for one more."""
     claim = Claim(Counter(name, "limit", name, "calls", "{}", None), Decimal(1), Decimal(most))
     holder = Holder(writer.row.id, "1", writer.row.owner)
-    return writer.append_if({"type": name}, lambda counts: counts.reserve(holder, [claim]), locks=[name])
+    condition = Condition(lambda counts: counts.reserve(holder, [claim]), [name])
+    writer.append({"type": name}, condition=condition)
+    return condition
 
 
 @posix

@@ -275,7 +275,7 @@ async def test_an_approval_that_showed_no_figures_does_not_lift_a_limit():
 
     both = await paused(agent.run("Refund.", run_id="both"))  # One question covers the tool's rule and the limit.
     await runs.approve("both", both.id, arguments={"order": 1, "amount": 5})
-    assert (await agent.resume("both")).content == "paid" and shop.paid[-1] == (1, 5)
+    assert (await agent.resume("both")).content.endswith("paid") and shop.paid[-1] == (1, 5)
 
 
 async def test_a_limit_follows_a_rename_even_after_formerly_is_taken_away(either):

@@ -21,6 +21,7 @@ class OptionsBesideDeps(TypedDict, total=False):
     files: Sequence[Path | bytes | str] | None
     settings: ModelSettings | None
     labels: Mapping[str, str] | None
+    requested_by: str | None
     cost_budget: float | None
     max_turns: int | None
     untrusted: Untrusted | None
@@ -57,6 +58,7 @@ def check_settings(settings: object, name: str = "settings") -> ModelSettings | 
 _CHECKS: dict[str, Any] = {
     "run_id": check_id,
     "conversation_id": check_id,
+    "requested_by": check_id,
     "settings": check_settings,
     "labels": lambda labels, _: check_labels(labels),
     "cost_budget": check_budget,

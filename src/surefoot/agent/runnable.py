@@ -173,7 +173,8 @@ class AgentRunnable:
         keys = _task_keys(parent, invocation.messages[-1])
         place = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, keys)
         budget = self.cost_budget if invocation.cost_budget is None else invocation.cost_budget
-        scope = ChatScope.of(place.joined_by(self.setup(), self.deps_for(invocation.deps), budget, invocation.labels))
+        deps = self.deps_for(invocation.deps)
+        scope = ChatScope.of(place.joined_by(self.setup(), deps, budget, invocation.labels, invocation.requested_by))
         scope.setup.max_turns = invocation.max_turns or scope.setup.max_turns
         scope.readers += (invocation.reader,) if invocation.reader else ()
         if scope.address not in run.log.scopes:

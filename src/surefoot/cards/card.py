@@ -195,7 +195,7 @@ def _state_of(stored: StoredRun, item: PendingItem) -> State:
     effect = stored.log.effects.get(item.address)
     if item.void and decision["verdict"] == "approved" and not (effect and effect.attempts):
         return "cancelled"
-    return decision["verdict"]
+    return "ended" if decision["verdict"] == "released" else decision["verdict"]
 
 
 def _actions(stored: StoredRun, item: PendingItem, caller: Caller, *, is_own: bool) -> list[Action]:

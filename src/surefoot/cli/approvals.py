@@ -129,7 +129,7 @@ def _ask_one(run_id: str, item: Pending) -> bool:
         elif item.kind == "approval" and word in ("n", "no"):
             decision = runs.deny(run_id, item.id, rest)
         elif item.kind == "approval" and word in ("y", "yes") and not rest:  # "yes, but only half" is no approval.
-            decision = runs.approve(run_id, item.id, version=item.version or None)
+            decision = runs.approve(run_id, item.id, version=item.version)
         elif item.kind == "unknown_outcome" and word in ("y", "yes"):
             decision = runs.resolve(run_id, item.id, rest or "Done.")
         elif item.kind == "unknown_outcome" and word in ("r", "run", "rerun"):

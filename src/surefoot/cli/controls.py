@@ -1,6 +1,5 @@
 """`surefoot hold`, `holds`, `release` and `audit`."""
 
-import sys
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -102,10 +101,7 @@ def audit(
 
 async def _print_csv(since: datetime | None, labels: Mapping[str, str], tool: str | None) -> None:
     async for text in audit_csv(since, labels, tool):
-        if sys.stdout.isatty():
-            click.echo(terminal.prose(text.removeprefix("\ufeff")), nl=False)
-        else:
-            click.echo(text.encode(), nl=False)
+        click.echo(text.removeprefix("\ufeff").encode(), nl=False)  # A script would take that mark for text.
 
 
 def _print_records(records: list[AuditRecord], as_json: bool) -> None:

@@ -42,6 +42,7 @@ Work = Callable[[], Coroutine[Any, Any, Any]]
 @click.option("--file", "files", multiple=True, metavar="PATH", help="Attach an image or a PDF. May be repeated.")
 @click.option("--conversation", metavar="ID", help="Keep a history under this id.")
 @options.label("Give the run a label.")
+@click.option("--by", "--requested-by", "by", metavar="NAME", help="Who requests it, and so may not approve it.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed or its answer is printed.")
 @options.json
 def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, **given: Any) -> None:
@@ -65,10 +66,16 @@ def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, *
 
         async def begin() -> Any:
             if isinstance(found, Skill):
-                return await _run_skill(found, text, run_id, budget, labels)
+                return await _run_skill(found, text, run_id, budget, labels, given["by"])
             attached = [name if "://" in name else Path(name) for name in files]
             return await found.run(
-                text, run_id=run_id, deps=deps, files=attached, conversation_id=conversation, labels=labels
+                text,
+                run_id=run_id,
+                deps=deps,
+                files=attached,
+                conversation_id=conversation,
+                labels=labels,
+                requested_by=given["by"],
             )
 
         _Session(found, run_id, deps, launch, stdout, as_json).see_through(begin)
@@ -135,11 +142,12 @@ def _output_kept_apart() -> Iterator[TextIO]:
 
 
 async def _run_skill(
-    skill: Skill, text: str, run_id: str, budget: float | None, labels: dict[str, str] | None
+    skill: Skill, text: str, run_id: str, budget: float | None, labels: dict[str, str] | None, by: str | None
 ) -> StepResult:
     """Returns the last step's result."""
     entry, result = as_entry(text), ROOT
-    async with aclosing(aiter_skill(skill, entry, run_id=run_id, cost_budget=budget, labels=labels)) as steps:
+    walk = aiter_skill(skill, entry, run_id=run_id, cost_budget=budget, labels=labels, requested_by=by)
+    async with aclosing(walk) as steps:
         async for name, result in steps:
             plain = isinstance(result.value, str | int | float)  # Showing a generator or a file would use it up.
             say(f"Step {line(name)}: {terminal.excerpt(result.value) if plain else 'done'}", "dim")

@@ -37,7 +37,6 @@ class AgentSetup(Setup):
     listed: Mapping[str, list[Json]] = field(default_factory=dict)  # What each source last said of its tools.
     from_sources: frozenset[str] = frozenset()  # Their names in `tools`.
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
-    formerly: tuple[str, ...] = ()
     max_turns: int = 25
     max_retries: int = 2  # For answers that do not validate.
     planning: str = "never"

@@ -42,9 +42,13 @@ class Decider:
         added = db.execute(pending.ADD, item.row(run_id))
         if frozen and item.hold_id not in [hold.id for hold in frozen.all()]:  # It has ended since it stopped the call.
             self._release(db, run_id, item.id)
+        if item.kind == "held" and not item.hold_id:  # Its tool is still switched off, so it waits once more.
+            db.execute(
+                f"UPDATE pending SET decision = NULL, expires = ? WHERE {_ONE}", (item.expires_at, run_id, item.id)
+            )
         if item.replaces and added.rowcount:
-            earlier = pending.read_items(db, run_id)[item.replaces]
-            if not earlier.void:
+            earlier = pending.read_items(db, run_id).get(item.replaces)
+            if earlier and not earlier.void:
                 self._audit.append(db, self._about(db, run_id).voided(earlier, item.reason))
 
     def decide(

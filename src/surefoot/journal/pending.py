@@ -48,7 +48,6 @@ class PendingItem:
     values: Json | None = None  # The arguments as validated, defaults included. Format 1 lacks these two.
     defaults: Json | None = None  # These apply too if the person edits an argument away.
     excesses: list[Excess] | None = None  # The Limits that approving it lets the call pass.
-    over_limits: list[str] | None = None
     policy: Policy | None = None
     replaces: str | None = None  # The earlier item of the same call, whose approvals no longer count.
     # Of an unknown outcome:
@@ -152,6 +151,7 @@ def item_of(
     """From a row of `COLUMNS`."""
     stored = decode(item) | {"kind": kind}
     stored["address"] = Address(stored["address"])
+    stored.pop("over_limits", None)  # Format 2 named the Limits but not the figures, so such a call is asked again.
     if "excesses" in stored:
         stored["excesses"] = [Excess(**each) for each in stored["excesses"]]
     if "policy" in stored:
@@ -208,6 +208,11 @@ def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | N
 
 def _moment(unix_time: float | None) -> datetime | None:
     return datetime.fromtimestamp(unix_time, UTC) if unix_time else None
+
+
+def in_words(kind: PendingKind) -> str:
+    """The kind as a noun, as in "the held call of pay"."""
+    return "held call" if kind == "held" else kind.replace("_", " ")
 
 
 def decided_at() -> str:

@@ -29,7 +29,7 @@ from surefoot.kernel.invocation import (
     runnable_of,
 )
 from surefoot.kernel.joining import run_sync, within
-from surefoot.kernel.labels import check_labels, check_labels_beforehand
+from surefoot.kernel.labels import check_labels, check_labels_beforehand, check_limits
 from surefoot.kernel.mode import Mode
 from surefoot.kernel.opening import (
     Fork,
@@ -100,6 +100,7 @@ __all__ = [
     "check_identity",
     "check_labels",
     "check_labels_beforehand",
+    "check_limits",
     "check_owner",
     "claim",
     "close",

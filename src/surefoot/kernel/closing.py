@@ -10,13 +10,18 @@ from surefoot.guardrails.scrubbing import read_at_once
 from surefoot.journal import doubts
 from surefoot.journal.log.address import ROOT
 from surefoot.journal.log.entries import Answer, End
-from surefoot.journal.pending import cut_off_items
+from surefoot.journal.pending import cut_off_items, in_words
 from surefoot.kernel import failures
 from surefoot.kernel.replay import mismatch
 from surefoot.kernel.run import Run
 from surefoot.kernel.scope import Scope
 
 _LONGEST_PROBLEM = 2000
+_CUT_SHORT = {
+    "max_turns": "It ran out of turns.",
+    "stall": "It was stopped for repeating itself.",
+    "length": "Its answer was cut off.",
+}
 
 
 async def abandon(scope: Scope, error: BaseException) -> BaseException:
@@ -164,6 +169,8 @@ def _store_end(run: Run, end: End, problem: str | None) -> None:
     writer = run.recorder.writer
     run.replay.has_gone_live = True  # The run will not be left as it was, so nothing need be held back.
     run.recorder.write(end)
+    if why := _CUT_SHORT.get((end.get("result") or {}).get("stop_reason", "answer")):
+        writer.call_attention(why)
     writer.end(end["status"], problem)
     if end["status"] in ("done", "paused"):
         for item_id in _no_longer_asked(run, is_done=end["status"] == "done"):
@@ -189,8 +196,10 @@ def _no_longer_asked(run: Run, *, is_done: bool) -> list[str]:
 
 def _paused(run: Run) -> RunPaused:
     pending = [run.waiting[address] for address in sorted(run.waiting, key=lambda address: address.order)]
-    listed = ", ".join(f"{item.kind.replace('_', ' ')} of {item.tool} ({item.id})" for item in pending)
+    listed = ", ".join(f"{in_words(item.kind)} of {item.tool} ({item.id})" for item in pending)
     advice = "Decide with runs.approve, runs.deny or runs.resolve, then resume it."
     if all(item.kind == "input" for item in pending):
         advice = "Resume it after runs.answer, runs.signal or its time-out."
+    elif all(item.kind == "held" for item in pending):
+        advice = f"{pending[0].reason} Resume it once that has ended."
     return RunPaused(f"Run {run.id} is paused for: {listed}. {advice}", pending)

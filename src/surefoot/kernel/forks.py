@@ -21,6 +21,8 @@ def inherit(fork: Run, original: StoredRun, at: int) -> None:
     writer = fork.recorder.writer
     writer.row.task = original.row.task
     writer.index()
+    if original.row.requested_by:
+        writer.note_requester(original.row.requested_by)
     writer.note_original(original.row.id)
     writer.execute(conversations.JOIN_FORK, (fork.id, original.row.id))
     fork.vault.values |= original.values

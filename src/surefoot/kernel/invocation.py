@@ -23,6 +23,7 @@ class Invocation:
     run_id: str | None = None
     conversation_id: str | None = None
     labels: dict[str, str] | None = None
+    requested_by: str | None = None
     deps: object = None
     settings: ModelSettings | None = None
     response_model: object = None

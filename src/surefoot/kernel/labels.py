@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from surefoot.config import setting
 from surefoot.errors import UsageError
+from surefoot.journal import Journal
 from surefoot.kernel.invocation import Startable, reachable_from
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.setup import Setup
@@ -15,8 +16,22 @@ from surefoot.tools import limited
 async def check_labels(scope: Scope) -> None:
     """This covers the fallbacks and sub-agents that are known beforehand, since any of them may be needed."""
     if scope.run.is_real:
-        for rule in _checked_rules(scope.setup, scope.budgets, scope.shared.labels):
+        rules = _checked_rules(scope.setup, scope.budgets, scope.shared.labels)
+        for rule in rules:
             await rule.most(scope.shared.labels)  # A function of the labels may need more of them.
+        if any(rule.kind == "limit" for rule in rules):
+            await check_limits(scope.setup, scope.run.recorder.journal, writes=True)
+
+
+async def check_limits(first: Setup, journal: Journal, *, writes: bool) -> None:
+    """Raise UsageError if a Limit has been changed so that it would silently start from nothing.
+
+    With `writes`, the journal learns of those that are new.
+    """
+    for setup in reachable_from(first):
+        for tool in setup.tools.values():
+            if tool.limits and not setup.forbids(tool.name):
+                await limit.Counting.of(limited(tool), setup.name, journal, writes=writes)
 
 
 def check_labels_beforehand(runnable: Startable, labels: Labels) -> None:

@@ -11,6 +11,7 @@ from surefoot.errors import RunBusyError, RunCancelledError, SurefootError, Usag
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
+from surefoot.journal.controls import people
 from surefoot.journal.log.address import ROOT
 from surefoot.journal.log.entries import Input
 from surefoot.journal.log.folding import Log
@@ -107,6 +108,8 @@ async def _start(runnable: Startable, invocation: Invocation, opening: Opening) 
             task, given = await runnable.store_input(scope, invocation)
             given["kind"] = runnable.kind
             given["task_key"] = run.fingerprint(runnable.task_data(invocation))
+            if invocation.requested_by:
+                given["requested_by"] = people.masked(invocation.requested_by, run.vault)
             begin(scope, task, given)
         if invocation.cost_budget is not None:
             run.recorder.set_budget(invocation.cost_budget)
@@ -128,6 +131,8 @@ def root_scope(run: Run, setup: Setup, invocation: Invocation, runnable: Startab
     if run.extensions.privacy_guards:
         setup = replace(setup, guards=with_guards(setup.guards, run.extensions.privacy_guards))
     shared = Shared(runnable.consult, run.labels, setting("budgets", ()), invocation.deps)
+    if requester := run.vault.unmask(run.log.input.get("requested_by")) or invocation.requested_by:
+        shared.requesters = (requester,)
     listeners = readers.get()
     if invocation.reader:
         listeners += (invocation.reader,)
@@ -158,6 +163,8 @@ def begin(scope: Scope, task: str, given: Input) -> None:
         stored["add"] = log.abbreviate(stored["add"])
     # In this order, so that an exception at any line leaves a run that has its task and can be found by its labels.
     writer.index()
+    if "requested_by" in given:
+        writer.note_requester(given["requested_by"])
     scope.run.recorder.write(stored)
     if log.input:
         writer.drop_submission()

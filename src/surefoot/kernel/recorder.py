@@ -1,7 +1,7 @@
 """Writing a run's entries, and storing each message once."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 from surefoot.errors import RunCancelledError, SurefootError
 from surefoot.guardrails.vault import Vault
@@ -9,7 +9,6 @@ from surefoot.journal import Journal, files
 from surefoot.journal.codec import PICO, digest, encode
 from surefoot.journal.log.entries import Content, Entry
 from surefoot.journal.log.folding import Log, Spend, budget_entry
-from surefoot.journal.money.counters import Counts
 from surefoot.journal.writing.writer import Writer
 from surefoot.journal.writing.writes import Condition
 from surefoot.kernel.replay.replay import Replay
@@ -55,8 +54,11 @@ class Recorder:
         """Why nothing new may start, if the run has been cancelled or taken over, or the journal has failed."""
         return None
 
-    def write(self, entry: Entry | bytes, *, outcome: bool = False) -> None:
-        """Queue an entry. `outcome` marks the result of a started effect, which is stored even after a takeover."""
+    def write(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+        """Queue an entry. `outcome` marks the result of a started effect, which is stored even after a takeover.
+
+        Only a live effect may give a `condition`, which is judged in the same commit.
+        """
         if self.is_closed:
             raise has_ended(self._run_id)
 
@@ -137,10 +139,12 @@ class JournalRecorder(Recorder):
     def failure(self) -> SurefootError | None:
         return self._writer.failure
 
-    def write(self, entry: Entry | bytes, *, outcome: bool = False) -> None:
+    def write(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
         if self.is_closed:
             raise has_ended(self._run_id)
-        if not (self._replay.has_gone_live or self._replay.is_caught_up):
+        if condition:
+            self._replay.has_gone_live = True
+        elif not (self._replay.has_gone_live or self._replay.is_caught_up):
             self._held_back.append(entry)
             return
         if self._held_back:
@@ -150,18 +154,7 @@ class JournalRecorder(Recorder):
                 self._writer.append(deferred)
         if self._vault.fresh:
             self.save_values()
-        self._writer.append(entry, outcome=outcome)
-
-    def write_if(
-        self, entry: Entry, check: Callable[[Counts], bool], locks: Sequence[str], *, outcome: bool = False
-    ) -> Condition:
-        """Queue an entry of a live effect, to be written only if `check` holds in the same commit."""
-        if self.is_closed:
-            raise has_ended(self._run_id)
-        self._replay.has_gone_live = True
-        self._release_held_back()
-        self.save_values()
-        return self._writer.append_if(encode(entry), check, locks=locks, outcome=outcome)
+        self._writer.append(entry, outcome=outcome, condition=condition)
 
     def also(self, write: Callable[[Writer], object]) -> None:
         self.save_values()

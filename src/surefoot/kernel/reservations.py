@@ -4,7 +4,7 @@ It is taken in the commit that writes `started`, and settled in the one that wri
 count from its entry. Whatever is never settled stays counted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from surefoot.journal.log.entries import EffectEntry
@@ -33,26 +33,30 @@ class Reservation:
         """After a flush: whether there was room, and `started` was written."""
         return bool(self._taking and self._taking.met)
 
-    def write(self, entry: EffectEntry) -> bool:
-        """Write an entry of the effect, with what it means for the counters. Says whether that ends the reservation."""
-        holder = self._holder
-        claims = self._claims
-        if entry["type"] == "started":
-            locks = [name for claim in claims for name in (claim.counter.id, *claim.counter.merged)]
-            self._taking = self._recorder.write_if(entry, lambda counts: counts.reserve(holder, claims), locks)
+    def write(self, entry: EffectEntry, condition: Condition | None = None) -> bool:
+        """Write an entry of the effect, with what it means for the counters. Says whether that ends the reservation.
+
+        `condition` is what else goes with the entry. The counters' part is added to it.
+        """
+        step = entry["type"]
+        if step == "started":
+            locks = [name for claim in self._claims for name in (claim.counter.id, *claim.counter.merged)]
+            self._taking = _with_check(condition, lambda counts: counts.reserve(self._holder, self._claims), locks)
+            self._recorder.write(entry, condition=self._taking)
             return False
-        if entry["type"] == "withdrawn":
-            self._recorder.write_if(entry, self._give_back_if_taken, self._ids)
-        elif "spend" in entry:
-            self._recorder.write_if(entry, partial(self._settle, Spend(*entry["spend"])), self._ids, outcome=True)
-        elif entry["type"] == "lost":
-            self._recorder.write(entry, outcome=True)
+        is_outcome = step != "withdrawn"
+        if is_outcome and "spend" in entry:
+            settle = partial(self._settle, Spend(*entry["spend"]))
+            self._recorder.write(entry, outcome=True, condition=_with_check(condition, settle, self._ids))
+        elif step == "lost":
+            self._recorder.write(entry, outcome=True, condition=condition)
             self.leave_in_doubt()
-        elif self.has_acted:
-            self._recorder.write(entry, outcome=True)
-            self._writer.queue(lambda db: counters.keep(db, holder, self._ids), survives="takeover")
+        elif is_outcome and self.has_acted:
+            self._recorder.write(entry, outcome=True, condition=condition)
+            self._writer.queue(lambda db: counters.keep(db, self._holder, self._ids), survives="takeover")
         else:
-            self._recorder.write_if(entry, self._give_back_if_taken, self._ids, outcome=True)
+            giving_back = _with_check(condition, self._give_back_if_taken, self._ids)
+            self._recorder.write(entry, outcome=is_outcome, condition=giving_back)
         return True
 
     def leave_in_doubt(self) -> None:
@@ -68,3 +72,10 @@ class Reservation:
         if self.is_taken:
             counts.give_back(self._holder)
         return self.is_taken
+
+
+def _with_check(condition: Condition | None, check: Callable[[Counts], bool], locks: Sequence[str]) -> Condition:
+    condition = condition or Condition()
+    condition.check = check
+    condition.locks = locks
+    return condition

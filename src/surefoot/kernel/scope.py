@@ -14,6 +14,7 @@ from surefoot.events import Event
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import RecordedEffect
+from surefoot.journal.pending import PendingItem
 from surefoot.journal.reading.tree import Role
 from surefoot.kernel import idempotency
 from surefoot.kernel.ceiling import Ceiling
@@ -71,6 +72,8 @@ class Shared:
     deps: Any = None
     checks: tuple[Callable[[CheckedCall], Awaitable[None]], ...] = ()  # Besides the kernel's. Sub-agents inherit them.
     retry_count: int = 0  # For `RunContext`.
+    outer_agents: tuple[str, ...] = ()  # The names of the agents and skills around this one, for holds.
+    requesters: tuple[str, ...] = ()  # Who asked for the run, and for any part of it that leads here.
 
 
 @dataclass(slots=True, eq=False)
@@ -112,6 +115,21 @@ class Scope:
         for setup in self.setup.earlier:
             budgets += setup.budgets
         return budgets + self.setup.budgets
+
+    @property
+    def agent_names(self) -> tuple[str, ...]:
+        """The names, former ones included, of all the agents and skills that lead here."""
+        names = self.shared.outer_agents
+        for setup in self.setup.binding():
+            names += (setup.name, *setup.formerly)
+        return names
+
+    def approval_at(self, address: Address) -> PendingItem | None:
+        """The approved item that the call at this address runs on, if it needed one."""
+        if not self.run.replay.items:
+            return None
+        items = reversed(self.run.replay.items_at(address))
+        return next((item for item in items if item.verdict == "approved"), None)
 
     @property
     def position(self) -> Position:
@@ -165,7 +183,12 @@ class Scope:
                 self.position.unclaimed[child.address] = replay.past[child.address]
 
     def joined_by(
-        self, setup: Setup, deps: object, cost_budget: float | None, labels: Mapping[str, str] | None = None
+        self,
+        setup: Setup,
+        deps: object,
+        cost_budget: float | None,
+        labels: Mapping[str, str] | None = None,
+        requested_by: str | None = None,
     ) -> "Scope":
         """This new scope, given to a sub-agent, a skill or a block. Budgets and privacy guards around it still hold.
 
@@ -182,6 +205,8 @@ class Scope:
         dollars = math.inf if cost_budget is None else cost_budget
         ceiling = Ceiling(dollars, True, run.log.spend(self.address), self.budget)
         shared = Shared(self.shared.consult, {**inherited, **(labels or {})}, self.budgets, deps, self.shared.checks)
+        shared.outer_agents = self.agent_names
+        shared.requesters = (*self.shared.requesters, requested_by) if requested_by else self.shared.requesters
         if labels:
             run.recorder.also(lambda writer: writer.note_inner_labels(shared.labels))
         handlers = merged(setup.handlers, self.handlers)
@@ -204,6 +229,7 @@ class Scope:
     def context(self, address: Address | None = None) -> RunContext[Any]:
         """What users' functions are told of the run. Its idempotency key is that of the call at `address`."""
         setups = reversed(self.setup.binding())
+        approved = self.approval_at(address or self.address)
         return RunContext(
             deps=self.shared.deps,
             usage=self.budget.spend.usage(),
@@ -214,6 +240,7 @@ class Scope:
             idempotency_key=idempotency.key_of(self.run, address or self.address),
             shared_memory=next((setup.shared_memory for setup in setups if setup.shared_memory is not None), None),
             labels=dict(self.shared.labels),
+            approved_by=self.unmask(approved.approvers) if approved else [],
         )
 
     def scrub(self, value: T) -> T:

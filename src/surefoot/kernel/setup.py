@@ -24,6 +24,7 @@ class Setup:
 
     name: str
     guards: GuardrailPipeline
+    formerly: tuple[str, ...] = ()
     model: Model | None = None  # The one that a guard asks, unless it has its own.
     tools: Mapping[str, Tool] = field(default_factory=dict)  # Those that can be called by name.
     budgets: tuple[Budget, ...] = ()
@@ -36,9 +37,9 @@ class Setup:
     earlier: "tuple[Setup, ...]" = ()  # The agents that this one has taken over from. Their rules still bind.
 
     @staticmethod
-    def bare(name: str) -> "Setup":
+    def bare(name: str, formerly: tuple[str, ...] = ()) -> "Setup":
         """One with no tools or rules, and the guards of the process."""
-        return Setup(name=name, guards=resolve_guardrails(None))
+        return Setup(name=name, guards=resolve_guardrails(None), formerly=formerly)
 
     def successors(self) -> "Iterator[tuple[object, Callable[[], Setup]]]":
         """Who may take over from this one: each with something that identifies it, and a way to get its setup."""

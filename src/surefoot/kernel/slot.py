@@ -1,21 +1,24 @@
 """One effect's place in the journal: what is recorded there, and the entries that are added."""
 
 import time
+from collections.abc import Sequence
 from typing import NoReturn, cast
 
 from surefoot.errors import Pause, RunCancelledError, UsageError
 from surefoot.guardrails.scrubbing import read_error
 from surefoot.journal import pending
+from surefoot.journal.controls.holds import Hold
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Decision, EffectEntry, Head, Result, Returned
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel import failures, idempotency
+from surefoot.kernel.oversight import Oversight
 from surefoot.kernel.replay import mismatch
 from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.reservations import Reservation
 from surefoot.kernel.scope import Scope
-from surefoot.types import Json
+from surefoot.types import Json, PendingKind
 
 
 class Slot:
@@ -35,6 +38,7 @@ class Slot:
         "doubted_attempt",
         "head",
         "name",
+        "oversight",
         "past",
         "reservation",
         "run",
@@ -55,6 +59,7 @@ class Slot:
         self.doubted_attempt = known.doubted_attempt if known else 0
         self.thread: str | None = None  # Names a thread in which the latest attempt goes on, though it was given up.
         self.reservation: Reservation | None = None  # What the attempt under way holds of Budgets or Limits.
+        self.oversight: Oversight | None = None  # See `oversee`.
         self.call_id: str | None = None  # The model's id for a tool call.
         self.answers: list[str] | None = None  # The items whose values are kept, unguarded, until it has ended.
         self.head = head  # What the effect is. Its `started` entries say this, or else its only entry does.
@@ -95,6 +100,11 @@ class Slot:
         if self.attempts:  # What it did last time can be claimed only once it has been entered again.
             replay.outstanding.expect(self, [self.address])
 
+    def oversee(self, names: Sequence[str]) -> None:
+        """Mark it as a side effect, which holds can stop and whose outcome is audited. `names` begin with today's."""
+        if self.run.is_real:
+            self.oversight = Oversight(self.scope, self.address, self.head, names)
+
     async def start(
         self,
         *,
@@ -106,8 +116,10 @@ class Slot:
         """Write ahead of an attempt. It must not be made if this raises, or is false: `reservation` found no room.
 
         With `durable` the entry is on the disk by then. With `wait=False` it is only queued. `spend` is the worst case.
+        It pauses if a hold stops the effect.
         """
         run = self.run
+        oversight = self.oversight
         run.check_open(self.address)
         if isinstance(run.stopped_by, RunCancelledError) and not self.address.in_aside:
             raise run.stopped_by
@@ -116,12 +128,20 @@ class Slot:
         try:
             if wait or run.recorder.failure:
                 await run.recorder.flush(durable=durable)
+            later_hold = await oversight.find_hold() if oversight and oversight.is_start_stale else None
         except BaseException:
             self._write({"type": "withdrawn"}, spend and Spend())
             raise
+        if later_hold:
+            self._write({"type": "withdrawn"})
+        if oversight and (hold := later_hold or oversight.held_by):
+            self.reservation = None
+            self._wait_for_release(hold)
         if reservation and not reservation.is_taken:
             self.reservation = None
             return False
+        if oversight:
+            oversight.lacks_record = True
         self.attempts += 1
         if "is_repeat" not in self.head:
             self.doubted_attempt = self.attempts
@@ -133,6 +153,8 @@ class Slot:
         """Record that the attempt which was started has sent nothing after all. It no longer counts in any way."""
         self._write({"type": "withdrawn"})
         self.attempts -= 1
+        if self.oversight:
+            self.oversight.lacks_record = self.attempts > 0
         self.run.side_effects.under_way.pop(self.address, None)
         if not self.attempts:
             self.run.side_effects.started.pop(self.address, None)
@@ -189,6 +211,22 @@ class Slot:
             failures.blame(error, self.address)
         await self.run.recorder.flush()
 
+    def new_item(self, kind: PendingKind, arguments: Json) -> PendingItem:
+        """An item about the call, with an id that none of its earlier items has."""
+        scope = self.scope
+        request = self.head["request"]
+        masked = scope.scrub(arguments)
+        key = pending.call_key(self.name, request)
+        earlier = [item.id for item in self.run.replay.items_at(self.address)]
+        name = pending.item_id(self.address, kind, key, [masked, earlier])
+        item = PendingItem(name, kind, self.name, masked, self.address, key)
+        item.exact = scope.unmask(masked) == arguments
+        item.requested = request["arguments"]
+        item.call_id = self.call_id
+        if scope.shared.labels != self.run.labels:
+            item.labels = dict(scope.shared.labels)
+        return item
+
     def unknown_outcome(self, arguments: Json) -> PendingItem:
         """The question whether the latest attempt had its effect."""
         # It is named after what was recorded, so that no deploy can change its id.
@@ -236,6 +274,14 @@ class Slot:
             if address.is_beneath(self.address):
                 raise Pause
 
+    def _wait_for_release(self, hold: Hold) -> NoReturn:
+        arguments = self.scope.unmask(self.head.get("rewritten", self.head["request"]["arguments"]))
+        earlier = (item for item in self.run.replay.items_at(self.address) if item.hold_id == hold.id and not item.void)
+        item = next(earlier, None) or self.new_item("held", arguments)
+        item.hold_id = hold.id
+        item.reason = f"A hold is on {hold.scope}. {hold.reason}".strip()
+        self.pause(item, arguments)
+
     def _what_stopped_it(self) -> BaseException | None:
         """An error that ends a whole run, such as a spent budget, leaves the calls around it unfinished."""
         beneath = (node.effect for node in self.run.replay.past[self.address].descendants())
@@ -259,8 +305,9 @@ class Slot:
             entry["spend"] = spend.row()
         for observer in self.run.observers:
             observer.on_entry(entry)
+        condition = self.oversight.condition_for(entry) if self.oversight else None
         if self.reservation is None:
             is_outcome = self._has_started and entry["type"] not in ("started", "withdrawn")
-            self.run.recorder.write(entry, outcome=is_outcome)
-        elif self.reservation.write(entry):
+            self.run.recorder.write(entry, outcome=is_outcome, condition=condition)
+        elif self.reservation.write(entry, condition):
             self.reservation = None

@@ -3,21 +3,26 @@
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 from surefoot.config import check_id
 from surefoot.errors import UsageError
+from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
+from surefoot.journal.codec import comparable
+from surefoot.journal.controls.audit import AuditRecord
+from surefoot.journal.controls.people import masked, name_or_user
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.money import counters
-from surefoot.journal.money.counters import EXACT, Counter
+from surefoot.journal.money.counters import Counter
+from surefoot.journal.money.limit_versions import Shape, Version
+from surefoot.limits import history
+from surefoot.limits.lineage import Lineage, Series
 from surefoot.limits.periods import PeriodName
 from surefoot.limits.rule import Ceiling, Identity, Labels, Rule
-from surefoot.limits.values import DIGITS, as_amount, shown
+from surefoot.limits.values import as_amount
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,16 +35,25 @@ class LimitedTool:
     # From a parameter's name and a value to what the tool would get.
     as_validated: Callable[[str, object], object] = lambda name, value: value
     argument: Callable[[Mapping[str, object], str], object] = operator.getitem  # One of a call's validated arguments.
-
-
-class InvalidAmount(Exception):
-    """The argument that a Limit sums is not an amount. The message is for the model."""
+    function: object = None  # Tells the same function under another name from another tool.
+    limits: "tuple[Limit, ...]" = ()  # All that it has.
 
 
 class Limit:
-    """At most `most` calls, or that sum of the argument `of`, in each `period`, for each value of `per`.
+    """At most `most` calls of a tool, or that sum of one of its arguments, over all the runs that share a journal.
 
-    A name in `per` is one of the tool's parameters, or else a label. Tools share a count only by `name`.
+    Args:
+        most: A number, or a function of the run's labels.
+        of: The argument to sum, in place of counting calls.
+        per: Names of the tool's parameters, or of labels. Each combination of their values has its own count.
+        period: "hour", "day", "week" or "month" in `timezone`, or None for all time.
+        over: Whether a call that would pass it is refused, or put to a person.
+        name: Tools share a count if their Limits have the same name, `per` and `period`.
+        formerly: This Limit as it was written before its name or a label's was changed. Its counts are kept.
+        new_count: Says that it is meant to start from nothing, though it replaces a Limit that has counts.
+
+    Raises:
+        UsageError: If an option is not of its kind.
     """
 
     def __init__(
@@ -52,162 +66,180 @@ class Limit:
         over: Literal["deny", "approve"] = "deny",
         name: str | None = None,
         timezone: str = "UTC",
+        formerly: "Limit | None" = None,
+        new_count: bool = False,
     ) -> None:
         self._rule = Rule("limit", most, per, period, timezone)
         if over not in ("deny", "approve"):
             raise UsageError(f"over must be 'deny' or 'approve', not {over!r:.80}.")
         if of is None and not callable(most) and (count := as_amount(most)) and count != count.to_integral_value():
             raise UsageError(f"Limit({most!r}) counts calls, so it needs a whole number. To sum an argument, give of=.")
-        self.most, self.per, self.period, self.over, self.timezone = most, self._rule.per, period, over, timezone
+        if not isinstance(new_count, bool):
+            raise UsageError(f"new_count must be True or False, not {new_count!r:.80}.")
+        self.most = most
         self.of = None if of is None else check_id(of, "A Limit's of")
+        self.per = self._rule.per
+        self.period = period
+        self.over = over
         self.name = None if name is None else check_id(name, "A Limit's name")
+        self.timezone = timezone
+        self.new_count = new_count
+        self.formerly = self._checked_former(formerly)
+        self._shape = Shape(self.name, self.of, self.per, period)
         self._tools: dict[str, LimitedTool] = {}
 
     async def used(self, /, **keys: object) -> int | Decimal:
-        """The calls counted in this period, or the sum of `of`. Calls that are under way are included."""
-        journal, names = await self._counter_ids(keys, "used")
-        count = await journal.db.read(lambda db: counters.counted(db, names))
+        """The calls counted in this period, or the sum of `of`. Calls that are under way are included.
+
+        It takes a value for each name in `per`, and raises UsageError for any other.
+        """
+        journal, counter_ids = await self._counter_ids(keys, "used")
+        count = await journal.db.read(lambda db: counters.counted(db, counter_ids))
         return count if self.of else int(count)
 
     async def release(self, /, **keys: object) -> None:
-        """Set this period's count back to nothing. Calls that are under way stay counted."""
-        journal, names = await self._counter_ids(keys, "release")
+        """Set this period's count back to nothing. Calls that are under way stay counted.
+
+        It takes a value for each name in `per`, and raises UsageError for any other but `by`, which names who does
+        this for the audit record.
+        """
+        by = name_or_user(None if "by" in self.per else keys.pop("by", None))
+        journal, counter_ids = await self._counter_ids(keys, "release")
         token = os.urandom(8).hex()
+        parameters = {name for tool in self._tools.values() for name in tool.parameters or ()}
+        record = AuditRecord("limit", tool=next(iter(self._tools), None), by=by, outcome="released")
+        record.arguments = masked(comparable(keys), Vault(journal.key))
+        record.labels = {name: str(value) for name, value in record.arguments.items() if name not in parameters}
 
         def work(db: Connection) -> None:
-            journal.db.lock(db, names)
-            counters.reset(db, names, token)
+            journal.db.lock(db, counter_ids)
+            before = counters.counted(db, counter_ids)
+            if counters.reset(db, counter_ids, token):
+                reason = f"The count of {self._rule_in_words} was {before:,f}."
+                journal.audit.append(db, [replace(record, reason=reason)])
 
         await journal.db.write(work)
+
+    @property
+    def _rule_in_words(self) -> str:
+        return f"{self.of or 'calls'}{self._rule.scope}"
+
+    def _checked_former(self, former: object) -> "Limit | None":
+        if former is None:
+            return None
+        if not isinstance(former, Limit):
+            raise UsageError("formerly must be the Limit as it was written before, such as Limit(500, name='old').")
+        if (former.period, len(former.per), bool(former.of)) != (self.period, len(self.per), bool(self.of)):
+            raise UsageError(
+                f"{self!r} cannot go on with the counts of {former!r}: only names may differ between the two. "
+                "Keep both in the tool's limits for a while, or give the new one new_count=True."
+            )
+        return former
 
     async def _counter_ids(self, keys: Mapping[str, object], method: str) -> tuple[Journal, list[str]]:
         self._rule.check_keys(keys, method)
         if not self._tools and not self.name:
             raise UsageError("This Limit is on no tool, so it has no count. Put it in a tool's limits=, or name it.")
-        journal, names = await open_journal(), set[str]()
-        for tool in list(self._tools.values()) or [LimitedTool("")]:
-            values = {name: tool.as_validated(name, value) for name, value in keys.items()}
-            counter = await _counter(self, tool, journal, values)
-            names |= {counter.id, *counter.merged}
-        return journal, sorted(names)
+        journal = await open_journal()
+        counter_ids: set[str] = set()
+        for tool in list(self._tools.values()) or [LimitedTool("", limits=(self,))]:
+            counting = await Counting.of(tool, None, journal, writes=False)
+            counter = await counting.counter(self, {name: tool.as_validated(name, key) for name, key in keys.items()})
+            counter_ids |= {counter.id, *counter.merged}
+        return journal, sorted(counter_ids)
 
     def __repr__(self) -> str:
         return f"Limit({self.most!r}, of={self.of!r}, per={self.per!r}, period={self.period!r}, name={self.name!r})"
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
-    """What one call asks of one Limit."""
+class Counting:
+    """Where the Limits of one tool keep their counts, now and before any renames."""
 
-    limit: Limit
-    counter: Counter
-    amount: Decimal
-    most: Decimal
+    tool: LimitedTool
+    journal: Journal
+    names: list[str]  # The tool's: the one that it is counted under, and then any others.
+    lineage: Lineage
 
-    @property
-    def identity(self) -> str:
-        """Names the limit, whatever its amount or its tool's name is by now."""
-        return f"{self.limit.name or ''}: {self.counter.rule}"
+    @classmethod
+    async def of(cls, tool: LimitedTool, agent: str | None, journal: Journal, *, writes: bool) -> "Counting":
+        """With `writes`, the journal learns of the Limits that this agent's tool has now.
 
-    def fits(self, used: Decimal) -> bool:
-        return EXACT.add(used, self.amount) <= self.most
-
-    def refusal(self) -> str:
-        """For the model. It leaves out what others have used, since the model may repeat it to a customer."""
-        ends, zone = self.counter.ends, self.limit._rule.zone
-        resets = (
-            "" if ends is None else f" It resets at {datetime.fromtimestamp(ends, zone).isoformat(' ', 'minutes')}."
+        Raises:
+            UsageError: If one of them replaces a Limit whose counts it would silently leave behind.
+        """
+        names = await history.counted_names(journal, (tool.name, *tool.formerly), writes=writes)
+        shapes = tuple(limit._shape for limit in tool.limits)
+        declared = tuple((limit._shape, limit.formerly._shape) for limit in tool.limits if limit.formerly)
+        today = Version(names[0], agent, tool.parameters or (), shapes, declared)
+        starting_anew = [limit._shape for limit in tool.limits if limit.new_count]
+        return cls(
+            tool, journal, names, await history.lineage_with(journal, today, names, starting_anew, writes=writes)
         )
-        return f"This call was not made, because it would pass {self._in_words()}.{resets}"
 
-    def figures(self, used: Decimal) -> str:
-        """For the person who decides."""
-        after = shown(EXACT.add(used, self.amount))
-        figures = f"{shown(used)} is used, and {shown(self.amount)} more makes {after}"
-        return f"This call goes over {self._in_words()}: {figures}."
+    async def counter(self, limit: Limit, keys: Mapping[str, object]) -> Counter:
+        """This period's counter of one of the Limits, with those whose counts are added to it."""
+        names = list(self.names)
+        for other in limit._tools.values():
+            if other.name not in names and not limit.name:  # The same function, under another name.
+                names += await history.counted_names(self.journal, (other.name, *other.formerly), writes=False)
+        own = Series.of(self.names[0], limit._shape)
+        secret = self.journal.key
+        rule = limit._rule
+        counter = rule.counter(secret, _identities(own, names), limit.name or self.tool.name, limit.of or "calls", keys)
+        merged = list(counter.merged)
+        for alias in self.lineage.aliases_of(self.names[0], limit._shape):
+            shape = alias.series.shape
+            its_keys = {name: keys[ours] for name, ours in zip(shape.per, alias.keys, strict=True)}
+            its_rule = Rule("limit", 0, shape.per, limit.period, limit.timezone)
+            its_names = names if alias.series.tool in names else [alias.series.tool or ""]
+            former = its_rule.counter(secret, _identities(alias.series, its_names), "", "", its_keys)
+            merged += [former.id, *former.merged]
+        return replace(counter, merged=tuple(dict.fromkeys(name for name in merged if name != counter.id)))
 
-    def _in_words(self) -> str:
-        limit = self.limit
-        unit = f"in {limit.of}" if limit.of else "call" if self.most == 1 else "calls"
-        whose = f"the limit {limit.name!r}" if limit.name else f"{self.counter.name}'s limit"
-        return f"{whose} of {shown(self.most)} {unit}{limit._rule.scope}"
+
+def _identities(series: Series, tool_names: Sequence[str]) -> tuple[Identity, ...]:
+    shape = series.shape
+    if shape.name:
+        return (("named", shape.name, bool(shape.of)),)
+    return tuple(("tool", name, shape.of) for name in tool_names)
 
 
 def attach(limits: object, tool: LimitedTool) -> tuple[Limit, ...]:
     """Check a tool's `limits=`, and let each know of the tool."""
-    listed = () if limits is None else (limits,) if isinstance(limits, Limit) else limits
+    if limits is None:
+        return ()
+    listed = (limits,) if isinstance(limits, Limit) else limits
     if not isinstance(listed, list | tuple) or not all(isinstance(limit, Limit) for limit in listed):
         raise UsageError(f"limits of {tool.name} must be a list of Limit, such as [Limit(1, per='order')].")
     for limit in listed:
         if limit.of and tool.parameters is not None and limit.of not in tool.parameters:
             names = ", ".join(tool.parameters) or "none"
             raise UsageError(f"A Limit sums {limit.of!r}, which is no parameter of {tool.name}. They are: {names}.")
+        others = list(limit._tools.values())
+        if others and not limit.name and not any(_is_same_tool(tool, other) for other in others):
+            raise UsageError(
+                f"One Limit is on both {others[0].name} and {tool.name}. Give it a name=, and they share one count. "
+                "For a count each, give each a Limit of its own."
+            )
     for limit in listed:
-        limit._tools[tool.name] = tool
+        limit._tools[tool.name] = replace(tool, limits=tuple(listed))
     return tuple(listed)
 
 
+def _is_same_tool(tool: LimitedTool, other: LimitedTool) -> bool:
+    has_same_function = tool.function is not None and tool.function == other.function
+    return has_same_function or not {tool.name, *tool.formerly}.isdisjoint({other.name, *other.formerly})
+
+
 def check_labels(limit: Limit, tool: LimitedTool, labels: Labels) -> Rule:
-    """Raise if a run with these labels could not be counted."""
-    limit._rule.check_labels(labels, f"A Limit of {tool.name}", tool.parameters or ())
-    return limit._rule
-
-
-async def demands(
-    limits: Sequence[Limit],
-    tool: LimitedTool,
-    journal: Journal,
-    labels: Labels,
-    values: Mapping[str, object],
-    *,
-    writes: bool = True,
-) -> list[Demand]:
-    """`values` are the call's validated arguments. With `writes` the journal learns of the tool's rename."""
-    found = []
-    for limit in limits:
-        rule = check_labels(limit, tool, labels)
-        amount = as_amount(tool.argument(values, limit.of)) if limit.of else Decimal(1)
-        if amount is None:
-            raise InvalidAmount(
-                f"This call was not made: {tool.name} has a limit on {limit.of}, which must be a finite number, "
-                f"zero or more, with at most {DIGITS} digits on each side of the point."
+    """Raise UsageError if a run with these labels could not be counted."""
+    parameters = tool.parameters or ()
+    for name in limit.per:
+        if name in labels and name in parameters:
+            raise UsageError(
+                f"A Limit of {tool.name} is counted for each {name}, which is both a label of this run and a parameter "
+                f"that the model fills in. Take the parameter away and read ctx.labels[{name!r}], or rename either."
             )
-        keys = {
-            name: tool.argument(values, name) if name in (tool.parameters or ()) else labels[name] for name in limit.per
-        }
-        found.append(Demand(limit, await _counter(limit, tool, journal, keys, writes), amount, await rule.most(labels)))
-    return found
-
-
-async def _counter(
-    limit: Limit, tool: LimitedTool, journal: Journal, keys: Mapping[str, object], writes: bool = True
-) -> Counter:
-    identities: tuple[Identity, ...]
-    if limit.name:  # The tools that share it may each have their own word for the amount.
-        identities = (("named", limit.name, bool(limit.of)),)
-    else:
-        identities = tuple(("tool", name, limit.of) for name in await _counted_names(journal, tool, writes))
-    return limit._rule.counter(journal.key, identities, limit.name or tool.name, limit.of or "calls", keys)
-
-
-_known_names: WeakKeyDictionary[Journal, dict[tuple[str, ...], list[str]]] = WeakKeyDictionary()
-
-
-async def _counted_names(journal: Journal, tool: LimitedTool, writes: bool) -> list[str]:
-    """The name that a tool's calls are counted under, and then any others under which some may have been.
-
-    A renamed tool goes on counting under its first name. So code from before and after the rename shares one count,
-    and, since the journal remembers the rename, `formerly` can be taken away later.
-    """
-    names, known = (tool.name, *tool.formerly), _known_names.setdefault(journal, {}) if writes else {}
-    if names not in known:
-        first = await journal.db.read(lambda db: counters.first_names(db, names))
-        if writes and tool.formerly and tool.name not in first:
-
-            def work(db: Connection) -> dict[str, str]:
-                counters.note_rename(db, tool.name, first.get(names[1], names[1]))
-                return counters.first_names(db, names)
-
-            first = await journal.db.write(work)
-        known[names] = list(dict.fromkeys([*(first.get(name, name) for name in names), *names]))
-    return known[names]
+    limit._rule.check_labels(labels, f"A Limit of {tool.name}", parameters)
+    return limit._rule

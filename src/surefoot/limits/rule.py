@@ -19,6 +19,16 @@ Number = int | float | Decimal
 Ceiling = Number | Callable[[Labels], Number | Awaitable[Number]]
 
 
+def scope_in_words(per: Sequence[str], period: str | None) -> str:
+    """Such as " a day for each tenant". Stored counters are found by these words."""
+    words = ""
+    if period:
+        words += " an hour" if period == "hour" else f" a {period}"
+    if per:
+        words += f" for each {' and '.join(per)}"
+    return words
+
+
 class Rule:
     """The checked settings of a Budget or a Limit."""
 
@@ -30,17 +40,19 @@ class Rule:
         self._most = most if callable(most) else self._checked(most, self._option)
         if callable(most) and not accepts(most, 1):
             raise UsageError(f"{self._option} may be a function of the labels, such as lambda labels: ...")
-        names = (per,) if isinstance(per, str) else () if per is None else per
+        names = (per,) if isinstance(per, str) else per
+        if names is None:
+            names = ()
         if not isinstance(names, list | tuple | set | frozenset):
             raise UsageError(f"per must be a name or a list of names, such as 'tenant', not {per!r:.80}.")
         self.per = tuple(sorted({check_id(name, "Each name in per") for name in names}))
-        self.period, self.zone = check_period(period), check_zone(timezone)
+        self.period = check_period(period)
+        self.zone = check_zone(timezone)
 
     @cached_property
     def scope(self) -> str:
         """Such as " a day for each tenant"."""
-        period = f" {'an' if self.period == 'hour' else 'a'} {self.period}" if self.period else ""
-        return period + (f" for each {' and '.join(self.per)}" if self.per else "")
+        return scope_in_words(self.per, self.period)
 
     async def most(self, labels: Labels) -> Decimal:
         if not callable(self._most):
@@ -60,7 +72,8 @@ class Rule:
         self, secret: bytes, identities: tuple[Identity, ...], name: str, counted: str, keys: Mapping[str, object]
     ) -> Counter:
         """This period's counter. The first of `identities` is counted in, and any others are added to it."""
-        texts, period = tuple((key, key_text(keys[key])) for key in self.per), current_period(self.period, self.zone)
+        texts = tuple((key, key_text(keys[key])) for key in self.per)
+        period = current_period(self.period, self.zone)
         return _counter(secret, self.kind, identities, name, counted + self.scope, texts, period)
 
     def check_keys(self, keys: Mapping[str, object], method: str) -> None:

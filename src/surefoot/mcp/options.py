@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits.limit import LimitedTool, attach
-from surefoot.tools.options import check_names, check_seconds, uniform_rule
+from surefoot.tools.approval import Approval, uniform_rule
+from surefoot.tools.options import check_names, check_seconds
 from surefoot.tools.reconciling import check_reconcile, check_reconcile_after, key_lasts
 from surefoot.types import Json
 
@@ -141,13 +142,15 @@ def names_by_tool(given: object, option: str) -> Json:
     return {tool: check_names(names, f"{option} of {tool}") for tool, names in found.items()}
 
 
-def approval_rules(given: object) -> bool | Json:
+def approval_rules(given: object) -> bool | Approval | Json:
     """`requires_approval`, checked."""
+    if isinstance(given, Approval):
+        return given
     if not isinstance(given, Mapping):
         return all_or_named(given, "requires_approval")
     for name, rule in given.items():
-        if not isinstance(name, str) or not (isinstance(rule, bool) or callable(rule)):
-            raise UsageError("A requires_approval dict maps tool names to True, False or a function of the arguments.")
+        if not isinstance(name, str) or not (isinstance(rule, bool | Approval) or callable(rule)):
+            raise UsageError("A requires_approval dict maps tool names to True, False, a function or an Approval.")
         uniform_rule(rule, name)
     return dict(given)
 

@@ -15,7 +15,8 @@ from surefoot.mcp.options import Endpoint, TokenFunction, ToolRules
 from surefoot.mcp.pool import Pool
 from surefoot.mcp.source import ServerSource, name_for_model
 from surefoot.tools import Toolset
-from surefoot.tools.options import ApprovalRule, check_flag, check_seconds
+from surefoot.tools.approval import Approval, ApprovalRule
+from surefoot.tools.options import check_flag, check_seconds
 from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class MCPServer(Toolset):
         auth: "TokenFunction | httpx2.Auth | None" = None,
         prefix: str = "",
         instructions: bool = False,
-        requires_approval: bool | Collection[str] | Mapping[str, bool | ApprovalRule] = False,
+        requires_approval: bool | Approval | Collection[str] | Mapping[str, bool | ApprovalRule | Approval] = False,
         idempotent: bool | float | timedelta | Collection[str] | Mapping[str, bool | float | timedelta] = False,
         readonly: bool | Collection[str] = False,
         idempotency_argument: Mapping[str, str] | None = None,

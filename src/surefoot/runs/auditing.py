@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import datetime
 from unicodedata import category, normalize
@@ -17,6 +18,8 @@ CSV_COLUMNS = (
     *("id", "at", "kind", "outcome", "by", "roles", "tool", "arguments", "reason", "requested_by", "approved_by"),
     *("run_id", "effect", "agent", "labels", "conversation_id", "hold_id", "erased"),
 )
+# What could steer a terminal that the file is printed on, or reverse the text in a cell.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _CHUNK = 64_000  # Characters of CSV that are given at a time.
 
 
@@ -64,7 +67,7 @@ async def audit_csv(
     """The same records as a CSV file, in pieces. Encode it as UTF-8. No cell can become a formula in a spreadsheet."""
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel reads the file in the system's code page.
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
     writer.writerow(CSV_COLUMNS)
     async for record in each_record(since, labels, tool):
         writer.writerow(_cells(record))
@@ -91,7 +94,7 @@ async def verify_audit(head: str | None = None) -> str:
     return await verify(await open_journal(), head)
 
 
-def inert(cell: str) -> str:
+def _inert(cell: str) -> str:
     """A cell that a spreadsheet shows as text, wherever it takes the cell to begin.
 
     In a region that separates cells with semicolons or tabs, a spreadsheet ignores our quotes and splits there. So each
@@ -110,7 +113,9 @@ def inert(cell: str) -> str:
 
 
 def _cells(record: AuditRecord) -> Iterable[str]:
-    return (inert(_as_text(getattr(record, name))) for name in CSV_COLUMNS)
+    for name in CSV_COLUMNS:
+        text = _as_text(getattr(record, name))
+        yield _inert(_CONTROL.sub(lambda match: json.dumps(match[0])[1:-1], text))
 
 
 def _as_text(value: object) -> str:

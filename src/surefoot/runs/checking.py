@@ -11,7 +11,17 @@ from surefoot.journal.opening import without_upgrading
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import StoredRun
-from surefoot.kernel import Invocation, Mode, Run, Runnable, check_labels_beforehand, current, run_to_end, runnable_of
+from surefoot.kernel import (
+    Invocation,
+    Mode,
+    Run,
+    Runnable,
+    check_labels_beforehand,
+    check_limits,
+    current,
+    run_to_end,
+    runnable_of,
+)
 from surefoot.runs.deps import DepsMaker
 
 Verdict = Literal["continues", "asks_again", "blocked"]
@@ -19,7 +29,7 @@ Verdict = Literal["continues", "asks_again", "blocked"]
 
 @dataclass(frozen=True, slots=True)
 class RunCheck:
-    run_id: str
+    run_id: str  # Empty if there is no unfinished run, and new ones would be blocked.
     verdict: Verdict
     reason: str
 
@@ -39,13 +49,33 @@ async def check_with(target: object, deps: DepsMaker | None) -> list[RunCheck]:
 async def _check_all(runnable: Runnable, deps: DepsMaker | None, journal: Journal) -> list[RunCheck]:
     where = Where().of_agent(runnable.name, *runnable.formerly).unfinished()
     found = []
+    limit_problem = await _limit_problem(runnable, journal)
     for row in reversed(await where.rows(journal)):
         stored = await journal.find(row.id)
-        if stored and _may_be_resumed(stored):
+        if not (stored and _may_be_resumed(stored)):
+            continue
+        if limit_problem:
+            found.append(RunCheck(row.id, "blocked", limit_problem))
+        else:
             # In a task of its own, so that a check made from inside a run does not become a part of that run.
             trial = asyncio.create_task(_try(runnable, deps, journal, stored), context=_outside_any_run())
             found.append(RunCheck(row.id, *await trial))
+    if limit_problem and not found:
+        return [RunCheck("", "blocked", limit_problem)]
     return found
+
+
+async def _limit_problem(runnable: Runnable, journal: Journal) -> str | None:
+    """Why no run of this code could start, if one of its Limits would leave its counts behind."""
+    try:
+        setup = runnable.setup()
+    except UsageError:  # Its model may be set only where it runs.
+        return None
+    try:
+        await check_limits(setup, journal, writes=False)
+    except UsageError as error:
+        return str(error)
+    return None
 
 
 def _outside_any_run() -> Context:

@@ -12,7 +12,7 @@ from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import plain
-from surefoot.journal.controls.people import masked_name, name_or_user, person_key
+from surefoot.journal.controls.people import masked, name_or_user, person_key
 from surefoot.journal.controls.policy import Signature
 from surefoot.journal.log.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem, decided_at
@@ -127,7 +127,7 @@ async def decide(
     if kind == "unknown_outcome" and await _is_being_let_finish(journal, stored):
         raise UsageError(f"{item.tool} is still under way: a worker lets it finish, and then records its outcome.")
     vault = Vault(journal.key, stored.values)
-    what = scrub(GuardrailPipeline(["secrets", "pii"]), vault, _as_data(what))
+    what = masked(_as_data(what), vault)
     decision: Decision = plain(what | signed(what["verdict"], by, vault))
     signature = _signature(journal, decision, by, roles)
     stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh}, signature)
@@ -137,7 +137,7 @@ async def decide(
 
 def signed(verdict: Verdict, by: str | None, vault: Vault) -> Decision:
     """A decision with who made it and when. The name is masked into the run's vault."""
-    return {"verdict": verdict, "by": masked_name(name_or_user(by), vault), "at": decided_at()}
+    return {"verdict": verdict, "by": masked(name_or_user(by), vault), "at": decided_at()}
 
 
 def outvoted(run_id: str, pending_id: str, stands: Decision | None) -> UsageError:

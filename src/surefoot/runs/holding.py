@@ -8,13 +8,11 @@ from functools import partial
 
 from surefoot.config import check_id, check_labels
 from surefoot.errors import UsageError
-from surefoot.guardrails import GuardrailPipeline
-from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.controls import holds as stored_holds
 from surefoot.journal.controls.holds import SETTLING_TIME, Hold
-from surefoot.journal.controls.people import masked_name, name_or_user
+from surefoot.journal.controls.people import masked, name_or_user
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.reading.selection import Where
 
@@ -54,9 +52,8 @@ async def hold(
     )
     journal = await open_journal()
     vault = Vault(journal.key)
-    masked_reason = scrub(GuardrailPipeline(["secrets", "pii"]), vault, reason)
-    masked = replace(made, reason=masked_reason, by=masked_name(made.by, vault))
-    await journal.db.write(lambda db: stored_holds.add(db, journal.audit, masked, vault.fresh))
+    to_store = replace(made, reason=masked(reason, vault), by=masked(made.by, vault))
+    await journal.db.write(lambda db: stored_holds.add(db, journal.audit, to_store, vault.fresh))
     await _let_earlier_calls_begin(journal, made)
     return made
 

@@ -10,6 +10,7 @@ from surefoot.errors import JournalError, RunBusyError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.reading.export import export_text
 from surefoot.journal.upkeep import pruning
+from surefoot.journal.upkeep.audit_erasure import erase_records_of_run
 from surefoot.journal.upkeep.erasure import Erasure
 from surefoot.runs.listing import moment
 
@@ -36,11 +37,12 @@ async def cancel(run_id: str) -> None:
 
 
 async def delete(run_id: str) -> None:
-    """Delete a run, with the values behind its placeholders."""
+    """Delete a run, with the values behind its placeholders and the personal part of its audit records."""
     journal = await open_journal()
     row = (await journal.load(run_id)).row
     if row.state() == "running" or not await journal.delete([row]):
         raise RunBusyError(f"Run {run_id} is still running. Cancel it first.")
+    await erase_records_of_run(journal, row)
 
 
 async def delete_conversation(conversation_id: str) -> None:

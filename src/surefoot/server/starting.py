@@ -94,6 +94,7 @@ def _options(access: Access, asked: Start) -> SubmitOptions:
     options = asked.task.options() if isinstance(asked.task, UserMessage) else SubmitOptions()
     options["run_id"] = asked.run_id
     options["labels"] = access.caller.labels
+    options["requested_by"] = access.caller.name
     options["if_busy"] = asked.if_busy
     options["message_history"] = asked.history
     if asked.conversation is not None:

@@ -24,7 +24,7 @@ class SkillInput:
         self.name, self.formerly, self._snapshot = name, tuple(formerly), snapshot
 
     def setup(self) -> Setup:
-        return Setup.bare(check_id(self.name, "A skill's name"))
+        return Setup.bare(check_id(self.name, "A skill's name"), self.formerly)
 
     @property
     def consult(self) -> Consult:

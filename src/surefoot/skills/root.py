@@ -19,6 +19,7 @@ class Root:
     run_id: str | None = None
     cost_budget: float | None = None
     labels: dict[str, str] | None = None
+    requested_by: str | None = None
     home: asyncio.AbstractEventLoop | None = None  # None stands for the background loop.
     snapshot: tuple[Any, bool] | None = None  # The entry as it was before any step could change it.
     opening: asyncio.Lock | None = None
@@ -47,7 +48,12 @@ class Root:
         async with self.opening:
             if self.scope is None:
                 given = Invocation(
-                    True, self.entry, run_id=self.run_id, labels=self.labels, cost_budget=self.cost_budget
+                    True,
+                    self.entry,
+                    run_id=self.run_id,
+                    labels=self.labels,
+                    cost_budget=self.cost_budget,
+                    requested_by=self.requested_by,
                 )
                 self.adopt(await start(SkillInput(self.skill.name, self.skill.formerly, self.snapshot), given))
         assert self.scope

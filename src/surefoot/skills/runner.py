@@ -20,10 +20,16 @@ Labels = Mapping[str, str] | None
 
 
 def run_skill(
-    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
+    skill: Step,
+    entry: Any,
+    *,
+    cost_budget: float | None = None,
+    run_id: str | None = None,
+    labels: Labels = None,
+    requested_by: str | None = None,
 ) -> SkillResult:
     """Run the steps in order until one resolves. With a `run_id` that exists, that run goes on."""
-    walk = Walk(skill, entry, cost_budget, run_id, labels)
+    walk = Walk(skill, entry, cost_budget, run_id, labels, requested_by)
     try:
         if run_id:
             _open(walk)
@@ -36,10 +42,16 @@ def run_skill(
 
 
 def iter_skill(
-    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
+    skill: Step,
+    entry: Any,
+    *,
+    cost_budget: float | None = None,
+    run_id: str | None = None,
+    labels: Labels = None,
+    requested_by: str | None = None,
 ) -> Generator[tuple[str, StepResult], None, None]:
     """Yield each step's name and result. A step runs only when it is asked for."""
-    walk = Walk(skill, entry, cost_budget, run_id, labels)
+    walk = Walk(skill, entry, cost_budget, run_id, labels, requested_by)
     try:
         if run_id:
             _open(walk)
@@ -55,17 +67,29 @@ def iter_skill(
 
 
 async def arun_skill(
-    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
+    skill: Step,
+    entry: Any,
+    *,
+    cost_budget: float | None = None,
+    run_id: str | None = None,
+    labels: Labels = None,
+    requested_by: str | None = None,
 ) -> SkillResult:
     """`run_skill` for async code."""
-    return await finish(Walk(skill, entry, cost_budget, run_id, labels))
+    return await finish(Walk(skill, entry, cost_budget, run_id, labels, requested_by))
 
 
 async def aiter_skill(
-    skill: Step, entry: Any, *, cost_budget: float | None = None, run_id: str | None = None, labels: Labels = None
+    skill: Step,
+    entry: Any,
+    *,
+    cost_budget: float | None = None,
+    run_id: str | None = None,
+    labels: Labels = None,
+    requested_by: str | None = None,
 ) -> AsyncGenerator[tuple[str, StepResult], None]:
     """`iter_skill` for async code."""
-    async with aclosing(_steps(Walk(skill, entry, cost_budget, run_id, labels))) as steps:
+    async with aclosing(_steps(Walk(skill, entry, cost_budget, run_id, labels, requested_by))) as steps:
         async for name, result in steps:
             yield name, _detached(result)
 

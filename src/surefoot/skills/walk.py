@@ -88,6 +88,7 @@ class Walk:
     scope: Scope | None = None
     threaded = False  # No sync step may hold up the loop.
     cancelled = False
+    requested_by: str | None = None
     place = ("", 0)  # Its name and number among the skills that its parent has run.
 
     def __init__(
@@ -97,6 +98,7 @@ class Walk:
         cost_budget: float | None = None,
         run_id: str | None = None,
         labels: Mapping[str, str] | None = None,
+        requested_by: str | None = None,
         *,
         joins: bool = True,
     ) -> None:
@@ -110,6 +112,8 @@ class Walk:
             check_id(run_id, "run_id")
         if labels is not None:
             labels = check_labels(labels)
+        if requested_by is not None:
+            self.requested_by = check_id(requested_by, "requested_by")
         around = current.get() if joins else None
         if around is not None and self._join(
             around, (run_id,) if run_id else (skill.name, *skill.formerly), cost_budget, labels
@@ -117,6 +121,8 @@ class Walk:
             return
         self.top = self.root = root = Root(skill, entry)
         root.run_id, root.cost_budget, root.labels = run_id, cost_budget, labels
+        if requested_by:
+            root.requested_by = requested_by
         if needs_run:
             root.snapshot = freeze(entry)
 
@@ -140,7 +146,8 @@ class Walk:
         self, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None, around: Scope
     ) -> Scope:
         scope = around.child(names[0], names[1:])
-        return scope.joined_by(Setup.bare(self.skill.name), around.shared.deps, cost_budget, labels)
+        setup = Setup.bare(self.skill.name, tuple(self.skill.formerly))
+        return scope.joined_by(setup, around.shared.deps, cost_budget, labels, self.requested_by)
 
     async def enter(self) -> Scope:
         if self.cancelled:

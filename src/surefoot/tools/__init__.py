@@ -1,5 +1,6 @@
 """Tools: functions that a model may call, and the rules on who may call what."""
 
+from surefoot.tools.approval import Approval
 from surefoot.tools.context import RunContext
 from surefoot.tools.files import File
 from surefoot.tools.options import ToolOptions
@@ -23,6 +24,7 @@ from surefoot.tools.tool import (
 from surefoot.tools.waits import Wait
 
 __all__ = [
+    "Approval",
     "File",
     "Happened",
     "Mechanics",

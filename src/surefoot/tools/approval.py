@@ -1,10 +1,17 @@
 """`Approval`: who has to agree before a tool runs."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
+from surefoot.callbacks import accepts
 from surefoot.config import check_count, check_id
 from surefoot.errors import UsageError
-from surefoot.tools.options import ApprovalRule, check_flag, uniform_rule
+from surefoot.tools.context import RunContext
+from surefoot.types import Json
+
+ApprovalRule = Callable[[Json], Any] | Callable[[RunContext[Any], Json], Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,5 +46,32 @@ class Approval:
         check_count(self.count, "An Approval's count")
         if self.role is not None:
             check_id(self.role, "An Approval's role")
-        check_flag(self.by_requester, "An Approval's by_requester")
-        check_flag(self.editable, "An Approval's editable")
+        if not (isinstance(self.by_requester, bool) and isinstance(self.editable, bool)):
+            raise UsageError("An Approval's by_requester and editable must each be True or False.")
+
+
+def uniform_rule(rule: Any, tool: str) -> bool | Callable[[RunContext[Any], Json], Any]:
+    """`requires_approval` as True, False or a function of `(ctx, arguments)`, however it was written."""
+    if rule is Approval:
+        raise UsageError(f"requires_approval of {tool} is the class Approval. Call it: Approval().")
+    if isinstance(rule, Approval):
+        rule = rule.when
+    if not callable(rule):
+        return bool(rule)
+    context_at = _context_position(rule)
+    if context_at is None and accepts(rule, 1):
+        return lambda ctx, arguments: rule(arguments)
+    if context_at in (None, 0) and accepts(rule, 2):
+        return rule  # type: ignore[no-any-return]
+    raise UsageError(
+        f"The requires_approval rule of {tool} must take (arguments) or (ctx, arguments), "
+        f"not {inspect.signature(rule)}. `arguments` is a dict of the call's arguments."
+    )
+
+
+def _context_position(fn: Callable[..., Any]) -> int | None:
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except ValueError:
+        return None
+    return next((i for i, p in enumerate(parameters) if p.name == "ctx" or "RunContext" in str(p.annotation)), None)

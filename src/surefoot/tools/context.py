@@ -32,6 +32,7 @@ class RunContext(Generic[DepsT]):
     idempotency_key: str = ""
     shared_memory: Any = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    approved_by: list[str] = field(default_factory=list)  # In a tool: those who approved this call, in order.
 
     if TYPE_CHECKING:  # So that a tool with the wrong RunContext does not pass for one with none: see NotAContext.
         __sizeof__: ClassVar[None]  # type: ignore[assignment]

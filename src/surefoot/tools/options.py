@@ -1,6 +1,5 @@
 """The options of a tool, and the checks that catch a wrong one where the tool is defined."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
@@ -8,11 +7,11 @@ from typing import Any, TypedDict
 from surefoot.callbacks import accepts
 from surefoot.errors import UsageError
 from surefoot.limits import Limit
+from surefoot.tools.approval import Approval, ApprovalRule
 from surefoot.tools.context import RunContext
 from surefoot.tools.reconciling import Reconcile
 from surefoot.types import Json
 
-ApprovalRule = Callable[[Json], Any] | Callable[[RunContext[Any], Json], Any]
 _FOR_EVER = 1000 * 365 * 86_400  # Seconds. A much later deadline would be past the last year that a date can have.
 
 
@@ -27,8 +26,9 @@ class ToolOptions(TypedDict, total=False):
     reconcile: Reconcile | None
     reconcile_after: float | timedelta
     readonly: bool
+    always_offered: bool
     enabled: Callable[[RunContext[Any]], Any] | None
-    requires_approval: bool | ApprovalRule
+    requires_approval: bool | ApprovalRule | Approval
     approval_timeout: float | timedelta | None
     formerly: str | Sequence[str]
     limits: Sequence[Limit]
@@ -76,29 +76,6 @@ def check_enabled(rule: Any, tool: str) -> Callable[[RunContext[Any]], Any] | No
     if rule is not None and not (callable(rule) and accepts(rule, 1)):
         raise UsageError(f"enabled of {tool} must be a function of (ctx), such as lambda ctx: ctx.deps.is_admin.")
     return rule  # type: ignore[no-any-return]
-
-
-def uniform_rule(rule: Any, tool: str) -> bool | Callable[[RunContext[Any], Json], Any]:
-    """`requires_approval` as True, False or a function of `(ctx, arguments)`, however it was written."""
-    if not callable(rule):
-        return bool(rule)
-    context_at = _context_position(rule)
-    if context_at is None and accepts(rule, 1):
-        return lambda ctx, arguments: rule(arguments)
-    if context_at in (None, 0) and accepts(rule, 2):
-        return rule  # type: ignore[no-any-return]
-    raise UsageError(
-        f"The requires_approval rule of {tool} must take (arguments) or (ctx, arguments), "
-        f"not {inspect.signature(rule)}. `arguments` is a dict of the call's arguments."
-    )
-
-
-def _context_position(fn: Callable[..., Any]) -> int | None:
-    try:
-        parameters = inspect.signature(fn).parameters.values()
-    except ValueError:
-        return None
-    return next((i for i, p in enumerate(parameters) if p.name == "ctx" or "RunContext" in str(p.annotation)), None)
 
 
 def name_in_use(first: str, second: str, shared: str) -> UsageError:

@@ -18,17 +18,16 @@ from surefoot.limits.limit import Limit, LimitedTool, attach
 from surefoot.limits.schemas import limited_by_schema
 from surefoot.models.caching import occasional_tool
 from surefoot.models.tool_schemas import PORTABLE_NAME
+from surefoot.tools.approval import Approval, ApprovalRule, uniform_rule
 from surefoot.tools.arguments import decoded
 from surefoot.tools.context import RunContext, inside_own_code
 from surefoot.tools.options import (
-    ApprovalRule,
     ToolOptions,
     check_enabled,
     check_flag,
     check_names,
     check_seconds,
     check_targets,
-    uniform_rule,
 )
 from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile, check_reconcile_after, key_lasts
 from surefoot.tools.signature import Signature, innermost
@@ -75,8 +74,9 @@ class Tool(Generic[P, R]):
         reconcile: Reconcile | None = None,
         reconcile_after: float | timedelta = RECONCILE_AFTER,
         readonly: bool = False,
+        always_offered: bool = False,
         enabled: Callable[[RunContext[Any]], Any] | None = None,
-        requires_approval: bool | ApprovalRule = False,
+        requires_approval: bool | ApprovalRule | Approval = False,
         approval_timeout: float | timedelta | None = None,
         formerly: str | Sequence[str] = (),
         limits: Sequence[Limit] = (),
@@ -108,6 +108,7 @@ class Tool(Generic[P, R]):
         self.retries = check_count(retries, "retries", 0)
         if retries and not self.idempotent:
             raise UsageError(f"The tool {self.name} has retries, so it must be safe to run again: set idempotent=True.")
+        self.always_offered = check_flag(always_offered, f"always_offered of {self.name}")
         self.enabled = check_enabled(enabled, self.name)
         self.requires_approval = requires_approval
         approval_rule_of(self)
@@ -131,7 +132,9 @@ class Tool(Generic[P, R]):
         self.spec: Json = Sealed(name=self.name, description=self.description, parameters=_schema)
         if self.enabled:
             self.spec = occasional_tool(self.spec)
-        self.limits = attach(limits, limited(self)) if limits != () else ()
+        self.limits: tuple[Limit, ...] = ()
+        if limits != ():
+            self.limits = attach(limits, limited(self))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function. Raises UsageError if that would go round the tool's approval or its Limits."""
@@ -199,8 +202,10 @@ def decoded_arguments(tool: Tool, arguments: Json) -> Json:
 def limited(tool: Tool) -> LimitedTool:
     """The tool as its Limits see it."""
     if signature := tool._mechanics.signature:
-        return LimitedTool(tool.name, tool.formerly, tuple(signature.annotations), signature.validate_one)
-    return limited_by_schema(tool.name, tool.formerly, tool.spec["parameters"])
+        seen = LimitedTool(tool.name, tool.formerly, tuple(signature.annotations), signature.validate_one)
+    else:
+        seen = limited_by_schema(tool.name, tool.formerly, tool.spec["parameters"])
+    return replace(seen, function=innermost(tool.fn), limits=tuple(tool.limits))
 
 
 def approval_rule_of(tool: Tool) -> bool | Callable[[RunContext[Any], Json], Any]:

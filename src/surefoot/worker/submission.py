@@ -42,6 +42,7 @@ class SubmitOptions(TypedDict, total=False):
     run_id: str | None
     conversation_id: str | None
     labels: Mapping[str, str] | None
+    requested_by: str | None
     if_busy: IfBusy
     message_history: Sequence[Any] | None
     files: Sequence[Path | bytes | str] | None
@@ -78,7 +79,10 @@ class Submission:
         if (if_busy := given.pop("if_busy", "queue")) not in get_args(IfBusy):
             raise UsageError(f"if_busy must be 'queue', 'reject' or 'interrupt', not {if_busy!r:.80}.")
         labels = check_labels(given.pop("labels", {}))
+        requested_by = given.pop("requested_by", None)
         packed = _pack(task, given)
+        if requested_by is not None:
+            packed["requested_by"] = check_id(requested_by, "requested_by")
         if runnable:
             _check_task(runnable, packed)
         guards = resolve_guardrails(runnable.own_guards if isinstance(runnable, AgentRunnable) else None)
@@ -102,8 +106,10 @@ class Submission:
         return await journal.db.write(partial(self._store, journal, ticket, shown, vault))
 
     def _store(self, journal: Journal, ticket: Ticket, shown: str, vault: Vault, db: Connection) -> Stored:
-        data, now = encode(self.packed), time.time()
-        key = journal.fingerprint(data)
+        data = encode(self.packed)
+        now = time.time()
+        # The first requester stands, so another who submits the same again is not turned away.
+        key = journal.fingerprint(encode({name: part for name, part in self.packed.items() if name != "requested_by"}))
         labels = encode(self.labels).decode() if self.labels else None
         created = db.execute(
             "INSERT INTO runs (id, agent, task, status, epoch, owner, claimed, started, updated, cost, max_cost, "
@@ -203,11 +209,12 @@ def unpack(text: str, runnable: Runnable) -> Invocation:
     invocation = Invocation(True, packed["task"], packed.get("new", [{"role": "user", "content": packed["task"]}]))
     invocation.conversation_id, invocation.max_turns = packed.get("conversation_id"), packed.get("max_turns")
     invocation.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
+    invocation.requested_by = packed.get("requested_by")
     return invocation
 
 
 def _check_task(runnable: Runnable, packed: Json) -> None:
-    if runnable.kind == "skill" and packed.keys() != {"task"}:
+    if runnable.kind == "skill" and packed.keys() - {"task", "requested_by"}:
         raise UsageError(f"{runnable.name} is a skill, so it takes no conversation, history, files or settings.")
     if runnable.kind == "agent" and not isinstance(packed["task"], str):
         raise UsageError(f"The task must be text, not a {type(packed['task']).__name__}.")

@@ -2,12 +2,15 @@
 
 import getpass
 from contextlib import suppress
+from typing import TypeVar
 from unicodedata import category, normalize
 
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import encode, fingerprint
+
+T = TypeVar("T")
 
 
 def person_key(key: bytes, name: str) -> str | None:
@@ -25,6 +28,6 @@ def name_or_user(name: object) -> str | None:
     return None
 
 
-def masked_name(name: str | None, vault: Vault) -> str | None:
-    """People are often named by their email address, which goes to the vault like any other."""
-    return scrub(GuardrailPipeline(["secrets", "pii"]), vault, name)
+def masked(given: T, vault: Vault) -> T:
+    """What a person gave, as it may be stored. Even their name may be an email address, which goes to the vault."""
+    return scrub(GuardrailPipeline(["secrets", "pii"]), vault, given)

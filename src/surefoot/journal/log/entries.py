@@ -8,7 +8,7 @@ EffectKind = Literal["ask", "call", "record"]
 RunKind = Literal["agent", "skill"]
 ScopeKind = Literal["agent", "skill", "step"]
 StepStatus = Literal["started", "done", "resolved", "failed"]
-Verdict = Literal["approved", "denied", "resolved", "rerun", "answered", "expired"]
+Verdict = Literal["approved", "denied", "resolved", "rerun", "answered", "expired", "released"]
 
 
 class Failure(TypedDict):
@@ -123,6 +123,7 @@ class Input(TypedDict, total=False):
     type: Literal["input"]
     kind: RunKind | Literal["submitted"]
     task_key: str
+    requested_by: str
     launch: Json  # How the command line found the code.
     forked_from: tuple[str, int]
     submission: str

@@ -46,7 +46,11 @@ class Claim:
     counter: Counter
     amount: Decimal
     most: Decimal
-    approved: bool = False  # A person has let it pass `most`.
+    approved_total: Decimal = ZERO  # A person has let it pass `most`, up to this.
+
+    @property
+    def ceiling(self) -> Decimal:
+        return max(self.most, self.approved_total)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +101,7 @@ class Counts:
         """Count all the claims, or none if one of them does not fit. Each names a different counter."""
         for claim in claims:
             used = (self._used.get(name, ZERO) for name in (claim.counter.id, *claim.counter.merged))
-            if not claim.approved and total((claim.amount, *used)) > claim.most:
+            if total((claim.amount, *used)) > claim.ceiling:
                 return False
         for claim in claims:
             name = claim.counter.id
@@ -183,19 +187,22 @@ def counted(db: Connection, counter_ids: Sequence[str]) -> Decimal:
     return total(_used(db, counter_ids).values())
 
 
-def reset(db: Connection, counter_ids: Sequence[str], token: str) -> None:
-    """Forget all that is counted, except the calls that are under way.
+def reset(db: Connection, counter_ids: Sequence[str], token: str) -> bool:
+    """Forget all that is counted, except the calls that are under way. Returns whether there was any count.
 
     A commit whose reply was lost is sent again. `token` keeps it from wiping out a call that was counted in between.
     """
     under_way = _under_way(db, counter_ids)
     staying = {row[:3] for row in under_way}
+    was_reset = False
     for name in counter_ids:
         (left,) = _text(total(amount for counter, _, _, amount in under_way if counter == name))
         sql = "UPDATE counters SET used = ?, last_reset = ? WHERE id = ? AND last_reset != ?"
         if db.execute(sql, (left, token, name, token)).rowcount:
             held = db.execute("SELECT counter, run_id, effect FROM reservations WHERE counter = ?", (name,)).fetchall()
             db.executemany(_DROP, [row for row in held if row not in staying])
+            was_reset = True
+    return was_reset
 
 
 def forget_runs(db: Connection, run_ids: Sequence[str]) -> None:

@@ -163,6 +163,11 @@ def _check_page(journal: Journal, checked: Lane, length: int, db: Connection) ->
     return lane
 
 
-def page_after(db: Connection, lane: int, position: int, length: int) -> list[Row]:
-    sql = f"SELECT {COLUMNS} FROM audit WHERE lane = ? AND position > ? AND position <= ? ORDER BY position LIMIT ?"
-    return [Row(*row) for row in db.execute(sql, (lane, position, length, PAGE))]
+def page_after(db: Connection, lane: int, position: int, length: int, run_id: str | None = None) -> list[Row]:
+    """The next rows of a lane, up to its `length`. With a `run_id`, only that run's."""
+    sql = f"SELECT {COLUMNS} FROM audit WHERE lane = ? AND position > ? AND position <= ?"
+    values: list[object] = [lane, position, length]
+    if run_id is not None:
+        sql += " AND run_id = ?"
+        values.append(run_id)
+    return [Row(*row) for row in db.execute(f"{sql} ORDER BY position LIMIT {PAGE}", values)]

@@ -1,7 +1,7 @@
 """Blanking a customer's part of the audit record."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ from surefoot.journal.controls import chain
 from surefoot.journal.controls.audit import microseconds
 from surefoot.journal.controls.chain import Row
 from surefoot.journal.reading.audit import page_after
-from surefoot.journal.store import Journal
+from surefoot.journal.store import Journal, RunRow
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +35,20 @@ class Customer:
 
 async def erase_records(journal: Journal, customer: Customer) -> None:
     """Blank a customer's part of the audit record, in small commits. It may be interrupted and repeated."""
+    await _erase(journal, customer.owns, None)
+
+
+async def erase_records_of_run(journal: Journal, run: RunRow) -> None:
+    """The same for one run. An earlier run that had its id keeps its records."""
+    await _erase(journal, lambda row: row.at >= microseconds(run.started), run.id)
+
+
+async def _erase(journal: Journal, is_theirs: Callable[[Row], bool], run_id: str | None) -> None:
     for lane in await journal.db.read(chain.read_lanes):
+        read_page = partial(page_after, lane=lane.number, length=lane.length, run_id=run_id)
         position = 0
-        while rows := await journal.db.read(
-            partial(page_after, lane=lane.number, position=position, length=lane.length)
-        ):
+        while rows := await journal.db.read(partial(read_page, position=position)):
             position = rows[-1].position
             await asyncio.sleep(0)  # A brief read of SQLite gives the event loop no turn.
-            if theirs := list(filter(customer.owns, rows)):
+            if theirs := list(filter(is_theirs, rows)):
                 await journal.db.erase(partial(journal.audit.erase, rows=theirs))

@@ -67,23 +67,6 @@ class Committer(ABC):
         if self not in self._group.behind:
             self._group.enqueue(self)
 
-    def append_if(
-        self,
-        entry: Entry | bytes,
-        check: Callable[[Counts], bool],
-        *,
-        locks: Sequence[str] = (),
-        outcome: bool = False,
-    ) -> Condition:
-        """Queue an entry that is written only if `check` returns true in the same transaction.
-
-        `check` gets the counters named in `locks`, which no other transaction can change meanwhile. What it does to
-        them is committed with the entry, exactly once, so it must do nothing if it returns false. It may be called
-        more than once and in any thread.
-        """
-        self.append(entry, outcome=outcome, condition=(condition := Condition(check, locks)))
-        return condition
-
     def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
         """Queue a statement. It must be safe to repeat, since a commit whose outcome was not learnt is sent again."""
         last = self._writes[-1]

@@ -23,7 +23,12 @@ _IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
 
 @dataclass(slots=True)
 class Condition:
-    """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was."""
+    """What decides whether an entry is written. After a `flush` that did not raise, `met` says whether it was.
+
+    `check` gets the counters named in `locks`, which no other transaction can change meanwhile. What it does to them is
+    committed with the entry, exactly once, so it must do nothing if it returns false. It may be called more than once
+    and in any thread.
+    """
 
     check: Callable[[Counts], bool] | None = None
     locks: Sequence[str] = ()

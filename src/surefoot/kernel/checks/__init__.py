@@ -56,6 +56,7 @@ async def dry_run(call: Proposal, journal: Journal) -> str | None:
     try:
         for check in PLAIN:
             await check(call)
+        approval.note_stricter_policy(call)
         await limits.dry_run(call, journal)
     except Refused as refusal:
         return call.scope.scrub(f"The model will be told that the approved call of {call.tool.name} is off: {refusal}")

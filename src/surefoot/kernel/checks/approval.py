@@ -1,24 +1,34 @@
-"""Having a person decide. What they approved is what runs, or they are asked again."""
+"""Having people decide. What they approved is what runs, or they are asked again."""
 
 import asyncio
+import time
 from decimal import Decimal
 
 from surefoot.journal.codec import as_text
-from surefoot.journal.pending import PendingItem, call_key, item_id
+from surefoot.journal.controls.people import person_key
+from surefoot.journal.controls.policy import Policy
+from surefoot.journal.pending import PendingItem
 from surefoot.kernel import failures
 from surefoot.kernel.checks import coverage
-from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused, SwitchedOff
 from surefoot.kernel.same_call import steady_values
 from surefoot.kernel.slot import Slot
-from surefoot.tools import approval_rule_of
-from surefoot.types import Json, copied
+from surefoot.tools import Approval, Tool, approval_rule_of, mechanics_of
+from surefoot.tools.as_run import altered_by_validators, as_it_will_run
+from surefoot.types import Json, Message, PendingKind, copied, text_of
+
+# A worker looks again at a tool that is switched off after half as long as it has waited, within these seconds.
+_SOONEST_LOOK = 1.0
+_LATEST_LOOK = 300.0
+_EDITED = "A person edited this call before approving it. It ran with these arguments:"
 
 
 def carry_over(call: Proposal) -> None:
-    """Take up what earlier executions asked about this call. It pauses if that is still undecided."""
+    """Take up what earlier passes asked about this call. It pauses if that is still undecided."""
     slot = call.slot
-    if not (asked := _asked(slot)):
-        if any(item.kind == "approval" for item in slot.run.replay.items_at(slot.address)):
+    asked = _standing_items(slot)
+    if not asked:
+        if _items(slot):
             call.reasons.append("The run was cancelled after this was first asked.")
         return
     if asked[-1].verdict == "denied":
@@ -29,39 +39,23 @@ def carry_over(call: Proposal) -> None:
         raise slot.run.replay.outstanding.dispute(slot.address, what)
     outdated: list[tuple[Json, Json]] = []
     for item in reversed(asked):  # After a deploy has been rolled back, an older one applies again.
-        edited = item.decision and item.decision.get("arguments")
-        arguments = call.scope.unmask(item.arguments if edited is None else edited)
+        arguments = call.scope.unmask(item.current_arguments)
         try:
             changed = coverage.differences(call, item, arguments)
         except Exception:  # A validator in a parameter's type may raise anything.
             continue
         if not changed and item.verdict != "denied":
             call.approval = item
-            if item.exact or edited is not None:
-                call.arguments, call.is_fixed = arguments, True
+            if item.exact or item.edited is not None:
+                call.arguments = arguments
+                call.is_fixed = True
             slot.decision(item, arguments)
             return
         outdated.append((arguments, changed))
     if not outdated:
         fix = f"Its arguments no longer fit {call.found.name}. Make the tool take them again, or deny or cancel it."
         raise slot.run.replay.outstanding.dispute(slot.address, what, fix)
-    _ask_again(call, *outdated[0], exact=asked[-1].exact)
-
-
-def _ask_again(call: Proposal, arguments: Json, changed: Json, *, exact: bool) -> None:
-    if exact:  # New defaults are spelled out, so that whoever decides sees them among the arguments.
-        defaults = coverage.defaults_of(call.tool.spec)
-        spelled_out = {name: defaults[name] for name in changed if name in defaults and "." not in name}
-        call.arguments, call.is_fixed = arguments | {k: v for k, v in spelled_out.items() if k not in arguments}, True
-    listed = ", ".join(f"{name}={as_text([value])[1:-1]}" for name, value in changed.items())
-    call.reasons.append(f"{call.tool.name} has changed since this was first asked. It would now run with {listed}.")
-    call.slot.run.replay.asked_again.append(call.scope.scrub(call.reasons[-1]))
-
-
-def _asked(slot: Slot) -> list[PendingItem]:
-    """A cancellation voids an approval, unless its call had begun."""
-    items = (item for item in slot.run.replay.items_at(slot.address) if item.kind == "approval")
-    return [item for item in items if not item.void or item.verdict == "denied" or (item.decision and slot.attempts)]
+    _note_deploy(call, *outdated[0], exact=asked[-1].exact)
 
 
 async def take_turn(call: Proposal) -> None:
@@ -79,6 +73,7 @@ async def take_turn(call: Proposal) -> None:
 
 
 async def check_denial(call: Proposal) -> None:
+    """Refuse a call that a person or the time-out has denied."""
     if call.approval and call.approval.verdict == "denied":
         decision = call.slot.decision(call.approval, call.arguments)
         if decision.get("timed_out"):
@@ -87,55 +82,221 @@ async def check_denial(call: Proposal) -> None:
 
 
 async def check(call: Proposal) -> None:
-    if call.approval and (call.is_fixed or call.scope.scrub(call.arguments) == call.approval.arguments):
+    """Pause for approval, unless the call needs none or has all that it needs."""
+    approved = call.approval
+    if approved is None:
+        if call.reasons or call.excesses or await _is_required(call):
+            await _ask(call)
         return
-    if call.approval or call.reasons or await _is_required(call):
-        item = _new_item(call.slot, call.arguments)
-        item.tool, item.call_id = call.tool.name, call.request.id
-        item.expires_at = call.tool.approval_timeout and item.asked_at + call.tool.approval_timeout
-        item.values = call.scope.scrub(steady_values(call.tool, call.arguments))
-        item.defaults = call.scope.scrub(coverage.defaults_of(call.tool.spec))
-        item.over_limits = call.over_limits
-        item.reason = call.scope.scrub(" ".join(call.reasons)) or None
-        call.slot.decision(item, call.arguments)
+    if not call.is_fixed and call.scope.scrub(call.arguments) != approved.arguments:
+        await _ask(call)
+    elif not call.slot.attempts and (shortfall := await _shortfall(call, approved)):
+        call.reasons.append(shortfall)
+        await _ask(call)
+
+
+async def reconsider(call: Proposal, refusal: Refused | NotRun) -> None:
+    """Pause in place of a refusal that would use up an approval for a cause that can be mended."""
+    approved = call.approval
+    if approved is None or approved.verdict != "approved":
+        return
+    if isinstance(refusal, SwitchedOff):
+        _wait_until_switched_on(call)
+    if isinstance(refusal, Refused) and approved.edited is not None and not call.slot.attempts:
+        await _ask_as_before_edit(call, approved, refusal)
+    why = f"A call of {approved.tool} was approved, and did not run."
+    call.slot.run.recorder.also(lambda writer: writer.call_attention(why))
+
+
+def note_stricter_policy(call: Proposal) -> None:
+    """For `runs.check`: add a reason if a policy that applies to every call asks more than this one was given."""
+    if call.approval and not call.slot.attempts:
+        always = [rule for tool in _declarations(call) if (rule := _policy_of(tool)) and rule.when is True]
+        if not _keeps(call.approval, _strictest(call, always)):
+            call.reasons.append(_needs_more(call))
 
 
 async def check_step(call: Proposal) -> None:
     """A fork repeats a skill's step only if a person says so. A step has no signature, and cannot be edited."""
     if call.scope.run.is_fork:
-        asked = _asked(call.slot)
-        item = asked[-1] if asked else _new_item(call.slot, call.arguments)
+        asked = _standing_items(call.slot)
+        item = asked[-1] if asked else call.slot.new_item("approval", call.arguments)
         if call.slot.decision(item, call.arguments)["verdict"] == "denied":
             raise Refused(f"A person refused to let this fork repeat {call.slot.name}.")
 
 
-def _new_item(slot: Slot, arguments: Json) -> PendingItem:
-    scope, request = slot.scope, slot.head["request"]
-    masked, key = scope.scrub(arguments), call_key(slot.name, request)
-    earlier = [item.id for item in slot.run.replay.items_at(slot.address)]
-    item = PendingItem(
-        item_id(slot.address, "approval", key, [masked, earlier]), "approval", slot.name, masked, slot.address, key
-    )
-    item.exact, item.requested = scope.unmask(masked) == arguments, request["arguments"]
-    return item
+def with_note_on_edit(slot: Slot, result: Message) -> Message:
+    """A call's masked result. If a person changed the call, it first tells the model what ran."""
+    if not (slot.attempts and (slot.run.replay.items or slot.run.mode.is_replay)):
+        return result
+    note = _recorded_note(slot) if slot.run.mode.is_replay else _note_on_edit(slot)
+    if note is None:
+        return result
+    content = result["content"]
+    if isinstance(content, str):
+        return {**result, "content": f"{note}\n{content}"}
+    return {**result, "content": [{"type": "text", "text": note}, *content]}
+
+
+def _note_on_edit(slot: Slot) -> str | None:
+    asked = _items(slot)
+    ran = slot.scope.approval_at(slot.address)
+    if ran is None or ran.current_arguments == asked[0].arguments or all(item.edited is None for item in asked):
+        return None
+    return f"{_EDITED} {as_text(ran.will_run)}"
+
+
+def _recorded_note(slot: Slot) -> str | None:
+    """A replay has no pending items, but its recorded result has the note."""
+    assert slot.past and slot.past.result
+    first_line = text_of(slot.run.log.contents[slot.past.result["message"]]).partition("\n")[0]
+    return first_line if first_line.startswith(_EDITED) else None
+
+
+async def _ask(call: Proposal) -> None:
+    scope = call.scope
+    tool = call.tool
+    item = call.slot.new_item("approval", call.arguments)
+    item.tool = tool.name
+    item.expires_at = tool.approval_timeout and item.asked_at + tool.approval_timeout
+    item.values = scope.scrub(steady_values(tool, call.arguments))
+    item.defaults = scope.scrub(coverage.defaults_of(tool.spec))
+    if (shown := scope.scrub(as_it_will_run(tool, call.arguments))) != item.will_run:
+        item.shown = shown
+    item.excesses = call.excesses or None
+    reasons = [*scope.scrub(call.reasons), *(excess.sentence() for excess in call.excesses)]
+    item.reason = " ".join(reasons) or None
+    item.policy = await _policy_for(call)
+    if earlier := _items(call.slot):
+        item.replaces = earlier[-1].id
+    call.slot.pause(item, call.arguments)
+
+
+async def _ask_as_before_edit(call: Proposal, approved: PendingItem, refusal: Refused) -> None:
+    original = call.scope.unmask(approved.arguments) if approved.exact else call.request.arguments
+    try:
+        call.values = mechanics_of(call.tool).validate(original)
+    except Exception:  # Then there is nothing to go back to.
+        return
+    call.arguments = original
+    call.excesses = []
+    call.rule_verdicts.clear()
+    call.reasons.append(f"The edit could not run, so this is the call as it was before. {refusal}")
+    await _ask(call)
+
+
+async def _shortfall(call: Proposal, approved: PendingItem) -> str | None:
+    """Why an approval of these very arguments is still not enough, if it is not."""
+    if approved.edited is not None:
+        shown = call.scope.unmask(approved.will_run)
+        if altered := altered_by_validators(call.tool, call.arguments, shown):
+            return f"{call.tool.name} does not take the edit as it was typed. It would run with {_listed(altered)}."
+    return None if _keeps(approved, await _policy_for(call)) else _needs_more(call)
+
+
+def _keeps(approved: PendingItem, policy: Policy | None) -> bool:
+    """Whether the policy that the item was approved under asks at least as much as this one."""
+    if policy is None:
+        return True
+    if approved.policy is None or (approved.edited is not None and not policy.editable):
+        return False
+    had = approved.policy
+    return had.count >= policy.count and {*had.roles} >= {*policy.roles} and {*had.excluded} >= {*policy.excluded}
+
+
+def _needs_more(call: Proposal) -> str:
+    return f"The policy of {call.tool.name} asks more of this call than its earlier approval had."
 
 
 async def _is_required(call: Proposal) -> bool:
-    scope, tool = call.scope, call.tool
-    if scope.run.is_fork and call.has_side_effect:
+    if call.scope.run.is_fork and call.has_side_effect:
         return True
-    for setup in scope.setup.binding():
-        rule = tool.name in setup.tools and approval_rule_of(setup.tools[tool.name])
-        if callable(rule):
-            # It judges the numbers and defaults that the tool would get: "500" is no way around `amount > 100`.
-            given = call.arguments
-            scalars = {k: v for k, v in call.values.items() if k not in given or isinstance(v, int | float | Decimal)}
-            try:
-                rule = await scope.hook(rule, scope.context(call.slot.address), copied(given) | scalars)
-            except Exception as error:
-                if failures.stopper(error):
-                    raise
-                rule = True
-        if rule:
+    for tool in _declarations(call):
+        if await _rule_applies(call, tool):
             return True
     return False
+
+
+async def _policy_for(call: Proposal) -> Policy | None:
+    """What today's code asks of the call, and all that any earlier code asked of it: no deploy loosens that."""
+    applying = [rule for tool in _declarations(call) if (rule := _policy_of(tool)) and await _rule_applies(call, tool)]
+    return _strictest(call, applying)
+
+
+def _strictest(call: Proposal, approvals: list[Approval]) -> Policy | None:
+    keys = (person_key(call.scope.run.vault.key, name) for name in call.scope.shared.requesters)
+    requesters = sorted({key for key in keys if key})
+    policies = [item.policy for item in _items(call.slot) if item.policy]
+    for approval in approvals:
+        roles = [approval.role] if approval.role else []
+        policies.append(Policy(approval.count, roles, [] if approval.by_requester else requesters, approval.editable))
+    strictest = None
+    for policy in policies:
+        strictest = policy.with_also(strictest)
+    return strictest
+
+
+def _declarations(call: Proposal) -> list[Tool]:
+    """The tool, and any of the same name that the agents before a handoff or a fallback had. Their rules still bind."""
+    name = call.tool.name
+    return [call.tool, *(setup.tools[name] for setup in call.scope.setup.earlier if name in setup.tools)]
+
+
+def _policy_of(tool: Tool) -> Approval | None:
+    return tool.requires_approval if isinstance(tool.requires_approval, Approval) else None
+
+
+async def _rule_applies(call: Proposal, tool: Tool) -> bool:
+    """Whether the tool's `requires_approval` asks for this call. A rule that raises does."""
+    rule = approval_rule_of(tool)
+    if not callable(rule):
+        return rule
+    if tool not in call.rule_verdicts:
+        # It judges the numbers and defaults that the tool would get: "500" is no way around `amount > 100`.
+        given = call.arguments
+        scalars = {k: v for k, v in call.values.items() if k not in given or isinstance(v, int | float | Decimal)}
+        try:
+            verdict = await call.scope.hook(rule, call.scope.context(call.slot.address), copied(given) | scalars)
+        except Exception as error:
+            if failures.stopper(error):
+                raise
+            verdict = True
+        call.rule_verdicts[tool] = bool(verdict)
+    return call.rule_verdicts[tool]
+
+
+def _wait_until_switched_on(call: Proposal) -> None:
+    slot = call.slot
+    earlier = (item for item in _items(slot, "held") if item.hold_id is None and not item.void)
+    item = next(earlier, None) or slot.new_item("held", call.arguments)
+    item.decision = None
+    item.reason = f"{call.tool.name} is switched off. The call keeps its approval, and runs once the tool is on again."
+    if slot.run.log.was_submitted:
+        now = time.time()
+        item.expires_at = now + min(max((now - item.asked_at) / 2, _SOONEST_LOOK), _LATEST_LOOK)
+    slot.pause(item, call.arguments)
+
+
+def _note_deploy(call: Proposal, arguments: Json, changed: Json, *, exact: bool) -> None:
+    """A deploy has changed what the call would run with, so it is to be asked about again."""
+    if exact:
+        call.arguments = arguments
+        call.is_fixed = True
+    reason = f"{call.tool.name} has changed since this was first asked. It would now run with {_listed(changed)}."
+    call.reasons.append(reason)
+    call.slot.run.replay.asked_again.append(call.scope.scrub(reason))
+
+
+def _listed(values: Json) -> str:
+    return ", ".join(f"{name}={as_text([value])[1:-1]}" for name, value in values.items())
+
+
+def _items(slot: Slot, kind: PendingKind = "approval") -> list[PendingItem]:
+    return [item for item in slot.run.replay.items_at(slot.address) if item.kind == kind]
+
+
+def _standing_items(slot: Slot) -> list[PendingItem]:
+    """The call's approval items that still count. A cancellation voids an approval, unless its call had begun."""
+    return [
+        item for item in _items(slot) if not item.void or item.verdict == "denied" or (item.decision and slot.attempts)
+    ]

@@ -1,12 +1,15 @@
 """A tool's Limits. The check counts nothing: `start` does, in the commit that writes the call ahead."""
 
+from decimal import Decimal
+
 from surefoot.journal import Journal
-from surefoot.journal.money.counters import Claim, Level
+from surefoot.journal.money.counters import ZERO, Claim, Level
 from surefoot.kernel.checks import approval
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.reservations import Reservation
 from surefoot.limits import waiting
-from surefoot.limits.limit import Demand, InvalidAmount, demands
+from surefoot.limits.demands import Demand, InvalidAmount, demands
+from surefoot.limits.limit import Counting
 from surefoot.tools import limited
 
 
@@ -15,17 +18,21 @@ async def check(call: Proposal) -> None:
     run = call.slot.run
     if call.tool.limits and run.is_real and not call.is_counted:
         await _find_demands(call)
-        if call.reasons or call.tool.requires_approval or run.is_fork:
+        if call.reasons or call.approval or call.tool.requires_approval or run.is_fork:
             await _wait_for_room(call)
 
 
 async def start(call: Proposal, *, durable: bool) -> None:
     """Write the call ahead and count it. Raises Refused, or pauses, if settled calls leave it no room."""
     slot = call.slot
-    while not await slot.start(durable=durable, reservation=Reservation(slot.run, slot.address, _claims(call))):
+    while True:
+        if slot.oversight:
+            slot.oversight.excesses = call.excesses
+        if await slot.start(durable=durable, reservation=Reservation(slot.run, slot.address, _claims(call))):
+            break
         await _find_demands(call)
         await _wait_for_room(call)
-        if call.over_limits:
+        if call.excesses and not call.approval:
             await approval.check(call)
     slot.run.side_effects.counted.append(slot.address)
 
@@ -34,67 +41,80 @@ async def dry_run(call: Proposal, journal: Journal) -> None:
     """For `runs.check`: what `check` would make of the call as the counters stand now. Nothing is written."""
     if call.tool.limits and not call.is_counted:
         await _find_demands(call, journal)
-        binding = [demand for demand in call.demands if not _is_approved(call, demand)]
-        _judge(call, binding, await waiting.read_levels(journal, [each.counter for each in binding]) if binding else [])
+        _judge(call, await waiting.read_levels(journal, [demand.counter for demand in call.demands]))
+        if not call.approval:
+            call.reasons += [excess.sentence() for excess in call.excesses]
 
 
 async def _find_demands(call: Proposal, read_only: Journal | None = None) -> None:
-    tool = call.tool
-    labels = call.scope.shared.labels
-    journal = read_only or call.slot.run.recorder.journal
+    scope = call.scope
+    journal = read_only or scope.run.recorder.journal
+    counting = await Counting.of(limited(call.tool), scope.setup.name, journal, writes=not read_only)
     try:
-        call.demands = await demands(tool.limits, limited(tool), journal, labels, call.values, writes=not read_only)
+        call.demands = await demands(counting, scope.shared.labels, call.values)
     except InvalidAmount as error:
         raise Refused(str(error)) from None
 
 
 async def _wait_for_room(call: Proposal) -> None:
-    """Until the call fits, or settled calls leave it no room. Then it is refused, or given a reason to ask a person."""
+    """Until the call fits, or settled calls leave it no room. Then it is refused, or is to be put to a person."""
     while True:
-        binding = [demand for demand in call.demands if not _is_approved(call, demand)]
-        levels = await _settled_levels(call, binding) if binding else []
+        levels = await _settled_levels(call)
         if not waiting.has_ended([demand.counter for demand in call.demands]):
             break
         await _find_demands(call)
-    _judge(call, binding, levels)
+    _judge(call, levels)
 
 
-def _judge(call: Proposal, binding: list[Demand], levels: list[Level]) -> None:
-    over = [(demand, level) for demand, level in zip(binding, levels, strict=True) if not demand.fits(level.settled)]
+def _judge(call: Proposal, levels: list[Level]) -> None:
+    """Refuse the call, or note the Limits that it goes over. An approval covers only the totals that it showed."""
+    over = [(each, level) for each, level in zip(call.demands, levels, strict=True) if _is_over(each, level)]
     for demand, _ in over:
         if demand.limit.over == "deny":
             raise Refused(demand.refusal())
-    if over:  # An approval that was given without these figures does not cover them.
-        call.over_limits = [*(call.approval.over_limits or () if call.approval else ()), *(d.identity for d, _ in over)]
+    call.excesses = [demand.excess(level.used) for demand, level in over]
+    if not all(_fits(call, demand, level.settled) for demand, level in over):
         call.approval = None
-        call.reasons += [demand.figures(level.used) for demand, level in over]
 
 
 def _claims(call: Proposal) -> list[Claim]:
-    """One for each counter. Where several limits share one, the lowest that still binds is its ceiling."""
-    claims = [Claim(each.counter, each.amount, each.most, _is_approved(call, each)) for each in call.demands]
-    loosest_first = sorted(claims, key=lambda claim: (claim.approved, claim.most), reverse=True)
+    """One for each counter. Where several Limits share one, it is the claim with the lowest ceiling."""
+    claims = [_claim(call, demand) for demand in call.demands]
+    loosest_first = sorted(claims, key=lambda claim: claim.ceiling, reverse=True)
     return list({claim.counter.id: claim for claim in loosest_first}.values())
 
 
-async def _settled_levels(call: Proposal, binding: list[Demand]) -> list[Level]:
-    run, address = call.slot.run, call.slot.address
-    journal, wanted = run.recorder.journal, [demand.counter for demand in binding]
+def _claim(call: Proposal, demand: Demand) -> Claim:
+    approved_total = None
+    if call.approval and demand.limit.over == "approve":
+        approved_total = call.approval.approved_total(demand.identity)
+    return Claim(demand.counter, demand.amount, demand.most, approved_total or ZERO)
+
+
+def _fits(call: Proposal, demand: Demand, used: Decimal) -> bool:
+    return demand.total(used) <= _claim(call, demand).ceiling
+
+
+def _is_over(demand: Demand, level: Level) -> bool:
+    return demand.total(level.settled) > demand.most
+
+
+async def _settled_levels(call: Proposal) -> list[Level]:
+    """The counters' levels, once the calls that are under way can no longer change whether this one fits."""
+    run = call.slot.run
+    address = call.slot.address
+    wanted = [demand.counter for demand in call.demands]
 
     def is_decided(levels: list[Level]) -> bool:
-        pairs = list(zip(binding, levels, strict=True))
-        is_refused = any(each.limit.over == "deny" and not each.fits(level.settled) for each, level in pairs)
-        return is_refused or all(each.fits(level.used) or not each.fits(level.settled) for each, level in pairs)
+        pairs = list(zip(call.demands, levels, strict=True))
+        if any(each.limit.over == "deny" and _is_over(each, level) for each, level in pairs):
+            return True
+        return all(_fits(call, each, level.used) == _fits(call, each, level.settled) for each, level in pairs)
 
-    levels = await waiting.read_levels(journal, wanted)
+    levels = await waiting.read_levels(run.recorder.journal, wanted)
     if is_decided(levels):
         return levels
     if address.in_hook or any(map(address.is_beneath, run.side_effects.counted)):
         # The call around this one may hold the room, or hold room that its holder waits for. So none comes back.
         return [Level(level.used, level.used) for level in levels]
-    return await waiting.wait_until(journal, wanted, is_decided)
-
-
-def _is_approved(call: Proposal, demand: Demand) -> bool:
-    covered = call.approval and call.approval.over_limits
-    return demand.limit.over == "approve" and bool(covered and demand.identity in covered)
+    return await waiting.wait_until(run.recorder.journal, wanted, is_decided)

@@ -1,6 +1,6 @@
 """Whether this agent may call the tool at all, and whether it may now."""
 
-from surefoot.kernel.checks.proposal import Proposal, Refused
+from surefoot.kernel.checks.proposal import Proposal, Refused, SwitchedOff
 
 
 async def check(call: Proposal) -> None:
@@ -14,4 +14,4 @@ async def check(call: Proposal) -> None:
 async def check_enabled(call: Proposal) -> None:
     tool, scope = call.tool, call.scope
     if tool.enabled and not await scope.hook(tool.enabled, scope.context(call.slot.address)):
-        raise Refused(f"The tool {tool.name} is not available now.")
+        raise SwitchedOff(f"The tool {tool.name} is not available now.")

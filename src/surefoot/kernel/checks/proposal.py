@@ -3,13 +3,14 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from surefoot.journal.controls.policy import Excess
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Head
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel.same_call import CallIdentity
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
-from surefoot.limits.limit import Demand
+from surefoot.limits.demands import Demand
 from surefoot.tools import Tool, decoded_arguments, has_side_effect
 from surefoot.types import Json, ToolCall
 
@@ -27,6 +28,10 @@ class Refused(Exception):
     """Raise in a check to stop the call. The model gets the message as an error."""
 
 
+class SwitchedOff(Refused):
+    """The tool's `enabled` is false for now. A call that has been approved waits for that to change."""
+
+
 @dataclass(slots=True)
 class Proposal:
     """A tool call, or a skill's recorded step, that has been asked for. Each check is given this."""
@@ -42,7 +47,8 @@ class Proposal:
     approval: PendingItem | None = None  # What an earlier pass asked a person, if that still applies.
     reasons: list[str] = field(default_factory=list)  # A check adds one to have a person decide.
     demands: list[Demand] = field(default_factory=list)  # What its tool's Limits are to count.
-    over_limits: list[str] | None = None  # The Limits that a person is asked to let it pass.
+    excesses: list[Excess] = field(default_factory=list)  # The Limits that it can pass only with approval.
+    rule_verdicts: dict[Tool, bool] = field(default_factory=dict)  # So that a `requires_approval` rule is asked once.
     is_counted: bool = False  # An earlier attempt has been counted by the Limits, and that stands for this one.
     is_repeat: bool = False  # An earlier attempt is in doubt, and this one goes under the same idempotency key.
     tries: int = 0  # How often its function has been entered at an address of its own.
@@ -85,4 +91,7 @@ def propose(
     slot = Slot(scope, address, head)
     slot.call_id = request.id or None
     arguments = decoded_arguments(tool, request.arguments) if tool else request.arguments
-    return Proposal(scope, slot, request, identity, tool, arguments)
+    call = Proposal(scope, slot, request, identity, tool, arguments)
+    if call.has_side_effect:
+        slot.oversee(names or (request.name,))
+    return call

@@ -9,7 +9,7 @@ from functools import partial
 from surefoot.errors import OutageError, Pause, SurefootError
 from surefoot.journal.codec import plain
 from surefoot.kernel import idempotency
-from surefoot.kernel.checks import Check, limits
+from surefoot.kernel.checks import Check, approval, limits
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused
 from surefoot.kernel.effects import doubts
 from surefoot.kernel.effects.outcome import InDoubt, Outcome
@@ -127,6 +127,8 @@ async def _stopped(call: Proposal, stop: Refused | NotRun | OutageError) -> Outc
         doubts.leave_for_later(call, f"It could not be repeated. {stop}")
     if not call.slot.attempts:
         call.slot.head.pop("side_effect", None)
+    if not isinstance(stop, OutageError):
+        await approval.reconsider(call, stop)
     if isinstance(stop, NotRun):
         return Outcome(stop.result, failed=stop.failed, ends_run=stop.ends_run, is_supplied=True)
     if isinstance(stop, OutageError):

@@ -113,7 +113,9 @@ async def _settle(
         elif can_enter_again:
             effect, item = await _decide(call, item, answer)
 
-    if effect.returned:  # The attempt itself has answered after all.
+    if effect.returned:  # The attempt itself has answered after all, and the audit record says so.
+        if call.slot.oversight:
+            call.slot.oversight.lacks_record = False
         return Outcome.stored(call.scope, effect.returned)
     if effect.was_cut_off and item.decision and (can_enter_again or item.verdict == "resolved"):
         return _decided(call, item, call.arguments)

@@ -79,8 +79,10 @@ def _add(slot: Slot, entry: EffectEntry, values: list[tuple[str, str]]) -> None:
     entry["address"] = slot.address
     entry["at"] = time.time()
 
+    records = slot.oversight.records_for(entry) if slot.oversight else []
+
     async def add() -> None:
-        await recorder.journal.add_late_entry(recorder.writer.row, entry, values)
+        await recorder.journal.add_late_entry(recorder.writer.row, entry, values, records)
         await doubts.flag_contradictions(recorder.journal, slot.run.id)
 
     with suppress(JournalError):  # The call then stays in doubt, which is safe.

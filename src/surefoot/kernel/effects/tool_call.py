@@ -154,7 +154,8 @@ async def _guard(call: Proposal, outcome: Outcome, keeps_value: bool) -> _Guarde
     (masked,) = await guard_input(scope, slot.address.aside(f"out{slot.attempts}"), [message])
     if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
         event.result = shown  # What a guard took out stays out of the stream too.
-    sealed = provenance.sealed_result(slot, call.found, masked)
+    told = approval.with_note_on_edit(slot, masked)
+    sealed = provenance.sealed_result(slot, call.found, told)
     stored: Result = {"message": sealed.digest}
     if outcome.ends_run:
         stored["interrupts"] = True

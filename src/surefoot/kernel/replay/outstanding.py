@@ -12,6 +12,7 @@ from typing import Literal
 
 from surefoot.errors import Pause, ReplayMismatchError
 from surefoot.journal.log.address import ROOT, Address
+from surefoot.journal.pending import in_words
 from surefoot.journal.reading.tree import Node, Tree
 
 # What live work could do wrong if it started too early. A `rerun` is a side effect that is itself part of the past.
@@ -231,7 +232,7 @@ def _to_be_claimed(node: Node, past: Tree) -> _Unclaimed | None:
         return _Unclaimed(_described(node, "the side effect"), is_finished=True)
     asked = [item for item in node.items if not item.void]
     if asked and asked[-1].verdict != "denied" and not (effect and effect.stands):
-        return _Unclaimed(_described(node, f"the {asked[-1].kind.replace('_', ' ')}"), is_finished=False)
+        return _Unclaimed(_described(node, f"the {in_words(asked[-1].kind)}"), is_finished=False)
     return None
 
 
