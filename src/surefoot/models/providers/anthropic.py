@@ -124,18 +124,18 @@ class Anthropic(Protocol):
         """A found tool is deferred: it is no part of the prompt until a result refers to it."""
         may_defer = self.traits.takes_late_tools and bool(prompt.tools)  # At least one tool must not be deferred.
         if not may_defer:
-            return super()._add_occasional_tools(request, messages, prompt)
+            super()._add_occasional_tools(request, messages, prompt)
+            return
         for index, specs in group_by_finder(request.tools, messages).items():
             tools = [self._encoded_tool(spec) for spec in specs]
             if index is not None and not files_of(messages[index].get("content")):
-                tools = [tool._replace(data=tool.data[:-1] + b',"defer_loading":true}') for tool in tools]
+                tools = [tool.with_field("defer_loading", True) for tool in tools]
                 # A result that holds references may hold nothing else.
                 references = [{"type": "tool_reference", "tool_name": spec["name"]} for spec in specs]
                 result = self._result(messages[index]) | {"content": references}
                 prompt.messages[index] = Wire(self.mark, "tool", orjson.dumps(result))
                 request.has_late_tools = True
             prompt.tools += tools
-        return None
 
     def _fields(self, request: Request, prompt: Prompt) -> Json:
         settings = request.settings

@@ -115,7 +115,8 @@ class Responses(Protocol):
     def _add_occasional_tools(self, request: Request, messages: Messages, prompt: Prompt) -> None:
         """They are defined among the messages: after the result that found them, or after the static instructions."""
         if not (self.traits.takes_late_tools and self._takes_breakpoints()):
-            return super()._add_occasional_tools(request, messages, prompt)
+            super()._add_occasional_tools(request, messages, prompt)
+            return
         wires = prompt.messages
         insertions: list[tuple[int, Wire]] = []
         for index, specs in group_by_finder(request.tools, messages).items():
@@ -126,10 +127,10 @@ class Responses(Protocol):
                 insertions.append((after_static, _AFTER_TOOLS._replace(data=item + b"," + _AFTER_TOOLS.data)))
             else:
                 insertions.append((_end_of_results(wires, index), Wire(self.mark, "tools", item)))
-        for position, wire in reversed(sorted(insertions, key=lambda insertion: insertion[0])):  # noqa: C413
+        insertions.sort(key=lambda insertion: insertion[0])
+        for position, wire in reversed(insertions):  # From the back, so that the other positions stay right.
             wires.insert(position, wire)
         request.has_late_tools = True
-        return None
 
     def _fields(self, request: Request, prompt: Prompt) -> Json:
         settings = request.settings

@@ -21,9 +21,9 @@ class Wire(NamedTuple):
     media_tokens: int = 0
     moved: bytes = b""  # Files of a tool's result that the protocol takes only in a user message after the results.
 
-    def with_field(self, name: str, value: Json) -> "Wire":
-        """A copy in which the last item has one more field."""
-        return self._replace(data=b'%b,"%b":%b}' % (self.data[:-1], name.encode(), orjson.dumps(value)))
+    def with_field(self, name: str, value: object) -> "Wire":
+        """A copy in which the last item has one more field. It is for one request, whose files have been counted."""
+        return Wire(self.by, self.role, b'%b,"%b":%b}' % (self.data[:-1], name.encode(), orjson.dumps(value)))
 
 
 @dataclass(slots=True)
