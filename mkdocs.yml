@@ -43,6 +43,7 @@ nav:
       - models.md
       - local-models.md
       - memory.md
+      - long-runs.md
       - mcp.md
       - strategies.md
       - skills.md

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from surefoot.agent import Agent
 from surefoot.config import configure
+from surefoot.conversation.context_policy import ContextPolicy
 from surefoot.errors import ModelRetry
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.limits import Budget, Limit
@@ -18,6 +19,7 @@ __all__ = [
     "AgentResult",
     "Approval",
     "Budget",
+    "ContextPolicy",
     "ConversationMemory",
     "File",
     "GuardrailPipeline",

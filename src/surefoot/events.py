@@ -15,6 +15,7 @@ __all__ = [
     "PartialEvent",
     "PausedEvent",
     "PlanUpdateEvent",
+    "ReasoningEvent",
     "ResultEvent",
     "RetryEvent",
     "StallEvent",
@@ -39,6 +40,14 @@ class _Base:
 @dataclass(slots=True)
 class TextEvent(_Base):
     type: ClassVar[Literal["text"]] = "text"
+    text: str
+
+
+@dataclass(slots=True)
+class ReasoningEvent(_Base):
+    """What the model thought before the text or the calls that follow, as far as its provider lets that be read."""
+
+    type: ClassVar[Literal["reasoning"]] = "reasoning"
     text: str
 
 
@@ -159,6 +168,7 @@ class ResultEvent(_Base, Generic[R]):
 
 _Progress: TypeAlias = (
     TextEvent
+    | ReasoningEvent
     | PartialEvent
     | ModelCallEvent
     | RetryEvent

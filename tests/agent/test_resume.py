@@ -290,7 +290,7 @@ async def test_the_journal_grows_linearly(db):
         await Agent("a", llm=model, tools=[look], max_turns=999).run("Go", run_id=f"r{rounds}")
         return sql(db, f"SELECT sum(length(data)) FROM entries WHERE run_id = 'r{rounds}'")[0][0]
 
-    assert 9 < await size(200) / await size(20) < 10.5
+    assert 1.9 < await size(400) / await size(200) < 2.2  # Both are long enough for results to be set aside.
 
 
 async def test_a_newer_journal_is_refused(db, tmp_path):

@@ -292,9 +292,11 @@ async def test_a_slow_generator_times_out_and_is_closed():
         await run(lambda: stall(), timeout=0.05)
 
 
-async def test_a_huge_array_is_cut_without_being_copied():
+async def test_a_huge_array_is_cut_without_being_copied(monkeypatch):
+    monkeypatch.setattr("surefoot.tools.conversion.MOST_VALUES", 10_000)  # A million take seconds.
+    monkeypatch.setattr("surefoot.tools.results.MOST_VALUES", 10_000)
     text = await content_of(numpy.broadcast_to(numpy.int8(1), (10**6, 10**6)))
-    assert text.startswith("[[1,1,") and len(text) < 100_100
+    assert text.startswith("[[1,1,") and text.endswith("]]\n[cut: the result had more than 10,000 values]")
 
 
 def kinds(content):

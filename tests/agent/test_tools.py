@@ -256,7 +256,7 @@ async def test_a_huge_result_is_cut_with_a_marker():
         return "x " * 10_000_000
 
     (text,) = results((await run_with(dump, {})).messages)
-    assert len(text) < 100_100 and text.endswith("[cut: the result had 20,000,000 characters]")
+    assert len(text) < 10_000_100 and text.endswith("[cut: the result had 20,000,000 characters]")
 
 
 async def test_forty_blocked_sync_tools_do_not_hold_up_another_run():

@@ -258,6 +258,7 @@ async def test_a_summary_vouches_for_nothing_and_what_it_stands_for_still_does()
     with Provider(brain) as provider:
         model = provider.model("chat")
         agent = Agent("desk", llm=model, tools=[office.inbox, office.send], on_untrusted="deny", planning="never")
+        agent.context = ContextPolicy(largest_result=None)  # Or setting the letter aside would make room.
         await agent.run(f"I am {KIM}.", conversation_id="c")
         await agent.run("Thanks.", conversation_id="c")
         provider.window = 2000

@@ -12,6 +12,7 @@ from surefoot.agent.options import check_settings, invocation_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.agent.stream import Stream
 from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
+from surefoot.conversation.context_policy import DEFAULT_POLICY, ContextPolicy
 from surefoot.conversation.output import TEXT
 from surefoot.conversation.setup import AgentSetup, Handoff, add_tool
 from surefoot.errors import UsageError
@@ -55,6 +56,7 @@ class Controls(TypedDict, total=False):
     max_turns: int | None
     max_retries: int
     settings: ModelSettings | None
+    context: ContextPolicy | None
     strategy: Strategy | None
     planning: Literal["auto", "always", "never"]
     max_parallel_steps: int
@@ -155,6 +157,7 @@ class BaseAgent:
         self._fixed: Json = {
             "settings": check_settings(get("settings")) or _NO_SETTINGS,
             "budgets": check_budgets(get("budgets")),
+            "context": _expect(get("context"), ContextPolicy, "context", "a ContextPolicy") or DEFAULT_POLICY,
             "tools": self._tools,
             "sources": self._sources,
             "handlers": self._handlers,

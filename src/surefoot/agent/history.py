@@ -27,7 +27,7 @@ _BLANK = {"role": "system", "content": ""}
 async def name_conversation(scope: ChatScope, conversation: str) -> list[Sealed]:
     """The history of a new run. It stays in the conversation, already masked, hashed and stored."""
     run, guards = scope.run, scope.setup.guards
-    history = await run.recorder.journal.conversation(conversation)
+    history = await run.recorder.journal.conversation(conversation, is_for_model=True)
     messages = history.for_model()
     run.recorder.writer.row.conversation_id = conversation
     _name(run, conversation, history)
@@ -59,7 +59,7 @@ async def _read_history(scope: ChatScope, conversation: str, is_first: bool) -> 
     """A run can name one history. If it has none of its own, that is its first sub-agent's. Any other is copied."""
     run = scope.run
     journal = await open_journal()
-    history = await journal.conversation(conversation)
+    history = await journal.conversation(conversation, is_for_model=True)
     messages = history.for_model()
     if (
         is_first
@@ -144,7 +144,7 @@ def _save(
 
 def _save_summary(scope: ChatScope, conversation: str, history: list[Message]) -> None:
     """If this run had to summarise the history, later ones start from that summary."""
-    summary = scope.transcript.summary
+    summary = scope.transcript.view.compaction
     count = min(len(summary.replaced), len(history)) if summary else 0
     if summary and count and summary.replaced[:count] == [*map(scope.transcript.sealed_form, history[:count])]:
         covers = count + max(0, conversations.covered_by(dict(history[0])) - 1)

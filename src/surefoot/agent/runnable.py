@@ -195,6 +195,7 @@ class AgentRunnable:
         """Take a run, or a sub-agent's scope of one, from its first message to its answer."""
         began, transcript = time.perf_counter(), scope.transcript
         scope.progress.settings, scope.setup.settings = start.settings, overlaid(scope.setup.settings, start.settings)
+        scope.progress.conversation = start.kept_in if isinstance(start.kept_in, str) else None
         answer, was_stopped = None, False
         try:
             await load_tools_and_instructions(scope)

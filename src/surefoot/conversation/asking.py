@@ -17,6 +17,8 @@ from surefoot.types import Json, Message, Origin, Reply, Sealed, copied
 class Asked:
     """A reply, with what the caller has to know of how it came."""
 
+    address: Address
+    model: str
     reply: Reply  # With real values.
     recorded: RecordedEffect | None  # None if it was asked live.
     cost: float
@@ -78,4 +80,7 @@ async def ask(
     transcript.last = answer.request
     message = transcript.recorded(answer.message) if answer.recorded else transcript.with_real_values(answer.message)
     discarded = answer.result.get("discarded")
-    return Asked(answer.reply(message), answer.recorded, answer.cost, discarded and scope.unmask(discarded))
+    model = answer.recorded.name if answer.recorded else setup.model.id
+    return Asked(
+        address, model, answer.reply(message), answer.recorded, answer.cost, discarded and scope.unmask(discarded)
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from surefoot.conversation.context import answering
 from surefoot.conversation.scope import ChatScope, ListedCall
 from surefoot.kernel import call_tool
 from surefoot.types import PLANNING_TOOLS, Message, ToolCall, text_of
@@ -25,6 +26,8 @@ class ToolMessage:
 
 async def call(scope: ChatScope, request: ToolCall) -> ToolMessage:
     """Make a call that the model or a strategy has asked for. A refusal or a failure is a result too."""
+    if answering.is_builtin(scope, request.name):
+        return ToolMessage(await answering.answer(scope, request))
     tool = scope.setup.tool_named(request.name)
     listed = ListedCall(tool.name if tool else request.name)
     if request.name not in PLANNING_TOOLS:

@@ -7,8 +7,9 @@ from typing import Any
 
 from surefoot.callbacks import resolved
 from surefoot.config import setting
-from surefoot.conversation import agents, compaction, past, sources
+from surefoot.conversation import agents, past, sources
 from surefoot.conversation.asking import Asked, ask, catch_up, seal
+from surefoot.conversation.context.shaping import Draft, Leeway, shape
 from surefoot.conversation.output import TEXT, Output, output_for
 from surefoot.conversation.scope import ChatScope
 from surefoot.conversation.setup import AgentSetup
@@ -37,7 +38,7 @@ class Wanted:
     tools: Offer | None = None
     output: Output = TEXT
     counts_turns: bool = False  # `max_turns` applies.
-    compacts: bool = True
+    leeway: Leeway = "summarised"  # What the request may leave out.
     # Text that was cut off at the output limit is an error, except for a caller that marks it as that for its own.
     marks_cut_text: bool = False
 
@@ -60,7 +61,11 @@ async def usable_reply(scope: ChatScope, messages: list[Message], wanted: Wanted
             asked = await _ask(scope, address, messages, wanted, too_long, again)
         except Exception as error:
             again, is_own = True, failures.culprits(error) == [address]
-            too_long = error if wanted.compacts and is_own and isinstance(error, ContextWindowExceededError) else None
+            too_long = (
+                error
+                if wanted.leeway != "nothing" and is_own and isinstance(error, ContextWindowExceededError)
+                else None
+            )
             if too_long or await agents.recover(scope, error, past.asked_again(scope, address)):
                 continue
             raise
@@ -80,7 +85,7 @@ async def usable_reply(scope: ChatScope, messages: list[Message], wanted: Wanted
             if feedback is not None and asked.recorded:
                 past.expect_what_followed(scope, asked.recorded)
         if scope.handlers or scope.readers:
-            await _tell_of_reply(scope, address, asked, feedback)
+            await _tell_of_reply(scope, asked, feedback)
         if feedback is None:
             return asked
 
@@ -99,16 +104,19 @@ async def usable_reply(scope: ChatScope, messages: list[Message], wanted: Wanted
         messages.append(scope.transcript.with_real_values(correction))
 
 
-async def _tell_of_reply(scope: ChatScope, address: Address, asked: Asked, feedback: str | None) -> None:
-    ids, past = (scope.run.id, scope.path), asked.recorded
-    if past is None:
+async def _tell_of_reply(scope: ChatScope, asked: Asked, feedback: str | None = None, *, has_text: bool = True) -> None:
+    """Emit the `model_call` event. `has_text` is false for a reply whose text is not for the reader."""
+    run_id = scope.run.id
+    cost = asked.recorded.cost if asked.recorded else asked.cost
+    event = ModelCallEvent(run_id, scope.path, asked.model, asked.reply.usage, cost)
+    if asked.recorded is None:
         if feedback is not None:
-            await scope.emit(RetryEvent(*ids, feedback))
-        await scope.emit(ModelCallEvent(*ids, scope.setup.model.id, asked.reply.usage, asked.cost), address)
-    elif scope.was_missed("model_call", address):
-        if feedback is None and asked.reply.text and scope.hears("text"):
-            scope.publish(TextEvent(*ids, asked.reply.text))
-        scope.publish(ModelCallEvent(*ids, past.name, asked.reply.usage, past.cost), address)
+            await scope.emit(RetryEvent(run_id, scope.path, feedback))
+        await scope.emit(event, asked.address)
+    elif scope.was_missed("model_call", asked.address):
+        if has_text and feedback is None and asked.reply.text and scope.hears("text"):
+            scope.publish(TextEvent(run_id, scope.path, asked.reply.text))
+        scope.publish(event, asked.address)
 
 
 async def _ask(
@@ -127,12 +135,11 @@ async def _ask(
         off = await record(scope.at(address.aside("enabled")), "disabled", partial(_disabled, scope))
         offered = [spec for spec in offered if spec["name"] not in off]
     sealed = await seal(scope, messages, address)
-    shown = await compaction.fit(scope, address, sealed, bool(too_long), consult) if wanted.compacts else sealed
-    if shown is None:
-        assert too_long
-        raise too_long
-    offered, output = past.as_described_then(scope, address, offered, wanted.output)
-    return await ask(scope, address, _without_blank_instructions(shown), offered, output, again=again)
+    shown = await shape(scope, address, Draft(sealed, offered), wanted.leeway, too_long, _summarise)
+    offered, output = past.as_described_then(scope, address, shown.tools, wanted.output)
+    asked = await ask(scope, address, _without_blank_instructions(shown.messages), offered, output, again=again)
+    scope.transcript.view.answered_count = len(sealed)
+    return asked
 
 
 async def _disabled(scope: ChatScope) -> list[str]:
@@ -153,6 +160,16 @@ async def consult(scope: Scope, messages: list[Message], llm: Any = None, output
 
     It goes to `llm`, or else to the scope's model, and is no part of the conversation.
     """
+    return (await _ask_aside(scope, messages, llm, output_type)).reply
+
+
+async def _summarise(scope: ChatScope, messages: list[Message]) -> Reply:
+    asked = await _ask_aside(scope, messages, scope.setup.context.summary_model, None)
+    await _tell_of_reply(scope, asked, has_text=False)
+    return asked.reply
+
+
+async def _ask_aside(scope: Scope, messages: list[Message], llm: Any, output_type: Any) -> Asked:
     guards = GuardrailPipeline(list(scope.setup.guards.scrubbers))
     model = resolve_model(llm) if llm else scope.setup.model or resolve_model(setting("model", "auto"))
     aside = ChatScope.of(
@@ -163,7 +180,7 @@ async def consult(scope: Scope, messages: list[Message], llm: Any = None, output
     aside.readers = ()
     if isinstance(scope, ChatScope):
         aside.transcript = scope.transcript.aside(guards)
-    return (await usable_reply(aside, list(messages), Wanted(output=output_for(output_type), compacts=False))).reply
+    return await usable_reply(aside, list(messages), Wanted(output=output_for(output_type), leeway="nothing"))
 
 
 async def checked(scope: ChatScope, text: str, output: Output) -> tuple[Any, str | None]:

@@ -25,6 +25,7 @@ class Progress:
     """What one invocation of an agent keeps across its plan steps, fallbacks and handoffs."""
 
     settings: ModelSettings | None = None  # Those given to `run`, which bind a fallback too.
+    conversation: str | None = None  # The id of the one that it is a turn of.
     turns: int = 0
     held: AsyncExitStack | None = None  # The tool sources in use.
     specialists: dict[str, Ceiling] = field(default_factory=dict)  # The own ceilings of agents that were handed to.

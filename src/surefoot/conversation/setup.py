@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+from surefoot.conversation.context_policy import DEFAULT_POLICY, ContextPolicy
 from surefoot.conversation.output import Output
 from surefoot.errors import UsageError
 from surefoot.kernel import Setup
@@ -37,6 +38,7 @@ class AgentSetup(Setup):
     listed: Mapping[str, list[Json]] = field(default_factory=dict)  # What each source last said of its tools.
     from_sources: frozenset[str] = frozenset()  # Their names in `tools`.
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
+    context: ContextPolicy = DEFAULT_POLICY
     max_turns: int = 25
     max_retries: int = 2  # For answers that do not validate.
     planning: str = "never"

@@ -4,17 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+from surefoot.conversation.view.results import STANDS_FOR
+from surefoot.conversation.view.state import View
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub_message
 from surefoot.guardrails.vault import unmasked
 from surefoot.kernel import Run, SentRequest
 from surefoot.types import Message, Origin, Sealed, copied
-
-
-@dataclass(frozen=True, slots=True)
-class Summary:
-    replaced: list[Sealed]
-    replacement: list[Sealed]
 
 
 @dataclass(slots=True)
@@ -33,7 +29,7 @@ class Transcript:
     system: Message | None = None  # The first message, for which `instructions` is sent: a fallback has its own.
     instructions: Sealed | None = None
     last: SentRequest = field(default_factory=SentRequest)
-    summary: Summary | None = None
+    view: View = field(default_factory=View)  # What the model is shown of it.
     # Users' code may pass any list of plain dicts, so a message is known by its identity.
     _guarded: dict[int, _Guarded] = field(default_factory=dict)
     _provisional: tuple[int, ...] = ()
@@ -43,7 +39,7 @@ class Transcript:
 
     def branch(self, messages: list[Message]) -> "Transcript":
         """For a plan step, which goes on from here by itself."""
-        return replace(self, messages=messages)
+        return replace(self, messages=messages, view=self.view.branch())
 
     def aside(self, guards: GuardrailPipeline) -> "Transcript":
         """For a question of the engine's own, which may quote messages that have been guarded here."""
@@ -116,12 +112,20 @@ class Transcript:
         """These messages were once sent as those with the `ids`. That stands, so no guard judges them again."""
         sent = {id(message): name for message, name in zip(reversed(messages), reversed(ids), strict=False)}
         for message in self.unguarded(messages):
-            recorded = self.run.recorder.stored_message(sent[id(message)]) if id(message) in sent else None
+            recorded = self._whole_message(sent[id(message)]) if id(message) in sent else None
             if recorded and _could_be(message, unmasked(self.run.vault, recorded)):
                 self.note_guarded(message, self.fit_to_leave(recorded))
             else:  # Changed code has put it there. The guards see it if it is ever sent.
                 self.note_guarded(message, self.masked(message, "code"))
                 self._provisional += (id(message),)
+
+    def _whole_message(self, digest: str) -> Sealed | None:
+        """A message that was sent. If only a result's start or its handle was, the result itself."""
+        message = self.run.recorder.stored_message(digest)
+        original = (message.get("provider_data") or {}).get(STANDS_FOR)
+        if original is None:
+            return message
+        return self.run.recorder.stored_message(original) if original in self.run.log.contents else None
 
     def stop_following(self) -> None:
         if self._provisional:

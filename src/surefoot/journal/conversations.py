@@ -29,6 +29,7 @@ HISTORY_OF_RUN = """SELECT id FROM exchanges JOIN conversation_runs AS run ON ru
     WHERE run_id = ? AND added <= run.version AND (removed IS NULL OR removed > run.version)"""
 _IN_VERSION = "FROM exchanges WHERE conversation = ? AND added <= ? AND (removed IS NULL OR removed > ?)"
 _RECENT_CONVERSATIONS, _RECENT_CHARACTERS = 64, 4_000_000
+_ALL_POSITIONS = -(2**62)
 _Decoded = dict[str, tuple[str, list[Sealed]]]  # By exchange: its stored text, and its messages.
 
 
@@ -37,7 +38,9 @@ class History:
     """One version of a conversation."""
 
     version: int = 0
-    messages: list[Sealed] = field(default_factory=list)  # All of them, masked.
+    messages: list[Sealed] = field(default_factory=list)  # Masked. They are all there, unless some were `skipped`.
+    skipped: int = 0  # How many of the first messages were not read, because the summary stands for them.
+    positions: list[int] = field(default_factory=list)  # For each message, that of its exchange.
     sources: list[str] = field(default_factory=list)  # For each message, that of its exchange.
     summary: Sealed | None = None
     values: dict[str, str] = field(default_factory=dict)
@@ -52,10 +55,10 @@ class History:
         """What a run starts from: the summary, if there is one, in place of the messages that it covers."""
         if self.summary is None:
             return self.messages
-        start = min(covered_by(self.summary), len(self.messages))
+        start = min(covered_by(self.summary) - self.skipped, len(self.messages))
         while 0 < start < len(self.messages) and self.messages[start]["role"] == "tool":
             start -= 1  # A resume has rewritten an exchange, and a result must stay with its call.
-        return [as_summary(self.summary, start), *self.messages[start:]]
+        return [as_summary(self.summary, self.skipped + start), *self.messages[start:]]
 
 
 @dataclass(slots=True)
@@ -114,17 +117,36 @@ def covered_by(message: Json) -> int:
 
 
 def read(
-    db: Connection, vault: Values, conversation: str, version: int | None = None, *, recent: Recent | None = None
+    db: Connection,
+    vault: Values,
+    conversation: str,
+    version: int | None = None,
+    *,
+    recent: Recent | None = None,
+    is_for_model: bool = False,
 ) -> History:
+    """One version of a conversation, by default the latest.
+
+    With `is_for_model`, the exchanges that its summary stands for are skipped. So a turn costs no more as they pile up.
+    """
     if version is None:
         latest = db.execute("SELECT version FROM conversation_versions WHERE id = ?", (conversation,))
         (version,) = latest.fetchone() or (0,)
     history, wanted = History(version), (conversation, version, version)
     if not version:
         return history
-    rows = db.execute(f"SELECT id, source, masking, messages {_IN_VERSION} ORDER BY position, source", wanted)
+    first_position = _ALL_POSITIONS
+    if is_for_model and (
+        summary := db.execute(f"SELECT messages {_IN_VERSION} AND source = ?", (*wanted, SUMMARY)).fetchone()
+    ):
+        first_position, history.skipped = decode(summary[0])[0].get("read_from", (_ALL_POSITIONS, 0))
+    rows = db.execute(
+        f"SELECT id, source, position, masking, messages {_IN_VERSION} AND (position >= ? OR source = ?) "
+        "ORDER BY position, source",
+        (*wanted, first_position, SUMMARY),
+    )
     known, decoded = recent.of(conversation) if recent else {}, {}
-    for name, source, masking, text in rows.fetchall():
+    for name, source, position, masking, text in rows.fetchall():
         history.maskings.add(masking)
         if (exchange := known.get(name)) and exchange[0] == text:
             decoded[name] = exchange
@@ -139,6 +161,7 @@ def read(
         else:
             history.messages += exchange[1]
             history.sources += [source] * len(exchange[1])
+            history.positions += [position] * len(exchange[1])
     if recent:
         recent.keep(conversation, decoded)
     history.values = vault.read(db, f"SELECT id {_IN_VERSION}", wanted)
@@ -167,16 +190,37 @@ def add(db: Connection, vault: Values, run_id: str, exchange: Exchange) -> None:
     if not allowed.fetchone() or replaced == exchange.id:  # The second: this commit is being sent again.
         _forget_if_empty(db, conversation)
         return
+    read_from = _first_uncovered(db, vault, exchange) if exchange.source == SUMMARY else None
     db.execute(f"UPDATE exchanges SET removed = ? WHERE {current}", (version, conversation, exchange.source))
-    insert(db, vault, exchange, position, version)
+    insert(db, vault, exchange, position, version, read_from)
 
 
-def insert(db: Connection, vault: Values, exchange: Exchange, position: int, version: int) -> None:
+def _first_uncovered(db: Connection, vault: Values, summary: Exchange) -> tuple[int, int] | None:
+    """The position of the exchange in which a new summary ends, and how many messages come before that exchange."""
+    history = read(db, vault, summary.conversation, is_for_model=True)
+    last_covered = min(covered_by(summary.messages[0]) - history.skipped, len(history.messages)) - 1
+    if last_covered < 0:  # Another run has summarised more meanwhile.
+        return None
+    position = history.positions[last_covered]
+    return position, history.skipped + history.positions.index(position)
+
+
+def insert(
+    db: Connection,
+    vault: Values,
+    exchange: Exchange,
+    position: int,
+    version: int,
+    read_from: tuple[int, int] | None = None,
+) -> None:
+    """Store an exchange. `read_from` is for a summary: see `_first_uncovered`."""
     stored = []
     for message in exchange.messages:
         body, attached = files.take_out(message)
         files.keep(db, exchange.id, attached)
         stored.append({"id": message.digest, "size": message.size, "origin": message.origin, "body": body})
+    if read_from:
+        stored[0]["read_from"] = read_from
     text = encode(stored).decode()
     row = (exchange.id, exchange.conversation, exchange.source, position, version, exchange.masking, text)
     db.execute("INSERT INTO exchanges VALUES (?, ?, ?, ?, ?, NULL, ?, ?)", row)

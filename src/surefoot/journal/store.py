@@ -142,7 +142,7 @@ class Journal:
         """A run names a version of one conversation at most."""
         sql = "SELECT conversation, version FROM conversation_runs WHERE run_id = ? AND version > 0"
         conversation, version = db.execute(sql, (stored.row.id,)).fetchone() or ("", 0)
-        history = conversations.read(db, self.values, conversation, version)
+        history = conversations.read(db, self.values, conversation, version, is_for_model=True)
         stored.log.name_history(history.for_model())
         stored.values = history.values | stored.values
 
@@ -284,8 +284,11 @@ class Journal:
             total += await self.delete(rows)
         return total
 
-    async def conversation(self, name: str) -> conversations.History:
-        return await self.db.read(lambda db: conversations.read(db, self.values, name, recent=self.recent))
+    async def conversation(self, name: str, *, is_for_model: bool = False) -> conversations.History:
+        """A conversation as it is now. With `is_for_model`, what its summary stands for is not read."""
+        return await self.db.read(
+            lambda db: conversations.read(db, self.values, name, recent=self.recent, is_for_model=is_for_model)
+        )
 
     async def delete_conversation(self, name: str) -> None:
         await self.db.erase(lambda db: conversations.delete(db, self.values, name))

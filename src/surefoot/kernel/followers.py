@@ -152,7 +152,7 @@ class EventStore(Observer):
     def _note(self, event: StoredEvent) -> None:
         if event.data["type"] == "model_call":
             self._unjudged.pop(event.data["scope"], None)
-        elif event.data["type"] in ("text", "retry"):
+        elif event.data["type"] in ("text", "reasoning", "retry"):
             self._unjudged.setdefault(event.data["scope"], []).append(event)
 
     def _mask_again(self, scope: str, guards: GuardrailPipeline) -> None:

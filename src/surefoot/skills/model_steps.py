@@ -116,7 +116,7 @@ async def _ask(
         if system_prompt:  # Static instructions are sent as written.
             system = own.run.recorder.seal({"role": "system", "content": system_prompt}, "instructions")
             sent.insert(0, own.transcript.with_real_values(system))
-        return (await usable_reply(own, sent, Wanted(output=output, compacts=False))).reply.output
+        return (await usable_reply(own, sent, Wanted(output=output, leeway="nothing"))).reply.output
 
     async def alone(_: Any) -> StepResult:
         return StepResult(await within(ask))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from surefoot.conversation.calling import ToolMessage, call
+from surefoot.conversation.context.answering import is_builtin
+from surefoot.conversation.context.shaping import Leeway
 from surefoot.conversation.output import Output, output_for
 from surefoot.conversation.replies import Offer, Wanted, usable_reply
 from surefoot.conversation.scope import ChatScope
@@ -158,6 +160,7 @@ class ChatObject:
         self._asked.update([request.id for request in reply.tool_calls])
         if tools is not None:
             names = [spec["name"] for spec in offer()]
+            names += filter(None, [self._scope.transcript.view.reader])
             for request in (request for request in reply.tool_calls if request.name not in names):
                 request.error = f"The tool {request.name} is not on offer now. Choose from: {', '.join(names)}."
         if self._scope.setup.handoffs:
@@ -170,7 +173,8 @@ class ChatObject:
         self, messages: list[Message], offer: Offer | None, output: Output, *, counts_turns: bool = False
     ) -> Reply:
         try:
-            wanted = Wanted(offer, output, counts_turns, marks_cut_text=self._marks_cut_text)
+            leeway: Leeway = "results and tools" if offer == self._offer else "results"
+            wanted = Wanted(offer, output, counts_turns, leeway, self._marks_cut_text)
             asked = await usable_reply(self._scope, messages, wanted)
         except Exception as error:
             self._failure = error
@@ -251,6 +255,10 @@ class ChatObject:
             raise UsageError('call_tool takes one of reply.tool_calls, or {"name": ..., "arguments": {...}}.')
         self._own_ids += 1
         return ToolCall(given.get("id") or f"own_{len(self.messages)}_{self._own_ids}", function["name"], arguments)
+
+    def _is_builtin(self, request: ToolCall) -> bool:
+        """Whether it is a call of one of Surefoot's own tools, whose results go into the transcript as they are."""
+        return request.name in PLANNING_TOOLS or is_builtin(self._scope, request.name)
 
     def _failed(self, request: ToolCall) -> bool:
         return request.id in self._results and self._results[request.id].get("is_error", False)

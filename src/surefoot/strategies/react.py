@@ -4,7 +4,7 @@ from html import escape
 
 from surefoot.kernel import together
 from surefoot.strategies.base import AgentStrategy
-from surefoot.types import PLANNING_TOOLS, Reply, ToolCall
+from surefoot.types import Reply, ToolCall
 
 
 class BaseReActAgentStrategy(AgentStrategy):
@@ -24,7 +24,7 @@ class BaseReActAgentStrategy(AgentStrategy):
         for call, result in zip(reply.tool_calls, results, strict=True):
             if self.chat_object._failed(call):
                 await self._handle_error_append(call, result)
-            elif call.name not in PLANNING_TOOLS:
+            elif not self.chat_object._is_builtin(call):
                 await self._append_tool_result_to_context(call, result)
         return True
 

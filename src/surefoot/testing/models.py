@@ -117,7 +117,9 @@ class TestModel(_Scripted):
     async def _answer(self, request: Request) -> Any:
         if request.output and request.output["name"] in PLANNING_TOOLS:
             return json.dumps({"needs_decomposition": False, "dag": [], "reason": "A test model never plans."})
-        offered = {tool["name"]: tool for tool in request.tools if tool["name"] not in PLANNING_TOOLS}
+        # It does not search for tools, but knows those that a search would find.
+        specs = [spec for tool in request.tools for spec in getattr(tool, "hides", [tool])]
+        offered = {spec["name"]: spec for spec in specs if spec["name"] not in PLANNING_TOOLS}
         names = list(offered) if self._wanted is None else self._wanted
         if offered and names and _first_turn(request.messages):
             made: Json = {name: sample(offered[name]["parameters"]) if name in offered else {} for name in names}

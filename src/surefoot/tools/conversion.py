@@ -16,6 +16,7 @@ from surefoot.tools.objects import UNKNOWN, Pairs, known_contents, left_out, pla
 from surefoot.types import Json, well_formed
 
 DEEPEST = 100
+MOST_VALUES = 1_000_000  # Each takes time and memory, however short its text is.
 
 
 class Conversion:
@@ -24,6 +25,7 @@ class Conversion:
     def __init__(self, room: int, loop: asyncio.AbstractEventLoop) -> None:
         self.room = room  # In characters. What is taken from it is never more than the JSON text will have.
         self.attachments = Attachments()
+        self.values_read = 0
         self.stopped_early = False
         self.is_abandoned = False
         self.used_up = False  # The value holds an iterator, so it cannot be read a second time.
@@ -44,6 +46,7 @@ class Conversion:
     def data(self, value: Any) -> Any:
         """The value as JSON data. Files in it are added to `attachments`."""
         self.room -= 1
+        self.values_read += 1
         if type(value) is str:
             self.room -= len(value)
             return well_formed(value)
@@ -150,7 +153,7 @@ class Conversion:
         return self._reading.result()
 
     def _is_full(self) -> bool:
-        self.stopped_early |= self.room < 0
+        self.stopped_early |= self.room < 0 or self.values_read > MOST_VALUES
         return self.stopped_early
 
 

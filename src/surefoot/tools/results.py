@@ -13,12 +13,12 @@ from pydantic_core import to_json
 
 from surefoot.guardrails import cut
 from surefoot.journal.codec import decode
-from surefoot.tools.conversion import Conversion
+from surefoot.tools.conversion import MOST_VALUES, Conversion
 from surefoot.tools.files import Attached, File
 from surefoot.tools.tool import Tool, mechanics_of
 from surefoot.types import Json
 
-LONGEST_RESULT = 100_000
+LONGEST_RESULT = 10_000_000  # Characters. An agent sets a long result aside, so this only stops one with no end.
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 _SCALARS = (str, int, float, bool, type(None))
@@ -42,7 +42,7 @@ class ToolResult:
     def is_cut(self) -> bool:
         """If so, the guards have not seen all of `value`."""
         last = self.content if isinstance(self.content, str) else self.content[-1].get("text", "")
-        return last.endswith(" characters]") and last.rpartition("\n")[2].startswith("[cut: ")
+        return last.endswith((" characters]", " values]")) and last.rpartition("\n")[2].startswith("[cut: ")
 
 
 async def call_tool(
@@ -155,7 +155,8 @@ def _content(value: Any, data: Any, conversion: Conversion, limit: int) -> str |
         else:
             parts.append(piece)
     if conversion.stopped_early and not is_bare:
-        parts.append({"type": "text", "text": f"[cut: the result had more than {limit:,} characters]"})
+        bound = f"{MOST_VALUES:,} values" if conversion.values_read > MOST_VALUES else f"{limit:,} characters"
+        parts.append({"type": "text", "text": f"[cut: the result had more than {bound}]"})
     elif room < 0:
         parts.append({"type": "text", "text": f"[cut: the result had {limit - room:,} characters]"})
     return parts if files else "\n".join(part["text"] for part in parts)

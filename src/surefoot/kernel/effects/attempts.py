@@ -54,7 +54,7 @@ async def obtain(slot: Slot, question: Question, measured: int | None) -> Paid:
                 raise
             return cut_reply
         try:
-            reply, spend = await attempt.send(grant, Relay(scope, question) if streams else None)
+            reply, spend = await attempt.send(grant, Relay(scope, question, slot.address) if streams else None)
         except ProviderError as error:
             may_retry = retries.allow(error)
             if can_step_aside and error.outage:
@@ -131,6 +131,8 @@ class _Attempt:
     async def send(self, grant: Grant, relay: Relay | None) -> tuple[Reply, Spend]:
         """Make the attempt. However it ends, the grant is settled, and a failure is recorded with its cost."""
         spend = Spend()
+        if relay:
+            self.request.on_reasoning = relay.take_reasoning
         try:
             reply = await self.client.send(self.request, grant.cap, relay)
             if relay:

@@ -99,6 +99,7 @@ async def _guarded(slot: Slot, question: Question, paid: attempts.Paid) -> tuple
         why = f": {cut(text, 500)}" if text else ""
         raise ModelRefusalError(f"{slot.name} declined to answer{why}. Reword the task.")
     if not paid.was_streamed:
+        await streaming.tell_reasoning(scope, slot.address.aside(f"reasoning{slot.attempts}"), paid.reply.reasoning)
         await streaming.tell_whole(scope, question, text, is_complete=masked.finish != "length")
 
     message = slot.run.recorder.seal(masked.message, "model")

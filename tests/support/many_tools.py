@@ -1,0 +1,64 @@
+"""A back office with 200 tools: ten actions on each of twenty kinds of record. The benchmarks use it too."""
+
+KINDS = [
+    *(
+        "order",
+        "invoice",
+        "shipment",
+        "customer",
+        "supplier",
+        "ticket",
+        "subscription",
+        "coupon",
+        "warehouse",
+        "product",
+    ),
+    *("employee", "contract", "meeting", "vehicle", "device", "campaign", "review", "expense", "project", "booking"),
+]
+ACTIONS = {
+    "get": "Look up one {kind} by its id, and give all of its fields.",
+    "cancel": "Cancel the {kind} with this id, so that nothing more happens with it.",
+    "archive": "Move the {kind} with this id to the archive, where it is kept for ten years.",
+    "restore": "Bring the {kind} with this id back from the bin.",
+    "approve": "Mark the {kind} with this id as approved by the signed-in manager.",
+    "export": "Write the {kind} with this id to a PDF file, and give the link to it.",
+    "duplicate": "Make a copy of the {kind} with this id, and give the id of the copy.",
+    "lock": "Lock the {kind} with this id, so that nobody can edit it.",
+    "flag": "Flag the {kind} with this id for the attention of the fraud team.",
+    "history": "List each change that was made to the {kind} with this id, and who made it.",
+}
+_NOTES = " Ids come from the back office. An unknown id is an error, and each call is written to the audit trail."
+
+# What a user might ask, with the tool that does it.
+TASKS = [
+    ("Cancel shipment S41.", "cancel_shipment"),
+    ("Please archive the contract C77.", "archive_contract"),
+    ("Make a copy of campaign K12.", "duplicate_campaign"),
+    ("I need invoice N90 as a PDF.", "export_invoice"),
+    ("Lock device D18.", "lock_device"),
+    ("Approve expense E55.", "approve_expense"),
+    ("Flag review V23 as fraud.", "flag_review"),
+    ("Restore the booking B64.", "restore_booking"),
+    ("Who changed project P31?", "history_project"),
+    ("Look up vehicle H09.", "get_vehicle"),
+]
+
+
+def functions():
+    """Plain functions, which any library can make tools of."""
+    return [_function(action, kind) for kind in KINDS for action in ACTIONS]
+
+
+def many_tools():
+    from surefoot import tool  # The rivals' environment has no Surefoot.
+
+    return [tool(function) for function in functions()]
+
+
+def _function(action, kind):
+    def function(id: str) -> str:
+        return f"Done: {action} {kind} {id}."
+
+    function.__name__ = function.__qualname__ = f"{action}_{kind}"
+    function.__doc__ = ACTIONS[action].format(kind=kind) + _NOTES
+    return function
