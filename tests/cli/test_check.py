@@ -49,10 +49,11 @@ def test_a_missing_extra_gives_the_command_that_installs_it(folder, monkeypatch)
 
 
 def test_ui_serves_until_ctrl_c(terminal):
-    session = terminal("ui", "--no-open")
+    session = terminal("ui", "--no-open", "--by", "ann", "--role", "finance")
     session.expect("token=")
     session.expect("\n")
-    with build_opener(ProxyHandler({})).open(re.search(r"http://\S+", session.text)[0]) as page:
-        assert b"<html" in page.read()
+    url, opener = re.search(r"http://\S+", session.text)[0], build_opener(ProxyHandler({}))
+    with opener.open(url) as page, opener.open(url.replace("/?", "/api/header?")) as header:
+        assert b"<html" in page.read() and b'"name": "ann", "roles": ["finance"]' in header.read()
     session.type("\x03")
     assert session.finish() == 130 and "Traceback" not in session.text

@@ -10,11 +10,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from surefoot import Agent, ConversationMemory, File, Model, Price, runs, tool
+from surefoot import Agent, ConversationMemory, File, Model, Price, RunContext, SharedMemorySpace, runs, tool
 from surefoot.errors import RunPaused, UsageError
 from surefoot.guardrails import PIIGuard
 from surefoot.journal import open_journal
-from surefoot.testing import FunctionModel
+from surefoot.testing import FunctionModel, TestModel
 from surefoot.worker import Worker
 from tests.agent.test_memory import recite
 from tests.guardrails.office import EVE, KIM, Office, paused, send
@@ -55,6 +55,18 @@ async def test_a_resumed_run_is_remembered_only_under_its_labels(memory):
     await runs.approve("r", pause.value.pending[0].id)
     await agent.resume("r")
     assert agent.memory.messages == [] and len(agent.memory.messages_for(ACME)) == (4 if memory else 0)
+
+
+async def test_a_shared_space_keeps_labels_apart():
+    async def peek(ctx: RunContext):
+        return sorted((await ctx.shared_memory.get_all()).values())
+
+    space = SharedMemorySpace()
+    await space.put("hours", "9 to 5")
+    await Agent("writer", llm=TestModel("Acme's draft"), shared_memory=space).run("Write", labels=ACME)
+    reader = Agent("reader", llm=script(calls("peek")), tools=[peek], shared_memory=space, memory=False)
+    assert await said(reader, ("Go", GLOBEX), ("Go", ACME)) == ['["9 to 5"]', """["9 to 5","Acme's draft"]"""]
+    assert await space.get("writer_output") == "Acme's draft"
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,9 @@ class Viewer:
 
 
 @pytest_asyncio.fixture(loop_scope="session")
-async def viewer(capsys):
+async def viewer(capsys, request):
     """The real server, at the address that it printed."""
-    serving = asyncio.create_task(serve())
+    serving = asyncio.create_task(serve(**getattr(request, "param", {})))
     while not (printed := capsys.readouterr().out):
         await asyncio.wait([serving], timeout=0.005)
         assert not serving.done(), serving.exception()

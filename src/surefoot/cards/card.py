@@ -40,6 +40,15 @@ State = Literal[
 WITHDRAWN = "The user has withdrawn this request."  # The reason of the denial that a withdrawal is stored as.
 
 
+class Doubt(BaseModel):
+    """What is known of a call that may or may not have happened. Times are Unix times."""
+
+    key: str | None  # Its idempotency key, by which the other side may know it.
+    tried: list[tuple[float, str]]  # What has been done to settle it, the oldest first.
+    next_try: float | None  # None if only a person can settle it.
+    is_on_a_worker: bool  # If not, nothing is tried until the run is resumed.
+
+
 class Card(BaseModel):
     """A pending item as static/cards.js draws it. Times are Unix times."""
 
@@ -66,6 +75,7 @@ class Card(BaseModel):
     still_needed: int = 0  # How many more people have to.
     roles: list[str] = []
     objection: str | None = None  # Why this caller cannot be one of them.
+    doubt: Doubt | None = None
 
 
 def need_of(item: PendingItem) -> Need:
@@ -123,6 +133,13 @@ def card_of(
         card.arguments = argument_rows(item, vault)
         card.key = vault.unmask(item.wait_key)
         card.version = item.version
+    if sees_tools and card.need == "unknown_outcome" and card.state == "open":
+        card.doubt = Doubt(
+            key=item.idempotency_key,
+            tried=[(at, visible(vault.unmask(what))) for at, what in item.tried or ()],
+            next_try=item.next_try_at,
+            is_on_a_worker=stored.log.was_submitted,
+        )
     if sees_tools and item.policy:
         card.approvals = vault.unmask(item.approvers)
         card.roles = item.policy.roles

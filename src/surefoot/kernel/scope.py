@@ -23,6 +23,7 @@ from surefoot.kernel.replay.replay import Fits, Position
 from surefoot.kernel.run import Run
 from surefoot.kernel.setup import Handlers, Setup, merged, with_guards
 from surefoot.limits import Budget
+from surefoot.memory.shared import space_for
 from surefoot.tools import RunContext, Tool
 from surefoot.types import Message, Reply
 
@@ -230,6 +231,7 @@ class Scope:
         """What users' functions are told of the run. Its idempotency key is that of the call at `address`."""
         setups = reversed(self.setup.binding())
         approved = self.approval_at(address or self.address)
+        space = next((setup.shared_memory for setup in setups if setup.shared_memory is not None), None)
         return RunContext(
             deps=self.shared.deps,
             usage=self.budget.spend.usage(),
@@ -238,7 +240,7 @@ class Scope:
             model=self.setup.model.id if self.setup.model else "",
             run_id=self.run.id,
             idempotency_key=idempotency.key_of(self.run, address or self.address),
-            shared_memory=next((setup.shared_memory for setup in setups if setup.shared_memory is not None), None),
+            shared_memory=space and space_for(space, self.shared.labels),
             labels=dict(self.shared.labels),
             approved_by=self.unmask(approved.approvers) if approved else [],
         )

@@ -48,8 +48,7 @@ def _details(run: RunView, address: str, *, whole: bool) -> Details:
         return _ask(view, run.sent_back.get(node.address), whole) if node.role == "ask" else _call(view, node)
     if node.items:
         item = node.items[-1]
-        edited = item.decision and not item.void and item.decision.get("arguments")
-        changed = [_block("changed to", edited)] if edited else []
+        changed = [] if item.void or item.edited is None else [_block("changed to", item.edited)]
         return {"facts": ["Has not run"], "blocks": [_block("arguments", item.arguments), *changed]}
     blocks = _messages(run.messages(node)) + _error(run.step_error(node.address))
     is_plain = node.address in run.log.steps and node.address not in run.tree

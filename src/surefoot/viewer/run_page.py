@@ -41,11 +41,11 @@ class Decided(TypedDict):
     call: str  # The arguments that the decision is for: the edited ones, if there are any.
     edited: str | None  # What the model had asked for in their place.
     verdict: Verdict
-    by: str | None
+    by: list[str]  # Under a policy, all who approved.
     at: str
     reason: str | None
     result: str | None
-    is_void: bool  # A cancellation came before the call could run.
+    is_void: bool  # The approval no longer counts: the run was cancelled, or the call was asked about again.
     is_over: bool  # The run has acted on it.
 
 
@@ -100,7 +100,7 @@ def _page(view: RunView, caller: Caller, version: str) -> RunPage:
     timeline = Timeline(view)
     vault = Vault(b"", view.stored.values)
     items = view.items.values()
-    decisions = [_decided(view, item, item.decision, vault) for item in items if item.decision]
+    decisions = [_decided(view, item, item.decision, vault) for item in items if item.decision and item.kind != "held"]
     undecided = (item for item in items if not (item.decision or item.void or item in view.open_items))
     own_calls = [row for row in timeline.rows if row["kind"] == "model" and not row["depth"]]
     return {
@@ -128,25 +128,26 @@ def _page(view: RunView, caller: Caller, version: str) -> RunPage:
         "plans": timeline.plans,
         "pending": [] if view.row.trial else [waiting_of(view.stored, item, caller) for item in view.open_items],
         "decisions": sorted(decisions, key=lambda decision: decision["at"]),
-        "timed_out": [item.tool for item in undecided if item.expires_at],
+        "timed_out": [item.tool for item in undecided if item.expires_at and item.kind != "held"],
     }
 
 
 def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault) -> Decided:
     node = view.tree[item.address]
-    edited = decision.get("arguments")
     effect = node.effect
     has_begun = bool(effect and item.kind == "approval")
+    is_approval = decision["verdict"] == "approved"
+    replaced = {name: value for name, value in item.arguments.items() if item.current_arguments.get(name) != value}
     return {
         "id": item.id,
         "tool": item.tool,
-        "call": compact(item.arguments if edited is None else edited),
-        "edited": None if edited is None else compact({k: v for k, v in item.arguments.items() if edited.get(k) != v}),
+        "call": compact(item.will_run),
+        "edited": None if item.edited is None else compact(replaced),
         "verdict": decision["verdict"],
-        "by": vault.unmask(decision["by"]),
+        "by": vault.unmask(item.approvers if is_approval else [decision["by"] or "someone"]),
         "at": decision["at"],
         "reason": decision.get("reason"),
         "result": literal(decision["result"]) if "result" in decision else None,
-        "is_void": item.void and decision["verdict"] == "approved" and not has_begun,
+        "is_void": is_approval and item.id in pending.voided_among(view.items.values(), view.log),
         "is_over": has_begun or item is not node.items[-1] or bool(effect and effect.status != "started"),
     }

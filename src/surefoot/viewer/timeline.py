@@ -112,8 +112,7 @@ class Timeline:
             return self._effect(node, EffectView(effect, self.run.log))
         if node.items:
             item = node.items[-1]
-            edited = item.decision.get("arguments") if item.decision and not item.void else None
-            arguments = item.arguments if edited is None else edited
+            arguments = item.arguments if item.void else item.current_arguments
             return _row(node, "tool", item.tool, compact(arguments), self._standing(item))
         if plan is not None:
             return _row(node, "plan", f"{len(plan)} step{'s' * (len(plan) != 1)}")

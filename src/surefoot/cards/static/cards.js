@@ -66,6 +66,17 @@
     return text.split(/("(?:[^"\\\n]|\\.)*")/).map((part, n) => (n % 2 ? element("bdi", {}, part) : part));
   }
 
+  /** A call in doubt: its key, what was tried, and what happens next. */
+  function doubtOf({ key, tried, next_try, is_on_a_worker }) {
+    const clock = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+    const attempts = tried.map(([at, what]) => element("li", {}, element("span", { className: "help" }, clock(at)), " ", element("bdi", {}, what)));
+    const when = is_on_a_worker ? `at ${clock(next_try)}` : "when its run is resumed";
+    return element("div", { className: "doubt" },
+      key && paragraph("", element("span", { className: "help" }, "Idempotency key "), element("code", {}, key)),
+      attempts.length > 0 && element("ol", { className: "tried", ariaLabel: "What was tried" }, attempts),
+      paragraph("help", next_try ? `It may settle itself: it is tried again ${when}.` : "Nothing more is planned. Only a person can settle it now."));
+  }
+
   function rowList(className, rows) {
     const pairs = rows.map((row) => [
       element("dt", {}, row.name),
@@ -236,6 +247,7 @@
         isOpen && card.key && paragraph("", "It goes on when a signal is sent for ", element("code", {}, card.key), "."),
         rowList("arguments", card.arguments),
         rowList("answer", card.answer),
+        isOpen && card.doubt && doubtOf(card.doubt),
         card.still_needed > 0 && element("p", { className: "tally", role: "status" }, tallyOf(card)),
         card.objection && paragraph("help", card.objection),
         isOpen && card.expires && paragraph("help", `${deadline} ${moment(card.expires)}.`),
@@ -246,7 +258,7 @@
     #outcomeOf(card) {
       const isWait = ["signal", "timer"].includes(card.need) && card.state === "answered";
       const names = card.state === "approved" && card.approvals.length ? card.approvals : [card.decided_by];
-      const by = card.decided_by && !isWait && [" by ", nameList(names)];
+      const by = card.decided_by && !isWait && [card.need === "unknown_outcome" ? ", says " : " by ", nameList(names)];
       const why = card.denial_reason && [" ", element("q", { dir: "auto" }, card.denial_reason)];
       return element("p", { className: "outcome", role: "status" }, isWait ? "It has come" : OUTCOMES[card.state], by, ".", why);
     }

@@ -26,15 +26,17 @@ function nextStep(run) {
 }
 
 function decision(made, run) {
-  const effect = made.is_void ? "The run was cancelled before the call could run." : !made.is_over && run.status !== "done" && VERDICTS[made.verdict];
+  const isAhead = !made.is_over && run.status !== "done";
+  const effect = made.is_void ? "It no longer counts: the run was cancelled, or the call was asked about again." : isAhead && VERDICTS[made.verdict];
+  const names = made.by.map((name, n) => [n > 0 && " and ", h("bdi", {}, name)]);
   return h("div.decision", { "data-key": made.id },
-    badge(made.verdict),
+    badge(made.is_void ? "voided" : made.verdict),
     h("div", {},
       h("p", {}, h("code", {}, h("strong", {}, made.tool), " ", isolated(made.call))),
       made.edited && h("p", {}, "Edited. The model had asked for ", h("code", {}, isolated(made.edited))),
       made.result && h("p", {}, "With the result ", h("code", {}, isolated(made.result))),
       made.reason && h("p", {}, "Reason: ", h("q", { dir: "auto" }, made.reason)),
-      h("p.muted", {}, "by ", h("bdi", {}, made.by ?? "someone"), ", ", moment(Date.parse(made.at) / 1000), ". ", effect)));
+      h("p.muted", {}, "by ", names, ", ", moment(Date.parse(made.at) / 1000), ". ", effect)));
 }
 
 function decisionsCard(run) {
