@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from surefoot import Agent, ConversationMemory, File, Model, Price, RunContext, SharedMemorySpace, runs, tool
-from surefoot.errors import RunPaused, UsageError
+from surefoot.errors import RunCancelledError, RunPaused, UsageError
 from surefoot.guardrails import PIIGuard
 from surefoot.journal import open_journal
 from surefoot.testing import FunctionModel, TestModel
@@ -153,3 +153,23 @@ async def test_a_value_that_is_streamed_early_does_not_stay_in_the_clear(either,
     stored = await stored_events()
     assert not any(secret in stored for secret in secrets)
     assert [text async for text in texts_of("r")] == live and "".join(live) == "".join(start) + end
+
+
+async def test_nor_does_one_in_a_reply_that_is_stopped(either):
+    pieces, heard = asyncio.Queue(), asyncio.Event()
+    async with streaming(pieces) as model:
+        agent = Agent("a", llm=model, guardrails=[PIIGuard(fields=["name"])])
+        agent.on("text")(lambda event: "}" in event.text and heard.set())
+        async with Worker([agent]) as worker:
+            handle = await worker.submit("a", "Who?", run_id="r")
+            pieces.put_nowait("Ask Ines Rao today, ")
+            texts = texts_of("r")
+            assert "Ines" in await anext(texts)
+            pieces.put_nowait('as {"name": "Ines Rao"} says that ')
+            await heard.wait()
+            await handle.cancel()
+            with pytest.raises(RunCancelledError):
+                await anext(texts)
+            pieces.put_nowait(None)
+    stored = await stored_events()
+    assert "Ask" in stored and "Ines" not in stored

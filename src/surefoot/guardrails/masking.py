@@ -28,6 +28,7 @@ class MaskingFilter:
     """A filter that hides in a stream what `scrub` would hide in the whole text. It never splits a placeholder."""
 
     def __init__(self, guards: GuardrailPipeline, vault: Vault) -> None:
+        self.guards = guards
         self._vault = vault
         self._chain: TextFilter | None = None
         # The user's detectors read only the whole reply.

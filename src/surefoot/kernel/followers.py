@@ -17,6 +17,7 @@ from surefoot.journal.following import events
 from surefoot.journal.following.events import StoredEvent
 from surefoot.journal.following.watching import Poller
 from surefoot.journal.log.address import Address
+from surefoot.journal.log.entries import End
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.kernel import failures
 from surefoot.kernel.extensions import Observer
@@ -92,6 +93,14 @@ class EventStore(Observer):
             masked = {name: scrub(guards, self._vault, value) for name, value in given.items()}
             self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
             self._keys.update([key] if key else [])
+
+    def on_end(self, end: End) -> None:
+        """A reply that was cut off is never judged whole. But its unstored end may give away a name in its start."""
+        for scope, reply in self._replies.items():
+            reply.masking.feed("".join(reply.pieces))
+            reply.masking.flush()
+            self._mask_again(scope, reply.masking.guards)
+        self._replies.clear()
 
     def on_close(self) -> None:
         """Text that is left now belongs to a reply that never ended, which no guard has judged whole."""

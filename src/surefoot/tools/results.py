@@ -27,6 +27,8 @@ _log = logging.getLogger("surefoot.tools")
 
 @dataclass(slots=True)
 class ToolResult:
+    """What a tool has returned, both as it is and as the content of a message."""
+
     value: Any  # For handlers: what the tool returned or, if reading used that up, what was read.
     content: str | list[Json]  # Text, or `text`, `image_url` and `file` parts. Within the limit, and not yet guarded.
     failed: bool = False  # The tool ran to its end, but what it returned holds no data.
@@ -102,6 +104,7 @@ async def result_of(value: Any, limit: int, in_thread: InThread) -> ToolResult:
 
 
 def shortened(text: str, limit: int) -> str:
+    """The text, cut to `limit` characters with a note that says so if it is longer."""
     return text if len(text) <= limit else f"{cut(text, limit)}\n[cut: the result had {len(text):,} characters]"
 
 
@@ -119,7 +122,9 @@ def _is_async_only(value: Any) -> bool:
 
 def _is_small(value: Any) -> bool:
     """Whether it is flat and short enough to be converted on the event loop."""
-    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else (value,)
+    if type(value) not in (dict, list, tuple):
+        return type(value) in _SCALARS
+    items = value.values() if type(value) is dict else value
     return len(items) < 100 and all(type(item) in _SCALARS for item in items)
 
 
@@ -137,12 +142,13 @@ def _converted(value: Any, conversion: Conversion, limit: int) -> ToolResult:
 
 
 def _content(value: Any, data: Any, conversion: Conversion, limit: int) -> str | list[Json]:
+    """The content for a value whose JSON data is `data`: text, or parts if it holds files."""
     files = conversion.attachments.parts
     is_bare = isinstance(data, str) and isinstance(value, File | bytes | bytearray | memoryview | io.IOBase)
     items = data if isinstance(data, list) else [data]
     pieces: list[str | Json]
     if files and len(files) == sum(isinstance(item, Attached) for item in items):  # Text and files keep their order.
-        pieces = [i.part if isinstance(i, Attached) else i if isinstance(i, str) else _json(i) for i in items]
+        pieces = [_piece(item) for item in items]
     else:
         pieces = [data if is_bare else _json(data), *files]
 
@@ -150,7 +156,8 @@ def _content(value: Any, data: Any, conversion: Conversion, limit: int) -> str |
     room = limit
     for piece in pieces:
         if isinstance(piece, str):
-            parts += [{"type": "text", "text": text}] if (text := cut(piece, max(room, 0))) else []
+            if text := cut(piece, max(room, 0)):
+                parts.append({"type": "text", "text": text})
             room -= len(piece)
         else:
             parts.append(piece)
@@ -160,6 +167,13 @@ def _content(value: Any, data: Any, conversion: Conversion, limit: int) -> str |
     elif room < 0:
         parts.append({"type": "text", "text": f"[cut: the result had {limit - room:,} characters]"})
     return parts if files else "\n".join(part["text"] for part in parts)
+
+
+def _piece(item: object) -> str | Json:
+    """An item of a list with files in it: a file's content part, or else text."""
+    if isinstance(item, Attached):
+        return item.part
+    return item if isinstance(item, str) else _json(item)
 
 
 def _json(data: Any) -> str:
