@@ -1,5 +1,7 @@
 """`surefoot journal`: work on the journal as a whole."""
 
+from functools import partial
+
 import click
 
 from surefoot.bridge.threads import block_on
@@ -7,7 +9,7 @@ from surefoot.cli import terminal
 from surefoot.journal import open_journal, opening
 from surefoot.journal.migrations.schema import VERSION
 from surefoot.journal.upkeep.copying import copy_journal
-from surefoot.journal.upkeep.restoring import note_restore
+from surefoot.journal.upkeep.restoring import note_checked, note_restore
 
 
 @click.group("journal")
@@ -53,14 +55,22 @@ def copy(source: str, target: str) -> None:
 
 @group.command()
 @click.option("--by", metavar="NAME", help="Who restored it, for the audit record.")
-def restored(by: str | None) -> None:
+@click.option("--checked", metavar="ID", multiple=True, help="Later on: this run did nothing after the backup.")
+def restored(by: str | None, checked: tuple[str, ...]) -> None:
     """Say that the journal has been restored from a backup. Run this before you start any process.
 
-    It puts all side effects on hold. Once that is released, each unfinished run asks whether its next side effect has
-    already happened.
+    It puts all side effects on hold. Once that is released, each run that was unfinished asks before every side effect
+    whether it has already happened. With --checked, it only stops that asking for the runs named.
     """
     block_on(opening.existing_database(opening.chosen_target()))
     journal = block_on(open_journal())
+    if checked:
+        for run_id in checked:
+            block_on(journal.load(run_id))
+        for run_id in checked:
+            block_on(journal.db.write(partial(note_checked, run_id=run_id)))
+            click.echo(terminal.line(f"Run {run_id} will no longer ask about its side effects."))
+        return
     hold, count = block_on(journal.db.write(lambda db: note_restore(journal, db, by)))
     click.echo(f"All side effects are on hold. Unfinished runs, which will ask before they act again: {count:,}.")
     click.echo(f"Once you know what happened since the backup: surefoot release {hold.id}")

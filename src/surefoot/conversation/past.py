@@ -11,7 +11,6 @@ from surefoot.journal.log.folding import RecordedEffect
 from surefoot.types import PLANNING_TOOLS, Json, text_of
 
 MISFIT = "That answer does not fit the schema: "
-_MISFIT_IN_FORMAT_1 = "That answer does not fit the schema: "
 
 
 def took_more_turns(scope: ChatScope) -> bool:
@@ -22,23 +21,8 @@ def took_more_turns(scope: ChatScope) -> bool:
 
 def asked_again(scope: ChatScope, address: Address) -> RecordedEffect | None:
     """The recorded request by which the engine followed up the one at `address`, which failed or was sent back."""
-    earlier, upcoming = scope.run.replay.standing(address), scope.upcoming_ask()
-    if not (earlier and upcoming):
-        return None
-    return (
-        upcoming if (_seems_to_follow(scope, earlier, upcoming) if upcoming.again is None else upcoming.again) else None
-    )
-
-
-def _seems_to_follow(scope: ChatScope, earlier: RecordedEffect, upcoming: RecordedEffect) -> bool:
-    """Format 1 does not say."""
-    run = scope.run
-    first, second = (run.log.messages(effect.request) for effect in (earlier, upcoming))
-    if earlier.error:
-        is_next = upcoming.address.number == (earlier.address.number or 0) + 1
-        return earlier.agent != upcoming.agent or (is_next and first == second)
-    verdicts = (child.values("invalid") for child in run.replay.past[earlier.address].children.values())
-    return any(verdicts) or text_of(second[-1]).startswith(_MISFIT_IN_FORMAT_1)
+    upcoming = scope.upcoming_ask()
+    return upcoming if upcoming and upcoming.again and scope.run.replay.standing(address) else None
 
 
 def feedback_on(scope: ChatScope, address: Address) -> str | None:
@@ -60,9 +44,11 @@ def may_ask_again(scope: ChatScope, asked: Asked) -> bool:
     """Whether an empty reply is followed up. One that was taken for an answer at the time still is."""
     if asked.recorded is None:
         return True
+    if asked.recorded.is_approximate:
+        return False
     past, address = scope.run.replay.past, asked.recorded.address
     later = [ask for ask in past[address.parent].effects("ask") if ask.request.get("after") == address]
-    return any(ask.again for ask in later) or (asked.recorded.again is not None and not later)
+    return any(ask.again for ask in later) or not later
 
 
 def as_described_then(
@@ -79,7 +65,7 @@ def as_described_then(
         return tools, output
     planning = {spec["name"]: spec for spec in log.tools(past.request) if spec["name"] in PLANNING_TOOLS}
     tools = [planning.get(spec["name"], spec) for spec in tools]
-    if not (past.again is None and scope.run.mode.is_replay):
+    if not (past.is_approximate and scope.run.mode.is_replay):
         return tools, output
     then = [list(log.tools(past.request)), past.request.get("output")]
     is_same = _only_says_more([list(tools), output.spec], then)

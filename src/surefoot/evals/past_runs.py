@@ -75,21 +75,11 @@ def _call_nodes(parent: Node) -> Iterator[Node]:
         effect = node.effect
         if node.role == "aside":  # What a guard or a handler does is no part of the agent's work.
             continue
-        if effect and effect.kind == "call" and effect.name not in PLANNING_TOOLS and not _delegates(node):
+        if effect and effect.kind == "call" and effect.name not in PLANNING_TOOLS and not effect.delegates:
             if effect.status != "started":
                 yield node
         else:
             yield from _call_nodes(node)
-
-
-def _delegates(node: Node) -> bool:
-    """Whether the call is to a tool that `as_tool` made."""
-    assert node.effect
-    if node.effect.side_effect is not None:
-        return node.effect.delegates
-    # Format 1 does not say.
-    has_scope = any(child.role == "scope" for child in node.children.values())
-    return has_scope and list(node.effect.request["arguments"]) in (["task"], ["entry"])
 
 
 def _call_of(run: RunView, node: Node) -> Call:

@@ -18,6 +18,7 @@ from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.db.database import Database
 from surefoot.journal.db.jobs import Job, JournalUnavailableError
 from surefoot.journal.deciding import Decider
+from surefoot.journal.log import format_1
 from surefoot.journal.log.entries import Decision, EffectEntry
 from surefoot.journal.log.folding import HISTORY, Log, fold
 from surefoot.journal.money import counters, spending
@@ -131,6 +132,7 @@ class Journal:
         if row.conversation_id or any(entry.get("name") == HISTORY for entry in decoded):  # A sub-agent's record.
             self._read_history(db, stored)
         fold(decoded, log)
+        format_1.fill_in(log)
         files.put_back(db, (body for body in log.contents.values() if isinstance(body, dict)))
         return stored
 
@@ -261,7 +263,6 @@ class Journal:
                 "inner_labels",
                 "notices",
                 "events",
-                "restored_runs",
                 "chat_messages",
                 "requests",
             ):

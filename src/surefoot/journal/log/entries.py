@@ -108,6 +108,7 @@ class EffectEntry(Head, total=False):
     thread: str  # Of `lost`: the attempt goes on in this thread. Of `stopped`: that thread has ended.
     attempts: int
     inherited: bool
+    is_approximate: bool  # See `RecordedEffect`. Only forks and exports store it.
 
 
 class Content(TypedDict):
@@ -200,6 +201,13 @@ class StepTaken(TypedDict):
     error: NotRequired[str]  # The name of its class.
 
 
+class Restored(TypedDict):
+    """The run was unfinished in a backup that has been restored. With no `at`, it is known to have gone no further."""
+
+    type: Literal["restored"]
+    at: float | None
+
+
 class CodeChanged(TypedDict):
     """Changed code took over at `address`. It was found to differ from what was recorded at `since`."""
 
@@ -210,4 +218,4 @@ class CodeChanged(TypedDict):
     at: float
 
 
-Entry = EffectEntry | Content | Input | End | BudgetSet | Diverged | ScopeOpened | StepTaken | CodeChanged
+Entry = EffectEntry | Content | Input | End | BudgetSet | Diverged | ScopeOpened | StepTaken | CodeChanged | Restored

@@ -119,7 +119,8 @@ class RecordedEffect:
     source: str | None = None
     repeats: Address | None = None
     side_effect: bool | None = None  # Format 1 does not say.
-    again: bool | None = None  # Nor this.
+    again: bool = False  # It was asked because the request before it failed, or its reply was sent back.
+    is_approximate: bool = False  # The guards of its day missed some values, and its request lacks some descriptions.
     delegates: bool = False
     cancelled_at: float | None = None  # When an attempt at it was first cancelled.
     key: str | None = None  # A call's idempotency key. Formats 1 and 2 did not store it.
@@ -167,6 +168,10 @@ class Log:
     changes: list[CodeChanged] = field(default_factory=list)
     end: End = field(default_factory=End)
     budget: float | None = None  # Given to this run, in place of its agent's.
+    restored_at: float | None = None  # Set if it has come back from a backup, and may have gone further than this says.
+    unexplained: set[Address] = field(
+        default_factory=set
+    )  # Effects of format 1, until `format_1.fill_in` has seen them.
     _unsettled: dict[Address, Spend | None] = field(default_factory=dict)
 
     @property
@@ -189,6 +194,8 @@ class Log:
                 self.steps[Address(entry["address"])] = entry
             case "changed":
                 self.changes.append(entry)
+            case "restored":
+                self.restored_at = entry["at"]
             case "diverged":
                 for address in entry["dropped"]:
                     self.effects.pop(Address(address), None)
@@ -220,10 +227,15 @@ class Log:
             effect.reopened, effect.inherited = False, entry.get("inherited", False)
             effect.rewritten, effect.attempts = entry.get("rewritten"), entry.get("attempts", effect.attempts)
             effect.decision, effect.source = entry.get("decision", effect.decision), entry.get("source")
-            effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again")
+            effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again", False)
             effect.delegates = entry.get("delegates", False)
             effect.repeats = Address(entry["repeats"]) if "repeats" in entry else effect.repeats
             effect.key = entry.get("key", effect.key)
+            effect.is_approximate = entry.get("is_approximate", False)
+            if _is_of_format_1(entry):
+                self.unexplained.add(address)
+            elif self.unexplained:
+                self.unexplained.discard(address)
             self._spell_out(effect.request)
         if "spend" in entry:
             self._unsettled[address] = effect.spend.count_entry(entry, self._unsettled.get(address))
@@ -314,6 +326,14 @@ class Log:
         return specs
 
 
+def _is_of_format_1(entry: EffectEntry) -> bool:
+    """Later formats say of each model call whether it is asked `again`, and of each attempt if it has a side effect."""
+    if entry["kind"] == "ask":
+        return "again" not in entry
+    is_attempt = entry["type"] == "started" or "attempts" in entry
+    return entry["kind"] == "call" and is_attempt and "side_effect" not in entry and "is_approximate" not in entry
+
+
 def content_ids(part: Request | Result | Input | None) -> list[str]:
     """The contents that a request, a result or a run's input names itself."""
     given: Json = dict(part or {})
@@ -340,7 +360,11 @@ def whole_entry(effect: RecordedEffect) -> EffectEntry:
             entry[name] = value
     if effect.repeats:
         entry["repeats"] = effect.repeats
-    for key in ("side_effect", "again", "rewritten"):  # False and empty say something too.
+    if effect.kind == "ask":
+        entry["again"] = effect.again
+    if effect.is_approximate:
+        entry["is_approximate"] = True
+    for key in ("side_effect", "rewritten"):  # False and empty say something too.
         if (value := getattr(effect, key)) is not None:
             entry[key] = value
     return entry

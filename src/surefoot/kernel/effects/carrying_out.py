@@ -11,7 +11,7 @@ from surefoot.journal.codec import plain
 from surefoot.kernel import idempotency
 from surefoot.kernel.checks import Check, approval, limits
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused
-from surefoot.kernel.effects import doubts
+from surefoot.kernel.effects import doubts, restored
 from surefoot.kernel.effects.outcome import InDoubt, Outcome
 from surefoot.kernel.replay.outstanding import Risk
 from surefoot.kernel.run import UnderWay
@@ -77,12 +77,15 @@ def _risk(call: Proposal) -> Risk | None:
 async def _one_attempt(call: Proposal, attempt: Attempt) -> Outcome | None:
     """None if the attempt ended in doubt, and another may follow at once."""
     slot = call.slot
-    await _write_ahead(call)
+    may_have_happened = restored.may_have_happened(call)
+    await _write_ahead(call, may_be_repeated=not may_have_happened)
     if call.has_side_effect:
         slot.run.side_effects.started[slot.address] = slot.name
         question = partial(slot.unknown_outcome, call.arguments)
         slot.run.side_effects.under_way[slot.address] = UnderWay(question, call.tool.key_lasts > 0)
     try:
+        if may_have_happened:
+            raise restored.doubt()
         return await attempt(call)
     except InDoubt as raised:
         doubt = raised
@@ -98,7 +101,7 @@ async def _one_attempt(call: Proposal, attempt: Attempt) -> Outcome | None:
     return await doubts.settle_new(call, doubt)
 
 
-async def _write_ahead(call: Proposal) -> None:
+async def _write_ahead(call: Proposal, *, may_be_repeated: bool) -> None:
     """Every attempt at a side effect starts here. Raises Refused, or pauses, if a Limit has no room for it."""
     slot = call.slot
     run = slot.run
@@ -110,7 +113,7 @@ async def _write_ahead(call: Proposal) -> None:
         head["key"] = inherited or idempotency.key_of(run, slot.address)
     if mechanics_of(tool).wraps:
         head["delegates"] = True
-    if call.has_side_effect and tool.key_lasts:
+    if call.has_side_effect and tool.key_lasts and may_be_repeated:
         head["key_lasts"] = "inf" if tool.key_lasts == math.inf else tool.key_lasts
     head.pop("is_repeat", None)
     if call.is_repeat:

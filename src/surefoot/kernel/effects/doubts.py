@@ -17,6 +17,7 @@ from surefoot.journal.log.entries import Decision
 from surefoot.journal.log.folding import RecordedEffect
 from surefoot.journal.pending import PendingItem, decided_at
 from surefoot.kernel.checks.proposal import Proposal
+from surefoot.kernel.effects import restored
 from surefoot.kernel.effects.look_up import as_result, look_up
 from surefoot.kernel.effects.outcome import InDoubt, Outcome
 from surefoot.tools import Happened, NotHappened
@@ -104,6 +105,9 @@ async def _settle(
             effect, item = await _decide(call, item, answer)
         elif not isinstance(answer, NotHappened):
             notes.append(answer)
+        elif restored.may_have_had_another_key(call, effect):
+            notes.append("reconcile found nothing, but before the restore this call may have had another key.")
+            next_try = None
         elif asked_at < believed_from:
             notes.append("reconcile found nothing, but the request may still be on its way.")
             next_try = min(next_try, believed_from)

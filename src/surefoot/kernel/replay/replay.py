@@ -185,9 +185,7 @@ class Replay:
         """Whether a part of a recorded effect is what the code gives now."""
         if same_value(self._vault, recorded, live):
             return True
-        # The guards of format 1 missed some of what today's find.
-        is_format_1 = past.again is None and past.side_effect is None
-        return is_format_1 and same_value(self._vault, scrub(recorded), scrub(live))
+        return past.is_approximate and same_value(self._vault, scrub(recorded), scrub(live))
 
     def was_left_out(self, address: Address) -> bool:
         """Whether this lies in an effect with a key that the code has not come to in this pass."""

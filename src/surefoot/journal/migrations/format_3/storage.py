@@ -1,4 +1,4 @@
-"""Format 3: what keeps older releases out, and what restoring and pruning need."""
+"""Format 3: what keeps older releases out, and what encrypting and pruning need."""
 
 import os
 import time
@@ -24,8 +24,6 @@ STEPS: list[Step] = [
     # still running stops at its next commit, and cannot go round the holds and policies that it knows nothing of.
     "ALTER TABLE runs RENAME COLUMN cost_budget TO max_cost",
     _add_salt,
-    # The runs that were unfinished in a backup which has been restored. They may have gone further than it says.
-    "CREATE TABLE restored_runs (run_id TEXT PRIMARY KEY, restored DOUBLE PRECISION NOT NULL)",
     "ALTER TABLE conversation_versions ADD COLUMN active DOUBLE PRECISION NOT NULL DEFAULT 0",
     _date_conversations,
 ]
