@@ -242,6 +242,14 @@ async def claim(journal: Journal, seen: StoredRun, mode: Mode = Mode.RESUME, ext
     return tracing.observed(run)
 
 
+async def claim_new(journal: Journal, run_id: str, worker: str, extensions: Extensions) -> Run:
+    """Like `claim`, for a submitted run that nobody has yet looked at. `worker` gets its ticket in the same commit."""
+    writer, stored = await Writer.claim_new(journal, run_id, worker)
+    run = Run.of(stored, Mode.RESUME, journal.key, writer, extensions)
+    run.replay.status_before = "queued"
+    return tracing.observed(run)
+
+
 def check_identity(stored: StoredRun, runnable: Startable) -> None:
     """Raise UsageError unless the stored run was started by this agent or skill, under any name that it has had."""
     run_id = stored.row.id

@@ -8,8 +8,9 @@ from typing import TypeVar
 from surefoot.errors import RunBusyError, RunCancelledError, UsageError
 from surefoot.journal import Journal
 from surefoot.journal.log.address import ROOT, Address
-from surefoot.journal.log.entries import EffectEntry
+from surefoot.journal.log.entries import EffectEntry, End
 from surefoot.journal.privacy.values import SUBMITTED
+from surefoot.journal.queue import tickets
 from surefoot.journal.queue.tickets import Stop
 from surefoot.journal.store import StoredRun
 from surefoot.kernel import (
@@ -20,6 +21,7 @@ from surefoot.kernel import (
     Runnable,
     check_identity,
     claim,
+    claim_new,
     close_unstarted,
     failures,
     run_to_end,
@@ -43,6 +45,17 @@ class _WorkWatcher(Observer):
             self.has_begun = not Address(entry["address"]).in_aside
 
 
+class _TicketDropper(Observer):
+    """Has the commit that ends a run as done also drop its ticket, which saves reading the run again."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def on_end(self, end: End) -> None:
+        if end["status"] == "done":
+            self._run.recorder.writer.execute(tickets.DROP, (self._run.id,))
+
+
 class Attempt:
     """One worker's go at one run. `targets` are agents and skills, by each name that they have or had."""
 
@@ -54,22 +67,40 @@ class Attempt:
         self._deps = deps
         self._run: Run | None = None
         self._work = _WorkWatcher()
+        self._extensions = Extensions(outages=outage, observers=[self._work])
         self._task: asyncio.Task[BaseException | None] | None = None
         self._stop: Stop | None = None
         self._is_leaving = False
         self._was_interrupted = False
         self._is_workers_fault = False  # An error now would say nothing of the run, which is then left as it was.
 
-    async def run(self, seen: StoredRun, problem: Exception | None = None) -> BaseException | None:
-        """Returns what stopped the run, or None if it is done. With a `problem` the run only fails with that."""
-        extensions = Extensions(outages=self.outage, observers=[self._work])
-        self._run = run = await claim(self._journal, seen, extensions=extensions)
+    async def claim(self, seen: StoredRun) -> None:
+        """Become the run's owner. Raises RunBusyError if it has changed hands since it was `seen`."""
+        self._run = await claim(self._journal, seen, extensions=self._extensions)
+
+    async def claim_new(self, run_id: str, worker: str) -> str:
+        """The same for a run that is as it was submitted, whose ticket `worker` takes too. Gives its agent's name."""
+        self._run = await claim_new(self._journal, run_id, worker, self._extensions)
+        self._run.observers.append(_TicketDropper(self._run))
+        return self._run.recorder.writer.row.agent
+
+    async def run(self, problem: Exception | None = None) -> BaseException | None:
+        """Take the claimed run as far as it goes. Returns what stopped it, or None if it is done.
+
+        With a `problem` the run only fails with that.
+        """
+        run = self._run
+        assert run
         self._pass_on_requests()
         self._task = task = asyncio.create_task(self._run_and_close(run, problem))
         await asyncio.wait([task])
         if not run.closed:  # It was cancelled before it had begun.
             await close_unstarted(run, asyncio.CancelledError())
         return asyncio.CancelledError() if task.cancelled() else task.result()
+
+    @property
+    def has_claimed(self) -> bool:
+        return self._run is not None
 
     @property
     def is_shut_out(self) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.queue import due
 from surefoot.journal.queue.tickets import Ticket
+from surefoot.journal.submitting import Stored
 from surefoot.worker.runner import Runner, Standing, loggable
 from surefoot.worker.submission import Submission
 
@@ -27,11 +28,12 @@ class Backend(ABC):
         self.grace = grace
         self.fair_by = fair_by
         self.slots: dict[str, asyncio.Task[Standing]] = {}  # The runs that `start` was called for, until they end.
+        self.has_spare_slots = False  # At the last look, slots were left over after all that was due had got one.
         self._read_taken_at = 0.0
         self._read_tried_at = 0.0
 
     @abstractmethod
-    async def submit(self, journal: Journal, submission: Submission) -> None:
+    async def submit(self, journal: Journal, submission: Submission) -> Stored:
         """Store a run, and see to it that a worker hears of it."""
 
     @abstractmethod
@@ -45,18 +47,24 @@ class Backend(ABC):
     async def forget(self, run_id: str) -> None:  # noqa: B027
         """Drop any reminder that is kept outside the journal, of a run that was cancelled while no worker had it."""
 
-    def start(self, runner: Runner, run_id: str) -> None:
+    def offer(self, runner: Runner, run_id: str, *, is_new: bool) -> None:
+        """Hear of a run that this process has just submitted. It is called on the worker's event loop."""
+        runner.hurry()
+
+    def start(self, runner: Runner, run_id: str, *, is_new: bool = False) -> None:
         """Advance a run in a task of its own."""
 
         async def advance() -> Standing:
             try:
-                return await runner.advance(run_id)
+                return await runner.advance(run_id, is_new=is_new)
             finally:
                 del self.slots[run_id]
-                runner.hurry()
+                if not self.has_spare_slots:
+                    runner.hurry()
 
         if run_id not in self.slots and not runner.leaving:
-            self.slots[run_id] = asyncio.create_task(advance())
+            # Not the submitter's context, which may be that of another run.
+            self.slots[run_id] = asyncio.create_task(advance(), context=runner.context.copy())
 
     async def hand_over(self, runner: Runner, patience: float) -> None:
         """Give back the runs that `start` was called for. Their calls in flight have `patience` seconds to end."""

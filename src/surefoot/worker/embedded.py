@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from surefoot.journal import Journal
 from surefoot.journal.queue.tickets import EMBEDDED, Ticket
+from surefoot.journal.submitting import Stored
 from surefoot.worker.backend import Backend, end
 from surefoot.worker.fairness import Rota
 from surefoot.worker.runner import Runner
@@ -21,10 +22,18 @@ class Embedded(Backend):
         super().__init__(concurrency, grace, fair_by)
         self._rota = Rota(agents, fair_by)
 
-    async def submit(self, journal: Journal, submission: Submission) -> None:
+    async def submit(self, journal: Journal, submission: Submission) -> Stored:
         ticket = Ticket(submission.run_id, submission.agent, conversation_id=submission.conversation_id)
         ticket.due = time.time()
-        await submission.store(journal, ticket)
+        return await submission.store(journal, ticket)
+
+    def offer(self, runner: Runner, run_id: str, *, is_new: bool) -> None:
+        """While nothing else is due, a new run goes straight to a slot."""
+        self.has_spare_slots &= self._free_slots() > 0
+        if is_new and self.has_spare_slots:
+            self.start(runner, run_id, is_new=True)
+        else:
+            runner.hurry()
 
     async def serve(self, runner: Runner, started: asyncio.Event, stop: asyncio.Event) -> None:
         polling = asyncio.create_task(self.poll(runner))
@@ -52,9 +61,11 @@ class Embedded(Backend):
         for ticket in await self.tried_by_others(runner, self._free_slots()):
             self.start(runner, ticket.run_id)
         if self._free_slots():
-            starting = self.slots.keys() - runner.attempts.keys()  # They are due until their tickets are taken.
-            for run_id in await self._rota.next_runs(runner.journal.db, self._free_slots(), resting | starting):
-                self.start(runner, run_id)
+            starting = self.slots.keys() - runner.claimed()  # They are due until their tickets are taken.
+            due = await self._rota.next_runs(runner.journal.db, self._free_slots(), resting | starting)
+            for run in due[: self._free_slots()]:
+                self.start(runner, run.run_id, is_new=run.is_new)
+        self.has_spare_slots = self._free_slots() > 0
 
     def _free_slots(self) -> int:
         return self.concurrency - len(self.slots)

@@ -10,7 +10,7 @@ from surefoot.journal.queue import due
 
 
 class _Candidate(NamedTuple):
-    run_id: str
+    run: due.DueRun
     agent: str
     share: str
 
@@ -23,8 +23,8 @@ class Rota:
         self._label = label
         self._last_shares: dict[str, str] = {}  # By agent, the share that was served last.
 
-    async def next_runs(self, db: Database, count: int, passed_over: Collection[str]) -> list[str]:
-        """The ids of up to `count` due runs, other than those `passed_over`."""
+    async def next_runs(self, db: Database, count: int, passed_over: Collection[str]) -> list[due.DueRun]:
+        """Up to `count` due runs, other than those whose ids are `passed_over`."""
         limit = count + len(passed_over)
         backlogs = await db.read(partial(due.backlogs, agents=list(self._agents), limit=limit))
         unsorted = [agent for agent, backlog in backlogs.items() if backlog.unsorted]
@@ -38,8 +38,8 @@ class Rota:
                 after = self._last_shares.get(agent, due.UNSORTED)
                 shares = await db.read(partial(due.in_shares, agent=agent, after=after, limit=limit)) | shares
             by_share = [
-                [_Candidate(run_id, agent, share) for run_id in run_ids if run_id not in passed_over]
-                for share, run_ids in shares.items()
+                [_Candidate(run, agent, share) for run in runs if run.run_id not in passed_over]
+                for share, runs in shares.items()
             ]
             lines.append(_in_turn(by_share))
         chosen = list(islice(_in_turn(lines), count))
@@ -47,7 +47,7 @@ class Rota:
             self._agents.remove(candidate.agent)
             self._agents.append(candidate.agent)
             self._last_shares[candidate.agent] = candidate.share
-        return [candidate.run_id for candidate in chosen]
+        return [candidate.run for candidate in chosen]
 
 
 def _in_turn(lines: Iterable[Iterable[_Candidate]]) -> Iterator[_Candidate]:

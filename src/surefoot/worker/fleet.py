@@ -12,6 +12,7 @@ from surefoot.errors import JournalError, SurefootError, UsageError, missing_ext
 from surefoot.journal import Journal
 from surefoot.journal.queue import due
 from surefoot.journal.queue.tickets import Ticket
+from surefoot.journal.submitting import Stored
 from surefoot.worker.backend import Backend, end
 from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission
@@ -56,12 +57,12 @@ class Fleet(Backend):
         self.task_queue = task_queue
         self.lease = lease
 
-    async def submit(self, journal: Journal, submission: Submission) -> None:
+    async def submit(self, journal: Journal, submission: Submission) -> Stored:
         check_shared(journal)
         ticket = Ticket(submission.run_id, submission.agent, self.task_queue, self.lease, submission.conversation_id)
         ticket.due = time.time() + REMIND_AFTER
         if (stored := await submission.store(journal, ticket)) == "ended":
-            return
+            return stored
         try:
             await self._start_anew(
                 ticket, self._priority(journal, ticket.agent, submission.labels), has_failed=stored == "queued again"
@@ -73,6 +74,7 @@ class Fleet(Backend):
             )
             failure.run_id = ticket.run_id
             raise failure from error
+        return stored
 
     async def serve(self, runner: Runner, started: asyncio.Event, stop: asyncio.Event) -> None:
         check_shared(runner.journal)

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
@@ -66,15 +67,16 @@ class Runner:
         self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
         self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
         self.leaving = False
+        self.context = copy_context()  # In which the worker was entered.
         self._deps = deps
         self._suspects = Suspects()
         self._without_room: dict[str, None] = {}  # The runs that have stepped aside for room, the earliest first.
         self._rests: dict[str, _Rest] = {}
 
-    async def advance(self, run_id: str, lease: float = owners.LEASE) -> Standing:
-        """Take a run as far as it will go, if it can go on now."""
+    async def advance(self, run_id: str, lease: float = owners.LEASE, *, is_new: bool = False) -> Standing:
+        """Take a run as far as it will go, if it can go on now. `is_new`: it is likely to be as it was submitted."""
         try:
-            standing = await self._advance(run_id, lease)
+            standing = (is_new and await self._take_new(run_id)) or await self._advance(run_id, lease)
         except _NotItsTurn:
             self._rest(run_id, BETWEEN_SUSPECTS)
             return "busy"
@@ -92,6 +94,10 @@ class Runner:
     def rest_of(self, run_id: str) -> float:
         """The seconds to leave a run alone for, after `advance` has found it busy."""
         return self._rests[run_id].seconds if run_id in self._rests else 1.0
+
+    def claimed(self) -> set[str]:
+        """The runs that this worker owns now."""
+        return {run_id for run_id, attempt in self.attempts.items() if attempt.has_claimed}
 
     def resting(self) -> set[str]:
         """The runs that are being left alone."""
@@ -185,33 +191,55 @@ class Runner:
             elif not found and attempt.is_shut_out:  # A run that was deleted has no ticket to say so.
                 attempt.stop(None)
 
+    async def _take_new(self, run_id: str) -> Standing | None:
+        """The short way for a run with no past. None if it turns out to need the long one."""
+        if self.leaving or run_id in self.attempts:
+            return None
+        with self._attempt_at(run_id, Outage(None)) as (attempt, worker):
+            try:
+                agent = await attempt.claim_new(run_id, worker)
+            except RunBusyError:
+                return None
+            self.log.info("Run %s of %s is taken up.", run_id, agent)
+            error = await attempt.run()
+            if error is not None:
+                return await self._let_go(Ticket(run_id, agent), worker, attempt, error)
+            self.log.info("Run %s is done.", run_id)
+            await self._pass_on_room(run_id, attempt.outage)
+            return "done"
+
     async def _take(self, stored: StoredRun, ticket: Ticket) -> Standing:
         run_id = ticket.run_id
-        worker = owners.new_owner()
         if self.leaving or run_id in self.attempts:
             return "busy"
         self._without_room.pop(run_id, None)
-        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, Outage(ticket.outage))
-        owners.active.add(worker)
-        try:
+        with self._attempt_at(run_id, Outage(ticket.outage)) as (attempt, worker):
             taking = await self.journal.db.write(partial(queue.take, ticket=ticket, worker=worker), durable=False)
             if taking != "taken":
+                self.hurry()
                 return "waiting" if taking == "in line" else "ready"
-            self.log.info(
-                "Run %s of %s is taken up%s.", run_id, ticket.agent, " after a crash" if ticket.worker else ""
-            )
+            after_crash = " after a crash" if ticket.worker else ""
+            self.log.info("Run %s of %s is taken up%s.", run_id, ticket.agent, after_crash)
             if ticket.stop == "interrupt":
                 attempt.stop("interrupt")
-            error: BaseException | None
             try:
-                error = await attempt.run(stored, verdict_on(ticket))
+                await attempt.claim(stored)
             except RunBusyError as refused:  # It has changed hands since it was read.
-                error = refused
-            return await self._let_go(ticket, worker, attempt, error)
+                return await self._let_go(ticket, worker, attempt, refused)
+            return await self._let_go(ticket, worker, attempt, await attempt.run(verdict_on(ticket)))
+
+    @contextmanager
+    def _attempt_at(self, run_id: str, outage: Outage) -> Iterator[tuple[Attempt, str]]:
+        """A new attempt, and the name under which it takes the ticket. That name counts as alive during the block."""
+        worker = owners.new_owner()
+        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, outage)
+        owners.active.add(worker)
+        try:
+            yield attempt, worker
         finally:
             owners.active.discard(worker)
             del self.attempts[run_id]
-            self._announce(run_id)
+            Poller.hurry(self.journal, run_id)
 
     async def _let_go(self, before: Ticket, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
         """Put the ticket back, or drop it. A decision may change it meanwhile, and then the run is read again."""
@@ -241,6 +269,7 @@ class Runner:
             if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
                 _report(self.log, stored, ticket, attempt.outage, error)
                 await self._pass_on_room(run_id, attempt.outage)
+                self.hurry()
                 return standing
 
     async def _pass_on_room(self, run_id: str, outage: Outage) -> None:
@@ -251,6 +280,7 @@ class Runner:
             first = next(iter(self._without_room))
             del self._without_room[first]
             await self.journal.db.write(partial(queue.end_backoff, run_id=first), durable=False)
+            self.hurry()
 
     def _announce(self, run_id: str) -> None:
         Poller.hurry(self.journal, run_id)

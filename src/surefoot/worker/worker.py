@@ -180,9 +180,11 @@ class Worker:
 
 async def enqueue(worker: Worker, submission: Submission) -> None:
     """Store a submission that has been checked, and tell the worker of it."""
-    await worker._backend.submit(await open_journal(), submission)
-    if worker._runner and worker._serving:  # It may be running in another thread.
-        worker._serving.get_loop().call_soon_threadsafe(worker._runner.hurry)
+    stored = await worker._backend.submit(await open_journal(), submission)
+    if worker._runner and worker._serving:
+        is_new = stored == "created" and submission.conversation_id is None
+        offer = partial(worker._backend.offer, worker._runner, submission.run_id, is_new=is_new)
+        worker._serving.get_loop().call_soon_threadsafe(offer)  # It may be running in another thread.
 
 
 def served_by(worker: Worker) -> Mapping[str, BaseAgent | Skill]:

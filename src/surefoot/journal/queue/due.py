@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.queue.tickets import COLUMNS, Ticket
+from surefoot.journal.queue.tickets import COLUMNS, IS_NEW, Ticket
 
 _SORTED_AT_ONCE = 5000
 # The conditions of the index `queue_due_by_share`.
@@ -24,10 +24,17 @@ _SHARES_AFTER = f"""WITH RECURSIVE shares (name) AS (
 UNSORTED = ""
 
 
+class DueRun(NamedTuple):
+    """A run whose ticket is due."""
+
+    run_id: str
+    is_new: bool  # It can be claimed without a look: see `submitting.claim_new`.
+
+
 class Backlog(NamedTuple):
     """What one agent has due in the embedded queue."""
 
-    unsorted: list[str]  # Run ids, the longest due first.
+    unsorted: list[DueRun]  # The longest due first.
     has_shares: bool
 
 
@@ -42,11 +49,12 @@ class Taken(NamedTuple):
 def backlogs(db: Connection, agents: Sequence[str], limit: int) -> dict[str, Backlog]:
     """For each agent that has runs due, up to `limit` of those that are in no share."""
     now = time.time()
-    unsorted = [db.execute(f"SELECT run_id {_DUE_IN_SHARE} LIMIT {limit:d}", (name, UNSORTED, now)) for name in agents]
+    sql = f"SELECT run_id, {IS_NEW} {_DUE_IN_SHARE} LIMIT {limit:d}"
+    unsorted = [db.execute(sql, (name, UNSORTED, now)) for name in agents]
     shares = [db.execute(f"SELECT MIN(share) {_OF_AGENT} AND share > ''", (name,)) for name in agents]
     found = {}
-    for name, run_ids, share in zip(agents, unsorted, shares, strict=True):
-        backlog = Backlog([run_id for (run_id,) in run_ids], share.fetchone()[0] is not None)
+    for name, rows, share in zip(agents, unsorted, shares, strict=True):
+        backlog = Backlog([DueRun(*row) for row in rows], share.fetchone()[0] is not None)
         if backlog.unsorted or backlog.has_shares:
             found[name] = backlog
     return found
@@ -63,13 +71,13 @@ def sort_into_shares(db: Connection, agents: Sequence[str], label: str) -> None:
     db.executemany(sql, [(label, agent, UNSORTED, now, now) for agent in agents])
 
 
-def in_shares(db: Connection, agent: str, after: str, limit: int) -> dict[str, list[str]]:
+def in_shares(db: Connection, agent: str, after: str, limit: int) -> dict[str, list[DueRun]]:
     """An agent's due runs by share, enough to fill `limit` slots in turn. The share that follows `after` is first."""
     later, first = [db.execute(_SHARES_AFTER, (agent, start, agent, limit)) for start in (after, UNSORTED)]
     shares = list(dict.fromkeys(name for rows in (later, first) for (name,) in rows))[:limit]
-    sql = f"SELECT run_id {_DUE_IN_SHARE} LIMIT {limit - len(shares) + 1:d}"
+    sql = f"SELECT run_id, {IS_NEW} {_DUE_IN_SHARE} LIMIT {limit - len(shares) + 1:d}"
     found = {share: db.execute(sql, (agent, share, time.time())) for share in shares}
-    return {share: [run_id for (run_id,) in rows] for share, rows in found.items()}
+    return {share: [DueRun(*row) for row in rows] for share, rows in found.items()}
 
 
 def on_task_queue(db: Connection, task_queue: str, limit: int) -> list[Ticket]:

@@ -6,7 +6,8 @@ happens then is decided from the run as it is stored. Whatever may let a run go 
 
 import time
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Literal
 
 from surefoot.journal import owner as owners
@@ -51,6 +52,9 @@ class Ticket:
 
 _NAMES = [field.name for field in fields(Ticket)]
 COLUMNS = ", ".join(f"queue.{name}" for name in _NAMES)
+# Nothing has happened to such a ticket since it was added, and its run need not wait for a turn.
+IS_NEW = "version = 0 AND conversation_id IS NULL"
+DROP = "DELETE FROM queue WHERE run_id = ? AND conversation_id IS NULL"  # With no turn to pass on, it is that simple.
 _WAKE = "UPDATE queue SET due = ?, set_aside = 0, tried_by = '', version = version + 1"
 
 
@@ -68,7 +72,8 @@ def add(db: Connection, ticket: Ticket) -> None:
         ticket.place = (last.fetchone()[0] or 0) + 1
         ticket.in_line = 1
     db.execute(
-        f"INSERT INTO queue ({', '.join(_NAMES)}) VALUES ({marks(_NAMES)}) ON CONFLICT DO NOTHING", astuple(ticket)
+        f"INSERT INTO queue ({', '.join(_NAMES)}) VALUES ({marks(_NAMES)}) ON CONFLICT DO NOTHING",
+        attrgetter(*_NAMES)(ticket),
     )
     if ticket.conversation_id is not None and _give_turn(db, ticket.conversation_id, awake=ticket) != ticket.run_id:
         db.execute("UPDATE queue SET due = NULL WHERE run_id = ? AND version = ?", (ticket.run_id, ticket.version))

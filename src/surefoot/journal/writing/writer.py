@@ -1,12 +1,12 @@
 """What the owner of a run writes. commits.py gets it into the database."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from surefoot.errors import RunBusyError
-from surefoot.journal import conversations, files, pending, search
+from surefoot.journal import conversations, files, pending, search, submitting
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.db.connection import Connection
@@ -45,10 +45,26 @@ class Writer(Committer):
 
     @classmethod
     async def claim(cls, journal: Journal, seen: RunRow) -> tuple["Writer", StoredRun]:
+        return await cls._claim(journal, seen.id, partial(journal.claim, seen))
+
+    @classmethod
+    async def claim_new(cls, journal: Journal, run_id: str, worker: str) -> tuple["Writer", StoredRun]:
+        """Own a run that has just been submitted, and give its ticket to `worker`. It raises as `claim` does."""
+
+        async def claim(owner: str) -> StoredRun:
+            # A power cut may undo it only with all that the run has done since: a side effect syncs first.
+            return await journal.db.write(partial(submitting.claim_new, journal, run_id, worker, owner), durable=False)
+
+        return await cls._claim(journal, run_id, claim)
+
+    @classmethod
+    async def _claim(
+        cls, journal: Journal, run_id: str, claim: Callable[[str], Awaitable[StoredRun]]
+    ) -> tuple["Writer", StoredRun]:
         owner = owners.new_owner()
         owners.active.add(owner)
         try:
-            stored = await journal.claim(seen, owner)
+            stored = await claim(owner)
             writer = cls(journal, stored.row, new=False)
             writer._is_first = not stored.log.effects
             return writer, stored
@@ -56,7 +72,7 @@ class Writer(Committer):
             owners.active.discard(owner)
             raise
         except BaseException:
-            give_up_claim(journal, seen.id, owner)
+            give_up_claim(journal, run_id, owner)
             raise
 
     def note_original(self, original_id: str) -> None:

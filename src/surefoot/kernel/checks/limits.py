@@ -7,6 +7,7 @@ from surefoot.journal.money.counters import ZERO, Claim, Level
 from surefoot.kernel.checks import approval
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.reservations import Reservation
+from surefoot.kernel.room import wait_for_room
 from surefoot.limits import waiting
 from surefoot.limits.demands import Demand, InvalidAmount, demands
 from surefoot.limits.limit import Counting
@@ -117,4 +118,4 @@ async def _settled_levels(call: Proposal) -> list[Level]:
     if address.in_hook or any(map(address.is_beneath, run.side_effects.counted)):
         # The call around this one may hold the room, or hold room that its holder waits for. So none comes back.
         return [Level(level.used, level.used) for level in levels]
-    return await waiting.wait_until(run.recorder.journal, wanted, is_decided)
+    return await wait_for_room(call.slot, wanted, is_decided)
