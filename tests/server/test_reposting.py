@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from surefoot import Agent, runs, tool
+from surefoot.errors import RunPaused
 from surefoot.guardrails import PIIGuard
 from surefoot.server import create_app, retries
 from surefoot.testing import FunctionModel
@@ -182,8 +183,8 @@ class Mail:
             return calls.get(last["content"], desk.call("send", to="eve@example.net"))
 
         tools = [read_mail, find_customer, send]
-        agent = Agent("desk", llm=FunctionModel(brain), tools=tools, guardrails=[PIIGuard(fields=["last_name"])])
-        self.app = create_app(Worker([agent]), auth=desk.authenticate)
+        self.agent = Agent("desk", llm=FunctionModel(brain), tools=tools, guardrails=[PIIGuard(fields=["last_name"])])
+        self.app = create_app(Worker([self.agent]), auth=desk.authenticate)
 
 
 async def answer_to(client, *said, stream=False):
@@ -229,3 +230,19 @@ async def test_a_name_stays_masked_after_an_edit_has_dropped_the_turn_that_found
     await kim.ok("/agents/desk/ai-sdk", ai_sdk("Find"))
     await kim.ok("/agents/desk/ai-sdk", ai_sdk("Write to Zawadzki"))
     assert "Write to" in mail.requests[-1] and "Zawadzki" not in "".join(mail.requests)
+
+
+async def test_an_application_that_keeps_only_the_text_of_a_history_loses_neither(each_journal):
+    mail = Mail()
+
+    async def after(first, then):
+        result = await mail.agent.run(first, labels={"tenant": "acme"})
+        history = [{"role": "user", "content": first}, {"role": "assistant", "content": result.content}]
+        return await mail.agent.run(then, message_history=history, labels={"tenant": "acme"})
+
+    with pytest.raises(RunPaused):
+        await after("Read", "Do it")
+    await after("Find", "Hello")
+    assert mail.sent == [] and "Zawadzki" not in "".join(mail.requests)
+    await after("Hello", "Do it")
+    assert mail.sent == ["eve@example.net"]

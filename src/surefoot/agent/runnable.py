@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from surefoot.agent.history import conversation_of_sub_agent, keep_history, name_conversation
+from surefoot.agent.own_history import note_answer, recall_answers
 from surefoot.agent.summary import Summary
 from surefoot.agent.task import guard_task, note_provenance
 from surefoot.bridge.threads import in_thread
@@ -88,6 +89,7 @@ class AgentRunnable:
         remembered, new = memory.messages if memory else [], list(invocation.messages)
         history = [*await name_conversation(scope, conversation)] if conversation else []
         run.vault.follow(personal_values(memory) if memory else {})
+        new = await recall_answers(run, new)
         await read_ahead(guards, run.vault, [*remembered, *new])
         history += [transcript.masked(message, None) for message in remembered]
         sealed = [*history, *[await _stored_form(scope, message) for message in new]]
@@ -222,6 +224,8 @@ class AgentRunnable:
             finally:
                 if scope.progress.held:
                     await scope.progress.held.aclose()
+        if not scope.address:
+            note_answer(scope.run, answer.text, transcript.messages)
         stored: Answer = {
             "text": scope.scrub(answer.text),
             "stop_reason": answer.stop,

@@ -1,18 +1,14 @@
 """The table `requests`: the HTTP requests that started a run which is not known by a chat message.
 
-It lets a request that is posted again find its run, and a later request find the run whose answer it quotes.
-A row holds only keyed hashes of what was said, and is deleted with its run.
+It lets a request that is posted again find its run. A row holds only a keyed hash of it, and is deleted with its run.
 """
 
 import time
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from surefoot.journal.db.connection import Connection, marks
-from surefoot.journal.privacy.values import Values, of_run
+from surefoot.journal.db.connection import Connection
 
 _MOST_ALIKE = 20  # Of identical requests, only so many of the latest are looked at.
-_MOST_WITH_ONE_ANSWER = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,18 +23,10 @@ class EarlierRequest:
     updated: float
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
-    """A run that gave a certain answer."""
-
-    run_id: str
-    outsider: str | None  # Where it had first read an outsider's text, if it had.
-
-
 def add(db: Connection, run_id: str, caller: str, fingerprint: str, handler: str) -> None:
     """Note the request that has just started a run."""
     db.execute(
-        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, NULL, NULL) ON CONFLICT DO NOTHING",
+        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT DO NOTHING",
         (run_id, caller, fingerprint, time.time(), handler),
     )
 
@@ -46,13 +34,13 @@ def add(db: Connection, run_id: str, caller: str, fingerprint: str, handler: str
 def alike(db: Connection, fingerprint: str) -> list[EarlierRequest]:
     """The latest requests with this fingerprint, newest first."""
     rows = db.execute(
-        "SELECT run_id, asked, handler, answer, status, updated FROM requests JOIN runs ON runs.id = run_id "
+        "SELECT run_id, asked, handler, answered, status, updated FROM requests JOIN runs ON runs.id = run_id "
         f"WHERE fingerprint = ? ORDER BY asked DESC LIMIT {_MOST_ALIKE}",
         (fingerprint,),
     )
     return [
-        EarlierRequest(run_id, asked, handler, answer is not None, status, updated)
-        for run_id, asked, handler, answer, status, updated in rows
+        EarlierRequest(run_id, asked, handler, bool(answered), status, updated)
+        for run_id, asked, handler, answered, status, updated in rows
     ]
 
 
@@ -66,19 +54,9 @@ def note_unanswered(db: Connection, run_id: str, handler: str) -> None:
     db.execute("UPDATE requests SET handler = '' WHERE run_id = ? AND handler = ?", (run_id, handler))
 
 
-def note_answer(db: Connection, run_id: str, answer: str, outsider: str | None) -> None:
-    """Note that the client is being sent its answer. `answer` is the fingerprint of its text, or empty."""
-    db.execute("UPDATE requests SET answer = ?, outsider = ? WHERE run_id = ?", (answer, outsider, run_id))
-
-
-def with_answer(db: Connection, answer: str) -> list[Answered]:
-    """Some of the runs whose answer has this fingerprint. Any that read an outsider's text come first."""
-    rows = db.execute(
-        "SELECT run_id, outsider FROM requests WHERE answer != '' AND answer = ? "
-        f"ORDER BY outsider IS NULL, asked DESC LIMIT {_MOST_WITH_ONE_ANSWER}",
-        (answer,),
-    )
-    return [Answered(*row) for row in rows]
+def note_answer(db: Connection, run_id: str) -> None:
+    """Note that the client is being sent its answer."""
+    db.execute("UPDATE requests SET answered = 1 WHERE run_id = ?", (run_id,))
 
 
 def latest_runs(db: Connection, caller: str, limit: int) -> list[str]:
@@ -89,9 +67,3 @@ def latest_runs(db: Connection, caller: str, limit: int) -> list[str]:
         (caller,),
     )
     return [run_id for (run_id,) in rows]
-
-
-def values_of(db: Connection, vault: Values, run_ids: Iterable[str]) -> dict[str, str]:
-    """What the placeholders of these runs stand for."""
-    holders: Sequence[str] = [of_run(run_id) for run_id in run_ids]
-    return vault.read(db, marks(holders), holders) if holders else {}

@@ -263,6 +263,7 @@ class Journal:
                 "inner_labels",
                 "notices",
                 "events",
+                "answers",
                 "chat_messages",
                 "requests",
             ):

@@ -14,9 +14,10 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from surefoot.errors import JournalError
-from surefoot.journal import open_journal, requests
+from surefoot.journal import answers, open_journal, requests
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
+from surefoot.journal.db.connection import Connection
 from surefoot.journal.requests import EarlierRequest
 from surefoot.server import ids, starting
 from surefoot.server.access import UNFINISHED, Access
@@ -59,11 +60,22 @@ class Attendance:
         await starting.start(self._access, asked)
         return asked.run_id
 
-    async def note_answer(self, fingerprint: str = "", outsider: str | None = None) -> None:
-        """Call this just before the answer is sent. From then on, the same request is a new one."""
-        assert self._unanswered
+    async def note_answer(self, text: str = "", outsider: str | None = None) -> None:
+        """Call this just before the answer is sent. From then on, the same request is a new one.
+
+        Args:
+            text: The answer, by which a history that brings it back is recognised.
+            outsider: Where its run had first read an outsider's text, if it had.
+        """
+        run_id = self._unanswered
+        assert run_id
         journal = await open_journal()
-        note = partial(requests.note_answer, run_id=self._unanswered, answer=fingerprint, outsider=outsider)
+
+        def note(db: Connection) -> None:
+            requests.note_answer(db, run_id)
+            if text:
+                answers.add(db, run_id, [answers.fingerprint(journal.key, self._access.caller.labels, text)], outsider)
+
         if not await self._request.is_disconnected():
             await journal.db.write(note, durable=False)
             self._unanswered = None

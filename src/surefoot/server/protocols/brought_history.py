@@ -1,6 +1,7 @@
-"""What a client's own history has lost: which of its answers came after an outsider's text, and what was masked.
+"""What the server adds to a history that a client brings, beyond what every run recalls (agent/own_history.py).
 
-A client keeps only the text of each answer. So the earlier runs are found again by that text, and asked.
+A client may have rewritten an answer, or have only the start of it. The server knows all the answers that it has sent,
+so it can be wary of one that it does not know.
 """
 
 from collections.abc import Sequence
@@ -9,54 +10,46 @@ from dataclasses import dataclass
 from surefoot.conversation.setup import AgentSetup
 from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal, requests
-from surefoot.journal.codec import encode
+from surefoot.journal import answers, open_journal, requests
 from surefoot.journal.db.connection import Connection
 from surefoot.server import ids
 from surefoot.server.access import Access
 from surefoot.types import Json, text_of
 
-_MOST_ANSWERS = 100  # Of a history's last answers. Each run passes on what it was told of those before it.
-_LATEST_RUNS = 200  # Of the caller's, whose masked values are looked for even in text that no answer matches.
+_LATEST_RUNS = 200  # Of the caller's. What they masked is looked for in all of the text.
 _UNKNOWN_ANSWER = "an earlier answer that this server does not recognise"
 
 
 @dataclass(frozen=True, slots=True)
 class Recalled:
-    """A client's history, with what the journal knows of it."""
+    """A client's history, with what the server knows of it."""
 
-    history: list[Json]  # An answer that came after an outsider's text is marked so.
+    history: list[Json]  # An answer that may have come after an outsider's text is marked so.
     known_values: dict[str, str]  # The values to go on masking, by placeholder.
 
 
-def answer_fingerprint(journal: Journal, access: Access, text: str) -> str:
-    """What an answer is found by when the caller brings it back. White space makes no difference."""
-    return journal.fingerprint(encode([ids.caller_key(access.caller), "".join(text.split())]))
-
-
 async def recall(access: Access, history: Sequence[Json], task: str) -> Recalled:
-    """Find out what the runs behind a history had read and masked. `task` is the message that follows it."""
+    """Look a history up among the caller's earlier requests. `task` is the message that follows it."""
     journal = await open_journal()
-    places = [place for place, message in enumerate(history) if message["role"] == "assistant"][-_MOST_ANSWERS:]
-    fingerprints = {place: answer_fingerprint(journal, access, text_of(history[place])) for place in places}
+    places = [place for place, message in enumerate(history) if message["role"] == "assistant"]
+    fingerprints = {
+        place: answers.fingerprint(journal.key, access.caller.labels, text_of(history[place]))
+        for place in places[-answers.MOST_LOOKED_UP :]
+    }
 
-    def read(db: Connection) -> tuple[dict[int, list[requests.Answered]], dict[str, str], dict[str, str]]:
-        found = {place: requests.with_answer(db, fingerprint) for place, fingerprint in fingerprints.items()}
-        quoted = {run.run_id for runs in found.values() for run in runs}
+    def read(db: Connection) -> tuple[set[str], dict[str, str]]:
+        known = set(answers.sources(db, set(fingerprints.values())))
         latest = requests.latest_runs(db, ids.caller_key(access.caller), _LATEST_RUNS)
-        return found, requests.values_of(db, journal.values, quoted), requests.values_of(db, journal.values, latest)
+        return known, answers.values_of(db, journal.values, latest)
 
-    found, of_quoted_runs, of_latest_runs = await journal.db.read(read)
+    known, values = await journal.db.read(read)
     with_marks = list(history)
-    if_unknown = _UNKNOWN_ANSWER if not all(found.values()) and _may_read_outsiders(access) else None
-    for place, runs in found.items():
-        if outsider := runs[0].outsider if runs else if_unknown:
-            with_marks[place] = dict(marked(history[place], {"since": outsider}))
-    values = of_quoted_runs
-    if of_latest_runs:
-        text = " ".join([*map(text_of, history), task]).casefold()
-        values |= {name: value for name, value in of_latest_runs.items() if value.casefold() in text}
-    return Recalled(with_marks, Vault(b"", values).followed_in(" ".join(values)))
+    unknown = [place for place, fingerprint in fingerprints.items() if fingerprint not in known]
+    if unknown and _may_read_outsiders(access):
+        with_marks[unknown[-1]] = dict(marked(history[unknown[-1]], {"since": _UNKNOWN_ANSWER}))
+    text = " ".join([*map(text_of, history), task]).casefold() if values else ""
+    quoted = {name: value for name, value in values.items() if value.casefold() in text}
+    return Recalled(with_marks, Vault(b"", quoted).followed_in(" ".join(quoted)))
 
 
 def _may_read_outsiders(access: Access) -> bool:

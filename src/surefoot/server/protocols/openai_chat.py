@@ -19,7 +19,7 @@ from surefoot.server.gate import CallersAccess, StreamingAccess, ThreadRoute, ga
 from surefoot.server.messages import ONLY_IMAGES_AND_PDFS, UserMessage, content_part
 from surefoot.server.problems import STOPPING, Refusal, invalid
 from surefoot.server.protocols.answers import TextStart, answer_parts, describe, text_of_output
-from surefoot.server.protocols.brought_history import answer_fingerprint, recall
+from surefoot.server.protocols.brought_history import recall
 from surefoot.server.retries import Attendance, Attended
 from surefoot.server.shapes import ErrorBody, Failed, IdempotencyKey, Paused, Problem, Result, Text, Upload
 from surefoot.server.starting import Start
@@ -221,8 +221,7 @@ class _Completion:
         """Store what a later turn that quotes this answer has to know. Returns the run's usage."""
         journal = await open_journal()
         log = (await journal.load(self._run_id)).log
-        fingerprint = answer_fingerprint(journal, self._access, text)
-        await self._attendance.note_answer(fingerprint, outsider_in(log.contents.values()))
+        await self._attendance.note_answer(text, outsider_in(log.contents.values()))
         spend = log.spend()
         return {
             "prompt_tokens": spend.input_tokens,
