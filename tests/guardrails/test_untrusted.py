@@ -12,7 +12,7 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-from surefoot import Agent, Wait, runs, tool
+from surefoot import Agent, ContextPolicy, Wait, runs, tool
 from surefoot.errors import RunPaused, UsageError
 from surefoot.guardrails import PIIGuard
 from surefoot.mcp import MCPServer
