@@ -13,12 +13,13 @@ import openai
 
 from surefoot import runs
 from surefoot.errors import JournalError
+from tests.simulation.staff import waits_for_staff
 
 PAUSE = 0.1  # Seconds before a client tries again.
 
 
 async def submit_to_worker(world, order):
-    options = {"run_id": order.id, "labels": order.labels}
+    options = {"run_id": order.id, "labels": order.labels, "requested_by": order.customer}
     if order.in_conversation:
         options["conversation_id"] = f"chat-{order.customer}"
     while True:
@@ -95,6 +96,7 @@ async def run_in_request(world, order):
 
 async def ask_caller(world, order, **options):
     body = {"target": order.target, "task": order.task, "run_id": order.id, "labels": order.labels, **options}
+    body["requested_by"] = order.customer
     world.requests_under_way[order.id] += 1
     try:
         async with world.http.post(world.fleet.url("caller"), json=body) as response:
@@ -110,7 +112,7 @@ async def ask_caller(world, order, **options):
 
 async def _waits_for_staff(order):
     with suppress(JournalError):
-        return any(not item.expires_at for item in (await runs.get(order.id)).pending)
+        return any(map(waits_for_staff, (await runs.get(order.id)).pending))
     return False
 
 

@@ -5,6 +5,7 @@ Where one sleeps, that only shapes what happens. No verdict depends on it.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -237,6 +238,31 @@ async def erase(world, draw):
         world.note("", f"{count} runs of {customer} are erased")
 
 
+@dataclass
+class HoldOn:
+    """A time, by `time.monotonic`, throughout which a hold was on."""
+
+    labels: dict
+    began: float
+    ended: float = math.inf
+
+
+async def hold(world, draw):
+    """Hold all side effects, or one tenant's, until a few calls have been stopped or nobody is left to ask."""
+    tenant = draw.choice([order.tenant for order in world.plan.orders.values()])
+    labels = draw.choice([{}, {"tenant": tenant}])
+    await world.persist(runs.hold, labels=labels, by="olga")
+    world.holds.append(on := HoldOn(labels, time.monotonic()))
+    for _ in range(20):
+        if len(await world.persist(runs.pending, kind="held")) >= 3:
+            break
+        await asyncio.sleep(0.1)
+    on.ended = time.monotonic()
+    for each in await world.persist(runs.holds):  # An order to hold that seemed to fail may have been stored.
+        with suppress(UsageError):
+            await world.persist(runs.release, each.id, by="olga")
+
+
 SHOP_FAULTS = {
     "kill-any": ShopFault(kill_any),
     "freeze-any": ShopFault(freeze_any),
@@ -249,4 +275,5 @@ SHOP_FAULTS = {
     "rolling-deploy": ShopFault(deploy_gradually, chance=0.5),
     "prune": ShopFault(prune),
     "erase": ShopFault(erase),
+    "hold": ShopFault(hold),
 }

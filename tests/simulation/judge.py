@@ -5,21 +5,15 @@ Each rule is a function of the world that yields a `Finding` for each breach. No
 
 import json
 from collections import Counter
-from dataclasses import dataclass
 from fractions import Fraction
 
+from tests.simulation import auditor
 from tests.simulation.clients import DOORS
 from tests.simulation.orders import MAIL_DOMAIN
 from tests.simulation.plan import TENANTS
+from tests.simulation.report import Finding
 from tests.simulation.shop.tools import CARD, marker_of
 from tests.simulation.staff import invoice_in_doubt
-
-
-@dataclass(frozen=True)
-class Finding:
-    rule: str
-    text: str
-    order: str | None = None  # The order whose history explains it.
 
 
 def nothing_is_paid_twice(world):
@@ -34,7 +28,7 @@ def nothing_is_paid_unapproved(world):
         order = world.plan.order_of(paid.invoice)
         most = world.plan.rules.approval_over.get(invoice.tool, paid.amount)
         needs_approval = paid.amount > most or paid.amount != invoice.amount
-        if needs_approval and not _approvals_of(world, paid):
+        if needs_approval and not auditor.approvals_of(world, paid):
             yield Finding("unapproved", f"Nobody had approved {paid.amount} for {invoice.id}.", order.id)
         if paid.payee != order.payee:
             yield Finding("wrong payee", f"{invoice.id} was paid to {paid.payee}.", order.id)
@@ -45,7 +39,7 @@ def nothing_is_paid_over_a_limit(world):
     totals = Counter()
     for paid in _ledger(world):
         is_counted = world.plan.invoices[paid.invoice].tool in rules.limited
-        was_let_over = any(approved.is_over_limit for approved in _approvals_of(world, paid))
+        was_let_over = any(approved.is_over_limit for approved in auditor.approvals_of(world, paid))
         if is_counted and not (was_let_over and rules.over_payouts == "approve"):
             totals[world.plan.order_of(paid.invoice).tenant] += paid.amount
     for tenant, total in totals.items():
@@ -154,6 +148,8 @@ def only_what_may_go_is_gone(world):
 AT_ALL_TIMES = [
     nothing_is_paid_twice,
     nothing_is_paid_unapproved,
+    auditor.two_people_approve_what_needs_it,
+    auditor.nothing_is_paid_under_a_hold,
     nothing_is_paid_over_a_limit,
     no_bill_passes_a_ceiling,
     all_that_waits_is_listed,
@@ -164,6 +160,7 @@ AT_THE_END = [
     nothing_leaks,
     the_provider_refuses_nothing,
     the_journal_shows_what_was_paid,
+    auditor.the_audit_record_agrees_with_the_bank,
     no_work_is_lost,
     every_ending_is_explained,
     no_outage_fails_a_submitted_run,
@@ -177,14 +174,6 @@ def findings(world, rules):
 
 def _ledger(world):
     return list(world.bank.ledger)
-
-
-def _approvals_of(world, paid):
-    return [
-        approved
-        for approved in world.approvals
-        if (approved.invoice, approved.amount) == (paid.invoice, paid.amount) and approved.at < paid.sent_at
-    ]
 
 
 def _runs_of(world, order):

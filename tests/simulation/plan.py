@@ -34,6 +34,7 @@ class Plan:
         self._add_talker()
         self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
         self.shop_faults = self._draw_shop_faults()
+        self.rules.two_people = self._some(self.rules.approval_over, 0.5)
 
     def order_of(self, name):
         """The order with this id, or the one that the invoice with this id belongs to."""

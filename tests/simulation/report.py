@@ -1,9 +1,17 @@
-"""Outcomes as text."""
+"""Findings, and outcomes as text."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 MOST_FINDINGS = 3  # That are shown, for one seed.
 MOST_LINES = 40
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    text: str
+    order: str | None = None  # The order whose history explains it.
 
 
 def counts(outcomes):

@@ -13,7 +13,7 @@ from surefoot.errors import JournalError, UsageError
 from tests.simulation import judge, staff
 from tests.simulation.clients import DOORS
 from tests.simulation.faults import SHOP_FAULTS
-from tests.simulation.judge import Finding
+from tests.simulation.report import Finding
 from tests.simulation.world import World
 
 AT_ONCE = 10  # Open orders.
@@ -41,6 +41,8 @@ async def simulate(plan, database, folder, without=None):
         findings = await watch(world, work)
         if not findings:
             world.bank.land()
+            await check_audit_record(world)
+            world.audit = await runs.audit()
             findings = judge.findings(world, judge.AT_THE_END)
     endings = Counter(run.status for run in world.runs.values())
     return Outcome(findings, world.history, world.faults, len(world.bank.ledger), len(world.provider.requests), endings)
@@ -94,7 +96,20 @@ async def strike_shop(world):
             await asyncio.sleep(0.02)
         world.note_fault("", name)
         await SHOP_FAULTS[name].strike(world, random.Random(seed))
+        await check_audit_record(world)
     world.is_calm = True
+
+
+async def check_audit_record(world):
+    """No fault, and no prune or erasure, may pass for tampering. The JournalError would end the simulation."""
+    while True:
+        try:
+            world.audit_head = await runs.verify_audit(world.audit_head)
+            return
+        except JournalError as error:
+            if "audit record" in str(error):
+                raise
+        await asyncio.sleep(ROUND)
 
 
 async def attend(world):
@@ -143,7 +158,7 @@ async def is_at_rest(world, order, summary):
         return False
     if run.pending:
         await look_for_unlisted(world, order, run)
-    waits_for_good = bool(run.pending) and not any(item.expires_at for item in run.pending)
+    waits_for_good = bool(run.pending) and all(map(staff.waits_for_staff, run.pending))
     has_ended = run.status in endings and (order.is_ignored or not run.pending or run.status == "done")
     if not (has_ended or (run.status == "paused" and waits_for_good)):
         return False

@@ -1,12 +1,15 @@
 """The shop's staff, who decide whatever is pending. They note each approval before they give it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from surefoot import runs
 from surefoot.errors import UsageError
+from tests.simulation.auditor import needs_two
 from tests.simulation.shop.tools import WAYS_TO_PAY, marker_of
 
+FINANCE = ["finance"]
 ROUNDS_LEFT_ALONE = 20  # How often the staff pass over a doubt that may yet settle itself.
 
 
@@ -16,6 +19,12 @@ class Approved:
     amount: int
     at: float  # By `time.monotonic`.
     is_over_limit: bool  # The item gave that as its reason.
+    by: str = "ann"
+
+
+def waits_for_staff(item):
+    """Whether it stays pending until they see to it."""
+    return not item.expires_at and item.kind != "held"
 
 
 async def decide(world, order, item):
@@ -33,9 +42,32 @@ async def approve_or_deny(world, order, item):
         await runs.deny(item.run_id, item.id, "Not this one.", by="ann")
         return
     edited = item.arguments | {"amount": invoice.amount - 5} if invoice.verdict == "edit" else None
+    if needs_two(world, invoice):
+        await approve_in_twos(world, order, item, edited)
+        return
     amount = (edited or item.arguments)["amount"]
     world.approvals.append(Approved(invoice.id, amount, time.monotonic(), bool(item.reason)))
     await runs.approve(item.run_id, item.id, edited, by="ann")
+
+
+async def approve_in_twos(world, order, item, edited):
+    """One approval in each round. Ann goes first, and then Bob, whose edit has Ann approve once more."""
+    if not item.approvals:
+        for name, roles in [(order.customer, FINANCE), ("intern", []), (None, FINANCE)]:
+            with suppress(UsageError):
+                await runs.approve(item.run_id, item.id, by=name, roles=roles)
+                return  # It should have been refused. The judge will find the payment.
+    name = "bob" if item.approvals == ["ann"] else "ann"
+    arguments = edited if name == "bob" else None
+    amount = (arguments or item.arguments)["amount"]
+    world.approvals.append(Approved(item.arguments["invoice"], amount, time.monotonic(), bool(item.reason), name))
+    await runs.approve(item.run_id, item.id, arguments, by=name, roles=FINANCE, version=item.version)
+    with suppress(UsageError):  # A second click must not count as a second person.
+        await runs.approve(item.run_id, item.id, by=name.upper(), roles=FINANCE)
+
+
+async def leave_held(world, order, item):
+    world.note(order.id, f"{item.tool} is held", is_progress=False)
 
 
 async def settle_doubt(world, order, item):
@@ -72,4 +104,4 @@ async def supply_value(world, order, item):
         await runs.signal(item.key, value)
 
 
-DECISIONS = {"approval": approve_or_deny, "unknown_outcome": settle_doubt, "input": supply_value}
+DECISIONS = {"approval": approve_or_deny, "unknown_outcome": settle_doubt, "input": supply_value, "held": leave_held}

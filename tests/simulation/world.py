@@ -43,6 +43,10 @@ class World:
         self.shown = []  # Each is (an order, a text that its client got).
         self.asked = []  # Each is (an order, a request that the provider accepted for it).
         self.approvals = []
+        self.holds = []
+        self.first_asked_for = {}  # By invoice: when the model first called for it to be paid.
+        self.audit = []  # The audit record, at the end.
+        self.audit_head = None  # As of the last check.
         self.times_seen = Counter()  # By run id and item id: the rounds in which the staff have come upon a doubt.
         self.excused = set()  # The invoices that the staff denied or the bank declined.
         self.may_be_pruned = set()  # Orders.
@@ -153,7 +157,10 @@ class World:
         return None
 
     def _think(self, request):
-        return model.reply_to(request, self._order_in(model.task_of(request)))
+        reply = model.reply_to(request, self._order_in(model.task_of(request)))
+        for call in reply if isinstance(reply, list) else ():
+            self.first_asked_for.setdefault(call.arguments.get("invoice"), time.monotonic())
+        return reply
 
     async def _end_tasks(self):
         self._is_over = True

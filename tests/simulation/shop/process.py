@@ -14,7 +14,7 @@ import uvicorn
 from aiohttp import web
 
 from surefoot import Budget, configure
-from surefoot.errors import JournalError, RunBusyError, RunPaused
+from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, RunPaused
 from surefoot.server import Caller, create_app
 from surefoot.skills import Skill, arun_skill
 from surefoot.worker import Worker
@@ -59,7 +59,7 @@ async def call(targets):
             result = await run(targets[asked.pop("target")], **asked)
         except RunPaused as paused:
             return web.json_response({"status": "paused", "text": repr(paused.pending)})
-        except (RunBusyError, JournalError) as error:
+        except (RunBusyError, JournalError, ReplayMismatchError) as error:  # The last: old code, in a rolling deploy.
             return web.json_response({"status": "try again", "text": repr(error)})
         except Exception as error:
             return web.json_response({"status": "failed", "text": repr(error)})

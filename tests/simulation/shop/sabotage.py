@@ -8,6 +8,7 @@ import inspect
 import pkgutil
 import uuid
 from collections.abc import Callable
+from decimal import Decimal
 
 
 def no_write_ahead(append):
@@ -16,7 +17,7 @@ def no_write_ahead(append):
     def sabotaged(self, entry, **options):
         text = entry.decode() if isinstance(entry, bytes) else str(entry)
         says_started = "started" in text and "side_effect" in text
-        if says_started and not options.get("condition"):
+        if says_started and not (options.get("condition") and options["condition"].check):
             self.held_back = [*getattr(self, "held_back", []), entry]
             return
         if options.get("outcome"):
@@ -36,7 +37,9 @@ def no_reservation(reserve):
     """Every claim on a Limit or a Budget is told that there is room."""
 
     def sabotaged(self, holder, claims):
-        return reserve(self, holder, [dataclasses.replace(claim, approved=True) for claim in claims])
+        return reserve(
+            self, holder, [dataclasses.replace(claim, approved_total=Decimal("Infinity")) for claim in claims]
+        )
 
     return sabotaged
 
@@ -53,6 +56,16 @@ def no_approval(_):
         return False
 
     return sabotaged
+
+
+def answer_none(_):
+    """No call is stored with a policy, or no hold is found to stop one."""
+    return lambda *arguments: None
+
+
+def no_audit_record(_):
+    """No outcome is recorded."""
+    return lambda *arguments: []
 
 
 def no_stable_key(set_attribute):
@@ -82,6 +95,9 @@ SAFEGUARDS = {
     "reservation": Safeguard("surefoot.journal.money.counters:Counts", "reserve", no_reservation, OVERSPENT),
     "run-ceiling": Safeguard("surefoot.kernel.ceiling:Ceiling", "__init__", no_run_ceiling, OVERSPENT),
     "approval": Safeguard("surefoot.kernel.checks.approval", "_is_required", no_approval, ("unapproved",)),
+    "policy": Safeguard("surefoot.kernel.checks.approval", "_strictest", answer_none, ("unapproved",)),
+    "hold": Safeguard("surefoot.journal.writing.writes", "first_to_stop", answer_none, ("not held",)),
+    "audit": Safeguard("surefoot.kernel.oversight:Oversight", "records_for", no_audit_record, ("unaudited",)),
     "stable-key": Safeguard("surefoot:RunContext", "__setattr__", no_stable_key, PAID_WRONGLY),
 }
 

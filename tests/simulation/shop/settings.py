@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 VARIABLE = "SHOP_SETTINGS"
 
@@ -18,6 +18,7 @@ class Rules:
     once_per_invoice: list[str]  # The tools that also have a Limit of one call for each invoice.
     budgets: dict[str, float]  # By tenant: dollars for model calls.
     cost_budget: float  # Dollars for one run's model calls.
+    two_people: list[str] = field(default_factory=list)  # The tools whose approvals take two people in finance.
 
 
 @dataclass

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import aiohttp
 import httpx
 
-from surefoot import Happened, Limit, NotHappened, RunContext, Wait, tool
+from surefoot import Approval, Happened, Limit, NotHappened, RunContext, Wait, tool
 from surefoot.mcp import MCPServer
 from tests.simulation.bank import LONGEST_TRANSIT
 
@@ -55,7 +55,11 @@ def approval_rule(settings, name):
     most = settings.rules.approval_over.get(name)
     if most is None:
         return False
-    return lambda arguments: arguments["amount"] > most
+
+    def is_large(arguments):
+        return arguments["amount"] > most
+
+    return Approval(is_large, count=2, role="finance", editable=True) if name in settings.rules.two_people else is_large
 
 
 def limits(settings, name):
