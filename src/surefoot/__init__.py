@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from surefoot.agent import Agent
+from surefoot.blocks import open_run
 from surefoot.config import configure
 from surefoot.conversation.context_policy import ContextPolicy
 from surefoot.errors import ModelRetry
@@ -36,6 +37,7 @@ __all__ = [
     "ToolAccessPolicy",
     "Wait",
     "configure",
+    "open_run",
     "tool",
 ]
 _ON_DEMAND = ("decorators", "mcp", "otel", "runs", "skills", "temporal", "testing", "worker")

@@ -53,13 +53,15 @@ from surefoot.kernel.opening import (
 from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.replay.replay import key_in_use
 from surefoot.kernel.run import Run
-from surefoot.kernel.same_call import same_value
+from surefoot.kernel.same_call import CallIdentity, same_value
 from surefoot.kernel.scope import CheckedCall, Consult, Reader, Scope, Shared, Surroundings, current
 from surefoot.kernel.setup import Setup, merged, with_guards
 from surefoot.kernel.slot import Slot
+from surefoot.kernel.threads import surroundings, watch_threads
 
 __all__ = [
     "GENTLY",
+    "CallIdentity",
     "CallResult",
     "Ceiling",
     "CheckedCall",
@@ -132,9 +134,11 @@ __all__ = [
     "same_value",
     "sponsor",
     "start",
+    "surroundings",
     "take_step",
     "together",
     "tracing",
+    "watch_threads",
     "with_guards",
     "within",
 ]

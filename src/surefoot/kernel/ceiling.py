@@ -1,4 +1,7 @@
-"""A ceiling that spending cannot pass: reserve the worst case first, settle at what it came to."""
+"""A ceiling that spending cannot pass: the worst case of a call is reserved first, and settled at what it came to.
+
+All money here is in whole picodollars.
+"""
 
 import asyncio
 import math
@@ -8,116 +11,169 @@ from dataclasses import dataclass
 
 from surefoot.errors import BudgetExceededError
 from surefoot.journal.codec import PICO
+from surefoot.journal.db.jobs import wake
 from surefoot.journal.log.folding import Spend
 
-USEFUL_CAP = 1024  # A call waits for its siblings rather than start with fewer output tokens than this.
+USEFUL_CAP = 1024  # A call waits for others to settle rather than start with fewer output tokens than this.
 SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for a second attempt.
+_NO_LIMIT = 1e15  # Dollars.
 
 # Set in a handler of streamed text. It must not wait for room: the reply that holds the room is waiting for it.
 mid_reply: ContextVar[bool] = ContextVar("surefoot_mid_reply", default=False)
-
-Exceeded = Callable[[str, str], BudgetExceededError]  # From the reason, and the text of an answer that was cut short.
+# Makes the error for a spent budget, from the reason and the text of an answer that was cut short.
+Exceeded = Callable[[str, str], BudgetExceededError]
 
 
 @dataclass(slots=True)
 class Quote:
-    """What one attempt can cost: `fixed` picodollars, and `rate` for each output token."""
+    """What one attempt at a model call can cost: a `fixed` part, and a `rate` for each output token."""
 
     fixed: int
     rate: int
-    least: int  # The output caps that make sense.
-    most: int
+    least: int  # The smallest output cap that is worth sending.
+    most: int  # The cap that is sent if money is no object.
 
-    def cap(self, room: float) -> int:
-        """The output cap to send if there is `room` to spend."""
-        spare = room - self.fixed
+    def cost(self, cap: int) -> int:
+        """The worst case with this output cap."""
+        return self.fixed + self.rate * cap
+
+    def cap(self, money: float) -> int:
+        """The output cap to send if there is this much to spend. It mostly leaves room to repeat a lost attempt."""
+        spare = money - self.fixed
         if spare < 0:
             return 0
-        if not self.rate or room == math.inf:
+        if not self.rate or money == math.inf:
             return self.most
-        half = int(room // 2 - self.fixed) // self.rate  # If this attempt is lost, another like it still fits.
-        if half < max(SMALL_CAP, self.least):
-            whole = int(spare) // self.rate
-            half = max(whole // 2, min(whole, max(SMALL_CAP, self.least)))
-        return min(self.most, half)
+        cap = int(money // 2 - self.fixed) // self.rate
+        small = max(SMALL_CAP, self.least)
+        if cap < small:
+            affordable = int(spare) // self.rate
+            cap = max(affordable // 2, min(affordable, small))
+        return min(self.most, cap)
+
+
+@dataclass(slots=True)
+class Room:
+    """What a ceiling or a shared Budget has for one more call. Both decide by these methods.
+
+    Where they take `above`, that is the cap of a reply which was cut short, and which the next attempt has to exceed.
+    """
+
+    free: float  # What nobody has spent or reserved.
+    left: float  # What nobody has spent. It counts on the calls under way giving their reservations back.
+
+    def is_spent(self, quote: Quote, above: int) -> bool:
+        """Whether the call would not fit even if it were the only one."""
+        return quote.cap(self.left) < max(quote.least, above + 1)
+
+    def shortfall(self, quote: Quote, above: int) -> str:
+        """Why a call does not fit, for the error."""
+        needed = quote.cost(max(quote.least, above + 1))
+        return f"The next model call could cost ${needed / PICO:.6f}, with ${self.left / PICO:.6f} left"
+
+    def cap(self, quote: Quote, enough: float) -> int | None:
+        """The output cap to go ahead with, or None if the call should wait. A cap of `enough` is not worth a wait."""
+        alone = quote.cap(self.left)
+        now = alone if self.free == self.left else min(alone, quote.cap(self.free))
+        return now if now >= min(alone, max(enough, USEFUL_CAP, quote.least)) else None
 
 
 @dataclass(slots=True)
 class Grant:
-    cap: int
+    """Leave for one attempt to go ahead, with the money that is reserved for it."""
+
+    cap: int  # Output tokens.
     amount: int
     shared: bool  # The cap is lower only because other calls were under way.
-    exceeded: Exceeded  # Makes the error for a reply that the cap cuts short.
+    exceeded: Exceeded  # For a reply that the cap cuts short.
 
 
 class Ceiling:
-    """One agent's or skill's ceiling. Whatever it spends, every ancestor spends too."""
+    """The `cost_budget` of one run, sub-agent or skill. Whatever it spends, all the ceilings around it spend too."""
 
-    __slots__ = ("_chain", "_held", "_is_chosen", "_specialists", "_waiters", "dollars", "limit", "specialist", "spend")
+    __slots__ = (
+        "_around",
+        "_held",
+        "_is_chosen",
+        "_specialists",
+        "_waiters",
+        "dollars",
+        "limit",
+        "specialist",
+        "spend",
+    )
 
     def __init__(self, dollars: float, chosen: bool, spend: Spend, parent: "Ceiling | None" = None) -> None:
-        """`chosen` says that the user set the ceiling. `spend` is what earlier executions of the run spent here."""
+        """`chosen` says that the user set the ceiling. `spend` is what earlier passes over the run have spent here."""
         self.dollars = dollars
-        self.limit: float = round(dollars * PICO) if dollars < 1e15 else math.inf
-        self._is_chosen = chosen and self.limit < math.inf
+        self.limit: float = round(dollars * PICO) if dollars < _NO_LIMIT else math.inf
         self.spend = spend
         self.specialist: str | None = None  # The agent whose own ceiling this is, after a handoff.
-        self._specialists: Ceiling | None = None  # The one in `_chain` that `hand_over` put there.
-        self._held = 0
-        self._chain: tuple[Ceiling, ...] = (parent, *parent._chain) if parent else ()
+        self._is_chosen = chosen and self.limit < math.inf
+        self._held = 0  # By the attempts that are under way.
+        self._around: tuple[Ceiling, ...] = (parent, *parent._around) if parent else ()
+        self._specialists: Ceiling | None = None  # The one in `_around` that `hand_over` put there.
         self._waiters: list[asyncio.Future[None]] = parent._waiters if parent else []
-
-    def hand_over(self, own: "Ceiling | None") -> None:
-        """From now on spend from the `own` ceiling of the agent that takes over too, and no longer from the last's."""
-        self._chain = tuple(ceiling for ceiling in self._chain if ceiling is not self._specialists)
-        self._chain, self._specialists = (*self._chain, own) if own else self._chain, own
 
     @property
     def is_chosen(self) -> bool:
         """Whether the user set this ceiling, or one that it spends from."""
-        return any(ceiling._is_chosen for ceiling in (self, *self._chain))
+        return self._is_chosen or any(ceiling._is_chosen for ceiling in self._around)
+
+    def hand_over(self, own: "Ceiling | None") -> None:
+        """From now on spend from the `own` ceiling of the agent that takes over too, and no longer from the last's."""
+        self._around = tuple(ceiling for ceiling in self._around if ceiling is not self._specialists)
+        if own:
+            self._around += (own,)
+        self._specialists = own
 
     async def reserve(self, quote: Quote, *, above: int = 0) -> Grant:
-        """Hold the worst case of one attempt. With `above`, wait for the largest cap, which must exceed it."""
-        budgets = (self, *self._chain)
+        """Hold the worst case of one attempt, after waiting for other calls to settle if need be.
+
+        With `above`, it waits for the largest cap, which has to exceed that. Raises BudgetExceededError.
+        """
         while True:
-            left = free = math.inf
-            for budget in budgets:
-                room = max(0, budget.limit - budget.spend.charged)
-                left, free = min(left, room), min(free, max(0, room - budget._held))
-            alone = quote.cap(left)
-            if alone < quote.least or alone <= above:
-                needed = (quote.fixed + quote.rate * max(quote.least, above + 1)) / PICO
-                raise self.exceeded(f"The next model call could cost ${needed:.6f}, with ${left / PICO:.6f} left")
-            cap = alone if free == left else min(alone, quote.cap(free))
-            if cap >= (alone if above else min(alone, max(USEFUL_CAP, quote.least))):
-                break
-            if mid_reply.get():
-                if cap < max(quote.least, above + 1):
+            room = self._room()
+            if room.is_spent(quote, above):
+                raise self.exceeded(room.shortfall(quote, above))
+            cap = room.cap(quote, math.inf if above else 0)
+            if cap is None and mid_reply.get():
+                if Room(room.free, room.free).is_spent(quote, above):
                     raise self.exceeded("A text handler asked a model, but the reply under way holds the rest")
+                cap = min(quote.cap(room.left), quote.cap(room.free))
+            if cap is not None:
                 break
-            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
             await waiter
-        amount = quote.fixed + quote.rate * cap
-        for budget in budgets:
-            budget._held += amount
-        return Grant(cap, amount, cap < alone, self.exceeded)
+        amount = quote.cost(cap)
+        for ceiling in (self, *self._around):
+            ceiling._held += amount
+        return Grant(cap, amount, room.free < room.left and cap < quote.cap(room.left), self.exceeded)
 
     def settle(self, grant: Grant, spend: Spend) -> None:
-        for budget in (self, *self._chain):
-            budget._held -= grant.amount
-            budget.spend.add(spend)
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        self._waiters.clear()
+        """Replace a reservation with what its attempt came to."""
+        for ceiling in (self, *self._around):
+            ceiling._held -= grant.amount
+            ceiling.spend.add(spend)
+        if self._waiters:
+            wake(self._waiters)
 
     def exceeded(self, reason: str, partial: str = "") -> BudgetExceededError:
-        tightest = min((self, *self._chain), key=lambda b: b.limit - b.spend.charged)
+        """The error, which names the ceiling that has least left. `partial` is the text of an answer that was cut."""
+        tightest = min((self, *self._around), key=lambda ceiling: ceiling.limit - ceiling.spend.charged)
         advice = "Raise cost_budget; resume(run_id, cost_budget=...) goes on from here."
         if tightest.specialist:
             advice = f"Raise the cost_budget of {tightest.specialist}, which was handed the conversation, then resume."
-        elif tightest._chain:
+        elif tightest._around:
             advice = "Raise the cost_budget of that sub-agent or skill, then resume."
         message = f"{reason} of a ${tightest.dollars:g} budget. {advice}"
         return BudgetExceededError(message, tightest.spend.dollars, tightest.dollars, partial)
+
+    def _room(self) -> Room:
+        room = Room(math.inf, math.inf)
+        for ceiling in (self, *self._around):
+            left = max(0, ceiling.limit - ceiling.spend.charged)
+            room.left = min(room.left, left)
+            room.free = min(room.free, max(0, left - ceiling._held))
+        return room

@@ -8,6 +8,7 @@ from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import block_on
 from surefoot.kernel.opening import sponsor
 from surefoot.kernel.scope import Scope, current
+from surefoot.kernel.threads import surroundings
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ async def within(work: Callable[[Scope | None], Coroutine[Any, Any, T]]) -> T:
 
     Raises RunCancelledError if the run has ended: a new run would get a new budget, and repeat side effects.
     """
-    around = current.get()
+    around = surroundings()
     if isinstance(around, Scope):
         around.run.check_open(around.address.named(""))
     home = around or sponsor.get()

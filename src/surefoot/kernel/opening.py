@@ -27,6 +27,7 @@ from surefoot.kernel.mode import Mode
 from surefoot.kernel.run import Run
 from surefoot.kernel.scope import Reader, Scope, Shared
 from surefoot.kernel.setup import Setup, with_guards
+from surefoot.kernel.threads import watch_threads
 from surefoot.types import Json, well_formed
 
 _LONGEST_LISTED_TASK = 300
@@ -91,6 +92,7 @@ async def start(runnable: Startable, invocation: Invocation, opening: Opening = 
 
 
 async def _start(runnable: Startable, invocation: Invocation, opening: Opening) -> Scope:
+    watch_threads()
     setup = runnable.setup()
     if isinstance(opening, Run):
         run = opening

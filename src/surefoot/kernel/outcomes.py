@@ -29,7 +29,7 @@ _NEVER_SENT = re.compile(
 # The request was on its way, or had arrived, when the exchange broke off.
 _BROKEN_OFF = re.compile(
     r"(Read|Write|Socket|Server)(Timeout|Error$)|Disconnect|Connection(Reset|Aborted|Closed|Lost)|BrokenPipe"
-    r"|ProtocolError|BadStatusLine|BadHttpMessage|Incomplete(Read|Message)|ChunkedEncoding|ClientPayloadError"
+    r"|ProtocolError|BadStatusLine|BadHttpMessage|HttpProcessingError|Incomplete(Read|Message)|ChunkedEncoding|ClientPayloadError"
     r"|SSLEOFError|BrokenResource|EndOfStream"
 )
 # Something went wrong with time or with a connection, at a point that the name does not give. SDKs wrap both of the
@@ -79,11 +79,11 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
     names = [kind.__name__ for kind in type(error).__mro__]
     if any(map(_NEVER_SENT.fullmatch, names)):
         return Ending.NOT_HAPPENED
+    if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names):
+        return Ending.IN_DOUBT  # Before the status: aiohttp gives 400 to a reply that it cannot read.
     if status := _status_of(error):
         is_refusal = status < 500 and status != 408 and not _refuses_a_repeat(error, status)
         return Ending.NOT_HAPPENED if is_refusal else Ending.IN_DOUBT
-    if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names):
-        return Ending.IN_DOUBT
     if type(error) is TimeoutError:  # Python's own wraps nothing, but a time-out in connecting is made from one.
         is_in_connecting = wrapper is not None and _NEVER_SENT.fullmatch(type(wrapper).__name__)
         return None if is_in_connecting and "Timeout" in type(wrapper).__name__ else Ending.IN_DOUBT

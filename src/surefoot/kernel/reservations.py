@@ -22,8 +22,8 @@ class Reservation:
         assert isinstance(run.recorder, JournalRecorder), "Only a run that is stored is counted."
         self._recorder = run.recorder
         self._writer = run.recorder.writer
-        self._claims = claims
-        self._holder = Holder(run.id, effect, run.recorder.writer.row.owner)
+        self.claims = claims
+        self.holder = Holder(run.id, effect, run.recorder.writer.row.owner)
         self._ids = [claim.counter.id for claim in claims]
         self._taking: Condition | None = None
         self.has_acted = True  # If this is false when a call's outcome is written, its count is given back.
@@ -40,8 +40,8 @@ class Reservation:
         """
         step = entry["type"]
         if step == "started":
-            locks = [name for claim in self._claims for name in (claim.counter.id, *claim.counter.merged)]
-            self._taking = _with_check(condition, lambda counts: counts.reserve(self._holder, self._claims), locks)
+            locks = [name for claim in self.claims for name in (claim.counter.id, *claim.counter.merged)]
+            self._taking = _with_check(condition, lambda counts: counts.reserve(self.holder, self.claims), locks)
             self._recorder.write(entry, condition=self._taking)
             return False
         is_outcome = step != "withdrawn"
@@ -53,7 +53,7 @@ class Reservation:
             self.leave_in_doubt()
         elif is_outcome and self.has_acted:
             self._recorder.write(entry, outcome=True, condition=condition)
-            self._writer.queue(lambda db: counters.keep(db, self._holder, self._ids), survives="takeover")
+            self._writer.queue(lambda db: counters.keep(db, self.holder, self._ids), survives="takeover")
         else:
             giving_back = _with_check(condition, self._give_back_if_taken, self._ids)
             self._recorder.write(entry, outcome=is_outcome, condition=giving_back)
@@ -61,16 +61,16 @@ class Reservation:
 
     def leave_in_doubt(self) -> None:
         """The call has stopped with no outcome. It stays counted, and nobody waits for it."""
-        self._writer.queue(lambda db: counters.leave_in_doubt(db, self._holder, self._ids), survives="takeover")
+        self._writer.queue(lambda db: counters.leave_in_doubt(db, self.holder, self._ids), survives="takeover")
 
     def _settle(self, spend: Spend, counts: Counts) -> bool:
-        counts.settle(self._holder, self._claims, to_dollars(spend.charged))
+        counts.settle(self.holder, self.claims, to_dollars(spend.charged))
         return True
 
     def _give_back_if_taken(self, counts: Counts) -> bool:
         """If the wait for its commit was cut off, `started` may not have been written. Then nothing follows it."""
         if self.is_taken:
-            counts.give_back(self._holder)
+            counts.give_back(self.holder)
         return self.is_taken
 
 

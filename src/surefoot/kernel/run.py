@@ -12,7 +12,7 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import fingerprint
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import Log
-from surefoot.journal.pending import PendingItem
+from surefoot.journal.pending import PendingItem, as_pending
 from surefoot.journal.store import StoredRun
 from surefoot.journal.writing.writer import Writer
 from surefoot.kernel.extensions import DEFAULTS, Extensions
@@ -21,7 +21,7 @@ from surefoot.kernel.provenance import Provenance
 from surefoot.kernel.recorder import JournalRecorder, Recorder, has_ended
 from surefoot.kernel.replay.outstanding import Risk
 from surefoot.kernel.replay.replay import Replay
-from surefoot.types import Pending
+from surefoot.types import Json, Pending
 
 
 @dataclass(slots=True)
@@ -147,6 +147,12 @@ class Run:
         await self.recorder.flush()
         self.replay.start_again(await self.recorder.journal.load(self.id))
         return True
+
+    def wait_for(self, item: PendingItem, arguments: Json | None = None) -> None:
+        """Store an item, and have the run end as paused on it. `arguments` are the item's real ones, if at hand."""
+        self.recorder.also(lambda writer: writer.add_pending(item))
+        self.replay.outstanding.paused.add(item.address)
+        self.waiting[item.address] = as_pending(item, self.id, self.vault, arguments)
 
     def can_step_aside(self, address: Address) -> bool:
         """Whether the effect at this address could wait for an outage to end.

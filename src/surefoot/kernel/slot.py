@@ -257,11 +257,9 @@ class Slot:
             raise UsageError(f"{self.name} needs a person's decision, but a handler or a rule cannot pause a run.")
         if run.mode.ends_with_recording:
             raise mismatch.undecided(self.address, self.name)
-        run.recorder.also(lambda writer: writer.add_pending(item))
-        run.replay.outstanding.paused.add(self.address)
         if item.kind == "unknown_outcome":  # It has been asked about, and nothing is left to wait for.
             run.side_effects.under_way.pop(self.address, None)
-        run.waiting[self.address] = pending.as_pending(item, run.id, run.vault, arguments)
+        run.wait_for(item, arguments)
         raise Pause
 
     def check_beneath(self) -> None:

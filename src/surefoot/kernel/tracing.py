@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from surefoot.kernel.extensions import Observer
@@ -15,6 +16,14 @@ Tracer = Callable[[Kind, Scope, Any], AbstractContextManager[None]]
 tracer: Tracer | None = None
 observer_for: Callable[[Run], Observer] | None = None  # Makes an observer for each pass over a run that is stored.
 _OFF = nullcontext()
+
+
+@dataclass(slots=True)
+class Workflow:
+    """What the span of a whole skill or `open_run` block is about."""
+
+    name: str
+    outcome: BaseException | None = None  # What its run ended with. It is set before the span ends.
 
 
 def observed(run: Run) -> Run:

@@ -16,7 +16,6 @@ from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.log.folding import Log, Spend
 from surefoot.journal.reading.view import EffectView
 from surefoot.kernel import ModelCall, Observer, Proposal, Run, Scope, failures, tracing
-from surefoot.skills.root import Root
 from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, text_of
 
@@ -114,17 +113,17 @@ def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _skill(opener: _Opener, root: Root) -> Iterator[None]:
+def _skill(opener: _Opener, workflow: tracing.Workflow) -> Iterator[None]:
     scope = opener.scope
     before = replace(scope.budget.spend)
-    given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": root.skill.name}
-    with opener.detached(f"invoke_workflow {root.skill.name}", given) as span:
+    given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": workflow.name}
+    with opener.detached(f"invoke_workflow {workflow.name}", given) as span:
         _skills[id(scope.run)] = span
         try:
             yield
         finally:
             del _skills[id(scope.run)]
-            opener.facts |= _usage_since(before, scope) | (_ending(root.outcome) if root.outcome else {})
+            opener.facts |= _usage_since(before, scope) | (_ending(workflow.outcome) if workflow.outcome else {})
 
 
 @contextmanager

@@ -25,7 +25,6 @@ class Root:
     opening: asyncio.Lock | None = None
     scope: Scope | None = None
     task: asyncio.Task[Any] | None = None  # The one that awaits a step.
-    outcome: BaseException | None = None  # What its run ended with.
     ended = False
     abandoned = False  # A step was cancelled, and may still be running in a thread.
 
@@ -62,8 +61,9 @@ class Root:
     def adopt(self, scope: Scope) -> None:
         self.opening, self.scope = self.opening or asyncio.Lock(), scope
         scope.run.on_cancel(self._interrupt)
+        self._workflow = tracing.Workflow(self.skill.name)
         self._span = ExitStack()
-        self._span.enter_context(tracing.span("skill", scope, self))
+        self._span.enter_context(tracing.span("skill", scope, self._workflow))
 
     def _interrupt(self) -> None:
         assert self.scope
@@ -90,7 +90,7 @@ class Root:
             if answer and scope.run.log.was_submitted:
                 answer["answer"] = scope.scrub(comparable([result.resolved_by, result.value, result.metadata]))
             with self._span:
-                self.outcome = await close(scope, answer=answer, error=error)
-            return self.outcome
+                self._workflow.outcome = await close(scope, answer=answer, error=error)
+            return self._workflow.outcome
         finally:
             self.ended = True

@@ -22,7 +22,9 @@ from surefoot.kernel import (
     TurnedBack,
     current,
     failures,
+    surroundings,
     take_step,
+    watch_threads,
     within,
 )
 from surefoot.skills.ahead import expect_later_steps
@@ -114,7 +116,8 @@ class Walk:
             labels = check_labels(labels)
         if requested_by is not None:
             self.requested_by = check_id(requested_by, "requested_by")
-        around = current.get() if joins else None
+        watch_threads()
+        around = surroundings() if joins else None
         if around is not None and self._join(
             around, (run_id,) if run_id else (skill.name, *skill.formerly), cost_budget, labels
         ):

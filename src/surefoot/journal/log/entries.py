@@ -5,7 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 from surefoot.types import Finish, Json, Origin, StopReason
 
 EffectKind = Literal["ask", "call", "record"]
-RunKind = Literal["agent", "skill"]
+RunKind = Literal["agent", "skill", "block"]  # A block is one of `open_run`.
 ScopeKind = Literal["agent", "skill", "step"]
 StepStatus = Literal["started", "done", "resolved", "failed"]
 Verdict = Literal["approved", "denied", "resolved", "rerun", "answered", "expired", "released"]
@@ -97,7 +97,7 @@ class Head(TypedDict, total=False):
 
 
 class EffectEntry(Head, total=False):
-    type: Literal["started", "withdrawn", "lost", "stopped", "settled", "returned", "finished"]
+    type: Literal["started", "withdrawn", "lost", "stopped", "settled", "billed", "returned", "finished"]
     address: str
     at: float
     spend: list[int]  # `Spend` reads and writes it.

@@ -56,6 +56,8 @@ class Spend:
         self.add(spend)
         if entry["type"] == "started":
             return spend
+        if entry["type"] == "billed":  # It corrects an attempt that has ended, and holds only the difference.
+            return reserved
         if reserved:
             self.add(reserved, -1)
         return None

@@ -22,7 +22,11 @@ from surefoot.types import Json, well_formed
 VERSION = 3
 LARGEST_FILE = 1 << 30
 # What an input has to hold, by the kind of run.
-_GIVEN = {"agent": {"add", "history", "conversation_id", "memory", "settings", "deps"}, "skill": {"entry"}}
+_GIVEN = {
+    "agent": {"add", "history", "conversation_id", "memory", "settings", "deps"},
+    "skill": {"entry"},
+    "block": {"deps"},
+}
 
 
 def export_text(stored: StoredRun) -> str:

@@ -6,7 +6,7 @@ from surefoot.guardrails import cut
 from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.vault import Vault
 from surefoot.kernel.checks.proposal import Proposal, Refused
-from surefoot.kernel.provenance import Answered, mark_for
+from surefoot.kernel.provenance import AnsweredCall, mark_for
 from surefoot.kernel.slot import Slot
 from surefoot.tools import Tool, mechanics_of
 from surefoot.types import Message, Sealed, ToolCall
@@ -71,14 +71,10 @@ def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed
     run = slot.run
     for effect in slot.run.replay.effects_beneath(slot.address) if is_served else ():
         if effect.kind == "call" and effect.result and "message" in effect.result:
-            inner = run.recorder.stored_message(effect.result["message"])
-            given = [effect.request["arguments"], effect.rewritten]
-            run.provenance.note_call(
-                inner.digest, Answered(effect.name, None, given, inner, inner.origin, effect.attempts > 0)
-            )
+            run.provenance.note_recorded_call(effect, run.recorder.stored_message(effect.result["message"]))
     rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)
     given, has_run = [request.arguments, rewritten], _has_run(slot, result)
-    answered = Answered(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
+    answered = AnsweredCall(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
     run.provenance.note_call(result.digest, answered)
 
 

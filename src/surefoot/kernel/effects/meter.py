@@ -1,13 +1,12 @@
-"""Starting one attempt at a model call within the run's ceilings and the Budgets that it shares with other runs."""
+"""Starting one attempt at a model call within the run's ceilings, and within the Budgets that it shares with others."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from surefoot.journal.codec import PICO
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.money.counters import EXACT, ZERO, Claim, Level
-from surefoot.kernel.ceiling import USEFUL_CAP, Grant, Quote, mid_reply
+from surefoot.kernel.ceiling import Exceeded, Grant, Quote, Room, mid_reply
 from surefoot.kernel.reservations import Reservation
 from surefoot.kernel.room import wait_for_room
 from surefoot.kernel.slot import Slot
@@ -18,110 +17,94 @@ from surefoot.limits.values import to_dollars, to_picodollars
 # A reply that was cut by its share is asked for again with at least this many times the cap. Waiting for the largest
 # cap, as within one run, could last for as long as other runs keep coming.
 GROWTH = 4
-_EMPTY = Level(ZERO, ZERO)
+_UNUSED = Level(ZERO, ZERO)
 
 
 @dataclass(slots=True)
-class _Room:
-    """What the shared Budgets have for one call, in picodollars. `left` counts on others' reservations coming back."""
+class Meter:
+    """Reserves the worst case of one attempt, and writes the attempt ahead in the commit that does so.
 
-    free: float
-    left: float
-    tightest: Allowance
-    level: Level
+    A run's own ceilings are in memory. Shared Budgets are counters in the journal, which other processes change too,
+    so a reservation there can fail, and is then tried again with the counters as they stand.
+    """
 
-    @classmethod
-    def of(cls, allowed: Sequence[Allowance], levels: Sequence[Level]) -> "_Room":
-        pairs = list(zip(allowed, levels, strict=True))
-        free = min(EXACT.subtract(each.most, level.used) for each, level in pairs)
-        tightest, level = min(pairs, key=lambda pair: EXACT.subtract(pair[0].most, pair[1].settled))
-        left = EXACT.subtract(tightest.most, level.settled)
-        return cls(max(0, to_picodollars(free)), max(0, to_picodollars(left)), tightest, level)
+    slot: Slot
+    quote: Quote
+    above: int  # The cap of a reply that was cut short, which this attempt's has to exceed. Otherwise 0.
+    worst_case: Callable[[Grant], Spend]  # What the attempt counts at until it is settled.
 
-    def is_spent(self, quote: Quote, above: int) -> bool:
-        return quote.cap(self.left) < max(quote.least, above + 1)
+    async def start(self) -> Grant:
+        """Gives the grant, which the caller has to settle. Raises BudgetExceededError if there is no room."""
+        scope = self.slot.scope
+        is_counted = scope.run.is_real and (self.quote.fixed or self.quote.rate)
+        budgets = scope.budgets if is_counted else ()
+        is_first_try = True
+        while budgets and (allowed := await allowances(budgets, scope.run.vault.key, scope.shared.labels)):
+            # The first try assumes that nothing is used, since reading the counters would add a transaction.
+            room, exceeded = _room_of(allowed, [_UNUSED] * len(allowed))
+            if not is_first_try or room.is_spent(self.quote, self.above):
+                levels = await self._settled_levels(allowed)
+                if waiting.has_ended([each.counter for each in allowed]):  # A new period has other counters.
+                    continue
+                room, exceeded = _room_of(allowed, levels)
+            is_first_try = False
+            grant = await self._grant_within(room, exceeded)
+            claims = [Claim(each.counter, to_dollars(grant.amount), each.most) for each in allowed]
+            # An owner that has been replaced may still be waiting for its own attempt at this address.
+            name = f"{self.slot.address} {self.slot.attempts}"
+            if await self._write_ahead(grant, Reservation(scope.run, name, claims)):
+                return grant
 
-    def cap(self, quote: Quote, above: int) -> int | None:
-        """The output cap to go ahead with, or None if the call should wait."""
-        alone = quote.cap(self.left)
-        cap = min(alone, quote.cap(self.free))
-        return cap if cap >= min(alone, max(USEFUL_CAP, quote.least, GROWTH * above)) else None
+        grant = await scope.budget.reserve(self.quote, above=self.above)
+        await self._write_ahead(grant, None)
+        return grant
+
+    async def _settled_levels(self, allowed: Sequence[Allowance]) -> list[Level]:
+        """The Budgets' counters, once they either have room for the call, or never will."""
+        wanted = [each.counter for each in allowed]
+
+        def is_decided(levels: list[Level]) -> bool:
+            room, _ = _room_of(allowed, levels)
+            return room.is_spent(self.quote, self.above) or room.cap(self.quote, GROWTH * self.above) is not None
+
+        if mid_reply.get():
+            return await waiting.read_levels(self.slot.run.recorder.journal, wanted)
+        # With `above`, a reply has been paid for already, and would be lost if the run stepped aside.
+        return await wait_for_room(self.slot, wanted, is_decided, may_step_aside=not self.above)
+
+    async def _grant_within(self, room: Room, exceeded: Exceeded) -> Grant:
+        quote = self.quote
+        if mid_reply.get():  # The reply that holds the rest is waiting for this handler, so none of it comes back.
+            room.left = room.free
+        if room.is_spent(quote, self.above):
+            raise exceeded(room.shortfall(quote, self.above), "")
+        cap = room.cap(quote, GROWTH * self.above)
+        assert cap is not None, "The wait ends only once there is room."
+        grant = await self.slot.scope.budget.reserve(replace(quote, most=cap), above=self.above)
+        if grant.cap == cap < quote.most:  # It is a Budget that has lowered the cap, and not one of the run's ceilings.
+            grant.shared = cap < quote.cap(room.left)
+            grant.exceeded = exceeded
+        return grant
+
+    async def _write_ahead(self, grant: Grant, reservation: Reservation | None) -> bool:
+        """False if the Budgets turn out to have no room. The grant is given back unless this gives True."""
+        has_started = False
+        try:
+            has_started = await self.slot.start(spend=self.worst_case(grant), reservation=reservation)
+        finally:
+            if not has_started:
+                self.slot.scope.budget.settle(grant, Spend())
+        return has_started
+
+
+def _room_of(allowed: Sequence[Allowance], levels: Sequence[Level]) -> tuple[Room, Exceeded]:
+    """What the Budgets have between them at these levels, and how to raise the error of the one that has least."""
+    pairs = list(zip(allowed, levels, strict=True))
+    free = min(EXACT.subtract(each.most, level.used) for each, level in pairs)
+    tightest, level = min(pairs, key=lambda pair: EXACT.subtract(pair[0].most, pair[1].settled))
+    left = EXACT.subtract(tightest.most, level.settled)
+    return Room(max(0, to_picodollars(free)), max(0, to_picodollars(left))), partial(tightest.exceeded, level.settled)
 
 
 async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callable[[Grant], Spend]) -> Grant:
-    """Reserve, and write `started`. The caller settles the grant. With `above`, the cap must exceed that."""
-    scope = slot.scope
-    budgets = scope.budgets if slot.run.is_real and (quote.fixed or quote.rate) else ()
-    if not budgets:
-        grant = await scope.budget.reserve(quote, above=above)
-        await _start(slot, grant, worst_case, None)
-        return grant
-    is_first_try = True
-    while True:
-        allowed = await allowances(budgets, slot.run.vault.key, scope.shared.labels)
-        # The first try assumes that nothing is used, since reading the counters would add a transaction.
-        if is_first_try and _is_roomy(allowed, quote):
-            grant = await scope.budget.reserve(quote, above=above)
-        elif is_first_try and not (empty := _Room.of(allowed, [_EMPTY] * len(allowed))).is_spent(quote, above):
-            grant = await _grant_within(slot, empty, quote, above)
-        elif room := await _wait_for_room(slot, allowed, quote, above):
-            grant = await _grant_within(slot, room, quote, above)
-        else:
-            continue
-        claims = [Claim(each.counter, to_dollars(grant.amount), each.most) for each in allowed]
-        # An owner that has been replaced may still be waiting for its own attempt at this address.
-        reservation = Reservation(slot.run, f"{slot.address} {slot.attempts}", claims) if claims else None
-        is_first_try = False
-        if await _start(slot, grant, worst_case, reservation):
-            return grant
-
-
-async def _start(
-    slot: Slot, grant: Grant, worst_case: Callable[[Grant], Spend], reservation: Reservation | None
-) -> bool:
-    has_started = False
-    try:
-        has_started = await slot.start(spend=worst_case(grant), reservation=reservation)
-    finally:
-        if not has_started:
-            slot.scope.budget.settle(grant, Spend())
-    return has_started
-
-
-def _is_roomy(allowed: list[Allowance], quote: Quote) -> bool:
-    """Whether none of them is so small that it would lower the cap."""
-    return all(to_dollars(2 * (quote.fixed + quote.rate * quote.most)) <= each.most for each in allowed)
-
-
-async def _wait_for_room(slot: Slot, allowed: list[Allowance], quote: Quote, above: int) -> _Room | None:
-    """Raises once settled spending leaves no room. None if a period has ended meanwhile."""
-    journal, wanted = slot.run.recorder.journal, [each.counter for each in allowed]
-
-    def is_decided(levels: list[Level]) -> bool:
-        room = _Room.of(allowed, levels)
-        return room.is_spent(quote, above) or room.cap(quote, above) is not None
-
-    if mid_reply.get():
-        levels = await waiting.read_levels(journal, wanted)
-    else:  # With `above`, a reply that was cut short has been paid for, and would be lost.
-        levels = await wait_for_room(slot, wanted, is_decided, may_step_aside=not above)
-    if waiting.has_ended(wanted):
-        return None
-    room = _Room.of(allowed, levels)
-    if mid_reply.get():
-        room.left = room.free  # The reply that holds the rest is waiting for this handler.
-    if room.is_spent(quote, above):
-        needed = (quote.fixed + quote.rate * max(quote.least, above + 1)) / PICO
-        reason = f"The next model call could cost ${needed:.6f}, with ${room.left / PICO:.6f} left"
-        raise room.tightest.exceeded(room.level.settled, reason)
-    return room
-
-
-async def _grant_within(slot: Slot, room: _Room, quote: Quote, above: int) -> Grant:
-    cap = room.cap(quote, above)
-    assert cap is not None
-    grant = await slot.scope.budget.reserve(replace(quote, most=cap), above=above)
-    if grant.cap == cap < quote.most:
-        grant.shared = cap < quote.cap(room.left)
-        grant.exceeded = partial(room.tightest.exceeded, room.level.settled)
-    return grant
+    return await Meter(slot, quote, above, worst_case).start()

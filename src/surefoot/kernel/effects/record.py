@@ -22,6 +22,7 @@ async def record(
     source: str | None = None,
     is_users: bool = False,
     address: Address | None = None,
+    key: str | None = None,
 ) -> Any:
     """The value of `fn()`, sync or async, as JSON data. When the run is gone through again, `fn` is not called.
 
@@ -29,11 +30,12 @@ async def record(
         source: Tells apart records of one name, such as those of two instruction functions.
         is_users: The value is the user's own data, which no guard has read yet.
         address: Where it stands, if not at the scope's next place.
+        key: What it is known by, if not by its place.
 
     Raises:
         UsageError: If the value is not JSON data. Whatever `fn` raises is recorded, and raised again on a resume.
     """
-    slot = _slot(scope, name, source, address)
+    slot = _slot(scope, name, source, address, key)
     if slot.is_served:
         return scope.unmask(plain(slot.recorded()["value"]))
     slot.enter()
@@ -53,7 +55,7 @@ async def record(
 
 async def record_result(scope: Scope, name: str, make: Callable[[], Awaitable[Result]]) -> Result:
     """`record` for a client that makes and masks the stored result itself. An error is not recorded."""
-    slot = _slot(scope, name, None, None)
+    slot = _slot(scope, name)
     if slot.is_served:
         return slot.recorded()
     slot.enter()
@@ -75,11 +77,13 @@ async def as_stored(slot: Slot, value: object, *, is_users: bool) -> object:
         raise UsageError(f"{slot.name} gave a value that cannot be stored as JSON: {error}.{done}") from None
 
 
-def _slot(scope: Scope, name: str, source: str | None, address: Address | None) -> Slot:
+def _slot(
+    scope: Scope, name: str, source: str | None = None, address: Address | None = None, key: str | None = None
+) -> Slot:
     def is_this(node: Node) -> bool:
         return bool(node.effect and node.effect.name == name and node.effect.source in (None, source))
 
     head: Head = {"kind": "record", "name": name, "request": {}}
     if source:
         head["source"] = source
-    return Slot(scope, address or scope.place("record", is_this), head)
+    return Slot(scope, address or scope.place("record", is_this, key=key), head)
