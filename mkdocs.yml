@@ -27,6 +27,8 @@ nav:
   - Start here: index.md
   - tutorial.md
   - Guides:
+      - paying-safely.md
+      - open-run.md
       - web-app.md
       - tenants.md
       - deploys.md

@@ -1,6 +1,7 @@
 """Each page of the manual is followed in an empty folder. tests/support/pages.py says how."""
 
 import re
+import shutil
 
 import click
 import pytest
@@ -34,6 +35,7 @@ def as_openai(provider):
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
+    shutil.copy(ROOT / "examples/mock_stripe.py", tmp_path)  # As paying-safely.md says to.
     follow(page, tmp_path)
 
 
