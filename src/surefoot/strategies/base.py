@@ -13,6 +13,7 @@ from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, Reply, ToolCall
 
+# For each category of strategy, the method that it has to define.
 METHODS = {"agent": "single_execute", "agent-mixed": "single_execute", "rag": "run", "workflow": "run"}
 
 
@@ -38,11 +39,14 @@ class StrategyContext:
         self.chat_object.messages[:] = messages
 
 
-# One strategy object may serve many runs, and many steps of one, at once.
+# The strategy that the running code belongs to, and its context. One strategy object may serve many runs, and many
+# steps of one, at once. So its context cannot be an attribute.
 active: ContextVar[tuple["_StrategyBase", StrategyContext] | None] = ContextVar("surefoot_strategy", default=None)
 
 
 class _StrategyBase(ABC):
+    """What the two kinds of strategy share: the methods to define, and those through which a strategy acts."""
+
     _given: StrategyContext | None = None
 
     @classmethod
@@ -73,28 +77,45 @@ class _StrategyBase(ABC):
     async def ask(
         self, messages: Sequence[Message] | None = None, *, tools: Sequence[Any] | None = None, output_type: Any = None
     ) -> Reply:
-        """Ask the model. By default it gets the transcript, the agent's tools and the agent's output type."""
+        """Ask the model, and give its reply: tool calls, or an answer that is valid.
+
+        Args:
+            messages: What to send, in place of the transcript.
+            tools: What to offer in place of the agent's tools: some of those by name, or new ones.
+            output_type: The type of the answer. For the transcript it is the agent's by default, and otherwise text.
+
+        Raises:
+            UsageError: If `messages` is not a list, or a name in `tools` is unknown.
+            SurefootError: If the call fails for good, as with a ProviderError or a BudgetExceededError.
+        """
         return await self.chat_object._ask(messages, tools, output_type)
 
     async def call_tool(self, call: ToolCall | Json) -> str:
-        """Run one of a reply's calls, or `{"name": ..., "arguments": ...}`. Returns the text for the model."""
+        """Run one of a reply's calls, or `{"name": ..., "arguments": ...}`. Returns the whole result, as text.
+
+        A refusal or the tool's exception is a result too. Raises UsageError if `call` has neither shape.
+        """
         return (await self.chat_object._call(call)).text
 
     async def record(self, name: str, fn: Callable[[], Any]) -> Any:
-        """The value of `fn()` as JSON data. A resume or a replay gets the same value without calling it."""
+        """The value of `fn()` as JSON data. A resume or a replay gets the same value without calling it.
+
+        Raises UsageError if the value is not JSON data, and whatever `fn` raises.
+        """
         return await record(self.chat_object._scope, name, fn, is_users=True)
 
     def finish(self, text: str) -> None:
-        """Give the answer of the run, or of the plan step."""
+        """Give the answer of the run, or of the plan step. Raises UsageError if it is not text."""
         if not isinstance(text, str):
             raise UsageError(f"finish takes the answer as text, not as a {type(text).__name__}.")
         self.chat_object._finish(text)
 
     @property
     def ctx(self) -> StrategyContext:
-        now = active.get()
-        if now and now[0] is self:
-            return now[1]
+        """The context of the run or step that the caller is part of. Raises UsageError outside one."""
+        strategy, ctx = active.get() or (None, None)
+        if ctx and strategy is self:
+            return ctx
         if self._given is None:
             raise UsageError(f"{type(self).__name__}.ctx is only there while an agent is running the strategy.")
         return self._given
@@ -105,30 +126,37 @@ class _StrategyBase(ABC):
 
     @property
     def chat_object(self) -> ChatObject:
+        """The run, or the plan step, that this strategy is driving."""
         return self.ctx.chat_object
 
     @property
     def preset(self) -> Any:
+        """The agent's `model` and `settings`."""
         return self._resource("preset")
 
     @property
     def config(self) -> Any:
+        """The agent's limits, such as `max_turns` and `cost_budget`."""
         return self._resource("config")
 
     @property
     def io_stream(self) -> Any:
+        """A channel whose `send(text)` reaches streams and handlers."""
         return self._resource("io_stream")
 
     @property
     def train_content(self) -> str:
+        """The agent's instructions."""
         return self.chat_object.train.content if self.ctx.train_content is None else self.ctx.train_content
 
     @property
     def stream_id(self) -> str:
+        """The run's id."""
         return self._resource("stream_id")  # type: ignore[no-any-return]
 
     @property
     def resp_extra_usage(self) -> Any:
+        """The tokens used so far."""
         return self._resource("resp_extra_usage")
 
     def _resource(self, name: str) -> Any:
@@ -137,29 +165,30 @@ class _StrategyBase(ABC):
 
 
 class AgentStrategy(_StrategyBase):
-    """Give the agent the class: each run makes its own instance."""
+    """A strategy of which each run makes its own instance. Give the agent the class."""
 
     def __init__(self, ctx: StrategyContext) -> None:
         self.ctx = ctx
 
 
 class StrategyLikedObject(_StrategyBase):
-    """Give the agent an instance: it keeps its state from run to run, while `ctx` is still each run's own."""
+    """A strategy that keeps its state from run to run. Give the agent an instance. `ctx` is still each run's own."""
 
 
 Strategy = type[AgentStrategy] | StrategyLikedObject
 
 
 def category_of(strategy: Any) -> str:
-    """Raises UsageError unless this is a strategy that can be run."""
-    kind = strategy if isinstance(strategy, type) else type(strategy)
-    if not issubclass(kind, AgentStrategy if kind is strategy else StrategyLikedObject):
+    """The category of what was given as `strategy=`. Raises UsageError unless it is a strategy that can be run."""
+    is_class = isinstance(strategy, type)
+    kind = strategy if is_class else type(strategy)
+    if not issubclass(kind, AgentStrategy if is_class else StrategyLikedObject):
         raise UsageError(
             f"strategy must be an AgentStrategy class or a StrategyLikedObject instance, not {strategy!r}."
         )
     if inspect.isabstract(kind):
         raise UsageError(f"The strategy {kind.__name__} must define {', '.join(sorted(kind.__abstractmethods__))}.")
-    if kind is strategy and not inspect.ismethod(strategy.get_category) and strategy.get_category.__code__.co_argcount:
+    if is_class and not inspect.ismethod(strategy.get_category) and strategy.get_category.__code__.co_argcount:
         raise UsageError(f"{kind.__name__}.get_category must be a classmethod.")
     category: str = strategy.get_category()
     if category not in METHODS:

@@ -20,6 +20,8 @@ class HandedOver(BaseException):
 
 @lru_cache(maxsize=1024)
 def transfer_tool(agent: str, formerly: tuple[str, ...]) -> Tool:
+    """The tool by which a model hands the conversation to the agent of this name, or of these former names."""
+
     async def transfer(**_: object) -> str:
         return f"{_TRANSFERRED} {agent} has the conversation from here on."
 
@@ -42,9 +44,13 @@ def _tool_for(agent: str) -> str:
     return tool_name(f"transfer_to_{agent}")
 
 
-def check_removed(scope: ChatScope, request: ToolCall) -> None:
-    """After a recorded handoff that today's agent lacks, this agent's tools must not get the other's approvals."""
-    outstanding, following = scope.run.replay.outstanding, scope.upcoming_ask()
+def refuse_if_handoff_is_gone(scope: ChatScope, request: ToolCall) -> None:
+    """Refuse a resume in which this call was a handoff that a deploy has removed, if a person was asked since.
+
+    Otherwise this agent's tools could run on approvals that were given for the other agent's.
+    """
+    outstanding = scope.run.replay.outstanding
+    following = scope.upcoming_ask()
     if (
         following
         and following.agent not in (scope.setup.name, *scope.setup.formerly)
@@ -57,15 +63,17 @@ def check_removed(scope: ChatScope, request: ToolCall) -> None:
 
 
 def _is_transfer(setup: AgentSetup, request: ToolCall) -> bool:
-    return bool((tool := setup.tool_named(request.name)) and tool.name in setup.handoffs)
+    tool = setup.tool_named(request.name)
+    return tool is not None and tool.name in setup.handoffs
 
 
 def refuse_conflicts(setup: AgentSetup, requests: list[ToolCall], *, in_step: bool) -> None:
-    """Only one agent can take over, and not from within a plan."""
+    """Set an error on those calls of a reply that cannot stand: only one agent can take over, and not in a plan."""
     transfers = [request for request in requests if _is_transfer(setup, request) and not request.error]
     if in_step:
         for request in transfers:
             request.error = "A step of a plan cannot hand the conversation over."
     elif transfers:
-        for request in (*transfers[1:], *(r for r in requests if r.name in PLANNING_TOOLS)):
+        plans = [request for request in requests if request.name in PLANNING_TOOLS]
+        for request in (*transfers[1:], *plans):
             request.error = f"This reply already calls {transfers[0].name}."

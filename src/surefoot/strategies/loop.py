@@ -20,26 +20,31 @@ _LAST_WORD = {
 @contextmanager
 def driving(strategy: _StrategyBase, ctx: StrategyContext) -> Iterator[None]:
     """Make `ctx` the strategy's context, and its run the one that sub-agents join."""
-    tokens = active.set((strategy, ctx)), current.set(ctx.chat_object._scope)
+    outer_strategy = active.set((strategy, ctx))
+    outer_scope = current.set(ctx.chat_object._scope)
     try:
         yield
     finally:
-        active.reset(tokens[0])
-        current.reset(tokens[1])
+        active.reset(outer_strategy)
+        current.reset(outer_scope)
 
 
-async def rounds(strategy: _StrategyBase, chat: ChatObject, after: Callable[[], Awaitable[bool]]) -> None:
-    """Call `single_execute` until it, or `after`, says stop, or the turns run out."""
-    scope, done = chat._scope, 0
+async def rounds(strategy: _StrategyBase, chat: ChatObject, should_stop: Callable[[], Awaitable[bool]]) -> None:
+    """Call `single_execute` until there is an answer or a handoff, it or `should_stop` says so, or turns run out."""
+    scope = chat._scope
+    done = 0
     while done < scope.setup.max_turns or (done <= scope.turns and took_more_turns(scope)):
         done += 1
-        more = await limited(chat, strategy.single_execute)
-        if await after() or not more or chat._handoff or chat._answer is not None or chat._stop != "answer":
+        wants_more = await within_turns(chat, strategy.single_execute)
+        if await should_stop() or not wants_more:
+            return
+        if chat._handoff or chat._answer is not None or chat._stop != "answer":
             return
     chat._stop = "max_turns"
 
 
-async def limited(chat: ChatObject, work: Callable[[], Awaitable[object]]) -> object:
+async def within_turns(chat: ChatObject, work: Callable[[], Awaitable[object]]) -> object:
+    """What a strategy's method returns, or None if it was unwound because its turns ran out or it had handed over."""
     try:
         return await work()
     except* OutOfTurns:
@@ -50,14 +55,13 @@ async def limited(chat: ChatObject, work: Callable[[], Awaitable[object]]) -> ob
 
 
 async def last_word(chat: ChatObject, feedback: str | None = None) -> Reply:
-    """One tool-free call for the answer."""
+    """Ask the model for its answer, with no tools, and make that the chat's. `feedback` is what to tell it first."""
     chat._complete_transcript()
     messages = list(chat.messages)
     prompt = feedback or _LAST_WORD.get(chat._stop)
     if prompt or messages[-1]["role"] == "assistant":
-        messages.append(
-            chat._scope.transcript.already_judged({"role": "user", "content": prompt or "Give your final answer."})
-        )
+        request = {"role": "user", "content": prompt or "Give your final answer."}
+        messages.append(chat._scope.transcript.already_judged(request))
     reply = await chat._reply(messages, None, chat._output)
     chat.messages.append(reply.message)
     chat._answer = reply.text

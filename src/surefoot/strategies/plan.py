@@ -47,12 +47,12 @@ DECISION: Json = {
 
 
 class BadPlan(Exception):
-    """The message tells the model what is wrong."""
+    """A plan, or an edit of one, that is not valid. The message tells the model what is wrong."""
 
 
 @dataclass(slots=True)
 class Step:
-    """`status` ends as done, skipped, stalled, incomplete or failed."""
+    """One step of a plan. Its `status` ends as done, skipped, stalled, incomplete or failed."""
 
     id: str
     description: str
@@ -62,20 +62,25 @@ class Step:
     summary: str = ""
 
     def node(self) -> Json:
+        """The step as the model wrote it, without its progress."""
         return {"id": self.id, "description": self.description, "depends_on": list(self.depends_on)}
 
 
 @dataclass(slots=True)
 class Plan:
+    """Steps that depend on each other. Those that have not started may be revised."""
+
     steps: dict[str, Step] = field(default_factory=dict)
     started: dict[str, int] = field(default_factory=dict)  # The order in which steps started, by id.
-    made: int = 0
+    made: int = 0  # How many steps it has had, over all its revisions.
     revision: int = 0
 
     @classmethod
     def decide(cls, arguments: Any) -> "Plan | None":
-        """The plan in the arguments of `decompose`, or None for simple mode."""
-        needed = arguments.get("needs_decomposition", bool(arguments.get("dag"))) if type(arguments) is dict else None
+        """The plan in the arguments of `decompose`, or None if the model wants none. Raises BadPlan."""
+        needed = None
+        if type(arguments) is dict:
+            needed = arguments.get("needs_decomposition", bool(arguments.get("dag")))
         if not isinstance(needed, bool):
             raise BadPlan("It must be a JSON object in which needs_decomposition is true or false.")
         if not needed:
@@ -87,48 +92,62 @@ class Plan:
         return plan
 
     def dag(self) -> list[Json]:
+        """The steps as events carry them."""
         return [step.node() for step in self.steps.values()]
 
     def outline(self) -> str:
-        after = {s.id: f" (after {', '.join(s.depends_on)})" if s.depends_on else "" for s in self.steps.values()}
-        return "\n".join(f"- {step.id}: {step.description}{after[step.id]}" for step in self.steps.values())
+        """The plan as the model is told of it, a step to a line."""
+        lines = []
+        for step in self.steps.values():
+            after = f" (after {', '.join(step.depends_on)})" if step.depends_on else ""
+            lines.append(f"- {step.id}: {step.description}{after}")
+        return "\n".join(lines)
 
     def snapshot(self) -> Json:
+        """This revision as the journal stores it."""
         skipped = [step.id for step in self.steps.values() if step.status == "skipped"]
         return {"revision": self.revision, "made": self.made, "dag": self.dag(), "skipped": skipped}
 
     def restore(self, snapshot: Json) -> None:
-        self.revision, self.made, self.steps = snapshot["revision"], snapshot["made"], _read(snapshot["dag"])
+        """Become the revision that `snapshot` gave."""
+        self.revision = snapshot["revision"]
+        self.made = snapshot["made"]
+        self.steps = _read(snapshot["dag"])
         for name in snapshot["skipped"]:
             self.steps[name].status = "skipped"
 
     def edit(self, arguments: Json) -> None:
-        """Apply `update_step`. A step that has started is never altered."""
+        """Apply the arguments of `update_step`. Raises BadPlan, and changes nothing, if they are not valid."""
         action = arguments.get("action")
         if action == "replan":
-            fixed = {name: s for name, s in self.steps.items() if name in self.started or s.status == "skipped"}
-            given = _read(arguments.get("dag"))
-            for name in given.keys() & fixed.keys():
-                if given[name].node() != fixed[name].node():
-                    raise BadPlan(f"Step {name} has started, and cannot be changed.")
-            self._adopt(fixed | given | fixed, len(given.keys() - self.steps.keys()))
+            self._replan(_read(arguments.get("dag")))
         elif action == "add_step":
             new = _read([arguments.get("node")])
             if taken := new.keys() & self.steps.keys():
                 raise BadPlan(f"Duplicate id: there already is a step {taken.pop()}.")
             self._adopt(self.steps | new, 1)
         elif action in ("remove_step", "mark_done"):
-            name = _id(arguments.get("node_id"))
-            if name not in self.steps:
-                raise BadPlan(f"There is no step {name}. The steps are: {', '.join(self.steps)}.")
-            if name in self.started or (action == "remove_step" and self.steps[name].status == "skipped"):
-                raise BadPlan(f"Step {name} has started, and cannot be changed.")
-            steps = self.steps | {name: replace(self.steps[name], status="skipped")}
-            if action == "remove_step":
-                self._bypass(steps, steps.pop(name))
-            self._adopt(steps, 0)
+            self._skip(_id(arguments.get("node_id")), removes=action == "remove_step")
         else:
             raise BadPlan("action must be replan, add_step, remove_step or mark_done.")
+
+    def _replan(self, given: dict[str, Step]) -> None:
+        fixed = {name: step for name, step in self.steps.items() if name in self.started or step.status == "skipped"}
+        for name in given.keys() & fixed.keys():
+            if given[name].node() != fixed[name].node():
+                raise BadPlan(f"Step {name} has started, and cannot be changed.")
+        others = {name: step for name, step in given.items() if name not in fixed}
+        self._adopt(fixed | others, len(given.keys() - self.steps.keys()))
+
+    def _skip(self, name: str, *, removes: bool) -> None:
+        if name not in self.steps:
+            raise BadPlan(f"There is no step {name}. The steps are: {', '.join(self.steps)}.")
+        if name in self.started or (removes and self.steps[name].status == "skipped"):
+            raise BadPlan(f"Step {name} has started, and cannot be changed.")
+        steps = self.steps | {name: replace(self.steps[name], status="skipped")}
+        if removes:
+            self._bypass(steps, steps.pop(name))
+        self._adopt(steps, 0)
 
     def _bypass(self, steps: dict[str, Step], removed: Step) -> None:
         """Steps that waited for a removed one wait for what it waited for."""
@@ -138,6 +157,7 @@ class Plan:
                 steps[step.id] = replace(step, depends_on=list(dict.fromkeys(needs)))
 
     def _adopt(self, steps: dict[str, Step], added: int) -> None:
+        """Make these the steps, of which `added` are new. Raises BadPlan if they are no valid plan."""
         if self.made + added > MOST_STEPS:
             raise BadPlan(f"Too many steps: a plan may have {MOST_STEPS} over all its revisions.")
         for step in steps.values():
@@ -147,7 +167,9 @@ class Plan:
             TopologicalSorter({step.id: step.depends_on for step in steps.values()}).prepare()
         except CycleError as error:
             raise BadPlan(f"The steps form a cycle: {' -> '.join(error.args[1])}.") from None
-        self.steps, self.made, self.revision = steps, self.made + added, self.revision + 1
+        self.steps = steps
+        self.made += added
+        self.revision += 1
 
 
 def _id(value: Any) -> str:
@@ -163,7 +185,9 @@ def _read(dag: Any) -> dict[str, Step]:
         raise BadPlan(f"Too many steps: a plan may have {MOST_STEPS}.")
     steps: dict[str, Step] = {}
     for node in dag:
-        name, description, needs = _id(node.get("id")), node.get("description"), node.get("depends_on") or []
+        name = _id(node.get("id"))
+        description = node.get("description")
+        needs = node.get("depends_on") or []
         if not isinstance(description, str) or not description.strip() or not isinstance(needs, list):
             raise BadPlan(f"Step {name} needs a description, and a list as depends_on.")
         if name in steps:

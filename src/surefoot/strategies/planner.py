@@ -7,7 +7,7 @@ from surefoot.conversation.output import Output, output_for
 from surefoot.conversation.scope import ChatScope
 from surefoot.strategies.chat import ChatObject
 from surefoot.strategies.plan import DECISION, DECOMPOSE, BadPlan, Plan
-from surefoot.types import Message, Reply, ToolCall, result_message
+from surefoot.types import Json, Message, Reply, ToolCall, result_message
 
 _QUESTION = (
     "Before you start, decide whether this task needs a plan of several steps. Answer with JSON: needs_decomposition "
@@ -17,22 +17,27 @@ _SIMPLE = "No plan is in force. Do the task directly."
 _SHAPE = Output({"name": DECOMPOSE["name"], "schema": DECISION})  # Checked here, not by the engine.
 
 
-def asks_first(scope: ChatScope, *, wanted: bool) -> bool:
-    """Whether the first model call asks for a plan. Once that call has been answered, `planning` has no say."""
+def asks_for_plan_first(scope: ChatScope, *, wanted: bool) -> bool:
+    """Whether the first model call asks for a plan. If the journal has that call it decides, and otherwise `wanted`."""
     first = scope.upcoming_ask()
-    return first.request.get("output", {}).get("name") == DECOMPOSE["name"] if first and first.stands else wanted
+    if not (first and first.stands):
+        return wanted
+    return bool(first.request.get("output", {}).get("name") == DECOMPOSE["name"])
 
 
 class Planner:
+    """The tool `decompose`, and the plan that the model has made with it, if any."""
+
     spec = DECOMPOSE
 
     def __init__(self) -> None:
         self.plan: Plan | None = None
-        self.call_id = ""
+        self.call_id = ""  # Of the call that made it, whose result the steps' reports replace.
         self.reason = ""
-        self._rejected = 0
+        self._rejected = 0  # How many plans were not valid.
 
     async def __call__(self, chat: ChatObject, request: ToolCall) -> str:
+        """Take the plan in a call, and say what came of it. The tool is withdrawn once the model is not to plan."""
         if self.plan:
             return "There already is a plan."
         try:
@@ -45,32 +50,41 @@ class Planner:
                 return f"The plan is not valid. {problem} Correct it, or do the task directly."
             chat._offers_planning = False
             return f"The plan is not valid. {problem} {_SIMPLE}"
-        self.call_id, self.reason = request.id, str(request.arguments.get("reason") or "")
+        self.call_id = request.id
+        self.reason = str(request.arguments.get("reason") or "")
         if self.plan is None:
             chat._offers_planning = False
         return "The plan is accepted." if self.plan else _SIMPLE
 
     async def ask_first(self, chat: ChatObject) -> None:
         """Have the model decide now. A plan goes in the transcript as if it had called `decompose`."""
-        scope, turns = chat._scope, chat._scope.turns
-        messages: list[Message] = [
-            *chat.messages,
-            scope.transcript.already_judged({"role": "user", "content": _QUESTION}),
-        ]
-        chat._offers_planning = scope.quiet = True
+        scope = chat._scope
+        transcript = scope.transcript
+        turns = scope.turns  # These calls do not count against `max_turns`.
+        messages: list[Message] = [*chat.messages, transcript.already_judged({"role": "user", "content": _QUESTION})]
+        chat._offers_planning = True
+        scope.quiet = True
         while chat._offers_planning and not self.plan:
-            reply = await chat._reply(messages, tuple, _SHAPE)
+            reply = await chat._reply(messages, _no_tools, _SHAPE)
             # A model that has called `decompose` earlier in the conversation may do so again, unasked.
-            text = next((json.dumps(c.arguments) for c in reply.tool_calls if c.name == DECOMPOSE["name"]), reply.text)
+            calls = [call for call in reply.tool_calls if call.name == DECOMPOSE["name"]]
+            text = json.dumps(calls[0].arguments) if calls else reply.text
             request = ToolCall(f"plan_{len(chat.messages)}", DECOMPOSE["name"], {})
             try:
                 request.arguments = output_for(dict[str, Any]).parse(text)
             except ValueError as error:
                 request.error = str(error)
             verdict = await self(chat, request)
-            said = ({"role": "assistant", "content": text}, {"role": "user", "content": verdict})
-            messages += [scope.transcript.already_judged(message) for message in said]
+            messages.append(transcript.already_judged({"role": "assistant", "content": text}))
+            messages.append(transcript.already_judged({"role": "user", "content": verdict}))
         if self.plan:
-            pair = (Reply(tool_calls=[request]).message, result_message(request.id, verdict))
-            chat.messages.extend(scope.transcript.already_judged(message) for message in pair)
-        chat._offers_planning, scope.quiet, scope.turns = False, False, turns
+            chat.messages.append(transcript.already_judged(Reply(tool_calls=[request]).message))
+            chat.messages.append(transcript.already_judged(result_message(request.id, verdict)))
+        chat._offers_planning = False
+        scope.quiet = False
+        scope.turns = turns
+
+
+def _no_tools() -> list[Json]:
+    """An offer of nothing. Unlike no offer at all, it leaves any calls in the reply."""
+    return []

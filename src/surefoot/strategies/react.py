@@ -8,13 +8,15 @@ from surefoot.types import Reply, ToolCall
 
 
 class BaseReActAgentStrategy(AgentStrategy):
-    """Ask, run the calls, repeat. Override the template methods to change what goes in the transcript."""
+    """The plain loop: ask, run the calls, repeat. Its template methods say what goes in the transcript."""
 
     @classmethod
     def get_category(cls) -> str:
+        """It works in rounds, and its model may make a plan."""
         return "agent-mixed"
 
     async def single_execute(self) -> bool:
+        """Ask the model once, and run its calls in parallel. Says whether another round should follow."""
         reply = await self.ask()
         await self._append_reasoning(reply)
         if not reply.tool_calls:
@@ -29,12 +31,15 @@ class BaseReActAgentStrategy(AgentStrategy):
         return True
 
     async def _append_reasoning(self, reply: Reply) -> None:
+        """Put a reply in the transcript."""
         self.ctx.messages.append(reply.message)
 
     async def _append_tool_result_to_context(self, call: ToolCall, result: str) -> None:
+        """Put the result of a call in the transcript."""
         self.chat_object._append_result(call, result, failed=False)
 
     async def _handle_error_append(self, call: ToolCall, error: str) -> None:
+        """Put the error of a call that failed, or was refused, in the transcript."""
         self.chat_object._append_result(call, error, failed=True)
 
 
@@ -43,7 +48,7 @@ class ReActAgentStrategy(BaseReActAgentStrategy):
 
 
 class HybridReActAgentStrategy(BaseReActAgentStrategy):
-    """Gives results as XML-style text, which some models read better."""
+    """The plain loop, with results as XML-style text, which some models read better."""
 
     async def _append_tool_result_to_context(self, call: ToolCall, result: str) -> None:
         await super()._append_tool_result_to_context(call, _element("tool_result", call, result))
@@ -57,10 +62,11 @@ def _element(tag: str, call: ToolCall, text: str) -> str:
 
 
 class NoActionAgentStrategy(AgentStrategy):
-    """One answer, with no tools."""
+    """A strategy that gets one answer, with no tools."""
 
     @classmethod
     def get_category(cls) -> str:
+        """It has no rounds."""
         return "workflow"
 
     async def run(self) -> None:

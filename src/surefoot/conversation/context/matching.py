@@ -12,6 +12,7 @@ from surefoot.types import Json
 
 PASSAGE = 200  # Characters within which the words of a search count as standing together.
 MOST_QUERY_WORDS = 30
+CLOSE_TO_BEST = 0.6  # A tool that scores less than this share of the best match would only lengthen every request.
 _MOST_HITS_OF_A_WORD = 20_000  # A word that is so common says next to nothing.
 
 _WORD = rf"[{UNSPACED}]|[^\W_{UNSPACED}]+"
@@ -40,7 +41,8 @@ def best_tools(query: str, specs: Sequence[Json], count: int) -> list[Json]:
     documents = [_stems(f"{spec['name']} " * 3 + " ".join(_descriptions(spec))) for spec in specs]
     scores = _scores([*_stems(query[:2000])][:MOST_QUERY_WORDS], documents)
     ranked = sorted(range(len(specs)), key=lambda index: -scores[index])
-    others = [specs[index] for index in ranked[:count] if scores[index] and specs[index] not in named]
+    least = max(scores, default=0) * CLOSE_TO_BEST
+    others = [specs[index] for index in ranked[:count] if scores[index] > least and specs[index] not in named]
     return [*named, *others][: max(count, len(named))]
 
 
