@@ -8,21 +8,20 @@ from typing import Any, Protocol, TypeVar
 
 from surefoot.callbacks import resolved
 from surefoot.conversation.output import output_for
+from surefoot.conversation.placing import place_question
 from surefoot.conversation.replies import Wanted, usable_reply
 from surefoot.conversation.scope import ChatScope
 from surefoot.conversation.setup import AgentSetup
 from surefoot.errors import RunCancelledError, UsageError
 from surefoot.guardrails.pipeline import resolve_guardrails
-from surefoot.journal.log.address import Address
-from surefoot.journal.reading.tree import Node
-from surefoot.kernel import Scope, Surroundings, current, same_value, within
+from surefoot.kernel import Scope, Surroundings, current, within
 from surefoot.models import Model, resolve_model
 from surefoot.models.history import accept_history
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill
 from surefoot.skills.steps import StepResult, is_async
 from surefoot.skills.walk import block, settled
-from surefoot.types import Message, ModelSettings, copied
+from surefoot.types import ModelSettings, copied
 
 R = TypeVar("R", bound=StepResult | Awaitable[StepResult])
 _FENCE = "```"
@@ -111,7 +110,7 @@ async def _ask(
         if around is None:
             raise RunCancelledError(f"The skill has ended, so the `call` of {name} can no longer be used.")
         setup.name = around.setup.name
-        place = around.at(_place_of(around, sent))  # Calls may overlap, so each has a scope.
+        place = around.at(place_question(around, sent, "question"))  # Calls may overlap, so each has a scope.
         own = ChatScope.of(place.joined_by(setup, None, None))
         if system_prompt:  # Static instructions are sent as written.
             system = own.run.recorder.seal({"role": "system", "content": system_prompt}, "instructions")
@@ -128,20 +127,6 @@ async def _ask(
         return await within(ask)
     finally:
         current.reset(token)
-
-
-def _place_of(scope: Scope, messages: list[Message]) -> Address:
-    """A step may ask its questions in another order on resume, as a loop over a set does. Each keeps its own answer."""
-    run, wanted = scope.run, messages[-1].get("content") if messages else None
-
-    def asked_the_same(node: Node) -> bool:
-        first = next(iter(node.effects("ask")), None)
-        said = first and run.log.messages(first.request)[-1].get("content")
-        return same_value(run.vault, said, masked)
-
-    masked = scope.scrub(wanted) if scope.position.unclaimed else None
-    is_recorded = run.replay.upcoming(scope.position, "question", asked_the_same)
-    return scope.place("question", asked_the_same if is_recorded else None)
 
 
 def strip_fences(text: str) -> str:

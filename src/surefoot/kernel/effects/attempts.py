@@ -1,13 +1,15 @@
 """Paying for one model call: each attempt is reserved, written ahead, sent and settled."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from surefoot.errors import BudgetExceededError, Pause, ProviderError, UsageError
 from surefoot.events import RetryEvent
 from surefoot.journal.codec import encode
 from surefoot.journal.log.folding import Spend
 from surefoot.kernel.ceiling import Exceeded, Grant, Quote
-from surefoot.kernel.effects.meter import start_attempt
+from surefoot.kernel.effects import unseen
+from surefoot.kernel.effects.meter import Meter
 from surefoot.kernel.effects.question import Question
 from surefoot.kernel.effects.streaming import Relay, should_stream
 from surefoot.kernel.slot import Slot
@@ -48,7 +50,7 @@ async def obtain(slot: Slot, question: Question, measured: int | None) -> Paid:
         await retries.wait()
         attempt = _Attempt.prepare(slot, client, question, feedback, measured, streams)
         try:
-            grant = await start_attempt(slot, attempt.quote(), cut_at, attempt.worst_case)
+            grant = await Meter(slot, attempt.quote(), cut_at, attempt.worst_case).start()
         except BudgetExceededError:
             if cut_reply is None:
                 raise
@@ -134,7 +136,7 @@ class _Attempt:
         if relay:
             self.request.on_reasoning = relay.take_reasoning
         try:
-            reply = await self.client.send(self.request, grant.cap, relay)
+            reply = await self._exchange(grant, relay)
             if relay:
                 await relay.close(is_complete=reply.finish != "length")
         except BaseException as error:
@@ -147,6 +149,17 @@ class _Attempt:
         finally:
             self.slot.scope.budget.settle(grant, spend)
             self.slot.run.recorder.add_cost(spend)
+
+    async def _exchange(self, grant: Grant, relay: Relay | None) -> Reply:
+        if self.slot.reservation is None:
+            return await self.client.send(self.request, grant.cap, relay)
+
+        def bill(reply: Reply | None) -> Spend:
+            if reply:
+                return self._billed(grant, reply.usage)
+            return self.worst_case(grant, relay.characters if relay else 0)
+
+        return await unseen.send_to_the_end(self.slot, partial(self.client.send, self.request, grant.cap), relay, bill)
 
     def _cost_of_failure(self, error: BaseException, grant: Grant, characters: int) -> Spend:
         if isinstance(error, ProviderError) and error.usage:

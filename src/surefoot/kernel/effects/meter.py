@@ -104,7 +104,3 @@ def _room_of(allowed: Sequence[Allowance], levels: Sequence[Level]) -> tuple[Roo
     tightest, level = min(pairs, key=lambda pair: EXACT.subtract(pair[0].most, pair[1].settled))
     left = EXACT.subtract(tightest.most, level.settled)
     return Room(max(0, to_picodollars(free)), max(0, to_picodollars(left))), partial(tightest.exceeded, level.settled)
-
-
-async def start_attempt(slot: Slot, quote: Quote, above: int, worst_case: Callable[[Grant], Spend]) -> Grant:
-    return await Meter(slot, quote, above, worst_case).start()
