@@ -17,7 +17,10 @@ def no_write_ahead(append):
     def sabotaged(self, entry, **options):
         text = entry.decode() if isinstance(entry, bytes) else str(entry)
         says_started = "started" in text and "side_effect" in text
-        if says_started and not (options.get("condition") and options["condition"].check):
+        condition = options.get("condition")
+        if says_started and not (condition and condition.check):  # A call with a Limit is still counted first.
+            if condition:
+                condition.met = True
             self.held_back = [*getattr(self, "held_back", []), entry]
             return
         if options.get("outcome"):
