@@ -368,6 +368,24 @@ async def test_without_a_worker_an_approved_call_waits_a_while_and_keeps_its_app
     assert (await agent(60).resume("r")).content == '["refund done"]' and shop.calls == ["refund"]
 
 
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_a_sub_agent_whose_server_stays_down_stops_the_run_and_loses_nothing(shop):
+    clerk = agent_for(shop.server(requires_approval=True, retry_for=0), ("refund", {}))
+    boss = Agent("boss", llm=script(calls(("clerk", {"task": "Go."}))), tools=[clerk.as_tool()])
+    (down := shop.path.with_suffix(".log.down")).touch()
+    with pytest.raises(SurefootError, match="out of reach"):
+        await boss.run("Go.", run_id="r")
+    down.unlink()
+    with pytest.raises(RunPaused) as paused:
+        await boss.resume("r")
+    await runs.approve("r", paused.value.pending[0].id)
+    down.touch()
+    with pytest.raises(SurefootError, match="out of reach"):
+        await boss.resume("r")
+    down.unlink()
+    assert (await boss.resume("r")).content == '["refund done"]' and shop.calls == ["refund"]
+
+
 async def test_approval_permissions_and_masking_apply(shop):
     def build():
         server = shop.server(prefix="shop_", requires_approval={"refund": lambda arguments: arguments["amount"] > 100})

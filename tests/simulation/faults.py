@@ -200,6 +200,15 @@ async def stop_gateway(world, draw):
     world.gateway.is_down = False
 
 
+def outage_of(name):
+    async def strike(world, draw):
+        (flag := world.folder / f"{name}-down").touch()
+        await asyncio.sleep(draw.uniform(0.2, 0.6))
+        flag.unlink()
+
+    return strike
+
+
 async def deploy(world, draw):
     """All processes are killed, and the next release starts. It has other instructions, and renames its tools."""
     world.fleet.settings.release += 1
@@ -276,4 +285,6 @@ SHOP_FAULTS = {
     "prune": ShopFault(prune),
     "erase": ShopFault(erase),
     "hold": ShopFault(hold),
+    "deps-down": ShopFault(outage_of("deps"), chance=0.5),
+    "webhook-down": ShopFault(outage_of("webhook"), chance=0.5),
 }

@@ -147,7 +147,10 @@ async def go_round(world, statuses, reads_all):
 
 
 async def is_at_rest(world, order, summary):
-    """Whether a run has ended, or waits for a decision that nobody will make. If so, the judge gets a copy."""
+    """Whether a run has ended, or waits for a decision that nobody will make, and has been announced.
+
+    If so, the judge gets a copy.
+    """
     endings = ("done", "failed", "cancelled")
     if summary.status not in endings and not (summary.status == "paused" and order.is_ignored):
         return False
@@ -161,6 +164,12 @@ async def is_at_rest(world, order, summary):
     waits_for_good = bool(run.pending) and all(map(staff.waits_for_staff, run.pending))
     has_ended = run.status in endings and (order.is_ignored or not run.pending or run.status == "done")
     if not (has_ended or (run.status == "paused" and waits_for_good)):
+        return False
+    subjects = [item.id for item in run.pending] + ["failed"] * (run.status == "failed")
+    if untold := [each for each in subjects if not (world.folder / "notices" / f"{run.run_id} {each}").exists()]:
+        if order.id not in world.untold:
+            world.untold.add(order.id)
+            world.note(order.id, f"the staff have yet to be told of {untold}", is_progress=False)
         return False
     if run.error and run.run_id not in world.runs:
         world.note(order.id, f"its error is {run.error:.200}")

@@ -1,5 +1,3 @@
 """Rows of the simulation's tables that run into a known fault of Surefoot's. CI leaves out these, and no others."""
 
-UNFIXED = {
-    "gateway-down": "A run whose MCP server is down ends unpaid.",
-}
+UNFIXED = {}

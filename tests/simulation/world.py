@@ -55,6 +55,7 @@ class World:
         self.exports = {}  # By run id: its export, from the same moment.
         self.stored = set()  # The ids of the runs that the journal held when it was last listed.
         self.unlisted = []  # Each is (an order, an item of its run that `runs.pending` left out).
+        self.untold = set()  # The orders that have had to wait for a notice.
         self.tasks = []
 
         self._without = without
@@ -71,6 +72,7 @@ class World:
             provider = Provider(self._think, faults=self._at_provider, price=model.PRICE)
             self.provider = stack.enter_context(provider)
             settings = self._settings()
+            (self.folder / "notices").mkdir()
             configure(db=self.database.address)
             stack.callback(configure, db=None)
             await runs.list()  # It makes the journal.
@@ -132,7 +134,15 @@ class World:
         invoices = self.plan.invoices.values()
         impatient = [each.id for each in invoices if each.fault and PAYMENT_FAULTS[each.fault].is_silent]
         arguments = self.provider.model_arguments(self.plan.protocol)
-        return Settings(self.plan.rules, self.bank.url, self.gateway.url, arguments, impatient, without=self._without)
+        return Settings(
+            self.plan.rules,
+            self.bank.url,
+            self.gateway.url,
+            arguments,
+            impatient,
+            str(self.folder),
+            without=self._without,
+        )
 
     def _count_request(self, name):
         with self._lock:

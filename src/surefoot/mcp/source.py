@@ -45,8 +45,10 @@ class ServerSource(ToolSource):
         return self._holder
 
     async def describe(self) -> list[Json]:
+        scope = current.get()
+        is_mid_run = isinstance(scope, Scope) and bool(scope.path)  # A sub-agent's server.
         try:
-            tools = await self._pool.use(Connection.tools)
+            tools = await (self._use if is_mid_run else self._pool.use)(Connection.tools)
         except MisconfiguredError as error:  # Nothing is lost if a run fails here, and its caller hears at once.
             raise SurefootError(str(error)) from None
         self._rules.check_names(self._name, tools)

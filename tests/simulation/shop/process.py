@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import uvicorn
 from aiohttp import web
@@ -25,8 +26,24 @@ from tests.simulation.shop.targets import TARGETS, Parts
 NO_JOURNAL = 3  # The exit code of a process that could not open the journal.
 
 
+def worker_of(targets):
+    folder = Path(Settings.from_environment().folder)
+
+    def deps():
+        if (folder / "deps-down").exists():
+            raise ConnectionError("The shop's own database is down.")
+
+    def notify(notice):
+        if (folder / "webhook-down").exists():
+            raise ConnectionError("The staff's webhook is down.")
+        # An empty file, since a full disk is one of the faults.
+        (folder / "notices" / f"{notice.run_id} {notice.pending.id if notice.pending else notice.kind}").touch()
+
+    return Worker(list(targets.values()), concurrency=6, deps=deps, notify=notify, fair_by="tenant")
+
+
 async def work(targets):
-    await Worker(list(targets.values()), concurrency=6).serve()
+    await worker_of(targets).serve()
 
 
 async def serve(targets):
@@ -36,7 +53,7 @@ async def serve(targets):
         tenant, customer = request.headers["authorization"].removeprefix("Bearer ").split(":")
         return Caller(customer, labels={"tenant": tenant, "customer": customer})
 
-    async with Worker(list(targets.values()), concurrency=6) as worker:
+    async with worker_of(targets) as worker:
         app = create_app(worker, auth=authenticate, show_tools=True)
         server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))

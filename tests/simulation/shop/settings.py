@@ -28,6 +28,7 @@ class Settings:
     gateway_url: str
     model: dict  # The arguments of `Model`.
     impatient: list[str]  # The invoices for which a tool soon gives up waiting for the bank.
+    folder: str  # Where notices go, and where a file says that something is down.
     release: int = 0  # Each deploy adds one.
     without: str | None = None  # A safeguard to remove.
 

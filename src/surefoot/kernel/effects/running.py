@@ -49,6 +49,9 @@ async def run_tool(call: Proposal) -> Outcome:
         slot.check_beneath()
         if isinstance(error, OutageError) and not (may_have_acted or run.provenance.has_delegated(slot.address)):
             raise error
+        if isinstance(error, OutageError) and not (call.has_side_effect or may_have_acted):
+            # An agent inside it is stuck. Told so, the model would go on without that work, or its approval.
+            raise failures.RunStopped(f"{error} Resume the run once it is back.") from error
         await read_error(scope.setup.guards, run.vault, error)
 
         can_be_in_doubt = call.has_side_effect and not run.mode.is_replay
