@@ -30,6 +30,7 @@ async def test_two_approvers_and_a_hold(viewer, page):
     await page.goto(f"{viewer.url}#inbox=all")
     card = page.locator(".waiting-card")
     await expect(card).to_contain_text(re.compile("2.*finance"))
+    await expect(page.locator(".caption")).to_contain_text("requested by rita")
     await button(card, "Approve").press("Enter")
     await expect(card).to_contain_text(re.compile("ann@example.org.*1.*finance"))
     await expect(button(card, "Approve")).to_have_count(0)

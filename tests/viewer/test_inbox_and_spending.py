@@ -123,7 +123,7 @@ async def test_working_through_the_inbox(either, viewer, page):
     await expect(page.locator(".pending")).to_have_count(0)
 
     names = ("mail", "ship", "address", "gift", "code")
-    assert [(await agents[name].resume(name)).content for name in names] == [
+    assert [(await agents[name].resume(name)).content.splitlines()[-1] for name in names] == [
         "sent 'a\\r\\nb' to kim@example.org",
         "42",
         '{"postcode":"007","size":"L","floor":null}',

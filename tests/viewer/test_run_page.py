@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
-from surefoot import Agent, runs, tool
-from surefoot.errors import GuardrailBlockedError, ReplayMismatchError
+from surefoot import Agent, open_run, runs, tool
+from surefoot.errors import GuardrailBlockedError, ReplayMismatchError, RunPaused
 from surefoot.skills import Skill, StepResult, arun_skill, parallel
 from surefoot.worker import Worker
 from tests.support import warm
@@ -180,6 +180,7 @@ async def test_what_went_wrong_is_marked_in_its_row(either, viewer, page):
             if "cheap" in response.text:
                 raise GuardrailBlockedError("Never call it cheap.")
 
+    @tool(readonly=True)
     def stock():
         raise ConnectionError("The warehouse is not answering.")
 
@@ -220,3 +221,17 @@ async def test_what_went_wrong_is_marked_in_its_row(either, viewer, page):
     await expect(page.locator(".failure p")).to_contain_text(said)
     await expect(page.locator(".row .name")).to_have_text(["parse", "both", "geo", "crm", "total"])
     await expect(page.locator(".row[data-status=failed]")).to_contain_text("KeyError: 'amount'")
+
+
+async def test_a_block_and_a_result_that_was_set_aside(viewer, page):
+    with pytest.raises(RunPaused):
+        async with open_run("payables", run_id="block") as run:
+            await run.call(refunding([]), {"order": "A", "amount": 1})
+    await page.goto(viewer.page_of("block"))
+    await button(page, "Approve").press("Enter")
+    await expect(page.locator(".next")).to_contain_text("when your code enters its open_run block again")
+
+    read = tool(lambda: "word " * 10_000, name="read", readonly=True)
+    await Agent("a", llm=script(calls("read")), tools=[read]).run("Go.", run_id="long")
+    rows = (await viewer.get("run", run="long"))["rows"]
+    assert (len(rows), rows[-1]["name"], rows[-1]["text"]) == (4, "context", "1 result set aside")

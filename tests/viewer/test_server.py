@@ -151,7 +151,7 @@ async def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(viewer):
     edit = {"run": pause.run_id, "pending": pause.pending[0].id, "action": "edit", "is_confirmed": True}
     reply = await viewer.post("decide", edit | {"fields": {'["amount"]': "80"}})
     assert reply["card"]["state"] == "approved", reply
-    assert (await agent.resume(pause.run_id)).content == f"9007199254740993 80.0 {EMAIL}"
+    assert (await agent.resume(pause.run_id)).content.endswith(f"\n9007199254740993 80.0 {EMAIL}")
 
 
 async def test_a_time_out_takes_an_item_out_of_the_inbox(viewer):

@@ -61,6 +61,7 @@ class RunPage(Summary):
     stop_reason: StopReason | None
     forked_from: str | None
     resume: str | None  # The command. An evaluation's trial has none.
+    is_block: bool  # Of `open_run`. It goes on only when its block is entered again, and no command does that.
     submitted: bool
     is_trial: bool
     has_messages: bool
@@ -116,6 +117,7 @@ def _page(view: RunView, caller: Caller, version: str) -> RunPage:
         "stop_reason": view.stop_reason,
         "forked_from": view.forked_from,
         "resume": None if view.row.trial else resume_command(view.id, view.launch),
+        "is_block": view.log.input.get("kind") == "block",
         "submitted": view.log.was_submitted,
         "is_trial": bool(view.row.trial),
         "has_messages": bool(view.log.input.get("add")),

@@ -9,6 +9,7 @@ from surefoot.journal.pending import PendingItem, is_open
 from surefoot.journal.reading.tree import CALLBACKS, Node
 from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.strategies.handoffs import is_transfer_result
+from surefoot.types import Json
 
 RowKind = Literal["model", "tool", "handoff", "record", "guard", "hook", "plan", "step", "skill", "agent"]
 Span = tuple[float, float]
@@ -17,6 +18,7 @@ _PREVIEW = 200
 _IDLE = 0.01  # The most seconds that the bars give to a stretch in which nothing ran, such as a pause.
 _KINDS: dict[str, RowKind] = {"ask": "model", "call": "tool", "record": "record"}
 _BOOKKEEPING = ("step_intro", "step_iteration", "step_leave")
+_SHOWN = "shown"  # The aside in which the context policy records what it leaves out of a request.
 _UNDECIDED = {"approval": "pending", "unknown_outcome": "outcome unknown", "input": "waiting", "held": "on hold"}
 
 
@@ -118,7 +120,7 @@ class Timeline:
             return _row(node, "plan", f"{len(plan)} step{'s' * (len(plan) != 1)}")
         if node.role == "scope":
             return self._scope(node, steps or [])
-        if node.role == "aside" and node.address.word != CALLBACKS:
+        if node.role == "aside" and node.address.word not in (CALLBACKS, _SHOWN):
             return _row(node, "hook", "guard or handler")
         return None
 
@@ -136,6 +138,8 @@ class Timeline:
             row["kind"] = "hook"
             row["name"] = "on_complete"
             row["text"] = ""
+        if node.address.parent.word == _SHOWN and isinstance(view.result, dict):
+            row["text"] = _left_out(view.result)
         if effect.kind == "call" and view.status == "finished":
             result = compact(_value_of(view.result) if view.message is None else view.result)
             if is_transfer_result(effect.name, result):
@@ -270,6 +274,16 @@ class Timeline:
             near = (row for at in around for row in self.rows if row["address"] == at or row["address"].is_beneath(at))
             if row := next(near, self.rows[-1] if self.rows else None):
                 row["changed"] = list(dict.fromkeys([*row.get("changed", ()), *change["what"]]))
+
+
+def _left_out(decision: Json) -> str:
+    """A decision of the context policy, in words."""
+    parts = []
+    if count := len(decision.get("shortened", ())):
+        parts.append(f"{count} result{'s' * (count != 1)} set aside")
+    if "searcher" in decision:
+        parts.append("tools are found by search" if decision["searcher"] else "all tools are offered again")
+    return "; ".join(parts) or compact(decision)
 
 
 def _name_of(node: Node) -> str | None:

@@ -10,6 +10,7 @@ from surefoot import cards
 from surefoot.callers import Caller
 from surefoot.cards import Card, Choice, Reply
 from surefoot.config import check_id
+from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.pending import PendingItem, is_open
@@ -28,6 +29,7 @@ class Waiting(TypedDict):
     card: Card
     about: Summary
     address: str  # Of its call, in the run's timeline.
+    requested_by: str | None
     is_submitted: bool  # If so, the run goes on by itself.
 
 
@@ -47,6 +49,7 @@ def waiting_of(stored: StoredRun, item: PendingItem, caller: Caller) -> Waiting:
         "card": card,
         "about": summary_of(stored.row),
         "address": item.address,
+        "requested_by": Vault(b"", stored.values).unmask(stored.row.requested_by),
         "is_submitted": stored.log.was_submitted,
     }
 

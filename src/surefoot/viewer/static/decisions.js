@@ -8,12 +8,17 @@ const VERDICTS = {
   rerun: "The call may run again.",
 };
 
+function whenResumed(run) {
+  if (run.is_block) return ["when your code enters its ", h("code", {}, "open_run"), " block again."];
+  return ["when it is resumed, from your code or with ", h("code", {}, run.resume)];
+}
+
 function nextStep(run) {
   const needs = run.pending.map(({ card }) => card.need);
   const forPeople = needs.filter((need) => !["signal", "timer", "held"].includes(need)).length;
   if (forPeople) return run.decisions.length > 0 && `${count(forPeople, "call")} still to decide.`;
   if (!run.resume || run.problem) return null;
-  const resumed = ["when it is resumed, from your code or with ", h("code", {}, run.resume)];
+  const resumed = whenResumed(run);
   const goesOn = run.submitted ? "by itself, on a worker." : resumed;
   if (needs.includes("held")) return ["Once nothing holds it back, the run goes on ", goesOn];
   if (needs.length) return ["After the wait, the run goes on ", goesOn];

@@ -26,7 +26,7 @@ function inboxPage(query) {
   /** What happens to a card's run, once the card is settled. */
   function next({ about, is_submitted }) {
     if (about.status !== "paused") return badge(about.status);
-    return is_submitted ? "a worker takes it from here" : "goes on when it is resumed";
+    return is_submitted ? "with a worker" : "to be resumed";
   }
 
   function caption(item) {
@@ -36,7 +36,7 @@ function inboxPage(query) {
       h("a.task-link", { href: link({ run: about.id }), dir: "auto" }, about.task.trim() || about.id),
       h("span.muted.age", {}, isOpen ? ago(card.asked) : next(item)),
       h("p.chips", {},
-        h("span.muted", {}, about.agent),
+        h("span.muted", {}, about.agent, requester(item)),
         isOpen && about.status !== "paused" && badge(about.status),
         about.problem && badge("cannot resume"),
         chips(about, { inbox: "all" })),

@@ -35,9 +35,9 @@ function runPage(id) {
     return changed;
   }
 
-  const caption = ({ card, address }) => [
-    h("span.muted.age", {}, "Asked ", ago(card.asked)),
-    h("button.quiet", { onclick: () => reveal(address) }, "Show in timeline"),
+  const caption = (item) => [
+    h("span.muted.age", {}, "Asked ", ago(item.card.asked), requester(item)),
+    h("button.quiet", { onclick: () => reveal(item.address) }, "Show in timeline"),
   ];
 
   function reveal(address) {
@@ -122,7 +122,7 @@ function runPage(id) {
         run.failed_step && h("p", {}, "In the step ", h("strong", {}, run.failed_step)),
         run.guard && h("p", {}, "Blocked by the guard ", h("strong", {}, run.guard)),
         h("p.prose.error", {}, isolated(run.error)),
-        run.resume && !run.guard && !run.problem && h("p.muted", {}, "Once the cause is mended, ", h("code", {}, run.resume), " goes on from here."))),
+        run.resume && !run.guard && !run.problem && h("p.muted", {}, "Once the cause is mended, it goes on from here ", whenResumed(run)))),
       (run.answer || STOPS[run.stop_reason]) && section("answer",
         [run.answered_by ? `Answer, from ${run.answered_by} ` : "Answer ", h("span.muted", {}, STOPS[run.stop_reason])],
         run.answer ? h("p.card.prose", {}, isolated(run.answer)) : h("p.card.empty", {}, "It gave no answer.")),

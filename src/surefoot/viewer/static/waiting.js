@@ -8,6 +8,7 @@ const REACTION_MS = 600; // A click this soon after a card has moved was aimed a
 SurefootCard.send = (choice) => api("decide", {}, choice);
 
 const keyOf = ({ card }) => JSON.stringify([card.run, card.id]);
+const requester = ({ requested_by }) => requested_by && [" · requested by ", h("bdi", {}, requested_by)];
 
 /** The cards that a page has shown, in their order. Each is a Waiting of waiting.py, or null once it is gone. */
 class ShownCards {
@@ -43,32 +44,43 @@ class ShownCards {
 
 let pointerY = null; // In the window.
 let movedAt = -Infinity;
-const places = new WeakMap(); // Where each card was last seen in the document, and the greatest height that it has had.
+const places = new WeakMap(); // Each card's last measurement.
+
+/** `top` is in the document. `buttonsTop` is where an open card's controls begin, which is what a click aims at. */
+function measure(card) {
+  const { top, width, height } = card.getBoundingClientRect();
+  const controls = card.querySelector(".actions:not(:empty)");
+  return { top: top + scrollY, width, height, buttonsTop: controls && controls.getBoundingClientRect().top + scrollY };
+}
+
+/** How far a card has moved down. Its controls also move if a line is added above them, such as another's approval. */
+function shiftOf(before, now) {
+  if (before?.width !== now.width) return 0; // It is new, or the reader has resized the window.
+  return before.buttonsTop && now.buttonsTop ? now.buttonsTop - before.buttonsTop : now.top - before.top;
+}
 
 /** Called whenever the layout may have changed, before it is painted. */
 function keepCardsStill() {
   const cards = [...document.querySelectorAll(".pending")];
+  const heights = cards.map((card) => places.get(card)?.width === card.getBoundingClientRect().width && places.get(card).height);
+  cards.forEach((card, n) => (card.style.minHeight = heights[n] ? `${heights[n]}px` : "")); // No card shrinks.
+
+  const moves = [];
   for (const card of cards) {
     const before = places.get(card);
-    const isSameWidth = before?.width === card.offsetWidth;
-    card.style.minHeight = isSameWidth ? `${before.height}px` : "";
+    const now = measure(card);
+    const shift = shiftOf(before, now);
+    if (Math.abs(shift) >= 1) moves.push({ before, now, shift });
+    places.set(card, now);
   }
-  const boxes = cards.map((card) => card.getBoundingClientRect());
-  const moved = cards.flatMap((card, n) => {
-    const before = places.get(card);
-    const { width, height, top } = boxes[n];
-    places.set(card, { top: top + scrollY, height, width: card.offsetWidth });
-    const shift = before && Math.abs(before.width - width) < 1 ? top + scrollY - before.top : 0;
-    return Math.abs(shift) >= 1 ? [{ shift, top, height }] : [];
-  });
-  const isAimedAt = (top, height) => pointerY !== null && top <= pointerY && pointerY <= top + height;
-  const aimedAt = moved.find(({ shift, top, height }) => isAimedAt(top - shift, height));
+
   const scrolledFrom = scrollY;
+  const spans = ({ top, height }, from, to) => top <= scrolledFrom + to && top + height >= scrolledFrom + from;
+  const aimedAt = pointerY !== null && moves.find(({ before }) => spans(before, pointerY, pointerY));
   if (aimedAt) scrollBy(0, aimedAt.shift);
   // The page may be too short to scroll that far. And a finger gives no sign of where it is about to land.
   const isMadeUpFor = aimedAt && Math.abs(scrollY - scrolledFrom - aimedAt.shift) < 1;
-  const isInView = ({ top, height }) => top < innerHeight && top + height > 0;
-  if (!isMadeUpFor && moved.some(isInView)) movedAt = performance.now();
+  if (!isMadeUpFor && moves.some(({ now }) => spans(now, 0, innerHeight))) movedAt = performance.now();
 }
 
 addEventListener("pointermove", (event) => (pointerY = event.pointerType === "touch" ? null : event.clientY));
