@@ -77,7 +77,7 @@ async def test_a_javascript_client_holds_a_conversation(url, script, version, pa
     with_file = next(messages[-1]["content"] for messages in desk.asked if "Look" in str(messages[-1]))
     assert with_file[1]["image_url"]["url"] == PNG and "the basket page" in with_file[0]["text"]
     after_edit = str(next(messages for messages in desk.asked if messages[-1]["content"] == "B, edited"))
-    assert "refund(" in after_edit and "ran, and gave: Paid" in after_edit and "Refund slowly" not in after_edit
+    assert "refund(" in after_edit and "Paid from" in after_edit and "Refund slowly" not in after_edit
     assert (desk.payments(), len(await runs.pending())) == (paid, 1)
 
 

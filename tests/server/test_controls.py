@@ -79,6 +79,8 @@ async def test_two_people_approve_what_they_saw_and_a_hold_keeps_the_approval(ea
     (now,) = (await bob.ok(path_of(item), APPROVE | {"arguments": {"amount": 99_000}}))["pending"]
     assert (now["approvals"], now["arguments"]) == (["bob"], {"amount": 99_000})
 
+    assert [len((await rita.as_(who).ok("/cards"))["waiting"]) for who in ("ann", "bob", "sam")] == [1, 0, 0]
+
     # Ann's clients still show 25,000.
     resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}]
     assert await ann.refused("/agents/desk/ag-ui", ag_ui(resume=resume)) == (422, "invalid_request")

@@ -7,12 +7,14 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 
 from surefoot import cards
+from surefoot.callers import Caller
 from surefoot.cards.showing import visible
 from surefoot.errors import UsageError
 from surefoot.journal import chats, open_journal
 from surefoot.server.access import Access
 from surefoot.server.gate import CallersAccess, gated_router
 from surefoot.server.problems import refusal
+from surefoot.types import Pending
 
 router = gated_router("Cards")
 MOST_CARDS = 50
@@ -42,10 +44,17 @@ async def get_inbox(
     if not access.caller.can_approve:
         return Inbox(waiting=[], entries=[])
     found = await access.waiting()
-    waiting = [f"{row.id} {item.id}" for row, item in found if item.kind in ("approval", "unknown_outcome")]
+    waiting = [f"{row.id} {item.id}" for row, item in found if _needs(access.caller, item)]
     wanted = dict.fromkeys([*also, *waiting[:MOST_CARDS]] if with_cards else [])
     entries = [await _entry(access, key) for key in wanted]
     return Inbox(waiting=waiting, entries=[entry for entry in entries if entry])
+
+
+def _needs(caller: Caller, item: Pending) -> bool:
+    """Whether an approver's decision could take an item further."""
+    if item.kind != "approval":
+        return item.kind == "unknown_outcome"
+    return caller.name not in item.approvals and set(item.roles) <= set(caller.roles)
 
 
 async def _entry(access: Access, key: str) -> InboxEntry | None:

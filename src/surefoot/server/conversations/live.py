@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 from sse_starlette import ServerSentEvent
 
+from surefoot.errors import JournalError
 from surefoot.journal.codec import digest, encode
 from surefoot.server.access import UNDER_WAY, Access
 from surefoot.server.conversations.markdown import Element, rendered
@@ -34,6 +36,14 @@ async def changes(
     access: Access, given_id: str, outline: Outline, last_event_id: str
 ) -> AsyncGenerator[ServerSentEvent, None]:
     """What a client lacks that has seen `last_event_id`, and then each change until no turn is under way."""
+    with suppress(JournalError):  # The client connects again, and is then told.
+        async for event in _changes(access, given_id, outline, last_event_id):
+            yield event
+
+
+async def _changes(
+    access: Access, given_id: str, outline: Outline, last_event_id: str
+) -> AsyncGenerator[ServerSentEvent, None]:
     deadline = time.monotonic() + LONGEST_STREAM
     changed = _changed_since(outline, last_event_id)
     order = None
