@@ -66,8 +66,13 @@ def let_go(call: Proposal) -> None:
         call.slot.reservation.leave_in_doubt()
 
 
+def _delegates(call: Proposal) -> bool:
+    """Whether the tool does nothing but run an agent or a skill."""
+    return call.found is not None and mechanics_of(call.found).wraps is not None
+
+
 def _risk(call: Proposal) -> Risk | None:
-    if call.slot.attempts and call.found and mechanics_of(call.found).wraps:
+    if call.slot.attempts and _delegates(call):
         return None  # It has to be entered again for the agent inside it to come to its own past.
     if not call.has_side_effect:
         return "harmless"
@@ -90,7 +95,8 @@ async def _one_attempt(call: Proposal, attempt: Attempt) -> Outcome | None:
     except InDoubt as raised:
         doubt = raised
     except OutageError:
-        slot.withdraw()
+        if not _delegates(call):  # A sub-agent may have done work, which a resume has to find again.
+            slot.withdraw()
         raise
     except asyncio.CancelledError as cancellation:
         with suppress(Pause, SurefootError):
@@ -111,7 +117,7 @@ async def _write_ahead(call: Proposal, *, may_be_repeated: bool) -> None:
     if "key" not in head:
         inherited = None if slot.attempts else idempotency.key_of_lost_call(run.id, run.log, call.identity.is_same)
         head["key"] = inherited or idempotency.key_of(run, slot.address)
-    if mechanics_of(tool).wraps:
+    if _delegates(call):
         head["delegates"] = True
     if call.has_side_effect and tool.key_lasts and may_be_repeated:
         head["key_lasts"] = "inf" if tool.key_lasts == math.inf else tool.key_lasts
@@ -136,7 +142,7 @@ async def _stopped(call: Proposal, stop: Refused | NotRun | OutageError) -> Outc
         return Outcome(stop.result, failed=stop.failed, ends_run=stop.ends_run, is_supplied=True)
     if isinstance(stop, OutageError):
         call.slot.run.step_aside(call.address, stop)
-        if call.approval:  # The run fails, and a resume still has the approval.
+        if call.approval or _delegates(call):  # The run fails, and a resume still has the approval, or the work.
             raise stop
         return Outcome.failure(str(stop), stop)
     return Outcome.failure(str(stop), stop.__cause__)

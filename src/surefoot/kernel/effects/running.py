@@ -47,7 +47,8 @@ async def run_tool(call: Proposal) -> Outcome:
             run.abandon(scope.address)
             error = TimeoutError(f"{tool.name} timed out after {tool.timeout:g} seconds.")
         slot.check_beneath()
-        if isinstance(error, OutageError) and not (may_have_acted or run.provenance.has_delegated(slot.address)):
+        has_done_something = may_have_acted or run.provenance.has_delegated(slot.address)
+        if isinstance(error, OutageError) and (mechanics_of(tool).wraps or not has_done_something):
             raise error
         if isinstance(error, OutageError) and not (call.has_side_effect or may_have_acted):
             # An agent inside it is stuck. Told so, the model would go on without that work, or its approval.
