@@ -222,3 +222,31 @@ async def test_a_budget_needs_its_label_and_a_price():
         with pytest.raises(UnpricedModelError):
             await Agent("a", llm=unpriced, budgets=[Budget(1)]).run("Go.")
     assert not provider.requests
+
+
+async def test_replies_that_are_stopped_count_at_what_they_were_billed(either):
+    arrived, go = threading.Semaphore(0), threading.Event()
+
+    def brain(request):
+        arrived.release()
+        go.wait(60)
+        return "A short answer."
+
+    with Provider(brain) as provider:
+        agent = desk(provider, budget := Budget(8, per="tenant"))
+        asking = [asyncio.create_task(agent.run("Write.", labels=ACME)) for _ in range(16)]
+        for _ in asking:
+            assert await asyncio.to_thread(arrived.acquire, timeout=60)
+        for task in asking:
+            task.cancel()
+        await asyncio.wait(asking)
+        assert await budget.used(**ACME) > 1  # For now, each counts at its worst case.
+        go.set()
+        async with asyncio.timeout(60):
+            while await budget.used(**ACME) > 0.01:
+                await asyncio.sleep(0.02)
+
+    assert await budget.used(**ACME) == await runs.cost(labels=ACME) == pytest.approx(float(provider.bill), abs=1e-12)
+    stopped = await runs.list()
+    assert {run.status for run in stopped} == {"cancelled"}
+    assert sum([(await runs.get(run.id)).cost for run in stopped]) == pytest.approx(float(provider.bill), abs=1e-12)
