@@ -7,7 +7,8 @@ import aiohttp
 import pytest
 
 from surefoot import Agent, Limit, ModelRetry, runs, tool
-from surefoot.errors import RunPaused
+from surefoot.errors import OutageError, RunPaused
+from surefoot.mcp import MCPServer
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.testing import FunctionModel
 from tests.doubts.bank import Bank, nowhere
@@ -186,3 +187,13 @@ async def test_a_model_that_fails_inside_a_tool_leaves_no_doubt_about_the_tool()
         raise TimeoutError
 
     assert await ending(lambda: Agent("inner", llm=FunctionModel(down)).run("Go")) == "the model is told"
+
+
+async def test_a_run_whose_sub_agent_cannot_reach_its_server_fails_and_can_be_resumed():
+    def boss(*tools):
+        clerk = Agent("clerk", llm=FunctionModel(lambda messages, info: "Paid."), tools=list(tools)).as_tool()
+        return Agent("boss", llm=script(calls(("clerk", {"task": "Pay."}))), tools=[clerk])
+
+    with pytest.raises(OutageError):
+        await boss(MCPServer(url=nowhere(), retry_for=0)).run("Go.", run_id="r")
+    assert (await boss().resume("r")).content == "Paid."
