@@ -1,9 +1,9 @@
-"""Storing a submitted run's events for its followers, each once, however many executions go through the run."""
+"""Storing a submitted run's events for its followers, each once, however many passes go through the run."""
 
 import asyncio
 from collections import Counter
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 
 from surefoot.errors import SurefootError
@@ -42,11 +42,13 @@ async def attach(run: Run) -> None:
     run.observers.append(EventStore(run, earlier))
 
 
+@dataclass(slots=True)
 class _Reply:
     """The text of one scope that has yet to be stored."""
 
-    def __init__(self, masking: MaskingFilter) -> None:
-        self.masking, self.pieces, self.has_begun = masking, list[str](), False
+    masking: MaskingFilter
+    pieces: list[str] = field(default_factory=list)
+    has_begun: bool = False  # Some of the reply has been stored.
 
 
 class EventStore(Observer):
@@ -59,10 +61,10 @@ class EventStore(Observer):
         self._recorder = run.recorder
         self._writer = run.recorder.writer
         self._vault = run.vault
-        self._count = 0
-        self._replies: dict[str, _Reply] = {}
-        self._shapes: dict[str, str] = {}
-        self._told: Counter[str] = Counter()
+        self._count = 0  # The events that this pass has stored.
+        self._replies: dict[str, _Reply] = {}  # By scope.
+        self._shapes: dict[str, str] = {}  # By scope: how followers are to read a typed answer from the text.
+        self._told: Counter[str] = Counter()  # How often this pass has told each kind of event about each address.
         self._timer: asyncio.TimerHandle | None = None
         self._announcing: asyncio.Task[None] | None = None
         self._keys = {event.data["key"] for event in earlier if "key" in event.data}
@@ -82,17 +84,29 @@ class EventStore(Observer):
     def on_event(self, event: Event, guards: GuardrailPipeline, about: Address | None) -> None:
         if isinstance(event, TextEvent) and about is None:
             self._add_text(event, guards)
-        elif event.type not in _NOT_STORED and (key := self._key(event.type, about)) not in self._keys:
-            if event.type == "retry":
-                self._replies.pop(event.scope, None)  # What is void and has not been stored never needs to be.
-            elif event.type in ("model_call", "text"):
-                self._store_text(event.scope, to_the_end=True)
-                self._shapes.pop(event.scope, None)
-                self._mask_again(event.scope, guards)
-            given = {f.name: _as_data(getattr(event, f.name)) for f in fields(event) if f.name not in ("run_id", "id")}
-            masked = {name: scrub(guards, self._vault, value) for name, value in given.items()}
-            self._store({"type": event.type, **masked, "scope": event.scope} | ({"key": key} if key else {}))
-            self._keys.update([key] if key else [])
+            return
+        if event.type in _NOT_STORED:
+            return
+        key = self._key(event.type, about)
+        if key in self._keys:
+            return
+
+        if event.type == "retry":
+            self._replies.pop(event.scope, None)  # What is void and has not been stored never needs to be.
+        elif event.type in ("model_call", "text"):  # The reply has ended.
+            self._store_text(event.scope, to_the_end=True)
+            self._shapes.pop(event.scope, None)
+            self._mask_again(event.scope, guards)
+
+        data: Json = {"type": event.type}
+        for each in fields(event):
+            if each.name not in ("run_id", "id"):
+                data[each.name] = scrub(guards, self._vault, _as_data(getattr(event, each.name)))
+        data["scope"] = event.scope
+        if key:
+            data["key"] = key
+            self._keys.add(key)
+        self._store(data)
 
     def on_end(self, end: End) -> None:
         """A reply that was cut off is never judged whole. But its unstored end may give away a name in its start."""
@@ -121,7 +135,7 @@ class EventStore(Observer):
         return f"{key} {self._told[key]}"
 
     def _void_what_was_cut_off(self, earlier: list[StoredEvent]) -> None:
-        """The reply is asked for again, or served whole from the journal."""
+        """Tell followers to drop the text of a reply that a crash cut off. It is asked for again, or served whole."""
         unsettled: dict[str, list[str | None]] = {}
         for event in earlier:
             if event.data["type"] == "text":
@@ -137,10 +151,10 @@ class EventStore(Observer):
         if (reply := self._replies.get(event.scope)) is None:
             reply = self._replies[event.scope] = _Reply(MaskingFilter(guards, self._vault))
         reply.pieces.append(event.text)
-        if reply.has_begun:
-            self._timer = self._timer or asyncio.get_running_loop().call_later(COALESCE, self._store_all_text)
-        else:
+        if not reply.has_begun:
             self._store_text(event.scope)
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(COALESCE, self._store_all_text)
 
     def _store_all_text(self) -> None:
         self._timer = None
@@ -150,7 +164,8 @@ class EventStore(Observer):
     def _store_text(self, scope: str, *, to_the_end: bool = False) -> None:
         if (reply := self._replies.get(scope)) is None:
             return
-        text, reply.pieces = reply.masking.feed("".join(reply.pieces)), []
+        text = reply.masking.feed("".join(reply.pieces))
+        reply.pieces.clear()
         if to_the_end:
             text += self._replies.pop(scope).masking.flush()
         if text:
@@ -182,7 +197,7 @@ class EventStore(Observer):
             self._announcing = asyncio.create_task(self._announce())
 
     async def _announce(self) -> None:
-        """A follower in this process need not wait for the next poll."""
+        """Commit the new events and wake the followers in this process, so that they need not wait for a poll."""
         announced = 0
         with suppress(SurefootError):
             while announced < self._count:

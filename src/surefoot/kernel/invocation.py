@@ -75,6 +75,7 @@ def runnable_of(target: object) -> Runnable:
 
 
 def is_runnable(target: object) -> bool:
+    """Whether it is an agent or a skill."""
     return runnable_of.dispatch(type(target)) is not runnable_of.dispatch(object)
 
 

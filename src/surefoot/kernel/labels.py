@@ -14,7 +14,7 @@ from surefoot.tools import limited
 
 
 async def check_labels(scope: Scope) -> None:
-    """This covers the fallbacks and sub-agents that are known beforehand, since any of them may be needed."""
+    """Raise UsageError if a label is missing, also for a fallback or a sub-agent that is known beforehand."""
     if scope.run.is_real:
         rules = _checked_rules(scope.setup, scope.budgets, scope.shared.labels)
         for rule in rules:
@@ -35,7 +35,7 @@ async def check_limits(first: Setup, journal: Journal, *, writes: bool) -> None:
 
 
 def check_labels_beforehand(runnable: Startable, labels: Labels) -> None:
-    """The same for a run that is not under way. It calls none of the user's functions."""
+    """`check_labels` for a run that is not under way. It calls none of the user's functions."""
     try:
         setup = runnable.setup()
     except UsageError:  # Its model may be set only where it runs.

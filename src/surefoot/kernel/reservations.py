@@ -18,6 +18,8 @@ from surefoot.limits.values import to_dollars
 
 
 class Reservation:
+    """The claims of one attempt on some counters. The attempt's Slot writes its entries through this."""
+
     def __init__(self, run: Run, effect: str, claims: Sequence[Claim]) -> None:
         assert isinstance(run.recorder, JournalRecorder), "Only a run that is stored is counted."
         self._recorder = run.recorder

@@ -6,6 +6,7 @@ from surefoot.kernel.same_call import CallIdentity
 
 
 async def check(call: Proposal) -> None:
+    """Raise NotRun if the executor has a result for the call."""
     scope = call.scope
     run = scope.run
     if run.extensions.executor is DEFAULTS.executor:

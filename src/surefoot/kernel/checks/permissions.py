@@ -4,6 +4,7 @@ from surefoot.kernel.checks.proposal import Proposal, Refused, SwitchedOff
 
 
 async def check(call: Proposal) -> None:
+    """Refuse a call that cannot be read, or whose tool is forbidden."""
     name = call.tool.name
     if call.request.error:
         raise Refused(call.request.error)
@@ -12,6 +13,8 @@ async def check(call: Proposal) -> None:
 
 
 async def check_enabled(call: Proposal) -> None:
-    tool, scope = call.tool, call.scope
+    """Refuse a call whose tool is switched off for now."""
+    tool = call.tool
+    scope = call.scope
     if tool.enabled and not await scope.hook(tool.enabled, scope.context(call.slot.address)):
         raise SwitchedOff(f"The tool {tool.name} is not available now.")

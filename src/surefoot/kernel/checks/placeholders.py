@@ -1,4 +1,4 @@
-"""A tool gets the real value for a placeholder that the model miscopied, or else does not run."""
+"""Mending placeholders, such as those of masked addresses, that the model has miscopied."""
 
 from surefoot.guardrails.vault import may_hold_placeholder
 from surefoot.kernel.checks.proposal import Proposal, Refused
@@ -6,6 +6,7 @@ from surefoot.types import text_of
 
 
 async def check(call: Proposal) -> None:
+    """Put the real values in their place, or refuse the call if it is not clear which are meant."""
     scope = call.scope
     if call.is_fixed or not may_hold_placeholder(call.arguments):
         return

@@ -5,29 +5,45 @@ from surefoot.guardrails.pattern import texts_of
 from surefoot.guardrails.scrubbing import read_texts
 from surefoot.journal.codec import plain
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused
+from surefoot.steering import Verdict
 from surefoot.types import copied
 
 
 async def check(call: Proposal) -> None:
-    scope, request = call.scope, call.request
-    rules = scope.setup.rules("before_tool")
-    if not rules and not scope.hears("tool_call"):
+    """Show the call to the rules and then to the handlers, and do as they say."""
+    scope = call.scope
+    if not scope.setup.rules("before_tool") and not scope.hears("tool_call"):
         return
-    name = call.found.name if call.found else request.name  # Rules are written for today's names.
-    event = ToolCallEvent(scope.run.id, scope.path, name, copied(call.arguments), call_id=request.id)
-    verdict = None
-    for rule in () if request.error else rules:
-        if verdict := rule.objection(await scope.hook(rule, name, event.arguments, scope.context(call.slot.address))):
-            break
+    name = call.found.name if call.found else call.request.name  # Rules are written for today's names.
+    event = ToolCallEvent(scope.run.id, scope.path, name, copied(call.arguments), call_id=call.request.id)
+    objection = None if call.request.error else await _first_objection(call, event)
     await scope.notify(event)
-    if call.is_fixed:
-        event.arguments = copied(call.arguments)
-    else:
-        if event.arguments != call.arguments:  # No guard has read what a rule or a handler has put in.
-            await read_texts(scope.setup.guards, scope.run.vault, texts_of(list(plain(event.arguments).values())))
-        call.arguments = plain(event.arguments)  # A copy: a stream's reader gets the event, and cannot change the call.
-    scope.publish(event, call.slot.address)
-    if verdict:
-        raise NotRun(verdict.value, ends_run=True) if verdict.action == "interrupt" else Refused(str(verdict.value))
+    await _take_arguments(call, event)
+    scope.publish(event, call.address)
+
+    if objection and objection.action == "interrupt":
+        raise NotRun(objection.value, ends_run=True)
+    if objection:
+        raise Refused(str(objection.value))
     if event.cancel:
         raise Refused(event.cancel if isinstance(event.cancel, str) else "The call was cancelled.")
+
+
+async def _first_objection(call: Proposal, event: ToolCallEvent) -> Verdict | None:
+    scope = call.scope
+    for rule in scope.setup.rules("before_tool"):
+        verdict = await scope.hook(rule, event.tool, event.arguments, scope.context(call.address))
+        if objection := rule.objection(verdict):
+            return objection
+    return None
+
+
+async def _take_arguments(call: Proposal, event: ToolCallEvent) -> None:
+    """Give the call the arguments as the rules and handlers have left them, unless they may no longer change."""
+    if call.is_fixed:
+        event.arguments = copied(call.arguments)
+        return
+    changed = plain(event.arguments)  # A copy, so that a stream's reader, who gets the event, cannot change the call.
+    if event.arguments != call.arguments:  # No guard has read what a rule or a handler has put in.
+        await read_texts(call.scope.setup.guards, call.scope.run.vault, texts_of(list(changed.values())))
+    call.arguments = changed

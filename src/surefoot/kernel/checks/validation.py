@@ -1,10 +1,11 @@
-"""The arguments against the tool's signature."""
+"""Validating a call's arguments against its tool's signature."""
 
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.tools import mechanics_of
 
 
 async def check(call: Proposal) -> None:
+    """Set `call.values`, or refuse the call."""
     tool = call.tool
     try:
         call.values = mechanics_of(tool).validate(call.arguments)

@@ -1,8 +1,9 @@
 """Saying how what the code asks for differs from what was recorded."""
 
 import json
+import os
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
 
 from surefoot.errors import ReplayMismatchError
 from surefoot.guardrails.stand_ins import StandInVault
@@ -14,6 +15,7 @@ from surefoot.types import Json
 _ADVICE = "Restore the code that made the run, record it anew, or go on from an earlier point with `agent.fork`."
 _SHOWN_LINES = 40
 _SHOWN_WIDTH = 240
+_SHOWN_BEFORE = 60  # A long line is shown from this many characters before its first difference.
 
 
 def spell_out(log: Log, effect: RecordedEffect) -> Json:
@@ -44,20 +46,23 @@ def different(log: Log, past: RecordedEffect, now: RecordedEffect) -> ReplayMism
 
 
 def changed(what: str, recorded: object, now: object, advice: str = _ADVICE) -> ReplayMismatchError:
-    import difflib
+    """An error that says `what`, and shows a diff of the two pieces of data."""
+    import difflib  # It is slow to import, and seldom needed.
 
-    old, new = list(_lines(recorded)), list(_lines(now))
-    # Long lines are shown from just before the first difference.
-    pair = next(((a, b) for a, b in zip(old, new, strict=False) if a != b), ("", ""))
-    same = next((n for n, (a, b) in enumerate(zip(*pair, strict=False)) if a != b), min(map(len, pair)))
-    skip = same - 60 if same > _SHOWN_WIDTH - 60 else 0
-    diff = list(difflib.unified_diff(old, new, "recorded", "now", n=2, lineterm=""))[:_SHOWN_LINES]
-    shown = [f"{line[0]}...{line[skip:]}" if skip and line[1:] in pair else line for line in diff]
-    return ReplayMismatchError("\n".join([f"{what[0].upper()}{what[1:]}:", *(s[:_SHOWN_WIDTH] for s in shown), advice]))
+    old = list(_lines(recorded))
+    new = list(_lines(now))
+    first_to_differ = next((pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]), ("", ""))
+    same_start = len(os.path.commonprefix(first_to_differ))  # noqa: RUF071  (These are no paths.)
+    shown = [f"{what[0].upper()}{what[1:]}:"]
+    for line in islice(difflib.unified_diff(old, new, "recorded", "now", n=2, lineterm=""), _SHOWN_LINES):
+        if line[1:] in first_to_differ and same_start > _SHOWN_WIDTH - _SHOWN_BEFORE:
+            line = f"{line[0]}...{line[same_start - _SHOWN_BEFORE :]}"
+        shown.append(line[:_SHOWN_WIDTH])
+    return ReplayMismatchError("\n".join([*shown, advice]))
 
 
 def other_result(past: RecordedEffect, recorded: object, now: object, vault: Vault) -> ReplayMismatchError:
-    """A live tool has returned something else. If it was given a made-up value, the code may well be right."""
+    """For a live tool that has returned something else. If it was given a made-up value, the code may well be right."""
     given = json.dumps(past.arguments)
     advice = _ADVICE
     made_up = filter(vault.is_made_up, vault.values) if isinstance(vault, StandInVault) else ()
@@ -71,23 +76,26 @@ def other_result(past: RecordedEffect, recorded: object, now: object, vault: Vau
 
 
 def unfinished(effect: RecordedEffect) -> ReplayMismatchError:
+    """For a replay that comes to an effect which has no outcome."""
     return ReplayMismatchError(f"The recording stops during {_title(effect)}. Resume the run, then export it again.")
 
 
 def undecided(address: Address, tool: str) -> ReplayMismatchError:
+    """For a replay whose code asks a person something that was not asked then."""
     return ReplayMismatchError(
         f"Effect {address} (call {tool}) asks a person, and the recording has no answer. {_ADVICE}"
     )
 
 
 def with_deploys(error: ReplayMismatchError, log: Log) -> None:
-    """No one version of the code can replay a run that crossed a deploy, so say where that was."""
+    """Add to the error where the run crossed a deploy, since no one version of the code can replay such a run."""
     for change in log.changes:
         note = f"The code changed during this run. New code took over at effect {change['address']}"
         error.args = (f"{error}\n{note}, with a change to: {', '.join(change['what'])}.",)
 
 
 def unused(effects: list[RecordedEffect]) -> ReplayMismatchError:
+    """For a replay that ends before its recording does."""
     first = _title(effects[0])
     return ReplayMismatchError(f"The run ended with {len(effects)} recorded effects unused, first {first}. {_ADVICE}")
 
@@ -97,7 +105,7 @@ def _title(effect: RecordedEffect) -> str:
     return f"effect {effect.address} ({what})"
 
 
-def _lines(value: Any, path: str = "") -> Iterator[str]:
+def _lines(value: object, path: str = "") -> Iterator[str]:
     """One line for each leaf, led by its path, so that any line of a diff says where it is."""
     if isinstance(value, dict) and value:
         for key, item in value.items():
