@@ -119,7 +119,9 @@ async def test_an_approved_call_does_not_run_once_its_tool_is_disabled():
     with pytest.raises(RunPaused) as paused:
         await agent.run("Go", run_id="r", deps="admin")
     await runs.approve("r", paused.value.pending[0].id)
-    assert ((await agent.resume("r", deps="guest")).tool_calls_failed, ran) == (["pay"], [])
+    with pytest.raises(RunPaused, match="switched off"):
+        await agent.resume("r", deps="guest")
+    assert ran == []
 
 
 async def test_a_switch_that_raises_stops_the_run_which_can_be_resumed():

@@ -4,11 +4,12 @@ import asyncio
 import os
 import time
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
-from surefoot import Agent, Approval, Limit, runs, tool
-from surefoot.errors import UsageError
+from surefoot import Agent, Approval, Happened, Limit, open_run, runs, tool
+from surefoot.errors import OutcomeUnknown, RunPaused, UsageError
 from surefoot.journal import open_journal
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.worker import Worker
@@ -113,6 +114,49 @@ async def test_a_skills_recorded_step_is_held_and_audited():
         "hello",
         "rita",
     )
+
+
+async def test_a_forks_step_can_be_approved_but_not_edited():
+    skill = Skill("mail", steps=[Skill("send", fn=lambda ctx: StepResult(value="sent"), record=True)])
+    agent = Agent("a", llm=script(calls(("mail", {"entry": "hello"}))), tools=[skill.as_tool()])
+    await agent.run("Go.", run_id="r")
+    item = await paused(agent.fork("r", at=1))
+    with pytest.raises(UsageError, match="cannot be edited"):
+        await sign(item, "ann", arguments=item.arguments | {"entry": "goodbye"})
+    assert not item.editable
+
+
+async def test_a_block_on_open_run_is_held_and_audited_and_may_be_edited():
+    office = Office(requires_approval=True)
+
+    async def block():
+        async with open_run("payables", run_id="r") as run:
+            return await run.call(office.pay, {"invoice": "INV-1", "amount": 900}, key="pay")
+
+    await sign(await paused(block()), "ann", arguments={"invoice": "INV-1", "amount": 437})
+    hold = await runs.hold(agent="payables", by="olga")
+    assert (await paused(block())).arguments["amount"] == 437
+    await runs.release(hold.id, by="olga")
+    assert [await block(), await block()] == ["paid", "paid"] and office.paid == [("INV-1", 437)]
+    assert await story() == ["approved ann", "hold olga", "release olga", "call done"]
+
+
+async def test_a_repeat_under_the_same_key_is_held_and_a_look_up_is_not():
+    holds, attempts, answers = [], [], [None]
+
+    async def pay() -> str:
+        attempts.append(1)
+        holds.append(await runs.hold(by="olga"))
+        raise OutcomeUnknown("No word.")
+
+    options = {"idempotent": True, "reconcile": lambda ctx, arguments: answers.pop()}
+    agent = Agent("a", llm=script(calls("pay")), tools=[tool(pay, **options)])
+    with patch("surefoot.runs.holding.SETTLING_TIME", 0), pytest.raises(RunPaused):
+        await agent.run("Pay.", run_id="r")
+    assert {item.kind for item in await runs.pending()} == {"held", "unknown_outcome"}
+    answers.append(Happened("paid"))
+    assert ((await agent.resume("r")).content, attempts, await runs.pending()) == ("paid", [1], [])
+    assert await story() == ["hold olga", "resolved reconcile happened", "call done"]
 
 
 async def test_a_hold_waits_for_a_call_that_has_just_started_and_lets_it_finish():

@@ -178,11 +178,12 @@ async def test_runs_that_need_attention_are_found_though_they_are_done(either):
 
     office = Office(requires_approval=True, limits=[Limit(1)])
     agent = office.agent(5)
-    for run_id in ("paid", "approved but refused", "denied", "waiting"):
+    for run_id in ("paid", "approved but refused", "denied", "waiting", "not resumed"):
         await paused(agent.run("Pay.", run_id=run_id))
     for item in (await runs.pending())[:3]:
         await (runs.deny if item.run_id == "denied" else runs.approve)(item.run_id, item.id)
         await agent.resume(item.run_id)
+    await sign((await runs.get("not resumed")).pending[0], "ann")
     tools = {
         "tool raised": tool(lambda: fail(KeyError()), name="t"),
         "tool declined": tool(lambda: fail(ModelRetry("No.")), name="t", idempotent=True),
@@ -194,6 +195,11 @@ async def test_runs_that_need_attention_are_found_though_they_are_done(either):
     await endless.run("Go.", run_id="out of turns")
 
     found = {run.id: run.attention for run in await runs.list(needs_attention=True)}
-    assert found.keys() == {"approved but refused", "waiting", "tool raised", "tool declined", "out of turns"}
+    assert found.keys() - {"waiting", "not resumed"} == {
+        "approved but refused",
+        "tool raised",
+        "tool declined",
+        "out of turns",
+    }
     assert found["approved but refused"] == "A call of pay was approved, and did not run."
-    assert [run.id for run in await runs.list(status="paused", needs_attention=True)] == ["waiting"]
+    assert [run.id for run in await runs.list(status="paused", needs_attention=True)] == ["not resumed", "waiting"]

@@ -327,7 +327,7 @@ async def test_a_call_that_a_person_edited_is_recorded_as_the_model_made_it():
     await runs.approve("r", caught.value.pending[0].id, {"order": "A1", "amount": 50})
     await shop.agent().resume("r")
     (trial,) = (await evals.evaluate(shop.agent(), await evals.from_runs())).results
-    assert trial.passed and trial.outcome.output.startswith("Refunded 50.")
+    assert trial.passed and trial.outcome.output.splitlines()[1].startswith("Refunded 50.")
 
 
 async def test_an_outsiders_text_is_still_an_outsiders_in_a_trial():

@@ -235,8 +235,7 @@ def _ways_to_approve(stored: StoredRun, item: PendingItem, caller: Caller) -> li
         return []
     approvers = Vault(b"", stored.values).unmask(item.approvers)
     ways: list[Action] = [] if any(_is_named(caller, name) for name in approvers) else ["approve"]
-    is_step = item.call_id is None and "entry" in item.arguments  # A skill's step gets its input from earlier steps.
-    if item.will_run and not is_step and (item.policy is None or item.policy.editable):
+    if item.will_run and item.editable:
         ways.append("edit")
     return ways
 

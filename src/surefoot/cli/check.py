@@ -88,8 +88,9 @@ async def _runs_of_others(target: Target) -> list[Json]:
 
 def _print_runs(tried: list[runs.RunCheck]) -> None:
     for run in tried:
-        click.echo(terminal.line(f"Run {run.run_id}: {run.verdict}. {run.reason}"))
-    counts = Counter(run.verdict for run in tried)
+        which = f"Run {run.run_id}" if run.run_id else "Any new run"
+        click.echo(terminal.line(f"{which}: {run.verdict}. {run.reason}"))
+    counts = Counter(run.verdict for run in tried if run.run_id)
     listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     click.echo(f"Unfinished runs: {listed or 'none'}.")
 

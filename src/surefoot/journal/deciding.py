@@ -43,9 +43,8 @@ class Decider:
         if frozen and item.hold_id not in [hold.id for hold in frozen.all()]:  # It has ended since it stopped the call.
             self._release(db, run_id, item.id)
         if item.kind == "held" and not item.hold_id:  # Its tool is still switched off, so it waits once more.
-            db.execute(
-                f"UPDATE pending SET decision = NULL, expires = ? WHERE {_ONE}", (item.expires_at, run_id, item.id)
-            )
+            sql = f"UPDATE pending SET decision = NULL, expires = ? WHERE {_ONE}"
+            db.execute(sql, (item.expires_at, run_id, item.id))
         if item.replaces and added.rowcount:
             earlier = pending.read_items(db, run_id).get(item.replaces)
             if earlier and not earlier.void:
@@ -132,7 +131,7 @@ class Decider:
                 self._release(db, run_id, item_id)
 
     def _release(self, db: Connection, run_id: str, item_id: str) -> None:
-        decision = {"verdict": "released", "by": "the end of the hold", "at": decided_at()}
+        decision: Decision = {"verdict": "released", "by": "the end of the hold", "at": decided_at()}
         db.execute(_DECIDE, (encode(decision).decode(), run_id, item_id))
         queue.wake(db, run_id)
 
@@ -150,7 +149,7 @@ class Decider:
             raise UsageError(f"Someone has just edited this call of {item.tool}. Look at it again before you approve.")
         records = []
         if (edited := decision.get("arguments")) is not None:
-            if item.policy and not item.policy.editable:
+            if not item.editable:
                 raise UsageError(f"This call of {item.tool} cannot be edited. Approve it as it is, or deny it.")
             records += about.voided(item, "The arguments were edited.")
             item.tally = Tally([], edited, item.tally.edits + 1)

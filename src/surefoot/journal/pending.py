@@ -80,6 +80,13 @@ class PendingItem:
         return self.tally.edited
 
     @property
+    def editable(self) -> bool:
+        """Whether an approver may change the arguments."""
+        # A skill's step takes its input from the steps before it. It has no signature, and no model gave it an id.
+        is_step = self.call_id is None and self.values is None and "entry" in self.arguments
+        return self.kind == "approval" and not is_step and (self.policy is None or self.policy.editable)
+
+    @property
     def current_arguments(self) -> Json:
         """What the tool is given if the call goes ahead as things stand."""
         return self.arguments if self.edited is None else self.edited
@@ -197,7 +204,7 @@ def as_pending(item: PendingItem, run_id: str, vault: Vault, arguments: Json | N
         has_policy=policy is not None,
         needs=policy.count if policy else int(item.kind == "approval"),
         roles=list(policy.roles) if policy else [],
-        editable=item.kind == "approval" and (policy is None or policy.editable),
+        editable=item.editable,
         version=item.version,
         hold_id=item.hold_id,
         idempotency_key=item.idempotency_key,

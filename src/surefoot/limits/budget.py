@@ -1,6 +1,7 @@
 """A ceiling on what model calls cost, over all the runs that share a journal."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
@@ -18,6 +19,14 @@ class Budget(SharedBudget):
     """At most `dollars` in each `period`, for each value of the labels named in `per`.
 
     Budgets with the same `name`, `per` and `period` are one count, in every agent and process.
+
+    Args:
+        dollars: A number, or a function of the run's labels.
+        per: Names of labels. Each combination of their values has its own count.
+        period: "hour", "day", "week" or "month" in `timezone`, or None for all time.
+
+    Raises:
+        UsageError: If an option is not of its kind.
     """
 
     def __init__(
@@ -30,7 +39,10 @@ class Budget(SharedBudget):
         timezone: str = "UTC",
     ) -> None:
         self._rule = Rule("budget", dollars, per, period, timezone)
-        self.dollars, self.per, self.period, self.timezone = dollars, self._rule.per, period, timezone
+        self.dollars = dollars
+        self.per = self._rule.per
+        self.period = period
+        self.timezone = timezone
         self.name = check_id(name, "A Budget's name")
 
     async def used(self, /, **labels: object) -> float:
@@ -44,16 +56,19 @@ class Budget(SharedBudget):
         return f"Budget({self.dollars!r}, per={self.per!r}, period={self.period!r}, name={self.name!r})"
 
 
+@dataclass(slots=True)
 class Allowance:
     """A Budget as it binds one run at one moment."""
 
-    __slots__ = ("budget", "counter", "most")
-
-    def __init__(self, budget: Budget, counter: Counter, most: Decimal) -> None:
-        self.budget, self.counter, self.most = budget, counter, most
+    budget: Budget
+    counter: Counter
+    most: Decimal
 
     def exceeded(self, used: Decimal, reason: str, partial: str = "") -> BudgetExceededError:
-        rule, ends, name = self.budget._rule, self.counter.ends, self.budget.name
+        """The error for a request that it has no room for. `reason` is the start of the message."""
+        rule = self.budget._rule
+        ends = self.counter.ends
+        name = self.budget.name
         resets_at = None if ends is None else datetime.fromtimestamp(ends, rule.zone)
         when = f"after it resets at {resets_at.isoformat(' ', 'minutes')}, or " if resets_at else ""
         message = (

@@ -15,7 +15,8 @@ from surefoot.journal.money import counters
 from surefoot.journal.money.counters import Counter, Level
 from surefoot.limits.periods import is_past
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.1
+FIRST_PAUSE = 0.004  # Seconds.
+LONGEST_PAUSE = 0.1
 
 _lines: WeakValueDictionary[tuple[object, ...], asyncio.Lock] = WeakValueDictionary()
 
@@ -31,7 +32,8 @@ async def read_levels(journal: Journal, wanted: Sequence[Counter]) -> list[Level
 async def wait_until(journal: Journal, wanted: Sequence[Counter], ready: Callable[[list[Level]], bool]) -> list[Level]:
     """Return the counters' levels once `ready` accepts them, or nothing is under way, or a period has ended."""
     key = (journal, asyncio.get_running_loop(), *(counter.id for counter in wanted))
-    line, pause = _lines.setdefault(key, asyncio.Lock()), FIRST_PAUSE
+    line = _lines.setdefault(key, asyncio.Lock())
+    pause = FIRST_PAUSE
     async with line:
         while True:
             # The first pause lets the call ahead take its room, so that the whole line does not rush for the same.

@@ -94,7 +94,8 @@ class Counts:
     """
 
     def __init__(self, db: Connection, counter_ids: Sequence[str]) -> None:
-        self._db, self._used = db, _used(db, counter_ids) if counter_ids else {}
+        self._db = db
+        self._used = _used(db, counter_ids) if counter_ids else {}
         self._changed: dict[str, Claim | None] = {}  # With the latest claim on each, which says what the counter is.
 
     def reserve(self, holder: Holder, claims: Sequence[Claim]) -> bool:
@@ -105,7 +106,8 @@ class Counts:
                 return False
         for claim in claims:
             name = claim.counter.id
-            self._used[name], self._changed[name] = EXACT.add(self._used.get(name, ZERO), claim.amount), claim
+            self._used[name] = EXACT.add(self._used.get(name, ZERO), claim.amount)
+            self._changed[name] = claim
             row = (name, holder.run_id, holder.effect, holder.owner, *_text(claim.amount))
             self._db.execute("INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
         return True
@@ -164,7 +166,8 @@ def leave_in_doubt(db: Connection, holder: Holder, counter_ids: Sequence[str]) -
 def did_not_act(db: Connection, lock: Callable[[Connection, list[str]], None], run_id: str, effect: str) -> None:
     """A person says so, of a call that was cut off. Give back what it reserved, under whichever owner."""
     rows = db.execute(f"SELECT counter, owner FROM reservations WHERE {_OF_EFFECT}", (run_id, effect)).fetchall()
-    lock(db, names := [name for name, _ in rows])
+    names = [name for name, _ in rows]
+    lock(db, names)
     counts = Counts(db, names)
     for owner in {owner for _, owner in rows}:
         counts.give_back(Holder(run_id, effect, owner))
@@ -173,7 +176,8 @@ def did_not_act(db: Connection, lock: Callable[[Connection, list[str]], None], r
 
 def levels(db: Connection, counters: Sequence[Counter]) -> list[Level]:
     names = [name for counter in counters for name in (counter.id, *counter.merged)]
-    under_way, used = _under_way(db, names), _used(db, names)
+    under_way = _under_way(db, names)
+    used = _used(db, names)
     found = []
     for counter in counters:
         own = (counter.id, *counter.merged)
