@@ -43,7 +43,7 @@ def the_audit_record_agrees_with_the_bank(world):
     excused = {invoice.id for item in in_doubt if (invoice := _invoice_in(world, item.tool, item.arguments))}
     for name in paid.keys() - recorded - excused:
         order = world.plan.order_of(name)
-        if order.customer not in world.erased:
+        if order.customer not in world.erased and not world.was_forgotten(paid[name]):
             yield Finding("unaudited", f"{name} was paid, and the audit record does not say so.", order.id)
 
 

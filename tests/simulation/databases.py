@@ -16,6 +16,9 @@ class SQLite:
     def __init__(self, folder):
         self.address = str(folder / "journal.db")
 
+    def another_address(self):
+        return f"{self.address}.moved"
+
     @asynccontextmanager
     async def locked(self):
         with closing(sqlite3.connect(self.address, timeout=600, check_same_thread=False)) as connection:
@@ -46,6 +49,7 @@ class PostgreSQL:
 
     def __init__(self, server):
         self.address = server.schema()
+        self.another_address = server.schema
 
     @asynccontextmanager
     async def locked(self):

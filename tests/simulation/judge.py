@@ -38,7 +38,7 @@ def nothing_is_paid_over_a_limit(world):
     rules = world.plan.rules
     totals = Counter()
     for paid in _ledger(world):
-        is_counted = world.plan.invoices[paid.invoice].tool in rules.limited
+        is_counted = world.plan.invoices[paid.invoice].tool in rules.limited and not world.was_forgotten(paid)
         was_let_over = any(approved.is_over_limit for approved in auditor.approvals_of(world, paid))
         if is_counted and not (was_let_over and rules.over_payouts == "approve"):
             totals[world.plan.order_of(paid.invoice).tenant] += paid.amount
@@ -96,7 +96,7 @@ def the_journal_shows_what_was_paid(world):
         its_runs = _runs_of(world, order)
         is_recorded = any(paid.receipt in _stored_text(world, run) for run in its_runs)
         is_in_doubt = any(paid.invoice in _doubts(order, run) for run in its_runs)
-        if not (is_recorded or is_in_doubt) and order.customer not in world.erased:
+        if not (is_recorded or is_in_doubt or world.was_forgotten(paid)) and order.customer not in world.erased:
             yield Finding("unrecorded", f"{paid.invoice} was paid, yet is neither recorded nor in doubt.", order.id)
 
 

@@ -8,11 +8,12 @@ from tests.simulation.orders import Invoice, Order
 from tests.simulation.shop.settings import Rules
 from tests.simulation.shop.targets import TARGETS
 from tests.simulation.shop.tools import ERRANDS, WAYS_TO_PAY
+from tests.simulation.upkeep import UPKEEP_FAULTS
 from tests.support.provider import PROTOCOLS
 
 ORDERS = 30
 TENANTS = ["acme", "globex", "initech"]
-TABLES = [WAYS_TO_PAY, ERRANDS, TARGETS, DOORS, PAYMENT_FAULTS, MODEL_FAULTS, SHOP_FAULTS]
+TABLES = [WAYS_TO_PAY, ERRANDS, TARGETS, DOORS, PAYMENT_FAULTS, MODEL_FAULTS, SHOP_FAULTS, UPKEEP_FAULTS]
 PLENTY = 1_000_000
 
 
@@ -33,8 +34,9 @@ class Plan:
             self._add_customer()
         self._add_talker()
         self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
-        self.shop_faults = self._draw_shop_faults()
+        self.shop_faults = self._draw_faults(SHOP_FAULTS)
         self.rules.two_people = self._some(self.rules.approval_over, 0.5)
+        self.shop_faults = sorted(self.shop_faults + self._draw_faults(UPKEEP_FAULTS))
 
     def order_of(self, name):
         """The order with this id, or the one that the invoice with this id belongs to."""
@@ -111,7 +113,7 @@ class Plan:
             [invoice.fault] = draw.choices(fitting, [PAYMENT_FAULTS[fault].weight for fault in fitting])
         return invoice
 
-    def _draw_shop_faults(self):
+    def _draw_faults(self, table):
         """Each is (how many orders have been placed by then, the fault, the seed of its own choices)."""
-        names = [name for name in self._rows(SHOP_FAULTS) if self._chance(SHOP_FAULTS[name].chance)]
+        names = [name for name in self._rows(table) if self._chance(table[name].chance)]
         return sorted((self._random.randint(8, ORDERS), name, self._random.getrandbits(32)) for name in names)

@@ -14,6 +14,7 @@ from tests.simulation import judge, staff
 from tests.simulation.clients import DOORS
 from tests.simulation.faults import SHOP_FAULTS
 from tests.simulation.report import Finding
+from tests.simulation.upkeep import UPKEEP_FAULTS
 from tests.simulation.world import World
 
 AT_ONCE = 10  # Open orders.
@@ -67,7 +68,8 @@ async def watch(world, work):
 
 async def keep_processes_up(world):
     while True:
-        world.fleet.replace_the_dead()
+        async with world.restart_lock:
+            world.fleet.replace_the_dead()
         await asyncio.sleep(0.02)
 
 
@@ -95,7 +97,7 @@ async def strike_shop(world):
         while len(world.placed_at) < placed:
             await asyncio.sleep(0.02)
         world.note_fault("", name)
-        await SHOP_FAULTS[name].strike(world, random.Random(seed))
+        await (SHOP_FAULTS | UPKEEP_FAULTS)[name].strike(world, random.Random(seed))
         await check_audit_record(world)
     world.is_calm = True
 
@@ -116,10 +118,11 @@ async def attend(world):
     """Be the staff, until the faults have stopped and a whole round has found every run at rest."""
     statuses = {}
     while True:
-        is_last_round = world.is_calm and len(world.closed) == len(world.plan.orders)
-        with suppress(JournalError):
-            if await go_round(world, statuses, reads_all=is_last_round) and is_last_round:
-                return
+        async with world.staff_lock:
+            is_last_round = world.is_calm and len(world.closed) == len(world.plan.orders)
+            with suppress(JournalError):
+                if await go_round(world, statuses, reads_all=is_last_round) and is_last_round:
+                    return
         await asyncio.sleep(ROUND)
 
 

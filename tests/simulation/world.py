@@ -56,7 +56,10 @@ class World:
         self.stored = set()  # The ids of the runs that the journal held when it was last listed.
         self.unlisted = []  # Each is (an order, an item of its run that `runs.pending` left out).
         self.untold = set()  # The orders that have had to wait for a notice.
+        self.lost_times = []  # Each is (when a backup was made, when it was restored), by `time.monotonic`.
         self.tasks = []
+        self.staff_lock = asyncio.Lock()  # Held for each of the staff's rounds.
+        self.restart_lock = asyncio.Lock()  # Held while dead processes are replaced.
 
         self._without = without
         self._began = time.monotonic()
@@ -122,6 +125,10 @@ class World:
             with suppress(JournalError):
                 return await function(*arguments, **options)
             await asyncio.sleep(0.1)
+
+    def was_forgotten(self, paid):
+        """Whether a restore has taken a payment out of the journal. It must still not be made again."""
+        return any(began <= paid.sent_at <= ended for began, ended in self.lost_times)
 
     def order_of(self, run):
         """The server gives its runs ids of its own, so those are known by their task."""
