@@ -212,7 +212,10 @@ async def test_a_password_in_a_tools_exception_stays_home(db, caplog):
         raise ConnectionError(f"could not reach {url}")
 
     with Provider(lambda request: request.results[0] if request.results else Call("pay")) as provider:
-        result = await Agent("a", llm=provider.model("chat"), tools=[pay]).run("Pay")
+        result = await Agent("a", llm=provider.model("chat"), tools=[tool(pay, readonly=True)]).run("Pay")
+        with pytest.raises(RunPaused) as in_doubt:
+            await Agent("a", llm=provider.model("chat"), tools=[pay]).run("Pay")
+    assert in_doubt.value.pending[0].tried[0][1].endswith("postgresql://app:[REDACTED_SECRET]@db/pay")
     assert result.content.endswith("postgresql://app:[REDACTED_SECRET]@db/pay")
     assert ("hunter2" in sent(provider) + caplog.text, tables_holding(db, "hunter2")) == (False, [])
 
