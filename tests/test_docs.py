@@ -121,3 +121,9 @@ def test_a_strategy_written_for_amrita_needs_only_a_new_import(tmp_path):
     code += "\nfrom surefoot import Agent, testing"
     code += "\nprint(Agent('a', llm=testing.TestModel(), strategy=MyStrategy).run_sync('Go').content)"
     assert run(code.replace("amrita_core.agent.strategy", "surefoot.strategies"), tmp_path) == "Test response\n"
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    named = set(re.findall(r"`((?!tests/)\w+/[\w/]*(?:\.py)?)`", page)) - {"src/surefoot/"}
+    assert len(named) > 30 and [path for path in named if not (ROOT / "src/surefoot" / path).exists()] == []
