@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from collections import defaultdict
 from functools import cache
 
@@ -62,3 +63,11 @@ def test_no_package_uses_the_private_names_of_another():
 
 def test_no_file_has_outgrown_its_job():
     assert [path.name for path in SOURCE.rglob("*.py") if len(path.read_text("utf-8").splitlines()) > 550] == []
+
+
+def test_all_sql_is_in_the_journal():
+    sql = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET) |\bdb\.execute|\.delete_where\(")
+    with_sql = {
+        path.relative_to(SOURCE).parts[0] for path in SOURCE.rglob("*.py") if sql.search(path.read_text("utf-8"))
+    }
+    assert with_sql == {"journal"}

@@ -55,6 +55,11 @@ def answer(result):
     return found.model_dump() if isinstance(found, BaseModel) else found
 
 
+def given(arguments):
+    """Later releases also show an approval's defaults, which in the samples are empty."""
+    return {name: value for name, value in arguments.items() if value != ""}
+
+
 async def reading(run_id):
     """What the public API says of a stored run."""
     run = await runs.get(run_id)
@@ -67,7 +72,7 @@ async def reading(run_id):
         "cost": round(run.cost, 9),
         "budget": run.budget,
         "tokens": run.total_tokens,
-        "pending": sorted([item.id, item.kind, item.tool, item.arguments] for item in run.pending),
+        "pending": sorted([item.id, item.kind, item.tool, given(item.arguments)] for item in run.pending),
         "decisions": sorted([made["id"], made["tool"], made["verdict"], made["by"]] for made in run.decisions),
         "effects": sorted([effect.address, effect.kind, effect.name, effect.status] for effect in run.effects),
     }

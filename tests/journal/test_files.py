@@ -93,6 +93,10 @@ def test_no_side_effect_starts_once_the_files_are_not_those_that_others_see(tmp_
     agent.on("tool_call")(lambda event: move(db, backup) and None)
     with pytest.raises(JournalError, match="deleted or replaced"):
         agent.run_sync("Pay.", run_id="r")
+    holds = asyncio.run(runs.holds())
+    assert len(holds) == (kept == ["before"])  # The backup is noticed.
+    for hold in holds:
+        asyncio.run(runs.release(hold.id))
     clerk().run_sync("Pay.", run_id="after")
     assert payments() == ["before", "lately", "after"]
     seen = Child(lambda: (sql("PRAGMA integrity_check"), sql("SELECT id FROM runs ORDER BY started"))).result()

@@ -254,6 +254,26 @@ def unknown_outcome(address: Address, name: str, request: Request, attempt: int,
     )
 
 
+def defaults_of(spec: Json) -> Json:
+    """Every default in a tool's schema. A nested model's are named `Model.field`."""
+    schema = spec["parameters"]
+    models = [("", schema), *((f"{name}.", model) for name, model in schema.get("$defs", {}).items())]
+    fields = ((prefix + name, field) for prefix, model in models for name, field in model.get("properties", {}).items())
+    return {name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field}
+
+
+def fill_in_defaults(items: Iterable[PendingItem], log: Log) -> None:
+    """Format 1 did not store an approval's `defaults`, but it has the schema that the model was shown."""
+    for item in items:
+        if item.kind != "approval" or item.defaults is not None:
+            continue
+        for effect in log.effects.values():
+            if effect.kind == "ask" and effect.address.parent == item.address.parent:
+                for spec in log.tools(effect.request):
+                    if spec["name"] == item.tool:
+                        item.defaults = defaults_of(spec)
+
+
 def cut_off_items(log: Log) -> list[PendingItem]:
     """An item for each side effect that has no outcome. An owner that was killed could not store these."""
     with_work = {address.parent for inner in log.effects for address in inner.lineage() if not address.word}

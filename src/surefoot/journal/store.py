@@ -1,4 +1,7 @@
-"""The journal's queries, other than a running owner's writes (writer.py)."""
+"""An open journal, and the runs in it: reading, claiming, cancelling and deleting them.
+
+What a run's owner writes while it works goes through writing/writer.py instead.
+"""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -24,27 +27,41 @@ from surefoot.journal.log.folding import HISTORY, Log, fold
 from surefoot.journal.money import counters, spending
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.privacy.values import SUBMITTED, Values, of_answers, of_run
-from surefoot.journal.queue import tickets as queue
+from surefoot.journal.queue import tickets
 
 RUN_COLUMNS = (
     "id, agent, task, status, epoch, owner, claimed, started, updated, cost, max_cost, "
     "labels, conversation_id, problem, trial, attention, requested_by"
 )
+# The tables whose rows simply go with their run. Each has a column `run_id`.
+_TABLES_OF_A_RUN = (
+    "entries",
+    "pending",
+    "labels",
+    "inner_labels",
+    "notices",
+    "events",
+    "answers",
+    "chat_messages",
+    "requests",
+)
 
 
 @dataclass(slots=True)
 class RunRow:
+    """A run's row in the table `runs`: what lists show of it, and who owns it. Times are Unix times."""
+
     id: str
-    agent: str
+    agent: str  # The name of its agent or skill.
     task: str  # Its first characters, masked.
-    status: str
-    epoch: int
-    owner: str
-    claimed: float
+    status: str  # As it is stored. `state` also knows whether the run has crashed.
+    epoch: int  # Grows with each claim and cancellation. An owner can write only under the epoch that it claimed.
+    owner: str  # Its latest one. See owner.py.
+    claimed: float  # When that owner took it.
     started: float
-    updated: float
+    updated: float  # Its owner renews this every few seconds.
     cost: float
-    budget: float | None
+    budget: float | None  # None if it has no ceiling.
     stored_labels: str | None = None
     conversation_id: str | None = None
     problem: str | None = None  # Why it cannot go on as it is.
@@ -57,13 +74,15 @@ class RunRow:
         return decode(self.stored_labels) if self.stored_labels else {}
 
     def state(self) -> str:
-        """The stored status, or `crashed` if that is `running` and the owner is dead. A refused resume stores that."""
+        """The stored status, or `crashed` if that is `running` and the owner is dead."""
         dead = self.status == "running" and not owners.is_alive(self.owner, self.claimed, self.updated)
         return "crashed" if dead else self.status
 
 
 @dataclass(slots=True)
 class StoredRun:
+    """All that the journal holds of one run, as of one moment."""
+
     row: RunRow
     log: Log
     pending: dict[str, PendingItem] = field(default_factory=dict)  # By id, oldest first.
@@ -75,6 +94,7 @@ class StoredRun:
         return self.pending | {item.id: item for item in cut_off if item.id not in self.pending}
 
     def open_items(self) -> list[PendingItem]:
+        """The items that still wait for someone."""
         return [item for item in self.all_items().values() if pending.is_open(item, self.log)]
 
 
@@ -83,9 +103,15 @@ def no_such_run(run_id: str) -> UsageError:
 
 
 class Journal:
+    """An open journal: its database, and the secrets that were unlocked to use it. `open_journal` gives one.
+
+    The async methods each make their own transaction, and raise `JournalError` if the database cannot be used. Those
+    that take a `Connection` work inside the caller's.
+    """
+
     def __init__(self, db: Database, key: bytes, values: Values) -> None:
         self.db = db
-        self.key = key
+        self.key = key  # The secret that placeholders and other keyed hashes are made with.
         self.values = values
         self.why_in_memory: str | None = None  # If it only stands in for a default journal that cannot be made.
         self.audit = AuditLog(key, values)
@@ -103,6 +129,7 @@ class Journal:
         self._last_commits = unfinished | {run_id: job}
 
     async def find(self, run_id: str) -> StoredRun | None:
+        """The run with this id, if there is one. What this process has left to store of it is stored first."""
         if job := self._last_commits.get(run_id):
             with suppress(Exception):
                 await job.result()
@@ -111,6 +138,7 @@ class Journal:
         return await self.db.read(lambda db: self.read_run(db, run_id))
 
     async def load(self, run_id: str) -> StoredRun:
+        """Like `find`, but raises `UsageError` if there is no such run."""
         if stored := await self.find(check_id(run_id, "run_id")):
             return stored
         raise no_such_run(run_id)
@@ -120,7 +148,8 @@ class Journal:
         found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
         if found is None:
             return None
-        row, log = RunRow(*found), Log()
+        row = RunRow(*found)
+        log = Log()
         entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
         stored = StoredRun(row, log, pending.read_items(db, run_id), self.values.read(db, "?", [of_run(run_id)]))
         decoded = [decode(data) for (data,) in entries]
@@ -133,6 +162,7 @@ class Journal:
             self._read_history(db, stored)
         fold(decoded, log)
         format_1.fill_in(log)
+        pending.fill_in_defaults(stored.pending.values(), log)
         files.put_back(db, (body for body in log.contents.values() if isinstance(body, dict)))
         return stored
 
@@ -141,7 +171,7 @@ class Journal:
         return self.values.read(db, f"SELECT ? UNION ALL {conversations.HISTORY_OF_RUN}", [of_run(run_id), run_id])
 
     def _read_history(self, db: Connection, stored: StoredRun) -> None:
-        """A run names a version of one conversation at most."""
+        """Give a run the messages that it started from. It names one version of one conversation at most."""
         sql = "SELECT conversation, version FROM conversation_runs WHERE run_id = ? AND version > 0"
         conversation, version = db.execute(sql, (stored.row.id,)).fetchone() or ("", 0)
         history = conversations.read(db, self.values, conversation, version, is_for_model=True)
@@ -149,7 +179,7 @@ class Journal:
         stored.values = history.values | stored.values
 
     async def claim(self, seen: RunRow, owner: str) -> StoredRun:
-        """Become the owner, unless someone else has since `seen` was read."""
+        """Become a run's owner, and give the run. Raises `RunBusyError` if it has changed hands since it was `seen`."""
 
         def work(db: Connection) -> StoredRun:
             now = time.time()
@@ -164,29 +194,32 @@ class Journal:
                 raise RunBusyError(f"Another owner has just taken run {seen.id}. Ask for its result later.")
             spending.forget(db, seen.id)
             # Workers keep an eye on a submitted run that is resumed by hand, even if it had ended and lost its ticket.
-            if seen.status in ("failed", "cancelled") and (where := stored.log.input.get("submitted_to")):
-                queue.forget(db, seen.id)
-                queue.add(db, queue.Ticket(seen.id, seen.agent, *where, seen.conversation_id))
-            queue.wake(db, seen.id)
+            submitted_to = stored.log.input.get("submitted_to")
+            if submitted_to and seen.status in ("failed", "cancelled"):
+                tickets.forget(db, seen.id)
+                tickets.add(db, tickets.Ticket(seen.id, seen.agent, *submitted_to, seen.conversation_id))
+            tickets.wake(db, seen.id)
             return stored
 
         return await self.db.write(work)
 
     async def rows(self, where: str = "1 = 1", values: Sequence[Any] = (), limit: int | None = None) -> list[RunRow]:
-        """Runs, newest first. `where` is SQL written in this library; users' text goes in `values`."""
+        """Runs, newest first. `where` is SQL, so code outside the journal uses `Where` instead."""
         sql = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} ORDER BY started DESC, id DESC"
         sql += "" if limit is None else f" LIMIT {limit:d}"
         return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
 
     async def rows_of(self, run_ids: Iterable[str]) -> list[RunRow]:
         """Those of these runs that exist, however many there are."""
-        rest, found = iter(run_ids), []
+        rest = iter(run_ids)
+        found = []
         while chunk := list(islice(rest, 500)):
             found += await self.rows(f"id IN ({marks(chunk)})", chunk)
         return found
 
     async def ids_starting(self, prefix: str, limit: int) -> list[str]:
-        """The shortest first. Not LIKE or a range, which follow the database's idea of case and order."""
+        """The ids of the runs that start with a prefix, the shortest first."""
+        # LIKE and a range would each follow the database's own idea of case and order.
         sql = f"SELECT id FROM runs WHERE substr(id, 1, {len(prefix):d}) = ? ORDER BY length(id), id LIMIT {limit:d}"
         return await self.db.read(lambda db: [run_id for (run_id,) in db.execute(sql, (prefix,))])
 
@@ -208,16 +241,16 @@ class Journal:
 
         return await self.db.write(work)
 
-    async def cancel(self, run_id: str, how: queue.Stop | None = None) -> bool:
-        """Stop a run that is not done. The new epoch shuts its owner out."""
+    async def cancel(self, run_id: str, how: tickets.Stop | None = None) -> bool:
+        """Stop a run, and shut its owner out with a new epoch. False if it is done or gone."""
         sql = "UPDATE runs SET status = 'cancelled', epoch = epoch + 1, updated = ? WHERE id = ? AND status != 'done'"
 
         def work(db: Connection) -> bool:
             if not db.execute(sql, (time.time(), run_id)).rowcount:
                 return False
             self.values.drop(db, of_run(run_id), SUBMITTED)  # If it has not started, it never will.
-            queue.leave_line(db, run_id)
-            queue.ask_to_stop(db, run_id, how)
+            tickets.leave_line(db, run_id)
+            tickets.ask_to_stop(db, run_id, how)
             self.decider.void(db, run_id)
             stored = self.read_run(db, run_id)
             assert stored
@@ -239,7 +272,7 @@ class Journal:
                 if db.execute(sql, (*place, encode(entry).decode())).rowcount:
                     self.audit.append(db, records)
                 self.values.keep(db, of_run(row.id), values)
-                queue.wake(db, row.id)  # It may be paused on that call's unknown outcome.
+                tickets.wake(db, row.id)  # It may be paused on that call's unknown outcome.
 
         try:
             await self.db.write(work)
@@ -247,7 +280,7 @@ class Journal:
             self.db.write_later(row.id, work, holds_result=True)
 
     async def delete(self, rows: list[RunRow]) -> int:
-        """Delete runs with all that belongs to them, except any that has been claimed since it was read."""
+        """Delete runs with all that belongs to them, and give their number. One claimed since it was read stays."""
 
         def work(db: Connection) -> int:
             spending.catch_up(db, {row.id: row.epoch for row in rows})
@@ -256,20 +289,10 @@ class Journal:
             spending.detach(db, self.key, gone)
             counters.forget_runs(db, gone)
             conversations.remember_labels(db, self.key, gone)
-            for table in (
-                "entries",
-                "pending",
-                "labels",
-                "inner_labels",
-                "notices",
-                "events",
-                "answers",
-                "chat_messages",
-                "requests",
-            ):
+            for table in _TABLES_OF_A_RUN:
                 db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
-                queue.forget(db, run_id)
+                tickets.forget(db, run_id)
                 db.execute("UPDATE trials SET texts = NULL WHERE run_id = ?", (run_id,))
             self.values.drop_all(db, [*map(of_run, gone), *map(of_answers, gone)])
             files.release(db, [*map(of_run, gone)])
@@ -281,7 +304,8 @@ class Journal:
 
     async def delete_where(self, where: str, values: Sequence[Any]) -> int:
         """Delete all the runs that meet a condition, in small commits so that other runs are not held up."""
-        sql, total = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} LIMIT 200", 0
+        sql = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} LIMIT 200"
+        total = 0
         while rows := await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)]):
             total += await self.delete(rows)
         return total
@@ -293,6 +317,7 @@ class Journal:
         )
 
     async def delete_conversation(self, name: str) -> None:
+        """Delete a conversation's history. Its runs keep what they saw of it."""
         await self.db.erase(lambda db: conversations.delete(db, self.values, name))
         self.recent.forget(name)
 

@@ -83,7 +83,7 @@ async def _let_earlier_calls_begin(journal: Journal, made: Hold) -> None:
     So wait until such calls have ended, or have had time to begin. One that is slower looks at the holds again.
     """
     deadline = time.monotonic() + SETTLING_TIME
-    rows = await Where(["status = 'running'"]).rows(journal)
+    rows = await Where.with_trials().with_status("running").rows(journal)
     run_ids = [row.id for row in rows if all(row.labels.get(k, v) == v for k, v in made.labels.items())]
     while run_ids and time.monotonic() < deadline:
         if await journal.db.read(partial(_has_call_under_way, journal, run_ids[-1])):

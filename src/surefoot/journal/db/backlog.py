@@ -22,7 +22,7 @@ class _Commit:
     holds_result: bool
 
 
-class Backlog:
+class CommitBacklog:
     """Commits that are tried again and again, for as long as the process lives and the journal is unavailable.
 
     One may hold what a tool returned while the disk was full, or only say that a run's owner has let go of it.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from surefoot.errors import JournalError
-from surefoot.journal.db.backlog import Backlog
+from surefoot.journal.db.backlog import CommitBacklog
 from surefoot.journal.db.connection import Connection, Row
 from surefoot.journal.db.jobs import Job, Threads, TryAgain
 
@@ -34,7 +34,7 @@ class Database(ABC):
         self._pid = os.getpid()
         self._threads = Threads(THREADS)
         self._abandoned: list[Callable[[], bool]] = []  # For each job whose caller left: whether it has finished.
-        self.backlog = Backlog(self._threads)
+        self.backlog = CommitBacklog(self._threads)
 
     # What the queries use.
 

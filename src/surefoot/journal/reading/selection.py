@@ -14,13 +14,18 @@ _MOST_ROWS = 2**31  # A larger limit would overflow.
 
 @dataclass(slots=True)
 class Where:
-    """A condition on runs, which each method narrows and gives back. An evaluation's trials never meet it.
+    """A condition on runs, which each method narrows and gives back. It leaves out evaluations' trials.
 
     For example: `await Where().of_agent("desk").with_status("paused").rows(journal)`.
     """
 
     parts: list[str] = field(default_factory=lambda: ["trial IS NULL"])
     values: list[object] = field(default_factory=list)
+
+    @classmethod
+    def with_trials(cls) -> Self:
+        """A condition that trials can meet too."""
+        return cls(["1 = 1"])
 
     def add(self, sql: str, *values: object) -> Self:
         """Add any condition on the table `runs`. This is for the journal's own modules."""

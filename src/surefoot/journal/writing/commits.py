@@ -35,21 +35,27 @@ _DISOWN = "UPDATE runs SET owner = ? WHERE id = ? AND owner = ? AND status = 'ru
 
 
 class Committer(ABC):
-    """Queues one run's entries and statements, and commits them in order for as long as the run is ours."""
+    """The queue of one owner's writes. They are committed in order, for as long as the run is still that owner's.
+
+    `append`, `execute` and `queue` add to it and return at once. `flush` waits until all of that is committed.
+    """
 
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
-        self.journal, self.row, self.new = journal, row, new
+        self.journal = journal
+        self.row = row
+        self.new = new  # Its row has yet to be created.
         self.failure: SurefootError | None = None  # Once set, nothing new may start.
-        self.on_cancel: Callable[[], object] | None = None
+        self.on_cancel: Callable[[], object] | None = None  # Called if a commit that nobody awaits finds it cancelled.
         self.ended = False  # Whether a write has been queued that gives the run another status than `running`.
         self.is_owner = True  # As the commit that is under way has found.
         self.paid: dict[int, Write] = {}  # The entries that say what was spent, once a commit has taken them up.
         self._writes = [Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
         self._tried = 0  # The number of the last write whose commit has ended, well or badly.
-        self._flushing = 0
+        self._flushing = 0  # How many tasks are in `flush`.
         self._released = False
         self._met_outage = False  # Whether its last failed commit may succeed when it is tried again.
-        self._number, self._maker = next(_numbers), asyncio.current_task()
+        self._number = next(_numbers)
+        self._maker = asyncio.current_task()
         self._group = _Group.of(journal)
         self._group.members.add(self)  # Not before it is whole: from here on, others may release it.
         owners.active.add(row.owner)
@@ -60,8 +66,9 @@ class Committer(ABC):
 
     def append(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
-        data, last = (entry if isinstance(entry, bytes) else encode(entry)).decode(), self._writes[-1]
-        values = (self.row.id, self.row.epoch, last.seq + 1, data)
+        data = entry if isinstance(entry, bytes) else encode(entry)
+        last = self._writes[-1]
+        values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
         survives: Survives = "takeover" if outcome else "nothing"
         self._writes.append(Write(last.number + 1, last.seq + 1, APPEND, values, survives, condition))
         if self not in self._group.behind:
@@ -88,7 +95,8 @@ class Committer(ABC):
         try:
             if durable:
                 self._prepare_for_side_effect()
-            alone, wanted = len(self._group.members) == 1, self._writes[-1].number
+            alone = len(self._group.members) == 1
+            wanted = self._writes[-1].number
             if alone:  # With nobody to share a commit with, there is no reason to wait for the loop's next turn.
                 self._group.commit_now()
             if self._tried < wanted:
@@ -110,12 +118,10 @@ class Committer(ABC):
         self.on_cancel = None
         if not self._released:
             owners.active.discard(self.row.owner)
-            # Unless it is told, another process takes us for the owner for as long as this one lives.
-            last, values = self._writes[-1], (owners.NOBODY, self.row.id, self.row.owner)
             if len(self._writes) > 1 and not self._is_behind():  # The caller has been told that these writes failed.
                 self._group.let_go_after_failure(self)
             elif self.row.status == "running" and not self.ended:
-                self._writes.append(Write(last.number + 1, last.seq, _DISOWN, values))
+                self._writes.append(self._disowning())
             self._released = True
         self._group.leave(self)
 
@@ -127,20 +133,28 @@ class Committer(ABC):
             )
         self.queue(self.journal.db.advance_mark)
 
+    def _disowning(self) -> Write:
+        """The write that says that the run has no owner. Other processes would take us for it while this one lives."""
+        last = self._writes[-1]
+        return Write(last.number + 1, last.seq, _DISOWN, (owners.NOBODY, self.row.id, self.row.owner))
+
     def _has_unstored_result(self) -> bool:
         return any(write.holds_result() for write in self._writes[1:])
 
     def _shut_out(self) -> None:
+        """Release the run on behalf of a task that can no longer do so, and let that task start nothing more."""
         self.failure = self.failure or why_lost(self.row.id, cancelled=True)
         self.release()
 
     def _is_behind(self) -> bool:
+        """Whether it has writes that no commit has tried yet."""
         return self._tried < self._writes[-1].number
 
     async def _wait(self, wanted: int) -> None:
         while self._tried < wanted:
             self._group.enqueue(self)
-            self._group.waiters.append(waiter := self._group.loop.create_future())
+            waiter = self._group.loop.create_future()
+            self._group.waiters.append(waiter)
             await waiter
 
 
@@ -148,13 +162,17 @@ _Batch = tuple[Committer, list[Write]]
 
 
 class _Group:
-    """The owners of one journal on one event loop. A commit runs on the loop if it is quick, and else in a thread."""
+    """The owners of one journal on one event loop, who share their commits.
+
+    A commit runs on the loop if it is quick, and otherwise in a thread.
+    """
 
     def __init__(self, journal: Journal, loop: asyncio.AbstractEventLoop) -> None:
-        self.journal, self.loop = journal, loop
+        self.journal = journal
+        self.loop = loop
         self.members: set[Committer] = set()
         self.waiters: list[asyncio.Future[None]] = []  # All are woken when a commit ends, and look for themselves.
-        self.behind: dict[Committer, None] = {}
+        self.behind: dict[Committer, None] = {}  # The members with writes for the next commit, as an ordered set.
         self._cancelled: list[Committer] = []
         self._commit = partial(holding, threading.RLock(), self._commit_all)  # One at a time, in whichever thread.
         self._job: Job[None] | None = None  # When it finishes, the loop takes up what was queued meanwhile.
@@ -163,6 +181,7 @@ class _Group:
 
     @classmethod
     def of(cls, journal: Journal) -> "_Group":
+        """The group of the running event loop."""
         key = (journal, asyncio.get_running_loop())
         group = _groups.get(key) or _groups.setdefault(key, cls(*key))
         if group._timer.cancelled() or group._timer.when() < group.loop.time() - HEARTBEAT:
@@ -171,6 +190,7 @@ class _Group:
         return group
 
     def leave(self, member: Committer) -> None:
+        """Take a member out. A thread commits what it has left, since the loop may be about to close."""
         if member._is_behind() and _groups.get((self.journal, self.loop)) is self:
             self.behind[member] = None
             self._commit_in_thread()
@@ -182,12 +202,14 @@ class _Group:
             del _groups[self.journal, self.loop]
 
     def enqueue(self, member: Committer) -> None:
+        """Have a member's writes go with the next commit, and see that there is one."""
         self.behind[member] = None
         if not self._scheduled and (not self._job or self._job.finished):
             self.loop.call_soon(self._advance)
             self._scheduled = True
 
     def commit_now(self) -> None:
+        """Make or start a commit, unless one is under way."""
         if not self.behind or (self._job and not self._job.finished):
             return None
         if not self.journal.db.can_commit_at_once():
@@ -205,8 +227,7 @@ class _Group:
         if member.new or not (member._met_outage and member._has_unstored_result()):
             give_up_claim(self.journal, run.id, run.owner)
             return
-        last = member._writes[-1]
-        writes = [*member._writes[1:], Write(last.number + 1, last.seq, _DISOWN, (owners.NOBODY, run.id, run.owner))]
+        writes = [*member._writes[1:], member._disowning()]
 
         def attempt() -> None:
             try:
@@ -235,6 +256,7 @@ class _Group:
         call_on(self.loop, self._advance)
 
     def _advance(self) -> None:
+        """On the loop: commit what is queued, and tell those who wait for a commit or have been cancelled."""
         self._scheduled = False
         try:
             if self.behind:
@@ -251,6 +273,7 @@ class _Group:
                 wake(self.waiters)
 
     def _beat(self) -> None:
+        """Renew the leases of the members that have not written for a while."""
         self._timer = self.loop.call_later(HEARTBEAT / 2, self._beat)
         now = time.time()
         for member in list(self.members):
@@ -260,6 +283,7 @@ class _Group:
         self._advance()
 
     def _commit_all(self) -> None:
+        """One attempt at committing all that is queued. It may run in any thread."""
         batches: list[_Batch] = []
         for member in self.behind.copy():
             if member._released and member.new:  # It has done nothing, and its id may be in use again.
@@ -274,7 +298,8 @@ class _Group:
         lost = self.journal.db.commit(partial(self._write_all, batches, now))
         for member, writes in batches:
             if member not in lost:
-                member.new, member.row.updated = False, now
+                member.new = False
+                member.row.updated = now
             elif member.failure is None:
                 member.failure = lost[member]
                 if isinstance(member.failure, RunCancelledError):
@@ -286,8 +311,9 @@ class _Group:
                 self.behind[member] = None
 
     def _write_all(self, batches: list[_Batch], now: float, db: Connection) -> dict[Committer, SurefootError]:
-        """Returns the members whose runs are no longer theirs, with the reasons."""
-        checks, lost = [], {}
+        """The body of a commit. Returns the members whose runs are no longer theirs, with the reasons."""
+        checks = []
+        lost = {}
         names: list[str] = []
         starts_side_effect = False
         for member, writes in batches:  # All the checks come first, to share one round trip.
@@ -316,7 +342,7 @@ class _Group:
             self._give_up(member, error)
 
     def _give_up(self, member: Committer, error: SurefootError) -> None:
-        """Its writes stay queued, and go with its next commit: later entries build on them."""
+        """Tell a member that its commit has failed. Its writes go with its next one: later entries build on them."""
         member.failure = member.failure or error
         self.behind.pop(member, None)
         member._tried = member._writes[-1].number

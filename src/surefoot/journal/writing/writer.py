@@ -33,7 +33,7 @@ class Writer(Committer):
         super().__init__(journal, row, new=new)
         self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
         self._is_first = new  # No other execution has asked a model.
-        self._shown: tuple[float, float, float | None] = (0.0, 0.0, None)
+        self._last_stored: tuple[float, float, float | None] = (0.0, 0.0, None)  # The row's `updated`, cost and budget.
 
     @classmethod
     def create(cls, journal: Journal, run_id: str, agent: str, labels: Mapping[str, str] | None = None) -> "Writer":
@@ -45,6 +45,7 @@ class Writer(Committer):
 
     @classmethod
     async def claim(cls, journal: Journal, seen: RunRow) -> tuple["Writer", StoredRun]:
+        """Own a stored run, and give it as it is now. Raises `RunBusyError` if another has since it was `seen`."""
         return await cls._claim(journal, seen.id, partial(journal.claim, seen))
 
     @classmethod
@@ -94,7 +95,7 @@ class Writer(Committer):
     def index(self) -> None:
         """Let the run be found by its labels, and by the words of its task."""
         row = self.row
-        if self._shown[0]:  # The row has been written already, as when the run's guards were slow with its task.
+        if self._last_stored[0]:  # The row has been written already, as when the run's guards were slow with its task.
             sql = "UPDATE runs SET task = ?, conversation_id = ? WHERE id = ?"
             self.execute(sql, (row.task, row.conversation_id, row.id))
         if text := search.search_text(row.task):
@@ -103,6 +104,7 @@ class Writer(Committer):
             self.execute("INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (row.id, *label, row.started))
 
     def keep_values(self, pairs: list[tuple[str, str]]) -> None:
+        """Store what some placeholders stand for."""
         self.queue(lambda db: self.journal.values.keep(db, of_run(self.row.id), pairs), survives="takeover")
 
     def keep_files(self, attached: dict[str, str]) -> None:
@@ -125,6 +127,7 @@ class Writer(Committer):
         self.execute(pending.DROP, (self.row.id, pending_id))
 
     def drop_answers(self, item_ids: list[str]) -> None:
+        """Delete the values that came for these waits, now that the run has them as its guards leave them."""
         for item_id in item_ids:
             self.queue(partial(self.journal.values.drop, holder=of_answers(self.row.id), name=item_id))
 
@@ -168,9 +171,9 @@ class Writer(Committer):
         """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
         row = self.row
         # Between times the row stays as it is, which saves writing its page.
-        if abs(now - self._shown[0]) > HEARTBEAT / 4:
-            self._shown = (now, row.cost, row.budget)
+        if abs(now - self._last_stored[0]) > HEARTBEAT / 4:
+            self._last_stored = (now, row.cost, row.budget)
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
-            return db.execute(_CREATE, (*given, *self._shown, row.stored_labels, row.conversation_id, row.trial))
-        return db.execute(_RENEW, (*self._shown, row.id, row.epoch, row.owner))
+            return db.execute(_CREATE, (*given, *self._last_stored, row.stored_labels, row.conversation_id, row.trial))
+        return db.execute(_RENEW, (*self._last_stored, row.id, row.epoch, row.owner))

@@ -60,6 +60,8 @@ class Commit:
 
 @dataclass(slots=True)
 class Write:
+    """One item in an owner's queue: an entry, a statement or a function."""
+
     number: int  # Its place among all the owner's writes.
     seq: int  # Its place among the entries. A statement has that of the entry before it.
     sql: str  # Empty if it only has the epoch checked.
@@ -113,6 +115,7 @@ def _outcomes_of_deleted_run(writes: list[Write]) -> list[AuditRecord]:
 
 
 def why_lost(run_id: str, cancelled: bool) -> SurefootError:
+    """The error for an owner who finds that the run is no longer its own."""
     if cancelled:
         return RunCancelledError(f"Run {run_id} was cancelled. Only `resume` takes it further.")
     return RunBusyError(f"Another owner has taken run {run_id}. Ask for its result later.")

@@ -7,7 +7,7 @@ from decimal import Decimal
 from surefoot.journal.codec import as_text
 from surefoot.journal.controls.people import person_key
 from surefoot.journal.controls.policy import Policy
-from surefoot.journal.pending import PendingItem
+from surefoot.journal.pending import PendingItem, defaults_of
 from surefoot.kernel import failures
 from surefoot.kernel.checks import coverage
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused, SwitchedOff
@@ -160,7 +160,7 @@ async def _ask(call: Proposal) -> None:
     item.tool = tool.name
     item.expires_at = tool.approval_timeout and item.asked_at + tool.approval_timeout
     item.values = scope.scrub(steady_values(tool, call.arguments))
-    item.defaults = scope.scrub(coverage.defaults_of(tool.spec))
+    item.defaults = scope.scrub(defaults_of(tool.spec))
     if (shown := scope.scrub(as_it_will_run(tool, call.arguments))) != item.will_run:
         item.shown = shown
     item.excesses = call.excesses or None

@@ -4,20 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from surefoot.errors import OutageError, SurefootError
-from surefoot.journal.pending import PendingItem
+from surefoot.journal.pending import PendingItem, defaults_of
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.same_call import same_value, steady_values
 from surefoot.kernel.scope import Scope
 from surefoot.tools import mechanics_of
 from surefoot.types import Json
-
-
-def defaults_of(spec: Json) -> Json:
-    """Every default in a tool's schema. A nested model's are named `Model.field`."""
-    schema = spec["parameters"]
-    models = [("", schema), *((f"{name}.", model) for name, model in schema.get("$defs", {}).items())]
-    fields = ((prefix + name, field) for prefix, model in models for name, field in model.get("properties", {}).items())
-    return {name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field}
 
 
 def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
@@ -33,8 +25,9 @@ def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
     pairs: list[tuple[Json, Json]] = []
     if item.values is not None and values is not None:
         pairs.append((item.values, values))
-    if (defaults := _defaults_then(call, item)) is not None:
-        pairs.append((_left_to_default(defaults, approved), _left_to_default(defaults_of(call.tool.spec), approved)))
+    if item.defaults is not None:
+        defaults_now = defaults_of(call.tool.spec)
+        pairs.append((_left_to_default(item.defaults, approved), _left_to_default(defaults_now, approved)))
     return {name: now.get(name) for then, now in pairs for name in _changed(scope, then, now)}
 
 
@@ -67,13 +60,3 @@ def _changed(scope: Scope, then: Json, now: Json) -> Iterator[str]:
     for name in then | masked:
         if name not in then or not any(name in each and equal(then[name], each[name]) for each in (masked, now)):
             yield name
-
-
-def _defaults_then(call: Proposal, item: PendingItem) -> Json | None:
-    if item.defaults is not None:
-        return item.defaults
-    # Format 1 did not store them, but it has the schema that the model was shown.
-    run = call.scope.run
-    asks = run.replay.past[item.address.parent].effects("ask")
-    specs = (spec for ask in reversed(asks) for spec in run.log.tools(ask.request) if spec["name"] == item.tool)
-    return next(map(defaults_of, specs), None)
