@@ -29,6 +29,10 @@ from tests.worker.processes import kill_at_random, workers_in
 IDLE_SECONDS, DECISIONS, FOLLOWERS = 10, 20, 1000
 
 
+def ignore(notice):
+    """The idle worker's `notify`, so that it also watches the outbox."""
+
+
 def copy_run(run_id, first, count, db):
     numbers = f"WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {first + count - 1}) "
     for table, key in [("runs", "id"), ("entries", "run_id"), ("pending", "run_id"), ("queue", "run_id")]:
@@ -48,9 +52,11 @@ async def idle_share(processes):
 
 
 async def waiting(workers, count, server):
-    journal, process = await open_journal(), workers.start(THINKING="0")
+    journal = await open_journal()
+    process = workers.start(THINKING="0", options=["--notify", "benchmarks.waiting:ignore", "--fair-by", "tenant"])
     await reaches(paused := await Worker([shop]).submit(shop, "refund"), "paused")
     await until(lambda: "is paused" in workers.log())
+    await until(lambda: journal.db.read(lambda db: db.execute("SELECT 1 FROM notices").fetchone()))
     for first in range(0, count, 5000):
         await journal.db.write(lambda db, first=first: copy_run(paused.run_id, first, min(5000, count - first), db))
     sql = "UPDATE queue SET due = ? WHERE run_id > 'copy-5' AND run_id < 'copy-:'"
