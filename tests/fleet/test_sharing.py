@@ -180,6 +180,42 @@ async def test_one_tenants_runs_that_wait_for_room_leave_the_slots_to_others(mak
             assert [(await handle.result()).content for handle in slow] == ["Done."] * 6
 
 
+async def test_a_worker_that_is_left_sends_its_last_notices_and_a_hanging_one_stops_no_other(monkeypatch):
+    monkeypatch.setattr("surefoot.worker.notifying.POLL", 600)
+    heard, broken = [], Agent("broken", llm=in_turn(KeyError("Oops."), KeyError("Again.")))
+
+    async def notify(notice):
+        heard.append(notice.run_id)
+        await asyncio.sleep(600 if notice.run_id == "hangs" else 0)
+
+    async with Worker([broken], notify=notify) as worker:
+        await worker.submit(broken, "Go.", run_id="hangs")
+        await until(lambda: heard)
+        with pytest.raises(KeyError):
+            await broken.run("Go.", run_id="last")
+    assert heard == ["hangs", "last"]
+
+
+async def test_an_outage_that_is_over_does_not_count_towards_the_next(monkeypatch, caplog):
+    monkeypatch.setattr("surefoot.worker.outages.LONGEST_OUTAGE", 600)
+    failures = [ConnectionError()]
+
+    def deps():
+        if failures:
+            raise failures.pop()
+
+    def shorten() -> str:
+        monkeypatch.setattr("surefoot.worker.outages.LONGEST_OUTAGE", 0.4)  # Less than the first one has lasted.
+        return "Done."
+
+    with Provider(lambda r: "Done." if r.results else Call("shorten"), faults=[None, "503"]) as provider:
+        agent = Agent("a", llm=provider.model(retry_for=0), tools=[shorten])
+        async with Worker([agent], deps=deps) as worker:
+            handle = await worker.submit(agent, "Go.")
+            assert (await handle.result()).content == "Done."
+    assert "for its deps" in caplog.text
+
+
 def payer(paid, name="transfer", **options):
     def transfer() -> str:
         paid.append(1)

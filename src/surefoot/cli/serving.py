@@ -149,6 +149,8 @@ def _show_worker_log() -> None:
 
 
 class _Lines(logging.Handler):
+    """Writes each record to stderr as one line, with its time."""
+
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # A closed stderr must not fail a run.
             moment = terminal.when(datetime.fromtimestamp(record.created))

@@ -58,6 +58,8 @@ def stop() -> None:
 
 
 class _Instruments:
+    """The histograms and counters, which all runs share."""
+
     def __init__(self, meter: "Meter") -> None:
         self.tokens = meter.create_histogram(
             "gen_ai.client.token.usage",

@@ -273,7 +273,8 @@ def _message(message: Json, **more: str) -> Json:
     if message["role"] == "tool":
         parts = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": text}]
     for call in message.get("tool_calls") or ():
-        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        name = call["function"]["name"]
+        arguments = call["function"]["arguments"]
         with suppress(ValueError):  # A history that the caller wrote may hold anything.
             arguments = decode(arguments)
         parts.append({"type": "tool_call", "id": call["id"], "name": name, "arguments": arguments})

@@ -41,14 +41,17 @@ async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[
     It ends with `result` or `paused`, or raises the run's error. Given the id of the `paused` event, it waits for the
     run to go on. Leaving it does not affect the run.
     """
-    journal, seen, position = await open_journal(), _event_id(after), 0
+    journal = await open_journal()
+    seen = _event_id(after)
+    position = 0
     drafts: dict[str, PartialOutput] = {}
     with Poller.watch(journal, check_id(run_id, "run_id"), wants_events=True) as (feed, fresh):
         await fresh
         while True:
             vault = Vault(b"", feed.values)
             if position < len(feed.events):
-                batch, position = feed.events[position:], len(feed.events)
+                batch = feed.events[position:]
+                position = len(feed.events)
                 for stored in batch:
                     if stored.id > seen and stored.data["type"] in _CLASSES:
                         yield _restored(run_id, stored, vault)
@@ -101,20 +104,24 @@ def error_of(run: StoredRun) -> Exception | None:
 
 def result_of(journal: Journal, stored: StoredRun, response_model: Any, own: Output | None = None) -> Any:
     """What the agent or skill returned. `own` is the agent's output type, in a process that has its code."""
-    given, vault = stored.log.input, Vault(journal.key, stored.values)
+    given = stored.log.input
+    vault = Vault(journal.key, stored.values)
     if given["kind"] == "skill":
         facts = stored.log.end["result"]
         assert facts
         by, value, metadata = vault.unmask(facts.get("answer") or [[], facts["text"], {}])
         value = value if response_model is None else TypeAdapter(response_model).validate_python(value)
         return SkillResult(stored.row.agent, tuple(by), value, metadata, {}, stored.log.spend().dollars, stored.row.id)
-    shape, output = given.get("output"), output_for(response_model)
+    shape = given.get("output")
+    output = output_for(response_model)
     if response_model is None and shape and own:
         output = own
     elif response_model is None and shape in ("object", "wrapped"):
         output = Output(adapter=TypeAdapter(dict[str, Any]), wrapped=shape == "wrapped")
     summary = Summary.stored(stored.row.id, stored.log, vault, output)
-    return summary.typed() if shape else summary.classic() if response_model is None else summary.output
+    if shape:
+        return summary.typed()
+    return summary.classic() if response_model is None else summary.output
 
 
 def output_of(result: object) -> object:
@@ -128,7 +135,8 @@ def output_of(result: object) -> object:
 
 def _ended(feed: Feed) -> StoredRun | None:
     """The run if it is done, or None if it may still get there. Otherwise raises what stopped it."""
-    run, ticket = feed.stopped, feed.ticket
+    run = feed.stopped
+    ticket = feed.ticket
     error: Exception | None = None
     if not feed.exists:
         raise no_such_run(feed.run_id)

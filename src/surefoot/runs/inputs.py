@@ -18,7 +18,8 @@ LARGEST_VALUE = 1_000_000  # Bytes of JSON.
 
 async def answer(run_id: str, pending_id: str, value: object, by: str | None = None) -> None:
     """Answer a question. If the value does not fit the wait's type, the run asks again."""
-    journal, (text, identity) = await open_journal(), _as_json(value)
+    journal = await open_journal()
+    text, identity = _as_json(value)
     stored, item = await open_item(journal, run_id, pending_id, "input")
     vault = Vault(journal.key, stored.values)
     decision: Decision = {**signed("answered", by, vault), "value_key": journal.fingerprint(identity)}

@@ -36,11 +36,15 @@ _TO_KEEP_MESSAGE = 5.0  # Seconds that a run which is interrupted as it starts h
 
 
 class _WorkWatcher(Observer):
-    """Notices the first model call or tool call that is not a guard's."""
+    """Notices the first model call or tool call that is not a guard's, and that an earlier outage is over."""
 
-    has_begun = False
+    def __init__(self, outage: Outage) -> None:
+        self.has_begun = False
+        self._outage = outage
 
     def on_entry(self, entry: EffectEntry) -> None:
+        if entry["type"] == "finished" and "error" not in entry:
+            self._outage.since = None
         if not self.has_begun and entry["type"] == "started":
             self.has_begun = not Address(entry["address"]).in_aside
 
@@ -66,7 +70,7 @@ class Attempt:
         self._targets = targets
         self._deps = deps
         self._run: Run | None = None
-        self._work = _WorkWatcher()
+        self._work = _WorkWatcher(outage)
         self._extensions = Extensions(outages=outage, observers=[self._work])
         self._task: asyncio.Task[BaseException | None] | None = None
         self._stop: Stop | None = None
@@ -100,6 +104,7 @@ class Attempt:
 
     @property
     def has_claimed(self) -> bool:
+        """Whether the run is, or was, its own."""
         return self._run is not None
 
     @property

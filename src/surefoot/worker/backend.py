@@ -10,7 +10,8 @@ from surefoot.journal import Journal, open_journal
 from surefoot.journal.queue import due
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.submitting import Stored
-from surefoot.worker.runner import Runner, Standing, loggable
+from surefoot.worker.runner import Runner
+from surefoot.worker.standings import Standing, loggable
 from surefoot.worker.submission import Submission
 
 POLL = 0.2  # Seconds between two looks at the queue, unless this process has itself made something due.

@@ -10,6 +10,8 @@ from surefoot.journal.queue import due
 
 
 class _Candidate(NamedTuple):
+    """A due run, and whose turn it would use."""
+
     run: due.DueRun
     agent: str
     share: str

@@ -17,7 +17,7 @@ from surefoot.journal.queue import notices
 from surefoot.journal.queue.notices import NoticeKind, StoredNotice
 from surefoot.runs.reading import pending_of
 from surefoot.types import Pending
-from surefoot.worker.runner import loggable
+from surefoot.worker.standings import loggable
 
 POLL = 0.5  # Seconds between two looks at the outbox.
 LEASE = 6.0  # A notice that is being sent is renewed. It goes to another worker this long after its own has died.
@@ -64,21 +64,35 @@ class Notifier:
         self._log = log
         self._sending: dict[StoredNotice, asyncio.Task[None]] = {}
         self._hurry = asyncio.Event()
+        self._is_finishing = False
         self._renewed_at = 0.0
         self._looked_for_crashes_at = -LOOK_FOR_CRASHES
         self._crashed: set[tuple[str, int]] = set()  # The ids and epochs of those that have been dealt with.
 
+    def hurry(self) -> None:
+        """Look at the outbox now, since this process may have added to it."""
+        self._hurry.set()
+
+    def finish(self) -> None:
+        """Have `serve` return, once it has looked one more time and sent what it found."""
+        self._is_finishing = True
+        self.hurry()
+
     async def serve(self) -> None:
-        """Send notices until cancelled. Those that are then under way are sent again by the next worker."""
+        """Send notices until finished or cancelled. Any that are cut off are sent again by the next worker."""
         loop = asyncio.get_running_loop()
         try:
             while True:
                 self._hurry.clear()
+                is_last_look = self._is_finishing
                 try:
                     await self._look(await open_journal())
                 except Exception as error:
                     self._log.warning("The outbox will be tried again: %s", loggable(error))
                     await asyncio.sleep(LEASE / 2)
+                if is_last_look:
+                    await asyncio.gather(*self._sending.values())
+                    return
                 timer = loop.call_later(POLL, self._hurry.set)
                 try:
                     await self._hurry.wait()

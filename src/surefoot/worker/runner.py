@@ -9,36 +9,30 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from surefoot.errors import JournalError, ReplayMismatchError, RunBusyError, SurefootError
+from surefoot.errors import RunBusyError, SurefootError
 from surefoot.journal import Journal
 from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.following.watching import Poller
-from surefoot.journal.pending import PendingItem
 from surefoot.journal.queue import notices
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.due import Taken
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.store import StoredRun
 from surefoot.runs.deps import DepsMaker
-from surefoot.runs.following import can_go_on, error_of
 from surefoot.tools.reconciling import names_with_reconcile
+from surefoot.worker import standings
 from surefoot.worker.attempt import Attempt
 from surefoot.worker.outages import Outage
-from surefoot.worker.suspects import MOST_CRASHES, SUSPECT_AFTER, Suspects, verdict_on
+from surefoot.worker.standings import Standing, loggable
+from surefoot.worker.suspects import SUSPECT_AFTER, Suspects, verdict_on
 
 OFFERED_FOR = 3.0  # Seconds that other workers have to take a run that one cannot resume, before it is set aside.
-SET_ASIDE_FOR = 3600.0  # A run that the code cannot resume is tried again this often, and by each new worker.
-AFTER_AN_ERROR = 60.0  # The same, if the code raised on its way through the run's past.
 AFTER_A_CUT = 1.0  # Seconds before a run that was cut short is taken up again.
 LONGEST_REST = 60.0  # A run that this worker cannot read or write is left alone for 1 s, then 2 s, and so on to this.
 BETWEEN_SUSPECTS = 0.3  # How often a suspect asks whether it is its turn.
-OTHER_OWNER = 5.0  # How often to look at a submitted run that someone has resumed by hand.
-
-# "waiting" is for a reminder, "busy" means that someone else has it, and "ready" that it can go on at once.
-Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", "ready"]
 
 
 class _NotItsTurn(Exception):
@@ -46,6 +40,8 @@ class _NotItsTurn(Exception):
 
 
 class _Rest(NamedTuple):
+    """For how long this worker is leaving a run alone."""
+
     seconds: float
     until: float
 
@@ -66,6 +62,7 @@ class Runner:
         self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")
         self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
         self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
+        self.on_news: Callable[[], object] = lambda: None  # Called when a run has paused or failed.
         self.leaving = False
         self.context = copy_context()  # In which the worker was entered.
         self._deps = deps
@@ -110,27 +107,33 @@ class Runner:
         self._rests = {name: rest for name, rest in self._rests.items() if rest.until > long_ago}
 
     async def _advance(self, run_id: str, lease: float) -> Standing:
-        stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
+        """Read the run, and do what it calls for."""
+        stored, ticket = await self.journal.db.read(partial(standings.read, self.journal, run_id))
         if stored is None:
             if ticket:
                 await self.journal.db.write(partial(queue.forget, run_id=run_id))
             return "missing"
         if ticket is None:
-            if _ending(stored) or not stored.log.was_submitted:
-                return _ending(stored) or "missing"
+            if standings.ending(stored) or not stored.log.was_submitted:
+                return standings.ending(stored) or "missing"
             # Format 1 had no tickets, so a run that it stored gets one when its workflow first reaches a worker.
             ticket = Ticket(run_id, stored.row.agent, self.task_queue, lease)
             await self.journal.db.write(partial(queue.add, ticket=ticket))
         if run_id in self.attempts or ticket.is_attended(stored.row.updated):
             return "busy"
-        standing, due = _judge(stored, ticket)
+        standing, due = standings.judge(stored, ticket)
         is_new_to_us = self.name not in ticket.tried_by
-        if standing == "waiting" and is_new_to_us and _left_to_a_person(stored) & names_with_reconcile:
+        if standing == "waiting" and is_new_to_us and standings.left_to_a_person(stored) & names_with_reconcile:
             standing = "ready"  # A deploy may have given the tool its look-up.
         if standing != "ready":
             return await self._leave_alone(stored, replace(ticket, due=due), standing)
         if stored.row.problem and not (is_new_to_us or ticket.set_aside):
             return await self._set_aside(stored, ticket)
+        return await self._take_in_its_turn(stored, ticket)
+
+    async def _take_in_its_turn(self, stored: StoredRun, ticket: Ticket) -> Standing:
+        """Count the death of its last worker, if there was one. A run that is suspected of it has to take its turn."""
+        run_id = ticket.run_id
         progress = sum(effect.status != "started" for effect in stored.log.effects.values())
         if progress != ticket.progress:
             ticket = replace(ticket, progress=progress, crashes=0, outage=None)
@@ -147,8 +150,8 @@ class Runner:
 
     async def _leave_alone(self, stored: StoredRun, ticket: Ticket, standing: Standing) -> Standing:
         """Deal with the ticket of a run that has ended, or cannot go on yet."""
-        ticket.tried_by = self._signed(ticket) if ticket.set_aside or _left_to_a_person(stored) else ""
-        is_unchanged = await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False)
+        ticket.tried_by = self._signed(ticket) if ticket.set_aside or standings.left_to_a_person(stored) else ""
+        is_unchanged = await self.journal.db.write(partial(standings.leave, ticket, standing, stored), durable=False)
         self._announce(ticket.run_id)
         return standing if is_unchanged else "ready"
 
@@ -162,11 +165,11 @@ class Runner:
         if time.time() < offer_ends:
             ticket.due = offer_ends
         else:
-            ticket.due = time.time() + _rest_when_set_aside(stored)
+            ticket.due = time.time() + standings.rest_when_set_aside(stored)
             ticket.set_aside = 1
 
         def write(db: Connection) -> bool:
-            is_unchanged = _leave(ticket, "waiting", stored, db)
+            is_unchanged = standings.leave(ticket, "waiting", stored, db)
             if is_unchanged and ticket.set_aside:
                 # One notice for each problem, however many workers meet it.
                 problem = self.journal.fingerprint(f"{ticket.progress} {stored.row.problem}".encode())
@@ -245,9 +248,9 @@ class Runner:
         """Put the ticket back, or drop it. A decision may change it meanwhile, and then the run is read again."""
         run_id = before.run_id
         while True:
-            stored, ticket = await self.journal.db.read(partial(_read, self.journal, run_id))
+            stored, ticket = await self.journal.db.read(partial(standings.read, self.journal, run_id))
             if stored is None or ticket is None:
-                return (stored and _ending(stored)) or "missing"
+                return (stored and standings.ending(stored)) or "missing"
             if ticket.worker != worker:
                 # We were taken for dead. The outcomes that we have recorded since may be what the run waits for.
                 await self.journal.db.write(partial(queue.wake, run_id=run_id))
@@ -255,21 +258,25 @@ class Runner:
                 return "busy"
             if attempt.outage.error:
                 attempt.outage.postpone(ticket)
-            standing, ticket.due = _judge(stored, ticket)
-            if stored.row.problem and not _ending(stored):
+            elif stored.row.status == "paused" and not stored.row.problem:
+                ticket.outage = None
+            standing, ticket.due = standings.judge(stored, ticket)
+            if stored.row.problem and not standings.ending(stored):
                 standing = "waiting"
                 ticket.tried_by = self._signed(before)
                 ticket.set_aside = before.set_aside
-                ticket.due = time.time() + (_rest_when_set_aside(stored) if ticket.set_aside else OFFERED_FOR)
-            elif _left_to_a_person(stored):
+                ticket.due = time.time() + (standings.rest_when_set_aside(stored) if ticket.set_aside else OFFERED_FOR)
+            elif standings.left_to_a_person(stored):
                 ticket.tried_by = self._signed(before)
             elif standing == "ready" and stored.row.status != "paused" and attempt.was_cut_short:
                 ticket.due = time.time() + AFTER_A_CUT
                 ticket.crashes += 1
-            if await self.journal.db.write(partial(_leave, ticket, standing, stored), durable=False):
-                _report(self.log, stored, ticket, attempt.outage, error)
+            if await self.journal.db.write(partial(standings.leave, ticket, standing, stored), durable=False):
+                standings.report(self.log, stored, ticket, attempt.outage, error)
                 await self._pass_on_room(run_id, attempt.outage)
                 self.hurry()
+                if stored.row.status in ("paused", "failed"):
+                    self.on_news()
                 return standing
 
     async def _pass_on_room(self, run_id: str, outage: Outage) -> None:
@@ -298,79 +305,3 @@ class Runner:
         advancing.cancel()
         with suppress(asyncio.CancelledError, SurefootError):
             await advancing
-
-
-def loggable(error: BaseException) -> str:
-    """What a log may say of an error. Most messages could quote a run, so only their class is given."""
-    return str(error) if isinstance(error, JournalError) else type(error).__name__
-
-
-def _read(journal: Journal, run_id: str, db: Connection) -> tuple[StoredRun | None, Ticket | None]:
-    return journal.read_run(db, run_id), queue.find(db, run_id)
-
-
-def _ending(stored: StoredRun) -> Standing | None:
-    endings: tuple[Standing, ...] = ("done", "failed", "cancelled")
-    return next((ending for ending in endings if ending == stored.row.status), None)
-
-
-def _judge(stored: StoredRun, ticket: Ticket) -> tuple[Standing, float | None]:
-    """Where a run stands that no worker has, and when to look at it next."""
-    row = stored.row
-    now = time.time()
-    if ending := _ending(stored):
-        return ending, None
-    if row.state() == "running" and owners.silence_since(row.updated) < ticket.lease:
-        return "busy", now + OTHER_OWNER
-    if ticket.stop == "interrupt":
-        return "ready", now
-    if row.status == "paused" and not can_go_on(stored):
-        moments = [moment for item in _awaited(stored) for moment in (item.expires_at, item.next_try_at) if moment]
-        return "waiting", min(moments, default=None)
-    return ("waiting", ticket.not_before) if ticket.not_before > now else ("ready", now)
-
-
-def _awaited(stored: StoredRun) -> list[PendingItem]:
-    """The items that a run is paused for, if it is."""
-    ids = stored.log.end["waiting"] if stored.row.status == "paused" else ()
-    return [stored.pending[item_id] for item_id in ids if item_id in stored.pending]
-
-
-def _left_to_a_person(stored: StoredRun) -> set[str]:
-    """The tools of the calls in doubt that the code which last had the run saw no way to settle."""
-    doubts = (item for item in _awaited(stored) if item.kind == "unknown_outcome")
-    return {item.tool for item in doubts if not (item.decision or item.next_try_at)}
-
-
-def _leave(ticket: Ticket, standing: Standing, stored: StoredRun, db: Connection) -> bool:
-    if _ending(stored):
-        return queue.remove(db, ticket)
-    # A run that only waits for its provider keeps its conversation's turn, so that the order holds.
-    steps_aside = ticket.set_aside or (standing == "waiting" and stored.row.status == "paused")
-    return queue.put_back(db, ticket, keep_turn=not steps_aside)
-
-
-def _rest_when_set_aside(stored: StoredRun) -> float:
-    return SET_ASIDE_FOR if isinstance(error_of(stored), ReplayMismatchError) else AFTER_AN_ERROR
-
-
-def _report(
-    log: logging.Logger, stored: StoredRun, ticket: Ticket, outage: Outage, error: BaseException | None
-) -> None:
-    run_id = ticket.run_id
-    status = stored.row.status
-    if stored.row.problem and not _ending(stored):
-        log.warning("Run %s is left to other workers: this one cannot resume it.", run_id)
-    elif status == "failed" and ticket.crashes >= MOST_CRASHES:
-        log.error("Run %s is set aside: its worker died %d times in a row.", run_id, ticket.crashes)
-    elif status == "failed" and error:
-        log.warning("Run %s failed with %s.", run_id, loggable(error))
-    elif status == "paused":
-        log.info("Run %s is paused for %s.", run_id, ", ".join(stored.log.end["waiting"]))
-    elif outage.error and status == "queued":
-        level = logging.INFO if outage.is_lack_of_room else logging.WARNING
-        log.log(level, "Run %s waits %.0f s for %s.", run_id, max(ticket.not_before - time.time(), 0), outage.cause)
-    elif error and ticket.due and ticket.due > time.time():
-        log.warning("Run %s will be tried again: %s", run_id, loggable(error))
-    else:
-        log.info("Run %s is %s.", run_id, status)

@@ -27,6 +27,8 @@ from surefoot.worker.submission import Submission, SubmitOptions
 if TYPE_CHECKING:
     from temporalio.client import Client
 
+_FOR_LAST_NOTICES = 2.0  # Seconds that a worker which has stopped spends on the outbox, at most.
+
 
 class Worker:
     """Runs agents and skills that go on by themselves. It takes runs for as long as it is entered with `async with`.
@@ -132,12 +134,17 @@ class Worker:
             self._serving = None
 
     async def _serve(self, runner: Runner, started: asyncio.Event) -> None:
-        notifying = asyncio.create_task(Notifier(self._notify, runner.log).serve()) if self._notify else None
+        if self._notify is None:
+            return await self._backend.serve(runner, started, self._stop)
+        notifier = Notifier(self._notify, runner.log)
+        runner.on_news = notifier.hurry
+        notifying = asyncio.create_task(notifier.serve())
         try:
             await self._backend.serve(runner, started, self._stop)
+            notifier.finish()
+            await asyncio.wait([notifying], timeout=min(self._backend.grace, _FOR_LAST_NOTICES))
         finally:
-            if notifying:
-                await end(notifying)
+            await end(notifying)
 
     async def serve(self) -> None:
         """Take runs until cancelled or sent SIGTERM, for a process that has nothing else to do."""

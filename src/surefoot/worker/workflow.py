@@ -11,14 +11,20 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, is_cancelled_exception
 
-ADVANCE, CANCEL, WAKE = "surefoot.advance", "surefoot.cancel", "surefoot.wake"
+# The names of the two activities and of the signal.
+ADVANCE = "surefoot.advance"
+CANCEL = "surefoot.cancel"
+WAKE = "surefoot.wake"
 NOT_FOUND = "NotFound"  # The type of the failure when the worker's journal has no such run.
 _LOOKS = 40  # After this many the workflow starts afresh, which keeps its history short however long the run waits.
 
 
 @workflow.defn(name="surefoot.run")
 class RunWorkflow:
-    """Running workflows replay their histories against this code, so its first command has to stay as it is."""
+    """The workflow of one run.
+
+    Running workflows replay their histories against this code, so its first command has to stay as it is.
+    """
 
     def __init__(self) -> None:
         self._woken = False
@@ -29,7 +35,8 @@ class RunWorkflow:
 
     @workflow.run
     async def run(self, run_id: str, take_over_after: float) -> None:
-        again, limit = RetryPolicy(backoff_coefficient=1), timedelta(seconds=take_over_after)
+        again = RetryPolicy(backoff_coefficient=1)
+        limit = timedelta(seconds=take_over_after)
         try:
             for _ in range(_LOOKS):
                 self._woken = False

@@ -16,6 +16,8 @@ IDS_PER_EPOCH = 10**9
 
 @dataclass(frozen=True, slots=True)
 class StoredEvent:
+    """A row of the table `events`."""
+
     id: int
     data: Json  # Its type and fields.
 
@@ -46,6 +48,7 @@ def append(writer: Committer, count: int, data: Json) -> None:
 
 
 def after(db: Connection, run_id: str, event_id: int) -> list[StoredEvent]:
+    """A run's events that follow the one with that id."""
     rows = db.execute("SELECT id, data FROM events WHERE run_id = ? AND id > ? ORDER BY id", (run_id, event_id))
     return [StoredEvent(found, decode(data)) for found, data in rows]
 

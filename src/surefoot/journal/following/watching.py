@@ -53,11 +53,14 @@ class Feed:
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
     async def changed(self) -> None:
+        """Wait until the feed has changed. Raises what kept the run from being read, if anything did."""
         self.waiters.append(waiter := asyncio.get_running_loop().create_future())
         await waiter
 
     def tell(self, error: Exception | None = None) -> None:
-        waiters, self.waiters = self.waiters, []
+        """Wake all who wait in `changed`."""
+        waiters = self.waiters
+        self.waiters = []
         for waiter in waiters:
             if waiter.done():
                 continue
@@ -68,6 +71,8 @@ class Feed:
 
 
 class _Reading(NamedTuple):
+    """What one poll has found of one run. `events` are the new ones, and `values` is None if there are none."""
+
     feed: Feed
     mark: _Mark | None
     events: list[StoredEvent]
@@ -84,6 +89,8 @@ class _Unreadable(NamedTuple):
 
 
 class Poller:
+    """Keeps the feeds of one journal and one event loop up to date, for as long as any is watched."""
+
     _all: "dict[tuple[Journal, asyncio.AbstractEventLoop], Poller]" = {}  # noqa: RUF012
 
     def __init__(self, journal: Journal) -> None:
@@ -98,12 +105,14 @@ class Poller:
     @contextmanager
     def watch(cls, journal: Journal, run_id: str, *, wants_events: bool) -> Iterator[tuple[Feed, asyncio.Future[None]]]:
         """The run's feed, and a future that is done once the feed is no older than this call."""
-        key = (journal, asyncio.get_running_loop())
+        loop = asyncio.get_running_loop()
+        key = (journal, loop)
         poller = cls._all.get(key) or cls._all.setdefault(key, cls(journal))
         feed = poller._feeds.setdefault(run_id, Feed(run_id))
         feed.watchers += 1
         feed.wants_events |= wants_events
-        poller._urgent.setdefault(run_id, []).append(fresh := key[1].create_future())
+        fresh = loop.create_future()
+        poller._urgent.setdefault(run_id, []).append(fresh)
         poller._hurry.set()
         try:
             yield feed, fresh
@@ -118,6 +127,7 @@ class Poller:
 
     @classmethod
     def is_following(cls, journal: Journal, run_id: str) -> bool:
+        """Whether anyone on this event loop is reading the run's events."""
         poller = cls._all.get((journal, asyncio.get_running_loop()))
         return bool(poller and run_id in poller._feeds and poller._feeds[run_id].wants_events)
 
@@ -130,13 +140,15 @@ class Poller:
             poller._hurry.set()
 
     async def _poll(self) -> None:
-        loop, next_poll = asyncio.get_running_loop(), 0.0
+        loop = asyncio.get_running_loop()
+        next_poll = 0.0
         while True:
             timer = loop.call_at(next_poll, self._hurry.set)
             await self._hurry.wait()
             timer.cancel()
             self._hurry.clear()
-            began, urgent = loop.time(), {name: self._urgent.pop(name) for name in list(islice(self._urgent, _IN_FULL))}
+            began = loop.time()
+            urgent = {name: self._urgent.pop(name) for name in list(islice(self._urgent, _IN_FULL))}
             if self._urgent:
                 self._hurry.set()
             is_time = began >= next_poll - 0.001
@@ -150,7 +162,8 @@ class Poller:
         """All the runs that are running, and the others in turns, so that a crowd of those does not slow the text."""
         running = [name for name, feed in self._feeds.items() if feed.mark and feed.mark.status == "running"]
         self._resting = self._resting or list(self._feeds.keys() - running)
-        resting, self._resting = self._resting[:_RESTING_AT_ONCE], self._resting[_RESTING_AT_ONCE:]
+        resting = self._resting[:_RESTING_AT_ONCE]
+        del self._resting[:_RESTING_AT_ONCE]
         return [name for name in running + resting if name not in self._urgent]
 
     async def _refresh(self, feeds: list[Feed], urgent: dict[str, list[asyncio.Future[None]]]) -> None:
@@ -172,7 +185,10 @@ class Poller:
                 feed.events.clear()
                 feed.mark = None
                 continue
-            feed.mark, feed.exists, feed.stopped, feed.ticket = mark, mark is not None, stopped, ticket
+            feed.mark = mark
+            feed.exists = mark is not None
+            feed.stopped = stopped
+            feed.ticket = ticket
             feed.events += new
             feed.values = feed.values if values is None else values
             feed.tell()
@@ -220,7 +236,8 @@ def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None) 
     ticket = None if mark.ticket_version is None else queue.find(db, feed.run_id)
     is_going = ticket and mark.status in ("queued", "running") and not ticket.set_aside
     run = None if is_going else journal.read_run(db, feed.run_id)
-    seen, new = feed.events[-1].id if feed.events else 0, []
+    seen = feed.events[-1].id if feed.events else 0
+    new = []
     if feed.wants_events and run and not run.log.was_submitted:
         new = events.from_entries(db, run, seen)
     elif feed.wants_events and (mark.last_event or 0) > seen:

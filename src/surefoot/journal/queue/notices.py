@@ -36,8 +36,10 @@ def add(db: Connection, run_id: str, kind: NoticeKind, subject: str) -> None:
 
 def has_work(db: Connection) -> bool:
     """Whether `take` would find anything to do."""
-    sql = f"SELECT EXISTS (SELECT 1 {_UNANNOUNCED}) OR EXISTS (SELECT 1 FROM notices WHERE due <= ?)"
-    return bool(db.execute(sql, (time.time(),)).fetchone()[0])
+    # With MIN the indexes are used, whatever a planner guesses about how many rows match.
+    sql = f"SELECT (SELECT MIN(asked) {_UNANNOUNCED}), (SELECT MIN(due) FROM notices WHERE due IS NOT NULL)"
+    first_asked, first_due = db.execute(sql).fetchone()
+    return first_asked is not None or (first_due is not None and first_due <= time.time())
 
 
 def take(db: Connection, limit: int, until: float) -> list[StoredNotice]:
@@ -47,7 +49,7 @@ def take(db: Connection, limit: int, until: float) -> list[StoredNotice]:
     db.executemany("UPDATE pending SET announced = 1 WHERE run_id = ? AND id = ?", [item[:2] for item in items])
     db.executemany(_ADD_AGAIN, [(run_id, "pending", item_id, min(asked, now)) for run_id, item_id, asked in items])
     sql = f"SELECT run_id, kind, subject, tries FROM notices WHERE due <= ? ORDER BY due LIMIT {limit:d}"
-    due = [StoredNotice(*row) for row in sorted(db.execute(sql, (now + 0.001,)))]
+    due = [StoredNotice(*row) for row in sorted(db.execute(sql, (now,)))]
     sql = f"UPDATE notices SET due = ?, tries = tries + 1 WHERE {_THIS_TRY}"
     updates = [db.execute(sql, (until, *notice)) for notice in due]
     won = (notice for notice, update in zip(due, updates, strict=True) if update.rowcount)
