@@ -96,7 +96,7 @@ def multiply(path: Path, secret: bytes) -> None:
     for kind, key, value in (("limit", "order", "run"), ("budget", "customer", "customer")):
         statements.append(
             f"INSERT INTO counters SELECT key_hash('id', {value}), '{kind}', 'refund', 'for each {key}', "
-            f"json_object('{key}', key_hash('{key}', {value})), NULL, '1000', i % 997, '0' FROM n GROUP BY {value}"
+            f"json_object('{key}', key_hash('{key}', {value})), NULL, '1000', i % 997, '0', '0' FROM n GROUP BY {value}"
         )
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA cache_size = -500000")

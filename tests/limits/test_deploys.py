@@ -1,12 +1,15 @@
 """A Limit keeps its count however it is spelled or shared, or else the mistake is refused."""
 
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
-from surefoot import Agent, Limit, runs, tool
+from surefoot import Agent, Limit, configure, runs, tool
 from surefoot.errors import RunPaused, UsageError
+from tests.cli.conftest import surefoot
+from tests.formats.test_format_2 import FOLDER, KEY, REQUESTS, restore
 from tests.support.scripts import calls, script
 
 LABELS = {"tenant": "acme", "org": "acme"}
@@ -120,6 +123,21 @@ async def test_any_other_change_is_refused_until_it_is_declared_and_a_check_says
     assert not await pays(refund, Limit(1, **before | after), Limit(1, **before))
     assert await pays(refund, Limit(1, **before | after, new_count=True))
     assert not await pays(refund, Limit(1, **before | after))
+
+
+async def test_a_report_shows_the_count_that_was_brought_along_unless_a_new_one_is_asked_for():
+    assert await pays(refund, Limit(500, of="amount"))
+    assert await pays(refund, Limit(500, of="amount", name="cap"), amount=50)
+    assert await pays(refund, Limit(500, of="amount", name="anew", new_count=True))
+    rows = json.loads(surefoot("limits", "--json").stdout)
+    assert {row["name"]: row["used"] for row in rows} == {"refund": 300, "cap": 350, "anew": 300}
+
+
+async def test_a_count_of_format_2_is_kept_through_a_rename_in_the_same_deploy(either):
+    restore((FOLDER / "journal.sql").read_text(encoding="utf-8"), either)
+    configure(encryption_key=KEY)
+    tool(renamed, name="refund", limits=[once := Limit(1, per="order_id", name="once")])
+    assert await once.used(order_id=REQUESTS["refund"][1]["order"]) == 1
 
 
 async def test_limits_that_only_look_alike_stay_apart():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from surefoot.journal.controls import holds
 from surefoot.journal.controls.audit import AuditKind, AuditRecord, Outcome
@@ -39,8 +40,9 @@ class Oversight:
         step = entry["type"]
         if step == "started":
             self._started_at = time.monotonic()
-            passed = [self._record("limit", "passed", excess.sentence()) for excess in self.excesses]
-            self._start = Condition(side_effect=self._side_effect(), records=passed)
+            self._start = Condition(side_effect=partial(_side_effect, self._scope, self._names))
+            if self.excesses:
+                self._start.records = [self._record("limit", "passed", each.sentence()) for each in self.excesses]
             return self._start
         if step == "withdrawn" and (start := self._start):
             return Condition(lambda counts: start.met)  # There is nothing to withdraw if a hold kept it from starting.
@@ -70,11 +72,8 @@ class Oversight:
 
     async def find_hold(self) -> Hold | None:
         """The first of the holds that are on now which stops the call."""
-        return holds.first_to_stop(await self._scope.run.recorder.journal.db.read(holds.read), self._side_effect())
-
-    def _side_effect(self) -> SideEffect:
-        scope = self._scope
-        return SideEffect(self._names, scope.agent_names, scope.shared.labels)
+        current = await self._scope.run.recorder.journal.db.read(holds.read)
+        return holds.first_to_stop(current, _side_effect(self._scope, self._names))
 
     def _has_failed(self, entry: EffectEntry) -> bool:
         if "returned" in entry:
@@ -106,3 +105,7 @@ class Oversight:
             record.arguments = approved.will_run
             record.approved_by = scope.unmask(approved.approvers)
         return record
+
+
+def _side_effect(scope: Scope, names: Sequence[str]) -> SideEffect:
+    return SideEffect(names, scope.agent_names, scope.shared.labels)

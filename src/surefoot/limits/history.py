@@ -1,6 +1,6 @@
 """What the journal remembers of tools' names and Limits, so that no deploy starts a count again in silence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -41,20 +41,18 @@ async def counted_names(journal: Journal, names: tuple[str, ...], *, writes: boo
     return known[names]
 
 
-async def lineage_with(
-    journal: Journal, today: Version, tool_names: Sequence[str], starting_anew: Collection[Shape], *, writes: bool
-) -> Lineage:
+async def lineage_with(journal: Journal, today: Version, tool_names: Sequence[str], *, writes: bool) -> Lineage:
     """The lineage of all the Limits that the journal knows of, and of today's. With `writes` it then knows those too.
 
     Raises:
-        UsageError: If one of today's, unless it is `starting_anew`, would leave behind the counts of an earlier one.
+        UsageError: If one of today's, unless it has `new_count`, would leave behind the counts of an earlier one.
     """
     known = await journal.db.read(partial(_stored_lineage, journal))
     if any(version == replace(today, agent=today.agent or version.agent) for version in known.versions):
         return known
     lineage = Lineage([*known.versions, today])
     for shape in today.shapes:
-        if today.agent is None or shape in starting_anew:
+        if today.agent is None or shape in today.starting_anew:
             continue
         for old in lineage.left_behind(today, shape):
             rule = f"{old.of or 'calls'}{scope_in_words(old.per, old.period)}"

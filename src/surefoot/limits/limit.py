@@ -171,11 +171,9 @@ class Counting:
         names = await history.counted_names(journal, (tool.name, *tool.formerly), writes=writes)
         shapes = tuple(limit._shape for limit in tool.limits)
         declared = tuple((limit._shape, limit.formerly._shape) for limit in tool.limits if limit.formerly)
-        today = Version(names[0], agent, tool.parameters or (), shapes, declared)
-        starting_anew = [limit._shape for limit in tool.limits if limit.new_count]
-        return cls(
-            tool, journal, names, await history.lineage_with(journal, today, names, starting_anew, writes=writes)
-        )
+        starting_anew = tuple(limit._shape for limit in tool.limits if limit.new_count)
+        today = Version(names[0], agent, tool.parameters or (), shapes, declared, starting_anew)
+        return cls(tool, journal, names, await history.lineage_with(journal, today, names, writes=writes))
 
     async def counter(self, limit: Limit, keys: Mapping[str, object]) -> Counter:
         """This period's counter of one of the Limits, with those whose counts are added to it."""

@@ -101,6 +101,8 @@ class Lineage:
             return False
         if any(shape in version.shapes and other in version.shapes for version in self._by_tool[tool]):
             return False
+        if any(shape in version.starting_anew or other in version.starting_anew for version in self._by_tool[tool]):
+            return False
         if shape.name != other.name and None not in (shape.name, other.name):
             return False
         if shape.name is None and other.name is not None and self._tools_with_name[other.name] != {tool}:

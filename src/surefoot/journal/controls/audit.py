@@ -1,6 +1,7 @@
 """The audit record: what each side effect came to, and who decided what. Only an erasure ever changes a record."""
 
 import os
+import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,15 +62,29 @@ class AuditLog:
     def __init__(self, key: bytes, values: Values) -> None:
         self.key = key
         self.values = values
+        # SQLite's one lane, as this process last left it. As a rule nobody has added to it since, which saves a query.
+        self._last_lane: Lane | None = None
 
     def append(self, db: Connection, records: Sequence[AuditRecord]) -> None:
         """Add records. The caller sees to it that a commit which is sent again does not add them twice."""
         if not records:
             return
-        lane = chain.take_lane(db)
-        for record in records:
-            db.execute(_INSERT, self._next_row(db, lane, record))
-        chain.save_lane(db, lane)
+        lane = self._last_lane
+        self._last_lane = None
+        if lane:
+            state_before = lane.state
+            rows = [self._next_row(lane, record) for record in records]
+        if lane is None or not chain.save_lane_if_unchanged(db, lane, state_before):
+            lane = chain.take_lane(db)
+            rows = [self._next_row(lane, record) for record in records]
+            chain.save_lane(db, lane)
+        for row, names in rows:
+            db.execute(_INSERT, row)
+            if names:
+                record_id = f"{row[0]}-{row[1]}"
+                self.values.keep(db, _holder_of(record_id), [(f"{record_id} {key}", names[key]) for key in names])
+        if isinstance(db, sqlite3.Connection):
+            self._last_lane = lane
 
     def records_of(self, db: Connection, rows: Sequence[Row]) -> list[AuditRecord]:
         """The records that these rows hold."""
@@ -79,7 +94,7 @@ class AuditLog:
     def erase(self, db: Connection, rows: Iterable[Row]) -> None:
         """Blank the personal part of these rows, in a way that leaves the chain whole."""
         for row in rows:
-            mark = chain.erasure_mark(self.key, chain.digest_of_personal(self.key, row))
+            mark = chain.erasure_mark(self.key, chain.digest_of_personal(row))
             db.execute(
                 "UPDATE audit SET run_id = NULL, conversation_id = NULL, labels = NULL, details = NULL, erased = ? "
                 "WHERE lane = ? AND position = ? AND erased IS NULL",
@@ -103,31 +118,38 @@ class AuditLog:
                     return row
         return None
 
-    def _next_row(self, db: Connection, lane: Lane, record: AuditRecord) -> list[object]:
-        position = lane.length + 1
+    def _next_row(self, lane: Lane, record: AuditRecord) -> tuple[list[object], dict[str, str]]:
+        """Advance the lane by a record. Returns its row, and the names that go to the vault, by their fingerprints."""
+        hidden: dict[str, str] = {}
         facts: Json = {"agent": record.agent, "effect": record.effect, "outcome": record.outcome}
         details: Json = {"salt": os.urandom(8).hex(), "arguments": record.arguments, "reason": record.reason}
         if record.hold_id:
             facts["hold_id"] = record.hold_id
         if record.by or record.approved_by or record.requested_by:
-            hidden: dict[str, str] = {}
             facts["by"] = self._stored_name(record.by, record, hidden)
             facts["roles"] = list(record.roles)
             facts["approved_by"] = [self._stored_name(name, record, hidden) for name in record.approved_by]
             details["requested_by"] = self._stored_name(record.requested_by, record, hidden)
             if record.erased and record.requested_by:
                 hidden.pop(self._fingerprint(record.requested_by), None)
-            record_id = f"{lane.number}-{position}"
-            self.values.keep(db, _holder_of(record_id), [(f"{record_id} {key}", name) for key, name in hidden.items()])
         row: list[object] = [
-            *(lane.number, position, time.time_ns() // 1000, record.kind, record.tool, encode(facts).decode()),
-            *(record.run_id, record.conversation_id, encode(record.labels).decode(), encode(details).decode(), None),
+            lane.number,
+            lane.length + 1,
+            time.time_ns() // 1000,
+            record.kind,
+            record.tool,
+            encode(facts).decode(),
+            record.run_id,
+            record.conversation_id,
+            encode(record.labels).decode(),
+            encode(details).decode(),
+            None,
         ]
-        personal_digest = chain.digest_of_personal(self.key, row)
+        personal_digest = chain.digest_of_personal(row)
         if record.erased:
             row[6:] = [None, None, None, None, chain.erasure_mark(self.key, personal_digest)]
         row.append(lane.advance(self.key, row, personal_digest))
-        return row
+        return row, hidden
 
     def _stored_name(self, name: str | None, record: AuditRecord, hidden: dict[str, str]) -> StoredName:
         """A name such as an email address goes to the vault, where it is encrypted like any other.

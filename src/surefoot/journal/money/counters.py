@@ -131,9 +131,11 @@ class Counts:
                 self._db.execute("UPDATE counters SET used = ? WHERE id = ?", (*_text(self._used[name]), name))
                 continue
             counter = claim.counter
+            # For reports only: what was counted under its other names.
+            carried = total(self._used.get(other, ZERO) for other in counter.merged) if counter.merged else ZERO
             self._db.execute(
-                "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?, '') "
-                "ON CONFLICT (id) DO UPDATE SET name = excluded.name, most = excluded.most, used = excluded.used",
+                "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?, '', ?) ON CONFLICT (id) DO UPDATE "
+                "SET name = excluded.name, most = excluded.most, used = excluded.used, carried = excluded.carried",
                 (
                     name,
                     counter.kind,
@@ -141,7 +143,7 @@ class Counts:
                     counter.rule,
                     counter.keys,
                     counter.ends,
-                    *_text(claim.most, self._used[name]),
+                    *_text(claim.most, self._used[name], carried),
                 ),
             )
 
@@ -201,7 +203,7 @@ def reset(db: Connection, counter_ids: Sequence[str], token: str) -> bool:
     was_reset = False
     for name in counter_ids:
         (left,) = _text(total(amount for counter, _, _, amount in under_way if counter == name))
-        sql = "UPDATE counters SET used = ?, last_reset = ? WHERE id = ? AND last_reset != ?"
+        sql = "UPDATE counters SET used = ?, carried = '0', last_reset = ? WHERE id = ? AND last_reset != ?"
         if db.execute(sql, (left, token, name, token)).rowcount:
             held = db.execute("SELECT counter, run_id, effect FROM reservations WHERE counter = ?", (name,)).fetchall()
             db.executemany(_DROP, [row for row in held if row not in staying])

@@ -31,6 +31,7 @@ class Version:
     parameters: tuple[str, ...]
     shapes: tuple[Shape, ...]
     declared: tuple[tuple[Shape, Shape], ...] = ()  # Each Limit that has a `formerly`, and that.
+    starting_anew: tuple[Shape, ...] = ()  # Those that have `new_count`.
 
 
 def count(db: Connection) -> int:
@@ -77,4 +78,5 @@ def _version_of(data: str) -> Version:
 
     shapes = tuple(map(shape, stored["shapes"]))
     declared = tuple((shape(today), shape(former)) for today, former in stored["declared"])
-    return Version(stored["tool"], stored["agent"], tuple(stored["parameters"]), shapes, declared)
+    starting_anew = tuple(map(shape, stored["starting_anew"]))
+    return Version(stored["tool"], stored["agent"], tuple(stored["parameters"]), shapes, declared, starting_anew)

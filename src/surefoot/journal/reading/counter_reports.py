@@ -6,11 +6,11 @@ from datetime import datetime
 from decimal import Decimal
 
 from surefoot.journal.db.connection import Connection
-from surefoot.journal.money.counters import Kind, key_hash, key_hashes
+from surefoot.journal.money.counters import Kind, key_hash, key_hashes, total
 from surefoot.journal.money.spending import Labels
 from surefoot.journal.store import Journal
 
-_USED = "CAST(used AS DOUBLE PRECISION)"
+_USED = "(CAST(used AS DOUBLE PRECISION) + CAST(carried AS DOUBLE PRECISION))"
 # By the share of its own ceiling that each has used. A ceiling of zero is always full, and an infinite one never.
 _FULLEST_FIRST = f"""CASE
     WHEN most = 'Infinity' THEN 0
@@ -39,7 +39,7 @@ async def current_counters(journal: Journal, keys: Labels, most: int) -> list[Co
     current = f"(ends IS NULL OR ends > ?){' AND keys LIKE ?' * len(hashes)}"
     values = (datetime.now().timestamp(), *(f"%{each}%" for each in hashes))
     of_series = f"FROM counters WHERE kind = ? AND name = ? AND rule = ? AND {current}"
-    fullest = f"SELECT keys, used, most, ends {of_series} ORDER BY {_FULLEST_FIRST} LIMIT ?"
+    fullest = f"SELECT keys, used, carried, most, ends {of_series} ORDER BY {_FULLEST_FIRST} LIMIT ?"
 
     def work(db: Connection) -> list[CounterRow]:
         rows = []
@@ -48,8 +48,17 @@ async def current_counters(journal: Journal, keys: Labels, most: int) -> list[Co
         for kind, name, rule in sorted(series):
             (siblings,) = db.execute(f"SELECT COUNT(*) {of_series}", (kind, name, rule, *values)).fetchone()
             rows += [
-                CounterRow(kind, name, rule, json.loads(hashed), Decimal(used), Decimal(ceiling), ends, siblings)
-                for hashed, used, ceiling, ends in db.execute(fullest, (kind, name, rule, *values, most))
+                CounterRow(
+                    kind,
+                    name,
+                    rule,
+                    json.loads(hashed),
+                    total(map(Decimal, (used, carried))),
+                    Decimal(ceiling),
+                    ends,
+                    siblings,
+                )
+                for hashed, used, carried, ceiling, ends in db.execute(fullest, (kind, name, rule, *values, most))
             ]
         known = dict(zip(hashes, keys.values(), strict=True))
         for label in {name for row in rows for name in row.keys} - keys.keys():

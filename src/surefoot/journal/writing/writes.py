@@ -32,7 +32,8 @@ class Condition:
 
     check: Callable[[Counts], bool] | None = None
     locks: Sequence[str] = ()
-    side_effect: SideEffect | None = None  # If the entry starts one, it is not written while a hold stops that.
+    # If the entry starts a side effect, it is not written while a hold stops that. This is called only if any is on.
+    side_effect: Callable[[], SideEffect] | None = None
     records: Sequence[AuditRecord] = ()  # They are added with the entry, exactly once.
     met: bool = False
     held_by: Hold | None = None  # The hold that kept the entry from being written.
@@ -51,7 +52,8 @@ class Commit:
     def meets(self, condition: Condition) -> bool:
         """Judge a condition, and if it holds, make the changes that go with its entry."""
         if condition.side_effect and self.holds:
-            condition.held_by = first_to_stop(self.holds.all(), condition.side_effect)
+            holds = self.holds.all()
+            condition.held_by = first_to_stop(holds, condition.side_effect()) if holds else None
         if condition.held_by or (condition.check and not condition.check(self.counts)):
             return False
         self.records += condition.records

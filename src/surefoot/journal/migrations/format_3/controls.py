@@ -14,6 +14,7 @@ STEPS: list[Step] = [
         facts TEXT NOT NULL, run_id TEXT, conversation_id TEXT, labels TEXT, details TEXT, erased TEXT,
         link TEXT NOT NULL, PRIMARY KEY (lane, position))"""),
     in_key_order("CREATE TABLE audit_lanes (lane BIGINT PRIMARY KEY, length BIGINT NOT NULL, state TEXT NOT NULL)"),
+    "ALTER TABLE counters ADD COLUMN carried TEXT NOT NULL DEFAULT '0'",
     "CREATE TABLE limit_versions (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     limit_versions.backfill,
 ]
