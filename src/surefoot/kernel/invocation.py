@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import singledispatch
+from types import FunctionType
 from typing import Any, Protocol
 
 from surefoot.errors import UsageError
@@ -87,7 +88,7 @@ def mark_as_running(fn: Callable[..., Any], target: object) -> None:
 def runnable_behind(fn: object) -> object | None:
     """The agent or skill that `fn` is, or is marked as running."""
     inner = getattr(fn, "_runs", fn)
-    return inner if is_runnable(inner) else None
+    return None if type(inner) is FunctionType or not is_runnable(inner) else inner
 
 
 def reachable_from(setup: Setup, seen: set[int] | None = None) -> Iterator[Setup]:

@@ -33,11 +33,10 @@ class Listing(NamedTuple):
 
 def own_table() -> "DataSnapshot | None":
     """The price table that the application has put in place of the packaged one, as `UpdatePrices` does, or None."""
-    if "genai_prices.data_snapshot" not in sys.modules:  # Nobody can have replaced it, so do not load it.
+    get_snapshot = getattr(sys.modules.get("genai_prices.data_snapshot"), "get_snapshot", None)
+    if get_snapshot is None:  # Nobody can have replaced it, so do not load it.
         return None
-    from genai_prices.data_snapshot import get_snapshot
-
-    table = get_snapshot()
+    table: DataSnapshot = get_snapshot()
     packaged = getattr(sys.modules.get("genai_prices.data"), "providers", None)
     return None if table.providers is packaged else table
 

@@ -59,7 +59,8 @@ async def shape(
     decision = Decision()
     is_recorded = address.aside("shown").numbered(1) in scope.run.log.effects
     is_open = not (is_recorded or summaries.was_sent(scope, address) or summaries.was_begun(scope, address))
-    if leeway != "summarised" and (is_recorded or view.whole or (is_open and not _is_small(scope, whole, occasion))):
+    is_small = is_open and not view.whole and _is_small(scope, whole, occasion)
+    if leeway != "summarised" and (is_recorded or view.whole or (is_open and not is_small)):
         seal = scope.run.recorder.seal
         view.take_in(whole.messages, seal)
         if is_open:
@@ -71,7 +72,7 @@ async def shape(
         view.shorten(decision.get("shortened", {}), seal)
         shown = view.messages(decision.get("exceptions", {}), seal)
 
-    if not decision.get("made_room"):
+    if not (is_small or decision.get("made_room")):
         has_summarised = await summaries.summarise_if_full(scope, address, whole.messages, shown, occasion, summarise)
         if too_long and not (has_summarised or decision.get("shortened") or summaries.was_sent(scope, address)):
             raise too_long

@@ -20,6 +20,7 @@ def is_always_doubted(tool: Tool) -> bool:
 
 
 async def check(call: Proposal) -> None:
+    """Have a person decide, or refuse the call, unless each of its targets comes from someone who is trusted."""
     scope = call.scope
     if not (outsider := scope.run.provenance.outsider):
         return
@@ -29,19 +30,20 @@ async def check(call: Proposal) -> None:
         doubts = [f"{call.tool.name} has a side effect, and declares no targets that could be checked."]
     elif not call.tool.targets or not (doubts := await _doubts(call)):
         return
-    more = [f"There are {len(doubts) - _MOST_NAMED} more."] * (len(doubts) > _MOST_NAMED)
-    reason = " ".join([f"The run has read an outsider's text, in {outsider}.", *doubts[:_MOST_NAMED], *more])
+    reason = " ".join([f"The run has read an outsider's text, in {outsider}.", *doubts[:_MOST_NAMED]])
+    if len(doubts) > _MOST_NAMED:
+        reason += f" There are {len(doubts) - _MOST_NAMED} more."
     if any(setup.on_untrusted == "deny" for setup in scope.setup.binding()):
         raise Refused(f"This call was not made. Tell the user, and try no other way. {reason}")
     call.reasons.append(cut(reason, 4000))
 
 
 async def _doubts(call: Proposal) -> list[str]:
+    """A sentence for each target that nobody who is trusted has named."""
     provenance = call.scope.run.provenance
     recorder = call.scope.run.recorder
-    if (
-        provenance.summarised and recorder.is_storing
-    ):  # A summary vouches for nothing, but the messages behind it still do.
+    # A summary vouches for nothing, but the messages behind it still do.
+    if provenance.summarised and recorder.is_storing:
         history = await recorder.journal.conversation(provenance.summarised)
         provenance.note_summarised(history.messages, call.scope.setup.tool_named, Vault(b"", history.values))
     fields = {*_field_names(call.tool.spec["parameters"])}
@@ -51,9 +53,12 @@ async def _doubts(call: Proposal) -> list[str]:
 def _field_names(schema: object) -> Iterator[str]:
     """The keys that a tool's author chose. Any other key in a target is the model's, and is a target too."""
     if isinstance(schema, dict):
-        yield from properties if isinstance(properties := schema.get("properties"), dict) else ()
-    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _field_names(part)
+        if isinstance(schema.get("properties"), dict):
+            yield from schema["properties"]
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _field_names(part)
 
 
 def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
@@ -67,13 +72,17 @@ def sealed_result(slot: Slot, tool: Tool | None, masked: Message) -> Sealed:
 
 
 def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed, *, is_served: bool) -> None:
-    """A call that is served from the journal stands for those of its sub-agents too, which are not gone through."""
+    """Tell the run's provenance what it has now read.
+
+    A call that is served from the journal stands for those of its sub-agents too, which are not gone through.
+    """
     run = slot.run
     for effect in slot.run.replay.effects_beneath(slot.address) if is_served else ():
         if effect.kind == "call" and effect.result and "message" in effect.result:
             run.provenance.note_recorded_call(effect, run.recorder.stored_message(effect.result["message"]))
     rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)
-    given, has_run = [request.arguments, rewritten], _has_run(slot, result)
+    given = [request.arguments, rewritten]
+    has_run = _has_run(slot, result)
     answered = AnsweredCall(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
     run.provenance.note_call(result.digest, answered)
 
