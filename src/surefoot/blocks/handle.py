@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from surefoot.blocks.keys import Keys
-from surefoot.blocks.loops import on_loop, staying_on_this_loop, wait_on_loop
+from surefoot.blocks.loops import staying_on_this_loop, wait_on_loop
 from surefoot.blocks.reading import note_read
 from surefoot.bridge.loops import running_loop
-from surefoot.bridge.threads import in_thread
+from surefoot.bridge.threads import in_thread, on_loop
 from surefoot.callbacks import resolved
 from surefoot.config import check_id
 from surefoot.conversation import asking

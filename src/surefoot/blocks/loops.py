@@ -6,18 +6,11 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from surefoot.bridge.loops import running_loop
-from surefoot.bridge.threads import block_on
+from surefoot.bridge.threads import block_on, on_loop
 from surefoot.errors import UsageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
-    """Await `work` on that loop, which may be this one or another thread's."""
-    if loop is asyncio.get_running_loop():
-        return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 def wait_on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], instead: str) -> T:

@@ -10,9 +10,10 @@ from typing import Literal
 
 from surefoot.blocks.doubts import DoubtWatch
 from surefoot.blocks.handle import OpenRun
-from surefoot.blocks.loops import on_loop, wait_on_loop
+from surefoot.blocks.loops import wait_on_loop
 from surefoot.blocks.reading import recall_what_was_read
 from surefoot.bridge.loops import background_loop
+from surefoot.bridge.threads import on_loop
 from surefoot.config import check_budget, check_budgets, check_id, check_labels
 from surefoot.conversation.replies import consult
 from surefoot.errors import Pause, UsageError

@@ -17,12 +17,13 @@ _WIND_UP_SECONDS = 2.0  # How long the tasks of a loop that is being thrown away
 
 _local = threading.local()
 _background: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a forked child has none of its parent's threads.
-_starting = threading.Lock()
-_made: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
-_inherited: list[asyncio.AbstractEventLoop] = []
+_starting = threading.Lock()  # Held while the background loop is started.
+_made: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()  # Every loop that this process has made.
+_inherited: list[asyncio.AbstractEventLoop] = []  # In a forked child, those that its parent made.
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop that is running in this thread, if there is one."""
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
@@ -33,12 +34,13 @@ def run_here(work: Coroutine[Any, Any, T]) -> T:
     """Run `work` to its end on this thread's own loop."""
     mine = getattr(_local, "loop", None)
     if mine is None or mine.pid != os.getpid() or mine.loop.is_closed():
-        mine = _local.loop = _ThreadLoop()
+        mine = _ThreadLoop()
+        _local.loop = mine
     return mine.run(work)
 
 
 class _ThreadLoop:
-    """It keeps its connections between calls, and closes with its thread."""
+    """One thread's event loop. It is kept between calls, so that connections are too, and closes with its thread."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -46,6 +48,8 @@ class _ThreadLoop:
         weakref.finalize(self, _close_with_thread, self.loop, self.pid)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` to its end. If a signal handler raises meanwhile, cancel `work`, and then raise that error."""
+
         def cancel() -> None:
             if task and task is not signals.cut_off:
                 task.cancel()
@@ -55,23 +59,26 @@ class _ThreadLoop:
         try:
             try:
                 signals.hold()
-                result = self.loop.run_until_complete(task := self.loop.create_task(work))
+                task = self.loop.create_task(work)
+                result = self.loop.run_until_complete(task)
             finally:
                 signals.restore()
         except BaseException as error:
-            signals.restore()
+            signals.restore()  # Again, in case the error was raised inside the first call.
             if task is None:
                 work.close()
+            has_ended = task is not None and task.done()
             # The loop was stopped at some line, so its tasks may be in any state. They must not go on in a later call.
-            if not (task and task.done()) or signals.cut_off or isinstance(error, KeyboardInterrupt | SystemExit):
+            if not has_ended or signals.cut_off or isinstance(error, KeyboardInterrupt | SystemExit):
                 self._throw_away()
-            if signals.error is None or not (task and task.done()):
+            if signals.error is None or not has_ended:
                 raise
         if signals.error:
             raise signals.error
         return result
 
     def _throw_away(self) -> None:
+        """Close the loop, so that the thread's next call makes a new one."""
         _local.loop = None
         try:
             _wind_up(self.loop, _WIND_UP_SECONDS)
@@ -98,7 +105,7 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
-        with suppress(SystemExit, KeyboardInterrupt):  # A step's own: its task hands it to whoever waits.
+        with suppress(SystemExit, KeyboardInterrupt):  # A step raised it. Its task hands it to whoever waits.
             loop.run_forever()
             break
     _wind_up(loop)
@@ -111,7 +118,10 @@ def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
 
 
 def _wind_up(loop: asyncio.AbstractEventLoop, seconds: float | None = None) -> None:
-    """Unlike `asyncio.Runner.close` this starts no thread, which is not allowed as the interpreter exits."""
+    """Cancel a loop's tasks, give them `seconds` to end, and close it.
+
+    Unlike `asyncio.Runner.close` this starts no thread, which is not allowed as the interpreter exits.
+    """
 
     async def end_tasks() -> None:
         if tasks:
@@ -119,7 +129,8 @@ def _wind_up(loop: asyncio.AbstractEventLoop, seconds: float | None = None) -> N
         await loop.shutdown_asyncgens()
 
     try:
-        for task in (tasks := asyncio.all_tasks(loop)):
+        tasks = asyncio.all_tasks(loop)
+        for task in tasks:
             task.cancel()
         ending = loop.create_task(end_tasks())
         while not ending.done():  # An interrupted call may have left a request to stop behind.
@@ -130,12 +141,16 @@ def _wind_up(loop: asyncio.AbstractEventLoop, seconds: float | None = None) -> N
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    _made.add(loop := asyncio.new_event_loop())
+    loop = asyncio.new_event_loop()
+    _made.add(loop)
     return loop
 
 
 def _leave_loops_to_parent() -> None:
-    """A forked child shares each loop's epoll object. By closing its copy it would take the parent's sockets out."""
+    """In a forked child, detach each loop from the epoll object that it shares with the parent.
+
+    Otherwise closing the child's copy of a loop would unregister the parent's sockets.
+    """
     global _starting
     _starting = threading.Lock()
     _inherited.extend(_made)  # That keeps their connections from being collected, and closed, too.

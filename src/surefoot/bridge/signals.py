@@ -1,6 +1,6 @@
-"""Signal handlers that raise, such as Ctrl-C's and that of Celery's soft time limit.
+"""Stopping a run cleanly when a signal handler raises, as those of Ctrl-C and of Celery's soft time limit do.
 
-Python raises their exception at whatever line the main thread has reached. Inside an event loop that may be in the
+Python raises the exception at whatever line the main thread has reached. Inside an event loop that may be in the
 loop's own bookkeeping, or in a callback whose errors are only logged, or in a tool, where it would pass for the tool's
 failure and the run would go on. So while sync code waits for a run, the exception is held back, the run is cancelled,
 and the caller gets the exception once the run has stored that.
@@ -23,26 +23,32 @@ _NUMBERS: list[int] = [getattr(signal, name) for name in _NAMES.split() if hasat
 
 
 class HeldSignals:
-    """Between `hold` and `restore`, the first exception of a handler goes to `error` and `stop` is called.
+    """A wrapper round the process's signal handlers that holds back the first exception that one of them raises.
 
-    Any later one is raised as usual, so that a second Ctrl-C gets out of a run that is slow to stop.
+    Between `hold` and `restore`, that exception goes to `error`, and `stop` is called. Any later one is raised as
+    usual, so that a second Ctrl-C gets out of a run that is slow to stop.
     """
 
     def __init__(self, stop: Callable[[], object]) -> None:
         self.error: BaseException | None = None
         self.cut_off: asyncio.Task[object] | None = None  # The task that was stopped at once, in the middle of a line.
-        self._stop, self._pid, self._is_holding = stop, os.getpid(), True
-        self._replaced: list[tuple[int, _Handler, _Handler]] = []
+        self._stop = stop
+        self._pid = os.getpid()
+        self._is_holding = True
+        self._replaced: list[tuple[int, _Handler, _Handler]] = []  # The signal, its own handler, and our wrapper.
 
     def hold(self) -> None:
+        """Wrap the handlers. Only the main thread runs them, so in any other this does nothing."""
         if threading.current_thread() is not threading.main_thread():
             return
         for number in _NUMBERS:
             if callable(handler := signal.getsignal(number)):
-                self._replaced.append((number, handler, ours := partial(self._handle, handler)))
+                ours = partial(self._handle, handler)
+                self._replaced.append((number, handler, ours))
                 signal.signal(number, ours)
 
     def restore(self) -> None:
+        """Put the handlers back. It may be called twice."""
         self._is_holding = False
         for number, handler, ours in self._replaced:
             if signal.getsignal(number) is ours:  # A tool may have set a handler of its own.
@@ -68,7 +74,12 @@ def came_from_handler(error: BaseException) -> bool:
 
 
 def _task_in_users_code(frame: FrameType | None) -> asyncio.Task[object] | None:
-    """Such a task may be blocking the loop, and so would not see a cancellation."""
+    """The current task, if the signal arrived in users' code and not in Surefoot's or asyncio's.
+
+    Such a task may be blocking the loop, as with `time.sleep` in an async tool, and would never see a cancellation.
+    So it has to be stopped where it stands, which would be unsafe in the middle of a commit or of the loop's own
+    work. Only the stack tells the two apart.
+    """
     while frame:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package in ("surefoot", "asyncio"):

@@ -1,60 +1,77 @@
-"""Crossing between sync and async code."""
+"""The ways across the border between sync and async code.
+
+- `in_thread`: async code awaits a sync function.
+- `block_on`: sync code waits for a coroutine.
+- `on_loop`: async code awaits a coroutine that has to run on another thread's loop.
+"""
 
 import asyncio
-import concurrent.futures
 import contextvars
 import os
 import queue
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from surefoot.bridge.loops import run_here
 from surefoot.bridge.signals import came_from_handler
 from surefoot.errors import Pause, RunCancelledError
-from surefoot.journal.db.jobs import call_on, wake
+from surefoot.pool import ThreadPool, call_on, wake
 
 T = TypeVar("T")
-_Outcome = tuple[Any, BaseException | None]
-_Inbox = queue.SimpleQueue[Callable[[], None]]
-_IDLE_SECONDS = 1.0  # A thread with nothing to do ends after this long.
-_idle: defaultdict[int, list[_Inbox]] = defaultdict(list)  # By process, since a fork leaves the threads behind.
+
+# By process, since a fork leaves the threads behind. There is no limit, so blocked calls never hold up others.
+_pools: defaultdict[int, ThreadPool] = defaultdict(lambda: ThreadPool("surefoot", idle_seconds=1.0))
 
 
 class ThreadCall(Generic[T]):
-    """A function at work in an idle thread or a new one. There is no limit, so blocked calls never hold up others."""
+    """A call of a sync function in a thread, in the caller's context. It starts at once, and cannot be stopped."""
 
     def __init__(self, fn: Callable[[], T]) -> None:
         self._loop = asyncio.get_running_loop()
-        self._outcome: concurrent.futures.Future[_Outcome] = concurrent.futures.Future()
-        self._waiter: asyncio.Future[None] | None = None
-        _use_idle_thread(partial(self._work, fn))
+        self._value = cast("T", None)
+        self._error: BaseException | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        self._claim = threading.Lock()  # Whoever takes it decides whether `fn` is called.
+        self._unfinished = threading.Lock()  # Held until `fn` has ended.
+        self._unfinished.acquire()
+        try:
+            _pools[os.getpid()].submit(partial(contextvars.copy_context().run, self._work, fn))
+        except RuntimeError:  # No thread could be started. A call that is reported as failed must not run later.
+            if self._claim.acquire(blocking=False):
+                raise
 
     def _work(self, fn: Callable[[], T]) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
         try:
-            self._outcome.set_result((fn(), None))
+            self._value = fn()
         except BaseException as error:
-            self._outcome.set_result((None, error))
-        with suppress(RuntimeError):  # The loop is gone: nobody waits.
-            self._loop.call_soon_threadsafe(self._wake)
-
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+            self._error = error
+        asyncio.set_event_loop(None)  # The thread's next function must not find a loop that this one has closed.
+        self._unfinished.release()
+        call_on(self._loop, wake, self._waiters)
 
     async def result(self) -> T:
-        """It may be awaited again after a cancellation."""
-        if not self._outcome.done():
-            self._waiter = self._loop.create_future()
-            await self._waiter
-        return _unwrapped(self._outcome.result())  # type: ignore[no-any-return]
+        """Give what the function returns, or raise what it raises. It may be awaited again after a cancellation."""
+        if self._unfinished.locked():
+            waiter = self._loop.create_future()
+            self._waiters.append(waiter)
+            await waiter
+        if self._error:
+            raise self._error
+        return self._value
 
     def pass_outcome_to(self, receiver: Callable[[T, BaseException | None], object]) -> None:
-        """For a caller that has stopped waiting. `receiver` gets the value and the error, in a thread."""
-        _start_thread(lambda: receiver(*self._outcome.result()))
+        """In place of `result`: once the function has ended, `receiver` gets its value and error, in a thread."""
+
+        def wait_and_pass() -> None:
+            with self._unfinished:
+                receiver(self._value, self._error)
+
+        _start_thread(wait_and_pass)
 
 
 def _start_thread(work: Callable[[], object]) -> threading.Thread:
@@ -63,93 +80,91 @@ def _start_thread(work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def _use_idle_thread(work: Callable[[], None]) -> None:
-    idle, in_context = _idle[os.getpid()], partial(contextvars.copy_context().run, work)
-    try:
-        idle.pop().put(in_context)
-    except IndexError:
-        inbox = _Inbox()
-        inbox.put(in_context)
-        threading.Thread(target=_serve, args=(inbox, idle), name="surefoot", daemon=True).start()
-
-
-def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
-    while True:
-        try:
-            work = inbox.get(timeout=_IDLE_SECONDS)
-        except queue.Empty:
-            with suppress(ValueError):  # If it is not listed, work is on its way.
-                idle.remove(inbox)
-                return
-            continue
-        work()
-        del work  # An idle thread must not keep a run's data alive.
-        asyncio.set_event_loop(None)  # Nor hand the next function a loop that this one has closed.
-        idle.append(inbox)
-
-
 async def in_thread(fn: Callable[[], T]) -> T:
+    """Call `fn` in a thread, and give its result. If this is cancelled, `fn` goes on unseen."""
     return await ThreadCall(fn).result()
 
 
-def _unwrapped(outcome: _Outcome) -> Any:
-    value, error = outcome
-    if error:
-        raise error
-    return value
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on that loop, which may be this one or another thread's."""
+    if loop is asyncio.get_running_loop():
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 class Errands:
-    """Sync functions that work on a loop hands back to the thread which is blocked waiting for that work."""
+    """A way for a coroutine to have sync functions called by the thread that waits for it in `block_on`.
+
+    This is how a recorded step of `run_skill` runs in its caller's thread, though its run lives on another.
+    """
 
     def __init__(self) -> None:
-        self.queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()  # None ends the wait.
 
-    async def __call__(self, fn: Callable[[], Any], keep: Callable[[Any], None] | None = None) -> Any:
-        """If this is cancelled and `fn` then returns, `keep` gets the value, in a thread."""
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        outcomes: list[_Outcome] = []
+    async def __call__(self, fn: Callable[[], T], keep: Callable[[T], None] | None = None) -> T:
+        """Have the waiting thread call `fn`, and give its result.
+
+        If this is cancelled and `fn` then returns, `keep` gets the value, in a thread.
+        """
+        loop = asyncio.get_running_loop()
+        context = contextvars.copy_context()
         done: asyncio.Future[None] = loop.create_future()
+        value = cast("T", None)
+        failure: BaseException | None = None
 
         def errand() -> None:
+            nonlocal value, failure
             if done.cancelled():
                 return
             try:
-                outcomes.append((context.run(fn), None))
+                value = context.run(fn)
             except (Exception, Pause) as error:
                 if came_from_handler(error):  # The function was cut off, and may have had its effect.
                     raise
-                outcomes.append((None, error))
-            if keep and done.cancelled() and outcomes[0][1] is None:
-                _start_thread(partial(keep, outcomes[0][0])).join()  # This thread may have a running loop.
+                failure = error
+            if keep and done.cancelled() and failure is None:
+                _start_thread(partial(keep, value)).join()  # This thread may have a running loop.
             call_on(loop, wake, [done])
 
         self.queue.put(errand)
         await done
-        return _unwrapped(outcomes[0])
+        if failure:
+            raise failure
+        return value
 
 
 def block_on(
     work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None, errands: Errands | None = None
 ) -> T:
-    """The one way that sync code waits for async work: on another thread's `loop`, or else on this thread's own."""
+    """Wait in sync code for a coroutine, and give its result. If the wait is interrupted, the coroutine is cancelled.
+
+    Args:
+        work: The coroutine.
+        loop: Another thread's loop to run it on. By default it runs on this thread's own.
+        errands: With `loop`, sync functions that `work` hands back to this thread.
+
+    Raises:
+        RunCancelledError: If `work` is cancelled on the other loop.
+    """
     if loop is None:
         return run_here(work)
     # No concurrent.futures here: a signal handler that raises could leave one of its locks held, and stop the loop.
-    waiting = (errands or Errands()).queue
-    tasks: list[asyncio.Task[T]] = []
+    inbox = (errands or Errands()).queue
+    task: asyncio.Task[T] | None = None
 
     def begin() -> None:
-        tasks.append(task := loop.create_task(work))
-        task.add_done_callback(lambda _: waiting.put(None))
+        nonlocal task
+        task = loop.create_task(work)
+        task.add_done_callback(lambda _: inbox.put(None))
 
     try:
         loop.call_soon_threadsafe(begin)
-        for errand in iter(waiting.get, None):
+        while errand := inbox.get():
             errand()
     except BaseException:
-        call_on(loop, lambda: tasks[0].cancel() if tasks else work.close())
+        call_on(loop, lambda: task.cancel() if task else work.close())
         raise
-    if tasks[0].cancelled():
+    assert task
+    if task.cancelled():
         raise RunCancelledError("The run that this code belongs to was cancelled.")
-    return tasks[0].result()
+    return task.result()

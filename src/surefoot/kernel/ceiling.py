@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from surefoot.errors import BudgetExceededError
 from surefoot.journal.codec import PICO
-from surefoot.journal.db.jobs import wake
 from surefoot.journal.log.folding import Spend
+from surefoot.pool import wake
 
 USEFUL_CAP = 1024  # A call waits for others to settle rather than start with fewer output tokens than this.
 SMALL_CAP = 200  # Below this, a whole reply matters more than keeping room for a second attempt.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from surefoot.bridge.loops import running_loop
-from surefoot.bridge.threads import block_on
+from surefoot.bridge.threads import block_on, on_loop
 from surefoot.kernel.opening import sponsor
 from surefoot.kernel.scope import Scope, current
 from surefoot.kernel.threads import surroundings
@@ -24,7 +24,7 @@ async def within(work: Callable[[Scope | None], Coroutine[Any, Any, T]]) -> T:
     home = around or sponsor.get()
     loop = home.loop if home else None
     if loop and loop is not asyncio.get_running_loop():
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(within(work), loop))
+        return await on_loop(loop, within(work))
     if around is None or loop is None:
         return await work(None)
     scope = await around.enter()

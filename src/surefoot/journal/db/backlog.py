@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from surefoot.errors import SurefootError
-from surefoot.journal.db.jobs import JournalUnavailableError, Threads, TryAgain
+from surefoot.journal.db.jobs import JournalUnavailableError, TryAgain
+from surefoot.pool import ThreadPool
 
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 1.0
@@ -28,7 +29,7 @@ class CommitBacklog:
     One may hold what a tool returned while the disk was full, or only say that a run's owner has let go of it.
     """
 
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: ThreadPool) -> None:
         self._threads = threads
         self._pid = os.getpid()
         self._waiting: list[_Commit] = []

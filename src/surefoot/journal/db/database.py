@@ -8,7 +8,8 @@ from typing import TypeVar
 from surefoot.errors import JournalError
 from surefoot.journal.db.backlog import CommitBacklog
 from surefoot.journal.db.connection import Connection, Row
-from surefoot.journal.db.jobs import Job, Threads, TryAgain
+from surefoot.journal.db.jobs import Job, TryAgain
+from surefoot.pool import ThreadPool
 
 T = TypeVar("T")
 # The body of a transaction. It may run in any thread, and again after a commit whose outcome was not learnt.
@@ -32,7 +33,7 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._threads = Threads(THREADS)
+        self._threads = ThreadPool("surefoot-journal", idle_seconds=5.0, most=THREADS)
         self._abandoned: list[Callable[[], bool]] = []  # For each job whose caller left: whether it has finished.
         self.backlog = CommitBacklog(self._threads)
 

@@ -1,11 +1,9 @@
-"""Threads for the journal's work that has to wait: for a lock, a disk or a server.
+"""Jobs: the journal's work that has to wait: for a lock, a disk or a server.
 
 A job belongs to no task and no event loop, so it reaches its end even when all tasks are cancelled or the loop closes.
-`concurrent.futures` is not used because it takes locks in Python code, which a signal handler that raises leaves held.
 """
 
 import asyncio
-import queue
 import random
 import threading
 import time
@@ -14,9 +12,9 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from surefoot.errors import JournalError
+from surefoot.pool import call_on, wake
 
 T = TypeVar("T")
-_IDLE_SECONDS = 5.0  # A thread with nothing to do ends after this long.
 
 
 class TryAgain(Exception):
@@ -82,51 +80,6 @@ class Job(Generic[T]):
             pause = min(pause * 2, self._longest_pause)
 
 
-class Threads:
-    """A pool of at most `most` threads, which start when there is work and end when there is none."""
-
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._slots = threading.Semaphore(most)  # Only the threads themselves touch it, and they get no signals.
-        self._alive: set[int] = set()
-        self._idle: set[int] = set()
-
-    def start(self, work: Callable[[], None]) -> None:
-        self._work.put(work)
-        try:
-            self._grow()
-        except RuntimeError:  # The interpreter is exiting, and starts no more threads.
-            with suppress(queue.Empty):
-                while not self._alive:
-                    self._work.get_nowait()()
-
-    def _grow(self) -> None:
-        if self._work.qsize() > len(self._idle) and len(self._alive) < self._most:
-            threading.Thread(target=self._serve, name="surefoot-journal", daemon=True).start()
-
-    def _serve(self) -> None:
-        me = threading.get_ident()
-        # Work that came just as this thread gave up was counting on it, so it looks once more before it ends.
-        while not self._work.empty() and self._slots.acquire(blocking=False):
-            self._alive.add(me)
-            with suppress(queue.Empty):
-                while True:
-                    self._do_next(me)
-            self._slots.release()
-            self._alive.discard(me)
-
-    def _do_next(self, me: int) -> None:
-        self._idle.add(me)
-        try:
-            work = self._work.get(timeout=_IDLE_SECONDS)
-        finally:
-            self._idle.discard(me)
-        with suppress(RuntimeError):
-            self._grow()
-        work()
-
-
 def holding(lock: "threading.RLock", work: Callable[[], T]) -> T:
     """Call `work` with the lock held. It is given back even if an exception arrives just as the `with` block ends."""
     try:
@@ -136,17 +89,3 @@ def holding(lock: "threading.RLock", work: Callable[[], T]) -> T:
         with suppress(RuntimeError):  # As a rule it has been given back already.
             lock.release()
         raise
-
-
-def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *arguments: object) -> None:
-    """Call something on a loop from any thread, unless the loop has closed and so nobody waits."""
-    with suppress(RuntimeError):
-        loop.call_soon_threadsafe(callback, *arguments)
-
-
-def wake(waiters: "list[asyncio.Future[None]]") -> None:
-    """Let all who await these futures go on, and empty the list."""
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(None)
-    waiters.clear()

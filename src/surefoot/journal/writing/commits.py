@@ -22,12 +22,13 @@ from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.controls.holds import FrozenHolds
 from surefoot.journal.db.connection import Connection
-from surefoot.journal.db.jobs import Job, JournalUnavailableError, TryAgain, call_on, holding, wake
+from surefoot.journal.db.jobs import Job, JournalUnavailableError, TryAgain, holding
 from surefoot.journal.log.entries import Entry
 from surefoot.journal.money import spending
 from surefoot.journal.money.counters import Counts
 from surefoot.journal.store import Journal, RunRow
 from surefoot.journal.writing.writes import APPEND, Commit, Condition, Survives, Write, make, why_lost
+from surefoot.pool import call_on, wake
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
 
