@@ -2,7 +2,8 @@
 
     python benchmarks/instructions.py
 
-Unlike a time, this count hardly depends on what else the machine is doing. It covers all threads, but not the system's own work.
+Unlike a time, this count hardly depends on what else the machine is doing. It covers all threads, but not the
+system's own work.
 """
 
 import asyncio

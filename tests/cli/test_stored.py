@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from surefoot import Agent, runs
+from surefoot import Agent, RunContext, runs, tool
 from surefoot.errors import OutcomeUnknown, RunPaused
 from surefoot.journal import open_journal
 from surefoot.journal.reading import reports
@@ -124,3 +124,17 @@ async def test_cost_goes_to_the_agent_and_model_that_spent_it(provider, either, 
     assert await journal.ids_starting(first.trace_id[:10], 5) == [first.trace_id]
     assert (await reports.total_spend(journal, {})).calls == 7
     assert (await reports.total_spend(journal, {}, between)).calls == 3
+
+
+async def test_a_doubt_is_shown_with_its_key_and_what_was_tried():
+    keys = []
+
+    @tool(reconcile=lambda ctx, arguments: None)
+    def pay(ctx: RunContext):
+        keys.append(ctx.idempotency_key)
+        raise TimeoutError("The bank is \x1b[2Jsilent.")
+
+    await paused(Agent("payer", llm=TestModel(), tools=[pay]), "r")
+    shown = surefoot("runs", "show", "r").stdout
+    assert f"Idempotency key: {keys[0]}" in shown and "TimeoutError: The bank is" in shown and "\x1b" not in shown
+    assert "reconcile could not tell." in shown and "tries to settle it again at" in shown

@@ -27,7 +27,7 @@ def describe(item: Pending) -> str:
     reason = f"\n  {line(item.reason)}" if item.reason else ""
     expected = f"\n  Expects: {line(_expected(item.schema))}" if item.schema else ""
     until = f"\n  Until {when(item.expires_at)}" if item.expires_at else ""
-    return f"{summary(item)}{reason}{_progress(item)}{expected}{until}"
+    return f"{summary(item)}{reason}{_progress(item)}{_doubt(item)}{expected}{until}"
 
 
 def _progress(item: Pending) -> str:
@@ -39,6 +39,19 @@ def _progress(item: Pending) -> str:
     people = f"{missing}{' more' if item.approvals else ''} {'person' if missing == 1 else 'people'}"
     role = f" with the role {' and '.join(item.roles)}" if item.roles else ""
     return f"\n  {line(f'{so_far}It needs {people}{role}.')}"
+
+
+def _doubt(item: Pending) -> str:
+    """Lines on what a call in doubt can be looked up by, and on what has been tried to settle it."""
+    if item.kind != "unknown_outcome":
+        return ""
+    lines = [f"Idempotency key: {item.idempotency_key}"] if item.idempotency_key else []
+    lines += [f"{when(moment)}: {note}" for moment, note in item.tried]
+    if item.next_try_at:
+        lines.append(f"A worker tries to settle it again at {when(item.next_try_at)}, and so does a resume.")
+    else:
+        lines.append("Only a person can settle it.")
+    return "".join(f"\n  {line(each)}" for each in lines)
 
 
 def _approval_flags(item: Pending) -> str:
