@@ -1,11 +1,16 @@
 """Copying an agent, reading its arguments back, switching tools on and off, and hearing of their errors."""
 
 import copy
+import inspect
 import logging
+import re
+from pathlib import Path
 
 import pytest
 
 from surefoot import Agent, ConversationMemory, ToolAccessPolicy, decorators, runs, tool
+from surefoot.agent.base import BaseAgent
+from surefoot.agent.controls import CONTROLS
 from surefoot.errors import RunPaused, UsageError
 from surefoot.testing import FunctionModel, TestModel
 from tests.support.scripts import calls, in_turn, replayed, results, script
@@ -146,3 +151,9 @@ async def test_a_tools_exception_is_logged_once_with_its_traceback_and_masked(ca
     assert (record.name, record.levelno, record.exc_info[0]) == ("surefoot.tools", logging.WARNING, LookupError)
     assert ", in find\n" in caplog.text and result.trace_id in caplog.text and "kim.lee" not in caplog.text
     assert [str(error) for error in heard] == ["No customer kim.lee@example.org"]
+
+
+def test_type_checkers_and_the_docs_know_every_control():
+    declared = set(re.findall(r"^ +(\w+): [^=\n]+$", inspect.getsource(BaseAgent), re.MULTILINE))
+    table = (Path(__file__).parents[2] / "docs/agents.md").read_text().partition("## Controls")[2].partition("\n## ")[0]
+    assert [name for name in CONTROLS if name not in declared or f"`{name}" not in table] == []

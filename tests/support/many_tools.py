@@ -27,7 +27,10 @@ ACTIONS = {
     "flag": "Flag the {kind} with this id for the attention of the fraud team.",
     "history": "List each change that was made to the {kind} with this id, and who made it.",
 }
-_NOTES = " Ids come from the back office. An unknown id is an error, and each call is written to the audit trail."
+_NOTES = (
+    " Ids come from the back office. An unknown id is an error, and each call is written to the audit trail with its"
+    " reason. The region is eu, us or apac. With notify_owner, whoever is in charge of the record gets a short message."
+)
 
 # What a user might ask, with the tool that does it.
 TASKS = [
@@ -56,7 +59,7 @@ def many_tools():
 
 
 def _function(action, kind):
-    def function(id: str) -> str:
+    def function(id: str, region: str = "eu", reason: str = "", notify_owner: bool = False) -> str:
         return f"Done: {action} {kind} {id}."
 
     function.__name__ = function.__qualname__ = f"{action}_{kind}"

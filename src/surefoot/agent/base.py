@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
-from surefoot.agent.options import check_settings, invocation_of
+from surefoot.agent.controls import CONTROLS, DEFAULTS, AnyAgent, Controls, OnUntrusted, Planning, for_setup, listed
+from surefoot.agent.options import invocation_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.agent.stream import Stream
-from surefoot.config import check_budget, check_budgets, check_count, check_id, setting
-from surefoot.conversation.context_policy import DEFAULT_POLICY, ContextPolicy
+from surefoot.config import check_budget, check_id, setting
+from surefoot.conversation.context_policy import ContextPolicy
 from surefoot.conversation.output import TEXT
 from surefoot.conversation.setup import AgentSetup, Handoff, add_tool
 from surefoot.errors import UsageError
@@ -20,14 +21,13 @@ from surefoot.events import EVENT_TYPES
 from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.kernel import Invocation, Opening, Scope, current, mark_as_running, run_to_end, runnable_of, within
 from surefoot.limits import Budget
-from surefoot.memory import ConversationMemory, SharedMemorySpace
+from surefoot.memory import ConversationMemory
 from surefoot.models import Model, resolve_model
 from surefoot.steering import Rule
 from surefoot.strategies.base import Strategy
 from surefoot.strategies.drive import Driver
 from surefoot.strategies.handoffs import transfer_tool
 from surefoot.tools import (
-    Permissions,
     Tool,
     ToolAccessPolicy,
     ToolSource,
@@ -36,7 +36,6 @@ from surefoot.tools import (
     source_of,
     tool_name,
 )
-from surefoot.tools.options import check_names
 from surefoot.types import Json, ModelSettings, Origin
 
 if TYPE_CHECKING:
@@ -44,47 +43,9 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 _UNSET: Any = object()
-_NO_SETTINGS = ModelSettings()
+# What `override` has replaced, for each agent.
 _overrides: ContextVar[Mapping["BaseAgent", Json]] = ContextVar("surefoot_overrides", default={})  # noqa: B039
-
-
-class Controls(TypedDict, total=False):
-    tools: Sequence[Any] | None
-    guardrails: Any
-    cost_budget: float | None
-    budgets: Sequence[Budget] | None
-    max_turns: int | None
-    max_retries: int
-    settings: ModelSettings | None
-    context: ContextPolicy | None
-    strategy: Strategy | None
-    planning: Literal["auto", "always", "never"]
-    max_parallel_steps: int
-    tool_permissions: Mapping[str, Any] | None
-    tool_policy: ToolAccessPolicy | None
-    steering: Sequence[Rule] | None
-    shared_memory: Any
-    retries: int
-    fallback: "BaseAgent | None"
-    handoffs: "Sequence[BaseAgent] | None"
-    on_complete: Callable[[Any], Any] | None
-    on_error: Callable[[Any], Any] | None
-    formerly: str | Sequence[str]
-    on_untrusted: Literal["approve", "deny"]
-
-
-# What an attribute reads for a control that was not given. For all the others it is None.
-_DEFAULTS: Json = {
-    "max_retries": 2,
-    "retries": 0,
-    "planning": "auto",
-    "max_parallel_steps": 4,
-    "on_untrusted": "approve",
-}
-
-_CHECKED_ALONE = {"cost_budget": check_budget, "max_turns": check_count}
-# Assigning one of these runs the constructor again. The other arguments are plain attributes, read at each run.
-_CHECKED_TOGETHER = {*Controls.__annotations__, "llm", "model", "output_type"} - {*_CHECKED_ALONE, "handoffs"}
+_OTHER_ARGUMENTS = ("llm", "model", "output_type")  # Besides controls, these too are checked by the constructor.
 
 
 class _ToolList(list[Any]):
@@ -99,89 +60,77 @@ class _ToolList(list[Any]):
         return list, (list(self),)
 
 
-class BaseAgent:
-    """Holds nothing of any run, so one agent can serve many at once."""
+class BaseAgent(AnyAgent):
+    """What the classic and the typed Agent have in common. It holds nothing of any run, so it can serve many at once.
+
+    The constructor's arguments can be read back as attributes. Assigning to one checks the value as the constructor
+    does, and changes the agent for later runs.
+    """
 
     _is_typed = False
     _default_budget = 5.0
     _output = TEXT
     memory: ConversationMemory | None = None
-    # The constructor's arguments, which `__getattr__` and `__setattr__` serve:
+    # These three controls read back in another form than they may be given in:
     tools: list[Any]
-    guardrails: Any
-    max_retries: int
-    settings: ModelSettings | None
-    strategy: Strategy | None
-    planning: Literal["auto", "always", "never"]
-    max_parallel_steps: int
-    tool_permissions: Mapping[str, Any] | None
-    tool_policy: ToolAccessPolicy | None
-    steering: Sequence[Rule] | None
-    shared_memory: Any
-    retries: int
-    fallback: "BaseAgent | None"
     formerly: tuple[str, ...]
-    budgets: Sequence[Budget] | None
-    on_untrusted: Literal["approve", "deny"]
-    on_complete: Callable[[Any], Any] | None
-    on_error: Callable[[Any], Any] | None
+    handoffs: "list[BaseAgent]"
+    if TYPE_CHECKING:  # A type checker cannot take the others from Controls. A test keeps the two in step.
+        guardrails: Any
+        cost_budget: float | None
+        budgets: Sequence[Budget] | None
+        max_turns: int | None
+        max_retries: int
+        settings: ModelSettings | None
+        context: ContextPolicy | None
+        strategy: Strategy | None
+        planning: Planning
+        max_parallel_steps: int
+        tool_permissions: Mapping[str, Any] | None
+        tool_policy: ToolAccessPolicy | None
+        steering: Sequence[Rule] | None
+        shared_memory: Any
+        retries: int
+        fallback: "BaseAgent | None"
+        on_complete: Callable[[Any], Any] | None
+        on_error: Callable[[Any], Any] | None
+        on_untrusted: OnUntrusted
 
     def __init__(self, name: str, instructions: str, model: str | Model | None, controls: Controls) -> None:
-        if unknown := controls.keys() - Controls.__annotations__.keys():
-            known = ", ".join(Controls.__annotations__)
+        """Raises TypeError for an unknown control, and UsageError for a value that cannot be used."""
+        if unknown := controls.keys() - CONTROLS.keys():
+            known = ", ".join(CONTROLS)
             hint = " The model is llm= on the classic Agent, else model=." if unknown & {"llm", "model"} else ""
             raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}.{hint} An agent's controls are: {known}.")
         if not isinstance(instructions, str):
             raise UsageError(f"instructions must be text, not a {type(instructions).__name__}.")
-        self.name, self.instructions = check_id(name, "An agent's name"), instructions
-        self._given: Json = {**_DEFAULTS, **controls, "tools": _listed(controls.get("tools"))}
-        get: Callable[..., Any] = self._given.get
+        self.name = check_id(name, "An agent's name")
+        self.instructions = instructions
+        given: Json = {**DEFAULTS, **controls, "tools": listed(controls.get("tools"))}
+        self._given = given  # The constructor's arguments, which `__getattr__` serves.
         self._model = None if model is None else resolve_model(model)
-        self._guards = None if get("guardrails") in (None, True) else resolve_guardrails(get("guardrails"))
-        self.cost_budget: float | None = get("cost_budget")
-        self.max_turns: int | None = get("max_turns")
-        self._given["formerly"] = check_names(get("formerly") or (), f"formerly of {name}")
-        self._driver = Driver(get("strategy"))
-        fallback = _expect(get("fallback"), BaseAgent, "fallback", "another Agent")
+        self._guards = None if given["guardrails"] in (None, True) else resolve_guardrails(given["guardrails"])
+        self._driver = Driver(given["strategy"])
+        self.cost_budget = given["cost_budget"]
+        self.max_turns = given["max_turns"]
         # The list itself, read at each run: of two agents that hand over to each other, one has to be added later.
-        self.handoffs: list[BaseAgent] = get("handoffs") if type(get("handoffs")) is list else _listed(get("handoffs"))
-        if get("planning") not in ("auto", "always", "never"):
-            raise UsageError(f"planning must be 'auto', 'always' or 'never', not {get('planning')!r}.")
-        if get("on_untrusted") not in ("approve", "deny"):
-            raise UsageError(f"on_untrusted must be 'approve' or 'deny', not {get('on_untrusted')!r}.")
-        rule = "a function decorated with @steer_before_tool or @steer_after_model"
+        self.handoffs = given["handoffs"] if type(given["handoffs"]) is list else listed(given["handoffs"])
+
+        # Decorators add to these four later.
         self._tools: dict[str, Tool] = {}
         self._sources: list[ToolSource] = []
         self._handlers: dict[str, list[Callable[..., Any]]] = {}
         self._dynamic: list[Callable[..., Any]] = []
-        self._fixed: Json = {
-            "settings": check_settings(get("settings")) or _NO_SETTINGS,
-            "budgets": check_budgets(get("budgets")),
-            "context": _expect(get("context"), ContextPolicy, "context", "a ContextPolicy") or DEFAULT_POLICY,
-            "tools": self._tools,
-            "sources": self._sources,
-            "handlers": self._handlers,
-            "dynamic": self._dynamic,
-            "permissions": Permissions.parse(get("tool_permissions")),
-            "policy": _expect(get("tool_policy"), ToolAccessPolicy, "tool_policy", "a ToolAccessPolicy"),
-            "steering": [_expect(item, Rule, "A steering rule", rule) for item in _listed(get("steering"))],
-            "shared_memory": _expect(get("shared_memory"), SharedMemorySpace, "shared_memory", "a SharedMemorySpace"),
-            "max_retries": check_count(get("max_retries"), "max_retries", 0),
-            "retries": check_count(get("retries"), "retries", 0),
-            "planning": get("planning"),
-            "max_parallel_steps": check_count(get("max_parallel_steps"), "max_parallel_steps"),
-            "fallback": fallback and fallback._setup,
-            "formerly": self.formerly,
-            "on_untrusted": get("on_untrusted"),
-            "on_complete": _expect(get("on_complete"), Callable, "on_complete", "a function"),
-            "on_error": _expect(get("on_error"), Callable, "on_error", "a function"),
-        }
-        for item in get("tools"):
+        # The part of each run's AgentSetup that is always the same.
+        self._fixed = for_setup(given)
+        self._fixed.update(tools=self._tools, sources=self._sources, handlers=self._handlers, dynamic=self._dynamic)
+        given["formerly"] = self._fixed["formerly"]
+        for item in given["tools"]:
             if source := source_of(item):
                 self._sources.append(source)
             else:
                 add_tool(self._tools, as_tool(item))
-        self._with_handoffs()
+        self._with_handoffs()  # To raise now if one of them is wrong.
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
@@ -190,42 +139,52 @@ class BaseAgent:
 
         def __getattr__(self, name: str) -> Any:
             given = self._arguments
-            if name not in given and name not in Controls.__annotations__:
+            if name not in given and name not in CONTROLS:
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
             return _ToolList(given[name]) if name == "tools" and given else given.get(name)
 
         def __setattr__(self, name: str, value: Any) -> None:
-            if name in _CHECKED_ALONE and value is not None:
-                value = _CHECKED_ALONE[name](value, name)
-            elif name == "memory" and value is False:
-                value = None
-            is_argument = name in _CHECKED_TOGETHER and (name in Controls.__annotations__ or name in self._arguments)
-            if not is_argument or not self._arguments or name in vars(self) or hasattr(type(self), name):
-                super().__setattr__(name, value)
-                return
-            try:
-                changed = self.clone(**{name: value})
-            except (UsageError, TypeError):
-                if type(self).__module__.startswith("surefoot."):
-                    raise
-                super().__setattr__(name, value)  # A subclass may use the name for something of its own.
+            control = CONTROLS.get(name)
+            if control and control.check_assigned:
+                super().__setattr__(name, control.check_assigned(value, name))
+            elif (control or name in _OTHER_ARGUMENTS) and self._serves(name):
+                self._change(name, value)
             else:
-                vars(self).update(vars(changed), memory=self.memory, handoffs=self.handoffs)
+                super().__setattr__(name, None if name == "memory" and value is False else value)
+
+    def _serves(self, name: str) -> bool:
+        """Whether this is an argument that `__getattr__` serves. A subclass may have an attribute of the same name."""
+        return name in self._arguments and name not in vars(self) and not hasattr(type(self), name)
+
+    def _change(self, name: str, value: object) -> None:
+        """Become an agent that was built with another value for one argument."""
+        try:
+            changed = self.clone(**{name: value})
+        except (UsageError, TypeError):
+            if type(self).__module__.startswith("surefoot."):
+                raise
+            object.__setattr__(self, name, value)  # A subclass may use the name for something of its own.
+        else:
+            vars(self).update(vars(changed), memory=self.memory, handoffs=self.handoffs)
 
     @property
     def _arguments(self) -> Json:
-        """Empty until the constructor has run."""
+        """The constructor's arguments, or nothing before it has run."""
         return vars(self).get("_given", {})  # type: ignore[no-any-return]
 
     def clone(self, **changes: Any) -> Self:
-        """A new agent with some of the constructor's keywords changed. What decorators have added comes along."""
+        """A new agent with some of the constructor's keywords changed. What decorators have added comes along.
+
+        It raises what the constructor does.
+        """
         twin = copy.copy(self)
         twin._become_like(self, changes)
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Other agents and memory are copied. Models, tools, guards and policies are shared, with their limits."""
-        twin = memo[id(self)] = copy.copy(self)
+        twin = copy.copy(self)
+        memo[id(self)] = twin
         agents = {"fallback": self.fallback, "handoffs": self.handoffs}
         twin._become_like(self, copy.deepcopy(agents, memo))
         twin.memory = copy.deepcopy(self.memory, memo)
@@ -263,7 +222,10 @@ class BaseAgent:
             _overrides.reset(token)
 
     def on(self, event_type: str) -> Callable[[F], F]:
-        """Register a handler, sync or async. It hears sub-agents and plan steps too: see the event's `scope`."""
+        """Register a handler, sync or async. It hears sub-agents and plan steps too: see the event's `scope`.
+
+        Use it as a decorator. Raises UsageError if there is no such type of event.
+        """
         if event_type not in EVENT_TYPES:
             raise UsageError(f"There is no event {event_type!r}. Choose from: {', '.join(EVENT_TYPES)}.")
 
@@ -292,7 +254,9 @@ class BaseAgent:
         return agent_step(self, name, partial(self._delegate, "code"), self.instructions)
 
     async def _delegate(self, origin: Origin, task: str) -> Any:
-        around, runnable = current.get(), self._runnable()
+        """Run as a tool or a skill's step, and give just the answer. `origin` wrote the task."""
+        around = current.get()
+        runnable = self._runnable()
         invocation = invocation_of(task, {"deps": around.shared.deps if isinstance(around, Scope) else None})
         invocation.needs_whole_answer = True
 
@@ -305,6 +269,7 @@ class BaseAgent:
         return await within(output)
 
     async def _run(self, invocation: Invocation) -> Any:
+        """Run as a sub-agent if the caller is inside a run, and otherwise as a run of its own."""
         runnable = self._runnable()
 
         async def result(parent: Scope | None) -> Any:
@@ -340,22 +305,24 @@ class BaseAgent:
         return _overrides.get().get(self, {}).get("deps", given)
 
     def _setup(self) -> AgentSetup:
+        """The controls for one run. Those that were not given come from the process's settings as they are now."""
         model = _overrides.get().get(self, {}).get("model") or self._model or resolve_model(setting("model", "auto"))
-        guards, turns = self._guards or resolve_guardrails(None), self.max_turns or setting("max_turns", 25)
         return AgentSetup(
             name=self.name,
             model=model,
-            guards=guards,
+            guards=self._guards or resolve_guardrails(None),
             instructions=self.instructions,
-            max_turns=turns,
+            max_turns=self.max_turns or setting("max_turns", 25),
             **self._with_handoffs(),
         )
 
     def _with_handoffs(self) -> Json:
+        """`_fixed`, with a transfer tool for each agent that `handoffs` has now."""
         if not self.handoffs:
             return self._fixed
-        tools, handoffs = dict(self._tools), {}
-        for other in _listed(self.handoffs):
+        tools = dict(self._tools)
+        handoffs = {}
+        for other in listed(self.handoffs):
             if not isinstance(other, BaseAgent):
                 raise UsageError(f"handoffs must be a list of Agents, and {other!r:.80} is not one.")
             transfer = transfer_tool(other.name, other.formerly)
@@ -369,13 +336,3 @@ class BaseAgent:
 
 
 runnable_of.register(BaseAgent, BaseAgent._runnable)
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple | set) else [value]
-
-
-def _expect(value: Any, kind: Any, name: str, what: str) -> Any:
-    if value is not None and not isinstance(value, kind):
-        raise UsageError(f"{name} must be {what}, not {value!r:.80}.")
-    return value

@@ -4,7 +4,8 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from surefoot.agent.base import BaseAgent, Controls
+from surefoot.agent.base import BaseAgent
+from surefoot.agent.controls import Controls
 from surefoot.agent.options import RunOptions, invocation_of
 from surefoot.agent.stream import Stream
 from surefoot.errors import UsageError
@@ -31,6 +32,10 @@ class Agent(BaseAgent):
         memory: ConversationMemory | Literal[False] | None = None,
         **controls: Unpack[Controls],
     ) -> None:
+        """`llm` is a model's id or a Model. `memory` holds earlier runs' messages, and False keeps none.
+
+        The other keywords are those of Controls. Raises UsageError for a value that cannot be used.
+        """
         super().__init__(name, instructions, llm, controls)
         if not isinstance(memory, ConversationMemory | bool | None):
             raise UsageError(f"memory must be a ConversationMemory or False, not {memory!r:.80}.")
@@ -53,7 +58,14 @@ class Agent(BaseAgent):
     @overload
     async def run(self, task: str, *, response_model: TypeForm[T], **options: Unpack[RunOptions]) -> T: ...
     async def run(self, task: str, **options: Any) -> Any:
-        """Do the task. With `response_model`, return the answer as that type instead of an AgentResult."""
+        """Do the task, and give an AgentResult. With `response_model`, give just the answer, as that type.
+
+        The other keywords, such as `run_id`, `deps` and `conversation_id`, are those of RunOptions.
+
+        Raises:
+            RunPaused: If it waits for a person, a signal or a time. `resume` goes on from there.
+            SurefootError: If it fails, as with a BudgetExceededError, a ProviderError or a GuardrailBlockedError.
+        """
         return await self._run(invocation_of(task, options))
 
     @overload
@@ -108,7 +120,18 @@ class Agent(BaseAgent):
     ) -> Any:
         """Go on with a run from what the journal holds, or return its result if it is done.
 
-        What it has done stands, whatever has changed in the code. With `strict`, any change is an error.
+        What it has done stands, whatever has changed in the code.
+
+        Args:
+            deps: These are never stored, so pass them again. So it is with `response_model`.
+            cost_budget: A new ceiling for the whole run.
+            take_over: Go on even if another process seems to have the run.
+            strict: Make any change in the code an error.
+
+        Raises:
+            RunBusyError: If another process has the run.
+            ReplayMismatchError: If today's code does not come to a side effect or an approval that the run has had.
+            SurefootError: Whatever `run` raises.
         """
         return await self._reopen(run_id, Resume(take_over, strict), deps, response_model, cost_budget)
 
@@ -117,5 +140,8 @@ class Agent(BaseAgent):
     @overload
     async def fork(self, run_id: str, *, at: int, deps: Any = None, response_model: TypeForm[T]) -> T: ...
     async def fork(self, run_id: str, *, at: int, deps: Any = None, response_model: Any = None) -> Any:
-        """Start a new run that reuses another's effects before index `at`, and is live from there."""
+        """Start a new run that reuses another's effects before index `at`, and is live from there.
+
+        It gives and raises what `run` does, and raises UsageError if there is no such run or index.
+        """
         return await self._reopen(run_id, Fork(at), deps, response_model)

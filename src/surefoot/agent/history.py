@@ -7,6 +7,7 @@ from operator import is_
 from weakref import WeakSet
 
 from surefoot.conversation.scope import ChatScope
+from surefoot.conversation.transcript import Transcript
 from surefoot.errors import JournalError
 from surefoot.guardrails.outsiders import mark_of, marked
 from surefoot.guardrails.scrubbing import masking_of, read_ahead
@@ -17,16 +18,18 @@ from surefoot.journal.log.entries import Result
 from surefoot.journal.log.folding import DELETED_AT_START, HISTORY
 from surefoot.kernel import Run, record_result
 from surefoot.memory.conversation import ConversationMemory, remember
-from surefoot.types import Message, Sealed
+from surefoot.types import Json, Message, Sealed
 
+# The lists to which `surefoot.testing` wants each run's transcript added.
 captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures", default=())
 _have_read_a_history: WeakSet[Run] = WeakSet()  # The runs in which a sub-agent has read its conversation.
 _BLANK = {"role": "system", "content": ""}
 
 
 async def name_conversation(scope: ChatScope, conversation: str) -> list[Sealed]:
-    """The history of a new run. It stays in the conversation, already masked, hashed and stored."""
-    run, guards = scope.run, scope.setup.guards
+    """The history that a new run starts from, masked. The run does not copy it, but only names its version."""
+    run = scope.run
+    guards = scope.setup.guards
     history = await run.recorder.journal.conversation(conversation, is_for_model=True)
     messages = history.for_model()
     run.recorder.writer.row.conversation_id = conversation
@@ -38,7 +41,10 @@ async def name_conversation(scope: ChatScope, conversation: str) -> list[Sealed]
 
 
 async def conversation_of_sub_agent(scope: ChatScope, conversation: str) -> list[Message]:
-    """It is read in mid-run, and so recorded."""
+    """The history that a sub-agent starts from, with real values. It is read in mid-run, and so is recorded.
+
+    Raises JournalError if the conversation was deleted just as it was read.
+    """
     run = scope.run
     may_name = run not in _have_read_a_history
     _have_read_a_history.add(run)
@@ -89,44 +95,60 @@ def keep_history(
     is_complete: bool,
     was_stopped: bool,
 ) -> list[Sealed]:
-    """Save the exchange, however it ended. Returns the transcript as guarded, without the instructions."""
-    transcript, run = scope.transcript, scope.run
+    """Add the agent's exchange to the conversation or memory in `place`, however it has ended.
+
+    `history` is what the agent started from. Gives the transcript as guarded, without the instructions.
+    """
+    transcript = scope.transcript
+    run = scope.run
     if not is_complete and (transcript.sealed_form(transcript.task) is None or run.replay.would_be_refused(run.id)):
         return []
-    earlier = {*map(id, history)}
-    whole = transcript.sent_start()[1 : len(history) + 1]
-    if transcript.messages[:1] != [transcript.system] or not all(map(is_, history, transcript.messages[1:])):
-        whole = []  # A strategy has rearranged them, so each is looked at.
-    skipped = len(whole) + 1 if whole else 0
-    own: dict[int, Message] = {}  # The messages of this exchange, by their place in `whole`.
-    for index, message in enumerate(transcript.messages[skipped:], skipped):
-        sealed = transcript.sealed_form(message)
-        # What a guard never passed must not come back as history.
-        if (index or message["role"] != "system") and (sealed or is_complete or message["role"] != "user"):
-            whole.append(sealed or transcript.masked(message, "code"))
-            if id(message) not in earlier and message["role"] != "system":
-                own[len(whole) - 1] = message
-    marks = run.provenance.marks_for_later([(m, whole[at]) for at, m in own.items()], transcript.task)
+    whole, own = _guarded_transcript(transcript, history, is_complete=is_complete)
+    marks = run.provenance.marks_for_later([(message, whole[at]) for at, message in own.items()], transcript.task)
     for at, mark in zip(own, marks, strict=True):
         if mark and not mark.items() <= mark_of(whole[at]).items():
             whole[at] = run.recorder.seal(marked(whole[at], mark), whole[at].origin)
+
     exchange = [whole[at] for at in own]
-    if len(exchange) < 2 and not was_stopped:
-        pass  # Nothing came of the task. It may be the reason, and would then fail every later run too.
-    elif isinstance(place, str):
+    # A task that nothing came of is not kept. It may be the reason, and would then fail every later run too.
+    is_worth_keeping = len(exchange) >= 2 or was_stopped
+    if is_worth_keeping and isinstance(place, str):
         _save(scope, place, f"{run.id} {scope.address}", exchange, _followed(scope))
         _save_summary(scope, place, history)
-    elif place is not None:
-        real = [unmasked(run.vault, message) for message in exchange]
-        remember(place, run.id, real, _followed(scope))
+    elif is_worth_keeping and isinstance(place, ConversationMemory):
+        remember(place, run.id, [unmasked(run.vault, message) for message in exchange], _followed(scope))
     for captured in () if scope.address else captures.get():
-        captured += [unmasked(run.vault, m) for m in (transcript.instructions, *whole) if m and m != _BLANK]
+        captured += [unmasked(run.vault, each) for each in (transcript.instructions, *whole) if each and each != _BLANK]
     return whole
+
+
+def _guarded_transcript(
+    transcript: Transcript, history: list[Message], *, is_complete: bool
+) -> tuple[list[Sealed], dict[int, Message]]:
+    """The sealed messages without the instructions, and by their places there, those that are not `history`."""
+    messages = transcript.messages
+    is_as_given = messages[:1] == [transcript.system] and all(map(is_, history, messages[1:]))
+    # Unless a strategy has rearranged the history, it need not be looked at one message at a time.
+    whole = transcript.sent_start()[1 : len(history) + 1] if is_as_given else []
+    skipped = len(whole) + 1 if whole else 0
+    earlier = {*map(id, history)}
+    own = {}
+    for index, message in enumerate(messages[skipped:], skipped):
+        sealed = transcript.sealed_form(message)
+        is_instructions = index == 0 and message["role"] == "system"
+        may_be_blocked = not (sealed or is_complete) and message["role"] == "user"  # It must not come back as history.
+        if is_instructions or may_be_blocked:
+            continue
+        if id(message) not in earlier and message["role"] != "system":
+            own[len(whole)] = message
+        whole.append(sealed or transcript.masked(message, "code"))
+    return whole, own
 
 
 def _followed(scope: ChatScope) -> dict[str, str]:
     """What later turns must go on masking, though only a plan step or a sub-agent may have seen it."""
-    log, vault = scope.run.log, scope.run.vault
+    log = scope.run.log
+    vault = scope.run.vault
     if scope.address or not vault.known():
         return {}
     earlier = set(log.history)
@@ -144,10 +166,15 @@ def _save(
 
 def _save_summary(scope: ChatScope, conversation: str, history: list[Message]) -> None:
     """If this run had to summarise the history, later ones start from that summary."""
-    summary = scope.transcript.view.compaction
-    count = min(len(summary.replaced), len(history)) if summary else 0
-    if summary and count and summary.replaced[:count] == [*map(scope.transcript.sealed_form, history[:count])]:
-        covers = count + max(0, conversations.covered_by(dict(history[0])) - 1)
-        outsider, note = scope.run.provenance.outsider, summary.replacement[0]
-        kept = dict(marked(note, {"since": outsider})) if outsider else note
-        _save(scope, conversation, conversations.SUMMARY, [conversations.as_summary(kept, covers)])
+    compaction = scope.transcript.view.compaction
+    if compaction is None:
+        return
+    count = min(len(compaction.replaced), len(history))
+    if not count or compaction.replaced[:count] != [*map(scope.transcript.sealed_form, history[:count])]:
+        return
+    # The first of them may be an earlier summary, which stands for many.
+    covers = count + max(0, conversations.covered_by(dict(history[0])) - 1)
+    note: Json = compaction.replacement[0]
+    if outsider := scope.run.provenance.outsider:
+        note = dict(marked(note, {"since": outsider}))
+    _save(scope, conversation, conversations.SUMMARY, [conversations.as_summary(note, covers)])

@@ -13,7 +13,7 @@ from surefoot.types import ModelSettings
 
 
 class OptionsBesideDeps(TypedDict, total=False):
-    """The typed Agent declares `deps` itself, with its type."""
+    """The keywords of `run` but for `deps`, which the typed Agent declares itself, with its type."""
 
     run_id: str | None
     conversation_id: str | None
@@ -28,11 +28,16 @@ class OptionsBesideDeps(TypedDict, total=False):
 
 
 class RunOptions(OptionsBesideDeps, total=False):
+    """The keywords of `run`, `run_sync` and `stream`. docs/agents.md says what each does."""
+
     deps: Any
 
 
 def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
-    """`options` are RunOptions, and `response_model`."""
+    """A task and its keywords, as the kernel takes them. `options` are RunOptions, and `response_model`.
+
+    Raises TypeError for an unknown keyword, and UsageError for a value that cannot be used.
+    """
     if unknown := options.keys() - RunOptions.__annotations__.keys() - {"response_model"}:
         known = ", ".join([*RunOptions.__annotations__, "response_model"])
         raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
@@ -50,6 +55,7 @@ def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
 
 
 def check_settings(settings: object, name: str = "settings") -> ModelSettings | None:
+    """The settings as they were given. Raises UsageError if they are neither a ModelSettings nor None."""
     if not isinstance(settings, ModelSettings | None):
         raise UsageError(f"{name} must be a ModelSettings, not a {type(settings).__name__}.")
     return settings

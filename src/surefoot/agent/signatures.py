@@ -29,6 +29,8 @@ Validator: TypeAlias = (
 
 
 class ToolDecorator(Protocol[DepsT]):
+    """What `@agent.tool(...)` gives when it is called with options."""
+
     @overload
     def __call__(self, fn: WithContext[DepsT, P, R], /) -> WithContext[DepsT, P, R]: ...
     @overload

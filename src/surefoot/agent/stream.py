@@ -13,8 +13,9 @@ Start = Callable[[Callable[[Event], None]], Coroutine[Any, Any, object]]
 
 
 class Stream(Generic[R]):
-    """The run starts with the first read. Leaving `async with`, closing or dropping the stream cancels it.
+    """The events of one run, as an async iterator. It raises whatever `run` would.
 
+    The run starts with the first read. Leaving `async with`, closing or dropping the stream cancels it.
     A sync tool with a side effect cannot be stopped, so it is waited for, and its result is recorded.
     """
 
@@ -28,6 +29,7 @@ class Stream(Generic[R]):
         return anext(self._events)
 
     async def aclose(self) -> None:
+        """Cancel the run unless it has ended, and wait until it has."""
         await self._events.aclose()
 
     async def __aenter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Nothing acts on a task that a guard would block."""
+"""The messages that an agent starts from: noting who wrote them, and guarding them before anything acts on them."""
 
 from functools import partial
 
@@ -17,7 +17,8 @@ def note_provenance(
     scope: ChatScope, history: list[Message], sealed: list[Sealed], new: list[Message], origin: Origin
 ) -> None:
     """Say who wrote the messages that an agent starts from. `sealed` is the history as stored; `origin` gave `new`."""
-    run, given = scope.run, scope.run.log.input
+    run = scope.run
+    given = run.log.input
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
     origins = [message.origin for message in sealed] + [origin] * len(new)
@@ -27,13 +28,15 @@ def note_provenance(
 
 
 async def guard_task(scope: ChatScope, origin: Origin) -> None:
-    """Pass the task and `message_history` through the guards. What they decided stands on resume."""
-    run, transcript = scope.run, scope.transcript
+    """Pass the task and `message_history` through the guards. What they decided stands on a resume.
+
+    Raises GuardrailBlockedError if one blocks the task. A blocked message of the history is only left out.
+    """
+    run = scope.run
+    transcript = scope.transcript
     address = scope.address.aside("start")
     if address in run.log.effects:
-        await record(
-            scope, "blocked", lambda: None, address=address
-        )  # It raises the recorded block. The stored task is already masked.
+        await record(scope, "blocked", lambda: None, address=address)  # This raises the recorded block again.
     sifting = scope.at(address.aside("history"))
     was_sifted = sifting.address in run.replay.past
     if was_sifted:
@@ -57,13 +60,14 @@ async def guard_task(scope: ChatScope, origin: Origin) -> None:
 
 def _has_got_further(scope: ChatScope, address: Address) -> bool:
     """Whether a resumed run has acted on its task, which a guard that a deploy has added is then too late for."""
-    replay, first = scope.run.replay, scope.upcoming_ask()
+    replay = scope.run.replay
+    first = scope.upcoming_ask()
     has_called = replay.upcoming(scope.position, "call") is not None
     return bool(first and first.stands) or (has_called and address not in replay.past)
 
 
 async def _leave_out_blocked(scope: ChatScope, history: list[Message], origin: Origin) -> None:
-    """An app keeps sending a message that was once blocked. That must not block all the turns after it."""
+    """Drop blocked messages of the history. An app keeps sending them, and they must not block every later turn."""
     blocked = await record(scope, "left_out", partial(_blocked_among, scope, history, origin))
     left_out = {id(history[index]) for index in blocked}
     scope.transcript.messages[:] = [message for message in scope.transcript.messages if id(message) not in left_out]

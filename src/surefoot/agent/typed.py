@@ -1,6 +1,5 @@
 """The typed Agent: `Agent[Deps, Out]`, with tools, validators and instructions added by decorators."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from types import NoneType
@@ -8,11 +7,12 @@ from typing import Any, Generic, Unpack, get_args, overload
 
 from typing_extensions import ParamSpec, TypeForm, TypeVar
 
-from surefoot.agent.base import BaseAgent, Controls
+from surefoot.agent.base import BaseAgent
+from surefoot.agent.controls import Controls
 from surefoot.agent.options import OptionsBesideDeps, invocation_of
 from surefoot.agent.signatures import First, ToolDecorator, Validator, WithContext, WithoutContext
 from surefoot.agent.stream import Stream
-from surefoot.callbacks import resolved
+from surefoot.callbacks import accepts, resolved
 from surefoot.conversation.output import output_for
 from surefoot.conversation.setup import add_tool
 from surefoot.errors import UsageError
@@ -67,7 +67,10 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
         name: str = "agent",
         **controls: Unpack[Controls],
     ) -> None:
-        """`output_type` is `str` unless it is given here, or as the second argument of `Agent[...]`."""
+        """`output_type` is `str` unless it is given here, or as the second argument of `Agent[...]`.
+
+        The other keywords are those of Controls. Raises UsageError for a value that cannot be used.
+        """
         super().__init__(name, instructions, model, controls)
         self.deps_type: type[DepsT] = deps_type
         self._output = output_for(output_type)
@@ -80,10 +83,10 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         # Python passes on the arguments of `Agent[...]` only after __init__ has run.
-        if name == "__orig_class__" and not self._output_given and len(arguments := get_args(value)) == 2:
-            self._given["output_type"] = (
-                str if arguments[1] is Any or isinstance(arguments[1], TypeVar) else arguments[1]
-            )
+        if name == "__orig_class__" and not self._output_given and len(get_args(value)) == 2:
+            _, output_type = get_args(value)
+            is_open = output_type is Any or isinstance(output_type, TypeVar)
+            self._given["output_type"] = str if is_open else output_type
             self._output = output_for(self.output_type)
 
     @overload
@@ -93,10 +96,14 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> ToolDecorator[DepsT]: ...
     def tool(self, fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Add a tool. Its first parameter may be a `RunContext`."""
+        """Add a tool, with the options of `surefoot.tool`, and give the function back.
+
+        Its first parameter may be a `RunContext`. Raises UsageError if its name is taken, or an option is wrong.
+        """
         if fn is None:
             return lambda fn: self.tool(fn, **options)
-        add_tool(self._tools, made := tool(fn, **options))
+        made = tool(fn, **options)
+        add_tool(self._tools, made)
         self._given["tools"] = [*self._given["tools"], made]
         return fn
 
@@ -151,7 +158,14 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
         self, task: str, *, deps: DepsT, response_model: TypeForm[T], **options: Unpack[OptionsBesideDeps]
     ) -> AgentRunResult[T]: ...
     async def run(self, task: str, **options: Any) -> Any:
-        """Do the task. `response_model` replaces the output type for this run."""
+        """Do the task, and give its result. `response_model` replaces the output type for this run.
+
+        The other keywords, such as `run_id`, `deps` and `conversation_id`, are those of RunOptions.
+
+        Raises:
+            RunPaused: If it waits for a person, a signal or a time. `resume` goes on from there.
+            SurefootError: If it fails, as with a BudgetExceededError, a ProviderError or a GuardrailBlockedError.
+        """
         return await self._run(invocation_of(task, options))
 
     @overload
@@ -226,29 +240,39 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
     ) -> AgentRunResult[OutputT]:
         """Go on with a run from what the journal holds, or return its result if it is done.
 
-        What it has done stands, whatever has changed in the code. With `strict`, any change is an error.
+        What it has done stands, whatever has changed in the code.
+
+        Args:
+            deps: These are never stored, so pass them again. So it is with `response_model`.
+            cost_budget: A new ceiling for the whole run.
+            take_over: Go on even if another process seems to have the run.
+            strict: Make any change in the code an error.
+
+        Raises:
+            RunBusyError: If another process has the run.
+            ReplayMismatchError: If today's code does not come to a side effect or an approval that the run has had.
+            SurefootError: Whatever `run` raises.
         """
         return await self._reopen(run_id, Resume(take_over, strict), deps, response_model, cost_budget)  # type: ignore[no-any-return]
 
     async def fork(
         self, run_id: str, *, at: int, deps: DepsT | None = None, response_model: Any = None
     ) -> AgentRunResult[OutputT]:
-        """Start a new run that reuses another's effects before index `at`, and is live from there."""
+        """Start a new run that reuses another's effects before index `at`, and is live from there.
+
+        It gives and raises what `run` does, and raises UsageError if there is no such run or index.
+        """
         return await self._reopen(run_id, Fork(at), deps, response_model)  # type: ignore[no-any-return]
 
 
 def _given_context(fn: Callable[..., Any], others: int) -> Callable[..., Any]:
     """`fn` as a function of the context and `others` more arguments, whether or not it wants the context."""
-    signature = inspect.signature(fn)
-    for skip in (0, 1):
-        try:
-            signature.bind(*range(others + 1 - skip))
-        except TypeError:
-            continue
+    wants_context = accepts(fn, others + 1)
+    if not (wants_context or accepts(fn, others)):
+        raise UsageError(f"{getattr(fn, '__name__', fn)} must take (ctx{', output' * others}).")
 
-        def given_context(*arguments: Any, skip: int = skip) -> Any:
-            return fn(*arguments[skip:])
+    def given_context(ctx: RunContext[Any], *arguments: Any) -> Any:
+        return fn(ctx, *arguments) if wants_context else fn(*arguments)
 
-        given_context.__name__ = getattr(fn, "__name__", type(fn).__name__)
-        return given_context
-    raise UsageError(f"{getattr(fn, '__name__', fn)} must take (ctx{', output' * others}).")
+    given_context.__name__ = getattr(fn, "__name__", type(fn).__name__)
+    return given_context

@@ -18,10 +18,14 @@ from surefoot.types import Message, overlaid
 
 
 async def load_tools_and_instructions(scope: ChatScope) -> None:
-    setup, transcript = scope.setup, scope.transcript
-    if setup.sources:
+    """Get the scope's agent ready to ask its model: list its servers' tools, and put its instructions together.
+
+    Raises UsageError if a rule names no tool, or a label that a Budget or a Limit needs is missing.
+    """
+    if scope.setup.sources:
         await sources.load(scope)
-        setup = scope.setup
+    setup = scope.setup
+    transcript = scope.transcript
     setup.check()
     await check_labels(scope)
     setup.offer_permitted_tools()
@@ -55,7 +59,8 @@ async def _guarded_instructions(text: str) -> str:
 async def recover(scope: ChatScope, error: Exception, recorded: RecordedEffect | None) -> bool:
     """After a failed model call: whether the agent's `retries` or its `fallback` allow another from this point.
 
-    `recorded` is the one that was made then, which stands even if a deploy has taken those away.
+    On a resume, `recorded` is the model call that followed the failure. It stands, and is made by the agent that made
+    it then, even if a deploy has changed those two settings.
     """
     if isinstance(error, (*failures.FATAL, GuardrailBlockedError)):
         return False
@@ -63,7 +68,7 @@ async def recover(scope: ChatScope, error: Exception, recorded: RecordedEffect |
     setup = scope.setup
     if scope.failures < setup.retries:
         scope.failures += 1
-    elif setup.fallback and not (recorded and _is_only(recorded.agent, setup, setup.fallback())):
+    elif setup.fallback and not (recorded and _means(recorded.agent, setup, and_not=setup.fallback())):
         await take_over(scope, setup.fallback())
     elif not recorded:
         return False
@@ -75,61 +80,74 @@ async def recover(scope: ChatScope, error: Exception, recorded: RecordedEffect |
 async def follow_fallback(scope: ChatScope) -> None:
     """A run that was handed to the fallback stays with it, even if the first agent has more retries now."""
     setup = scope.setup
-    upcoming = setup.fallback and scope.upcoming_ask()
-    if setup.fallback and upcoming and _is_only(upcoming.agent, fallback := setup.fallback(), setup):
-        await take_over(scope, fallback)
+    if setup.fallback and (upcoming := scope.upcoming_ask()):
+        fallback = setup.fallback()
+        if _means(upcoming.agent, fallback, and_not=setup):
+            await take_over(scope, fallback)
 
 
-def _is_only(name: str, this: AgentSetup, other: AgentSetup) -> bool:
-    return name in (this.name, *this.formerly) and name != other.name
+def _means(name: str, agent: AgentSetup, *, and_not: AgentSetup) -> bool:
+    """Whether a name in the journal is that of one agent, and could not be the other's."""
+    return name in (agent.name, *agent.formerly) and name != and_not.name
 
 
 async def report(scope: ChatScope, error: Exception) -> bool:
     """Tell `on_error`, unless it has heard of this failure before. Says whether the failure was new."""
     if isinstance(error, SurefootError):
         error.run_id = scope.run.id
-    if is_new := failures.first_report(error) and not scope.run.mode.is_offline:
-        setups = scope.setup.binding() if scope.run.is_real else ()
-        for callback in dict.fromkeys(setup.on_error for setup in setups if setup.on_error):
+    is_new = failures.first_report(error) and not scope.run.mode.is_offline
+    if is_new and scope.run.is_real:
+        for callback in dict.fromkeys(setup.on_error for setup in scope.setup.binding() if setup.on_error):
             await scope.hook(callback, error)
     return is_new
 
 
 async def hand_over(scope: ChatScope, handoff: Handoff) -> None:
-    """The new agent keeps its own `cost_budget` and `max_turns`, within those of the first."""
-    first, successor = scope.setup.binding()[0], handoff.setup()
-    ceiling, turns = None, first.max_turns
-    if successor.name != first.name:  # The first agent's are the run's, which the caller may have raised.
+    """Give the conversation to another agent. It keeps its own `cost_budget` and `max_turns`, within the first's."""
+    first = scope.setup.binding()[0]
+    successor = handoff.setup()
+    ceiling = None
+    turns = first.max_turns
+    if successor.name != first.name:  # The first agent's limits are the run's, which the caller may have raised.
         turns = min(turns, handoff.max_turns or turns)
-        if (ceiling := scope.progress.specialists.get(successor.name)) is None and handoff.cost_budget is not None:
-            ceiling = Ceiling(handoff.cost_budget, True, _spent_by(successor, scope))
-            ceiling.specialist, scope.progress.specialists[successor.name] = successor.name, ceiling
+        ceiling = _own_ceiling(scope, successor, handoff.cost_budget)
     scope.budget.hand_over(ceiling)
     scope.turns_before_handoff = scope.turns
     await take_over(scope, successor, turns)
 
 
+def _own_ceiling(scope: ChatScope, agent: AgentSetup, cost_budget: float | None) -> Ceiling | None:
+    """The ceiling of an agent that is handed the conversation. It is the same one each time that it takes over."""
+    ceilings = scope.progress.specialists
+    if agent.name not in ceilings and cost_budget is not None:
+        ceilings[agent.name] = Ceiling(cost_budget, True, _spent_by(agent, scope))
+        ceilings[agent.name].specialist = agent.name
+    return ceilings.get(agent.name)
+
+
 def _spent_by(agent: AgentSetup, scope: ChatScope) -> Spend:
-    """In earlier executions, with its sub-agents. Agents take turns, so an effect belongs to the last that asked."""
-    names, total, is_in_charge = (agent.name, *agent.formerly), Spend(), False
+    """What an agent and its sub-agents spent here before a resume. An effect belongs to the last agent that asked."""
+    total = Spend()
+    is_in_charge = False
     for address, effect in scope.run.log.effects.items():
         if effect.kind == "ask" and address.parent == scope.address:
-            is_in_charge = effect.agent in names
+            is_in_charge = effect.agent in (agent.name, *agent.formerly)
         if is_in_charge and address.is_beneath(scope.address):
             total.add(effect.spend)
     return total
 
 
 async def take_over(scope: ChatScope, successor: AgentSetup, max_turns: int | None = None) -> None:
-    """The guards, rules and turns of the agents before it still bind."""
-    first = scope.setup
+    """Put another agent in charge of the scope. The guards, rules and turns of those before it still bind."""
+    previous = scope.setup
     scope.setup = replace(
         successor,
-        guards=with_guards(first.guards, successor.guards.guards),
+        guards=with_guards(previous.guards, successor.guards.guards),
         settings=overlaid(successor.settings, scope.progress.settings),
-        earlier=first.binding(),
-        max_turns=max_turns or first.max_turns,
+        earlier=previous.binding(),
+        max_turns=max_turns or previous.max_turns,
     )
-    scope.handlers, scope.failures = merged(scope.handlers, successor.handlers), 0
+    scope.handlers = merged(scope.handlers, successor.handlers)
+    scope.failures = 0
     scope.transcript.change_guards(scope.setup.guards)
     await load_tools_and_instructions(scope)

@@ -17,10 +17,12 @@ class ToolMessage:
 
     @property
     def text(self) -> str:
+        """The result without its images and files."""
         return text_of(self.message)
 
     @property
     def failed(self) -> bool:
+        """Whether the call was refused, or ended in an error."""
         return self.message.get("is_error", False)
 
 

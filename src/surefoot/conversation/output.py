@@ -12,6 +12,7 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, Valid
 from pydantic_core import SchemaError
 from typing_extensions import TypedDict
 
+from surefoot.conversation.candidates import candidates_in
 from surefoot.conversation.stored_output import classes_in, put_together, take_apart
 from surefoot.errors import UsageError
 from surefoot.journal.codec import digest, encode
@@ -20,41 +21,34 @@ from surefoot.tools.descriptions import add_notes, json_schema
 from surefoot.tools.signature import explain
 from surefoot.types import Json
 
-MOST_CANDIDATES = 100
-
-_THOUGHT = re.compile(r"\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
-_OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:)|\[\s*(?:[-\d"'{\[\]]|true|false|null)""")
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
-_FENCED = re.compile(r"```\w*\n(.*)```", re.DOTALL)
-
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """What an answer must be. `spec` is None for plain text."""
+    """The type that an answer must have, with the validators that it must pass. `output_for` makes one."""
 
-    spec: Json | None = None
+    spec: Json | None = None  # The name and the schema that the model is given. None for plain text.
     adapter: TypeAdapter[Any] | None = None
     wrapped: bool = False  # Providers want an object, so any other type is asked for as {"result": ...}.
     validators: Sequence[Callable[..., Any]] = ()
     has_made_defaults: bool = False  # A default such as a new id differs each time that the text is read.
 
     def parse(self, text: str) -> Any:
-        """Raises ValueError with a message for the model."""
+        """The value that a reply's text holds. Raises ValueError, with a message for the model, if there is none."""
         if self.adapter is None:
             return text
-        problem = None
-        for candidate in _candidates(text):
+        problem = None  # That of the likeliest candidate.
+        for candidate in candidates_in(text):
             for reading in self._readings(candidate):
                 try:
                     value = self.adapter.validate_json(reading)
                 except ValidationError as error:
                     if problem is None and error.errors()[0]["type"] != "json_invalid":
                         problem = explain(error)
-                else:
-                    if self.spec and (keys := _ignored_keys(value, json.loads(reading), self.spec["schema"])):
-                        problem = problem or f"None of these keys is in the schema: {', '.join(keys):.200}."
-                        continue
+                    continue
+                ignored = _ignored_keys(value, json.loads(reading), self.spec["schema"]) if self.spec else []
+                if not ignored:
                     return value["result"] if self.wrapped else value
+                problem = problem or f"None of these keys is in the schema: {', '.join(ignored):.200}."
         raise ValueError(problem or "It holds no complete JSON value.")
 
     def dump(self, value: Any, text: str) -> Json:
@@ -68,7 +62,7 @@ class Output:
         }
 
     def restore(self, stored: Mapping[str, Any], text: str) -> Any:
-        """`stored` holds what `dump` gave. Raises ValueError if the answer does not fit this type."""
+        """A stored answer's value, from its text and what `dump` gave. Raises ValueError if it no longer fits."""
         kept = stored.get("output_shape")
         if kept and kept["of"] == self._fingerprint():
             with suppress(LookupError, TypeError, ValueError):  # A class has changed since.
@@ -107,6 +101,7 @@ TEXT = Output()
 
 
 def output_for(kind: Any) -> Output:
+    """The Output for a type. None stands for text. Raises UsageError if pydantic cannot validate that type."""
     if kind is None or kind is str:
         return TEXT
     try:
@@ -124,7 +119,8 @@ def _build(kind: Any, spelling: str) -> Output:
         schema = json_schema(adapter)
         if "$ref" in schema:  # A recursive model.
             schema = referred_to(schema, schema) | {"$defs": schema["$defs"]}
-        if wrapped := "properties" not in schema:
+        wrapped = "properties" not in schema
+        if wrapped:
             adapter = TypeAdapter(TypedDict("Result", {"result": kind}))  # type: ignore[operator]
             schema = json_schema(adapter)
     except (PydanticUserError, SchemaError, TypeError, NameError, LookupError) as error:
@@ -139,55 +135,48 @@ def _build(kind: Any, spelling: str) -> Output:
 
 
 def _has_made_defaults(schema: Any) -> bool:
+    """Whether a pydantic core schema has a `default_factory` that may give something else each time."""
     if isinstance(schema, dict):
         return schema.get("default_factory", list) not in (list, dict, set) or _has_made_defaults([*schema.values()])
     return isinstance(schema, list | tuple) and any(map(_has_made_defaults, schema))
 
 
 def _ignored_keys(value: Any, data: Any, schema: Json) -> list[str]:
-    """The keys of an object in the reply from which nothing was taken. If all fields are optional, it validates."""
+    """The keys of the first object in `data` from which its `value` has taken nothing.
+
+    If all of a type's fields are optional, any object validates. One with only unknown keys is no answer, though.
+    """
     pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(value, RootModel):
         pairs = [(value.root, data)]
     elif isinstance(data, list) and isinstance(value, list | tuple):
         pairs = zip(value, data, strict=False)
     elif isinstance(data, dict) and data:
-        if isinstance(value, BaseModel):
-            declared = type(value).model_fields
-            fields = {field.alias or name: getattr(value, name) for name, field in declared.items()}
-            is_empty = bool(declared) and not value.model_fields_set
-        elif is_dataclass(value):
-            fields = {name: getattr(value, name, None) for name in value.__dataclass_fields__}
-            objects = [{"properties": fields}, schema, *schema.get("$defs", {}).values()]  # The schema has its aliases.
-            is_empty = bool(fields) and not any(data.keys() & node.get("properties", {}).keys() for node in objects)
-        else:
-            fields, is_empty = value if isinstance(value, dict) else {}, isinstance(value, dict) and not value
-        if is_empty:
+        if _took_nothing(value, data, schema):
             return list(data)
+        fields = _fields_by_key(value)
         pairs = [(fields[key], item) for key, item in data.items() if key in fields]
-    return next(filter(None, (_ignored_keys(*pair, schema) for pair in pairs if isinstance(pair[1], dict | list))), [])
+    for inner_value, inner_data in pairs:
+        if isinstance(inner_data, dict | list) and (keys := _ignored_keys(inner_value, inner_data, schema)):
+            return keys
+    return []
 
 
-def _candidates(text: str) -> Iterator[str]:
-    """Pieces of the text that may be the answer, likeliest first. None is ever a part of a larger value."""
-    thought = _THOUGHT.match(text)
-    text = text[thought.end() if thought else 0 :].strip()
-    yield text
-    spans: list[tuple[bool, bool, int, str]] = []
-    position = 0
-    while len(spans) < MOST_CANDIDATES and (opening := _OPENING.search(text, position)):
-        depth, position = 0, len(text)
-        for token in _TOKEN.finditer(text, opening.start()):
-            depth += (token[0] in "{[") - (token[0] in "}]")
-            if not depth:
-                position = token.end()
-                break
-        span = text[opening.start() : position]
-        fenced = text[position : position + 20].lstrip().startswith("```")
-        spans.append((fenced, not re.fullmatch(r"\[\d+\]", span), position, span))  # "[1]" may be a footnote.
-    if spans and position == len(text) and depth:
-        return  # It ends inside a value, so anything before that was not the answer.
-    yield from (span for *_, span in sorted(spans, reverse=True))
-    if not spans:  # A bare scalar, or a choice from an enum.
-        bare = fence[1].strip() if (fence := _FENCED.search(text)) else text
-        yield from (bare, json.dumps(bare))
+def _took_nothing(value: Any, data: Json, schema: Json) -> bool:
+    if isinstance(value, BaseModel):
+        return bool(type(value).model_fields) and not value.model_fields_set
+    if is_dataclass(value):
+        known = set(value.__dataclass_fields__)
+        for node in (schema, *schema.get("$defs", {}).values()):  # Only the schema has a dataclass's aliases.
+            known.update(node.get("properties", {}))
+        return bool(value.__dataclass_fields__) and known.isdisjoint(data)
+    return isinstance(value, dict) and not value
+
+
+def _fields_by_key(value: Any) -> Json:
+    """The parts of a validated object, by the keys that they had in the reply."""
+    if isinstance(value, BaseModel):
+        return {field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()}
+    if is_dataclass(value):
+        return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
+    return value if isinstance(value, dict) else {}

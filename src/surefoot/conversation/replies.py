@@ -33,75 +33,101 @@ class OutOfTurns(BaseException):
 
 @dataclass(slots=True)
 class Wanted:
-    """What makes a reply usable."""
+    """What a caller wants of a reply."""
 
-    tools: Offer | None = None
+    tools: Offer | None = None  # With None, any tool calls in the reply are dropped.
     output: Output = TEXT
     counts_turns: bool = False  # `max_turns` applies.
     leeway: Leeway = "summarised"  # What the request may leave out.
-    # Text that was cut off at the output limit is an error, except for a caller that marks it as that for its own.
+    # Text that was cut off at the output limit is an error, unless the caller tells its own caller of that.
     marks_cut_text: bool = False
 
 
 def is_out_of_turns(scope: ChatScope) -> bool:
-    first, own = scope.setup.binding()[0], scope.turns - scope.turns_before_handoff
-    return (scope.turns >= first.max_turns or own >= scope.setup.max_turns) and not past.took_more_turns(scope)
+    """Whether the run has had its `max_turns` replies, or the agent that it was handed to has had its own."""
+    run_is_out = scope.turns >= scope.setup.binding()[0].max_turns
+    agent_is_out = scope.turns - scope.turns_before_handoff >= scope.setup.max_turns
+    return (run_is_out or agent_is_out) and not past.took_more_turns(scope)
 
 
 async def usable_reply(scope: ChatScope, messages: list[Message], wanted: Wanted) -> Asked:
-    """A reply that calls tools or is a valid answer. What had to be said to the model is added to `messages`."""
-    rejected, again, was_empty, counts_turns = 0, False, False, wanted.counts_turns
-    too_long: ContextWindowExceededError | None = None
+    """Ask until a reply calls tools or is a valid answer. What had to be said to the model is added to `messages`.
+
+    Raises:
+        OutOfTurns: If `wanted.counts_turns`, and there are none left.
+        OutputValidationError: If the answer is still not valid after `max_retries` corrections.
+        SurefootError: If a model call fails, and neither `retries` nor a `fallback` is left.
+    """
+    counts_turns = wanted.counts_turns
+    rejected = 0  # How many answers have been sent back.
+    was_empty = False  # An empty reply is followed up once.
+    is_follow_up = False
     while True:
         if counts_turns and not rejected and is_out_of_turns(scope):
             raise OutOfTurns
-        await agents.follow_fallback(scope)
-        address = scope.place("ask")
-        try:
-            asked = await _ask(scope, address, messages, wanted, too_long, again)
-        except Exception as error:
-            again, is_own = True, failures.culprits(error) == [address]
-            too_long = (
-                error
-                if wanted.leeway != "nothing" and is_own and isinstance(error, ContextWindowExceededError)
-                else None
-            )
-            if too_long or await agents.recover(scope, error, past.asked_again(scope, address)):
-                continue
-            raise
-        again, too_long, reply = True, None, asked.reply
+        asked = await _any_reply(scope, messages, wanted, is_follow_up)
+        is_follow_up = True
         scope.turns += 1
         scope.progress.turns += 1
-        is_empty = not (wanted.output.spec or reply.text.strip() or reply.tool_calls or reply.finish == "length")
-        if reply.tool_calls and wanted.tools is None:  # Nobody is there to run them.
-            reply = asked.reply = replace(reply, tool_calls=[], provider_data=None)
+        is_empty = _is_empty(asked.reply, wanted)
+        if asked.reply.tool_calls and wanted.tools is None:  # Nobody is there to run them.
+            asked.reply = replace(asked.reply, tool_calls=[], provider_data=None)
 
-        feedback = asked.discarded
-        asks_for_more = is_empty and not was_empty and feedback is None and past.may_ask_again(scope, asked)
-        if asks_for_more:
-            feedback, was_empty = _EMPTY, True
-        elif feedback is None and not reply.tool_calls:
-            feedback = past.feedback_on(scope, address) or await _validate(scope, address, asked, wanted)
-            if feedback is not None and asked.recorded:
-                past.expect_what_followed(scope, asked.recorded)
+        asks_for_more = is_empty and not was_empty and asked.discarded is None and past.may_ask_again(scope, asked)
+        feedback = _EMPTY if asks_for_more else await _objection(scope, asked, wanted)
         if scope.handlers or scope.readers:
             await _tell_of_reply(scope, asked, feedback)
         if feedback is None:
             return asked
 
         if asks_for_more:
+            was_empty = True
             counts_turns = False
-        elif asked.discarded is None or not counts_turns:
+        elif asked.discarded is None or not counts_turns:  # Otherwise `max_turns` bounds a steering rule's refusals.
             rejected += 1
             if rejected > scope.setup.max_retries:
-                await _give_up(scope, address, f"No valid output in {rejected} tries. {feedback}", reply)
-                rejected, counts_turns = 0, False
+                await _give_up(scope, asked, f"No valid output in {rejected} tries. {feedback}")
+                rejected = 0
+                counts_turns = False
         if asked.discarded is None and not asks_for_more:
             scope.shared.retry_count += 1
-            messages.append(reply.message)
+            messages.append(asked.reply.message)
         correction = scope.transcript.masked({"role": "user", "content": feedback}, "engine")
         correction.correction = True
         messages.append(scope.transcript.with_real_values(correction))
+
+
+async def _any_reply(scope: ChatScope, messages: list[Message], wanted: Wanted, is_follow_up: bool) -> Asked:
+    """Ask until a call succeeds: with less if the request was too long, and through `retries` and the `fallback`."""
+    too_long: ContextWindowExceededError | None = None
+    while True:
+        await agents.follow_fallback(scope)
+        address = scope.place("ask")
+        try:
+            return await _ask(scope, address, messages, wanted, too_long, is_follow_up)
+        except Exception as error:
+            is_follow_up = True
+            too_long = None
+            is_own = failures.culprits(error) == [address]  # It is not that of a guard's or a summary's call.
+            if isinstance(error, ContextWindowExceededError) and is_own and wanted.leeway != "nothing":
+                too_long = error
+            elif not await agents.recover(scope, error, past.asked_again(scope, address)):
+                raise
+
+
+def _is_empty(reply: Reply, wanted: Wanted) -> bool:
+    """A typed answer is never just empty: it is not valid."""
+    return not (wanted.output.spec or reply.text.strip() or reply.tool_calls or reply.finish == "length")
+
+
+async def _objection(scope: ChatScope, asked: Asked, wanted: Wanted) -> str | None:
+    """What to tell the model if its reply cannot be used. Otherwise None, and an answer has its `output`."""
+    if asked.discarded is not None or asked.reply.tool_calls:
+        return asked.discarded
+    feedback = past.feedback_on(scope, asked.address) or await _validate(scope, asked, wanted)
+    if feedback is not None and asked.recorded:
+        past.expect_what_followed(scope, asked.recorded)
+    return feedback
 
 
 async def _tell_of_reply(scope: ChatScope, asked: Asked, feedback: str | None = None, *, has_text: bool = True) -> None:
@@ -122,18 +148,17 @@ async def _tell_of_reply(scope: ChatScope, asked: Asked, feedback: str | None = 
 async def _ask(
     scope: ChatScope, address: Address, messages: list[Message], wanted: Wanted, too_long: Exception | None, again: bool
 ) -> Asked:
-    run = scope.run
+    """One model call: its tools, its guarded messages, what it is shown of those, and the call itself."""
     standing = await catch_up(scope, messages, address)
     if scope.setup.sources and wanted.tools:
         await sources.refresh(scope, address)
     offered = wanted.tools() if wanted.tools else ()
-    if (
-        scope.setup.has_switched_tools
-        and offered
-        and not (standing and address.aside("enabled") not in run.replay.past)
-    ):
-        off = await record(scope.at(address.aside("enabled")), "disabled", partial(_disabled, scope))
-        offered = [spec for spec in offered if spec["name"] not in off]
+    if offered and scope.setup.has_switched_tools:
+        aside = address.aside("enabled")
+        predates_switches = standing is not None and aside not in scope.run.replay.past
+        if not predates_switches:
+            disabled = await record(scope.at(aside), "disabled", partial(_disabled, scope))
+            offered = [spec for spec in offered if spec["name"] not in disabled]
     sealed = await seal(scope, messages, address)
     shown = await shape(scope, address, Draft(sealed, offered), wanted.leeway, too_long, _summarise)
     offered, output = past.as_described_then(scope, address, shown.tools, wanted.output)
@@ -147,18 +172,18 @@ async def _disabled(scope: ChatScope) -> list[str]:
     return [tool.name for tool in tools if tool.enabled and not await resolved(tool.enabled(scope.context()))]
 
 
-async def _give_up(scope: ChatScope, address: Address, why: str, reply: Reply) -> None:
+async def _give_up(scope: ChatScope, asked: Asked, why: str) -> None:
     """Raise, unless the agent's retries or its fallback allow another go."""
-    error = OutputValidationError(why, reply.text)
-    failures.blame(error, address)
-    if not await agents.recover(scope, error, past.asked_again(scope, address)):
+    error = OutputValidationError(why, asked.reply.text)
+    failures.blame(error, asked.address)
+    if not await agents.recover(scope, error, past.asked_again(scope, asked.address)):
         raise error
 
 
 async def consult(scope: Scope, messages: list[Message], llm: Any = None, output_type: Any = None) -> Reply:
-    """A question of Surefoot's own, as for a guard or a summary. It is masked, budgeted and journaled like any other.
+    """The reply to a question of Surefoot's own, such as a guard's. It is masked, budgeted and journaled as any is.
 
-    It goes to `llm`, or else to the scope's model, and is no part of the conversation.
+    It goes to `llm`, or else to the scope's model, and is no part of the conversation. It raises as `usable_reply`.
     """
     return (await _ask_aside(scope, messages, llm, output_type)).reply
 
@@ -184,7 +209,7 @@ async def _ask_aside(scope: Scope, messages: list[Message], llm: Any, output_typ
 
 
 async def checked(scope: ChatScope, text: str, output: Output) -> tuple[Any, str | None]:
-    """The value of an answer, or else what to tell the model."""
+    """Parse and validate an answer. Gives its value and None, or else None and what to tell the model."""
     try:
         value = output.parse(text)
     except ValueError as error:
@@ -197,11 +222,14 @@ async def checked(scope: ChatScope, text: str, output: Output) -> tuple[Any, str
     return value, None
 
 
-async def _validate(scope: ChatScope, address: Address, asked: Asked, wanted: Wanted) -> str | None:
+async def _validate(scope: ChatScope, asked: Asked, wanted: Wanted) -> str | None:
     """Set `reply.output`, or return feedback. A validator may decide otherwise next time, so a refusal is recorded."""
-    reply, output = asked.reply, wanted.output
+    address = asked.address
+    reply = asked.reply
+    output = wanted.output
     if reply.finish == "length" and output.adapter:  # Whatever looks like a value in it may be half of one, or a draft.
-        return (await checked(scope, reply.text, replace(output, validators=())))[1] or _CUT
+        _, misfit = await checked(scope, reply.text, replace(output, validators=()))
+        return misfit or _CUT
     if reply.finish == "length" and not wanted.marks_cut_text:
         error = OutputValidationError(f"The answer of {scope.setup.name} was cut off. Raise max_tokens.", reply.text)
         failures.blame(error, address)

@@ -67,9 +67,11 @@ class ChatScope(Scope):
 
     @property
     def messages(self) -> Sequence[Message]:
+        """The transcript, with real values."""
         return self.transcript.messages
 
     def at(self, address: Address) -> Self:
+        """A scope at another address, in the same conversation."""
         scope = Scope.at(self, address)
         scope.transcript = self.transcript
         scope.progress = self.progress
@@ -77,4 +79,5 @@ class ChatScope(Scope):
         return scope
 
     def hears(self, kind: str) -> bool:
+        """Whether anybody would get an event of this type. Nobody gets text while the scope is `quiet`."""
         return (bool(self.readers) or kind in self.handlers) and not (self.quiet and kind == "text")

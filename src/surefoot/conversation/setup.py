@@ -56,9 +56,11 @@ class AgentSetup(Setup):
         return any(map(attrgetter("enabled"), self.tools.values()))
 
     def binding(self) -> "tuple[AgentSetup, ...]":
+        """The agents whose rules apply here: the run's first, any that came between, and this one."""
         return (*self.earlier, self)
 
     def successors(self) -> Iterator[tuple[object, Callable[[], Setup]]]:
+        """The fallback and the handoffs, each with something that identifies it and a way to get its setup."""
         if self.fallback:
             yield self.fallback, self.fallback
         for handoff in self.handoffs.values():

@@ -14,7 +14,7 @@ from surefoot.conversation.setup import AgentSetup, add_tool
 from surefoot.errors import OutageError, UsageError
 from surefoot.journal.log.address import Address
 from surefoot.kernel import record
-from surefoot.tools import ToolSource
+from surefoot.tools import Tool, ToolSource
 from surefoot.types import Json
 
 T = TypeVar("T")
@@ -22,9 +22,15 @@ _log = logging.getLogger("surefoot.tools")
 
 
 async def load(scope: ChatScope) -> None:
-    setup, listed = scope.setup, {}
+    """Add the tools of the agent's sources to the scope's setup, and hold the sources open until the agent ends.
+
+    Raises UsageError if two tools have one name, and OutageError if a source is out of reach.
+    """
+    setup = scope.setup
+    listed = {}
     tools = dict(setup.tools)
-    scope.progress.held = held = scope.progress.held or AsyncExitStack()
+    held = scope.progress.held or AsyncExitStack()
+    scope.progress.held = held
     for key, source in _by_key(setup).items():
         await held.enter_async_context(source.hold())
         listed[key] = await record(scope, "tools", partial(_ask, scope, source.describe), source=source.identity)
@@ -34,9 +40,12 @@ async def load(scope: ChatScope) -> None:
 
 
 async def refresh(scope: ChatScope, ask: Address) -> None:
-    """Take up what has changed before the request at `ask`. Only a change is recorded."""
-    run, setup, aside = scope.run, scope.setup, ask.aside("tools")
-    sources, changed = _by_key(setup), {}
+    """Before the request at `ask`, take up any change in the sources' tools. Only a change is recorded."""
+    run = scope.run
+    setup = scope.setup
+    aside = ask.aside("tools")
+    sources = _by_key(setup)
+    changed = {}
     if aside not in run.replay.past:
         past = run.log.effects.get(ask)
         if run.mode.is_offline or not scope.progress.turns or (past and past.stands):
@@ -49,11 +58,13 @@ async def refresh(scope: ChatScope, ask: Address) -> None:
 
     tools = {name: tool for name, tool in setup.tools.items() if name not in setup.from_sources}
     own = frozenset(tools)
-    made = [
-        (source.tool(item), item not in setup.listed[key]) for key, source in sources.items() for item in listed[key]
-    ]
-    # The new ones come last, so that none can take the name of a tool that the model already knows.
-    for tool, _ in sorted(made, key=lambda pair: pair[1]):
+    known: list[Tool] = []
+    new: list[Tool] = []
+    for key, source in sources.items():
+        for description in listed[key]:
+            group = known if description in setup.listed[key] else new
+            group.append(source.tool(description))
+    for tool in (*known, *new):  # In this order, no new tool can take the name of one that the model already knows.
         try:
             add_tool(tools, tool)
         except UsageError as clash:
@@ -82,7 +93,7 @@ async def _ask(scope: ChatScope, question: Callable[[], Awaitable[T]]) -> T:
 
 
 def _by_key(setup: AgentSetup) -> dict[str, ToolSource]:
-    """A key stays the same when a deploy adds another source."""
+    """The agent's sources, by keys that stay the same when a deploy adds another."""
     seen: Counter[str] = Counter()
     keyed = {}
     for source in setup.sources:

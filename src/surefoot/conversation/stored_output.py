@@ -21,7 +21,10 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def take_apart(value: Any, reply: str) -> tuple[Any, Any]:
-    """Its data and its shape. A shape is None for plain JSON, or a type's name with the shapes of its parts."""
+    """A value's data and its shape. `reply` is the text that the value was read from.
+
+    A shape is None for plain JSON, and otherwise a type's name with the shapes of its parts.
+    """
     kind = type(value)
     if kind in _PLAIN or (kind is float and math.isfinite(value)):
         return value, None
@@ -29,16 +32,19 @@ def take_apart(value: Any, reply: str) -> tuple[Any, Any]:
     if isinstance(value, enum.Enum):
         data, shape["value"] = take_apart(value.value, reply)
     elif (fields := _fields(value)) is not None:
-        parts = {name: take_apart(field, reply) for name, field in fields.items()}
-        data = {name: part[0] for name, part in parts.items()}
-        shape["fields"] = [parts[name][1] for name in sorted(fields)]  # Without the names, which may be personal.
+        data = {}
+        shapes = {}
+        for name, field in fields.items():
+            data[name], shapes[name] = take_apart(field, reply)
+        shape["fields"] = [shapes[name] for name in sorted(fields)]  # Without the names, which may be personal.
         if isinstance(value, BaseModel):
             shape["set"] = [name in value.model_fields_set for name in sorted(fields)]
         elif kind is dict and not any(shape["fields"]):
             return data, None
     elif isinstance(value, (*_COLLECTIONS, dict)):
         items = [take_apart(item, reply) for item in (value.items() if isinstance(value, dict) else value)]
-        data, shape["items"] = [item[0] for item in items], [item[1] for item in items]
+        data = [item_data for item_data, _ in items]
+        shape["items"] = [item_shape for _, item_shape in items]
         if kind is list and not any(shape["items"]):
             return data, None
     elif isinstance(value, SecretStr) and value.get_secret_value() in reply:  # It is stored with the reply anyway.
@@ -49,7 +55,10 @@ def take_apart(value: Any, reply: str) -> tuple[Any, Any]:
 
 
 def put_together(data: Any, shape: Any, classes: dict[str, type]) -> Any:
-    """Raises LookupError, TypeError or ValueError if a type is gone or has changed."""
+    """The value that `take_apart` gave this data and shape for. `classes` are those that `classes_in` found.
+
+    Raises LookupError, TypeError or ValueError if a type is gone or has changed.
+    """
     if shape is None:
         return data
     kind = classes.get(shape["is"]) or _imported(shape["is"])
@@ -74,13 +83,17 @@ def put_together(data: Any, shape: Any, classes: dict[str, type]) -> Any:
 
 def classes_in(schema: Any) -> Iterator[tuple[str, type]]:
     """The classes that a pydantic core schema names. One defined in a function cannot be found any other way."""
-    if isinstance(schema, dict) and isinstance(kind := schema.get("cls"), type):
-        yield _name(kind), kind
-    for child in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list | tuple) else ():
-        yield from classes_in(child)
+    if isinstance(schema, dict):
+        if isinstance(kind := schema.get("cls"), type):
+            yield _name(kind), kind
+        yield from classes_in([*schema.values()])
+    elif isinstance(schema, list | tuple):
+        for child in schema:
+            yield from classes_in(child)
 
 
 def _fields(value: Any) -> Json | None:
+    """The named parts of a model, a dataclass or a dict with text keys. None for any other value."""
     if isinstance(value, BaseModel):
         private = {name: item for name, item in (value.__pydantic_private__ or {}).items() if type(item) in _PLAIN}
         return dict(value) | private

@@ -15,6 +15,8 @@ from surefoot.types import Message, Origin, Sealed, copied
 
 @dataclass(slots=True)
 class _Guarded:
+    """A message that the guards have seen, and what they made of it."""
+
     message: Message  # Held so that no other object can come to have its id.
     as_guarded: object  # A copy, to notice if it has been edited since.
     sealed: Sealed
@@ -22,27 +24,33 @@ class _Guarded:
 
 @dataclass(slots=True, eq=False)
 class Transcript:
+    """The messages of one conversation with a model, in two forms.
+
+    Users' code holds plain dicts with real values, and may edit or rearrange them. A model and the journal get each as
+    a `Sealed`: guarded and masked. This class keeps the pairs, so that only a new or edited message is guarded.
+    """
+
     run: Run
     guards: GuardrailPipeline
     messages: list[Message] = field(default_factory=list)
-    task: Message | None = None  # The message that compaction must keep.
+    task: Message | None = None  # The message that a summary must not replace.
     system: Message | None = None  # The first message, for which `instructions` is sent: a fallback has its own.
     instructions: Sealed | None = None
     last: SentRequest = field(default_factory=SentRequest)
     view: View = field(default_factory=View)  # What the model is shown of it.
     # Users' code may pass any list of plain dicts, so a message is known by its identity.
     _guarded: dict[int, _Guarded] = field(default_factory=dict)
-    _provisional: tuple[int, ...] = ()
+    _provisional: tuple[int, ...] = ()  # The ids of those that `follow` has only masked.
     # The list that was last sealed, as copies and sealed. Neither is ever changed in place.
     _seen: list[object] = field(default_factory=list)
     _sealed: list[Sealed] = field(default_factory=list)
 
     def branch(self, messages: list[Message]) -> "Transcript":
-        """For a plan step, which goes on from here by itself."""
+        """A transcript for a plan step, which goes on by itself from these messages."""
         return replace(self, messages=messages, view=self.view.branch())
 
     def aside(self, guards: GuardrailPipeline) -> "Transcript":
-        """For a question of the engine's own, which may quote messages that have been guarded here."""
+        """A transcript for a question of Surefoot's own, which may quote messages that have been guarded here."""
         return Transcript(self.run, guards, _guarded=self._guarded)
 
     def with_real_values(self, sealed: Sealed, sent_as: Sealed | None = None) -> Message:
@@ -53,11 +61,11 @@ class Transcript:
         return message
 
     def masked(self, message: Any, origin: Origin | None) -> Sealed:
-        """Hide what the privacy guards would, without letting any guard judge the message."""
+        """Store a message, masked as the privacy guards would mask it. No guard judges it."""
         return self.run.recorder.seal(scrub_message(self.guards, self.run.vault, copied(message)), origin)
 
     def already_judged(self, message: Any, origin: Origin | None = "engine") -> Message:
-        """For a message that is made of our own words, and of text that has passed the guards before."""
+        """A message that no guard will judge, since it is made of our own words and of text that has passed them."""
         return self.with_real_values(self.masked(message, origin))
 
     def recorded(self, sealed: Sealed) -> Message:
@@ -65,10 +73,11 @@ class Transcript:
         return self.with_real_values(sealed, self.fit_to_leave(sealed))
 
     def fit_to_leave(self, stored: Sealed) -> Sealed:
-        """A deploy may have added a privacy guard since the message was stored."""
+        """A stored message as it may be sent now: a deploy may have added a privacy guard since it was stored."""
         return self.masked_again(stored) if self.run.mode.past_stands else stored
 
     def masked_again(self, sealed: Sealed) -> Sealed:
+        """A stored message, with anything more hidden that today's guards would hide."""
         is_reply = sealed["role"] == "assistant"
         masked: Mapping[str, object] = scrub_message(
             self.guards, self.run.vault, cast(Message, sealed), is_reply=is_reply
@@ -81,25 +90,28 @@ class Transcript:
         return entry.sealed if entry and entry.as_guarded == message else None
 
     def sent_start(self) -> list[Sealed]:
-        """The first of `messages` as they were last sent, if none has been edited since. They are compared at once."""
+        """The sealed forms of the messages that were last sent, if the transcript still starts with just those."""
         return self._sealed[: self.known_start(self.messages)]
 
     def unguarded(self, messages: list[Message], known: int | None = None) -> list[Message]:
-        """`known` is their `known_start`, if that is at hand."""
+        """Those of the messages that the guards have yet to see. `known` is their `known_start`, if that is at hand."""
         known = self.known_start(messages) if known is None else known
         return [message for message in messages[known:] if self.sealed_form(message) is None]
 
     def note_guarded(self, message: Message, sealed: Sealed) -> None:
+        """Remember that the guards have seen this message, and have left it as `sealed`."""
         self._guarded[id(message)] = _Guarded(message, copied(message), sealed)
 
     def sealed(self, messages: list[Message], known: int = 0) -> list[Sealed]:
         """What is sent for these messages, none of which may be `unguarded`. `known` is their `known_start`."""
-        seen, sealed = self._seen[:known], self._sealed[:known]
+        seen = self._seen[:known]
+        sealed = self._sealed[:known]
         for message in messages[known:]:
             entry = self._guarded[id(message)]
             seen.append(entry.as_guarded)
             sealed.append(entry.sealed)
-        self._seen, self._sealed = seen, sealed
+        self._seen = seen
+        self._sealed = sealed
         if self.instructions and messages and messages[0] == self.system:
             self._sealed[0] = self.instructions
         return self._sealed
@@ -109,7 +121,7 @@ class Transcript:
         return len(self._seen) if messages[: len(self._seen)] == self._seen else 0
 
     def follow(self, messages: list[Message], ids: list[str]) -> None:
-        """These messages were once sent as those with the `ids`. That stands, so no guard judges them again."""
+        """On a resume, pair these messages with the recorded ones that have the `ids`, which no guard judges again."""
         sent = {id(message): name for message, name in zip(reversed(messages), reversed(ids), strict=False)}
         for message in self.unguarded(messages):
             recorded = self._whole_message(sent[id(message)]) if id(message) in sent else None
@@ -128,20 +140,23 @@ class Transcript:
         return self.run.recorder.stored_message(original) if original in self.run.log.contents else None
 
     def stop_following(self) -> None:
+        """The next request is live, so the guards must see the messages for which `follow` found no recorded one."""
         if self._provisional:
             for key in self._provisional:
                 self._guarded.pop(key, None)
-            self._provisional, self._seen = (), []
+            self._provisional = ()
+            self._seen = []
 
     def change_guards(self, guards: GuardrailPipeline) -> None:
-        """The new ones have seen nothing yet."""
+        """Use other guards from now on. They have to see every message before it is sent again."""
         if guards is not self.guards:
             self._guarded = {key: entry for key, entry in self._guarded.items() if entry.message is self.system}
-            self.guards, self._seen = guards, []
+            self.guards = guards
+            self._seen = []
 
 
 def _could_be(message: Message, recorded: Message) -> bool:
-    """A guard may have rewritten a message's text. Instructions are today's, though."""
+    """Whether a recorded message may be this one. Its text may differ, as a guard may have rewritten that."""
     if not isinstance(message, dict) or message.get("role") == "system":
         return message == recorded
     same_calls = bool(message.get("tool_calls")) == bool(recorded.get("tool_calls"))

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from surefoot.agent.summary import Summary
+from surefoot.agent.finished import FinishedRun
 from surefoot.config import check_id
 from surefoot.conversation.output import Output, output_for
 from surefoot.errors import ReplayMismatchError, RunCancelledError, SurefootError, UsageError
@@ -118,10 +118,10 @@ def result_of(journal: Journal, stored: StoredRun, response_model: Any, own: Out
         output = own
     elif response_model is None and shape in ("object", "wrapped"):
         output = Output(adapter=TypeAdapter(dict[str, Any]), wrapped=shape == "wrapped")
-    summary = Summary.stored(stored.row.id, stored.log, vault, output)
+    finished = FinishedRun.stored(stored.row.id, stored.log, vault, output)
     if shape:
-        return summary.typed()
-    return summary.classic() if response_model is None else summary.output
+        return finished.typed()
+    return finished.classic() if response_model is None else finished.output
 
 
 def output_of(result: object) -> object:

@@ -12,7 +12,9 @@ from surefoot.types import AgentResult, AgentRunResult, Json, Message
 
 
 @dataclass(slots=True)
-class Summary:
+class FinishedRun:
+    """An agent's answer, with all that its caller is told beside it. Either kind of result is made from this."""
+
     run_id: str
     answer: Answer  # What the journal keeps of it.
     text: str
@@ -21,7 +23,8 @@ class Summary:
     spend: Spend
 
     @classmethod
-    def stored(cls, run_id: str, log: Log, vault: Vault, output: Output) -> "Summary":
+    def stored(cls, run_id: str, log: Log, vault: Vault, output: Output) -> "FinishedRun":
+        """That of a run which is done, from its log. Raises UsageError if its answer does not fit `output`."""
         answer = log.end["result"]
         assert answer
         text = vault.unmask(answer["text"])
@@ -33,6 +36,7 @@ class Summary:
         return cls(run_id, answer, text, value, messages, log.spend())
 
     def classic(self) -> AgentResult:
+        """The result as the classic Agent gives it."""
         return AgentResult(
             content=self.text,
             total_cost=self.spend.dollars,
@@ -43,8 +47,14 @@ class Summary:
         )
 
     def typed(self) -> AgentRunResult[Any]:
-        spend, retry_count = self.spend, self.answer["retry_count"]
-        return AgentRunResult(self.output, spend.usage(), spend.dollars, retry_count=retry_count, **self._common())
+        """The result as the typed Agent gives it."""
+        return AgentRunResult(
+            output=self.output,
+            usage=self.spend.usage(),
+            cost=self.spend.dollars,
+            retry_count=self.answer["retry_count"],
+            **self._common(),
+        )
 
     def _common(self) -> Json:
         return {
