@@ -24,16 +24,32 @@ def key_of(run: Run, address: Address) -> str:
     return digest(b"%b %b" % (run.vault.key, f"{run.id} {created} {address}".encode()), 16)
 
 
-def key_of_lost_call(run_id: str, log: Log, is_same: Callable[[str, Json], bool]) -> str | None:
-    """If this repeats a call that format 2 told the model had failed, though it may have acted: that call's key."""
-    lost: Address | None = None
+async def key_of_new_call(run: Run, address: Address, is_same: Callable[[str, Json], bool]) -> str:
+    """The key for a call's first attempt.
+
+    Format 2 told the model that a call had failed when only its answer was lost. The model's repeats of such a call
+    get that call's key, until one has succeeded.
+    """
+    if run.recorder.is_storing and _lost_key(run.id, run.log, is_same):
+        await run.recorder.flush()  # This pass may have made such a repeat already.
+        stored = await run.recorder.journal.load(run.id)
+        if key := _lost_key(run.id, stored.log, is_same):
+            return key
+    return key_of(run, address)
+
+
+def _lost_key(run_id: str, log: Log, is_same: Callable[[str, Json], bool]) -> str | None:
+    key = None
     for effect in log.effects.values():
-        if not effect.result or effect.key or not ("lost" in effect.result or effect.repeats):
+        if not effect.result:
             continue
-        if is_same(effect.name, effect.arguments or {}):
+        is_lost_in_format_2 = not effect.key and ("lost" in effect.result or effect.repeats)
+        is_later_repeat = key and effect.key == key
+        if (is_lost_in_format_2 or is_later_repeat) and is_same(effect.name, effect.arguments or {}):
             has_failed = "is_error" in log.contents[effect.result["message"]]
-            lost = (effect.repeats or effect.address) if has_failed else None
-    return lost and _key_in_format_2(run_id, lost)
+            own_key = effect.key or _key_in_format_2(run_id, effect.repeats or effect.address)
+            key = own_key if has_failed else None
+    return key
 
 
 def _key_in_format_2(run_id: str, address: Address) -> str:

@@ -114,9 +114,10 @@ async def _write_ahead(call: Proposal, *, may_be_repeated: bool) -> None:
     tool = call.tool
     head = slot.head
     head["side_effect"] = call.has_side_effect
-    if "key" not in head:
-        inherited = None if slot.attempts else idempotency.key_of_lost_call(run.id, run.log, call.identity.is_same)
-        head["key"] = inherited or idempotency.key_of(run, slot.address)
+    if "key" not in head and slot.attempts:
+        head["key"] = idempotency.key_of(run, slot.address)
+    elif "key" not in head:
+        head["key"] = await idempotency.key_of_new_call(run, slot.address, call.identity.is_same)
     if _delegates(call):
         head["delegates"] = True
     if call.has_side_effect and tool.key_lasts and may_be_repeated:
