@@ -240,8 +240,7 @@ async def test_an_outage_too_long_for_the_journal_does_not_fail_the_run(send, wo
         finally:
             postgres.start()
         monkeypatch.setattr("surefoot.journal.db.postgres.PATIENCE", 60)
-        (item,) = (await reaches(handle, "paused")).pending
-        await runs.resolve(handle.run_id, item.id, result=None)
+        # The result that could not be stored was kept, so nobody is asked about it.
         assert (await handle.result()).content == "Done." and held.done == ["first", "second"]
 
 
