@@ -17,6 +17,7 @@ from surefoot.types import well_formed
 
 try:
     import psycopg
+    from psycopg.adapt import Transformer
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
     raise missing_extra("postgres", "A postgresql:// journal") from None
@@ -192,11 +193,13 @@ class _Transaction:
 
     def __init__(self, db: psycopg.Connection[Any], first: Sequence[str]) -> None:
         self._cursor = psycopg.ClientCursor(db)
+        self._as_literal = Transformer(db).as_literal  # What `mogrify` uses, but sets up for each call.
         self._held = [_Statement(self, sql) for sql in first]
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> "_Statement":
         if parameters:
-            sql = self._cursor.mogrify(sql.replace("%", "%%").replace("?", "%s"), list(map(_escape, parameters)))
+            literals = tuple(self._as_literal(_escape(value)).decode() for value in parameters)
+            sql = sql.replace("%", "%%").replace("?", "%s") % literals
         self._held.append(statement := _Statement(self, sql))
         return statement
 
