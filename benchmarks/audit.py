@@ -5,6 +5,8 @@ PostgreSQL's server programs.
 """
 
 import asyncio
+import gc
+import math
 import os
 import re
 import subprocess
@@ -17,6 +19,7 @@ from benchmarks.limits import ACME, lookup_a, scripted_server
 from surefoot import Agent, runs
 from surefoot.journal import open_journal
 from surefoot.journal.controls.audit import AuditRecord
+from surefoot.journal.db import sqlite
 from surefoot.kernel import Slot
 from tests.support.servers import PostgresServer
 
@@ -42,6 +45,9 @@ print(f"Memory grew by {peak() - before:.0f} MB")
 
 async def count_runs(is_overseen: bool) -> None:
     """Under callgrind: count the instructions of some runs with five side effects each, once the code is warm."""
+    # Otherwise the disk's speed decides whether a sync goes to a thread, and a full collection may fall on one side.
+    sqlite._QUICK_SYNC_ALONE = math.inf
+    gc.disable()
     if not is_overseen:
         Slot.oversee = lambda self, names: None
     with scripted_server() as model:

@@ -65,7 +65,8 @@ def answer(run_id: str, words: tuple[str, ...], by: str | None) -> None:
     """Answer a tool's question, with text or JSON. PENDING may be left out if the run waits for only one."""
     if len(words) > 2:
         raise UsageError("Give the answer as one argument, in quotes if it has spaces.")
-    view, pending_id = options.load_run(run_id, changing=True), words[0] if words[1:] else None
+    view = options.load_run(run_id, changing=True)
+    pending_id = words[0] if len(words) == 2 else None
     if not pending_id and words[0] in view.items:
         raise UsageError(f"{words[0]} is the id of a pending item. Give the answer after it.")
     value = approvals.typed_value(words[-1], view.items[_item_id(view, pending_id)].schema)
