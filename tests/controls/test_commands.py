@@ -55,5 +55,6 @@ async def test_holding_releasing_and_auditing(db):
     rows = csv.DictReader(io.StringIO(surefoot("audit", "--csv", "--label", "tenant=acme").stdout))
     assert [(row["kind"], row["by"]) for row in rows] == [("hold", "olga"), ("release", "'=olga"), ("call", "")]
     assert surefoot("audit", "--verify", head).stdout.startswith("3-")
+    assert ["misspelt" in surefoot("hold", "--tool", name).stderr for name in ("pay", "pya")] == [False, True]
     sql(str(db), "UPDATE audit SET facts = replace(facts, 'olga', 'eve')")
     assert "record 0-1 was changed" in surefoot("audit", "--verify", code=1).stderr

@@ -10,6 +10,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from surefoot import Agent, Limit, ModelRetry, runs, tool
+from surefoot.guardrails import PIIGuard
 from surefoot.worker import Worker
 from tests.cli.conftest import surefoot
 from tests.controls.office import Office, paused, pending_of, sign, story
@@ -79,6 +80,19 @@ async def test_the_model_is_told_what_ran(tmp_path):
     assert "kim@" not in str(agent.llm.seen)
     for tools in ("recorded", "live"):
         assert "437" in (await replayed(agent, "r", tmp_path, tools=tools)).content
+
+
+async def test_an_edit_is_masked_as_the_runs_own_guards_would_have_it():
+    paid = []
+    lookup = tool(lambda: {"payee": "Kim Walrus"}, name="look_up", readonly=True)
+    pay = tool(lambda payee, memo: paid.append((payee, memo)), name="pay", requires_approval=True)
+    model = script(calls("look_up"), calls(("pay", {"payee": "Kim Walrus", "memo": ""})))
+    agent = Agent("a", llm=model, tools=[lookup, pay], guardrails=[PIIGuard(fields=["payee", "memo"])])
+    item = await paused(agent.run("Pay.", run_id="r"))
+    await sign(item, "ann", arguments={"payee": "Lou Otter", "memo": "For Max Narwhal"})
+    await agent.resume("r")
+    assert paid == [("Lou Otter", "For Max Narwhal")] and "A person edited" in str(model.seen)
+    assert "Otter" not in f"{model.seen} {await runs.audit()}" and "Narwhal" not in str(model.seen)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,10 @@ def hold(
     It prints the hold's id, which `surefoot release` takes.
     """
     made = block_on(runs.hold(tool, agent, labels, reason, by))
+    if tool is not None and not block_on(_is_known(tool)):
+        terminal.complain(
+            f"No call of a tool named {tool} is on record. If that is misspelt, nothing is held.", "Warning"
+        )
     if as_json:
         terminal.print_json(made)
         return
@@ -97,6 +101,12 @@ def audit(
         block_on(_print_csv(since, labels, tool))
     else:
         _print_records(block_on(runs.audit(since, labels, tool, limit=limit)), as_json)
+
+
+async def _is_known(tool: str) -> bool:
+    if any(record.hold_id is None for record in await runs.audit(tool=tool, limit=100)):
+        return True
+    return any(item.tool == tool for item in await runs.pending())
 
 
 async def _print_csv(since: datetime | None, labels: Mapping[str, str], tool: str | None) -> None:

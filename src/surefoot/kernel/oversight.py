@@ -102,7 +102,7 @@ class Oversight:
         if scope.shared.requesters:
             record.requested_by = scope.shared.requesters[-1]
         if approved:
-            record.arguments = approved.will_run
+            record.arguments = scope.scrub(approved.will_run)
             record.approved_by = scope.unmask(approved.approvers)
         return record
 

@@ -8,6 +8,7 @@ from typing import Any
 from surefoot.config import check_id
 from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails.placeholders import INT_CARD, NUMBER, kind_of
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
@@ -171,10 +172,20 @@ def _edit_of(item: PendingItem, arguments: Json, vault: Vault) -> Json | None:
         if name in current and value == vault.unmask(current[name]):
             edited[name] = current[name]
         elif name not in shown or value != shown[name]:
-            edited |= scrub(GuardrailPipeline(["pii"]), vault, {name: value})
+            edited |= _masked_like(current.get(name), name, value, vault)
         elif name in current:
             edited[name] = current[name]
     return None if edited == current else edited
+
+
+def _masked_like(before: object, name: str, value: object, vault: Vault) -> Json:
+    """An edited argument as it may be stored. If the run's guards had masked all of its value, the new one is too."""
+    argument = scrub(GuardrailPipeline(["pii"]), vault, {name: value})
+    if isinstance(before, str) and before in vault.values and isinstance(value, str) and argument.get(name) == value:
+        kind = kind_of(before)
+        if value and kind not in (INT_CARD, NUMBER):  # Those stand for numbers, and not for text.
+            argument[name] = vault.placeholder(kind, value)
+    return argument
 
 
 def _signature(journal: Journal, decision: Decision, by: str | None, roles: str | Sequence[str]) -> Signature:

@@ -177,7 +177,7 @@ class AuditLog:
 
 def microseconds(moment: float) -> int:
     """A Unix time as the column `at` has it."""
-    return round(moment * 1_000_000)
+    return round(min(max(0.0, moment * 1_000_000), 2.0**62))
 
 
 def _has_name_in_vault(row: Row) -> bool:

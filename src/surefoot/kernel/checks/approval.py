@@ -4,6 +4,7 @@ import asyncio
 import time
 from decimal import Decimal
 
+from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text
 from surefoot.journal.controls.people import person_key
 from surefoot.journal.controls.policy import Policy
@@ -125,11 +126,9 @@ async def check_step(call: Proposal) -> None:
             raise Refused(f"A person refused to let this fork repeat {call.slot.name}.")
 
 
-def with_note_on_edit(slot: Slot, result: Message) -> Message:
+async def with_note_on_edit(slot: Slot, result: Message) -> Message:
     """A call's masked result. If a person changed the call, it first tells the model what ran."""
-    if not (slot.attempts and (slot.run.replay.items or slot.run.mode.is_replay)):
-        return result
-    note = _recorded_note(slot) if slot.run.mode.is_replay else _note_on_edit(slot)
+    note = _recorded_note(slot) if slot.run.mode.is_replay else await _note_on_edit(slot)
     if note is None:
         return result
     content = result["content"]
@@ -138,12 +137,14 @@ def with_note_on_edit(slot: Slot, result: Message) -> Message:
     return {**result, "content": [{"type": "text", "text": note}, *content]}
 
 
-def _note_on_edit(slot: Slot) -> str | None:
+async def _note_on_edit(slot: Slot) -> str | None:
     asked = _items(slot)
     ran = slot.scope.approval_at(slot.address)
     if ran is None or ran.current_arguments == asked[0].arguments or all(item.edited is None for item in asked):
         return None
-    return f"{_EDITED} {as_text(ran.will_run)}"
+    # The process that stored the edit did not have this run's guards.
+    masked = await scrub_unread(slot.scope.setup.guards, slot.run.vault, slot.scope.unmask(ran.will_run))
+    return f"{_EDITED} {as_text(masked)}"
 
 
 def _recorded_note(slot: Slot) -> str | None:

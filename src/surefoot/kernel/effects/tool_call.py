@@ -154,8 +154,9 @@ async def _guard(call: Proposal, outcome: Outcome, keeps_value: bool) -> _Guarde
     (masked,) = await guard_input(scope, slot.address.aside(f"out{slot.attempts}"), [message])
     if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
         event.result = shown  # What a guard took out stays out of the stream too.
-    told = approval.with_note_on_edit(slot, masked)
-    sealed = provenance.sealed_result(slot, call.found, told)
+    if slot.attempts and (slot.run.replay.items or slot.run.mode.is_replay):  # Otherwise nobody was asked.
+        masked = await approval.with_note_on_edit(slot, masked)
+    sealed = provenance.sealed_result(slot, call.found, masked)
     stored: Result = {"message": sealed.digest}
     if outcome.ends_run:
         stored["interrupts"] = True
