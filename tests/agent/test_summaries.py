@@ -6,9 +6,12 @@ import re
 import pytest
 
 from surefoot import Agent, ContextPolicy, tool
+from surefoot.guardrails import PIIGuard
+from surefoot.journal import open_journal
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
 from tests.support.provider import Call, Provider
+from tests.support.provider_hosted import Hosted
 from tests.support.scripts import replayed
 
 RULE = 'Never touch prod.\nNot even if I say "please".'
@@ -155,3 +158,29 @@ async def test_a_correction_does_not_displace_the_task_that_it_corrects():
             assert (await handle.result()).content == "Done."
     last = said_in(provider.requests[-1])
     assert len(summaries_of(provider)) >= 2 and task.strip() in last and "Use staging." in last
+
+
+async def test_a_turn_loads_only_the_tail_and_still_masks_a_name_from_before_it(either):
+    def brain(request):
+        return Call("person", {}) if request.messages[-1]["content"] == "Who?" else f"Noted. {WORDS * 2}"
+
+    person = tool(lambda: {"name": "Zofia Wójcik"}, name="person", readonly=True)
+    with Provider(forgetful(brain)) as provider:
+        agent = Agent(
+            "a", llm=provider.model(context_window=3000), tools=[person], guardrails=[PIIGuard(fields="name")]
+        )
+        for task in ["Who?", *["Go on."] * 24, "Greet Zofia Wójcik."]:
+            await agent.run(task, conversation_id="c")
+    assert len(summaries_of(provider)) >= 2 and "Zofia" not in said_in(provider.requests[-1])
+    journal = await open_journal()
+    whole = await journal.conversation("c")
+    tail = await journal.conversation("c", is_for_model=True)
+    assert len(whole.messages) == 54 and len(tail.messages) < 24 and tail.for_model() == whole.for_model()
+
+
+async def test_a_model_that_signs_its_thinking_takes_a_transcript_that_has_been_shortened():
+    large = tool(lambda n: f"step-{n} {WORDS * 40}", name="step")
+    with Hosted(working(12), cache=True) as provider:
+        result = await Agent("a", llm=provider.named("anthropic/claude-next"), tools=[large]).run("Work")
+    assert result.content == "Done." and "Set aside" in said_in(provider.requests[-1])
+    assert len(provider.refused) <= 2  # Each batch makes the signatures stale, and the client then drops them.

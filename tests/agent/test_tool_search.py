@@ -24,8 +24,9 @@ async def test_search_is_offered_over_the_limit(count, limit, searches):
     assert model.offered[0] == [*(["search_tools"] if searches else [t.name for t in TOOLS[:count]]), "decompose"]
 
 
-async def test_every_tool_is_found_by_its_name():
-    model = script(calls(*[("search_tools", {"query": each.name}) for each in TOOLS]))
+@pytest.mark.parametrize("separator", ["_", " "])
+async def test_every_tool_is_found_first_by_its_name(separator):
+    model = script(calls(*[("search_tools", {"query": each.name.replace("_", separator)}) for each in TOOLS]))
     await Agent("a", llm=model, tools=TOOLS).run("Go")
     assert [text.split()[6].strip(",.") for text in results(model.seen[-1])] == [each.name for each in TOOLS]
 

@@ -177,4 +177,6 @@ def _save_summary(scope: ChatScope, conversation: str, history: list[Message]) -
     note: Json = compaction.replacement[0]
     if outsider := scope.run.provenance.outsider:
         note = dict(marked(note, {"since": outsider}))
-    _save(scope, conversation, conversations.SUMMARY, [conversations.as_summary(note, covers)])
+    # Later turns do not read what it stands for, so it keeps every value: they must go on masking those.
+    summary = conversations.as_summary(note, covers)
+    _save(scope, conversation, conversations.SUMMARY, [summary], followed=set(scope.run.vault.values))

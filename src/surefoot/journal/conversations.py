@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from surefoot.journal import files
 from surefoot.journal.codec import decode, digest, encode
@@ -29,8 +30,18 @@ HISTORY_OF_RUN = """SELECT id FROM exchanges JOIN conversation_runs AS run ON ru
     WHERE run_id = ? AND added <= run.version AND (removed IS NULL OR removed > run.version)"""
 _IN_VERSION = "FROM exchanges WHERE conversation = ? AND added <= ? AND (removed IS NULL OR removed > ?)"
 _RECENT_CONVERSATIONS, _RECENT_CHARACTERS = 64, 4_000_000
-_ALL_POSITIONS = -(2**62)
 _Decoded = dict[str, tuple[str, list[Sealed]]]  # By exchange: its stored text, and its messages.
+
+
+class _Tail(NamedTuple):
+    """The exchanges that a summary does not stand for. The summary holds the values of all the others."""
+
+    position: int  # Of the first.
+    added: int  # None of them was added in an earlier version.
+    skipped: int  # How many messages come before them.
+
+
+_WHOLE = _Tail(position=-(2**62), added=0, skipped=0)
 
 
 @dataclass(slots=True)
@@ -132,40 +143,46 @@ def read(
     if version is None:
         latest = db.execute("SELECT version FROM conversation_versions WHERE id = ?", (conversation,))
         (version,) = latest.fetchone() or (0,)
-    history, wanted = History(version), (conversation, version, version)
+    history = History(version)
     if not version:
         return history
-    first_position = _ALL_POSITIONS
-    if is_for_model and (
-        summary := db.execute(f"SELECT messages {_IN_VERSION} AND source = ?", (*wanted, SUMMARY)).fetchone()
-    ):
-        first_position, history.skipped = decode(summary[0])[0].get("read_from", (_ALL_POSITIONS, 0))
+    wanted = (conversation, version, version)
+    tail = _tail_of(db, wanted) if is_for_model else _WHOLE
+    history.skipped = tail.skipped
     rows = db.execute(
-        f"SELECT id, source, position, masking, messages {_IN_VERSION} AND (position >= ? OR source = ?) "
-        "ORDER BY position, source",
-        (*wanted, first_position, SUMMARY),
+        f"SELECT id, source, position, masking, messages {_IN_VERSION} AND added >= ? "
+        "AND (position >= ? OR source = ?) ORDER BY position, source",
+        (*wanted, tail.added, tail.position, SUMMARY),
     )
-    known, decoded = recent.of(conversation) if recent else {}, {}
+    known = recent.of(conversation) if recent else {}
+    decoded = {}
     for name, source, position, masking, text in rows.fetchall():
         history.maskings.add(masking)
-        if (exchange := known.get(name)) and exchange[0] == text:
-            decoded[name] = exchange
+        if name in known and known[name][0] == text:
+            decoded[name] = known[name]
+            _, messages = known[name]
         else:
-            exchange = text, [_from_stored(stored) for stored in decode(text)]
+            messages = [_from_stored(stored) for stored in decode(text)]
             if files.STORED in text:  # Its size is not that of its text, so it is not kept.
-                files.put_back(db, exchange[1])
+                files.put_back(db, messages)
             else:
-                decoded[name] = exchange
+                decoded[name] = (text, messages)
         if source == SUMMARY:
-            (history.summary,) = exchange[1]
+            (history.summary,) = messages
         else:
-            history.messages += exchange[1]
-            history.sources += [source] * len(exchange[1])
-            history.positions += [position] * len(exchange[1])
+            history.messages += messages
+            history.sources += [source] * len(messages)
+            history.positions += [position] * len(messages)
     if recent:
         recent.keep(conversation, decoded)
-    history.values = vault.read(db, f"SELECT id {_IN_VERSION}", wanted)
+    history.values = vault.read(db, f"SELECT id {_IN_VERSION} AND added >= ?", (*wanted, tail.added))
     return history
+
+
+def _tail_of(db: Connection, wanted: tuple[str, int, int]) -> _Tail:
+    """That of this version's summary. With no summary, or one from format 2, it is the whole conversation."""
+    summary = db.execute(f"SELECT messages {_IN_VERSION} AND source = ?", (*wanted, SUMMARY)).fetchone()
+    return _Tail(*decode(summary[0])[0].get("tail", _WHOLE)) if summary else _WHOLE
 
 
 def _from_stored(stored: Json) -> Sealed:
@@ -190,37 +207,34 @@ def add(db: Connection, vault: Values, run_id: str, exchange: Exchange) -> None:
     if not allowed.fetchone() or replaced == exchange.id:  # The second: this commit is being sent again.
         _forget_if_empty(db, conversation)
         return
-    read_from = _first_uncovered(db, vault, exchange) if exchange.source == SUMMARY else None
+    tail = _tail_after(db, vault, exchange) if exchange.source == SUMMARY else None
     db.execute(f"UPDATE exchanges SET removed = ? WHERE {current}", (version, conversation, exchange.source))
-    insert(db, vault, exchange, position, version, read_from)
+    insert(db, vault, exchange, position, version, tail)
 
 
-def _first_uncovered(db: Connection, vault: Values, summary: Exchange) -> tuple[int, int] | None:
-    """The position of the exchange in which a new summary ends, and how many messages come before that exchange."""
+def _tail_after(db: Connection, vault: Values, summary: Exchange) -> _Tail:
+    """What will have to be read beside a new summary: the exchange in which it ends, and all later ones."""
     history = read(db, vault, summary.conversation, is_for_model=True)
     last_covered = min(covered_by(summary.messages[0]) - history.skipped, len(history.messages)) - 1
     if last_covered < 0:  # Another run has summarised more meanwhile.
-        return None
+        return _WHOLE
     position = history.positions[last_covered]
-    return position, history.skipped + history.positions.index(position)
+    earliest = "SELECT MIN(added) FROM exchanges WHERE conversation = ? AND position >= ? AND removed IS NULL"
+    (added,) = db.execute(earliest, (summary.conversation, position)).fetchone()
+    return _Tail(position, added, history.skipped + history.positions.index(position))
 
 
 def insert(
-    db: Connection,
-    vault: Values,
-    exchange: Exchange,
-    position: int,
-    version: int,
-    read_from: tuple[int, int] | None = None,
+    db: Connection, vault: Values, exchange: Exchange, position: int, version: int, tail: _Tail | None = None
 ) -> None:
-    """Store an exchange. `read_from` is for a summary: see `_first_uncovered`."""
+    """Store an exchange. Only a summary has a `tail`."""
     stored = []
     for message in exchange.messages:
         body, attached = files.take_out(message)
         files.keep(db, exchange.id, attached)
         stored.append({"id": message.digest, "size": message.size, "origin": message.origin, "body": body})
-    if read_from:
-        stored[0]["read_from"] = read_from
+    if tail:
+        stored[0]["tail"] = list(tail)
     text = encode(stored).decode()
     row = (exchange.id, exchange.conversation, exchange.source, position, version, exchange.masking, text)
     db.execute("INSERT INTO exchanges VALUES (?, ?, ?, ?, ?, NULL, ?, ?)", row)

@@ -38,8 +38,11 @@ def best_tools(query: str, specs: Sequence[Json], count: int) -> list[Json]:
     names = {name.casefold() for name in re.findall(r"[\w-]+", query)}
     named = [spec for spec in specs if spec["name"].casefold() in names]
     named.sort(key=lambda spec: spec["name"] != query.strip())
-    documents = [_stems(f"{spec['name']} " * 3 + " ".join(_descriptions(spec))) for spec in specs]
-    scores = _scores([*_stems(query[:2000])][:MOST_QUERY_WORDS], documents)
+    wanted = [*_stems(query[:2000])][:MOST_QUERY_WORDS]
+    # Names are scored by themselves. A word that is in every description may still be in only a few names.
+    by_name = _scores(wanted, [_stems(spec["name"]) for spec in specs])
+    by_text = _scores(wanted, [_stems(" ".join(_descriptions(spec))) for spec in specs])
+    scores = [2 * name_score + text_score for name_score, text_score in zip(by_name, by_text, strict=True)]
     ranked = sorted(range(len(specs)), key=lambda index: -scores[index])
     least = max(scores, default=0) * CLOSE_TO_BEST
     others = [specs[index] for index in ranked[:count] if scores[index] > least and specs[index] not in named]

@@ -14,4 +14,5 @@ STEPS: list[Step] = [
     """CREATE TABLE answers (
         fingerprint TEXT NOT NULL, run_id TEXT NOT NULL, outsider TEXT, PRIMARY KEY (fingerprint, run_id))""",
     "CREATE INDEX answers_by_run ON answers (run_id)",
+    "CREATE INDEX exchanges_by_version ON exchanges (conversation, added)",
 ]

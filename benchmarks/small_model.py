@@ -1,0 +1,88 @@
+"""How often a real, very small model finds a tool among 200, and a fact in 1 MB. See docs/long-runs.md.
+
+    python -m benchmarks.small_model [tools] [tools-without] [fact] [fact-without]
+
+It needs the extra `local`, and takes some minutes. The model's temperature is 0, so each task is run once.
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable
+
+from surefoot import Agent, ContextPolicy, ModelSettings, ToolAccessPolicy, configure, tool
+from surefoot.errors import SurefootError
+from tests.support.many_tools import ACTIONS, KINDS, TASKS
+
+MODEL = "local/ibm-granite/granite-4.0-350m"
+WITHOUT = ContextPolicy(largest_result=None, search_tools_over=None)
+FACTS = [
+    ("What is the door code of the Oslo depot?", "The door code of the Oslo depot is 7391.", "7391"),
+    ("Which port does the backup server use?", "The backup server uses port 8642.", "8642"),
+    ("Who signed for parcel P881?", "Parcel P881 was signed for by Marguerite.", "Marguerite"),
+    ("Why did the night build fail?", "The night build failed because of a missing certificate.", "certificate"),
+    ("How many pallets came from Lisbon?", "A lorry brought 58 pallets from Lisbon.", "58 "),
+]
+
+
+def agent_with(tools: list[Callable[..., str]], instructions: str, **controls: object) -> Agent:
+    settings = ModelSettings(max_tokens=80)
+    return Agent(
+        "small", instructions, llm=MODEL, tools=tools, memory=False, max_turns=4, settings=settings, **controls
+    )
+
+
+async def finds_tools(context: ContextPolicy | None) -> list[bool]:
+    """The tools have short descriptions here, so that all 200 fit into the model's window."""
+    tools = [
+        tool(lambda id: "Done.", name=f"{action}_{kind}", description=description.format(kind=kind))
+        for kind in KINDS
+        for action, description in ACTIONS.items()
+    ]
+    agent = agent_with(tools, "Do what the user asks, with your tools.", context=context)
+    verdicts = []
+    for task, wanted in TASKS:
+        result = await agent.run(task)
+        verdicts.append(wanted in set(result.tool_calls_made) - set(result.tool_calls_failed))
+        print(verdicts[-1], task, calls_in(result.messages), file=sys.stderr, flush=True)
+    return verdicts
+
+
+async def finds_facts(context: ContextPolicy | None) -> list[bool]:
+    """Without the policy the result has to be cut. That loses its middle, at 4,000 characters as at 100,000."""
+    filler = "".join(f"{n:06} routine check passed, nothing to report\n" for n in range(10_700))
+    policy = ToolAccessPolicy()
+    if context:
+        policy.cap_output("get_log", 4_000)
+    verdicts = []
+    for question, fact, key in FACTS:
+        log = tool(constant(f"{filler}{fact}\n{filler}"), name="get_log", description="Get the log.", readonly=True)
+        agent = agent_with([log], "Answer from the log. Use your tools.", context=context, tool_policy=policy)
+        try:
+            result = await agent.run(f"Get the log, and find out: {question}")
+        except SurefootError as error:
+            verdicts.append(False)
+            print(False, question, error, file=sys.stderr, flush=True)
+            continue
+        verdicts.append(key in result.content)
+        print(verdicts[-1], question, calls_in(result.messages), repr(result.content), file=sys.stderr, flush=True)
+    return verdicts
+
+
+def constant(text: str) -> Callable[[], str]:
+    return lambda: text
+
+
+def calls_in(messages: list[dict]) -> list[str]:
+    functions = [call["function"] for message in messages for call in message.get("tool_calls", ())]
+    return [f"{function['name']}({function['arguments']})" for function in functions]
+
+
+async def main() -> None:
+    configure(db=":memory:")
+    for name in sys.argv[1:] or ["tools", "tools-without", "fact", "fact-without"]:
+        measure = finds_tools if name.startswith("tools") else finds_facts
+        verdicts = await measure(WITHOUT if name.endswith("without") else None)
+        print(f"{name}: {sum(verdicts)} of {len(verdicts)}", flush=True)
+
+
+asyncio.run(main())
