@@ -1,7 +1,7 @@
 """Runs that a release left in the middle of something go on in this one, with nothing done twice.
 
 `python -m tests.formats.test_cut_off FOLDER` makes the samples with whichever release is imported. Release 0997e65
-made those in format-2/. Never remake them once they are released.
+made those in format-2/, and test_format_3.py those in format-3/. Never remake them once they are released.
 """
 
 import asyncio
@@ -125,7 +125,7 @@ async def make(folder, db):
         with suppress(RunPaused):
             await Bank().start(name)
     await runs.approve("approved", (await item_of("approved")).id, {"amount": 437}, by="lee@example.org")
-    await runs.answer("answered", (await item_of("answered")).id, 42)
+    await runs.answer("answered", (await item_of("answered")).id, 42, by="lee")
     (folder / "cut-off.sql").write_text(dump(db), encoding="utf-8")
     (folder / "cut-off.json").write_text(json.dumps({"made": time.time(), "acts": acts}, indent=2) + "\n")
 

@@ -13,8 +13,6 @@ import pytest
 
 from surefoot import Agent, Budget, File, Limit, Wait, configure, evals, runs, tool
 from surefoot.errors import JournalError, ReplayMismatchError, RunPaused
-from surefoot.journal.migrations import schema
-from surefoot.journal.reading import export
 from surefoot.testing import FunctionModel, replay
 from surefoot.worker import Worker
 from tests.formats.make_samples import dump, restore
@@ -127,11 +125,6 @@ def shop(either):
     restore(f"{(FOLDER / 'journal.sql').read_text(encoding='utf-8')}UPDATE signals SET sent = {time.time()};", either)
     configure(encryption_key=KEY)
     return Shop()
-
-
-@pytest.mark.xfail(reason="Format 3 is not complete yet", strict=True)
-def test_the_newest_format_has_samples():
-    assert all((FOLDER.parent / f"format-{stored.VERSION}").is_dir() for stored in (schema, export))
 
 
 async def test_it_stays_shut_without_its_key(shop):

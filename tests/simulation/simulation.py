@@ -77,7 +77,8 @@ async def place_orders(world):
     for order in world.plan.orders.values():
         while len(world.placed_at) - len(world.closed) >= AT_ONCE:
             await asyncio.sleep(0.02)
-        world.placed_at[order.id] = datetime.now(UTC)
+        async with world.order_lock:
+            world.placed_at[order.id] = datetime.now(UTC)
         world.spawn(place(world, order))
 
 

@@ -26,18 +26,33 @@ async def move_journal(world, draw):
 
 
 async def restore_backup(world, draw):
-    """The shop goes on for a while after a backup, and then loses all that it has written since.
+    """The shop makes a few more payments after a backup, and then loses all that it has written since.
 
-    It waits until every order has a run: nothing could keep a client from starting anew one that the backup lacks.
+    It takes no new order meanwhile: nothing could keep a client from starting anew a run that the backup lacks.
     """
-    while not world.plan.orders.keys() <= world.posted | world.stored:
-        await asyncio.sleep(0.02)
+    async with world.order_lock:
+        while not world.placed_at.keys() <= world.posted | await _orders_with_runs(world):
+            await asyncio.sleep(0.02)
+        await _lose_some_work(world, draw)
+    await asyncio.sleep(draw.uniform(0, 0.3))
+    for hold in await world.persist(runs.holds):
+        await world.persist(runs.release, hold.id, by="olga")
+
+
+async def _orders_with_runs(world):
+    return {world.order_of(run).id for run in await world.persist(runs.list, limit=1000)}
+
+
+async def _lose_some_work(world, draw):
     address = world.database.address
     async with world.staff_lock:
         began = time.monotonic()
-        closed, asked = set(world.closed), len(world.asked)
+        closed, asked, paid = set(world.closed), len(world.asked), len(world.bank.ledger)
         backup = await asyncio.to_thread(backups.back_up, address)
-    await asyncio.sleep(draw.uniform(0.3, 1.5))
+    enough = paid + draw.randint(2, 8)
+    while len(world.bank.ledger) < enough and len(world.closed) < len(world.placed_at):
+        await asyncio.sleep(0.02)
+    world.note("", f"the backup is restored, {len(world.bank.ledger) - paid} payments after it was made")
 
     async with _standstill(world):
         world.lost_times.append((began, time.monotonic()))
@@ -50,9 +65,6 @@ async def restore_backup(world, draw):
             if order.door == "request" and order.id in world.posted - closed:
                 world.posted.remove(order.id)
                 world.spawn(_ask_again(world, order))
-    await asyncio.sleep(draw.uniform(0, 0.3))
-    for hold in await world.persist(runs.holds):
-        await world.persist(runs.release, hold.id, by="olga")
 
 
 UPKEEP_FAULTS = {

@@ -58,6 +58,7 @@ class World:
         self.untold = set()  # The orders that have had to wait for a notice.
         self.lost_times = []  # Each is (when a backup was made, when it was restored), by `time.monotonic`.
         self.tasks = []
+        self.order_lock = asyncio.Lock()  # Held while an order is placed.
         self.staff_lock = asyncio.Lock()  # Held for each of the staff's rounds.
         self.restart_lock = asyncio.Lock()  # Held while dead processes are replaced.
 
