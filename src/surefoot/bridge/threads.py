@@ -15,7 +15,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
-from surefoot.bridge.loops import run_here
+from surefoot.bridge.loops import run_here, running_loop
 from surefoot.bridge.signals import came_from_handler
 from surefoot.errors import Pause, RunCancelledError
 from surefoot.pool import ThreadPool, call_on, wake
@@ -87,7 +87,7 @@ async def in_thread(fn: Callable[[], T]) -> T:
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     """Await `work` on that loop, which may be this one or another thread's."""
-    if loop is asyncio.get_running_loop():
+    if loop is running_loop():
         return await work
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 

@@ -8,12 +8,14 @@ from pydantic_core import to_json
 from surefoot.errors import UsageError
 from surefoot.kernel import Scope, mark_as_running, runnable_of, within
 from surefoot.skills.skill import Skill
-from surefoot.skills.steps import SkillContext, StepResult
+from surefoot.skills.steps import NEEDS_RUN, SkillContext, StepResult
 
 
 def agent_step(agent: object, name: str | None, delegate: Callable[[str], Awaitable[Any]], description: str) -> Skill:
-    own = runnable_of(agent)
-    name, formerly = (name, ()) if name else (own.name, own.formerly)
+    """Make the step that `agent.as_skill` gives. `delegate(task)` runs the agent, and `name` defaults to its own."""
+    runnable = runnable_of(agent)
+    formerly = () if name else runnable.formerly
+    name = name or runnable.name
 
     async def step(ctx: SkillContext) -> StepResult:
         try:
@@ -22,10 +24,12 @@ def agent_step(agent: object, name: str | None, delegate: Callable[[str], Awaita
             raise UsageError(f"The agent step {name!r} needs an entry that is text or JSON data: {error}") from None
 
         async def hand_over(scope: Scope | None) -> Any:
-            return await (scope.inside(lambda: delegate(task)) if scope else delegate(task))  # It carries the deps.
+            if scope is None:
+                return await delegate(task)
+            return await scope.inside(lambda: delegate(task))  # So that the agent finds the run's deps.
 
         return StepResult(await within(hand_over))
 
-    vars(step).update(_needs_run=True)
+    setattr(step, NEEDS_RUN, True)
     mark_as_running(step, agent)
     return Skill(name, step, description=description, formerly=formerly)

@@ -4,58 +4,78 @@ import ast
 import functools
 import inspect
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
-from surefoot.skills.steps import Step, flatten, groups, repeated
+from surefoot.callbacks import accepts
+from surefoot.skills.steps import BaseSkill, duplicate_names, flatten, trace_groups
 from surefoot.tools.signature import innermost
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-def check_skill(skill: Step) -> list[str]:
-    """Trace keys that no earlier step provides, and duplicate names. What cannot be checked gets a warning."""
-    doubts: list[str] = []
-    findings = list(_findings([skill], doubts, 0))
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+def check_skill(skill: BaseSkill) -> list[str]:
+    """Read the source of a skill's steps, and give a sentence for each mistake. A sound skill gives an empty list.
+
+    It finds duplicate names, and literal trace keys that no earlier step provides. A step whose signature does not fit,
+    or whose source is not available, gets a warning.
+
+    Raises:
+        UsageError: If the skill holds something that is not a Skill, or contains itself.
+    """
+    notes: list[str] = []
+    findings = list(_findings([skill], notes, 0))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return findings
 
 
-def _findings(steps: Sequence[Step], doubts: list[str], depth: int) -> Iterator[str]:
-    flat, earlier = flatten(steps, depth), set[str]()
-    yield from (f"duplicate step name {name!r}" for name in repeated(flat))
+def _findings(steps: Sequence[BaseSkill], notes: list[str], depth: int) -> Iterator[str]:
+    """The mistakes among steps that share a trace. What calls for a warning is added to `notes`."""
+    flat = flatten(steps, depth)
+    earlier: set[str] = set()
+    yield from (f"duplicate step name {name!r}" for name in duplicate_names(flat))
     for step in flat:
-        for key in _keys(step, doubts):
+        _check_signature(step, notes)
+        for key in _trace_keys(step, notes):
             if key not in earlier:
                 yield f"{step.name!r} references undeclared trace key {key!r}"
-        for group in groups(step):
-            yield from _findings(group, doubts, depth + 1) if group else ()
+        for group in trace_groups(step):
+            if group:
+                yield from _findings(group, notes, depth + 1)
         earlier.add(step.name)
 
 
-def _keys(step: Step, doubts: list[str]) -> list[str]:
-    fn: Any = step.fn
-    wanted = ["ctx", *(["steps"] if step.steps else []), *(["call"] if hasattr(fn, "lm_model") else [])]
-    try:
-        signature = inspect.signature(fn)
-        signature.bind(*wanted)
-    except TypeError:
-        doubts.append(f"The function of the step {step.name!r} must take ({', '.join(wanted)}).")
-    except ValueError:
-        pass  # A built-in, which has no source either.
-    if (function := _source(fn)) is None:
-        doubts.append(f"The source of the step {step.name!r} is not available, so its trace keys were not checked.")
+def _check_signature(step: BaseSkill, notes: list[str]) -> None:
+    assert step.fn
+    wanted = ["ctx"]
+    if step.steps:
+        wanted.append("steps")
+    if hasattr(step.fn, "lm_model"):
+        wanted.append("call")
+    if not accepts(step.fn, len(wanted)):
+        notes.append(f"The function of the step {step.name!r} must take ({', '.join(wanted)}).")
+
+
+def _trace_keys(step: BaseSkill, notes: list[str]) -> list[str]:
+    """The literal keys that a step's function looks up in `ctx.trace`."""
+    assert step.fn
+    function = _source(step.fn)
+    if function is None:
+        notes.append(f"The source of the step {step.name!r} is not available, so its trace keys were not checked.")
         return []
-    context = next(iter(inspect.signature(fn).parameters), "")
+    context = next(iter(inspect.signature(step.fn).parameters), "")
     own = {inner for statement in _body(function) for inner in _in_scope(statement, context)}
-    return [key for node in ast.walk(function) if node in own and (key := _key(node, context)) is not None]
+    keys = (_trace_key(node, context) for node in ast.walk(function) if node in own)
+    return [key for key in keys if key is not None]
 
 
-def _source(fn: Any) -> _Function | None:
+def _source(fn: Callable[..., object]) -> _Function | None:
+    """The syntax tree of a function, or of an object's `__call__`, if its source can be found."""
     fn = innermost(fn)
-    code = getattr(fn if inspect.isroutine(fn) else inspect.unwrap(type(fn).__call__), "__code__", None)
+    if not inspect.isroutine(fn):
+        fn = inspect.unwrap(type(fn).__call__)
+    code = getattr(fn, "__code__", None)
     if code is None:
         return None
     try:
@@ -81,6 +101,7 @@ def _functions(source: str) -> dict[tuple[str, int], list[_Function]]:
 
 
 def _holds(function: _Function, spot: tuple[int, int]) -> bool:
+    """Whether this line and column are inside the function's body."""
     body = _body(function)
     return (body[0].lineno, body[0].col_offset) <= spot <= (body[-1].end_lineno or 0, body[-1].end_col_offset or 0)
 
@@ -100,7 +121,8 @@ def _in_scope(top: ast.AST, name: str) -> Iterator[ast.AST]:
             todo += ast.iter_child_nodes(node)
 
 
-def _key(node: ast.AST, context: str) -> str | None:
+def _trace_key(node: ast.AST, context: str) -> str | None:
+    """The key, if this node is `context.trace["key"]` or `context.trace.get("key")`."""
     match node:
         case (
             ast.Subscript(value=trace, slice=ast.Constant(str(key)))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from surefoot.config import check_id
 from surefoot.conversation.replies import consult
@@ -14,14 +14,32 @@ from surefoot.journal.log.entries import Input, RunKind
 from surefoot.kernel import Consult, Invocation, Scope, Setup
 
 
+class FrozenEntry(NamedTuple):
+    """A copy of a skill's entry as JSON data, taken before any step could change it."""
+
+    data: Any
+    is_whole: bool  # The data equals the entry, so a resume can start from it.
+
+
+def freeze(entry: object) -> FrozenEntry:
+    """Copy an entry as JSON data."""
+    data = comparable(entry)
+    with suppress(Exception):  # Arrays and the like have their own idea of ==.
+        return FrozenEntry(data, bool(data == entry))
+    return FrozenEntry(data, False)
+
+
 class SkillInput:
+    """A skill as the kernel needs it in order to open a run. The kernel's `Startable` explains the members."""
+
     kind: RunKind = "skill"
     cost_budget: float | None = None  # A skill has none of its own.
     default_budget = 5.0
 
-    def __init__(self, name: str, formerly: Sequence[str], snapshot: tuple[Any, bool] | None = None) -> None:
-        """`snapshot` is the entry as it was before any step could change it."""
-        self.name, self.formerly, self._snapshot = name, tuple(formerly), snapshot
+    def __init__(self, name: str, formerly: Sequence[str], frozen_entry: FrozenEntry | None = None) -> None:
+        self.name = name
+        self.formerly = tuple(formerly)
+        self._frozen_entry = frozen_entry
 
     def setup(self) -> Setup:
         return Setup.bare(check_id(self.name, "A skill's name"), self.formerly)
@@ -31,7 +49,8 @@ class SkillInput:
         return consult
 
     def task_data(self, invocation: Invocation) -> bytes:
-        return json.dumps(self._frozen(invocation)[0], sort_keys=True).encode()  # Stored keys are of these very bytes.
+        # Stored runs are matched by a digest of these very bytes.
+        return json.dumps(self._frozen(invocation).data, sort_keys=True).encode()
 
     def check_input(self, run_id: str, given: Input, invocation: Invocation) -> None:
         if not (invocation.has_task or given.get("entry_is_json", True)):
@@ -44,18 +63,12 @@ class SkillInput:
         return as_text(masked), {"entry": masked, "entry_is_json": is_whole}
 
     def entry_for(self, scope: Scope, invocation: Invocation) -> Any:
+        """The entry that the steps get: the caller's if there is one, or else the stored one."""
         given = scope.run.log.input
         self.check_input(scope.run.id, given, invocation)
         return invocation.task if invocation.has_task else scope.unmask(plain(given["entry"]))
 
-    def _frozen(self, invocation: Invocation) -> tuple[Any, bool]:
-        self._snapshot = self._snapshot or freeze(invocation.task)
-        return self._snapshot
-
-
-def freeze(entry: Any) -> tuple[Any, bool]:
-    """The entry as data, and whether that is all there is to it."""
-    data = comparable(entry)
-    with suppress(Exception):  # Arrays and the like have their own idea of ==.
-        return data, bool(data == entry)
-    return data, False
+    def _frozen(self, invocation: Invocation) -> FrozenEntry:
+        if self._frozen_entry is None:
+            self._frozen_entry = freeze(invocation.task)
+        return self._frozen_entry

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from surefoot.callbacks import resolved
 from surefoot.conversation.output import output_for
@@ -19,8 +19,8 @@ from surefoot.models import Model, resolve_model
 from surefoot.models.history import accept_history
 from surefoot.skills.runner import arun_skill
 from surefoot.skills.skill import Skill
-from surefoot.skills.steps import StepResult, is_async
-from surefoot.skills.walk import block, settled
+from surefoot.skills.steps import NEEDS_RUN, SkillContext, StepResult, is_async
+from surefoot.skills.walk import resolved_sync, wait_for
 from surefoot.types import ModelSettings, copied
 
 R = TypeVar("R", bound=StepResult | Awaitable[StepResult])
@@ -28,7 +28,7 @@ _FENCE = "```"
 
 
 class LMCaller(Protocol):
-    """A step's `call`, and any function that can stand in for a model."""
+    """The type of a step's `call`, and of any function that can stand in for a model."""
 
     def __call__(self, *, messages: Any, **kwargs: Any) -> Any: ...
 
@@ -36,11 +36,21 @@ class LMCaller(Protocol):
 def lm(
     model: str | Model | Callable[..., Any], *, system_prompt: str = ""
 ) -> Callable[[Callable[..., R]], Callable[..., R]]:
-    """Give a step one more argument, `call`, which asks `model`. An async step awaits it.
+    """A decorator that gives a step a last argument, `call`, which asks a model. An async step awaits it.
 
-    An id or a Model is asked through the run. Any other callable is called as it is, outside budget and journal.
+    `call(messages, response_model=None, **settings)` gives the reply's text, or a value of type `response_model`.
+    Its settings are those of `ModelSettings`.
+
+    Args:
+        model: An id or a `Model`, which is asked through the run. Any other callable is called as it is, outside the
+            budget, the guardrails and the journal.
+        system_prompt: Text that goes before the messages of each call.
+
+    Raises:
+        UsageError: If `model` names no model, or `system_prompt` is not text.
     """
-    managed = resolve_model(model) if isinstance(model, str | Model) or not callable(model) else None
+    is_plain_function = callable(model) and not isinstance(model, Model)
+    managed = None if is_plain_function else resolve_model(cast("str | Model", model))
     if not isinstance(system_prompt, str | None):
         raise UsageError(f"system_prompt must be text, not a {type(system_prompt).__name__}.")
 
@@ -51,42 +61,51 @@ def lm(
 
         def asker() -> Callable[..., Any]:
             if managed:  # Bound to the step's scope now, so that `call` works from any thread.
-                return functools.partial(_ask, current.get(), name, managed, system_prompt)
-            return functools.partial(_pass_on, model, system_prompt)
+                return functools.partial(_ask_through_run, current.get(), name, managed, system_prompt)
+            return functools.partial(_ask_directly, model, system_prompt)
 
-        def step(ctx: Any, *steps: Any) -> Any:
-            ask, scope = asker(), current.get()
+        def step(ctx: SkillContext, *steps: list[Skill]) -> object:
+            ask = asker()
+            around = current.get()
 
             def call(*args: Any, **options: Any) -> Any:
-                token = current.set(scope)
+                token = current.set(around)
                 try:
-                    return block(lambda _: ask(*args, **options)) if managed else settled(ask(*args, **options))
+                    if managed:
+                        return wait_for(lambda _: ask(*args, **options))
+                    return resolved_sync(ask(*args, **options))
                 finally:
                     current.reset(token)
 
             return fn(ctx, *steps, call)
 
-        async def async_step(ctx: Any, *steps: Any) -> Any:
+        async def async_step(ctx: SkillContext, *steps: list[Skill]) -> object:
             ask = asker()
-            return await resolved(fn(ctx, *steps, lambda *args, **options: resolved(ask(*args, **options))))
 
-        wrapper: Any = functools.wraps(fn)(async_step if is_async(fn) else step)
-        vars(wrapper).update(
-            lm_system_prompt=system_prompt, lm_model=model, **({"_needs_run": True} if managed else {})
-        )
-        return wrapper  # type: ignore[no-any-return]
+            def call(*args: Any, **options: Any) -> Awaitable[Any]:
+                return resolved(ask(*args, **options))
+
+            return await resolved(fn(ctx, *steps, call))
+
+        wrapper = functools.wraps(fn)(async_step if is_async(fn) else step)
+        vars(wrapper).update(lm_system_prompt=system_prompt, lm_model=model)
+        if managed:
+            setattr(wrapper, NEEDS_RUN, True)
+        return cast("Callable[..., R]", wrapper)
 
     return decorate
 
 
-def _pass_on(model: Any, system_prompt: str, /, *args: Any, **options: Any) -> Any:
+def _ask_directly(model: Any, system_prompt: str, /, *args: Any, **options: Any) -> Any:
+    """Call a function that stands in for a model, with the system prompt before the messages."""
     if system_prompt:
         messages = options["messages"] if "messages" in options or not args else args[0]
-        options["messages"], args = [{"role": "system", "content": system_prompt}, *messages], args[1:]
+        options["messages"] = [{"role": "system", "content": system_prompt}, *messages]
+        args = args[1:]
     return model(*args, **options)
 
 
-async def _ask(
+async def _ask_through_run(
     scope: Surroundings | None,
     name: str,
     model: Model,
@@ -96,6 +115,7 @@ async def _ask(
     response_model: Any = None,
     **options: Any,
 ) -> Any:
+    """The `call` of the step `name`: one recorded model call in `scope`, or in a run of its own if there is none."""
     if not isinstance(messages, list | tuple) or not (messages or system_prompt):
         raise UsageError("messages must be a list like [{'role': 'user', 'content': text}].")
     known = [field.name for field in fields(ModelSettings)]
@@ -115,22 +135,23 @@ async def _ask(
         if system_prompt:  # Static instructions are sent as written.
             system = own.run.recorder.seal({"role": "system", "content": system_prompt}, "instructions")
             sent.insert(0, own.transcript.with_real_values(system))
-        return (await usable_reply(own, sent, Wanted(output=output, leeway="nothing"))).reply.output
+        answer = await usable_reply(own, sent, Wanted(output=output, leeway="nothing"))
+        return answer.reply.output
 
-    async def alone(_: Any) -> StepResult:
+    async def only_step(_: SkillContext) -> StepResult:
         return StepResult(await within(ask))
 
     token = current.set(scope)
     try:
         if scope is None:  # The step was called as a plain function.
-            return (await arun_skill(Skill(name, alone), None)).value
+            return (await arun_skill(Skill(name, only_step), None)).value
         return await within(ask)
     finally:
         current.reset(token)
 
 
 def strip_fences(text: str) -> str:
-    """The text without a Markdown code fence around it."""
+    """Give `text` without the Markdown code fence around it, if it has one, and without outer whitespace."""
     text = text.strip()
     if not (text.startswith(_FENCE) and text.endswith(_FENCE)):
         return text

@@ -3,12 +3,14 @@
 from surefoot.kernel import Invocation, Scope
 from surefoot.skills.entry import SkillInput
 from surefoot.skills.runner import finish
-from surefoot.skills.steps import SkillResult, Step
+from surefoot.skills.steps import BaseSkill, SkillResult
 from surefoot.skills.walk import Walk
 
 
 class SkillRunnable(SkillInput):
-    def __init__(self, skill: Step) -> None:
+    """A skill as the kernel's `Runnable`: one that can take a run that is open already to its end."""
+
+    def __init__(self, skill: BaseSkill) -> None:
         super().__init__(skill.name, skill.formerly)
         self.skill = skill
 

@@ -11,16 +11,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from surefoot.bridge.loops import background_loop, running_loop
-from surefoot.bridge.threads import block_on
-from surefoot.skills.root import Root
-from surefoot.skills.steps import ROOT, SkillResult, Step, StepResult
+from surefoot.bridge.threads import block_on, on_loop
+from surefoot.skills.lazy_run import LazyRun
+from surefoot.skills.steps import ROOT, BaseSkill, SkillResult, StepResult
 from surefoot.skills.walk import Walk
 
 Labels = Mapping[str, str] | None
 
 
 def run_skill(
-    skill: Step,
+    skill: BaseSkill,
     entry: Any,
     *,
     cost_budget: float | None = None,
@@ -28,7 +28,26 @@ def run_skill(
     labels: Labels = None,
     requested_by: str | None = None,
 ) -> SkillResult:
-    """Run the steps in order until one resolves. With a `run_id` that exists, that run goes on."""
+    """Run a skill's steps in order until one resolves. Inside another run, the skill joins that run and its budget.
+
+    Args:
+        skill: The `Skill` to run.
+        entry: Its input, which each step finds at `ctx.entry`.
+        cost_budget: The most that its model calls may cost, in dollars. By default the configured budget, or else 5.
+        run_id: An id for the run. If a run has that id already, it goes on.
+        labels: Labels for the run, such as `{"tenant": "acme"}`.
+        requested_by: The name of whoever asks for the run, for approvals and the audit record.
+
+    Returns:
+        The answer of the last step that ran.
+
+    Raises:
+        UsageError: If an argument is wrong, or steps that share a trace have the same name.
+        TypeError: If a step returns anything but a `StepResult`.
+        RunPaused: If the run has to wait for a person, a signal or a time.
+        BudgetExceededError: If a model call could pass the budget.
+        Exception: Whatever a step raises, with a note of the step's path.
+    """
     walk = Walk(skill, entry, cost_budget, run_id, labels, requested_by)
     try:
         if run_id:
@@ -42,7 +61,7 @@ def run_skill(
 
 
 def iter_skill(
-    skill: Step,
+    skill: BaseSkill,
     entry: Any,
     *,
     cost_budget: float | None = None,
@@ -50,14 +69,21 @@ def iter_skill(
     labels: Labels = None,
     requested_by: str | None = None,
 ) -> Generator[tuple[str, StepResult], None, None]:
-    """Yield each step's name and result. A step runs only when it is asked for."""
+    """Run a skill step by step. It takes and raises what `run_skill` does.
+
+    A step runs only when it is asked for. Leaving before the last step cancels the run.
+
+    Yields:
+        Each step's name, and a copy of its result.
+    """
     walk = Walk(skill, entry, cost_budget, run_id, labels, requested_by)
     try:
         if run_id:
             _open(walk)
         for step in walk.steps:
             walk.take([step])
-            yield step.name, _detached(result := walk.results[step.name])
+            result = walk.results[step.name]
+            yield step.name, _copy_of_data(result, {})
             if result.resolved:
                 break
         _close(walk, None)
@@ -67,7 +93,7 @@ def iter_skill(
 
 
 async def arun_skill(
-    skill: Step,
+    skill: BaseSkill,
     entry: Any,
     *,
     cost_budget: float | None = None,
@@ -75,12 +101,12 @@ async def arun_skill(
     labels: Labels = None,
     requested_by: str | None = None,
 ) -> SkillResult:
-    """`run_skill` for async code."""
+    """Run a skill from async code. It takes, gives and raises what `run_skill` does."""
     return await finish(Walk(skill, entry, cost_budget, run_id, labels, requested_by))
 
 
 async def aiter_skill(
-    skill: Step,
+    skill: BaseSkill,
     entry: Any,
     *,
     cost_budget: float | None = None,
@@ -88,13 +114,14 @@ async def aiter_skill(
     labels: Labels = None,
     requested_by: str | None = None,
 ) -> AsyncGenerator[tuple[str, StepResult], None]:
-    """`iter_skill` for async code."""
+    """Run a skill step by step from async code. It takes, yields and raises what `iter_skill` does."""
     async with aclosing(_steps(Walk(skill, entry, cost_budget, run_id, labels, requested_by))) as steps:
         async for name, result in steps:
-            yield name, _detached(result)
+            yield name, _copy_of_data(result, {})
 
 
 async def finish(walk: Walk) -> SkillResult:
+    """Take all of a walk's steps, end it, and give its result."""
     async for _ in _steps(walk):
         pass
     return walk.result()
@@ -107,7 +134,8 @@ async def _steps(walk: Walk) -> AsyncGenerator[tuple[str, StepResult], None]:
             if root.run_id:
                 await root.enter()
         for step in walk.steps:
-            yield step.name, (result := await walk.atake(step))
+            result = await walk.atake(step)
+            yield step.name, result
             if result.resolved:
                 break
     except BaseException as error:
@@ -121,67 +149,81 @@ def _open(walk: Walk) -> None:
         block_on(root.enter(), background_loop())
 
 
-def _closing(walk: Walk, root: Root, error: BaseException | None) -> Coroutine[Any, Any, BaseException | None]:
+def _closing(walk: Walk, root: LazyRun, error: BaseException | None) -> Coroutine[Any, Any, BaseException | None]:
+    """Settle how the walk has ended, and give the coroutine that closes its run."""
     last = next(reversed(walk.results.values()), ROOT)
     if isinstance(error, GeneratorExit) and (last.resolved or len(walk.results) == len(walk.steps)):
         error = None  # A reader who leaves after the last step has cut nothing short.
-    root.abandoned |= isinstance(error, KeyboardInterrupt)
-    walk.leave_trail()
+    if isinstance(error, KeyboardInterrupt):
+        root.abandoned = True
+    walk.update_trail()
     return root.close(walk.result(), error)
 
 
 def _close(walk: Walk, error: BaseException | None) -> None:
-    """It may be called again if a signal handler's exception came out of it."""
-    if (root := walk.root) is None:
-        walk.leave_trail()
+    """End a walk from sync code. Raises the error that ends its run, if that is another than `error`.
+
+    It may be called again if a signal handler's exception came out of it.
+    """
+    root = walk.root
+    if root is None:
+        walk.update_trail()
         return
     if root.ended:
         return
-    if root.opening is None or (loop := background_loop()).is_closed():  # Nothing was opened, or Python is exiting.
+    if root.opening is None or background_loop().is_closed():  # Nothing was opened, or Python is exiting.
         root.ended = True
-    elif isinstance(error, GeneratorExit) and running_loop() is loop:  # The garbage collector can be anywhere.
-        asyncio.run_coroutine_threadsafe(_closing(walk, root, error), loop)
-    elif (outcome := block_on(_closing(walk, root, error), loop)) and outcome is not error:
+        return
+    loop = background_loop()
+    closing = _closing(walk, root, error)
+    if isinstance(error, GeneratorExit) and running_loop() is loop:
+        # The garbage collector is closing `iter_skill` on the run's own loop, which must not wait for itself.
+        asyncio.run_coroutine_threadsafe(closing, loop)
+        return
+    outcome = block_on(closing, loop)
+    if outcome and outcome is not error:
         raise outcome from None
 
 
 async def _aclose(walk: Walk, error: BaseException | None) -> None:
-    if (root := walk.root) is None:
-        walk.leave_trail()
+    """`_close` for async code."""
+    root = walk.root
+    if root is None:
+        walk.update_trail()
         return
     if root.opening is None or root.home is None:
         root.ended = True
         return
-    closing, here = _closing(walk, root, error), running_loop() is root.home
-    outcome = await (closing if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(closing, root.home)))
+    outcome = await on_loop(root.home, _closing(walk, root, error))
     if outcome and outcome is not error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
             task.uncancel()
         raise outcome from None
 
 
-def _detached(result: StepResult) -> StepResult:
-    """A copy of a step's result for whoever iterates, so that what they do with it cannot steer the later steps."""
-    twin: StepResult = _data_copied(result, {})
-    return twin
+def _copy_of_data(value: Any, copies: dict[int, Any]) -> Any:
+    """A copy for whoever iterates over a skill, so that what they do with a result cannot steer the later steps.
 
-
-def _data_copied(value: Any, copies: dict[int, Any]) -> Any:
-    """Unlike a deep copy, it shares what is not data, such as a connection or a row that a session tracks."""
+    Unlike a deep copy, it shares what is not data, such as a connection or a row that a session tracks.
+    `copies` has those made so far, by the id of their original.
+    """
     kind = type(value)
     if id(value) in copies:
         return copies[id(value)]
     if kind is tuple:
-        return tuple(_data_copied(item, copies) for item in value)
+        return tuple(_copy_of_data(item, copies) for item in value)
     is_record = (is_dataclass(kind) or issubclass(kind, BaseModel)) and not hasattr(kind, "__mapper__")
     if not (is_record or kind in (list, set, dict, defaultdict, OrderedDict, Counter)):
         return value
-    twin = copies[id(value)] = copy.copy(value)
+    twin = copy.copy(value)
+    copies[id(value)] = twin
     if is_record:
-        for name in [field.name for field in fields(kind)] if is_dataclass(kind) else vars(value):
+        names = [field.name for field in fields(kind)] if is_dataclass(kind) else vars(value)
+        for name in names:
             if hasattr(value, name):
-                object.__setattr__(twin, name, _data_copied(getattr(value, name), copies))  # It may be frozen.
+                object.__setattr__(twin, name, _copy_of_data(getattr(value, name), copies))  # It may be frozen.
     elif kind is not set:
-        for key, item in enumerate(value) if kind is list else value.items():
-            twin[key] = _data_copied(item, copies)
+        items = enumerate(value) if kind is list else value.items()
+        for key, item in items:
+            twin[key] = _copy_of_data(item, copies)
     return twin

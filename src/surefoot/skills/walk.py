@@ -1,4 +1,9 @@
-"""One pass through a skill's steps. The sync and the async runners differ only in how they wait for a step."""
+"""One pass through a skill's steps. The sync and the async runners differ only in how they wait for a step.
+
+A plain step should cost little more than a function call. So a skill opens no run, and a step gets no scope, until
+its code starts something that needs the journal. Until then a `StepInProgress` stands in for the step's scope, and a
+`LazyRun` for the run. For the same reason, these classes keep their defaults on the class.
+"""
 
 import asyncio
 import inspect
@@ -12,90 +17,94 @@ from surefoot.bridge.threads import Errands, block_on, in_thread
 from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
 from surefoot.errors import Pause, RunCancelledError, UsageError
-from surefoot.journal.codec import comparable
-from surefoot.kernel import (
-    Mode,
-    RecordedStep,
-    Scope,
-    Setup,
-    Surroundings,
-    TurnedBack,
-    current,
-    failures,
-    surroundings,
-    take_step,
-    watch_threads,
-    within,
-)
-from surefoot.skills.ahead import expect_later_steps
+from surefoot.kernel import Mode, Scope, Setup, TurnedBack, current, failures, surroundings, watch_threads
+from surefoot.skills.deploys import expect_later_steps
 from surefoot.skills.entry import freeze
-from surefoot.skills.root import Root
+from surefoot.skills.lazy_run import LazyRun
+from surefoot.skills.recording import has_name_of_recorded_call, take_recorded_step, was_recorded
 from surefoot.skills.steps import (
+    BUILT_IN,
     ROOT,
+    BaseSkill,
     SkillContext,
     SkillResult,
-    Step,
     StepResult,
     Trace,
+    check_steps,
     flatten,
-    inspect_steps,
     is_async,
     is_known_to_wait,
+    not_a_result,
     path_to,
 )
 from surefoot.skills.trail import Branch, Trail
-from surefoot.tools import Wait
 from surefoot.tools.context import inside_own_code
-from surefoot.tools.tool import step_tool
 
 T = TypeVar("T")
 
 
-class Stop:
-    """Where a walk is: what a step's code finds around it. It becomes a scope only if that code starts something."""
+class StepInProgress:
+    """The step that a walk is at. Work that the step's code starts finds this in `current`, and joins the run by it."""
 
     walk: "Walk"  # The walk sets these two: a call to __init__ would show in the cost of a plain step.
-    step: Step
-    scope: Scope | None = None
-    started: dict[str, int] | None = None  # How often it has run each skill.
-    skills = 0  # How many it has run in all.
-    is_superseded = False  # The step is being gone through again.
+    step: BaseSkill
+    scope: Scope | None = None  # Set once the step has started something that needs the run.
+    skills_run = 0
+    runs_by_name: dict[str, int] | None = None  # How often it has run each skill.
+    is_superseded = False  # The step is being taken again, so this attempt at it may start nothing new.
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
+        """The loop that the run lives on, or None if it has ended."""
         return self.walk.top.loop
 
     async def enter(self) -> Scope:
-        around = await self.walk.enter()
+        """Give the step's scope, after opening the run if need be."""
+        walk = self.walk
+        around = await walk.enter()
         if self.scope is None:
             if self.is_superseded:
                 raise TurnedBack
             self.scope = around.child(self.step.name, self.step.formerly)
-            expect_later_steps(self.walk, around, self.walk.steps, self.step)
-            self.walk.trail.entered[self.step.name] = self.scope.address
-            self.walk.leave_trail()
+            expect_later_steps(walk, around, walk.steps, self.step)
+            walk.trail.entered[self.step.name] = self.scope.address
+            walk.update_trail()
         return self.scope
 
-    def names_for(self, names: Sequence[str]) -> list[str]:
-        """Taken when a skill starts, so that its address does not depend on when it first needs the run."""
-        self.started = started = self.started or {}
-        started[names[0]] = count = started.get(names[0], 0) + 1
-        return [name if count == 1 else f"{name} ({count})" for name in names]
+    def count_skill(self, names: Sequence[str]) -> Sequence[str]:
+        """Count a skill that this step runs, and give its names as they go in its address: `x`, then `x (2)`.
+
+        This is done when the skill starts, so that its address does not depend on when it first needs the run.
+        """
+        if self.runs_by_name is None:
+            self.runs_by_name = {}
+        count = self.runs_by_name.get(names[0], 0) + 1
+        self.runs_by_name[names[0]] = count
+        self.skills_run += 1
+        return names if count == 1 else [f"{name} ({count})" for name in names]
 
 
 class Walk:
-    top: Root | Scope  # The outermost skill's run, or the scope of a run that this skill has joined.
-    root: Root | None = None  # Set if this is the outermost skill.
-    parent: Stop | None = None
-    scope: Scope | None = None
+    """One pass through the steps of one skill, on one entry. It takes the arguments of `run_skill`.
+
+    A skill starts in one of three places: outside any run, where it is the outermost skill and has a `root`; in a step
+    of another skill, which is then its `parent`; or elsewhere in an open run, as in a tool, where it has a `scope` at
+    once. With `joins=False` it is the outermost skill, whatever is around it.
+    """
+
+    top: LazyRun | Scope  # The outermost skill's run, or its scope if that skill has joined another's run.
+    root: LazyRun | None = None
+    parent: StepInProgress | None = None
+    scope: Scope | None = None  # Its own, in a run that it has joined.
     threaded = False  # No sync step may hold up the loop.
     cancelled = False
     requested_by: str | None = None
-    place = ("", 0)  # Its name and number among the skills that its parent has run.
+    name_in_parent = ""
+    number_in_parent = 0  # Among the skills that its parent has run.
 
     def __init__(
         self,
-        skill: Step,
+        skill: BaseSkill,
         entry: Any,
         cost_budget: float | None = None,
         run_id: str | None = None,
@@ -104,48 +113,47 @@ class Walk:
         *,
         joins: bool = True,
     ) -> None:
-        self.skill, self.ctx = skill, SkillContext(entry, Trace(), ROOT)
-        self.results: dict[str, StepResult] = {}
+        self.skill = skill
+        self.ctx = SkillContext(entry, Trace(), ROOT)
+        self.results: dict[str, StepResult] = {}  # Like `ctx.trace`, which steps are free to change.
         self.steps = flatten((skill,))
-        needs_run = inspect_steps(self.steps)
+        needs_run = check_steps(self.steps)
         if cost_budget is not None:
             cost_budget = check_budget(cost_budget)
         if run_id is not None:
             check_id(run_id, "run_id")
-        if labels is not None:
-            labels = check_labels(labels)
+        labels = None if labels is None else check_labels(labels)
         if requested_by is not None:
             self.requested_by = check_id(requested_by, "requested_by")
         watch_threads()
+
         around = surroundings() if joins else None
-        if around is not None and self._join(
-            around, (run_id,) if run_id else (skill.name, *skill.formerly), cost_budget, labels
-        ):
-            return
-        self.top = self.root = root = Root(skill, entry)
-        root.run_id, root.cost_budget, root.labels = run_id, cost_budget, labels
-        if requested_by:
-            root.requested_by = requested_by
+        if around is not None:
+            names = (run_id,) if run_id else (skill.name, *skill.formerly)
+            if isinstance(around, StepInProgress) and not _has_ended_cleanly(around.walk.top):
+                self._join_step(around, names, cost_budget, labels)
+                return
+            if isinstance(around, Scope) and around.loop:
+                self.scope = self._new_scope(names, cost_budget, labels, around)
+                self.top = self.scope
+                return
+        self.root = LazyRun(skill, entry, cost_budget, run_id, labels, requested_by)
+        self.top = self.root
         if needs_run:
-            root.snapshot = freeze(entry)
+            self.root.frozen_entry = freeze(entry)
 
-    def _join(
-        self, around: Surroundings, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None
-    ) -> bool:
-        if isinstance(around, Stop):
-            top = around.walk.top
-            if isinstance(top, Root) and top.ended and not top.abandoned:
-                return False
-            self.top, self.parent, self.threaded = top, around, around.walk.threaded
-            names, around.skills = around.names_for(names), around.skills + 1
-            self._branch_from, self.place = partial(self._branch, names, cost_budget, labels), (names[0], around.skills)
-        elif isinstance(around, Scope) and around.loop:
-            self.top = self.scope = self._branch(names, cost_budget, labels, around)
-        else:
-            return False
-        return True
+    def _join_step(
+        self, parent: StepInProgress, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None
+    ) -> None:
+        self.parent = parent
+        self.top = parent.walk.top
+        self.threaded = parent.walk.threaded
+        names = parent.count_skill(names)
+        self.name_in_parent = names[0]
+        self.number_in_parent = parent.skills_run
+        self._scope_within = partial(self._new_scope, names, cost_budget, labels)
 
-    def _branch(
+    def _new_scope(
         self, names: Sequence[str], cost_budget: float | None, labels: Mapping[str, str] | None, around: Scope
     ) -> Scope:
         scope = around.child(names[0], names[1:])
@@ -153,253 +161,232 @@ class Walk:
         return scope.joined_by(setup, around.shared.deps, cost_budget, labels, self.requested_by)
 
     async def enter(self) -> Scope:
+        """Give the skill's scope, after opening the run and the scopes around this one if need be."""
         if self.cancelled:
             raise RunCancelledError(f"The skill {self.skill.name} was cancelled, so its steps can start nothing more.")
         if self.parent is None:
             return await self.top.enter()
         around = await self.parent.enter()
-        self.scope = self.scope or self._branch_from(around)
+        self.scope = self.scope or self._scope_within(around)
         return self.scope
 
-    def _opened(self) -> Scope | None:
+    def _top_scope(self) -> Scope | None:
+        """The outermost skill's scope, or None while no run is open."""
         return self.top if isinstance(self.top, Scope) else self.top.scope
 
-    @cached_property
-    def trail(self) -> Trail:
-        if self.parent is None:
-            return Trail(self.steps, None, deque())
-        outer = self.parent.walk.trail
-        return Trail(self.steps, Branch(outer, self.parent.step.name, *self.place), outer.unwritten)
+    def _own_scope(self) -> Scope | None:
+        return self.root.scope if self.root else self.scope
 
-    def leave_trail(self) -> None:
-        trail, opened = self.trail, self._opened()
-        own = opened if self.root else self.scope
-        trail.address = own.address if own else None
-        trail.finished, trail.is_resolved = len(self.results), self.ctx.prev.resolved
-        trail.tell(opened)
-
-    def _check(self, step: Step) -> bool:
-        """Start no step in a run that has ended, been cancelled or been taken over.
-
-        Says whether a plain step has the name of a recorded call, and so may have lost its `record=True` in a deploy.
-        """
-        if isinstance(self.top, Root):
-            self.top.check()
-        if opened := self._opened():
-            run = opened.run
-            if run.recorder.failure:
-                raise run.recorder.failure
-            if run.closed:
-                raise RunCancelledError(f"Run {run.id} has ended, so {step.name!r} was not started.")
-            if run.mode is Mode.CHECK and run.replay.is_caught_up:
-                raise run.replay.outstanding.turn_back(
-                    opened.address, "harmless"
-                )  # A check has seen all that it came for.
-            if not step.record and (run.mode.past_stands or run.mode.resumes):
-                return not run.replay.past.names_of_calls.isdisjoint((step.name, *step.formerly))
-        return False
-
-    def take(self, steps: Sequence[Step]) -> None:
+    def take(self, steps: Sequence[BaseSkill]) -> None:
         """Run steps in this thread, until one resolves."""
-        ctx, root, results, outer = self.ctx, self.root, self.results, current.get()
+        ctx = self.ctx
+        root = self.root
+        results = self.results
+        outer = current.get()
         outer_code = inside_own_code.set(True)
         try:
             for step in steps:
-                is_in_doubt = (root is None or root.opening) and self._check(step)
-                stop = Stop()
-                stop.walk, stop.step = self, step
-                current.set(stop)
+                opened = self._check_may_start(step) if root is None or root.opening else None
+                in_progress = StepInProgress()
+                in_progress.walk = self
+                in_progress.step = step
+                current.set(in_progress)
                 fn: Any = step.fn
                 try:
-                    if step.record or (is_in_doubt and block(lambda _: within(_holds_a_call))):
-                        result = block(partial(self._record, step))
+                    may_be_recorded = opened and not step.record and has_name_of_recorded_call(opened, step)
+                    if step.record or (may_be_recorded and wait_for(lambda _: was_recorded())):
+                        result = wait_for(partial(self._take_recorded, step))
                     else:
                         result = fn(ctx, step.steps) if step.steps else fn(ctx)
                         if type(result) is not StepResult:
-                            result = _checked(step, settled(result))
+                            result = _checked(step, resolved_sync(result))
                 except BaseException as error:
-                    if not (self._was_turned_back(error) and block_on(self._may_take_again(stop), background_loop())):
+                    if not self._was_turned_back(error):
+                        raise
+                    if not block_on(self._prepare_to_take_again(in_progress), background_loop()):
                         raise
                     self.take([step])
                     result = results[step.name]
-                ctx.prev = ctx.trace[step.name] = results[step.name] = result
+                results[step.name] = result
+                ctx.trace[step.name] = result
+                ctx.prev = result
                 if result.resolved:
                     break
         except Exception as error:
-            self._note(error, step)
+            self._note_failure(error, step)
             raise
         finally:
             current.set(outer)
             inside_own_code.reset(outer_code)
 
-    async def atake(self, step: Step) -> StepResult:
-        """Run a step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
-        is_in_doubt = self._check(step)
-        stop = Stop()
-        stop.walk, stop.step = self, step
+    async def atake(self, step: BaseSkill) -> StepResult:
+        """Run one step. Sync code goes to a thread if it may wait for the run, or hold up one that is open."""
+        opened = self._check_may_start(step)
+        in_progress = StepInProgress()
+        in_progress.walk = self
+        in_progress.step = step
         top = self.top
-        token = current.set(stop)
+        token = current.set(in_progress)
         outer_code = inside_own_code.set(True)
         if self.root:
             self.root.task = asyncio.current_task()
         try:
-            if step.record or (is_in_doubt and await within(_holds_a_call)):
-                result = await self._record(step, None)
+            if step.record or (opened and has_name_of_recorded_call(opened, step) and await was_recorded()):
+                result = await self._take_recorded(step, None)
             elif self.threaded or isinstance(top, Scope) or top.opening or is_known_to_wait(step):
-                result = _checked(step, await self._call(step))
+                result = _checked(step, await self._call_without_blocking(step))
             else:
                 result = _checked(step, await resolved(self._bound(step)()))
         except asyncio.CancelledError:
             self.cancelled = True
-            if isinstance(top, Root):
+            if isinstance(top, LazyRun):
                 top.abandoned = True
             raise
         except BaseException as error:
-            if self._was_turned_back(error) and await self._may_take_again(stop):
+            if self._was_turned_back(error) and await self._prepare_to_take_again(in_progress):
                 return await self.atake(step)
             if isinstance(error, Exception):
-                self._note(error, step)
+                self._note_failure(error, step)
             raise
         finally:
             inside_own_code.reset(outer_code)
             current.reset(token)
             if self.root:
                 self.root.task = None
-        self.ctx.prev = self.ctx.trace[step.name] = self.results[step.name] = result
+        self.results[step.name] = result
+        self.ctx.trace[step.name] = result
+        self.ctx.prev = result
         return result
 
-    def _was_turned_back(self, error: BaseException) -> bool:
-        scope = self.root and self.root.scope
-        return bool(scope and scope.run.replay.outstanding.turned_back and isinstance(failures.stopper(error), Pause))
+    def _check_may_start(self, step: BaseSkill) -> Scope | None:
+        """Raise if the run has ended, been cancelled or been taken over. Gives the top scope, if a run is open."""
+        if isinstance(self.top, LazyRun):
+            self.top.check_not_ended()
+        opened = self._top_scope()
+        if opened is None:
+            return None
+        run = opened.run
+        if run.recorder.failure:
+            raise run.recorder.failure
+        if run.closed:
+            raise RunCancelledError(f"Run {run.id} has ended, so {step.name!r} was not started.")
+        if run.mode is Mode.CHECK and run.replay.is_caught_up:  # `runs.check` stops at the end of what is recorded.
+            raise run.replay.outstanding.turn_back(opened.address, "harmless")
+        return opened
 
-    async def _may_take_again(self, stop: Stop) -> bool:
-        """The outermost skill goes through a step again if parallel work in it was turned back."""
-        scope, stop.is_superseded = await self.enter(), True
-        if not await scope.run.prepare_another_pass():
-            return False
-        scope.start_again(stop.scope)
-        return True
-
-    def _bound(self, step: Step) -> Callable[[], Any]:
+    def _bound(self, step: BaseSkill) -> Callable[[], object]:
+        """The step's function, with its arguments."""
         assert step.fn
         return partial(step.fn, self.ctx, step.steps) if step.steps else partial(step.fn, self.ctx)
 
-    async def _call(self, step: Step) -> Any:
-        return await resolved(self._bound(step)() if is_async(step.fn) else await in_thread(self._bound(step)))
-
-    async def _record(self, step: Step, errands: Errands | None) -> StepResult:
-        wrong: list[Any] = []
+    async def _call_without_blocking(self, step: BaseSkill) -> object:
         fn = self._bound(step)
+        return await resolved(fn() if is_async(step.fn) else await in_thread(fn))
 
-        def stored_form(result: object) -> object:
-            if isinstance(result, StepResult):
-                return _fields(result)
-            if isinstance(result, Wait) or inspect.isawaitable(result):
-                return result
-            wrong.append(result)
-            return object()  # It has run, so it must not be stored as failed: this leaves its outcome unknown.
-
-        async def once(scope: Scope | None) -> Any:
-            assert scope
-            recorded = RecordedStep(
-                tool=step_tool(fn, step.name, step.formerly, step.reconcile, step.reconcile_after),
-                is_async=is_async(step.fn),
-                arguments={"entry": comparable(self.ctx.entry), "prev": comparable(self.ctx.prev.value)},
-                identity=["entry", "prev"] if self._may_be_in_loop() else ["entry"],
-                as_data=stored_form,
-                from_supplied=_supplied,
-                from_awaited=_holding,
-                errands=errands,
-            )
-            return await take_step(scope, recorded)
-
-        try:
-            data = await within(once)
-        except UsageError:
-            if wrong:
-                raise _not_a_result(step, wrong[0]) from None
-            raise
-        return StepResult(data["value"], data["metadata"], data["resolved"], tuple(data["resolved_by"]))
+    async def _take_recorded(self, step: BaseSkill, errands: Errands | None) -> StepResult:
+        fn = self._bound(step)
+        return await take_recorded_step(step, fn, self.ctx, errands, may_be_in_loop=self._may_be_in_loop())
 
     def _may_be_in_loop(self) -> bool:
         """Whether users' code may run this skill several times on one entry. Otherwise a step's name identifies it."""
         if self.parent is None:
             return False
-        return not hasattr(self.parent.step.fn, "_built_in") or self.parent.walk._may_be_in_loop()
+        return not hasattr(self.parent.step.fn, BUILT_IN) or self.parent.walk._may_be_in_loop()
 
-    def _note(self, error: Exception, step: Step) -> None:
+    def _was_turned_back(self, error: BaseException) -> bool:
+        """Whether this is the outermost skill, and a resume has stopped new work in its step. See `TurnedBack`."""
+        scope = self.root and self.root.scope
+        return bool(scope and scope.run.replay.outstanding.turned_back and isinstance(failures.stopper(error), Pause))
+
+    async def _prepare_to_take_again(self, in_progress: StepInProgress) -> bool:
+        """After work in a step was turned back: whether nothing stands in its way now, so the step can be retaken."""
+        scope = await self.enter()
+        in_progress.is_superseded = True
+        if not await scope.run.prepare_another_pass():
+            return False
+        scope.start_again(in_progress.scope)
+        return True
+
+    def _note_failure(self, error: Exception, step: BaseSkill) -> None:
+        """Put the failure in the trail, and the path of the innermost step that failed in a note on the error."""
         self.trail.error = type(error).__name__
         if not failures.step_of(error):
             failures.note_step(error, " > ".join(self._path(step)))
 
-    def _path(self, step: Step) -> list[str]:
+    def _path(self, step: BaseSkill) -> list[str]:
         above = self.parent.walk._path(self.parent.step) if self.parent else []
         return above + path_to(step, self.skill)
 
+    @cached_property
+    def trail(self) -> Trail:
+        """What the viewer is told of this walk."""
+        if self.parent is None:
+            return Trail(self.steps, None, deque())
+        outer = self.parent.walk.trail
+        branch = Branch(outer, self.parent.step.name, self.name_in_parent, self.number_in_parent)
+        return Trail(self.steps, branch, outer.unwritten)
+
+    def update_trail(self) -> None:
+        """Bring the trail up to date, and have it stored with the run's next entry."""
+        trail = self.trail
+        own = self._own_scope()
+        trail.address = own.address if own else None
+        trail.finished = len(self.results)
+        trail.is_resolved = self.ctx.prev.resolved
+        trail.store_later(self._top_scope())
+
     def result(self) -> SkillResult:
+        """The skill's answer so far: that of the last step taken."""
         if self.results:
-            answer = self.results[name := next(reversed(self.results))]
-            by = (name, *answer.resolved_by)
-            result = SkillResult(self.skill.name, by, answer.value, answer.metadata, self.results)
+            name = next(reversed(self.results))
+            answer = self.results[name]
+            resolved_by = (name, *answer.resolved_by)
+            result = SkillResult(self.skill.name, resolved_by, answer.value, answer.metadata, self.results)
         else:
             result = SkillResult(self.skill.name, (), None)
-        if opened := self._opened():
-            own = opened if self.root else self.scope
-            result.run_id, result.cost = opened.run.id, own.budget.spend.dollars if own else 0.0
+        if opened := self._top_scope():
+            own = self._own_scope()
+            result.run_id = opened.run.id
+            result.cost = own.budget.spend.dollars if own else 0.0
         return result
 
 
-async def _holds_a_call(scope: Scope | None) -> bool:
-    """Whether the step that this scope is for was recorded."""
-    past = scope and scope.run.replay.past.get(scope.address)
-    return bool(past and past.effects("call"))
+def _has_ended_cleanly(top: LazyRun | Scope) -> bool:
+    """If so, a task that one of its steps left behind runs skills as if it were outside any run."""
+    return isinstance(top, LazyRun) and top.ended and not top.abandoned
 
 
-def _checked(step: Step, result: Any) -> StepResult:
+def _checked(step: BaseSkill, result: object) -> StepResult:
     if not isinstance(result, StepResult):
-        raise _not_a_result(step, result)
+        raise not_a_result(step, result)
     return result
 
 
-def _not_a_result(step: Step, given: Any) -> Exception:
-    if isinstance(given, Wait):
-        return UsageError(f"The step {step.name!r} returned a Wait. Give it record=True, so that it runs only once.")
-    return TypeError(f"The step {step.name!r} returned {type(given).__name__}. Return a StepResult(value=...).")
+def wait_for(work: Callable[[Errands], Coroutine[Any, Any, T]]) -> T:
+    """Wait in a sync step for `work(errands)` on the loop of the run around it, and give its result.
 
-
-def _fields(result: StepResult) -> dict[str, Any]:
-    return {name: getattr(result, name) for name in ("value", "metadata", "resolved", "resolved_by")}
-
-
-def _holding(value: object) -> dict[str, Any]:
-    return _fields(StepResult(value))
-
-
-def _supplied(given: Any) -> dict[str, Any]:
-    """What a person says that a step returned: a StepResult, which reaches us as its fields, or just the value."""
-    fields = _holding(given)
-    return given if isinstance(given, dict) and given.keys() == fields.keys() else fields
-
-
-def block(work: Callable[[Errands], Coroutine[Any, Any, T]]) -> T:
-    """Wait in sync code for work on the loop of the run around it."""
-    scope = current.get()
-    loop = (scope and scope.loop) or background_loop()
-    top = scope.walk.top if isinstance(scope, Stop) else None
-    if running_loop() is loop and isinstance(top, Root) and not top.opening:
-        loop = top.home = background_loop()  # A step blocks the caller's loop, but the run can still live elsewhere.
+    Raises:
+        UsageError: If this thread is the one that runs that loop.
+    """
+    around = current.get()
+    loop = (around and around.loop) or background_loop()
+    if running_loop() is loop and isinstance(around, StepInProgress):
+        top = around.walk.top
+        if isinstance(top, LazyRun) and not top.opening:
+            loop = background_loop()  # The step blocks the caller's loop, but the run can still be opened elsewhere.
+            top.home = loop
     if running_loop() is loop:
         raise UsageError("This would block the event loop that its run is on. In async code use `await arun_skill()`.")
     errands = Errands()
     return block_on(work(errands), loop, errands)
 
 
-def settled(value: T | Awaitable[T]) -> T:
-    """What a user's function gave, sync or async, for sync code."""
+def resolved_sync(value: T | Awaitable[T]) -> T:
+    """`resolved` for sync code: the value that a user's function returned, after waiting for it if it is awaitable."""
     if not inspect.isawaitable(value):
         return value
     try:
-        return block(lambda _: resolved(value))  # type: ignore[no-any-return]
+        return wait_for(lambda _: resolved(value))  # type: ignore[no-any-return]
     except UsageError:
         if inspect.iscoroutine(value):
             value.close()
