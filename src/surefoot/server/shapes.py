@@ -126,6 +126,8 @@ class RunState(BaseModel):
 
 
 class _Event(BaseModel):
+    """An event in a run's stream. A client that reconnects sends the last `id` that it got."""
+
     id: Omittable[int] = None
 
 

@@ -28,12 +28,16 @@ Version = Annotated[int, Query(ge=6, description="The client's major version. Fr
 
 
 class UIApproval(BaseModel):
+    """The request for an approval on a tool part, with the user's response if there is one."""
+
     id: str
     approved: StrictBool | None = None
     reason: str | None = None
 
 
 class UIPart(BaseModel):
+    """A part of a message: a text, a file or a tool call. Only the fields that the server reads are here."""
+
     type: str
     text: str = ""
     url: str = ""
@@ -44,12 +48,16 @@ class UIPart(BaseModel):
 
 
 class UIMessage(BaseModel):
+    """A message as `useChat` keeps it."""
+
     id: str
     role: Literal["system", "user", "assistant"]
     parts: list[UIPart]
 
 
 class UIChatRequest(BaseModel):
+    """What `DefaultChatTransport` posts."""
+
     id: ClientId
     messages: list[UIMessage] = Field(min_length=1)
     message_id: str | None = Field(default=None, alias="messageId")

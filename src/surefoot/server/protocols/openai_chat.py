@@ -30,15 +30,21 @@ router = gated_router("OpenAI", ThreadRoute)
 
 
 class ImageUrl(BaseModel):
+    """An image in a message."""
+
     url: str
 
 
 class CompletionFile(BaseModel):
+    """A document in a message."""
+
     file_data: str | None = None
     filename: str | None = None
 
 
 class CompletionPart(BaseModel):
+    """A part of a message's content."""
+
     type: str
     text: str = ""
     image_url: ImageUrl | None = None
@@ -55,6 +61,8 @@ class CompletionPart(BaseModel):
 
 
 class CompletionMessage(BaseModel):
+    """A message as an OpenAI client sends it."""
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[CompletionPart] | None = None
 
@@ -68,11 +76,13 @@ class CompletionMessage(BaseModel):
 
 
 class StreamOptions(BaseModel):
+    """What a client wants of a stream besides the text."""
+
     include_usage: bool | None = None
 
 
 class CompletionRequest(BaseModel):
-    """Tools and settings are the agent's own, so a client's are ignored."""
+    """A request for a completion. Tools and settings are the agent's own, so a client's are ignored."""
 
     model: str
     messages: list[CompletionMessage] = Field(min_length=1)
@@ -83,6 +93,8 @@ class CompletionRequest(BaseModel):
 
 
 class ListedModel(BaseModel):
+    """An agent, described as a model."""
+
     id: str
     object: Literal["model"] = "model"
     created: int = 0
@@ -90,6 +102,8 @@ class ListedModel(BaseModel):
 
 
 class ModelList(BaseModel):
+    """The agents that are served."""
+
     data: list[ListedModel]
     object: Literal["list"] = "list"
 
