@@ -6,12 +6,12 @@ from typing import Any
 
 
 async def resolved(value: Any) -> Any:
-    """What a user's function gave, sync or async."""
+    """The value that a user's function returned, after awaiting it if the function was async."""
     return await value if type(value) is not str and inspect.isawaitable(value) else value
 
 
 def accepts(fn: Callable[..., Any], count: int) -> bool:
-    """Whether it can be called with that many arguments."""
+    """Whether `fn` can be called with `count` positional arguments."""
     try:
         inspect.signature(fn).bind(*[None] * count)
     except TypeError:

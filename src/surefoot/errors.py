@@ -1,7 +1,6 @@
 """Every error that Surefoot raises on purpose. A message says what happened and what to do about it."""
 
 from datetime import datetime
-from typing import Any
 
 from surefoot.types import Pending, Usage
 
@@ -28,7 +27,7 @@ __all__ = [
 
 
 class SurefootError(Exception):
-    """The base class. `run_id` is set once a run has begun."""
+    """The base class of Surefoot's errors. `run_id` is set once a run has begun."""
 
     run_id: str | None = None
 
@@ -38,9 +37,17 @@ class UsageError(SurefootError, ValueError):
 
 
 class ProviderError(SurefootError):
-    """One attempt at a model call failed. `status` is the HTTP status, if a reply came.
+    """One attempt at a model call failed.
 
-    `outage` says that the provider is busy, failing or out of reach, so that the same request may work later.
+    Attributes:
+        message: What went wrong.
+        status: The HTTP status, if a reply came.
+        retryable: Another attempt may work.
+        retry_after: How many seconds the provider has asked us to wait.
+        billed: The provider may charge for the attempt.
+        usage: The tokens used, if the provider reported them despite the failure.
+        feedback: What to tell the model, if the failure was its own mistake.
+        outage: The provider is busy, failing or out of reach, so the same request may work later.
     """
 
     outage = False
@@ -62,11 +69,12 @@ class ProviderError(SurefootError):
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
-        self.billed = billed  # The provider may charge for the attempt.
-        self.usage = usage  # Final usage, when the provider reported it despite the failure.
-        self.feedback = feedback  # The failure was the model's own mistake: what to tell it.
-        unwell = status is not None and (status in (408, 429) or status >= 500)
-        self.outage = retryable and unwell if outage is None else outage
+        self.billed = billed
+        self.usage = usage
+        self.feedback = feedback
+        if outage is None:
+            outage = retryable and status is not None and (status in (408, 429) or status >= 500)
+        self.outage = outage
 
 
 class ContextWindowExceededError(ProviderError):
@@ -86,12 +94,18 @@ class OutputValidationError(SurefootError):
 
 
 class BudgetExceededError(SurefootError):
-    """The next step could pass the ceiling. `partial` is the text of an answer that the budget cut short.
+    """The next step of a run could cost more than is left of its budget.
 
-    If the ceiling is a `Budget`, `name` is its name, and `resets_at` the end of its period, if it has one.
+    Attributes:
+        spent: What has been spent, in dollars.
+        budget: The ceiling, in dollars.
+        partial: The text of an answer that the budget cut short.
+        name: The name of the ceiling, if it is a `Budget`.
+        resets_at: The end of that Budget's period, if it has one.
     """
 
-    name: str | None = None  # For one that is read back from a format 1 journal.
+    # An error that is rebuilt from the journal has only the fields that were stored.
+    name: str | None = None
     resets_at: datetime | None = None
 
     def __init__(
@@ -164,7 +178,7 @@ class JournalError(SurefootError):
 
 
 class OutcomeUnknown(SurefootError):
-    """Raise in a tool that cannot tell whether it had its effect. The call is then in doubt, as after a time-out."""
+    """An error for a tool to raise when it cannot tell whether it had its effect. The call is then in doubt."""
 
 
 class OutageError(SurefootError):
@@ -175,9 +189,9 @@ class OutageError(SurefootError):
 
 
 class ModelRetry(Exception):
-    """Raise in a tool or an output validator to send a hint back to the model."""
+    """An error for a tool or an output validator to raise. The model is sent `message` as a hint, and tries again."""
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, message: object) -> None:
         super().__init__(message)
         self.message = str(message)
 
@@ -187,7 +201,7 @@ class RemoteToolError(ModelRetry):
 
 
 class Pause(BaseException):
-    """Unwinds the part of a run that has to wait. Whoever started the run gets `RunPaused` in its place.
+    """The exception that unwinds the part of a run that has to wait. Whoever started the run gets `RunPaused`.
 
     It is no `Exception`, so that an `except Exception` in users' code does not swallow it.
     """
@@ -201,10 +215,11 @@ def missing_extra(extra: str, needed_for: str) -> UsageError:
     import sys
 
     # Naming the packages works however Surefoot itself was installed: from a clone, a wheel or a git URL.
-    listed = (line.partition(";") for line in importlib.metadata.requires("surefoot") or ())
-    packages = " ".join(
-        f'"{name.strip()}"' for name, _, marker in listed if extra in marker.replace('"', "'").split("'")
-    )
+    packages = []
+    for requirement in importlib.metadata.requires("surefoot") or ():
+        package, _, marker = requirement.partition(";")
+        if f"'{extra}'" in marker.replace('"', "'"):
+            packages.append(f'"{package.strip()}"')
     python = subprocess.list2cmdline([sys.executable])
     install = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"uv pip install --python {python}"
-    return UsageError(f"{needed_for} needs the extra surefoot[{extra}]. Install it: {install} {packages}")
+    return UsageError(f"{needed_for} needs the extra surefoot[{extra}]. Install it: {install} {' '.join(packages)}")

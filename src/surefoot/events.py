@@ -32,6 +32,8 @@ R = TypeVar("R", default=Any)
 
 @dataclass(slots=True)
 class _Base:
+    """The fields that every event has."""
+
     run_id: str
     scope: str  # Empty for the run's own events; else the path of plan steps and sub-agents, joined by "/".
     id: int | None = field(default=None, kw_only=True)  # Set by `runs.follow`. Within a run, later ones are greater.
@@ -39,6 +41,8 @@ class _Base:
 
 @dataclass(slots=True)
 class TextEvent(_Base):
+    """A piece of the model's reply, as it is written."""
+
     type: ClassVar[Literal["text"]] = "text"
     text: str
 
@@ -61,6 +65,8 @@ class PartialEvent(_Base):
 
 @dataclass(slots=True)
 class ModelCallEvent(_Base):
+    """A model call has ended. `cost` is in dollars."""
+
     type: ClassVar[Literal["model_call"]] = "model_call"
     model: str
     usage: Usage
@@ -69,7 +75,7 @@ class ModelCallEvent(_Base):
 
 @dataclass(slots=True)
 class RetryEvent(_Base):
-    """Text and partial output streamed since the last `model_call` in this scope is void."""
+    """The model is asked again. Text and partial output since the last `model_call` in this scope are void."""
 
     type: ClassVar[Literal["retry"]] = "retry"
     reason: str
@@ -77,7 +83,10 @@ class RetryEvent(_Base):
 
 @dataclass(slots=True)
 class ToolCallEvent(_Base):
-    """A handler may change `arguments`, or set `cancel` to True or to a reason for the model."""
+    """The model has asked for a tool, which has not run yet.
+
+    A handler may change `arguments`, or set `cancel` to True or to a reason for the model.
+    """
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
     tool: str
@@ -88,7 +97,7 @@ class ToolCallEvent(_Base):
 
 @dataclass(slots=True)
 class ToolReturnEvent(_Base):
-    """A handler may replace `result`."""
+    """A tool call has ended. A handler may replace `result` before the model sees it."""
 
     type: ClassVar[Literal["tool_return"]] = "tool_return"
     tool: str
@@ -100,6 +109,8 @@ class ToolReturnEvent(_Base):
 
 @dataclass(slots=True)
 class GuardrailEvent(_Base):
+    """A guard has acted on some text. `guard` names it, and `action` says what it did."""
+
     type: ClassVar[Literal["guardrail"]] = "guardrail"
     guard: str
     action: str
@@ -107,6 +118,8 @@ class GuardrailEvent(_Base):
 
 @dataclass(slots=True)
 class DecomposeEvent(_Base):
+    """The model has split its task into a plan. `dag` lists the steps."""
+
     type: ClassVar[Literal["decompose"]] = "decompose"
     dag: list[Json]
     reason: str
@@ -114,6 +127,8 @@ class DecomposeEvent(_Base):
 
 @dataclass(slots=True)
 class PlanUpdateEvent(_Base):
+    """The model has changed its plan. `dag` lists the steps as they are now."""
+
     type: ClassVar[Literal["plan_update"]] = "plan_update"
     dag: list[Json]
     reason: str
@@ -121,6 +136,8 @@ class PlanUpdateEvent(_Base):
 
 @dataclass(slots=True)
 class StepIntroEvent(_Base):
+    """A step of the plan begins."""
+
     type: ClassVar[Literal["step_intro"]] = "step_intro"
     step_id: str
     description: str
@@ -128,7 +145,7 @@ class StepIntroEvent(_Base):
 
 @dataclass(slots=True)
 class StepIterationEvent(_Base):
-    """A handler may set `end_step`."""
+    """A turn in a step of the plan. A handler may set `end_step` to end the step."""
 
     type: ClassVar[Literal["step_iteration"]] = "step_iteration"
     step_id: str
@@ -137,7 +154,7 @@ class StepIterationEvent(_Base):
 
 @dataclass(slots=True)
 class StepLeaveEvent(_Base):
-    """A handler may change the summary: `verb` and `object`."""
+    """A step of the plan has ended. A handler may change its summary: `verb` and `object`."""
 
     type: ClassVar[Literal["step_leave"]] = "step_leave"
     step_id: str
@@ -147,6 +164,8 @@ class StepLeaveEvent(_Base):
 
 @dataclass(slots=True)
 class StallEvent(_Base):
+    """The model keeps repeating a call of `tool`. `step_id` is None outside a plan."""
+
     type: ClassVar[Literal["stall"]] = "stall"
     step_id: str | None
     tool: str
@@ -162,11 +181,13 @@ class PausedEvent(_Base):
 
 @dataclass(slots=True)
 class ResultEvent(_Base, Generic[R]):
+    """The last event of a run. `result` is what `run` returns."""
+
     type: ClassVar[Literal["result"]] = "result"
     result: R
 
 
-_Progress: TypeAlias = (
+_BeforeResult: TypeAlias = (
     TextEvent
     | ReasoningEvent
     | PartialEvent
@@ -183,6 +204,6 @@ _Progress: TypeAlias = (
     | StallEvent
     | PausedEvent
 )
-Event: TypeAlias = _Progress | ResultEvent
-EventOf: TypeAlias = _Progress | ResultEvent[R]  # Of a run that returns an R.
+Event: TypeAlias = _BeforeResult | ResultEvent
+EventOf: TypeAlias = _BeforeResult | ResultEvent[R]  # Of a run that returns an R.
 EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))

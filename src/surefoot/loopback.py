@@ -24,6 +24,7 @@ PAGE_HEADERS = {
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a Host header names this machine."""
     return bool(_LOOPBACK.fullmatch(host))
 
 
@@ -37,11 +38,12 @@ def objection(server: str, host: str, origin: str | None) -> str | None:
 
 
 def is_token(given: str, token: str) -> bool:
+    """Whether `given` is the token, compared in constant time."""
     return given.isascii() and secrets.compare_digest(given, token)
 
 
 def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
-    """Port 0 is any free one."""
+    """Open a listening socket. Port 0 is any free one. Raises UsageError if the address or port cannot be had."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -9,62 +9,80 @@ from surefoot.errors import UsageError
 __all__ = ["accept", "discard", "guide", "interrupt", "proceed", "steer_after_model", "steer_before_tool"]
 
 Moment = Literal["before_tool", "after_model"]
+# What a rule may return at each moment. The first lets things go on.
 _ACTIONS = {"before_tool": ("proceed", "guide", "interrupt"), "after_model": ("accept", "discard")}
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """What a steering rule returns: the name of an action, and its feedback or result."""
+
     action: str
     value: Any = None
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """A steering function, with the moment at which it is asked. It can still be called as the function."""
+
     moment: Moment
     fn: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
-    def objection(self, verdict: Any) -> Verdict | None:
-        """What the rule returned, unless it lets things go on. Anything unexpected is an error, never a pass."""
+    def objection(self, verdict: object) -> Verdict | None:
+        """Give the verdict that this rule returned, or None if it lets things go on.
+
+        Raises:
+            UsageError: If it is no verdict for this moment. A mistake must never count as a pass.
+        """
         allowed = _ACTIONS[self.moment]
         if not isinstance(verdict, Verdict) or verdict.action not in allowed:
-            name, choices = getattr(self.fn, "__name__", self.fn), ", ".join(f"{action}()" for action in allowed)
+            name = getattr(self.fn, "__name__", self.fn)
+            choices = ", ".join(f"{action}()" for action in allowed)
             raise UsageError(f"The steering rule {name} must return one of {choices}.")
         return None if verdict.action == allowed[0] else verdict
 
 
 def steer_before_tool(fn: Callable[..., Any]) -> Rule:
-    """Make a rule of `fn(tool_name, arguments, ctx)`, which returns `proceed()`, `guide()` or `interrupt()`."""
+    """A decorator that makes a rule, for an agent's `steering`, which is asked before each tool call.
+
+    Args:
+        fn: `fn(tool_name, arguments, ctx)`, which returns `proceed()`, `guide(feedback)` or `interrupt(result)`.
+    """
     return Rule("before_tool", fn)
 
 
 def steer_after_model(fn: Callable[..., Any]) -> Rule:
-    """Make a rule of `fn(reply, ctx)`, which returns `accept()` or `discard()`."""
+    """A decorator that makes a rule, for an agent's `steering`, which is asked after each reply of the model.
+
+    Args:
+        fn: `fn(reply, ctx)`, which returns `accept()` or `discard(feedback)`.
+    """
     return Rule("after_model", fn)
 
 
 def proceed() -> Verdict:
-    """Let the tool run."""
+    """The verdict that lets the tool run."""
     return Verdict("proceed")
 
 
 def guide(feedback: str) -> Verdict:
-    """Skip the tool and tell the model why."""
+    """The verdict that skips the tool, and gives the model `feedback` in place of its result."""
     return Verdict("guide", feedback)
 
 
 def interrupt(result: Any) -> Verdict:
-    """Skip the tool and end the run with `result` as its answer."""
+    """The verdict that skips the tool, and ends the run with `result` as its answer."""
     return Verdict("interrupt", result)
 
 
 def accept() -> Verdict:
-    """Keep the reply."""
+    """The verdict that keeps the reply."""
     return Verdict("accept")
 
 
 def discard(feedback: str) -> Verdict:
-    """Drop the reply, its tool calls included, and ask again with `feedback`."""
+    """The verdict that drops the reply, its tool calls included, and asks again with `feedback`."""
     return Verdict("discard", feedback)

@@ -50,6 +50,7 @@ def well_formed(text: str) -> str:
 
 
 def result_message(call_id: str, content: str | list[Json], *, failed: bool = False) -> Message:
+    """The message that answers a tool call."""
     message: Message = {"role": "tool", "tool_call_id": call_id, "content": content}
     if failed:
         message["is_error"] = True
@@ -66,11 +67,13 @@ def with_text(message: Mapping[str, Any] | None, text: str) -> str | list[Json]:
     """A message's content with other text, and the same images and files."""
     content = message and message.get("content")
     files = [part for part in content if "text" not in part] if isinstance(content, list) else []
-    return [*([{"type": "text", "text": text}] if text else []), *files] if files else text
+    if not files:
+        return text
+    return [{"type": "text", "text": text}, *files] if text else files
 
 
 def rough_tokens(message: Mapping[str, Any]) -> int:
-    """A guess, for deciding what to trim or summarise. The budget never relies on it."""
+    """A guess at a message's tokens, for deciding what to trim or summarise. The budget never relies on it."""
     size = len(well_formed(text_of(message)).encode())
     size += sum(len(call["function"]["arguments"]) + 40 for call in message.get("tool_calls") or ())
     media = sum("text" not in part for part in message["content"]) if isinstance(message.get("content"), list) else 0
@@ -81,17 +84,18 @@ class Sealed(dict[str, Any]):
     """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
 
     __slots__ = ("checked", "correction", "digest", "found_by", "halves", "origin", "size", "wire")
-    digest: str  # Set by the engine: the name under which the journal stores it.
-    correction: bool  # Set by the engine on a user message that is its own feedback, and no new task.
-    origin: Origin | None  # Set by the engine. None for a message that format 1 stored.
-    size: int  # Set by the engine: its length as JSON.
+    digest: str  # Set by the kernel: the name under which the journal stores it.
+    correction: bool  # Set by the kernel on a user message that is its own feedback, and no new task.
+    origin: Origin | None  # Set by the kernel. None for a message that format 1 stored.
+    size: int  # Set by the kernel: its length as JSON.
     checked: Any  # Set by a model on a message that a later request may go on from: what it found valid.
     wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
     halves: "tuple[Sealed, Sealed]"  # Of instructions: the static part and the rest. See models/caching.py.
-    found_by: str  # Of a tool that only some requests offer: the call that brought it in, if any. See the same.
+    found_by: str  # Of a tool that only some requests offer: the call that brought it in, if any.
 
 
 def digests(messages: Iterable[Sealed]) -> list[str]:
+    """The names under which the journal stores these messages."""
     return [*map(attrgetter("digest"), messages)]
 
 
@@ -171,7 +175,7 @@ class Reply:
 
 
 def reply_from(message: Message, calls: list[ToolCall], finish: Finish, usage: Usage) -> Reply:
-    """A reply whose `message` is this very one, which the engine knows to have passed the guards."""
+    """A reply whose `message` is this very one, which the kernel knows to have passed the guards."""
     reply = Reply(message["content"] or "", calls, finish, usage, message.get("provider_data"))
     reply._message = message
     return reply
@@ -179,14 +183,28 @@ def reply_from(message: Message, calls: list[ToolCall], finish: Finish, usage: U
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelSettings:
-    """Options of a model request. Those left unset are not sent; `extra` is merged into the request body."""
+    """Options of a model request. Those left unset are not sent.
+
+    Args:
+        max_tokens: The longest reply.
+        temperature: How much chance goes into the choice of each token.
+        top_p: The share of the likeliest tokens that are chosen from.
+        seed: A seed, for providers that take one.
+        stop: Text that ends the reply, or a list of such texts.
+        tool_choice: "auto", "none", "required" or a tool's name.
+        reasoning_effort: How hard a reasoning model thinks, such as "low".
+        extra: A provider's own options, which are merged into the request's body.
+
+    Raises:
+        ValueError: If `max_tokens` is not a whole number of at least 1.
+    """
 
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None
     stop: str | list[str] | None = None
-    tool_choice: str | None = None  # "auto", "none", "required" or a tool's name.
+    tool_choice: str | None = None
     reasoning_effort: str | None = None
     extra: Json | None = None
 
@@ -196,10 +214,13 @@ class ModelSettings:
 
 
 def given_settings(settings: ModelSettings) -> Json:
-    return {f.name: value for f in fields(settings) if (value := getattr(settings, f.name)) is not None}
+    """The settings that are set, by name."""
+    values = {option.name: getattr(settings, option.name) for option in fields(settings)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def overlaid(settings: ModelSettings, changes: ModelSettings | None) -> ModelSettings:
+    """`settings`, with whatever is set in `changes` on top."""
     return replace(settings, **given_settings(changes)) if changes else settings
 
 
@@ -236,7 +257,19 @@ class Pending:
 
 
 class AgentResult(BaseModel):
-    """What the classic Agent returns. Cost and tokens include sub-agents and failed attempts."""
+    """What the classic Agent returns. Cost and tokens include sub-agents and failed attempts.
+
+    Attributes:
+        content: The answer.
+        agent_name: The agent that answered, after any handoff or fallback.
+        total_cost: In dollars.
+        trace_id: The run's id.
+        tool_calls_made: The names of the tools that were called. Sub-agents' own calls are not listed.
+        tool_calls_failed: The names of those whose call failed.
+        messages: The transcript.
+        stop_reason: Why it ended: "answer", "max_turns", "stall", "length" or "interrupted".
+        cost_is_exact: False if a part of the cost is an estimate.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -256,10 +289,17 @@ class AgentResult(BaseModel):
 
 @dataclass(slots=True)
 class AgentRunResult(Generic[T]):
-    """What the typed Agent returns."""
+    """What the typed Agent returns. The fields that `AgentResult` also has mean the same.
+
+    Attributes:
+        output: The answer, as a value of the output type.
+        usage: Token counts, by kind.
+        cost: In dollars.
+        retry_count: How often the model was asked to try again.
+    """
 
     output: T
-    usage: dict[str, Any]
+    usage: Json
     cost: float
     trace_id: str
     retry_count: int

@@ -21,6 +21,8 @@ __all__ = ["FunctionModel", "TestModel", "block_model_requests", "capture_run_me
 
 @dataclass(slots=True)
 class Captured:
+    """The messages that `capture_run_messages` has collected. It can be read like a list."""
+
     messages: list[Message] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Message]:
@@ -35,7 +37,11 @@ class Captured:
 
 @contextmanager
 def capture_run_messages() -> Iterator[Captured]:
-    """Collect the transcript of each run that ends inside the block, however it ends."""
+    """Collect the transcript of each run that ends inside the `with` block, however it ends.
+
+    Yields:
+        A sequence of messages, which grows as runs end. Its `messages` is the same as a list.
+    """
     captured = Captured()
     token = captures.set((*captures.get(), captured.messages))
     try:
@@ -45,18 +51,31 @@ def capture_run_messages() -> Iterator[Captured]:
 
 
 async def replay(
-    agent: Any,
+    agent: object,
     path: str | os.PathLike[str],
-    deps: Any = None,
+    deps: object = None,
     tools: Literal["recorded", "live"] = "recorded",
     *,
-    response_model: Any = None,
+    response_model: object = None,
     values: Mapping[str, str] | None = None,
 ) -> Any:
-    """Run an agent, or a skill, against an exported run. Raises ReplayMismatchError at the first difference.
+    """Run an agent or a skill against an exported run. No model is asked and nothing is stored.
 
-    No model is asked and nothing is stored. With `tools="live"` the tools run, and must return what they did then.
-    `values` gives real values for placeholders, in place of stand-ins.
+    Args:
+        agent: The agent or skill, as today's code builds it.
+        path: A file that `runs.export` wrote.
+        deps: What tools and instructions find at `ctx.deps`.
+        tools: With "recorded" they give their recorded results. With "live" they run, and must return the same.
+        response_model: The output type, if the run was given one.
+        values: Real values for placeholders, such as `[EMAIL_3fa9c2]`. The others get stand-ins.
+
+    Returns:
+        What running the agent or skill gives.
+
+    Raises:
+        ReplayMismatchError: At the first difference from what was recorded.
+        JournalError: If the file cannot be read as an exported run.
+        UsageError: If an argument is wrong, as when a skill is given an agent's run.
     """
     if tools not in ("recorded", "live"):
         raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
@@ -65,8 +84,10 @@ async def replay(
         raise UsageError(
             f"{path} is a run of the {log.input.get('kind')} {header['agent']}, so {agent!r:.80} cannot replay it."
         )
-    if not isinstance(values, Mapping | None) or not all(isinstance(value, str) for value in (values or {}).values()):
+    values = {} if values is None else values
+    if not isinstance(values, Mapping) or not all(isinstance(value, str) for value in values.values()):
         raise UsageError("values must be a dict from placeholders, such as [EMAIL_3fa9c2], to text.")
-    mode, vault = Mode.LIVE_REPLAY if tools == "live" else Mode.REPLAY, StandInVault(text, values or {})
+    mode = Mode.LIVE_REPLAY if tools == "live" else Mode.REPLAY
+    vault = StandInVault(text, values)
     run = Run(header["run_id"], mode, log, vault, labels=header["labels"])
     return await run_to_end(runnable_of(agent), Invocation(deps=deps, response_model=response_model), run)

@@ -1,4 +1,4 @@
-"""Models that answer from a script. They are free, and take the same path through the engine as real ones."""
+"""Models that answer from a script. They are free, and take the same path through the kernel as real ones."""
 
 import asyncio
 import json
@@ -15,21 +15,25 @@ from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Reply, ToolCall,
 
 
 class _Scripted(ModelWithClient):
+    """The base of the test models. A subclass gives `_answer`, and `calls` counts the requests."""
+
     def __init__(self, name: str) -> None:
         self.calls = 0
         super().__init__(_ScriptedClient(f"test/{name}", self._count_and_answer))
 
-    async def _count_and_answer(self, request: Request) -> Any:
+    async def _count_and_answer(self, request: Request) -> object:
         self.calls += 1
         await asyncio.sleep(0)  # Like a real request, it lets other runs take a turn.
         return await self._answer(request)
 
-    async def _answer(self, request: Request) -> Any:
+    async def _answer(self, request: Request) -> object:
         raise NotImplementedError
 
 
 class _ScriptedClient:
-    def __init__(self, id: str, answer: Callable[[Request], Awaitable[Any]]) -> None:
+    """What stands in for a provider's client: it turns a scripted answer into a Reply."""
+
+    def __init__(self, id: str, answer: Callable[[Request], Awaitable[object]]) -> None:
         self.id = id
         self.default_cap = DEFAULT_CAP
         self._answer = answer
@@ -59,19 +63,24 @@ class _ScriptedClient:
             raise UsageError(f"A FunctionModel returns text, or a dict with content or tool_calls, not {answer!r:.80}.")
         # Ids that depend only on the request keep exports of the same run alike.
         seed = f"{len(request.messages)} {request.messages[-1:]!r:.2000}".encode()
-        calls = [_call(call, f"call_{digest(seed, 4)}{n}") for n, call in enumerate(answer.get("tool_calls") or ())]
+        calls = [
+            _tool_call(call, f"call_{digest(seed, 4)}{n}") for n, call in enumerate(answer.get("tool_calls") or ())
+        ]
         if len({call.id for call in calls}) < len(calls):
             raise UsageError("A FunctionModel's tool calls must have different ids, or none.")
         reply = Reply(answer.get("content") or "", calls, "tool_calls" if calls else "stop")
         reply.usage = Usage(sum(map(rough_tokens, request.messages)), rough_tokens(reply.message))
-        for word in re.findall(r"\s*\S+|\s+", reply.text) if on_text else ():
-            await resolved(on_text(word))  # type: ignore[misc]
+        if on_text:
+            for word in re.findall(r"\s*\S+|\s+", reply.text):
+                await resolved(on_text(word))
         return reply
 
 
-def _call(given: Json, default_id: str) -> ToolCall:
+def _tool_call(given: Json, default_id: str) -> ToolCall:
+    """Read a scripted call, written as `{name, arguments}` or in OpenAI's shape."""
     function = given.get("function", given)
-    call, arguments = ToolCall(given.get("id") or default_id, function["name"], {}), function.get("arguments") or {}
+    call = ToolCall(given.get("id") or default_id, function["name"], {})
+    arguments = function.get("arguments") or {}
     try:
         arguments = json.loads(arguments) if isinstance(arguments, str) else plain(arguments)
     except ValueError:
@@ -84,23 +93,40 @@ def _call(given: Json, default_id: str) -> ToolCall:
 
 
 class FunctionModel(_Scripted):
-    """Answers with `fn(messages, info)`: text, or `{"content": ..., "tool_calls": [{"name", "arguments"}]}`.
+    """A free model whose replies come from your function.
 
-    `messages` are masked, as a provider would get them. `info` has `tools`, `output_schema` and `settings`.
+    Args:
+        fn: `fn(messages, info)`, sync or async. It returns text, or `{"content": ..., "tool_calls": [...]}`, where each
+            call has `name` and `arguments`. `messages` are masked, as a provider would get them. `info` is a dict with
+            `tools`, `output_schema` and `settings`.
+
+    Attributes:
+        calls: How many requests it has had.
     """
 
     def __init__(self, fn: Callable[[list[Any], Json], Any]) -> None:
         super().__init__("function")
         self._fn = fn
 
-    async def _answer(self, request: Request) -> Any:
+    async def _answer(self, request: Request) -> object:
         schema = request.output and request.output["schema"]
         info = {"tools": copied(list(request.tools)), "output_schema": copied(schema), "settings": request.settings}
         return await resolved(self._fn(copied(list(request.messages)), info))
 
 
 class TestModel(_Scripted):
-    """Calls tools on the first turn of a run, with arguments made from their schemas, and then answers."""
+    """A free model that calls tools on the first turn of a run, and then answers.
+
+    It makes up arguments, and a typed answer, from their schemas.
+
+    Args:
+        custom_output_text: The answer. By default "Test response", or a value of the output type.
+        custom_tool_args: Arguments by tool name, which replace the made-up ones.
+        call_tools: The names of the tools to call, or "all".
+
+    Attributes:
+        calls: How many requests it has had.
+    """
 
     __test__ = False  # Not a test class, despite its name.
 
@@ -111,26 +137,32 @@ class TestModel(_Scripted):
         call_tools: Sequence[str] | Literal["all"] = "all",
     ) -> None:
         super().__init__("test")
-        self._text, self._arguments = custom_output_text, custom_tool_args or {}
-        self._wanted = None if call_tools == "all" else [call_tools] if isinstance(call_tools, str) else call_tools
+        self._text = custom_output_text
+        self._arguments = custom_tool_args or {}
+        self._wanted: Sequence[str] | None = None  # None stands for all that are offered.
+        if call_tools != "all":
+            self._wanted = [call_tools] if isinstance(call_tools, str) else call_tools
 
-    async def _answer(self, request: Request) -> Any:
+    async def _answer(self, request: Request) -> object:
         if request.output and request.output["name"] in PLANNING_TOOLS:
             return json.dumps({"needs_decomposition": False, "dag": [], "reason": "A test model never plans."})
         # It does not search for tools, but knows those that a search would find.
         specs = [spec for tool in request.tools for spec in getattr(tool, "hides", [tool])]
         offered = {spec["name"]: spec for spec in specs if spec["name"] not in PLANNING_TOOLS}
         names = list(offered) if self._wanted is None else self._wanted
-        if offered and names and _first_turn(request.messages):
-            made: Json = {name: sample(offered[name]["parameters"]) if name in offered else {} for name in names}
-            return {"tool_calls": [{"name": n, "arguments": made[n] | self._arguments.get(n, {})} for n in names]}
+        if offered and names and _is_first_turn(request.messages):
+            return {"tool_calls": [self._call_of(name, offered.get(name)) for name in names]}
         if self._text is not None:
             return self._text
         return json.dumps(sample(request.output["schema"])) if request.output else "Test response"
 
+    def _call_of(self, name: str, spec: Json | None) -> Json:
+        arguments = sample(spec["parameters"]) if spec else {}
+        return {"name": name, "arguments": arguments | self._arguments.get(name, {})}
 
-def _first_turn(messages: Sequence[Any]) -> bool:
-    """Whether no tool has been called since the task. What the engine says after a bad answer is no new task."""
+
+def _is_first_turn(messages: Sequence[Any]) -> bool:
+    """Whether no tool has been called since the task. What Surefoot says after a bad answer is no new task."""
     for message in reversed(messages):
         if message["role"] == "tool":
             return False

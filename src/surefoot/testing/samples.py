@@ -25,9 +25,18 @@ _DEEPEST = 30
 
 
 def sample(schema: Any, root: Json | None = None, depth: int = 0, nth: int = 0) -> Any:
-    """`nth` varies the value, for the items of a set."""
-    if not isinstance(schema, dict) or depth > _DEEPEST:
-        return "test" if depth <= _DEEPEST else None
+    """Give a plain value that fits `schema`.
+
+    Args:
+        schema: A JSON schema, or a part of one.
+        root: The whole schema, in which references are looked up.
+        depth: How deep in it this part lies.
+        nth: Varies the value, so that the items of a set differ.
+    """
+    if depth > _DEEPEST:
+        return None
+    if not isinstance(schema, dict):
+        return "test"
     root = root or schema
 
     def inner(part: Any, n: int = nth) -> Any:
@@ -40,8 +49,9 @@ def sample(schema: Any, root: Json | None = None, depth: int = 0, nth: int = 0) 
     if choices := schema.get("enum") or schema.get("examples"):
         return choices[nth % len(choices)]
     if branches := schema.get("anyOf") or schema.get("oneOf"):
-        # Deep down, a branch that is no reference ends a recursive type.
-        return inner(next((b for b in branches if depth > 3 and "$ref" not in b), branches[0]))
+        if depth > 3:  # Deep down, prefer a branch that is no reference, so that a recursive type ends.
+            return inner(next((branch for branch in branches if "$ref" not in branch), branches[0]))
+        return inner(branches[0])
     kind = schema.get("type", "string")
     match kind[0] if isinstance(kind, list) else kind:
         case "object":
@@ -58,12 +68,17 @@ def sample(schema: Any, root: Json | None = None, depth: int = 0, nth: int = 0) 
             return bool(nth % 2)
         case "null":
             return None
+    return _text(schema, nth)
+
+
+def _text(schema: Json, nth: int) -> str:
     if schema.get("format") in _FORMATS:
         return _FORMATS[schema["format"]]
     if "pattern" in schema:
         with suppress(re.error):  # Pydantic's patterns may use classes such as \p{L}, which Python does not know.
             return _matching(re._parser.parse(schema["pattern"]))  # type: ignore[attr-defined]
-    return f"{nth or ''}test".ljust(schema.get("minLength", 0), "x")[: schema.get("maxLength")]
+    text = f"{nth}test" if nth else "test"
+    return text.ljust(schema.get("minLength", 0), "x")[: schema.get("maxLength")]
 
 
 def _number(schema: Json, whole: bool, nth: int) -> float:
@@ -75,7 +90,7 @@ def _number(schema: Json, whole: bool, nth: int) -> float:
         excluded = value in (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
         if low <= value <= high and not excluded:
             return int(value) if whole else value
-    return (low + high) / 2  # type: ignore[no-any-return]
+    return float(low + high) / 2
 
 
 def _matching(pattern: Any) -> str:
