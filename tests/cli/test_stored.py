@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from surefoot import Agent, RunContext, runs, tool
+from surefoot import Agent, RunContext, open_run, runs, tool
 from surefoot.errors import OutcomeUnknown, RunPaused
 from surefoot.journal import open_journal
 from surefoot.journal.reading import reports
@@ -138,3 +138,10 @@ async def test_a_doubt_is_shown_with_its_key_and_what_was_tried():
     shown = surefoot("runs", "show", "r").stdout
     assert f"Idempotency key: {keys[0]}" in shown and "TimeoutError: The bank is" in shown and "\x1b" not in shown
     assert "reconcile could not tell." in shown and "tries to settle it again at" in shown
+
+
+def test_a_paused_block_says_how_it_goes_on():
+    with pytest.raises(RunPaused), open_run("payables", run_id="r") as run:
+        run.call_sync(tool(lambda: None, name="pay", requires_approval=True))
+    assert "enters its open_run block again" in surefoot("runs", "show", "r").stdout
+    assert "enters its open_run block again" in error_of("runs", "resume", "r")

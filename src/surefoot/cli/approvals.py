@@ -14,6 +14,7 @@ from surefoot.journal.reading.view import RunView
 from surefoot.runs.commands import command, resume_command
 from surefoot.types import Json, Pending
 
+BLOCK_GOES_ON = "It goes on when your code enters its open_run block again, with the same run_id."
 _HEADINGS = {"approval": "Needs approval", "unknown_outcome": "May or may not have run", "held": "Held"}
 _QUESTIONS = {
     "approval": "Approve? [y]es, [n]o (add a reason if you like), [l]ater: ",
@@ -112,7 +113,11 @@ def instructions(
 
 
 def next_steps(view: RunView, pending: list[Pending]) -> str:
-    return "\n".join(instructions(view.id, pending, view.launch, submitted=view.log.was_submitted))
+    """What a person can do about a stored run that has stopped, as lines of text."""
+    lines = instructions(view.id, pending, view.launch, submitted=view.log.was_submitted)
+    if view.log.input.get("kind") == "block":
+        lines[-1] = BLOCK_GOES_ON
+    return "\n".join(lines)
 
 
 def ask(run_id: str, pending: list[Pending]) -> bool:

@@ -101,6 +101,8 @@ def resume(
         run_id = stored.row.id
         if view.awaits_worker:
             raise UsageError(f"Run {run_id} was submitted and has not started. Start `surefoot worker`.")
+        if stored.log.input.get("kind") == "block":
+            raise UsageError(f"Run {run_id} has no agent or skill to resume. {approvals.BLOCK_GOES_ON}")
         launch = stored.log.input.get("launch", {})
         folder = launch.get("folder", "")
         if found is None:
