@@ -11,10 +11,21 @@ from collections.abc import Callable
 
 from surefoot import Agent, ContextPolicy, ModelSettings, ToolAccessPolicy, configure, tool
 from surefoot.errors import SurefootError
-from tests.support.many_tools import ACTIONS, KINDS, TASKS
+from tests.support.many_tools import ACTIONS, KINDS
 
 MODEL = "local/ibm-granite/granite-4.0-350m"
 WITHOUT = ContextPolicy(largest_result=None, search_tools_over=None)
+# What a user might ask, with the tool that does it. The search and its wording were tuned on other tasks than these.
+TASKS = [
+    ("Cancel subscription U17.", "cancel_subscription"),
+    ("Archive ticket T52, please.", "archive_ticket"),
+    ("I want a copy of coupon Q08.", "duplicate_coupon"),
+    ("Give me contract C36 as a PDF.", "export_contract"),
+    ("Lock product R63 against edits.", "lock_product"),
+    ("Approve booking B29.", "approve_booking"),
+    ("Supplier L44 looks like fraud. Flag it.", "flag_supplier"),
+    ("Look up vehicle H09.", "get_vehicle"),
+]
 FACTS = [
     ("What is the door code of the Oslo depot?", "The door code of the Oslo depot is 7391.", "7391"),
     ("Which port does the backup server use?", "The backup server uses port 8642.", "8642"),

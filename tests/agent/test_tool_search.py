@@ -5,7 +5,7 @@ import pytest
 from surefoot import Agent, ContextPolicy, ModelSettings, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.testing import TestModel
-from tests.support.many_tools import TASKS, many_tools
+from tests.support.many_tools import many_tools
 from tests.support.provider import Call
 from tests.support.provider_hosted import Hosted
 from tests.support.scripts import calls, replayed, results, script
@@ -34,7 +34,10 @@ async def test_every_tool_is_found_first_by_its_name(separator):
 @pytest.mark.parametrize(
     "query, name",
     [
-        *TASKS[:8],
+        ("Cancel shipment S41.", "cancel_shipment"),
+        ("Make a copy of campaign K12.", "duplicate_campaign"),
+        ("I need invoice N90 as a PDF.", "export_invoice"),
+        ("Who changed project P31?", "history_project"),
         ("cancelling shipments", "cancel_shipment"),
         ("HTTP status", "getHTTPStatus"),
         ("creer facture", "facturer"),
@@ -51,6 +54,12 @@ async def test_a_tool_is_found_by_words(query, name):
     ]
     await Agent("a", llm=(model := script(search(query))), tools=[*TOOLS, *others]).run(query)
     assert name in model.offered[-1] and len(model.offered[-1]) <= 7
+
+
+async def test_the_task_decides_among_equal_matches_and_the_rest_are_counted():
+    await Agent("a", llm=(model := script(search("contract"))), tools=TOOLS).run("Please lock contract C77.")
+    (text,) = results(model.seen[-1])
+    assert "tools: lock_contract, " in text and "5 others match too" in text
 
 
 async def test_a_search_that_finds_nothing_says_so():

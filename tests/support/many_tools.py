@@ -32,20 +32,6 @@ _NOTES = (
     " reason. The region is eu, us or apac. With notify_owner, whoever is in charge of the record gets a short message."
 )
 
-# What a user might ask, with the tool that does it.
-TASKS = [
-    ("Cancel shipment S41.", "cancel_shipment"),
-    ("Please archive the contract C77.", "archive_contract"),
-    ("Make a copy of campaign K12.", "duplicate_campaign"),
-    ("I need invoice N90 as a PDF.", "export_invoice"),
-    ("Lock device D18.", "lock_device"),
-    ("Approve expense E55.", "approve_expense"),
-    ("Flag review V23 as fraud.", "flag_review"),
-    ("Restore the booking B64.", "restore_booking"),
-    ("Who changed project P31?", "history_project"),
-    ("Look up vehicle H09.", "get_vehicle"),
-]
-
 
 def functions():
     """Plain functions, which any library can make tools of."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from surefoot.bridge.threads import in_thread
 from surefoot.conversation.context.builtin_tools import READ_RESULT, SEARCH_TOOLS
-from surefoot.conversation.context.matching import best_tools
+from surefoot.conversation.context.matching import matching_tools
 from surefoot.conversation.context.reading import page_of, search_in
 from surefoot.conversation.context.summary_note import stands_for_results
 from surefoot.conversation.scope import ChatScope
@@ -97,11 +97,17 @@ def _arguments_of(request: ToolCall, kind: type[A]) -> A:
 
 
 async def _search(scope: ChatScope, request: ToolCall) -> Message:
-    found = best_tools(_arguments_of(request, _Search).query, scope.transcript.view.searchable, TOOLS_FOUND)
-    if not found:
+    transcript = scope.transcript
+    query = _arguments_of(request, _Search).query
+    matches = matching_tools(query, transcript.view.searchable, text_of(transcript.task or {}))
+    if not matches:
         return result_message(request.id, "No tool matches. Search with other words, such as the topics listed.")
-    names = [spec["name"] for spec in found]
-    message = result_message(request.id, f"You can now call these tools: {', '.join(names)}.")
+    asked_by_name = sum(spec["name"] in query for spec in matches)
+    names = [spec["name"] for spec in matches[: max(TOOLS_FOUND, asked_by_name)]]
+    text = f"You can now call these tools: {', '.join(names)}. Nothing has been done yet. Call the one that fits."
+    if len(matches) > len(names):
+        text += f" If none does, search with more words: {len(matches) - len(names)} others match too."
+    message = result_message(request.id, text)
     message["provider_data"] = {FOUND_TOOLS: names}
     return message
 

@@ -13,6 +13,7 @@ from surefoot.types import Json
 PASSAGE = 200  # Characters within which the words of a search count as standing together.
 MOST_QUERY_WORDS = 30
 CLOSE_TO_BEST = 0.6  # A tool that scores less than this share of the best match would only lengthen every request.
+TASK_WEIGHT = 0.1  # The task only decides between tools that match the query about equally.
 _MOST_HITS_OF_A_WORD = 20_000  # A word that is so common says next to nothing.
 
 _WORD = rf"[{UNSPACED}]|[^\W_{UNSPACED}]+"
@@ -33,20 +34,28 @@ def words_of(text: str) -> list[str]:
     return [word for word in regex(_WORD).findall(spaced.casefold()) if word not in _FILLERS]
 
 
-def best_tools(query: str, specs: Sequence[Json], count: int) -> list[Json]:
-    """The tools that the query names exactly, and then those that match its words best, up to `count` in all."""
+def matching_tools(query: str, specs: Sequence[Json], task: str) -> list[Json]:
+    """The tools that the query names exactly, and then those that match its words well, the best first.
+
+    Among those, the words of the user's `task` count too: a model may search for "invoice" when told to cancel one.
+    """
     names = {name.casefold() for name in re.findall(r"[\w-]+", query)}
     named = [spec for spec in specs if spec["name"].casefold() in names]
     named.sort(key=lambda spec: spec["name"] != query.strip())
-    wanted = [*_stems(query[:2000])][:MOST_QUERY_WORDS]
-    # Names are scored by themselves. A word that is in every description may still be in only a few names.
+    by_query = _tool_scores(query, specs)
+    by_task = _tool_scores(task, specs)
+    least = max(by_query, default=0) * CLOSE_TO_BEST
+    matches = [index for index, score in enumerate(by_query) if score > least and specs[index] not in named]
+    matches.sort(key=lambda index: -(by_query[index] + TASK_WEIGHT * by_task[index]))
+    return [*named, *(specs[index] for index in matches)]
+
+
+def _tool_scores(text: str, specs: Sequence[Json]) -> list[float]:
+    """Names are scored by themselves. A word that is in every description may still be in only a few names."""
+    wanted = [*dict.fromkeys(map(_stem, words_of(text[:2000])))][:MOST_QUERY_WORDS]
     by_name = _scores(wanted, [_stems(spec["name"]) for spec in specs])
     by_text = _scores(wanted, [_stems(" ".join(_descriptions(spec))) for spec in specs])
-    scores = [2 * name_score + text_score for name_score, text_score in zip(by_name, by_text, strict=True)]
-    ranked = sorted(range(len(specs)), key=lambda index: -scores[index])
-    least = max(scores, default=0) * CLOSE_TO_BEST
-    others = [specs[index] for index in ranked[:count] if scores[index] > least and specs[index] not in named]
-    return [*named, *others][: max(count, len(named))]
+    return [2 * name_score + text_score for name_score, text_score in zip(by_name, by_text, strict=True)]
 
 
 def places_of(query: str, text: str) -> list[int]:
