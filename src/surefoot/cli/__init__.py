@@ -11,6 +11,8 @@ from surefoot.cli import check, controls, cost, evaluating, journal, limits, rek
 
 
 class _Main(click.Group):
+    """The top command group. It turns each error into a message and an exit code."""
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -24,7 +24,7 @@ _QUESTIONS = {
 
 
 def describe(item: Pending) -> str:
-    """The arguments are never shortened: what is hidden would be approved unseen."""
+    """All that a person needs to decide an item. Its arguments are whole, so that nothing is approved unseen."""
     reason = f"\n  {line(item.reason)}" if item.reason else ""
     expected = f"\n  Expects: {line(_expected(item.schema))}" if item.schema else ""
     until = f"\n  Until {when(item.expires_at)}" if item.expires_at else ""
@@ -66,6 +66,7 @@ def _approval_flags(item: Pending) -> str:
 
 
 def summary(item: Pending) -> str:
+    """One line on what an item waits for."""
     if item.kind != "input":
         return f"{_HEADINGS[item.kind]}: {call(item.tool, item.arguments)}"
     tool = line(item.tool, 100)
@@ -76,10 +77,13 @@ def summary(item: Pending) -> str:
 
 def typed_value(text: str, schema: Json | None) -> object:
     """What a person means by an answer. Where text will do, 007 and 1.50 stay as they were typed."""
-    value, kind = json_or_text(text), (schema or {}).get("type")
+    kind = (schema or {}).get("type")
     if kind == "boolean" and text.lower() in ("y", "yes", "n", "no"):
         return text.lower().startswith("y")
-    return text if kind == "string" or not (schema or isinstance(value, dict | list)) else value
+    if kind == "string":
+        return text
+    value = json_or_text(text)
+    return value if schema or isinstance(value, dict | list) else text
 
 
 def _expected(schema: Json) -> str:
@@ -91,6 +95,7 @@ def _expected(schema: Json) -> str:
 def instructions(
     run_id: str, pending: list[Pending], launch: Json, *, submitted: bool = False, resume_flags: str = ""
 ) -> list[str]:
+    """Lines that describe each pending item, with the commands that settle it and then resume the run."""
     lines = []
     for item in pending:
         lines.append(describe(item))
@@ -139,8 +144,10 @@ def _ask_one(run_id: str, item: Pending) -> bool:
         if not (typed := sys.stdin.readline()):
             raise EOFError
         word, _, rest = typed.strip().partition(" ")
-        word, rest = word.lower().rstrip(",:."), rest.strip()
-        if (not typed.strip()) if item.kind == "input" else word in ("l", "later"):
+        word = word.lower().rstrip(",:.")
+        rest = rest.strip()
+        is_for_later = not typed.strip() if item.kind == "input" else word in ("l", "later")
+        if is_for_later:
             return False
         if item.kind == "input":
             decision = runs.answer(run_id, item.id, typed_value(typed.strip(), item.schema))

@@ -30,6 +30,8 @@ _SCORERS_HELP = f"{', '.join(_BUILT_IN)}, none or module:function."
 
 @dataclass
 class _Options:
+    """The arguments and options of `surefoot eval`."""
+
     target: str
     cases: Path
     encoding: str | None
@@ -109,7 +111,7 @@ def evaluate(**given: object) -> None:
 
 
 async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | None]:
-    """All that can be wrong with the options is found before anything is spent or deleted."""
+    """Give the report and its baseline. A wrong option is found before anything is spent or deleted."""
     cases = as_tried_by(target, evals.load(chosen.cases, encoding=chosen.encoding, sheet=chosen.sheet))
     scorers = [_scorer(name) for name in chosen.scorers if name != "none"] if chosen.scorers else None
     if chosen.replace and chosen.name is None:
@@ -117,7 +119,8 @@ async def _evaluate(chosen: _Options, target: object) -> tuple[Report, Report | 
     if chosen.baseline is not None and chosen.baseline == chosen.name:
         raise UsageError("--baseline must name another evaluation than --name does.")
     baseline = None if chosen.baseline is None else await evals.report(chosen.baseline)
-    journal, deps = await open_journal(), await _deps(chosen.deps) if chosen.deps else None
+    journal = await open_journal()
+    deps = await _deps(chosen.deps) if chosen.deps else None
     if baseline and {trial.key for trial in baseline.results}.isdisjoint(case_keys(journal, cases)):
         raise UsageError(f"The baseline {chosen.baseline!r} has none of the cases in {chosen.cases}.")
     stored = None if chosen.name is None else await store.find(journal, chosen.name)
@@ -182,7 +185,8 @@ def _progress_bar(total: int) -> Iterator[Callable[[Trial], None]]:
 
 def _problems(report: Report, change: Comparison | None, min_pass: float | None) -> list[str]:
     """The reasons to exit 1."""
-    problems, counts = [], report.counts
+    problems = []
+    counts = report.counts
     if min_pass is not None and report.pass_rate < min_pass:
         problems.append(f"The pass rate of {report.pass_rate:.2%} is below --min-pass {min_pass:.2%}.")
     if min_pass is None and counts["error"]:

@@ -13,7 +13,8 @@ LONGEST_TEXT = 4000
 
 def write(report: Report, path: Path) -> None:
     """One test for each trial. One that failed or diverged is a failure; one that erred or was cut off is an error."""
-    name, counts = squeezed(report.name or report.agent), report.counts
+    name = squeezed(report.name or report.agent)
+    counts = report.counts
     failures = counts["failed"] + counts["diverged"]
     totals = {
         "name": name,

@@ -52,7 +52,9 @@ def _facts(row: CounterRow) -> Json:
 
 
 def _number(amount: Decimal) -> float | None:
-    return None if amount.is_infinite() else int(amount) if amount == int(amount) else float(amount)
+    if amount.is_infinite():
+        return None
+    return int(amount) if amount == int(amount) else float(amount)
 
 
 def _cells(row: CounterRow) -> list[str]:

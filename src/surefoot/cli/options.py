@@ -30,6 +30,7 @@ def moment(_: click.Context, option: click.Parameter, text: str | None) -> datet
 
 
 def dollars(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    """Check the value of `--budget`."""
     return None if value is None else check_budget(value, "--budget")
 
 
@@ -65,11 +66,13 @@ async def whole_id(prefix: str, *, changing: bool = False) -> str:
 
 
 def load_run(prefix: str, *, changing: bool = False) -> RunView:
+    """Load the run that an id, or its start, names."""
     run_id = block_on(whole_id(prefix, changing=changing))
     return RunView(block_on(block_on(open_journal()).load(run_id)))
 
 
 def is_generated(run_id: str) -> bool:
+    """Whether an id looks like a random one, which no user chose."""
     return bool(re.fullmatch(f"[0-9a-f]{{{RANDOM_ID}}}", run_id))
 
 

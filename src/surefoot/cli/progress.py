@@ -10,8 +10,11 @@ from surefoot.cli.terminal import WIDTH, as_json, call, excerpt, line, paint, pr
 from surefoot.events import Event
 
 
-class Progress:
-    """`stream` is where text goes as it is written. A pipe gets none, since a retry could not take it back."""
+class EventPrinter:
+    """A reader of a run's events that prints them.
+
+    `stream` is where text goes as it is written. A pipe gets none, since a retry could not take it back.
+    """
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -19,7 +22,7 @@ class Progress:
         self._last_reply = ""  # The last whole one that was shown.
         self._said: set[str] = set()  # What the guards do is worth a line only the first time.
         self._mid_line = False
-        self._passing = 0  # The length of a note that the next output replaces.
+        self._passing_note_length = 0  # Of a note that the next output writes over.
 
     def __call__(self, event: Event) -> None:
         if event.type == "text":
@@ -41,7 +44,8 @@ class Progress:
         """Leave the cursor at the start of a clean line."""
         self._make_room()
         if self._text:
-            self._last_reply, self._text = "".join(self._text), []
+            self._last_reply = "".join(self._text)
+            self._text = []
 
     def print_answer(self, output: object, file: TextIO) -> None:
         """Text as it is and data as JSON, unless it has just been streamed."""
@@ -50,7 +54,7 @@ class Progress:
             click.echo(prose(text).removesuffix("\n"), file)
 
     def _write(self, text: str) -> None:
-        if self._passing:
+        if self._passing_note_length:
             self._make_room()
         self._text.append(text)
         if shown := prose(text):
@@ -59,28 +63,32 @@ class Progress:
 
     def _retry(self, scope: str, reason: str) -> None:
         if self._text and not scope:
-            self._text, self._last_reply = [], ""
+            self._text = []
+            self._last_reply = ""
             self._note("", f"The text above is void. Asking again: {squeezed(reason, WIDTH)}", "yellow")
         elif sys.stderr.isatty():  # If every attempt fails, the error is the one line that remains.
             self._make_room()
             note = f"Asking again: {squeezed(reason)}".encode("ascii", "replace").decode()
             note = note[: shutil.get_terminal_size().columns - 1]
             click.echo(paint(note, "dim"), nl=False, err=True)
-            self._passing = len(note)
+            self._passing_note_length = len(note)
 
     def _note(self, scope: str, text: str, colour: str) -> None:
         self._make_room()
-        say(f"{paint(f'[{line(scope, WIDTH)}] ', 'dim') if scope else ''}{paint(text, colour)}")
+        where = paint(f"[{line(scope, WIDTH)}] ", "dim") if scope else ""
+        say(where + paint(text, colour))
 
     def _make_room(self) -> None:
-        if self._passing:
-            click.echo(f"\r{' ' * self._passing}\r", nl=False, err=True)
+        if self._passing_note_length:
+            click.echo(f"\r{' ' * self._passing_note_length}\r", nl=False, err=True)
         if self._mid_line:
             click.echo(file=self._stream)
-        self._passing, self._mid_line = 0, False
+        self._passing_note_length = 0
+        self._mid_line = False
 
 
 def _describe(event: Event) -> tuple[str, str] | None:
+    """The line for an event and its colour, or None if it is not shown."""
     match event.type:
         case "tool_call":
             return f"> {call(event.tool, event.arguments, WIDTH)}", "cyan"

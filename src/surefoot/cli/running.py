@@ -16,7 +16,7 @@ from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.bridge.threads import block_on
 from surefoot.cli import approvals, options, terminal
-from surefoot.cli.progress import Progress
+from surefoot.cli.progress import EventPrinter
 from surefoot.cli.target import Target, load, load_factory
 from surefoot.cli.task import as_entry, read_task
 from surefoot.cli.terminal import complain, line, say
@@ -45,40 +45,52 @@ Work = Callable[[], Coroutine[Any, Any, Any]]
 @click.option("--by", "--requested-by", "by", metavar="NAME", help="Who requests it, and so may not approve it.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed or its answer is printed.")
 @options.json
-def run(target: str, task: tuple[str, ...], as_json: bool, run_id: str | None, **given: Any) -> None:
+def run(
+    target: str,
+    task: tuple[str, ...],
+    model: str | None,
+    budget: float | None,
+    deps: str | None,
+    files: tuple[str, ...],
+    conversation: str | None,
+    labels: dict[str, str] | None,
+    by: str | None,
+    run_id: str | None,
+    as_json: bool,
+) -> None:
     """Run an agent or a skill.
 
     TARGET is module:name or path/to/file.py:name. With no TASK, it is read from stdin; a - among its words adds stdin
     there. A skill's TASK may be a JSON object or array.
     """
-    model, budget, files, conversation = (given[name] for name in ("model", "budget", "files", "conversation"))
     run_id = new_run_id() if run_id is None else run_id
-    labels = given["labels"] or None  # With none given, a run that exists keeps its own.
-    launch = {"target": target, "folder": os.getcwd(), "model": model, "deps": given["deps"]}
+    labels = labels or None  # With none given, a run that exists keeps its own.
+    launch = {"target": target, "folder": os.getcwd(), "model": model, "deps": deps}
     launch["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
     with _output_kept_apart() as stdout:
         found = load(target)
         if isinstance(found, Skill):
-            refuse_for_skill(model=model, deps=given["deps"], file=files, conversation=conversation)
-        elif not given["deps"] and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
+            refuse_for_skill(model=model, deps=deps, file=files, conversation=conversation)
+        elif not deps and getattr(found, "deps_type", NoneType) not in (NoneType, None, Any, object):
             raise UsageError(f"{target} needs deps. Name a function that returns them: --deps module:factory.")
-        text, deps = read_task(task), block_on(_make_deps(given["deps"], run_id, labels))
+        text = read_task(task)
+        made_deps = block_on(_make_deps(deps, run_id, labels))
 
         async def begin() -> Any:
             if isinstance(found, Skill):
-                return await _run_skill(found, text, run_id, budget, labels, given["by"])
+                return await _run_skill(found, text, run_id, budget, labels, by)
             attached = [name if "://" in name else Path(name) for name in files]
             return await found.run(
                 text,
                 run_id=run_id,
-                deps=deps,
+                deps=made_deps,
                 files=attached,
                 conversation_id=conversation,
                 labels=labels,
-                requested_by=given["by"],
+                requested_by=by,
             )
 
-        _Session(found, run_id, deps, launch, stdout, as_json).see_through(begin)
+        _Session(found, run_id, made_deps, launch, stdout, as_json).run_and_exit(begin)
 
 
 @click.command()
@@ -97,7 +109,8 @@ def resume(
     """
     with _output_kept_apart() as stdout:
         found = load(target) if target else None  # First, since it may choose the journal.
-        stored = (view := options.load_run(run_id, changing=True)).stored
+        view = options.load_run(run_id, changing=True)
+        stored = view.stored
         run_id = stored.row.id
         if view.awaits_worker:
             raise UsageError(f"Run {run_id} was submitted and has not started. Start `surefoot worker`.")
@@ -115,7 +128,7 @@ def resume(
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
         session = _Session(found, run_id, block_on(_make_deps(deps, run_id)), launch, stdout, as_json)
-        session.see_through(lambda: session.resume(budget, take_over))
+        session.run_and_exit(lambda: session.resume(budget, take_over))
 
 
 async def _make_deps(factory: str | None, run_id: str, labels: dict[str, str] | None = None) -> object:
@@ -129,7 +142,8 @@ async def _make_deps(factory: str | None, run_id: str, labels: dict[str, str] | 
     return await maker.make(run_id, labels)
 
 
-def refuse_for_skill(**given: Any) -> None:
+def refuse_for_skill(**given: object) -> None:
+    """Raise UsageError if any of these options, which only an agent takes, was given."""
     if flag := next((name for name, value in given.items() if value), None):
         reason = "each of its steps names its own, in @lm(...)" if flag == "model" else "it takes only its TASK"
         raise UsageError(f"--{flag} does not apply to a skill: {reason}.")
@@ -146,8 +160,9 @@ def _output_kept_apart() -> Iterator[TextIO]:
 async def _run_skill(
     skill: Skill, text: str, run_id: str, budget: float | None, labels: dict[str, str] | None, by: str | None
 ) -> StepResult:
-    """Returns the last step's result."""
-    entry, result = as_entry(text), ROOT
+    """Run a skill, printing a line for each step. Gives the last step's result."""
+    entry = as_entry(text)
+    result = ROOT
     walk = aiter_skill(skill, entry, run_id=run_id, cost_budget=budget, labels=labels, requested_by=by)
     async with aclosing(walk) as steps:
         async for name, result in steps:
@@ -171,13 +186,15 @@ class _Session:
         invocation = Invocation(run_id=self.run_id, deps=self.deps, cost_budget=budget)
         return run_to_end(runnable_of(self.target), invocation, Resume(take_over))
 
-    def see_through(self, begin: Work) -> None:
+    def run_and_exit(self, begin: Work) -> None:
+        """Run it, ask at the terminal for what it waits for, print how it ended, and exit."""
         agent = None if isinstance(self.target, Skill) else self.target
         if agent and self.launch.get("budget"):
             agent.cost_budget = float(self.launch["budget"])
-        is_text = isinstance(runnable := runnable_of(self.target), AgentRunnable) and runnable.output.spec is None
+        runnable = runnable_of(self.target)
+        is_text = isinstance(runnable, AgentRunnable) and runnable.output.spec is None
         streams = self.stdout.isatty() and not self.as_json and is_text
-        progress = Progress(self.stdout if streams else None)
+        progress = EventPrinter(self.stdout if streams else None)
         launch.set(self.launch)
         readers.set((progress,))
         at_terminal = not self.as_json and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
@@ -188,17 +205,18 @@ class _Session:
         stored = block_on(self._stored())
         if isinstance(outcome, BaseException):
             self._report_stop(outcome, stored)
-        else:
-            self._report_answer(outcome, stored, progress)
-        sys.exit(terminal.exit_code(outcome) if isinstance(outcome, BaseException) else terminal.DONE)
+            sys.exit(terminal.exit_code(outcome))
+        self._report_answer(outcome, stored, progress)
+        sys.exit(terminal.DONE)
 
     async def _stored(self) -> runs.RunDetail | None:
         with suppress(SurefootError):  # It never began, or the journal is the trouble.
             return await runs.get(self.run_id)
         return None
 
-    def _report_answer(self, result: object, stored: runs.RunDetail | None, progress: Progress) -> None:
-        output, reason = output_of(result), getattr(result, "stop_reason", "answer")
+    def _report_answer(self, result: object, stored: runs.RunDetail | None, progress: EventPrinter) -> None:
+        output = output_of(result)
+        reason = getattr(result, "stop_reason", "answer")
         if self.as_json:
             self._print_json("done", stored, output=output, stop_reason=reason)
         else:
@@ -209,8 +227,12 @@ class _Session:
 
     def _report_stop(self, error: BaseException, stored: runs.RunDetail | None) -> None:
         paused = isinstance(error, RunPaused)
-        cancelled = isinstance(error, KeyboardInterrupt | RunCancelledError)
-        status = "paused" if paused else "cancelled" if cancelled else "failed"
+        if paused:
+            status = "paused"
+        elif isinstance(error, KeyboardInterrupt | RunCancelledError):
+            status = "cancelled"
+        else:
+            status = "failed"
         if self.as_json:
             self._print_json(status, stored, error=None if paused else f"{type(error).__name__}: {error}")
         if not paused and not isinstance(error, KeyboardInterrupt):
@@ -238,14 +260,14 @@ class _Session:
 
 
 def _is_worth_resuming(error: BaseException, stored: runs.RunDetail) -> bool:
-    """Not if it was refused at the door, or failed before it had done or spent anything."""
+    """Whether to suggest a resume: not if the run could not start, or failed before it had done or spent anything."""
     if isinstance(error, RunPaused | RunCancelledError | BudgetExceededError) or not isinstance(error, SurefootError):
         return True
     done = any(effect.kind != "record" and effect.status == "finished" for effect in stored.effects)
     return bool(error.run_id and not isinstance(error, RunBusyError) and (done or stored.cost))
 
 
-def _attempt(work: Work, progress: Progress) -> Any:
+def _attempt(work: Work, progress: EventPrinter) -> Any:
     """The result, or else what stopped the run."""
     try:
         return block_on(work())

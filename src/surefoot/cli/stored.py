@@ -65,7 +65,8 @@ def list_(as_json: bool, **filters: Any) -> None:
 @options.json
 def show(run_id: str, as_json: bool) -> None:
     """Show what a run did, and what it waits for."""
-    run = detail_of(view := options.load_run(run_id))
+    view = options.load_run(run_id)
+    run = detail_of(view)
     if as_json:
         effects = [_facts(*numbered) for numbered in enumerate(view.effects)]
         facts = {field.name: getattr(run, field.name) for field in fields(run)}
@@ -130,7 +131,8 @@ def _facts(index: int, view: EffectView) -> Json:
 
 def _row(index: int, view: EffectView) -> list[str]:
     effect = view.effect
-    name, result = effect.name, view.error or view.result
+    name = effect.name
+    result = view.error or view.result
     if effect.kind == "call":
         name = terminal.call(name, view.effect.arguments or {}, 100)
     if view.tools_called:
@@ -138,7 +140,8 @@ def _row(index: int, view: EffectView) -> list[str]:
     elif view.status == "started":
         result = "not finished"
     elif view.is_on_complete:
-        name, result = "on_complete", view.error or "called"
+        name = "on_complete"
+        result = view.error or "called"
     text = terminal.excerpt(result)
     what = f"[{effect.scope}] {name}: {text}" if effect.scope else f"{name}: {text}"
     cost = dollars(effect.cost) if effect.kind == "ask" else ""

@@ -28,8 +28,12 @@ def load(target: str) -> Target:
     known = [
         f"{place}:{name} ({runnable_of(value).kind})" for name, value in vars(module).items() if is_runnable(value)
     ]
-    problem = "names nothing" if found is None else f"is a {type(found).__name__}, not an agent or a skill"
-    problem = "needs a name after a colon" if place == target else problem
+    if place == target:
+        problem = "needs a name after a colon"
+    elif found is None:
+        problem = "names nothing"
+    else:
+        problem = f"is a {type(found).__name__}, not an agent or a skill"
     choices = f"Choose from: {', '.join(known)}." if known else f"Define one at the top level of {place}."
     raise UsageError(f"{target} {problem}. {choices}")
 
@@ -40,15 +44,18 @@ def load_factory(target: str) -> Callable[..., Any]:
 
 
 def load_function(target: str, option: str, purpose: str) -> Callable[..., Any]:
+    """The function that `target` names. Raises UsageError, in terms of `option` and `purpose`, if it names none."""
     if not callable(found := _look_up(target)[2]):
         raise UsageError(f"{option} must name a function that {purpose}, and {target} does not. {_FORM}")
     return found  # type: ignore[no-any-return]
 
 
 def _look_up(target: str) -> tuple[str, ModuleType, Any]:
+    """Import a target. Gives its part before the colon, the module, and the thing named, or None if there is none."""
     place, colon, name = target.rpartition(":")
     if not colon or name.endswith(".py"):  # The colon of a Windows drive.
-        place, name = target, ""
+        place = target
+        name = ""
     _make_importable(Path.cwd())
     try:
         is_file = place.endswith(".py") or "/" in place or os.sep in place
@@ -81,9 +88,11 @@ def _import_file(path: Path) -> ModuleType:
     """Import it under the name that its neighbours know it by, so that it runs once and relative imports work."""
     if path.suffix != ".py" or not path.is_file():
         raise UsageError(f"There is no Python file {path}. {_FORM}")
-    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    root = path.parent
+    parts = [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root, parts = root.parent, [root.name, *parts]
+        parts.insert(0, root.name)
+        root = root.parent
     _make_importable(root)
     name = ".".join(parts)
     if parts and "." not in path.stem and _is_found_in(parts[0], root):

@@ -20,6 +20,7 @@ _JSON_MISTAKES = {  # By the character before the place where reading stopped, a
 
 
 def read_task(words: tuple[str, ...]) -> str:
+    """The task: these words, with stdin in place of a `-` or of no words. Raises UsageError if it is empty."""
     if words and "-" not in words:
         if _stdin_has_data():
             complain("What is on stdin was not read. To add it to the task, put - after the task.", "Warning")
@@ -44,7 +45,7 @@ def read_task(words: tuple[str, ...]) -> str:
 
 
 def _stdin_has_data() -> bool:
-    """Found out without reading it: it may be meant for a later command, or stay open for ever."""
+    """Whether stdin has data, found without reading it: it may be meant for a later command, or stay open for ever."""
     with suppress(ImportError, OSError, AttributeError, ValueError):
         import fcntl
         import termios
@@ -63,7 +64,7 @@ def as_entry(text: str) -> object:
 
 
 def _why_not_json(text: str) -> str | None:
-    """For a text that was probably meant as an object or an array."""
+    """What is wrong with a text that was probably meant as a JSON object or array. None for any other text."""
     if re.match(r"(```|~~~)(?i:json\w*)?\s*[\[{]", text):
         return "it is inside a Markdown code fence"
     if re.match(r"""(["'])[\[{].*[\]}]\1$""", text, re.DOTALL):

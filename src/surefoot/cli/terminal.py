@@ -7,14 +7,21 @@ import sys
 import traceback
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, TextIO
+from typing import TextIO
 
 import click
 import pydantic_core
 
 from surefoot.errors import RunPaused, SurefootError, UnpricedModelError, UsageError
+from surefoot.types import Json
 
-DONE, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
+# Exit codes.
+DONE = 0
+FAILED = 1
+BAD_USAGE = 2
+PAUSED = 3
+INTERRUPTED = 130
+
 WIDTH = 200  # Of an excerpt.
 COLOURS = {"done": "green", "paused": "yellow", "running": "cyan", "failed": "red", "crashed": "red"}
 
@@ -43,8 +50,8 @@ def squeezed(text: str, width: int | None = None) -> str:
     return line(" ".join(text.split()), width)
 
 
-def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> str:
-    """With `exact` it is all ASCII, which is safe on any terminal and in any encoding."""
+def as_json(value: object, *, indent: int | None = None, exact: bool = False) -> str:
+    """Any value as JSON. With `exact` it is all ASCII, which is safe on any terminal and in any encoding."""
     try:
         value = pydantic_core.to_jsonable_python(
             value, fallback=str, by_alias=True, inf_nan_mode="null", bytes_mode="base64"
@@ -54,25 +61,30 @@ def as_json(value: Any, *, indent: int | None = None, exact: bool = False) -> st
     return json.dumps(value, indent=indent, ensure_ascii=exact)
 
 
-def excerpt(value: Any) -> str:
+def excerpt(value: object) -> str:
+    """The start of any value, as one line."""
     return squeezed(value if isinstance(value, str) else as_json(value), WIDTH)
 
 
-def call(tool: str, arguments: dict[str, Any], width: int | None = None) -> str:
+def call(tool: str, arguments: Json, width: int | None = None) -> str:
+    """A tool call, written as Python would write it."""
     shown = ", ".join(f"{k if k.isidentifier() else as_json(k)}={as_json(v)}" for k, v in arguments.items())
     return f"{line(tool, 100)}({line(shown, width)})"
 
 
 def dollars(amount: float, exact: bool = True) -> str:
-    return f"{'' if exact else '~'}${amount:,.{6 if 0 < amount < 0.0001 else 4}f}"
+    """An amount of money, with `~` before it unless it is exact."""
+    decimals = 6 if 0 < amount < 0.0001 else 4
+    return f"{'' if exact else '~'}${amount:,.{decimals}f}"
 
 
 def when(moment: datetime) -> str:
+    """A moment in local time."""
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def paint(text: str, colour: str | None) -> str:
-    """`colour` may also be "dim" or "bold". click takes the styling out again if the output is no terminal."""
+    """Text in a colour, or "dim" or "bold". click takes the styling out again if the output is no terminal."""
     if colour is None or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return click.style(text, **{colour: True} if colour in ("dim", "bold") else {"fg": colour})
@@ -84,6 +96,7 @@ def say(text: str, colour: str | None = None) -> None:
 
 
 def complain(message: object, kind: str = "Error") -> None:
+    """Print an error or a warning, on one line."""
     say(f"{paint(f'{kind}:', 'red' if kind == 'Error' else 'yellow')} {squeezed(str(message))}")
 
 
@@ -99,17 +112,20 @@ def report(error: BaseException) -> None:
 
 
 def exit_code(error: BaseException) -> int:
+    """The code that the command exits with after this error."""
     if isinstance(error, UsageError | UnpricedModelError):
         return BAD_USAGE
-    return PAUSED if isinstance(error, RunPaused) else INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
+    if isinstance(error, RunPaused):
+        return PAUSED
+    return INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
 
 
-def print_json(value: Any, file: TextIO | None = None) -> None:
+def print_json(value: object, file: TextIO | None = None) -> None:
     click.echo(as_json(value, indent=2, exact=True), file)
 
 
 def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
-    """The columns named in `right` are aligned right. On a terminal the last one is cut to fit."""
+    """Print a table. The columns named in `right` are aligned right. On a terminal the last one is cut to fit."""
     from rich.cells import cell_len, set_cell_size
 
     table = [list(heads), *([line(cell) for cell in row] for row in rows)]
@@ -119,7 +135,9 @@ def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], right: Sequ
     for number, row in enumerate(table):
         cells = []
         for head, cell, width in zip(heads, row, widths, strict=True):
-            colour = "bold" if not number else COLOURS.get(cell) if head == "STATUS" else None
+            colour = COLOURS.get(cell) if head == "STATUS" else None
+            if number == 0:
+                colour = "bold"
             if (room := width - cell_len(cell)) < 0:
                 cell = f"{set_cell_size(cell, width - 3)}..."
             cells.append(" " * room + paint(cell, colour) if head in right else paint(cell, colour) + " " * room)

@@ -9,7 +9,7 @@ import click
 from surefoot import runs
 from surefoot.bridge.threads import block_on
 from surefoot.cli import approvals, options, terminal
-from surefoot.cli.progress import Progress
+from surefoot.cli.progress import EventPrinter
 from surefoot.cli.terminal import line, when
 from surefoot.events import Event, PausedEvent, ResultEvent
 from surefoot.journal.codec import json_or_text
@@ -60,7 +60,7 @@ def signal(key: str, value: str, labels: dict[str, str]) -> None:
 def follow(run_id: str, after: str | None, as_json: bool) -> None:
     """Show a submitted run's events, until it ends or pauses. Leaving does not stop the run."""
     run_id = block_on(options.whole_id(run_id))
-    progress = Progress(sys.stdout if sys.stdout.isatty() else None)
+    progress = EventPrinter(sys.stdout if sys.stdout.isatty() else None)
     last = block_on(_show(run_id, after, None if as_json else progress))
     if isinstance(last, PausedEvent):
         if not as_json:
@@ -70,7 +70,7 @@ def follow(run_id: str, after: str | None, as_json: bool) -> None:
         progress.print_answer(output_of(last.result), sys.stdout)
 
 
-async def _show(run_id: str, after: str | None, progress: Progress | None) -> Event | None:
+async def _show(run_id: str, after: str | None, progress: EventPrinter | None) -> Event | None:
     """Returns the last event."""
     event = None
     try:
