@@ -67,7 +67,7 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
         count = f"{len(survey.problems) or 'No'} problem{'s' * (len(survey.problems) != 1)}"
         click.echo(terminal.line(f"{count} in {', '.join(survey.checked)}."))
         if with_runs:
-            _print_runs(tried)
+            _print_runs(runnable_of(found).name, tried)
     sys.exit(terminal.DONE if is_ok else terminal.FAILED)
 
 
@@ -86,13 +86,13 @@ async def _runs_of_others(target: Target) -> list[Json]:
     return [{"where": runnable.name, "message": message}]
 
 
-def _print_runs(tried: list[runs.RunCheck]) -> None:
+def _print_runs(name: str, tried: list[runs.RunCheck]) -> None:
     for run in tried:
         which = f"Run {run.run_id}" if run.run_id else "Any new run"
         click.echo(terminal.line(f"{which}: {run.verdict}. {run.reason}"))
     counts = Counter(run.verdict for run in tried if run.run_id)
     listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    click.echo(f"Unfinished runs: {listed or 'none'}.")
+    click.echo(f"Unfinished runs: {listed or f'none of {name}'}.")
 
 
 class _Survey:
