@@ -16,7 +16,7 @@ from surefoot.journal import open_journal
 from surefoot.journal.controls.chain import Row
 from surefoot.runs.auditing import audit_csv
 from tests.cli.conftest import surefoot
-from tests.controls.office import Office, paused, sign, sql, story
+from tests.controls.office import Office, paused, pending_of, sign, sql, story
 from tests.fleet.waiting import until
 from tests.support.scripts import calls, script, stored_bytes
 
@@ -242,6 +242,15 @@ async def test_commits_do_not_wait_for_each_others_records(postgres, monkeypatch
     sql(url, "DELETE FROM audit WHERE lane = 1; DELETE FROM audit_lanes WHERE lane = 1")
     with pytest.raises(JournalError, match="record 1-1 "):
         await runs.verify_audit(head)
+
+
+async def test_a_commit_with_an_outcome_and_a_voided_approval_keeps_the_chain_whole(either):
+    agent = Office(requires_approval=True).agent(5, 6)
+    good, bad = await pending_of(agent.run("Pay.", run_id="r"))
+    await sign(good, "ann")
+    await sign(bad, "ann", arguments={"amount": "abc"})
+    await paused(agent.resume("r"))
+    assert sorted((await story())[2:]) == ["call done", "voided ann"] and await runs.verify_audit()
 
 
 async def test_a_commit_that_is_sent_twice_adds_its_records_once(monkeypatch):

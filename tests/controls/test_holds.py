@@ -201,7 +201,7 @@ async def test_a_hold_adds_no_commit_to_a_run(monkeypatch):
     database = (await open_journal()).db
     commits, commit = [], database.commit
     monkeypatch.setattr(database, "commit", lambda work: (commits.append(1), commit(work))[1])
-    monkeypatch.setattr("surefoot.kernel.oversight.SETTLING_TIME", 600)
+    monkeypatch.setattr("surefoot.journal.writing.commits.HEARTBEAT", 600)  # A slow run would renew its lease.
 
     async def commits_of_a_run():
         commits.clear()

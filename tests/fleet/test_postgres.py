@@ -100,7 +100,7 @@ async def test_fifty_runs_need_no_more_round_trips_than_a_few(postgres, url):
     sent = []
     async with relay(postgres, url, sent.append) as relayed:
         configure(db=relayed)
-        await runs.list()
+        await payer([]).run("Pay.")  # The first audit record begins the chain.
         sent.clear()
         await asyncio.gather(*(payer([]).run("Pay.") for _ in range(50)))
     commits = sum(b"COMMIT\0" in data for data in sent)

@@ -12,7 +12,8 @@ which says that Surefoot did it.
 
 import re
 import sqlite3
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import NamedTuple
@@ -26,6 +27,7 @@ HALF = 32  # Hex digits in a link, in the digest of the personal columns, and in
 _HEAD = re.compile(r"(\d{1,18}(?:\.\d{1,18})*)-[0-9a-f]{32}", re.ASCII)
 _LAST_POSITION = "(SELECT MAX(position) FROM audit WHERE audit.lane = audit_lanes.lane)"
 _FIRST_LANE = f"SELECT lane, length, state, {_LAST_POSITION} FROM audit_lanes ORDER BY lane LIMIT 1"
+_FREE_LANE = f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED"
 _SAVE = "UPDATE audit_lanes SET length = ?, state = ? WHERE lane = ?"
 _HIGHEST_LANE = "SELECT MAX(lane) FROM audit_lanes UNION ALL SELECT MAX(lane) FROM audit"
 
@@ -71,12 +73,32 @@ class Lane:
         return self.state[:HALF]
 
 
+class _AskedAhead(threading.local):
+    """The query for a lane that this thread's transaction has queued, and has not used yet."""
+
+    db: Connection | None = None
+    fetch: Callable[[], tuple[int, int, str, int | None] | None]
+
+
+_asked_ahead = _AskedAhead()
+
+
+def ask_for_lane(db: Connection) -> None:
+    """Say early that this transaction will take a lane. On PostgreSQL that then costs no round trip of its own."""
+    if not isinstance(db, sqlite3.Connection):
+        _asked_ahead.fetch = db.execute(_FREE_LANE).fetchone
+        _asked_ahead.db = db
+
+
 def take_lane(db: Connection) -> Lane:
     """Lock a lane that no other transaction is using. If there is none, begin one."""
-    sql = _FIRST_LANE if isinstance(db, sqlite3.Connection) else f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED"
-    while not (found := db.execute(sql).fetchone()):
+    sql = _FIRST_LANE if isinstance(db, sqlite3.Connection) else _FREE_LANE
+    found = _asked_ahead.fetch() if _asked_ahead.db is db else db.execute(sql).fetchone()
+    _asked_ahead.db = None  # Its answer is out of date once the lane has been added to.
+    while not found:
         numbers = [number for (number,) in db.execute(_HIGHEST_LANE) if number is not None]
         db.execute("INSERT INTO audit_lanes VALUES (?, 0, '') ON CONFLICT DO NOTHING", (max(numbers, default=-1) + 1,))
+        found = db.execute(sql).fetchone()
     number, length, state, last_position = found
     return Lane(number, max(length, last_position or 0), state)  # A lane that was tampered with still takes records.
 

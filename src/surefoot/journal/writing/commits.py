@@ -20,6 +20,7 @@ from typing import Any
 from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
+from surefoot.journal.controls import chain
 from surefoot.journal.controls.holds import FrozenHolds
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.db.jobs import Job, JournalUnavailableError, TryAgain, holding
@@ -317,17 +318,21 @@ class _Group:
         lost = {}
         names: list[str] = []
         starts_side_effect = False
+        has_records = False
         for member, writes in batches:  # All the checks come first, to share one round trip.
             checks.append((member, writes, member.lock_row(db, now)))
             for write in writes:
                 if write.condition:
                     names += write.condition.locks
                     starts_side_effect |= write.condition.side_effect is not None
+                    has_records |= bool(write.condition.records)
                 if write.sql is APPEND and spending.MARK in write.values[-1]:
                     member.paid[write.number] = write
         holds = FrozenHolds(db) if starts_side_effect else None
         if names:
             self.journal.db.lock(db, names)
+        if has_records:
+            chain.ask_for_lane(db)
         commit = Commit(db, Counts(db, sorted(set(names)) if names else ()), holds)
         for member, writes, check in checks:
             member.is_owner = check.rowcount > 0
