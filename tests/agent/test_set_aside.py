@@ -322,3 +322,34 @@ async def test_the_warning_on_a_result_that_gives_orders_is_on_each_part_of_it()
         model = reads("letter", **arguments)
         await Agent("a", llm=model, tools=[letter], guardrails=["injection"]).run("Go")
         assert [text.startswith(UNTRUSTED) for text in results(model.seen[-1])] == [True, True]
+
+
+async def test_an_agent_that_takes_over_can_read_what_was_set_aside():
+    own = tool(lambda: "Mine.", name="read_result")
+    reading = calls(("surefoot_read_result", {"query": "vault"}))
+    second = Agent("second", llm=watched(lambda seen: reading if len(seen) == 2 else seen[-1]), tools=[own])
+    first = Agent("first", llm=script(calls("logs"), calls("transfer_to_second")), tools=[logs], handoffs=[second])
+    assert FACT in (await first.run("Go")).content
+
+
+async def test_each_step_of_a_plan_reads_its_own_results(tmp_path):
+    def answer(messages, info):
+        task = next(message["content"] for message in reversed(messages) if message["role"] == "user")
+        last = messages[-1]["content"]
+        if last == "Go":
+            return calls(("decompose", {"dag": [{"id": name, "description": "Look."} for name in "ab"]}))
+        if last == task:
+            return calls(("page", {"n": task.split()[1]}))
+        return calls(("read_result", {"handle": handle_in(last), "length": 7})) if "Set aside" in last else last
+
+    agent = Agent("a", llm=FunctionModel(answer), tools=[pages(40_000)], memory=False)
+    result = await agent.run("Go", run_id="r")
+    assert "page a:\n[Characters" in result.content and "page b:\n[Characters" in result.content
+    assert (await replayed(agent, "r", tmp_path)).content == result.content
+
+
+async def test_a_stored_run_shows_whole_results_while_it_is_paused():
+    publish = tool(lambda: "Published.", name="publish", requires_approval=True)
+    with pytest.raises(RunPaused):
+        await Agent("a", llm=script(calls("logs"), calls("publish")), tools=[logs, publish]).run("Go", run_id="r")
+    assert results((await runs.get("r")).messages)[0] == logs()

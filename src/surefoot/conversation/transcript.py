@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from surefoot.conversation.view.results import STANDS_FOR
 from surefoot.conversation.view.state import View
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub_message
 from surefoot.guardrails.vault import unmasked
+from surefoot.journal.log.folding import STANDS_FOR
 from surefoot.kernel import Run, SentRequest
 from surefoot.types import Message, Origin, Sealed, copied
 

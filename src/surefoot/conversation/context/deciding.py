@@ -51,8 +51,9 @@ def decide(scope: ChatScope, occasion: Occasion) -> Decision:
     """What changes with the request whose messages the scope's view has just taken in. It may be nothing."""
     view = scope.transcript.view
     decision = Decision()
-    if occasion.tool_count and wants_search(scope, occasion) != bool(view.searcher):
-        decision["searcher"] = "" if view.searcher else free_name(SEARCH_TOOLS, scope.setup)
+    searcher = free_name(SEARCH_TOOLS, scope.setup) if wants_search(scope, occasion) else ""
+    if occasion.tool_count and searcher != view.searcher:
+        decision["searcher"] = searcher
 
     largest_result = scope.setup.context.largest_result
     if largest_result is None:
@@ -68,8 +69,9 @@ def decide(scope: ChatScope, occasion: Occasion) -> Decision:
         decision["made_room"] = True
     if shortened:
         decision["shortened"] = shortened
-    if not view.reader and (shortened or any(map(stands_for_results, view.whole[:2]))):
-        decision["reader"] = free_name(READ_RESULT, scope.setup)
+    needs_reader = view.reader or shortened or any(map(stands_for_results, view.whole[:2]))
+    if needs_reader and view.reader != (reader := free_name(READ_RESULT, scope.setup)):
+        decision["reader"] = reader
     return decision
 
 

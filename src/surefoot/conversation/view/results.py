@@ -7,12 +7,12 @@ from hashlib import blake2b
 
 from surefoot.guardrails.placeholders import ANY
 from surefoot.guardrails.text import regex
+from surefoot.journal.log.folding import STANDS_FOR
 from surefoot.types import Json, Sealed, text_of, with_text
 
 START_SHOWN = 2_000  # Characters of a large result that the model sees without asking.
 NOTE_LENGTH = 100  # About as many characters as the note that names a handle has.
 FILE_LENGTH = 4_000  # An image or a file counts as this many characters.
-STANDS_FOR = "stands_for"  # In a short form's `provider_data`: the digest of the whole message.
 _LONGEST_PLACEHOLDER = 200
 
 

@@ -26,6 +26,7 @@ from surefoot.journal.log.entries import (
 from surefoot.types import Json, Origin, Sealed, Usage, digests
 
 HISTORY = "history"  # In a stored list of messages, this stands for all that the conversation held at the start.
+STANDS_FOR = "stands_for"  # In the `provider_data` of a result that was sent shortened: the whole one's digest.
 DELETED_AT_START = "The run's conversation was deleted just as the run began. Delete the run too."
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Failure, Result
-from surefoot.journal.log.folding import Log, RecordedEffect, Spend, usage_of
+from surefoot.journal.log.folding import STANDS_FOR, Log, RecordedEffect, Spend, usage_of
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.reading.tree import CALLBACKS, Node, Tree
@@ -260,7 +260,12 @@ class RunView:
             given = self.log.input.get("add", []) if not scope.address else []
             return [self.log.contents[name] for name in given]
         after = [view.message for view in effects[last:] if view.message]
-        return [*self.log.messages(effects[last].effect.request), *after]
+        return [*map(self._whole, self.log.messages(effects[last].effect.request)), *after]
+
+    def _whole(self, sent: Json) -> Json:
+        """A message of a request, or the result that it stands for if that was set aside."""
+        whole: Json = self.log.contents.get((sent.get("provider_data") or {}).get(STANDS_FOR, ""), sent)
+        return whole
 
     def plan(self, node: Node) -> PlanView:
         """The plan at a node whose role is `plan`, as its records leave it."""
