@@ -147,3 +147,13 @@ async def test_finding_a_tool_keeps_the_cache(name):
 async def test_the_test_model_calls_tools_that_it_was_not_shown():
     result = await Agent("a", llm=TestModel(), tools=TOOLS[:40]).run("Go")
     assert (result.tool_calls_made, result.tool_calls_failed) == ([each.name for each in TOOLS[:40]], [])
+
+
+async def test_a_found_tool_stays_on_offer_when_a_deploy_renames_it():
+    pay = tool(lambda: "Paid.", name="pay", requires_approval=True)
+    agent = Agent("a", llm=(model := script(search("pay"), calls("pay"), "Done.")), tools=[*TOOLS, pay])
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    await runs.approve("r", paused.value.pending[0].id)
+    await agent.clone(tools=[*TOOLS, tool(pay, name="remit", formerly="pay")]).resume("r")
+    assert model.offered[-1] == ["search_tools", "decompose", "remit"]

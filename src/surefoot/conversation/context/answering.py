@@ -34,14 +34,20 @@ _LONG_TEXT = 200_000  # Searching more characters than this would hold up the ev
 
 
 class _Arguments(BaseModel):
+    """The arguments of a call. A small model may send a number as a query, so that is taken as text."""
+
     model_config = ConfigDict(defer_build=True, extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True)
 
 
 class _Search(_Arguments):
+    """Those of `search_tools`."""
+
     query: str = Field(max_length=LONGEST_QUERY)
 
 
 class _Read(_Arguments):
+    """Those of `read_result`. A `length` of 0 stands for a whole page."""
+
     handle: str = ""
     query: str = Field("", max_length=LONGEST_QUERY)
     offset: int = Field(0, ge=0)

@@ -57,7 +57,11 @@ def _with_search(scope: ChatScope, tools: Sequence[Json]) -> list[Json]:
     search.hides = hidden
     offered = [spec for name, spec in searchable.items() if name in always]
     offered += [search, *(spec for spec in tools if spec["name"] in PLANNING_TOOLS)]
+    found: dict[str, str] = {}
     for name, search_id in view.found.items():
+        tool = setup.tool_named(name)  # A deploy may have renamed it.
+        found.setdefault(tool.name if tool else name, search_id)
+    for name, search_id in found.items():
         if name in searchable and name not in always:
             if view.marked_specs.get(name) != searchable[name]:  # An MCP server may have changed it.
                 view.marked_specs[name] = occasional_tool(searchable[name], found_by=search_id)

@@ -13,6 +13,8 @@ MOST_EXCERPTS = 8
 
 @dataclass(frozen=True, slots=True)
 class _Excerpt:
+    """The part of a result that is shown for one match."""
+
     result: StoredResult
     start: int
     end: int

@@ -43,6 +43,7 @@ class _Recipe:
 
     @classmethod
     def recorded(cls, value: object) -> "_Recipe":
+        """The recipe in the value of a `compaction` record."""
         if isinstance(value, int):  # Formats 1 and 2 have only the room.
             return cls(room=value, piece=2 * value)
         return cls(**cast(Json, value))
