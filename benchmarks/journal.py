@@ -92,7 +92,7 @@ def keep_running(path: Path, stop: Event) -> None:
     times = []
     while not stop.wait(0.02):
         began = time.monotonic()
-        desk.run_sync(f"{random.getrandbits(60)} again")
+        desk.run_sync(f"{random.randrange(10, 10**7)} again")
         times.append(time.monotonic() - began)
     times.sort()
     print(f"  {len(times)} other runs: median {times[len(times) // 2] * 1e3:.0f} ms, longest {times[-1] * 1e3:.0f} ms")
@@ -113,13 +113,13 @@ async def erase(path: Path) -> None:
         other = context.Process(target=keep_running, args=(path, stop))
         other.start()
         began = time.monotonic()
+        cpu_before = time.process_time()
         await runs.erase(labels={"customer": customer})
-        print(
-            f"The {customer} erasure of {path.stat().st_size / 1e9:.1f} GB: {time.monotonic() - began:.0f} s",
-            flush=True,
-        )
+        took = f"{time.monotonic() - began:.0f} s, {time.process_time() - cpu_before:.0f} s of CPU"
+        print(f"The {customer} erasure of {path.stat().st_size / 1e9:.1f} GB: {took}", flush=True)
         stop.set()
         other.join()
+        assert other.exitcode == 0
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import resource
 import signal
 import sqlite3
+import threading
 from contextlib import closing, contextmanager
 
 import pytest
@@ -103,4 +104,28 @@ def test_a_workers_run_goes_on_after_a_long_outage_and_nobody_is_asked(db, monke
                 outage.end()
                 await outage.assert_paid_once(await handle.result())
 
+    Child(lambda: asyncio.run(main())).result()
+
+
+def test_so_is_what_a_cancelled_function_goes_on_to_return(db):
+    def pay() -> str:
+        entered.set()
+        go_on.wait()
+        return "Paid."
+
+    async def main():
+        journal = await open_journal()
+        agent = clerk(tools=[pay])
+        run = asyncio.create_task(agent.run("Pay.", run_id="r"))
+        await until(entered.is_set)
+        run.cancel()
+        await asyncio.wait([run])
+        assert len((await runs.get("r")).pending) == 1
+        with closing(sqlite3.connect(db, isolation_level=None, timeout=30)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            go_on.set()
+            await until(lambda: journal.db.backlog.has("r"))
+        assert (await runs.get("r")).pending == [] and (await agent.resume("r")).content == "Paid."
+
+    entered, go_on = threading.Event(), threading.Event()
     Child(lambda: asyncio.run(main())).result()

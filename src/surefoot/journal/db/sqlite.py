@@ -146,8 +146,13 @@ class SQLite(Database):
         locks = self.file.locks
         if locks is None or self._new_mark:  # Once is enough for all the side effects that share a commit.
             return
+        mark = locks.read_mark()
+        as_a_rule = "UPDATE surefoot SET value = ? WHERE name = ? AND value = ?"  # The two numbers are the same.
+        if db.execute(as_a_rule, (str(mark + 1), _MARK, str(mark))).rowcount:
+            self._new_mark = mark + 1
+            return
         ours = int(get_fact(db, _MARK) or 0)
-        if ours < locks.read_mark():
+        if ours < mark:
             self._was_restored = True
             raise JournalError(
                 f"The journal {self.path} was replaced by an older one while it was in use, so this run cannot go on."

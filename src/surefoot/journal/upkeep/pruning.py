@@ -28,6 +28,8 @@ async def prune(journal: Journal, before: float, *, with_conversations: bool) ->
         await _prune_conversations(journal, before)
     await journal.db.write(lambda db: counters.drop_ended(db, before))
     await journal.db.erase(lambda db: signals.drop_old(journal, db))
+    if with_conversations:  # Nothing is to be left of their personal data.
+        await journal.db.compact()
     return total
 
 
