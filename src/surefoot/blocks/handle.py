@@ -27,6 +27,7 @@ from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current,
 from surefoot.models import Model, resolve_model
 from surefoot.tools import Tool, as_tool, mechanics_of
 from surefoot.tools.options import check_flag
+from surefoot.tools.tool import with_function
 from surefoot.types import Json, Message, ModelSettings, Reply, ToolCall, copied, text_of
 
 T = TypeVar("T")
@@ -60,6 +61,7 @@ class OpenRun:
         self._scope = scope
         self._keys = Keys()
         self._transcript = Transcript(scope.run, scope.setup.guards)
+        self._kept: dict[type, object] = {}  # What adapters remember for the length of the block.
         self._has_ended = False
 
     def __repr__(self) -> str:
@@ -128,11 +130,7 @@ class OpenRun:
             ToolCallError: If a rule or a person refused the call, or the tool raised.
             UsageError: If the `key` has been used for another call.
         """
-        made = _tool_of(tool)
-        if mechanics_of(made).is_async and running_loop() is not self._scope.run.loop:
-            made = copy.copy(made)
-            made.fn = staying_on_this_loop(made.fn)
-        return await self._on_its_loop(self._call(made, arguments, key, call_id))
+        return await self._on_its_loop(self._call(at_home(_tool_of(tool), self), arguments, key, call_id))
 
     async def record(self, name: str, fn: Callable[[], object], *, key: str | None = None) -> Any:
         """The value of `fn()`, sync or async, as JSON data. When the block is entered again, `fn` is not called.
@@ -212,6 +210,12 @@ class OpenRun:
         return reply
 
     async def _call(self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str) -> Any:
+        result = await self._result_of(tool, arguments, key, call_id)
+        return self._scope.unmask(copied(result.stored.get("value", result.message["content"])))
+
+    async def _result_of(
+        self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str
+    ) -> CallResult:
         scope = self._here()
         request = ToolCall(call_id, tool.name, _as_json(tool, arguments))
         identity = CallIdentity(tool.name, request.arguments, request.arguments, tool, scope.run.vault)
@@ -225,7 +229,7 @@ class OpenRun:
         if result.failed:
             message = scope.unmask(text_of(result.message)).removeprefix("Error: ")
             raise ToolCallError(message, refused=not result.has_run) from result.error
-        return scope.unmask(copied(result.stored.get("value", result.message["content"])))
+        return result
 
     async def _record(self, name: str, fn: Callable[[], object], key: str | None) -> Any:
         scope = self._here()
@@ -254,6 +258,13 @@ class OpenRun:
             work.close()
             self._here()
         return wait_on_loop(self._scope.run.loop, work, instead)
+
+
+def at_home(tool: Tool, run: OpenRun) -> Tool:
+    """The tool, such that an async function runs on the caller's event loop even if the run lives on another."""
+    if mechanics_of(tool).is_async and running_loop() is not run._scope.run.loop:
+        return with_function(tool, staying_on_this_loop(tool.fn))
+    return tool
 
 
 def _tool_of(given: AnyTool) -> Tool:

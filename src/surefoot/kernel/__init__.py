@@ -50,6 +50,7 @@ from surefoot.kernel.opening import (
     sponsor,
     start,
 )
+from surefoot.kernel.outcomes import Ending, ending_of
 from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.replay.replay import key_in_use
 from surefoot.kernel.run import Run
@@ -66,6 +67,7 @@ __all__ = [
     "Ceiling",
     "CheckedCall",
     "Consult",
+    "Ending",
     "Executor",
     "Extensions",
     "Fork",
@@ -110,6 +112,7 @@ __all__ = [
     "close",
     "close_unstarted",
     "current",
+    "ending_of",
     "failures",
     "guard_input",
     "guard_output",

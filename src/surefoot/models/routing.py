@@ -37,6 +37,10 @@ def block_requests() -> Iterator[None]:
         _blocks.pop()
 
 
+def requests_are_blocked() -> bool:
+    return bool(_blocks)
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Options:
     """What the user gave to a Model."""

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
+from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
 from surefoot.types import Message
@@ -33,6 +34,11 @@ class RunContext(Generic[DepsT]):
     shared_memory: Any = None
     labels: Mapping[str, str] = field(default_factory=dict)
     approved_by: list[str] = field(default_factory=list)  # In a tool: those who approved this call, in order.
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> core_schema.CoreSchema:
+        """Lets another framework build a schema for a tool that takes this. Its adapter then hides the parameter."""
+        return core_schema.any_schema()
 
     if TYPE_CHECKING:  # So that a tool with the wrong RunContext does not pass for one with none: see NotAContext.
         __sizeof__: ClassVar[None]  # type: ignore[assignment]

@@ -129,6 +129,7 @@ class Tool(Generic[P, R]):
         self._mechanics = Mechanics(signature, inspect.iscoroutinefunction(fn))
         self.targets = check_targets(targets, self.name, _schema)
         self.description = description or ""
+        vars(self).update(__name__=self.name, __doc__=self.__doc__ or self.description)  # Other frameworks read these.
         self.spec: Json = Sealed(name=self.name, description=self.description, parameters=_schema)
         if self.enabled:
             self.spec = occasional_tool(self.spec)
@@ -169,7 +170,7 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     """Make a Tool. `idempotent=True` says that it is safe to run again; `retries` needs that."""
     if fn is None:
         return functools.partial(tool, **options)
-    inner = _tool_in(fn)  # No rule is dropped by wrapping a tool in a partial, a decorator or this call.
+    inner = tool_in(fn)  # No rule is dropped by wrapping a tool in a partial, a decorator or this call.
     kept: Json = {key: getattr(inner, key) for key in ToolOptions.__annotations__ if inner}
     if inner and inner.readonly:
         del kept["idempotent"]  # It followed from readonly, so it must go if that does.
@@ -247,12 +248,37 @@ def tool_of_server(
     return made
 
 
+def tool_of_framework(schema: Json, options: ToolOptions, *, runs_agent: bool) -> Tool:
+    """Another framework's tool. For each call, `with_function` gives it one that takes a RunContext and keywords."""
+
+    async def current_schema() -> Json:
+        return schema
+
+    def not_given_yet() -> None:  # Each tool has its own, since Limits tell tools apart by their functions.
+        raise NotImplementedError
+
+    made = tool_of_server(not_given_yet, schema, current_schema, **options)
+    if runs_agent:
+        made._mechanics = replace(made._mechanics, wraps="agent")
+        made.timeout = made.timeout if "timeout" in options else None
+    return made
+
+
+def with_function(tool: Tool, fn: Callable[..., Any]) -> Tool:
+    """A copy of a tool that runs another function, which takes the same arguments."""
+    made = copy.copy(tool)
+    made.fn = fn
+    made._mechanics = replace(tool._mechanics, is_async=inspect.iscoroutinefunction(fn))
+    return made
+
+
 def tool_name(name: str) -> str:
     """The nearest name that providers accept. Stored runs know agents and skills by it, so it must never change."""
     return re.sub(r"^(?=[\d-])|[^A-Za-z0-9_-]", "_", name)[:64]
 
 
-def _tool_in(fn: Any) -> Tool | None:
+def tool_in(fn: Any) -> Tool | None:
+    """The Tool that `fn` is, or that lies under its partials and decorators."""
     while fn is not None and not isinstance(fn, Tool):
         fn = fn.func if isinstance(fn, functools.partial) else getattr(fn, "__dict__", {}).get("__wrapped__")
     return fn

@@ -1,0 +1,186 @@
+"""The part of an adapter that is the same for every framework."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from surefoot.blocks.foreign.asking import Asker
+from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
+from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.tools import ForeignTool, Invoke, Rulebook, ToolOutput, ToolRules, with_invoke
+from surefoot.blocks.handle import OpenRun, at_home
+from surefoot.blocks.loops import staying_on_this_loop
+from surefoot.blocks.opening import current_run
+from surefoot.bridge.threads import in_thread
+from surefoot.errors import Pause, ProviderError, UsageError
+from surefoot.kernel import failures
+from surefoot.models import Price
+from surefoot.tools import Tool, has_side_effect
+from surefoot.types import Json, Reply
+
+_SIBLINGS_START = 0.01  # Seconds that a call which has to wait gives the other calls of its reply to begin.
+
+
+@dataclass(slots=True)
+class _Work:
+    """What all the adapters in one block have in common."""
+
+    asker: Asker
+    calls: dict[str, set[asyncio.Future[None]]] = field(default_factory=dict)  # Those under way, by their scope.
+    uses: dict[str, int] = field(default_factory=dict)  # How often each name has been made into a key.
+
+
+
+
+class Adapter:
+    """Turns a framework's calls into effects of the `open_run` block around them.
+
+    Each method but `offer` raises UsageError outside a block. `ask` and `call` work from any event loop, and their
+    `_sync` twins from any thread that has none.
+
+    Args:
+        tools: Options of `surefoot.tool` for the framework's own tools, by the name that the model sees.
+        prices: For models that the price table lacks, by name.
+    """
+
+    def __init__(self, tools: Mapping[str, ToolRules] | None = None, prices: Prices | None = None) -> None:
+        self._rulebook = Rulebook(tools)
+        if not isinstance(prices, Mapping | None) or not all(isinstance(p, Price) for p in (prices or {}).values()):
+            raise UsageError('prices must be a dict such as {"my-model": Price(input=1, output=5)}.')
+        self._prices = dict(prices or {})
+        self._tariffs: dict[ForeignModel, Tariff] = {}
+
+    @property
+    def run(self) -> OpenRun:
+        """The run of the block around the caller."""
+        if (run := current_run()) is None:
+            raise UsageError(
+                "This agent has a Surefoot adapter, so it has to run inside `async with surefoot.open_run(name, "
+                "run_id=...)`, or inside `with` in sync code."
+            )
+        return run
+
+    @property
+    def may_stream(self) -> bool:
+        """False if a guard has to see the whole reply before the user sees any of it."""
+        guards = self.run._here().setup.guards
+        return guards.streams and guards.stream_filter() is None
+
+    def schema_of(self, tool: ForeignTool) -> Json:
+        """The schema to show to the model. It is `tool.schema` itself, unless the framework has misread the tool."""
+        return self._rulebook.schema_of(tool)
+
+    def offer(self, prompt: Prompt, tools: Sequence[ForeignTool]) -> None:
+        """Tell a prompt what is known of its tools. Raises UsageError if rules were given under a misspelt name."""
+        self._rulebook.check_names([tool.name for tool in tools])
+        prompt.untrusted = self._rulebook.untrusted(tools)
+
+    def next_key(self, name: str) -> str:
+        """A key for a loop that resumes in the middle: `name`, with how often this pass has used it."""
+        uses = _work_of(self.run).uses
+        uses[name] = uses.get(name, 0) + 1
+        return f"{uses[name]} {name}"
+
+    async def ask(self, model: ForeignModel, prompt: Prompt, send: Send, *, key: str | None = None) -> Json:
+        """Make a model call through `send`, or serve it. Gives the `provider_data` of the Reply that `send` gave.
+
+        If the provider still fails after its retries, this raises what `send` did. A failure that is served from the
+        journal comes as a ProviderError.
+        """
+        run = self.run
+        return await run._on_its_loop(self._ask(run, model, prompt, staying_on_this_loop(send), key))
+
+    def ask_sync(
+        self, model: ForeignModel, prompt: Prompt, send: Callable[[int], Reply], *, key: str | None = None
+    ) -> Json:
+        """`ask` for sync code."""
+
+        async def send_in_a_thread(cap: int) -> Reply:
+            return await in_thread(lambda: send(cap))
+
+        run = self.run
+        return run._wait_for(self._ask(run, model, prompt, send_in_a_thread, key), "the framework's async call")
+
+    async def call(
+        self, tool: ForeignTool, arguments: Json, invoke: Invoke, *, call_id: str, key: str | None = None
+    ) -> ToolOutput:
+        """Make a tool call through every check, or serve it. `invoke` is not used for a Surefoot tool.
+
+        A side effect goes on to its end even if the framework cancels this. Raises ToolCallError for a call that was
+        refused or has failed. If the tool has raised just now, that is its `__cause__`.
+        """
+        run = self.run
+        made = at_home(self._tool_for(tool, invoke), run)
+        work = run._on_its_loop(_call(run, made, arguments, key, call_id))
+        if not has_side_effect(made):
+            return await work
+        return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
+
+    def call_sync(
+        self, tool: ForeignTool, arguments: Json, invoke: Invoke, *, call_id: str, key: str | None = None
+    ) -> ToolOutput:
+        """`call` for sync code."""
+        run = self.run
+        work = _call(run, self._tool_for(tool, invoke), arguments, key, call_id)
+        return run._wait_for(work, "the framework's async call")
+
+    def _tool_for(self, tool: ForeignTool, invoke: Invoke) -> Tool:
+        made = self._rulebook.tool_for(tool)
+        return made if tool.is_surefoots else with_invoke(made, invoke)
+
+    async def _ask(self, run: OpenRun, model: ForeignModel, prompt: Prompt, send: Send, key: str | None) -> Json:
+        scope = run._here()
+        if model not in self._tariffs:
+            self._tariffs[model] = Tariff(model, self._prices.get(model.name))
+        try:
+            with scope.run.busy():
+                return await _work_of(run).asker.ask(scope, self._tariffs[model], prompt, send, key)
+        except ProviderError as error:
+            if not isinstance(frameworks := error.__cause__, Exception):
+                raise
+            failures.blame(frameworks, *failures.culprits(error))  # So that a resume asks again.
+        raise frameworks
+
+
+def _work_of(run: OpenRun) -> _Work:
+    work = run._kept.get(_Work) or run._kept.setdefault(_Work, _Work(Asker(run._scope)))
+    assert isinstance(work, _Work)
+    return work
+
+
+async def _call(run: OpenRun, tool: Tool, arguments: Json, key: str | None, call_id: str) -> ToolOutput:
+    """Frameworks cancel the other calls of a reply when one raises. So a call that has to wait lets them end first."""
+    scope = run._here()
+    siblings = _work_of(run).calls.setdefault(scope.address, set())
+    ended = scope.run.loop.create_future()
+    siblings.add(ended)
+    try:
+        try:
+            return ToolOutput.of(scope, await run._result_of(tool, arguments, key, call_id))
+        finally:
+            siblings.remove(ended)
+            ended.set_result(None)
+    except Pause:
+        await asyncio.sleep(_SIBLINGS_START)
+        while siblings:
+            await asyncio.wait(siblings)
+        raise
+
+
+async def _shielded(work: Coroutine[Any, Any, ToolOutput], *, must_see_it_end: bool) -> ToolOutput:
+    """Await work that a cancellation of the caller does not reach. The run waits for it when the block is left.
+
+    `must_see_it_end` is for a caller whose loop is not the run's, and so may stop before the block is left.
+    """
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Nobody may be left to read it.
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while must_see_it_end and not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        raise

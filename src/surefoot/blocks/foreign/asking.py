@@ -1,0 +1,114 @@
+"""A framework's model call as an effect of a run: guarded, within the budget, and served on a resume."""
+
+import zlib
+from collections.abc import Hashable
+from dataclasses import replace
+
+from surefoot.blocks.foreign.client import ForeignClient, Send, Tariff
+from surefoot.blocks.foreign.placing import place_request
+from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.vouching import note_earlier_outsiders, vouch
+from surefoot.errors import GuardrailBlockedError
+from surefoot.events import ModelCallEvent
+from surefoot.guardrails.scrubbing import read_ahead, scrub_message, scrub_unread
+from surefoot.journal.log.address import Address
+from surefoot.journal.log.folding import usage_of
+from surefoot.kernel import Question, Scope, SentRequest, ask_model, guard_input
+from surefoot.models import ModelWithClient
+from surefoot.types import Json, Message, ModelSettings, Origin, Reply, Sealed, copied, text_of
+
+_ORIGINS: dict[str, Origin] = {"assistant": "model", "tool": "tool"}
+
+
+class Asker:
+    """Makes the model calls of one block. It remembers their messages, so that each is guarded and stored once."""
+
+    def __init__(self, block: Scope) -> None:
+        self._block = block
+        self._sealed: dict[Hashable, Sealed] = {}
+        self._last: dict[Address, SentRequest] = {}  # For each scope, the request that the next one probably extends.
+
+    async def ask(self, scope: Scope, tariff: Tariff, prompt: Prompt, send: Send, key: str | None) -> Json:
+        """The framework's own form of the reply, with real values. It raises what the kernel's `ask_model` does."""
+        run = scope.run
+        address = scope.place("ask", key=key) if key else place_request(scope, prompt)
+        is_live = not (run.replay.standing(address) or run.mode.ends_with_recording)
+        if is_live:
+            await run.go_live(address, "harmless")  # Do this before running the guards, which may ask a model.
+        if scope is not self._block:
+            run.provenance.note_delegation(scope.address)
+        messages = await self._seal(scope, address, prompt, is_live)
+
+        async def send_and_mask(cap: int) -> Reply:
+            return await _masked(scope, await send(cap))
+
+        budget_is_chosen = scope.budget.is_chosen or bool(scope.budgets)
+        client = ForeignClient(tariff, prompt, send_and_mask, budget_is_chosen=budget_is_chosen)
+        follows = self._last.get(scope.address) or SentRequest()
+        if not prompt.is_measurable:
+            follows = replace(follows, tokens=0)
+        settings = ModelSettings(max_tokens=prompt.max_tokens)
+        question = Question(ModelWithClient(client), messages, settings, prompt.tools, prompt.output, follows)
+        answer = await ask_model(scope, question, address)
+        self._last[scope.address] = answer.request
+        if not answer.recorded and scope.hears("model_call"):
+            event = ModelCallEvent(run.id, scope.path, client.id, usage_of(answer.result), answer.cost)
+            await scope.emit(event, address)
+
+        stored = answer.message["provider_data"]
+        if not run.mode.is_replay and stored["text"] != _checksum(scope.unmask(text_of(answer.message))):
+            raise _cannot_rewrite("reply")
+        native: Json = scope.unmask(copied(stored["native"]))
+        return native
+
+    async def _seal(self, scope: Scope, address: Address, prompt: Prompt, is_live: bool) -> list[Sealed]:
+        """The prompt's messages as they are stored. In a live request, the user's new ones pass the input guards."""
+        guards = scope.setup.guards
+        vault = scope.run.vault
+        identities = [_identity(message) for message in prompt.messages]
+        new = {name: each for name, each in zip(identities, prompt.messages, strict=True) if name not in self._sealed}
+        await read_ahead(guards, vault, new.values())
+
+        users = [message for message in new.values() if message["role"] not in _ORIGINS]
+        if is_live and users:
+            guarded = await guard_input(scope, address.aside("in"), copied(users))
+            for given, left in zip(users, guarded, strict=True):
+                if scope.unmask(text_of(left)) != scope.unmask(text_of(scrub_message(guards, vault, given))):
+                    raise _cannot_rewrite("prompt")
+            vouch(self._block, users, is_nested=bool(scope.address))
+            note_earlier_outsiders(self._block, prompt)
+
+        for name, message in new.items():
+            masked = scrub_message(guards, vault, message)
+            self._sealed[name] = scope.run.recorder.seal(masked, _ORIGINS.get(message["role"], "code"))
+        return [self._sealed[name] for name in identities]
+
+
+async def _masked(scope: Scope, reply: Reply) -> Reply:
+    """The reply, with its framework's form masked. The guards leave `provider_data` alone."""
+    guards = scope.setup.guards
+    vault = scope.run.vault
+    arguments = [call.arguments for call in reply.tool_calls]
+    text, arguments, native = await scrub_unread(guards, vault, [reply.text, arguments, reply.provider_data])
+    # The provider has seen real values, so it may repeat a key. No output guard looks for those.
+    reply.text = scope.unmask(text)
+    for call, masked in zip(reply.tool_calls, arguments, strict=True):
+        call.arguments = scope.unmask(masked)
+    reply.provider_data = {"native": native, "text": _checksum(reply.text)}
+    return reply
+
+
+def _identity(message: Message) -> Hashable:
+    content = message["content"]
+    return message["role"], str(content), message.get("tool_call_id"), str(message.get("tool_calls"))
+
+
+def _checksum(text: str) -> str:
+    return f"crc{zlib.crc32(text.encode(errors='replace')):x}"
+
+
+def _cannot_rewrite(what: str) -> GuardrailBlockedError:
+    return GuardrailBlockedError(
+        f"Blocked: a guard rewrote the {what}, but under an adapter the framework keeps its own. Have the guard block "
+        "instead, or rewrite the text in one of the framework's hooks."
+    )
