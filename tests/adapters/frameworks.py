@@ -1,6 +1,6 @@
 """One small interface over the three frameworks, each with its real model client, so that one suite runs on all.
 
-`Framework(url, tools, ...)` builds an agent. `tools` are functions or Surefoot tools, and the keywords go to the adapter.
+`Framework(url, tools, ...)` builds an agent. `tools` are functions or Surefoot tools; `rules` go to the adapter.
 """
 
 import os

@@ -170,7 +170,10 @@ async def test_streaming(desk, provider):
     async def pieces():
         async with open_run("payables", run_id="r", cost_budget=1) as run:
             told = [text async for text in streaming.agent.stream(TASK)]
-        assert run.cost == pytest.approx(provider.bill)
+        if provider.thinking:  # LangChain drops the input count that starts such a stream, so it is estimated.
+            assert run.cost >= provider.bill
+        else:
+            assert run.cost == pytest.approx(provider.bill)
         return told
 
     await runs.approve("r", (await paused(pieces())).id)
@@ -223,7 +226,7 @@ def test_sync_entry_points(desk, provider, is_native):
         waiting.agent.run_sync(TASK)
     asyncio.run(runs.approve("r", raised.value.pending[0].id))
     with open_run("payables", run_id="r"):
-        assert waiting.agent.run_sync(TASK) == "Paid kim@example.org"
+        assert desk(is_native=is_native, requires_approval=True).agent.run_sync(TASK) == "Paid kim@example.org"
     assert (waiting.paid, len(provider.requests)) == (KIM, 2)
 
 
@@ -341,7 +344,7 @@ async def test_what_is_refused(framework, provider):
     with pytest.raises(UsageError, match="the agent's tool is called pay"):
         async with open_run("desk"):
             await framework(provider.url, [pay], rules={"pays": {"requires_approval": True}}).run(TASK)
-    with pytest.raises(UsageError, match="No price is known for .*fake.*prices="):
+    with pytest.raises(UsageError, match=r"No price is known for .*fake.*prices="):
         async with open_run("desk", cost_budget=1):
             await framework(provider.url, prices=None).run(TASK)
     assert not provider.requests

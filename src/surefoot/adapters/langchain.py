@@ -24,10 +24,18 @@ from surefoot.types import Billing, Json, Reply, ToolCall, Usage
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-    from langchain_core.language_models import BaseChatModel
     from langchain_core.callbacks import BaseCallbackHandler
-    from langchain_core.messages import message_to_dict, messages_from_dict
-    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        HumanMessage,
+        RemoveMessage,
+        SystemMessage,
+        ToolMessage,
+        message_to_dict,
+        messages_from_dict,
+    )
     from langchain_core.runnables import RunnableConfig
     from langchain_core.runnables.config import ensure_config, merge_configs
     from langchain_core.tools import BaseTool, ToolException
@@ -202,10 +210,13 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         schema = self._adapter.schema_of(foreign)
         if schema is foreign.schema:
             return tool
-        return {"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": schema}}
+        return {
+            "type": "function",
+            "function": {"name": tool.name, "description": tool.description, "parameters": schema},
+        }
 
-    # With a checkpointer a graph resumes in the middle, so its effects need keys. They are made from the ids of recorded
-    # replies. LangGraph's own ids of tasks would not do: a crash can lose the checkpoint that they come from.
+    # With a checkpointer a graph resumes in the middle, so its effects need keys. They are made from the ids of
+    # recorded replies. LangGraph's ids of tasks would not do: a crash can lose the checkpoint that they come from.
 
     def _key_of_request(self, request: ModelRequest[Any]) -> str | None:
         if not (place := _place_in_thread()):
@@ -290,15 +301,15 @@ class _Client:
         prompt.is_measurable = not settings.keys() & {"use_previous_response_id", "previous_response_id"}
         for tool in settings.pop("tools", None) or ():
             spec = tool.get("function", tool)
-            prompt.add_tool(spec.get("name", ""), spec.get("description"), spec.get("parameters") or spec.get("input_schema", {}))
+            prompt.add_tool(
+                spec.get("name", ""), spec.get("description"), spec.get("parameters") or spec.get("input_schema", {})
+            )
         if output := settings.pop("response_format", None) or settings.pop("output_config", None):
             is_class = isinstance(output, type) and issubclass(output, BaseModel)
             prompt.output = {"name": "response", "schema": output.model_json_schema() if is_class else output}
         for message in messages:
             _add_message(prompt, message)
         return prompt
-
-
 
 
 def _add_message(prompt: Prompt, message: BaseMessage) -> None:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from surefoot.blocks.foreign import Adapter, ForeignModel, ForeignTool, Prices, Prompt, ToolOutput, ToolRules, tool_call
 from surefoot.errors import ModelRetry, SurefootError, ToolCallError, UsageError, missing_extra
@@ -94,7 +94,9 @@ class _Protected(Agent[Any]):
 def _note_run_config() -> None:
     """The Runner shows its RunConfig to no hook before the first request, so it is read from the Runner's frame."""
     frame = inspect.currentframe()
-    while frame and not (frame.f_globals.get("__package__") == "agents.run_internal" and "run_config" in frame.f_locals):
+    while frame and not (
+        frame.f_globals.get("__package__") == "agents.run_internal" and "run_config" in frame.f_locals
+    ):
         frame = frame.f_back
     if frame is None:
         return
@@ -179,7 +181,7 @@ def _unwrappable(error: SurefootError) -> SurefootError:
 
 
 def _stored(result: object) -> object:
-    blocks = result if isinstance(result, list | tuple) else [result]
+    blocks: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
     if blocks and all(isinstance(block, _Block) for block in blocks):
         return {_RICH: [block.model_dump(mode="json") for block in blocks]}
     return result
@@ -226,7 +228,7 @@ class _JournaledModel(Model):
     async def stream_response(
         self, system_instructions: str | None, input: Any, model_settings: ModelSettings, *rest: Any, **named: Any
     ) -> AsyncIterator[TResponseStreamEvent]:
-        """Events pass on as they come, but for those that would let the Runner act. They wait for the record."""
+        """Events pass on as they come. The last one lets the Runner act, so it waits until the reply is recorded."""
         model = self._model()
         prompt = self._prompt(system_instructions, input, model_settings, *rest, **named)
         may_stream = self._adapter.may_stream
@@ -239,6 +241,8 @@ class _JournaledModel(Model):
                 async for event in model.stream_response(system_instructions, input, settings, *rest, **named):
                     if isinstance(event, responses.ResponseCompletedEvent):
                         ended = event.response
+                    elif isinstance(event, responses.ResponseIncompleteEvent):
+                        raise agents.ModelBehaviorError(f"The reply is incomplete: {event.response.incomplete_details}")
                     elif may_stream:
                         prompt.has_shown_text = True
                         events.put_nowait(event)
@@ -319,8 +323,13 @@ def _add_item(prompt: Prompt, item: Json) -> None:
         prompt.is_measurable &= kind == "reasoning"
 
 
-def _reply(output: Sequence[Any], used: agents.Usage | responses.ResponseUsage | None, response_id: str | None) -> Reply:
-    native: Json = {"id": response_id or "", "output": [item.model_dump(mode="json", exclude_unset=True) for item in output]}
+def _reply(
+    output: Sequence[Any], used: agents.Usage | responses.ResponseUsage | None, response_id: str | None
+) -> Reply:
+    native: Json = {
+        "id": response_id or "",
+        "output": [item.model_dump(mode="json", exclude_unset=True) for item in output],
+    }
     usage = Usage()
     if used:
         details = used.input_tokens_details

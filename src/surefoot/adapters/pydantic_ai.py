@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import SchemaValidator, core_schema, to_json, to_jsonable_python
 
 from surefoot.blocks.foreign import Adapter, ForeignModel, ForeignTool, Prices, Prompt, Send, ToolRules, tool_call
 from surefoot.errors import ModelRetry as DidNotHappen
@@ -34,7 +34,7 @@ __all__ = ["Surefoot"]
 _RICH = "pydantic_ai"  # The key under which a result is stored if it is more than data.
 _WANTS_APPROVAL = "The tool asked pydantic-ai for approval."
 _IS_DEFERRED = "The tool left its result to pydantic-ai's caller."
-_ANY_ARGUMENTS = TypeAdapter(Json).validator
+_ANY_ARGUMENTS = SchemaValidator(core_schema.dict_schema())
 
 # The call that is being executed, as the model wrote it, and its arguments as they were validated.
 _executing: ContextVar[tuple[messages.ToolCallPart, Json] | None] = ContextVar("surefoot_executing", default=None)
@@ -380,7 +380,7 @@ class _RichResult:
         for enqueued in self.enqueued:
             ctx.enqueue(*enqueued.content, **enqueued.options)
         for event in self.emitted:
-            await ctx.emit(event)  # type: ignore[arg-type]
+            await ctx.emit(event)  # type: ignore[type-var]
 
 
 @cache

@@ -1,6 +1,5 @@
 """What the code in an `open_run` block can do."""
 
-import copy
 import inspect
 from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from dataclasses import dataclass

@@ -5,7 +5,6 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from surefoot.blocks.foreign.asking import Asker
 from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
@@ -31,8 +30,6 @@ class _Work:
     asker: Asker
     calls: dict[str, set[asyncio.Future[None]]] = field(default_factory=dict)  # Those under way, by their scope.
     uses: dict[str, int] = field(default_factory=dict)  # How often each name has been made into a key.
-
-
 
 
 class Adapter:

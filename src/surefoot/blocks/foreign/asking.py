@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import Any
 
 from surefoot.blocks.foreign.client import ForeignClient, Send, Tariff
 from surefoot.blocks.foreign.placing import place_request
@@ -89,7 +90,8 @@ async def _masked(scope: Scope, reply: Reply) -> Reply:
     guards = scope.setup.guards
     vault = scope.run.vault
     arguments = [call.arguments for call in reply.tool_calls]
-    text, arguments, native = await scrub_unread(guards, vault, [reply.text, arguments, reply.provider_data])
+    said: list[Any] = [reply.text, arguments, reply.provider_data]
+    text, arguments, native = await scrub_unread(guards, vault, said)
     # The provider has seen real values, so it may repeat a key. No output guard looks for those.
     reply.text = scope.unmask(text)
     for call, masked in zip(reply.tool_calls, arguments, strict=True):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
+from surefoot.blocks.foreign.prompt import Prompt
 from surefoot.callbacks import resolved
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, SurefootError, UnpricedModelError, UsageError
-from surefoot.blocks.foreign.prompt import Prompt
 from surefoot.kernel import Ending, ending_of
 from surefoot.models import DEFAULT_CAP, FREE, Messages, OnText, Price, Pricing, Request, Retries, vendors
 from surefoot.models.endpoint import Endpoint
@@ -31,6 +31,7 @@ Send = Callable[[int], Coroutine[object, object, Reply]]
 _LARGEST_WINDOW = 2**21
 _AN_IMAGE = {"type": "image_url", "image_url": {"url": "", "detail": "auto"}}
 _OTHER_NAMES = {"google": "gemini", "google-gla": "gemini", "google_genai": "gemini", "mistralai": "mistral"}
+_WAS_CUT = re.compile("reason='max_output_tokens'|length limit was reached")  # Some clients raise for such a reply.
 _RAISES_THE_CAP = re.compile(r'"(max_(completion_|output_)?tokens":\d|n":(?!1\b)\d)')
 
 
@@ -147,6 +148,9 @@ class ForeignClient:
         except SurefootError:
             raise
         except Exception as error:
+            is_our_cap = max_tokens < (request.settings.max_tokens or self.default_cap)
+            if is_our_cap and _WAS_CUT.search(str(error)):  # The kernel then reports it as the budget's doing.
+                return Reply(finish="length", usage=Usage(request.input_bound // 4, max_tokens, estimated=True))
             if (judged := self._judge(error, max_tokens)) is None:
                 raise
             raise judged from error

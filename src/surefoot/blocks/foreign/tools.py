@@ -1,23 +1,22 @@
 """A framework's tool as a Surefoot tool, with the rules that its user gave it."""
 
-import copy
 import difflib
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, cast
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from surefoot.errors import UsageError
 from surefoot.kernel import CallResult, Scope
-from surefoot.tools import RunContext, Tool, ToolOptions, mechanics_of
+from surefoot.models.media import media_of
+from surefoot.tools import RunContext, Tool, ToolOptions
 from surefoot.tools.context import inside_own_code
 from surefoot.tools.tool import tool, tool_in, tool_name, tool_of_framework, with_function
 from surefoot.types import Json, copied, text_of
-from surefoot.models.media import media_of
 
 # Runs a framework's tool with these arguments, and gives its result as JSON data. It may be sync or async.
 Invoke = Callable[[Json], object]
