@@ -301,7 +301,7 @@ class _JournaledModel(Model):
 def _described(model: Model) -> ForeignModel:
     name = str(getattr(model, "model", type(model).__name__))
     if isinstance(model, agents.OpenAIChatCompletionsModel | agents.OpenAIResponsesModel):
-        return ForeignModel("openai", name, str(model._client.base_url))
+        return ForeignModel("openai", name, str(vars(model)["_client"].base_url))
     provider, _, rest = name.partition("/")
     return ForeignModel(provider if rest else "unknown", rest or name, can_be_capped=False)
 
