@@ -127,11 +127,11 @@ class Rulebook:
         source = foreign.function if foreign.is_surefoots else (foreign.schema, foreign.runs_agent)
         known = self._made.get(foreign.name)
         if known is None or known[0] != source:
-            known = self._made[foreign.name] = (source, _make(foreign, options or {}))
+            known = self._made[foreign.name] = (source, _with_rules(foreign, options or {}))
         return known[1]
 
 
-def _make(foreign: ForeignTool, rules: ToolRules) -> Tool:
+def _with_rules(foreign: ForeignTool, rules: ToolRules) -> Tool:
     options = cast(ToolOptions, {name: value for name, value in rules.items() if name != "runs_agent"})
     if foreign.is_surefoots:
         return tool(cast(Callable[..., Any], foreign.function), **options)
