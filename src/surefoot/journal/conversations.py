@@ -29,7 +29,8 @@ JOIN_FORK = """INSERT INTO conversation_runs SELECT ?, conversation, 0, 0 FROM c
 HISTORY_OF_RUN = """SELECT id FROM exchanges JOIN conversation_runs AS run ON run.conversation = exchanges.conversation
     WHERE run_id = ? AND added <= run.version AND (removed IS NULL OR removed > run.version)"""
 _IN_VERSION = "FROM exchanges WHERE conversation = ? AND added <= ? AND (removed IS NULL OR removed > ?)"
-_RECENT_CONVERSATIONS, _RECENT_CHARACTERS = 64, 4_000_000
+_RECENT_CONVERSATIONS = 64
+_RECENT_CHARACTERS = 4_000_000
 _Decoded = dict[str, tuple[str, list[Sealed]]]  # By exchange: its stored text, and its messages.
 
 
@@ -103,9 +104,10 @@ class Recent:
             self.forget(conversation)
             return
         kept = {conversation: (total, exchanges)}
-        for name, entry in self._kept.items():
-            if name not in kept and len(kept) < _RECENT_CONVERSATIONS and total + entry[0] <= _RECENT_CHARACTERS:
-                kept[name], total = entry, total + entry[0]
+        for name, (size, decoded) in self._kept.items():
+            if name not in kept and len(kept) < _RECENT_CONVERSATIONS and total + size <= _RECENT_CHARACTERS:
+                kept[name] = (size, decoded)
+                total += size
         self._kept = kept
 
     def forget(self, conversation: str) -> None:
@@ -113,8 +115,12 @@ class Recent:
 
 
 def sealed(message: Json, origin: Origin | None) -> Sealed:
+    """A masked message that will not change again, with its digest and size."""
     made = Sealed(message)
-    made.digest, made.size, made.origin = digest(data := encode(made)), len(data), origin
+    data = encode(made)
+    made.digest = digest(data)
+    made.size = len(data)
+    made.origin = origin
     return made
 
 
@@ -187,7 +193,9 @@ def _tail_of(db: Connection, wanted: tuple[str, int, int]) -> _Tail:
 
 def _from_stored(stored: Json) -> Sealed:
     message = Sealed(stored["body"])
-    message.digest, message.size, message.origin = stored["id"], stored["size"], stored["origin"]
+    message.digest = stored["id"]
+    message.size = stored["size"]
+    message.origin = stored["origin"]
     return message
 
 
@@ -196,7 +204,7 @@ def has_joined_any(db: Connection, run_id: str) -> bool:
 
 
 def add(db: Connection, vault: Values, run_id: str, exchange: Exchange) -> None:
-    """A resumed run replaces what it added before, and keeps its place."""
+    """Add a run's exchange to its conversation. A resumed run replaces what it added before, and keeps its place."""
     conversation = exchange.conversation
     version = _next_version(db, conversation)
     attached = "SELECT 1 FROM conversation_runs WHERE run_id = ? AND conversation = ? AND attached = 1"
@@ -277,7 +285,10 @@ def drop_runs(
 
 
 def delete(db: Connection, vault: Values, conversation: str) -> None:
-    """Later runs start afresh, and those that exist add nothing more. Each still has the history that it began with."""
+    """Delete a conversation's history.
+
+    Later runs start afresh, and those that exist add nothing more. Each still has the history that it began with.
+    """
     version = _next_version(db, conversation)
     db.execute("UPDATE exchanges SET removed = ? WHERE conversation = ? AND removed IS NULL", (version, conversation))
     db.execute("UPDATE conversation_runs SET attached = 0 WHERE conversation = ?", (conversation,))
@@ -343,7 +354,7 @@ def forget_runs(db: Connection, vault: Values, run_ids: Sequence[str]) -> None:
 
 
 def _next_version(db: Connection, conversation: str) -> int:
-    """It locks the conversation, so that versions are committed in their order."""
+    """Begin a new version. This locks the conversation, so that versions are committed in their order."""
     sql = """INSERT INTO conversation_versions (id, version, active) VALUES (?, 1, ?)
         ON CONFLICT (id) DO UPDATE SET version = conversation_versions.version + 1, active = excluded.active"""
     db.execute(sql, (conversation, time.time()))
@@ -362,7 +373,7 @@ def _collect(db: Connection, vault: Values, conversation: str) -> None:
 
 
 def _forget_if_empty(db: Connection, conversation: str) -> None:
-    """Its versions may start again from 1 only when no run names one."""
+    """Drop the row of a conversation that has no exchanges. It stays while a run names one of its versions."""
     sql = """DELETE FROM conversation_versions WHERE id = ?
         AND NOT EXISTS (SELECT 1 FROM exchanges WHERE conversation = ?)
         AND NOT EXISTS (SELECT 1 FROM conversation_runs WHERE conversation = ? AND version > 0)"""
