@@ -17,7 +17,6 @@ from tests.simulation.databases import PostgreSQL, SQLite
 from tests.simulation.plan import Plan
 from tests.simulation.shop import sabotage
 from tests.simulation.simulation import simulate
-from tests.simulation.unfixed import UNFIXED
 from tests.support.servers import PostgresServer
 
 
@@ -27,17 +26,13 @@ def parse_arguments():
     parser.add_argument("--seed", type=int, help="the first seed (random)")
     parser.add_argument("--db", choices=["sqlite", "postgres"], help="only this back end (each in turn)")
     parser.add_argument("--without", choices=sabotage.SAFEGUARDS, help="remove a safeguard, and expect a finding")
-    parser.add_argument("--leave-out", nargs="*", metavar="ROW", help="rows of the tables (with none: as in CI)")
+    parser.add_argument("--leave-out", nargs="+", default=[], metavar="ROW", help="rows of the tables")
     parser.add_argument("--history", action="store_true", help="print all that happens")
     options = parser.parse_args()
     if options.minutes is None:
         options.minutes = 1 if options.seed is None else 0
     if options.seed is None:
         options.seed = random.randrange(1_000_000)
-    if options.leave_out is None and not options.without:
-        options.leave_out = []
-    elif not options.leave_out:  # A known fault must not pass for the lack of a safeguard.
-        options.leave_out = list(UNFIXED)
     try:
         Plan(options.seed, options.leave_out)
         if options.without:

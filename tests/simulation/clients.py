@@ -85,7 +85,7 @@ async def run_in_request(world, order):
     """No worker goes on with such a run, so the client does: after each crash, and after each decision."""
     while True:
         status = await ask_caller(world, order)
-        if status in ("done", "failed"):
+        if status == "done" or (status == "failed" and await _has_ended(world, order)):
             return True
         await asyncio.sleep(PAUSE)
         while status == "paused" and await _waits_for_staff(order):
@@ -108,6 +108,12 @@ async def ask_caller(world, order, **options):
     world.shown.append((order, reply["text"]))
     world.note(order.id, f"its request ends as {reply['status']}: {reply['text']:.100}")
     return reply["status"]
+
+
+async def _has_ended(world, order):
+    """A run that fails while the journal is away cannot store that, and is left for its client to resume."""
+    listed = await world.persist(runs.list, labels=order.labels)
+    return not any(run.run_id == order.id and run.status in ("running", "crashed") for run in listed)
 
 
 async def _waits_for_staff(order):

@@ -29,7 +29,7 @@ def totals(outcomes):
     return f"{counts(outcomes)}.\nFaults: {_listed(faults)}\nRuns: {_listed(endings)}\nFindings: {_listed(findings)}"
 
 
-def failure(outcome, seed, database, left_out, without=None):
+def failure(outcome, seed, database, left_out=(), without=None):
     """The findings, each with what happened to its order and to the whole shop, and how to run the seed again."""
     parts = []
     for finding in outcome.findings[:MOST_FINDINGS]:

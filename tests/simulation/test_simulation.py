@@ -7,7 +7,6 @@ from tests.simulation.databases import PostgreSQL, SQLite
 from tests.simulation.plan import Plan
 from tests.simulation.shop import sabotage
 from tests.simulation.simulation import simulate
-from tests.simulation.unfixed import UNFIXED
 
 SEEDS = {"sqlite": [1, 2, 3, 4], "postgres": [5, 6, 7, 8]}
 
@@ -17,9 +16,9 @@ pytestmark = pytest.mark.timeout(900)
 @pytest.mark.parametrize(("backend", "seed"), [(backend, seed) for backend in SEEDS for seed in SEEDS[backend]])
 async def test_the_shop_keeps_its_promises(backend, seed, tmp_path, request):
     database = SQLite(tmp_path) if backend == "sqlite" else PostgreSQL(request.getfixturevalue("postgres"))
-    outcome = await simulate(Plan(seed, UNFIXED), database, tmp_path)
+    outcome = await simulate(Plan(seed), database, tmp_path)
     if outcome.findings:
-        pytest.fail(report.failure(outcome, seed, backend, UNFIXED), pytrace=False)
+        pytest.fail(report.failure(outcome, seed, backend), pytrace=False)
     assert outcome.payments >= 20  # A shop that does nothing breaks no promise.
     assert outcome.faults.total() >= 10
 
@@ -29,7 +28,7 @@ async def test_it_finds_a_safeguard_that_is_missing(safeguard, tmp_path):
     sabotage.find(safeguard)
     for seed in [*SEEDS["sqlite"], *SEEDS["postgres"]]:
         (folder := tmp_path / str(seed)).mkdir()
-        outcome = await simulate(Plan(seed, UNFIXED), SQLite(folder), folder, without=safeguard)
+        outcome = await simulate(Plan(seed), SQLite(folder), folder, without=safeguard)
         if outcome.findings:
             break
     assert outcome.findings, "No seed has shown it."
