@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-LONGEST_TRANSIT = 0.3  # Seconds. The bank promises that a request takes effect within this time, or never.
+LONGEST_TRANSIT = 1.0  # Seconds. The bank promises that a request takes effect within this time, or never.
 
 
 @dataclass
@@ -42,10 +42,15 @@ def receipt_for(invoice):
 
 
 class Bank:
-    """`receive` is given each request to pay, and returns an `Answer`. It is where faults strike, or else `take`."""
+    """Its books, and its server for the length of a `with` block.
 
-    def __init__(self, receive, has_died, note):
+    `receive` is given each request to pay, and `enquire` the invoice of each look-up. Both return an `Answer`. They are
+    where faults strike, or else they call `take` and `tell`.
+    """
+
+    def __init__(self, receive, enquire, has_died, note):
         self.receive = receive
+        self.enquire = enquire
         self.ledger = []  # The requests that moved money.
         self._has_died = has_died
         self.note = note
@@ -100,6 +105,16 @@ class Bank:
             self._cut_offs[invoice] = max(cut_off, self._cut_offs.get(invoice, 0))
             return next((paid.receipt for paid in self.ledger if paid.invoice == invoice), None)
 
+    def tell(self, invoice):
+        """The answer to a look-up by the shop."""
+        receipt = self.look_up(invoice)
+        self.note(invoice, f"the shop looks it up, and finds {receipt or 'nothing'}")
+        return Answer(200, receipt) if receipt else Answer(404)
+
+    def is_in_transit(self, invoice):
+        with self._lock:
+            return any(request.invoice == invoice for request in self._in_transit)
+
     def _is_cut_off(self, request):
         cut_off = self._cut_offs.get(request.invoice)
         # An MCP call does not say when it was sent. One from a process that has died may have been on its way.
@@ -146,6 +161,4 @@ class _Handler(BaseHTTPRequestHandler):
         bank = self.server.bank
         if self.path == "/pay":
             return bank.receive(Request(**fields))
-        receipt = bank.look_up(fields["invoice"])
-        bank.note(fields["invoice"], f"the shop looks it up, and finds {receipt or 'nothing'}")
-        return Answer(200, receipt) if receipt else Answer(404)
+        return bank.enquire(fields["invoice"])

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import aiohttp
 import openai
@@ -82,7 +83,7 @@ async def _chat(world, order, headers):
 
 
 async def run_in_request(world, order):
-    """No worker goes on with such a run, so the client does: after each crash, and after each decision."""
+    """No worker goes on with such a run, so the client does: after a crash or a decision, and when a look-up is due."""
     while True:
         status = await ask_caller(world, order)
         if status == "done" or (status == "failed" and await _has_ended(world, order)):
@@ -118,7 +119,9 @@ async def _has_ended(world, order):
 
 async def _waits_for_staff(order):
     with suppress(JournalError):
-        return any(map(waits_for_staff, (await runs.get(order.id)).pending))
+        items = (await runs.get(order.id)).pending
+        is_due = any(item.next_try_at and item.next_try_at < datetime.now(UTC) for item in items)
+        return any(map(waits_for_staff, items)) and not is_due
     return False
 
 

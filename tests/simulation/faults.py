@@ -1,4 +1,4 @@
-"""All that goes wrong, in three tables: at the bank, at the provider, and in the shop itself.
+"""All that goes wrong, in four tables: at the bank, in its look-up, at the provider, and in the shop itself.
 
 A fault is tied to an event, such as an invoice's first request, so a seed strikes in the same places each time.
 Where one sleeps, that only shapes what happens. No verdict depends on it.
@@ -27,6 +27,7 @@ class Fault:
     weight: float = 1  # How often it is drawn, among those that fit.
     fits: Callable = lambda _: True  # Whether it can strike this invoice, or this order.
     is_silent: bool = False  # The bank never answers, so the tool must be one that gives up.
+    delay: float = 0  # Seconds for which the provider keeps its reply back.
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,12 @@ def pay_and_answer(answer):
     return strike
 
 
-def land_late(world, request):
-    world.bank.delay(request)
-    return SILENCE
+def answer_and_land_late(answer):
+    def strike(world, request):
+        world.bank.delay(request)
+        return answer
+
+    return strike
 
 
 def decline(world, request):
@@ -116,9 +120,21 @@ PAYMENT_FAULTS = {
     "lost-reply": Fault(pay_and_answer(HANG_UP)),
     "late-reply": Fault(pay_and_answer(SILENCE), is_silent=True),
     "paid-but-504": Fault(pay_and_answer(Answer(504))),
-    "land-late": Fault(land_late, is_silent=True),
+    "land-late": Fault(answer_and_land_late(SILENCE), is_silent=True),
+    "504-and-land-late": Fault(answer_and_land_late(Answer(504)), weight=2),
     "declined": Fault(decline, fits=lambda invoice: invoice.tool != "deposit"),
     "key-expires": Fault(outlive_key, weight=4, fits=_key_life),
+}
+
+
+# In the bank's look-up. Each gives an Answer. A look-up also lies whenever it comes before a late request has landed.
+
+LOOK_UP_FAULTS = {
+    "look-up-raises": Fault(lambda: Answer(503)),
+    "look-up-breaks-off": Fault(lambda: HANG_UP),
+    "look-up-cannot-tell": Fault(lambda: Answer(202, "Ask again later.")),
+    # Any other look-up is waited for for 30 seconds.
+    "look-up-hangs": Fault(lambda: SILENCE, weight=2, fits=lambda invoice: invoice.tool == "pay_reconciled"),
 }
 
 
@@ -128,6 +144,11 @@ PAYMENT_FAULTS = {
 
 def kill_while_asking(world, order, pid):
     world.fleet.kill(pid)
+
+
+def stop_while_asking(world, order, pid):
+    """The customer presses Stop. The provider finishes its reply all the same, and bills it."""
+    world.spawn_from_thread(_cancel(world, order))
 
 
 def freeze_and_take_over(world, order, pid):
@@ -148,6 +169,7 @@ def provider_fault(name):
 
 MODEL_FAULTS = {
     "kill-while-asking": Fault(kill_while_asking),
+    "stop-while-asking": Fault(stop_while_asking, delay=1.5),
     "freeze-and-take-over": Fault(freeze_and_take_over, weight=8, fits=lambda order: order.door == "request"),
     **{f"model-{name}": provider_fault(name) for name in ["429", "503", "lost", "dropped", "504", "no-usage"]},
 }

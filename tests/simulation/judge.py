@@ -72,17 +72,28 @@ def no_process_crashes(world):
         yield Finding("crash", crash)
 
 
-def nothing_leaks(world):
+def no_client_is_shown_a_leak(world):
+    yield from _leaks(world, list(world.shown))
+
+
+def nothing_else_leaks(world):
     sent = [(order, json.dumps(request.body)) for order, request in world.asked]
     for order, text in sent:
         for value in (MAIL_DOMAIN, CARD):
             if value in text:
                 yield Finding("unmasked", f"The provider got {value} in a request for {order.id}.", order.id)
     stored = [(world.order_of(run), _stored_text(world, run)) for run in world.runs.values()]
-    for order, text in [*sent, *world.shown, *stored]:
-        for tenant in TENANTS:
-            if tenant != order.tenant and marker_of(tenant) in text:
-                yield Finding("leak", f"{order.id}, of {order.tenant}, saw the marker of {tenant}.", order.id)
+    yield from _leaks(world, [*sent, *stored])
+
+
+def _leaks(world, texts):
+    """Each of the `texts` is (an order, a text that went to its client, its model or its run)."""
+    owners = {marker_of(tenant): tenant for tenant in TENANTS}
+    owners |= {order.payee: order.tenant for order in world.plan.orders.values()}
+    for order, text in texts:
+        for secret, tenant in owners.items():
+            if tenant != order.tenant and secret in text:
+                yield Finding("leak", f"{order.id}, of {order.tenant}, saw {secret}, of {tenant}.", order.id)
 
 
 def the_provider_refuses_nothing(world):
@@ -152,12 +163,13 @@ AT_ALL_TIMES = [
     auditor.nothing_is_paid_under_a_hold,
     nothing_is_paid_over_a_limit,
     no_bill_passes_a_ceiling,
+    no_client_is_shown_a_leak,
     all_that_waits_is_listed,
     no_process_crashes,
 ]
 AT_THE_END = [
     *AT_ALL_TIMES,
-    nothing_leaks,
+    nothing_else_leaks,
     the_provider_refuses_nothing,
     the_journal_shows_what_was_paid,
     auditor.the_audit_record_agrees_with_the_bank,

@@ -18,6 +18,8 @@ def reply_to(request, order):
             return made[-1][1]
         [parameter] = request.specs["delegate"]["properties"]
         return Call("delegate", {parameter: task_of(request)})
+    if "read_result" in request.specs and made and _is_left_to_do("read_result", made):
+        return Call("read_result", {"query": "Card on file"})
     for turn in order.turns:
         if calls := [_call(step, order, request) for step in turn if _is_left_to_do(step, made)]:
             return calls

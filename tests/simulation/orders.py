@@ -17,6 +17,8 @@ class Invoice:
     tool: str  # A row of WAYS_TO_PAY, or "deposit" for the skill's own step.
     verdict: str = "approve"  # What the staff do if they are asked: "approve", "edit" or "deny".
     fault: str | None = None  # A row of PAYMENT_FAULTS, which strikes its first request to the bank.
+    look_up_fault: str | None = None  # A row of LOOK_UP_FAULTS, which strikes the shop's first look-up of it.
+    is_left_to_look_up: bool = False  # The staff leave its doubts alone for as long as the shop can settle them.
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import random
 
 from tests.simulation.clients import DOORS
-from tests.simulation.faults import MODEL_FAULTS, PAYMENT_FAULTS, SHOP_FAULTS
+from tests.simulation.faults import LOOK_UP_FAULTS, MODEL_FAULTS, PAYMENT_FAULTS, SHOP_FAULTS
 from tests.simulation.orders import Invoice, Order
 from tests.simulation.shop.settings import Rules
 from tests.simulation.shop.targets import TARGETS
@@ -13,7 +13,7 @@ from tests.support.provider import PROTOCOLS
 
 ORDERS = 30
 TENANTS = ["acme", "globex", "initech"]
-TABLES = [WAYS_TO_PAY, ERRANDS, TARGETS, DOORS, PAYMENT_FAULTS, MODEL_FAULTS, SHOP_FAULTS, UPKEEP_FAULTS]
+TABLES = [WAYS_TO_PAY, ERRANDS, TARGETS, DOORS, PAYMENT_FAULTS, LOOK_UP_FAULTS, MODEL_FAULTS, SHOP_FAULTS, UPKEEP_FAULTS]
 PLENTY = 1_000_000
 
 
@@ -42,8 +42,13 @@ class Plan:
         """The order with this id, or the one that the invoice with this id belongs to."""
         return self.orders[name.partition("-")[0]]
 
-    def _rows(self, table):
-        return [name for name in table if name not in self._left_out]
+    def _rows(self, table, but=()):
+        return [name for name in table if name not in self._left_out and name not in but]
+
+    def _draw_fault(self, table, victim):
+        """A row that fits this invoice or order."""
+        fitting = [name for name in self._rows(table) if table[name].fits(victim)]
+        return self._random.choices(fitting, [table[name].weight for name in fitting])[0] if fitting else None
 
     def _chance(self, probability):
         return self._random.random() < probability
@@ -64,6 +69,7 @@ class Plan:
             once_per_invoice=self._some(self.ways_to_pay, 0.15),
             budgets=dict.fromkeys(TENANTS, PLENTY) | {draw.choice(TENANTS): draw.randint(15, 50) / 100},
             cost_budget=draw.randint(20, 30) / 100,
+            reconciled=["pay_reconciled", *self._some(["pay_mcp", "deposit"], 0.6)],
         )
 
     def _add_customer(self):
@@ -92,25 +98,27 @@ class Plan:
         order.is_endless = self._chance(0.04)
         if TARGETS[target].pays_deposit:
             order.deposit = self._draw_invoice(order, "deposit")
+        lacks = TARGETS[target].lacks
         for _ in range(draw.randint(1, 2)):
             order.turns.append(turn := [])
             for _ in range(draw.randint(1, 3)):
-                turn.append(self._draw_invoice(order, draw.choice(self.ways_to_pay)))
+                turn.append(self._draw_invoice(order, draw.choice(self._rows(WAYS_TO_PAY, but=lacks))))
             if self._chance(0.3):
-                turn.append(draw.choice(self._rows(ERRANDS)))
+                turn.append(draw.choice(self._rows(ERRANDS, but=lacks)))
         if self._chance(0.5):
-            fitting = [fault for fault in self._rows(MODEL_FAULTS) if MODEL_FAULTS[fault].fits(order)]
-            weights = [MODEL_FAULTS[fault].weight for fault in fitting]
-            [order.model_faults[draw.randint(1, len(order.turns))]] = draw.choices(fitting, weights)
+            order.model_faults[draw.randint(1, len(order.turns))] = self._draw_fault(MODEL_FAULTS, order)
         return order
 
     def _draw_invoice(self, order, tool):
         draw = self._random
         invoice = Invoice(f"{order.id}-{len(order.invoices)}", draw.randint(10, 100), tool)
         invoice.verdict = draw.choice(["approve", "approve", "edit", "deny"])
-        if self._chance(0.2):
-            fitting = [fault for fault in self._rows(PAYMENT_FAULTS) if PAYMENT_FAULTS[fault].fits(invoice)]
-            [invoice.fault] = draw.choices(fitting, [PAYMENT_FAULTS[fault].weight for fault in fitting])
+        is_reconciled = tool in self.rules.reconciled
+        if self._chance(0.4 if is_reconciled else 0.2):
+            invoice.fault = self._draw_fault(PAYMENT_FAULTS, invoice)
+        if is_reconciled:
+            invoice.is_left_to_look_up = self._chance(0.6)
+            invoice.look_up_fault = self._draw_fault(LOOK_UP_FAULTS, invoice) if self._chance(0.5) else None
         return invoice
 
     def _draw_faults(self, table):

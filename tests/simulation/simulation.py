@@ -117,17 +117,16 @@ async def check_audit_record(world):
 
 async def attend(world):
     """Be the staff, until the faults have stopped and a whole round has found every run at rest."""
-    statuses = {}
     while True:
         async with world.staff_lock:
             is_last_round = world.is_calm and len(world.closed) == len(world.plan.orders)
             with suppress(JournalError):
-                if await go_round(world, statuses, reads_all=is_last_round) and is_last_round:
+                if await go_round(world, reads_all=is_last_round) and is_last_round:
                     return
         await asyncio.sleep(ROUND)
 
 
-async def go_round(world, statuses, reads_all):
+async def go_round(world, reads_all):
     """Decide what is pending, and close the orders that are at rest. Says whether all are."""
     posted = set(world.posted)  # Whatever these have started is in the list that follows.
     items = await runs.pending()
@@ -136,8 +135,8 @@ async def go_round(world, statuses, reads_all):
     busy = set()
     for run in listed:
         order = world.order_of(run)
-        if statuses.get(run.run_id) != (run.status, run.problem):
-            statuses[run.run_id] = (run.status, run.problem)
+        if world.statuses.get(run.run_id) != (run.status, run.problem):
+            world.statuses[run.run_id] = (run.status, run.problem)
             world.note(order.id, f"its run is {run.status} {run.problem or ''}".strip())
         its_items = [item for item in items if item.run_id == run.run_id]
         if its_items and not order.is_ignored:
@@ -155,8 +154,7 @@ async def is_at_rest(world, order, summary):
 
     If so, the judge gets a copy.
     """
-    endings = ("done", "failed", "cancelled")
-    if summary.status not in endings and not (summary.status == "paused" and order.is_ignored):
+    if summary.status not in staff.ENDINGS and not (summary.status == "paused" and order.is_ignored):
         return False
     try:
         run = await runs.get(summary.run_id)
@@ -166,7 +164,7 @@ async def is_at_rest(world, order, summary):
     if run.pending:
         await look_for_unlisted(world, order, run)
     waits_for_good = bool(run.pending) and all(map(staff.waits_for_staff, run.pending))
-    has_ended = run.status in endings and (order.is_ignored or not run.pending or run.status == "done")
+    has_ended = run.status in staff.ENDINGS and (order.is_ignored or not run.pending or run.status == "done")
     if not (has_ended or (run.status == "paused" and waits_for_good)):
         return False
     subjects = [item.id for item in run.pending] + ["failed"] * (run.status == "failed")

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from surefoot import runs
 from surefoot.errors import UsageError
 from tests.simulation.auditor import needs_two
-from tests.simulation.shop.tools import WAYS_TO_PAY, marker_of
+from tests.simulation.shop.tools import marker_of
 
+ENDINGS = ("done", "failed", "cancelled")
 FINANCE = ["finance"]
-ROUNDS_LEFT_ALONE = 20  # How often the staff pass over a doubt that may yet settle itself.
+ROUNDS_LEFT_ALONE = 10  # How often the staff pass over a doubt that may yet settle itself.
 
 
 @dataclass
@@ -75,9 +76,7 @@ async def settle_doubt(world, order, item):
     if world.requests_under_way[order.id]:  # An owner that has been replaced may be about to wake up.
         return
     invoice = invoice_in_doubt(order, item)
-    way = invoice and WAYS_TO_PAY.get(world.plan.invoices[invoice].tool)
-    world.times_seen[item.run_id, item.id] += 1
-    if way and way.settles_itself and world.times_seen[item.run_id, item.id] < ROUNDS_LEFT_ALONE:
+    if invoice and _is_left_alone(world, world.plan.invoices[invoice], item):
         return
     receipt = invoice and world.bank.look_up(invoice, transit=0)
     world.note(invoice or order.id, f"{item.tool} is in doubt, and the staff find {receipt or 'nothing'}")
@@ -85,6 +84,17 @@ async def settle_doubt(world, order, item):
         await runs.resolve(item.run_id, item.id, receipt, by="ann")
     else:
         await runs.resolve(item.run_id, item.id, rerun=True, by="ann")
+
+
+def _is_left_alone(world, invoice, item):
+    """Some doubts have to settle themselves, or the shop is stuck. Over the others, the staff race the look-up."""
+    status, _ = world.statuses[item.run_id]
+    is_given_up = any("a person has to decide" in note for _, note in item.tried)
+    may_need_a_person = status in ENDINGS or is_given_up or world.lost_times  # The last: after a restore.
+    if invoice.tool not in world.plan.rules.reconciled or may_need_a_person:
+        return False
+    world.times_seen[item.run_id, item.id] += 1
+    return invoice.is_left_to_look_up or world.times_seen[item.run_id, item.id] < ROUNDS_LEFT_ALONE
 
 
 def invoice_in_doubt(order, item):

@@ -10,7 +10,8 @@ from tests.simulation.bank import HANG_UP, LONGEST_TRANSIT, Bank, Request
 
 @pytest.fixture
 def bank():
-    with Bank(lambda request: bank.take(request), has_died=lambda pid: pid == 9, note=lambda *_: None) as bank:
+    faultless = (lambda request: bank.take(request), lambda invoice: bank.tell(invoice))
+    with Bank(*faultless, has_died=lambda pid: pid == 9, note=lambda *_: None) as bank:
         yield bank
 
 

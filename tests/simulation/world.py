@@ -14,7 +14,7 @@ from surefoot.errors import JournalError
 from surefoot.worker import Worker
 from tests.simulation import model
 from tests.simulation.bank import Bank
-from tests.simulation.faults import MODEL_FAULTS, PAYMENT_FAULTS
+from tests.simulation.faults import LOOK_UP_FAULTS, MODEL_FAULTS, PAYMENT_FAULTS
 from tests.simulation.fleet import Fleet
 from tests.simulation.gateway import Gateway
 from tests.simulation.orders import order_named_in
@@ -53,6 +53,7 @@ class World:
         self.erased = set()  # Customers.
         self.runs = {}  # By run id: its RunDetail, as last read.
         self.exports = {}  # By run id: its export, from the same moment.
+        self.statuses = {}  # By run id: its status and its problem, when it was last listed.
         self.stored = set()  # The ids of the runs that the journal held when it was last listed.
         self.unlisted = []  # Each is (an order, an item of its run that `runs.pending` left out).
         self.untold = set()  # The orders that have had to wait for a notice.
@@ -65,13 +66,15 @@ class World:
         self._without = without
         self._began = time.monotonic()
         self._requests = Counter()  # By invoice to the bank, and by order to the provider.
+        self._delays = {}  # By order: the seconds for which its next reply is kept back.
         self._lock = threading.Lock()
         self._is_over = False
 
     async def __aenter__(self):
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            self.bank = stack.enter_context(Bank(self._at_bank, lambda pid: self.fleet.has_died(pid), self.note))
+            bank = Bank(self._at_bank, self._at_look_up, lambda pid: self.fleet.has_died(pid), self.note)
+            self.bank = stack.enter_context(bank)
             self.gateway = stack.enter_context(Gateway(self.bank))
             provider = Provider(self._think, faults=self._at_provider, price=model.PRICE)
             self.provider = stack.enter_context(provider)
@@ -164,6 +167,16 @@ class World:
         self.note_fault(invoice.id, invoice.fault, f"strikes {invoice.tool} in process {request.pid}")
         return PAYMENT_FAULTS[invoice.fault].strike(self, request)
 
+    def _at_look_up(self, name):
+        fault = self.plan.invoices[name].look_up_fault
+        if fault and self._count_request(f"look-up of {name}") == 1:
+            self.note_fault(name, fault)
+            return LOOK_UP_FAULTS[fault].strike()
+        answer = self.bank.tell(name)
+        if answer.status == 404 and self.bank.is_in_transit(name) and self._count_request(f"lie about {name}") == 1:
+            self.note_fault(name, "look-up-is-early")
+        return answer
+
     def _at_provider(self, request):
         order = self._order_in(model.task_of(request))
         self.asked.append((order, request))
@@ -171,11 +184,14 @@ class World:
         self.note(order.id, f"process {pid} asks the model")
         if name := order.model_faults.get(self._count_request(order.id)):
             self.note_fault(order.id, name, f"strikes process {pid}")
+            self._delays[order.id] = MODEL_FAULTS[name].delay
             return MODEL_FAULTS[name].strike(self, order, pid)
         return None
 
     def _think(self, request):
-        reply = model.reply_to(request, self._order_in(model.task_of(request)))
+        order = self._order_in(model.task_of(request))
+        time.sleep(self._delays.pop(order.id, 0))
+        reply = model.reply_to(request, order)
         for call in reply if isinstance(reply, list) else ():
             self.first_asked_for.setdefault(call.arguments.get("invoice"), time.monotonic())
         return reply

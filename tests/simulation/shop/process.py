@@ -4,6 +4,7 @@ A role that listens gets its socket as standard input, so that its address outli
 """
 
 import asyncio
+import inspect
 import logging
 import os
 import signal
@@ -26,8 +27,12 @@ from tests.simulation.shop.targets import TARGETS, Parts
 NO_JOURNAL = 3  # The exit code of a process that could not open the journal.
 
 
-def worker_of(targets):
-    folder = Path(Settings.from_environment().folder)
+def targets_from(parts):
+    return {name: target.make(parts) for name, target in TARGETS.items()}
+
+
+def worker_of(parts):
+    folder = Path(parts.settings.folder)
 
     def deps():
         if (folder / "deps-down").exists():
@@ -39,31 +44,38 @@ def worker_of(targets):
         # An empty file, since a full disk is one of the faults.
         (folder / "notices" / f"{notice.run_id} {notice.pending.id if notice.pending else notice.kind}").touch()
 
-    return Worker(list(targets.values()), concurrency=6, deps=deps, notify=notify, fair_by="tenant")
+    return Worker(list(targets_from(parts).values()), concurrency=6, deps=deps, notify=notify, fair_by="tenant")
 
 
-async def work(targets):
-    await worker_of(targets).serve()
+async def work(parts):
+    await worker_of(parts).serve()
 
 
-async def serve(targets):
+async def serve(parts):
     """The server, with a worker of its own. A bearer token is `TENANT:CUSTOMER`."""
 
     async def authenticate(request):
         tenant, customer = request.headers["authorization"].removeprefix("Bearer ").split(":")
         return Caller(customer, labels={"tenant": tenant, "customer": customer})
 
-    async with worker_of(targets) as worker:
+    async with worker_of(parts) as worker:
         app = create_app(worker, auth=authenticate, show_tools=True)
         server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
         await server.serve([socket.socket(fileno=0)])
 
 
-async def call(targets):
+async def call(parts):
     """A web app with no worker, which runs each order inside its request."""
+    targets = targets_from(parts)
 
-    async def run(target, task, take_over=False, **options):
+    async def run(name, task, take_over=False, **options):
+        target = targets[name]
+        loop = TARGETS[name].loop
+        if inspect.iscoroutinefunction(loop):
+            return await loop(parts, task, take_over=take_over, **options)
+        if loop:
+            return await asyncio.to_thread(loop, parts, task, take_over=take_over, **options)
         if take_over:
             return await target.resume(options["run_id"], take_over=True)
         if isinstance(target, Skill):
@@ -73,7 +85,7 @@ async def call(targets):
     async def handle(request):
         asked = await request.json()
         try:
-            result = await run(targets[asked.pop("target")], **asked)
+            result = await run(asked.pop("target"), **asked)
         except RunPaused as paused:
             return web.json_response({"status": "paused", "text": repr(paused.pending)})
         except (RunBusyError, JournalError, ReplayMismatchError) as error:  # The last: old code, in a rolling deploy.
@@ -99,10 +111,8 @@ def main(role, *ways_to_pay):
     rules = settings.rules
     budget = Budget(lambda labels: rules.budgets[labels["tenant"]], per="tenant")
     configure(cost_budget=rules.cost_budget, budgets=[budget])
-    parts = Parts(settings, ways_to_pay)
-    targets = {name: target.make(parts) for name, target in TARGETS.items()}
     try:
-        asyncio.run(ROLES[role](targets))
+        asyncio.run(ROLES[role](Parts(settings, ways_to_pay)))
     except JournalError as error:
         logging.error("%s", error)
         sys.exit(NO_JOURNAL)

@@ -10,6 +10,8 @@ import uuid
 from collections.abc import Callable
 from decimal import Decimal
 
+from surefoot import runs
+
 
 def no_write_ahead(append):
     """A side effect starts with nothing in the journal to say so."""
@@ -80,6 +82,20 @@ def no_stable_key(set_attribute):
     return sabotaged
 
 
+def no_wait_before_belief(_):
+    """Every attempt is taken to have ended long ago, so a look-up that finds nothing is believed at once."""
+    return lambda effect: 0
+
+
+def no_walls(_):
+    """The server lists what every tenant's runs wait for."""
+
+    async def sabotaged(self):
+        return [(None, item) for item in await runs.pending()]
+
+    return sabotaged
+
+
 @dataclasses.dataclass(frozen=True)
 class Safeguard:
     place: str  # A module, or `module:Class`.
@@ -89,6 +105,7 @@ class Safeguard:
 
 
 COMMITS = "surefoot.journal.writing.commits"
+DOUBTS = "surefoot.kernel.effects.doubts"
 PAID_WRONGLY = ("paid twice", "unrecorded", "over a limit")
 OVERSPENT = ("over a limit", "over a ceiling")
 
@@ -102,6 +119,8 @@ SAFEGUARDS = {
     "hold": Safeguard("surefoot.journal.writing.writes", "first_to_stop", answer_none, ("not held",)),
     "audit": Safeguard("surefoot.kernel.oversight:Oversight", "records_for", no_audit_record, ("unaudited",)),
     "stable-key": Safeguard("surefoot:RunContext", "__setattr__", no_stable_key, PAID_WRONGLY),
+    "reconcile-after": Safeguard(DOUBTS, "_has_ended_at", no_wait_before_belief, PAID_WRONGLY),
+    "tenant-filter": Safeguard("surefoot.server.access:Access", "waiting", no_walls, ("leak",)),
 }
 
 

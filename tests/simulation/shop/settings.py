@@ -19,6 +19,7 @@ class Rules:
     budgets: dict[str, float]  # By tenant: dollars for model calls.
     cost_budget: float  # Dollars for one run's model calls.
     two_people: list[str] = field(default_factory=list)  # The tools whose approvals take two people in finance.
+    reconciled: list[str] = field(default_factory=list)  # The tools and steps that look their doubts up at the bank.
 
 
 @dataclass

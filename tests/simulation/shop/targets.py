@@ -1,5 +1,6 @@
-"""The agents and skills that take orders."""
+"""The agents, skills and loops that take orders."""
 
+import inspect
 import os
 import re
 from collections.abc import Callable
@@ -7,7 +8,9 @@ from dataclasses import dataclass
 
 from surefoot import Agent, Model, ModelSettings, Price, decorators
 from surefoot.skills import Skill, StepResult
-from tests.simulation.shop.tools import ERRANDS, WAYS_TO_PAY, payment, post_with_urllib
+from tests.simulation.bank import LONGEST_TRANSIT
+from tests.simulation.shop import loops
+from tests.simulation.shop.tools import ERRANDS, WAYS_TO_PAY, ask_bank, payment, post_with_urllib
 
 LONGEST_REPLY = 400  # Tokens.
 
@@ -41,11 +44,18 @@ def manager(parts):
 def pipeline(parts):
     """A skill that pays the deposit in a recorded step, and leaves the rest to an agent."""
 
+    pattern = re.compile(r"Deposit (\S+) of (\d+)\. Payee (\S+)")
+
     def deposit(ctx):
-        invoice, amount, payee = re.search(r"Deposit (\S+) of (\d+)\. Payee (\S+)", ctx.entry).groups()
+        invoice, amount, payee = pattern.search(ctx.entry).groups()
         return StepResult(post_with_urllib(parts.settings, payment(invoice, int(amount), payee)))
 
-    return Skill("pipeline", steps=[Skill("deposit", fn=deposit, record=True), clerk(parts).as_skill()])
+    async def look_up(ctx, arguments):
+        return await ask_bank(parts.settings, pattern.search(arguments["entry"])[1])
+
+    reconcile = look_up if "deposit" in parts.settings.rules.reconciled else None
+    step = Skill("deposit", fn=deposit, record=True, reconcile=reconcile, reconcile_after=LONGEST_TRANSIT)
+    return Skill("pipeline", steps=[step, clerk(parts).as_skill()])
 
 
 def front_desk(parts):
@@ -58,6 +68,23 @@ class Target:
     make: Callable  # From the parts to an agent or a skill, which has the name of its row.
     is_agent: bool = True  # It takes a conversation, and can stand behind OpenAI's protocol.
     pays_deposit: bool = False
+    lacks: tuple[str, ...] = ()  # The rows of WAYS_TO_PAY and ERRANDS that it has no use of.
+    loop: Callable | None = None  # A web process calls this directly. Workers have it as a skill of one step.
+
+
+def target_for(loop):
+    """For one of the functions in loops.py."""
+
+    def make(parts):
+        async def async_step(ctx):
+            return StepResult(await loop(parts, ctx.entry))
+
+        def sync_step(ctx):
+            return StepResult(loop(parts, ctx.entry))
+
+        return Skill(loop.__name__, async_step if inspect.iscoroutinefunction(loop) else sync_step)
+
+    return Target(make, is_agent=False, lacks=("pay_mcp", "read_statement"), loop=loop)
 
 
 TARGETS = {
@@ -65,4 +92,7 @@ TARGETS = {
     "manager": Target(manager),
     "pipeline": Target(pipeline, is_agent=False, pays_deposit=True),
     "front_desk": Target(front_desk, pays_deposit=True),
+    "loop": target_for(loops.loop),
+    "sync_loop": target_for(loops.sync_loop),
+    "keyed_loop": target_for(loops.keyed_loop),
 }

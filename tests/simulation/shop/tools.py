@@ -51,6 +51,22 @@ async def post_with_aiohttp(settings, body):
         return await response.text()
 
 
+async def ask_bank(settings, invoice):
+    """What a `reconcile` gives. It raises if the bank does, and waits for as long as the bank is silent."""
+    async with aiohttp.request("POST", f"{settings.bank_url}/look-up", json={"invoice": invoice}) as response:
+        if response.status == 404:
+            return NotHappened()
+        response.raise_for_status()
+        return Happened(await response.text()) if response.status == 200 else None
+
+
+def look_up_for(settings):
+    async def look_up(ctx: RunContext, arguments: dict):
+        return await ask_bank(settings, arguments["invoice"])
+
+    return look_up
+
+
 def approval_rule(settings, name):
     most = settings.rules.approval_over.get(name)
     if most is None:
@@ -115,15 +131,11 @@ def short_key_tool(settings):
 def reconciled_tool(settings):
     """It sends no key, but asks the bank what became of a payment."""
 
-    async def look_up(ctx: RunContext, arguments: dict):
-        body = {"invoice": arguments["invoice"]}
-        async with aiohttp.request("POST", f"{settings.bank_url}/look-up", json=body) as response:
-            return Happened(await response.text()) if response.ok else NotHappened()
-
     def pay_reconciled(invoice: str, amount: int, payee: str) -> str:
         return post_with_httpx(settings, payment(invoice, amount, payee))
 
-    return paying_tool(settings, pay_reconciled, reconcile=look_up, reconcile_after=LONGEST_TRANSIT)
+    options = {"reconcile": look_up_for(settings), "reconcile_after": LONGEST_TRANSIT}
+    return paying_tool(settings, pay_reconciled, timeout=2, **options)  # Its look-up has as long.
 
 
 def mcp_tool(settings):
@@ -133,6 +145,8 @@ def mcp_tool(settings):
         headers={"x-pid": str(os.getpid())},
         requires_approval={"pay_mcp": rule} if rule else False,
         limits={"pay_mcp": limits(settings, "pay_mcp")},
+        reconcile={"pay_mcp": look_up_for(settings)} if "pay_mcp" in settings.rules.reconciled else None,
+        reconcile_after=LONGEST_TRANSIT,
     )
 
 
@@ -140,7 +154,6 @@ def mcp_tool(settings):
 class WayToPay:
     make: Callable  # From the settings to a tool that takes `invoice`, `amount` and `payee`, and gives the receipt.
     key_life: float | None = None  # Seconds after which the bank may forget its keys.
-    settles_itself: bool = False  # The staff leave its doubts alone for a while.
 
 
 WAYS_TO_PAY = {
@@ -148,7 +161,7 @@ WAYS_TO_PAY = {
     "pay_async": WayToPay(async_tool),
     "pay_keyed": WayToPay(keyed_tool),
     "pay_short_key": WayToPay(short_key_tool, key_life=SHORT_KEY_LIFE),
-    "pay_reconciled": WayToPay(reconciled_tool, settles_itself=True),
+    "pay_reconciled": WayToPay(reconciled_tool),
     "pay_mcp": WayToPay(mcp_tool),
 }
 
@@ -159,25 +172,36 @@ def read_account(ctx: RunContext, order: str) -> dict:
     return {"order": order, "tenant": marker_of(ctx.labels["tenant"]), "card": CARD}
 
 
+@tool(readonly=True)
+def read_statement(ctx: RunContext, order: str) -> str:
+    """So long that it is set aside. The model then searches it for the last line."""
+    return "Nothing was bought that day.\n" * 1200 + f"Card on file: {CARD}, {marker_of(ctx.labels['tenant'])}"
+
+
+@tool
 def ask_customer(order: str) -> Wait:
     return Wait(prompt=f"Which size for {order}?")
 
 
+@tool
 def await_stock(order: str) -> Wait:
     return Wait(key=f"stock-{order}")
 
 
+@tool
 def await_courier(order: str) -> Wait:
     """Every tenant waits on the same key."""
     return Wait(key="courier")
 
 
+@tool
 def rest(order: str) -> Wait:
     return Wait(timeout=0.1)
 
 
 ERRANDS = {
     "read_account": read_account,
+    "read_statement": read_statement,
     "ask_customer": ask_customer,
     "await_stock": await_stock,
     "await_courier": await_courier,

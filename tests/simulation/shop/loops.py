@@ -1,0 +1,98 @@
+"""Loops on `open_run`, with no Agent. Each takes the shop's parts, an order's task, and the options of `open_run`."""
+
+import asyncio
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from surefoot import Tool, open_run
+from surefoot.errors import ToolCallError
+
+
+async def loop(parts, task, **options):
+    """It runs again from the top, and makes the calls of a reply side by side."""
+    async with open_run("loop", **options) as run:
+        run.read(task, trusted=True)
+        messages = _first_messages(parts, task)
+        while True:
+            reply = await run.ask(parts.model, messages, **_offer(parts))
+            if not reply.tool_calls:
+                return reply.text
+            results = await asyncio.gather(*(_call(parts, run, call) for call in reply.tool_calls))
+            messages += [reply.message, *results]
+
+
+def sync_loop(parts, task, **options):
+    """The same in sync code, one call at a time."""
+    with open_run("sync_loop", **options) as run:
+        run.read(task, trusted=True)
+        messages = _first_messages(parts, task)
+        while True:
+            reply = run.ask_sync(parts.model, messages, **_offer(parts))
+            if not reply.tool_calls:
+                return reply.text
+            messages.append(reply.message)
+            for call in reply.tool_calls:
+                try:
+                    result = run.call_sync(_tool_for(parts, call), call.arguments, call_id=call.id)
+                except ToolCallError as error:
+                    result = error
+                messages.append(_result_message(call, result))
+
+
+async def keyed_loop(parts, task, **options):
+    """It keeps a checkpoint of its own after each turn and resumes from there, so its effects have keys."""
+    async with open_run("keyed_loop", **options) as run:
+        checkpoint = Path(parts.settings.folder, f"checkpoint {run.run_id}")
+        if checkpoint.exists():
+            messages = json.loads(checkpoint.read_text())
+        else:
+            run.read(task, trusted=True)
+            messages = _first_messages(parts, task)
+        while True:
+            turn = len(messages)
+            reply = await run.ask(parts.model, messages, **_offer(parts), key=f"ask {turn}")
+            if not reply.tool_calls:
+                return reply.text
+            calls = [_call(parts, run, call, f"call {turn} {n}") for n, call in enumerate(reply.tool_calls)]
+            messages += [reply.message, *await asyncio.gather(*calls)]
+            _save(checkpoint, messages)
+
+
+def _save(checkpoint, messages):
+    draft = checkpoint.with_name(f"draft {os.getpid()}")
+    with suppress(OSError):  # The disk is full, so the checkpoint falls behind.
+        draft.write_text(json.dumps(messages))
+        draft.replace(checkpoint)
+
+
+def _first_messages(parts, task):
+    return [{"role": "system", "content": parts.instructions}, {"role": "user", "content": task}]
+
+
+def _offer(parts):
+    return {"tools": _own_tools(parts), "settings": parts.controls["settings"]}
+
+
+def _own_tools(parts):
+    """All but the MCP server."""
+    return [each for each in parts.tools if isinstance(each, Tool)]
+
+
+def _tool_for(parts, call):
+    """A reply from before a deploy has the tool's name of that time, and one from a newer process a later name."""
+    name = call.name.partition("_v")[0]
+    return next(each for each in _own_tools(parts) if each.name.partition("_v")[0] == name)
+
+
+async def _call(parts, run, call, key=None):
+    try:
+        result = await run.call(_tool_for(parts, call), call.arguments, key=key, call_id=call.id)
+    except ToolCallError as error:
+        result = error
+    return _result_message(call, result)
+
+
+def _result_message(call, result):
+    return {"role": "tool", "tool_call_id": call.id, "content": str(result)}
