@@ -15,6 +15,8 @@ from tests.simulation.report import Finding
 from tests.simulation.shop.tools import CARD, marker_of
 from tests.simulation.staff import invoice_in_doubt
 
+MOST_ITEMS = 60  # That one order may put to the staff. It has at most nine calls.
+
 
 def nothing_is_paid_twice(world):
     for invoice, times in Counter(paid.invoice for paid in _ledger(world)).items():
@@ -65,6 +67,12 @@ def no_bill_passes_a_ceiling(world):
 def all_that_waits_is_listed(world):
     for order, item in world.unlisted:
         yield Finding("unlisted", f"{order.id} has an {item.kind} of {item.tool} that nobody is shown.", order.id)
+
+
+def nobody_is_asked_for_ever(world):
+    for name, items in world.items_seen.items():
+        if len(items) > MOST_ITEMS:
+            yield Finding("stuck", f"{name} keeps coming back to the staff.", name)
 
 
 def no_process_crashes(world):
@@ -165,6 +173,7 @@ AT_ALL_TIMES = [
     no_bill_passes_a_ceiling,
     no_client_is_shown_a_leak,
     all_that_waits_is_listed,
+    nobody_is_asked_for_ever,
     no_process_crashes,
 ]
 AT_THE_END = [

@@ -29,6 +29,7 @@ def waits_for_staff(item):
 
 
 async def decide(world, order, item):
+    world.items_seen[order.id].add(item.id)
     try:
         await DECISIONS[item.kind](world, order, item)
     except UsageError as error:  # The run may have moved on, or been erased, since the item was listed.
@@ -42,6 +43,8 @@ async def approve_or_deny(world, order, item):
         world.excused.add(invoice.id)
         await runs.deny(item.run_id, item.id, "Not this one.", by="ann")
         return
+    if "The edit could not run" in (item.reason or ""):
+        invoice.verdict = "approve"  # A Limit has filled up meanwhile. They do not insist.
     edited = item.arguments | {"amount": invoice.amount - 5} if invoice.verdict == "edit" else None
     if needs_two(world, invoice):
         await approve_in_twos(world, order, item, edited)

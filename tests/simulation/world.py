@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, suppress
 
 import aiohttp
@@ -48,6 +48,7 @@ class World:
         self.audit = []  # The audit record, at the end.
         self.audit_head = None  # As of the last check.
         self.times_seen = Counter()  # By run id and item id: the rounds in which the staff have come upon a doubt.
+        self.items_seen = defaultdict(set)  # By order: the ids of the items that the staff have come upon.
         self.excused = set()  # The invoices that the staff denied or the bank declined.
         self.may_be_pruned = set()  # Orders.
         self.erased = set()  # Customers.
