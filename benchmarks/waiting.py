@@ -1,16 +1,17 @@
 """What waiting costs a worker, how soon a decision takes effect, what followers cost, and 200 runs under `kill -9`.
 
-    python -m benchmarks.waiting [WAITING_RUNS] [--postgres]
+    python -m benchmarks.waiting [WAITING_RUNS] [--postgres] [--kills] [--temporal]
 
 The workers are embedded ones, each in a process of its own. One run is paused for real, and the other waiting runs are
-copies of its rows, half of them with a time-out that is a day away.
+copies of its rows, half of them with a time-out that is a day away. The runs under `kill -9` are described in
+tests/simulation/unattended.py.
 """
 
+import argparse
 import asyncio
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -22,9 +23,10 @@ from surefoot import runs
 from surefoot.journal import open_journal
 from surefoot.worker import Worker
 from tests.fleet.waiting import reaches, until
-from tests.support.servers import PostgresServer
+from tests.simulation.unattended import pay_unattended
+from tests.support.servers import PostgresServer, TemporalServer
 from tests.worker.app import shop
-from tests.worker.processes import kill_at_random, workers_in
+from tests.worker.processes import workers_in
 
 IDLE_SECONDS, DECISIONS, FOLLOWERS = 10, 20, 1000
 
@@ -102,25 +104,35 @@ async def following(journal, run_ids):
     await asyncio.wait(tasks)
 
 
-async def killing(workers):
-    began = time.perf_counter()
-    killed, unknown = await kill_at_random(workers, 200, 10, random.Random(19))
-    print(
-        f"200 runs, two workers, {killed} kills while runs were unfinished: {unknown} waited on an unknown outcome, "
-        f"the rest finished alone, and no side effect was repeated ({time.perf_counter() - began:.0f} s)"
-    )
+async def killing(folder, temporal, has_look_up):
+    with (folder / "log").open("w") as log:
+        tally = await pay_unattended(200, 10, late_one_in=20, log=log, temporal=temporal, has_look_up=has_look_up)
+    print(f"200 runs and two workers, {'with' if has_look_up else 'without'} reconcile: {tally}", flush=True)
 
 
-async def main(count, on_postgres):
+async def main(options):
+    on_postgres = options.postgres or options.temporal
     print(f"{'PostgreSQL' if on_postgres else 'SQLite'}, {os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}")
     with ExitStack() as stack:
         server = stack.enter_context(PostgresServer()) if on_postgres else None
-        for part in (lambda workers: waiting(workers, count, server), killing):
-            with tempfile.TemporaryDirectory() as folder, workers_in(Path(folder)) as workers:
-                os.environ["SUREFOOT_DB"] = server.database() if server else f"{folder}/journal.db"
-                await part(workers)
+        temporal = stack.enter_context(TemporalServer()).address if options.temporal else None
+
+        def new_journal():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            os.environ["SUREFOOT_DB"] = server.database() if server else str(folder / "journal.db")
+            return folder
+
+        if not (options.kills or options.temporal):
+            with workers_in(new_journal()) as workers:
+                await waiting(workers, max(100, options.waiting_runs), server)
+        for has_look_up in (True, False):
+            await killing(new_journal(), temporal, has_look_up)
 
 
 if __name__ == "__main__":
-    sizes = [int(word) for word in sys.argv[1:] if word.isdigit()]
-    asyncio.run(main(max(100, sizes[0]) if sizes else 100_000, "--postgres" in sys.argv))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("waiting_runs", nargs="?", type=int, default=100_000)
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--kills", action="store_true", help="only the runs under kill -9")
+    parser.add_argument("--temporal", action="store_true", help="only those, on Temporal workers and PostgreSQL")
+    asyncio.run(main(parser.parse_args()))
