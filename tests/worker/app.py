@@ -45,6 +45,10 @@ async def smoulder():
     explode()
 
 
+def fatal_deps():
+    explode()
+
+
 async def tell(notice):
     """Notes each notice in the ledger, or hangs for as long as there is a file named `deaf`."""
     Path("ringing").touch()

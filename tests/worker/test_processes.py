@@ -128,3 +128,24 @@ async def test_a_run_that_keeps_killing_its_worker_fails_alone(workers, task):
     finally:
         supervisor.cancel()
     assert len(workers.started) == 6 and "died 5 times" in (await runs.get(guilty.run_id)).problem
+
+
+async def test_the_doubts_of_a_run_that_is_given_up_are_in_the_inbox(workers):
+    handle = await Worker([shop]).submit(shop, "charge")
+    (workers.folder / "hold").touch()
+    process = workers.start(THINKING="0")
+    await until(workers.ledger)
+    process.kill()
+
+    async def has_failed():
+        return (await runs.get(handle.run_id)).status == "failed"
+
+    async def has_ended():
+        return process.poll() is not None or await has_failed()
+
+    while not await has_failed():  # Each worker dies before the run's code has come to the call.
+        process = workers.start(options=["--deps", "tests.worker.app:fatal_deps"])
+        await until(has_ended)
+    run = await runs.get(handle.run_id)
+    assert "died 5 times" in run.problem and [item.kind for item in run.pending] == ["unknown_outcome"]
+    assert await runs.pending() == run.pending
