@@ -2,7 +2,7 @@
 site_name: Surefoot
 site_description: LLM agents that can be left alone with money and real systems
 use_directory_urls: false # So that the pages can also be opened as files.
-hooks: [docs/site_examples.py]
+hooks: [docs/site_examples.py, docs/site_reference.py]
 extra_css: [site.css]
 exclude_docs: |
   *.py
@@ -12,6 +12,30 @@ theme:
   name: readthedocs
   highlightjs: false # It would come from a CDN. Pygments colours the code instead.
   navigation_depth: 2
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            allow_inspection: false # The source is only read, so no extra has to be installed.
+            docstring_options: { warnings: false } # Types are in the signatures, and keywords often in a TypedDict.
+            docstring_section_style: list
+            filters: ["!^_"]
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_overloads: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            line_length: 110
 
 markdown_extensions:
   - toc: { permalink: "#" }
