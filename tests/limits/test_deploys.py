@@ -74,7 +74,6 @@ async def test_a_name_that_is_both_a_label_and_a_parameter_is_refused_before_any
         ({"name": "old"}, refund, {"name": "new", "formerly": Limit(1, of="amount", period="day", name="old")}),
         ({"per": "tenant"}, refund, {"per": "org", "formerly": Limit(1, of="amount", period="day", per="tenant")}),
     ],
-    ids=str,
 )
 async def test_a_rename_keeps_the_count_also_for_old_code_that_still_runs(either, clock, before, fn, after):
     def limit(options):
@@ -106,7 +105,6 @@ async def test_two_tools_that_come_to_share_a_name_bring_their_counts():
         ({"per": ["order", "tenant"]}, "leave the old Limit in the list"),
         ({"period": "week"}, "leave the old Limit in the list"),
     ],
-    ids=str,
 )
 async def test_any_other_change_is_refused_until_it_is_declared_and_a_check_says_so_first(after, advice):
     before = {"per": "order", "name": "cap"}
