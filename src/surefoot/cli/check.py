@@ -48,19 +48,26 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
     With --runs it says whether each unfinished run would go on under this code, and fails if one is blocked.
     """
     with redirect_stdout(sys.stderr):
-        found, survey = load(target), _Survey()
+        found = load(target)
+    survey = _Survey()
     if isinstance(found, Skill):
         refuse_for_skill(model=model)
     with found.override(model=model) if model and not isinstance(found, Skill) else nullcontext():
         survey.visit(found)
         warnings = survey.warnings()
-        with redirect_stdout(sys.stderr):
-            tried = block_on(check_with(found, DepsMaker(load_factory(deps)) if deps else None)) if with_runs else []
-            warnings += block_on(_runs_of_others(found)) if with_runs else []
+        tried: list[runs.RunCheck] = []
+        if with_runs:
+            with redirect_stdout(sys.stderr):
+                tried = block_on(check_with(found, DepsMaker(load_factory(deps)) if deps else None))
+                warnings += block_on(_runs_of_others(found))
     is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
-        lists = {name: getattr(survey, name) for name in _Survey.LISTS} | ({"runs": tried} if with_runs else {})
-        terminal.print_json({"ok": is_ok, **lists} | ({"warnings": warnings} if warnings else {}))
+        report: Json = {"ok": is_ok, "checked": survey.checked, "problems": survey.problems, "skipped": survey.skipped}
+        if with_runs:
+            report["runs"] = tried
+        if warnings:
+            report["warnings"] = warnings
+        terminal.print_json(report)
     else:
         for item in (*survey.problems, *warnings, *survey.skipped):
             click.echo(terminal.squeezed(f"{item['where']}: {item['message']}"))
@@ -96,7 +103,7 @@ def _print_runs(name: str, tried: list[runs.RunCheck]) -> None:
 
 
 class _Survey:
-    LISTS = ("checked", "problems", "skipped")
+    """A search for problems in an agent or a skill, and in all those that it uses."""
 
     def __init__(self) -> None:
         self.checked: list[str] = []
@@ -110,8 +117,10 @@ class _Survey:
             return
         self._seen.add(id(target))
         runnable = runnable_of(target)
-        self.checked.append(where := f"{runnable.kind} {runnable.name}")
-        for inner in self._agent(target, where) if runnable.kind == "agent" else self._skill(target, where):
+        where = f"{runnable.kind} {runnable.name}"
+        self.checked.append(where)
+        look_at = self._agent if runnable.kind == "agent" else self._skill
+        for inner in look_at(target, where):
             self.visit(inner)
 
     def warnings(self) -> list[Json]:

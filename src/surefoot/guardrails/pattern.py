@@ -177,7 +177,9 @@ class PatternGuard:
         if self.action == "mask" and kind != _FRAGMENT:
             context = active.get()
             return (context.vault if context else Vault(KEY_OUTSIDE_RUNS)).placeholder(kind, unescape(value))
-        return value if self.action == "warn" else f"[REDACTED_{'CARD' if kind == INT_CARD else kind.upper()}]"
+        if self.action == "warn":
+            return value
+        return "[REDACTED_CARD]" if kind == INT_CARD else f"[REDACTED_{kind.upper()}]"
 
     async def _message(self, message: Message, found: set[str]) -> Message:
         swap = self._acting_swap(found)

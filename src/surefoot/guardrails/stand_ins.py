@@ -76,7 +76,11 @@ class StandInVault(Vault):
         place = len(first)
         for old, after in zip(rest[::2], rest[1::2], strict=True):
             match = regex(ANY).match(live, place)
-            new = match[0] if match else live[place : max(place, live.find(after, place + 1) if after else len(live))]
+            if match:
+                new = match[0]
+            else:  # The live text has the value itself, which reaches to the text that follows it.
+                end = live.find(after, place + 1) if after else len(live)
+                new = live[place : max(place, end)]
             place += len(new) + len(after)
             if not live.startswith(after, place - len(after)):
                 return False

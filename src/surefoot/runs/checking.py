@@ -29,18 +29,31 @@ Verdict = Literal["continues", "asks_again", "blocked"]
 
 @dataclass(frozen=True, slots=True)
 class RunCheck:
+    """Whether one unfinished run would go on under new code, and why."""
+
     run_id: str  # Empty if there is no unfinished run, and new ones would be blocked.
     verdict: Verdict
     reason: str
 
 
 async def check(agent_or_skill: object, deps: object = None) -> list[RunCheck]:
-    """Try the unfinished runs of that name against this code, the oldest first. Nothing is sent, called or written."""
+    """Try an agent's or a skill's unfinished runs against this code. Nothing is sent, called or written.
+
+    Args:
+        agent_or_skill: The new code.
+        deps: Its deps, if it needs any.
+
+    Returns:
+        A verdict for each run, the oldest first.
+
+    Raises:
+        UsageError: If it is not given an agent or a skill.
+    """
     return await check_with(agent_or_skill, None if deps is None else DepsMaker(lambda: deps))
 
 
 async def check_with(target: object, deps: DepsMaker | None) -> list[RunCheck]:
-    """The same, with deps that are made for each run as a worker would make them."""
+    """`check`, with deps that are made for each run as a worker would make them."""
     runnable = runnable_of(target)
     async with without_upgrading():
         return await _check_all(runnable, deps, await open_journal())
@@ -116,7 +129,7 @@ async def _try(runnable: Runnable, deps: DepsMaker | None, journal: Journal, sto
         if not run.replay.is_caught_up:  # Otherwise it got through the past, whose failure this may be.
             needs = " It was started with deps: pass them to the check." if given.get("deps") and deps is None else ""
             return "blocked", f"The code raised {type(error).__name__} on its way through the run's past.{needs}"
-    refusals = [refusal for foretell in run.replay.dry_run_checks if (refusal := await foretell(journal))]
+    refusals = [refusal for dry_run in run.replay.dry_run_checks if (refusal := await dry_run(journal))]
     if run.replay.asked_again:
         return "asks_again", " ".join(run.replay.asked_again)
     changes = dict.fromkeys(what for _, changed in run.replay.changes.values() for what in changed)

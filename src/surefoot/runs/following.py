@@ -62,8 +62,9 @@ async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[
                 if closing_id(run.row.epoch) > seen:
                     yield ResultEvent(run_id, "", result_of(journal, run, None), id=closing_id(run.row.epoch))
                 return
-            if (run := feed.stopped) and run.row.status == "paused" and closing_id(run.row.epoch) > seen:  # noqa: SIM102
-                if feed.ticket is None or not can_go_on(run):
+            if (run := feed.stopped) and run.row.status == "paused":
+                is_news = closing_id(run.row.epoch) > seen
+                if is_news and (feed.ticket is None or not can_go_on(run)):
                     yield PausedEvent(run_id, "", pending_of(run), id=closing_id(run.row.epoch))
                     return
             await feed.changed()

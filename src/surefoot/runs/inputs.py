@@ -17,7 +17,17 @@ LARGEST_VALUE = 1_000_000  # Bytes of JSON.
 
 
 async def answer(run_id: str, pending_id: str, value: object, by: str | None = None) -> None:
-    """Answer a question. If the value does not fit the wait's type, the run asks again."""
+    """Answer a question that a run has asked with `Wait`.
+
+    Args:
+        run_id: The run's id.
+        pending_id: The `id` of the pending item.
+        value: The answer. If it does not fit the wait's type, the run asks again.
+        by: Who answers. By default, the system's user.
+
+    Raises:
+        UsageError: If the value is not JSON data of up to 1 MB, there is no such item, or it was answered otherwise.
+    """
     journal = await open_journal()
     text, identity = _as_json(value)
     stored, item = await open_item(journal, run_id, pending_id, "input")

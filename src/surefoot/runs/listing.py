@@ -33,13 +33,21 @@ async def list_runs(
     before: str | None = None,
     needs_attention: bool = False,
 ) -> list[RunSummary]:
-    """Stored runs, the newest first.
+    """Give the stored runs that match all of these filters, the newest first.
 
     Args:
+        agent: The name of an agent or a skill.
+        status: "queued", "running", "paused", "done", "failed", "cancelled" or "crashed".
         since: A moment, or a time ago.
+        limit: The most runs to give.
+        labels: Labels that a run must have.
+        conversation_id: The conversation that it belongs to.
         before: The id of the last run of the page before.
         needs_attention: Only the runs that someone should look at: those that have failed or crashed, are set aside, or
             wait for a person, and any in which a side effect failed or an approved call did not run.
+
+    Raises:
+        UsageError: If a filter is wrong, or `before` names no run.
     """
     where = Where().labelled(labels)
     if needs_attention:
@@ -72,7 +80,15 @@ async def page_rows(where: Where, status: str | None, since: Moment | None, limi
 
 
 async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | None = None) -> list[Pending]:
-    """All that waits for someone, the oldest first. That includes side effects that a crash has cut off."""
+    """Give all that waits for someone, the oldest first. That includes side effects that a crash has cut off.
+
+    Args:
+        labels: Only the items of runs that have all of these labels.
+        kind: Only the items of this kind: "approval", "unknown_outcome", "input" or "held".
+
+    Raises:
+        UsageError: If there is no such kind.
+    """
     if kind not in (None, *get_args(PendingKind)):
         raise UsageError(f"There is no kind {kind!r} of pending item. Choose from: {', '.join(get_args(PendingKind))}.")
     journal = await open_journal()
@@ -88,7 +104,12 @@ async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | N
 
 
 async def cost(labels: Mapping[str, str] | None = None, since: Moment | None = None) -> float:
-    """The dollars that model calls have cost, in runs that have all of these labels. Deleted runs are included."""
+    """Give what model calls have cost, in dollars. Deleted runs are included.
+
+    Args:
+        labels: Only runs that have all of these labels.
+        since: A moment, or a time ago.
+    """
     start = 0 if since is None else moment(since, "since")
     total = await reports.total_spend(await open_journal(), check_labels({} if labels is None else labels), start)
     return total.spend.dollars
@@ -100,6 +121,7 @@ def _pending_in(journal: Journal, run_ids: list[str], db: Connection) -> list[Pe
 
 
 def moment(value: object, name: str) -> float:
+    """A datetime, a time ago or a Unix time, as a Unix time. Raises UsageError for anything else."""
     if isinstance(value, timedelta):
         return time.time() - value.total_seconds()
     if isinstance(value, datetime):

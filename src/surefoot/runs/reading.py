@@ -16,7 +16,10 @@ from surefoot.types import Json, Message, Pending, copied
 
 @dataclass(slots=True)
 class RunSummary:
-    """`task` is its first 300 characters, masked. `budget` is None when there is no ceiling."""
+    """A stored run, as `runs.list` gives it.
+
+    `task` is its first 300 characters, masked. `budget` is in dollars, like `cost`, or None with no ceiling.
+    """
 
     run_id: str
     agent: str
@@ -33,12 +36,16 @@ class RunSummary:
 
     @property
     def id(self) -> str:
+        """The same as `run_id`."""
         return self.run_id
 
 
 @dataclass(slots=True)
 class RunDetail(RunSummary):
-    """Only `pending` and the names of people hold real values; all other text is masked."""
+    """A stored run with all that it did, as `runs.get` gives it.
+
+    Only `pending` and the names of people hold real values. All other text is masked.
+    """
 
     pending: list[Pending] = field(default_factory=list)
     # Each with id, tool, verdict, by and at. An approval that ceased to count before its call ran is "voided".
@@ -105,11 +112,13 @@ def _decisions_in(view: RunView, vault: Vault) -> list[Json]:
 
 
 def pending_of(stored: StoredRun) -> list[Pending]:
-    vault, run_id = Vault(b"", stored.values), stored.row.id
+    vault = Vault(b"", stored.values)
+    run_id = stored.row.id
     return [as_pending(item, run_id, vault) for item in stored.open_items()]
 
 
 async def get(run_id: str) -> RunDetail:
+    """Give the stored run of this id, with all that it did. Raises UsageError if there is none."""
     return detail_of(RunView(await (await open_journal()).load(run_id)))
 
 

@@ -16,11 +16,17 @@ from surefoot.runs.listing import moment
 
 
 async def export(run_id: str, path: str | os.PathLike[str]) -> None:
-    """Write a run, masked, as a JSON Lines file for `surefoot.testing.replay`."""
+    """Write a run, masked, to `path` as JSON Lines, for `surefoot.testing.replay`.
+
+    Raises:
+        UsageError: If there is no such run.
+        JournalError: If the file cannot be written.
+    """
     write_file(Path(path), export_text(await (await open_journal()).load(run_id)).encode(), JournalError)
 
 
 def write_file(file: Path, data: bytes, failure: type[Exception] = UsageError) -> None:
+    """Write a file, making its folder if need be. Raises `failure` if that cannot be done."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
@@ -29,7 +35,11 @@ def write_file(file: Path, data: bytes, failure: type[Exception] = UsageError) -
 
 
 async def cancel(run_id: str) -> None:
-    """Stop a run. Its owner starts nothing more, and is interrupted within a few seconds."""
+    """Stop a run. Its owner starts nothing more, and is interrupted within a few seconds.
+
+    Raises:
+        UsageError: If there is no such run, or it is done.
+    """
     journal = await open_journal()
     await journal.load(run_id)
     if not await journal.cancel(run_id):
@@ -37,7 +47,12 @@ async def cancel(run_id: str) -> None:
 
 
 async def delete(run_id: str) -> None:
-    """Delete a run, with the values behind its placeholders and the personal part of its audit records."""
+    """Delete a run, with the values behind its placeholders and the personal part of its audit records.
+
+    Raises:
+        UsageError: If there is no such run.
+        RunBusyError: If it is still running.
+    """
     journal = await open_journal()
     row = (await journal.load(run_id)).row
     if row.state() == "running" or not await journal.delete([row]):
@@ -51,7 +66,15 @@ async def delete_conversation(conversation_id: str) -> None:
 
 
 async def erase(labels: Mapping[str, str] | None = None, conversation_id: str | None = None) -> int:
-    """Stop and delete the runs that match, with their conversations, forks and masked values. Returns how many."""
+    """Stop and delete the runs that match, with their conversations, forks and masked values. Gives their number.
+
+    Args:
+        labels: Labels that a run must have.
+        conversation_id: The conversation that it belongs to.
+
+    Raises:
+        UsageError: If neither is given.
+    """
     wanted = check_labels({} if labels is None else labels)
     if conversation_id is not None:
         check_id(conversation_id, "conversation_id")

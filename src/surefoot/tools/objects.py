@@ -171,7 +171,8 @@ def _email_body(message: Any) -> Any:
 
 def _pandas_rows(frame: Any) -> Iterator[Pairs]:
     index = frame.index
-    labels = [] if _is_numbered(index) else ["index" if name is None else name for name in index.names]
+    index_names = [] if _is_numbered(index) else index.names
+    labels = ["index" if name is None else name for name in index_names]
     names = [*labels, *frame.columns]
     for label, *cells in frame.itertuples(name=None):
         row = [*(label if len(labels) > 1 else [label] * len(labels)), *cells]

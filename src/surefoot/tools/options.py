@@ -48,6 +48,7 @@ def check_seconds(value: object, what: str) -> float | None:
 
 
 def check_flag(value: object, what: str) -> bool:
+    """Give `value` back. Raises UsageError unless it is True or False."""
     if not isinstance(value, bool):
         raise UsageError(f"{what} must be True or False, not {value!r:.80}.")
     return value
@@ -55,15 +56,18 @@ def check_flag(value: object, what: str) -> bool:
 
 def check_names(value: object, what: str) -> tuple[str, ...]:
     """One name or several, as a tuple."""
-    names = () if value is None else (value,) if isinstance(value, str) else value
+    if value is None:
+        return ()
+    names = (value,) if isinstance(value, str) else value
     if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(n, str) and n for n in names):
         raise UsageError(f"{what} must be a name or a list of names, not {value!r:.80}.")
     return tuple(dict.fromkeys(names))
 
 
 def check_targets(value: object, tool: str, schema: Json) -> tuple[str, ...]:
-    """A misspelt name would leave the real target unchecked."""
-    targets, parameters = check_names(value, f"targets of {tool}"), schema.get("properties", {})
+    """A tool's `targets`, as a tuple. Raises UsageError for a misspelt one, which would go unchecked."""
+    targets = check_names(value, f"targets of {tool}")
+    parameters = schema.get("properties", {})
     if unknown := [name for name in targets if name not in parameters]:
         raise UsageError(
             f"targets of {tool} names {unknown[0]}, which it does not take. "
@@ -73,12 +77,14 @@ def check_targets(value: object, tool: str, schema: Json) -> tuple[str, ...]:
 
 
 def check_enabled(rule: Any, tool: str) -> Callable[[RunContext[Any]], Any] | None:
+    """Give `rule` back. Raises UsageError unless it is None or a function of one argument."""
     if rule is not None and not (callable(rule) and accepts(rule, 1)):
         raise UsageError(f"enabled of {tool} must be a function of (ctx), such as lambda ctx: ctx.deps.is_admin.")
     return rule  # type: ignore[no-any-return]
 
 
 def name_in_use(first: str, second: str, shared: str) -> UsageError:
+    """The error for two tools or steps that share a name, present or former."""
     return UsageError(
         f"{first} and {second} both go by the name {shared}, so a stored run could take one for the other. "
         "A name that is in formerly= can be used again only once it has been taken out there."

@@ -45,7 +45,7 @@ class Permissions:
         return cls(allow, _names(given.get("deny", ()), "deny"))
 
     def check(self, agent: str, tools: Collection[str]) -> None:
-        """A misspelt name would fail open."""
+        """Raise UsageError if a list names a tool that the agent does not have. A misspelt denial would fail open."""
         if unknown := ((self.allow or frozenset()) | self.deny) - set(tools):
             raise UsageError(
                 f"The permissions of {agent} name {', '.join(sorted(unknown))}, which it has no tool for. "
@@ -102,22 +102,30 @@ class ToolAccessPolicy:
         self._rules = PolicyRules()
 
     def allow(self, agent_name: str, tools: Iterable[str]) -> None:
-        """Limit the agent to these tools, and any allowed before."""
+        """Limit the agent of this name to these tools, and to any that were allowed before."""
         old = self._rules.permissions_of(agent_name)
         self._rules.permissions[agent_name] = Permissions((old.allow or frozenset()) | _names(tools, "tools"), old.deny)
 
     def deny(self, agent_name: str, tools: Iterable[str]) -> None:
+        """Forbid these tools to the agent of this name, even if they are also allowed."""
         old = self._rules.permissions_of(agent_name)
         self._rules.permissions[agent_name] = Permissions(old.allow, old.deny | _names(tools, "tools"))
 
     def rate_limit(self, tool: str, max_calls: int, window_seconds: float = 60) -> None:
+        """Refuse calls of a tool past `max_calls` in any `window_seconds`. Raises UsageError for a wrong number."""
         if not isinstance(window_seconds, int | float) or not window_seconds > 0:
             raise UsageError(f"window_seconds must be a number above zero, not {window_seconds!r}.")
         name = _one_name(tool)
         self._rules.rates[name] = (check_count(max_calls, "max_calls", 0), window_seconds, deque())
 
     def validate_params(self, tool: str, rules: Mapping[str, str]) -> None:
-        """The whole of each value must match its regular expression. Values other than text are matched as JSON."""
+        """Refuse calls of a tool whose arguments do not match these regular expressions, given by parameter name.
+
+        The whole of each value must match. Values other than text are matched as JSON.
+
+        Raises:
+            UsageError: If a rule is not a regular expression.
+        """
         name = _one_name(tool)
         try:
             self._rules.patterns.setdefault(name, {}).update({key: re.compile(rule) for key, rule in rules.items()})
@@ -125,6 +133,7 @@ class ToolAccessPolicy:
             raise UsageError(f"A rule for {name} is not a regular expression: {error}.") from None
 
     def cap_output(self, tool: str, max_chars: int) -> None:
+        """Cut a tool's results to `max_chars` characters. Raises UsageError unless that is 1 or more."""
         name = _one_name(tool)
         self._rules.caps[name] = check_count(max_chars, "max_chars")
 

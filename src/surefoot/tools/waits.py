@@ -41,7 +41,8 @@ class Wait:
     ) -> None:
         if prompt is not None and not (isinstance(prompt, str) and prompt.strip() and len(prompt) <= LONGEST_PROMPT):
             raise UsageError(f"A Wait's prompt must be text of 1 to {LONGEST_PROMPT:,} characters.")
-        self.prompt, self.type = prompt, type
+        self.prompt = prompt
+        self.type = type
         self.key = None if key is None else check_id(key, "A Wait's key")
         self.timeout = check_seconds(timeout, "A Wait's timeout")
         if prompt is None and key is None and self.timeout is None:

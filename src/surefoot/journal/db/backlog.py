@@ -18,6 +18,8 @@ _LONGEST_PAUSE = 1.0
 
 @dataclass(frozen=True, slots=True)
 class _Commit:
+    """A commit that waits for the journal to come back."""
+
     run_id: str
     attempt: Callable[[], object]
     holds_result: bool

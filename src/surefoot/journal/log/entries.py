@@ -12,6 +12,8 @@ Verdict = Literal["approved", "denied", "resolved", "rerun", "answered", "expire
 
 
 class Failure(TypedDict):
+    """An exception, as it is stored."""
+
     type: str
     module: str
     message: str
@@ -20,6 +22,8 @@ class Failure(TypedDict):
 
 
 class Decision(TypedDict):
+    """How a pending item was settled, by whom and when."""
+
     verdict: Verdict
     by: str | None
     at: str
@@ -58,6 +62,8 @@ class Result(TypedDict, total=False):
 
 
 class StoredWait(TypedDict):
+    """A `Wait` that a tool returned, as it is stored."""
+
     prompt: str | None
     key: str | None
     signal: str | None  # The key as the table `signals` has it.
@@ -97,6 +103,8 @@ class Head(TypedDict, total=False):
 
 
 class EffectEntry(Head, total=False):
+    """One event in the life of an effect, such as its start or its end."""
+
     type: Literal["started", "withdrawn", "lost", "stopped", "settled", "billed", "returned", "finished"]
     address: str
     at: float
@@ -112,6 +120,8 @@ class EffectEntry(Head, total=False):
 
 
 class Content(TypedDict):
+    """A message or a list of tools, stored once under its digest."""
+
     type: Literal["content"]
     id: str
     origin: NotRequired[Origin | None]
@@ -173,11 +183,15 @@ class End(TypedDict, total=False):
 
 
 class BudgetSet(TypedDict):
+    """The run was given a ceiling of its own."""
+
     type: Literal["budget"]
     dollars: str  # As text, because JSON has no infinity.
 
 
 class Diverged(TypedDict):
+    """A fork has gone its own way, and dropped the effects at these addresses."""
+
     type: Literal["diverged"]
     dropped: list[str]
 

@@ -137,7 +137,10 @@ class RecordedEffect:
 
     @property
     def status(self) -> str:
-        return "failed" if self.error else "started" if self.result is None else "finished"
+        """One of "started", "finished" and "failed"."""
+        if self.error:
+            return "failed"
+        return "started" if self.result is None else "finished"
 
     @property
     def arguments(self) -> Json | None:
@@ -146,6 +149,7 @@ class RecordedEffect:
 
     @property
     def cost(self) -> float:
+        """What it has cost, in dollars."""
         return self.spend.dollars
 
     @property
@@ -161,6 +165,8 @@ class RecordedEffect:
 
 @dataclass(slots=True)
 class Log:
+    """The state of a run: all its entries, folded together by `add`."""
+
     input: Input = field(default_factory=Input)
     effects: dict[Address, RecordedEffect] = field(default_factory=dict)  # In order of first appearance.
     contents: Json = field(default_factory=dict)  # Messages and tool lists, by digest.
@@ -172,9 +178,8 @@ class Log:
     end: End = field(default_factory=End)
     budget: float | None = None  # Given to this run, in place of its agent's.
     restored_at: float | None = None  # Set if it has come back from a backup, and may have gone further than this says.
-    unexplained: set[Address] = field(
-        default_factory=set
-    )  # Effects of format 1, until `format_1.fill_in` has seen them.
+    # Effects of format 1, until `format_1.fill_in` has seen them.
+    unexplained: set[Address] = field(default_factory=set)
     _unsettled: dict[Address, Spend | None] = field(default_factory=dict)
 
     @property
@@ -219,18 +224,26 @@ class Log:
         self._spell_out(entry)
 
     def _advance(self, entry: EffectEntry) -> None:
-        address, step = Address(entry["address"]), entry["type"]
+        address = Address(entry["address"])
+        step = entry["type"]
         if (effect := self.effects.get(address)) is None:
             if "kind" not in entry:
                 return  # A fork has dropped it.
             effect = self.effects[address] = RecordedEffect(address, entry["kind"], "", started_at=entry.get("at", 0.0))
         if "kind" in entry:
-            effect.kind, effect.name, effect.request = entry["kind"], entry["name"], entry["request"]
-            effect.scope, effect.agent = entry.get("scope", ""), entry.get("agent", "")
-            effect.reopened, effect.inherited = False, entry.get("inherited", False)
-            effect.rewritten, effect.attempts = entry.get("rewritten"), entry.get("attempts", effect.attempts)
-            effect.decision, effect.source = entry.get("decision", effect.decision), entry.get("source")
-            effect.side_effect, effect.again = entry.get("side_effect", effect.side_effect), entry.get("again", False)
+            effect.kind = entry["kind"]
+            effect.name = entry["name"]
+            effect.request = entry["request"]
+            effect.scope = entry.get("scope", "")
+            effect.agent = entry.get("agent", "")
+            effect.reopened = False
+            effect.inherited = entry.get("inherited", False)
+            effect.rewritten = entry.get("rewritten")
+            effect.attempts = entry.get("attempts", effect.attempts)
+            effect.decision = entry.get("decision", effect.decision)
+            effect.source = entry.get("source")
+            effect.side_effect = entry.get("side_effect", effect.side_effect)
+            effect.again = entry.get("again", False)
             effect.delegates = entry.get("delegates", False)
             effect.repeats = Address(entry["repeats"]) if "repeats" in entry else effect.repeats
             effect.key = entry.get("key", effect.key)
@@ -253,7 +266,9 @@ class Log:
         elif step == "returned":
             effect.returned = entry["returned"]
         elif step == "finished":
-            effect.result, effect.error, effect.finished_at = entry.get("result"), entry.get("error"), entry.get("at")
+            effect.result = entry.get("result")
+            effect.error = entry.get("error")
+            effect.finished_at = entry.get("at")
             self._spell_out(effect.result)
         if effect.kind == "call":
             self._advance_doubt(effect, entry)
@@ -357,7 +372,8 @@ def budget_entry(dollars: float) -> BudgetSet:
 def whole_entry(effect: RecordedEffect) -> EffectEntry:
     """One entry that says all that an effect did, but not when or at what cost."""
     entry: EffectEntry = {"type": "finished", "address": effect.address, "kind": effect.kind, "name": effect.name}
-    entry["request"], entry["result"] = effect.request, effect.result
+    entry["request"] = effect.request
+    entry["result"] = effect.result
     for name in ("scope", "agent", "decision", "attempts", "returned", "error", "source", "delegates", "key"):
         if value := getattr(effect, name):
             entry[name] = value

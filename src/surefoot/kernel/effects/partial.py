@@ -13,7 +13,7 @@ _NUMBER = "0123456789.eE+-"
 
 
 class PartialOutput:
-    """Give it only text that the guards have let through."""
+    """A reader of a typed answer that is still being written. Give it only text that the guards have let through."""
 
     def __init__(self, *, wrapped: bool) -> None:
         self.data: Any = None  # The latest reading.
@@ -28,11 +28,13 @@ class PartialOutput:
         self._length += len(text)
         if not is_last and self._length > _SHORT and self._length - self._read_at < self._length // _READINGS:
             return False
-        self._pieces, self._read_at = ["".join(self._pieces)], self._length
+        self._pieces = ["".join(self._pieces)]
+        self._read_at = self._length
         data = self._reading(self._pieces[0], is_last)
         if data is None or data == self._last:
             return False
-        self._last, self.data = data, copied(data)  # A reader may change what it is given.
+        self._last = data
+        self.data = copied(data)  # A reader may change what it is given.
         return True
 
     def _reading(self, text: str, is_whole: bool) -> Any:

@@ -49,6 +49,8 @@ class CallResult:
 
 @dataclass(slots=True)
 class _Guarded:
+    """A tool's result once the handlers and guards have seen it."""
+
     message: Sealed
     stored: Result
     event: ToolReturnEvent | None  # As the handlers have left it.
