@@ -13,7 +13,7 @@ import pytest
 from surefoot import Agent, Approval, Limit, Wait, configure, runs, tool
 from surefoot.errors import JournalError, OutcomeUnknown, UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.controls.chain import Row
+from surefoot.journal.controls.chain import AuditRow
 from surefoot.runs.auditing import audit_csv
 from tests.cli.conftest import surefoot
 from tests.controls.office import Office, paused, pending_of, sign, sql, story
@@ -120,7 +120,7 @@ async def test_a_side_effect_that_ends_after_its_run_has_its_record(how):
 def changes():
     """Each is statements that tamper with six records, and the first record that they touch."""
     numbers = {"lane": "7", "position": "77", "at": "at + 1"}
-    for column in Row._fields:
+    for column in AuditRow._fields:
         value = numbers.get(column, f"COALESCE({column}, '') || ' '")
         yield [f"UPDATE audit SET {column} = {value} WHERE position = 4"], "7-4|0-77|0-4"
     yield ["UPDATE audit SET facts = replace(facts, 'ann', 'eve')"], "0-1"
@@ -136,7 +136,7 @@ def changes():
     yield swap, "0-2"
     blank = "run_id = NULL, conversation_id = NULL, labels = NULL, details = NULL"
     yield [f"UPDATE audit SET {blank}, erased = link || link WHERE position = 3"], "0-3"
-    yield [f"INSERT INTO audit SELECT 0, 7, {', '.join(Row._fields[2:])} FROM audit WHERE position = 1"], "0-7"
+    yield [f"INSERT INTO audit SELECT 0, 7, {', '.join(AuditRow._fields[2:])} FROM audit WHERE position = 1"], "0-7"
 
 
 async def test_any_change_removal_or_reordering_is_found(either):

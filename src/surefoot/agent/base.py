@@ -23,7 +23,7 @@ from surefoot.kernel import Invocation, Opening, Scope, current, mark_as_running
 from surefoot.limits import Budget
 from surefoot.memory import ConversationMemory
 from surefoot.models import Model, resolve_model
-from surefoot.steering import Rule
+from surefoot.steering import SteeringRule
 from surefoot.strategies.base import Strategy
 from surefoot.strategies.drive import Driver
 from surefoot.strategies.handoffs import transfer_tool
@@ -88,7 +88,7 @@ class BaseAgent(AnyAgent):
         max_parallel_steps: int
         tool_permissions: Mapping[str, Any] | None
         tool_policy: ToolAccessPolicy | None
-        steering: Sequence[Rule] | None
+        steering: Sequence[SteeringRule] | None
         shared_memory: Any
         retries: int
         fallback: "BaseAgent | None"

@@ -11,7 +11,7 @@ from surefoot.conversation.setup import AgentSetup
 from surefoot.errors import UsageError
 from surefoot.limits import Budget
 from surefoot.memory import SharedMemorySpace
-from surefoot.steering import Rule
+from surefoot.steering import SteeringRule
 from surefoot.strategies.base import Strategy
 from surefoot.tools import Permissions, ToolAccessPolicy
 from surefoot.tools.options import check_names
@@ -32,7 +32,7 @@ class AnyAgent:
 
 
 @dataclass(frozen=True, slots=True)
-class Control:
+class ControlSpec:
     """What there is to know of one control, besides its type."""
 
     check: Check | None = None  # If there is one, what it gives goes into each run's AgentSetup.
@@ -77,8 +77,8 @@ def _settings(value: Any, name: str) -> ModelSettings:
     return check_settings(value, name) or _NO_SETTINGS
 
 
-def _rules(value: Any, name: str) -> list[Rule]:
-    check = _instance_of(Rule, "a function decorated with @steer_before_tool or @steer_after_model")
+def _rules(value: Any, name: str) -> list[SteeringRule]:
+    check = _instance_of(SteeringRule, "a function decorated with @steer_before_tool or @steer_after_model")
     return [check(item, "A steering rule") for item in listed(value)]
 
 
@@ -97,35 +97,37 @@ _function = _instance_of(Callable, "a function")
 class Controls(TypedDict, total=False):
     """An agent's controls. The table in docs/agents.md says what each does."""
 
-    tools: Annotated[Sequence[Any] | None, Control()]
-    guardrails: Annotated[Any, Control()]
-    cost_budget: Annotated[float | None, Control(check_assigned=_unless_none(check_budget))]
-    budgets: Annotated[Sequence[Budget] | None, Control(lambda value, _: check_budgets(value))]
-    max_turns: Annotated[int | None, Control(check_assigned=_unless_none(check_count))]
-    max_retries: Annotated[int, Control(_count_from_zero, default=2)]
-    settings: Annotated[ModelSettings | None, Control(_settings)]
-    context: Annotated[ContextPolicy | None, Control(_instance_of(ContextPolicy, "a ContextPolicy", DEFAULT_POLICY))]
-    strategy: Annotated[Strategy | None, Control()]
-    planning: Annotated[Planning, Control(_one_of(Planning), default="auto")]
-    max_parallel_steps: Annotated[int, Control(check_count, default=4)]
+    tools: Annotated[Sequence[Any] | None, ControlSpec()]
+    guardrails: Annotated[Any, ControlSpec()]
+    cost_budget: Annotated[float | None, ControlSpec(check_assigned=_unless_none(check_budget))]
+    budgets: Annotated[Sequence[Budget] | None, ControlSpec(lambda value, _: check_budgets(value))]
+    max_turns: Annotated[int | None, ControlSpec(check_assigned=_unless_none(check_count))]
+    max_retries: Annotated[int, ControlSpec(_count_from_zero, default=2)]
+    settings: Annotated[ModelSettings | None, ControlSpec(_settings)]
+    context: Annotated[
+        ContextPolicy | None, ControlSpec(_instance_of(ContextPolicy, "a ContextPolicy", DEFAULT_POLICY))
+    ]
+    strategy: Annotated[Strategy | None, ControlSpec()]
+    planning: Annotated[Planning, ControlSpec(_one_of(Planning), default="auto")]
+    max_parallel_steps: Annotated[int, ControlSpec(check_count, default=4)]
     tool_permissions: Annotated[
-        Mapping[str, Any] | None, Control(lambda value, _: Permissions.parse(value), setup_field="permissions")
+        Mapping[str, Any] | None, ControlSpec(lambda value, _: Permissions.parse(value), setup_field="permissions")
     ]
     tool_policy: Annotated[
-        ToolAccessPolicy | None, Control(_instance_of(ToolAccessPolicy, "a ToolAccessPolicy"), setup_field="policy")
+        ToolAccessPolicy | None, ControlSpec(_instance_of(ToolAccessPolicy, "a ToolAccessPolicy"), setup_field="policy")
     ]
-    steering: Annotated[Sequence[Rule] | None, Control(_rules)]
-    shared_memory: Annotated[Any, Control(_instance_of(SharedMemorySpace, "a SharedMemorySpace"))]
-    retries: Annotated[int, Control(_count_from_zero, default=0)]
-    fallback: Annotated[AnyAgent | None, Control(_fallback)]
-    handoffs: Annotated[Sequence[AnyAgent] | None, Control(check_assigned=lambda value, _: value)]
-    on_complete: Annotated[Callable[[Any], Any] | None, Control(_function)]
-    on_error: Annotated[Callable[[Any], Any] | None, Control(_function)]
-    formerly: Annotated[str | Sequence[str], Control(lambda value, name: check_names(value or (), name))]
-    on_untrusted: Annotated[OnUntrusted, Control(_one_of(OnUntrusted), default="approve")]
+    steering: Annotated[Sequence[SteeringRule] | None, ControlSpec(_rules)]
+    shared_memory: Annotated[Any, ControlSpec(_instance_of(SharedMemorySpace, "a SharedMemorySpace"))]
+    retries: Annotated[int, ControlSpec(_count_from_zero, default=0)]
+    fallback: Annotated[AnyAgent | None, ControlSpec(_fallback)]
+    handoffs: Annotated[Sequence[AnyAgent] | None, ControlSpec(check_assigned=lambda value, _: value)]
+    on_complete: Annotated[Callable[[Any], Any] | None, ControlSpec(_function)]
+    on_error: Annotated[Callable[[Any], Any] | None, ControlSpec(_function)]
+    formerly: Annotated[str | Sequence[str], ControlSpec(lambda value, name: check_names(value or (), name))]
+    on_untrusted: Annotated[OnUntrusted, ControlSpec(_one_of(OnUntrusted), default="approve")]
 
 
-CONTROLS: dict[str, Control] = {name: hint.__metadata__[0] for name, hint in Controls.__annotations__.items()}
+CONTROLS: dict[str, ControlSpec] = {name: hint.__metadata__[0] for name, hint in Controls.__annotations__.items()}
 DEFAULTS: Json = {name: control.default for name, control in CONTROLS.items()}
 
 

@@ -34,7 +34,7 @@ class Trial:
         return self.status == "passed"
 
 
-class Summary(TypedDict):
+class ReportSummary(TypedDict):
     """A report's figures, as JSON data."""
 
     name: str | None
@@ -112,7 +112,7 @@ class Report:
         return f"<Report of {self.agent}: {self.pass_rate:.0%} ({low:.0%} to {high:.0%}), {counts}, ${self.cost:.4f}>"
 
 
-def summary_of(report: Report) -> Summary:
+def summary_of(report: Report) -> ReportSummary:
     """A report's figures."""
     # A trial that the ceiling stopped would make the agent look quick and cheap.
     ran = [trial for trial in report.results if trial.status not in ("over_budget", "unfinished")] or report.results

@@ -189,12 +189,12 @@ class _Evaluation:
             self.on_trial(trial)
             await asyncio.sleep(0)  # A trial may never wait, and the heartbeat and the rest of the program must run.
 
-    async def _try(self, trial: Trial) -> tuple[store.Progress, dict[str, str] | None]:
+    async def _try(self, trial: Trial) -> tuple[store.TrialProgress, dict[str, str] | None]:
         """The cases are in memory, so their trials could write an erased customer into the journal again."""
         if await self._has_lost_its_run(trial.case):
             trial.status = "error"
             trial.reason = PAST_RUN_GONE
-            return store.Progress(is_final=True), None
+            return store.TrialProgress(is_final=True), None
         ended = await self.runner.run(trial)
         if await self._has_lost_its_run(trial.case):
             await evaluations.delete_runs_of_trial(self.journal, trial.outcome.run_id)

@@ -7,7 +7,7 @@ from typing import TypedDict
 from surefoot.config import check_id
 from surefoot.errors import RunBusyError, UsageError
 from surefoot.evals.cases import Call, Case, Outcome
-from surefoot.evals.reports import Report, Status, Summary, Trial
+from surefoot.evals.reports import Report, ReportSummary, Status, Trial
 from surefoot.journal import Journal, evaluations, open_journal
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode
@@ -19,7 +19,7 @@ Setup = dict[str, str]  # A fingerprint of each thing that has to stay the same 
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class TrialProgress:
     """How far a trial has got. One that is not final is taken further when its evaluation goes on."""
 
     charged: int = 0  # In picodollars, against the ceiling.
@@ -50,7 +50,7 @@ class Heading:
     owner: str
     claimed: float
     setup: Setup
-    summary: Summary
+    summary: ReportSummary
 
     @property
     def running(self) -> bool:
@@ -88,7 +88,7 @@ def _busy(name: str) -> RunBusyError:
     return RunBusyError(f"Another process is working on the evaluation {name!r}. Wait for it, or use another name.")
 
 
-def _figures(trial: Trial, progress: Progress) -> str:
+def _figures(trial: Trial, progress: TrialProgress) -> str:
     figures: _Figures = {
         "key": trial.key,
         "status": trial.status,
@@ -108,7 +108,7 @@ async def create(journal: Journal, new: Heading, trials: Iterable[Trial], texts:
     summary = encode(new.summary).decode()
     evaluation = EvaluationRow(new.name, new.id, new.started, new.updated, new.owner, new.claimed, setup, summary)
     rows = [
-        TrialRow(position, trial.outcome.run_id, _figures(trial, Progress()), encode(texts).decode())
+        TrialRow(position, trial.outcome.run_id, _figures(trial, TrialProgress()), encode(texts).decode())
         for position, trial in enumerate(trials)
     ]
     if not await evaluations.create(journal, evaluation, rows):
@@ -121,25 +121,27 @@ async def claim(journal: Journal, seen: Heading, owner: str) -> None:
         raise _busy(seen.name)
 
 
-async def touch(journal: Journal, evaluation: str, owner: str, summary: Summary, *, release: bool = False) -> bool:
+async def touch(
+    journal: Journal, evaluation: str, owner: str, summary: ReportSummary, *, release: bool = False
+) -> bool:
     """Show that the owner is alive, and store the figures so far. False if it is no longer the owner."""
     return await evaluations.renew(journal, evaluation, owner, encode(summary).decode(), release=release)
 
 
-async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: Progress, *, has_run: bool) -> None:
+async def save_trial(journal: Journal, trial: Trial, texts: Json, progress: TrialProgress, *, has_run: bool) -> None:
     """Store a trial as it has ended. `texts` are its masked case and outcome."""
     figures = _figures(trial, progress)
     await evaluations.save_trial(journal, trial.outcome.run_id, figures, encode(texts).decode(), has_run=has_run)
 
 
-async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, Progress]]:
+async def read_trials(journal: Journal, heading: Heading) -> list[tuple[Trial, TrialProgress]]:
     """All of an evaluation's trials, case by case, each with how far it has got."""
     repeats = heading.summary["repeats"]
     rows = await evaluations.read_trials(journal, heading.id)
     return [_trial(row.position % repeats, row.run_id, row.figures, row.texts) for row in rows]
 
 
-def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tuple[Trial, Progress]:
+def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tuple[Trial, TrialProgress]:
     figures: _Figures = decode(data)
     texts: Json = decode(stored_texts) if stored_texts else {"case": {"task": _DELETED}}
     calls = [Call(**call) for call in texts.get("calls", ())]
@@ -148,7 +150,7 @@ def _trial(repeat: int, run_id: str, data: str, stored_texts: str | None) -> tup
     trial.reason = texts.get("reason", "")
     trial.cost = figures["cost"]
     trial.seconds = figures["seconds"]
-    return trial, Progress(figures["charged"], figures["is_final"])
+    return trial, TrialProgress(figures["charged"], figures["is_final"])
 
 
 async def report(name: str) -> Report:

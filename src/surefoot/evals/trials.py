@@ -23,7 +23,7 @@ from surefoot.evals.executor import PastCall, TrialExecutor, TrialSponsor, Trial
 from surefoot.evals.past_runs import calls_of
 from surefoot.evals.reports import Status, Trial
 from surefoot.evals.scorers import Explained, Scorer, score_of
-from surefoot.evals.store import Progress
+from surefoot.evals.store import TrialProgress
 from surefoot.guardrails import cut
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal
@@ -64,7 +64,7 @@ class TrialRunner:
             raise UsageError(f"{self.name} is a skill, so it takes no deps or response_model.")
         self._spent_before: dict[str, Spend] = {}  # By trial, in earlier processes.
 
-    async def count_earlier_work(self, trial: Trial, progress: Progress, run_ids: list[str]) -> None:
+    async def count_earlier_work(self, trial: Trial, progress: TrialProgress, run_ids: list[str]) -> None:
         """Count what a trial that is not final has spent. Only its runs know of an attempt that a kill cut off."""
         spend = Spend()
         for run_id in run_ids:
@@ -83,7 +83,7 @@ class TrialRunner:
             return masking.without_texts() | {name: texts.get(name, "") for name in ("error", "reason")}
         return texts
 
-    async def run(self, trial: Trial) -> tuple[Progress, dict[str, str] | None]:
+    async def run(self, trial: Trial) -> tuple[TrialProgress, dict[str, str] | None]:
         """Fill in the trial. Returns how far it has got, and all the values that its run has masked."""
         case = trial.case
         run_id = trial.outcome.run_id
@@ -117,7 +117,7 @@ class TrialRunner:
             status, error = await self._score(trial, scoring)
         trial.status = status
         trial.cost = spend.dollars
-        return Progress(spend.charged, is_final=not isinstance(error, _WORTH_A_RETRY)), values
+        return TrialProgress(spend.charged, is_final=not isinstance(error, _WORTH_A_RETRY)), values
 
     def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
         if self._kind == "skill":  # Its steps work on real values, as tools do, and may change what they are given.

@@ -14,7 +14,7 @@ from surefoot.journal import pending
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.controls import holds
 from surefoot.journal.controls.audit import AuditKind, AuditLog, AuditRecord
-from surefoot.journal.controls.policy import Signature, Tally
+from surefoot.journal.controls.policy import SignOff, Tally
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.db.database import Database
 from surefoot.journal.log.entries import Decision
@@ -57,7 +57,7 @@ class Decider:
         seen: PendingItem,
         decision: Decision,
         values: Mapping[str, Sequence[tuple[str, str]]],
-        signature: Signature | None,
+        signature: SignOff | None,
     ) -> Decision | None:
         """Store a decision about an item as it was `seen`, with the real `values` that it brings, by holder.
 
@@ -142,7 +142,7 @@ class Decider:
         seen: PendingItem,
         item: PendingItem,
         decision: Decision,
-        signature: Signature,
+        signature: SignOff,
     ) -> list[AuditRecord]:
         """Add one approval to the item's tally, and close the item if it is the last one needed."""
         if item.tally.edits != seen.tally.edits:

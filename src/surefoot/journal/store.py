@@ -16,7 +16,7 @@ from surefoot.journal import conversations, files, pending
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import decode, encode, fingerprint
 from surefoot.journal.controls.audit import AuditLog, AuditRecord
-from surefoot.journal.controls.policy import Signature
+from surefoot.journal.controls.policy import SignOff
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.db.database import Database
 from surefoot.journal.db.jobs import Job, JournalUnavailableError
@@ -229,7 +229,7 @@ class Journal:
         item: PendingItem,
         decision: Decision,
         values: dict[str, list[tuple[str, str]]],
-        signature: Signature | None = None,
+        signature: SignOff | None = None,
     ) -> Decision | None:
         """Store a decision and its `values`, by holder, if it is the first. See `Decider.decide`."""
         run_id = seen.row.id

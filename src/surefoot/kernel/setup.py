@@ -9,7 +9,7 @@ from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.limits import Budget
 from surefoot.memory import SharedMemorySpace
 from surefoot.models import Model
-from surefoot.steering import Rule
+from surefoot.steering import SteeringRule
 from surefoot.tools import Permissions, Tool, ToolAccessPolicy, rules_of
 
 Handlers = Mapping[str, Sequence[Callable[..., Any]]]  # Users' functions, by the type of event that they hear.
@@ -30,7 +30,7 @@ class Setup:
     budgets: tuple[Budget, ...] = ()
     permissions: Permissions = field(default_factory=Permissions)
     policy: ToolAccessPolicy | None = None
-    steering: Sequence[Rule] = ()
+    steering: Sequence[SteeringRule] = ()
     handlers: Handlers = field(default_factory=dict)
     shared_memory: SharedMemorySpace | None = None
     on_untrusted: Literal["approve", "deny"] = "approve"
@@ -59,7 +59,7 @@ class Setup:
             return [self.policy] if self.policy else []
         return list(dict.fromkeys(setup.policy for setup in self.binding() if setup.policy))
 
-    def rules(self, moment: str) -> list[Rule]:
+    def rules(self, moment: str) -> list[SteeringRule]:
         """The steering rules that apply here, `before_tool` or `after_model`."""
         if not (self.steering or self.earlier):
             return []

@@ -9,7 +9,7 @@ from surefoot.errors import UsageError
 from surefoot.journal import Journal
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.money import counters, limit_versions
-from surefoot.journal.money.limit_versions import Shape, Version
+from surefoot.journal.money.limit_versions import LimitShape, Version
 from surefoot.limits.lineage import Lineage
 from surefoot.limits.rule import scope_in_words
 
@@ -71,7 +71,7 @@ def _stored_lineage(journal: Journal, db: Connection) -> Lineage:
     return lineage
 
 
-def _would_start_again(tool: str, shape: Shape, old: Shape) -> UsageError:
+def _would_start_again(tool: str, shape: LimitShape, old: LimitShape) -> UsageError:
     if (shape.period, len(shape.per)) == (old.period, len(old.per)):
         keep = f"If only a name has changed, give the new one formerly={_as_code(old)}."
     else:
@@ -82,7 +82,7 @@ def _would_start_again(tool: str, shape: Shape, old: Shape) -> UsageError:
     )
 
 
-def _as_code(shape: Shape) -> str:
+def _as_code(shape: LimitShape) -> str:
     per = shape.per[0] if len(shape.per) == 1 else list(shape.per)
     options = {"of": shape.of, "per": per, "period": shape.period, "name": shape.name}
     return f"Limit({', '.join(['...', *(f'{name}={value!r}' for name, value in options.items() if value)])})"

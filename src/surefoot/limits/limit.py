@@ -17,7 +17,7 @@ from surefoot.journal.controls.people import masked, name_or_user
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.money import counters
 from surefoot.journal.money.counters import Counter
-from surefoot.journal.money.limit_versions import Shape, Version
+from surefoot.journal.money.limit_versions import LimitShape, Version
 from surefoot.limits import history
 from surefoot.limits.lineage import Lineage, Series
 from surefoot.limits.periods import PeriodName
@@ -85,7 +85,7 @@ class Limit:
         self.timezone = timezone
         self.new_count = new_count
         self.formerly = self._checked_former(formerly)
-        self._shape = Shape(self.name, self.of, self.per, period)
+        self._shape = LimitShape(self.name, self.of, self.per, period)
         self._tools: dict[str, LimitedTool] = {}
 
     async def used(self, /, **keys: object) -> int | Decimal:

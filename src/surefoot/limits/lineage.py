@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-from surefoot.journal.money.limit_versions import Shape, Version
+from surefoot.journal.money.limit_versions import LimitShape, Version
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,10 +17,10 @@ class Series:
     """The counts of one Limit under one set of names. Those of a named Limit belong to no tool."""
 
     tool: str | None
-    shape: Shape
+    shape: LimitShape
 
     @classmethod
-    def of(cls, tool: str, shape: Shape) -> "Series":
+    def of(cls, tool: str, shape: LimitShape) -> "Series":
         if shape.name is None:
             return cls(tool, shape)
         return cls(None, replace(shape, of=shape.of and "amount"))  # Each of its tools may have its own word for that.
@@ -53,7 +53,7 @@ class Lineage:
                 if None in (version.agent, other.agent) or version.agent == other.agent:
                     self._follow_renames(version, other)
 
-    def aliases_of(self, tool: str, shape: Shape) -> list[Alias]:
+    def aliases_of(self, tool: str, shape: LimitShape) -> list[Alias]:
         """All the other series whose counts belong to this Limit of this tool."""
         own = Alias(Series.of(tool, shape), shape.per)
         found = [own]
@@ -69,7 +69,7 @@ class Lineage:
                     found.append(reached)
         return found[1:]
 
-    def left_behind(self, today: Version, shape: Shape) -> list[Shape]:
+    def left_behind(self, today: Version, shape: LimitShape) -> list[LimitShape]:
         """The earlier Limits of the tool that this one seems to replace, though it cannot go on with their counts."""
         earlier = [
             version for version in self._by_tool[today.tool] if version.agent == today.agent and version != today
@@ -95,7 +95,7 @@ class Lineage:
                 if self._is_renamed(version.tool, shape, candidate, gone, come):
                     self._link(version.tool, shape, candidate)
 
-    def _is_renamed(self, tool: str, shape: Shape, other: Shape, gone: set[str], come: set[str]) -> bool:
+    def _is_renamed(self, tool: str, shape: LimitShape, other: LimitShape, gone: set[str], come: set[str]) -> bool:
         """Whether they differ only by a name that one of them lacks, and by parameters that were renamed."""
         if shape.period != other.period or len(shape.per) != len(other.per) or bool(shape.of) != bool(other.of):
             return False
@@ -111,7 +111,7 @@ class Lineage:
             return False
         return set(shape.per) - set(other.per) <= gone and set(other.per) - set(shape.per) <= come
 
-    def _link(self, tool: str, shape: Shape, other: Shape) -> None:
+    def _link(self, tool: str, shape: LimitShape, other: LimitShape) -> None:
         for keys in _matchings(shape.per, other.per):
             self._steps[Series.of(tool, shape)].add(Alias(Series.of(tool, other), keys))
 
@@ -123,7 +123,7 @@ def _matchings(ours: Sequence[str], theirs: Iterable[str]) -> Iterator[tuple[str
         yield tuple(name if name in ours else next(stand_ins) for name in theirs)
 
 
-def _are_alike(shape: Shape, old: Shape) -> bool:
+def _are_alike(shape: LimitShape, old: LimitShape) -> bool:
     if bool(shape.of) != bool(old.of):
         return False
     has_same_name = shape.name is not None and shape.name == old.name

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 from surefoot.errors import OutageError, missing_extra
 from surefoot.guardrails import cut
 from surefoot.mcp import failures, results
-from surefoot.mcp.options import Endpoint
+from surefoot.mcp.options import ServerAddress
 from surefoot.mcp.transports import Transport, delivery
 from surefoot.tools import File
 from surefoot.types import Json
@@ -31,7 +31,7 @@ class MisconfiguredError(OutageError):
     """The server cannot be used for a reason that waiting is unlikely to mend, such as a wrong command or key."""
 
 
-class Connection:
+class ServerConnection:
     """A session that opens as soon as it is made, and that any number of calls share.
 
     The SDK must enter and leave a session in one task, which is `task`.
@@ -39,7 +39,7 @@ class Connection:
 
     _client: "Client"
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ServerAddress) -> None:
         self._endpoint = endpoint
         self._transport = Transport(endpoint)
         self._problem: tuple[type[Exception], str] | None = None  # Why it could not be opened.

@@ -25,7 +25,7 @@ TokenFunction = Callable[[], str | Awaitable[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ServerAddress:
     """Where a server is: a command to start, or a URL to reach."""
 
     name: str  # Errors are stored, so they name no more than this: arguments and the rest of a URL may hold a key.
@@ -47,7 +47,7 @@ class Endpoint:
         headers: object,
         auth: "TokenFunction | httpx2.Auth | None",
         connect_timeout: float,
-    ) -> "Endpoint":
+    ) -> "ServerAddress":
         """From the arguments of `MCPServer`. Raises UsageError if they are wrong."""
         if (command is None) == (url is None):
             raise UsageError("Give an MCPServer either command=[...], to start it, or url=..., to reach it.")

@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import TypeVar
 
-from surefoot.mcp.connection import Connection
-from surefoot.mcp.options import Endpoint
+from surefoot.mcp.connection import ServerConnection
+from surefoot.mcp.options import ServerAddress
 
 T = TypeVar("T")
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id, since a fork does not copy threads.
@@ -25,10 +25,10 @@ class Pool:
     Its methods may be called from any thread.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ServerAddress) -> None:
         self._endpoint = endpoint
         self._holders = 0
-        self._connections: list[Connection] = []  # The last is the current one. The others are closing.
+        self._connections: list[ServerConnection] = []  # The last is the current one. The others are closing.
 
     def hold(self) -> None:
         """Keep the connection, once there is one, until `release`."""
@@ -38,11 +38,11 @@ class Pool:
         """Undo one `hold`. After the last, the future is done once any child process has exited."""
         return _submit(self._release())
 
-    async def use(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def use(self, work: Callable[[ServerConnection], Awaitable[T]]) -> T:
         """Do `work` once, on a connection that has just answered. Raises OutageError if there is none to be had."""
         return await asyncio.wrap_future(_submit(self._use(work)))
 
-    async def use_if_open(self, work: Callable[[Connection], Awaitable[T]]) -> T | None:
+    async def use_if_open(self, work: Callable[[ServerConnection], Awaitable[T]]) -> T | None:
         """Do `work` on the connection that is open now. Gives None if there is none."""
         return await asyncio.wrap_future(_submit(self._use_if_open(work)))
 
@@ -60,25 +60,25 @@ class Pool:
         if closing:
             await asyncio.wait([connection.task for connection in closing])
 
-    async def _use(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _use(self, work: Callable[[ServerConnection], Awaitable[T]]) -> T:
         while True:
             connection = self._current()
             if connection is None:
-                connection = Connection(self._endpoint)
+                connection = ServerConnection(self._endpoint)
                 self._connections = [*self._live_connections(), connection]
             async with connection.in_use() as is_alive:
                 if is_alive:
                     return await work(connection)
             connection.retire()
 
-    async def _use_if_open(self, work: Callable[[Connection], Awaitable[T]]) -> T | None:
+    async def _use_if_open(self, work: Callable[[ServerConnection], Awaitable[T]]) -> T | None:
         connection = self._current()
         return await work(connection) if connection and connection.is_open else None
 
-    def _current(self) -> Connection | None:
+    def _current(self) -> ServerConnection | None:
         return next((connection for connection in self._live_connections() if not connection.is_retired), None)
 
-    def _live_connections(self) -> list[Connection]:
+    def _live_connections(self) -> list[ServerConnection]:
         """Leaves out those that have closed, and those of the process that this one was forked from."""
         loop = asyncio.get_running_loop()
         return [each for each in self._connections if each.task.get_loop() is loop and not each.task.done()]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from surefoot.errors import UsageError, missing_extra
 from surefoot.limits import Limit
 from surefoot.mcp import options
-from surefoot.mcp.options import Endpoint, TokenFunction, ToolRules
+from surefoot.mcp.options import ServerAddress, TokenFunction, ToolRules
 from surefoot.mcp.pool import Pool
 from surefoot.mcp.source import ServerSource, name_for_model
 from surefoot.tools import Toolset
@@ -89,7 +89,7 @@ class MCPServer(Toolset):
         connect_seconds = check_seconds(connect_timeout, "connect_timeout")
         if connect_seconds is None:
             raise UsageError("connect_timeout must be a number of seconds above zero: it cannot be lifted.")
-        self._endpoint = Endpoint.of(command, url, cwd, env, headers, auth, connect_seconds)
+        self._endpoint = ServerAddress.of(command, url, cwd, env, headers, auth, connect_seconds)
         self._pool = Pool(self._endpoint)
         rules = ToolRules(
             by_option={

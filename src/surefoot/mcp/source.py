@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 from surefoot.errors import OutageError, SurefootError, UsageError
 from surefoot.journal.codec import digest
 from surefoot.kernel import Scope, current
-from surefoot.mcp.connection import Connection, MisconfiguredError
-from surefoot.mcp.options import Endpoint, ToolRules
+from surefoot.mcp.connection import MisconfiguredError, ServerConnection
+from surefoot.mcp.options import ServerAddress, ToolRules
 from surefoot.mcp.pool import Pool
 from surefoot.models.tool_schemas import portable, with_portable_characters
 from surefoot.tools import File, RunContext, Tool, ToolSource
@@ -31,7 +31,7 @@ class ServerSource(ToolSource):
     """The working side of an `MCPServer`. `holder` is the context that keeps its connection open."""
 
     def __init__(
-        self, holder: AbstractAsyncContextManager[object], endpoint: Endpoint, pool: Pool, rules: ToolRules
+        self, holder: AbstractAsyncContextManager[object], endpoint: ServerAddress, pool: Pool, rules: ToolRules
     ) -> None:
         self._holder = holder
         self._name = endpoint.name
@@ -48,7 +48,7 @@ class ServerSource(ToolSource):
         scope = current.get()
         is_mid_run = isinstance(scope, Scope) and bool(scope.path)  # A sub-agent's server.
         try:
-            tools = await (self._use if is_mid_run else self._pool.use)(Connection.tools)
+            tools = await (self._use if is_mid_run else self._pool.use)(ServerConnection.tools)
         except MisconfiguredError as error:  # Nothing is lost if a run fails here, and its caller hears at once.
             raise SurefootError(str(error)) from None
         self._rules.check_names(self._name, tools)
@@ -58,13 +58,13 @@ class ServerSource(ToolSource):
         """Servers need not announce a change to their tools, and many do not. So they are asked."""
         try:
             async with asyncio.timeout(_RELIST_WAIT):
-                tools = await self._pool.use_if_open(Connection.tools)
+                tools = await self._pool.use_if_open(ServerConnection.tools)
         except (OutageError, TimeoutError):
             return None
         return None if tools is None else _descriptions(tools)
 
     async def instructions(self) -> str:
-        return await self._pool.use(Connection.instructions)
+        return await self._pool.use(ServerConnection.instructions)
 
     def tool(self, description: Json) -> Tool:
         own_name: str = description["name"]
@@ -84,7 +84,7 @@ class ServerSource(ToolSource):
             return await self._use(lambda connection: connection.call(own_name, arguments, key, rules.timeout))
 
         async def current_schema() -> Json:
-            found = (await self._use(Connection.tools)).get(own_name)
+            found = (await self._use(ServerConnection.tools)).get(own_name)
             now = portable(found.input_schema) if found else schema  # The server will refuse a tool that has gone.
             return _without(now, key_argument)
 
@@ -98,7 +98,7 @@ class ServerSource(ToolSource):
             **rules.options_of(own_name),
         )
 
-    async def _use(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _use(self, work: Callable[[ServerConnection], Awaitable[T]]) -> T:
         """Do `work` in mid-run. A worker's run waits out an outage in the queue, and any other waits here a while."""
         scope = current.get()
         waits_in_queue = isinstance(scope, Scope) and scope.run.can_step_aside(scope.address)

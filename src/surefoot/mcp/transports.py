@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from surefoot.bridge.threads import in_thread
 from surefoot.mcp.failures import Delivery
-from surefoot.mcp.options import Endpoint
+from surefoot.mcp.options import ServerAddress
 from surefoot.models.vendors import is_loopback
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ delivery: ContextVar[Delivery | None] = ContextVar("surefoot_mcp_delivery", defa
 class Transport:
     """One use of an endpoint, and what it has shown that could explain a failure."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ServerAddress) -> None:
         self._endpoint = endpoint
         self._tokens: deque[str] = deque(maxlen=8)  # The last that were sent.
         self.hint = ""  # The child's last line of stderr, or the last HTTP status if that was an error.

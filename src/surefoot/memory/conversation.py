@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from surefoot.config import check_count, check_labels
 from surefoot.journal import open_journal
-from surefoot.memory.exchanges import Exchange, trimmed
+from surefoot.memory.exchanges import RememberedRun, trimmed
 from surefoot.memory.labels import ByLabels
 from surefoot.types import Message, rough_tokens
 
@@ -25,7 +25,7 @@ class ConversationMemory:
     def __init__(self, max_messages: int | None = None, max_tokens: int | None = 8000) -> None:
         self.max_messages = None if max_messages is None else check_count(max_messages, "max_messages", 0)
         self.max_tokens = None if max_tokens is None else check_count(max_tokens, "max_tokens", 0)
-        self._exchanges: list[Exchange] = []  # Of the runs that have no labels.
+        self._exchanges: list[RememberedRun] = []  # Of the runs that have no labels.
         self._labelled: ByLabels[ConversationMemory] = ByLabels()
         self._is_default = False
         self._lock = threading.Lock()
@@ -100,7 +100,7 @@ def remember(
     memory: ConversationMemory, run_id: str, messages: list[Message], personal: Mapping[str, str] | None = None
 ) -> None:
     """Keep a run's exchange. That of a resumed run replaces what the run left before."""
-    newest = Exchange(run_id, messages, sum(map(rough_tokens, messages)), personal or {})
+    newest = RememberedRun(run_id, messages, sum(map(rough_tokens, messages)), personal or {})
     with memory._lock:
         others = [exchange for exchange in memory._exchanges if exchange.run_id != run_id]
         memory._exchanges = trimmed([*others, newest], memory.max_messages, memory.max_tokens)

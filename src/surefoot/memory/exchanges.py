@@ -12,7 +12,7 @@ _CUT = "\n[cut: the rest is not remembered]"
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
+class RememberedRun:
     """All the messages of one run. It stays or goes as a whole, so a tool call never loses its result."""
 
     run_id: str
@@ -22,7 +22,7 @@ class Exchange:
     personal: Mapping[str, str]
 
 
-def trimmed(exchanges: list[Exchange], max_messages: int | None, max_tokens: int | None) -> list[Exchange]:
+def trimmed(exchanges: list[RememberedRun], max_messages: int | None, max_tokens: int | None) -> list[RememberedRun]:
     """The latest of these exchanges that fit both bounds.
 
     To fit `max_tokens`, large tool results are cut first, then other long texts, and only then are exchanges
@@ -49,7 +49,7 @@ def trimmed(exchanges: list[Exchange], max_messages: int | None, max_tokens: int
     return [last] if last.tokens <= max_tokens else []
 
 
-def _shortened(exchange: Exchange, roles: tuple[str, ...], shortest: int, excess: int) -> Exchange:
+def _shortened(exchange: RememberedRun, roles: tuple[str, ...], shortest: int, excess: int) -> RememberedRun:
     """The exchange with texts of these roles cut to save `excess` tokens, each to at least `shortest` characters."""
     messages = list(exchange.messages)
     saved = 0

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import orjson
 
 from surefoot.models import prices
-from surefoot.models.prices import DAY, Dollars, Period, Pricing, Tier
+from surefoot.models.prices import DAY, Dollars, PricePeriod, Pricing, Tier
 from surefoot.types import Json
 
 if TYPE_CHECKING:
@@ -80,8 +80,8 @@ def _stamp(provider: str, name: str) -> str:
 
 
 def _listing(entry: Json) -> Listing:
-    def periods(rows: list[Any]) -> list[Period]:
-        return [Period(start, end, [Tier(*tier) for tier in tiers]) for start, end, tiers in rows]
+    def periods(rows: list[Any]) -> list[PricePeriod]:
+        return [PricePeriod(start, end, [Tier(*tier) for tier in tiers]) for start, end, tiers in rows]
 
     if not entry["periods"]:
         return Listing(None, entry["window"])
@@ -123,7 +123,7 @@ def _service_tiers(model: "ModelInfo") -> Json:
 
 
 def _when(constraint: Any) -> tuple[float, float | None]:
-    """The start and end of a `Period`, from a date or from the hours of a day."""
+    """The start and end of a `PricePeriod`, from a date or from the hours of a day."""
     if constraint is None:
         return 0, None
     if hasattr(constraint, "start_date"):

@@ -88,7 +88,7 @@ class Tier(NamedTuple):
         return max(self.write, 2 * self.input)
 
 
-class Period(NamedTuple):
+class PricePeriod(NamedTuple):
     """Tiers that hold from `start` (Unix time) on. With an `end`, they hold daily between those seconds of the day."""
 
     start: float
@@ -104,14 +104,14 @@ class Period(NamedTuple):
 class Pricing:
     """One model's rates. They may change with the date or the hour: of the periods that hold, the last counts."""
 
-    def __init__(self, periods: list[Period], service_tiers: "dict[str, Pricing] | None" = None) -> None:
+    def __init__(self, periods: list[PricePeriod], service_tiers: "dict[str, Pricing] | None" = None) -> None:
         self._periods = periods
         self.service_tiers = service_tiers or {}  # The rates of "priority", "flex" and the like.
 
     @classmethod
     def of(cls, price: Price) -> "Pricing":
         tier = Tier.from_dollars(-1, price.input, price.output, price.cached_input, price.cache_write)
-        return cls([Period(0, None, [tier])])
+        return cls([PricePeriod(0, None, [tier])])
 
     def _tiers(self, now: float) -> list[Tier]:
         for period in reversed(self._periods):

@@ -14,7 +14,7 @@ from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import plain
 from surefoot.journal.controls.people import masked, name_or_user, person_key
-from surefoot.journal.controls.policy import Signature
+from surefoot.journal.controls.policy import SignOff
 from surefoot.journal.log.entries import Decision, Verdict
 from surefoot.journal.pending import PendingItem, decided_at
 from surefoot.journal.privacy.values import of_run
@@ -188,9 +188,9 @@ def _masked_like(before: object, name: str, value: object, vault: Vault) -> Json
     return argument
 
 
-def _signature(journal: Journal, decision: Decision, by: str | None, roles: str | Sequence[str]) -> Signature:
+def _signature(journal: Journal, decision: Decision, by: str | None, roles: str | Sequence[str]) -> SignOff:
     person = person_key(journal.key, str(by)) if by else None
-    return Signature(decision["by"], person, list(check_names(roles, "roles")), decision["at"], os.urandom(8).hex())
+    return SignOff(decision["by"], person, list(check_names(roles, "roles")), decision["at"], os.urandom(8).hex())
 
 
 async def _is_being_let_finish(journal: Journal, stored: StoredRun) -> bool:

@@ -1,4 +1,4 @@
-"""A function, with what a model needs to call it and what the engine needs to run it safely."""
+"""A function, with what a model needs to call it and what the kernel needs to run it safely."""
 
 import copy
 import functools
@@ -39,7 +39,7 @@ R = TypeVar("R", default=Any)
 
 @dataclass(frozen=True, slots=True)
 class Mechanics:
-    """What the engine needs to call a tool, and its users do not. `mechanics_of` gives it."""
+    """What the kernel needs to call a tool, and its users do not. `mechanics_of` gives it."""
 
     signature: Signature | None  # None if the function checks its own arguments, and gets them as keywords.
     is_async: bool
@@ -85,7 +85,7 @@ class Tool(Generic[P, R]):
         targets: str | Sequence[str] = (),
         _schema: Json | None = None,
     ) -> None:
-        """With `_schema`, `fn` checks its own arguments and gets them as keywords."""
+        """It takes the options of `tool`. With `_schema`, `fn` checks its own arguments and gets them as keywords."""
         if not callable(fn):
             raise UsageError(f"A tool must be a function, not {fn!r:.80}. To name one, write @tool(name=...).")
         source = innermost(fn)
@@ -125,7 +125,8 @@ class Tool(Generic[P, R]):
         signature = None
         if _schema is None:
             signature = Signature(fn, self.name, _callers_names(source), method=self._unbound)
-            _schema, description = signature.schema, description or signature.description
+            _schema = signature.schema
+            description = description or signature.description
         self._mechanics = Mechanics(signature, inspect.iscoroutinefunction(fn))
         self.targets = check_targets(targets, self.name, _schema)
         self.description = description or ""
@@ -155,7 +156,8 @@ class Tool(Generic[P, R]):
         if instance is None or not self._unbound:
             return self
         bound = copy.copy(self)
-        bound.fn, bound._unbound = self.fn.__get__(instance, owner), False
+        bound.fn = self.fn.__get__(instance, owner)
+        bound._unbound = False
         return bound
 
     def __repr__(self) -> str:
@@ -167,7 +169,36 @@ def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: .
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """Make a Tool. `idempotent=True` says that it is safe to run again; `retries` needs that."""
+    """Make a Tool of a function. Use it as `@tool`, as `@tool(...)`, or as `tool(fn, ...)`.
+
+    Args:
+        fn: The function, sync or async. Given a Tool, this makes a copy with more options.
+
+    Keyword Args:
+        name: What the model calls it. By default, the function's name.
+        description: What the model is told. By default, the function's docstring.
+        timeout: The longest that an attempt may take: 300 seconds by default. None lifts it.
+        readonly: It changes nothing, so it is always safe to run again.
+        idempotent: A repeat under the same idempotency key does no harm: for 23 hours if True, or for this long.
+        retries: More attempts after an exception or a time-out. It needs `idempotent` or `readonly`.
+        reconcile: A function that finds out what became of a call in doubt, and returns `Happened` or `NotHappened`.
+        reconcile_after: For how long after an attempt a `NotHappened` is not believed: 60 seconds by default.
+        requires_approval: True, a function of `(arguments)` or `(ctx, arguments)`, or an `Approval`.
+        approval_timeout: A call that nobody has decided within this time is denied.
+        limits: `Limit`s on its calls, or on the amounts that it moves, over all runs.
+        enabled: A function of `ctx`, sync or async, that says whether the tool is switched on.
+        always_offered: Offer it in every request, even when the model has to search for the other tools.
+        untrusted: Its result holds an outsider's text.
+        trusted_fields: The keys in such a result that do not.
+        targets: The parameters that aim its effect, such as a recipient.
+        formerly: Its earlier names, so that runs which were recorded under those can go on.
+
+    Returns:
+        The Tool, or with no `fn` a decorator that makes one.
+
+    Raises:
+        UsageError: If an option is wrong, or the function cannot be described to a model.
+    """
     if fn is None:
         return functools.partial(tool, **options)
     inner = tool_in(fn)  # No rule is dropped by wrapping a tool in a partial, a decorator or this call.
@@ -288,7 +319,12 @@ def as_tool(item: Any) -> Tool:
     """Whatever was listed in `tools=`, as a Tool."""
     if item is None:
         raise UsageError("A tool must be a function, not None.")
-    made: Tool = item if isinstance(item, Tool) else item.as_tool() if hasattr(item, "as_tool") else tool(item)
+    if isinstance(item, Tool):
+        made = item
+    elif hasattr(item, "as_tool"):
+        made = item.as_tool()
+    else:
+        made = tool(item)
     if made._unbound:
         raise UsageError(f"The tool {made.name} is a method. Take it from an instance, not from the class.")
     return made

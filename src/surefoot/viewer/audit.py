@@ -48,14 +48,14 @@ class ShownRecord(TypedDict):
     is_erased: bool
 
 
-class AuditPage(Choices):
+class AuditListing(Choices):
     """One page of records."""
 
     records: list[ShownRecord]  # The newest first.
     older: str | None  # The `before` of the next page.
 
 
-async def audit_page(caller: Caller, given: AuditQuery) -> AuditPage:
+async def audit_page(caller: Caller, given: AuditQuery) -> AuditListing:
     """The newest records that pass the filters, of those that the caller may see."""
     labels = caller.narrowed(given.labels)
     found = await runs.audit(given.since, labels, given.tool, limit=PAGE + 1, before=given.before)

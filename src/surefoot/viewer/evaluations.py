@@ -15,7 +15,7 @@ from surefoot.evals.scorers import shown
 from surefoot.journal import open_journal
 from surefoot.journal.evaluations import runs_of
 from surefoot.types import Json
-from surefoot.viewer.access import Refusal
+from surefoot.viewer.access import ViewerRefusal
 
 PAGE = 50
 LONGEST_TEXT = 600
@@ -41,12 +41,12 @@ async def evaluation_list(caller: Caller) -> list[Json]:
 async def evaluation_page(caller: Caller, given: EvaluationQuery) -> Json | None:
     """One page of an evaluation's cases, alone or beside a baseline. None if nothing has changed since `seen`."""
     if caller.labels:
-        raise Refusal(403, "Evaluations are shown only to callers who see every run.")
+        raise ViewerRefusal(403, "Evaluations are shown only to callers who see every run.")
     journal = await open_journal()
     try:
         headings = [await store.load(journal, name) for name in (given.name, given.baseline) if name]
     except UsageError as error:
-        raise Refusal(404, str(error)) from None
+        raise ViewerRefusal(404, str(error)) from None
     # A trial has no run if it was refused at its start or has yet to start. One that loses its run loses its texts.
     with_runs = {run_id for heading in headings for run_id in await runs_of(journal, heading.id)}
     version = str([len(with_runs), *((heading.updated, heading.running) for heading in headings)])

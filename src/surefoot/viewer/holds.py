@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from surefoot import runs
 from surefoot.callers import Caller
 from surefoot.errors import UsageError
-from surefoot.viewer.access import Refusal, require_approver
+from surefoot.viewer.access import ViewerRefusal, require_approver
 
 _NO_LONGER_ON = "That hold is no longer on."
 
@@ -23,7 +23,7 @@ class ShownHold(TypedDict):
     may_release: bool
 
 
-class NewHold(BaseModel):
+class HoldForm(BaseModel):
     """The form that orders a hold. An empty field matches everything."""
 
     model_config = ConfigDict(extra="forbid")
@@ -62,7 +62,7 @@ async def holds_for(caller: Caller) -> list[ShownHold]:
     return shown
 
 
-async def put_on(caller: Caller, given: NewHold) -> None:
+async def put_on(caller: Caller, given: HoldForm) -> None:
     """Order a hold. It reaches no further than the caller's own labels."""
     require_approver(caller)
     labels = caller.narrowed(given.labels)
@@ -70,14 +70,14 @@ async def put_on(caller: Caller, given: NewHold) -> None:
 
 
 async def release(caller: Caller, given: Release) -> None:
-    """End a hold under the caller's name. Raises Refusal if it is not theirs to end."""
+    """End a hold under the caller's name. Raises ViewerRefusal if it is not theirs to end."""
     require_approver(caller)
     hold = next((hold for hold in await holds_for(caller) if hold["id"] == given.id), None)
     if hold is None:
-        raise Refusal(409, _NO_LONGER_ON)
+        raise ViewerRefusal(409, _NO_LONGER_ON)
     if not hold["may_release"]:
-        raise Refusal(403, "That hold reaches beyond your labels, so you cannot release it.")
+        raise ViewerRefusal(403, "That hold reaches beyond your labels, so you cannot release it.")
     try:
         await runs.release(given.id, by=caller.name)
     except UsageError:  # Someone else has just released it. The error would list others' holds.
-        raise Refusal(409, _NO_LONGER_ON) from None
+        raise ViewerRefusal(409, _NO_LONGER_ON) from None

@@ -19,7 +19,7 @@ from surefoot.journal.reading import browsing
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import RunRow
 from surefoot.runs.listing import STATUSES, page_rows
-from surefoot.viewer.summary import Summary, summary_of
+from surefoot.viewer.summary import RunBrief, summary_of
 
 PAGE = 50
 MOST_WORDS = 12
@@ -68,7 +68,7 @@ class Choices(TypedDict):
     label_names: list[str]
 
 
-class Listed(Summary):
+class Listed(RunBrief):
     """A run in the list."""
 
     needs: list[Need]  # One for each item that it waits for.

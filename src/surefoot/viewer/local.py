@@ -14,7 +14,7 @@ from surefoot.errors import UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.controls.people import name_or_user
 from surefoot.viewer import routes
-from surefoot.viewer.routes import Request, Response
+from surefoot.viewer.routes import ApiRequest, Response
 
 
 async def serve(
@@ -73,4 +73,4 @@ async def _answer(token: str, caller: Caller, request: web.Request) -> Response:
     if not path.startswith("api/"):
         return routes.static_file(path, token)
     name = path.removeprefix("api/")
-    return await routes.respond(Request(caller, request.method, name, request.query, await request.read()))
+    return await routes.respond(ApiRequest(caller, request.method, name, request.query, await request.read()))

@@ -15,7 +15,7 @@ from surefoot.callers import Caller
 from surefoot.errors import SurefootError, UsageError
 from surefoot.journal.reading.export import export_text
 from surefoot.viewer import audit, details, evaluations, header, holds, inbox, listing, run_page, spending, waiting
-from surefoot.viewer.access import Refusal, load_run
+from surefoot.viewer.access import ViewerRefusal, load_run
 
 LARGEST_BODY = 1 << 20
 
@@ -26,7 +26,7 @@ _SHARED_WITH_THE_CHAT_PAGE = ("cards.js", "cards.css")
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ApiRequest:
     """A request to `api/NAME`, from a caller who has been let in."""
 
     caller: Caller
@@ -61,13 +61,13 @@ class Response:
         return headers
 
 
-Route = Callable[[Request], Awaitable[Response]]
+Route = Callable[[ApiRequest], Awaitable[Response]]
 
 
 def _data(page: Callable[[Caller, Given], Awaitable[object]], model: type[Given]) -> Route:
     """The route for a function that gives a page's data, or None if the page has nothing new."""
 
-    async def route(request: Request) -> Response:
+    async def route(request: ApiRequest) -> Response:
         data = await page(request.caller, request.given(model))
         if data is None:
             return Response(status=204)
@@ -76,13 +76,13 @@ def _data(page: Callable[[Caller, Given], Awaitable[object]], model: type[Given]
     return route
 
 
-async def _export(request: Request) -> Response:
+async def _export(request: ApiRequest) -> Response:
     stored = await load_run(request.caller, request.query.get("run", ""))
     name = re.sub(r"[^A-Za-z0-9_-]", "_", stored.row.id)
     return Response(export_text(stored), content_type="application/jsonl", file_name=f"{name}.jsonl")
 
 
-async def _audit_csv(request: Request) -> Response:
+async def _audit_csv(request: ApiRequest) -> Response:
     pieces = audit.csv_pieces(request.caller, request.given(audit.AuditQuery))
     return Response(pieces, content_type="text/csv", file_name="audit.csv")
 
@@ -114,19 +114,19 @@ ROUTES: dict[tuple[str, str], Route] = {
     ("GET", "audit.csv"): _audit_csv,
     ("POST", "cards"): _data(waiting.cards_now, waiting.CardsQuery),
     ("POST", "decide"): _data(waiting.decide, cards.Choice),
-    ("POST", "hold"): _data(holds.put_on, holds.NewHold),
+    ("POST", "hold"): _data(holds.put_on, holds.HoldForm),
     ("POST", "release"): _data(holds.release, holds.Release),
 }
 
 
-async def respond(request: Request) -> Response:
+async def respond(request: ApiRequest) -> Response:
     """The answer to a request. What is wrong with one becomes a status and a sentence."""
     route = ROUTES.get((request.method, request.name))
     if route is None:
         return Response("There is no such page.", 404)
     try:
         return await route(request)
-    except Refusal as refusal:
+    except ViewerRefusal as refusal:
         return Response(str(refusal), refusal.status)
     except SurefootError as error:
         return Response(str(error), 400 if isinstance(error, UsageError) else 503)

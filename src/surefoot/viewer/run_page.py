@@ -21,8 +21,8 @@ from surefoot.journal.store import RunRow
 from surefoot.runs.commands import resume_command
 from surefoot.types import StopReason
 from surefoot.viewer.access import load_run, no_such_run
-from surefoot.viewer.summary import Summary, summary_of
-from surefoot.viewer.timeline import Plan, Row, Timeline, compact
+from surefoot.viewer.summary import RunBrief, summary_of
+from surefoot.viewer.timeline import ShownPlan, Timeline, TimelineRow, compact
 from surefoot.viewer.waiting import Waiting, waiting_of
 
 
@@ -49,7 +49,7 @@ class Decided(TypedDict):
     is_over: bool  # The run has acted on it.
 
 
-class RunPage(Summary):
+class RunPage(RunBrief):
     """All that a run's page shows, but for what its rows show when they are opened."""
 
     version: str
@@ -70,8 +70,8 @@ class RunPage(Summary):
     cached_share: float  # Of the input, from 0 to 1.
     exact: bool
     seconds: float
-    rows: list[Row]
-    plans: list[Plan]
+    rows: list[TimelineRow]
+    plans: list[ShownPlan]
     pending: list[Waiting]
     decisions: list[Decided]
     timed_out: list[str]  # The tools whose time ran out since the run last went on.

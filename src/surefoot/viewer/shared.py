@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from surefoot.callers import Caller, identify
 from surefoot.errors import UsageError, missing_extra
 from surefoot.viewer import routes
-from surefoot.viewer.routes import Request, Response
+from surefoot.viewer.routes import ApiRequest, Response
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
@@ -68,4 +68,4 @@ async def _answer(request: WebRequest, auth: Auth, *, allow_readers: bool) -> Re
             if len(body) > routes.LARGEST_BODY:
                 return Response(f"A request's body may have {routes.LARGEST_BODY:,} bytes at most.", 413)
     name = path.removeprefix("api/")
-    return await routes.respond(Request(caller, request.method, name, request.query_params, bytes(body)))
+    return await routes.respond(ApiRequest(caller, request.method, name, request.query_params, bytes(body)))

@@ -6,7 +6,7 @@ from surefoot.guardrails.outsiders import for_people
 from surefoot.journal.store import RunRow
 
 
-class Summary(TypedDict):
+class RunBrief(TypedDict):
     """A run in brief. Its task is masked."""
 
     id: str
@@ -22,7 +22,7 @@ class Summary(TypedDict):
     attention: str | None  # What went wrong in it that its status does not tell.
 
 
-def summary_of(row: RunRow) -> Summary:
+def summary_of(row: RunRow) -> RunBrief:
     """The summary of a run, which needs none of its entries."""
     return {
         "id": row.id,

@@ -22,7 +22,7 @@ _SHOWN = "shown"  # The aside in which the context policy records what it leaves
 _UNDECIDED = {"approval": "pending", "unknown_outcome": "outcome unknown", "input": "waiting", "held": "on hold"}
 
 
-class Row(TypedDict):
+class TimelineRow(TypedDict):
     """One line of the timeline: an effect, or a step or an agent with effects beneath it."""
 
     address: Address
@@ -50,7 +50,7 @@ class PlanStep(TypedDict):
     address: str | None
 
 
-class Plan(TypedDict):
+class ShownPlan(TypedDict):
     """The last revision of a plan, after `edits` changes."""
 
     address: str
@@ -64,8 +64,8 @@ class Timeline:
 
     def __init__(self, run: RunView) -> None:
         self.run = run
-        self.rows: list[Row] = []
-        self.plans: list[Plan] = []
+        self.rows: list[TimelineRow] = []
+        self.plans: list[ShownPlan] = []
         self._waiting = _waiting_addresses(run)
         self._handed_over: set[Address] = set()  # The scopes in which that has happened, so far.
         self._spans: dict[Address, Span] = {}  # When each row began and ended.
@@ -74,9 +74,9 @@ class Timeline:
         self.seconds = self._place()
         self._mark_changes()
 
-    def _walk(self, parent: Node, depth: int, steps: list[PlanStep] | None = None) -> list[Row]:
+    def _walk(self, parent: Node, depth: int, steps: list[PlanStep] | None = None) -> list[TimelineRow]:
         """Add the rows beneath a node, and return those directly beneath it. `steps` are given beneath a plan."""
-        found: list[Row] = []
+        found: list[TimelineRow] = []
         for outer in parent.children.values():
             node = outer if steps is not None else self._innermost(outer)
             plan = self._plan(node) if node.role == "plan" else None
@@ -105,7 +105,7 @@ class Timeline:
             node = child
         return node
 
-    def _row(self, node: Node, plan: list[PlanStep] | None, steps: list[PlanStep] | None) -> Row | None:
+    def _row(self, node: Node, plan: list[PlanStep] | None, steps: list[PlanStep] | None) -> TimelineRow | None:
         """The row for a node, or None if the node gets none and only what is beneath it does."""
         effect = node.effect
         if effect and effect.kind == "record" and (steps is not None or effect.name in _BOOKKEEPING):
@@ -124,7 +124,7 @@ class Timeline:
             return _row(node, "hook", "guard or handler")
         return None
 
-    def _effect(self, node: Node, view: EffectView) -> Row:
+    def _effect(self, node: Node, view: EffectView) -> TimelineRow:
         effect = view.effect
         called = ", ".join(view.tools_called)
         if effect.kind == "ask":
@@ -194,7 +194,7 @@ class Timeline:
             return "paused"
         return "running" if self.run.status == "running" else "unfinished"
 
-    def _scope(self, node: Node, steps: Sequence[PlanStep]) -> Row:
+    def _scope(self, node: Node, steps: Sequence[PlanStep]) -> TimelineRow:
         name = node.address.name or ""
         taken = self.run.log.steps.get(node.address)
         if step := next((step for step in steps if step["address"] == node.address), None):
@@ -204,7 +204,7 @@ class Timeline:
             return _row(node, "agent", name)
         return _row(node, "skill" if is_skill else "step", name)
 
-    def _mark_step(self, row: Row, node: Node, outer: Node) -> None:
+    def _mark_step(self, row: TimelineRow, node: Node, outer: Node) -> None:
         """How the skill's step that a row stands for has ended."""
         steps = self.run.log.steps
         within = (each for each in node.address.lineage() if not outer.address.is_beneath(each))
@@ -237,7 +237,7 @@ class Timeline:
         self.plans.append({"address": node.address, "scope": owner, "edits": plan.edits, "steps": steps})
         return steps
 
-    def _add_up(self, row: Row, beneath: list[Row]) -> None:
+    def _add_up(self, row: TimelineRow, beneath: list[TimelineRow]) -> None:
         """A row's cost and time include the rows beneath it."""
         row["cost"] += sum(child["cost"] for child in beneath)
         inner = [span for child in beneath if (span := self._spans.get(child["address"]))]
@@ -307,8 +307,10 @@ def _waiting_addresses(run: RunView) -> set[Address]:
     return addresses
 
 
-def _row(node: Node, kind: RowKind, name: str, text: str = "", status: str = "") -> Row:
-    return Row(address=node.address, depth=0, kind=kind, name=name, text=_preview(text), status=status, cost=0.0)
+def _row(node: Node, kind: RowKind, name: str, text: str = "", status: str = "") -> TimelineRow:
+    return TimelineRow(
+        address=node.address, depth=0, kind=kind, name=name, text=_preview(text), status=status, cost=0.0
+    )
 
 
 def _value_of(step_result: object) -> object:

@@ -16,7 +16,7 @@ from surefoot.journal.db.connection import Connection
 from surefoot.journal.pending import PendingItem, is_open
 from surefoot.journal.store import StoredRun
 from surefoot.viewer.access import load_run
-from surefoot.viewer.summary import Summary, summary_of
+from surefoot.viewer.summary import RunBrief, summary_of
 
 MOST_CARDS = 1000
 
@@ -27,7 +27,7 @@ class Waiting(TypedDict):
     """A card, with what the page says around it."""
 
     card: Card
-    about: Summary
+    about: RunBrief
     address: str  # Of its call, in the run's timeline.
     requested_by: str | None
     is_submitted: bool  # If so, the run goes on by itself.

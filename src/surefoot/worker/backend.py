@@ -19,7 +19,7 @@ TAKEN_EVERY = 0.15  # The runs that workers have are read no more often than thi
 TRIED_EVERY = 1.0  # Nor the runs that other workers could not go on with. Less often, if those are very many.
 
 
-class Backend(ABC):
+class QueueBackend(ABC):
     """A queue that runs are submitted to, and a way to serve it."""
 
     task_queue: str

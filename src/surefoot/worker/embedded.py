@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from surefoot.journal import Journal
 from surefoot.journal.queue.tickets import EMBEDDED, Ticket
 from surefoot.journal.submitting import Stored
-from surefoot.worker.backend import Backend, end
+from surefoot.worker.backend import QueueBackend, end
 from surefoot.worker.fairness import Rota
 from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission
 
 
-class Embedded(Backend):
+class Embedded(QueueBackend):
     """Serves the runs of `agents` straight from the journal."""
 
     task_queue = EMBEDDED

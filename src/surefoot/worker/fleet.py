@@ -13,7 +13,7 @@ from surefoot.journal import Journal
 from surefoot.journal.queue import due
 from surefoot.journal.queue.tickets import Ticket
 from surefoot.journal.submitting import Stored
-from surefoot.worker.backend import Backend, end
+from surefoot.worker.backend import QueueBackend, end
 from surefoot.worker.runner import Runner
 from surefoot.worker.submission import Submission
 
@@ -38,7 +38,7 @@ REMIND_AFTER = 30.0  # If whoever set out to tell Temporal of a run has died, an
 _BATCH = 50
 
 
-class Fleet(Backend):
+class Fleet(QueueBackend):
     """Gives each run a workflow on a Temporal task queue. A worker that is silent for `lease` seconds loses its run."""
 
     def __init__(

@@ -14,7 +14,7 @@ from surefoot.journal.queue import tickets as queue
 from surefoot.journal.store import StoredRun
 from surefoot.kernel import runnable_of
 from surefoot.runs.following import result_of, until_done
-from surefoot.worker.backend import Backend
+from surefoot.worker.backend import QueueBackend
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Origin(NamedTuple):
     """What a handle knows of the worker that made it."""
 
-    backend: Backend
+    backend: QueueBackend
     targets: Mapping[str, object]  # By each name that they have or had.
 
 

@@ -17,7 +17,7 @@ from surefoot.journal.queue.unclaimed import unclaimed_runs
 from surefoot.kernel import check_labels_beforehand, is_runnable, runnable_of
 from surefoot.runs.deps import DepsFactory, DepsMaker
 from surefoot.skills import Skill
-from surefoot.worker.backend import Backend, end
+from surefoot.worker.backend import QueueBackend, end
 from surefoot.worker.embedded import Embedded
 from surefoot.worker.handle import Origin, RunHandle
 from surefoot.worker.notifying import Notifier, Notify, check_notify
@@ -74,7 +74,7 @@ class Worker:
         if fair_by is not None:
             check_id(fair_by, "fair_by")
         self._notify = notify
-        self._backend: Backend
+        self._backend: QueueBackend
         if temporal is not None:
             from surefoot.worker.fleet import TASK_QUEUE, Fleet  # It needs an extra.
 

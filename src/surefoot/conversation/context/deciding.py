@@ -22,7 +22,7 @@ ROOM_AIMED_AT = 0.5
 ROOM_ENOUGH = 0.65  # If setting results aside leaves it fuller than this, a summary is made instead.
 
 
-class Decision(TypedDict, total=False):
+class ContextDecision(TypedDict, total=False):
     """What changes with one request, as the journal has it. A request for which nothing changes has none."""
 
     shortened: dict[str, int]  # By handle: how many characters of a result are shown from now on.
@@ -47,10 +47,10 @@ def wants_search(scope: ChatScope, occasion: Occasion) -> bool:
     return most is not None and occasion.tool_count > most
 
 
-def decide(scope: ChatScope, occasion: Occasion) -> Decision:
+def decide(scope: ChatScope, occasion: Occasion) -> ContextDecision:
     """What changes with the request whose messages the scope's view has just taken in. It may be nothing."""
     view = scope.transcript.view
-    decision = Decision()
+    decision = ContextDecision()
     searcher = free_name(SEARCH_TOOLS, scope.setup) if wants_search(scope, occasion) else ""
     if occasion.tool_count and searcher != view.searcher:
         decision["searcher"] = searcher

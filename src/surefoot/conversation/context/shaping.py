@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Literal, cast
 
 from surefoot.conversation.context import builtin_tools, summaries
-from surefoot.conversation.context.deciding import Decision, Occasion, decide, wants_search
+from surefoot.conversation.context.deciding import ContextDecision, Occasion, decide, wants_search
 from surefoot.conversation.context.sizes import CHARACTERS_PER_TOKEN
 from surefoot.conversation.context.summary_note import stands_for_results
 from surefoot.conversation.scope import ChatScope
@@ -56,7 +56,7 @@ async def shape(
         was_refused=too_long is not None,
     )
     shown = whole.messages
-    decision = Decision()
+    decision = ContextDecision()
     is_recorded = address.aside("shown").numbered(1) in scope.run.log.effects
     is_open = not (is_recorded or summaries.was_sent(scope, address) or summaries.was_begun(scope, address))
     is_small = is_open and not view.whole and _is_small(scope, whole, occasion)
@@ -91,11 +91,11 @@ def _is_small(scope: ChatScope, whole: Draft, occasion: Occasion) -> bool:
     return window is None or size // CHARACTERS_PER_TOKEN + scope.transcript.last.tokens < window // 2
 
 
-async def _recorded(scope: ChatScope, address: Address, decision: Decision) -> Decision:
+async def _recorded(scope: ChatScope, address: Address, decision: ContextDecision) -> ContextDecision:
     """The decision that the journal has for this request. If it has none, this one is recorded."""
 
     async def new_decision() -> Result:
         return {"value": decision}
 
     result = await record_result(scope.at(address.aside("shown")), "context", new_decision)
-    return cast(Decision, result["value"])
+    return cast(ContextDecision, result["value"])

@@ -17,22 +17,22 @@ _SEPARATORS = ",;\t|"
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """A row that is not empty, without the empty cells at its end. `number` is its line in the file, from 1."""
 
     number: int
     cells: list[str]
 
 
-def row_of(number: int, cells: Iterable[str]) -> Row | None:
+def row_of(number: int, cells: Iterable[str]) -> TableRow | None:
     """None if all the cells are empty."""
     stripped = [cell.strip() for cell in cells]
     while stripped and not stripped[-1]:
         stripped.pop()
-    return Row(number, stripped) if stripped else None
+    return TableRow(number, stripped) if stripped else None
 
 
-def header_among(rows: Iterable[Row]) -> Row | None:
+def header_among(rows: Iterable[TableRow]) -> TableRow | None:
     """The first early row that names the task's column and others. Failing that, the first that names only it."""
     alone = None
     for row in islice(rows, TITLE_ROWS):
@@ -43,7 +43,7 @@ def header_among(rows: Iterable[Row]) -> Row | None:
     return alone
 
 
-def cases_below(header: Row, rows: Iterable[Row], *, unit: str, advice: str = "") -> Iterator[Case]:
+def cases_below(header: TableRow, rows: Iterable[TableRow], *, unit: str, advice: str = "") -> Iterator[Case]:
     """A case for each row. `unit` is what errors call a row, and `advice` is for one with too many cells."""
     names = [cell.lower() for cell in header.cells]
     if twice := [name for name in names if name and names.count(name) > 1]:
@@ -86,7 +86,7 @@ def cases_in_csv(text: str) -> Iterator[Case]:
     return cases_below(header, _rows(below, separator, strict=True), unit="Line", advice=advice)
 
 
-def _separator_and_header(text: str) -> tuple[str, Row]:
+def _separator_and_header(text: str) -> tuple[str, TableRow]:
     """The separator is the one that gives the widest header."""
     headers = {}
     for separator in _SEPARATORS:
@@ -106,7 +106,7 @@ def _separator_and_header(text: str) -> tuple[str, Row]:
     return widest, headers[widest]
 
 
-def _rows(text: str, separator: str, *, strict: bool) -> Iterator[Row]:
+def _rows(text: str, separator: str, *, strict: bool) -> Iterator[TableRow]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from surefoot.errors import missing_extra
 from surefoot.evals.case_files.records import Unreadable
-from surefoot.evals.case_files.tables import Row, cases_below, header_among, row_of
+from surefoot.evals.case_files.tables import TableRow, cases_below, header_among, row_of
 from surefoot.evals.cases import Case
 
 if TYPE_CHECKING:
@@ -79,14 +79,14 @@ def _cells(sheet: Worksheet) -> Iterator[tuple[Cell, ...]]:
     return sheet.iter_rows()  # type: ignore[return-value]
 
 
-def _texts(sheet: Worksheet) -> Iterator[Row]:
+def _texts(sheet: Worksheet) -> Iterator[TableRow]:
     """The rows with only their texts, which is enough to find a header."""
     for number, cells in enumerate(_cells(sheet), 1):
         if row := row_of(number, ("" if cell.value is None else str(cell.value) for cell in cells)):
             yield row
 
 
-def _rows_below(header: Row, sheet: Worksheet, formulas: Worksheet) -> Iterator[Row]:
+def _rows_below(header: TableRow, sheet: Worksheet, formulas: Worksheet) -> Iterator[TableRow]:
     # A cell that is merged with those below it stands for each of their rows.
     merged_from: dict[int, dict[int, int]] = defaultdict(dict)
     for area in sheet.merged_cells.ranges:

@@ -12,7 +12,7 @@ from surefoot.guardrails.detectors.pii import find_pii
 from surefoot.guardrails.placeholders import PATTERN_KINDS
 from surefoot.journal.codec import decode, encode, fingerprint
 from surefoot.journal.controls import chain
-from surefoot.journal.controls.chain import Lane, Row
+from surefoot.journal.controls.chain import AuditRow, Lane
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.privacy.values import Values
 from surefoot.types import Json
@@ -23,7 +23,7 @@ StoredName = str | dict[str, str] | None  # The name itself, or {"in_vault": its
 
 _IN_VAULT = '{"in_vault":'
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_INSERT = f"INSERT INTO audit ({chain.COLUMNS}) VALUES ({marks([*Row.__annotations__])})"
+_INSERT = f"INSERT INTO audit ({chain.COLUMNS}) VALUES ({marks([*AuditRow.__annotations__])})"
 _PERSONAL_KINDS = [kind.lower() for kind in PATTERN_KINDS]
 
 
@@ -86,12 +86,12 @@ class AuditLog:
         if isinstance(db, sqlite3.Connection):
             self._last_lane = lane
 
-    def records_of(self, db: Connection, rows: Sequence[Row]) -> list[AuditRecord]:
+    def records_of(self, db: Connection, rows: Sequence[AuditRow]) -> list[AuditRecord]:
         """The records that these rows hold."""
         names = self._names_in_vault(db, rows)
         return [_record_of(row, names) for row in rows]
 
-    def erase(self, db: Connection, rows: Iterable[Row]) -> None:
+    def erase(self, db: Connection, rows: Iterable[AuditRow]) -> None:
         """Blank the personal part of these rows, in a way that leaves the chain whole."""
         for row in rows:
             mark = chain.erasure_mark(self.key, chain.digest_of_personal(row))
@@ -104,7 +104,7 @@ class AuditLog:
             if isinstance(requester, dict):
                 self.values.drop(db, _holder_of(row.id), f"{row.id} {requester['in_vault']}")
 
-    def first_with_changed_name(self, db: Connection, rows: Sequence[Row]) -> Row | None:
+    def first_with_changed_name(self, db: Connection, rows: Sequence[AuditRow]) -> AuditRow | None:
         """The first of these rows, which are intact themselves, that has a name in the vault that is not."""
         names = self._names_in_vault(db, rows)
         for row in filter(_has_name_in_vault, rows):
@@ -169,7 +169,7 @@ class AuditLog:
     def _fingerprint(self, name: str) -> str:
         return fingerprint(self.key, encode(["name", name]))
 
-    def _names_in_vault(self, db: Connection, rows: Sequence[Row]) -> dict[str, str]:
+    def _names_in_vault(self, db: Connection, rows: Sequence[AuditRow]) -> dict[str, str]:
         """The names that these rows keep in the vault, each under its record's id and its fingerprint."""
         holders = [_holder_of(row.id) for row in filter(_has_name_in_vault, rows)]
         return self.values.read(db, marks(holders), holders) if holders else {}
@@ -180,11 +180,11 @@ def microseconds(moment: float) -> int:
     return round(min(max(0.0, moment * 1_000_000), 2.0**62))
 
 
-def _has_name_in_vault(row: Row) -> bool:
+def _has_name_in_vault(row: AuditRow) -> bool:
     return _IN_VAULT in row.facts or _IN_VAULT in (row.details or "")
 
 
-def _record_of(row: Row, names: Mapping[str, str]) -> AuditRecord:
+def _record_of(row: AuditRow, names: Mapping[str, str]) -> AuditRecord:
     facts = decode(row.facts)
     details = decode(row.details or "{}")
 

@@ -32,7 +32,7 @@ _SAVE = "UPDATE audit_lanes SET length = ?, state = ? WHERE lane = ?"
 _HIGHEST_LANE = "SELECT MAX(lane) FROM audit_lanes UNION ALL SELECT MAX(lane) FROM audit"
 
 
-class Row(NamedTuple):
+class AuditRow(NamedTuple):
     """A row of the table `audit`."""
 
     lane: int
@@ -54,7 +54,7 @@ class Row(NamedTuple):
         return f"{self.lane}-{self.position}"
 
 
-COLUMNS = ", ".join(Row.__annotations__)
+COLUMNS = ", ".join(AuditRow.__annotations__)
 
 
 @dataclass(slots=True)
@@ -127,7 +127,7 @@ def erasure_mark(key: bytes, personal_digest: str) -> str:
     return personal_digest + blake2b(encode(["erased", personal_digest]), key=key, digest_size=HALF // 2).hexdigest()
 
 
-def check_row(key: bytes, lane: Lane, row: Row) -> None:
+def check_row(key: bytes, lane: Lane, row: AuditRow) -> None:
     """Advance `lane` by its next row. Raises JournalError unless the row is the one that was written there."""
     if row.position != lane.length + 1:
         raise broken(f"{lane.number}-{lane.length + 1}", "is missing")

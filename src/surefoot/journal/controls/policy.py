@@ -9,7 +9,7 @@ from surefoot.types import Json
 
 
 @dataclass(slots=True)
-class Signature:
+class SignOff:
     """One person's approval."""
 
     by: str | None  # Masked.
@@ -24,13 +24,13 @@ class Signature:
 class Tally:
     """The approvals of one item that still count."""
 
-    signatures: list[Signature] = field(default_factory=list)
+    signatures: list[SignOff] = field(default_factory=list)
     edited: Json | None = None  # The arguments that they are for, masked, if those are not the item's own.
     edits: int = 0
 
     @classmethod
     def of(cls, stored: Json) -> "Tally":
-        return cls([Signature(**each) for each in stored["signatures"]], stored["edited"], stored["edits"])
+        return cls([SignOff(**each) for each in stored["signatures"]], stored["edited"], stored["edits"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Policy:
             editable=self.editable and other.editable,
         )
 
-    def check_approver(self, tool: str, signature: Signature | None) -> None:
+    def check_approver(self, tool: str, signature: SignOff | None) -> None:
         """Raise UsageError unless this person may approve."""
         if signature is None or signature.person is None:
             raise UsageError(f"An approval of {tool} must name who gives it: pass by=, or --by on the command line.")

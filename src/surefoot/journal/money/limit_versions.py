@@ -13,7 +13,7 @@ _RULE = re.compile(r"(?P<counted>.+?)(?: an? (?P<period>hour|day|month))?(?: for
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class LimitShape:
     """All that tells one Limit's counts from another's on the same tool. Its amount is no part of that."""
 
     name: str | None
@@ -29,9 +29,9 @@ class Version:
     tool: str  # The first name that it had.
     agent: str | None  # Whose tool it was, if that is known.
     parameters: tuple[str, ...]
-    shapes: tuple[Shape, ...]
-    declared: tuple[tuple[Shape, Shape], ...] = ()  # Each Limit that has a `formerly`, and that.
-    starting_anew: tuple[Shape, ...] = ()  # Those that have `new_count`.
+    shapes: tuple[LimitShape, ...]
+    declared: tuple[tuple[LimitShape, LimitShape], ...] = ()  # Each Limit that has a `formerly`, and that.
+    starting_anew: tuple[LimitShape, ...] = ()  # Those that have `new_count`.
 
 
 def count(db: Connection) -> int:
@@ -57,13 +57,13 @@ def has_counted(db: Connection, names: Sequence[str], rule: str) -> bool:
 def backfill(db: Connection) -> None:
     """Format 2 kept no versions, but its counters say what they count. A Limit's name may pass for a tool's."""
     first_names = dict(db.execute("SELECT name, first_name FROM renamed_tools").fetchall())
-    shapes: defaultdict[str, list[Shape]] = defaultdict(list)
+    shapes: defaultdict[str, list[LimitShape]] = defaultdict(list)
     sql = "SELECT name, rule, MIN(keys) FROM counters WHERE kind = 'limit' GROUP BY name, rule ORDER BY name, rule"
     for name, rule, keys in db.execute(sql).fetchall():
         if parts := _RULE.fullmatch(rule):
             summed = None if parts["counted"] == "calls" else parts["counted"]
             shapes[first_names.get(name, name)].append(
-                Shape(None, summed, tuple(sorted(decode(keys))), parts["period"])
+                LimitShape(None, summed, tuple(sorted(decode(keys))), parts["period"])
             )
     for tool, found in shapes.items():
         names = {name for shape in found for name in (*shape.per, shape.of) if name}
@@ -73,8 +73,8 @@ def backfill(db: Connection) -> None:
 def _version_of(data: str) -> Version:
     stored = decode(data)
 
-    def shape(each: dict[str, str]) -> Shape:
-        return Shape(each["name"], each["of"], tuple(each["per"]), each["period"])
+    def shape(each: dict[str, str]) -> LimitShape:
+        return LimitShape(each["name"], each["of"], tuple(each["per"]), each["period"])
 
     shapes = tuple(map(shape, stored["shapes"]))
     declared = tuple((shape(today), shape(former)) for today, former in stored["declared"])

@@ -12,7 +12,7 @@ from surefoot.errors import JournalError, UsageError
 from surefoot.journal.codec import encode
 from surefoot.journal.controls import chain
 from surefoot.journal.controls.audit import AuditRecord, microseconds
-from surefoot.journal.controls.chain import COLUMNS, Lane, Row
+from surefoot.journal.controls.chain import COLUMNS, AuditRow, Lane
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.store import Journal
 
@@ -68,7 +68,7 @@ class _LaneReader:
             f"ORDER BY position {'DESC' if newest_first else 'ASC'} LIMIT {page:d}"
         )
         self._unread = range(1, lane.length + 1)
-        self._ready: deque[tuple[Row, AuditRecord]] = deque()
+        self._ready: deque[tuple[AuditRow, AuditRecord]] = deque()
 
     async def next(self) -> tuple[int, AuditRecord] | None:
         """The next record, after its time in microseconds. None at the end."""
@@ -86,9 +86,9 @@ class _LaneReader:
         row, record = self._ready.popleft()
         return row.at, record
 
-    def _read_page(self, db: Connection) -> deque[tuple[Row, AuditRecord]]:
+    def _read_page(self, db: Connection) -> deque[tuple[AuditRow, AuditRecord]]:
         values = (self._lane, self._unread[0], self._unread[-1], *self._values)
-        rows = [Row(*row) for row in db.execute(self._sql, values)]
+        rows = [AuditRow(*row) for row in db.execute(self._sql, values)]
         return deque(zip(rows, self._journal.audit.records_of(db, rows), strict=True))
 
 
@@ -163,11 +163,11 @@ def _check_page(journal: Journal, checked: Lane, length: int, db: Connection) ->
     return lane
 
 
-def page_after(db: Connection, lane: int, position: int, length: int, run_id: str | None = None) -> list[Row]:
+def page_after(db: Connection, lane: int, position: int, length: int, run_id: str | None = None) -> list[AuditRow]:
     """The next rows of a lane, up to its `length`. With a `run_id`, only that run's."""
     sql = f"SELECT {COLUMNS} FROM audit WHERE lane = ? AND position > ? AND position <= ?"
     values: list[object] = [lane, position, length]
     if run_id is not None:
         sql += " AND run_id = ?"
         values.append(run_id)
-    return [Row(*row) for row in db.execute(f"{sql} ORDER BY position LIMIT {PAGE}", values)]
+    return [AuditRow(*row) for row in db.execute(f"{sql} ORDER BY position LIMIT {PAGE}", values)]

@@ -8,7 +8,7 @@ from functools import partial
 from surefoot.journal.codec import decode
 from surefoot.journal.controls import chain
 from surefoot.journal.controls.audit import microseconds
-from surefoot.journal.controls.chain import Row
+from surefoot.journal.controls.chain import AuditRow
 from surefoot.journal.reading.audit import page_after
 from surefoot.journal.store import Journal, RunRow
 
@@ -22,7 +22,7 @@ class Customer:
     conversations: Collection[str]  # Their other runs go too, unless their labels say that they are another's.
     runs: Mapping[str, float]  # The runs that are erased, each with its start: an earlier run may have had the id.
 
-    def owns(self, row: Row) -> bool:
+    def owns(self, row: AuditRow) -> bool:
         if row.labels is None:
             return False
         if row.run_id and row.run_id in self.runs and row.at >= microseconds(self.runs[row.run_id]):
@@ -43,7 +43,7 @@ async def erase_records_of_run(journal: Journal, run: RunRow) -> None:
     await _erase(journal, lambda row: row.at >= microseconds(run.started), run.id)
 
 
-async def _erase(journal: Journal, is_theirs: Callable[[Row], bool], run_id: str | None) -> None:
+async def _erase(journal: Journal, is_theirs: Callable[[AuditRow], bool], run_id: str | None) -> None:
     for lane in await journal.db.read(chain.read_lanes):
         read_page = partial(page_after, lane=lane.number, length=lane.length, run_id=run_id)
         position = 0

@@ -5,7 +5,7 @@ from surefoot.guardrails.pattern import texts_of
 from surefoot.guardrails.scrubbing import read_texts
 from surefoot.journal.codec import plain
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused
-from surefoot.steering import Verdict
+from surefoot.steering import SteeringVerdict
 from surefoot.types import copied
 
 
@@ -29,7 +29,7 @@ async def check(call: Proposal) -> None:
         raise Refused(event.cancel if isinstance(event.cancel, str) else "The call was cancelled.")
 
 
-async def _first_objection(call: Proposal, event: ToolCallEvent) -> Verdict | None:
+async def _first_objection(call: Proposal, event: ToolCallEvent) -> SteeringVerdict | None:
     scope = call.scope
     for rule in scope.setup.rules("before_tool"):
         verdict = await scope.hook(rule, event.tool, event.arguments, scope.context(call.address))

@@ -12,16 +12,16 @@ from surefoot.kernel import idempotency
 from surefoot.kernel.checks import Check, approval, limits
 from surefoot.kernel.checks.proposal import NotRun, Proposal, Refused
 from surefoot.kernel.effects import doubts, restored
-from surefoot.kernel.effects.outcome import InDoubt, Outcome
+from surefoot.kernel.effects.outcome import CallOutcome, InDoubt
 from surefoot.kernel.replay.outstanding import Risk
 from surefoot.kernel.run import UnderWay
 from surefoot.tools import mechanics_of
 
 # Runs the call's function. It raises InDoubt if nothing says how that ended, and OutageError if nothing was sent.
-Attempt = Callable[[Proposal], Awaitable[Outcome]]
+Attempt = Callable[[Proposal], Awaitable[CallOutcome]]
 
 
-async def earlier_outcome(call: Proposal) -> Outcome | None:
+async def earlier_outcome(call: Proposal) -> CallOutcome | None:
     """What an earlier pass left of an unfinished call: a value that came late, or a doubt that is settled now.
 
     None if the call is still to be made. It pauses if the call is in doubt, and nothing settles that yet.
@@ -31,7 +31,7 @@ async def earlier_outcome(call: Proposal) -> Outcome | None:
         return None
     outcome = None
     if slot.past.returned:
-        outcome = Outcome.stored(call.scope, slot.past.returned)
+        outcome = CallOutcome.stored(call.scope, slot.past.returned)
     elif slot.past.was_cut_off:
         outcome = await doubts.take_up(call)
     if outcome:
@@ -40,7 +40,7 @@ async def earlier_outcome(call: Proposal) -> Outcome | None:
     return outcome
 
 
-async def carry_out(call: Proposal, checks: Sequence[Check], attempt: Attempt) -> Outcome:
+async def carry_out(call: Proposal, checks: Sequence[Check], attempt: Attempt) -> CallOutcome:
     """Check the call, write ahead, and make attempts until it has an outcome. It pauses if a person has to decide."""
     slot = call.slot
     await slot.run.go_live(slot.address, _risk(call))
@@ -79,7 +79,7 @@ def _risk(call: Proposal) -> Risk | None:
     return "rerun" if call.slot.attempts else "side effect"
 
 
-async def _one_attempt(call: Proposal, attempt: Attempt) -> Outcome | None:
+async def _one_attempt(call: Proposal, attempt: Attempt) -> CallOutcome | None:
     """None if the attempt ended in doubt, and another may follow at once."""
     slot = call.slot
     may_have_happened = restored.may_have_happened(call)
@@ -131,7 +131,7 @@ async def _write_ahead(call: Proposal, *, may_be_repeated: bool) -> None:
         await slot.start(durable=call.has_side_effect, wait=not tool.readonly)
 
 
-async def _stopped(call: Proposal, stop: Refused | NotRun | OutageError) -> Outcome:
+async def _stopped(call: Proposal, stop: Refused | NotRun | OutageError) -> CallOutcome:
     """The outcome of a call that was not made."""
     if call.is_counted and call.has_side_effect:  # That it cannot be made now says nothing of the attempt before.
         doubts.leave_for_later(call, f"It could not be repeated. {stop}")
@@ -140,10 +140,10 @@ async def _stopped(call: Proposal, stop: Refused | NotRun | OutageError) -> Outc
     if not isinstance(stop, OutageError):
         await approval.reconsider(call, stop)
     if isinstance(stop, NotRun):
-        return Outcome(stop.result, failed=stop.failed, ends_run=stop.ends_run, is_supplied=True)
+        return CallOutcome(stop.result, failed=stop.failed, ends_run=stop.ends_run, is_supplied=True)
     if isinstance(stop, OutageError):
         call.slot.run.step_aside(call.address, stop)
         if call.approval or _delegates(call):  # The run fails, and a resume still has the approval, or the work.
             raise stop
-        return Outcome.failure(str(stop), stop)
-    return Outcome.failure(str(stop), stop.__cause__)
+        return CallOutcome.failure(str(stop), stop)
+    return CallOutcome.failure(str(stop), stop.__cause__)

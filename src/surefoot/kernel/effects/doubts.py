@@ -19,7 +19,7 @@ from surefoot.journal.pending import PendingItem, decided_at
 from surefoot.kernel.checks.proposal import Proposal
 from surefoot.kernel.effects import restored
 from surefoot.kernel.effects.look_up import as_result, look_up
-from surefoot.kernel.effects.outcome import InDoubt, Outcome
+from surefoot.kernel.effects.outcome import CallOutcome, InDoubt
 from surefoot.tools import Happened, NotHappened
 from surefoot.types import Json
 
@@ -35,7 +35,7 @@ class OwnerLost(SurefootError):
     """Recorded as the end of an attempt whose process died, or was replaced, before it could say how that ended."""
 
 
-async def take_up(call: Proposal) -> Outcome | None:
+async def take_up(call: Proposal) -> CallOutcome | None:
     """For a call that an earlier pass began and did not finish. It gives what `settle_new` does."""
     slot = call.slot
     assert slot.past
@@ -60,7 +60,7 @@ async def take_up(call: Proposal) -> Outcome | None:
     return await _settle(call, [], may_repeat=True, can_enter_again=True)
 
 
-async def settle_new(call: Proposal, doubt: InDoubt) -> Outcome | None:
+async def settle_new(call: Proposal, doubt: InDoubt) -> CallOutcome | None:
     """For an attempt that has just ended in doubt.
 
     Gives the outcome if the call turns out to have happened, and None if it is to be attempted again. In that case
@@ -89,7 +89,7 @@ def leave_for_later(call: Proposal, note: str) -> NoReturn:
 
 async def _settle(
     call: Proposal, notes: list[str], reason: str | None = None, *, may_repeat: bool, can_enter_again: bool
-) -> Outcome | None:
+) -> CallOutcome | None:
     tool = call.tool
     effect, item = await _as_stored(call)
     item.reason = item.reason or (reason and call.scope.scrub(cut(reason, _LONGEST_NOTE))) or None
@@ -120,7 +120,7 @@ async def _settle(
     if effect.returned:  # The attempt itself has answered after all, and the audit record says so.
         if call.slot.oversight:
             call.slot.oversight.lacks_record = False
-        return Outcome.stored(call.scope, effect.returned)
+        return CallOutcome.stored(call.scope, effect.returned)
     if effect.was_cut_off and item.decision and (can_enter_again or item.verdict == "resolved"):
         return _decided(call, item, call.arguments)
     if effect.was_cut_off and _is_key_good(call, effect) and has_attempts_left:
@@ -200,13 +200,13 @@ async def _decide(
     return await _as_stored(call)
 
 
-def _decided(call: Proposal, item: PendingItem, arguments: Json) -> Outcome | None:
+def _decided(call: Proposal, item: PendingItem, arguments: Json) -> CallOutcome | None:
     """The outcome if the decision is that the call happened. None if it is to be made afresh, and counted afresh."""
     decision = call.slot.decision(item, arguments)
     call.is_repeat = False
     call.is_counted = False
     if decision["verdict"] == "resolved":
-        return Outcome(call.scope.unmask(decision["result"]), is_supplied=True)
+        return CallOutcome(call.scope.unmask(decision["result"]), is_supplied=True)
     return None
 
 

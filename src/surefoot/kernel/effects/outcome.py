@@ -11,7 +11,7 @@ LONGEST_ERROR = 2_000
 
 
 @dataclass(slots=True)
-class Outcome:
+class CallOutcome:
     """A call's value, or the error that its caller is told."""
 
     # What the function returned, as a ToolResult if that was a tool. Or a value that a person or a rule has supplied.
@@ -23,12 +23,12 @@ class Outcome:
     wait: StoredWait | None = None  # Set in place of a value that has yet to come.
 
     @classmethod
-    def failure(cls, message: str, error: BaseException | None = None) -> "Outcome":
+    def failure(cls, message: str, error: BaseException | None = None) -> "CallOutcome":
         """The outcome of a call that was refused, or whose tool raised `error`."""
         return cls(f"Error: {cut(message, LONGEST_ERROR)}", failed=True, error=error)
 
     @classmethod
-    def stored(cls, scope: Scope, returned: Returned) -> "Outcome":
+    def stored(cls, scope: Scope, returned: Returned) -> "CallOutcome":
         """The outcome of a function that returned in an earlier pass, which could not take the value further."""
         if "wait" in returned:
             return cls(None, wait=returned["wait"])

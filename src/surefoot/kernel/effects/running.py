@@ -13,7 +13,7 @@ from surefoot.journal.log.address import Address
 from surefoot.kernel import failures, outcomes
 from surefoot.kernel.checks.proposal import Proposal
 from surefoot.kernel.effects import late
-from surefoot.kernel.effects.outcome import InDoubt, Outcome
+from surefoot.kernel.effects.outcome import CallOutcome, InDoubt
 from surefoot.kernel.scope import Scope, current
 from surefoot.tools import RunContext, Wait, mechanics_of, rules_of
 from surefoot.tools.context import inside_own_code
@@ -23,7 +23,7 @@ _MOST_LOGGED_CAUSES = 10
 _log = logging.getLogger("surefoot.tools")
 
 
-async def run_tool(call: Proposal) -> Outcome:
+async def run_tool(call: Proposal) -> CallOutcome:
     """Run a tool that has passed the checks, and again after an exception as often as its `retries` allow.
 
     Raises InDoubt if it may have had its effect all the same, and OutageError if it could not reach its server.
@@ -38,7 +38,7 @@ async def run_tool(call: Proposal) -> Outcome:
         outside = sys.exception()
         try:
             async with clock:
-                return Outcome(await _enter(call, scope))
+                return CallOutcome(await _enter(call, scope))
         except BaseException as raised:
             if stop := failures.stopper(raised):
                 raise stop from stop.__cause__
@@ -71,11 +71,11 @@ async def run_tool(call: Proposal) -> Outcome:
     if slot.reservation:
         slot.reservation.has_acted = may_have_acted
     if isinstance(error, ModelRetry):
-        return Outcome.failure(error.message, error)
+        return CallOutcome.failure(error.message, error)
     problem = str(error) if clock.expired() else f"{type(error).__name__}: {error}"
     if acted_beneath:
         problem = f"It failed after these tools had run: {', '.join(acted_beneath)}. {problem}"
-    return Outcome.failure(problem, error)
+    return CallOutcome.failure(problem, error)
 
 
 def next_try(call: Proposal) -> Address:

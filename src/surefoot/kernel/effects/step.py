@@ -17,7 +17,7 @@ from surefoot.kernel import checks, failures, outcomes
 from surefoot.kernel.checks.proposal import Proposal, propose
 from surefoot.kernel.effects import late, waiting
 from surefoot.kernel.effects.carrying_out import carry_out, earlier_outcome, let_go
-from surefoot.kernel.effects.outcome import InDoubt, Outcome
+from surefoot.kernel.effects.outcome import CallOutcome, InDoubt
 from surefoot.kernel.effects.record import as_stored
 from surefoot.kernel.effects.running import next_try
 from surefoot.kernel.scope import Scope
@@ -73,19 +73,19 @@ async def take_step(scope: Scope, step: RecordedStep) -> Any:
     return scope.unmask(plain(masked))
 
 
-async def _run(step: RecordedStep, call: Proposal) -> Outcome:
+async def _run(step: RecordedStep, call: Proposal) -> CallOutcome:
     slot = call.slot
     outside = sys.exception()
     token = call_key.set(slot.head["key"])
     try:
-        return Outcome(await call.scope.at(next_try(call)).inside(partial(_enter, step, call)))
+        return CallOutcome(await call.scope.at(next_try(call)).inside(partial(_enter, step, call)))
     except Exception as error:
         if failures.stopper(error):
             raise
         if outcomes.ending_of(error, outside=outside) is outcomes.Ending.IN_DOUBT:
             await read_error(call.scope.setup.guards, slot.run.vault, error)
             raise InDoubt(error) from None
-        return Outcome(None, failed=True, error=error)
+        return CallOutcome(None, failed=True, error=error)
     finally:
         call_key.reset(token)
 
@@ -103,7 +103,7 @@ async def _enter(step: RecordedStep, call: Proposal) -> object:
     return step.as_data(await value) if inspect.isawaitable(value) else value
 
 
-async def _fail(call: Proposal, outcome: Outcome) -> None:
+async def _fail(call: Proposal, outcome: CallOutcome) -> None:
     """Record the step's failure, and raise it."""
     if isinstance(outcome.error, Exception):
         await call.slot.fail(outcome.error)

@@ -14,7 +14,7 @@ from surefoot.kernel.checks import approval, provenance
 from surefoot.kernel.checks.proposal import Proposal, Refused, propose
 from surefoot.kernel.effects import late, waiting
 from surefoot.kernel.effects.carrying_out import carry_out, earlier_outcome, let_go
-from surefoot.kernel.effects.outcome import Outcome
+from surefoot.kernel.effects.outcome import CallOutcome
 from surefoot.kernel.effects.running import longest_result, run_tool
 from surefoot.kernel.guarding import guard_input
 from surefoot.kernel.mode import Mode
@@ -88,7 +88,7 @@ async def call_tool(
                     outcome.wait = await waiting.begin(slot, outcome.value.value)
                 if outcome.wait:
                     came = await waiting.value_of(slot, outcome.wait, slot.arguments_then(call.arguments))
-                    outcome = Outcome(came.text if isinstance(came, waiting.NothingCame) else came)
+                    outcome = CallOutcome(came.text if isinstance(came, waiting.NothingCame) else came)
 
                 try:
                     guarded = await _guard(call, outcome, keeps_value)
@@ -133,7 +133,7 @@ def _take_up_approval(call: Proposal) -> None:
         run.replay.changes[call.address] = (call.address, [f"the name of {call.found.name}"])
 
 
-async def _guard(call: Proposal, outcome: Outcome, keeps_value: bool) -> _Guarded:
+async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _Guarded:
     """Pass an outcome through the handlers and the guards, and store its message."""
     scope = call.scope
     slot = call.slot
@@ -167,7 +167,7 @@ async def _guard(call: Proposal, outcome: Outcome, keeps_value: bool) -> _Guarde
     return _Guarded(sealed, stored, event)
 
 
-async def _keep_for_a_resume(call: Proposal, outcome: Outcome, error: BaseException) -> None:
+async def _keep_for_a_resume(call: Proposal, outcome: CallOutcome, error: BaseException) -> None:
     """The tool has run, but its result did not get through the guards. Record enough that it does not run again."""
     slot = call.slot
     if isinstance(error, GuardrailBlockedError) and failures.is_verdict(error):
@@ -235,7 +235,7 @@ async def _run_again(call: Proposal) -> Result:
             await check(call)
         outcome = await run_tool(call)
     except Refused as refusal:
-        outcome = Outcome.failure(str(refusal))
+        outcome = CallOutcome.failure(str(refusal))
     # The value of a wait came from outside, so there is nothing to compare. A sub-agent's effects were compared.
     is_wait = isinstance(outcome.value, ToolResult) and isinstance(outcome.value.value, Wait)
     if mechanics_of(call.tool).wraps != "agent" and not is_wait:
