@@ -36,7 +36,7 @@ def the_audit_record_agrees_with_the_bank(world):
             continue
         order = world.plan.order_of(invoice.id)
         recorded.add(invoice.id)
-        if invoice.id not in paid or paid[invoice.id].amount != record.arguments.get("amount", invoice.amount):
+        if not _agrees(world, record, invoice, paid.get(invoice.id)):
             yield Finding("wrong record", f"The bank did not pay what the audit record {record.id} says.", order.id)
         if record.kind == "call" and needs_two(world, invoice) and set(record.approved_by) != APPROVERS:
             yield Finding("wrong record", f"The record of {invoice.id} names {record.approved_by}.", order.id)
@@ -45,6 +45,13 @@ def the_audit_record_agrees_with_the_bank(world):
         order = world.plan.order_of(name)
         if order.customer not in world.erased and not world.was_forgotten(paid[name]):
             yield Finding("unaudited", f"{name} was paid, and the audit record does not say so.", order.id)
+
+
+def _agrees(world, record, invoice, paid):
+    if paid is None:
+        return False
+    # After a restore, the staff may edit a call otherwise than they did before, and then say that it has happened.
+    return world.was_forgotten(paid) or paid.amount == record.arguments.get("amount", invoice.amount)
 
 
 def needs_two(world, invoice):
