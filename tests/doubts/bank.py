@@ -41,6 +41,13 @@ class Teller(BaseHTTPRequestHandler):
             self.wfile.write(b"no protocol at all\r\n\r\n")
         elif fault == "half":
             self.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 99\r\n\r\n{"id"')
+        elif fault == "gzip":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 8\r\n\r\nnot gzip")
+        elif fault.startswith("page-"):
+            self.send_response(int(fault.removeprefix("page-")))
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(b"<html></html>")
         elif fault != "closed":
             body = b'{"error": {"message": "No."}}'
             self.send_response(int(fault))

@@ -1,6 +1,7 @@
 """What becomes of a payment whose client raises, with the real clients."""
 
 import asyncio
+import json
 import urllib.request
 
 import aiohttp
@@ -98,6 +99,40 @@ async def test_a_refusal_or_a_connection_that_was_never_made_is_told_to_the_mode
     urls = [nowhere(), *(f"{bank.url}/{status}" for status in (400, 402, 409, 429))]
     found = {url: await ending(lambda url=url: client(url)) for url in urls}
     assert found == dict.fromkeys(urls, "the model is told")
+
+
+def json_by_httpx(url):
+    import httpx
+
+    return httpx.post(url, timeout=60, verify=False).json()
+
+
+def json_by_requests(url):
+    import requests
+
+    return requests.post(url, timeout=60).json()
+
+
+def json_by_aiohttp(url):
+    async def post():
+        async with aiohttp.request("POST", url) as response:
+            return await response.json()
+
+    return asyncio.run(post())
+
+
+@pytest.mark.parametrize("client", [json_by_httpx, json_by_requests, json_by_aiohttp])
+async def test_a_reply_that_cannot_be_read_is_in_doubt_unless_its_status_refuses(client, bank):
+    faults = ["page-200", "page-502", "page-504", "gzip"]
+    found = {fault: await ending(lambda fault=fault: client(f"{bank.url}/{fault}")) for fault in faults}
+    assert found == dict.fromkeys(faults, "in doubt") and bank.paid == faults
+    assert await ending(lambda: client(f"{bank.url}/page-403")) == "the model is told"
+    assert await ending(lambda: json.loads("<html>")) == "the model is told"
+
+
+async def test_a_redirect_to_the_result_is_in_doubt_and_one_to_another_address_is_not(bank):
+    assert await ending(lambda: with_httpx(f"{bank.url}/303")) == "in doubt"
+    assert await ending(lambda: with_httpx(f"{bank.url}/308")) == "the model is told"
 
 
 async def test_a_refusal_of_an_sdks_own_retry_says_nothing_of_its_first_attempt(bank):

@@ -5,6 +5,7 @@ their own errors, so those are known here by their class names and attributes, a
 """
 
 import re
+import traceback
 from collections.abc import Iterator
 from enum import Enum
 
@@ -26,11 +27,11 @@ _NEVER_SENT = re.compile(
     r"|ClientConnectorError|EndpointConnectionError|gaierror|SSLCertVerificationError|UnsupportedProtocol"
     r"|LocalProtocolError"
 )
-# The request was on its way, or had arrived, when the exchange broke off.
+# The request was on its way, or had arrived, when the exchange broke off or the answer proved unreadable.
 _BROKEN_OFF = re.compile(
     r"(Read|Write|Socket|Server)(Timeout|Error$)|Disconnect|Connection(Reset|Aborted|Closed|Lost)|BrokenPipe"
     r"|ProtocolError|BadStatusLine|BadHttpMessage|HttpProcessingError|Incomplete(Read|Message)|ChunkedEncoding|ClientPayloadError"
-    r"|SSLEOFError|BrokenResource|EndOfStream"
+    r"|SSLEOFError|BrokenResource|EndOfStream|^(Content)?DecodingError$|APIResponseValidationError"
 )
 # Something went wrong with time or with a connection, at a point that the name does not give. SDKs wrap both of the
 # kinds above in errors like these.
@@ -38,6 +39,7 @@ _UNSPECIFIC = re.compile(r"Timed?[oO]ut|Deadline|Connection(Error|Failure)|^(Tra
 # Database drivers have one class for all that goes wrong on the server's side, and tell the rest in words.
 _LOST_DATABASE = re.compile(r"server closed the connection|connection is lost|lost connection|has gone away", re.I)
 _UNANSWERED_GRPC = ("DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL", "UNKNOWN", "CANCELLED")
+_SEE_OTHER = (302, 303)  # The redirects with which a server answers a request that it has carried out.
 _MOST_CAUSES = 200
 
 
@@ -81,8 +83,8 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
         return Ending.NOT_HAPPENED
     if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names):
         return Ending.IN_DOUBT  # Before the status: aiohttp gives 400 to a reply that it cannot read.
-    if status := _status_of(error):
-        is_refusal = status < 500 and status != 408 and not _refuses_a_repeat(error, status)
+    if status := _status_of(error) or _status_of_unreadable_reply(error):
+        is_refusal = 400 <= status < 500 and status != 408 and not _refuses_a_repeat(error, status)
         return Ending.NOT_HAPPENED if is_refusal else Ending.IN_DOUBT
     if type(error) is TimeoutError:  # Python's own wraps nothing, but a time-out in connecting is made from one.
         is_in_connecting = wrapper is not None and _NEVER_SENT.fullmatch(type(wrapper).__name__)
@@ -93,13 +95,30 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
 
 
 def _status_of(error: BaseException) -> int | None:
-    """The HTTP status that an error carries, if that is an error status."""
+    """The HTTP status that an error carries, if that is an error status or a redirect to a result."""
     response = _attribute(error, "response")
-    found = [_attribute(error, name) for name in ("status_code", "http_status", "status", "code")]
+    found = [_attribute(error, name) for name in ("status_code", "http_status", "status")]
+    if not any(isinstance(status, int) for status in found):  # aiohttp has `code` too, and warns of its use.
+        found.append(_attribute(error, "code"))
     found += [_attribute(response, name) for name in ("status_code", "status")]
     if isinstance(response, dict) and isinstance(metadata := response.get("ResponseMetadata"), dict):  # botocore
         found.append(metadata.get("HTTPStatusCode"))
-    return next((status for status in found if isinstance(status, int) and 400 <= status <= 599), None)
+    statuses = (status for status in found if isinstance(status, int))
+    return next((status for status in statuses if 400 <= status <= 599 or status in _SEE_OTHER), None)
+
+
+def _status_of_unreadable_reply(error: BaseException) -> int | None:
+    """The status of the reply whose `json()` raised this error, as it does for a proxy's page that says 504.
+
+    The error does not carry the reply, so that is taken from the method's frame.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "json":
+            reply = frame.f_locals.get("self")
+            status = _attribute(reply, "status_code") or _attribute(reply, "status")
+            if isinstance(status, int):
+                return status
+    return None
 
 
 def _refuses_a_repeat(error: BaseException, status: int) -> bool:
