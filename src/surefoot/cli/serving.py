@@ -1,6 +1,7 @@
 """`surefoot ui`, `serve` and `worker`, which run until they are stopped."""
 
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from surefoot.worker import Worker
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+
+_ENDS_IN_NAME = re.compile(r":[^\W\d][\w.]*$")  # A target has a name after its last colon, and an address a number.
 
 
 @click.command()
@@ -67,6 +70,17 @@ class _WorkerSettings:
         )
 
 
+class _WorkerCommand(click.Command):
+    """A command that does not take the TARGET after a bare `--temporal` for that option's address."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = list(args)
+        for index, following in enumerate(args[1:]):
+            if args[index] == "--temporal" and _ENDS_IN_NAME.search(following):
+                args[index] = "--temporal="
+        return super().parse_args(ctx, args)
+
+
 def _worker_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the arguments behind `_WorkerSettings`."""
     decorators = [
@@ -93,7 +107,7 @@ def _worker_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command()
+@click.command(cls=_WorkerCommand)
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Any other needs --auth.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="8000, or 0 for any free one.")
 @click.option("--auth", metavar="MODULE:FUNCTION", help="A function from a request to a Caller, or to None.")
@@ -118,7 +132,7 @@ def serve(targets: tuple[str, ...], host: str, port: int, auth: str | None, **gi
     block_on(main())
 
 
-@click.command()
+@click.command(cls=_WorkerCommand)
 @click.option("--embedded", is_flag=True, help="Use no Temporal server: take runs straight from the journal.")
 @_worker_options
 def worker(targets: tuple[str, ...], embedded: bool, **given: Any) -> None:
