@@ -205,5 +205,7 @@ _BeforeResult: TypeAlias = (
     | PausedEvent
 )
 Event: TypeAlias = _BeforeResult | ResultEvent
+"""Any event. Its `type` says which it is."""
+
 EventOf: TypeAlias = _BeforeResult | ResultEvent[R]  # Of a run that returns an R.
 EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))

@@ -112,13 +112,22 @@ class Billing:
 
 @dataclass(slots=True)
 class Usage:
-    """Token counts. `input_tokens` includes cache reads and writes; `output_tokens` includes reasoning."""
+    """The token counts of a model's reply.
+
+    Attributes:
+        input_tokens: All of the input, cache reads and writes included.
+        output_tokens: All of the output, reasoning included.
+        cached_tokens: The input that was read from the provider's cache.
+        cache_write_tokens: The input that was written to it.
+        estimated: The provider reported no usage, so these are estimates.
+        reasoning_tokens: The output that was reasoning.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
-    estimated: bool = False  # The provider reported no usage.
+    estimated: bool = False
     reasoning_tokens: int = field(default=0, compare=False)
     billing: Billing = field(default=Billing(), repr=False, compare=False)
 
@@ -135,17 +144,29 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Reply:
-    """One complete reply from a model."""
+    """One complete reply from a model.
+
+    Attributes:
+        text: What it wrote.
+        tool_calls: The calls that it asked for.
+        finish: Why it ended: "stop", "tool_calls", "length" or "refusal".
+        usage: Its token counts.
+        provider_data: Opaque data, such as signed reasoning, that goes back to the same provider.
+        output: The validated value, when an output type was asked for.
+        response_id: The provider's own id for the reply, if it gave one.
+        response_model: The provider's name for the model that answered.
+        reasoning: What the model thought, as far as its provider lets that be read.
+    """
 
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     finish: Finish = "stop"
     usage: Usage = field(default_factory=Usage)
     provider_data: Json | None = None
-    output: Any = None  # The validated value, when an output type was asked for.
-    response_id: str = field(default="", compare=False)  # The provider's own, if it gave one.
-    response_model: str = field(default="", compare=False)  # The provider's name for the model that answered.
-    reasoning: str = field(default="", compare=False, repr=False)  # As much of it as the provider lets one read.
+    output: Any = None
+    response_id: str = field(default="", compare=False)
+    response_model: str = field(default="", compare=False)
+    reasoning: str = field(default="", compare=False, repr=False)
     _message: Message | None = field(default=None, init=False, repr=False, compare=False)  # See `reply_from`.
 
     @property
@@ -226,33 +247,54 @@ def overlaid(settings: ModelSettings, changes: ModelSettings | None) -> ModelSet
 
 @dataclass(frozen=True, slots=True)
 class Pending:
-    """Something that a paused run needs: a decision, an answer, a signal, time, or the end of a hold."""
+    """Something that a paused run needs: a decision, an answer, a signal, time, or the end of a hold.
+
+    Attributes:
+        id: What `runs.approve`, `deny`, `resolve` and `answer` take, with `run_id`.
+        kind: "approval", "unknown_outcome", "input" or "held".
+        tool: The name of the tool or step.
+        arguments: The call's arguments. Of an approval: what will run, validated and with its defaults.
+        reason: Why it is asked, if that is more than the tool's own rule.
+        run_id: The run that waits.
+        asked_at: When it began to wait.
+        expires_at: When it times out, if it does.
+        call_id: As in the call's events.
+        prompt: Of an input: the question for a person.
+        key: Of an input: the key of the signal.
+        schema: Of an input: the JSON schema of the value. It is empty if any value will do.
+        approvals: Of an approval: who has approved so far.
+        has_policy: Of an approval: an `Approval` applies, so approvers must be named.
+        needs: Of an approval: how many people have to approve, in all.
+        roles: Of an approval: the roles that each of them must have.
+        editable: Of an approval: whether the arguments may be changed.
+        version: Of an approval: give it to `runs.approve`, to approve only what was shown.
+        idempotency_key: Of an unknown outcome: what to look the call up by.
+        tried: Of an unknown outcome: the time and result of the latest tries to settle it.
+        next_try_at: Of an unknown outcome: when it is tried again, or None if only a person can settle it.
+        hold_id: Of a held call: the hold, or None if it waits because its tool is switched off.
+    """
 
     id: str
     kind: PendingKind
     tool: str
-    arguments: Json  # Of an approval: what will run, as the tool's validators leave it and with its defaults.
-    reason: str | None = None  # Why it is asked, if that is more than the tool's own rule.
+    arguments: Json
+    reason: str | None = None
     run_id: str = field(default="", compare=False)
     asked_at: datetime | None = field(default=None, compare=False)
     expires_at: datetime | None = field(default=None, compare=False)
-    call_id: str | None = field(default=None, compare=False)  # As in the call's events.
-    # Of an `input`, as its Wait has them. The schema is that of the value, and is empty if any value will do.
+    call_id: str | None = field(default=None, compare=False)
     prompt: str | None = None
     key: str | None = None
     schema: Json | None = None
-    # Of an `approval`:
-    approvals: list[str] = field(default_factory=list, compare=False)  # Who has approved so far.
-    has_policy: bool = field(default=False, compare=False)  # An `Approval` applies, so approvers must be named.
-    needs: int = field(default=1, compare=False)  # How many people have to, in all.
-    roles: list[str] = field(default_factory=list, compare=False)  # Those that each of them must have.
+    approvals: list[str] = field(default_factory=list, compare=False)
+    has_policy: bool = field(default=False, compare=False)
+    needs: int = field(default=1, compare=False)
+    roles: list[str] = field(default_factory=list, compare=False)
     editable: bool = field(default=True, compare=False)
-    version: str = field(default="", compare=False)  # For `runs.approve`, to approve only what was shown.
-    # Of an `unknown_outcome`:
-    idempotency_key: str | None = field(default=None, compare=False)  # What to look the call up by.
-    tried: list[tuple[datetime, str]] = field(default_factory=list, compare=False)  # The latest tries to settle it.
-    next_try_at: datetime | None = field(default=None, compare=False)  # None if only a person can settle it.
-    # Of a `held` call. It is None if the call waits because its tool is switched off.
+    version: str = field(default="", compare=False)
+    idempotency_key: str | None = field(default=None, compare=False)
+    tried: list[tuple[datetime, str]] = field(default_factory=list, compare=False)
+    next_try_at: datetime | None = field(default=None, compare=False)
     hold_id: str | None = field(default=None, compare=False)
 
 

@@ -34,7 +34,8 @@ class Agent(BaseAgent):
     ) -> None:
         """`llm` is a model's id or a Model. `memory` holds earlier runs' messages, and False keeps none.
 
-        The other keywords are those of Controls. Raises UsageError for a value that cannot be used.
+        The other keywords are its controls, such as `tools`, `guardrails` and `cost_budget`. The manual's page "Agents"
+        lists them. Raises UsageError for a value that cannot be used.
         """
         super().__init__(name, instructions, llm, controls)
         if not isinstance(memory, ConversationMemory | bool | None):
@@ -60,7 +61,7 @@ class Agent(BaseAgent):
     async def run(self, task: str, **options: Any) -> Any:
         """Do the task, and give an AgentResult. With `response_model`, give just the answer, as that type.
 
-        The other keywords, such as `run_id`, `deps` and `conversation_id`, are those of RunOptions.
+        The other keywords, such as `run_id`, `deps` and `conversation_id`, are in the manual under "Agents".
 
         Raises:
             RunPaused: If it waits for a person, a signal or a time. `resume` goes on from there.

@@ -69,7 +69,8 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
     ) -> None:
         """`output_type` is `str` unless it is given here, or as the second argument of `Agent[...]`.
 
-        The other keywords are those of Controls. Raises UsageError for a value that cannot be used.
+        The other keywords are its controls, such as `tools`, `guardrails` and `cost_budget`. The manual's page "Agents"
+        lists them. Raises UsageError for a value that cannot be used.
         """
         super().__init__(name, instructions, model, controls)
         self.deps_type: type[DepsT] = deps_type
@@ -160,7 +161,7 @@ class Agent(BaseAgent, Generic[DepsT, OutputT]):
     async def run(self, task: str, **options: Any) -> Any:
         """Do the task, and give its result. `response_model` replaces the output type for this run.
 
-        The other keywords, such as `run_id`, `deps` and `conversation_id`, are those of RunOptions.
+        The other keywords, such as `run_id`, `deps` and `conversation_id`, are in the manual under "Agents".
 
         Raises:
             RunPaused: If it waits for a person, a signal or a time. `resume` goes on from there.

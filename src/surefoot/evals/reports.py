@@ -16,10 +16,22 @@ SIGNIFICANCE = 0.05
 
 @dataclass(slots=True)
 class Trial:
-    """One try of one case. `reason` says why it did not pass. `cost` includes the judges; `seconds` does not."""
+    """One try of one case.
+
+    Attributes:
+        case: The case.
+        key: The same for the same case in any evaluation.
+        repeat: Which try of the case this is, from 0.
+        outcome: What the agent did.
+        status: "passed", "failed", "error", "diverged", "over_budget" or "unfinished".
+        scores: What each scorer gave, by its name.
+        reason: Why it did not pass.
+        cost: In dollars, judges included.
+        seconds: How long it took, without the judges.
+    """
 
     case: Case
-    key: str = field(repr=False)  # The same for the same case in any evaluation.
+    key: str = field(repr=False)
     repeat: int
     outcome: Outcome
     status: Status = "unfinished"

@@ -29,9 +29,15 @@ Verdict = Literal["continues", "asks_again", "blocked"]
 
 @dataclass(frozen=True, slots=True)
 class RunCheck:
-    """Whether one unfinished run would go on under new code, and why."""
+    """Whether one unfinished run would go on under new code.
 
-    run_id: str  # Empty if there is no unfinished run, and new ones would be blocked.
+    Attributes:
+        run_id: The run's id. It is empty if there is no unfinished run, and new ones would be blocked.
+        verdict: "continues", "asks_again" if a person would have to approve again, or "blocked".
+        reason: Why, in words.
+    """
+
+    run_id: str
     verdict: Verdict
     reason: str
 

@@ -18,7 +18,19 @@ from surefoot.types import Json, Message, Pending, copied
 class RunSummary:
     """A stored run, as `runs.list` gives it.
 
-    `task` is its first 300 characters, masked. `budget` is in dollars, like `cost`, or None with no ceiling.
+    Attributes:
+        run_id: Its id.
+        agent: The name of its agent or skill.
+        status: "queued", "running", "paused", "done", "failed", "cancelled" or "crashed".
+        task: The first 300 characters of its task, masked.
+        cost: What it has cost, in dollars.
+        budget: Its ceiling in dollars, or None if it has none.
+        started_at: When it began.
+        updated_at: When it last changed.
+        labels: Its labels.
+        conversation_id: The conversation that it belongs to, if any.
+        problem: Why the code that last tried could not go on with it.
+        attention: What went wrong in it that `status` does not tell.
     """
 
     run_id: str
@@ -31,8 +43,8 @@ class RunSummary:
     updated_at: datetime
     labels: dict[str, str] = field(default_factory=dict, kw_only=True)
     conversation_id: str | None = field(default=None, kw_only=True)
-    problem: str | None = field(default=None, kw_only=True)  # Why the code that last tried could not go on with it.
-    attention: str | None = field(default=None, kw_only=True)  # What went wrong in it that `status` does not tell.
+    problem: str | None = field(default=None, kw_only=True)
+    attention: str | None = field(default=None, kw_only=True)
 
     @property
     def id(self) -> str:
@@ -42,20 +54,31 @@ class RunSummary:
 
 @dataclass(slots=True)
 class RunDetail(RunSummary):
-    """A stored run with all that it did, as `runs.get` gives it.
+    """A stored run with all that it did, as `runs.get` gives it. It has the fields of a `RunSummary` too.
 
     Only `pending` and the names of people hold real values. All other text is masked.
+
+    Attributes:
+        pending: What it waits for.
+        decisions: Each has `id`, `tool`, `verdict`, `by` and `at`. The verdict is "voided" for an approval that ceased
+            to count before its call ran.
+        effects: Its model calls, tool calls and records, in order.
+        answer: Its answer, if it is done.
+        error: What it failed with, if it did.
+        total_tokens: The tokens of all its model calls.
+        cost_is_exact: False if a part of the cost is an estimate.
+        messages: Its transcript so far, without the instructions.
+        requested_by: Who asked for it.
     """
 
     pending: list[Pending] = field(default_factory=list)
-    # Each with id, tool, verdict, by and at. An approval that ceased to count before its call ran is "voided".
     decisions: list[Json] = field(default_factory=list)
     effects: list[RecordedEffect] = field(default_factory=list)
     answer: str | None = None
     error: str | None = None
     total_tokens: int = 0
     cost_is_exact: bool = True
-    messages: list[Any] = field(default_factory=list)  # Its transcript so far, without the instructions.
+    messages: list[Any] = field(default_factory=list)
     requested_by: str | None = None
 
 

@@ -38,7 +38,8 @@ class StepResult:
     resolved_by: tuple[str, ...] = ()
 
 
-ROOT = StepResult(None)  # `ctx.prev` in the first step.
+ROOT = StepResult(None)
+"""What the first step finds at `ctx.prev`. Its value is None."""
 
 
 class Trace(dict[str, StepResult]):

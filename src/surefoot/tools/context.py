@@ -21,7 +21,17 @@ call_key: ContextVar[str] = ContextVar("surefoot_call_key", default="")  # The i
 class RunContext(Generic[DepsT]):
     """What a tool, a validator or a rule is told about its run.
 
-    `idempotency_key` is the same on every attempt at one tool call, in any process, and no other call ever has it.
+    Attributes:
+        deps: What the run was given as `deps`.
+        usage: What it has used so far.
+        retry_count: How often the model has been asked to try again.
+        messages: The transcript so far.
+        model: The model's id.
+        run_id: The run's id.
+        idempotency_key: The same on every attempt at one tool call, in any process. No other call ever has it.
+        shared_memory: The agent's shared memory, if it has one.
+        labels: The run's labels.
+        approved_by: In a tool: those who approved this call, in order.
     """
 
     deps: DepsT = field(repr=False)
@@ -33,7 +43,7 @@ class RunContext(Generic[DepsT]):
     idempotency_key: str = ""
     shared_memory: Any = None
     labels: Mapping[str, str] = field(default_factory=dict)
-    approved_by: list[str] = field(default_factory=list)  # In a tool: those who approved this call, in order.
+    approved_by: list[str] = field(default_factory=list)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> core_schema.CoreSchema:

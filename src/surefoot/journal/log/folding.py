@@ -100,11 +100,26 @@ class DoubtRecord:
 
 @dataclass(slots=True)
 class RecordedEffect:
-    """One `ask`, `call` or `record` of a run. Its text is masked."""
+    """One thing that a run did, as the journal has it. Its text is masked.
+
+    Attributes:
+        address: Its place in the run.
+        kind: "ask" for a model call, "call" for a tool call or a recorded step, or "record" for a stored value.
+        name: The model, the tool, or the record's name.
+        scope: The path of plan steps and sub-agents that it lies in.
+        agent: The agent that it belongs to.
+        request: What was asked.
+        result: What came of it, if it has finished.
+        error: What it failed with, if it did.
+        decision: What a person decided about it, if anything.
+        started_at: When it began, as a Unix time.
+        finished_at: When it ended, if it has.
+        attempts: How often it was started.
+    """
 
     address: Address
     kind: EffectKind
-    name: str  # The model, the tool, or the record's name.
+    name: str
     scope: str = ""
     agent: str = ""
     request: Request = field(default_factory=Request)
