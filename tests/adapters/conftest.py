@@ -1,6 +1,8 @@
 import pytest
 
 from tests.adapters.frameworks import FOUR
+from tests.adapters.desk import PAY, script
+from tests.support.provider import Provider
 
 
 def pytest_collection_modifyitems(items):
@@ -12,6 +14,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def checkpoints(tmp_path, monkeypatch):
     monkeypatch.setenv("CHECKPOINTS", str(tmp_path / "checkpoints.db"))
+
+
+@pytest.fixture
+def provider():
+    with Provider(script(PAY)) as provider:
+        yield provider
+    assert not provider.refused
 
 
 @pytest.fixture(params=FOUR)

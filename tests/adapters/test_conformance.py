@@ -31,13 +31,6 @@ either_tool = pytest.mark.parametrize("is_native", [False, True], ids=["Surefoot
 
 
 @pytest.fixture
-def provider():
-    with Provider(script(PAY)) as provider:
-        yield provider
-    assert not provider.refused
-
-
-@pytest.fixture
 def desk(framework, provider, tmp_path):
     return partial(Desk, framework, provider.url, tmp_path / "ledger")
 
