@@ -51,6 +51,7 @@ nav:
   - tutorial.md
   - Guides:
       - paying-safely.md
+      - adapters.md
       - open-run.md
       - web-app.md
       - tenants.md

@@ -51,7 +51,9 @@ def main() -> None:
             plain, adapted, durable = measure(venv, url, framework, args.turns)
             ours = adapted - plain
             theirs = durable - plain
-            print(f"| {framework} | {plain:.1f} ms | {ours:.1f} ms | {theirs:.1f} ms | {ours / theirs:.0%} |", flush=True)
+            print(
+                f"| {framework} | {plain:.1f} ms | {ours:.1f} ms | {theirs:.1f} ms | {ours / theirs:.0%} |", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -63,11 +63,12 @@ def test_the_readmes_example_runs(tmp_path):
         return (
             request.results[0]
             if request.results
-            else Call("refund", {"order": 7, "email": request.task.split()[-1], "amount": 30})
+            else Call("refund", {"order": request.task.split()[1], "email": request.task.split()[-1], "amount": 30})
         )
 
     with Provider(brain) as provider:
-        assert "to kim@example.org" in follow(PAGES[0], tmp_path, **as_openai(provider))
+        said = follow(PAGES[0], tmp_path, **as_openai(provider))
+    assert "to kim@example.org" in said and "to lee@example.org" in said
     assert "kim@" not in str([request.body for request in provider.requests])
 
 

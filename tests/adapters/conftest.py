@@ -1,7 +1,7 @@
 import pytest
 
-from tests.adapters.frameworks import FOUR
 from tests.adapters.desk import PAY, script
+from tests.adapters.frameworks import FOUR
 from tests.support.provider import Provider
 
 

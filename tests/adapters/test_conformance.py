@@ -17,7 +17,7 @@ from tests.adapters.desk import PAY, TASK, Desk, paused, script
 from tests.adapters.frameworks import EACH_CLIENT, THREE
 from tests.doubts.bank import Bank
 from tests.support import ROOT, warm
-from tests.support.provider import Call, Provider, Say
+from tests.support.provider import Call, Say
 
 KIM = ["kim@example.org"]
 TO_EVE = Call("pay", {"invoice": "INV-7", "to": "eve@example.net"})

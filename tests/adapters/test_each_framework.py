@@ -35,9 +35,11 @@ from tests.adapters.frameworks import (
     OpenAIAgents,
     PydanticAI,
 )
-from tests.support.provider import KEY, Call, Provider, Say
+from tests.support.provider import KEY, Call, Say
 
-PICTURE = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==")
+PICTURE = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 TO_ANN = Call("pay", {"invoice": "INV-8", "to": "ann@example.org"})
 INPUT = {"messages": [("user", TASK)]}
 
@@ -47,7 +49,7 @@ def model_of(framework, provider, name="fake"):
 
 
 async def in_a_run(work, run_id="r", **options):
-    async with open_run("desk", run_id=run_id, **options):
+    async with open_run("payables", run_id=run_id, **options):
         return await work()
 
 
@@ -179,14 +181,19 @@ async def test_a_thread_that_is_not_resumed_with_none(provider, tmp_path, monkey
     assert (desk.paid, len(provider.requests)) == (["kim@example.org", "ann@example.org"], 3)
 
 
-async def test_reused_call_ids_are_different_calls(framework, provider, tmp_path):
-    provider.brain = script(PAY, PAY)
-    provider.faults = [None, "duplicate-ids"]
+@pytest.mark.parametrize("framework", THREE)
+async def test_the_same_task_twice_with_the_same_ids_is_two_calls(framework, provider, tmp_path):
     desk = Desk(framework, provider.url, tmp_path / "ledger", requires_approval=True)
+
+    async def twice():
+        for _ in range(2):
+            provider._serial = 0  # The ids of replies and of calls are made from it.
+            await desk.agent.run(TASK)
+
     for _ in range(2):
-        await runs.approve("r", (await paused(desk.handle())).id)
-    await desk.handle()
-    assert len({key for key, _, _ in desk.lines}) == 2
+        await runs.approve("r", (await paused(in_a_run(twice))).id)
+    await in_a_run(twice)
+    assert (len({key for key, _, _ in desk.lines}), len(provider.requests)) == (2, 4)
 
 
 async def test_langgraphs_interrupts_commands_and_artifacts(provider):
@@ -202,7 +209,7 @@ async def test_langgraphs_interrupts_commands_and_artifacts(provider):
     graph = create_agent(model_of(LangChain, provider), [pay], middleware=middleware, checkpointer=InMemorySaver())
     thread = {"configurable": {"thread_id": "t"}}
     with pytest.raises(ZeroDivisionError):
-        async with open_run("desk", run_id="r"):
+        async with open_run("payables", run_id="r"):
             assert "__interrupt__" in await graph.ainvoke(INPUT, thread)
             raise ZeroDivisionError
     state = await in_a_run(partial(graph.ainvoke, Command(resume="Main"), thread))
@@ -240,12 +247,15 @@ async def test_handoffs_and_agents_as_tools_are_protected_too(provider, tmp_path
 
 
 async def test_a_session_of_openai_agents_goes_on_after_a_pause(provider, tmp_path):
-    provider.brain = lambda request: "Done." if "Paid ann" in str(request.results) else script(PAY, TO_ANN)(request)
+    provider.brain = lambda request: (
+        "Done." if "Paid ann" in str(request.results) else script(PAY, PAY, TO_ANN)(request)
+    )
     desk = Desk(OpenAIAgents, provider.url, tmp_path / "ledger", requires_approval=lambda given: "ann" in given["to"])
     work = partial(agents.Runner.run, desk.agent.agent, TASK, session=agents.SQLiteSession("s"))
     await runs.approve("r", (await paused(in_a_run(work))).id)
     assert (await in_a_run(work)).final_output == "Done."
-    assert (desk.paid, len(provider.requests)) == (["kim@example.org", "ann@example.org"], 3)
+    assert (desk.paid, len(provider.requests)) == (["kim@example.org", "kim@example.org", "ann@example.org"], 4)
+    assert (await in_a_run(work, "the next turn")).final_output == "Done."
 
 
 @pytest.mark.parametrize("framework", THREE)

@@ -3,12 +3,12 @@
 from functools import partial
 
 import pytest
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec import DurabilityEngineSpec
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from surefoot import open_run, runs
 from surefoot.adapters.pydantic_ai import Surefoot
-from pydantic_ai.capabilities import AbstractCapability
 
 
 class Crash(AbstractCapability):

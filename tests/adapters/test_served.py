@@ -13,7 +13,7 @@ from surefoot.skills import Skill, StepResult
 from surefoot.worker import Worker
 from tests.adapters.desk import PAY, TASK, Desk, script
 from tests.adapters.frameworks import PydanticAI
-from tests.server.conftest import path_of, serve  # noqa: F401
+from tests.server.conftest import anyone, path_of, serve  # noqa: F401
 from tests.server.desk import authenticate
 from tests.support.provider import Call
 
@@ -21,7 +21,8 @@ from tests.support.provider import Call
 async def through_the_server(serve, skill, task):
     """Start a run as a customer, approve its one call as staff, and give the arguments and the ended run."""
     kim = await serve(create_app(Worker([skill], grace=0), auth=authenticate))
-    item, last_event = await kim.paused(task, agent=skill.name)
+    _, last_event = await kim.paused(task, agent=skill.name)
+    (item,) = await kim.as_("staff").ok("/pending")
     await kim.as_("staff").ok(path_of(item), {"verdict": "approve"})
     await kim.events(item["run_id"], after=last_event)
     return item["arguments"], await kim.ok(f"/runs/{item['run_id']}")

@@ -358,6 +358,8 @@ def _watched(config: RunnableConfig | None, prompt: Prompt, may_stream: bool) ->
 
 
 class _FirstToken(BaseCallbackHandler):
+    """Tells a prompt that its reply has begun to stream."""
+
     run_inline = True
 
     def __init__(self, prompt: Prompt) -> None:

@@ -218,7 +218,7 @@ class _JournaledModel(Model):
         async def send(cap: int) -> Reply:
             with provider_managed_retries_disabled(True):
                 settings = replace(model_settings, max_tokens=cap)
-                response = await model.get_response(system_instructions, input, settings, *rest, **named)
+                response = await model.get_response(system_instructions, _mended(input), settings, *rest, **named)
             return _reply(response.output, response.usage, response.response_id)
 
         recorded = _response(await self._adapter.ask(_described(model), prompt, send))
@@ -238,7 +238,7 @@ class _JournaledModel(Model):
             settings = replace(model_settings, max_tokens=cap, include_usage=True)
             ended = None
             with provider_managed_retries_disabled(True):
-                async for event in model.stream_response(system_instructions, input, settings, *rest, **named):
+                async for event in model.stream_response(system_instructions, _mended(input), settings, *rest, **named):
                     if isinstance(event, responses.ResponseCompletedEvent):
                         ended = event.response
                     elif isinstance(event, responses.ResponseIncompleteEvent):
@@ -296,6 +296,25 @@ class _JournaledModel(Model):
         for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
             _add_item(prompt, item)
         return prompt
+
+
+def _mended(items: Any) -> Any:
+    """The input without a task that stands between a call and its result, which no provider takes.
+
+    A session has that after a resume: it has kept the calls of the earlier pass, and is given the task again.
+    """
+    if isinstance(items, str):
+        return items
+    unanswered = set()
+    kept = []
+    for item in items:
+        if item.get("type") == "function_call":
+            unanswered.add(item["call_id"])
+        elif item.get("type") == "function_call_output":
+            unanswered.discard(item["call_id"])
+        if not (unanswered and item.get("role") == "user" and item in kept):
+            kept.append(item)
+    return kept
 
 
 def _described(model: Model) -> ForeignModel:

@@ -5,8 +5,9 @@ is the reply that a request goes on from, since that is served from the journal.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 from surefoot.blocks.foreign.prompt import Prompt
 from surefoot.journal.log.address import Address
@@ -19,14 +20,15 @@ from surefoot.types import Json
 class _Features:
     """What tells one request from another."""
 
-    instructions: object
-    task: object  # The user's last message.
-    last_reply: object  # The last one since that message, or None.
     tools: set[str]
+    instructions: object = None
+    task: object = None  # The user's last message.
+    last_reply: object = None  # The last one since that message, if there is one.
+    replies: list[object] = field(default_factory=list)
 
     @classmethod
     def of(cls, messages: Sequence[Mapping[str, Any]], tools: Iterable[Json]) -> "_Features":
-        features = cls(None, None, None, {tool["name"] for tool in tools})
+        features = cls({tool["name"] for tool in tools})
         for message in messages:
             if message["role"] == "system":
                 features.instructions = message["content"]
@@ -36,7 +38,17 @@ class _Features:
             elif message["role"] == "assistant":
                 calls = [[call["id"], call["function"]["name"]] for call in message.get("tool_calls", ())]
                 features.last_reply = calls or message["content"]
+                features.replies.append(features.last_reply)
         return features
+
+
+class _Likeness(NamedTuple):
+    """How much a recorded request is like today's. The fields are in the order of their weight."""
+
+    follows_the_same_reply: bool = False
+    has_the_same_task: bool = False
+    has_the_same_instructions: bool = False
+    shares_tools: bool = False
 
 
 def place_request(scope: Scope, prompt: Prompt) -> Address:
@@ -50,29 +62,33 @@ def place_request(scope: Scope, prompt: Prompt) -> Address:
     today.last_reply = scope.scrub(today.last_reply)
 
     best = None
-    best_likeness = (False, False, False)
+    best_likeness = _Likeness()
     for node in unclaimed.values():
         if node.role != "ask" or node.effect is None:
             continue
         likeness = _likeness(scope, node.effect, today)
-        if likeness > best_likeness:
+        if likeness and likeness > best_likeness:
             best = node
             best_likeness = likeness
-        if all(likeness):
+        if all(best_likeness):
             break
     return scope.place("ask", lambda node: node is best)
 
 
-def _likeness(scope: Scope, recorded: RecordedEffect, today: _Features) -> tuple[bool, bool, bool]:
-    """Whether it has the same task, the same instructions, and tools in common. All false if it cannot be the same."""
+def _likeness(scope: Scope, recorded: RecordedEffect, today: _Features) -> _Likeness | None:
+    """None if the recorded request cannot be today's."""
     log = scope.run.log
-    vault = scope.run.vault
+    is_same = partial(same_value, scope.run.vault)
     messages = [log.contents[name] for name in log.message_ids(recorded.request)]
     then = _Features.of(messages, log.contents[recorded.request["tools"]] if "tools" in recorded.request else ())
-    if not same_value(vault, then.last_reply, today.last_reply):
-        return False, False, False
-    return (
-        same_value(vault, then.task, today.task),
-        same_value(vault, then.instructions, today.instructions),
+    likeness = _Likeness(
+        is_same(then.last_reply, today.last_reply),
+        is_same(then.task, today.task),
+        is_same(then.instructions, today.instructions),
         bool(then.tools & today.tools) or then.tools == today.tools,
     )
+    if likeness.follows_the_same_reply:
+        return likeness if any(likeness[1:]) else None
+    # A framework's session has kept the replies of an earlier pass, and now shows them before the repeated task.
+    is_in_a_session = today.last_reply is None and then.last_reply and then.last_reply in today.replies
+    return likeness if is_in_a_session and likeness.has_the_same_task else None

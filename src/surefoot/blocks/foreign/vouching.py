@@ -73,4 +73,6 @@ def _without(text: str, outsiders: Sequence[str]) -> str:
             text = text.replace(theirs, _GAP)
         else:
             words.update(_WORD.findall(theirs.casefold()))
-    return _WORD.sub(lambda word: _GAP if word[0].casefold() in words else word[0], text) if words else text
+    if not words:
+        return text
+    return _WORD.sub(lambda word: _GAP if word[0].casefold() in words else word[0], text)
