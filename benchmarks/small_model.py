@@ -9,13 +9,13 @@ import asyncio
 import sys
 from collections.abc import Callable
 
-from surefoot import Agent, ContextPolicy, ModelSettings, ToolAccessPolicy, configure, tool
-from surefoot.errors import SurefootError
-from tests.support.many_tools import ACTIONS, KINDS
+from surefoot import Agent, AgentResult, ContextPolicy, ModelSettings, ToolAccessPolicy, configure, tool
+from surefoot.errors import ContextWindowExceededError
+from tests.support.many_tools import many_tools
 
 MODEL = "local/ibm-granite/granite-4.0-350m"
 WITHOUT = ContextPolicy(largest_result=None, search_tools_over=None)
-# What a user might ask, with the tool that does it. The search and its wording were tuned on other tasks than these.
+# What a user might ask, with the tool that does it. Surefoot's wording was tuned on other tasks and facts than these.
 TASKS = [
     ("Cancel subscription U17.", "cancel_subscription"),
     ("Archive ticket T52, please.", "archive_ticket"),
@@ -27,11 +27,10 @@ TASKS = [
     ("Look up vehicle H09.", "get_vehicle"),
 ]
 FACTS = [
-    ("What is the door code of the Oslo depot?", "The door code of the Oslo depot is 7391.", "7391"),
-    ("Which port does the backup server use?", "The backup server uses port 8642.", "8642"),
     ("Who signed for parcel P881?", "Parcel P881 was signed for by Marguerite.", "Marguerite"),
     ("Why did the night build fail?", "The night build failed because of a missing certificate.", "certificate"),
-    ("How many pallets came from Lisbon?", "A lorry brought 58 pallets from Lisbon.", "58 "),
+    ("How many pallets came from Lisbon?", "A lorry brought 437 pallets from Lisbon.", "437"),
+    ("Which room has the broken heater?", "The broken heater is in the Lavender room.", "Lavender"),
 ]
 
 
@@ -42,40 +41,38 @@ def agent_with(tools: list[Callable[..., str]], instructions: str, **controls: o
     )
 
 
+async def attempt(agent: Agent, task: str) -> AgentResult:
+    """The result, which is empty if the run has failed. What happened is printed."""
+    try:
+        result = await agent.run(task)
+    except ContextWindowExceededError as error:
+        print(task, error, file=sys.stderr, flush=True)
+        return AgentResult(content="", agent_name=agent.name)
+    print(task, calls_in(result.messages), repr(result.content), file=sys.stderr, flush=True)
+    return result
+
+
 async def finds_tools(context: ContextPolicy | None) -> list[bool]:
-    """The tools have short descriptions here, so that all 200 fit into the model's window."""
-    tools = [
-        tool(lambda id: "Done.", name=f"{action}_{kind}", description=description.format(kind=kind))
-        for kind in KINDS
-        for action, description in ACTIONS.items()
-    ]
-    agent = agent_with(tools, "Do what the user asks, with your tools.", context=context)
+    agent = agent_with(many_tools(), "Do what the user asks, with your tools.", context=context)
     verdicts = []
     for task, wanted in TASKS:
-        result = await agent.run(task)
-        verdicts.append(wanted in set(result.tool_calls_made) - set(result.tool_calls_failed))
-        print(verdicts[-1], task, calls_in(result.messages), file=sys.stderr, flush=True)
+        result = await attempt(agent, task)
+        verdicts.append(wanted in result.tool_calls_made and wanted not in result.tool_calls_failed)
     return verdicts
 
 
 async def finds_facts(context: ContextPolicy | None) -> list[bool]:
-    """Without the policy the result has to be cut. That loses its middle, at 4,000 characters as at 100,000."""
-    filler = "".join(f"{n:06} routine check passed, nothing to report\n" for n in range(10_700))
+    """Without the policy the result has to be cut. That loses its middle, at 2,000 characters as at 100,000."""
+    filler = "The routine check has passed, and there is nothing to report.\n" * 8_100
     policy = ToolAccessPolicy()
-    if context:
-        policy.cap_output("get_log", 4_000)
+    if context is WITHOUT:
+        policy.cap_output("get_log", 2_000)
     verdicts = []
     for question, fact, key in FACTS:
         log = tool(constant(f"{filler}{fact}\n{filler}"), name="get_log", description="Get the log.", readonly=True)
         agent = agent_with([log], "Answer from the log. Use your tools.", context=context, tool_policy=policy)
-        try:
-            result = await agent.run(f"Get the log, and find out: {question}")
-        except SurefootError as error:
-            verdicts.append(False)
-            print(False, question, error, file=sys.stderr, flush=True)
-            continue
+        result = await attempt(agent, f"Get the log, and find out: {question}")
         verdicts.append(key in result.content)
-        print(verdicts[-1], question, calls_in(result.messages), repr(result.content), file=sys.stderr, flush=True)
     return verdicts
 
 

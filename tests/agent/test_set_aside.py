@@ -113,6 +113,7 @@ async def test_paging_gives_back_every_character_and_splits_no_placeholder(seed)
         ({"query": "nothing of note"}, "Matches: 3000."),
         ({"query": "nothing of note", "offset": 100_000}, "002702"),
         ({"query": "(a+)+$ zebra"}, "Nothing matches"),
+        ({"handle": "000001", "query": "vault"}, FACT),
         ({"handle": "r0"}, "Error: No result has that handle. The latest are: r"),
         ({"offset": 10**9}, "Error: That result has only 111024 characters"),
         ({"offset": -1}, "Error: Invalid arguments"),

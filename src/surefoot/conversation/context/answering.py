@@ -136,20 +136,19 @@ async def _read(scope: ChatScope, request: ToolCall) -> Message:
 
 
 async def _results_meant(scope: ChatScope, arguments: _Read, earlier: "_SummarisedTurns") -> list[StoredResult]:
-    """The result that has the handle. With no handle: all of them for a search, and otherwise the last set aside."""
+    """The result that has the handle. If none does, a search takes them all: small models make handles up."""
     view = scope.transcript.view
     set_aside = [handle for handle in view.shortened if handle in view.results]
     handle = arguments.handle
-    if not handle and arguments.query:
-        every = [*await earlier.results(), *view.results.values()]
-        distinct = {result.handle: result for result in every if result.tool not in (view.reader, view.searcher)}
-        return [*reversed(distinct.values())]
-    if not handle and set_aside:
+    if not (handle or arguments.query) and set_aside:
         handle = set_aside[-1]
     if handle in view.results:
         return [view.results[handle]]
-    if found := [result for result in await earlier.results() if result.handle == handle]:
-        return found[:1]
+    every = {result.handle: result for result in [*await earlier.results(), *view.results.values()]}
+    if handle in every:
+        return [every[handle]]
+    if arguments.query:
+        return [result for result in reversed(every.values()) if result.tool not in (view.reader, view.searcher)]
     latest = f" The latest are: {', '.join(set_aside[-5:])}." if set_aside else ""
     raise _BadCall(f"No result has that handle.{latest} Leave it out, and give a query, to search all results.")
 

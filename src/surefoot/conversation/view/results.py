@@ -53,6 +53,8 @@ class StoredResult:
         content: str | list[Json]
         if characters:
             start = self.text[: clean_edge(self.text, characters)]
+            if reader:
+                advice = f" Do not guess what the rest says: call {reader} with a query to search it.{advice}"
             note = f"[Set aside: only the first {len(start)} of {len(self.text)} characters are shown.{advice}]"
             content = with_text(self.message, f"{start}\n{note}")
         else:
