@@ -1,11 +1,12 @@
 """How CPU, memory and the journal grow in a long conversation and in a long run. See docs/long-runs.md.
 
-python benchmarks/long_runs.py
+python benchmarks/long_runs.py [conversation]
 """
 
 import asyncio
 import sqlite3
 import statistics
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -69,7 +70,7 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         configure(db=Path(name) / "conversation.db")
         await conversation()
-        for calls in (375, 750, 1500):
+        for calls in () if "conversation" in sys.argv else (375, 750, 1500):
             figures = [await long_run(calls, Path(name), traces_memory=traces) for traces in (False, True)]
             print(f"For each of {calls} calls with results of 4 kB:", ", ".join(figures))
 

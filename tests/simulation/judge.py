@@ -4,6 +4,7 @@ Each rule is a function of the world that yields a `Finding` for each breach. No
 """
 
 import json
+import re
 from collections import Counter
 from fractions import Fraction
 
@@ -104,6 +105,22 @@ def _leaks(world, texts):
                 yield Finding("leak", f"{order.id}, of {order.tenant}, saw {secret}, of {tenant}.", order.id)
 
 
+def the_model_gets_back_what_was_left_out(world):
+    """It holds in whichever process asks next. An older release need not know a tool that a newer one has found."""
+    has_mixed_releases = "rolling-deploy" in world.faults
+    for order, request in world.asked:
+        names = {call["id"]: call["function"]["name"] for m in request.messages for call in m.get("tool_calls", ())}
+        for message in request.messages if request.specs else ():
+            tool, text = names.get(message.get("tool_call_id")), message["content"]
+            if tool == "read_statement" and "Card on file" in text:
+                yield Finding("not set aside", f"A request for {order.id} has the whole statement.", order.id)
+            if tool == "read_result" and not re.search(rf"Card on file: \[CARD_\w+\], {marker_of(order.tenant)}", text):
+                yield Finding("withheld", f"{order.id} could not read its statement back: {text[:200]}", order.id)
+            found = re.search(r"call these tools: ([^.]+)", text) if tool == "search_tools" else None
+            if found and not has_mixed_releases and _unversioned(found[1].split(", ")) - _unversioned(request.specs):
+                yield Finding("withheld", f"{order.id} found {found[1]}, and is offered {request.tools}.", order.id)
+
+
 def the_provider_refuses_nothing(world):
     for reason in world.provider.refused:
         yield Finding("bad request", f"The provider refused a request: {reason}")
@@ -179,6 +196,7 @@ AT_ALL_TIMES = [
 AT_THE_END = [
     *AT_ALL_TIMES,
     nothing_else_leaks,
+    the_model_gets_back_what_was_left_out,
     the_provider_refuses_nothing,
     the_journal_shows_what_was_paid,
     auditor.the_audit_record_agrees_with_the_bank,
@@ -191,6 +209,10 @@ AT_THE_END = [
 
 def findings(world, rules):
     return list(dict.fromkeys(finding for rule in rules for finding in rule(world)))
+
+
+def _unversioned(tool_names):
+    return {re.sub(r"_v\d+$", "", name) for name in tool_names}
 
 
 def _ledger(world):

@@ -22,10 +22,20 @@ def reply_to(request, order):
         return Call("read_result", {"query": "Card on file"})
     for turn in order.turns:
         if calls := [_call(step, order, request) for step in turn if _is_left_to_do(step, made)]:
-            return calls
+            return _search_first(calls, request) or calls
     if order.is_endless:
         return Say("Let me see. " * (request.cap // 4), [Call("read_account", {"order": f"{order.id}/{len(made)}"})])
     return f"Finished: {task_of(request)}"
+
+
+def _search_first(calls, request):
+    """A search for those of these tools that are not on offer, unless it has made that very search."""
+    missing = " ".join(sorted({call.name for call in calls} - set(request.specs)))
+    functions = [call["function"] for message in _since_task(request) for call in message.get("tool_calls", ())]
+    queries = [json.loads(function["arguments"]).get("query") for function in functions]
+    if missing and "search_tools" in request.specs and missing not in queries:
+        return [Call("search_tools", {"query": missing})]
+    return None
 
 
 def task_of(request):

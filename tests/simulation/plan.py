@@ -46,6 +46,7 @@ class Plan:
         self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
         self.shop_faults = self._draw_faults(SHOP_FAULTS)
         self.rules.two_people = self._some(self.rules.approval_over, 0.5)
+        self.rules.searches_tools = seed % 2 == 1
         self.shop_faults = sorted(self.shop_faults + self._draw_faults(UPKEEP_FAULTS))
 
     def order_of(self, name):

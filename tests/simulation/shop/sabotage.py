@@ -64,7 +64,7 @@ def no_approval(_):
 
 
 def answer_none(_):
-    """No call is stored with a policy, or no hold is found to stop one."""
+    """No call is stored with a policy, no hold is found to stop one, or no search for tools is remembered."""
     return lambda *arguments: None
 
 
@@ -107,6 +107,7 @@ class Safeguard:
 COMMITS = "surefoot.journal.writing.commits"
 DOUBTS = "surefoot.kernel.effects.doubts"
 PAID_WRONGLY = ("paid twice", "unrecorded", "over a limit")
+NOT_SHOWN = ("withheld", "lost work")
 OVERSPENT = ("over a limit", "over a ceiling")
 
 SAFEGUARDS = {
@@ -121,6 +122,7 @@ SAFEGUARDS = {
     "stable-key": Safeguard("surefoot:RunContext", "__setattr__", no_stable_key, PAID_WRONGLY),
     "reconcile-after": Safeguard(DOUBTS, "_has_ended_at", no_wait_before_belief, PAID_WRONGLY),
     "tenant-filter": Safeguard("surefoot.server.access:Access", "waiting", no_walls, ("leak",)),
+    "found-tools": Safeguard("surefoot.conversation.view.state:View", "note_found", answer_none, NOT_SHOWN),
 }
 
 

@@ -20,6 +20,7 @@ class Rules:
     cost_budget: float  # Dollars for one run's model calls.
     two_people: list[str] = field(default_factory=list)  # The tools whose approvals take two people in finance.
     reconciled: list[str] = field(default_factory=list)  # The tools and steps that look their doubts up at the bank.
+    searches_tools: bool = False  # The clerk's model is not shown its tools until it has searched for them.
 
 
 @dataclass

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from surefoot import Agent, Model, ModelSettings, Price, decorators
+from surefoot import Agent, ContextPolicy, Model, ModelSettings, Price, decorators
 from surefoot.skills import Skill, StepResult
 from tests.simulation.bank import LONGEST_TRANSIT
 from tests.simulation.shop import loops
@@ -26,6 +26,8 @@ class Parts:
         arguments["price"] = Price(*arguments["price"])
         self.model = Model(arguments.pop("id"), **arguments)
         self.controls = {"settings": ModelSettings(max_tokens=LONGEST_REPLY), "max_turns": 100}
+        if settings.rules.searches_tools:
+            self.controls["context"] = ContextPolicy(search_tools_over=1)
 
     def agent(self, name, tools):
         return Agent(name, self.instructions, llm=self.model, tools=tools, **self.controls)
