@@ -1,12 +1,15 @@
-"""What import-linter cannot see: cycles between single modules, and the use of another package's private names."""
+"""What the linters cannot see: cycles between single modules, the use of private names, and how the source reads."""
 
 import ast
 import graphlib
+import importlib
+import inspect
 import re
 from collections import defaultdict
 from functools import cache
 
 import grimp
+import pytest
 
 from tests.support import ROOT
 
@@ -71,3 +74,64 @@ def test_all_sql_is_in_the_journal():
         path.relative_to(SOURCE).parts[0] for path in SOURCE.rglob("*.py") if sql.search(path.read_text("utf-8"))
     }
     assert with_sql == {"journal"}
+
+
+@cache
+def nodes_in_source():
+    """Every node of every module, with the module's path."""
+    trees = {path.relative_to(SOURCE).as_posix(): ast.parse(path.read_text("utf-8")) for path in SOURCE.rglob("*.py")}
+    return [(path, node) for path, tree in trees.items() for node in ast.walk(tree)]
+
+
+def lacks_a_docstring(node):
+    return isinstance(node, ast.Module | ast.ClassDef) and not ast.get_docstring(node)
+
+
+def nests_conditional_expressions(node):
+    return isinstance(node, ast.IfExp) and sum(isinstance(inner, ast.IfExp) for inner in ast.walk(node)) > 1
+
+
+def assigns_two_values_at_once(node):
+    return isinstance(node, ast.Assign) and all(isinstance(side, ast.Tuple) for side in (node.targets[0], node.value))
+
+
+@pytest.mark.parametrize(
+    ("is_fault", "example"),
+    [
+        (lacks_a_docstring, '"""A module."""\nclass Slot: pass'),
+        (lacks_a_docstring, "size = 1"),
+        (nests_conditional_expressions, "sign = 0 if n == 0 else 1 if n > 0 else -1"),
+    ],
+)
+def test_the_source_is_written_plainly(is_fault, example):
+    assert sum(map(is_fault, ast.walk(ast.parse(example)))) == 1
+    assert [f"{path}:{getattr(node, 'lineno', 1)}" for path, node in nodes_in_source() if is_fault(node)] == []
+
+
+def test_an_assignment_has_a_line_to_itself():
+    """A few are allowed, since a swap, or two names that must change together, is plainest on one line."""
+    statements = [(path, node) for path, node in nodes_in_source() if isinstance(node, ast.stmt)]
+    doubles = [f"{path}:{node.lineno}" for path, node in statements if assigns_two_values_at_once(node)]
+    assert len(doubles) <= len(statements) / 1000, doubles
+
+
+def public_things():
+    """The classes and functions in docs/api.md, and those classes' public methods."""
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    for module in map(importlib.import_module, re.findall(r"^## `(surefoot[\w.]*)`$", reference, re.MULTILINE)):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            yield f"{module.__name__}.{name}", thing
+            for member, method in inspect.getmembers_static(thing) if inspect.isclass(thing) else ():
+                if not member.startswith("_"):
+                    yield f"{module.__name__}.{name}.{member}", getattr(method, "fget", method)
+
+
+def test_every_public_function_and_method_has_a_docstring():
+    ours = {
+        name: thing
+        for name, thing in public_things()
+        if inspect.isroutine(thing) and getattr(thing, "__module__", "").startswith("surefoot")
+    }
+    assert {"surefoot.skills.run_skill", "surefoot.Agent.run"} <= ours.keys()
+    assert [name for name, function in ours.items() if not inspect.getdoc(function)] == []
