@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from surefoot import Agent, Happened, Limit, NotHappened, runs, tool
+from surefoot import Agent, Happened, Limit, NotHappened, open_run, runs, tool
 from surefoot.errors import OutageError, RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import FunctionModel, replay
@@ -351,6 +351,25 @@ async def test_reconcile_finds_a_call_by_the_key_that_the_server_was_sent(shop):
     server = shop.server(prefix="shop_", reconcile={"protocol_error": look_up})
     assert await results_of(agent_for(server, ("shop_protocol_error", {"code": -32001}))) == ["Found -32001."]
     assert shop.calls == ["protocol_error"]
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_a_block_calls_a_servers_tools_under_its_rules(shop):
+    async def handle(**options):
+        async with open_run("desk", run_id="r") as run:
+            with pytest.raises(UsageError, match="takes an MCPServer"):
+                await run.tools("shop")
+            tools = await run.tools(shop.server(requires_approval=True, **options))
+            return await run.call(tools["protocol_error"], {"code": -32001}, key="pay")
+
+    with pytest.raises(RunPaused) as paused:
+        await handle()
+    await runs.approve("r", paused.value.pending[0].id)
+    with pytest.raises(RunPaused, match="unknown outcome"):
+        await handle()
+    assert await handle(reconcile={"protocol_error": lambda ctx, arguments: Happened("Found.")}) == "Found."
+    shop.kill()
+    assert await handle() == "Found." and shop.calls == ["protocol_error"]
 
 
 @pytest.mark.parametrize("shop", ["http"], indirect=True)

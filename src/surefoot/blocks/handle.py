@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from surefoot.blocks.keys import Keys
 from surefoot.blocks.loops import staying_on_this_loop, wait_on_loop
 from surefoot.blocks.reading import note_read
+from surefoot.blocks.servers import tools_of
 from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import in_thread, on_loop
 from surefoot.callbacks import resolved
@@ -24,7 +26,7 @@ from surefoot.events import ModelCallEvent
 from surefoot.journal.codec import plain
 from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current, record
 from surefoot.models import Model, resolve_model
-from surefoot.tools import Tool, as_tool, mechanics_of
+from surefoot.tools import Tool, Toolset, as_tool, mechanics_of
 from surefoot.tools.options import check_flag
 from surefoot.tools.tool import with_function
 from surefoot.types import Json, Message, ModelSettings, Reply, ToolCall, copied, text_of
@@ -56,8 +58,9 @@ class OpenRun:
     `key` it may come in any order, or be left out.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, held: AsyncExitStack) -> None:
         self._scope = scope
+        self._held = held  # The connections to MCP servers, which close with the block.
         self._keys = Keys()
         self._transcript = Transcript(scope.run, scope.setup.guards)
         self._kept: dict[type, object] = {}  # What adapters remember for the length of the block.
@@ -140,6 +143,16 @@ class OpenRun:
             fn = staying_on_this_loop(fn)
         return await self._on_its_loop(self._record(name, fn, key))
 
+    async def tools(self, server: Toolset) -> dict[str, Tool]:
+        """The tools of an `MCPServer` by name, with the rules that it was given. Pass them to `ask` and `call`.
+
+        The list is recorded, so ask for it each time that the block is entered.
+
+        Raises:
+            OutageError: If the server is out of reach. A worker's run waits for it instead.
+        """
+        return await self._on_its_loop(self._tools(server))
+
     def ask_sync(
         self,
         model: str | Model,
@@ -165,6 +178,10 @@ class OpenRun:
             return await resolved(await in_thread(fn))
 
         return self._wait_for(self._record(name, in_a_thread if callable(fn) else fn, key), "await run.record(...)")
+
+    def tools_sync(self, server: Toolset) -> dict[str, Tool]:
+        """`tools` for sync code."""
+        return self._wait_for(self._tools(server), "await run.tools(...)")
 
     def end(self) -> None:
         """Called when the block is left. From then on, every method raises RunCancelledError."""
@@ -238,6 +255,9 @@ class OpenRun:
         with scope.run.busy():
             make = partial(record, scope, name, fn, is_users=True, key=key)
             return copied(await self._keys.once(scope, key, what, what.__eq__, make))
+
+    async def _tools(self, server: Toolset) -> dict[str, Tool]:
+        return await tools_of(self._here(), server, self._held)
 
     def _here(self) -> Scope:
         """Where the caller's effects stand: in the block, or in a tool of the block that the caller is inside of."""

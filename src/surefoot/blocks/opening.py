@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import TracebackType
@@ -144,6 +144,7 @@ class RunBlock:
         self._is_used = False
         self._workflow = tracing.Workflow(client.name)
         self._span = ExitStack()
+        self._held = AsyncExitStack()
         self._context = ExitStack()  # Puts the caller's context variables back.
 
     async def __aenter__(self) -> OpenRun:
@@ -190,7 +191,7 @@ class RunBlock:
         self._scope = scope
         self._doubts = DoubtWatch.attached_to(scope)
         recall_what_was_read(scope)
-        self._handle = OpenRun(scope)
+        self._handle = OpenRun(scope, self._held)
         return self._handle
 
     def _join(self, around: Scope) -> Scope:
@@ -217,6 +218,10 @@ class RunBlock:
 
     async def _close(self, error: BaseException | None) -> BaseException | None:
         """Gives what the caller should raise. This runs on the run's loop."""
+        async with self._held:
+            return await self._leave(error)
+
+    async def _leave(self, error: BaseException | None) -> BaseException | None:
         scope = self._scope
         run = scope.run
         self._handle.end()

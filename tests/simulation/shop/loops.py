@@ -8,34 +8,39 @@ from pathlib import Path
 
 from surefoot import Tool, open_run
 from surefoot.errors import ToolCallError
+from surefoot.mcp import MCPServer
 
 
 async def loop(parts, task, **options):
     """It runs again from the top, and makes the calls of a reply side by side."""
     async with open_run("loop", **options) as run:
+        tools = await _tools(parts, run)
         run.read(task, trusted=True)
         messages = _first_messages(parts, task)
         while True:
-            reply = await run.ask(parts.model, messages, **_offer(parts))
+            reply = await run.ask(parts.model, messages, **_offer(parts, tools))
             if not reply.tool_calls:
                 return reply.text
-            results = await asyncio.gather(*(_call(parts, run, call) for call in reply.tool_calls))
+            results = await asyncio.gather(*(_call(tools, run, call) for call in reply.tool_calls))
             messages += [reply.message, *results]
 
 
 def sync_loop(parts, task, **options):
     """The same in sync code, one call at a time."""
     with open_run("sync_loop", **options) as run:
+        tools = _own_tools(parts)
+        for server in _servers(parts):
+            tools += run.tools_sync(server).values()
         run.read(task, trusted=True)
         messages = _first_messages(parts, task)
         while True:
-            reply = run.ask_sync(parts.model, messages, **_offer(parts))
+            reply = run.ask_sync(parts.model, messages, **_offer(parts, tools))
             if not reply.tool_calls:
                 return reply.text
             messages.append(reply.message)
             for call in reply.tool_calls:
                 try:
-                    result = run.call_sync(_tool_for(parts, call), call.arguments, call_id=call.id)
+                    result = run.call_sync(_tool_for(tools, call), call.arguments, call_id=call.id)
                 except ToolCallError as error:
                     result = error
                 messages.append(_result_message(call, result))
@@ -44,6 +49,7 @@ def sync_loop(parts, task, **options):
 async def keyed_loop(parts, task, **options):
     """It keeps a checkpoint of its own after each turn and resumes from there, so its effects have keys."""
     async with open_run("keyed_loop", **options) as run:
+        tools = await _tools(parts, run)
         checkpoint = Path(parts.settings.folder, f"checkpoint {run.run_id}")
         if checkpoint.exists():
             messages = json.loads(checkpoint.read_text())
@@ -52,10 +58,10 @@ async def keyed_loop(parts, task, **options):
             messages = _first_messages(parts, task)
         while True:
             turn = len(messages)
-            reply = await run.ask(parts.model, messages, **_offer(parts), key=f"ask {turn}")
+            reply = await run.ask(parts.model, messages, **_offer(parts, tools), key=f"ask {turn}")
             if not reply.tool_calls:
                 return reply.text
-            calls = [_call(parts, run, call, f"call {turn} {n}") for n, call in enumerate(reply.tool_calls)]
+            calls = [_call(tools, run, call, f"call {turn} {n}") for n, call in enumerate(reply.tool_calls)]
             messages += [reply.message, *await asyncio.gather(*calls)]
             _save(checkpoint, messages)
 
@@ -71,24 +77,34 @@ def _first_messages(parts, task):
     return [{"role": "system", "content": parts.instructions}, {"role": "user", "content": task}]
 
 
-def _offer(parts):
-    return {"tools": _own_tools(parts), "settings": parts.controls["settings"]}
+def _offer(parts, tools):
+    return {"tools": tools, "settings": parts.controls["settings"]}
+
+
+async def _tools(parts, run):
+    tools = _own_tools(parts)
+    for server in _servers(parts):
+        tools += (await run.tools(server)).values()
+    return tools
+
+
+def _servers(parts):
+    return [each for each in parts.tools if isinstance(each, MCPServer)]
 
 
 def _own_tools(parts):
-    """All but the MCP server."""
     return [each for each in parts.tools if isinstance(each, Tool)]
 
 
-def _tool_for(parts, call):
+def _tool_for(tools, call):
     """A reply from before a deploy has the tool's name of that time, and one from a newer process a later name."""
     name = call.name.partition("_v")[0]
-    return next(each for each in _own_tools(parts) if each.name.partition("_v")[0] == name)
+    return next(each for each in tools if each.name.partition("_v")[0] == name)
 
 
-async def _call(parts, run, call, key=None):
+async def _call(tools, run, call, key=None):
     try:
-        result = await run.call(_tool_for(parts, call), call.arguments, key=key, call_id=call.id)
+        result = await run.call(_tool_for(tools, call), call.arguments, key=key, call_id=call.id)
     except ToolCallError as error:
         result = error
     return _result_message(call, result)

@@ -86,7 +86,7 @@ def target_for(loop):
 
         return Skill(loop.__name__, async_step if inspect.iscoroutinefunction(loop) else sync_step)
 
-    return Target(make, is_agent=False, lacks=("pay_mcp", "read_statement"), loop=loop)
+    return Target(make, is_agent=False, lacks=("read_statement",), loop=loop)
 
 
 TARGETS = {
