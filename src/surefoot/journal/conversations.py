@@ -187,7 +187,9 @@ def read(
 
 def _tail_of(db: Connection, wanted: tuple[str, int, int]) -> _Tail:
     """That of this version's summary. With no summary, or one from format 2, it is the whole conversation."""
-    summary = db.execute(f"SELECT messages {_IN_VERSION} AND source = ?", (*wanted, SUMMARY)).fetchone()
+    # There is only one. The order makes the database look among the latest exchanges first.
+    newest = f"SELECT messages {_IN_VERSION} AND source = ? ORDER BY added DESC LIMIT 1"
+    summary = db.execute(newest, (*wanted, SUMMARY)).fetchone()
     return _Tail(*decode(summary[0])[0].get("tail", _WHOLE)) if summary else _WHOLE
 
 
