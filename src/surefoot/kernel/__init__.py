@@ -37,7 +37,6 @@ from surefoot.kernel.opening import (
     Resume,
     begin,
     check_identity,
-    check_owner,
     claim,
     claim_new,
     close_unstarted,
@@ -55,7 +54,7 @@ from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.replay.replay import key_in_use
 from surefoot.kernel.run import Run
 from surefoot.kernel.same_call import CallIdentity, same_value
-from surefoot.kernel.scope import CheckedCall, Consult, Reader, Scope, Shared, Surroundings, current
+from surefoot.kernel.scope import CheckedCall, Consult, Scope, Shared, Surroundings, current
 from surefoot.kernel.setup import Setup, merged, with_guards
 from surefoot.kernel.slot import Slot
 from surefoot.kernel.threads import surroundings, watch_threads
@@ -81,7 +80,6 @@ __all__ = [
     "PartialOutput",
     "Proposal",
     "Question",
-    "Reader",
     "RecordedStep",
     "Refused",
     "Resume",
@@ -106,7 +104,6 @@ __all__ = [
     "check_labels",
     "check_labels_beforehand",
     "check_limits",
-    "check_owner",
     "claim",
     "claim_new",
     "close",

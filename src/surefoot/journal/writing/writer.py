@@ -31,7 +31,6 @@ class Writer(Committer):
 
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
         super().__init__(journal, row, new=new)
-        self.is_worker = False  # A run that a worker is kept from finishing goes back to the queue.
         self._is_first = new  # No other execution has asked a model.
         self._last_stored: tuple[float, float, float | None] = (0.0, 0.0, None)  # The row's `updated`, cost and budget.
 
