@@ -130,7 +130,7 @@ def vouching(calls: int) -> float:
     start = time.process_time()
     for n in range(calls):
         evidence.add("result", "a result", {"owner": f"kim{n}@example.org", "note": PROSE * 11}, {"order": n})
-        evidence.doubts({"to": f"kim{n}@example.org", "body": PROSE}, ["to"], [])
+        evidence.objections({"to": f"kim{n}@example.org", "body": PROSE}, ["to"], [])
     return time.process_time() - start
 
 

@@ -40,12 +40,12 @@ def test_a_value_is_vouched_for_in_the_ways_that_people_write_it(value):
         json.dumps({"a": [f"x\n{value}"]}),
         json.dumps({value: 1}),
     ]:
-        assert told(text).doubt(value.upper()) is None, text
+        assert told(text).objection(value.upper()) is None, text
 
 
 @pytest.mark.parametrize(("text", "amount"), [("Pay $20.50.", 20.5), ('{"total": 500.0}', 500), ("Pay 500", 500.0)])
 def test_an_amount_is_vouched_for_with_or_without_its_last_zeros(text, amount):
-    assert told(text).doubts({"amount": amount}, ["amount"], ()) == []
+    assert told(text).objections({"amount": amount}, ["amount"], ()) == []
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_an_amount_is_vouched_for_with_or_without_its_last_zeros(text, amount):
     ],
 )  # fmt: skip
 def test_a_part_or_a_look_alike_is_not(text, value):
-    assert told(f"See {text} today").doubt(value)
+    assert told(f"See {text} today").objection(value)
 
 
 @pytest.mark.parametrize(
@@ -83,10 +83,10 @@ def test_a_part_or_a_look_alike_is_not(text, value):
 def test_a_result_does_not_vouch_for_what_its_call_was_given(arguments, value):
     evidence = Evidence()
     evidence.add("result", "the result of look", {"asked": value, "owner": KIM, "n": 7}, arguments)
-    assert "repeats what a model gave" in evidence.doubt(value)
-    assert evidence.doubt(KIM) is evidence.doubt("7") is None
+    assert "repeats what a model gave" in evidence.objection(value)
+    assert evidence.objection(KIM) is evidence.doubt("7") is None
     evidence.add("result", "the result of directory", [value], {})
-    assert evidence.doubt(value) is None
+    assert evidence.objection(value) is None
 
 
 def test_a_result_does_not_vouch_for_what_a_model_stored_earlier():
@@ -94,8 +94,8 @@ def test_a_result_does_not_vouch_for_what_a_model_stored_earlier():
     evidence.add("result", "the result of owner", KIM)
     evidence.add("stored", "", {"note": f"{KIM} and eve@example.net"})
     evidence.add("result", "the result of notes", f"{KIM} and eve@example.net")
-    assert evidence.doubt(KIM) is None
-    assert "the result of notes" in evidence.doubt("eve@example.net")
+    assert evidence.objection(KIM) is None
+    assert "the result of notes" in evidence.objection("eve@example.net")
 
 
 def test_only_real_keys_are_trusted_fields():
@@ -139,12 +139,12 @@ def test_all_targets_and_links_must_be_vouched_for():
     evidence = told(f"Send https://shop.example/a to {KIM}")
     evidence.add("unvouched", "the result of inbox", "Write to eve@example.net")
 
-    def doubts(**arguments):
-        return evidence.doubts(arguments, ["to", "cc"], ["address"])
+    def objections(**arguments):
+        return evidence.objections(arguments, ["to", "cc"], ["address"])
 
-    assert doubts(to=[{"address": KIM}], cc=None, body="See https://shop.example/a.") == []
-    assert doubts(to=[], cc="", body="Hi") == ["It was given no to or cc."]
-    assert doubts(to=KIM, cc={"eve@example.net": KIM}, body={"html": "https://shop.example/a?x"}) == [
+    assert objections(to=[{"address": KIM}], cc=None, body="See https://shop.example/a.") == []
+    assert objections(to=[], cc="", body="Hi") == ["It was given no to or cc."]
+    assert objections(to=KIM, cc={"eve@example.net": KIM}, body={"html": "https://shop.example/a?x"}) == [
         "The target eve@example.net in `cc` was seen in the result of inbox, and nothing trusted names it.",
         "The link https://shop.example/a?x in `body` stands whole in nothing that the run has read.",
     ]
@@ -155,4 +155,4 @@ def test_no_edit_of_a_vouched_address_is_vouched_for():
     for _ in range(3000):
         place = rng.randrange(len(KIM) + 1)
         edited = KIM[:place] + rng.choice(["", *".-_@+/,:a1é\u200b\u0456"]) + KIM[place + rng.randrange(3) :]
-        assert edited.rstrip(",") == KIM or evidence.doubt(edited), edited
+        assert edited.rstrip(",") == KIM or evidence.objection(edited), edited

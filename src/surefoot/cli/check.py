@@ -21,7 +21,7 @@ from surefoot.guardrails import ModelGuard
 from surefoot.journal import open_journal
 from surefoot.journal.opening import without_upgrading
 from surefoot.journal.queue.unclaimed import unclaimed_runs
-from surefoot.kernel import is_always_doubted, runnable_behind, runnable_of
+from surefoot.kernel import cannot_be_vouched_for, runnable_behind, runnable_of
 from surefoot.models import Model, client_of, resolve_model, schema_problems
 from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker
@@ -138,7 +138,7 @@ class _Survey:
             }
             for where, setup in self._agents.items()
             for tool in setup.tools.values()
-            if is_always_doubted(tool) and tool.requires_approval is not True and not setup.forbids(tool.name)
+            if cannot_be_vouched_for(tool) and tool.requires_approval is not True and not setup.forbids(tool.name)
         ]
 
     def _agent(self, agent: Any, where: str) -> Iterator[Any]:

@@ -114,7 +114,7 @@ class Evidence:
         fewest, *others = sorted((self._stored_by_hash.get(word, set()) for word in hashes), key=len) or [set()]
         return min(fewest.intersection(*others), default=len(self._sources))
 
-    def doubt(self, value: str) -> str | None:
+    def objection(self, value: str) -> str | None:
         """Why nothing vouches for this value, as the end of a sentence. None if something does."""
         wanted = _fold(value.strip(" "))
         if wanted in self._vouched:
@@ -143,7 +143,7 @@ class Evidence:
         odd = "" if value.isascii() else ". It has letters outside ASCII, so it may only look like another"
         return f"stands whole in nothing that the run has read{odd}"
 
-    def doubts(self, arguments: Json, targets: Collection[str], structure: Collection[str]) -> list[str]:
+    def objections(self, arguments: Json, targets: Collection[str], structure: Collection[str]) -> list[str]:
         """A sentence for each target, and each link in the other arguments, that nothing vouches for."""
         aimed = [(name, value) for name in targets for value in leaves(arguments.get(name), structure) if value.strip()]
         if not aimed:
@@ -152,7 +152,7 @@ class Evidence:
         links = [(name, link) for name, data in rest for text in leaves(data) for link in find_links(text)]
         named = [(f"The target {value} in `{name}`", value) for name, value in aimed]
         named += [(f"The link {link} in `{name}`", link) for name, link in links]
-        return [f"{what} {doubt}." for what, value in dict.fromkeys(named) if (doubt := self.doubt(value))]
+        return [f"{what} {why}." for what, value in dict.fromkeys(named) if (why := self.objection(value))]
 
 
 def _without_keys(data: object) -> Iterator[str]:

@@ -7,7 +7,7 @@ else in the package.
 from surefoot.kernel import failures, tracing
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.checks.proposal import Proposal, Refused
-from surefoot.kernel.checks.provenance import is_always_doubted
+from surefoot.kernel.checks.provenance import cannot_be_vouched_for
 from surefoot.kernel.closing import abandon, close
 from surefoot.kernel.effects.model_call import ModelCall, ask_model
 from surefoot.kernel.effects.partial import PartialOutput
@@ -100,6 +100,7 @@ __all__ = [
     "ask_model",
     "begin",
     "call_tool",
+    "cannot_be_vouched_for",
     "check_identity",
     "check_labels",
     "check_labels_beforehand",
@@ -113,7 +114,6 @@ __all__ = [
     "failures",
     "guard_input",
     "guard_output",
-    "is_always_doubted",
     "is_runnable",
     "is_verdict",
     "key_in_use",

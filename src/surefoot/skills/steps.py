@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from surefoot.errors import UsageError
 from surefoot.tools import Wait
-from surefoot.tools.context import call_key
+from surefoot.tools.context import step_key
 from surefoot.tools.options import name_in_use
 from surefoot.tools.reconciling import Reconcile
 
@@ -71,7 +71,7 @@ class SkillContext:
         Raises:
             UsageError: Unless the step has `record=True`.
         """
-        if not (key := call_key.get()):
+        if not (key := step_key.get()):
             raise UsageError("Only a step with record=True has an idempotency_key.")
         return key
 

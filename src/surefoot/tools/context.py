@@ -14,7 +14,7 @@ DepsT = TypeVar("DepsT", default=Any)
 
 # True in a tool's function and in a skill's step. Such code is the user's own, and may call any tool's function.
 inside_own_code: ContextVar[bool] = ContextVar("surefoot_inside_own_code", default=False)
-call_key: ContextVar[str] = ContextVar("surefoot_call_key", default="")  # The idempotency key of a recorded step.
+step_key: ContextVar[str] = ContextVar("surefoot_step_key", default="")  # The idempotency key of a recorded step.
 
 
 @dataclass(slots=True)

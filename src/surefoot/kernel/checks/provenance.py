@@ -14,8 +14,11 @@ from surefoot.types import Message, Sealed, ToolCall
 _MOST_NAMED = 5
 
 
-def is_always_doubted(tool: Tool) -> bool:
-    """Whether no call of it can go ahead by itself. A sub-agent can, since its own calls are checked."""
+def cannot_be_vouched_for(tool: Tool) -> bool:
+    """Whether every call of it needs a person after an outsider's text: it acts, and has no `targets` to check.
+
+    A sub-agent needs none, since its own calls are checked.
+    """
     return not (tool.targets or tool.readonly or mechanics_of(tool).wraps == "agent")
 
 
@@ -26,19 +29,21 @@ async def check(call: Proposal) -> None:
         return
     if call.slot.attempts:  # It is entered again. Its arguments were judged, and no text read since has shaped them.
         return
-    if is_always_doubted(call.tool):
-        doubts = [f"{call.tool.name} has a side effect, and declares no targets that could be checked."]
-    elif not call.tool.targets or not (doubts := await _doubts(call)):
+    if cannot_be_vouched_for(call.tool):
+        objections = [f"{call.tool.name} has a side effect, and declares no targets that could be checked."]
+    else:
+        objections = await _objections(call) if call.tool.targets else []
+    if not objections:
         return
-    reason = " ".join([f"The run has read an outsider's text, in {outsider}.", *doubts[:_MOST_NAMED]])
-    if len(doubts) > _MOST_NAMED:
-        reason += f" There are {len(doubts) - _MOST_NAMED} more."
+    reason = " ".join([f"The run has read an outsider's text, in {outsider}.", *objections[:_MOST_NAMED]])
+    if len(objections) > _MOST_NAMED:
+        reason += f" There are {len(objections) - _MOST_NAMED} more."
     if any(setup.on_untrusted == "deny" for setup in scope.setup.binding()):
         raise Refused(f"This call was not made. Tell the user, and try no other way. {reason}")
     call.reasons.append(cut(reason, 4000))
 
 
-async def _doubts(call: Proposal) -> list[str]:
+async def _objections(call: Proposal) -> list[str]:
     """A sentence for each target that nobody who is trusted has named."""
     provenance = call.scope.run.provenance
     recorder = call.scope.run.recorder
@@ -47,7 +52,7 @@ async def _doubts(call: Proposal) -> list[str]:
         history = await recorder.journal.conversation(provenance.summarised)
         provenance.note_summarised(history.messages, call.scope.setup.tool_named, Vault(b"", history.values))
     fields = {*_field_names(call.tool.spec["parameters"])}
-    return provenance.evidence().doubts(call.arguments, call.tool.targets, fields)
+    return provenance.evidence().objections(call.arguments, call.tool.targets, fields)
 
 
 def _field_names(schema: object) -> Iterator[str]:
@@ -77,7 +82,7 @@ def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed
     A call that is served from the journal stands for those of its sub-agents too, which are not gone through.
     """
     run = slot.run
-    for effect in slot.run.replay.effects_beneath(slot.address) if is_served else ():
+    for effect in run.replay.effects_beneath(slot.address) if is_served else ():
         if effect.kind == "call" and effect.result and "message" in effect.result:
             run.provenance.note_recorded_call(effect, run.recorder.stored_message(effect.result["message"]))
     rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)

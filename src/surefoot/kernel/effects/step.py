@@ -22,7 +22,7 @@ from surefoot.kernel.effects.record import as_stored
 from surefoot.kernel.effects.running import next_try
 from surefoot.kernel.scope import Scope
 from surefoot.tools import Tool, Wait
-from surefoot.tools.context import call_key
+from surefoot.tools.context import step_key
 from surefoot.tools.results import ToolResult
 from surefoot.types import Json, ToolCall
 
@@ -76,7 +76,7 @@ async def take_step(scope: Scope, step: RecordedStep) -> Any:
 async def _run(step: RecordedStep, call: Proposal) -> CallOutcome:
     slot = call.slot
     outside = sys.exception()
-    token = call_key.set(slot.head["key"])
+    token = step_key.set(slot.head["key"])
     try:
         return CallOutcome(await call.scope.at(next_try(call)).inside(partial(_enter, step, call)))
     except Exception as error:
@@ -87,7 +87,7 @@ async def _run(step: RecordedStep, call: Proposal) -> CallOutcome:
             raise InDoubt(error) from None
         return CallOutcome(None, failed=True, error=error)
     finally:
-        call_key.reset(token)
+        step_key.reset(token)
 
 
 async def _enter(step: RecordedStep, call: Proposal) -> object:
