@@ -84,7 +84,7 @@ def test_a_result_does_not_vouch_for_what_its_call_was_given(arguments, value):
     evidence = Evidence()
     evidence.add("result", "the result of look", {"asked": value, "owner": KIM, "n": 7}, arguments)
     assert "repeats what a model gave" in evidence.objection(value)
-    assert evidence.objection(KIM) is evidence.doubt("7") is None
+    assert evidence.objection(KIM) is evidence.objection("7") is None
     evidence.add("result", "the result of directory", [value], {})
     assert evidence.objection(value) is None
 

@@ -80,7 +80,7 @@ class Room:
 
 @dataclass(slots=True)
 class Grant:
-    """Leave for one attempt to go ahead, with the money that is reserved for it."""
+    """Permission for one attempt to go ahead, with the money that is reserved for it."""
 
     cap: int  # Output tokens.
     amount: int

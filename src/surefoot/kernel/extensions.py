@@ -80,7 +80,7 @@ class OutagePolicy:
 
 
 class Observer:
-    """Watches a run, and changes nothing. Tracing and the events that are stored for followers are observers."""
+    """Watches a run, and changes nothing. Metrics and the events that are stored for followers are observers."""
 
     # True to be given events. The run then streams its replies, as it does for any reader.
     wants_events = False

@@ -149,7 +149,8 @@ class EventStore(Observer):
 
     def _add_text(self, event: TextEvent, guards: GuardrailPipeline) -> None:
         if (reply := self._replies.get(event.scope)) is None:
-            reply = self._replies[event.scope] = _Reply(MaskingFilter(guards, self._vault))
+            reply = _Reply(MaskingFilter(guards, self._vault))
+            self._replies[event.scope] = reply
         reply.pieces.append(event.text)
         if not reply.has_begun:
             self._store_text(event.scope)

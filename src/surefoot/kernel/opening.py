@@ -217,7 +217,7 @@ async def reopen(
 ) -> Run:
     """A pass over a stored run, after making sure that it is the same work. It raises as `start` does."""
     row = stored.row
-    check_owner(stored, invocation.labels, invocation.conversation_id)
+    _check_same_caller(stored, invocation.labels, invocation.conversation_id)
     check_identity(stored, runnable)
     if invocation.has_task and journal.fingerprint(runnable.task_data(invocation)) != stored.log.input["task_key"]:
         raise UsageError(f"Run {row.id} exists with a different task. Use a new run_id for a new task.")
@@ -265,7 +265,7 @@ def check_identity(stored: StoredRun, runnable: Startable) -> None:
         )
 
 
-def check_owner(stored: StoredRun, labels: dict[str, str] | None, conversation_id: str | None) -> None:
+def _check_same_caller(stored: StoredRun, labels: dict[str, str] | None, conversation_id: str | None) -> None:
     """Raise UsageError if the run has other labels or another conversation. The error tells nothing of it."""
     row = stored.row
     if labels not in (None, row.labels) or conversation_id not in (None, row.conversation_id):

@@ -108,7 +108,8 @@ class Recorder:
         """The message that has this digest."""
         body = self._log.contents[name]
         if type(body) is not Sealed:
-            body = self._log.contents[name] = Sealed(body)
+            body = Sealed(body)
+            self._log.contents[name] = body
             body.digest = name
             body.size = len(encode(body))
             body.origin = self._log.origins.get(name)

@@ -47,8 +47,9 @@ class SideEffects:
 
 
 class Run:
-    """One pass over a run by its owner, from opening it until it ends or pauses. All its scopes share this object.
+    """A run in its owner's hands, from opening it until it ends or pauses. All its scopes share this object.
 
+    That is one pass over its code, unless work is turned back: see `prepare_another_pass`.
     A feature adds nothing here. It is passed in: see `Extensions`.
     """
 
@@ -115,6 +116,7 @@ class Run:
     async def go_live(self, address: Address, risk: Risk | None) -> None:
         """Return once something that is not recorded may be done at this address. Raises TurnedBack if it may not.
 
+        On a resume this waits until the code has come to the side effects and approvals of the past: see `Outstanding`.
         With `risk=None`, don't wait: this step may lead to recorded calls.
         """
         if isinstance(self.stopped_by, asyncio.CancelledError):

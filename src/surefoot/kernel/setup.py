@@ -59,8 +59,8 @@ class Setup:
             return [self.policy] if self.policy else []
         return list(dict.fromkeys(setup.policy for setup in self.binding() if setup.policy))
 
-    def rules(self, moment: str) -> list[SteeringRule]:
-        """The steering rules that apply here, `before_tool` or `after_model`."""
+    def rules(self, moment: Literal["before_tool", "after_model"]) -> list[SteeringRule]:
+        """The steering rules that apply here at that moment."""
         if not (self.steering or self.earlier):
             return []
         rules = {id(rule): rule for setup in self.binding() for rule in setup.steering}  # An agent may come up twice.

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import Any
 
 from surefoot.journal.controls.policy import Excess
 from surefoot.journal.log.address import Address
@@ -40,12 +41,14 @@ class Proposal:
     slot: Slot
     request: ToolCall
     identity: CallIdentity
-    found: Tool | None  # None if no tool has that name, or had it formerly.
+    found: Tool | None  # None if no tool has that name, and none had it formerly.
     arguments: Json  # As they will run: a rule, a handler or a person may have changed them.
-    values: Json = field(default_factory=dict)  # The arguments as validated, defaults included.
+    # What the function will get, defaults included. These are Python objects, such as models and dates, and not JSON.
+    values: dict[str, Any] = field(default_factory=dict)
     is_fixed: bool = False  # A person has seen `arguments`, or they have been sent before. Nothing may change them.
     approval: PendingItem | None = None  # What an earlier pass asked a person, if that still applies.
-    reasons: list[str] = field(default_factory=list)  # A check adds one to have a person decide.
+    # A check adds one to have a person decide. While there is an `approval`, they are taken as answered by it.
+    reasons: list[str] = field(default_factory=list)
     demands: list[Demand] = field(default_factory=list)  # What its tool's Limits are to count.
     excesses: list[Excess] = field(default_factory=list)  # The Limits that it can pass only with approval.
     rule_verdicts: dict[Tool, bool] = field(default_factory=dict)  # So that a `requires_approval` rule is asked once.

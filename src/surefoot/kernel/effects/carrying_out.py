@@ -72,6 +72,7 @@ def _delegates(call: Proposal) -> bool:
 
 
 def _risk(call: Proposal) -> Risk | None:
+    """What the call could do wrong if it went live before the run's past is accounted for."""
     if call.slot.attempts and _delegates(call):
         return None  # It has to be entered again for the agent inside it to come to its own past.
     if not call.has_side_effect:
@@ -80,7 +81,7 @@ def _risk(call: Proposal) -> Risk | None:
 
 
 async def _one_attempt(call: Proposal, attempt: Attempt) -> CallOutcome | None:
-    """None if the attempt ended in doubt, and another may follow at once."""
+    """Write ahead, and make one attempt. Gives None if it ended in doubt, and another may follow at once."""
     slot = call.slot
     may_have_happened = restored.may_have_happened(call)
     await _write_ahead(call, may_be_repeated=not may_have_happened)

@@ -36,7 +36,11 @@ class OwnerLost(SurefootError):
 
 
 async def take_up(call: Proposal) -> CallOutcome | None:
-    """For a call that an earlier pass began and did not finish. It gives what `settle_new` does."""
+    """Settle a call that an earlier pass began and did not finish, by what today's tool offers.
+
+    Gives the outcome if the call turns out to have happened, and None if it is to be attempted again. Otherwise it
+    pauses.
+    """
     slot = call.slot
     assert slot.past
     arguments = slot.arguments_then(call.arguments)
@@ -61,7 +65,7 @@ async def take_up(call: Proposal) -> CallOutcome | None:
 
 
 async def settle_new(call: Proposal, doubt: InDoubt) -> CallOutcome | None:
-    """For an attempt that has just ended in doubt.
+    """Settle an attempt that has just ended in doubt.
 
     Gives the outcome if the call turns out to have happened, and None if it is to be attempted again. In that case
     `call.is_repeat` says whether the doubt still stands. Otherwise it pauses.
@@ -90,9 +94,15 @@ def leave_for_later(call: Proposal, note: str) -> NoReturn:
 async def _settle(
     call: Proposal, notes: list[str], reason: str | None = None, *, may_repeat: bool, can_enter_again: bool
 ) -> CallOutcome | None:
+    """Try the evidence in order, and give what `settle_new` does. `notes` tell a person what has been tried.
+
+    `can_enter_again` says whether this pass may run the tool once more at all, and `may_repeat` whether it may do so
+    while the doubt stands, under the same key.
+    """
     tool = call.tool
     effect, item = await _as_stored(call)
-    item.reason = item.reason or (reason and call.scope.scrub(cut(reason, _LONGEST_NOTE))) or None
+    if reason and not item.reason:
+        item.reason = call.scope.scrub(cut(reason, _LONGEST_NOTE))
     has_attempts_left = effect.doubt.count < max(MOST_ATTEMPTS, tool.retries + 1)
     next_try: float | None = None
 
@@ -211,6 +221,7 @@ def _decided(call: Proposal, item: PendingItem, arguments: Json) -> CallOutcome 
 
 
 def _count_once(call: Proposal) -> None:
+    """Let what the Limits counted for the earlier attempt stand for the next one."""
     call.is_counted = True
     call.slot.run.side_effects.counted.append(call.address)
 

@@ -21,7 +21,7 @@ ToReturned = Callable[[object], Returned | None]  # Gives a function's value as 
 
 
 def as_returned(value: object) -> Returned | None:
-    """For a tool."""
+    """A tool's result as a `returned` entry holds it, or None if the value is not one."""
     if not isinstance(value, ToolResult):
         return None
     returned: Returned = {"text": value.content, "failed": value.failed}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from surefoot.guardrails import cut
 from surefoot.journal.log.entries import Returned, StoredWait
 from surefoot.kernel.scope import Scope
+from surefoot.tools import Wait
 from surefoot.tools.results import ToolResult
 
 LONGEST_ERROR = 2_000
@@ -21,6 +22,12 @@ class CallOutcome:
     error: BaseException | None = None  # What the tool raised, for handlers.
     is_supplied: bool = False  # The function did not return this, so it may not have the function's shape.
     wait: StoredWait | None = None  # Set in place of a value that has yet to come.
+
+    @property
+    def returned_wait(self) -> Wait | None:
+        """The Wait that the function has just returned in place of a value, if it has."""
+        value = self.value.value if isinstance(self.value, ToolResult) else self.value
+        return value if isinstance(value, Wait) else None
 
     @classmethod
     def failure(cls, message: str, error: BaseException | None = None) -> "CallOutcome":

@@ -19,11 +19,12 @@ class PartialOutput:
         self.data: Any = None  # The latest reading.
         self._wrapped = wrapped
         self._pieces: list[str] = []
-        self._length = self._read_at = 0
+        self._length = 0
+        self._read_at = 0  # The length at the latest reading.
         self._last: Any = None
 
     def feed(self, text: str, *, is_last: bool = False) -> bool:
-        """Whether `data` has changed."""
+        """Take the next piece of the text, and say whether `data` has changed."""
         self._pieces.append(text)
         self._length += len(text)
         if not is_last and self._length > _SHORT and self._length - self._read_at < self._length // _READINGS:

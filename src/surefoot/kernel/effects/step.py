@@ -59,8 +59,8 @@ async def take_step(scope: Scope, step: RecordedStep) -> Any:
         if outcome.failed:
             await _fail(call, outcome)
         value = outcome.value.value if isinstance(outcome.value, ToolResult) else outcome.value
-        if isinstance(value, Wait):
-            outcome.wait = await waiting.begin(slot, value)
+        if wait := outcome.returned_wait:
+            outcome.wait = await waiting.begin(slot, wait)
         if outcome.wait:
             came = await waiting.value_of(slot, outcome.wait, call.arguments)
             value = step.from_awaited(None if isinstance(came, waiting.NothingCame) else came)

@@ -20,11 +20,11 @@ from surefoot.kernel.guarding import guard_input
 from surefoot.kernel.mode import Mode
 from surefoot.kernel.replay import mismatch
 from surefoot.kernel.scope import Scope
-from surefoot.tools import Tool, Wait, mechanics_of
+from surefoot.tools import Tool, mechanics_of
 from surefoot.tools.results import ToolResult, result_of
 from surefoot.types import Sealed, ToolCall, result_message, text_of
 
-_AWAITED = nullcontext()
+_NOT_NEEDED = nullcontext()
 
 
 @dataclass(slots=True)
@@ -67,8 +67,8 @@ async def call_tool(
     """
     call = propose(scope, request, tool, key=key)
     slot = call.slot
-    # Users' code may stop waiting for a call, and the run must not close under it. The default loop always waits.
-    with _AWAITED if scope.batches_commits else scope.run.busy():
+    # `busy` keeps the run open if users' code stops waiting for the call. None runs where commits are batched.
+    with _NOT_NEEDED if scope.batches_commits else scope.run.busy():
         if slot.is_served:
             return await _serve(call)
 
@@ -84,8 +84,8 @@ async def call_tool(
                     outcome = await carry_out(call, checks.FOR_TOOLS, run_tool)
 
                 # A tool that returns a Wait gets its result later. Until then, this pauses.
-                if isinstance(outcome.value, ToolResult) and isinstance(outcome.value.value, Wait):
-                    outcome.wait = await waiting.begin(slot, outcome.value.value)
+                if wait := outcome.returned_wait:
+                    outcome.wait = await waiting.begin(slot, wait)
                 if outcome.wait:
                     came = await waiting.value_of(slot, outcome.wait, slot.arguments_then(call.arguments))
                     outcome = CallOutcome(came.text if isinstance(came, waiting.NothingCame) else came)
@@ -184,7 +184,7 @@ def _result(call: Proposal, message: Sealed, stored: Result, *, is_served: bool)
 
 
 async def _serve(call: Proposal) -> CallResult:
-    """The recorded result. A recorded failure, such as a guard's block, is raised again."""
+    """The recorded result, for which no check runs and no tool is needed. A recorded failure is raised again."""
     scope = call.scope
     slot = call.slot
     run = slot.run
@@ -237,8 +237,7 @@ async def _run_again(call: Proposal) -> Result:
     except Refused as refusal:
         outcome = CallOutcome.failure(str(refusal))
     # The value of a wait came from outside, so there is nothing to compare. A sub-agent's effects were compared.
-    is_wait = isinstance(outcome.value, ToolResult) and isinstance(outcome.value.value, Wait)
-    if mechanics_of(call.tool).wraps != "agent" and not is_wait:
+    if mechanics_of(call.tool).wraps != "agent" and not outcome.returned_wait:
         recorded = run.log.contents[past.result["message"]]
         now = (await _guard(call, outcome, keeps_value=False)).message
         if not run.replay.matches(past, recorded, now, call.scope.scrub):

@@ -37,7 +37,11 @@ async def send_to_the_end(
     reservation = slot.reservation
     assert reservation, "Without a Budget, dropping the request is cheaper."
     is_heard = True
-    sending = asyncio.create_task(send(on_text and (lambda text: on_text(text) if is_heard else None)))
+
+    def pass_on(text: str) -> Any:
+        return on_text(text) if on_text and is_heard else None
+
+    sending = asyncio.create_task(send(pass_on if on_text else None))
     try:
         return await asyncio.shield(sending)
     except asyncio.CancelledError:
@@ -48,7 +52,8 @@ async def send_to_the_end(
 
         async def settle() -> None:
             with suppress(SurefootError):  # It then stays counted at its worst case.
-                difference = replace(true_cost := bill(await sending))
+                true_cost = bill(await sending)
+                difference = replace(true_cost)
                 difference.add(counted, -1)
                 await closed.event.wait()  # From then on, the journal alone knows what the run has spent.
                 entry: EffectEntry = {"type": "billed", "address": slot.address, "at": time.time()}

@@ -15,7 +15,8 @@ from surefoot.journal.log.address import ROOT, Address
 from surefoot.journal.pending import in_words
 from surefoot.journal.reading.tree import Node, Tree
 
-# What live work could do wrong if it started too early. A `rerun` is a side effect that is itself part of the past.
+# What live work could do wrong if it started too early. A new "side effect" waits until everything is claimed. The
+# others need not wait for what is expected (see `expect`). A "rerun" is a side effect that is itself part of the past.
 Risk = Literal["harmless", "rerun", "side effect"]
 
 # Seconds that live work waits for parallel work to claim more. Too short a wait costs only a second pass.
@@ -122,7 +123,8 @@ class Outstanding:
     def expect(self, by: object, later: list[Address]) -> None:
         """Note that `by` is sure to come to these places later, so that only new side effects need wait for them.
 
-        This replaces whatever `by` has named before.
+        For example, a cut-off sub-agent claims its own calls only once it has been entered again, so entering it must
+        not wait for them. This replaces whatever `by` has named before.
         """
         is_news = self._expected.get(by) != later
         self._expected[by] = later

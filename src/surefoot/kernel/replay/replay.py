@@ -55,13 +55,14 @@ class Replay:
         self.items = dict(items)  # What earlier passes put to a person, by id, with any decisions.
         self.past = Tree(log, items.values())
         self.outstanding = Outstanding(self.past, must_claim=mode.resumes, is_dry_run=mode is Mode.CHECK)
-        self.has_gone_live = mode is Mode.NEW  # From then on, the resume can no longer be refused without a trace.
+        # Until this is set, a resume can be refused and leave the run as it was, since its entries are held back.
+        self.has_gone_live = mode is Mode.NEW
         self.pass_number = 0  # How often the code has been started again because work was turned back.
         self.status_before: str | None = None  # The run's status before the resume. A refusal puts it back.
         # What a deploy has changed, by scope: the effect at which that showed, and the parts that differ.
         self.changes: dict[Address, tuple[Address, list[str]]] = {}
         self.asked_again: list[str] = []  # For each approval that a deploy has outdated, why.
-        # A check adds one for each approved call. Each says why that call would be refused, if it would.
+        # `runs.check` gets one for each approved call. Each says why that call would be refused, if it would.
         self.dry_run_checks: list[Callable[[Journal], Awaitable[str | None]]] = []
         self._mode = mode
         self._log = log
@@ -87,7 +88,10 @@ class Replay:
         return Position(scope, unclaimed={at: child for at, child in node.children.items() if not at.is_keyed})
 
     def place(self, position: Position, role: Role, fits: Fits | None = None) -> Address:
-        """Take the address of a scope's next effect or group. `fits` says whether a recorded one of that role is it."""
+        """Take the address of a scope's next effect or group, and claim what is outstanding there.
+
+        `fits` says whether a recorded one of that role is it.
+        """
         address = position.scope.numbered(position.highest + 1)
         if position.unclaimed:
             address = self._recorded_place(position, address, role, fits)
