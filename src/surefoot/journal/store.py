@@ -263,7 +263,7 @@ class Journal:
     async def add_late_entry(
         self, row: RunRow, entry: EffectEntry, values: list[tuple[str, str]], records: Sequence[AuditRecord] = ()
     ) -> None:
-        """Store what a tool returned after its execution had ended. It follows all the entries of that execution."""
+        """Store what a tool returned after its owner had let go of the run. It follows all that owner's entries."""
         place = (row.id, row.epoch, time.time_ns())
 
         def work(db: Connection) -> None:

@@ -21,27 +21,36 @@ class Address(str):
     __slots__ = ()
 
     def numbered(self, number: int) -> "Address":
+        """The address of this scope's effect with that number."""
         return Address(f"{self}/{number}" if self else number)
 
     def named(self, name: str, occurrence: int = 1) -> "Address":
+        """The address of a sub-agent or a step in this scope. `occurrence` counts those of the same name."""
         suffix = f"#{occurrence}" if occurrence > 1 else ""
-        return self.aside(f"@{quote(name, safe=' :', errors='replace')}{suffix}")
+        return self._child(f"@{quote(name, safe=' :', errors='replace')}{suffix}")
 
     def keyed(self, key: str) -> "Address":
         """The address of the effect with this key. The key may be personal, so only its hash is kept."""
-        return self.aside(_KEYED + blake2b(key.encode(errors="surrogatepass"), digest_size=10).hexdigest())
+        return self._child(_KEYED + blake2b(key.encode(errors="surrogatepass"), digest_size=10).hexdigest())
 
     def aside(self, word: str) -> "Address":
-        return Address(f"{self}/{word}" if self else word)
+        """Where a guard, a validator or a hook does its work for this effect. `word` begins with a letter."""
+        return self._child(word)
 
     def hook(self, unique: str) -> "Address":
-        return self.aside(_HOOK + unique)
+        """An aside for one call of a handler or a rule. It is `unique`, since a resume never serves such work."""
+        return self._child(_HOOK + unique)
 
     def validators_of(self, reply: str) -> "Address":
-        return self.aside(_VALIDATORS + reply)
+        """The aside in which validators judge a reply."""
+        return self._child(_VALIDATORS + reply)
 
     def retried(self, attempt: int) -> "Address":
-        return self.aside(f"{_ATTEMPT}{attempt}")
+        """Where the work of a tool's second or later try stands."""
+        return self._child(f"{_ATTEMPT}{attempt}")
+
+    def _child(self, part: str) -> "Address":
+        return Address(f"{self}/{part}" if self else part)
 
     @property
     def _last(self) -> str:
@@ -53,11 +62,13 @@ class Address(str):
 
     @property
     def number(self) -> int | None:
-        return int(last) if (last := self._last).isdecimal() else None
+        last = self._last
+        return int(last) if last.isdecimal() else None
 
     @property
     def name(self) -> str | None:
-        return unquote(last[1:].partition("#")[0]) if (last := self._last).startswith("@") else None
+        last = self._last
+        return unquote(last[1:].partition("#")[0]) if last.startswith("@") else None
 
     @property
     def is_keyed(self) -> bool:
@@ -70,13 +81,16 @@ class Address(str):
 
     @property
     def attempt(self) -> int | None:
-        digits = (last := self._last).removeprefix(_ATTEMPT)
+        """The number of the try, if this is an address that `retried` gave."""
+        last = self._last
+        digits = last.removeprefix(_ATTEMPT)
         return int(digits) if digits != last and digits.isdecimal() else None
 
     @property
     def word(self) -> str | None:
         """What kind of aside it is, if it is one."""
-        return last if (last := self._last)[:1].isalpha() and self.attempt is None else None
+        last = self._last
+        return last if last[:1].isalpha() and self.attempt is None else None
 
     @property
     def in_aside(self) -> bool:

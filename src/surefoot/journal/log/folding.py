@@ -180,7 +180,10 @@ class RecordedEffect:
 
 @dataclass(slots=True)
 class Log:
-    """The state of a run: all its entries, folded together by `add`."""
+    """The state of a run: all its entries, folded together by `add`.
+
+    A pass does not fold in the entries that it writes, so `effects` holds what was recorded before the pass began.
+    """
 
     input: Input = field(default_factory=Input)
     effects: dict[Address, RecordedEffect] = field(default_factory=dict)  # In order of first appearance.
@@ -244,7 +247,8 @@ class Log:
         if (effect := self.effects.get(address)) is None:
             if "kind" not in entry:
                 return  # A fork has dropped it.
-            effect = self.effects[address] = RecordedEffect(address, entry["kind"], "", started_at=entry.get("at", 0.0))
+            effect = RecordedEffect(address, entry["kind"], "", started_at=entry.get("at", 0.0))
+            self.effects[address] = effect
         if "kind" in entry:
             effect.kind = entry["kind"]
             effect.name = entry["name"]
@@ -316,6 +320,7 @@ class Log:
             part["add"] = self.spelled_out(part["add"])
 
     def spelled_out(self, ids: list[str]) -> list[str]:
+        """Undo `abbreviate`: put the conversation's messages where HISTORY stands for them."""
         if not self.history or HISTORY not in ids[:2]:
             return ids
         at = ids.index(HISTORY)
@@ -335,6 +340,7 @@ class Log:
         return ids
 
     def spend(self, scope: Address = ROOT) -> Spend:
+        """What the recorded effects inside a scope have spent."""
         total = Spend()
         for address, effect in self.effects.items():
             if address.is_beneath(scope):
@@ -342,6 +348,7 @@ class Log:
         return total
 
     def message_ids(self, request: Request) -> list[str]:
+        """The digests of all of a request's messages. It stores only those that it adds to the request before it."""
         chain = [request]
         while chain[-1].get("keep"):
             chain.append(self.effects[Address(chain[-1]["after"])].request)

@@ -31,7 +31,7 @@ class Writer(Committer):
 
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
         super().__init__(journal, row, new=new)
-        self._is_first = new  # No other execution has asked a model.
+        self._is_first = new  # No other owner has asked a model.
         self._last_stored: tuple[float, float, float | None] = (0.0, 0.0, None)  # The row's `updated`, cost and budget.
 
     @classmethod
@@ -146,7 +146,7 @@ class Writer(Committer):
         self.execute(sql, (self.row.task, search.search_text(self.row.task), self.row.conversation_id, self.row.id))
 
     def end(self, status: str, problem: str | None = None) -> None:
-        """Give the run the status that this execution ends with, and sum up what it has spent."""
+        """Give the run the status that this owner leaves it in, and sum up what it has spent."""
         values = (status, time.time(), self.row.cost, self.row.budget, problem, self.row.id)
         knows_all = self._is_first and not self.ended  # An owner that ends the run a second time has summed it up.
         self.queue(partial(self._end, values, knows_all), survives="takeover")
