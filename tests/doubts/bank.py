@@ -43,6 +43,8 @@ class Teller(BaseHTTPRequestHandler):
             self.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 99\r\n\r\n{"id"')
         elif fault == "gzip":
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 8\r\n\r\nnot gzip")
+        elif fault == "receipt-elsewhere":
+            self.wfile.write(b"HTTP/1.0 303 See Other\r\nLocation: /receipt\r\nContent-Length: 0\r\n\r\n")
         elif fault.startswith("page-"):
             self.send_response(int(fault.removeprefix("page-")))
             self.send_header("Content-Type", "text/html")
@@ -55,6 +57,9 @@ class Teller(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
+
+    def do_GET(self):
+        self.send_error(404)
 
     def log_message(self, *_):
         pass

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import subprocess
 import urllib.request
+from functools import partial
+from importlib import import_module
 
 import aiohttp
 import pytest
@@ -133,6 +136,38 @@ async def test_a_reply_that_cannot_be_read_is_in_doubt_unless_its_status_refuses
 async def test_a_redirect_to_the_result_is_in_doubt_and_one_to_another_address_is_not(bank):
     assert await ending(lambda: with_httpx(f"{bank.url}/303")) == "in doubt"
     assert await ending(lambda: with_httpx(f"{bank.url}/308")) == "the model is told"
+
+
+@pytest.mark.parametrize("library", ["httpx", "requests"])
+async def test_a_response_that_is_returned_is_judged_by_its_status(library, bank):
+    post = partial(import_module(library).post, timeout=60, verify=False)
+    assert [await ending(lambda fault=fault: post(f"{bank.url}/{fault}")) for fault in (408, 504)] == ["in doubt"] * 2
+
+    def answer(status, **options):
+        made = tool(lambda: post(f"{bank.url}/{status}"), name="pay", **options)
+        return Agent("desk", llm=script(calls("pay")), tools=[made]).run("Pay.")
+
+    assert "402" in (await answer(402)).content and "504" in (await answer(504, readonly=True)).content
+
+
+async def test_a_clients_own_retries_and_redirects_do_not_hide_a_doubt(bank):
+    import requests
+
+    def with_retries(status):
+        retry = requests.adapters.Retry(total=0, status_forcelist=[429, 503], allowed_methods=None)
+        with requests.Session() as session:
+            session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
+            session.post(f"{bank.url}/{status}", timeout=60)
+
+    assert await ending(lambda: with_retries(503)) == "in doubt"
+    assert await ending(lambda: with_retries(429)) == "the model is told"
+    assert await ending(lambda: with_requests(f"{bank.url}/receipt-elsewhere")) == "in doubt"
+    assert await ending(lambda: with_stripe(f"{bank.url}/page-200")) == "in doubt"
+
+
+async def test_a_program_that_was_killed_is_in_doubt_and_one_that_failed_is_not():
+    assert await ending(lambda: subprocess.run(["sh", "-c", "kill -9 $$"], check=True)) == "in doubt"
+    assert await ending(lambda: subprocess.run(["sh", "-c", "exit 1"], check=True)) == "the model is told"
 
 
 async def test_a_refusal_of_an_sdks_own_retry_says_nothing_of_its_first_attempt(bank):

@@ -25,6 +25,32 @@ def ask_about_cut_off_calls(journal: Journal, run_id: str, db: Connection) -> No
             journal.decider.add(db, run_id, item)
 
 
+async def unknown_to(journal: Journal, row: RunRow) -> list[tuple[StoredRun, PendingItem]]:
+    """The doubts of the other runs in a run's conversation whose outcomes its history cannot hold.
+
+    Such a doubt is still open, or its run had not gone on to its end when this one began.
+    """
+    where = (
+        "conversation_id = ? AND id != ? AND (status != 'done' OR updated > ?) AND (status = 'running' "
+        "OR EXISTS (SELECT 1 FROM pending WHERE run_id = runs.id AND kind = 'unknown_outcome'))"
+    )
+    found = []
+    for other in await journal.rows(where, (row.conversation_id, row.id, row.started)):
+        if run := await journal.find(other.id):
+            found += [(run, item) for item in run.all_items().values() if _may_take_effect(run, item)]
+    return found
+
+
+def _may_take_effect(run: StoredRun, item: PendingItem) -> bool:
+    """Whether the item is a doubt about a call that has happened, may have, or is yet to be made again."""
+    if item.kind != "unknown_outcome":
+        return False
+    effect = run.log.effects.get(item.address)
+    if run.row.status in ("cancelled", "failed"):
+        return item.verdict != "rerun" and effect is not None and effect.status == "started"
+    return True
+
+
 async def decide_as_owner(journal: Journal, row: RunRow, item: PendingItem, decision: Decision) -> None:
     """Store what a look-up has found. It does nothing if a person has decided first, or the run has another owner."""
 

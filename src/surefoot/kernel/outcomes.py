@@ -40,6 +40,7 @@ _UNSPECIFIC = re.compile(r"Timed?[oO]ut|Deadline|Connection(Error|Failure)|^(Tra
 _LOST_DATABASE = re.compile(r"server closed the connection|connection is lost|lost connection|has gone away", re.I)
 _UNANSWERED_GRPC = ("DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL", "UNKNOWN", "CANCELLED")
 _SEE_OTHER = (302, 303)  # The redirects with which a server answers a request that it has carried out.
+_RETRIES_SPENT = re.compile(r"too many (\d{3}) error responses")  # All that urllib3 keeps of the last reply.
 _MOST_CAUSES = 200
 
 
@@ -52,6 +53,14 @@ def ending_of(error: BaseException, *, outside: BaseException | None = None) -> 
     if Ending.IN_DOUBT in endings:
         return Ending.IN_DOUBT
     return Ending.NOT_HAPPENED if Ending.NOT_HAPPENED in endings else Ending.FAILED
+
+
+def unanswered_status(value: object) -> int | None:
+    """The status of an HTTP response that a tool returns as it is, if that status leaves its request in doubt."""
+    if not hasattr(type(value), "raise_for_status"):
+        return None
+    status = _status_of_reply(value)
+    return status if status and (status >= 500 or status == 408) else None
 
 
 def _judged(error: BaseException, wrapper: BaseException | None, seen: set[int]) -> Iterator[Ending]:
@@ -81,9 +90,9 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
     names = [kind.__name__ for kind in type(error).__mro__]
     if any(map(_NEVER_SENT.fullmatch, names)):
         return Ending.NOT_HAPPENED
-    if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names):
+    if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names) or _was_killed(error, names):
         return Ending.IN_DOUBT  # Before the status: aiohttp gives 400 to a reply that it cannot read.
-    if status := _status_of(error) or _status_of_unreadable_reply(error):
+    if status := _status_before_redirect(error) or _status_of(error) or _status_of_unreadable_reply(error):
         is_refusal = 400 <= status < 500 and status != 408 and not _refuses_a_repeat(error, status)
         return Ending.NOT_HAPPENED if is_refusal else Ending.IN_DOUBT
     if type(error) is TimeoutError:  # Python's own wraps nothing, but a time-out in connecting is made from one.
@@ -103,8 +112,22 @@ def _status_of(error: BaseException) -> int | None:
     found += [_attribute(response, name) for name in ("status_code", "status")]
     if isinstance(response, dict) and isinstance(metadata := response.get("ResponseMetadata"), dict):  # botocore
         found.append(metadata.get("HTTPStatusCode"))
+    if type(error).__name__ == "ResponseError" and (spent := _RETRIES_SPENT.fullmatch(str(error))):
+        found.append(int(spent[1]))
     statuses = (status for status in found if isinstance(status, int))
     return next((status for status in statuses if 400 <= status <= 599 or status in _SEE_OTHER), None)
+
+
+def _status_before_redirect(error: BaseException) -> int | None:
+    """The status of a redirect to a result, if the client followed one. Then the error is only that of the result."""
+    history = _attribute(_attribute(error, "response"), "history") or _attribute(error, "history")
+    statuses = map(_status_of_reply, history) if isinstance(history, list | tuple) else ()
+    return next((status for status in statuses if status in _SEE_OTHER), None)
+
+
+def _status_of_reply(reply: object) -> int | None:
+    status = _attribute(reply, "status_code") or _attribute(reply, "status")
+    return status if isinstance(status, int) else None
 
 
 def _status_of_unreadable_reply(error: BaseException) -> int | None:
@@ -112,18 +135,17 @@ def _status_of_unreadable_reply(error: BaseException) -> int | None:
 
     The error does not carry the reply, so that is taken from the method's frame.
     """
+    if type(error).__name__ == "APIError" and isinstance(status := _attribute(error, "http_status"), int):
+        return status  # Stripe's SDK reads the reply itself.
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_name == "json":
-            reply = frame.f_locals.get("self")
-            status = _attribute(reply, "status_code") or _attribute(reply, "status")
-            if isinstance(status, int):
-                return status
+        if frame.f_code.co_name == "json" and (status := _status_of_reply(frame.f_locals.get("self"))):
+            return status
     return None
 
 
 def _refuses_a_repeat(error: BaseException, status: int) -> bool:
     """Whether an SDK had sent the request before by itself, so that this refusal says nothing of that attempt."""
-    if _attribute(error, "code") == "idempotency_key_in_use":
+    if vars(error).get("code") == "idempotency_key_in_use":
         return True
     get_header = _attribute(_attribute(_attribute(error, "request"), "headers"), "get")
     return status != 429 and callable(get_header) and get_header("x-stainless-retry-count", "0") != "0"
@@ -134,6 +156,12 @@ def _is_unanswered_rpc(error: BaseException, names: list[str]) -> bool:
     if "RpcError" in names and callable(get_code := _attribute(error, "code")):
         return _attribute(get_code(), "name") in _UNANSWERED_GRPC
     return "OperationalError" in names and _LOST_DATABASE.search(str(error)) is not None
+
+
+def _was_killed(error: BaseException, names: list[str]) -> bool:
+    """Whether the work was left to another process, which died before it could say how that ended."""
+    code = _attribute(error, "returncode")
+    return "BrokenProcessPool" in names or ("CalledProcessError" in names and isinstance(code, int) and code < 0)
 
 
 def _attribute(holder: object, name: str) -> object:

@@ -10,6 +10,7 @@ from surefoot.journal import Journal
 from surefoot.kernel.checks import (
     approval,
     coverage,
+    earlier_doubts,
     executor,
     limits,
     permissions,
@@ -40,6 +41,7 @@ FOR_TOOLS: tuple[Check, ...] = (
     permissions.check_enabled,
     *PLAIN,
     _passed_in,
+    earlier_doubts.check,
     provenance.check,
     executor.check,
     coverage.check_server,

@@ -94,6 +94,9 @@ async def check(call: Proposal) -> None:
     elif not call.slot.attempts and (shortfall := await _shortfall(call, approved)):
         call.reasons.append(shortfall)
         await _ask(call)
+    elif approved.policy and call.slot.attempts and _was_rerun_by_another(call, approved):
+        call.reasons.append("It may have run already. Someone who had not approved it has said that it did not.")
+        await _ask(call)
 
 
 async def reconsider(call: Proposal, refusal: Refused | NotRun) -> None:
@@ -193,6 +196,20 @@ async def _shortfall(call: Proposal, approved: PendingItem) -> str | None:
         if altered := altered_by_validators(call.tool, call.arguments, shown):
             return f"{call.tool.name} does not take the edit as it was typed. It would run with {_listed(altered)}."
     return None if _keeps(approved, await _policy_for(call)) else _needs_more(call)
+
+
+def _was_rerun_by_another(call: Proposal, approved: PendingItem) -> bool:
+    """Whether a doubt since this approval was ended with `rerun` by a person who is not one of its approvers.
+
+    On that word alone, the requester could have one approved payment made twice.
+    """
+    approvers = {signature.person for signature in approved.tally.signatures}
+    for doubt in _items(call.slot, "unknown_outcome"):
+        if doubt.decision and doubt.verdict == "rerun" and doubt.asked_at >= approved.asked_at:
+            name = call.scope.unmask(doubt.decision["by"]) or ""
+            if name != "reconcile" and person_key(call.scope.run.vault.key, name) not in approvers:
+                return True
+    return False
 
 
 def _keeps(approved: PendingItem, policy: Policy | None) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from surefoot.bridge.threads import in_thread
-from surefoot.errors import ModelRetry, OutageError, RemoteToolError
+from surefoot.errors import ModelRetry, OutageError, OutcomeUnknown, RemoteToolError
 from surefoot.guardrails.scrubbing import read_error
 from surefoot.journal.log.address import Address
 from surefoot.kernel import failures, outcomes
@@ -31,6 +31,7 @@ async def run_tool(call: Proposal) -> CallOutcome:
     tool = call.tool
     slot = call.slot
     run = slot.run
+    can_be_in_doubt = call.has_side_effect and not run.mode.is_replay
     may_have_acted = False  # A try has failed, and not with ModelRetry.
     while True:
         scope = slot.scope.at(next_try(call))
@@ -38,7 +39,10 @@ async def run_tool(call: Proposal) -> CallOutcome:
         outside = sys.exception()
         try:
             async with clock:
-                return CallOutcome(await _enter(call, scope))
+                result = await _enter(call, scope)
+            if can_be_in_doubt and (status := outcomes.unanswered_status(result.value)):
+                raise OutcomeUnknown(f"{tool.name} got a reply with the status {status}.")
+            return CallOutcome(result)
         except BaseException as raised:
             if stop := failures.stopper(raised):
                 raise stop from stop.__cause__
@@ -55,7 +59,6 @@ async def run_tool(call: Proposal) -> CallOutcome:
             raise failures.RunStopped(f"{error} Resume the run once it is back.") from error
         await read_error(scope.setup.guards, run.vault, error)
 
-        can_be_in_doubt = call.has_side_effect and not run.mode.is_replay
         if can_be_in_doubt and outcomes.ending_of(error, outside=outside) is outcomes.Ending.IN_DOUBT:
             raise InDoubt(error)
         acted_beneath = run.side_effects.started_beneath(slot.address)  # Another try would repeat these.
@@ -64,6 +67,8 @@ async def run_tool(call: Proposal) -> CallOutcome:
         if not (is_hint or clock.expired()):
             _log.warning("The tool %s raised in run %s.", tool.name, run.id, exc_info=_masked(scope, error))
         if is_hint or acted_beneath or call.tries > tool.retries:
+            break
+        if slot.oversight and await slot.oversight.find_hold():  # Another try would be a new start.
             break
 
     if call.is_repeat:

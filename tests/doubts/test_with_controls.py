@@ -1,0 +1,104 @@
+"""Where a call in doubt meets a conversation, an approval policy or a hold."""
+
+import pytest
+
+from surefoot import Agent, Approval, NotHappened, runs, tool
+from surefoot.errors import RunPaused
+from tests.support.scripts import calls, script
+
+
+class Desk:
+    """Its first payment goes through, and then times out."""
+
+    def __init__(self, **options):
+        self.paid = []
+
+        def pay(to: str, memo: str = "") -> str:
+            self.paid.append(to)
+            if len(self.paid) == 1:
+                raise TimeoutError
+            return "Paid."
+
+        self.tools = [tool(pay, **options)]
+
+    def agent(self, **arguments):
+        return Agent("desk", llm=script(calls(("pay", {"to": "kim@example.org", **arguments}))), tools=self.tools)
+
+
+async def waiting(running):
+    with pytest.raises(RunPaused) as paused:
+        await running
+    (item,) = paused.value.pending
+    return item
+
+
+async def test_a_later_turn_does_not_repeat_a_call_in_doubt(either):
+    desk = Desk()
+    agent = desk.agent()
+    doubt = await waiting(agent.run("Pay.", run_id="first", conversation_id="c"))
+
+    assert "may have taken effect" in (await agent.run("Try again.", conversation_id="c")).content
+    reworded = await waiting(desk.agent(memo="Second try").run("Try again!", conversation_id="c"))
+    assert reworded.kind == "approval" and "left in doubt (run first)" in reworded.reason
+    await runs.resolve("first", doubt.id, result="Paid.")
+    assert "may have taken effect" in (await agent.run("And now?", conversation_id="c")).content
+    assert len(desk.paid) == 1
+
+    assert (await agent.run("Pay.", conversation_id="another")).content == "Paid."
+    await agent.resume("first")
+    assert (await agent.run("Pay as much again.", conversation_id="c")).content == "Paid."
+
+
+@pytest.mark.parametrize("has_happened", [True, False])
+async def test_a_turn_that_was_stopped_in_doubt_is_repeated_unasked_only_if_it_did_not_happen(has_happened):
+    desk = Desk()
+    agent = desk.agent()
+    doubt = await waiting(agent.run("Pay.", run_id="first", conversation_id="c"))
+    await runs.cancel("first")
+    assert "may have taken effect" in (await agent.run("Try again.", conversation_id="c")).content
+
+    if has_happened:
+        await runs.resolve("first", doubt.id, result="Paid.")
+        assert (await waiting(agent.run("Try again.", conversation_id="c"))).kind == "approval"
+    else:
+        await runs.resolve("first", doubt.id, rerun=True)
+        assert (await agent.run("Try again.", conversation_id="c")).content == "Paid."
+
+
+async def approved_by_two(agent, item):
+    for name in ("ann@example.org", "bob"):
+        await runs.approve("r", item.id, by=name)
+    return await agent.resume("r")
+
+
+@pytest.mark.parametrize(("by", "is_asked_again"), [("rita", True), (None, True), ("Ann@example.org", False)])
+async def test_under_a_policy_only_an_approvers_word_has_a_payment_made_again(by, is_asked_again, either):
+    desk = Desk(requires_approval=Approval(count=2))
+    agent = desk.agent()
+    asked = await waiting(agent.run("Pay.", run_id="r", requested_by="rita"))
+    doubt = await waiting(approved_by_two(agent, asked))
+    await runs.resolve("r", doubt.id, rerun=True, by=by)
+
+    if is_asked_again:
+        again = await waiting(agent.resume("r"))
+        assert (again.kind, again.needs, again.approvals, len(desk.paid)) == ("approval", 2, [], 1)
+        await approved_by_two(agent, again)
+    assert (await agent.resume("r")).content == "Paid." and len(desk.paid) == 2
+
+
+async def test_a_look_up_that_finds_nothing_needs_no_second_approval():
+    desk = Desk(requires_approval=Approval(count=2), reconcile=lambda ctx, arguments: NotHappened(), reconcile_after=0)
+    agent = desk.agent()
+    assert (await approved_by_two(agent, await waiting(agent.run("Pay.", run_id="r")))).content == "Paid."
+
+
+async def test_a_hold_stops_a_tools_retries():
+    tries = []
+
+    @tool(idempotent=True, retries=2)
+    async def pay() -> str:
+        tries.append(await runs.hold())
+        raise ConnectionRefusedError
+
+    held = await waiting(Agent("desk", llm=script(calls("pay"), calls("pay")), tools=[pay]).run("Pay."))
+    assert (held.kind, len(tries)) == ("held", 1)
