@@ -43,6 +43,7 @@ class Plan:
         while len(self.orders) < ORDERS:
             self._add_customer()
         self._add_talker()
+        self._add_unlucky_payer()
         self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
         self.shop_faults = self._draw_faults(SHOP_FAULTS)
         self.rules.two_people = self._some(self.rules.approval_over, 0.5)
@@ -97,6 +98,17 @@ class Plan:
         tenant = max(TENANTS, key=self.rules.budgets.get)
         talker = Order(f"o{len(self.orders)}", tenant, "talker", "clerk", "worker", is_endless=True)
         self.orders = {talker.id: talker, **self.orders}
+
+    def _add_unlucky_payer(self):
+        """In every shop, the first order has its worker killed as it pays, and then a payment that lands late."""
+        rules = self.rules
+        tenant = max(TENANTS, key=lambda name: min(rules.budgets[name], rules.payouts[name]))
+        name = f"o{len(self.orders)}"
+        deposit = Invoice(f"{name}-0", 10, "deposit", fault="kill-after-paying")
+        late = Invoice(f"{name}-1", 10, "pay_reconciled", fault="504-and-land-late", is_left_to_look_up=True)
+        order = Order(name, tenant, "unlucky", "pipeline", "worker", deposit, [[late]])
+        if {order.target, order.door, deposit.fault, late.tool, late.fault}.isdisjoint(self._left_out):
+            self.orders = {name: order, **self.orders}
 
     def _draw_order(self, name, tenant, customer):
         draw = self._random

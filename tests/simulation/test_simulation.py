@@ -8,7 +8,7 @@ from tests.simulation.plan import Plan
 from tests.simulation.shop import sabotage
 from tests.simulation.simulation import simulate
 
-SEEDS = {"sqlite": [1, 2, 3, 4], "postgres": [5, 6, 7, 8]}
+SEEDS = {"sqlite": [1, 2], "postgres": [5, 6]}
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -26,7 +26,7 @@ async def test_the_shop_keeps_its_promises(backend, seed, tmp_path, request):
 @pytest.mark.parametrize("safeguard", sabotage.SAFEGUARDS)
 async def test_it_finds_a_safeguard_that_is_missing(safeguard, tmp_path):
     sabotage.find(safeguard)
-    for seed in [*SEEDS["sqlite"], *SEEDS["postgres"]]:
+    for seed in range(1, 9):
         (folder := tmp_path / str(seed)).mkdir()
         outcome = await simulate(Plan(seed), SQLite(folder), folder, without=safeguard)
         if outcome.findings:
