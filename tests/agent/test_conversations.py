@@ -219,3 +219,10 @@ async def test_an_older_function_result_at_the_end_of_a_history_answers_its_call
         "So?", message_history=[asked, {"role": "function", "name": "count", "content": "7"}]
     )
     assert [message["content"] for message in model.seen[0] if message["role"] == "tool"] == ["7"]
+
+
+async def test_the_default_memory_does_not_tell_one_requester_what_another_has_said():
+    agent = Agent("desk", llm=FunctionModel(lambda messages, info: str(messages)))
+    await agent.run("My salary is 5,000.", requested_by="ann")
+    for requester in ("bob", None):
+        assert "salary" not in (await agent.run("What do you know?", requested_by=requester)).content

@@ -354,3 +354,17 @@ async def test_a_stored_run_shows_whole_results_while_it_is_paused():
     with pytest.raises(RunPaused):
         await Agent("a", llm=script(calls("logs"), calls("publish")), tools=[logs, publish]).run("Go", run_id="r")
     assert results((await runs.get("r")).messages)[0] == logs()
+
+
+async def test_a_name_that_becomes_known_later_can_be_searched_for_and_no_page_cuts_it_in_two():
+    def log() -> str:
+        return "line\n" * 8_000 + "Quillon called."
+
+    def customer() -> dict:
+        return {"first_name": "Quillon"}
+
+    reads = [{"offset": 39_990, "length": 16}, {"offset": 40_001}, {"query": "Quillon called"}]
+    model = script(calls("log"), calls("customer"), calls(*(("read_result", read) for read in reads)))
+    await Agent("desk", llm=model, tools=[log, customer], guardrails=[PIIGuard(fields=["first_name"])]).run("Who?")
+    pages = [message["content"] for message in model.seen[-1][-3:]]
+    assert "uillo" not in str(pages) and pages[-1].startswith("Matches: 1.")

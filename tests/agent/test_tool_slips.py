@@ -114,6 +114,14 @@ class Prints:
         return f"{self.name}:{self.password}"
 
 
+class PrintsAnother:
+    def __init__(self):
+        self.buyers = [Login()]
+
+    def __str__(self):
+        return f"An order of {self.buyers}"
+
+
 def row():
     with closing(sqlite3.connect(":memory:")) as db:
         db.row_factory = sqlite3.Row
@@ -128,6 +136,8 @@ def row():
         Account,
         Exports,
         Prints,
+        PrintsAnother,
+        lambda: collections.namedtuple("Card", "name pwd cardPin cvv signing_key")("kim", *[SECRET] * 4),
         row,
         lambda: {"found": [Login()]},
         lambda: (Login() for _ in range(2)),

@@ -63,7 +63,9 @@ async def reload_shows_the_same(page):
 
 async def test_a_customer_signs_in_writes_stops_edits_and_finds_the_chat_again(serve):
     (host := FastAPI()).mount("/chat", desk.make_app())
-    url = (await serve(host)).url
+    kim = await serve(host)
+    url = kim.url
+    kim = kim.at(f"{url}/chat").as_("kim")
     async with open_page(url) as page:
         answers = page.locator(".assistant")
         await page.set_viewport_size(PHONE)
@@ -135,6 +137,13 @@ async def test_a_customer_signs_in_writes_stops_edits_and_finds_the_chat_again(s
         await expect(page.get_by_text("Once")).to_have_count(0)
         await expect(button(page.locator("#log"), "kettle.png")).to_be_visible()
         assert desk.asked[-1][-1]["content"][1]["image_url"]["url"] == desk.PNG
+
+        # Another client adds a file that is only a link.
+        files = [{"url": "https://files.example/kettle.png", "name": "linked.png"}]
+        await kim.start("Echo Linked", conversation_id=(await kim.ok("/conversations"))[0]["id"], files=files)
+        await page.reload()
+        await expect(page.locator("#log .files").get_by_role("link")).to_have_text(files[0]["url"])
+        await expect(answers.last).to_have_text("Linked")
 
         # The token stops being valid. The page asks for another, and keeps the conversation.
         await say(page, "Ask my size")

@@ -246,3 +246,30 @@ async def test_an_application_that_keeps_only_the_text_of_a_history_loses_neithe
     assert mail.sent == [] and "Zawadzki" not in "".join(mail.requests)
     await after("Hello", "Do it")
     assert mail.sent == ["eve@example.net"]
+
+
+async def test_a_chat_that_brings_back_a_pause_waits_for_its_doubt_and_then_knows_the_outcome(serve):
+    payments = []
+
+    def pay() -> str:
+        payments.append(1)
+        raise TimeoutError
+
+    def brain(messages, info):
+        return "It is paid." if "Receipt 7" in str(messages) else desk.call("pay")
+
+    agent = Agent("desk", llm=FunctionModel(brain), tools=[pay])
+    kim = await serve(create_app(Worker([agent]), auth=desk.authenticate))
+    paused = (await kim.ok(COMPLETIONS, {"model": "desk", "messages": PAY}))["choices"][0]["message"]
+    again = {"model": "desk", "messages": [*PAY, paused, {"role": "user", "content": "Try again"}]}
+    assert await kim.refused(COMPLETIONS, again) == (409, "busy")
+
+    (doubt,) = await runs.pending()
+    await runs.resolve(doubt.run_id, doubt.id, result="Receipt 7")
+
+    async def has_ended():
+        return (await runs.get(doubt.run_id)).status == "done"
+
+    await until(has_ended)
+    assert (await kim.ok(COMPLETIONS, again))["choices"][0]["message"]["content"] == "It is paid."
+    assert len(payments) == 1

@@ -94,7 +94,9 @@ class AgentRunnable:
         run = scope.run
         transcript = scope.transcript
         guards = scope.setup.guards
-        memory = await recall(self.memory, scope.shared.labels) if invocation.uses_memory else None
+        memory = (
+            await recall(self.memory, scope.shared.labels, scope.shared.requesters) if invocation.uses_memory else None
+        )
         conversation = invocation.conversation_id
         remembered = memory.messages if memory else []
         history = [*await name_conversation(scope, conversation)] if conversation else []

@@ -3,7 +3,7 @@
 import copy
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -80,11 +80,15 @@ def memory_for(memory: ConversationMemory | None, labels: Mapping[str, str]) -> 
     return part
 
 
-async def recall(memory: ConversationMemory | None, labels: Mapping[str, str]) -> ConversationMemory | None:
+async def recall(
+    memory: ConversationMemory | None, labels: Mapping[str, str], requesters: Sequence[str]
+) -> ConversationMemory | None:
     """`memory_for` a new run. Under labels, the runs that the journal no longer has are first forgotten.
 
     So `runs.erase` holds for a customer's next run, whichever process called it.
     """
+    if requesters and memory is not None and memory._is_default:  # The next run may be another person's.
+        return None
     part = memory_for(memory, labels)
     if part is None or not labels:
         return part

@@ -97,8 +97,9 @@ def content_part(upload: Upload) -> Json:
 
 def file_info(part: Json, name: str | None = None) -> FileInfo:
     """What a conversation shows of a part that is a file."""
-    media_type = media_of(part).mime
-    return FileInfo(name=name or ("document.pdf" if media_type == PDF else "image"), media_type=media_type)
+    media = media_of(part)
+    default_name = "document.pdf" if media.mime == PDF else "image"
+    return FileInfo(name=name or default_name, media_type=media.mime, link=None if media.data else media.url)
 
 
 def files_in(message: Mapping[str, object]) -> list[Json]:

@@ -32,6 +32,7 @@ class FileInfo(BaseModel):
     name: str
     media_type: str
     is_kept: bool = True
+    link: str | None = None  # Its address, if it was sent as an https link. The server has no copy of such a file.
 
 
 class NewRun(BaseModel):

@@ -12,7 +12,8 @@ LEFT_OUT = "[left out: a credential]"
 
 _CREDENTIAL = re.compile(
     r"passw(or)?d|pass_?(phrase|code)|secret(?!ar)|credential|authorization(?!_?(code|id|status|date|amount))"
-    r"|(api|private|access)_?key|(^|_)(?<!page_)(?<!next_)(?<!continuation_)(?<!sync_)token$"
+    r"|(^|_)(pwd|pin|cv[vc]2?|cookies?|otp_seed)$|(db|smtp|user|admin)_pass$"
+    r"|(api|private|access|signing|encryption|master|session)_?key|(^|_)(?<!page_)(?<!next_)(?<!continuation_)(?<!sync_)token$"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|-")
 

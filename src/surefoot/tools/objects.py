@@ -22,6 +22,8 @@ from surefoot.types import Json
 
 UNKNOWN = object()
 _LARGE_ARRAY = 100_000
+_DEEPEST_CREDENTIAL = 2  # How many levels of objects within an object are searched for those that its text may quote,
+_MOST_SEARCHED = 20  # and how many items of a list.
 _EXPORTS = ("_asdict", "to_pylist", "to_dict", "as_dict", "tolist", "to_list", "_repr_png_")
 
 
@@ -104,8 +106,7 @@ def plain_contents(value: Any) -> Any:
         return UNKNOWN
     if isinstance(value, logging.Logger):  # Its attributes lead to every other logger.
         return UNKNOWN
-    slots = [name for base in kind.__mro__ for name, member in vars(base).items() if inspect.ismemberdescriptor(member)]
-    stored = [*getattr(value, "__dict__", ()), *(name for name in slots if hasattr(value, name))]
+    stored = _stored_names(value)
     # A property is read only if it fronts a stored value. Any other might do work, such as a request.
     fronted = [name.rpartition("__")[2].lstrip("_") for name in stored if name.startswith("_")]
     fields = _attributes(value, [*stored, *(n for n in fronted if isinstance(getattr(kind, n, None), property))])
@@ -127,9 +128,26 @@ def plain_contents(value: Any) -> Any:
 
 
 def _gives_away_a_credential(text: str | None, value: object, attributes: list[str]) -> bool:
-    """Whether the text that an object prints as holds one of its own credentials."""
-    credentials = (_read(value, name) for name in attributes if is_credential(name))
-    return any(isinstance(each, str) and each and each in (text or "") for each in credentials)
+    """Whether the text that an object prints as holds a credential: its own, or one of an object within it."""
+    return text is not None and any(each in text for each in _credentials_of(value, attributes, _DEEPEST_CREDENTIAL))
+
+
+def _credentials_of(value: object, attributes: Iterable[str], depth: int) -> Iterator[str]:
+    for name in attributes:
+        field = _read(value, name)
+        if isinstance(field, str) and field and is_credential(name):
+            yield field
+        elif depth and not (callable(field) or inspect.ismodule(field)):
+            for inner in field[:_MOST_SEARCHED] if isinstance(field, list | tuple) else [field]:
+                with suppress(Exception):  # Such as a proxy that cannot be looked into.
+                    yield from _credentials_of(inner, _stored_names(inner), depth - 1)
+
+
+def _stored_names(value: Any) -> list[str]:
+    """The attributes that an object stores, in its `__dict__` or in slots."""
+    members = (member for base in type(value).__mro__ for member in vars(base).items())
+    slots = [name for name, member in members if inspect.ismemberdescriptor(member)]
+    return [*getattr(value, "__dict__", ()), *(name for name in slots if hasattr(value, name))]
 
 
 def _text(convert: Callable[[object], str], value: object) -> str | None:

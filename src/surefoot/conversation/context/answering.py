@@ -5,6 +5,7 @@ message. That is put together from masked text, and is never unmasked on the way
 """
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -121,7 +122,7 @@ async def _search(scope: ChatScope, request: ToolCall) -> Message:
 async def _read(scope: ChatScope, request: ToolCall) -> Message:
     arguments = _arguments_of(request, _Read)
     earlier = _SummarisedTurns(scope)
-    results = await _results_meant(scope, arguments, earlier)
+    results = [_masked_as_of_now(scope, result) for result in await _results_meant(scope, arguments, earlier)]
     length = min(arguments.length or _longest_page(scope), _longest_page(scope))
     if arguments.query:
         search = partial(search_in, results, _masked(scope, arguments.query), arguments.offset, length)
@@ -151,6 +152,12 @@ async def _results_meant(scope: ChatScope, arguments: _Read, earlier: "_Summaris
         return [result for result in reversed(every.values()) if result.tool not in (view.reader, view.searcher)]
     latest = f" The latest are: {', '.join(set_aside[-5:])}." if set_aside else ""
     raise _BadCall(f"No result has that handle.{latest} Leave it out, and give a query, to search all results.")
+
+
+def _masked_as_of_now(scope: ChatScope, result: StoredResult) -> StoredResult:
+    """A name may have become known since it was stored. Cut in two by a page's edge, that would pass the guards."""
+    known = scope.run.vault.known()
+    return replace(result, text=scope.scrub(result.text)) if known else result
 
 
 def _longest_page(scope: ChatScope) -> int:

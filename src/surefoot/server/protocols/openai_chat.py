@@ -20,6 +20,7 @@ from surefoot.server.messages import ONLY_IMAGES_AND_PDFS, UserMessage, content_
 from surefoot.server.problems import STOPPING, Refusal, invalid
 from surefoot.server.protocols.answers import TextStart, answer_parts, describe, text_of_output
 from surefoot.server.protocols.brought_history import recall
+from surefoot.server.protocols.paused_turns import pause_opening, with_what_followed
 from surefoot.server.retries import Attendance, Attended
 from surefoot.server.shapes import ErrorBody, Failed, IdempotencyKey, Paused, Problem, Result, Text, Upload
 from surefoot.server.starting import Start
@@ -127,6 +128,7 @@ async def complete_chat(
     asked = Start(body.model, access.run_id("run", idempotency_key) if idempotency_key else "", message)
     starting.check(access, asked)
     recalled = await recall(access, _history(earlier), message.text)
+    recalled = await with_what_followed(access, recalled)
     asked.history = recalled.history or None
     asked.known_values = recalled.known_values
     run_id = await attendance.start(asked, body.model_dump(include={"model", "messages", "user"}))
@@ -244,7 +246,7 @@ class _Completion:
         }
 
     def _pause_sentence(self, paused: Paused) -> str:
-        return " ".join([f"This request is paused (run {self._run_id}).", *map(describe, paused.pending)])
+        return " ".join([pause_opening(self._run_id), *map(describe, paused.pending)])
 
     def _delta(self, delta: Json, finish_reason: str | None = None) -> str:
         return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])

@@ -59,6 +59,11 @@ export class TurnView {
   /** An <img> or a link could not send the token, so the file is fetched. */
   #file(file, number) {
     const name = element("bdi", {}, file.name);
+    if (file.link?.startsWith("https://")) {
+      // It gets no preview, since the page loads nothing from other sites. As in an answer, the link shows its address.
+      const { href } = element("a", { href: file.link }); // The browser spells it out in ASCII.
+      return element("li", {}, name, markdown({ tag: "a", href, children: [href] }));
+    }
     if (!file.is_kept) return element("li", {}, name);
     const fetched = async () => (await request(filePath(this.turn, number), { redirect: "error" })).blob();
     const save = async () => {
