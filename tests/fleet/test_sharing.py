@@ -9,6 +9,7 @@ from temporalio.client import Client
 
 from surefoot import Agent, Budget, Happened, Limit, ModelRetry, ModelSettings, runs, tool
 from surefoot.errors import ReplayMismatchError, RunCancelledError, RunPaused, UsageError
+from surefoot.skills import Skill
 from surefoot.temporal import RunHandle, connect, submit
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
@@ -253,6 +254,21 @@ async def test_a_deploy_that_adds_reconcile_settles_the_calls_already_in_doubt(m
         assert sql("SELECT epoch FROM runs") == epoch  # With nothing to ask, it has not resumed the run.
         async with make([payer(paid, name, reconcile=lambda ctx, arguments: Happened("Found."))], **own_client):
             assert (await handle.result()).content == "Found." and paid == [1]
+
+
+async def test_a_deploy_may_rename_a_step_as_it_adds_reconcile(make, queue):
+    paid, name = [], f"wire_{queue}"
+
+    async def wire(ctx):
+        paid.append(1)
+        raise ConnectionResetError
+
+    async with make([Skill("payout", steps=[Skill(name, wire, record=True)])]) as old:
+        handle = await old.submit("payout", "Pay.")
+        assert (await question(handle)).kind == "unknown_outcome"
+    renamed = Skill("send", wire, record=True, formerly=name, reconcile=lambda ctx, arguments: Happened("Found."))
+    async with make([Skill("payout", steps=[renamed])]), asyncio.timeout(30):
+        assert (await handle.result()).value == "Found." and paid == [1]
 
 
 async def test_held_runs_go_on_by_themselves_after_the_release(make):

@@ -15,7 +15,7 @@ from surefoot.errors import UsageError
 from surefoot.limits.limit import LimitedTool, attach
 from surefoot.tools.approval import Approval, uniform_rule
 from surefoot.tools.options import check_names, check_seconds
-from surefoot.tools.reconciling import check_reconcile, check_reconcile_after, key_lasts
+from surefoot.tools.reconciling import check_reconcile_after, key_lasts, register_reconcile
 from surefoot.types import Json
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ def key_lifetimes(given: object) -> object:
 def look_ups(given: object, name_of: Callable[[str], str]) -> Json:
     """`reconcile`, checked."""
     found = _by_tool(given, "reconcile", "functions of (ctx, arguments), as in {'pay': look_up}")
-    return {own: check_reconcile(look_up, name_of(own)) for own, look_up in found.items()}
+    return {own: register_reconcile(look_up, name_of(own)) for own, look_up in found.items()}
 
 
 def waits_before_belief(given: object) -> float | Json:

@@ -14,7 +14,7 @@ from surefoot.skills.runner import arun_skill
 from surefoot.skills.steps import BaseSkill, SkillResult, StepResult
 from surefoot.tools import Tool, delegating_tool, tool_name
 from surefoot.tools.options import check_names
-from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile, check_reconcile_after
+from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile_after, register_reconcile
 from surefoot.tools.signature import innermost
 
 
@@ -54,7 +54,7 @@ class Skill(BaseSkill):
         if self.formerly != ():
             self.formerly = check_names(self.formerly, f"formerly of {self.name}")
         if self.reconcile is not None:
-            check_reconcile(self.reconcile, self.name)
+            register_reconcile(self.reconcile, self.name, self.formerly)
             check_reconcile_after(self.reconcile_after, self.name)
             if not self.record:
                 raise UsageError(f"{self.name!r} has reconcile, so it has a side effect. Give it record=True.")

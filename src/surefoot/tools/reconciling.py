@@ -1,7 +1,7 @@
 """What a tool says about calls whose outcome is in doubt: how to look one up, and for how long a repeat is safe."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -31,19 +31,25 @@ _Finding = Happened | NotHappened | None
 Reconcile = Callable[[RunContext[Any], Json], _Finding | Awaitable[_Finding]]
 
 
-# The tools and steps in this process that have a `reconcile`. It tells a worker which older doubts are worth a resume.
+# The names, former ones included, of this process's tools and steps that have a `reconcile`. A worker resumes a run
+# that older code left in doubt only if its tool is among them. The worker cannot ask its agents instead: a tool may
+# belong to an agent or a block that only some function's body knows of. A name too many costs one idle resume.
 names_with_reconcile: set[str] = set()
 
 
-def check_reconcile(reconcile: Reconcile | None, name: str) -> Reconcile | None:
-    """Note and return the option. Raises UsageError unless it is None or a function of `(ctx, arguments)`."""
-    if reconcile is not None and not (callable(reconcile) and accepts(reconcile, 2)):
+def register_reconcile(reconcile: Reconcile | None, name: str, formerly: Sequence[str] = ()) -> Reconcile | None:
+    """Give the option back, after adding its tool or step to `names_with_reconcile`.
+
+    Raises UsageError unless it is None or a function of `(ctx, arguments)`.
+    """
+    if reconcile is None:
+        return None
+    if not (callable(reconcile) and accepts(reconcile, 2)):
         raise UsageError(
             f"reconcile of {name} must be a function of (ctx, arguments) that returns Happened(result), "
             "NotHappened() or None."
         )
-    if reconcile is not None:
-        names_with_reconcile.add(name)
+    names_with_reconcile.update((name, *formerly))
     return reconcile
 
 

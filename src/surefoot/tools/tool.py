@@ -29,7 +29,7 @@ from surefoot.tools.options import (
     check_seconds,
     check_targets,
 )
-from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile, check_reconcile_after, key_lasts
+from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile, check_reconcile_after, key_lasts, register_reconcile
 from surefoot.tools.signature import Signature, innermost
 from surefoot.types import Json, Sealed
 
@@ -103,7 +103,8 @@ class Tool(Generic[P, R]):
         self.readonly = check_flag(readonly, f"readonly of {self.name}")
         self.idempotent = idempotent or readonly
         self.key_lasts = key_lasts(idempotent, self.name)  # The seconds for which a call in doubt may be repeated.
-        self.reconcile = check_reconcile(reconcile, self.name)
+        self.formerly = check_names(formerly, f"formerly of {self.name}")
+        self.reconcile = register_reconcile(reconcile, self.name, self.formerly)
         self.reconcile_after = check_reconcile_after(reconcile_after, self.name)
         self.retries = check_count(retries, "retries", 0)
         if retries and not self.idempotent:
@@ -113,9 +114,6 @@ class Tool(Generic[P, R]):
         self.requires_approval = requires_approval
         approval_rule_of(self)
         self.approval_timeout = check_seconds(approval_timeout, f"The approval_timeout of {self.name}")
-        self.formerly = check_names(formerly, f"formerly of {self.name}")
-        for old_name in self.formerly:
-            check_reconcile(reconcile, old_name)
         self.untrusted = check_flag(untrusted, f"untrusted of {self.name}")
         self.trusted_fields = check_names(trusted_fields, f"trusted_fields of {self.name}")
         if self.trusted_fields and not untrusted:

@@ -172,7 +172,7 @@ class Answer(TypedDict, total=False):
 
 
 class End(TypedDict, total=False):
-    """How an execution ended."""
+    """How a pass ended."""
 
     type: Literal["end"]
     status: str

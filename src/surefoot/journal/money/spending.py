@@ -1,7 +1,7 @@
 """The table `spending`, which sums up the model calls in each run's entries so that reports need not read them.
 
-Each call is in exactly one place. A run is summed up when an execution ends, and `runs.summed` is then the time of that
-execution's claim. The next claim deletes its rows again. So a run whose `summed` is not its `claimed` has no rows, and
+Each call is in exactly one place. A run is summed up when its owner lets go, and `runs.summed` is then the time of that
+owner's claim. The next claim deletes its rows again. So a run whose `summed` is not its `claimed` has no rows, and
 a report reads its entries instead. That way a model call costs no extra write.
 
 Each sum is stored once for each of the run's labels, and once with no label. The rows outlive their run.
