@@ -192,7 +192,7 @@ class Run:
         writer = self.recorder.writer
         writer.failure = writer.failure or error
 
-    def abandon(self, address: Address) -> None:
+    def abandon_tool(self, address: Address) -> None:
         """Note that a tool has timed out there. Its thread may go on, but can start no agent or skill any more."""
         self._abandoned.append(address)
 

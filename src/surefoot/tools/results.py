@@ -47,7 +47,7 @@ class ToolResult:
         return last.endswith((" characters]", " values]")) and last.rpartition("\n")[2].startswith("[cut: ")
 
 
-async def call_tool(
+async def call_function(
     tool: Tool,
     positional: list[Any],
     keywords: Json,

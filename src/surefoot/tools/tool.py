@@ -56,7 +56,9 @@ class Mechanics:
         """Positional and keyword arguments for `tool.fn`. `context` is called only if the function takes one."""
         if self.signature:
             return self.signature.bind(values, context)
-        return ([context()] if self.current_schema else []), values  # A server is sent the call's idempotency key.
+        if self.current_schema:  # A server's tool takes the context, for the call's idempotency key.
+            return [context()], values
+        return [], values
 
 
 class Tool(Generic[P, R]):
@@ -112,7 +114,7 @@ class Tool(Generic[P, R]):
         self.always_offered = check_flag(always_offered, f"always_offered of {self.name}")
         self.enabled = check_enabled(enabled, self.name)
         self.requires_approval = requires_approval
-        approval_rule_of(self)
+        approval_rule_of(self)  # To raise now if it is wrong.
         self.approval_timeout = check_seconds(approval_timeout, f"The approval_timeout of {self.name}")
         self.untrusted = check_flag(untrusted, f"untrusted of {self.name}")
         self.trusted_fields = check_names(trusted_fields, f"trusted_fields of {self.name}")
@@ -220,7 +222,7 @@ def mechanics_of(tool: Tool) -> Mechanics:
 
 
 def has_side_effect(tool: Tool) -> bool:
-    """A tool that only runs an agent or a skill has none of its own, since their effects are journaled."""
+    """Whether it must not run twice by itself: true unless it is `readonly`, or only runs an agent or a skill."""
     return not (tool.readonly or tool._mechanics.wraps)
 
 

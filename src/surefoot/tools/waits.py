@@ -56,7 +56,8 @@ class Wait:
             except (PydanticUserError, NameError, SyntaxError):
                 advice = "Use one such as int, a Literal, a dataclass or a pydantic model."
                 raise UsageError(f"A Wait's type must describe JSON data, unlike {type!r:.80}. {advice}") from None
-            _types[label := _label(self.type_name, self.schema)] = adapter
+            label = _label(self.type_name, self.schema)
+            _types[label] = adapter
             _types.move_to_end(label)
             while len(_types) > _MOST_TYPES:
                 _types.popitem(last=False)

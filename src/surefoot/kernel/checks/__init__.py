@@ -31,22 +31,24 @@ async def _passed_in(call: Proposal) -> None:
         await check(call)
 
 
-# These call none of the user's hooks and count nothing, so a replay and `runs.check` can apply them too.
+# These only refuse, call none of the user's hooks and count nothing, so a replay and `runs.check` can apply them too.
 PLAIN: tuple[Check, ...] = (permissions.check, validation.check, policy.check_values)
+# The checks of a tool call, in the order in which they run.
 FOR_TOOLS: tuple[Check, ...] = (
     approval.take_turn,
     approval.check_denial,
     placeholders.check,
     steering.check,
     permissions.check_enabled,
-    *PLAIN,
+    *PLAIN,  # From here on, `call.values` is set.
     _passed_in,
     earlier_doubts.check,
     provenance.check,
     executor.check,
     coverage.check_server,
+    # Whatever may add to `call.reasons` comes before these two.
     limits.check,
-    approval.check,  # After all that may add a reason to ask.
+    approval.check,
     policy.check_rate,
 )
 # No model chooses a skill's recorded step or its arguments, so most rules do not apply to one.

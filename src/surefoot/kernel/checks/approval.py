@@ -3,6 +3,7 @@
 import asyncio
 import time
 from decimal import Decimal
+from typing import NoReturn
 
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text
@@ -38,7 +39,7 @@ def carry_over(call: Proposal) -> None:
     what = f"the approval of {slot.name} (effect {slot.address})"
     if call.found is None:
         raise slot.run.replay.outstanding.dispute(slot.address, what)
-    outdated: list[tuple[Json, Json]] = []
+    outdated: list[tuple[Json, Json]] = []  # Each is an item's arguments, and the values that a deploy has changed.
     for item in reversed(asked):  # After a deploy has been rolled back, an older one applies again.
         arguments = call.scope.unmask(item.current_arguments)
         try:
@@ -83,7 +84,10 @@ async def check_denial(call: Proposal) -> None:
 
 
 async def check(call: Proposal) -> None:
-    """Pause for approval, unless the call needs none or has all that it needs."""
+    """Pause for approval, unless the call needs none or has all that it needs.
+
+    An approval answers any `call.reasons`. It is asked for again only if it no longer covers the call.
+    """
     approved = call.approval
     if approved is None:
         if call.reasons or call.excesses or await _is_required(call):
@@ -157,7 +161,8 @@ def _recorded_note(slot: Slot) -> str | None:
     return first_line if first_line.startswith(_EDITED) else None
 
 
-async def _ask(call: Proposal) -> None:
+async def _ask(call: Proposal) -> NoReturn:
+    """Store an item that shows the call as it would run, and pause on it."""
     scope = call.scope
     tool = call.tool
     item = call.slot.new_item("approval", call.arguments)
@@ -283,7 +288,8 @@ async def _rule_applies(call: Proposal, tool: Tool) -> bool:
     return call.rule_verdicts[tool]
 
 
-def _wait_until_switched_on(call: Proposal) -> None:
+def _wait_until_switched_on(call: Proposal) -> NoReturn:
+    """Pause on a `held` item with no hold. For a worker it has a deadline, at which `enabled` is asked again."""
     slot = call.slot
     earlier = (item for item in _items(slot, "held") if item.hold_id is None and not item.void)
     item = next(earlier, None) or slot.new_item("held", call.arguments)

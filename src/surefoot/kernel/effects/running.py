@@ -17,7 +17,7 @@ from surefoot.kernel.effects.outcome import CallOutcome, InDoubt
 from surefoot.kernel.scope import Scope, current
 from surefoot.tools import RunContext, Wait, mechanics_of, rules_of
 from surefoot.tools.context import inside_own_code
-from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_tool
+from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_function
 
 _MOST_LOGGED_CAUSES = 10
 _log = logging.getLogger("surefoot.tools")
@@ -48,7 +48,7 @@ async def run_tool(call: Proposal) -> CallOutcome:
                 raise stop from stop.__cause__
             error = raised
         if clock.expired():
-            run.abandon(scope.address)
+            run.abandon_tool(scope.address)
             error = TimeoutError(f"{tool.name} timed out after {tool.timeout:g} seconds.")
         slot.check_beneath()
         has_done_something = may_have_acted or run.provenance.has_delegated(slot.address)
@@ -125,7 +125,7 @@ async def _enter(call: Proposal, scope: Scope) -> ToolResult:
     outer_scope = current.set(scope)
     outer_code = inside_own_code.set(True)
     try:
-        return await call_tool(
+        return await call_function(
             tool, positional, keywords, longest_result(scope, tool.name), thread, unconverted=(Wait,)
         )
     finally:
