@@ -275,11 +275,12 @@ async def _rule_applies(call: Proposal, tool: Tool) -> bool:
     if not callable(rule):
         return rule
     if tool not in call.rule_verdicts:
-        # It judges the numbers and defaults that the tool would get: "500" is no way around `amount > 100`.
+        # It judges what the tool would get: "500" is no way around `amount > 100`, nor "usd" around `== "USD"`.
         given = call.arguments
         scalars = {k: v for k, v in call.values.items() if k not in given or isinstance(v, int | float | Decimal)}
         try:
-            verdict = await call.scope.hook(rule, call.scope.context(call.slot.address), copied(given) | scalars)
+            arguments = copied(given | as_it_will_run(call.tool, given)) | scalars
+            verdict = await call.scope.hook(rule, call.scope.context(call.slot.address), arguments)
         except Exception as error:
             if failures.stopper(error):
                 raise
