@@ -111,7 +111,7 @@ async def hand_over(scope: ChatScope, handoff: Handoff) -> None:
     if successor.name != first.name:  # The first agent's limits are the run's, which the caller may have raised.
         turns = min(turns, handoff.max_turns or turns)
         ceiling = _own_ceiling(scope, successor, handoff.cost_budget)
-    scope.budget.hand_over(ceiling)
+    scope.budget.also_spend_from(ceiling)
     scope.turns_before_handoff = scope.turns
     await take_over(scope, successor, turns)
 
@@ -120,8 +120,9 @@ def _own_ceiling(scope: ChatScope, agent: AgentSetup, cost_budget: float | None)
     """The ceiling of an agent that is handed the conversation. It is the same one each time that it takes over."""
     ceilings = scope.progress.specialists
     if agent.name not in ceilings and cost_budget is not None:
-        ceilings[agent.name] = Ceiling(cost_budget, True, _spent_by(agent, scope))
-        ceilings[agent.name].specialist = agent.name
+        own = Ceiling(cost_budget, True, _spent_by(agent, scope))
+        own.advice = f"Raise the cost_budget of {agent.name}, which was handed the conversation, then resume."
+        ceilings[agent.name] = own
     return ceilings.get(agent.name)
 
 

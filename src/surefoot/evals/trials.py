@@ -122,7 +122,7 @@ class TrialRunner:
     def _invocation(self, case: Case, values: dict[str, str]) -> Invocation:
         if self._kind == "skill":  # Its steps work on real values, as tools do, and may change what they are given.
             entry = Vault(self.journal.key, values).unmask(deepcopy(case.task))
-            return Invocation(True, entry)
+            return Invocation(has_task=True, task=entry)
         given = {"message_history": case.history, "files": case.files}
         return invocation_of(case.task, given | {"deps": self.deps, "response_model": self.response_model})
 

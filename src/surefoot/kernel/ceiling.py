@@ -91,28 +91,18 @@ class Grant:
 class Ceiling:
     """The `cost_budget` of one run, sub-agent or skill. Whatever it spends, all the ceilings around it spend too."""
 
-    __slots__ = (
-        "_around",
-        "_held",
-        "_is_chosen",
-        "_specialists",
-        "_waiters",
-        "dollars",
-        "limit",
-        "specialist",
-        "spend",
-    )
+    __slots__ = ("_around", "_extra", "_held", "_is_chosen", "_waiters", "advice", "dollars", "limit", "spend")
 
     def __init__(self, dollars: float, chosen: bool, spend: Spend, parent: "Ceiling | None" = None) -> None:
         """`chosen` says that the user set the ceiling. `spend` is what earlier passes over the run have spent here."""
         self.dollars = dollars
         self.limit: float = round(dollars * PICO) if dollars < _NO_LIMIT else math.inf
         self.spend = spend
-        self.specialist: str | None = None  # The agent whose own ceiling this is, after a handoff.
+        self.advice: str | None = None  # What to do once it is spent, if the usual advice does not fit.
         self._is_chosen = chosen and self.limit < math.inf
         self._held = 0  # By the attempts that are under way.
         self._around: tuple[Ceiling, ...] = (parent, *parent._around) if parent else ()
-        self._specialists: Ceiling | None = None  # The one in `_around` that `hand_over` put there.
+        self._extra: Ceiling | None = None  # The one in `_around` that `also_spend_from` put there.
         self._waiters: list[asyncio.Future[None]] = parent._waiters if parent else []
 
     @property
@@ -120,12 +110,12 @@ class Ceiling:
         """Whether the user set this ceiling, or one that it spends from."""
         return self._is_chosen or any(ceiling._is_chosen for ceiling in self._around)
 
-    def hand_over(self, own: "Ceiling | None") -> None:
-        """From now on spend from the `own` ceiling of the agent that takes over too, and no longer from the last's."""
-        self._around = tuple(ceiling for ceiling in self._around if ceiling is not self._specialists)
-        if own:
-            self._around += (own,)
-        self._specialists = own
+    def also_spend_from(self, extra: "Ceiling | None") -> None:
+        """From now on spend from this ceiling too, in place of any that was given here before."""
+        self._around = tuple(ceiling for ceiling in self._around if ceiling is not self._extra)
+        if extra:
+            self._around += (extra,)
+        self._extra = extra
 
     async def reserve(self, quote: Quote, *, above: int = 0) -> Grant:
         """Hold the worst case of one attempt, after waiting for other calls to settle if need be.
@@ -163,8 +153,8 @@ class Ceiling:
         """The error, which names the ceiling that has least left. `partial` is the text of an answer that was cut."""
         tightest = min((self, *self._around), key=lambda ceiling: ceiling.limit - ceiling.spend.charged)
         advice = "Raise cost_budget; resume(run_id, cost_budget=...) goes on from here."
-        if tightest.specialist:
-            advice = f"Raise the cost_budget of {tightest.specialist}, which was handed the conversation, then resume."
+        if tightest.advice:
+            advice = tightest.advice
         elif tightest._around:
             advice = "Raise the cost_budget of that sub-agent or skill, then resume."
         message = f"{reason} of a ${tightest.dollars:g} budget. {advice}"
