@@ -2,8 +2,9 @@
 
 import pytest
 
-from surefoot import Agent, Approval, NotHappened, runs, tool
+from surefoot import Agent, Approval, NotHappened, open_run, runs, tool
 from surefoot.errors import RunPaused
+from surefoot.skills import Skill
 from tests.support.scripts import calls, script
 
 
@@ -63,6 +64,26 @@ async def test_a_turn_that_was_stopped_in_doubt_is_repeated_unasked_only_if_it_d
     else:
         await runs.resolve("first", doubt.id, rerun=True)
         assert (await agent.run("Try again.", conversation_id="c")).content == "Paid."
+
+
+async def test_a_later_turn_does_not_repeat_a_skills_step_that_is_in_doubt():
+    desk = Desk()
+    skill = Skill("refund", lambda ctx: desk.tools[0](ctx.entry), record=True)
+    agent = Agent("desk", llm=script(calls(("refund", {"entry": "kim"}))), tools=[skill.as_tool()])
+    await waiting(agent.run("Pay.", conversation_id="c"))
+    assert "may have taken effect" in (await agent.run("Try again.", conversation_id="c")).content
+    assert desk.paid == ["kim"]
+
+
+async def test_the_same_holds_for_the_conversation_of_an_agent_within_a_run(either):
+    desk = Desk()
+
+    async def turn(task):
+        async with open_run("front"):
+            return await desk.agent().run(task, conversation_id="c")
+
+    await waiting(turn("Pay."))
+    assert "may have taken effect" in (await turn("Try again.")).content and len(desk.paid) == 1
 
 
 async def approved_by_two(agent, item):

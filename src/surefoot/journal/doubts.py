@@ -25,17 +25,18 @@ def ask_about_cut_off_calls(journal: Journal, run_id: str, db: Connection) -> No
             journal.decider.add(db, run_id, item)
 
 
-async def unknown_to(journal: Journal, row: RunRow) -> list[tuple[StoredRun, PendingItem]]:
-    """The doubts of the other runs in a run's conversation whose outcomes its history cannot hold.
+async def unknown_to(journal: Journal, row: RunRow, conversation: str) -> list[tuple[StoredRun, PendingItem]]:
+    """The doubts of a conversation's other runs whose outcomes this run's history cannot hold.
 
     Such a doubt is still open, or its run had not gone on to its end when this one began.
     """
     where = (
-        "conversation_id = ? AND id != ? AND (status != 'done' OR updated > ?) AND (status = 'running' "
+        "id IN (SELECT id FROM runs WHERE conversation_id = ? UNION SELECT run_id FROM conversation_runs "
+        "WHERE conversation = ?) AND id != ? AND (status != 'done' OR updated > ?) AND (status = 'running' "
         "OR EXISTS (SELECT 1 FROM pending WHERE run_id = runs.id AND kind = 'unknown_outcome'))"
     )
     found = []
-    for other in await journal.rows(where, (row.conversation_id, row.id, row.started)):
+    for other in await journal.rows(where, (conversation, conversation, row.id, row.started)):
         if run := await journal.find(other.id):
             found += [(run, item) for item in run.all_items().values() if _may_take_effect(run, item)]
     return found

@@ -31,6 +31,7 @@ class Writer(Committer):
 
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
         super().__init__(journal, row, new=new)
+        self.joined_conversations: set[str] = set()  # The run's own and its sub-agents', as far as this owner has come.
         self._is_first = new  # No other owner has asked a model.
         self._last_stored: tuple[float, float, float | None] = (0.0, 0.0, None)  # The row's `updated`, cost and budget.
 
@@ -132,6 +133,7 @@ class Writer(Committer):
 
     def join_conversation(self, conversation: str, version: int) -> None:
         """Keep that version of it for this run, and let the run add to it."""
+        self.joined_conversations.add(conversation)
         self.execute(conversations.JOIN, (self.row.id, conversation, version))
 
     def save_exchange(self, exchange: conversations.Exchange) -> None:

@@ -52,7 +52,7 @@ FOR_TOOLS: tuple[Check, ...] = (
     policy.check_rate,
 )
 # No model chooses a skill's recorded step or its arguments, so most rules do not apply to one.
-FOR_STEPS: tuple[Check, ...] = (_passed_in, executor.check, approval.check_step)
+FOR_STEPS: tuple[Check, ...] = (_passed_in, earlier_doubts.check, executor.check, approval.check_step)
 
 
 async def dry_run(call: Proposal, journal: Journal) -> str | None:

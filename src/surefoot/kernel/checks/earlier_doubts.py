@@ -10,15 +10,18 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 
 
 async def check(call: Proposal) -> None:
-    """Refuse the very call that is in doubt, and have a person decide on any other call of its tool."""
+    """Refuse the very call that is in doubt, and have a person decide on any other call of its tool.
+
+    Only the refusal applies to a skill's recorded step, since nobody is asked about those.
+    """
     run = call.slot.run
     if not (call.has_side_effect and run.is_real) or call.slot.attempts or call.approval:
         return
-    row = run.recorder.writer.row
-    if not row.conversation_id:
-        return
+    writer = run.recorder.writer
+    conversations = filter(None, {writer.row.conversation_id, *writer.joined_conversations})
+    earlier = [each for chat in conversations for each in await doubts.unknown_to(writer.journal, writer.row, chat)]
     name = call.tool.name
-    for other, item in await doubts.unknown_to(run.recorder.journal, row):
+    for other, item in earlier:
         if item.tool not in (name, *call.tool.formerly):
             continue
         arguments = Vault(b"", other.values).unmask(item.arguments)
