@@ -324,3 +324,11 @@ def test_a_step_with_reconcile_has_to_be_recorded():
         Skill("pay", lambda ctx: StepResult(1), reconcile=lambda ctx, arguments: None)
     with pytest.raises(UsageError, match="record=True"):
         run_skill(Skill("pay", lambda ctx: StepResult(ctx.idempotency_key)), "x")
+
+
+async def test_a_person_cannot_sign_as_the_look_up():
+    with pytest.raises(RunPaused) as paused:
+        await Desk(TimeoutError()).agent().run("Pay.", run_id="r")
+    with pytest.raises(UsageError, match="kept for a tool's own look-up"):
+        await runs.resolve("r", paused.value.pending[0].id, rerun=True, by="reconcile")
+    assert (await runs.get("r")).decisions == []

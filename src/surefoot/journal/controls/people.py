@@ -5,12 +5,14 @@ from contextlib import suppress
 from typing import TypeVar
 from unicodedata import category, normalize
 
+from surefoot.errors import UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.guardrails.scrubbing import scrub
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import encode, fingerprint
 
 T = TypeVar("T")
+LOOK_UP = "reconcile"  # What a tool's look-up signs its decisions with.
 
 
 def person_key(key: bytes, name: str) -> str | None:
@@ -20,7 +22,9 @@ def person_key(key: bytes, name: str) -> str | None:
 
 
 def name_or_user(name: object) -> str | None:
-    """The name that was given, or else that of the system's user."""
+    """The name that was given, or else that of the system's user. Raises UsageError for the look-up's name."""
+    if str(name) == LOOK_UP:
+        raise UsageError(f"The name {LOOK_UP} is kept for a tool's own look-up. Give the name of a person.")
     if name:
         return str(name)
     with suppress(OSError, KeyError, ImportError):

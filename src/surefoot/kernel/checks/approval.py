@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.codec import as_text
-from surefoot.journal.controls.people import person_key
+from surefoot.journal.controls.people import LOOK_UP, person_key
 from surefoot.journal.controls.policy import Policy
 from surefoot.journal.pending import PendingItem, defaults_of
 from surefoot.kernel import failures
@@ -212,7 +212,7 @@ def _was_rerun_by_another(call: Proposal, approved: PendingItem) -> bool:
     for doubt in _items(call.slot, "unknown_outcome"):
         if doubt.decision and doubt.verdict == "rerun" and doubt.asked_at >= approved.asked_at:
             name = call.scope.unmask(doubt.decision["by"]) or ""
-            if name != "reconcile" and person_key(call.scope.run.vault.key, name) not in approvers:
+            if name != LOOK_UP and person_key(call.scope.run.vault.key, name) not in approvers:
                 return True
     return False
 

@@ -13,6 +13,7 @@ from surefoot.errors import OutcomeUnknown, SurefootError
 from surefoot.guardrails import cut
 from surefoot.journal import doubts as stored_doubts
 from surefoot.journal import owner as owners
+from surefoot.journal.controls.people import LOOK_UP
 from surefoot.journal.log.entries import Decision
 from surefoot.journal.log.folding import RecordedEffect
 from surefoot.journal.pending import PendingItem, decided_at
@@ -200,7 +201,7 @@ async def _decide(
 ) -> tuple[RecordedEffect, PendingItem]:
     """Store what the look-up has found, unless a person has decided first. Gives what stands afterwards."""
     run = call.slot.run
-    decision: Decision = {"verdict": "rerun", "by": "reconcile", "at": decided_at()}
+    decision: Decision = {"verdict": "rerun", "by": LOOK_UP, "at": decided_at()}
     if isinstance(answer, Happened):
         decision["verdict"] = "resolved"
         decision["result"] = await as_result(call, answer)
