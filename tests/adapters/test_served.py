@@ -18,7 +18,7 @@ from tests.server.desk import authenticate
 from tests.support.provider import Call
 
 
-async def through_the_server(serve, skill, task):
+async def through_the_server(serve, skill, task):  # noqa: F811
     """Start a run as a customer, approve its one call as staff, and give the arguments and the ended run."""
     kim = await serve(create_app(Worker([skill], grace=0), auth=authenticate))
     _, last_event = await kim.paused(task, agent=skill.name)

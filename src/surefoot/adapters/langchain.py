@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -37,7 +38,7 @@ try:
         messages_from_dict,
     )
     from langchain_core.runnables import RunnableConfig
-    from langchain_core.runnables.config import ensure_config, merge_configs
+    from langchain_core.runnables.config import merge_configs
     from langchain_core.tools import BaseTool, ToolException
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.config import get_config
@@ -106,8 +107,9 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         call = request.tool_call
 
         def invoke(arguments: Json) -> object:
+            approved = _for_tool(request, arguments)
             with _signals_as_hints():
-                return _stored(handler(_for_tool(request, arguments)))
+                return _stored(approved, handler(approved))
 
         while True:
             try:
@@ -128,8 +130,9 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         call = request.tool_call
 
         async def invoke(arguments: Json) -> object:
+            approved = _for_tool(request, arguments)
             with _signals_as_hints():
-                return _stored(await handler(_for_tool(request, arguments)))
+                return _stored(approved, await handler(approved))
 
         while True:
             try:
@@ -313,8 +316,13 @@ class _Client:
 
 
 def _add_message(prompt: Prompt, message: BaseMessage) -> None:
-    text = str(message.text)
-    blocks = [block for block in message.content if isinstance(block, dict) and block.get("type") != "text"]
+    content = message.content
+    if isinstance(content, str):
+        text = content
+        blocks = []
+    else:
+        text = str(message.text)
+        blocks = [block for block in content if isinstance(block, dict) and block.get("type") != "text"]
     if isinstance(message, AIMessage):
         prompt.add("assistant", text, calls=_calls(message))
         prompt.reasoning_bytes += len(to_json([blocks, message.additional_kwargs], fallback=str))
@@ -351,7 +359,9 @@ def _reply(message: AIMessage, run_id: str) -> Reply:
 
 def _watched(config: RunnableConfig | None, prompt: Prompt, may_stream: bool) -> RunnableConfig:
     """The config for a request, in which the prompt learns when a streamed reply begins to show."""
-    config = ensure_config(config)
+    config = config or {}
+    if not getattr(config.get("callbacks"), "handlers", True):  # Nobody listens.
+        return config
     if not may_stream:
         return {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
     return merge_configs(config, {"callbacks": [_FirstToken(prompt)]})
@@ -403,17 +413,22 @@ def _task(history: Sequence[BaseMessage]) -> str:
 
 
 def _for_tool(request: ToolCallRequest, arguments: Json) -> ToolCallRequest:
-    """The request with the arguments as approved. Raises ModelRetry if they do not fit, so that no Limit counts it."""
-    assert request.tool
-    schema = request.tool.tool_call_schema
+    """The request with the arguments as they were approved."""
+    tool = request.tool
+    if tool and tool.handle_tool_error:  # It would turn a time-out into a message, and the model would pay again.
+        tool = tool.model_copy(update={"handle_tool_error": False})
+    return replace(request, tool=tool, tool_call={**request.tool_call, "args": arguments})
+
+
+def _error_of(request: ToolCallRequest, message: ToolMessage) -> Exception:
+    """What to raise for a failed result. If the arguments did not fit, the tool has not run, and no Limit counts it."""
+    schema = request.tool and request.tool.tool_call_schema
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         try:
-            schema.model_validate(arguments)
-        except ValidationError as error:
-            raise ModelRetry(f"Invalid arguments for {request.tool.name}: {error}") from None
-    # `handle_tool_error` would turn a time-out into a message for the model, which would then pay again.
-    raising = request.tool.model_copy(update={"handle_tool_error": False})
-    return request.override(tool=raising, tool_call={**request.tool_call, "args": arguments})
+            schema.model_validate(request.tool_call["args"])
+        except ValidationError:
+            return ModelRetry(message.text)
+    return ToolException(message.text)
 
 
 @contextmanager
@@ -425,11 +440,11 @@ def _signals_as_hints() -> Iterator[None]:
         raise ModelRetry(_INTERRUPTED) from signal
 
 
-def _stored(result: ToolResult | list[ToolResult]) -> object:
+def _stored(request: ToolCallRequest, result: ToolResult | list[ToolResult]) -> object:
     """A tool's result as JSON data. One that is only text is stored as that text, which is what the guards read."""
     if isinstance(result, ToolMessage):
         if result.status == "error":
-            raise ToolException(result.text)
+            raise _error_of(request, result)
         blocks = [] if isinstance(result.content, str) else result.content
         if result.artifact is None and all(isinstance(block, dict) and "text" in block for block in blocks):
             return str(result.text)

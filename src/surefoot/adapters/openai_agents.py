@@ -20,7 +20,6 @@ try:
     import agents
     from agents import Agent, FunctionTool, Handoff, Model, ModelResponse, ModelSettings, RunConfig, RunContextWrapper
     from agents.items import TResponseStreamEvent
-    from agents.models._retry_runtime import provider_managed_retries_disabled
     from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
     from openai.types import responses
@@ -30,9 +29,11 @@ except ImportError as error:
 __all__ = ["protect"]
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+_OpenAIModel = agents.OpenAIChatCompletionsModel | agents.OpenAIResponsesModel
 _Block = agents.ToolOutputText | agents.ToolOutputImage | agents.ToolOutputFileContent
 
 _RICH = "openai_agents"  # The key under which a result is stored if it is more than data.
+_COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
 _run_config: ContextVar[RunConfig | None] = ContextVar("surefoot_run_config", default=None)
 
 
@@ -61,7 +62,8 @@ def protect(agent: AnyAgent, *, tools: Mapping[str, ToolRules] | None = None, pr
 def _protect(agent: AnyAgent, adapter: Adapter) -> AnyAgent:
     if not isinstance(agent, _Protected):
         kind = type(agent)
-        agent.__class__ = type(kind.__name__, (_Protected, kind), {"surefoot": adapter})  # A clone keeps its class.
+        members = {"surefoot": adapter, "surefoot_tools": {}}  # They are on the class, so that a clone keeps them.
+        agent.__class__ = type(kind.__name__, (_Protected, kind), members)
         _wrap_model(agent, adapter)
     return agent
 
@@ -76,6 +78,7 @@ class _Protected(Agent[Any]):
     """What `protect` adds to an agent's class."""
 
     surefoot: ClassVar[Adapter]
+    surefoot_tools: ClassVar[dict[str, tuple[Json, FunctionTool]]]  # Each with the fields that it was made from.
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[agents.Tool]:
         """The Runner calls this before each turn, so it sees what was added to the agent after `protect`."""
@@ -88,7 +91,14 @@ class _Protected(Agent[Any]):
                 _protect_whoever_it_gives(target, adapter)
             else:
                 _protect(target, adapter)
-        return [_checked(tool, adapter) for tool in await super().get_all_tools(run_context)]
+        return [self._checked_once(tool) for tool in await super().get_all_tools(run_context)]
+
+    def _checked_once(self, tool: agents.Tool) -> FunctionTool:
+        """Copying a tool is slow, since the SDK then rebuilds its schema."""
+        known = self.surefoot_tools.get(tool.name)
+        if known is None or known[0] != vars(tool):
+            known = self.surefoot_tools[tool.name] = (dict(vars(tool)), _checked(tool, self.surefoot))
+        return known[1]
 
 
 def _note_run_config() -> None:
@@ -126,13 +136,13 @@ def _checked(tool: agents.Tool, adapter: Adapter) -> FunctionTool:
     if sub_agent := tool._agent_instance:
         _protect(sub_agent, adapter)
     foreign = ForeignTool(tool.name, tool.params_json_schema, getattr(tool, "__wrapped__", None), bool(sub_agent))
+    # The SDK would turn a time-out into a message for the model, which would then pay again.
+    raising = set_function_tool_failure_error_function(copy.copy(tool), None)
 
     async def on_invoke_tool(context: ToolContext[Any], written: str) -> Any:
         call = tool_call(context.tool_call_id, tool.name, written)
 
         async def invoke(arguments: Json) -> object:
-            # The SDK would turn a time-out into a message for the model, which would then pay again.
-            raising = set_function_tool_failure_error_function(copy.copy(tool), None)
             context._function_tool_arguments = None  # They were prepared from the arguments before any edit.
             try:
                 return _stored(await raising.on_invoke_tool(context, to_json(arguments).decode()))
@@ -206,7 +216,7 @@ class _JournaledModel(Model):
     """A model whose every request is an effect of the run."""
 
     def __init__(self, given: Model | str | None, adapter: Adapter) -> None:
-        self._given = given
+        self._given = _without_retries(given) if isinstance(given, Model) else given
         self._adapter = adapter
 
     async def get_response(
@@ -215,13 +225,19 @@ class _JournaledModel(Model):
         model = self._model()
         prompt = self._prompt(system_instructions, input, model_settings, *rest, **named)
 
-        async def send(cap: int) -> Reply:
-            with provider_managed_retries_disabled(True):
-                settings = replace(model_settings, max_tokens=cap)
-                response = await model.get_response(system_instructions, _mended(input), settings, *rest, **named)
-            return _reply(response.output, response.usage, response.response_id)
+        sent: list[tuple[object, ModelResponse]] = []
 
-        recorded = _response(await self._adapter.ask(_described(model), prompt, send))
+        async def send(cap: int) -> Reply:
+            settings = replace(model_settings, max_tokens=cap)
+            response = await model.get_response(system_instructions, _mended(input), settings, *rest, **named)
+            reply = _reply(response.output, response.usage, response.response_id)
+            sent.append((reply.provider_data, response))
+            return reply
+
+        native = await self._adapter.ask(_described(model), prompt, send)
+        if sent and sent[-1][0] == native:  # It is live, and no guard has changed it.
+            return sent[-1][1]
+        recorded = _response(native)
         counts = recorded.usage.model_dump() if recorded.usage else {}
         return ModelResponse(recorded.output, agents.Usage(requests=1, **counts), recorded.id or None)
 
@@ -237,15 +253,14 @@ class _JournaledModel(Model):
         async def send(cap: int) -> Reply:
             settings = replace(model_settings, max_tokens=cap, include_usage=True)
             ended = None
-            with provider_managed_retries_disabled(True):
-                async for event in model.stream_response(system_instructions, _mended(input), settings, *rest, **named):
-                    if isinstance(event, responses.ResponseCompletedEvent):
-                        ended = event.response
-                    elif isinstance(event, responses.ResponseIncompleteEvent):
-                        raise agents.ModelBehaviorError(f"The reply is incomplete: {event.response.incomplete_details}")
-                    elif may_stream:
-                        prompt.has_shown_text = True
-                        events.put_nowait(event)
+            async for event in model.stream_response(system_instructions, _mended(input), settings, *rest, **named):
+                if isinstance(event, responses.ResponseCompletedEvent):
+                    ended = event.response
+                elif isinstance(event, responses.ResponseIncompleteEvent):
+                    raise agents.ModelBehaviorError(f"The reply is incomplete: {event.response.incomplete_details}")
+                elif may_stream:
+                    prompt.has_shown_text = True
+                    events.put_nowait(event)
             if ended is None:
                 raise agents.ModelBehaviorError("The model's stream ended without a response.")
             return _reply(ended.output, ended.usage, ended.id)
@@ -269,7 +284,7 @@ class _JournaledModel(Model):
             return self._given
         if (config := _run_config.get()) is None:
             raise UsageError("Run a protected agent with the Runner, or give it a Model in place of a model's name.")
-        return config.model_provider.get_model(self._given)
+        return _without_retries(config.model_provider.get_model(self._given))
 
     def _prompt(
         self,
@@ -298,6 +313,14 @@ class _JournaledModel(Model):
         return prompt
 
 
+def _without_retries(model: Model) -> Model:
+    if not isinstance(model, _OpenAIModel):
+        return model
+    once = copy.copy(model)
+    vars(once)["_client"] = vars(model)["_client"].with_options(max_retries=0)
+    return once
+
+
 def _mended(items: Any) -> Any:
     """The input without a task that stands between a call and its result, which no provider takes.
 
@@ -319,7 +342,7 @@ def _mended(items: Any) -> Any:
 
 def _described(model: Model) -> ForeignModel:
     name = str(getattr(model, "model", type(model).__name__))
-    if isinstance(model, agents.OpenAIChatCompletionsModel | agents.OpenAIResponsesModel):
+    if isinstance(model, _OpenAIModel):
         return ForeignModel("openai", name, str(vars(model)["_client"].base_url))
     provider, _, rest = name.partition("/")
     return ForeignModel(provider if rest else "unknown", rest or name, can_be_capped=False)
@@ -357,9 +380,6 @@ def _reply(
     calls = [tool_call(item.call_id, item.name, item.arguments) for item in output if item.type == "function_call"]
     text = "".join(agents.ItemHelpers.extract_text(item) or "" for item in output)
     return Reply(text, calls, "tool_calls" if calls else "stop", usage, native)
-
-
-_COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
 
 
 def _response(native: Json) -> responses.Response:

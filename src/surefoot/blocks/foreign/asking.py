@@ -1,7 +1,7 @@
 """A framework's model call as an effect of a run: guarded, within the budget, and served on a resume."""
 
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,11 @@ from surefoot.models import ModelWithClient
 from surefoot.types import Json, Message, ModelSettings, Origin, Reply, Sealed, copied, text_of
 
 _ORIGINS: dict[str, Origin] = {"assistant": "model", "tool": "tool"}
+# How the names of fields end that hold ids, counts and the like, or the arguments of a call.
+_NOT_PROSE = (
+    *("id", "type", "kind", "role", "name", "status", "state", "finish_reason", "signature", "encrypted_content"),
+    *("usage", "usage_metadata", "timestamp", "duration", "provider", "provider_url", "system", "args", "arguments"),
+)
 
 
 class Asker:
@@ -90,14 +95,30 @@ async def _masked(scope: Scope, reply: Reply) -> Reply:
     guards = scope.setup.guards
     vault = scope.run.vault
     arguments = [call.arguments for call in reply.tool_calls]
-    said: list[Any] = [reply.text, arguments, reply.provider_data]
-    text, arguments, native = await scrub_unread(guards, vault, said)
-    # The provider has seen real values, so it may repeat a key. No output guard looks for those.
-    reply.text = scope.unmask(text)
-    for call, masked in zip(reply.tool_calls, arguments, strict=True):
-        call.arguments = scope.unmask(masked)
+    native = reply.provider_data
+    said: list[Any] = [reply.text, arguments, *(set(_texts_in(native)) - {reply.text})]
+    masked = await scrub_unread(guards, vault, said)
+    if masked != said:  # Most replies have nothing to mask, and reading all their bookkeeping would be slow.
+        native = scope.scrub(native)
+        # The provider has seen real values, so it may repeat a key. No output guard looks for those.
+        reply.text = scope.unmask(masked[0])
+        for call, masked_arguments in zip(reply.tool_calls, masked[1], strict=True):
+            call.arguments = scope.unmask(masked_arguments)
     reply.provider_data = {"native": native, "text": _checksum(reply.text)}
     return reply
+
+
+def _texts_in(data: object) -> Iterator[str]:
+    """The texts in a framework's form of a reply that a model may have written, but for its calls' arguments."""
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, list):
+        for item in data:
+            yield from _texts_in(item)
+    elif isinstance(data, dict):
+        for name, item in data.items():
+            if item and not name.endswith(_NOT_PROSE):
+                yield from _texts_in(item)
 
 
 def _identity(message: Message) -> Hashable:
