@@ -10,7 +10,7 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from surefoot import Budget, Happened, Limit, open_run, runs, tool
+from surefoot import Budget, Happened, Limit, Wait, open_run, runs, tool
 from surefoot.errors import BudgetExceededError, GuardrailBlockedError, RunPaused, UsageError
 from surefoot.guardrails import TopicGuard
 from tests.adapters.desk import PAY, TASK, Desk, paused, script
@@ -267,6 +267,23 @@ async def test_a_late_bank_leaves_a_doubt_and_no_error_for_the_model(framework, 
         async with open_run("payables"):
             await framework(provider.url, [pay]).run(TASK)
     assert (raised.value.pending[0].kind, len(bank.paid), len(provider.requests)) == ("unknown_outcome", 1, 1)
+
+
+@three
+async def test_a_wait(framework, provider):
+    @tool
+    def ask_the_customer(question: str) -> Wait:
+        """Ask the customer."""
+        return Wait(question)
+
+    provider.brain = script(Call("ask_the_customer", {"question": "Which account?"}))
+
+    async def handle():
+        async with open_run("desk", run_id="r"):
+            return await framework(provider.url, [ask_the_customer]).run(TASK)
+
+    await runs.answer("r", (await paused(handle())).id, "The main one.")
+    assert "The main one." in await handle()
 
 
 class Verdict(BaseModel):

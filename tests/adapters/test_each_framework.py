@@ -176,8 +176,9 @@ async def test_a_thread_that_is_not_resumed_with_none(provider, tmp_path, monkey
     if resume == "on another thread":
         with pytest.raises(UsageError, match="same thread_id"):
             await in_a_run(partial(desk.agent.agent.ainvoke, INPUT, {"configurable": {"thread_id": "new"}}))
-    state = await in_a_run(partial(desk.agent.agent.ainvoke, INPUT, {"configurable": {"thread_id": "r"}}))
-    assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
+    for _ in range(2):
+        state = await in_a_run(partial(desk.agent.agent.ainvoke, INPUT, {"configurable": {"thread_id": "r"}}))
+        assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
     assert (desk.paid, len(provider.requests)) == (["kim@example.org", "ann@example.org"], 3)
 
 
@@ -275,3 +276,30 @@ async def test_a_payment_outlives_the_cancellation_of_its_agent(framework, provi
         await asyncio.wait([work])
     assert [(record.kind, record.tool) for record in await runs.audit()] == [("call", "pay")]
     assert (await runs.get("r")).status == "done"
+
+
+async def test_a_frameworks_time_out_never_tells_the_model_that_a_payment_failed(provider):
+    async def pay(invoice: str, to: str) -> str:
+        await asyncio.sleep(0.1)
+        return "Paid"
+
+    def on_pydantic_ai(given):
+        model = model_of(PydanticAI, provider)
+        agent = pydantic_ai.Agent(model, tools=[given], tool_timeout=0.01, capabilities=[Surefoot(prices=PRICES)])
+        return partial(agent.run, TASK)
+
+    on_openai_agents = OpenAIAgents(provider.url, [agents.function_tool(pay, timeout=0.01)])
+    for work in (on_pydantic_ai(pay), partial(on_openai_agents.run, TASK)):
+        assert (await paused(in_a_run(work, None))).kind == "unknown_outcome"
+    assert (await in_a_run(on_pydantic_ai(tool(pay)))).output == "Paid"
+
+
+@pytest.mark.parametrize("use_responses_api", [False, True])
+async def test_the_budget_lowers_a_cap_that_langchains_model_was_given(provider, use_responses_api):
+    provider.brain = lambda request: Say(fill=True)
+    settings = {"max_tokens": 50_000, "use_responses_api": use_responses_api}
+    model = model_of(LangChain, provider).model_copy(update=settings)
+    graph = create_agent(model, middleware=[langchain.Surefoot(prices=PRICES)])
+    with pytest.raises(BudgetExceededError):
+        await in_a_run(partial(graph.ainvoke, INPUT), cost_budget=0.02)
+    assert 0.005 < provider.bill <= 0.02

@@ -1,0 +1,119 @@
+"""The results of LangChain's tools, on their way into the journal and out of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import (
+    BaseMessage,
+    ToolMessage,
+    message_to_dict,
+    messages_from_dict,
+)
+from langchain_core.tools import ToolException
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command, Send
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json, to_jsonable_python
+
+from surefoot.blocks.foreign import ForeignTool, ToolOutput
+from surefoot.errors import ModelRetry, ToolCallError
+from surefoot.types import Json
+
+ToolResult = ToolMessage | Command[Any]
+
+_RICH = "langchain"  # The key under which a result is stored if it is more than its content.
+_KIND = "langchain_kind"
+_COMMAND = ("graph", "update", "resume", "goto")
+_INTERRUPTED = "The tool interrupted the graph."
+
+
+def as_approved(request: ToolCallRequest, arguments: Json) -> ToolCallRequest:
+    """The request with the arguments as they were approved."""
+    tool = request.tool
+    if tool and tool.handle_tool_error:  # It would turn a time-out into a message, and the model would pay again.
+        tool = tool.model_copy(update={"handle_tool_error": False})
+    return replace(request, tool=tool, tool_call={**request.tool_call, "args": arguments})
+
+
+def _error_of(request: ToolCallRequest, message: ToolMessage) -> Exception:
+    """What to raise for a failed result. If the arguments did not fit, the tool has not run, and no Limit counts it."""
+    schema = request.tool and request.tool.tool_call_schema
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        try:
+            schema.model_validate(request.tool_call["args"])
+        except ValidationError:
+            return ModelRetry(message.text)
+    return ToolException(message.text)
+
+
+@contextmanager
+def signals_as_hints() -> Iterator[None]:
+    """LangGraph runs a tool again from its start after an `interrupt`, so that is recorded as a call not made."""
+    try:
+        yield
+    except GraphBubbleUp as signal:
+        raise ModelRetry(_INTERRUPTED) from signal
+
+
+def stored_form(request: ToolCallRequest, result: ToolResult | list[ToolResult]) -> object:
+    """A tool's result as JSON data. One that is only text is stored as that text, which is what the guards read."""
+    if isinstance(result, ToolMessage):
+        if result.status == "error":
+            raise _error_of(request, result)
+        blocks = [] if isinstance(result.content, str) else result.content
+        if result.artifact is None and all(isinstance(block, dict) and "text" in block for block in blocks):
+            return str(result.text)
+    return {_RICH: to_jsonable_python(_taken_apart(result), fallback=str)}
+
+
+def _taken_apart(value: Any) -> Any:
+    """Data in which each message, Command and Send is a dict that `_put_together` knows."""
+    if isinstance(value, BaseMessage):
+        return {_KIND: "message", **message_to_dict(value)}
+    if isinstance(value, Command):
+        return {_KIND: "command", **_taken_apart({name: getattr(value, name) for name in _COMMAND})}
+    if isinstance(value, Send):
+        return {_KIND: "send", "node": value.node, "arg": _taken_apart(value.arg)}
+    if isinstance(value, dict):
+        return {key: _taken_apart(item) for key, item in value.items()}
+    return [*map(_taken_apart, value)] if isinstance(value, list | tuple) else value
+
+
+def _put_together(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return [*map(_put_together, data)] if isinstance(data, list) else data
+    kind = data.pop(_KIND, None)
+    if kind == "message":
+        return messages_from_dict([data])[0]
+    fields = {key: _put_together(item) for key, item in data.items()}
+    return {"command": Command, "send": Send}.get(kind, dict)(**fields)
+
+
+def result_for(request: ToolCallRequest, tool: ForeignTool, output: ToolOutput) -> ToolResult:
+    """What LangChain gets for a call's result, whether that is new or served."""
+    rich = output.unguarded
+    if isinstance(rich, dict) and rich.keys() == {_RICH} and not tool.is_surefoots:
+        result: ToolResult = _put_together(rich[_RICH])
+        return result
+    content: Any = output.value if isinstance(output.value, str) else to_json(output.value).decode()
+    if output.files:
+        content = [{"type": "text", "text": content or "(The files follow.)"}, *map(_file, output.files)]
+    return ToolMessage(content, tool_call_id=request.tool_call["id"], name=request.tool_call["name"])
+
+
+def _file(url: str) -> Json:
+    mime_type, _, data = url.removeprefix("data:").partition(";base64,")
+    return {"type": "image" if mime_type.startswith("image/") else "file", "base64": data, "mime_type": mime_type}
+
+
+def failure_for(request: ToolCallRequest, error: ToolCallError) -> ToolMessage | None:
+    """The message for a call that gave no result. None if it was interrupted before, and is to be made now."""
+    if str(error) != _INTERRUPTED:
+        call = request.tool_call
+        return ToolMessage(f"Error: {error}", tool_call_id=call["id"], name=call["name"], status="error")
+    if error.__cause__ and (signal := error.__cause__.__cause__):
+        raise signal
+    return None

@@ -1,0 +1,114 @@
+"""The SDK's tool calls as effects of a run."""
+
+import asyncio
+import copy
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import agents
+from agents import FunctionTool
+from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from surefoot.blocks.foreign import Adapter, ForeignTool, ToolOutput, tool_call
+from surefoot.errors import ModelRetry, SurefootError, ToolCallError, UsageError
+from surefoot.types import Json
+
+_Block = agents.ToolOutputText | agents.ToolOutputImage | agents.ToolOutputFileContent
+
+_RICH = "openai_agents"  # The key under which a result is stored if it is more than data.
+
+
+def checked_copy(tool: agents.Tool, adapter: Adapter) -> FunctionTool:
+    """A copy of a tool, each call of which is an effect of the run."""
+    if not isinstance(tool, FunctionTool):
+        raise UsageError(
+            f"Surefoot cannot check the calls of a {type(tool).__name__}, nor hold them to a budget. Use a function "
+            "tool or an MCP server instead."
+        )
+    runs_agent = tool._agent_instance is not None
+    foreign = ForeignTool(tool.name, tool.params_json_schema, getattr(tool, "__wrapped__", None), runs_agent)
+    # The SDK would turn a time-out into a message for the model, which would then pay again.
+    raising = set_function_tool_failure_error_function(copy.copy(tool), None)
+
+    async def on_invoke_tool(context: ToolContext[Any], written: str) -> Any:
+        call = tool_call(context.tool_call_id, tool.name, written)
+
+        async def invoke(arguments: Json) -> object:
+            context._function_tool_arguments = None  # They were prepared from the arguments before any edit.
+            try:
+                async with asyncio.timeout(tool.timeout_seconds):
+                    return _stored(await raising.on_invoke_tool(context, to_json(arguments).decode()))
+            except agents.ModelBehaviorError as error:
+                if str(error).startswith(f"Invalid JSON input for tool {tool.name}"):
+                    raise ModelRetry(error) from None  # It has not run, so no Limit counts it.
+                raise
+
+        try:
+            if call.error:
+                raise ToolCallError(call.error, refused=True)
+            return _result(foreign, await adapter.call(foreign, call.arguments, invoke, call_id=call.id))
+        except ToolCallError as error:
+            return await _told_to_the_model(tool, context, error)
+        except SurefootError as error:
+            raise _unwrappable(error) from error
+
+    checked = copy.copy(tool)
+    checked.on_invoke_tool = on_invoke_tool
+    checked.timeout_seconds = None  # The Runner would tell the model of a failure while the call goes on.
+    checked.params_json_schema = adapter.schema_of(foreign)
+    checked.strict_json_schema &= checked.params_json_schema is foreign.schema
+    vars(checked)["surefoot"] = foreign
+    return checked
+
+
+async def _told_to_the_model(tool: FunctionTool, context: ToolContext[Any], error: ToolCallError) -> str:
+    """The tool's own `failure_error_function` words a failure. A refusal keeps Surefoot's words, which say why."""
+    if error.refused:
+        return f"Error: {error}"
+    cause = error.__cause__ or error
+    told = await maybe_invoke_function_tool_failure_error_function(function_tool=tool, context=context, error=cause)
+    if told is None:
+        raise cause
+    return told
+
+
+def _unwrappable(error: SurefootError) -> SurefootError:
+    """The same error, as one of the SDK's own too. The Runner would wrap any other in a UserError."""
+    kind = type(error)
+    if isinstance(error, agents.AgentsException):
+        return error
+    both = type(kind.__name__, (kind, agents.AgentsException), {"__module__": kind.__module__})
+    same: SurefootError = Exception.__new__(both, *error.args)
+    vars(same).update(vars(error), run_data=None)
+    return same
+
+
+def _stored(result: object) -> object:
+    blocks: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
+    if blocks and all(isinstance(block, _Block) for block in blocks):
+        return {_RICH: [block.model_dump(mode="json") for block in blocks]}
+    return result
+
+
+def _result(tool: ForeignTool, output: ToolOutput) -> object:
+    rich = output.unguarded
+    if isinstance(rich, dict) and rich.keys() == {_RICH} and not tool.is_surefoots:
+        return _type_adapter(list[_Block]).validate_python(rich[_RICH])
+    if output.files:
+        return [agents.ToolOutputText(text=output.value), *map(_file, output.files)]
+    return output.value
+
+
+def _file(url: str) -> _Block:
+    if url.startswith("data:image/"):
+        return agents.ToolOutputImage(image_url=url)
+    return agents.ToolOutputFileContent(file_data=url, filename="document.pdf")
+
+
+@cache
+def _type_adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
