@@ -14,6 +14,7 @@ from surefoot.errors import ContextWindowExceededError
 from tests.support.many_tools import many_tools
 
 MODEL = "local/ibm-granite/granite-4.0-350m"
+WITH = ContextPolicy(largest_result=1_000)  # Reading a page of the default size would take this model minutes.
 WITHOUT = ContextPolicy(largest_result=None, search_tools_over=None)
 # What a user might ask, with the tool that does it. Surefoot's wording was tuned on other tasks and facts than these.
 TASKS = [
@@ -27,10 +28,10 @@ TASKS = [
     ("Look up vehicle H09.", "get_vehicle"),
 ]
 FACTS = [
-    ("Who signed for parcel P881?", "Parcel P881 was signed for by Marguerite.", "Marguerite"),
-    ("Why did the night build fail?", "The night build failed because of a missing certificate.", "certificate"),
-    ("How many pallets came from Lisbon?", "A lorry brought 437 pallets from Lisbon.", "437"),
-    ("Which room has the broken heater?", "The broken heater is in the Lavender room.", "Lavender"),
+    ("Who repaired the forklift?", "The forklift was repaired on Monday by Thaddeus.", "Thaddeus"),
+    ("Why was the invoice export late?", "The invoice export was late because of a full disk.", "disk"),
+    ("How many crates went to Genoa?", "In the afternoon 216 crates were shipped to Genoa.", "216"),
+    ("Where is the spare key kept?", "The spare key is kept in the orange cabinet.", "orange"),
 ]
 
 
@@ -52,7 +53,7 @@ async def attempt(agent: Agent, task: str) -> AgentResult:
     return result
 
 
-async def finds_tools(context: ContextPolicy | None) -> list[bool]:
+async def finds_tools(context: ContextPolicy) -> list[bool]:
     agent = agent_with(many_tools(), "Do what the user asks, with your tools.", context=context)
     verdicts = []
     for task, wanted in TASKS:
@@ -61,12 +62,12 @@ async def finds_tools(context: ContextPolicy | None) -> list[bool]:
     return verdicts
 
 
-async def finds_facts(context: ContextPolicy | None) -> list[bool]:
-    """Without the policy the result has to be cut. That loses its middle, at 2,000 characters as at 100,000."""
+async def finds_facts(context: ContextPolicy) -> list[bool]:
+    """Without the policy the result has to be cut. That loses its middle, at 1,000 characters as at 100,000."""
     filler = "The routine check has passed, and there is nothing to report.\n" * 8_100
     policy = ToolAccessPolicy()
     if context is WITHOUT:
-        policy.cap_output("get_log", 2_000)
+        policy.cap_output("get_log", 1_000)
     verdicts = []
     for question, fact, key in FACTS:
         log = tool(constant(f"{filler}{fact}\n{filler}"), name="get_log", description="Get the log.", readonly=True)
@@ -89,7 +90,7 @@ async def main() -> None:
     configure(db=":memory:")
     for name in sys.argv[1:] or ["tools", "tools-without", "fact", "fact-without"]:
         measure = finds_tools if name.startswith("tools") else finds_facts
-        verdicts = await measure(WITHOUT if name.endswith("without") else None)
+        verdicts = await measure(WITHOUT if name.endswith("without") else WITH)
         print(f"{name}: {sum(verdicts)} of {len(verdicts)}", flush=True)
 
 

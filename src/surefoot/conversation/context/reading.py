@@ -9,6 +9,7 @@ from surefoot.guardrails.guards import UNTRUSTED
 from surefoot.types import Json, with_text
 
 MOST_EXCERPTS = 8
+TELLING_LINE = 32  # A line of so many characters is shown alone. A small model answers from its neighbours otherwise.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,7 @@ def search_in(results: Sequence[StoredResult], query: str, offset: int, length: 
         scored = [(score, result, place) for result in results for score, place in best_passages(query, result.text)]
         scored.sort(key=lambda hit: -hit[0])
         hits = [(result, place) for _, result, place in scored if place >= offset]
-        heading = "No exact match. These passages have some of the words."
+        heading = "These passages match the words best."
     if not hits:
         return "Nothing matches. Try other words, or read by offset."
 
@@ -63,10 +64,15 @@ def search_in(results: Sequence[StoredResult], query: str, offset: int, length: 
 
 
 def _excerpt_at(result: StoredResult, place: int, length: int) -> _Excerpt:
-    """The text around a match, in whole lines where those are short enough."""
+    """The line of a match. If that is very short or very long, the text around the match."""
     text = result.text
     start = max(0, place - PASSAGE)
     end = min(len(text), place + length + PASSAGE)
+    line_start = text.rfind("\n", 0, place) + 1
+    line_stop = text.find("\n", place + length)
+    line_stop = len(text) if line_stop < 0 else line_stop
+    if start <= line_start and line_stop <= end and line_stop - line_start >= TELLING_LINE:
+        return _Excerpt(result, line_start, line_stop)
     if start and (line_end := text.find("\n", start, place)) >= 0:
         start = line_end + 1
     if end < len(text) and (line_end := text.rfind("\n", place + length, end)) >= 0:
