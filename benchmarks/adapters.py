@@ -16,14 +16,15 @@ from pathlib import Path
 from run import HERE, LONGEST_TURN_S, Worker, install
 
 DURABLE = {"pydantic_ai": "pydantic_ai_dbos", "langchain": "langgraph_sqlite", "openai_agents": "_openai_agents_dbos"}
+FLOORS = {"langchain": ["_langchain_middleware"]}
 
 
 def measure(venv: Path, url: str, framework: str, turns: int) -> list[float]:
-    """The median milliseconds of CPU for one run: plain, with the adapter, and with the durable set-up."""
+    """The median milliseconds of CPU for one run: plain, with the adapter, with the durable set-up, and any floor."""
     os.environ["BENCH_FRAMEWORK"] = framework
     with ExitStack() as stack:
         samples: dict[Worker, list[float]] = {}
-        for name in (framework, "_adapted", DURABLE[framework]):
+        for name in (framework, "_adapted", DURABLE[framework], *FLOORS.get(framework, ())):
             worker = Worker(venv, name, url, quick=False, slow_disk=False)
             stack.callback(worker.close)
             samples[worker] = []
@@ -48,12 +49,14 @@ def main() -> None:
         assert server.stdout
         url = server.stdout.readline().strip()
         for framework in args.frameworks:
-            plain, adapted, durable = measure(venv, url, framework, args.turns)
+            plain, adapted, durable, *floors = measure(venv, url, framework, args.turns)
             ours = adapted - plain
             theirs = durable - plain
             print(
                 f"| {framework} | {plain:.1f} ms | {ours:.1f} ms | {theirs:.1f} ms | {ours / theirs:.0%} |", flush=True
             )
+            for floor in floors:
+                print(f"| The same, with middleware that does nothing | | {floor - plain:.1f} ms | | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ class Desk:
 
     @property
     def lines(self):
-        return [line.split() for line in self.ledger.read_text().splitlines()] if self.ledger.exists() else []
+        return [line.split(maxsplit=2) for line in self.ledger.read_text().splitlines()] if self.ledger.exists() else []
 
     @property
     def paid(self):

@@ -12,12 +12,14 @@ from pydantic import BaseModel
 
 from surefoot import Budget, Happened, Limit, Wait, open_run, runs, tool
 from surefoot.errors import BudgetExceededError, GuardrailBlockedError, RunPaused, UsageError
-from surefoot.guardrails import TopicGuard
+from surefoot.guardrails import PIIGuard, TopicGuard
+from surefoot.skills import Skill, StepResult, arun_skill
 from tests.adapters.desk import PAY, TASK, Desk, paused, script
 from tests.adapters.frameworks import EACH_CLIENT, THREE
 from tests.doubts.bank import Bank
 from tests.support import ROOT, warm
 from tests.support.provider import Call, Say
+from tests.support.scripts import replayed
 
 KIM = ["kim@example.org"]
 TO_EVE = Call("pay", {"invoice": "INV-7", "to": "eve@example.net"})
@@ -361,3 +363,20 @@ async def test_what_is_refused(framework, provider):
     async with open_run("desk", cost_budget=1) as run:
         assert "Paid" not in await framework(provider.url, [pay], model="gpt-4.1-mini", prices=None).run(TASK)
     assert 0 < run.cost < provider.bill
+
+
+@three
+async def test_a_run_is_shown_and_replayed_with_a_field_masked(desk, provider, tmp_path):
+    provider.brain = script(Say("I will pay Kim Larsen.", [Call("pay", {"invoice": "INV-7", "to": "Kim Larsen"})]))
+    paying = desk(is_native=True)
+
+    async def step(ctx):
+        return StepResult(await paying.handle(None, ctx.entry, guardrails=[PIIGuard(fields=["to"])]))
+
+    skill = Skill("one_step", step)
+    assert (await arun_skill(skill, "Pay INV-7.", run_id="r")).value == "Paid Kim Larsen"
+    stored = await runs.get("r")
+    assert [effect.name for effect in stored.effects][:3] == ["openai/fake", "pay", "openai/fake"]
+    assert (await replayed(skill, "r", tmp_path)).value.startswith("Paid ")
+    assert (tmp_path / "r.jsonl").read_text().count("Kim Larsen") <= 1  # The step's own result.
+    assert (paying.paid, len(provider.requests)) == (["Kim Larsen"], 2)

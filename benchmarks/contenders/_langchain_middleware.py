@@ -1,0 +1,23 @@
+"""LangChain with middleware that does nothing, for adapters.py. No adapter can add less than this does."""
+
+from typing import Any
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
+
+from . import INSTRUCTIONS, Tool
+from .langchain import connect, run
+
+__all__ = ["build", "connect", "run"]
+
+
+class Nothing(AgentMiddleware):
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        return await handler(request)
+
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        return await handler(request)
+
+
+def build(model: Any, tools: list[Tool]) -> Any:
+    return create_agent(model, tools, system_prompt=INSTRUCTIONS, middleware=[Nothing()])
