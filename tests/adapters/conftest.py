@@ -5,6 +5,7 @@ from tests.adapters.frameworks import FOUR
 from tests.support.provider import Provider
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:  # The frameworks are slow to import, so one process runs all of these.
         if item.path.parent.name == "adapters" and not item.get_closest_marker("xdist_group"):
