@@ -29,10 +29,10 @@ async def test_it_finds_a_safeguard_that_is_missing(safeguard, tmp_path):
     for seed in range(1, 9):
         (folder := tmp_path / str(seed)).mkdir()
         outcome = await simulate(Plan(seed), SQLite(folder), folder, without=safeguard)
-        if outcome.findings:
-            break
-    assert outcome.findings, "No seed has shown it."
-    assert outcome.findings[0].rule in sabotage.SAFEGUARDS[safeguard].breaks, outcome.findings
+        # A seed stops at its first findings, and those may be of some other harm that the lack does.
+        if any(finding.rule in sabotage.SAFEGUARDS[safeguard].breaks for finding in outcome.findings):
+            return
+    pytest.fail(f"No seed has shown it. The last one found: {outcome.findings}")
 
 
 def test_a_seed_gives_the_same_plan_each_time():
