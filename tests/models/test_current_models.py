@@ -8,7 +8,7 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from surefoot import Agent, File, ModelSettings, decorators, tool
+from surefoot import Agent, ContextPolicy, File, ModelSettings, decorators, tool
 from surefoot.errors import BudgetExceededError, ProviderError, UsageError
 from tests.agent.test_streams_and_faults import read
 from tests.models.server import HELLO, Answer, whole
@@ -75,7 +75,8 @@ async def test_the_readmes_agent_finishes(id, streamed):
 
         provider.window = 2000
         provider.brain = lambda request: clerk(request, rounds=99 if len(paid) < 14 else 0)
-        assert (await finish(desk(), TASK, streamed)).content == "Refunded."
+        only_summaries = ContextPolicy(largest_result=None)
+        assert (await finish(desk(context=only_summaries), TASK, streamed)).content == "Refunded."
         assert any(request.system.startswith("Summarise") for request in provider.requests)
 
         provider.window, provider.brain = 10**6, lambda request: clerk(request, rounds=99)

@@ -119,7 +119,7 @@ async def test_working_through_the_inbox(either, viewer, page):
     await expect(page.locator(".outcome")).to_contain_text(outcomes)
     await expect(page.get_by_text("Nothing waits for a person.")).to_be_visible()
     await expect(page.locator("#waiting")).to_be_hidden()
-    await button(page, "Clear the settled").click()
+    await press(button(page, "Clear the settled"))
     await expect(page.locator(".pending")).to_have_count(0)
 
     names = ("mail", "ship", "address", "gift", "code")
