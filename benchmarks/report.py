@@ -1,4 +1,4 @@
-"""The tables that run.py prints: each row's target, and whom it is compared with."""
+"""The tables that run.py prints, and whom each row is compared with."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,16 @@ Metrics = dict[str, float]
 Results = dict[str, Metrics]  # By contender.
 
 RIVALS = ("largestack", "agno", "pydantic_ai", "openai_agents", "langchain")
-DURABLE_RIVALS = ("langgraph_sqlite", "pydantic_ai_dbos")
+DURABLE_RIVALS = ("agno_sqlite", "langgraph_sqlite", "pydantic_ai_dbos")
 FLOORS = ("floor+aiohttp", "journaled+aiohttp")
-TIE = 1.03  # Two runs of the same code differ by about this much.
 
 
 @dataclass(frozen=True)
 class Row:
-    """With `rivals`, a target is how many times less than the best of them Surefoot should need. Without, a most."""
+    """One line of the table: a metric, of which less is better, and the contenders that Surefoot is set against."""
 
     metric: str
     title: str
-    must: float | None = None
-    aim: float | None = None
     rivals: tuple[str, ...] = RIVALS
 
     def best_rival(self, results: Results) -> tuple[float, str] | None:
@@ -30,65 +27,45 @@ class Row:
         return name.partition("+")[0] in self.rivals
 
 
-TARGETS = (
-    Row("loop_ms", "Five tool rounds, CPU, ms, against durable rivals", 8, 12, DURABLE_RIVALS),
-    Row("loop_ms", "The same, against rivals that store nothing", 2.2, 3),
-    Row("readonly_ms", "The same with `readonly` tools", 2.8, 4),
-    Row("turn_growth", "CPU for turn 200 of a conversation over turn 20", 2.5, 1.5, ()),
-    Row("timer_p50_ms", "Delay of a 5 ms timer when a sync to disk takes 20 ms, median, ms", 5, 1, ()),
-    Row("timer_p99_ms", "The same, 99th percentile", 5, 1, ()),
-)
-# These must be no worse than in the last release.
-OTHERS = (
-    Row("sync_ms", "Five rounds of sync tools, CPU, ms"),
-    Row("round200_ms", "CPU per round in a 200-round run, ms", aim=4),
-    Row("round_growth", "The same over that of a 20-round run", aim=1.5, rivals=()),
-    Row("burst_chunk_us", "CPU per streamed chunk in a burst, µs", aim=3),
-    Row("fan_wall_s", "1,000 concurrent runs, wall time, s", aim=3),
-    Row("fan_rss_mb", "1,000 concurrent runs, peak memory, MB", aim=1.6),
-    Row("cold_wall_ms", "Process start to first answer, wall time, ms", aim=1.4),
-    Row("build_answer_ms", "CPU to build an agent with five new tools and answer, ms", aim=1.3),
+ROWS = (
+    Row("loop_ms", "Five tool rounds, CPU, ms, against durable rivals", DURABLE_RIVALS),
+    Row("twenty_ms", "A round in a 20-round run, CPU, ms, against durable rivals", DURABLE_RIVALS),
+    Row("crowd_ms", "One of 200 runs at once, CPU, ms, against durable rivals", DURABLE_RIVALS),
+    Row("loop_ms", "Five tool rounds, CPU, ms, against rivals that store nothing, as are the rows below"),
+    Row("readonly_ms", "The same with `readonly` tools"),
+    Row("sync_ms", "The same with sync tools"),
+    Row("round200_ms", "A round in a 200-round run, CPU, ms"),
+    Row("burst_chunk_us", "A streamed chunk in a burst, CPU, µs"),
+    Row("fan_wall_s", "1,000 runs at once, wall time, s"),
+    Row("fan_rss_mb", "1,000 runs at once, peak memory, MB"),
+    Row("cold_wall_ms", "Process start to first answer, wall time, ms"),
+    Row("build_answer_ms", "Building an agent with five new tools and answering, CPU, ms"),
+    Row("turn_growth", "CPU for turn 200 of a conversation over turn 20", ()),
+    Row("timer_p50_ms", "Delay of a 5 ms timer when a sync to disk takes 20 ms, median, ms", ()),
+    Row("timer_p99_ms", "The same, 99th percentile", ()),
 )
 
 
 def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _verdict(row: Row, target: float | None, results: Results) -> str:
-    ours, best = results["surefoot"][row.metric], row.best_rival(results)
-    if target is None or (row.rivals and not best):
+    if value is None:
         return "-"
-    shown, is_met = (f"{target}x", best[0] / ours >= target) if best else (f"at most {target}", ours <= target)
-    return f"{shown}, {'met' if is_met else '**missed**'}"
-
-
-def _against_release(row: Row, results: Results) -> str:
-    if not (release := results.get("release", {}).get(row.metric)):
-        return "-"
-    ratio = results["surefoot"][row.metric] / release
-    return f"{ratio:.2f}, {'met' if ratio <= 1 else 'a tie' if ratio <= TIE else '**missed**'}"
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _cells(row: Row, results: Results) -> list[str]:
-    ours, best = results["surefoot"][row.metric], row.best_rival(results)
+    ours = results["surefoot"][row.metric]
+    best = row.best_rival(results)
     rival = [f"{figure(best[0])} ({best[1]})", f"{best[0] / ours:.2f}x"] if best else ["-", "-"]
-    must = _verdict(row, row.must, results) if row.must else _against_release(row, results)
     floors = [results.get(floor, {}).get(row.metric) for floor in FLOORS]
-    own = [figure(ours), figure(results.get("release", {}).get(row.metric))]
-    shown_floors = " / ".join(map(figure, floors)) if any(floors) else "-"
-    return [row.title, *own, *rival, must, _verdict(row, row.aim, results), shown_floors]
+    return [row.title, figure(ours), *rival, " / ".join(map(figure, floors)) if any(floors) else "-"]
 
 
 def markdown(results: Results) -> str:
-    """The two tables of docs/performance.md."""
-    lines = []
-    for rows, must in ((TARGETS, "Must reach"), (OTHERS, "Over the release, at most 1")):
-        heading = ["Workload", "Surefoot", "Release 057ab00", "Best rival", "Less by", must, "Aim"]
-        if body := [_cells(row, results) for row in rows if row.metric in results.get("surefoot", {})]:
-            top, *rest = (f"| {' | '.join(cells)} |" for cells in ([*heading, "Bare / journaled floor"], *body))
-            lines += [top, "|---" * len(body[0]) + "|", *rest, ""]
-    return "\n".join(lines)
+    """The table of docs/performance.md."""
+    heading = ["Workload", "Surefoot", "Best rival", "Less by", "Bare / journaled floor"]
+    body = [_cells(row, results) for row in ROWS if row.metric in results.get("surefoot", {})]
+    top, *rest = (f"| {' | '.join(cells)} |" for cells in (heading, *body))
+    return "\n".join([top, "|---" * len(heading) + "|", *rest, ""])
 
 
 def everything(results: Results) -> str:
