@@ -182,6 +182,27 @@ async def test_a_thread_that_is_not_resumed_with_none(provider, tmp_path, monkey
     assert (desk.paid, len(provider.requests)) == (["kim@example.org", "ann@example.org"], 3)
 
 
+@pytest.mark.parametrize("waiting", ["INV-7", "INV-8", "INV-9"])
+async def test_a_block_that_gives_its_thread_several_turns_again_pays_each_once(provider, tmp_path, waiting):
+    def brain(request):
+        last = request.messages[-1]
+        if last["role"] != "user":
+            return "Paid."
+        return Call("pay", {"invoice": request.task, "to": request.task})
+
+    provider.brain = brain
+    rule = {"requires_approval": lambda arguments: arguments["invoice"] == waiting}
+    desk = Desk(LangGraphWithCheckpoints, provider.url, tmp_path / "ledger", **rule)
+
+    async def three_turns():
+        for task in ("INV-7", "INV-8", "INV-9"):
+            state = await desk.agent.agent.ainvoke({"messages": [("user", task)]}, {"configurable": {"thread_id": "r"}})
+        return [message.text for message in state["messages"] if message.type == "human"]
+
+    await runs.approve("r", (await paused(in_a_run(three_turns))).id)
+    assert await in_a_run(three_turns) == desk.paid == ["INV-7", "INV-8", "INV-9"]
+
+
 @pytest.mark.parametrize("framework", THREE)
 async def test_the_same_task_twice_with_the_same_ids_is_two_calls(framework, provider, tmp_path):
     desk = Desk(framework, provider.url, tmp_path / "ledger", requires_approval=True)

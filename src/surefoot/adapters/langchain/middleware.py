@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.language_models import BaseChatModel
@@ -18,7 +19,14 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic_core import to_json
 
 from surefoot.adapters.langchain.models import CappedClient, reply_of, watched_config
-from surefoot.adapters.langchain.threads import check_thread, last_reply, place_in_thread, task_in, where_it_left_off
+from surefoot.adapters.langchain.threads import (
+    check_thread,
+    last_reply,
+    place_in_thread,
+    task_in,
+    turns_taken,
+    where_it_left_off,
+)
 from surefoot.adapters.langchain.tools import (
     ToolResult,
     as_approved,
@@ -49,6 +57,7 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         self._adapter = Adapter(tools, prices)
         self._known_tools: dict[str, tuple[BaseTool, ForeignTool]] = {}  # Building a schema is slow.
         self._last_model: tuple[BaseChatModel, CappedClient] | None = None
+        self._turns_to_come: WeakKeyDictionary[object, list[str]] = WeakKeyDictionary()  # By block: see `_left_off`.
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -56,9 +65,7 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         _check_that_it_is_last(handler)
         if start := self._start_of_pass(request):
             check_thread(request, start, self._adapter.run.record_sync("thread", lambda: start, key="thread"))
-            if left_off := where_it_left_off(request, self._adapter.run.run_id):
-                return left_off
-        return handler(self._journaled(request))
+        return self._left_off(request, is_start=bool(start)) or handler(self._journaled(request))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -66,9 +73,7 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         _check_that_it_is_last(handler)
         if start := self._start_of_pass(request):
             check_thread(request, start, await self._adapter.run.record("thread", lambda: start, key="thread"))
-            if left_off := where_it_left_off(request, self._adapter.run.run_id):
-                return left_off
-        return await handler(self._journaled(request))
+        return self._left_off(request, is_start=bool(start)) or await handler(self._journaled(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
         _check_that_it_is_last(handler)
@@ -207,6 +212,18 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         last = last_reply(state["messages"] if isinstance(state, dict) else state.messages)
         call = to_json([request.tool_call[part] for part in ("id", "name", "args")], fallback=str).decode()
         return self._adapter.next_key(f"{place} call {last and last.id} {uuid.uuid5(uuid.NAMESPACE_OID, call)}")
+
+    def _left_off(self, request: ModelRequest[Any], *, is_start: bool) -> ModelResponse[Any] | None:
+        """What to answer with if the block runs from the top, and so gives its thread the inputs that it has had."""
+        run = self._adapter.run
+        if is_start:
+            turns = turns_taken(request.state["messages"], run.run_id)
+        elif not (turns := self._turns_to_come.get(run, [])):
+            return None
+        left_off = where_it_left_off(request, run.run_id, turns)
+        if left_off:
+            self._turns_to_come[run] = turns
+        return left_off
 
     def _start_of_pass(self, request: ModelRequest[Any]) -> Json | None:
         """The thread and the task, if this is the first request with a checkpointer since the block was entered."""

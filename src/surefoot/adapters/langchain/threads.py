@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
@@ -30,8 +30,20 @@ def place_in_thread() -> str | None:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, repr([str(configurable["thread_id"]), nodes])))
 
 
-def where_it_left_off(request: ModelRequest[Any], run_id: str) -> ModelResponse[Any] | None:
-    """If this run's thread is given its input again, drop that, and repeat the reply that the thread had come to."""
+def turns_taken(history: Sequence[BaseMessage], run_id: str) -> list[str]:
+    """The texts of the user's messages in the thread that this run has replied to, the oldest first."""
+    turns = []
+    for before, message in pairwise(history):
+        if isinstance(before, HumanMessage) and message.response_metadata.get(RUN_ID) == run_id:
+            turns.append(str(before.text))
+    return turns
+
+
+def where_it_left_off(request: ModelRequest[Any], run_id: str, turns: list[str]) -> ModelResponse[Any] | None:
+    """If this run's thread is given an input again, drop that, and repeat the reply that the thread had come to.
+
+    `turns` are those that earlier passes took, and that this pass has not been given again. It takes out what it drops.
+    """
     history = request.state["messages"]
     last = last_reply(history)
     if not (last and last.response_metadata.get(RUN_ID) == run_id):
@@ -42,11 +54,12 @@ def where_it_left_off(request: ModelRequest[Any], run_id: str) -> ModelResponse[
         return None
     answered = {message.tool_call_id for message in since if isinstance(message, ToolMessage)}
     waits_for_tools = any(call["id"] not in answered for call in last.tool_calls)
-    has_answered = not (last.tool_calls or request.response_format) and task_in(given) == task_in(
-        history[: -len(since)]
-    )
+    task = task_in(history)
+    has_answered = task in turns and not (last.tool_calls or request.response_format)
     if not (waits_for_tools or has_answered):
         return None
+    if task in turns:
+        del turns[: turns.index(task) + 1]
     return ModelResponse(result=[*(RemoveMessage(message.id or "") for message in given), last])
 
 
