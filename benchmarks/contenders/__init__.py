@@ -10,6 +10,8 @@ The workloads ``readonly`` and ``chat`` need one more each:
     readonly(tool) -> tool                            declares that it changes nothing
     async converse(agent, prompt, id) -> str          one turn of a stored conversation
 
+One that leaves old results out of long requests also needs ``showing_all(agent) -> agent``, which turns that off.
+
 ``# requires:`` words go to ``uv pip install``, run in benchmarks/.
 ``NAME+aiohttp`` runs the same adapter with aiohttp installed and AIOHTTP set.
 """

@@ -3,7 +3,7 @@
 
 from collections.abc import AsyncIterator
 
-from surefoot import Agent, Model, tool
+from surefoot import Agent, ContextPolicy, Model, tool
 
 from . import API_KEY, INSTRUCTIONS, MAX_TURNS, MODEL, Tool
 
@@ -14,6 +14,10 @@ def connect(base_url: str) -> Model:
 
 def build(model: Model, tools: list[Tool]) -> Agent:
     return Agent("bench", INSTRUCTIONS, llm=model, tools=tools, memory=False, max_turns=MAX_TURNS)
+
+
+def showing_all(agent: Agent) -> Agent:
+    return agent.clone(context=ContextPolicy(largest_result=None))
 
 
 async def run(agent: Agent, prompt: str) -> str:
