@@ -119,7 +119,13 @@ async def test_working_through_the_inbox(either, viewer, page):
     await expect(page.locator(".outcome")).to_contain_text(outcomes)
     await expect(page.get_by_text("Nothing waits for a person.")).to_be_visible()
     await expect(page.locator("#waiting")).to_be_hidden()
-    await press(button(page, "Clear the settled"))
+
+    async def clear_meanwhile(route):
+        await button(page, "Clear the settled").click()
+        await route.continue_()
+
+    await page.route("**/api/cards*", clear_meanwhile, times=1)
+    await update(page)  # What it brings about the cleared cards must not put them back.
     await expect(page.locator(".pending")).to_have_count(0)
 
     names = ("mail", "ship", "address", "gift", "code")

@@ -19,7 +19,9 @@ class ShownCards {
     const openKeys = new Set(open.map(keyOf));
     const others = [...this.#items.keys()].filter((key) => this.#items.get(key) && !openKeys.has(key)).slice(-MOST_CARDS);
     const found = others.length ? await api("cards", {}, { keys: others.map((key) => JSON.parse(key)) }) : [];
-    others.forEach((key, n) => this.#items.set(key, found[n]));
+    for (const [n, key] of others.entries()) {
+      if (this.#items.has(key)) this.#items.set(key, found[n]); // The reader may have cleared it meanwhile.
+    }
     for (const item of open) this.#items.set(keyOf(item), item);
   }
 
