@@ -1,9 +1,8 @@
 """Saying how what the code asks for differs from what was recorded."""
 
 import json
-import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from surefoot.errors import ReplayMismatchError
 from surefoot.guardrails.stand_ins import StandInVault
@@ -52,7 +51,7 @@ def changed(what: str, recorded: object, now: object, advice: str = _ADVICE) -> 
     old = list(_lines(recorded))
     new = list(_lines(now))
     first_to_differ = next((pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]), ("", ""))
-    same_start = len(os.path.commonprefix(first_to_differ))  # noqa: RUF071  (These are no paths.)
+    same_start = len(list(takewhile(bool, map(str.__eq__, *first_to_differ))))  # How many characters they share.
     shown = [f"{what[0].upper()}{what[1:]}:"]
     for line in islice(difflib.unified_diff(old, new, "recorded", "now", n=2, lineterm=""), _SHOWN_LINES):
         if line[1:] in first_to_differ and same_start > _SHOWN_WIDTH - _SHOWN_BEFORE:
