@@ -32,7 +32,7 @@ _LARGEST_WINDOW = 2**21
 _AN_IMAGE = {"type": "image_url", "image_url": {"url": "", "detail": "auto"}}
 _OTHER_NAMES = {"google": "gemini", "google-gla": "gemini", "google_genai": "gemini", "mistralai": "mistral"}
 _WAS_CUT = re.compile("reason='max_output_tokens'|length limit was reached")  # Some clients raise for such a reply.
-_RAISES_THE_CAP = re.compile(r'"(max_(completion_|output_)?tokens":\d|n":(?!1\b)\d)')
+_RAISES_THE_CAP = re.compile(r'"(max_(completion_|output_)?tokens":(\d|null)|n":(?!1\b)\d)')  # A null lifts it.
 
 
 class UnboundedModelError(UsageError, UnpricedModelError):
@@ -117,6 +117,7 @@ class ForeignClient:
         prompt = self._prompt
         if requests_are_blocked() and not tariff.model.is_fake:
             raise ModelRequestsBlockedError(f"A request to {self.id} was blocked by block_model_requests().")
+        _refuse_tools_in(prompt.settings)
         request = Request(messages, tools, settings, output, stream, tariff.traits, tariff.terms_for(prompt))
         self._check_that_the_budget_can_be_kept(request.terms)
         request.markup = tariff.traits.markup
@@ -196,6 +197,18 @@ class ForeignClient:
 
     def check(self) -> None:
         """The framework's client reports a missing key by itself."""
+
+
+def _refuse_tools_in(settings: Mapping[str, object]) -> None:
+    """Raise UsageError for settings that give the model tools, which its framework then knows nothing of."""
+    for name, value in settings.items():
+        if name in ("extra_body", "model_kwargs") and isinstance(value, Mapping):
+            _refuse_tools_in(value)
+        elif name in ("tools", "mcp_servers", "web_search_options") and value not in (None, []):
+            raise UsageError(
+                f"The model's settings have {name}. Surefoot can neither check such tools nor hold them to a budget. "
+                "Give the agent a function or an MCP tool instead."
+            )
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -97,13 +97,15 @@ class Rulebook:
 
     def check_names(self, offered: Collection[str]) -> None:
         """Raise UsageError for rules that seem to be meant for one of these tools, which would run without them."""
-        unruled = [name for name in offered if name not in self._rules]
+        unruled = {name.casefold(): name for name in offered if name not in self._rules}
         for name in self._rules.keys() - set(offered):
-            prefixed = [other for other in unruled if other.endswith(f"_{name}")]
-            if meant := prefixed or difflib.get_close_matches(name, unruled, 1, 0.8):
+            folded = name.casefold()
+            prefixed = [other for other in unruled if other.endswith(f"_{folded}")]
+            if alike := prefixed or difflib.get_close_matches(folded, unruled, 1, 0.8):
+                meant = unruled[alike[0]]
                 raise UsageError(
-                    f"There are rules for {name}, but the agent's tool is called {meant[0]}. Correct the name. If "
-                    f"they are two tools, add {meant[0]!r}: {{}} to tools=."
+                    f"There are rules for {name}, but the agent's tool is called {meant}. Correct the name. If "
+                    f"they are two tools, add {meant!r}: {{}} to tools=."
                 )
 
     def untrusted(self, offered: Collection[ForeignTool]) -> set[str]:
