@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from surefoot.blocks.foreign.arguments import as_judged
 from surefoot.blocks.foreign.asking import Asker
 from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
 from surefoot.blocks.foreign.prompt import Prompt
@@ -111,7 +112,7 @@ class Adapter:
         """
         run = self.run
         made = at_home(self._tool_for(tool, invoke), run)
-        work = run._on_its_loop(_call(run, made, arguments, key, call_id))
+        work = run._on_its_loop(_call(run, made, as_judged(tool, arguments), key, call_id))
         if not has_side_effect(made):
             return await work
         return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
@@ -121,7 +122,7 @@ class Adapter:
     ) -> ToolOutput:
         """`call` for sync code."""
         run = self.run
-        work = _call(run, self._tool_for(tool, invoke), arguments, key, call_id)
+        work = _call(run, self._tool_for(tool, invoke), as_judged(tool, arguments), key, call_id)
         return run._wait_for(work, "the framework's async call")
 
     def _tool_for(self, tool: ForeignTool, invoke: Invoke) -> Tool:
