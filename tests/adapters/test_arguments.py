@@ -37,3 +37,26 @@ async def test_a_rule_sees_numbers_and_booleans_that_the_model_wrote_as_text(pro
     await runs.approve("r", item.id)
     assert await handle() == "Paid."
     assert paid == [([Line(account=7, memo="8")], False)]
+
+
+@pytest.mark.parametrize("framework", THREE)
+async def test_a_rule_sees_the_defaults_of_a_frameworks_own_tool(provider, framework):
+    paid = []
+
+    def pay(order: int, amount: int = 100) -> str:
+        """Pay for an order."""
+        paid.append(amount)
+        return "Paid."
+
+    async def handle():
+        async with open_run("desk", run_id="r"):
+            return await agent.run(TASK)
+
+    provider.brain = script(Call("pay", {"order": 7}))
+    rules = {"pay": {"requires_approval": lambda arguments: arguments.get("amount", 0) > 50}}
+    agent = framework(provider.url, [pay], rules=rules)
+
+    item = await paused(handle())
+    assert not paid
+    await runs.approve("r", item.id)
+    assert (await handle(), paid) == ("Paid.", [100])

@@ -1,14 +1,13 @@
-"""The arguments of a framework's own tool, as its rules must see them.
+"""The arguments of a tool that is known only by its schema, such as an MCP server's or another framework's.
 
-A framework turns "false" into False and "7" into 7 just before it runs a tool. A rule that judged the text could let
-through a call that it was meant to stop.
+Whoever runs such a tool turns "false" into False and "7" into 7, and fills in defaults. A rule that judged what the
+model wrote could let through a call that it was meant to stop.
 """
 
 from contextlib import suppress
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from surefoot.blocks.foreign.tools import ForeignTool
 from surefoot.types import Json
 
 _CONVERTERS = {
@@ -18,25 +17,24 @@ _CONVERTERS = {
 }
 
 
-def as_judged(tool: ForeignTool, arguments: Json) -> Json:
-    """The arguments, with numbers and booleans converted. What does not fit is left for the framework to refuse."""
-    if tool.is_surefoots:  # Surefoot validates them itself.
-        return arguments
-    values = _converted(arguments, tool.schema, tool.schema.get("$defs", {}))
+def as_read_by(schema: Json, arguments: Json, *, with_defaults: bool) -> Json:
+    """The arguments, with numbers and booleans converted. What does not fit is left for the tool to refuse."""
+    values = _converted(arguments, schema, schema.get("$defs", {}), with_defaults)
     assert isinstance(values, dict)
     return values
 
 
-def _converted(value: object, schema: object, definitions: Json) -> object:
+def _converted(value: object, schema: object, definitions: Json, with_defaults: bool) -> object:
     choices = _choices(schema, definitions)
     if isinstance(value, dict):
         shapes = [choice["properties"] for choice in choices if "properties" in choice]
         fields = shapes[0] if len(shapes) == 1 else {}
-        return {name: _converted(item, fields.get(name), definitions) for name, item in value.items()}
+        given = {name: _converted(item, fields.get(name), definitions, with_defaults) for name, item in value.items()}
+        return _defaults(fields) | given if with_defaults else given
     if isinstance(value, list):
         shapes = [choice["items"] for choice in choices if "items" in choice]
         items = shapes[0] if len(shapes) == 1 else None
-        return [_converted(item, items, definitions) for item in value]
+        return [_converted(item, items, definitions, with_defaults) for item in value]
     kinds = [choice.get("type") for choice in choices if choice.get("type") != "null"]
     if isinstance(value, str) and len(kinds) == 1 and (converter := _CONVERTERS.get(str(kinds[0]))):
         with suppress(ValidationError):
@@ -51,3 +49,7 @@ def _choices(schema: object, definitions: Json) -> list[Json]:
     listed = [choice for choice in schema.get("anyOf", [schema]) if isinstance(choice, dict)]
     found = [definitions.get(choice.get("$ref", "").removeprefix("#/$defs/"), choice) for choice in listed]
     return [choice for choice in found if isinstance(choice, dict)]
+
+
+def _defaults(fields: Json) -> Json:
+    return {name: field["default"] for name, field in fields.items() if isinstance(field, dict) and "default" in field}
