@@ -48,10 +48,6 @@ class Caller:
         """Whether it may see something that has these labels."""
         return self.labels.items() <= labels.items()
 
-    def is_concerned_by(self, labels: Mapping[str, str]) -> bool:
-        """Whether it may be told of a hold on these labels: one within its own, or one that covers all its runs."""
-        return self.sees(labels) or labels.items() <= self.labels.items()
-
     def narrowed(self, labels: Mapping[str, str]) -> dict[str, str]:
         """A filter on these labels and its own. Raises UsageError if they contradict its own."""
         merged = check_labels({**self.labels, **labels})

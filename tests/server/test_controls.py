@@ -87,7 +87,10 @@ async def test_two_people_approve_what_they_saw_and_a_hold_keeps_the_approval(ea
     assert await ann.refused(path_of(item), APPROVE | {"version": item["version"]}) == (422, "invalid_request")
 
     own, wider = [await client.ok("/holds", {"tool": "pay", "reason": "Fraud?"}) for client in (bob, root)]
-    assert (own["labels"], own["by"], await ann.ok("/holds")) == (ACME, "bob", [own, wider])
+    assert (own["labels"], own["by"], await root.ok("/holds")) == (ACME, "bob", [own, wider])
+    assert await ann.ok("/holds") == [own, wider | {"reason": "", "by": None}]  # It may be about other tenants.
+    assert await ann.refused("/audit?label=tenant") == (422, "invalid_request")
+    assert await ann.refused("/audit?label=tenant=other") == (403, "forbidden")
     await ann.ok(path_of(item), APPROVE | {"version": now["version"]})
     (held,) = (await rita.events(item["run_id"]))[-1]["pending"]
     assert (held["kind"], held["can_decide"], paid) == ("held", False, [])

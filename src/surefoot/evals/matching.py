@@ -13,24 +13,70 @@ from surefoot.journal.codec import as_text
 
 Token = str | Decimal  # A word or a sign; or a number.
 
-_SAME_SIGNS = str.maketrans("’‘ʼ“”−‐‑–", "'''\"\"----")
+# Other letters right after a number make something else of it: 5th, 5G, 5m (which may be millions), the 1990s.
+_UNITS = [
+    "kg",
+    "mg",
+    "lb",
+    "lbs",
+    "oz",
+    "km",
+    "cm",
+    "mm",
+    "ft",
+    "mi",
+    "ml",
+    "mph",
+    "ms",
+    "sec",
+    "min",
+    "h",
+    "hr",
+    "hrs",
+    "am",
+    "pm",
+    "kb",
+    "mb",
+    "gb",
+    "tb",
+    "hz",
+    "kw",
+    "kwh",
+    "px",
+    "usd",
+    "eur",
+    "gbp",
+]
+
+_SAME_SIGNS = str.maketrans("’‘ʼ“”−‐‑–⁄♯", "'''\"\"----/#")
 _LETTER = rf"(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
 _WORD_CHARACTER = rf"(?:{_LETTER}|\d)"
 _DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)|\d+)"
 _OTHER_THOUSANDS = r"(?<=\d)[\u00a0\u2009\u202f'’](?=\d{3}(?!\d))"  # As France and Switzerland group digits.
-_MULTIPLIER = r"(?:k|bn| ?(?:hundred|thousand|million|billion|trillion))\b"
+_BEFORE_A_POWER = r"(?<=\d)(?=[⁰¹²³⁴-⁹⁻])"  # Normalising would make 102 of 10², and 51/2 of 5½.
+_BEFORE_A_FRACTION = r"(?<=\d)(?=[¼-¾⅐-⅞])"
+_MULTIPLIER = r"(?:(?:k|bn| ?(?:dozen|hundred|thousand|lakh|million|crore|billion|trillion))\b|[百千万萬億亿])"
+_FRACTION = r" \d/\d\d?(?![/\d])"
 _MINUS = rf"(?<!{_WORD_CHARACTER})(?<!-)-"  # Only at the start of a word. In INV-7 it is a hyphen.
 _TOKEN = (
     rf"(?P<minus>{_MINUS}(?P<currency>[$€£¥])?)?"
     rf"(?P<number>(?>{_DIGITS}(?:\.\d+)?|(?<!{_WORD_CHARACTER})(?<!\.)\.\d+)(?>(?:e[+-]?\d{{1,3}}(?!\w))?))"
-    rf"(?![-.:/]\d|{_LETTER}+\d|{_MULTIPLIER})"
+    rf"(?![-.:/]\d|\^-?\d|{_LETTER}+\d|{_MULTIPLIER}|{_FRACTION})"
     r"(?:(?!,\d)|(?=,\d+,\d)|(?<=,\d)|(?<=,\d\d))"  # Before a comma and a digit, it must be in a list such as 4,5,6.
-    rf"|(?:{_MINUS})?\d+(?:\.\d+)?{_MULTIPLIER}"  # 5 million is not 5.
-    # A date, a time, a range, a version or 12,50: no one part of it is the number that it says.
-    rf"|(?:{_MINUS})?\d+(?:[-.,:/]\d+)+"
-    rf"|{_WORD_CHARACTER}+(?:_{_WORD_CHARACTER}+|(?<=\d)\.\d+|[-.]{_LETTER}{_WORD_CHARACTER}*|'t\b)*"
+    rf"|(?:{_MINUS})?\d+(?:\.\d+)?(?:{_MULTIPLIER}|{_FRACTION})"  # Neither 5 million nor 5 1/2 is 5.
+    # A date, a time, a range, a power, a version or 12,50: no one part of it is the number that it says.
+    rf"|(?:{_MINUS})?\d+(?:(?:[-.,:/]|\^-?)\d+)+"
+    rf"|(?<={_WORD_CHARACTER})(?P<sign>\+\+|[+#♭](?![\w(]))"  # C++, C#, A+ and 5+.
+    r"|(?P<grade>(?:(?<=\b[a-z])|(?<=\bab))-(?![\w-]))"  # A- and AB-.
+    rf"|(?<={_LETTER})'(?:s|d|m|ll|re|ve)\b"  # In "I'd" there is no answer D.
+    rf"|{_LETTER}/{_LETTER}(?![\w+#])"  # Nor is there an A in N/A.
+    rf"|{_WORD_CHARACTER}+(?:_{_WORD_CHARACTER}+|(?<=\d)\.\d+|[-.&]{_LETTER}{_WORD_CHARACTER}*|'t\b)*"
     r"|\S"  # A sign, or a character of a script that has no spaces.
 )
+
+
+class _Suffix(str):
+    """A token that changes the meaning of the one before it, as in 5th and C++. A match has both, or neither."""
 
 
 def holds(output: Any, expected: Any) -> bool:
@@ -103,19 +149,33 @@ def _values(data: object) -> Iterator[object]:
 
 
 def _has_run(tokens: list[Token], wanted: list[Token]) -> bool:
+    """Whether the wanted tokens stand in a row, and that row parts no suffix from its word."""
+    suffixes = {at for at, token in enumerate(tokens) if isinstance(token, _Suffix)}
     starts = (at for at, token in enumerate(tokens) if [token] == wanted[:1])
-    return not wanted or any(tokens[at : at + len(wanted)] == wanted for at in starts)
+    whole = (at for at in starts if at not in suffixes and at + len(wanted) not in suffixes)
+    return not wanted or any(tokens[at : at + len(wanted)] == wanted for at in whole)
 
 
 def _tokens(value: object) -> list[Token]:
     text = regex(_OTHER_THOUSANDS).sub(",", as_text(value))
+    text = regex(_BEFORE_A_POWER).sub("^", text)
+    text = regex(_BEFORE_A_FRACTION).sub(" ", text)
     text = unicodedata.normalize("NFKC", text).casefold().translate(_SAME_SIGNS)
     return [token for match in regex(_TOKEN).finditer(text) for token in _read(match)]
 
 
 def _read(match: re.Match[str]) -> list[Token]:
+    if _is_suffix(match):
+        return [_Suffix(match[0])]
     digits = match["number"]
     if digits is None or re.match(r"0\d", digits):  # 007 is an id, and not the number 7.
         return [match[0]]
     number = Decimal(("-" if match["minus"] else "") + digits.replace(",", ""))
     return [match["currency"], number] if match["currency"] else [number]
+
+
+def _is_suffix(match: re.Match[str]) -> bool:
+    if match["sign"] or match["grade"]:
+        return True
+    follows_a_digit = match.string[match.start() - 1 : match.start()].isdigit()
+    return follows_a_digit and match[0] not in _UNITS and bool(regex(_LETTER).match(match[0]))

@@ -1,10 +1,10 @@
 """OpenTelemetry spans by the GenAI semantic conventions. What text they carry is the journal's, and so is masked."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from surefoot.conversation.scope import ChatScope
 from surefoot.errors import Pause, RunCancelledError, RunPaused
@@ -20,14 +20,13 @@ from surefoot.strategies.plan import Step
 from surefoot.types import Json, Message, text_of
 
 if TYPE_CHECKING:
+    from opentelemetry.context import Context
     from opentelemetry.trace import Span, Tracer
 
 # Where the conventions have a name of their own.
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "azure": "azure.ai.openai", "mistral": "mistral_ai"}
 _FINISHES = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
-# A skill's span opens in the middle of a step, in any thread, so the spans beneath it cannot find it in their context.
-_skills: dict[int, "Span"] = {}  # By the id of the Run.
 _within: ContextVar[Run | None] = ContextVar("surefoot_traced", default=None)  # The run whose span is current.
 
 
@@ -42,6 +41,16 @@ def model_attributes(model_id: str) -> dict[str, str]:
     return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name or provider}
 
 
+@dataclass(eq=False)
+class _WorkflowSpan(Observer):
+    """Keeps the span of a skill or a block with its run, for as long as it is open.
+
+    That span opens in the middle of a step, in any thread, so the spans beneath it cannot find it in their context.
+    """
+
+    span: "Span"
+
+
 @dataclass(slots=True)
 class _Opener:
     """Opens one span, and collects what it will say when it ends."""
@@ -50,7 +59,7 @@ class _Opener:
     scope: Scope
     with_content: bool
     facts: Json = field(default_factory=dict)
-    content: dict[str, Callable[[], Any]] = field(default_factory=dict)  # Worked out only if it is wanted.
+    content: dict[str, Callable[[], object]] = field(default_factory=dict)  # Worked out only if it is wanted.
 
     @contextmanager
     def span(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
@@ -70,14 +79,13 @@ class _Opener:
 
     @contextmanager
     def detached(self, name: str, given: Json, *, client: bool = False) -> Iterator["Span"]:
-        from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
+        """A span that does not become the current one."""
+        from opentelemetry.trace import SpanKind, StatusCode
 
         given |= {"surefoot.run_id": self.scope.run.id, "surefoot.scope": self.scope.path or None}
         given |= {f"surefoot.label.{name}": _masked(self.scope, v) for name, v in self.scope.shared.labels.items()}
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
-        skill = None if _within.get() is self.scope.run else _skills.get(id(self.scope.run))
-        parent = set_span_in_context(skill) if skill else None
-        span = self.tracer.start_span(name, parent, kind=kind, attributes=_present(given))
+        span = self.tracer.start_span(name, _parent_in(self.scope.run), kind=kind, attributes=_present(given))
         try:
             yield span
         except BaseException as error:
@@ -91,6 +99,16 @@ class _Opener:
             if "error.type" in self.facts:
                 span.set_status(StatusCode.ERROR)
             span.end()
+
+
+def _parent_in(run: Run) -> "Context | None":
+    """Where a run's next span belongs. None stands for beneath the current one."""
+    from opentelemetry.trace import set_span_in_context
+
+    if _within.get() is run:
+        return None
+    workflows = (each for each in tuple(run.observers) if isinstance(each, _WorkflowSpan))
+    return next((set_span_in_context(workflow.span) for workflow in workflows), None)
 
 
 @contextmanager
@@ -118,11 +136,10 @@ def _skill(opener: _Opener, workflow: tracing.Workflow) -> Iterator[None]:
     before = replace(scope.budget.spend)
     given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": workflow.name}
     with opener.detached(f"invoke_workflow {workflow.name}", given) as span:
-        _skills[id(scope.run)] = span
         try:
-            yield
+            with _observing(scope.run, _WorkflowSpan(span)):
+                yield
         finally:
-            del _skills[id(scope.run)]
             opener.facts |= _usage_since(before, scope) | (_ending(workflow.outcome) if workflow.outcome else {})
 
 
@@ -169,7 +186,7 @@ def _ask(opener: _Opener, call: ModelCall) -> Iterator[None]:
         given[f"gen_ai.request.{key}"] = getattr(call.question.settings, key)
     opener.content["gen_ai.input.messages"] = lambda: [_message(message) for message in call.question.messages]
     with (
-        _watching(opener.scope.run, call.address, watch),
+        _observing(opener.scope.run, _EffectWatcher(opener.scope.run, call.address, watch)),
         opener.span(f"chat {given['gen_ai.request.model']}", given, client=True) as span,
     ):
         try:
@@ -197,7 +214,10 @@ def _call(opener: _Opener, call: Proposal) -> Iterator[None]:
     name = call.found.name if call.found else "unknown"  # A name that the model made up is content.
     given = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.request.id}
     given |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
-    with _watching(slot.run, slot.address, watch), opener.span(f"execute_tool {name}", given):
+    with (
+        _observing(slot.run, _EffectWatcher(slot.run, slot.address, watch)),
+        opener.span(f"execute_tool {name}", given),
+    ):
         yield
 
 
@@ -217,16 +237,21 @@ class _EffectWatcher(Observer):
 
 
 @contextmanager
-def _watching(run: Run, address: Address, watch: Callable[[EffectEntry, EffectView], None]) -> Iterator[None]:
-    watcher = _EffectWatcher(run, address, watch)
-    run.observers.append(watcher)
+def _observing(run: Run, observer: Observer) -> Iterator[None]:
+    run.observers.append(observer)
     try:
         yield
     finally:
-        run.observers.remove(watcher)
+        run.observers.remove(observer)
 
 
-_KINDS: dict[str, Callable[..., Any]] = {"agent": _agent, "skill": _skill, "step": _step, "ask": _ask, "call": _call}
+_KINDS: dict[tracing.Kind, Callable[..., AbstractContextManager[None]]] = {
+    "agent": _agent,
+    "skill": _skill,
+    "step": _step,
+    "ask": _ask,
+    "call": _call,
+}
 
 
 def _ending(error: BaseException) -> Json:

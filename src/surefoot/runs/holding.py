@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from surefoot.callers import Caller
 from surefoot.config import check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
@@ -64,6 +65,20 @@ async def holds() -> list[Hold]:
     return await journal.db.read(partial(stored_holds.read_unmasked, audit=journal.audit))
 
 
+async def holds_shown_to(caller: Caller) -> list[Hold]:
+    """The holds within the caller's labels, and the wider ones that stop all of the caller's runs.
+
+    A wider one may be about other customers too, so it comes without its reason and its author.
+    """
+    shown = []
+    for each in await holds():
+        if caller.sees(each.labels):
+            shown.append(each)
+        elif each.labels.items() <= caller.labels.items():
+            shown.append(replace(each, reason="", by=None))
+    return shown
+
+
 async def release(hold_id: str, by: str | None = None) -> None:
     """End a hold. Submitted runs that it stopped go on by themselves, and others when they are resumed.
 
@@ -78,18 +93,23 @@ async def release(hold_id: str, by: str | None = None) -> None:
 
 
 async def _let_earlier_calls_begin(journal: Journal, made: Hold) -> None:
-    """A call whose start was committed just before the hold may not have entered its tool yet.
+    """Wait until the calls that were let through before the hold have ended, or have had time to begin.
 
-    So wait until such calls have ended, or have had time to begin. One that is slower looks at the holds again.
+    Their starts are committed, but they may not have entered their tools. One that is slower looks at the holds again.
     """
     deadline = time.monotonic() + SETTLING_TIME
     rows = await Where.with_trials().with_status("running").rows(journal)
-    run_ids = [row.id for row in rows if all(row.labels.get(k, v) == v for k, v in made.labels.items())]
+    run_ids = [row.id for row in rows if _may_match(made, row.labels)]
     while run_ids and time.monotonic() < deadline:
         if await journal.db.read(partial(_has_call_under_way, journal, run_ids[-1])):
             await asyncio.sleep(0.02)
         else:
             run_ids.pop()
+
+
+def _may_match(made: Hold, labels: Mapping[str, str]) -> bool:
+    """Whether a hold could stop a call in a run with these labels. A sub-agent may add one that its run lacks."""
+    return all(labels.get(name, value) == value for name, value in made.labels.items())
 
 
 def _has_call_under_way(journal: Journal, run_id: str, db: Connection) -> bool:

@@ -7,9 +7,11 @@ from fastapi import Depends, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from surefoot import runs
+from surefoot.config import check_labels
 from surefoot.errors import JournalError, UsageError
 from surefoot.journal.controls.audit import AuditRecord
 from surefoot.journal.controls.holds import Hold
+from surefoot.runs.holding import holds_shown_to
 from surefoot.server.access import Access
 from surefoot.server.gate import CallersAccess, gated_router
 from surefoot.server.problems import invalid, refusal
@@ -53,8 +55,11 @@ ApproversAccess = Annotated[Access, Depends(_of_approver)]
 
 @router.get("/holds")
 async def list_holds(access: ApproversAccess) -> list[Hold]:
-    """The holds that are on: those within the caller's labels, and those that cover all of the caller's runs."""
-    return [hold for hold in await runs.holds() if access.caller.is_concerned_by(hold.labels)]
+    """The holds that are on: those within the caller's labels, and those that cover all of the caller's runs.
+
+    Of the second kind, the reason and the author are left out.
+    """
+    return await holds_shown_to(access.caller)
 
 
 @router.post("/holds")
@@ -115,6 +120,11 @@ async def verify_audit(access: ApproversAccess, head: str | None = None) -> Veri
 
 
 def _narrowed(access: Access, labels: dict[str, str]) -> dict[str, str]:
+    """A filter on these labels and the caller's. Raises a 422 if they are no labels, and a 403 if they are another's."""
+    try:
+        check_labels(labels)
+    except UsageError as error:
+        raise invalid(str(error)) from None
     try:
         return access.caller.narrowed(labels)
     except UsageError as error:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from surefoot import runs
 from surefoot.callers import Caller
 from surefoot.errors import UsageError
+from surefoot.runs.holding import holds_shown_to
 from surefoot.viewer.access import ViewerRefusal, require_approver
 
 _NO_LONGER_ON = "That hold is no longer on."
@@ -41,25 +42,18 @@ class Release(BaseModel):
 
 
 async def holds_for(caller: Caller) -> list[ShownHold]:
-    """The holds within the caller's labels, and the wider ones that stop their runs too.
-
-    A wider one may be about other customers too. So the caller cannot release it, nor read its reason or its author.
-    """
-    shown: list[ShownHold] = []
-    for hold in await runs.holds():
-        is_theirs = caller.sees(hold.labels)
-        if caller.is_concerned_by(hold.labels):
-            shown.append(
-                {
-                    "id": hold.id,
-                    "scope": hold.scope,
-                    "reason": hold.reason if is_theirs else "",
-                    "by": hold.by if is_theirs else None,
-                    "at": hold.at.timestamp(),
-                    "may_release": is_theirs and caller.can_approve,
-                }
-            )
-    return shown
+    """The holds that concern the caller, as the page shows them."""
+    return [
+        {
+            "id": hold.id,
+            "scope": hold.scope,
+            "reason": hold.reason,
+            "by": hold.by,
+            "at": hold.at.timestamp(),
+            "may_release": caller.can_approve and caller.sees(hold.labels),
+        }
+        for hold in await holds_shown_to(caller)
+    ]
 
 
 async def put_on(caller: Caller, given: HoldForm) -> None:
