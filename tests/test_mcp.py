@@ -564,3 +564,36 @@ def test_building_a_server_starts_and_loads_nothing():
     code = "import sys, threading, surefoot.mcp, surefoot.otel; surefoot.mcp.MCPServer(command=['x']); "
     code += "print(threading.active_count(), 'mcp' in sys.modules, 'opentelemetry' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "False", "False"]
+
+
+async def test_rules_and_limits_judge_what_the_server_will_work_with(shop):
+    def is_risky(arguments):
+        return arguments["amount"] == 900 or arguments["to"]["is_abroad"] is True
+
+    shop.command += ["--names", "transfer"]
+    limit = Limit(1000, of="amount")
+    async with shop.server(requires_approval={"transfer": is_risky}, limits={"transfer": [limit]}) as server:
+
+        async def transfer(run_id, **arguments):
+            async with open_run("desk", run_id=run_id) as run:
+                await run.call((await run.tools(server))["transfer"], arguments)
+
+        await transfer("small", amount="5", to={"kind": "card"})
+        await transfer("home", amount=5, to={"kind": "bank", "is_abroad": "no"})
+        for run_id, arguments in {
+            "spelled": {"amount": "9e2", "to": {"kind": "card"}},
+            "abroad": {"amount": 5, "to": {"kind": "bank"}},
+            "default": {"to": {"kind": "card"}},
+        }.items():
+            with pytest.raises(RunPaused) as paused:
+                await transfer(run_id, **arguments)
+        (item,) = paused.value.pending
+        assert item.arguments == {"amount": 900, "to": {"kind": "card", "is_abroad": False}}
+        await runs.approve("default", item.id)
+        await transfer("default", to={"kind": "card"})
+    assert [line["arguments"] for line in shop.log if "tool" in line] == [
+        {"amount": 5, "to": {"kind": "card"}},
+        {"amount": 5, "to": {"kind": "bank", "is_abroad": False}},
+        {"to": {"kind": "card"}},
+    ]
+    assert await limit.used() == 910

@@ -30,6 +30,15 @@ PAYMENT = {
     "properties": {"request_id": {"type": "string"}, "page": {"type": "integer", "default": 1}, "note": {}},
     "required": ["request_id"],
 }
+TRANSFER = {
+    "type": "object",
+    "properties": {"to": {"oneOf": [{"$ref": "#/definitions/card"}, {"$ref": "#/definitions/bank"}]}},
+    "allOf": [{"properties": {"amount": {"allOf": [{"type": "integer"}, {"minimum": 1}], "default": 900}}}],
+    "definitions": {
+        "card": {"properties": {"kind": {"const": "card"}, "is_abroad": {"type": "boolean", "default": False}}},
+        "bank": {"properties": {"kind": {"const": "bank"}, "is_abroad": {"type": "boolean", "default": True}}},
+    },
+}
 EMAIL = "mira.okafor@example.com"
 
 
@@ -63,7 +72,7 @@ def main():
             types.Tool(
                 name=name,
                 description=f"Does {name}.",
-                input_schema={"picture": LOOSE, "pay": PAYMENT}.get(name, plain),
+                input_schema={"picture": LOOSE, "pay": PAYMENT, "transfer": TRANSFER}.get(name, plain),
                 annotations=harmless,
             )
             for name in options.names[start : start + 3]

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
@@ -73,7 +73,9 @@ class Signature:
             return values
 
         collect.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
-        self.annotations = collect.__annotations__ = {p.name: p.annotation for p in shown}
+        self._annotations = {p.name: p.annotation for p in shown}
+        self.parameters = tuple(self._annotations)
+        collect.__annotations__ = self._annotations
         try:
             self._adapter: TypeAdapter[Json] = TypeAdapter(collect)  # type: ignore[arg-type]
             self.schema = json_schema(self._adapter)
@@ -85,7 +87,7 @@ class Signature:
         self.description = split_docstring(docstring_of(source), self.schema)
 
     def validate(self, arguments: Json) -> Json:
-        """Raises ValueError with a message for the model."""
+        """The values that the function gets, defaults included. Raises ValueError with a message for the model."""
         if self._hidden and (taken := self._hidden & arguments.keys()):
             raise ValueError(f"{', '.join(sorted(taken))}: not a parameter of this tool")
         try:
@@ -96,13 +98,24 @@ class Signature:
     def validate_one(self, name: str, value: object) -> object:
         """What the function would get for one argument. Anything that it would not take is left as it is."""
         try:
-            return TypeAdapter(self.annotations[name]).validate_python(value)
+            return TypeAdapter(self._annotations[name]).validate_python(value)
         except Exception:  # A validator in a parameter's type may raise anything.
             return value
 
-    def bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
-        keywords = values | {self.context: context()} if self.context else dict(values)
-        return [keywords.pop(name) for name in self._positional], keywords
+    def argument(self, values: Mapping[str, object], name: str) -> object:
+        """One of a call's validated `values`, as a Limit counts it."""
+        return values[name]
+
+    def bind(self, arguments: Json, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
+        """The function's positional and keyword arguments, for a call whose `arguments` were validated as `values`.
+
+        `context` is called only if the function takes one.
+        """
+        keywords = values | {self.context: context()} if self.context else values
+        if not self._positional:
+            return [], keywords
+        others = {name: value for name, value in keywords.items() if name not in self._positional}
+        return [keywords[name] for name in self._positional], others
 
 
 def _resolve(parameter: Parameter, tool: str, namespace: Json, scope: Json) -> Any:

@@ -15,11 +15,10 @@ from typing_extensions import ParamSpec, TypeVar
 from surefoot.config import check_count
 from surefoot.errors import UsageError
 from surefoot.limits.limit import Limit, LimitedTool, attach
-from surefoot.limits.schemas import limited_by_schema
 from surefoot.models.caching import occasional_tool
 from surefoot.models.tool_schemas import PORTABLE_NAME
 from surefoot.tools.approval import Approval, ApprovalRule, uniform_rule
-from surefoot.tools.arguments import decoded
+from surefoot.tools.arguments import SchemaSignature, decoded
 from surefoot.tools.context import RunContext, inside_own_code
 from surefoot.tools.options import (
     ToolOptions,
@@ -41,7 +40,7 @@ R = TypeVar("R", default=Any)
 class Mechanics:
     """What the kernel needs to call a tool, and its users do not. `mechanics_of` gives it."""
 
-    signature: Signature | None  # None if the function checks its own arguments, and gets them as keywords.
+    signature: Signature | SchemaSignature
     is_async: bool
     # Set if all it does is run an agent or a skill, whose own effects are journaled: that is safe to enter again.
     wraps: Literal["agent", "skill"] | None = None
@@ -50,15 +49,7 @@ class Mechanics:
 
     def validate(self, arguments: Json) -> Json:
         """The values that the function would get, defaults included. Raises ValueError with a message for the model."""
-        return self.signature.validate(arguments) if self.signature else arguments
-
-    def bind(self, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
-        """Positional and keyword arguments for `tool.fn`. `context` is called only if the function takes one."""
-        if self.signature:
-            return self.signature.bind(values, context)
-        if self.current_schema:  # A server's tool takes the context, for the call's idempotency key.
-            return [context()], values
-        return [], values
+        return self.signature.validate(arguments)
 
 
 class Tool(Generic[P, R]):
@@ -122,11 +113,13 @@ class Tool(Generic[P, R]):
             raise UsageError(f"{self.name} has trusted_fields, so the rest of its result is not: set untrusted=True.")
 
         self._unbound = _is_unbound_method(fn)
-        signature = None
+        signature: Signature | SchemaSignature
         if _schema is None:
             signature = Signature(fn, self.name, _callers_names(source), method=self._unbound)
             _schema = signature.schema
             description = description or signature.description
+        else:
+            signature = SchemaSignature(_schema)
         self._mechanics = Mechanics(signature, inspect.iscoroutinefunction(fn))
         self.targets = check_targets(targets, self.name, _schema)
         self.description = description or ""
@@ -233,11 +226,16 @@ def decoded_arguments(tool: Tool, arguments: Json) -> Json:
 
 def limited(tool: Tool) -> LimitedTool:
     """The tool as its Limits see it."""
-    if signature := tool._mechanics.signature:
-        seen = LimitedTool(tool.name, tool.formerly, tuple(signature.annotations), signature.validate_one)
-    else:
-        seen = limited_by_schema(tool.name, tool.formerly, tool.spec["parameters"])
-    return replace(seen, function=innermost(tool.fn), limits=tuple(tool.limits))
+    signature = tool._mechanics.signature
+    return LimitedTool(
+        tool.name,
+        tool.formerly,
+        signature.parameters,
+        signature.validate_one,
+        signature.argument,
+        innermost(tool.fn),
+        tuple(tool.limits),
+    )
 
 
 def approval_rule_of(tool: Tool) -> bool | Callable[[RunContext[Any], Json], Any]:
@@ -274,8 +272,10 @@ def step_tool(
 def tool_of_server(
     fn: Callable[..., Any], schema: Json, current_schema: Callable[[], Awaitable[Json]], **options: Unpack[ToolOptions]
 ) -> Tool:
+    """An MCP server's tool. `fn` takes a RunContext and keywords, and `current_schema` asks the server again."""
     made = tool_with_schema(fn, schema, **options)
-    made._mechanics = replace(made._mechanics, current_schema=current_schema)
+    signature = SchemaSignature(schema, takes_context=True)
+    made._mechanics = replace(made._mechanics, signature=signature, current_schema=current_schema)
     return made
 
 

@@ -18,7 +18,6 @@ from surefoot.errors import Pause, ProviderError, UsageError
 from surefoot.kernel import failures
 from surefoot.models import Price
 from surefoot.tools import Tool, has_side_effect
-from surefoot.tools.by_schema import as_read_by
 from surefoot.types import Json, Reply
 
 _SIBLINGS_START = 0.01  # Seconds that a call which has to wait gives the other calls of its reply to begin.
@@ -112,7 +111,7 @@ class Adapter:
         """
         run = self.run
         made = at_home(self._tool_for(tool, invoke), run)
-        work = run._on_its_loop(_call(run, made, _as_judged(tool, arguments), key, call_id))
+        work = run._on_its_loop(_call(run, made, arguments, key, call_id))
         if not has_side_effect(made):
             return await work
         return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
@@ -122,7 +121,7 @@ class Adapter:
     ) -> ToolOutput:
         """`call` for sync code."""
         run = self.run
-        work = _call(run, self._tool_for(tool, invoke), _as_judged(tool, arguments), key, call_id)
+        work = _call(run, self._tool_for(tool, invoke), arguments, key, call_id)
         return run._wait_for(work, "the framework's async call")
 
     def _tool_for(self, tool: ForeignTool, invoke: Invoke) -> Tool:
@@ -182,8 +181,3 @@ async def _shielded(work: Coroutine[Any, Any, ToolOutput], *, must_see_it_end: b
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([task])
         raise
-
-
-def _as_judged(tool: ForeignTool, arguments: Json) -> Json:
-    """The arguments as a framework's own tool will get them. Surefoot validates those of its own tools itself."""
-    return arguments if tool.is_surefoots else as_read_by(tool.schema, arguments, with_defaults=False)

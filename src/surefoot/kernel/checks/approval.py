@@ -17,7 +17,6 @@ from surefoot.kernel.same_call import steady_values
 from surefoot.kernel.slot import Slot
 from surefoot.tools import Approval, Tool, approval_rule_of, mechanics_of
 from surefoot.tools.as_run import altered_by_validators, as_it_will_run
-from surefoot.tools.by_schema import as_read_by
 from surefoot.types import Json, Message, PendingKind, copied, text_of
 
 # A worker looks again at a tool that is switched off after half as long as it has waited, within these seconds.
@@ -281,8 +280,6 @@ async def _rule_applies(call: Proposal, tool: Tool) -> bool:
         scalars = {k: v for k, v in call.values.items() if k not in given or isinstance(v, int | float | Decimal)}
         try:
             arguments = copied(given | as_it_will_run(call.tool, given)) | scalars
-            if mechanics_of(call.tool).signature is None:
-                arguments = copied(as_read_by(call.tool.spec["parameters"], arguments, with_defaults=True))
             verdict = await call.scope.hook(rule, call.scope.context(call.slot.address), arguments)
         except Exception as error:
             if failures.stopper(error):

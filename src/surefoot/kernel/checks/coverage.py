@@ -24,7 +24,8 @@ def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
         values = None  # What was shown will not run: a person has edited it, or a guard has taken a secret out.
     pairs: list[tuple[Json, Json]] = []
     if item.values is not None and values is not None:
-        pairs.append((item.values, values))
+        defaults_then = {name: value for name, value in (item.defaults or {}).items() if name in values}
+        pairs.append((defaults_then | item.values, values))
     if item.defaults is not None:
         defaults_now = defaults_of(call.tool.spec)
         pairs.append((_left_to_default(item.defaults, approved), _left_to_default(defaults_now, approved)))

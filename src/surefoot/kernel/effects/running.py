@@ -120,7 +120,7 @@ def longest_result(scope: Scope, tool: str) -> int:
 
 async def _enter(call: Proposal, scope: Scope) -> ToolResult:
     tool = call.tool
-    positional, keywords = mechanics_of(tool).bind(call.values, partial(context_of, call))
+    positional, keywords = mechanics_of(tool).signature.bind(call.arguments, call.values, partial(context_of, call))
     thread = partial(late.run_side_effect_in_thread, call.slot, late.as_returned) if call.has_side_effect else in_thread
     outer_scope = current.set(scope)
     outer_code = inside_own_code.set(True)
