@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -75,8 +76,14 @@ class RunRow:
 
     def state(self) -> str:
         """The stored status, or `crashed` if that is `running` and the owner is dead."""
-        dead = self.status == "running" and not owners.is_alive(self.owner, self.claimed, self.updated)
-        return "crashed" if dead else self.status
+        return "crashed" if self.seems_abandoned() else self.status
+
+    def seems_abandoned(self) -> bool:
+        """Whether it says `running`, and its owner is gone.
+
+        The owner may also have ended the run and left after this row was read. Only a row that is read again tells.
+        """
+        return self.status == "running" and not owners.is_alive(self.owner, self.claimed, self.updated)
 
 
 @dataclass(slots=True)
@@ -135,7 +142,11 @@ class Journal:
                 await job.result()
         if self.db.backlog.has(run_id):
             await self.db.start(self.db.job(self.db.backlog.try_now)).result()
-        return await self.db.read(lambda db: self.read_run(db, run_id))
+        read = partial(self.read_run, run_id=run_id)
+        stored = await self.db.read(read)
+        if stored and stored.row.seems_abandoned():
+            return await self.db.read(read)
+        return stored
 
     async def load(self, run_id: str) -> StoredRun:
         """Like `find`, but raises `UsageError` if there is no such run."""
@@ -207,7 +218,14 @@ class Journal:
         """Runs, newest first. `where` is SQL, so code outside the journal uses `Where` instead."""
         sql = f"SELECT {RUN_COLUMNS} FROM runs WHERE {where} ORDER BY started DESC, id DESC"
         sql += "" if limit is None else f" LIMIT {limit:d}"
-        return await self.db.read(lambda db: [RunRow(*row) for row in db.execute(sql, values)])
+
+        def read(db: Connection) -> list[RunRow]:
+            return [RunRow(*row) for row in db.execute(sql, values)]
+
+        rows = await self.db.read(read)
+        if any(row.seems_abandoned() for row in rows):
+            return await self.db.read(read)
+        return rows
 
     async def rows_of(self, run_ids: Iterable[str]) -> list[RunRow]:
         """Those of these runs that exist, however many there are."""

@@ -26,7 +26,8 @@ class NoRoomError(OutageError):
 
 
 async def read_levels(journal: Journal, wanted: Sequence[Counter]) -> list[Level]:
-    return await journal.db.read(lambda db: counters.levels(db, wanted))
+    """How full each of these counters is now."""
+    return await counters.read_levels(journal.db, wanted)
 
 
 async def wait_until(journal: Journal, wanted: Sequence[Counter], ready: Callable[[list[Level]], bool]) -> list[Level]:

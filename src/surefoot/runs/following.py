@@ -48,6 +48,7 @@ async def follow(run_id: str, after: int | str | None = None) -> AsyncGenerator[
     with Poller.watch(journal, check_id(run_id, "run_id"), wants_events=True) as (feed, fresh):
         await fresh
         while True:
+            await _confirm_any_crash(journal, feed)
             vault = Vault(b"", feed.values)
             if position < len(feed.events):
                 batch = feed.events[position:]
@@ -74,9 +75,11 @@ async def until_done(journal: Journal, run_id: str) -> StoredRun:
     """Wait, through any pauses, until the run is done. Raises its error if it ends otherwise."""
     with Poller.watch(journal, run_id, wants_events=False) as (feed, fresh):
         await fresh
-        while (run := _ended(feed)) is None:
+        while True:
+            await _confirm_any_crash(journal, feed)
+            if run := _ended(feed):
+                return run
             await feed.changed()
-        return run
 
 
 def can_go_on(run: StoredRun) -> bool:
@@ -132,6 +135,17 @@ def output_of(result: object) -> object:
     if isinstance(result, AgentRunResult):
         return result.output
     return result.value if isinstance(result, SkillResult | StepResult) else result
+
+
+async def _confirm_any_crash(journal: Journal, feed: Feed) -> None:
+    """If the feed shows an owner that is gone, return once that is known to be a crash, or the feed has caught up."""
+    while (shown := feed.stopped) and shown.row.seems_abandoned():
+        now = await journal.find(feed.run_id)
+        if feed.stopped is not shown:
+            continue
+        if now and now.row.seems_abandoned():
+            return
+        await feed.changed()
 
 
 def _ended(feed: Feed) -> StoredRun | None:

@@ -15,6 +15,7 @@ from typing import Literal
 
 from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.db.database import Database
 
 Kind = Literal["budget", "limit"]
 
@@ -68,6 +69,23 @@ class Level:
 
     used: Decimal
     settled: Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """A reservation as it is stored, with what its run says of the owner."""
+
+    counter: str
+    run_id: str
+    effect: str
+    amount: Decimal
+    owner: str
+    claimed: float
+    updated: float
+
+    def is_attended(self) -> bool:
+        """Whether its owner is alive, and so will settle it."""
+        return owners.is_alive(self.owner, self.claimed, self.updated)
 
 
 def key_hash(secret: bytes, name: str, value: str) -> str:
@@ -176,15 +194,22 @@ def did_not_act(db: Connection, lock: Callable[[Connection, list[str]], None], r
     counts.save()
 
 
-def levels(db: Connection, counters: Sequence[Counter]) -> list[Level]:
+async def read_levels(database: Database, counters: Sequence[Counter]) -> list[Level]:
+    """How full each of the counters is. What an owner that has died had reserved counts as settled."""
     names = [name for counter in counters for name in (counter.id, *counter.merged)]
-    under_way = _under_way(db, names)
-    used = _used(db, names)
+
+    def read(db: Connection) -> tuple[list[_Held], dict[str, Decimal]]:
+        return _held_by_owners(db, names), _used(db, names)
+
+    reservations, used = await database.read(read)
+    gone = {each.owner for each in reservations if not each.is_attended()}
+    if gone:  # They may have settled and left since the snapshot was taken. One that is taken now tells.
+        reservations, used = await database.read(read)
     found = []
     for counter in counters:
         own = (counter.id, *counter.merged)
         count = total(used.get(name, ZERO) for name in own)
-        held = total(amount for name, _, _, amount in under_way if name in own)
+        held = total(each.amount for each in reservations if each.counter in own and each.owner not in gone)
         found.append(Level(count, EXACT.subtract(count, held)))
     return found
 
@@ -198,11 +223,11 @@ def reset(db: Connection, counter_ids: Sequence[str], token: str) -> bool:
 
     A commit whose reply was lost is sent again. `token` keeps it from wiping out a call that was counted in between.
     """
-    under_way = _under_way(db, counter_ids)
-    staying = {row[:3] for row in under_way}
+    under_way = [each for each in _held_by_owners(db, counter_ids) if each.is_attended()]
+    staying = {(each.counter, each.run_id, each.effect) for each in under_way}
     was_reset = False
     for name in counter_ids:
-        (left,) = _text(total(amount for counter, _, _, amount in under_way if counter == name))
+        (left,) = _text(total(each.amount for each in under_way if each.counter == name))
         sql = "UPDATE counters SET used = ?, carried = '0', last_reset = ? WHERE id = ? AND last_reset != ?"
         if db.execute(sql, (left, token, name, token)).rowcount:
             held = db.execute("SELECT counter, run_id, effect FROM reservations WHERE counter = ?", (name,)).fetchall()
@@ -238,19 +263,15 @@ def _used(db: Connection, counter_ids: Sequence[str]) -> dict[str, Decimal]:
     return {name: Decimal(used) for name, used in rows}
 
 
-def _under_way(db: Connection, counter_ids: Sequence[str]) -> list[tuple[str, str, str, Decimal]]:
-    """The reservations that a living owner will settle. One who is frozen counts as dead after the lease."""
+def _held_by_owners(db: Connection, counter_ids: Sequence[str]) -> list[_Held]:
+    """The reservations whose runs still name the owner that took them. A frozen owner loses them after the lease."""
     rows = db.execute(
         "SELECT counter, run_id, effect, amount, runs.owner, claimed, updated FROM reservations JOIN runs "
         f"ON runs.id = run_id AND runs.owner = reservations.owner WHERE counter IN ({marks(counter_ids)}) "
         "AND status = 'running' AND updated > ?",
         (*counter_ids, owners.start_of_lease()),
     )
-    return [
-        (name, run_id, effect, Decimal(amount))
-        for name, run_id, effect, amount, owner, claimed, updated in rows
-        if owners.is_alive(owner, claimed, updated)
-    ]
+    return [_Held(name, run_id, effect, Decimal(amount), *owner) for name, run_id, effect, amount, *owner in rows]
 
 
 def _text(*amounts: Decimal) -> list[str]:
