@@ -14,39 +14,7 @@ from surefoot.journal.codec import as_text
 Token = str | Decimal  # A word or a sign; or a number.
 
 # Other letters right after a number make something else of it: 5th, 5G, 5m (which may be millions), the 1990s.
-_UNITS = [
-    "kg",
-    "mg",
-    "lb",
-    "lbs",
-    "oz",
-    "km",
-    "cm",
-    "mm",
-    "ft",
-    "mi",
-    "ml",
-    "mph",
-    "ms",
-    "sec",
-    "min",
-    "h",
-    "hr",
-    "hrs",
-    "am",
-    "pm",
-    "kb",
-    "mb",
-    "gb",
-    "tb",
-    "hz",
-    "kw",
-    "kwh",
-    "px",
-    "usd",
-    "eur",
-    "gbp",
-]
+_UNITS = re.compile("kg|mg|lbs?|oz|[kcm]m|ft|mi|ml|mph|ms|sec|min|h|hrs?|[ap]m|[kmgt]b|hz|kwh?|px|usd|eur|gbp")
 
 _SAME_SIGNS = str.maketrans("’‘ʼ“”−‐‑–⁄♯", "'''\"\"----/#")
 _LETTER = rf"(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
@@ -178,4 +146,4 @@ def _is_suffix(match: re.Match[str]) -> bool:
     if match["sign"] or match["grade"]:
         return True
     follows_a_digit = match.string[match.start() - 1 : match.start()].isdigit()
-    return follows_a_digit and match[0] not in _UNITS and bool(regex(_LETTER).match(match[0]))
+    return follows_a_digit and not _UNITS.fullmatch(match[0]) and bool(regex(_LETTER).match(match[0]))

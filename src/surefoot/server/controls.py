@@ -120,7 +120,7 @@ async def verify_audit(access: ApproversAccess, head: str | None = None) -> Veri
 
 
 def _narrowed(access: Access, labels: dict[str, str]) -> dict[str, str]:
-    """A filter on these labels and the caller's. Raises a 422 if they are no labels, and a 403 if they are another's."""
+    """A filter on these labels and the caller's. Raises a 422 if they are not labels, a 403 if another's."""
     try:
         check_labels(labels)
     except UsageError as error:
