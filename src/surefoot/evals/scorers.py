@@ -13,7 +13,7 @@ from typing import Any
 
 from surefoot.agent import Agent
 from surefoot.bridge.threads import in_thread
-from surefoot.callbacks import resolved
+from surefoot.callbacks import resolved, signature_of
 from surefoot.errors import UsageError
 from surefoot.evals.cases import AnyOf, Call, Case, Outcome
 from surefoot.evals.matching import from_json_text, holds
@@ -250,7 +250,7 @@ def chosen_scorers(given: Sequence[Scorer] | None, cases: list[Case]) -> dict[st
         if scorer is judge:
             raise UsageError("Give judge its rubric and model: scorers=[evals.judge('It is polite.', llm)].")
         try:
-            inspect.signature(scorer).bind("case", "outcome")
+            signature_of(scorer).bind("case", "outcome")
         except (TypeError, ValueError):
             raise UsageError(f"A scorer is a function of (case, outcome), and {scorer!r:.80} is not.") from None
         if scorer in (equals, contains) and not expects:

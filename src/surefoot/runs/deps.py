@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 
-from surefoot.callbacks import resolved
+from surefoot.callbacks import resolved, signature_of
 from surefoot.errors import UsageError
 
 DepsFactory = Callable[..., object]
@@ -16,7 +16,7 @@ class DepsMaker:
         if not callable(factory):
             raise UsageError(f"deps must be a function that returns the deps, not a {type(factory).__name__}.")
         try:
-            self._signature = inspect.signature(factory)
+            self._signature = signature_of(factory)
         except ValueError:  # Such as `dict`, which has no signature.
             self._signature = inspect.Signature()
         self._factory = factory

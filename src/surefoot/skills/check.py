@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 
-from surefoot.callbacks import accepts
+from surefoot.callbacks import accepts, signature_of
 from surefoot.skills.steps import BaseSkill, duplicate_names, flatten, trace_groups
 from surefoot.tools.signature import innermost
 
@@ -64,7 +64,7 @@ def _trace_keys(step: BaseSkill, notes: list[str]) -> list[str]:
     if function is None:
         notes.append(f"The source of the step {step.name!r} is not available, so its trace keys were not checked.")
         return []
-    context = next(iter(inspect.signature(step.fn).parameters), "")
+    context = next(iter(signature_of(step.fn).parameters), "")
     own = {inner for statement in _body(function) for inner in _in_scope(statement, context)}
     keys = (_trace_key(node, context) for node in ast.walk(function) if node in own)
     return [key for key in keys if key is not None]

@@ -1,11 +1,10 @@
 """`Approval`: who has to agree before a tool runs."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from surefoot.callbacks import accepts
+from surefoot.callbacks import accepts, signature_of
 from surefoot.config import check_count, check_id
 from surefoot.errors import UsageError
 from surefoot.tools.context import RunContext
@@ -65,13 +64,13 @@ def uniform_rule(rule: Any, tool: str) -> bool | Callable[[RunContext[Any], Json
         return rule  # type: ignore[no-any-return]
     raise UsageError(
         f"The requires_approval rule of {tool} must take (arguments) or (ctx, arguments), "
-        f"not {inspect.signature(rule)}. `arguments` is a dict of the call's arguments."
+        f"not {signature_of(rule)}. `arguments` is a dict of the call's arguments."
     )
 
 
 def _context_position(fn: Callable[..., Any]) -> int | None:
     try:
-        parameters = inspect.signature(fn).parameters.values()
+        parameters = signature_of(fn).parameters.values()
     except ValueError:
         return None
     return next((i for i, p in enumerate(parameters) if p.name == "ctx" or "RunContext" in str(p.annotation)), None)

@@ -6,11 +6,12 @@ import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
-from types import SimpleNamespace
+from types import SimpleNamespace, UnionType
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from surefoot.callbacks import signature_of
 from surefoot.errors import UsageError
 from surefoot.journal.codec import encode
 from surefoot.tools.context import RunContext
@@ -50,7 +51,7 @@ class Signature:
         while isinstance(inner, functools.partial):
             hidden |= inner.keywords.keys()
             inner = inner.func
-        parameters = [p for p in inspect.signature(fn).parameters.values() if p.name not in hidden][int(method) :]
+        parameters = [p for p in signature_of(fn).parameters.values() if p.name not in hidden][int(method) :]
         module = sys.modules.get(getattr(source, "__module__", ""))
         namespace = getattr(source, "__globals__", None) or getattr(module, "__dict__", {})
 
@@ -60,8 +61,7 @@ class Signature:
             if parameter.kind is Parameter.VAR_POSITIONAL:
                 raise UsageError(f"The tool {name} takes *{parameter.name}, which a model cannot fill. Use a list.")
             annotation = _resolve(parameter, name, namespace, scope)
-            choices = typing.get_args(annotation) if type(None) in typing.get_args(annotation) else [annotation]
-            if any((typing.get_origin(choice) or choice) is RunContext for choice in choices):
+            if _is_context(annotation):
                 self.context = parameter.name
                 continue
             kind = parameter.kind if parameter.kind is Parameter.VAR_KEYWORD else Parameter.KEYWORD_ONLY
@@ -118,13 +118,24 @@ class Signature:
         return [keywords[name] for name in self._positional], others
 
 
+def _is_context(annotation: object) -> bool:
+    """Whether it names RunContext, perhaps with a deps type or `| None`. It may be text that has yet to be resolved."""
+    text = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(text, str):
+        return text.strip("'\"").partition("[")[0].split(".")[-1] == "RunContext"
+    origin = typing.get_origin(annotation) or annotation
+    if origin is typing.Union or origin is UnionType:
+        return any(_is_context(choice) for choice in typing.get_args(annotation))
+    return origin is RunContext
+
+
 def _resolve(parameter: Parameter, tool: str, namespace: Json, scope: Json) -> Any:
     annotation = parameter.annotation
     if annotation is Parameter.empty:
         return RunContext if parameter.name == "ctx" else Any
     if type(annotation) is type:
         return annotation
-    if isinstance(annotation, str) and annotation.strip("'\"").partition("[")[0].split(".")[-1] == "RunContext":
+    if _is_context(annotation):
         return RunContext  # Its deps type need not be importable.
     holder = SimpleNamespace(__annotations__={"it": annotation})
     try:

@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
+from surefoot.callbacks import signature_of
 from surefoot.config import check_count
 from surefoot.errors import UsageError
 from surefoot.limits.limit import Limit, LimitedTool, attach
@@ -333,7 +334,7 @@ def as_tool(item: Any) -> Tool:
 def _is_unbound_method(fn: Callable[..., Any]) -> bool:
     if not inspect.isfunction(fn) or fn.__qualname__.rpartition(".")[0].endswith("<locals>"):
         return False
-    return "." in fn.__qualname__ and next(iter(inspect.signature(fn).parameters), None) == "self"
+    return "." in fn.__qualname__ and next(iter(signature_of(fn).parameters), None) == "self"
 
 
 def _callers_names(fn: Callable[..., Any]) -> Json:
