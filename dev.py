@@ -2,10 +2,13 @@
 
 python dev.py example          an agent on a small local model
 python dev.py test [ARGS]      the tests; ARGS go to pytest
+python dev.py quick [ARGS]     a part of the tests: the one that CI also runs on the newest Python
 python dev.py simulate [ARGS]  a shop under random faults, judged from outside; try --help
 python dev.py lint             ruff, mypy and import-linter
 python dev.py docs             the manual, as a site in site/
 python dev.py bench [ARGS]     the comparison with other libraries
+python dev.py old-docs [ARGS]  the examples in the last release's manual, on this code
+python dev.py pin              have CI use today's newest version of every package
 """
 
 import os
@@ -19,10 +22,47 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
 
 # Four test processes suit even two cores, since many tests wait for a server or a child process.
+PYTEST = [PYTHON, "-m", "pytest", "--numprocesses=4", "--dist=loadgroup"]
+
+# What a new Python is most likely to break.
+QUICK = [
+    # The kernel, and the journal with real kills, forks and signals.
+    "tests/blocks",
+    "tests/agent/test_resume.py",
+    "tests/doubts/test_processes.py",
+    "tests/journal/test_commits.py",
+    "tests/journal/test_forks.py",
+    "tests/journal/test_interruptions.py",
+    "tests/worker/test_waits.py",
+    # Threads and sync entry points.
+    "tests/test_threads.py",
+    "tests/agent/test_classic.py",
+    "tests/agent/test_nesting.py",
+    "tests/agent/test_threads.py",
+    "tests/cli/test_run.py",
+    # Models over HTTP, and the server.
+    "tests/models/test_connections.py",
+    "tests/models/test_replies.py",
+    "tests/server/test_routes.py",
+    # Annotations.
+    "tests/test_annotations.py",
+    "tests/agent/test_schemas.py",
+    "tests/agent/test_tools.py",
+    "tests/agent/test_typed.py",
+    # Skills.
+    "tests/skills/test_check.py",
+    "tests/skills/test_runs.py",
+    "tests/skills/test_walking.py",
+]
+
+PIN = [PYTHON, "-m", "uv", "pip", "compile", "--quiet", "--upgrade", "--universal", "--python-version=3.11"]
+PIN += ["--all-extras", "--no-annotate", "--no-header", "--output-file=.ci/constraints.txt", "pyproject.toml"]
+
 # name: (the extra that it needs, its commands)
 JOBS = {
     "example": ("local", [[PYTHON, "examples/quickstart.py"]]),
-    "test": ("dev", [[PYTHON, "-m", "pytest", "--numprocesses=4", "--dist=loadgroup"]]),
+    "test": ("dev", [PYTEST]),
+    "quick": ("dev", [[*PYTEST, *QUICK]]),
     "simulate": ("dev", [[PYTHON, "-m", "tests.simulation"]]),
     "lint": (
         "dev",
@@ -35,6 +75,8 @@ JOBS = {
     ),
     "docs": ("docs", [[PYTHON, "-m", "mkdocs", "build", "--strict"]]),
     "bench": ("dev", [[PYTHON, "benchmarks/run.py"]]),
+    "old-docs": ("dev", [[PYTHON, "-m", "tests.old_docs"]]),
+    "pin": ("dev", [PIN]),
 }
 
 

@@ -22,7 +22,9 @@ pytestmark = posix
 
 
 def test_a_workers_runs_outlive_the_parent_that_forked_it(either):
-    said = subprocess.run([sys.executable, "-m", "tests.journal.shop"], cwd=ROOT, capture_output=True, text=True)
+    # From 3.12 on, Python warns of any fork beside a thread.
+    command = [sys.executable, "-W", "ignore:This process:DeprecationWarning", "-m", "tests.journal.shop"]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (said.stdout, said.stderr) == ("[]\n", "")
     ids = ["parent", "0", "parent-again", *map(str, range(1, 20))]
     for run_id in ids:
