@@ -1,5 +1,6 @@
 """Agents that a tool starts in threads of its own."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,7 +41,18 @@ async def test_a_pool_in_a_skills_step_joins_too():
     assert [run.agent for run in await runs.list()] == ["s"]
 
 
-async def test_a_plain_thread_is_refused_with_the_fix_until_the_run_has_ended():
+async def test_the_loops_default_pool_joins_though_it_was_made_before_the_run():
+    async def work():
+        return (await asyncio.get_running_loop().run_in_executor(None, clerk.run_sync, "Go")).content
+
+    clerk = Agent("clerk", llm=TestModel("Hi."))
+    await asyncio.to_thread(int)
+    assert (await with_tool(work).run("Go")).content == "Hi."
+    assert [run.agent for run in await runs.list()] == ["boss"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_plain_thread_is_refused_with_the_fix_until_the_run_has_ended(is_async):
     clerk, found, tried, ended = Agent("clerk", llm=TestModel("Hi.")), [], threading.Event(), threading.Event()
 
     def stray():
@@ -51,8 +63,15 @@ async def test_a_plain_thread_is_refused_with_the_fix_until_the_run_has_ended():
         ended.wait(60)
         found.append(clerk.run_sync("Go").content)
 
+    def work():
+        thread.start()
+        return tried.wait(60)
+
+    async def async_work():
+        return work()
+
     thread = threading.Thread(target=stray)
-    assert (await with_tool(lambda: thread.start() or tried.wait(60)).run("Go")).content == "true"
+    assert (await with_tool(async_work if is_async else work).run("Go")).content == "true"
     ended.set()
     thread.join()
     assert found == ["Hi."]

@@ -329,9 +329,7 @@ async def test_a_tool_with_rules_cannot_be_called_round_them(rule):
         with pytest.raises(UsageError, match=r"run\.call\(pay.*pay\.fn"):
             await call()
     await pay.fn()
-    await Agent("a", llm=script(calls("outer")), tools=[tool(lambda: pay(), name="outer")]).run("Go")
-    await asyncio.to_thread(run_skill, Skill("s", lambda ctx: StepResult(asyncio.run(pay()))), 0)
-    assert len(made) == 3
+    assert len(made) == 1
 
 
 @pytest.mark.parametrize(

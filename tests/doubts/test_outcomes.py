@@ -16,7 +16,7 @@ from surefoot.mcp import MCPServer
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.testing import FunctionModel
 from tests.doubts.bank import Bank, nowhere
-from tests.support.scripts import calls, script
+from tests.support.scripts import calls, replayed, script
 
 
 def patience(url):
@@ -267,3 +267,27 @@ async def test_a_run_whose_sub_agent_cannot_reach_its_server_fails_and_can_be_re
     with pytest.raises(OutageError):
         await boss(MCPServer(url=nowhere(), retry_for=0)).run("Go.", run_id="r")
     assert (await boss().resume("r")).content == "Paid."
+
+
+@pytest.mark.parametrize("library", ["httpx", "requests"])
+async def test_tripping_over_the_body_of_a_server_error_is_in_doubt(library, bank):
+    def pay(status):
+        response = import_module(library).post(f"{bank.url}/{status}", timeout=60, verify=False)
+        return response.json()["id"]
+
+    found = {status: await ending(partial(pay, status)) for status in (500, 408, 402)}
+    assert found == {500: "in doubt", 408: "in doubt", 402: "the model is told"}
+
+
+@pytest.mark.parametrize(
+    ("error", "options", "is_warned"),
+    [(KeyError("id"), {}, True), (KeyError("id"), {"readonly": True}, False), (ValueError("Declined."), {}, False)],
+)
+async def test_after_an_accident_the_model_is_warned_against_a_repeat(error, options, is_warned, tmp_path):
+    def pay():
+        raise error
+
+    agent = Agent("desk", llm=script(calls("pay")), tools=[tool(pay, **options)], memory=False)
+    told = (await agent.run("Pay.", run_id="r")).content
+    assert ("may have had its effect. Do not repeat" in told) == is_warned
+    assert (await replayed(agent, "r", tmp_path, tools="live")).content == told

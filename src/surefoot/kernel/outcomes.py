@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Iterator
 from enum import Enum
 
+from pydantic_core import ValidationError
+
 from surefoot.errors import ModelRetry, OutageError, OutcomeUnknown
 from surefoot.kernel import failures
 
@@ -53,6 +55,11 @@ def ending_of(error: BaseException, *, outside: BaseException | None = None) -> 
     if Ending.IN_DOUBT in endings:
         return Ending.IN_DOUBT
     return Ending.NOT_HAPPENED if Ending.NOT_HAPPENED in endings else Ending.FAILED
+
+
+def is_accident(error: BaseException) -> bool:
+    """Whether it is of a kind that code raises when data is not as it expected, as `reply["id"]` does."""
+    return isinstance(error, LookupError | TypeError | AttributeError | AssertionError | ValidationError)
 
 
 def unanswered_status(value: object) -> int | None:
@@ -100,7 +107,13 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
         return None if is_in_connecting and "Timeout" in type(wrapper).__name__ else Ending.IN_DOUBT
     if any(map(_UNSPECIFIC.search, names)):
         return None if was_never_sent or _NEVER_SENT.fullmatch(type(wrapper).__name__) else Ending.IN_DOUBT
-    return None
+    return Ending.IN_DOUBT if is_accident(error) and _holds_an_unanswered_reply(error) else None
+
+
+def _holds_an_unanswered_reply(error: BaseException) -> bool:
+    """Whether the code that raised it had a 5xx or 408 at hand, as when `response.json()["id"]` finds no id."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(unanswered_status(value) for frame in frames for value in list(frame.f_locals.values()))
 
 
 def _status_of(error: BaseException) -> int | None:

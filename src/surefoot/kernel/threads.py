@@ -2,10 +2,11 @@
 
 An agent finds the run around it through a context variable, and Python does not hand those to new threads. There the
 agent would be a run of its own, with a budget of its own, out of reach of `erase`. So once a process has begun a run,
-three methods of the standard library are wrapped. They change nothing for pools and threads that are made outside runs.
+three methods of the standard library are wrapped. They change nothing for code outside runs.
 
-- A ThreadPoolExecutor that is made inside a run does its work in the context of whoever submits it, and so joins.
-- In a plain thread that sync code starts inside a run, nothing can be started for as long as that run is open.
+- A ThreadPoolExecutor that is made inside a run does its work in the context of whoever submits it, and so joins. So
+  does an event loop's default one, wherever it was made.
+- In a plain thread that is started inside a run, nothing can be started for as long as that run is open.
 """
 
 import threading
@@ -43,7 +44,9 @@ def watch_threads() -> None:
     ) -> Future[Any]:
         if not current.get():
             return submit(pool, fn, *args, **kwargs)
-        work = (copy_context().run, fn) if pool in _pools_of_runs else (fn,)
+        # A loop makes its default pool at the first use, so whether that was inside a run is a matter of chance.
+        joins = pool in _pools_of_runs or pool is getattr(running_loop(), "_default_executor", None)
+        work = (copy_context().run, fn) if joins else (fn,)
         token = current.set(None)  # A thread that the pool starts now will serve others too, so it is not the run's.
         try:
             return submit(pool, *work, *args, **kwargs)
@@ -52,14 +55,19 @@ def watch_threads() -> None:
 
     @wraps(start_thread)
     def note_and_start(thread: threading.Thread) -> None:
-        # A thread that async code starts is as a rule a library's, and is shared.
-        if (around := current.get()) and not running_loop() and not thread.name.startswith("surefoot"):
+        if (around := current.get()) and not _is_shared(thread):
             _threads_of_runs[thread] = around
         start_thread(thread)
 
     ThreadPoolExecutor.__init__ = make_and_note  # type: ignore[assignment,method-assign]
     ThreadPoolExecutor.submit = submit_in_context  # type: ignore[assignment,method-assign]
     threading.Thread.start = note_and_start  # type: ignore[assignment,method-assign]
+
+
+def _is_shared(thread: threading.Thread) -> bool:
+    """Whether a thread goes on to serve other code: one of ours, or a worker of an async library such as anyio."""
+    is_plain = type(thread) in (threading.Thread, threading.Timer)
+    return thread.name.startswith("surefoot") or (not is_plain and running_loop() is not None)
 
 
 def surroundings() -> Surroundings | None:

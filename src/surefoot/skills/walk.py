@@ -58,6 +58,16 @@ class StepInProgress:
         """The loop that the run lives on, or None if it has ended."""
         return self.walk.top.loop
 
+    def loop_to_wait_for(self) -> asyncio.AbstractEventLoop:
+        """The loop that the run lives on, for sync code that is about to wait for it.
+
+        If that code is blocking this very loop, a run that is not open yet moves to another.
+        """
+        top = self.walk.top
+        if isinstance(top, LazyRun) and not top.opening and top.home and top.home is running_loop():
+            top.home = background_loop()
+        return top.loop or background_loop()
+
     async def enter(self) -> Scope:
         """Give the step's scope, after opening the run if need be."""
         walk = self.walk
@@ -369,12 +379,10 @@ def wait_for(work: Callable[[Errands], Coroutine[Any, Any, T]]) -> T:
         UsageError: If this thread is the one that runs that loop.
     """
     around = current.get()
-    loop = (around and around.loop) or background_loop()
-    if running_loop() is loop and isinstance(around, StepInProgress):
-        top = around.walk.top
-        if isinstance(top, LazyRun) and not top.opening:
-            loop = background_loop()  # The step blocks the caller's loop, but the run can still be opened elsewhere.
-            top.home = loop
+    if isinstance(around, StepInProgress):
+        loop = around.loop_to_wait_for()
+    else:
+        loop = (around and around.loop) or background_loop()
     if running_loop() is loop:
         raise UsageError("This would block the event loop that its run is on. In async code use `await arun_skill()`.")
     errands = Errands()

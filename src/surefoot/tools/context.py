@@ -12,8 +12,8 @@ from surefoot.types import Message
 
 DepsT = TypeVar("DepsT", default=Any)
 
-# True in a tool's function and in a skill's step. Such code is the user's own, and may call any tool's function.
-inside_own_code: ContextVar[bool] = ContextVar("surefoot_inside_own_code", default=False)
+# The Tool whose function is running, or True in a skill's step. Such code may call a tool that has rules as a function.
+inside_own_code: ContextVar[object] = ContextVar("surefoot_inside_own_code", default=False)
 step_key: ContextVar[str] = ContextVar("surefoot_step_key", default="")  # The idempotency key of a recorded step.
 
 

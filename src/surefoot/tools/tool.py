@@ -8,7 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Generic, Literal, Self, Unpack, overload
+from typing import Any, ClassVar, Generic, Literal, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -55,6 +55,8 @@ class Mechanics:
 
 class Tool(Generic[P, R]):
     """A callable that a model may call. It stays callable from your own code."""
+
+    _call_in_run: ClassVar[Callable[["Tool", tuple[Any, ...], Json], Any]]  # See `take_direct_calls`.
 
     def __init__(
         self,
@@ -133,14 +135,19 @@ class Tool(Generic[P, R]):
             self.limits = attach(limits, limited(self))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call the function. Raises UsageError if that would go round the tool's approval or its Limits."""
-        if (self.requires_approval or self.limits) and not inside_own_code.get():
-            raise UsageError(
-                f"{self.name} has requires_approval or limits, and calling it directly would go round them. Call it "
-                f"with `await run.call({self.name}, arguments)` inside `open_run`, or give its agent one of "
-                f"surefoot.adapters. A unit test can call {self.name}.fn(...)."
-            )
-        return self.fn(*args, **kwargs)
+        """Call the function. If the tool has an approval rule or a Limit, that is a call of the run around this code.
+
+        Raises:
+            UsageError: If it has such rules, and this is not inside another tool or a skill's step.
+            ToolCallError: If a Limit or a person refuses the call.
+        """
+        caller = inside_own_code.get()
+        if not (self.requires_approval or self.limits) or _is_wrapper_of(caller, self):
+            return self.fn(*args, **kwargs)
+        if not caller:
+            raise goes_round_its_rules(self.name)
+        value: R = Tool._call_in_run(self, args, kwargs)
+        return value
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
@@ -211,7 +218,31 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     return again
 
 
+def take_direct_calls(call_in_run: Callable[[Tool, tuple[Any, ...], Json], Any]) -> None:
+    """The kernel gives this its function for calls of a tool that has rules. This package cannot import the kernel."""
+    Tool._call_in_run = call_in_run
+
+
+def goes_round_its_rules(name: str) -> UsageError:
+    """The error for calling a tool that has rules as a function, where no run can take the call."""
+    return UsageError(
+        f"{name} has requires_approval or limits, and calling it directly would go round them. Call it "
+        f"with `await run.call({name}, arguments)` inside `open_run`, or give its agent one of "
+        f"surefoot.adapters. A unit test can call {name}.fn(...)."
+    )
+
+
+def _is_wrapper_of(outer: object, inner: Tool) -> bool:
+    """Whether `outer` is a tool made of a partial or a decorator around `inner`. It then has the same rules."""
+    while isinstance(outer, Tool):
+        outer = tool_in(outer.fn)
+        if outer is inner:
+            return True
+    return False
+
+
 def mechanics_of(tool: Tool) -> Mechanics:
+    """The tool's working side."""
     return tool._mechanics
 
 

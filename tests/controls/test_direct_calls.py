@@ -1,0 +1,118 @@
+"""A tool with rules keeps them when another tool, or a skill's step, calls it as a function."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial, wraps
+
+import pytest
+from pydantic import SecretStr
+
+from surefoot import Agent, Limit, RunContext, runs, tool
+from surefoot.errors import RunPaused, ToolCallError, UsageError
+from surefoot.skills import Skill, StepResult, arun_skill, run_skill
+from tests.support.scripts import calls, replayed, script
+
+
+@dataclass
+class Receipt:
+    amount: Decimal
+
+
+def paying(**rules):
+    paid = []
+
+    @tool(**rules)
+    def pay(amount: Decimal) -> Receipt:
+        paid.append(amount)
+        return Receipt(amount)
+
+    return pay, paid
+
+
+def desk(outer, **options):
+    outer = tool(outer, name="outer", **options)
+    return Agent("desk", llm=script(calls("outer")), tools=[outer], tool_permissions={"allow": ["outer"]}, memory=False)
+
+
+async def test_a_limit_counts_and_refuses_calls_inside_a_tool(either, tmp_path):
+    pay, paid = paying(limits=[limit := Limit(10, of="amount")])
+
+    def outer():
+        receipt = pay(Decimal("6.50"))
+        with pytest.raises(ToolCallError, match="limit") as refusal:
+            pay(amount=Decimal(6))
+        return f"{receipt.amount + 1} {refusal.value.refused}"
+
+    assert (await desk(outer).run("Go", run_id="r")).content == "7.50 True"
+    assert paid == [await limit.used()] == [Decimal("6.50")]
+    assert sorted(record.tool for record in await runs.audit()) == ["outer", "pay"]
+    assert (await replayed(desk(outer), "r", tmp_path)).content == "7.50 True"
+
+
+async def test_an_approval_pauses_the_run_and_earlier_calls_are_served_as_their_type():
+    pay, paid = paying(requires_approval=lambda arguments: arguments["amount"] > 100)
+    agent = desk(lambda: str(pay(Decimal(5)).amount + pay(Decimal(500)).amount), idempotent=math.inf)
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    (item,) = paused.value.pending
+    assert (item.tool, paid) == ("pay", [5])
+    await runs.approve("r", item.id)
+    assert ((await agent.resume("r")).content, paid) == ("505", [5, 500])
+
+
+@pytest.mark.parametrize("record", [False, True])
+@pytest.mark.parametrize("start", [arun_skill, partial(asyncio.to_thread, run_skill)])
+async def test_a_step_cannot_go_round_a_limit(start, record):
+    pay, paid = paying(limits=[Limit(1)])
+    skill = Skill("step", lambda ctx: StepResult(pay(ctx.entry).amount == 3), record=record)
+    assert (await start(skill, 3)).value is True
+    with pytest.raises(ToolCallError, match="limit"):
+        await start(skill, 4)
+    assert paid == [3]
+
+
+async def test_an_async_tool_gets_its_own_key_and_raises_its_own_error():
+    keys = []
+
+    @tool(limits=[Limit(5)])
+    async def pay(ctx: RunContext) -> str:
+        keys.append(ctx.idempotency_key)
+        raise PermissionError
+
+    async def outer(ctx: RunContext):
+        keys.append(ctx.idempotency_key)
+        for _ in range(2):
+            with pytest.raises(PermissionError):
+                await pay(ctx)
+        return "Declined."
+
+    assert (await desk(outer).run("Go")).content == "Declined."
+    assert len(set(keys)) == 3
+
+
+async def test_a_wrapper_has_the_rules_already_and_is_counted_once():
+    pay, paid = paying(limits=[limit := Limit(5)])
+    wrapper = partial(wraps(pay)(lambda amount: pay(amount)), amount=2)
+    await Agent("desk", llm=script(calls("pay")), tools=[wrapper]).run("Go")
+    assert (paid, await limit.used()) == ([2], 1)
+
+
+async def test_a_call_that_cannot_be_made_is_refused_with_the_fix():
+    pay, paid = paying(limits=[Limit(5)])
+
+    @tool(limits=[Limit(5)])
+    def sign_in(key: SecretStr):
+        paid.append(key)
+
+    async def outer():
+        with pytest.raises(UsageError, match=r"asyncio\.to_thread\(pay"):
+            pay(1)
+        with pytest.raises(UsageError, match="argument key"):
+            await asyncio.to_thread(sign_in, SecretStr("open sesame"))
+        with pytest.raises(UsageError, match="amount"):
+            await asyncio.to_thread(pay, "much")
+        return (await asyncio.to_thread(pay, 2)).amount
+
+    assert ((await desk(outer).run("Go")).content, paid) == ('"2"', [2])
