@@ -1,6 +1,7 @@
 """A payables desk on any of the frameworks. As a program, it is killed inside its payment."""
 
 import asyncio
+import base64
 import os
 import signal
 import sys
@@ -16,6 +17,9 @@ from tests.support.provider import Call
 
 TASK = "Pay INV-7 to kim@example.org."
 PAY = Call("pay", {"invoice": "INV-7", "to": "kim@example.org"})
+PICTURE = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 def script(*replies):

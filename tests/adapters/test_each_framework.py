@@ -1,7 +1,6 @@
 """What only one framework has, and an adapter on a worker."""
 
 import asyncio
-import base64
 import subprocess
 import sys
 from functools import partial
@@ -25,7 +24,7 @@ from surefoot import File, Limit, open_run, runs, tool
 from surefoot.adapters import langchain, openai_agents
 from surefoot.adapters.pydantic_ai import Surefoot
 from surefoot.errors import BudgetExceededError, UsageError
-from tests.adapters.desk import PAY, TASK, Desk, paused, script
+from tests.adapters.desk import PAY, PICTURE, TASK, Desk, paused, script
 from tests.adapters.frameworks import (
     PRICES,
     THREE,
@@ -37,9 +36,6 @@ from tests.adapters.frameworks import (
 )
 from tests.support.provider import KEY, Call, Say
 
-PICTURE = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-)
 TO_ANN = Call("pay", {"invoice": "INV-8", "to": "ann@example.org"})
 INPUT = {"messages": [("user", TASK)]}
 
@@ -180,27 +176,6 @@ async def test_a_thread_that_is_not_resumed_with_none(provider, tmp_path, monkey
         state = await in_a_run(partial(desk.agent.agent.ainvoke, INPUT, {"configurable": {"thread_id": "r"}}))
         assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
     assert (desk.paid, len(provider.requests)) == (["kim@example.org", "ann@example.org"], 3)
-
-
-@pytest.mark.parametrize("waiting", ["INV-7", "INV-8", "INV-9"])
-async def test_a_block_that_gives_its_thread_several_turns_again_pays_each_once(provider, tmp_path, waiting):
-    def brain(request):
-        last = request.messages[-1]
-        if last["role"] != "user":
-            return "Paid."
-        return Call("pay", {"invoice": request.task, "to": request.task})
-
-    provider.brain = brain
-    rule = {"requires_approval": lambda arguments: arguments["invoice"] == waiting}
-    desk = Desk(LangGraphWithCheckpoints, provider.url, tmp_path / "ledger", **rule)
-
-    async def three_turns():
-        for task in ("INV-7", "INV-8", "INV-9"):
-            state = await desk.agent.agent.ainvoke({"messages": [("user", task)]}, {"configurable": {"thread_id": "r"}})
-        return [message.text for message in state["messages"] if message.type == "human"]
-
-    await runs.approve("r", (await paused(in_a_run(three_turns))).id)
-    assert await in_a_run(three_turns) == desk.paid == ["INV-7", "INV-8", "INV-9"]
 
 
 @pytest.mark.parametrize("framework", THREE)

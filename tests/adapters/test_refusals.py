@@ -27,9 +27,9 @@ def with_extra_body(framework, url, body):
     ("body", "words"),
     [
         ({"max_completion_tokens": None, "max_tokens": None}, "overrule the cap"),
-        ({"tools": [{"type": "web_search"}]}, "settings have tools"),
-        ({"web_search_options": {}}, "settings have web_search_options"),
-        ({"mcp_servers": [{"type": "url", "name": "bank"}]}, "settings have mcp_servers"),
+        ({"tools": [{"type": "web_search"}]}, "settings have under tools"),
+        ({"web_search_options": {}}, "settings have under web_search_options"),
+        ({"mcp_servers": [{"type": "url", "name": "bank"}]}, "settings have under mcp_servers"),
     ],
 )
 async def test_an_extra_body_cannot_lift_the_cap_or_add_tools(provider, framework, body, words):

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from surefoot.blocks.keys import Keys
+from surefoot.blocks.keys import KeysInUse
 from surefoot.blocks.loops import staying_on_this_loop, wait_on_loop
 from surefoot.blocks.reading import note_read
+from surefoot.blocks.same_task import check_same_task
 from surefoot.blocks.servers import tools_of
 from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import in_thread, on_loop
@@ -21,7 +22,7 @@ from surefoot.conversation.placing import place_question
 from surefoot.conversation.scope import ChatScope
 from surefoot.conversation.setup import AgentSetup
 from surefoot.conversation.transcript import Transcript
-from surefoot.errors import RunCancelledError, ToolCallError, UsageError
+from surefoot.errors import RunCancelledError, SurefootError, ToolCallError, UsageError
 from surefoot.events import ModelCallEvent
 from surefoot.journal.codec import plain
 from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current, record
@@ -37,14 +38,14 @@ LONGEST_TEXT = 10_000_000  # Characters, for `read`.
 
 
 @dataclass(frozen=True, slots=True)
-class _Question:
+class _KeyOfAsk:
     """What a key of `ask` was used for."""
 
     last_message: Message
 
 
 @dataclass(frozen=True, slots=True)
-class _Record:
+class _KeyOfRecord:
     """What a key of `record` was used for."""
 
     name: str
@@ -61,9 +62,10 @@ class OpenRun:
     def __init__(self, scope: Scope, held: AsyncExitStack) -> None:
         self._scope = scope
         self._held = held  # The connections to MCP servers, which close with the block.
-        self._keys = Keys()
+        self._keys = KeysInUse()
         self._transcript = Transcript(scope.run, scope.setup.guards)
         self._kept: dict[type, object] = {}  # What adapters remember for the length of the block.
+        self._stopped_by: SurefootError | None = None  # An error of an adapter's that must end the run, even if caught.
         self._has_ended = False
 
     def __repr__(self) -> str:
@@ -117,6 +119,7 @@ class OpenRun:
             BudgetExceededError: If the call could pass a ceiling.
             GuardrailBlockedError: If a guard blocks a message or the reply.
             ProviderError: If the provider still fails after its retries.
+            UsageError: If the run has finished, and had another task.
         """
         return await self._on_its_loop(self._ask(model, messages, tools, settings, key))
 
@@ -183,10 +186,6 @@ class OpenRun:
         """`tools` for sync code."""
         return self._wait_for(self._tools(server), "await run.tools(...)")
 
-    def end(self) -> None:
-        """Called when the block is left. From then on, every method raises RunCancelledError."""
-        self._has_ended = True
-
     async def _ask(
         self,
         model: str | Model,
@@ -208,6 +207,7 @@ class OpenRun:
 
         async def ask() -> Reply:
             address = scope.place("ask", key=key) if key else place_question(scope, sent, "ask")
+            await check_same_task(scope, address, sent)
             chat = ChatScope.of(scope, setup)
             if scope is self._scope:
                 chat.transcript = self._transcript  # So that each message is guarded and stored once.
@@ -220,7 +220,7 @@ class OpenRun:
                 await scope.emit(event, address)
             return asked.reply
 
-        question = _Question(copied(sent[-1]))
+        question = _KeyOfAsk(copied(sent[-1]))
         with scope.run.busy():
             reply: Reply = await self._keys.once(scope, key, question, question.__eq__, ask)
         return reply
@@ -251,7 +251,7 @@ class OpenRun:
         scope = self._here()
         if not callable(fn):
             raise UsageError(f"record takes a function that gives the value, such as date.today, not {fn!r:.80}.")
-        what = _Record(check_id(name, "A record's name"))
+        what = _KeyOfRecord(check_id(name, "A record's name"))
         with scope.run.busy():
             make = partial(record, scope, name, fn, is_users=True, key=key)
             return copied(await self._keys.once(scope, key, what, what.__eq__, make))

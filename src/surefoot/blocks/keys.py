@@ -23,7 +23,7 @@ class _Use:
     error: BaseException | None = None
 
 
-class Keys:
+class KeysInUse:
     """The keys that one block has used in this pass. Those of earlier passes are in the journal."""
 
     def __init__(self) -> None:

@@ -12,6 +12,7 @@ from surefoot.blocks.doubts import DoubtWatch
 from surefoot.blocks.handle import OpenRun
 from surefoot.blocks.loops import wait_on_loop
 from surefoot.blocks.reading import recall_what_was_read
+from surefoot.blocks.stops import carried_by
 from surefoot.bridge.loops import background_loop
 from surefoot.bridge.threads import on_loop
 from surefoot.config import check_budget, check_budgets, check_id, check_labels
@@ -101,12 +102,12 @@ def open_run(
         requested_by=None if requested_by is None else check_id(requested_by, "requested_by"),
         deps=deps,
     )
-    client = _Client(rules, name, check_names(formerly, f"formerly of {name}"))
+    client = _StartableBlock(rules, name, check_names(formerly, f"formerly of {name}"))
     return RunBlock(client, invocation, Resume(take_over) if is_resume else None)
 
 
 @dataclass(slots=True)
-class _Client:
+class _StartableBlock:
     """A block, as the kernel needs it in order to open a run. It has no task: its code is all there is."""
 
     rules: Setup
@@ -137,7 +138,7 @@ class _Client:
 class RunBlock:
     """What `open_run` gives: a context manager, for `with` or `async with`, that can be entered once."""
 
-    def __init__(self, client: _Client, invocation: Invocation, resume: Resume | None) -> None:
+    def __init__(self, client: _StartableBlock, invocation: Invocation, resume: Resume | None) -> None:
         self._client = client
         self._invocation = invocation
         self._resume = resume
@@ -159,7 +160,7 @@ class RunBlock:
         if outcome and outcome is not error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
                 task.uncancel()
-            raise outcome from None
+            raise outcome from outcome.__cause__
 
     def __enter__(self) -> OpenRun:
         # The run lives on a loop in the background, which keeps its lease fresh while the caller's code blocks.
@@ -174,7 +175,7 @@ class RunBlock:
         self._context.close()
         outcome = wait_on_loop(self._scope.run.loop, self._close(error), "async with open_run(...)")
         if outcome and outcome is not error:
-            raise outcome from None
+            raise outcome from outcome.__cause__
 
     def _use_up(self) -> None:
         if self._is_used:
@@ -224,7 +225,10 @@ class RunBlock:
     async def _leave(self, error: BaseException | None) -> BaseException | None:
         scope = self._scope
         run = scope.run
-        self._handle.end()
+        self._handle._has_ended = True
+        if error is None or isinstance(error, Pause):
+            error = self._handle._stopped_by or error
+        error = carried_by(error) or error
         if not run.closed and isinstance(error, Pause | None):
             self._doubts.wait_for_those_left_out()
         if scope.address:  # Whoever opened the run around this block closes it.

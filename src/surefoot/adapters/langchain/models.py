@@ -1,17 +1,12 @@
 """LangChain's chat models and messages, as an adapter describes and sends them."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    SystemMessage,
-    ToolMessage,
-)
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
@@ -19,7 +14,16 @@ from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
 from surefoot.adapters.langchain.threads import RUN_ID
-from surefoot.blocks.foreign import ForeignModel, Prompt, tool_call
+from surefoot.blocks.foreign import (
+    Adapter,
+    ForeignModel,
+    ForeignRequest,
+    ForeignTool,
+    in_providers_hands,
+    refusal,
+    reply_with,
+    tool_call,
+)
 from surefoot.types import Billing, Json, Reply, ToolCall, Usage
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -30,10 +34,18 @@ class CappedClient:
     """A chat model, as Surefoot sends requests through it: with its SDK's retries off, and a cap on its output."""
 
     def __init__(self, given: BaseChatModel) -> None:
+        if not isinstance(given, BaseChatModel):
+            raise refusal(
+                f"Surefoot cannot see the requests of a {type(given).__name__}. Give the agent the chat model itself, "
+                "and use middleware for retries and fallbacks."
+            )
+        if vars(given).get("mcp_servers"):
+            raise refusal(in_providers_hands("A server in the model's mcp_servers"))
+        self.given = given
         packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
-        self.model = given.model_copy()
+        self._model = given.model_copy()
         self._own_cap: int | None = getattr(given, "max_tokens", None)
-        fields = vars(self.model)
+        fields = vars(self._model)
         if "langchain_openai" in packages:
             for root, shortcut in _SDK_CLIENTS.items():
                 if fields.get(root):
@@ -60,17 +72,45 @@ class CappedClient:
             if (value := fields.get(name))
         }
 
-    def capped(self, options: Json, cap: int) -> Json:
+    def journaled(self, adapter: Adapter, offered: Sequence[ForeignTool], key: str | None) -> BaseChatModel:
+        """A copy of the model for one request, which is then an effect of the run."""
+        run_id = adapter.run.run_id
+
+        def invoke(messages: Sequence[BaseMessage], config: RunnableConfig | None = None, **options: Any) -> AIMessage:
+            prompt = self._prompt(messages, options)
+            adapter.offer(prompt, offered)
+            config = _watched_config(config, prompt, adapter)
+
+            def send(cap: int) -> Reply:
+                return _reply_of(self._model.invoke(messages, config, **self._capped(options, cap)), run_id)
+
+            return AIMessage(**adapter.ask_sync(self.described, prompt, send, key=key))
+
+        async def ainvoke(
+            messages: Sequence[BaseMessage], config: RunnableConfig | None = None, **options: Any
+        ) -> AIMessage:
+            prompt = self._prompt(messages, options)
+            adapter.offer(prompt, offered)
+            config = _watched_config(config, prompt, adapter)
+
+            async def send(cap: int) -> Reply:
+                return _reply_of(await self._model.ainvoke(messages, config, **self._capped(options, cap)), run_id)
+
+            return AIMessage(**await adapter.ask(self.described, prompt, send, key=key))
+
+        return _with_methods(self.given, invoke, ainvoke)
+
+    def _capped(self, options: Json, cap: int) -> Json:
         """The options of a request, with this cap on its output in place of any other."""
         if not self.described.can_be_capped:
             return options
         return {**{name: value for name, value in options.items() if name not in _CAPS}, "max_tokens": cap}
 
-    def prompt(self, messages: Sequence[BaseMessage], options: Json) -> Prompt:
+    def _prompt(self, messages: Sequence[BaseMessage], options: Json) -> ForeignRequest:
         """Describe a request. `options` are those that LangChain has bound to the model, such as its tools."""
         settings = self._own_settings | options
         caps = [settings.pop(name, None) for name in _CAPS]
-        prompt = Prompt(next(filter(None, caps), self._own_cap), settings)
+        prompt = ForeignRequest(next(filter(None, caps), self._own_cap), settings)
         prompt.is_measurable = not settings.keys() & {"use_previous_response_id", "previous_response_id"}
         for tool in settings.pop("tools", None) or ():
             spec = tool.get("function", tool)
@@ -85,7 +125,23 @@ class CappedClient:
         return prompt
 
 
-def _add_message(prompt: Prompt, message: BaseMessage) -> None:
+def answering_with(model: BaseChatModel, reply: AIMessage) -> BaseChatModel:
+    """A copy of the model that sends nothing, and gives this reply."""
+
+    async def ainvoke(*arguments: object, **options: object) -> AIMessage:
+        return reply
+
+    return _with_methods(model, lambda *arguments, **options: reply, ainvoke)
+
+
+def _with_methods(model: BaseChatModel, invoke: Callable[..., object], ainvoke: Callable[..., object]) -> BaseChatModel:
+    """A copy of the same class, since LangChain looks at that to choose how it asks for a typed answer."""
+    copy = model.model_copy()
+    vars(copy).update(invoke=invoke, ainvoke=ainvoke)
+    return copy
+
+
+def _add_message(prompt: ForeignRequest, message: BaseMessage) -> None:
     content = message.content
     if isinstance(content, str):
         text = content
@@ -97,7 +153,9 @@ def _add_message(prompt: Prompt, message: BaseMessage) -> None:
         prompt.add("assistant", text, calls=_calls(message))
         prompt.reasoning_bytes += len(to_json([blocks, message.additional_kwargs], fallback=str))
         return
-    images = sum("image" in block.get("type", "") for block in blocks)
+    files = [{**block, "id": None} for block in blocks]  # LangChain gives a file a new id each time.
+    images = [file for file in files if "image" in str(file.get("type"))]
+    documents = [file for file in files if file not in images]
     if isinstance(message, SystemMessage):
         role = "system"
     elif isinstance(message, ToolMessage) or message.additional_kwargs.get("lc_source"):  # As a model's summary has.
@@ -105,7 +163,7 @@ def _add_message(prompt: Prompt, message: BaseMessage) -> None:
     else:
         role = "user"
     call_id = getattr(message, "tool_call_id", "")
-    prompt.add(role, text, call_id=call_id, images=images, documents=len(blocks) - images)
+    prompt.add(role, text, call_id=call_id, images=images, documents=documents)
 
 
 def _calls(message: AIMessage) -> list[ToolCall]:
@@ -113,7 +171,7 @@ def _calls(message: AIMessage) -> list[ToolCall]:
     return [tool_call(call["id"] or "", call["name"] or "", call["args"]) for call in listed]
 
 
-def reply_of(message: AIMessage, run_id: str) -> Reply:
+def _reply_of(message: AIMessage, run_id: str) -> Reply:
     """A message that has just come, with an id and the mark of its run, so that a thread can be recognised."""
     used: Mapping[str, Any] = message.usage_metadata or {}
     details = used.get("input_token_details", {})
@@ -124,16 +182,15 @@ def reply_of(message: AIMessage, run_id: str) -> Reply:
     native = to_jsonable_python(message.model_dump(exclude={"type"}), fallback=str)
     native["id"] = message.id or str(uuid.uuid4())
     native["response_metadata"][RUN_ID] = run_id
-    calls = _calls(message)
-    return Reply(str(message.text), calls, "tool_calls" if calls else "stop", usage, native)
+    return reply_with(str(message.text), _calls(message), usage, native)
 
 
-def watched_config(config: RunnableConfig | None, prompt: Prompt, may_stream: bool) -> RunnableConfig:
+def _watched_config(config: RunnableConfig | None, prompt: ForeignRequest, adapter: Adapter) -> RunnableConfig:
     """The config for a request, in which the prompt learns when a streamed reply begins to show."""
     config = config or {}
     if not getattr(config.get("callbacks"), "handlers", True):  # Nobody listens.
         return config
-    if not may_stream:
+    if not adapter.may_stream:
         return {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
     return merge_configs(config, {"callbacks": [_FirstToken(prompt)]})
 
@@ -143,7 +200,7 @@ class _FirstToken(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: ForeignRequest) -> None:
         self._prompt = prompt
 
     def on_llm_new_token(self, *arguments: Any, **options: Any) -> None:

@@ -1,33 +1,48 @@
-"""The results of LangChain's tools, on their way into the journal and out of it."""
+"""LangChain's tools, and their results on their way into the journal and out of it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import (
-    BaseMessage,
-    ToolMessage,
-    message_to_dict,
-    messages_from_dict,
-)
-from langchain_core.tools import ToolException
+from langchain_core.messages import BaseMessage, ToolMessage, message_to_dict, messages_from_dict
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Send
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
-from surefoot.blocks.foreign import ForeignTool, ToolOutput
+from surefoot.blocks.foreign import Adapter, ForeignTool, ToolOutput, in_own_form
 from surefoot.errors import ModelRetry, ToolCallError
 from surefoot.types import Json
 
-ToolResult = ToolMessage | Command[Any]
+ToolAnswer = ToolMessage | Command[Any]
 
-_RICH = "langchain"  # The key under which a result is stored if it is more than its content.
 _KIND = "langchain_kind"
 _COMMAND = ("graph", "update", "resume", "goto")
 _INTERRUPTED = "The tool interrupted the graph."
+
+
+class KnownTool:
+    """One of the agent's tools in the forms that each request needs. Building its schema is slow."""
+
+    def __init__(self, tool: BaseTool, adapter: Adapter) -> None:
+        self._tool = tool
+        self._description = tool.description
+        function = convert_to_openai_function(tool)
+        own_function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+        self.foreign = ForeignTool(tool.name, function["parameters"], own_function)
+        schema = adapter.schema_of(self.foreign)
+        # What any model can be offered.
+        self.shown = tool if schema is self.foreign.schema else tool.model_copy(update={"args_schema": schema})
+        # The same for OpenAI's and Anthropic's clients, which would convert it again for each request.
+        has_options = tool.extras or tool.metadata
+        self.converted: BaseTool | Json = self.shown if has_options else function | {"parameters": schema}
+
+    def is_for(self, tool: BaseTool) -> bool:
+        return tool is self._tool and tool.description == self._description
 
 
 def as_approved(request: ToolCallRequest, arguments: Json) -> ToolCallRequest:
@@ -58,7 +73,7 @@ def signals_as_hints() -> Iterator[None]:
         raise ModelRetry(_INTERRUPTED) from signal
 
 
-def stored_form(request: ToolCallRequest, result: ToolResult | list[ToolResult]) -> object:
+def stored_form(request: ToolCallRequest, result: ToolAnswer | list[ToolAnswer]) -> object:
     """A tool's result as JSON data. One that is only text is stored as that text, which is what the guards read."""
     if isinstance(result, ToolMessage):
         if result.status == "error":
@@ -66,7 +81,7 @@ def stored_form(request: ToolCallRequest, result: ToolResult | list[ToolResult])
         blocks = [] if isinstance(result.content, str) else result.content
         if result.artifact is None and all(isinstance(block, dict) and "text" in block for block in blocks):
             return str(result.text)
-    return {_RICH: to_jsonable_python(_taken_apart(result), fallback=str)}
+    return in_own_form(to_jsonable_python(_taken_apart(result), fallback=str))
 
 
 def _taken_apart(value: Any) -> Any:
@@ -92,11 +107,10 @@ def _put_together(data: Any) -> Any:
     return {"command": Command, "send": Send}.get(kind, dict)(**fields)
 
 
-def result_for(request: ToolCallRequest, tool: ForeignTool, output: ToolOutput) -> ToolResult:
+def result_for(request: ToolCallRequest, output: ToolOutput) -> ToolAnswer:
     """What LangChain gets for a call's result, whether that is new or served."""
-    rich = output.unguarded
-    if isinstance(rich, dict) and rich.keys() == {_RICH} and not tool.is_surefoots:
-        result: ToolResult = _put_together(rich[_RICH])
+    if output.own_form is not None:
+        result: ToolAnswer = _put_together(output.own_form)
         return result
     content: Any = output.value if isinstance(output.value, str) else to_json(output.value).decode()
     if output.files:

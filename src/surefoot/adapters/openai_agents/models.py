@@ -13,8 +13,7 @@ from agents.items import TResponseStreamEvent
 from openai.types import responses
 from pydantic_core import to_json, to_jsonable_python
 
-from surefoot.blocks.foreign import Adapter, ForeignModel, Prompt, tool_call
-from surefoot.errors import UsageError
+from surefoot.blocks.foreign import Adapter, ForeignModel, ForeignRequest, refusal, reply_with, tool_call
 from surefoot.types import Json, Reply, Usage
 
 _OpenAIModel = agents.OpenAIChatCompletionsModel | agents.OpenAIResponsesModel
@@ -23,7 +22,7 @@ _COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_toke
 current_config: ContextVar[RunConfig | None] = ContextVar("surefoot_run_config", default=None)
 
 
-class JournaledModel(Model):
+class ProtectedModel(Model):
     """A model whose every request is an effect of the run."""
 
     def __init__(self, given: Model | str | None, adapter: Adapter) -> None:
@@ -35,12 +34,13 @@ class JournaledModel(Model):
     ) -> ModelResponse:
         model = self._model()
         prompt = self._prompt(system_instructions, input, model_settings, *rest, **named)
-
-        sent: list[tuple[object, ModelResponse]] = []
+        sent: list[tuple[object, ModelResponse]] = []  # Each attempt's reply, as data and as it came.
 
         async def send(cap: int) -> Reply:
             settings = replace(model_settings, max_tokens=cap)
-            response = await model.get_response(system_instructions, _mended(input), settings, *rest, **named)
+            response = await model.get_response(
+                system_instructions, _without_a_repeated_task(input), settings, *rest, **named
+            )
             reply = _reply(response.output, response.usage, response.response_id)
             sent.append((reply.provider_data, response))
             return reply
@@ -64,7 +64,9 @@ class JournaledModel(Model):
         async def send(cap: int) -> Reply:
             settings = replace(model_settings, max_tokens=cap, include_usage=True)
             ended = None
-            async for event in model.stream_response(system_instructions, _mended(input), settings, *rest, **named):
+            async for event in model.stream_response(
+                system_instructions, _without_a_repeated_task(input), settings, *rest, **named
+            ):
                 if isinstance(event, responses.ResponseCompletedEvent):
                     ended = event.response
                 elif isinstance(event, responses.ResponseIncompleteEvent):
@@ -94,7 +96,7 @@ class JournaledModel(Model):
         if isinstance(self._given, Model):
             return self._given
         if (config := current_config.get()) is None:
-            raise UsageError("Run a protected agent with the Runner, or give it a Model in place of a model's name.")
+            raise refusal("Run a protected agent with the Runner, or give it a Model in place of a model's name.")
         return _without_retries(config.model_provider.get_model(self._given))
 
     def _prompt(
@@ -107,8 +109,8 @@ class JournaledModel(Model):
         handoffs: Sequence[Handoff[Any, Any]],
         tracing: object,
         **kept_by_provider: object,
-    ) -> Prompt:
-        prompt = Prompt(settings.max_tokens, {**(settings.extra_args or {}), "extra_body": settings.extra_body})
+    ) -> ForeignRequest:
+        prompt = ForeignRequest(settings.max_tokens, {**(settings.extra_args or {}), "extra_body": settings.extra_body})
         prompt.is_measurable = not any(kept_by_provider.values())
         self._adapter.offer(prompt, [vars(tool)["surefoot"] for tool in tools])
         for tool in tools:
@@ -132,7 +134,7 @@ def _without_retries(model: Model) -> Model:
     return once
 
 
-def _mended(items: Any) -> Any:
+def _without_a_repeated_task(items: Any) -> Any:
     """The input without a task that stands between a call and its result, which no provider takes.
 
     A session has that after a resume: it has kept the calls of the earlier pass, and is given the task again.
@@ -159,7 +161,7 @@ def _described(model: Model) -> ForeignModel:
     return ForeignModel(provider if rest else "unknown", rest or name, can_be_capped=False)
 
 
-def _add_item(prompt: Prompt, item: Json) -> None:
+def _add_item(prompt: ForeignRequest, item: Json) -> None:
     kind = item.get("type", "message")
     if kind == "function_call":
         prompt.add("assistant", "", calls=[tool_call(item["call_id"], item["name"], item["arguments"])])
@@ -167,8 +169,8 @@ def _add_item(prompt: Prompt, item: Json) -> None:
         content = item.get("content") or item.get("output") or ""
         parts = [{"text": content}] if isinstance(content, str) else content
         texts = [part.get("text") or part.get("refusal") or "" for part in parts]
-        images = sum(part.get("type") == "input_image" for part in parts)
-        documents = sum(part.get("type") in ("input_file", "input_audio") for part in parts)
+        images = [part for part in parts if part.get("type") == "input_image"]
+        documents = [part for part in parts if part.get("type") in ("input_file", "input_audio")]
         role = item.get("role", "tool").replace("developer", "system")
         prompt.add(role, "\n".join(texts), call_id=item.get("call_id", ""), images=images, documents=documents)
     else:
@@ -190,7 +192,7 @@ def _reply(
         native["usage"] = {name: to_jsonable_python(getattr(used, name)) for name in _COUNTS}
     calls = [tool_call(item.call_id, item.name, item.arguments) for item in output if item.type == "function_call"]
     text = "".join(agents.ItemHelpers.extract_text(item) or "" for item in output)
-    return Reply(text, calls, "tool_calls" if calls else "stop", usage, native)
+    return reply_with(text, calls, usage, native)
 
 
 def _response(native: Json) -> responses.Response:

@@ -8,16 +8,16 @@ from typing import Any, ClassVar, TypeVar
 import agents
 from agents import Agent, FunctionTool, Handoff, RunConfig, RunContextWrapper
 
-from surefoot.adapters.openai_agents.models import JournaledModel, current_config
+from surefoot.adapters.openai_agents.models import ProtectedModel, current_config
 from surefoot.adapters.openai_agents.tools import checked_copy
-from surefoot.blocks.foreign import Adapter, Prices, ToolRules
+from surefoot.blocks.foreign import Adapter, Prices, ToolRules, refusal
 from surefoot.errors import UsageError
 from surefoot.types import Json
 
-AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+SdkAgent = TypeVar("SdkAgent", bound=Agent[Any])
 
 
-def protect(agent: AnyAgent, *, tools: Mapping[str, ToolRules] | None = None, prices: Prices | None = None) -> AnyAgent:
+def protect(agent: SdkAgent, *, tools: Mapping[str, ToolRules] | None = None, prices: Prices | None = None) -> SdkAgent:
     """Make an agent's model calls and tool calls the effects of the `open_run` block that it runs in.
 
     It changes the agent itself, and gives it back. Each agent that it hands off to or uses as a tool is protected too,
@@ -39,7 +39,7 @@ def protect(agent: AnyAgent, *, tools: Mapping[str, ToolRules] | None = None, pr
     return _protect(agent, Adapter(tools, prices))
 
 
-def _protect(agent: AnyAgent, adapter: Adapter) -> AnyAgent:
+def _protect(agent: SdkAgent, adapter: Adapter) -> SdkAgent:
     if not isinstance(agent, _Protected):
         kind = type(agent)
         members = {"surefoot": adapter, "surefoot_tools": {}}  # They are on the class, so that a clone keeps them.
@@ -49,9 +49,9 @@ def _protect(agent: AnyAgent, adapter: Adapter) -> AnyAgent:
 
 
 def _wrap_model(agent: Agent[Any], adapter: Adapter) -> None:
-    if not isinstance(agent.model, JournaledModel):
+    if not isinstance(agent.model, ProtectedModel):
         agent.model_settings = replace(agent.model_settings)  # The defaults that came with a model's name stay.
-        agent.model = JournaledModel(agent.model, adapter)
+        agent.model = ProtectedModel(agent.model, adapter)
 
 
 class _Protected(Agent[Any]):
@@ -63,7 +63,7 @@ class _Protected(Agent[Any]):
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[agents.Tool]:
         """The Runner calls this before each turn, so it sees what was added to the agent after `protect`."""
         adapter = self.surefoot
-        _ = adapter.run
+        adapter.check_that_a_block_is_open()
         _note_run_config()
         _wrap_model(self, adapter)
         for target in self.handoffs:
@@ -94,7 +94,7 @@ def _note_run_config() -> None:
         return
     config: RunConfig = frame.f_locals["run_config"]
     if config.model is not None:
-        raise UsageError("RunConfig(model=) would go round the budget and the journal. Set the model on the agent.")
+        raise refusal("RunConfig(model=) would go round the budget and the journal. Set the model on the agent.")
     current_config.set(config)
 
 

@@ -13,19 +13,17 @@ from agents.tool_context import ToolContext
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from surefoot.blocks.foreign import Adapter, ForeignTool, ToolOutput, tool_call
-from surefoot.errors import ModelRetry, SurefootError, ToolCallError, UsageError
+from surefoot.blocks.foreign import Adapter, ForeignTool, ToolOutput, in_own_form, refusal, tool_call
+from surefoot.errors import ModelRetry, ToolCallError
 from surefoot.types import Json
 
-_Block = agents.ToolOutputText | agents.ToolOutputImage | agents.ToolOutputFileContent
-
-_RICH = "openai_agents"  # The key under which a result is stored if it is more than data.
+_OutputPart = agents.ToolOutputText | agents.ToolOutputImage | agents.ToolOutputFileContent
 
 
 def checked_copy(tool: agents.Tool, adapter: Adapter) -> FunctionTool:
     """A copy of a tool, each call of which is an effect of the run."""
     if not isinstance(tool, FunctionTool):
-        raise UsageError(
+        raise refusal(
             f"Surefoot cannot check the calls of a {type(tool).__name__}, nor hold them to a budget. Use a function "
             "tool or an MCP server instead."
         )
@@ -50,11 +48,9 @@ def checked_copy(tool: agents.Tool, adapter: Adapter) -> FunctionTool:
         try:
             if call.error:
                 raise ToolCallError(call.error, refused=True)
-            return _result(foreign, await adapter.call(foreign, call.arguments, invoke, call_id=call.id))
+            return _result(await adapter.call(foreign, call.arguments, invoke, call_id=call.id))
         except ToolCallError as error:
             return await _told_to_the_model(tool, context, error)
-        except SurefootError as error:
-            raise _unwrappable(error) from error
 
     checked = copy.copy(tool)
     checked.on_invoke_tool = on_invoke_tool
@@ -76,39 +72,27 @@ async def _told_to_the_model(tool: FunctionTool, context: ToolContext[Any], erro
     return told
 
 
-def _unwrappable(error: SurefootError) -> SurefootError:
-    """The same error, as one of the SDK's own too. The Runner would wrap any other in a UserError."""
-    kind = type(error)
-    if isinstance(error, agents.AgentsException):
-        return error
-    both = type(kind.__name__, (kind, agents.AgentsException), {"__module__": kind.__module__})
-    same: SurefootError = Exception.__new__(both, *error.args)
-    vars(same).update(vars(error), run_data=None)
-    return same
-
-
 def _stored(result: object) -> object:
     blocks: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
-    if blocks and all(isinstance(block, _Block) for block in blocks):
-        return {_RICH: [block.model_dump(mode="json") for block in blocks]}
+    if blocks and all(isinstance(block, _OutputPart) for block in blocks):
+        return in_own_form([block.model_dump(mode="json") for block in blocks])
     return result
 
 
-def _result(tool: ForeignTool, output: ToolOutput) -> object:
-    rich = output.unguarded
-    if isinstance(rich, dict) and rich.keys() == {_RICH} and not tool.is_surefoots:
-        return _type_adapter(list[_Block]).validate_python(rich[_RICH])
+def _result(output: ToolOutput) -> object:
+    if output.own_form is not None:
+        return _output_parts().validate_python(output.own_form)
     if output.files:
         return [agents.ToolOutputText(text=output.value), *map(_file, output.files)]
     return output.value
 
 
-def _file(url: str) -> _Block:
+def _file(url: str) -> _OutputPart:
     if url.startswith("data:image/"):
         return agents.ToolOutputImage(image_url=url)
     return agents.ToolOutputFileContent(file_data=url, filename="document.pdf")
 
 
 @cache
-def _type_adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _output_parts() -> TypeAdapter[list[_OutputPart]]:
+    return TypeAdapter(list[_OutputPart])

@@ -40,7 +40,7 @@ class Surefoot(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")  # So that each attempt of a fallback is counted.
 
     async def for_run(self, ctx: RunContext[Any]) -> "Surefoot":
-        _ = self._adapter.run
+        self._adapter.check_that_a_block_is_open()
         own = copy.copy(self)
         own._offered = {}
         return own

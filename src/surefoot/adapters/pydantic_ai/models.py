@@ -11,9 +11,19 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings, merge_model_settings
 from pydantic_core import to_json, to_jsonable_python
 
-from surefoot.blocks.foreign import Adapter, ForeignModel, ForeignTool, Prompt, Send, tool_call
-from surefoot.errors import ProviderError, UsageError
-from surefoot.types import Billing, Json, Reply, Usage
+from surefoot.blocks.foreign import (
+    Adapter,
+    ForeignModel,
+    ForeignRequest,
+    ForeignTool,
+    Send,
+    in_providers_hands,
+    refusal,
+    reply_with,
+    tool_call,
+)
+from surefoot.errors import ProviderError
+from surefoot.types import Billing, Json, Reply, ToolCall, Usage
 
 
 class JournaledModel(WrapperModel):
@@ -80,9 +90,9 @@ class JournaledModel(WrapperModel):
                 await asyncio.wait([asking])
 
     async def compact_messages(self, *arguments: Any, **options: Any) -> messages.ModelResponse:
-        raise UsageError("A provider's own compaction cannot be held to a budget. Use a history processor instead.")
+        raise refusal("A provider's own compaction cannot be held to a budget. Use a history processor instead.")
 
-    async def _ask(self, prompt: Prompt, send: Send) -> messages.ModelResponse:
+    async def _ask(self, prompt: ForeignRequest, send: Send) -> messages.ModelResponse:
         model = ForeignModel(
             self.system,
             self.model_name,
@@ -102,14 +112,11 @@ class JournaledModel(WrapperModel):
 
     def _prompt(
         self, history: Sequence[messages.ModelMessage], given: ModelSettings | None, parameters: ModelRequestParameters
-    ) -> Prompt:
+    ) -> ForeignRequest:
         settings = dict(merge_model_settings(self.settings, given) or {})
         if parameters.native_tools or settings.get("openai_native_tools"):
-            raise UsageError(
-                "A native tool runs at the provider, where Surefoot can neither check it nor hold it to a budget. "
-                "Use a function tool or an MCP toolset instead."
-            )
-        prompt = Prompt(settings.pop("max_tokens", None), settings)  # type: ignore[arg-type]
+            raise refusal(in_providers_hands("A native tool"))
+        prompt = ForeignRequest(settings.pop("max_tokens", None), settings)  # type: ignore[arg-type]
         prompt.is_measurable = not any(map(settings.get, ("openai_previous_response_id", "openai_conversation_id")))
         self._adapter.offer(prompt, list(self._offered.values()))
         for tool in parameters.tool_defs.values():
@@ -138,32 +145,35 @@ def _capped(settings: ModelSettings | None, cap: int) -> ModelSettings:
     return {**(settings or {}), "max_tokens": cap, "max_retries": 0}
 
 
-def _add_response(prompt: Prompt, response: messages.ModelResponse) -> None:
-    calls = [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]
-    prompt.add("assistant", response.text or "", calls=calls)
+def _calls(response: messages.ModelResponse) -> list[ToolCall]:
+    return [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]
+
+
+def _add_response(prompt: ForeignRequest, response: messages.ModelResponse) -> None:
+    prompt.add("assistant", response.text or "", calls=_calls(response))
     for part in response.parts:
         if not isinstance(part, messages.TextPart | messages.ToolCallPart):
             prompt.reasoning_bytes += len(to_json(part, bytes_mode="base64", fallback=str))
 
 
-def _add_part(prompt: Prompt, part: messages.ModelRequestPart) -> None:
+def _add_part(prompt: ForeignRequest, part: messages.ModelRequestPart) -> None:
     if isinstance(part, messages.SystemPromptPart):
         prompt.add("system", part.content)
     elif isinstance(part, messages.UserPromptPart):
         items = [part.content] if isinstance(part.content, str) else part.content
         texts = [item if isinstance(item, str) else getattr(item, "content", "") for item in items]
-        prompt.add("user", "\n".join(filter(None, texts)), **_counted(items))
+        prompt.add("user", "\n".join(filter(None, texts)), **_files_among(items))
     elif isinstance(part, messages.ToolReturnPart):
-        prompt.add("tool", part.model_response_str(), call_id=part.tool_call_id, **_counted(part.files))
+        prompt.add("tool", part.model_response_str(), call_id=part.tool_call_id, **_files_among(part.files))
     else:  # pydantic-ai's own feedback and notes. They may quote the model, so they are not the user's words.
         fields = to_jsonable_python(part, exclude={"timestamp"}, bytes_mode="base64", fallback=str)
         prompt.add("tool", to_json(fields).decode(), call_id=fields.get("tool_call_id") or "")
 
 
-def _counted(items: Sequence[object]) -> Json:
+def _files_among(items: Sequence[object]) -> Json:
     files = [item for item in items if not isinstance(item, str | messages.TextContent | messages.CachePoint)]
-    images = sum(isinstance(file, messages.ImageUrl) or getattr(file, "is_image", False) for file in files)
-    return {"images": images, "documents": len(files) - images}
+    images = [file for file in files if isinstance(file, messages.ImageUrl) or getattr(file, "is_image", False)]
+    return {"images": images, "documents": [file for file in files if file not in images]}
 
 
 def _reply(response: messages.ModelResponse) -> Reply:
@@ -173,6 +183,5 @@ def _reply(response: messages.ModelResponse) -> Reply:
     usage.billing = Billing(tier or "", long_cache_tokens=used.cache_write_1h_tokens or None)
     if response.state != "complete":  # The provider goes on billing for what was not read.
         usage = Usage()
-    calls = [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]
     (native,) = messages.ModelMessagesTypeAdapter.dump_python([response], mode="json", exclude_none=True)
-    return Reply(response.text or "", calls, "tool_calls" if calls else "stop", usage, native)
+    return reply_with(response.text or "", _calls(response), usage, native)

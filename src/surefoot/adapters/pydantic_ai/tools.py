@@ -13,12 +13,11 @@ from pydantic_ai import RunContext, exceptions, messages
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
-from surefoot.blocks.foreign import Adapter, ForeignTool
+from surefoot.blocks.foreign import Adapter, ForeignTool, in_own_form
 from surefoot.errors import ModelRetry as DidNotHappen
 from surefoot.errors import ToolCallError
 from surefoot.types import Json
 
-_RICH = "pydantic_ai"  # The key under which a result is stored if it is more than data.
 _WANTS_APPROVAL = "The tool asked pydantic-ai for approval."
 _IS_DEFERRED = "The tool left its result to pydantic-ai's caller."
 _ANY_ARGUMENTS = SchemaValidator(core_schema.dict_schema())
@@ -93,12 +92,12 @@ class CheckedToolset(WrapperToolset[Any]):
         try:
             output = await self.adapter.call(tool, arguments, invoke, call_id=ctx.tool_call_id or "")
         except ToolCallError as error:
-            raise _as_pydantic_ais(error) from None
+            raise _frameworks_error(error) from None
         if output.files:
             return [output.value, *map(messages.BinaryContent.from_data_uri, output.files)]
-        if not (isinstance(output.unguarded, dict) and output.unguarded.keys() == {_RICH} and run):
+        if output.own_form is None:
             return output.value
-        result = _rich_results().validate_python(output.unguarded[_RICH])
+        result = _rich_results().validate_python(output.own_form)
         if not has_run:
             await result.tell_again(ctx)
         return result.tool_return or result.value
@@ -147,7 +146,7 @@ class _RichResult:
         items = self.value if isinstance(self.value, list) else [self.value]
         if not (self.tool_return or self.enqueued or self.emitted or any(map(messages.is_multi_modal_content, items))):
             return self.value
-        return {_RICH: _rich_results().dump_python(self, mode="json", fallback=str)}
+        return in_own_form(_rich_results().dump_python(self, mode="json", fallback=str))
 
     async def tell_again(self, ctx: RunContext[Any]) -> None:
         for enqueued in self.enqueued:
@@ -162,6 +161,7 @@ def _rich_results() -> TypeAdapter[_RichResult]:
 
 
 def _foreign(name: str, tool: ToolsetTool[Any]) -> ForeignTool:
+    """The tool with the function that the user gave, which lies beneath a wrapper for each toolset around it."""
     leaf = tool
     while hasattr(leaf, "source_tool"):
         leaf = leaf.source_tool
@@ -170,12 +170,13 @@ def _foreign(name: str, tool: ToolsetTool[Any]) -> ForeignTool:
 
 
 def _with_call_func(tool: Any, call_func: Callable[..., Any]) -> Any:
+    """A copy of the tool and its wrappers, with another function at the bottom."""
     if hasattr(tool, "source_tool"):
         return replace(tool, source_tool=_with_call_func(tool.source_tool, call_func))
     return replace(tool, call_func=call_func)
 
 
-def _as_pydantic_ais(error: ToolCallError) -> BaseException:
+def _frameworks_error(error: ToolCallError) -> BaseException:
     """What to raise for a call that gave no result. The tool's own signals to pydantic-ai go on as they are."""
     signal = error.__cause__ and error.__cause__.__cause__
     if isinstance(signal, exceptions.ModelRetry | exceptions.ApprovalRequired | exceptions.CallDeferred):

@@ -6,18 +6,24 @@ what comes back.
 
 from surefoot.blocks.foreign.adapter import Adapter
 from surefoot.blocks.foreign.client import ForeignModel, Prices, Send
-from surefoot.blocks.foreign.prompt import Prompt, tool_call
-from surefoot.blocks.foreign.tools import ForeignTool, ToolOutput, ToolRules, tool_context
+from surefoot.blocks.foreign.request import ForeignRequest, reply_with, tool_call
+from surefoot.blocks.foreign.stopping import in_providers_hands, refusal, stopping_the_run
+from surefoot.blocks.foreign.tools import ForeignTool, ToolOutput, ToolRules, in_own_form, tool_context
 
 __all__ = [
     "Adapter",
     "ForeignModel",
+    "ForeignRequest",
     "ForeignTool",
     "Prices",
-    "Prompt",
     "Send",
     "ToolOutput",
     "ToolRules",
+    "in_own_form",
+    "in_providers_hands",
+    "refusal",
+    "reply_with",
+    "stopping_the_run",
     "tool_call",
     "tool_context",
 ]

@@ -8,7 +8,8 @@ from typing import Any
 
 from surefoot.blocks.foreign.asking import Asker
 from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
-from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.request import ForeignRequest
+from surefoot.blocks.foreign.stopping import stopping_the_run
 from surefoot.blocks.foreign.tools import ForeignTool, Invoke, Rulebook, ToolOutput, ToolRules, with_invoke
 from surefoot.blocks.handle import OpenRun, at_home
 from surefoot.blocks.loops import staying_on_this_loop
@@ -24,19 +25,20 @@ _SIBLINGS_START = 0.01  # Seconds that a call which has to wait gives the other 
 
 
 @dataclass(slots=True)
-class _Work:
+class _BlockState:
     """What all the adapters in one block have in common."""
 
     asker: Asker
     calls: dict[str, set[asyncio.Future[None]]] = field(default_factory=dict)  # Those under way, by their scope.
-    uses: dict[str, int] = field(default_factory=dict)  # How often each name has been made into a key.
+    uses: dict[str, int] = field(default_factory=dict)  # For `Adapter.count`.
 
 
 class Adapter:
     """Turns a framework's calls into effects of the `open_run` block around them.
 
     Each method but `offer` raises UsageError outside a block. `ask` and `call` work from any event loop, and their
-    `_sync` twins from any thread that has none.
+    `_sync` twins from any thread that has none. An error that ends the run comes out of them as a signal, which no
+    `except Exception` catches: see `stopping_the_run`.
 
     Args:
         tools: Options of `surefoot.tool` for the framework's own tools, by the name that the model sees.
@@ -60,6 +62,10 @@ class Adapter:
             )
         return run
 
+    def check_that_a_block_is_open(self) -> None:
+        """Raise UsageError outside a block, before the framework has done anything."""
+        _ = self.run
+
     @property
     def may_stream(self) -> bool:
         """False if a guard has to see the whole reply before the user sees any of it."""
@@ -70,28 +76,30 @@ class Adapter:
         """The schema to show to the model. It is `tool.schema` itself, unless the framework has misread the tool."""
         return self._rulebook.schema_of(tool)
 
-    def offer(self, prompt: Prompt, tools: Sequence[ForeignTool]) -> None:
-        """Tell a prompt what is known of its tools. Raises UsageError if rules were given under a misspelt name."""
-        self._rulebook.check_names([tool.name for tool in tools])
+    def offer(self, prompt: ForeignRequest, tools: Sequence[ForeignTool]) -> None:
+        """Tell a prompt what is known of its tools. It refuses rules that were given under a misspelt name."""
+        with stopping_the_run():
+            self._rulebook.check_names([tool.name for tool in tools])
         prompt.untrusted = self._rulebook.untrusted(tools)
 
-    def next_key(self, name: str) -> str:
-        """A key for a loop that resumes in the middle: `name`, with how often this pass has used it."""
-        uses = _work_of(self.run).uses
+    def count(self, name: str) -> int:
+        """How often this name has been counted since the block was entered, this time included."""
+        uses = _state_of(self.run).uses
         uses[name] = uses.get(name, 0) + 1
-        return f"{uses[name]} {name}"
+        return uses[name]
 
-    async def ask(self, model: ForeignModel, prompt: Prompt, send: Send, *, key: str | None = None) -> Json:
+    async def ask(self, model: ForeignModel, prompt: ForeignRequest, send: Send, *, key: str | None = None) -> Json:
         """Make a model call through `send`, or serve it. Gives the `provider_data` of the Reply that `send` gave.
 
         If the provider still fails after its retries, this raises what `send` did. A failure that is served from the
         journal comes as a ProviderError.
         """
         run = self.run
-        return await run._on_its_loop(self._ask(run, model, prompt, staying_on_this_loop(send), key))
+        with stopping_the_run():
+            return await run._on_its_loop(self._ask(run, model, prompt, staying_on_this_loop(send), key))
 
     def ask_sync(
-        self, model: ForeignModel, prompt: Prompt, send: Callable[[int], Reply], *, key: str | None = None
+        self, model: ForeignModel, prompt: ForeignRequest, send: Callable[[int], Reply], *, key: str | None = None
     ) -> Json:
         """`ask` for sync code."""
 
@@ -99,7 +107,8 @@ class Adapter:
             return await in_thread(lambda: send(cap))
 
         run = self.run
-        return run._wait_for(self._ask(run, model, prompt, send_in_a_thread, key), "the framework's async call")
+        with stopping_the_run():
+            return run._wait_for(self._ask(run, model, prompt, send_in_a_thread, key), "the framework's async call")
 
     async def call(
         self, tool: ForeignTool, arguments: Json, invoke: Invoke, *, call_id: str, key: str | None = None
@@ -110,53 +119,62 @@ class Adapter:
         refused or has failed. If the tool has raised just now, that is its `__cause__`.
         """
         run = self.run
-        made = at_home(self._tool_for(tool, invoke), run)
-        work = run._on_its_loop(_call(run, made, arguments, key, call_id))
-        if not has_side_effect(made):
-            return await work
-        return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
+        with stopping_the_run():
+            made = at_home(self._tool_for(tool, invoke), run)
+            work = run._on_its_loop(_call(run, tool, made, arguments, key, call_id))
+            if not has_side_effect(made):
+                return await work
+            return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
 
     def call_sync(
         self, tool: ForeignTool, arguments: Json, invoke: Invoke, *, call_id: str, key: str | None = None
     ) -> ToolOutput:
         """`call` for sync code."""
         run = self.run
-        work = _call(run, self._tool_for(tool, invoke), arguments, key, call_id)
-        return run._wait_for(work, "the framework's async call")
+        with stopping_the_run():
+            work = _call(run, tool, self._tool_for(tool, invoke), arguments, key, call_id)
+            return run._wait_for(work, "the framework's async call")
 
     def _tool_for(self, tool: ForeignTool, invoke: Invoke) -> Tool:
         made = self._rulebook.tool_for(tool)
         return made if tool.is_surefoots else with_invoke(made, invoke)
 
-    async def _ask(self, run: OpenRun, model: ForeignModel, prompt: Prompt, send: Send, key: str | None) -> Json:
+    async def _ask(
+        self, run: OpenRun, model: ForeignModel, prompt: ForeignRequest, send: Send, key: str | None
+    ) -> Json:
         scope = run._here()
         if model not in self._tariffs:
             self._tariffs[model] = Tariff(model, self._prices.get(model.name))
         try:
             with scope.run.busy():
-                return await _work_of(run).asker.ask(scope, self._tariffs[model], prompt, send, key)
+                return await _state_of(run).asker.ask(scope, self._tariffs[model], prompt, send, key)
         except ProviderError as error:
-            if not isinstance(frameworks := error.__cause__, Exception):
+            frameworks_error = error.__cause__
+            if not isinstance(frameworks_error, Exception):
                 raise
-            failures.blame(frameworks, *failures.culprits(error))  # So that a resume asks again.
-        raise frameworks
+            failures.blame(frameworks_error, *failures.culprits(error))  # So that a resume asks again.
+        raise frameworks_error
 
 
-def _work_of(run: OpenRun) -> _Work:
-    work = run._kept.get(_Work) or run._kept.setdefault(_Work, _Work(Asker(run._scope)))
-    assert isinstance(work, _Work)
-    return work
+def _state_of(run: OpenRun) -> _BlockState:
+    # `setdefault`, since two of a framework's threads may both be the first to come here.
+    state = run._kept.get(_BlockState) or run._kept.setdefault(_BlockState, _BlockState(Asker(run._scope)))
+    assert isinstance(state, _BlockState)
+    return state
 
 
-async def _call(run: OpenRun, tool: Tool, arguments: Json, key: str | None, call_id: str) -> ToolOutput:
+async def _call(
+    run: OpenRun, tool: ForeignTool, made: Tool, arguments: Json, key: str | None, call_id: str
+) -> ToolOutput:
     """Frameworks cancel the other calls of a reply when one raises. So a call that has to wait lets them end first."""
     scope = run._here()
-    siblings = _work_of(run).calls.setdefault(scope.address, set())
+    siblings = _state_of(run).calls.setdefault(scope.address, set())
     ended = scope.run.loop.create_future()
     siblings.add(ended)
     try:
         try:
-            return ToolOutput.of(scope, await run._result_of(tool, arguments, key, call_id))
+            result = await run._result_of(made, arguments, key, call_id)
+            return ToolOutput.of(scope, result, is_frameworks=not tool.is_surefoots)
         finally:
             siblings.remove(ended)
             ended.set_result(None)

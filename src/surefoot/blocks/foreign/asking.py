@@ -1,14 +1,14 @@
 """A framework's model call as an effect of a run: guarded, within the budget, and served on a resume."""
 
-import zlib
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from surefoot.blocks.foreign.client import ForeignClient, Send, Tariff
 from surefoot.blocks.foreign.placing import place_request
-from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.request import ForeignRequest, checksum
 from surefoot.blocks.foreign.vouching import note_earlier_outsiders, vouch
+from surefoot.blocks.same_task import check_same_task
 from surefoot.errors import GuardrailBlockedError
 from surefoot.events import ModelCallEvent
 from surefoot.guardrails.scrubbing import read_ahead, scrub_message, scrub_unread
@@ -34,10 +34,11 @@ class Asker:
         self._sealed: dict[Hashable, Sealed] = {}
         self._last: dict[Address, SentRequest] = {}  # For each scope, the request that the next one probably extends.
 
-    async def ask(self, scope: Scope, tariff: Tariff, prompt: Prompt, send: Send, key: str | None) -> Json:
+    async def ask(self, scope: Scope, tariff: Tariff, prompt: ForeignRequest, send: Send, key: str | None) -> Json:
         """The framework's own form of the reply, with real values. It raises what the kernel's `ask_model` does."""
         run = scope.run
         address = scope.place("ask", key=key) if key else place_request(scope, prompt)
+        await check_same_task(scope, address, prompt.messages)
         is_live = not (run.replay.standing(address) or run.mode.ends_with_recording)
         if is_live:
             await run.go_live(address, "harmless")  # Do this before running the guards, which may ask a model.
@@ -67,7 +68,7 @@ class Asker:
         native: Json = scope.unmask(copied(stored["native"]))
         return native
 
-    async def _seal(self, scope: Scope, address: Address, prompt: Prompt, is_live: bool) -> list[Sealed]:
+    async def _seal(self, scope: Scope, address: Address, prompt: ForeignRequest, is_live: bool) -> list[Sealed]:
         """The prompt's messages as they are stored. In a live request, the user's new ones pass the input guards."""
         guards = scope.setup.guards
         vault = scope.run.vault
@@ -127,7 +128,7 @@ def _identity(message: Message) -> Hashable:
 
 
 def _checksum(text: str) -> str:
-    return f"crc{zlib.crc32(text.encode(errors='replace')):x}"
+    return checksum(text.encode(errors="replace"))
 
 
 def _cannot_rewrite(what: str) -> GuardrailBlockedError:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
-from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.request import ForeignRequest
+from surefoot.blocks.foreign.stopping import in_providers_hands
 from surefoot.callbacks import resolved
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, SurefootError, UnpricedModelError, UsageError
 from surefoot.kernel import Ending, ending_of
@@ -84,7 +85,7 @@ class Tariff:
     def how_to_price(self) -> str:
         return f"Give the adapter prices={{{self.model.name!r}: Price(input, output)}}, in dollars per million tokens."
 
-    def terms_for(self, prompt: Prompt) -> Terms:
+    def terms_for(self, prompt: ForeignRequest) -> Terms:
         """The terms of one request. Its settings may ask for a dearer tier or cache, or overrule the cap."""
         terms = self.terms
         settings = to_json(prompt.settings, fallback=str).decode() if prompt.settings else ""
@@ -102,7 +103,7 @@ class Tariff:
 class ForeignClient:
     """The `Client` for one call of a framework's model."""
 
-    def __init__(self, tariff: Tariff, prompt: Prompt, send: Send, *, budget_is_chosen: bool) -> None:
+    def __init__(self, tariff: Tariff, prompt: ForeignRequest, send: Send, *, budget_is_chosen: bool) -> None:
         self.id = tariff.id
         self.default_cap = tariff.default_cap
         self._tariff = tariff
@@ -205,10 +206,7 @@ def _refuse_tools_in(settings: Mapping[str, object]) -> None:
         if name in ("extra_body", "model_kwargs") and isinstance(value, Mapping):
             _refuse_tools_in(value)
         elif name in ("tools", "mcp_servers", "web_search_options") and value not in (None, []):
-            raise UsageError(
-                f"The model's settings have {name}. Surefoot can neither check such tools nor hold them to a budget. "
-                "Give the agent a function or an MCP tool instead."
-            )
+            raise UsageError(in_providers_hands(f"What the model's settings have under {name}"))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import RecordedEffect
 from surefoot.kernel import Scope, same_value
@@ -51,7 +51,7 @@ class _Likeness(NamedTuple):
     shares_tools: bool = False
 
 
-def place_request(scope: Scope, prompt: Prompt) -> Address:
+def place_request(scope: Scope, prompt: ForeignRequest) -> Address:
     """Take the address of the recorded request that is most like this one, or a new one if none can be it."""
     unclaimed = scope.position.unclaimed
     if not unclaimed:

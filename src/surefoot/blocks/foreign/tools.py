@@ -21,6 +21,8 @@ from surefoot.types import Json, copied, text_of
 # Runs a framework's tool with these arguments, and gives its result as JSON data. It may be sync or async.
 Invoke = Callable[[Json], object]
 
+_NOT_RULES = 'tools must be a dict of options by name, such as tools={"refund": {"requires_approval": True}}.'
+_OWN_FORM = "framework_result"
 _context: ContextVar[RunContext[Any] | None] = ContextVar("surefoot_tool_context", default=None)
 
 
@@ -63,33 +65,39 @@ class ToolOutput:
     """What a tool call gave, with real values."""
 
     value: Any  # JSON data. It is text if a guard has added to it.
-    unguarded: Any  # The same without a guard's additions, for a result that the adapter has to take apart.
+    own_form: Any = None  # What the adapter gave to `in_own_form`, if the result is more than data.
     files: list[str] = field(default_factory=list)  # Its images and PDFs, as data URLs. `value` is then its text.
 
     @classmethod
-    def of(cls, scope: Scope, result: CallResult) -> "ToolOutput":
+    def of(cls, scope: Scope, result: CallResult, *, is_frameworks: bool) -> "ToolOutput":
         content = scope.unmask(copied(result.message["content"]))
         data = scope.unmask(copied(result.stored.get("value", content)))
+        if is_frameworks and isinstance(data, dict) and data.keys() == {_OWN_FORM}:
+            return cls(content, data[_OWN_FORM])
         if isinstance(content, list):
             files = [media_of(part).url for part in content if "text" not in part]
-            return cls(text_of({"content": content}), data, files)
+            return cls(text_of({"content": content}), files=files)
         if not isinstance(data, str):
             with suppress(ValueError):
-                return cls(from_json(content), data)
-        return cls(content, data)
+                return cls(from_json(content))
+        return cls(content)
+
+
+def in_own_form(data: object) -> Json:
+    """What an `Invoke` gives for a result that is more than data, such as a framework's own types for files."""
+    return {_OWN_FORM: data}
 
 
 class Rulebook:
     """The rules that an adapter was given, and the Surefoot tools that it has made with them."""
 
     def __init__(self, rules: Mapping[str, ToolRules] | None) -> None:
-        example = 'such as tools={"refund": {"requires_approval": True}}'
         if not isinstance(rules, Mapping | None):
-            raise UsageError(f"tools must be a dict of options by each tool's name, {example}.")
+            raise UsageError(_NOT_RULES)
         self._rules = dict(rules or {})
         for name, options in self._rules.items():
             if not isinstance(name, str) or not isinstance(options, Mapping):
-                raise UsageError(f"tools must be a dict of options by each tool's name, {example}.")
+                raise UsageError(_NOT_RULES)
             if unknown := options.keys() - ToolRules.__annotations__.keys():
                 known = ", ".join(ToolRules.__annotations__)
                 raise UsageError(f"The tool {name} was given the unknown option {min(unknown)!r}. They are: {known}.")

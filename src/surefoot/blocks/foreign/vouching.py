@@ -7,7 +7,7 @@ and may have pasted an outsider's words in, or a reply of a model that has read 
 import re
 from collections.abc import Sequence
 
-from surefoot.blocks.foreign.prompt import Prompt
+from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.blocks.reading import note_read
 from surefoot.guardrails.outsiders import halves, mark_of
 from surefoot.kernel import Scope
@@ -35,7 +35,7 @@ def vouch(scope: Scope, messages: Sequence[Message], *, is_nested: bool) -> None
             note_read(scope, _without(text, outsiders), trusted=True)
 
 
-def note_earlier_outsiders(scope: Scope, prompt: Prompt) -> None:
+def note_earlier_outsiders(scope: Scope, prompt: ForeignRequest) -> None:
     """A history from before this run may hold the result of a tool that is `untrusted`."""
     if scope.run.provenance.outsider or not prompt.untrusted:
         return

@@ -1,15 +1,16 @@
-"""A framework's request to its model, in the form that the journal stores and the budget measures."""
+"""A framework's request and its reply, in the form that the journal stores and the budget measures."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pydantic_core import from_json, to_json
 
-from surefoot.types import Json, Message, ToolCall
+from surefoot.types import Json, Message, Reply, ToolCall, Usage
 
 
 @dataclass(slots=True)
-class Prompt:
+class ForeignRequest:
     """All that a request shows to the model. It only describes the request: the framework sends its own."""
 
     max_tokens: int | None = None  # The user's own cap on the output.
@@ -33,18 +34,22 @@ class Prompt:
         *,
         calls: Sequence[ToolCall] = (),
         call_id: str = "",
-        images: int = 0,
-        documents: int = 0,
+        images: Sequence[object] = (),
+        documents: Sequence[object] = (),
     ) -> None:
-        """Add a message. Its images and other files are only counted."""
+        """Add a message. Its images and other files are not stored. The user's are told apart by a checksum."""
         message: Message = {"role": role, "content": text}
         if calls:
             message["tool_calls"] = [_as_listed(call) for call in calls]
         if role == "tool":
             message["tool_call_id"] = call_id
         if images or documents:
-            message["content"] = [{"type": "text", "text": text}, {"type": "text", "text": "[files]"}]
-            self.images += images
+            note = "[files]"
+            if role == "user":
+                files = to_json([images, documents], bytes_mode="base64", fallback=str)
+                note = f"[files {checksum(files)}]"
+            message["content"] = [{"type": "text", "text": text}, {"type": "text", "text": note}]
+            self.images += len(images)
             self.is_measurable &= not documents
         self.messages.append(message)
 
@@ -60,6 +65,16 @@ def tool_call(call_id: str, name: str, arguments: str | Json | None) -> ToolCall
     if isinstance(data, dict):
         return ToolCall(call_id, name, data)
     return ToolCall(call_id, name, {"unreadable": arguments}, "The arguments are not a JSON object.")
+
+
+def reply_with(text: str, calls: list[ToolCall], usage: Usage, own_form: Json) -> Reply:
+    """What a `Send` gives. `own_form` is the framework's reply as JSON data, which is what a resume gives back."""
+    return Reply(text, calls, "tool_calls" if calls else "stop", usage, own_form)
+
+
+def checksum(data: bytes) -> str:
+    """A word that tells this data from other data, and that no guard takes for a number."""
+    return f"crc{zlib.crc32(data):x}"
 
 
 def _as_listed(call: ToolCall) -> Json:
