@@ -42,6 +42,13 @@ async def paid(kim, task="Refund"):
     return item["run_id"]
 
 
+async def test_a_message_that_the_history_has_too_is_shown_again(each_journal, kim):
+    tasks = ["Yes, kim@example.org", "No", "Yes, kim@example.org", "No"]
+    for task in tasks:
+        await kim.say(task, conversation_id="c")
+    assert [text for text, _, _ in await outline(kim)] == tasks
+
+
 async def test_a_conversation_records_how_each_turn_ended(each_journal, kim, staff):
     await paid(kim, "Refund kim@example.org")
     item, paused_at = await kim.paused("Refund again", conversation_id="c")

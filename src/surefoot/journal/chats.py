@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from surefoot.journal import pending
 from surefoot.journal.codec import decode, encode
+from surefoot.journal.conversations import exchange_holding
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.privacy.values import Values, of_answers
@@ -64,13 +65,20 @@ def turns(db: Connection, conversation: str) -> list[TurnRow]:
 
 
 def read_for_showing(journal: Journal, db: Connection, run_id: str) -> StoredRun | None:
-    """A run with all its own messages. Its history is read too only if it repeats one, which it then only names."""
+    """A run's outline, with its task and every reply and result. None if there is no such run.
+
+    A run does not store a message that its history has too, such as a second "Yes". Only those are read of the history.
+    """
     stored = journal.read_run(db, run_id, outline=True)
     if stored is None:
         return None
     log = stored.log
+    pending.fill_in_defaults(stored.pending.values(), log)
     named = [*log.input.get("add", ())[-1:], *((effect.result or {}).get("message") for effect in log.effects.values())]
-    return stored if all(name in log.contents for name in named if name) else journal.read_run(db, run_id)
+    for name in named:
+        if name and name not in log.contents:
+            log.contents = {each.digest: each for each in exchange_holding(db, run_id, name)} | log.contents
+    return stored
 
 
 def pruned_turns(db: Connection, conversation: str) -> list[str]:

@@ -185,6 +185,16 @@ def read(
     return history
 
 
+def exchange_holding(db: Connection, run_id: str, message_digest: str) -> list[Sealed]:
+    """The messages, without their files, of an exchange in a run's history that has this message."""
+    found = db.execute(
+        """SELECT messages FROM conversation_runs AS run JOIN exchanges ON exchanges.conversation = run.conversation
+        WHERE run_id = ? AND added <= run.version AND messages LIKE ? LIMIT 1""",
+        (run_id, f'%"id":"{message_digest}"%'),
+    ).fetchone()
+    return [_from_stored(stored) for stored in decode(found[0])] if found else []
+
+
 def _tail_of(db: Connection, wanted: tuple[str, int, int]) -> _Tail:
     """That of this version's summary. With no summary, or one from format 2, it is the whole conversation."""
     # There is only one. The order makes the database look among the latest exchanges first.

@@ -8,7 +8,7 @@ from typing import get_args
 
 from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, chats, open_journal
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.reading import reports
 from surefoot.journal.reading.selection import Where
@@ -116,7 +116,7 @@ async def cost(labels: Mapping[str, str] | None = None, since: Moment | None = N
 
 
 def _pending_in(journal: Journal, run_ids: list[str], db: Connection) -> list[Pending]:
-    found = (journal.read_run(db, run_id) for run_id in run_ids)
+    found = (chats.read_for_showing(journal, db, run_id) for run_id in run_ids)
     return [item for stored in found if stored for item in pending_of(stored)]
 
 

@@ -2,13 +2,12 @@
 
 from contextlib import suppress
 
-from surefoot import runs
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.callers import Caller
 from surefoot.config import is_printable
 from surefoot.errors import UsageError
 from surefoot.journal import open_journal
-from surefoot.journal.store import RunRow
+from surefoot.journal.store import RunRow, StoredRun
 from surefoot.kernel import Setup, reachable_from, runnable_of
 from surefoot.runs.following import error_of, result_of
 from surefoot.runs.reading import pending_of
@@ -116,13 +115,6 @@ class Access:
         """A run's error, with no more detail than the caller may have."""
         return problem_of_run(run_id, error, with_text=self.sees_tools)
 
-    async def waiting(self) -> list[tuple[RunRow, Pending]]:
-        """All that the visible runs wait for, oldest first, each with its run."""
-        found = await runs.pending(labels=self.caller.labels)
-        journal = await open_journal()
-        rows = {row.id: row for row in await journal.rows_of({each.run_id for each in found}) if self.sees(row)}
-        return [(rows[each.run_id], each) for each in found if each.run_id in rows]
-
     def item(self, pending: Pending) -> Item:
         """A pending item, with no more detail than the caller may have."""
         # A wait for a webhook is no question: whoever could answer it could say that their own payment has come.
@@ -154,9 +146,8 @@ class Access:
             item.editable = pending.editable
         return item
 
-    async def open_item(self, row: RunRow, item_id: str) -> Item | None:
+    def open_item(self, stored: StoredRun, item_id: str) -> Item | None:
         """The item of a run with this id, unless it has been settled."""
-        stored = await (await open_journal()).load(row.id)
         return next((self.item(each) for each in pending_of(stored) if each.id == item_id), None)
 
 

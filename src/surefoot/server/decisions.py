@@ -25,12 +25,14 @@ async def decide(access: Access, row: RunRow, item_id: str, decision: Decision) 
     Raises:
         Refusal: If the caller may not, there is no such item, the decision does not fit it, or another came first.
     """
-    detail = await runs.get(row.id)
-    item = next((access.item(each) for each in detail.pending if each.id == item_id), None)
+    journal = await open_journal()
+    stored = await journal.load(row.id)
+    item = access.open_item(stored, item_id)
     is_own_answer = decision.verdict == "answer" and (item is None or item.can_decide)
     if not (access.caller.can_approve or is_own_answer):
         raise refusal(403, "forbidden", "This needs a caller who may approve.")
-    if item is None and all(earlier["id"] != item_id for earlier in detail.decisions):
+    recorded = stored.pending.get(item_id)
+    if item is None and not (recorded and recorded.decision and recorded.kind != "held"):
         raise refusal(404, "not_found", "The run waits for no such item.")
     if item:
         _check_verdict(decision, item)
@@ -38,11 +40,13 @@ async def decide(access: Access, row: RunRow, item_id: str, decision: Decision) 
     if item and decision.verdict == "approve":
         if access.caller.name in (item.approvals or ()) and decision.arguments is None:
             return
-        await _check_policy(access.caller, row.id, item_id)
+        # The journal would refuse it too, but then it could not be told from an approval that does not fit.
+        if recorded and (objection := cards.objection_to(access.caller, stored, recorded)):
+            raise refusal(403, "forbidden", objection)
     try:
         await _store(row.id, item_id, decision, access.caller)
     except UsageError as error:
-        if await access.open_item(row, item_id):
+        if access.open_item(await journal.load(row.id), item_id):
             raise invalid(str(error)) from None
         message = str(error) if access.caller.can_approve else "That has already been decided."
         raise refusal(409, "already_decided", message) from None
@@ -63,13 +67,6 @@ async def _store(run_id: str, item_id: str, decision: Decision, caller: Caller) 
             await runs.resolve(run_id, item_id, rerun=True, by=caller.name)
         case "resolve":
             await runs.resolve(run_id, item_id, decision.value, by=caller.name)
-
-
-async def _check_policy(caller: Caller, run_id: str, item_id: str) -> None:
-    """The journal would refuse it too. This tells who may not approve from an approval that does not fit."""
-    stored = await (await open_journal()).load(run_id)
-    if item_id in stored.pending and (objection := cards.objection_to(caller, stored, stored.pending[item_id])):
-        raise refusal(403, "forbidden", objection)
 
 
 def _check_verdict(decision: Decision, item: Item) -> None:

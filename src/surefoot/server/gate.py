@@ -1,7 +1,7 @@
 """What a request passes before a route sees it: who it is from, and then the limits on its body."""
 
 import json
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Annotated, Any
 
 import orjson
@@ -53,7 +53,10 @@ class GatedRoute(APIRoute):
         return limits.max_request_bytes
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        """Routes see an unescaped path, in which the id `a%2Fevents` looks like the route `/events` of the id `a`."""
+        """Match only if the route's fixed parts stand in the path as it was sent.
+
+        Starlette unescapes the path first, so it would take the id `a%2Fevents` for the route `/events` of the id `a`.
+        """
         as_sent = scope.get("raw_path") or scope["path"].encode()
         fixed_parts = PARAM_REGEX.sub(" ", self.path).encode().split()
         if not all(part in as_sent for part in fixed_parts):
@@ -98,21 +101,25 @@ def _parse(body: bytes, content_type: str) -> object:
     if content_type.partition(";")[0].strip().lower() != "application/json":
         raise refusal(415, "not_json", "Send the body as JSON, with the header Content-Type: application/json.")
     try:
-        _check_depth(orjson.loads(body))
+        data = orjson.loads(body)
     except orjson.JSONDecodeError as error:
         raise refusal(400, "not_json", f"The body is not valid JSON: {error}.") from None
-    return json.loads(body)  # orjson is the stricter judge, but it rounds long integers.
+    # orjson is the stricter judge and the quicker, but it makes a float of an integer that is too long for 64 bits.
+    huge = [each for each in _values_in(data) if type(each) is float and abs(each) >= 2**63]
+    return json.loads(body) if huge else data
 
 
-def _check_depth(data: object) -> None:
+def _values_in(data: object) -> Iterator[object]:
+    """JSON data and all that it holds. Raises a 400 if it is nested too deeply."""
     level = [data]
     for _ in range(DEEPEST + 1):
-        containers = [each for each in level if isinstance(each, dict | list)]
+        yield from level
+        containers = [each for each in level if type(each) is dict or type(each) is list]
         if not containers:
             return
         level = []
         for container in containers:
-            level += container.values() if isinstance(container, dict) else container
+            level += container.values() if type(container) is dict else container
     raise refusal(400, "too_deep", f"A request's JSON may be nested {DEEPEST} levels deep at most.")
 
 

@@ -7,14 +7,16 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 
 from surefoot import cards
-from surefoot.callers import Caller
 from surefoot.cards.showing import visible
 from surefoot.errors import UsageError
-from surefoot.journal import chats, open_journal
+from surefoot.journal import Journal, chats, open_journal
+from surefoot.journal.controls.people import person_key
+from surefoot.journal.db.connection import Connection
+from surefoot.journal.reading import browsing
 from surefoot.server.access import Access
 from surefoot.server.gate import CallersAccess, gated_router
 from surefoot.server.problems import refusal
-from surefoot.types import Pending
+from surefoot.worker.worker import served_by
 
 router = gated_router("Cards")
 MOST_CARDS = 50
@@ -43,18 +45,25 @@ async def get_inbox(
     """What waits for this caller's decision, in anybody's runs."""
     if not access.caller.can_approve:
         return Inbox(waiting=[], entries=[])
-    found = await access.waiting()
-    waiting = [f"{row.id} {item.id}" for row, item in found if _needs(access.caller, item)]
+    journal = await open_journal()
+    waiting = await journal.db.read(partial(_waiting_for, access, journal))
     wanted = dict.fromkeys([*also, *waiting[:MOST_CARDS]] if with_cards else [])
     entries = [await _entry(access, key) for key in wanted]
     return Inbox(waiting=waiting, entries=[entry for entry in entries if entry])
 
 
-def _needs(caller: Caller, item: Pending) -> bool:
-    """Whether an approver's decision could take an item further."""
-    if item.kind != "approval":
-        return item.kind == "unknown_outcome"
-    return caller.name not in item.approvals and set(item.roles) <= set(caller.roles)
+def _waiting_for(access: Access, journal: Journal, db: Connection) -> list[str]:
+    """The keys of the approvals and unknown outcomes that an approver's decision could take further."""
+    caller = access.caller
+    person = person_key(journal.key, caller.name)
+    visible_runs = browsing.matching(db, caller.labels).of_agent(*served_by(access.worker))
+    keys = []
+    for item in browsing.waiting_for_people(journal, db, visible_runs):
+        has_the_roles = item.policy is None or set(item.policy.roles) <= set(caller.roles)
+        has_approved = any(signature.person == person for signature in item.signatures)
+        if item.kind != "input" and has_the_roles and not has_approved:
+            keys.append(f"{item.run_id} {item.id}")
+    return keys
 
 
 async def _entry(access: Access, key: str) -> InboxEntry | None:

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from pydantic import JsonValue
 
@@ -24,7 +25,7 @@ _CONTEXT_OPENING = "<page_context>\nThe user's app sent this along with the mess
 _CONTEXT_CLOSING = "\n</page_context>"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class UserMessage:
     """What a caller has sent as the next message. It all counts as the caller's own, except `untrusted`."""
 
@@ -55,8 +56,7 @@ class UserMessage:
         check_file_count(self, limits)
         if sum(map(_size_of, uploads)) > limits.max_file_bytes:
             raise refusal(413, "too_large", f"A message's files may have {limits.max_file_bytes:,} bytes in all.")
-        for upload in uploads:
-            content_part(upload)
+        _ = self.file_list  # Making it checks each file.
 
     def options(self) -> SubmitOptions:
         """Its files and outsiders' texts, as `Worker.submit` takes them."""
@@ -67,8 +67,9 @@ class UserMessage:
             options["untrusted"] = [each if isinstance(each, str) else _bytes_of(each) for each in self.untrusted]
         return options
 
+    @cached_property
     def file_list(self) -> list[FileInfo]:
-        """What a conversation shows of its files."""
+        """What a conversation shows of its files. Raises a 422 if one is no image or PDF."""
         return [file_info(content_part(upload), upload.name) for upload in self.uploads]
 
 
@@ -126,7 +127,10 @@ def typed_by_user(message: Json) -> str:
 
 
 def _size_of(upload: Upload) -> int:
-    return len(upload.url.partition(",")[2].rstrip("=")) * 3 // 4
+    """The bytes of a file, worked out from the length of its base64."""
+    url = upload.url
+    length = len(url) - url.find(",") - 1 - url[-2:].count("=")
+    return length * 3 // 4 if url.startswith("data:") else 0
 
 
 def _bytes_of(upload: Upload) -> bytes:

@@ -9,13 +9,11 @@ from surefoot.errors import BudgetExceededError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.codec import plain
 from surefoot.journal.following import watching
-from surefoot.journal.store import RunRow
 from surefoot.kernel import runnable_of
 from surefoot.runs.following import error_of, output_of
-from surefoot.server.problems import refusal
 from surefoot.server.shapes import Result
 from surefoot.skills import SkillResult
-from surefoot.types import AgentResult, AgentRunResult, PendingKind
+from surefoot.types import AgentResult, AgentRunResult
 
 LONGEST_WAIT_FOR_ROOM = 2.0  # Seconds. After that, a spent Budget shows in the run's stream.
 
@@ -25,15 +23,6 @@ def served_result(returned: AgentResult | AgentRunResult[object] | SkillResult) 
     cost = returned.total_cost if isinstance(returned, AgentResult) else returned.cost
     stop_reason = None if isinstance(returned, SkillResult) else returned.stop_reason
     return Result(output=plain(output_of(returned)), cost=cost, stop_reason=stop_reason)
-
-
-async def kind_of(row: RunRow, item_id: str) -> PendingKind:
-    """The kind of one of a run's items, open or decided. Raises a 404 if it has no such item."""
-    stored = await (await open_journal()).load(row.id)
-    item = stored.all_items().get(item_id)
-    if item is None:
-        raise refusal(404, "not_found", "The run waits for no such item.")
-    return item.kind
 
 
 async def refused_by_budget(target: object, run_id: str) -> BudgetExceededError | None:

@@ -10,6 +10,8 @@ from fastapi.responses import RedirectResponse
 from pydantic import JsonValue
 from sse_starlette import ServerSentEvent
 
+from surefoot import runs
+from surefoot.journal import open_journal
 from surefoot.journal.following.events import closing_id
 from surefoot.loopback import PAGE_HEADERS
 from surefoot.models.media import media_of
@@ -68,12 +70,13 @@ async def _task_of(access: Access, name: str, body: NewRun) -> UserMessage | Jso
 @router.get("/pending")
 async def list_pending(access: CallersAccess) -> list[Item]:
     """All that the caller's visible runs wait for, oldest first."""
-    items = []
-    for row, pending in await access.waiting():
-        item = access.item(pending)
-        if access.caller.can_approve:
-            item.labels = row.labels
-        items.append(item)
+    found = await runs.pending(labels=access.caller.labels)
+    journal = await open_journal()
+    rows = {row.id: row for row in await journal.rows_of({each.run_id for each in found}) if access.sees(row)}
+    items = [access.item(each) for each in found if each.run_id in rows]
+    if access.caller.can_approve:
+        for item in items:
+            item.labels = rows[item.run_id].labels
     return items
 
 

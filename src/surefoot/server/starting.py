@@ -107,7 +107,7 @@ def _note_start(asked: Start, vault: Values, db: Connection) -> None:
     if asked.message_id is not None:
         chats.name_message(db, asked.run_id, asked.message_id)
     if isinstance(asked.task, UserMessage) and asked.task.uploads:
-        chats.keep_file_list(db, vault, asked.run_id, [info.model_dump() for info in asked.task.file_list()])
+        chats.keep_file_list(db, vault, asked.run_id, [info.model_dump() for info in asked.task.file_list])
     if asked.on_created:
         asked.on_created(db)
 

@@ -33,7 +33,7 @@ async def inbox_page(caller: Caller, given: InboxQuery) -> InboxPage:
     """What waits for a person in the caller's runs."""
     journal = await open_journal()
     waiting = await journal.db.read(partial(_all_waiting, journal, caller, given))
-    oldest = sorted(each for each in waiting if given.need in (None, _need_of(each)))[: given.most]
+    oldest = [each for each in waiting if given.need in (None, _need_of(each))][: given.most]
     keys = [(each.run_id, each.id) for each in oldest]
     items = await journal.db.read(partial(read_cards, journal, caller, keys))
     return {**await choices_for(caller), "items": list(filter(None, items)), "counts": Counter(map(_need_of, waiting))}
@@ -50,14 +50,4 @@ def _need_of(item: Undecided) -> str:
 
 
 def _all_waiting(journal: Journal, caller: Caller, filters: Filters, db: Connection) -> list[Undecided]:
-    runs = filters.condition(caller, db)
-    stored = browsing.undecided_by_people(db, runs)
-    waiting = [item for item in stored if item.kind != "unknown_outcome"]
-    # Only a run's entries say whether a side effect is in doubt: a crash stores no item, and a result may come late.
-    may_be_in_doubt = {item.run_id for item in stored if item.kind == "unknown_outcome"}
-    for run_id in may_be_in_doubt.union(browsing.crashed_runs(db, runs)):
-        run = journal.read_run(db, run_id, outline=True)
-        for item in run.open_items() if run else ():
-            if item.kind == "unknown_outcome":
-                waiting.append(Undecided(item.asked_at, run_id, item.id, item.kind))
-    return waiting
+    return browsing.waiting_for_people(journal, db, filters.condition(caller, db))

@@ -11,7 +11,7 @@ from surefoot.callers import Caller
 from surefoot.cards import Card, Choice, Reply
 from surefoot.config import check_id
 from surefoot.guardrails.vault import Vault
-from surefoot.journal import Journal, open_journal
+from surefoot.journal import Journal, chats, open_journal
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.pending import PendingItem, is_open
 from surefoot.journal.store import StoredRun
@@ -56,7 +56,7 @@ def waiting_of(stored: StoredRun, item: PendingItem, caller: Caller) -> Waiting:
 
 def read_cards(journal: Journal, caller: Caller, keys: list[CardKey], db: Connection) -> list[Waiting | None]:
     """The card for each key. None for one that is gone, or is in a run that the caller may not see."""
-    stored_runs = {run_id: journal.read_run(db, run_id, outline=True) for run_id in {run_id for run_id, _ in keys}}
+    stored_runs = {run_id: chats.read_for_showing(journal, db, run_id) for run_id in {run_id for run_id, _ in keys}}
     found = []
     for run_id, item_id in keys:
         stored = stored_runs[run_id]

@@ -1,4 +1,4 @@
-"""The queries behind the viewer's pages. Each stays quick with 100,000 runs, and reads no run's entries."""
+"""The queries behind the viewer's pages and the chat page's inbox. Each stays quick with 100,000 runs."""
 
 import sqlite3
 import time
@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from surefoot.config import RANDOM_ID
 from surefoot.journal import pending
+from surefoot.journal.controls.policy import Policy, SignOff
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.search import folded
-from surefoot.journal.store import RUN_COLUMNS, RunRow
+from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow
+from surefoot.types import PendingKind
 
 COMMON = 5000  # With more runs than this, a label's value counts as common.
 MOST_AGENTS = 500
@@ -74,28 +76,44 @@ def agents_and_label_names(db: Connection, labels: Mapping[str, str]) -> tuple[l
 
 
 class Undecided(NamedTuple):
-    """A stored item that nobody has decided."""
+    """An item that waits for a person."""
 
     asked: float
     run_id: str
     id: str
-    kind: str
+    kind: PendingKind
+    policy: Policy | None = None
+    signatures: Sequence[SignOff] = ()  # The approvals that it has so far.
 
 
-def undecided_by_people(db: Connection, runs: Where) -> list[Undecided]:
-    """The approvals, unknown outcomes and questions of these runs. Timers, signals and held calls need nobody."""
+def waiting_for_people(journal: Journal, db: Connection, runs: Where) -> list[Undecided]:
+    """The open approvals, unknown outcomes and questions of these runs, the oldest first.
+
+    Timers, signals and held calls need nobody.
+    """
     sql = (
-        "SELECT asked, run_id, id, kind, CASE WHEN kind = 'input' THEN item END FROM pending "
-        f"WHERE {pending.UNDECIDED} "
-        "AND (kind IN ('approval', 'unknown_outcome') OR (kind = 'input' AND item LIKE ?)) "
+        # Decoding an item is the slow part, so one is fetched only if it may have something more to tell.
+        "SELECT asked, run_id, id, kind, CASE WHEN kind = 'input' OR item LIKE ? THEN item END, tally FROM pending "
+        f"WHERE {pending.UNDECIDED} AND kind != 'held' "
         f"AND EXISTS (SELECT 1 FROM runs WHERE runs.id = pending.run_id AND {' AND '.join(runs.parts)})"
     )
     found = []
-    for asked, run_id, item_id, kind, item in db.execute(sql, (time.time(), '%"prompt":%', *runs.values)):
-        # The word may have been in a timer's arguments.
-        if kind != "input" or pending.item_of(item_id, kind, asked, None, 0, None, item).prompt:
+    may_be_in_doubt = {row.id for row in _crashed(db, runs)}
+    for asked, run_id, item_id, kind, data, tally in db.execute(sql, ('%"policy":%', time.time(), *runs.values)):
+        if kind == "unknown_outcome":
+            may_be_in_doubt.add(run_id)
+        elif data is None:
             found.append(Undecided(asked, run_id, item_id, kind))
-    return found
+        else:
+            item = pending.item_of(item_id, kind, asked, None, 0, None, data, tally)
+            if kind == "approval" or item.prompt:
+                found.append(Undecided(asked, run_id, item_id, kind, item.policy, item.tally.signatures))
+    # Only a run's entries say whether a side effect is in doubt: a crash stores no item, and a result may come late.
+    for run_id in may_be_in_doubt:
+        stored = journal.read_run(db, run_id, outline=True)
+        doubts = [item for item in stored.open_items() if item.kind == "unknown_outcome"] if stored else []
+        found += [Undecided(item.asked_at, run_id, item.id, item.kind) for item in doubts]
+    return sorted(found)
 
 
 def undecided_items(db: Connection, run_ids: Sequence[str]) -> dict[str, list[PendingItem]]:
@@ -110,10 +128,10 @@ def undecided_items(db: Connection, run_ids: Sequence[str]) -> dict[str, list[Pe
     return items
 
 
-def crashed_runs(db: Connection, runs: Where) -> list[str]:
-    """The ids of those of these runs whose process has died."""
+def _crashed(db: Connection, runs: Where) -> list[RunRow]:
+    """Those of these runs whose process has died."""
     rows = _rows(db, deepcopy(runs).with_status("running", "crashed"))
-    return [row.id for row in rows if row.state() == "crashed"]
+    return [row for row in rows if row.state() == "crashed"]
 
 
 def count_entries(db: Connection, run_id: str) -> int:

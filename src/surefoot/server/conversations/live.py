@@ -52,7 +52,7 @@ async def _changes(
         if changed or order != outline.order:
             began = time.monotonic()
             order = outline.order
-            turns = [_with_elements(turn) for turn in await read_turns(access, outline, changed)]
+            turns = [await _with_elements(turn) for turn in await read_turns(access, outline, changed)]
             yield ServerSentEvent(Changes(order=order, turns=turns).model_dump_json(), id=event_id(outline), sep="\n")
             pause = max(_SHORTEST_PAUSE, 3 * (time.monotonic() - began))  # A long answer is slow to read and render.
         if not is_under_way(outline) or time.monotonic() > deadline:
@@ -72,7 +72,9 @@ def _changed_since(outline: Outline, last_event_id: str) -> list[str]:
     return [row.run.id for row in outline.rows if row.run.status != "done" or row.run.updated >= since]
 
 
-def _with_elements(turn: Turn) -> Turn:
+async def _with_elements(turn: Turn) -> Turn:
+    """The turn, with its Markdown rendered."""
+    await asyncio.sleep(0)  # Or a long conversation would hold up all other requests.
     for part in turn.parts:
         if isinstance(part, TextPart):
             part.elements = [Element(tag="pre", children=[part.text])] if part.is_json else rendered(part.text)

@@ -4,15 +4,17 @@ The tree has no HTML and no images, so it cannot run a script or make the browse
 where it goes.
 """
 
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode
+from markdown_it.token import Token
 from pydantic import BaseModel
 
 from surefoot.server.shapes import Omittable
 
 LONGEST = 100_000  # Characters. A longer text is shown as it is.
+DEEPEST = 40  # Emphasis can be nested without end.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
 
@@ -20,46 +22,62 @@ class Element(BaseModel):
     """An HTML element. A child that is a string is text."""
 
     tag: str
-    children: list["Element | str"] = []
+    children: list["Element | str"]
     href: Omittable[str] = None
     start: Omittable[int] = None  # The first number of a list.
     align: Omittable[str] = None  # Of a table's cell.
 
 
 def rendered(text: str) -> list[Element | str]:
-    """The elements for a text."""
-    if len(text) <= LONGEST:
-        try:
-            return _children(SyntaxTreeNode(_PARSER.parse(text)))
-        except RecursionError:  # Emphasis can be nested without end.
-            pass
-    return [Element(tag="pre", children=[text])]
+    """The elements for a text. One that is too long or too deeply nested is shown as it is."""
+    plain: list[Element | str] = [Element(tag="pre", children=[text])]
+    if len(text) > LONGEST:
+        return plain
+    levels: list[list[Element | str]] = [[]]  # What has been made so far, within each token that is still open.
+    opened: list[Token] = []
+    for token in _tokens_of(text):
+        if token.nesting == 1:
+            opened.append(token)
+            levels.append([])
+        elif token.nesting == -1:
+            children = levels.pop()
+            levels[-1] += _elements(opened.pop(), children)
+        else:
+            levels[-1] += _elements(token, [])
+        if len(opened) > DEEPEST:
+            return plain
+    return levels[0]
 
 
-def _children(node: SyntaxTreeNode, depth: int = 0) -> list[Element | str]:
-    if depth > 40:
-        raise RecursionError
-    return [made for child in node.children for made in _elements(child, depth + 1)]
+def _tokens_of(text: str) -> Iterator[Token]:
+    """The parser's tokens in one row. It gives those within a line as the children of another."""
+    for block in _PARSER.parse(text):
+        if block.type == "inline":
+            yield from block.children or ()
+        else:
+            yield block
 
 
-def _elements(node: SyntaxTreeNode, depth: int) -> list[Element | str]:
-    match node.type:
+def _elements(token: Token, children: list[Element | str]) -> list[Element | str]:
+    """What a token stands for, given what lies between it and the token that closes it."""
+    match token.type:
         case "text":
-            return [node.content]
+            return [token.content]
         case "softbreak" | "hardbreak":
-            return [Element(tag="br")]
+            return [Element(tag="br", children=[])]
         case "code_inline":
-            return [Element(tag="code", children=[node.content])]
+            return [Element(tag="code", children=[token.content])]
         case "fence" | "code_block":
-            return [Element(tag="pre", children=[Element(tag="code", children=[node.content])])]
-        case "link" | "image":
-            return _link(_children(node, depth), str(node.attrs.get("href") or node.attrs.get("src") or ""))
-    children = _children(node, depth)
-    if node.hidden or not node.tag:  # Such as the paragraph within an item of a tight list.
+            return [Element(tag="pre", children=[Element(tag="code", children=[token.content])])]
+        case "link_open":
+            return _link(children, str(token.attrs["href"]))
+        case "image":
+            return _link([token.content] if token.content else [], str(token.attrs["src"]))
+    if token.hidden:  # Such as the paragraph within an item of a tight list.
         return children
-    start = int(node.attrs["start"]) if "start" in node.attrs else None
-    alignment = str(node.attrs.get("style", "")).removeprefix("text-align:")
-    return [Element(tag=node.tag, children=children, start=start, align=alignment or None)]
+    start = int(token.attrs["start"]) if "start" in token.attrs else None
+    alignment = str(token.attrs.get("style", "")).removeprefix("text-align:")
+    return [Element(tag=token.tag, children=children, start=start, align=alignment or None)]
 
 
 def _link(label: list[Element | str], address: str) -> list[Element | str]:

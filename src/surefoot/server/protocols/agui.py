@@ -7,18 +7,19 @@ from ag_ui import core as ag
 from fastapi import Request, Response
 from pydantic import ValidationError
 
-from surefoot.server import decisions, outcomes, starting
+from surefoot.journal import open_journal
+from surefoot.server import decisions, starting
 from surefoot.server.access import Access
 from surefoot.server.conversations.threads import Thread
 from surefoot.server.conversations.turns import read_turns
 from surefoot.server.gate import StreamingAccess, ThreadRoute, gated_router
 from surefoot.server.messages import ONLY_IMAGES_AND_PDFS, UserMessage
-from surefoot.server.problems import STOPPING, invalid
+from surefoot.server.problems import STOPPING, invalid, refusal
 from surefoot.server.protocols.agui_events import APPROVAL_SCHEMA, EventWriter, messages_of
 from surefoot.server.protocols.answers import PauseId, answer_parts
 from surefoot.server.shapes import Decision, Upload
 from surefoot.server.streams import EVENT_STREAM, EventStream
-from surefoot.types import Json
+from surefoot.types import Json, PendingKind
 
 router = gated_router("AG-UI", ThreadRoute)
 
@@ -93,11 +94,14 @@ async def _resume(access: Access, entry: ag.ResumeEntry) -> PauseId:
     """Store the decision that an entry of `resume` holds."""
     pause = PauseId.parse(entry.interrupt_id)
     row = await access.run(pause.run_id)
+    stored = await (await open_journal()).load(row.id)
     if entry.status == "resolved":
-        kind = await outcomes.kind_of(row, pause.item_id)
-        await decisions.decide(access, row, pause.item_id, _decision(kind, entry.payload, pause.version))
+        asked = stored.all_items().get(pause.item_id)
+        if asked is None:
+            raise refusal(404, "not_found", "The run waits for no such item.")
+        await decisions.decide(access, row, asked.id, _decision(asked.kind, entry.payload, pause.version))
     # The client cannot go on without an entry for each interrupt. So it may cancel one that is another's to decide.
-    elif (item := await access.open_item(row, pause.item_id)) and item.can_decide:
+    elif (item := access.open_item(stored, pause.item_id)) and item.can_decide:
         if item.kind == "approval":
             await decisions.decide(access, row, item.id, Decision(verdict="deny"))
         elif item.kind == "input" and item.prompt:
@@ -105,7 +109,7 @@ async def _resume(access: Access, entry: ag.ResumeEntry) -> PauseId:
     return PauseId(row.id, pause.event_id, pause.item_id)
 
 
-def _decision(kind: str, payload: object, version: str | None) -> Decision:
+def _decision(kind: PendingKind, payload: object, version: str | None) -> Decision:
     fields = payload if isinstance(payload, dict) else {"approved": payload}
     given: Json
     if kind == "input":
