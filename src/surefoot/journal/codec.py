@@ -2,7 +2,7 @@
 
 import hmac
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from hashlib import blake2b
@@ -16,6 +16,9 @@ from surefoot.types import well_formed
 
 PICO = 10**12  # Money is counted in whole picodollars, so that sums do not drift.
 DEEPEST = 100
+
+# Wraps what `encode` gave, so that it can be a part of a larger value without being encoded again.
+encoded: Callable[[bytes], Any] = orjson.Fragment
 
 
 def encode(value: object, *, sort_keys: bool = False) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from surefoot.errors import RunCancelledError, SurefootError
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, files
-from surefoot.journal.codec import PICO, digest, encode
+from surefoot.journal.codec import PICO, digest, encode, encoded
 from surefoot.journal.log.entries import Content, Entry
 from surefoot.journal.log.folding import Log, Spend, budget_entry
 from surefoot.journal.writing.writer import Writer
@@ -54,7 +54,7 @@ class Recorder:
         """Why nothing new may start, if the run has been cancelled or taken over, or the journal has failed."""
         return None
 
-    def write(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+    def write(self, entry: Entry, *, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. `outcome` marks the result of a started effect, which is stored even after a takeover.
 
         Only a live effect may give a `condition`, which is judged in the same commit.
@@ -128,7 +128,7 @@ class JournalRecorder(Recorder):
         super().__init__(writer.row.id, log, vault)
         self._writer = writer
         self._replay = replay
-        self._held_back: list[Entry | bytes] = []
+        self._held_back: list[Entry] = []
         self._picodollars = 0
         self.add_cost(log.spend())
 
@@ -140,7 +140,7 @@ class JournalRecorder(Recorder):
     def failure(self) -> SurefootError | None:
         return self._writer.failure
 
-    def write(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+    def write(self, entry: Entry, *, outcome: bool = False, condition: Condition | None = None) -> None:
         if self.is_closed:
             raise has_ended(self._run_id)
         if condition:
@@ -180,9 +180,7 @@ class JournalRecorder(Recorder):
             body, attached = files.take_out(body)
             self._writer.keep_files(attached)
             data = None
-        # The body is already JSON, so it is spliced in where the empty list stands.
-        empty: Content = {"type": "content", "id": name, "origin": origin, "body": []}
-        entry = encode(empty).removesuffix(b"[]}") + (data or encode(body)) + b"}"
+        entry: Content = {"type": "content", "id": name, "origin": origin, "body": encoded(data) if data else body}
         self.write(entry, outcome=True)  # A result may name it, so it must survive whatever a result does.
 
     def _release_held_back(self) -> None:

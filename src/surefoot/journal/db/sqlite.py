@@ -349,9 +349,9 @@ class SQLite(Database):
         self._new_mark = 0
         try:
             with db:  # It rolls back in C, where no signal handler runs.
-                db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                cursor = db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 result = work(db)
-                db.execute("COMMIT")
+                cursor.execute("COMMIT")
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # A half-read cursor keeps its snapshot, which bars writes.
             db.set_progress_handler(None, 0)

@@ -1,5 +1,6 @@
 """A run's entries, folded into its effects."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -47,21 +48,10 @@ class Spend:
         self.output_tokens += sign * other.output_tokens
         self.estimates += sign * other.estimates
 
-    def count_entry(self, entry: EffectEntry, reserved: "Spend | None") -> "Spend | None":
-        """Add what one of an effect's entries says was spent.
-
-        An attempt counts at its reservation from its start, until a later entry says what it came to. `reserved` is
-        the reservation that is open before this entry, and the one that is open after it is returned.
-        """
-        spend = Spend(*entry["spend"])
-        self.add(spend)
-        if entry["type"] == "started":
-            return spend
-        if entry["type"] == "billed":  # It corrects an attempt that has ended, and holds only the difference.
-            return reserved
-        if reserved:
-            self.add(reserved, -1)
-        return None
+    @classmethod
+    def total(cls, rows: Iterable[list[int]]) -> "Spend":
+        """The sum of some amounts, each in the form that `row` gives."""
+        return cls(*map(sum, zip(*rows, strict=True)))
 
     @property
     def dollars(self) -> float:
@@ -78,8 +68,38 @@ class Spend:
         return [self.charged, self.cost, self.input_tokens, self.output_tokens, self.estimates]
 
 
+class Charges:
+    """The amounts that one effect counts at, as its entries give them.
+
+    An attempt counts at its reservation from its start, until a later entry says what it came to.
+    """
+
+    __slots__ = ("is_reserved", "rows")
+
+    def __init__(self) -> None:
+        self.rows: list[list[int]] = []
+        self.is_reserved = False  # The last of the rows is a reservation that no entry has settled yet.
+
+    def add(self, entry: EffectEntry) -> None:
+        """Take in an entry that has a `spend`."""
+        step = entry["type"]
+        if step == "started":
+            self.rows.append(entry["spend"])
+            self.is_reserved = True
+        elif step != "billed" and self.is_reserved:
+            self.rows[-1] = entry["spend"]
+            self.is_reserved = False
+        else:  # A bill corrects an attempt that has ended, and holds only the difference.
+            self.rows.insert(0, entry["spend"])
+
+
 def usage_row(usage: Usage) -> list[int]:
     return [usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.estimated]
+
+
+def cached_tokens_of(result: Result) -> int:
+    """The part of a model call's input that the provider read from its cache."""
+    return result["usage"][2]
 
 
 def usage_of(result: Result) -> Usage:
@@ -198,7 +218,7 @@ class Log:
     restored_at: float | None = None  # Set if it has come back from a backup, and may have gone further than this says.
     # Effects of format 1, until `format_1.fill_in` has seen them.
     unexplained: set[Address] = field(default_factory=set)
-    _unsettled: dict[Address, Spend | None] = field(default_factory=dict)
+    _charges: dict[Address, Charges] = field(default_factory=lambda: defaultdict(Charges))
 
     @property
     def was_submitted(self) -> bool:
@@ -225,6 +245,7 @@ class Log:
             case "diverged":
                 for address in entry["dropped"]:
                     self.effects.pop(Address(address), None)
+                    self._charges.pop(Address(address), None)
             case "end":
                 self.end = entry
                 self._spell_out(entry.get("result"))
@@ -273,7 +294,9 @@ class Log:
                 self.unexplained.discard(address)
             self._spell_out(effect.request)
         if "spend" in entry:
-            self._unsettled[address] = effect.spend.count_entry(entry, self._unsettled.get(address))
+            charges = self._charges[address]
+            charges.add(entry)
+            effect.spend = Spend.total(charges.rows)
         if step == "started":
             effect.attempts += 1
             effect.result = effect.error = effect.returned = effect.finished_at = None

@@ -15,12 +15,12 @@ import orjson
 
 from surefoot.journal.db.connection import Connection, Row, marks
 from surefoot.journal.log.entries import EffectEntry
-from surefoot.journal.log.folding import Spend, usage_of
+from surefoot.journal.log.folding import Charges, Spend, cached_tokens_of
 from surefoot.journal.money.counters import key_hash
 
 QUARTER = 900  # No row spans the turn of a quarter of an hour, so none spans a midnight in any time zone.
 BATCH = 500
-MARK = '"spend":['  # Every entry that says what was spent has this text.
+_MARK = '"spend":['  # Every entry that says what was spent has this text.
 HIDDEN = "\x01"  # Starts a hash that stands for a deleted run's id or label. Real ones are printable.
 
 Labels = Mapping[str, str]
@@ -35,10 +35,9 @@ class BilledCall:
     agent: str
     model: str
     at: float  # When its first attempt started.
+    charges: Charges
     attempts: int = 0
     cached_tokens: int = 0  # The part of its input that the provider read from its cache.
-    spend: Spend = field(default_factory=Spend)
-    reserved: Spend | None = None  # What its latest attempt counts at, until an entry says what that came to.
 
 
 @dataclass(slots=True)
@@ -49,23 +48,22 @@ class RunSpending:
     _calls: dict[str, BilledCall] = field(default_factory=dict)
 
     def add(self, entry: EffectEntry) -> None:
-        if "spend" not in entry:  # The word was only in a tool's arguments.
-            return
+        """Take in an entry that has a `spend`."""
         call = self._calls.get(entry["address"])
-        if entry["type"] == "started":
+        step = entry["type"]
+        if step == "started":
             if call is None:
-                call = BilledCall(entry["agent"], entry["name"], entry["at"])
+                call = BilledCall(entry["agent"], entry["name"], entry["at"], Charges())
                 self._calls[entry["address"]] = call
             call.attempts += 1
             call.model = entry["name"]
         elif call is None:
             return
-        elif entry["type"] == "withdrawn" and call.reserved:
+        elif step == "withdrawn" and call.charges.is_reserved:
             call.attempts -= 1
-        call.reserved = call.spend.count_entry(entry, call.reserved)
-        result = entry.get("result")
-        if result and "usage" in result:
-            call.cached_tokens += usage_of(result).cached_tokens
+        elif (result := entry.get("result")) and "usage" in result:
+            call.cached_tokens += cached_tokens_of(result)
+        call.charges.add(entry)
 
     def groups(self) -> list[list[BilledCall]]:
         """Its calls as they share rows: by agent, model and quarter of an hour."""
@@ -87,11 +85,11 @@ def sum_up(db: Connection, run_id: str) -> None:
         _replace_rows(db, [run_id])
 
 
-def insert(db: Connection, run_id: str, labels: Labels, entries: Iterable[str]) -> None:
+def insert(db: Connection, run_id: str, labels: Labels, entries: Iterable[EffectEntry]) -> None:
     """Give a run its first rows, from all its entries that say what was spent. It reads nothing."""
     run = RunSpending(dict(labels))
-    for data in entries:
-        run.add(orjson.loads(data))
+    for entry in entries:
+        run.add(entry)
     db.executemany(_INSERT, list(_rows(run_id, run)))
 
 
@@ -142,12 +140,14 @@ def read_runs(db: Connection, run_ids: Sequence[str]) -> dict[str, RunSpending]:
     sql = f"SELECT run_id, name, value FROM labels JOIN runs ON id = run_id WHERE {among} AND trial IS NULL"
     labels = db.execute(sql, run_ids)
     sql = f"SELECT run_id, data FROM entries WHERE {among} AND data LIKE ? ORDER BY run_id, epoch, seq"
-    entries = db.execute(sql, (*run_ids, f"%{MARK}%"))
+    entries = db.execute(sql, (*run_ids, f"%{_MARK}%"))
     found = {run_id: RunSpending() for run_id in run_ids}
     for run_id, name, value in labels:
         found[run_id].labels[name] = value
     for run_id, data in entries:
-        found[run_id].add(orjson.loads(data))
+        entry = orjson.loads(data)
+        if "spend" in entry:  # The word may have been only in a tool's arguments.
+            found[run_id].add(entry)
     return found
 
 
@@ -158,9 +158,7 @@ def _replace_rows(db: Connection, run_ids: Sequence[str]) -> None:
 
 def _rows(run_id: str, run: RunSpending) -> Iterator[Row]:
     for part, group in enumerate(run.groups()):
-        spend = Spend()
-        for call in group:
-            spend.add(call.spend)
+        spend = Spend.total([row for call in group for row in call.charges.rows])
         times = [call.at for call in group]
         # The cost is a float, which is exact up to $9,000, because SQLite's sum of integers overflows at $9 million.
         figures = (len(group), float(spend.cost), spend.input_tokens, spend.output_tokens, spend.estimates)

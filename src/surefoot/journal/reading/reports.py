@@ -272,7 +272,8 @@ class _Selection:
             if has_rows and len(wanted) == len(group):
                 continue
             for call in wanted:
-                yield _Unsummed(call.agent, call.model, call.at, run.labels, Sum(1, call.spend, call.cached_tokens))
+                amount = Sum(1, Spend.total(call.charges.rows), call.cached_tokens)
+                yield _Unsummed(call.agent, call.model, call.at, run.labels, amount)
 
 
 def _sum(figures: Sequence[float]) -> Sum:

@@ -20,15 +20,11 @@ from typing import Any
 from surefoot.errors import JournalError, RunCancelledError, SurefootError
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
-from surefoot.journal.controls import chain
-from surefoot.journal.controls.holds import FrozenHolds
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.db.jobs import Job, JournalUnavailableError, TryAgain, holding
 from surefoot.journal.log.entries import Entry
-from surefoot.journal.money import spending
-from surefoot.journal.money.counters import Counts
 from surefoot.journal.store import Journal, RunRow
-from surefoot.journal.writing.writes import APPEND, Commit, Condition, Survives, Write, make, why_lost
+from surefoot.journal.writing.writes import Commit, Condition, Survives, Write, make, why_lost
 from surefoot.pool import call_on, wake
 
 HEARTBEAT = 2.0  # An idle owner renews its lease, and so learns of a cancellation, about this often.
@@ -51,7 +47,7 @@ class Committer(ABC):
         self.ended = False  # Whether a write has been queued that gives the run another status than `running`.
         self.is_owner = True  # As the commit that is under way has found.
         self.paid: dict[int, Write] = {}  # The entries that say what was spent, once a commit has taken them up.
-        self._writes = [Write(0, 0, "")]  # The last write that was committed, then all that are still to be.
+        self._writes = [Write(0, 0)]  # The last write that was committed, then all that are still to be.
         self._tried = 0  # The number of the last write whose commit has ended, well or badly.
         self._flushing = 0  # How many tasks are in `flush`.
         self._released = False
@@ -66,26 +62,25 @@ class Committer(ABC):
     def lock_row(self, db: Connection, now: float) -> Any:
         """Create or renew the run's row, which locks it. The cursor's `rowcount` says whether the run is ours."""
 
-    def append(self, entry: Entry | bytes, *, outcome: bool = False, condition: Condition | None = None) -> None:
+    def append(self, entry: Entry, *, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
-        data = entry if isinstance(entry, bytes) else encode(entry)
         last = self._writes[-1]
-        values = (self.row.id, self.row.epoch, last.seq + 1, data.decode())
         survives: Survives = "takeover" if outcome else "nothing"
-        self._writes.append(Write(last.number + 1, last.seq + 1, APPEND, values, survives, condition))
+        paid = entry if "spend" in entry else None
+        self._writes.append(Write(last.number + 1, last.seq + 1, survives, encode(entry).decode(), condition, paid))
         if self not in self._group.behind:
             self._group.enqueue(self)
 
     def execute(self, sql: str, values: Sequence[Any], *, survives: Survives = "nothing") -> None:
         """Queue a statement. It must be safe to repeat, since a commit whose outcome was not learnt is sent again."""
         last = self._writes[-1]
-        self._writes.append(Write(last.number + 1, last.seq, sql, values, survives))
+        self._writes.append(Write(last.number + 1, last.seq, survives, statement=(sql, values)))
         self._group.enqueue(self)
 
     def queue(self, work: Callable[[Connection], object], *, survives: Survives = "nothing") -> None:
         """Like `execute`, for a function. It may be called in any thread."""
         last = self._writes[-1]
-        self._writes.append(Write(last.number + 1, last.seq, "", survives=survives, work=work))
+        self._writes.append(Write(last.number + 1, last.seq, survives, work=work))
         self._group.enqueue(self)
 
     async def flush(self, *, durable: bool = False) -> None:
@@ -106,7 +101,7 @@ class Committer(ABC):
             if durable and not self.failure:
                 await self.journal.db.sync(alone=alone)
             if not self.failure and abs(time.time() - self.row.updated) > 2 * HEARTBEAT:
-                self.execute("", ())  # We may have been frozen since the epoch was checked, and replaced.
+                self._check_epoch()  # We may have been frozen since the epoch was checked, and replaced.
                 await self._wait(self._writes[-1].number)
         except JournalError as error:
             self.failure = self.failure or error
@@ -127,6 +122,12 @@ class Committer(ABC):
             self._released = True
         self._group.leave(self)
 
+    def _check_epoch(self) -> None:
+        """Have a commit renew the lease, and find out whether the run is still ours."""
+        last = self._writes[-1]
+        self._writes.append(Write(last.number + 1, last.seq))
+        self._group.enqueue(self)
+
     def _prepare_for_side_effect(self) -> None:
         if self.journal.why_in_memory:
             raise JournalError(
@@ -138,7 +139,7 @@ class Committer(ABC):
     def _disowning(self) -> Write:
         """The write that says that the run has no owner. Other processes would take us for it while this one lives."""
         last = self._writes[-1]
-        return Write(last.number + 1, last.seq, _DISOWN, (owners.NOBODY, self.row.id, self.row.owner))
+        return Write(last.number + 1, last.seq, statement=(_DISOWN, (owners.NOBODY, self.row.id, self.row.owner)))
 
     def _has_unstored_result(self) -> bool:
         return any(write.holds_result() for write in self._writes[1:])
@@ -176,7 +177,7 @@ class _Group:
         self.waiters: list[asyncio.Future[None]] = []  # All are woken when a commit ends, and look for themselves.
         self.behind: dict[Committer, None] = {}  # The members with writes for the next commit, as an ordered set.
         self._cancelled: list[Committer] = []
-        self._commit = partial(holding, threading.RLock(), self._commit_all)  # One at a time, in whichever thread.
+        self.lock = threading.RLock()  # One commit at a time, in whichever thread.
         self._job: Job[None] | None = None  # When it finishes, the loop takes up what was queued meanwhile.
         self._scheduled = False
         self._timer = loop.call_later(HEARTBEAT, self._beat)
@@ -217,7 +218,7 @@ class _Group:
         if not self.journal.db.can_commit_at_once():
             return self._commit_in_thread()
         try:
-            self._commit()
+            holding(self.lock, self._commit_all)
         except (TryAgain, JournalUnavailableError):
             self._commit_in_thread()
         except SurefootError as error:
@@ -281,7 +282,7 @@ class _Group:
         for member in list(self.members):
             is_due = abs(now - member.row.updated) > HEARTBEAT  # The clock may have been set back.
             if is_due and not member.failure and not member._is_behind():
-                member.execute("", ())
+                member._check_epoch()
         self._advance()
 
     def _commit_all(self) -> None:
@@ -307,6 +308,7 @@ class _Group:
                 if isinstance(member.failure, RunCancelledError):
                     self._cancelled.append(member)
             del member._writes[: len(writes)]
+            member._writes[0].work = None  # It may refer to the member, which only the collector could then free.
             member._tried = member._writes[0].number
             self.behind.pop(member, None)
             if len(member._writes) > 1:
@@ -315,32 +317,21 @@ class _Group:
     def _write_all(self, batches: list[_Batch], now: float, db: Connection) -> dict[Committer, SurefootError]:
         """The body of a commit. Returns the members whose runs are no longer theirs, with the reasons."""
         checks = []
-        lost = {}
-        names: list[str] = []
-        starts_side_effect = False
-        has_records = False
+        conditions = []
         for member, writes in batches:  # All the checks come first, to share one round trip.
             checks.append((member, writes, member.lock_row(db, now)))
             for write in writes:
                 if write.condition:
-                    names += write.condition.locks
-                    starts_side_effect |= write.condition.side_effect is not None
-                    has_records |= bool(write.condition.records)
-                if write.sql is APPEND and spending.MARK in write.values[-1]:
+                    conditions.append(write.condition)
+                if write.paid:
                     member.paid[write.number] = write
-        holds = FrozenHolds(db) if starts_side_effect else None
-        if names:
-            self.journal.db.lock(db, names)
-        if has_records:
-            chain.ask_for_lane(db)
-        commit = Commit(db, Counts(db, sorted(set(names)) if names else ()), holds)
+        commit = Commit(self.journal, db, conditions)
+        lost = {}
         for member, writes, check in checks:
             member.is_owner = check.rowcount > 0
             if error := make(commit, member.row, writes, owned=member.is_owner, new=member.new):
                 lost[member] = error
-        commit.counts.save()
-        if commit.records:
-            self.journal.audit.append(db, commit.records)
+        commit.finish()
         return lost
 
     def _fail(self, error: SurefootError) -> None:
@@ -369,7 +360,7 @@ class _PatientCommit:
         db = self._group.journal.db
         waited = time.monotonic() - self._began
         try:
-            self._group._commit()
+            holding(self._group.lock, self._group._commit_all)
         except (TryAgain, JournalUnavailableError) as outage:
             if isinstance(outage, TryAgain) and waited < db.patience:
                 raise

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from surefoot.errors import RunBusyError
 from surefoot.journal import conversations, files, pending, search, submitting
 from surefoot.journal import owner as owners
 from surefoot.journal.codec import encode
 from surefoot.journal.db.connection import Connection
+from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.money import spending
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.privacy.values import SUBMITTED, of_answers, of_run
@@ -163,7 +164,8 @@ class Writer(Committer):
         if self.is_owner:
             db.execute(_END, values)
         if self.is_owner and knows_all:  # Reading the entries back would cost a round trip for each run that ends.
-            paid = [write.values[-1] for write in self.paid.values() if not write.condition or write.condition.met]
+            written = [write for write in self.paid.values() if not write.condition or write.condition.met]
+            paid = cast("list[EffectEntry]", [write.paid for write in written])
             spending.insert(db, self.row.id, {} if self.row.trial else self.row.labels, paid)
         else:
             spending.sum_up(db, self.row.id)
