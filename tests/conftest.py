@@ -1,15 +1,28 @@
+import fcntl
 import gc
 import os
 
 import pytest
 
 from surefoot import configure
-from tests.support.servers import PostgresServer, query
+from tests.support import new_journals
+from tests.support.servers import PostgresServer, end_journals_connections
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection():
     gc.disable()
+    new_journals.take_the_short_way()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """One process at a time imports a file. So on a first run only one compiles it, and the libraries that it uses."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
 
 
 def pytest_collection_finish():
@@ -32,6 +45,7 @@ def db(tmp_path, monkeypatch):
     monkeypatch.setenv("SUREFOOT_DB", str(path))
     yield path
     configure(model=None, cost_budget=None, budgets=None, max_turns=None, guardrails=None, db=None, encryption_key=None)
+    end_journals_connections()
 
 
 @pytest.fixture(scope="session")
@@ -45,8 +59,6 @@ def postgres():
 def either(request, db, monkeypatch):
     """Run the test on both back ends. Gives the journal's path or URL."""
     if request.param == "sqlite":
-        yield str(db)
-        return
+        return str(db)
     monkeypatch.setenv("SUREFOOT_DB", url := request.getfixturevalue("postgres").schema())
-    yield url
-    query(url, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'surefoot%'")
+    return url

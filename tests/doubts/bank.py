@@ -5,6 +5,8 @@ import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.servers import free_port
+
 
 class Bank(ThreadingHTTPServer):
     """`paid` has the path of each request that has reached it."""
@@ -67,6 +69,4 @@ class Teller(BaseHTTPRequestHandler):
 
 def nowhere():
     """The URL of a port on which nothing listens."""
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        return f"http://127.0.0.1:{unused.getsockname()[1]}"
+    return f"http://127.0.0.1:{free_port()}"

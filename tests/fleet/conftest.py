@@ -3,7 +3,7 @@ import os
 import pytest
 from temporalio.client import Client
 
-from tests.support.servers import PostgresServer, TemporalServer, query
+from tests.support.servers import PostgresServer, TemporalServer
 
 
 @pytest.fixture(scope="package")
@@ -16,8 +16,7 @@ def postgres():
 def url(postgres, db, monkeypatch):
     """Make a new PostgreSQL schema the journal, for child processes too."""
     monkeypatch.setenv("SUREFOOT_DB", made := postgres.schema())
-    yield made
-    query(made, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'surefoot%'")
+    return made
 
 
 @pytest.fixture(scope="package")

@@ -11,6 +11,7 @@ import uvicorn
 from surefoot import configure, loopback
 from tests.server import desk
 from tests.support import ROOT
+from tests.support.servers import free_port
 
 DESK, AUTH = "tests.server.desk:desk", ("--auth", "tests.server.desk:authenticate")
 
@@ -159,8 +160,8 @@ async def launch(anyone):
     """Starts `surefoot serve`. Gives the process, a client of it, and the fragment of the address that it printed."""
     started = []
 
-    async def start(*arguments, port="0", **env):
-        command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", port]
+    async def start(*arguments, port=None, **env):
+        command = [sys.executable, "-m", "surefoot", "serve", *arguments, "--port", port or str(free_port())]
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
         process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | env, **pipes)
         started.append(process)

@@ -1,14 +1,19 @@
 """Real PostgreSQL and Temporal servers on loopback, each in a temporary folder and gone after its `with` block."""
 
+import atexit
 import glob
+import hashlib
+import hmac
 import itertools
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
+from base64 import b64encode
 from pathlib import Path
 
 import psycopg
@@ -17,17 +22,45 @@ from tests.support import need
 
 PASSWORD = "s3cret-of-the-journal"
 
+_with_new_journals = set()
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port on which nothing listens. Linux gives it to nobody else, even between two starts of a server on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(holder.close)
+    else:  # There the server could not share it.
+        holder.close()
+    return port
+
+
+def _scratch_space():
+    """A folder in memory if it has room, and else None. Deleting a server's many files from a disk can take 20 s."""
+    if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
+        return "/dev/shm"
+    return None
+
+
+def _quick_verifier():
+    """The password as PostgreSQL stores it, but hashed once in place of 4,096 times, which each connection repeats."""
+    salt = b"salt"
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    server_key = hmac.digest(salted, b"Server Key", "sha256")
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(part).decode() for part in (salt, stored_key, server_key)))
 
 
 class Server:
     process = None
+    parent_folder = None
 
     def __enter__(self):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="surefoot-")), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="surefoot-", dir=self.parent_folder))
+        self.port = free_port()
         try:
             self.prepare()
             self.start()
@@ -55,14 +88,19 @@ class PostgresServer(Server):
 
     def __init__(self, *, for_tests=False):
         """A benchmark has the default settings. No test cuts the power, and small buffers make connecting cheap."""
-        self._settings = ["-F", "-c", "shared_buffers=16MB", "-c", "jit=off"] if for_tests else []
+        self._settings = []
+        self._stored_password = PASSWORD
+        if for_tests:
+            self._settings = ["-F", "-c", "shared_buffers=16MB", "-c", "jit=off", "-c", "max_wal_size=64MB"]
+            self._stored_password = _quick_verifier()
+            self.parent_folder = _scratch_space()
 
     def prepare(self):
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
         need(found, "PostgreSQL's server is not installed")
         self.bin, self._names = Path(found).resolve().parent, itertools.count()
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}  # The server refuses to run as root.
-        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").write_text(self._stored_password)
         for path in (self.folder, self.folder / "password") if self._as else ():
             shutil.chown(path, "nobody")
         options = ["-U", "surefoot", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "-N"]
@@ -82,20 +120,33 @@ class PostgresServer(Server):
         return f"postgresql://surefoot:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
     def database(self, options=""):
-        name = f"journal_{next(self._names)}"
+        name = self._new_name()
         query(self.url(), f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
     def schema(self):
-        name = f"journal_{next(self._names)}"
+        name = self._new_name()
         query(self.url(), f"CREATE SCHEMA {name}")
         return f"{self.url()}?options=-csearch_path%3D{name}"
+
+    def _new_name(self):
+        _with_new_journals.add(self)
+        return f"journal_{next(self._names)}"
 
     def _ready(self):
         try:
             return query(self.url(), "SELECT 1")
         except psycopg.OperationalError:
             return False
+
+
+def end_journals_connections():
+    """Surefoot keeps its connections open, and a server takes only a hundred. So a test ends those that it leaves."""
+    while _with_new_journals:
+        server = _with_new_journals.pop()
+        if server.process.poll() is None:
+            ours = "application_name LIKE 'surefoot%'"
+            query(server.url(), f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {ours}")
 
 
 class PgBouncer(Server):
