@@ -165,14 +165,14 @@ async def test_certificate_variables_and_a_proxy_that_refuses(server, monkeypatc
     context.load_cert_chain(certificate)
     async with Server(context) as secure:
 
-        def ask(path):  # The variables are read once for each URL.
+        def ask(path):  # The variables are read again for a URL only once it could not be reached.
             return secure.model("openai", whole("openai"), base_url=f"{secure.url}/{path}").ask(HELLO)
 
         with pytest.raises(ProviderError, match="SSL_CERT_FILE") as caught:
-            await ask("untrusted")
+            await ask("direct")
         assert not caught.value.retryable and not caught.value.billed
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
-        assert (await ask("trusted")).text == "Hi"
+        assert (await ask("direct")).text == "Hi"
 
         server.answers = [Answer(status=407)]
         monkeypatch.setenv("HTTPS_PROXY", server.url.replace("//", "//kim:secret@"))

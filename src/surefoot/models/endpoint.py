@@ -57,5 +57,10 @@ class Endpoint:
         return key.strip()
 
 
+def connect_timeout(timeout: float) -> float:
+    """How long connecting may take. It is less than `timeout`, or a request that never left would count as billed."""
+    return min(0.8 * timeout, 30)
+
+
 def fits_header(value: object) -> bool:
     return isinstance(value, str) and value.isascii() and value.isprintable()

@@ -43,6 +43,15 @@ def broken(model: str, why: str, *, retryable: bool = True) -> ProviderError:
     return ProviderError(f"{model} sent a broken reply: {why}.", 200, retryable=retryable, billed=True)
 
 
+def cut_off(model: str, error: BaseException, silent_for: float | None, status: int | None = None) -> ProviderError:
+    """The error for a request that has left and may be billed. If it timed out, `silent_for` is the time-out."""
+    if silent_for is None:
+        message = f"The connection to {model} broke before the reply was complete ({type(error).__name__})."
+    else:
+        message = f"{model} timed out: no progress in {silent_for:g} s. Model(timeout=...) allows more."
+    return ProviderError(message, status, retryable=True, billed=True, outage=True)
+
+
 def failure(
     model: str, status: int, body: object, headers: Mapping[str, str] | None = None, *, begun: bool = True
 ) -> ProviderError:

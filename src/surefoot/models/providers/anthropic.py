@@ -23,10 +23,10 @@ from surefoot.models.providers.content import (
     thought_hash,
 )
 from surefoot.models.providers.protocol import Protocol, group_by_finder, stop_sequences, tool_choice
-from surefoot.models.providers.reader import Endings, Reader, Speaker, count
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing
 from surefoot.models.providers.wire import Prompt, Wire, array, system_and_turns
 from surefoot.models.request import Messages, Request
-from surefoot.types import Billing, Json, Usage
+from surefoot.types import Json, Usage
 
 _ENDINGS: Endings = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
@@ -267,23 +267,20 @@ class AnthropicReader(Reader):
         """Take in a usage object. In a stream, each count replaces the one before it."""
         if not usage:
             return
-        self._counts |= given(usage)
-        counts = self._counts
+        counts = (self._counts | given(usage)) if self._counts else usage
+        self._counts = counts
         read = count(counts, "cache_read_input_tokens")
         written = count(counts, "cache_creation_input_tokens")
         writes_by_lifetime = counts.get("cache_creation")
-        billing = Billing(
+        billing = shared_billing(
             regional=(counts.get("inference_geo") or "global") not in ("global", "not_available"),
             long_cache_tokens=count(writes_by_lifetime, "ephemeral_1h_input_tokens") if writes_by_lifetime else None,
         )
         self.usage = Usage(
-            input_tokens=count(counts, "input_tokens") + read + written,
-            output_tokens=count(counts, "output_tokens"),
-            cached_tokens=read,
-            cache_write_tokens=written,
-            reasoning_tokens=count(counts.get("output_tokens_details"), "thinking_tokens"),
-            billing=billing,
+            count(counts, "input_tokens") + read + written, count(counts, "output_tokens"), read, written
         )
+        self.usage.reasoning_tokens = count(counts.get("output_tokens_details"), "thinking_tokens")
+        self.usage.billing = billing
 
     def _close(self) -> None:
         if not self._stop_reason:

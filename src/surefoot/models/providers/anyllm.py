@@ -17,7 +17,7 @@ from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken, failure, made_safe
 from surefoot.models.providers.chat import Chat
 from surefoot.models.providers.listeners import Listeners
-from surefoot.models.providers.reader import MALFORMED, Reader
+from surefoot.models.providers.reader import UNUSABLE, Reader
 from surefoot.models.request import Messages, OnText, Request
 from surefoot.models.vendors import split_anyllm_name
 from surefoot.types import Json, ModelSettings, Reply
@@ -49,31 +49,26 @@ class AnyLLM:
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         reader = self._chat.reader(request)
         listeners = Listeners(reader, on_text)
-        async with aclosing(self._chunks(request, max_tokens, reader)) as chunks:
+        key = await self._at.current_key()
+        async with aclosing(self._chunks(request, max_tokens, reader, key)) as chunks:
             async for chunk in chunks:
                 try:
-                    text = reader.event(chunk, "delta" if request.stream else "message")
-                except MALFORMED:
-                    raise broken(self._chat.id, "it does not have the protocol's shape") from None
-                # The SDKs hide a stream's own ending, so only a finish reason shows that it was not cut.
-                if not request.stream or any(choice.get("finish_reason") for choice in chunk.get("choices") or ()):
-                    reader.ended = True
-                await listeners.pass_reasoning()
-                if text:
-                    await resolved(listeners.pass_text(text))
+                    text = _read_chunk(reader, chunk)
+                except UNUSABLE as error:
+                    raise made_safe(reader.as_provider_error(error), key) from None
+                await resolved(listeners.pass_on(text))
         if reader.ended:
             reader.done()
         reply = reader.reply()
         if not reply.text and not reply.tool_calls and reply.finish == "stop":
-            raise broken(self._chat.id, "it is empty")
+            raise reader.as_provider_error(broken(self._chat.id, "it is empty"))
         if reply.provider_data and "extra_content" not in reply.provider_data.get("fields", ()):
             reply.provider_data.pop("fields", None)  # Reasoning without a signature: some providers refuse it back.
         await listeners.finish(reply)
         return reply
 
-    async def _chunks(self, request: Request, max_tokens: int, reader: Reader) -> AsyncGenerator[Json, None]:
+    async def _chunks(self, request: Request, max_tokens: int, reader: Reader, key: str) -> AsyncGenerator[Json, None]:
         """The reply, or each chunk of it. The SDK's client lasts for one attempt, since it is tied to one loop."""
-        key = await self._at.current_key()
         timeout = self._at.timeout_for(max_tokens)
         sdk = await asyncio.to_thread(open_sdk, self._at, key)
         arguments = orjson.loads(self._chat.body(request, max_tokens)) | {"model": self._name}
@@ -127,6 +122,18 @@ class AnyLLM:
         else:
             result = ProviderError(f"{id} gave no complete reply: {said}", retryable=True, billed=True, outage=True)
         return made_safe(result, key)
+
+
+def _read_chunk(reader: Reader, chunk: Json) -> str | None:
+    """Read a whole reply, or one chunk of a stream. Gives the visible text that a chunk adds."""
+    if not reader.request.stream:
+        reader.whole(chunk)
+        return None
+    text = reader.event(chunk)
+    # The SDKs hide a stream's own ending, so only a finish reason shows that it was not cut.
+    if any(choice.get("finish_reason") for choice in chunk.get("choices") or ()):
+        reader.ended = True
+    return text
 
 
 def open_sdk(at: Endpoint, key: str, **boto3_options: object) -> Any:

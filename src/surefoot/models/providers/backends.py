@@ -10,7 +10,7 @@ from surefoot.models.providers.anthropic import Anthropic
 from surefoot.models.providers.chat import Chat
 from surefoot.models.providers.gemini import Gemini
 from surefoot.models.providers.protocol import Protocol
-from surefoot.models.providers.remote import Remote, UnknownRemote
+from surefoot.models.providers.remote import BothCapsRemote, Remote
 from surefoot.models.providers.responses import Responses
 from surefoot.models.request import Messages, OnText, Request
 from surefoot.models.vendors import responses_url, split_anyllm_name
@@ -31,7 +31,7 @@ def open_backend(at: Endpoint) -> Backend:
 
         return Bedrock(at) if split_anyllm_name(at.name)[0] == "bedrock" else AnyLLM(at)
     protocol = PROTOCOLS[at.vendor.protocol](at)
-    remote = UnknownRemote(protocol, at) if at.vendor.both_caps else Remote(protocol, at)
+    remote = BothCapsRemote(protocol, at) if at.vendor.both_caps else Remote(protocol, at)
     return _ChatOrResponses(remote, at) if at.vendor.has_responses else remote
 
 

@@ -15,14 +15,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from surefoot.callbacks import resolved
+from surefoot.deadlines import Deadline
 from surefoot.errors import ProviderError, SurefootError, UsageError
-from surefoot.models.endpoint import Endpoint
-from surefoot.models.failures import broken, made_safe
+from surefoot.models.endpoint import Endpoint, connect_timeout
+from surefoot.models.failures import cut_off, made_safe
 from surefoot.models.providers import exact
 from surefoot.models.providers.anyllm import aws_failure, open_sdk
 from surefoot.models.providers.converse import Converse
 from surefoot.models.providers.listeners import Listeners
-from surefoot.models.providers.reader import MALFORMED, Reader
+from surefoot.models.providers.reader import UNUSABLE, Reader
 from surefoot.models.request import Messages, OnText, Request
 from surefoot.models.vendors import split_anyllm_name
 from surefoot.types import Json, ModelSettings, Reply
@@ -59,17 +61,16 @@ class Bedrock:
         converse = client.converse_stream if request.stream else client.converse
         arguments = self._arguments(request, max_tokens)
         reader = self._protocol.reader(request)
-        attempt = _Attempt(reader, Listeners(reader, on_text), self._at.timeout_for(max_tokens))
+        exchange = _Exchange(reader, Listeners(reader, on_text), self._at.timeout_for(max_tokens))
         try:
-            return await attempt.run(partial(converse, **arguments))
+            return await exchange.run(partial(converse, **arguments))
         except ProviderError as error:
-            error.usage = reader.usage
-            raise made_safe(error, key) from None
+            raise made_safe(reader.as_provider_error(error), key) from None
 
     def _new_client(self, key: str) -> Any:
         """This blocks, since finding the credentials may take a request."""
         timeout = self._at.timeout_for(_LARGEST_CAP)
-        limits = {"connect_timeout": min(0.8 * timeout, 30), "read_timeout": timeout}
+        limits = {"connect_timeout": connect_timeout(timeout), "read_timeout": timeout}
         client = open_sdk(self._at, key, max_pool_connections=_CONNECTIONS, **limits).client
         if self._at.headers:
             client.meta.events.register("before-sign", self._add_headers)
@@ -97,7 +98,7 @@ class Bedrock:
         return arguments
 
 
-class _Attempt:
+class _Exchange:
     """One request and its reply. boto3 blocks, so it has a thread of its own."""
 
     def __init__(self, reader: Reader, listeners: Listeners, timeout: float) -> None:
@@ -106,7 +107,7 @@ class _Attempt:
         self._timeout = timeout
         self._id = reader.protocol.id
         self._loop = asyncio.get_running_loop()
-        self._deadline = self._loop.time() + timeout
+        self._deadline = Deadline(timeout)
         self._thread = ThreadPoolExecutor(1, "surefoot-bedrock")
 
     async def run(self, send: Callable[[], Json]) -> Reply:
@@ -127,27 +128,24 @@ class _Attempt:
         events = iter(stream)
         try:
             while event := await self._in_thread(lambda: next(events, None)):
-                text = self._read(self._reader.event, event)
-                await self._listeners.pass_reasoning()
-                if text and (waiting := self._listeners.pass_text(text)) is not None:
-                    await waiting
+                await resolved(self._listeners.pass_on(self._read(self._reader.event, event)))
                 if self._reader.progressed:
                     self._reader.progressed = False
-                    self._deadline = self._loop.time() + self._timeout
+                    self._deadline.restart(self._timeout)
         finally:
             self._thread.submit(_close, stream)  # After any read that is still under way.
 
     def _read(self, read: Callable[[Json], str | None], data: Json) -> str | None:
         try:
             text = read(data)
-        except MALFORMED:
-            raise broken(self._id, "it does not have the protocol's shape") from None
+        except UNUSABLE as error:
+            raise self._reader.as_provider_error(error) from None
         self._reader.begun = True
         return text
 
     async def _in_thread(self, call: Callable[[], T]) -> T:
         try:
-            async with asyncio.timeout_at(self._deadline):
+            with self._deadline:
                 return await self._loop.run_in_executor(self._thread, call)
         except Exception as error:
             raise self._failure(error) from None  # The cause holds the request's headers.
@@ -163,11 +161,8 @@ class _Attempt:
             return UsageError(f"{self._id} does not take this request: {' '.join(str(error).split())[:300]}")
         if re.search(_NOT_SIGNED, type(error).__name__):
             return UsageError(f"Cannot sign in to {self._id}: {error}")
-        if isinstance(error, TimeoutError | errors.ReadTimeoutError):
-            message = f"{self._id} timed out: no progress in {self._timeout:g} s. Model(timeout=...) allows more."
-        else:
-            message = f"The connection to {self._id} broke before the reply was complete ({type(error).__name__})."
-        return ProviderError(message, retryable=True, billed=True, outage=True)
+        timed_out = isinstance(error, TimeoutError | errors.ReadTimeoutError)
+        return cut_off(self._id, error, self._timeout if timed_out else None)
 
 
 def _close(stream: Any) -> None:

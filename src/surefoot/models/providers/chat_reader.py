@@ -1,17 +1,16 @@
 """Replies from OpenAI Chat Completions, and from the servers that copy it, each with its own quirks."""
 
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
 from surefoot.models.failures import broken
 from surefoot.models.providers.content import Content, text_of
-from surefoot.models.providers.reader import Endings, Reader, Speaker, count, stated_cost, tier_of
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing, stated_cost, tier_of
 from surefoot.models.providers.think import ThinkTags, split_unopened_thought
 from surefoot.models.request import Request
-from surefoot.types import Billing, Json, Usage
+from surefoot.types import Json, Usage
 
 _ENDINGS: Endings = {
     **dict.fromkeys(("stop", "tool_calls", "function_call"), "stop"),
@@ -21,17 +20,17 @@ _ENDINGS: Endings = {
 }
 _FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 _DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}  # Where each kind of detail has its text.
-_billing = lru_cache(16)(Billing)  # Nearly all replies say the same.
+_REASONING_FIELDS = frozenset({"reasoning_content", "reasoning", "reasoning_details"})
 
 
 @dataclass(slots=True)
 class _PartialCall:
     """A tool call whose fragments are still arriving."""
 
-    id: object = None
-    name: object = None
-    arguments: list[Any] = field(default_factory=list)  # Pieces of JSON text. A few servers send one object instead.
-    native: Json = field(default_factory=dict)
+    id: object
+    name: object
+    arguments: list[Any]  # Pieces of JSON text. A few servers send one object instead.
+    native: Json | None = None
 
     def ends_before(self, id: object, name: object, arguments: object) -> bool:
         """Whether a fragment with this call's index is the start of another call.
@@ -66,9 +65,10 @@ class ChatReader(Reader):
         self._finish_reason: object = None
         self._latest_usage: Json | None = None
         self._tier = ""
-        self._tags: ThinkTags | None = ThinkTags(request.traits, self._add_reasoning)  # Until there is visible text.
+        self._has_visible_text = False
+        self._tags: ThinkTags | None = None  # It holds text back, from the first content until some is visible.
         self._reasoning_came_apart = False  # In a field or between tags, so the text holds none.
-        self._calls: list[_PartialCall] = []
+        self._partial_calls: list[_PartialCall] = []  # Of a stream.
         self._calls_by_index: dict[object, _PartialCall] = {}
         # These go back to the provider with the message.
         self._reasoning_fields: dict[str, list[str]] = {}
@@ -77,24 +77,24 @@ class ChatReader(Reader):
 
     def whole(self, data: Json) -> None:
         self._is_streamed = False
-        self.event(data, "message")
-        self.done()
+        self.event(data)
+        self.ended = True
 
-    def event(self, data: Json, holder: str = "delta") -> str | None:
+    def event(self, data: Json) -> str | None:
         text = None
-        if not self.response_model:
+        if not self.response_model and ("model" in data or "id" in data):
             self._note_names(data.get("id"), data.get("model"))
         if choices := data.get("choices"):
             choice = choices[0]
-            if delta := choice.get(holder):
+            if delta := choice.get("delta" if self._is_streamed else "message"):
                 self._has_choice = True
                 if text := delta.get("content"):
                     self.progressed = True
-                    if self._tags or type(text) is not str:
+                    if not self._has_visible_text or type(text) is not str:
                         text = self._visible(text)
                     self.texts.append(text)
                 if len(delta) > 1 or not text:  # Most chunks hold nothing but text.
-                    text = self._read_rest(delta, is_whole=holder == "message") or text
+                    text = self._read_rest(delta) or text
             if reason := choice.get("finish_reason"):
                 self._note_finish(reason, data)
                 if reason in _FAILED and not data.get("error"):
@@ -127,47 +127,62 @@ class ChatReader(Reader):
                 if part["type"] == "thinking":
                     self._add_reasoning(text_of(part.get("thinking")))
         text = text_of(content)
-        if self._tags:
-            text = self._tags.feed(text)
-            if text:
-                self._reasoning_came_apart |= self._tags.closed
-                self._tags = None
+        if self._has_visible_text:
+            return text
+        if not self._tags:
+            is_expected = self.request.traits.starts_in_thought and not self._reasoning_came_apart
+            if not is_expected and text[:1].isalnum():  # No tag starts so.
+                self._has_visible_text = True
+                return text
+            self._tags = ThinkTags(self._add_reasoning, expected=is_expected)
+        text = self._tags.feed(text)
+        if text:
+            self._reasoning_came_apart |= self._tags.closed
+            self._has_visible_text = True
+            self._tags = None
         return text
 
-    def _read_rest(self, delta: Json, *, is_whole: bool) -> str | None:
+    def _read_rest(self, delta: Json) -> str | None:
         """Read all but the content. If this is a refusal, return the text to show."""
-        for position, fragment in enumerate(delta.get("tool_calls") or ()):
-            self._read_call(fragment, position if is_whole else fragment.get("index"))
-        self._read_reasoning(delta, is_whole=is_whole)
+        for call in delta.get("tool_calls") or ():
+            self._read_call(call)
+        if not _REASONING_FIELDS.isdisjoint(delta):
+            self._read_reasoning(delta)
         if delta.get("extra_content"):
             self._other_fields["extra_content"] = delta["extra_content"]
-        refusal = text_of(delta.get("refusal"))
-        if not refusal:
+        if not delta.get("refusal"):
             return None
+        refusal = text_of(delta["refusal"])
         self.finish = "refusal"
         self.progressed = True
         self.texts.append(refusal)
         return text_of(delta.get("content")) + refusal
 
-    def _read_call(self, fragment: Json, index: object) -> None:
+    def _read_call(self, fragment: Json) -> None:
+        """Read a whole call, or in a stream a fragment of one."""
         function = fragment.get("function") or {}
         id = fragment.get("id")
         name = function.get("name")
         arguments = function.get("arguments")
+        native = {"extra_content": fragment["extra_content"]} if fragment.get("extra_content") else None
+        if not self._is_streamed:
+            self._add_call(id, name, arguments, native)
+            return
+
+        index = fragment.get("index")
         call = self._calls_by_index.get(index)
-        if call is None or call.ends_before(id, name, arguments):
-            call = _PartialCall()
+        if call is None or ((id or name) and call.ends_before(id, name, arguments)):
+            call = _PartialCall(id, name, [])
             self._calls_by_index[index] = call
-            self._calls.append(call)
+            self._partial_calls.append(call)
         call.id = call.id or id
         call.name = call.name or name
+        call.native = native or call.native
         if arguments not in (None, ""):
             call.arguments.append(arguments)
             self.progressed = True
-        if fragment.get("extra_content"):
-            call.native["extra_content"] = fragment["extra_content"]
 
-    def _read_reasoning(self, delta: Json, *, is_whole: bool) -> None:
+    def _read_reasoning(self, delta: Json) -> None:
         readable = ""
         for name in ("reasoning_content", "reasoning"):
             piece = delta.get(name)
@@ -186,11 +201,11 @@ class ChatReader(Reader):
             if self._tags:
                 self._tags.expected = False
         for detail in details:
-            self._add_detail(detail, is_whole=is_whole)
+            self._add_detail(detail)
 
-    def _add_detail(self, detail: Json, *, is_whole: bool) -> None:
+    def _add_detail(self, detail: Json) -> None:
         """A stream sends the text of one block of reasoning in pieces, and its signature last."""
-        last = self._reasoning_details[-1] if self._reasoning_details and not is_whole else {}
+        last = self._reasoning_details[-1] if self._reasoning_details and self._is_streamed else {}
         text_field = _DETAIL_TEXT.get(detail.get("type", ""))
         is_same_block = all(last.get(name) == detail.get(name) for name in ("type", "index"))
         if not text_field or not is_same_block or last.get("signature"):
@@ -201,28 +216,28 @@ class ChatReader(Reader):
         last[text_field] = text
 
     def _close(self) -> None:
+        for call in self._partial_calls:
+            arguments = call.arguments[0] if len(call.arguments) == 1 else "".join(call.arguments)
+            self._add_call(call.id, call.name, arguments, call.native)
         if not self._has_choice and self.finish == "stop":  # A refusal or a cut-off may come with no message at all.
             raise broken(self.protocol.id, "it has no choices")
-        if self._finish_reason == "tool_calls" and not self._calls:
+        if self._finish_reason == "tool_calls" and not self.calls:
             raise broken(self.protocol.id, "it ends in tool calls, but holds none")
         if not self._finish_reason:
             self._end_without_reason()
 
         if self._tags:
             self.texts.append(self._tags.rest())
-        if not self._reasoning_came_apart and (halves := split_unopened_thought("".join(self.texts))):
+        if self.texts and not self._reasoning_came_apart and (halves := split_unopened_thought("".join(self.texts))):
             thought, answer = halves
             self._add_reasoning(thought)
             self.texts = [answer]
             self.request.traits.starts_in_thought = True  # So that its later streams do not show the reasoning.
-        for call in self._calls:
-            arguments = call.arguments[0] if len(call.arguments) == 1 else "".join(call.arguments)
-            self._add_call(call.id, call.name, arguments, call.native)
 
         fields = self._other_fields
         if self._reasoning_details:
             fields["reasoning_details"] = self._reasoning_details
-        else:
+        elif self._reasoning_fields:
             fields.update({name: "".join(pieces) for name, pieces in self._reasoning_fields.items()})
         if fields and self.protocol.vendor.takes_reasoning:
             self.kept["fields"] = fields
@@ -234,7 +249,7 @@ class ChatReader(Reader):
         reply, so it tells the two apart.
         """
         written = self.usage.output_tokens if self.usage else 0
-        reason_was_due = self.request.traits.ends_with_stop and not self._calls
+        reason_was_due = self.request.traits.ends_with_stop and not self.calls
         if written >= self.request.cap > 0:
             self._note_stop("length", _ENDINGS)
         elif self._is_streamed and (not written or reason_was_due):
@@ -245,18 +260,17 @@ class ChatReader(Reader):
 
     def _usage(self, usage: Json) -> Usage:
         input_tokens = count(usage, "prompt_tokens")
+        output_tokens = count(usage, "completion_tokens")
+        total = count(usage, "total_tokens")
+        if total > input_tokens + output_tokens:  # Google leaves reasoning out of completion_tokens.
+            output_tokens = total - input_tokens
         details = usage.get("prompt_tokens_details")
         cached_tokens = (
             count(details, "cached_tokens")
             or count(usage, "num_cached_tokens")  # Mistral
             or count(usage, "prompt_cache_hit_tokens")  # DeepSeek
         )
-        return Usage(
-            input_tokens=input_tokens,
-            # Google leaves reasoning out of completion_tokens.
-            output_tokens=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input_tokens),
-            cached_tokens=cached_tokens,
-            cache_write_tokens=count(details, "cache_write_tokens"),
-            reasoning_tokens=count(usage.get("completion_tokens_details"), "reasoning_tokens"),
-            billing=_billing(self._tier, dollars=stated_cost(usage, self.protocol.vendor)),
-        )
+        counted = Usage(input_tokens, output_tokens, cached_tokens, count(details, "cache_write_tokens"))
+        counted.reasoning_tokens = count(usage.get("completion_tokens_details"), "reasoning_tokens")
+        counted.billing = shared_billing(self._tier, dollars=stated_cost(usage, self.protocol.vendor))
+        return counted

@@ -25,10 +25,10 @@ from surefoot.models.providers.content import (
     thought_hash,
 )
 from surefoot.models.providers.protocol import Protocol, stop_sequences, tool_choice
-from surefoot.models.providers.reader import Endings, Reader, Speaker, count
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing
 from surefoot.models.providers.wire import Prompt, array, system_and_turns
 from surefoot.models.request import Messages, Request
-from surefoot.types import Billing, Json, ModelSettings, Usage
+from surefoot.types import Json, ModelSettings, Usage
 
 _ENDINGS: Endings = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "stop"),
@@ -249,5 +249,5 @@ def _usage(usage: Json) -> Usage:
         output_tokens=count(usage, "outputTokens"),
         cached_tokens=read,
         cache_write_tokens=written,
-        billing=Billing(long_cache_tokens=long_writes if writes_by_lifetime else None),
+        billing=shared_billing(long_cache_tokens=long_writes if writes_by_lifetime else None),
     )

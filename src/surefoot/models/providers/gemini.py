@@ -24,10 +24,10 @@ from surefoot.models.providers.content import (
     text_of,
 )
 from surefoot.models.providers.protocol import Protocol, stop_sequences, tool_choice
-from surefoot.models.providers.reader import Endings, Reader, count, tier_of
+from surefoot.models.providers.reader import Endings, Reader, count, shared_billing, tier_of
 from surefoot.models.providers.wire import Prompt, array, system_and_turns
 from surefoot.models.request import Messages, Request
-from surefoot.types import Billing, Json, Usage
+from surefoot.types import Json, Usage
 
 _UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()  # For calls that another model made.
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
@@ -186,7 +186,7 @@ class GeminiReader(Reader):
         self._note_names(data.get("responseId") or self.response_id, data.get("modelVersion") or self.response_model)
         candidate = (data.get("candidates") or [{}])[0]
         parts = (candidate.get("content") or {}).get("parts") or ()
-        text = "".join([self._read_part(part) for part in parts])
+        text = "".join(map(self._read_part, parts))
         reason = candidate.get("finishReason")
         if reason:
             self.ended = True
@@ -206,18 +206,17 @@ class GeminiReader(Reader):
         drawn = written if self._has_drawn else 0
         if kinds := usage.get("candidatesTokensDetails"):
             drawn = sum(count(kind, "tokenCount") for kind in kinds if kind.get("modality") == "IMAGE")
-        return Usage(
-            input_tokens=count(usage, "promptTokenCount"),
-            output_tokens=written + thought,
-            cached_tokens=count(usage, "cachedContentTokenCount"),
-            reasoning_tokens=thought,
-            billing=Billing(tier_of(usage, "serviceTier"), image_tokens=drawn),
-        )
+        counted = Usage(count(usage, "promptTokenCount"), written + thought, count(usage, "cachedContentTokenCount"))
+        counted.reasoning_tokens = thought
+        counted.billing = shared_billing(tier_of(usage, "serviceTier"), image_tokens=drawn)
+        return counted
 
     def _read_part(self, part: Json) -> str:
         """Take in one part, and return its visible text."""
-        self._has_drawn |= "inlineData" in part
-        self.progressed |= any(map(part.get, ("text", "functionCall", "inlineData")))
+        if "inlineData" in part:
+            self._has_drawn = True
+        if part.get("text") or part.get("functionCall") or part.get("inlineData"):
+            self.progressed = True
         native = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else {}
         if call := part.get("functionCall"):
             self._add_call(call.get("id"), call.get("name"), call.get("args"), native)

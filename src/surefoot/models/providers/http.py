@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import codecs
 import io
 import os
 import ssl
@@ -15,10 +14,19 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from surefoot.deadlines import Deadline
 from surefoot.errors import ProviderError, UsageError
+from surefoot.models.endpoint import connect_timeout
+from surefoot.models.failures import cut_off
 from surefoot.models.vendors import first_set
 
 _NETWORK = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)  # OSError covers TimeoutError.
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+)
 
 
 class _Pool:
@@ -80,7 +88,7 @@ def _connection_limit() -> int:
 
 @lru_cache(256)
 def _target(address: str, direct: bool) -> tuple[URL, dict[str, Any]]:
-    """The URL, and the proxy and certificates that the environment gives it."""
+    """The URL, and the proxy and certificates that the environment gives it. They are kept while they work."""
     url = URL(address)
     proxies = {} if direct else getproxies()
     options: dict[str, Any] = {"allow_redirects": False}
@@ -109,86 +117,88 @@ def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
 
 @lru_cache(8)
 def _connect_timeout(timeout: float) -> aiohttp.ClientTimeout:
-    # Shorter than the whole, so that a connection that was never made is not taken for a stall and billed.
-    return aiohttp.ClientTimeout(total=None, connect=min(timeout * 0.8, 30))
+    return aiohttp.ClientTimeout(total=None, connect=connect_timeout(timeout))
 
 
 class Post:
-    """One HTTP request, which `async with` sends. Whatever the network does wrong becomes a ProviderError."""
+    """One HTTP request: `send` it, `read` its reply, and `close` it. A fault of the network becomes a ProviderError."""
 
+    __slots__ = ("_deadline", "_model", "_options", "_pool", "_timeout", "_url", "response", "size", "timed_out")
     response: aiohttp.ClientResponse
-    timed_out = False
-    size = 0  # Bytes of the body so far.
 
-    def __init__(
-        self, model: str, url: str, headers: dict[str, str], body: bytes, timeout: float, direct: bool
-    ) -> None:
+    def __init__(self, model: str, url: str, timeout: float, direct: bool) -> None:
+        """`timeout` is how long the server may make no progress. With `direct`, no proxy is used."""
         self._model = model
-        self._headers = headers
-        self._body = body
         self._timeout = timeout
         self._url, self._options = _target(url, direct)
-        self._loop = asyncio.get_running_loop()
-        self._status: int | None = None
-        utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")  # The JSON reader refuses bad bytes.
-        self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+        self.size = 0  # Bytes of the reply's body so far.
+        self.timed_out = False
 
-    async def __aenter__(self) -> "Post":
-        pool = _pools.get(self._loop) or await _new_pool(self._loop)
+    async def send(self, headers: dict[str, str], body: bytes) -> None:
+        """Send the request, and wait for the head of the reply. If this raises, there is nothing to close."""
+        loop = asyncio.get_running_loop()
+        pool = _pools.get(loop) or await _new_pool(loop)
         self._pool = pool
         await pool.slots.acquire()
         try:
-            self.restart_timeout()
-            async with asyncio.timeout_at(self._deadline):
+            self._deadline = Deadline(self._timeout)
+            with self._deadline:
                 self.response = await pool.session.post(
                     self._url,
-                    data=self._body if len(self._body) < 2**20 else io.BytesIO(self._body),
-                    headers=self._headers,
+                    data=body if len(body) < 2**20 else io.BytesIO(body),
+                    headers=headers,
                     timeout=_connect_timeout(self._timeout),
                     **self._options,
                 )
         except BaseException as error:
             pool.slots.release()
             if isinstance(error, _NETWORK):
-                raise self._failure(error) from None  # The cause holds the request's headers.
+                raise self._failure(error, None) from None  # The cause holds the request's headers.
             raise
-        self._status = self.response.status
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        self.response.release()  # This closes a connection that was not read to its end.
+    def close(self) -> None:
+        if not self.response.closed:  # aiohttp itself takes a connection back once the whole body has come.
+            self.response.release()
         self._pool.slots.release()
 
     def restart_timeout(self) -> None:
-        self._deadline = self._loop.time() + self._timeout
+        self._deadline.restart(self._timeout)
 
-    async def read(self) -> str:
-        """The next text, in which every line ends in a line feed. It is empty at the end."""
-        while True:
-            chunk = await self._next_bytes()
-            self.size += len(chunk)
-            text = self._decoder.decode(chunk, final=not chunk)
-            if text or not chunk:
-                return text
+    def is_at_end(self) -> bool:
+        """Whether all of the body has been read."""
+        return self.response.content.at_eof()
 
-    async def _next_bytes(self) -> bytes:
+    async def read(self) -> bytes:
+        """The next bytes of the body. They are empty at its end."""
         content = self.response.content
         try:
-            if (chunk := content.read_nowait()) or content.at_eof():
-                return chunk
-            async with asyncio.timeout_at(self._deadline):
-                return await content.readany()
+            chunk = content.read_nowait()
+            if not chunk and not content.at_eof():
+                with self._deadline:
+                    chunk = await content.readany()
         except _NETWORK as error:
-            raise self._failure(error) from None
+            raise self._failure(error, self.response.status) from None
+        self.size += len(chunk)
+        return chunk
 
     async def drain(self) -> None:
         """Wait a moment for the end of a body that has said everything, so that its connection can be used again."""
-        self._deadline = self._loop.time() + 0.25
+        if self.response.closed:
+            return
+        self._deadline.restart(0.25)
+        loop = self._pool.loop
         with suppress(ProviderError):
-            while await self._next_bytes() and self._loop.time() < self._deadline:
+            while await self.read() and loop.time() < self._deadline.when:
                 pass
 
-    def _failure(self, error: BaseException) -> ProviderError:
+    def _failure(self, error: BaseException, status: int | None) -> ProviderError:
+        if isinstance(error, _NEVER_SENT):
+            _target.cache_clear()  # The user may now mend a variable, as the error advises.
+            return self._never_sent(error)
+        self.timed_out = isinstance(error, TimeoutError)
+        return cut_off(self._model, error, self._timeout if self.timed_out else None, status)
+
+    def _never_sent(self, error: BaseException) -> ProviderError:
         where = f"{self._url.origin()}{' through the proxy' if 'proxy' in self._options else ''}"
         start = f"Cannot reach {self._model} at {where}"
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -196,13 +206,5 @@ class Post:
         if isinstance(error, aiohttp.ClientHttpProxyError):
             message = f"{start}: the proxy answered {error.status}. Check HTTPS_PROXY and NO_PROXY."
             return ProviderError(message, retryable=error.status >= 500, outage=error.status >= 500)
-        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.InvalidURL):
-            return ProviderError(
-                f"{start}. Check that the server is running and the base URL is right.", retryable=True, outage=True
-            )
-        if isinstance(error, TimeoutError):
-            self.timed_out = True
-            message = f"{self._model} timed out: no progress in {self._timeout:g} s. Model(timeout=...) allows more."
-        else:
-            message = f"The connection to {self._model} broke before the reply was complete ({type(error).__name__})."
-        return ProviderError(message, self._status, retryable=True, billed=True, outage=True)
+        message = f"{start}. Check that the server is running and the base URL is right."
+        return ProviderError(message, retryable=True, outage=True)

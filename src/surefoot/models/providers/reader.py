@@ -1,9 +1,9 @@
-"""What the four protocols share in reading a reply, whole or streamed. Nothing here touches the network."""
+"""What the protocols share in reading a reply, whole or streamed. Nothing here touches the network."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from operator import itemgetter
+from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 import orjson
@@ -13,14 +13,17 @@ from surefoot.models.failures import broken, failure
 from surefoot.models.providers import exact
 from surefoot.models.request import Request
 from surefoot.models.vendors import Vendor
-from surefoot.types import Finish, Json, Reply, ToolCall, Usage
+from surefoot.types import Billing, Finish, Json, Reply, ToolCall, Usage
 
 MAX_DEPTH = 64  # Of tool arguments and of reasoning that is kept.
-MALFORMED = (LookupError, TypeError, AttributeError, ValueError)  # What reading a reply of the wrong shape raises.
+# What a reader raises for a reply that is an error, or that has the wrong shape. See `Reader.as_provider_error`.
+UNUSABLE = (ProviderError, LookupError, TypeError, AttributeError, ValueError)
 _LONGEST_NAME = 200
 
 # A protocol's reasons for stopping, and what each means. "again" is a failure that another attempt may not meet.
 Endings = Mapping[str, Finish | Literal["again"]]
+
+shared_billing = lru_cache(64)(Billing)  # Nearly all replies say the same, and a frozen dataclass is slow to build.
 
 
 class Speaker(Protocol):
@@ -105,27 +108,34 @@ class Reader(ABC):
         elif self.finish == "stop":
             self.finish = finish
 
+    def as_provider_error(self, error: Exception) -> ProviderError:
+        """One of the errors in `UNUSABLE` as the attempt's failure, with whatever usage is known."""
+        if not isinstance(error, ProviderError):
+            error = broken(self.protocol.id, f"it does not have the protocol's shape ({type(error).__name__})")
+        if self.usage and self.usage.input_tokens:
+            error.usage = self.usage
+        return error
+
     def reply(self) -> Reply:
         """The finished reply. Raises ProviderError if what was read is no whole answer."""
-        if not self.ended:
-            raise broken(self.protocol.id, "the stream stopped before its ending")
-        if self._no_answer:
-            raise self._no_answer
-        self._close()
-        text = "".join(self.texts)
-        calls = self._tool_calls()
-        if self.request.must_call and self.finish == "stop":
-            self._check_forced_call(calls)
-        return Reply(
-            text,
-            calls,
-            finish="tool_calls" if calls and self.finish == "stop" else self.finish,
-            usage=self._final_usage(text, calls),
-            provider_data=self._provider_data(),
-            response_id=self.response_id,
-            response_model=self.response_model,
-            reasoning="".join(self.reasoning),
-        )
+        try:
+            if not self.ended:
+                raise broken(self.protocol.id, "the stream stopped before its ending")
+            if self._no_answer:
+                raise self._no_answer
+            self._close()
+            text = "".join(self.texts)
+            calls = self._tool_calls() if self.calls else []
+            if self.request.must_call and self.finish == "stop":
+                self._check_forced_call(calls)
+            finish = "tool_calls" if calls and self.finish == "stop" else self.finish
+            reply = Reply(text, calls, finish, self._final_usage(text, calls), self._provider_data())
+        except UNUSABLE as error:
+            raise self.as_provider_error(error) from None
+        reply.response_id = self.response_id
+        reply.response_model = self.response_model
+        reply.reasoning = "".join(self.reasoning)
+        return reply
 
     def _final_usage(self, text: str, calls: list[ToolCall]) -> Usage:
         """The provider's counts, or else an estimate of four bytes a token."""
@@ -139,9 +149,10 @@ class Reader(ABC):
         return usage
 
     def _provider_data(self) -> Json | None:
-        has_native_fields = any(map(itemgetter(2), self.layout))
-        if has_native_fields:
-            self.kept["parts"] = self.layout
+        for _, _, native in self.layout:
+            if native:
+                self.kept["parts"] = self.layout
+                break
         if not self.kept:
             return None
         if _is_too_deep(self.kept):
@@ -167,8 +178,9 @@ class Reader(ABC):
             seen.add(id)
             if not name or not isinstance(name, str):
                 raise broken(self.protocol.id, "a tool call has no name")
-            calls.append(ToolCall(id, name, *_read_arguments(raw_arguments)))
-        if calls and self.finish == "length":
+            arguments, error = _read_arguments(raw_arguments)
+            calls.append(ToolCall(id, name, arguments, error))
+        if self.finish == "length":
             calls[-1].arguments = {}
             calls[-1].error = "The call was cut off by the output limit. Make it shorter."
         return calls
@@ -210,17 +222,25 @@ def _read_arguments(raw: object) -> tuple[Json, str | None]:
 def _is_too_deep(value: Json) -> bool:
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
-        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
-        level = [child for child in children if isinstance(child, dict | list)]
-        if not level:
+        below = []
+        for node in level:
+            for child in node.values() if isinstance(node, dict) else node:
+                if isinstance(child, (dict, list)):
+                    below.append(child)
+        if not below:
             return False
+        level = below
     return True
 
 
 def count(usage: Json | None, name: str) -> int:
     """A token count. One that is missing or absurd is 0."""
-    value = usage and usage.get(name)
-    return int(value) if value and isinstance(value, (int, float)) and 0 < value < 2**40 else 0
+    if not usage or name not in usage:
+        return 0
+    value = usage[name]
+    if type(value) is not int:
+        value = int(value) if type(value) is float and abs(value) < 2**40 else 0
+    return value if 0 < value < 2**40 else 0
 
 
 def tier_of(holder: Json, name: str = "service_tier") -> str:

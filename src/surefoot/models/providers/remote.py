@@ -1,9 +1,10 @@
 """A model behind HTTP: sends one request, and reads the reply as it comes."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -12,16 +13,17 @@ from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import broken, failure, made_safe, provider_words, smaller_cap
 from surefoot.models.providers.listeners import Listeners
 from surefoot.models.providers.protocol import Protocol
-from surefoot.models.providers.reader import MALFORMED, Reader
+from surefoot.models.providers.reader import UNUSABLE, Reader
 from surefoot.models.providers.sse import Events
 from surefoot.models.request import Messages, OnText, Request
-from surefoot.types import Json, ModelSettings, Reply, well_formed
+from surefoot.types import Json, ModelSettings, Reply
 
 if TYPE_CHECKING:
     from surefoot.models.providers.http import Post
 
 MAX_REPLY_BYTES = 16 * 2**20  # Of a whole reply, or of one event.
 MAX_STREAM_BYTES = 64 * 2**20
+_PADDING = b" \t\r\n\xef\xbb\xbf"  # A byte order mark, and white space that keeps a connection open.
 _ABOUT_FIELDS = r"(?i)max_|limit|unknown|unrecogni|unsupported|unexpected|extra|additional"
 
 
@@ -50,9 +52,14 @@ class Remote:
     def window(self) -> int | None:
         return None
 
-    async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
+    def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Coroutine[Any, Any, Reply]:
         if request.lessons != self.protocol.lessons:
             request = request.prepared_again(self.prepare)
+        if isinstance(self._at.key, str):
+            return self._send(request, max_tokens, on_text, self._at.key)
+        return self._send_with_key_function(request, max_tokens, on_text)
+
+    async def _send_with_key_function(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
         key = await self._at.current_key()
         try:
             return await self._send(request, max_tokens, on_text, key)
@@ -63,57 +70,63 @@ class Remote:
         return await self._send(request, max_tokens, on_text, fresh_key)
 
     async def _send(self, request: Request, max_tokens: int, on_text: OnText | None, key: str) -> Reply:
-        from surefoot.models.providers.http import Post  # aiohttp is slow to import.
-
-        reader = self.protocol.reader(request)
+        protocol = self.protocol
+        post = _post_class()(protocol.id, self._urls[request.stream], self._at.timeout_for(max_tokens), self._direct)
+        reader = protocol.reader(request)
         listeners = Listeners(reader, on_text)
-        post = Post(
-            self.protocol.id,
-            self._urls[request.stream],
-            self._fixed_headers or self._headers(key),
-            self.protocol.body(request, max_tokens),
-            self._at.timeout_for(max_tokens),
-            self._direct,
-        )
         try:
-            async with post:
+            await post.send(self._fixed_headers or self._headers(key), protocol.body(request, max_tokens))
+            try:
                 if post.response.status != 200:
-                    raise made_safe(await self._refusal(post, request), key)
-                start = await _first_text(post)
-                # Judged by how it starts: servers mislabel streams, and answer a request for one with plain JSON.
-                is_whole = start.startswith(("{", "[", "<"))
-                if not is_whole and (request.stream or post.response.content_type == "text/event-stream"):
-                    await self._read_stream(post, start, reader, listeners, key)
-                else:
-                    _read(reader, reader.whole, await self._read_rest(post, start), key)
-        finally:
+                    raise await self._refusal(post, request)
+                await self._read_reply(post, reader, listeners, key)
+            finally:
+                post.close()
+            reply = reader.reply()
+        except ProviderError as error:
             if post.timed_out and not request.stream:  # The model may only be slow, which a stream would show.
                 request.traits.always_stream = True
-        try:
-            reply = reader.reply()
-        except (ProviderError, *MALFORMED) as error:
-            raise _reading_error(error, reader, key) from None
+            made_safe(error, key)
+            raise
         await listeners.finish(reply)
         return reply
 
-    async def _read_stream(self, post: "Post", chunk: str, reader: Reader, listeners: Listeners, key: str) -> None:
+    async def _read_reply(self, post: "Post", reader: Reader, listeners: Listeners, key: str) -> None:
+        """Read a body, whole or as a stream."""
+        start = b""
+        while not start and (chunk := await post.read()):
+            start = chunk.lstrip(_PADDING)
+        # Judged by how it starts: servers mislabel streams, and answer a request for one with plain JSON.
+        is_whole = start[:1] in (b"{", b"[", b"<")
+        if not is_whole and (reader.request.stream or post.response.content_type == "text/event-stream"):
+            await self._read_stream(post, start, reader, listeners, key)
+            return
+        body = await self._read_rest(post, start)
+        try:
+            reader.whole(reader.parse(body))
+        except UNUSABLE as error:
+            raise _reading_error(error, reader, body, key) from None
+
+    async def _read_stream(self, post: "Post", chunk: bytes, reader: Reader, listeners: Listeners, key: str) -> None:
         """Read events up to the stream's ending. `chunk` is what has been received so far."""
         events = Events()
-        on_reasoning = reader.request.on_reasoning
+        parse = reader.parse
         while True:
             if post.size > MAX_STREAM_BYTES:
                 raise self._too_large(MAX_STREAM_BYTES)
             if events.pending > MAX_REPLY_BYTES:
                 raise self._too_large(MAX_REPLY_BYTES)
             for data in events.feed(chunk):
-                if len(data) < 10 and data.strip() in ("[DONE]", ""):
+                if len(data) < 10 and data.strip() in (b"[DONE]", b""):
                     if data.strip():
                         reader.done()
                 else:
-                    text = _read(reader, reader.event, data, key)
-                    if on_reasoning:
-                        await listeners.pass_reasoning()
-                    if text and (waiting := listeners.pass_text(text)) is not None:
+                    try:
+                        text = reader.event(parse(data))
+                    except UNUSABLE as error:
+                        raise _reading_error(error, reader, data, key) from None
+                    reader.begun = True
+                    if (text or reader.reasoning) and (waiting := listeners.pass_on(text)) is not None:
                         await waiting
                 if reader.ended and not reader.reads_to_end:
                     await post.drain()
@@ -125,13 +138,15 @@ class Remote:
                 post.restart_timeout()
             chunk = await post.read()
 
-    async def _read_rest(self, post: "Post", start: str) -> str:
+    async def _read_rest(self, post: "Post", start: bytes) -> bytes:
+        """The whole body, of which `start` has been read."""
         chunks = [start]
-        while max(post.size, post.response.content_length or 0) <= MAX_REPLY_BYTES:
-            chunk = await post.read()
-            if not chunk:
-                return "".join(chunks)
-            chunks.append(chunk)
+        while post.size <= MAX_REPLY_BYTES:
+            if post.is_at_end():
+                return b"".join(chunks)
+            if (post.response.content_length or 0) > MAX_REPLY_BYTES:
+                break
+            chunks.append(await post.read())
         raise self._too_large(MAX_REPLY_BYTES)
 
     def _too_large(self, limit: int) -> ProviderError:
@@ -140,13 +155,13 @@ class Remote:
     async def _refusal(self, post: "Post", request: Request) -> ProviderError:
         """The error for a status other than 200. If the protocol can learn from it, it asks for a retry at once."""
         status = post.response.status
-        raw = ""
+        raw = b""
         with suppress(ProviderError):  # The status says enough.
-            raw = await self._read_rest(post, "")
+            raw = (await self._read_rest(post, b"")).lstrip(_PADDING)
         try:
             body = orjson.loads(raw)
         except ValueError:
-            body = well_formed(raw[:65536])
+            body = raw[:65536].decode(errors="replace")
         if 300 <= status < 400:
             body = "it redirects, and a key is never sent on to another address. Check the base URL."
         error = failure(self.protocol.id, status, body, post.response.headers)
@@ -160,7 +175,7 @@ class Remote:
         return error
 
 
-class UnknownRemote(Remote):
+class BothCapsRemote(Remote):
     """A Chat server that may silently ignore either cap field. It gets both, unless it turns out to take only one."""
 
     async def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Reply:
@@ -197,30 +212,17 @@ def _is_about_fields(error: ProviderError) -> bool:
     return re.search(_ABOUT_FIELDS, error.message) is not None
 
 
-def _read(reader: Reader, read: Callable[[Json], str | None], data: str, key: str) -> str | None:
-    """Parse a body or an event, and give it to `read`, which is one of the reader's methods."""
-    try:
-        text = read(reader.parse(data.encode(errors="surrogateescape")))
-    except orjson.JSONDecodeError:
-        start = ascii(well_formed(data[:1000]).replace(key or "\0", "***").strip()[:80])
-        raise _reading_error(broken(reader.protocol.id, f"it is not readable JSON: {start}"), reader, key) from None
-    except (ProviderError, *MALFORMED) as error:
-        raise _reading_error(error, reader, key) from None
-    reader.begun = True
-    return text
+def _reading_error(error: Exception, reader: Reader, data: bytes, key: str) -> ProviderError:
+    """The error for a body or an event that could not be read."""
+    if isinstance(error, orjson.JSONDecodeError):
+        # The key goes first, since cutting the text short could leave a part of it.
+        start = data[:1000].decode(errors="replace").replace(key or "\0", "***").strip()[:80]
+        error = broken(reader.protocol.id, f"it is not readable JSON: {start!a}")
+    return reader.as_provider_error(error)
 
 
-def _reading_error(error: Exception, reader: Reader, key: str) -> ProviderError:
-    """The error for a reply that could not be read, with whatever usage is known."""
-    if not isinstance(error, ProviderError):
-        error = broken(reader.protocol.id, f"it does not have the protocol's shape ({type(error).__name__})")
-    if reader.usage and reader.usage.input_tokens:
-        error.usage = reader.usage
-    return made_safe(error, key)
+@cache
+def _post_class() -> "type[Post]":
+    from surefoot.models.providers.http import Post  # aiohttp is slow to import.
 
-
-async def _first_text(post: "Post") -> str:
-    """The first text of a body, after the white space that some servers send to keep a connection open."""
-    while (text := await post.read()).isspace():
-        pass
-    return text.lstrip()
+    return Post

@@ -19,10 +19,10 @@ from surefoot.models.providers.content import (
     thought_hash,
 )
 from surefoot.models.providers.protocol import GENERAL_CHOICES, Protocol, group_by_finder, output_name, tool_choice
-from surefoot.models.providers.reader import Endings, Reader, Speaker, count, stated_cost, tier_of
+from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing, stated_cost, tier_of
 from surefoot.models.providers.wire import Prompt, Wire, array, count_opening_system
 from surefoot.models.request import Messages, Request
-from surefoot.types import Billing, Json, Usage
+from surefoot.types import Json, Usage
 
 _SMALLEST_CAP = 16
 _TEXT_EVENTS = ("response.output_text.delta", "response.refusal.delta")
@@ -174,6 +174,7 @@ class ResponsesReader(Reader):
     def __init__(self, protocol: Speaker, request: Request) -> None:
         super().__init__(protocol, request)
         self._streamed_items: list[Json] = []
+        self._has_kept_reasoning = False
 
     def event(self, data: Json) -> str | None:
         kind = data.get("type")
@@ -217,39 +218,43 @@ class ResponsesReader(Reader):
     def _usage(self, usage: Json, tier: str) -> Usage:
         details = usage.get("input_tokens_details") or {}
         writes_by_lifetime = details.get("cache_write_tokens_details")
-        billing = Billing(
+        billing = shared_billing(
             tier,
             long_cache_tokens=count(writes_by_lifetime, "ttl_12h_tokens") if writes_by_lifetime else None,
             dollars=stated_cost(usage, self.protocol.vendor),
         )
-        return Usage(
-            input_tokens=count(usage, "input_tokens"),
-            output_tokens=count(usage, "output_tokens"),
-            cached_tokens=count(details, "cached_tokens"),
-            cache_write_tokens=count(details, "cache_write_tokens"),
-            reasoning_tokens=count(usage.get("output_tokens_details"), "reasoning_tokens"),
-            billing=billing,
-        )
+        counted = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"))
+        counted.cached_tokens = count(details, "cached_tokens")
+        counted.cache_write_tokens = count(details, "cache_write_tokens")
+        counted.reasoning_tokens = count(usage.get("output_tokens_details"), "reasoning_tokens")
+        counted.billing = billing
+        return counted
 
     def _read_item(self, item: Json) -> None:
-        # An id ties an item to the reasoning before it, and is refused without that.
-        follows_reasoning = any(kind == "keep" for kind, _, _ in self.layout)
-        kept_fields = ("id", "phase") if follows_reasoning else ("phase",)
-        native = {name: item[name] for name in kept_fields if item.get(name)}
+        native = {}
+        if self._has_kept_reasoning and item.get("id"):  # An id is refused without the reasoning before it.
+            native["id"] = item["id"]
+        if item.get("phase"):
+            native["phase"] = item["phase"]
         if item["type"] == "message":
-            parts = item.get("content") or ()
-            if any(part["type"] == "refusal" for part in parts):
-                self.finish = "refusal"
-            texts = (part.get("text") if part["type"] == "output_text" else part.get("refusal") for part in parts)
-            self._add_text("".join(filter(None, texts)), native)
+            text = ""
+            for part in item.get("content") or ():
+                if part["type"] == "refusal":
+                    self.finish = "refusal"
+                text += part.get("text" if part["type"] == "output_text" else "refusal") or ""
+            self._add_text(text, native)
         elif item["type"] == "function_call":
             self._add_call(item.get("call_id"), item.get("name"), item.get("arguments"), native)
         elif item["type"] == "reasoning" and (item.get("encrypted_content") or item.get("content")):
             self._keep(given(item | {"status": None}))
+            self._has_kept_reasoning = True
 
 
 def _readable_reasoning(items: list[Json]) -> str:
     """OpenAI's own models give a summary, if asked to. Open models give the reasoning itself."""
-    thoughts = (item for item in items if item["type"] == "reasoning")
-    parts = (part for item in thoughts for part in item.get("content") or item.get("summary") or ())
-    return "\n\n".join(part["text"] for part in parts if isinstance(part, dict) and part.get("text"))
+    texts = []
+    for item in items:
+        if item["type"] == "reasoning":
+            parts = item.get("content") or item.get("summary") or ()
+            texts += [part["text"] for part in parts if isinstance(part, dict) and part.get("text")]
+    return "\n\n".join(texts)

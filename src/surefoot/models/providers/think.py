@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 import orjson
 
-from surefoot.models.families import Traits
-
 _OPEN = "<think>"
 _CLOSE = "</think>"
 
@@ -17,8 +15,8 @@ class ThinkTags:
     What stands between the tags goes to `on_reasoning`.
     """
 
-    def __init__(self, traits: Traits, on_reasoning: Callable[[str], None]) -> None:
-        self.expected = traits.starts_in_thought  # Whether the text may be reasoning that has no opening tag.
+    def __init__(self, on_reasoning: Callable[[str], None], *, expected: bool) -> None:
+        self.expected = expected  # Whether the text may be reasoning that has no opening tag.
         self.closed = False  # Whether a closing tag has been seen.
         self._on_reasoning = on_reasoning
         self._held = ""
