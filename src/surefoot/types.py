@@ -94,9 +94,12 @@ class Sealed(dict[str, Any]):
     found_by: str  # Of a tool that only some requests offer: the call that brought it in, if any.
 
 
+_digest_of = attrgetter("digest")
+
+
 def digests(messages: Iterable[Sealed]) -> list[str]:
     """The names under which the journal stores these messages."""
-    return [*map(attrgetter("digest"), messages)]
+    return [*map(_digest_of, messages)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,8 +239,7 @@ class ModelSettings:
 
 def given_settings(settings: ModelSettings) -> Json:
     """The settings that are set, by name."""
-    values = {option.name: getattr(settings, option.name) for option in fields(settings)}
-    return {name: value for name, value in values.items() if value is not None}
+    return {name: value for name in ModelSettings.__slots__ if (value := getattr(settings, name)) is not None}
 
 
 def overlaid(settings: ModelSettings, changes: ModelSettings | None) -> ModelSettings:

@@ -103,7 +103,9 @@ def keep_history(
     run = scope.run
     if not is_complete and (transcript.sealed_form(transcript.task) is None or run.replay.would_be_refused(run.id)):
         return []
-    whole, own = _guarded_transcript(transcript, history, is_complete=is_complete)
+    is_needed_later = place is not None or run.provenance.outsider
+    not_own = history if is_needed_later else transcript.messages[1:]
+    whole, own = _guarded_transcript(transcript, not_own, is_complete=is_complete)
     marks = run.provenance.marks_for_later([(message, whole[at]) for at, message in own.items()], transcript.task)
     for at, mark in zip(own, marks, strict=True):
         if mark and not mark.items() <= mark_of(whole[at]).items():

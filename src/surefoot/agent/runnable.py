@@ -242,9 +242,12 @@ class AgentRunnable:
         if not scope.address:
             note_answer(scope.run, conclusion.text, scope.transcript.messages)
         answer = _as_stored(scope, conclusion, output, sealed, seconds=time.perf_counter() - began)
-        # Once the run is over nothing reads its copy of a long history, so the caller can have that.
-        reuses_history = not scope.address and sealed[: len(sealed_history)] == sealed_history
-        messages = start.history[:] if reuses_history else []
+        # Once the run is over nothing reads its own copies, so the caller can have those that the guards left alone.
+        messages: list[Message] = []
+        if not scope.address and scope.transcript.messages[1:] == sealed:
+            messages = scope.transcript.messages[1:]
+        elif not scope.address and sealed[: len(sealed_history)] == sealed_history:
+            messages = start.history[:]
         messages += [unmasked(scope.run.vault, message) for message in sealed[len(messages) :]]
         return FinishedRun(scope.run.id, answer, conclusion.text, conclusion.output, messages, scope.budget.spend)
 
@@ -256,7 +259,9 @@ class AgentRunnable:
         transcript.task = new[-1]
         earlier = [] if self.driver.category == "rag" else [*start.history, *new[:-1]]
         transcript.messages[:] = [transcript.system, *earlier, transcript.task]
-        sealed_history = transcript.sealed([transcript.system, *start.history])[1:]
+        sealed_start = transcript.sealed([transcript.system, *start.history])
+        assert sealed_start, "The instructions and the history have passed the guards."
+        sealed_history = sealed_start[1:]
         note_provenance(scope, start.history, sealed_history, new, start.origin)
         return sealed_history
 

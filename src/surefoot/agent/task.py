@@ -22,7 +22,7 @@ def note_provenance(
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
     origins = [message.origin for message in sealed] + [origin] * len(new)
-    run.provenance.note_start([*history, *new], origins, scope.setup.tools)
+    run.provenance.note_start([*history, *new], origins, scope.setup.tool_named)
     if not scope.address and history and covered_by(dict(history[0])):
         run.provenance.summarised = given["conversation_id"]
 

@@ -27,7 +27,8 @@ async def load_tools_and_instructions(scope: ChatScope) -> None:
     setup = scope.setup
     transcript = scope.transcript
     setup.check()
-    await check_labels(scope)
+    if scope.address or setup.sources or setup.earlier:  # Otherwise opening the run has checked just these tools.
+        await check_labels(scope)
     setup.offer_permitted_tools()
 
     parts = [setup.instructions]  # Static instructions are sent as written.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from surefoot.conversation.output import Output
 from surefoot.conversation.scope import ChatScope
-from surefoot.guardrails.pipeline import passes_unchanged
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import RecordedEffect
 from surefoot.kernel import Question, as_recorded, ask_model, guard_input
@@ -43,15 +42,13 @@ async def catch_up(scope: ChatScope, messages: list[Message], address: Address) 
 async def seal(scope: ChatScope, messages: list[Message], address: Address, origin: Origin = "code") -> list[Sealed]:
     """What may be sent for these messages. Those that are new pass the input guards, and are taken to be `origin`'s."""
     transcript = scope.transcript
-    known = transcript.known_start(messages)
-    if new := transcript.unguarded(messages, known):
+    while (sealed := transcript.sealed(messages)) is None:  # Other code may add more while the guards run.
+        new = transcript.unguarded(messages)
         copies = [copied(accept_message(message)) for message in new]
-        if not passes_unchanged(scope.setup.guards, copies, scope.run.vault):
-            copies = await guard_input(scope, address.aside("in"), copies)
-            known = transcript.known_start(messages)  # Other code may have run meanwhile.
-        for message, masked in zip(new, copies, strict=True):
+        guarded = await guard_input(scope, address.aside("in"), copies)
+        for message, masked in zip(new, guarded, strict=True):
             transcript.note_guarded(message, scope.run.recorder.seal(masked, written_by(masked, origin)))
-    return transcript.sealed(messages, known)
+    return sealed
 
 
 def written_by(message: Message, giver: Origin) -> Origin:

@@ -45,8 +45,10 @@ class Wanted:
 
 def is_out_of_turns(scope: ChatScope) -> bool:
     """Whether the run has had its `max_turns` replies, or the agent that it was handed to has had its own."""
-    run_is_out = scope.turns >= scope.setup.binding()[0].max_turns
-    agent_is_out = scope.turns - scope.turns_before_handoff >= scope.setup.max_turns
+    setup = scope.setup
+    first = setup.earlier[0] if setup.earlier else setup
+    run_is_out = scope.turns >= first.max_turns
+    agent_is_out = scope.turns - scope.turns_before_handoff >= setup.max_turns
     return (run_is_out or agent_is_out) and not past.took_more_turns(scope)
 
 
@@ -74,7 +76,9 @@ async def usable_reply(scope: ChatScope, messages: list[Message], wanted: Wanted
             asked.reply = replace(asked.reply, tool_calls=[], provider_data=None)
 
         asks_for_more = is_empty and not was_empty and asked.discarded is None and past.may_ask_again(scope, asked)
-        feedback = _EMPTY if asks_for_more else await _objection(scope, asked, wanted)
+        feedback = _EMPTY if asks_for_more else asked.discarded
+        if feedback is None and not asked.reply.tool_calls:
+            feedback = await _objection(scope, asked, wanted)
         if scope.handlers or scope.readers:
             await _tell_of_reply(scope, asked, feedback)
         if feedback is None:
@@ -121,9 +125,7 @@ def _is_empty(reply: Reply, wanted: Wanted) -> bool:
 
 
 async def _objection(scope: ChatScope, asked: Asked, wanted: Wanted) -> str | None:
-    """What to tell the model if its reply cannot be used. Otherwise None, and an answer has its `output`."""
-    if asked.discarded is not None or asked.reply.tool_calls:
-        return asked.discarded
+    """What to tell the model if its answer cannot be used. Otherwise None, and the reply has its `output`."""
     feedback = past.feedback_on(scope, asked.address) or await _validate(scope, asked, wanted)
     if feedback is not None and asked.recorded:
         past.expect_what_followed(scope, asked.recorded)

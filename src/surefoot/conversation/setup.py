@@ -14,6 +14,8 @@ from surefoot.tools import Tool, ToolSource
 from surefoot.tools.options import name_in_use
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings
 
+_enabled_rule_of = attrgetter("enabled")
+
 
 @dataclass(frozen=True, slots=True)
 class Handoff:
@@ -53,7 +55,7 @@ class AgentSetup(Setup):
     @property
     def has_switched_tools(self) -> bool:
         """Whether any of its tools has an `enabled` rule."""
-        return any(map(attrgetter("enabled"), self.tools.values()))
+        return any(map(_enabled_rule_of, self.tools.values()))
 
     def binding(self) -> "tuple[AgentSetup, ...]":
         """The agents whose rules apply here: the run's first, any that came between, and this one."""

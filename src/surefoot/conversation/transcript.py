@@ -93,21 +93,23 @@ class Transcript:
         """The sealed forms of the messages that were last sent, if the transcript still starts with just those."""
         return self._sealed[: self.known_start(self.messages)]
 
-    def unguarded(self, messages: list[Message], known: int | None = None) -> list[Message]:
-        """Those of the messages that the guards have yet to see. `known` is their `known_start`, if that is at hand."""
-        known = self.known_start(messages) if known is None else known
-        return [message for message in messages[known:] if self.sealed_form(message) is None]
+    def unguarded(self, messages: list[Message]) -> list[Message]:
+        """Those of the messages that the guards have yet to see."""
+        return [message for message in messages[self.known_start(messages) :] if self.sealed_form(message) is None]
 
     def note_guarded(self, message: Message, sealed: Sealed) -> None:
         """Remember that the guards have seen this message, and have left it as `sealed`."""
         self._guarded[id(message)] = _Guarded(message, copied(message), sealed)
 
-    def sealed(self, messages: list[Message], known: int = 0) -> list[Sealed]:
-        """What is sent for these messages, none of which may be `unguarded`. `known` is their `known_start`."""
+    def sealed(self, messages: list[Message]) -> list[Sealed] | None:
+        """What is sent for these messages. None if any of them is `unguarded`."""
+        known = self.known_start(messages)
         seen = self._seen[:known]
         sealed = self._sealed[:known]
         for message in messages[known:]:
-            entry = self._guarded[id(message)]
+            entry = self._guarded.get(id(message))
+            if entry is None or entry.as_guarded != message:
+                return None
             seen.append(entry.as_guarded)
             sealed.append(entry.sealed)
         self._seen = seen

@@ -69,12 +69,13 @@ class Provenance:
         self._calls: list[tuple[str, AnsweredCall]] = []  # This run's, in order, each with its result's digest.
         self._unread: list[Callable[[Evidence], None]] = []  # Each adds one text to the evidence, when that is needed.
         self._evidence = Evidence(vault.key)
-        self.note_marks(body for body in recorded if isinstance(body, dict) and "role" in body)
+        self.note_marks([body for body in recorded if isinstance(body, dict) and "role" in body])
 
     def note_marks(self, messages: Iterable[Said]) -> None:
         """Note whether any of these messages says that an outsider's text has been read."""
-        if not self.outsider:
-            self.outsider = next((mark["since"] for mark in map(mark_of, messages) if "since" in mark), None)
+        for message in messages:
+            if not self.outsider and "provider_data" in message:
+                self.outsider = mark_of(message).get("since")
 
     def note_instructions(self, message: Said) -> None:
         """An agent's instructions, which vouch for what they name."""
@@ -89,16 +90,15 @@ class Provenance:
         else:
             self._unread.append(lambda evidence: evidence.add("unvouched", mark_of(message)["since"], text))
 
-    def note_start(self, messages: list[Said], origins: list[Origin | None], tools: Mapping[str, Tool]) -> None:
+    def note_start(self, messages: list[Said], origins: list[Origin | None], find_tool: FindTool) -> None:
         """The history and the task that an agent starts from. An origin of None is unknown, and goes by the role."""
         self._given.update(zip(map(id, messages), messages, strict=True))
         self.note_marks(messages)
-        named = {name: tool for tool in tools.values() for name in (*tool.formerly, tool.name)}
-        if not self.outsider and any(tool.untrusted for tool in tools.values()):  # The marks may have been dropped.
-            calls = (call for message in messages for call in message.get("tool_calls") or ())
-            used = (named.get(call["function"]["name"]) for call in calls)
-            self.outsider = next((mark_for(tool)["since"] for tool in used if tool and tool.untrusted), None)
-        self._unread.append(partial(_read_history, messages, origins, named.get, self._vault))
+        for message in messages:  # The marks may have been dropped, so the calls are looked at too.
+            for call in message.get("tool_calls") or ():
+                if not self.outsider and (tool := find_tool(call["function"]["name"])) and tool.untrusted:
+                    self.outsider = mark_for(tool)["since"]
+        self._unread.append(partial(_read_history, messages, origins, find_tool, self._vault))
 
     def note_summarised(self, messages: list[Sealed], find_tool: FindTool, vault: Vault) -> None:
         """The messages that a summary stands for. They came before all else."""

@@ -143,7 +143,8 @@ class ChatObject:
         self._stalls.look_back()
 
         reply = await self._reply(sent, offer, output, counts_turns=True)
-        self._asked_ids.update([request.id for request in reply.tool_calls])
+        for request in reply.tool_calls:
+            self._asked_ids.add(request.id)
         if tools is not None:
             self._refuse_others(reply.tool_calls, [spec["name"] for spec in offer()])
         if self._scope.setup.handoffs:
@@ -172,7 +173,7 @@ class ChatObject:
         reply = asked.reply
         self._last_text = reply.text
         offered = self._scope.run.log.tools(asked.recorded.request) if asked.recorded else ()
-        self._was_offered_planning = any(spec["name"] in PLANNING_TOOLS for spec in offered)
+        self._was_offered_planning = bool(offered) and any(spec["name"] in PLANNING_TOOLS for spec in offered)
         if output is self._output and not reply.tool_calls:
             self._last_answer = reply
         return reply
@@ -220,7 +221,7 @@ class ChatObject:
             is_stalled = self._stalls.is_stalled(request)
             recent = self._stalls.note(request)
             outcome = await (self._cancel_stalled(request) if is_stalled else call(scope, request))
-            recent.result = outcome.text
+            recent.result = outcome.message["content"]
         self._results[request.id] = outcome.message
 
         if outcome.ends_run:

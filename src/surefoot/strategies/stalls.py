@@ -15,7 +15,7 @@ class RecentCall:
 
     tool: str
     arguments: Json
-    result: str | None = None
+    result: object = None
 
 
 class StallWatch:
@@ -28,8 +28,8 @@ class StallWatch:
     def look_back(self) -> None:
         """Look for a cycle. Call this before each request, so that parallel calls all meet the same verdict."""
         recent = self._recent
-        del recent[: -REPEATS * LONGEST_CYCLE]
         self._cycle = []
+        del recent[: -REPEATS * LONGEST_CYCLE]
         for length in range(1, len(recent) // REPEATS + 1):
             if recent[-1] == recent[-1 - length] and recent[-length * REPEATS :] == recent[-length:] * REPEATS:
                 self._cycle = recent[-length:]
@@ -37,7 +37,7 @@ class StallWatch:
 
     def is_stalled(self, request: ToolCall) -> bool:
         """Whether this call would go round the cycle once more."""
-        return any(call.tool == request.name and call.arguments == request.arguments for call in self._cycle)
+        return bool(self._cycle) and any(call.tool == request.name and call.arguments == request.arguments for call in self._cycle)
 
     def note(self, request: ToolCall) -> RecentCall:
         """Remember a call that is starting. The caller sets the `result` of what this returns."""

@@ -41,17 +41,17 @@ class Occasion:
     was_refused: bool  # The provider has just found these messages too long.
 
 
-def wants_search(scope: ChatScope, occasion: Occasion) -> bool:
+def wants_search(scope: ChatScope, tool_count: int) -> bool:
     """Whether the agent has so many tools that its model should search for them."""
     most = scope.setup.context.search_tools_over
-    return most is not None and occasion.tool_count > most
+    return most is not None and tool_count > most
 
 
 def decide(scope: ChatScope, occasion: Occasion) -> ContextDecision:
     """What changes with the request whose messages the scope's view has just taken in. It may be nothing."""
     view = scope.transcript.view
     decision = ContextDecision()
-    searcher = free_name(SEARCH_TOOLS, scope.setup) if wants_search(scope, occasion) else ""
+    searcher = free_name(SEARCH_TOOLS, scope.setup) if wants_search(scope, occasion.tool_count) else ""
     if occasion.tool_count and searcher != view.searcher:
         decision["searcher"] = searcher
 

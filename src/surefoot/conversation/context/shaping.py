@@ -24,6 +24,7 @@ from surefoot.types import Json, Sealed
 
 # What a caller lets the context policy leave out. One that runs the model's calls itself cannot allow the last two.
 Leeway = Literal["nothing", "summarised", "results", "results and tools"]
+_size_of = attrgetter("size")
 
 
 @dataclass(slots=True)
@@ -50,16 +51,20 @@ async def shape(
     if leeway == "nothing":
         return whole
     view = scope.transcript.view
-    occasion = Occasion(
-        can_read=leeway != "summarised" and bool(whole.tools) and scope.setup.settings.tool_choice != "none",
-        tool_count=len(scope.setup.offered) if leeway == "results and tools" else 0,
-        was_refused=too_long is not None,
-    )
+    tool_count = len(scope.setup.offered) if leeway == "results and tools" else 0
+    is_recorded = False
+    is_open = True  # The journal has nothing of this request, so what it holds is decided now.
+    if scope.run.log.effects:
+        is_recorded = address.aside("shown").numbered(1) in scope.run.log.effects
+        is_open = not (is_recorded or summaries.was_sent(scope, address) or summaries.was_begun(scope, address))
+    is_small = is_open and not (view.whole or too_long) and _is_small(scope, whole, tool_count)
+    if is_small and not (view.compaction or view.reader or view.searcher):
+        return whole
+
+    can_read = leeway != "summarised" and bool(whole.tools) and scope.setup.settings.tool_choice != "none"
+    occasion = Occasion(can_read, tool_count, was_refused=too_long is not None)
     shown = whole.messages
     decision = ContextDecision()
-    is_recorded = address.aside("shown").numbered(1) in scope.run.log.effects
-    is_open = not (is_recorded or summaries.was_sent(scope, address) or summaries.was_begun(scope, address))
-    is_small = is_open and not view.whole and _is_small(scope, whole, occasion)
     if leeway != "summarised" and (is_recorded or view.whole or (is_open and not is_small)):
         seal = scope.run.recorder.seal
         view.take_in(whole.messages, seal)
@@ -76,16 +81,16 @@ async def shape(
         has_summarised = await summaries.summarise_if_full(scope, address, whole.messages, shown, occasion, summarise)
         if too_long and not (has_summarised or decision.get("shortened") or summaries.was_sent(scope, address)):
             raise too_long
-    tools = builtin_tools.on_offer(scope, whole.tools, may_search=bool(occasion.tool_count), may_read=occasion.can_read)
+    tools = builtin_tools.on_offer(scope, whole.tools, may_search=bool(tool_count), may_read=can_read)
     return Draft(view.with_summary(whole.messages, shown), tools)
 
 
-def _is_small(scope: ChatScope, whole: Draft, occasion: Occasion) -> bool:
+def _is_small(scope: ChatScope, whole: Draft, tool_count: int) -> bool:
     """Whether it is plain at a glance that nothing needs to be left out. That is so for most requests."""
-    if occasion.was_refused or wants_search(scope, occasion) or any(map(stands_for_results, whole.messages[:2])):
+    if wants_search(scope, tool_count) or any(map(stands_for_results, whole.messages[:2])):
         return False
-    size = sum(map(attrgetter("size"), whole.messages))
-    if size > min(SMALLEST_BATCH, scope.setup.context.largest_result or SMALLEST_BATCH):
+    size = sum(map(_size_of, whole.messages))
+    if size > SMALLEST_BATCH or size > (scope.setup.context.largest_result or size):
         return False
     window = client_of(scope.setup.model).window()
     return window is None or size // CHARACTERS_PER_TOKEN + scope.transcript.last.tokens < window // 2

@@ -43,6 +43,7 @@ class Proposal:
     identity: CallIdentity
     found: Tool | None  # None if no tool has that name, and none had it formerly.
     arguments: Json  # As they will run: a rule, a handler or a person may have changed them.
+    has_side_effect: bool  # A tool that is gone is taken to have had one, unless its record says otherwise.
     # What the function will get, defaults included. These are Python objects, such as models and dates, and not JSON.
     values: dict[str, Any] = field(default_factory=dict)
     is_fixed: bool = False  # A person has seen `arguments`, or they have been sent before. Nothing may change them.
@@ -70,13 +71,6 @@ class Proposal:
             raise Refused(f"There is no tool named {self.request.name}. The tools are: {names}.")
         return self.found
 
-    @property
-    def has_side_effect(self) -> bool:
-        """A tool that is gone is taken to have had one, unless its record says otherwise."""
-        if self.found:
-            return has_side_effect(self.found)
-        return not (self.slot.past and self.slot.past.side_effect is False)
-
 
 def propose(
     scope: Scope, request: ToolCall, tool: Tool | None, *, key: str | None = None, only: list[str] | None = None
@@ -93,8 +87,12 @@ def propose(
     head: Head = {"kind": "call", "name": request.name, "request": {"arguments": masked}}
     slot = Slot(scope, address, head)
     slot.call_id = request.id or None
-    arguments = decoded_arguments(tool, request.arguments) if tool else request.arguments
-    call = Proposal(scope, slot, request, identity, tool, arguments)
-    if call.has_side_effect:
+    if tool:
+        arguments = decoded_arguments(tool, request.arguments)
+        acts = has_side_effect(tool)
+    else:
+        arguments = request.arguments
+        acts = not (slot.past and slot.past.side_effect is False)
+    if acts:
         slot.oversee(names or (request.name,))
-    return call
+    return Proposal(scope, slot, request, identity, tool, arguments, acts)

@@ -105,7 +105,10 @@ def next_try(call: Proposal) -> Address:
         return call.address.retried(call.tries)
     call.tries = 1
     replay = call.slot.run.replay
-    beneath = replay.past[call.address].children if call.address in replay.past else {}
+    recorded = replay.past.get(call.slot.address)
+    if recorded is None:
+        return call.slot.address
+    beneath = recorded.children
     latest = max(beneath, key=lambda address: address.attempt or 0, default=None)
     if latest is None or latest.attempt is None:
         return call.address
