@@ -1,7 +1,7 @@
 """The plain data that every layer shares."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from surefoot.agent.controls import CONTROLS, DEFAULTS, AnyAgent, Controls, OnUntrusted, Planning, for_setup, listed
-from surefoot.agent.options import invocation_of
+from surefoot.agent.options import invocation_of, task_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.agent.stream import Stream
 from surefoot.config import check_budget, check_id, setting
@@ -258,7 +258,7 @@ class BaseAgent(AnyAgent):
         around = current.get()
         runnable = self._runnable()
         invocation = invocation_of(task, {"deps": around.shared.deps if isinstance(around, Scope) else None})
-        invocation.needs_whole_answer = True
+        task_of(invocation).needs_whole_answer = True
 
         async def output(parent: Scope | None) -> Any:
             if parent:

@@ -1,6 +1,7 @@
 """The options of one run of an agent, checked."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -9,7 +10,7 @@ from surefoot.config import check_budget, check_count, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.kernel import Invocation
 from surefoot.models.history import accept_history
-from surefoot.types import ModelSettings
+from surefoot.types import Message, ModelSettings
 
 
 class OptionsBesideDeps(TypedDict, total=False):
@@ -33,13 +34,32 @@ class RunOptions(OptionsBesideDeps, total=False):
     deps: Any
 
 
+_KEYWORDS = (*RunOptions.__annotations__, "response_model")
+
+
+@dataclass(slots=True)
+class AgentTask:
+    """The `task` of an agent's Invocation."""
+
+    messages: Sequence[Message] = ()  # `message_history`, then the task with any files.
+    settings: ModelSettings | None = None
+    max_turns: int | None = None
+    uses_memory: bool = False
+    needs_whole_answer: bool = False  # The caller sees only the output, and so could not tell that it was cut off.
+
+
+def task_of(invocation: Invocation) -> AgentTask:
+    """The task of an agent's invocation. It is empty if the journal has the task, as in a resume."""
+    return invocation.task if isinstance(invocation.task, AgentTask) else AgentTask()
+
+
 def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
     """A task and its keywords, as the kernel takes them. `options` are RunOptions, and `response_model`.
 
     Raises TypeError for an unknown keyword, and UsageError for a value that cannot be used.
     """
-    if unknown := options.keys() - RunOptions.__annotations__.keys() - {"response_model"}:
-        known = ", ".join([*RunOptions.__annotations__, "response_model"])
+    if unknown := options.keys() - _KEYWORDS:
+        known = ", ".join(_KEYWORDS)
         raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}. Choose from: {known}.")
     if not isinstance(task, str):
         raise UsageError(f"The task must be text, not a {type(task).__name__}.")
@@ -50,8 +70,9 @@ def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
         raise UsageError("Give conversation_id or message_history, not both: each is the whole history.")
     for name in given.keys() & _CHECKS.keys():
         given[name] = _CHECKS[name](given[name], name)
-    messages = [*accept_history(history), said]
-    return Invocation(True, task, messages, uses_memory=history is None and "conversation_id" not in given, **given)
+    whole = AgentTask([*accept_history(history), said], given.pop("settings", None), given.pop("max_turns", None))
+    whole.uses_memory = history is None and "conversation_id" not in given
+    return Invocation(has_task=True, task=whole, **given)
 
 
 def check_settings(settings: object, name: str = "settings") -> ModelSettings | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from surefoot.agent.finished import FinishedRun
 from surefoot.agent.history import conversation_of_sub_agent, keep_history, name_conversation
+from surefoot.agent.options import task_of
 from surefoot.agent.own_history import note_answer, recall_answers
 from surefoot.agent.task import guard_task, note_provenance
 from surefoot.bridge.threads import in_thread
@@ -36,6 +37,12 @@ from surefoot.strategies.drive import Conclusion, Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, digests, given_settings, overlaid, text_of
 
 _LONG_TEXT = 100_000  # Masking more characters than this would hold up the event loop.
+# Why someone should look at a run that is done, by its stop reason.
+_CUT_SHORT = {
+    "max_turns": "It ran out of turns.",
+    "stall": "It was stopped for repeating itself.",
+    "length": "Its answer was cut off.",
+}
 
 
 @dataclass(slots=True)
@@ -79,7 +86,7 @@ class AgentRunnable:
 
     def task_data(self, invocation: Invocation) -> bytes:
         """What tells this task from another that is given under the same run id."""
-        return encode(invocation.messages[-1])
+        return encode(task_of(invocation).messages[-1])
 
     def check_input(self, run_id: str, given: Input, invocation: Invocation) -> None:
         """Raise UsageError if a resume lacks something that the run was started with, and that is never stored."""
@@ -90,37 +97,36 @@ class AgentRunnable:
 
     async def store_input(self, root: Scope, invocation: Invocation, /) -> tuple[str, Input]:
         """Mask and store the messages that a new run starts from. Gives its task's text, and its `input` entry."""
+        task = task_of(invocation)
         scope = ChatScope.of(root)
         run = scope.run
         transcript = scope.transcript
         guards = scope.setup.guards
-        memory = (
-            await recall(self.memory, scope.shared.labels, scope.shared.requesters) if invocation.uses_memory else None
-        )
+        memory = await recall(self.memory, scope.shared.labels, scope.shared.requesters) if task.uses_memory else None
         conversation = invocation.conversation_id
         remembered = memory.messages if memory else []
         history = [*await name_conversation(scope, conversation)] if conversation else []
         run.vault.follow(personal_values(memory) if memory else {})
-        new = await recall_answers(run, invocation.messages)
+        new = await recall_answers(run, task.messages)
         await read_ahead(guards, run.vault, [*remembered, *new])
         history += [transcript.masked(message, None) for message in remembered]
         sealed = [*history, *[await _stored_form(scope, message) for message in new]]
         real_history = [*map(transcript.with_real_values, history)]
-        self._start = _Start(scope, real_history, new, "user", conversation or memory, invocation.settings)
+        self._start = _Start(scope, real_history, new, "user", conversation or memory, task.settings)
 
         given: Input = {
             "add": digests(sealed),
             "history": len(history),
             "conversation_id": conversation,
             "memory": memory is not None,
-            "settings": scope.scrub(plain(given_settings(invocation.settings))) if invocation.settings else None,
+            "settings": scope.scrub(plain(given_settings(task.settings))) if task.settings else None,
             "deps": self.deps_for(invocation.deps) is not None,
             "typed": invocation.response_model is not None,
         }
         if history:
             given["masking"] = masking_of(guards)
-        if invocation.max_turns:
-            given["max_turns"] = invocation.max_turns
+        if task.max_turns:
+            given["max_turns"] = task.max_turns
         if self.is_typed and run.log.was_submitted:  # The submitter builds the result, with no agent.
             given["output"] = "text"
             if self.output.spec:
@@ -165,7 +171,7 @@ class AgentRunnable:
                     scope = ChatScope.of(root_scope(run, self.setup(), invocation, self))
             except BaseException as error:
                 raise await _told(scope, await abandon(scope, error)) from error.__cause__
-            if failure := await close(scope, answer=done.answer):
+            if failure := await close(scope, answer=done.answer, attention=_CUT_SHORT.get(done.answer["stop_reason"])):
                 raise await _told(scope, failure)
         await self._announce(scope, invocation, done, _on_complete(scope))
         return self.returned(done, invocation)
@@ -173,13 +179,14 @@ class AgentRunnable:
     async def _one_pass(self, scope: ChatScope, invocation: Invocation, output: Output) -> FinishedRun | None:
         """Go through the run once. Gives None if that has to be done again: see the kernel's `TurnedBack`."""
         run = scope.run
+        task = task_of(invocation)
         start = self._start or self._restore(scope)
         self._start = None
         scope.shared.deps = self.deps_for(invocation.deps)
-        scope.setup.max_turns = invocation.max_turns or run.log.input.get("max_turns") or scope.setup.max_turns
+        scope.setup.max_turns = task.max_turns or run.log.input.get("max_turns") or scope.setup.max_turns
         try:
             with in_use(start.kept_in) if isinstance(start.kept_in, ConversationMemory) else nullcontext():
-                finished = await self._answer(scope, start, output, marks_cut_text=not invocation.needs_whole_answer)
+                finished = await self._answer(scope, start, output, marks_cut_text=not task.needs_whole_answer)
         except BaseException as error:
             if isinstance(failures.stopper(error), Pause) and await run.prepare_another_pass():
                 return None
@@ -189,23 +196,24 @@ class AgentRunnable:
     async def join(self, invocation: Invocation, parent: Scope, origin: Origin = "code") -> FinishedRun:
         """Run as a sub-agent inside `parent`, with a task that `origin` wrote. A failure is raised to the caller."""
         run = parent.run
+        task = task_of(invocation)
         conversation = invocation.conversation_id
-        keys = _task_keys(parent, invocation.messages[-1])
+        keys = _task_keys(parent, task.messages[-1])
         place = parent.child(invocation.run_id or self.name, () if invocation.run_id else self.formerly, keys)
         budget = self.cost_budget if invocation.cost_budget is None else invocation.cost_budget
         deps = self.deps_for(invocation.deps)
         scope = ChatScope.of(place.joined_by(self.setup(), deps, budget, invocation.labels, invocation.requested_by))
-        scope.setup.max_turns = invocation.max_turns or scope.setup.max_turns
+        scope.setup.max_turns = task.max_turns or scope.setup.max_turns
         if invocation.reader:
             scope.readers += (invocation.reader,)
         if scope.address not in run.log.scopes:
             run.recorder.write({"type": "scope", "address": scope.address, "kind": "agent", "task_key": keys[0]})
         history = await conversation_of_sub_agent(scope, conversation) if conversation else []
         kept_in = None if run.is_fork or not run.is_real else conversation
-        start = _Start(scope, history, list(invocation.messages), origin, kept_in, invocation.settings)
+        start = _Start(scope, history, list(task.messages), origin, kept_in, task.settings)
         with tracing.span("agent", scope, conversation):
             output = self._output_for(invocation)
-            finished = await self._answer(scope, start, output, marks_cut_text=not invocation.needs_whole_answer)
+            finished = await self._answer(scope, start, output, marks_cut_text=not task.needs_whole_answer)
         if callbacks := _on_complete(scope):  # Recorded, because a resume may go through this sub-agent again.
             aside = scope.at(scope.place("callbacks").aside(CALLBACKS))
             await record(aside, "complete", partial(self._call_back, callbacks, finished))

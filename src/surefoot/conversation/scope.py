@@ -7,8 +7,9 @@ from typing import Literal, Self
 
 from surefoot.conversation.setup import AgentSetup
 from surefoot.conversation.transcript import Transcript
+from surefoot.events import Event
 from surefoot.journal.log.address import Address
-from surefoot.kernel import Ceiling, Scope
+from surefoot.kernel import Ceiling, Scope, current
 from surefoot.types import Message, ModelSettings
 
 
@@ -77,6 +78,12 @@ class ChatScope(Scope):
         scope.progress = self.progress
         scope.failures = self.failures
         return scope
+
+    async def emit_in_record(self, event: Event) -> None:
+        """`emit` inside a `record`. That may run again after a crash, so the event is named after it."""
+        record = current.get()
+        assert isinstance(record, Scope)
+        await self.emit(event, record.address)
 
     def hears(self, kind: str) -> bool:
         """Whether anybody would get an event of this type. Nobody gets text while the scope is `quiet`."""

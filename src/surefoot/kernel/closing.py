@@ -17,11 +17,6 @@ from surefoot.kernel.run import Run
 from surefoot.kernel.scope import Scope
 
 _LONGEST_PROBLEM = 2000
-_CUT_SHORT = {
-    "max_turns": "It ran out of turns.",
-    "stall": "It was stopped for repeating itself.",
-    "length": "Its answer was cut off.",
-}
 
 
 async def abandon(scope: Scope, error: BaseException) -> BaseException:
@@ -39,12 +34,14 @@ async def close(
     error: BaseException | None = None,
     leave_as_found: bool = False,
     problem: str | None = None,
+    attention: str | None = None,
 ) -> BaseException | None:
     """End this pass over the run whose root scope is given, with its answer or with the error that stopped it.
 
     Returns what the caller should raise: RunPaused for a pause, for instance. None means that the run is done.
     With `leave_as_found`, an error does not fail the run, because it came before the run's own code. A `problem` is
-    stored with a failure, to say why the run should not simply be tried again.
+    stored with a failure, to say why the run should not simply be tried again. `attention` says why someone
+    should look at the run although it has its answer.
     """
     run = scope.run
     try:
@@ -63,7 +60,7 @@ async def close(
 
         if run.recorder.is_storing and run.log.input:  # Without its input the run has not begun, and its id stays free.
             if end:
-                _store_end(run, end, problem)
+                _store_end(run, end, problem, attention)
             else:
                 _store_refusal(scope, error)
             with suppress(SurefootError):
@@ -163,14 +160,14 @@ def _store_refusal(scope: Scope, error: BaseException | None) -> None:
     scope.run.recorder.writer.end(status, scope.scrub(cut(problem, _LONGEST_PROBLEM)))
 
 
-def _store_end(run: Run, end: End, problem: str | None) -> None:
+def _store_end(run: Run, end: End, problem: str | None, attention: str | None) -> None:
     for observer in run.observers:
         observer.on_end(end)
     writer = run.recorder.writer
     run.replay.has_gone_live = True  # The run will not be left as it was, so nothing need be held back.
     run.recorder.write(end)
-    if why := _CUT_SHORT.get((end.get("result") or {}).get("stop_reason", "answer")):
-        writer.call_attention(why)
+    if attention and end["status"] == "done":
+        writer.call_attention(attention)
     writer.end(end["status"], problem)
     if end["status"] in ("done", "paused"):
         for item_id in _no_longer_asked(run, is_done=end["status"] == "done"):

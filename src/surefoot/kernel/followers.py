@@ -22,14 +22,11 @@ from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.kernel import failures
 from surefoot.kernel.extensions import Observer
 from surefoot.kernel.run import Run
-from surefoot.kernel.scope import Scope, current
 from surefoot.types import Json
 
 COALESCE = 0.05  # After a reply's first piece, its text is stored at most this often, in seconds.
 _NOT_STORED = ("paused", "result", "partial")
 _ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
-# These are told inside a record, which a crash may leave to be made again.
-_TOLD_IN_A_RECORD = ("decompose", "step_intro", "step_iteration", "step_leave", "stall")
 
 
 async def attach(run: Run) -> None:
@@ -124,8 +121,6 @@ class EventStore(Observer):
 
     def _key(self, kind: str, about: Address | None) -> str | None:
         """What names an event in every pass over the run. None for one that only happens live."""
-        if kind in _TOLD_IN_A_RECORD and isinstance(record := current.get(), Scope):
-            about = record.address
         if about is None:
             return None
         key = f"{kind} {about}"

@@ -1,6 +1,6 @@
 """What the kernel needs of a client, such as an agent or a skill, and what a client is given when it is run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import singledispatch
@@ -11,7 +11,6 @@ from surefoot.errors import UsageError
 from surefoot.journal.log.entries import Input, RunKind
 from surefoot.kernel.scope import Consult, Reader, Scope
 from surefoot.kernel.setup import Setup
-from surefoot.types import Message, ModelSettings
 
 
 @dataclass(slots=True)
@@ -19,19 +18,14 @@ class Invocation:
     """The arguments of one call of `run`, `resume` or `submit`, checked."""
 
     has_task: bool = False  # False when the journal has the task: in a resume, a fork or a replay.
-    task: object = None  # An agent's text, or a skill's entry.
-    messages: Sequence[Message] = ()  # An agent's `message_history`, then its task with any files.
+    task: object = None  # What the client is to work on. Only the client looks into it.
     run_id: str | None = None
     conversation_id: str | None = None
     labels: dict[str, str] | None = None
     requested_by: str | None = None
     deps: object = None
-    settings: ModelSettings | None = None
-    response_model: object = None
+    response_model: object = None  # The type in which the caller wants the answer.
     cost_budget: float | None = None
-    max_turns: int | None = None
-    uses_memory: bool = False
-    needs_whole_answer: bool = False  # The caller sees only the output, and so could not tell that it was cut off.
     reader: Reader | None = None
 
 

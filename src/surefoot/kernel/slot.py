@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from surefoot.errors import Pause, RunCancelledError, UsageError
 from surefoot.guardrails.scrubbing import read_error
@@ -124,7 +124,7 @@ class Slot:
         if isinstance(run.stopped_by, RunCancelledError) and not self.address.in_aside:
             raise run.stopped_by
         self.reservation = reservation
-        self._write({"type": "started", **self.head}, spend)
+        self._write(cast(EffectEntry, {"type": "started", **self.head}), spend)
         try:
             if wait or run.recorder.failure:
                 await run.recorder.flush(durable=durable)

@@ -240,7 +240,7 @@ class ChatObject:
         if self._stop == "answer":
             self._stop = "stall"
             event = StallEvent(scope.run.id, scope.path, self._step_id, request.name)
-            await record(scope, "stall", lambda: scope.emit(event))
+            await record(scope, "stall", lambda: scope.emit_in_record(event))
         return await call(scope, replace(request, error=STALLED))
 
     def _as_call(self, given: Any) -> ToolCall:

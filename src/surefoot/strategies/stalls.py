@@ -37,7 +37,9 @@ class StallWatch:
 
     def is_stalled(self, request: ToolCall) -> bool:
         """Whether this call would go round the cycle once more."""
-        return bool(self._cycle) and any(call.tool == request.name and call.arguments == request.arguments for call in self._cycle)
+        return bool(self._cycle) and any(
+            call.tool == request.name and call.arguments == request.arguments for call in self._cycle
+        )
 
     def note(self, request: ToolCall) -> RecentCall:
         """Remember a call that is starting. The caller sets the `result` of what this returns."""

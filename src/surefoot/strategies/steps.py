@@ -243,17 +243,17 @@ class PlanRunner:
 
 
 async def _announce(scope: ChatScope, event: DecomposeEvent | StepIntroEvent, value: Json) -> Json:
-    await scope.emit(event)
+    await scope.emit_in_record(event)
     return value
 
 
 async def _after_round(scope: ChatScope, event: StepIterationEvent) -> list[bool]:
     """Gives whether a handler has ended the step."""
-    await scope.emit(event)
+    await scope.emit_in_record(event)
     return [bool(event.end_step)]
 
 
 async def _after_step(scope: ChatScope, event: StepLeaveEvent, status: str) -> list[str]:
     """Gives the summary as the handlers leave it, and the step's status, which the viewer shows."""
-    await scope.emit(event)
+    await scope.emit_in_record(event)
     return [str(event.verb), str(event.object), status]

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, get_args
 
-from surefoot.agent.options import invocation_of
+from surefoot.agent.options import AgentTask, invocation_of, task_of
 from surefoot.agent.runnable import AgentRunnable
 from surefoot.agent.task_message import Untrusted
 from surefoot.config import check_budget, check_id, check_labels, new_run_id
@@ -121,12 +121,13 @@ def _pack(task: object, options: Json) -> Json:
         if not isinstance(task, str) and not options:
             return {"task": plain(task)}
         invocation = invocation_of(task, options)
-        settings = invocation.settings and plain(given_settings(invocation.settings))
+        whole = task_of(invocation)
+        settings = whole.settings and plain(given_settings(whole.settings))
     except UsageError:
         raise
     except ValueError as error:
         raise UsageError(f"The task cannot be stored as JSON: {error}") from None
-    given: Json = {"new": invocation.messages, "conversation_id": invocation.conversation_id, "settings": settings}
+    given: Json = {"new": whole.messages, "conversation_id": invocation.conversation_id, "settings": settings}
     if "max_turns" in options:
         given["max_turns"] = options["max_turns"]
     return {"task": task} | (given if options else {})
@@ -136,10 +137,12 @@ def unpack(text: str, runnable: Runnable) -> Invocation:
     """What a submitted run is started with. Raises UsageError if it does not fit the agent or skill."""
     packed = decode(text)
     _check_task(runnable, packed)
-    invocation = Invocation(True, packed["task"], packed.get("new", [{"role": "user", "content": packed["task"]}]))
+    invocation = Invocation(has_task=True, task=packed["task"])
+    if runnable.kind == "agent":
+        messages = packed.get("new", [{"role": "user", "content": packed["task"]}])
+        settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
+        invocation.task = AgentTask(messages, settings, packed.get("max_turns"))
     invocation.conversation_id = packed.get("conversation_id")
-    invocation.max_turns = packed.get("max_turns")
-    invocation.settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
     invocation.requested_by = packed.get("requested_by")
     return invocation
 
