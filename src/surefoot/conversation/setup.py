@@ -41,6 +41,7 @@ class AgentSetup(Setup):
     from_sources: frozenset[str] = frozenset()  # Their names in `tools`.
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
     context: ContextPolicy = DEFAULT_POLICY
+    window: int | None = None  # The model's, in tokens. It is kept from one small request to the next.
     max_turns: int = 25
     max_retries: int = 2  # For answers that do not validate.
     planning: str = "never"

@@ -61,6 +61,7 @@ async def shape(
     if is_small and not (view.compaction or view.reader or view.searcher):
         return whole
 
+    scope.setup.window = None  # A refusal may have taught the model's client another.
     can_read = leeway != "summarised" and bool(whole.tools) and scope.setup.settings.tool_choice != "none"
     occasion = Occasion(can_read, tool_count, was_refused=too_long is not None)
     shown = whole.messages
@@ -92,7 +93,8 @@ def _is_small(scope: ChatScope, whole: Draft, tool_count: int) -> bool:
     size = sum(map(_size_of, whole.messages))
     if size > SMALLEST_BATCH or size > (scope.setup.context.largest_result or size):
         return False
-    window = client_of(scope.setup.model).window()
+    window = scope.setup.window or client_of(scope.setup.model).window()
+    scope.setup.window = window
     return window is None or size // CHARACTERS_PER_TOKEN + scope.transcript.last.tokens < window // 2
 
 

@@ -42,7 +42,7 @@ class View:
     whole: list[Sealed] = field(default_factory=list)
     result_at: list[StoredResult | None] = field(default_factory=list)  # For each of `whole`.
     searchable: Sequence[Json] = ()  # The specs of the tools that a search may find.
-    marked_specs: dict[str, Json] = field(default_factory=dict)  # The found tools' specs, as they were offered.
+    marked_specs: dict[str, Json] = field(default_factory=dict)  # The specs of the search and its finds, as offered.
     ageing: Ageing | None = None  # It is worked out again whenever it is dropped.
     _shown: list[Sealed] = field(default_factory=list)  # For each of `whole`.
     _places: dict[str, list[int]] = field(default_factory=dict)  # By handle: where it is in `whole`.

@@ -1,12 +1,13 @@
 """Running a tool's function: its context, its time-out, its thread and its `retries`."""
 
-import asyncio
 import logging
+import math
 import sys
 from functools import partial
 from typing import Any
 
 from surefoot.bridge.threads import in_thread
+from surefoot.deadlines import Deadline
 from surefoot.errors import ModelRetry, OutageError, OutcomeUnknown, RemoteToolError
 from surefoot.guardrails.scrubbing import read_error
 from surefoot.journal.log.address import Address
@@ -37,10 +38,10 @@ async def run_tool(call: Proposal) -> CallOutcome:
     may_have_acted = False  # A try has failed, and not with ModelRetry.
     while True:
         scope = slot.scope.at(next_try(call))
-        clock = asyncio.timeout(tool.timeout)
+        clock = Deadline(math.inf if tool.timeout is None else tool.timeout)
         outside = sys.exception()
         try:
-            async with clock:
+            with clock:
                 result = await _enter(call, scope)
             if can_be_in_doubt and (status := outcomes.unanswered_status(result.value)):
                 raise OutcomeUnknown(f"{tool.name} got a reply with the status {status}.")
@@ -49,7 +50,7 @@ async def run_tool(call: Proposal) -> CallOutcome:
             if stop := failures.stopper(raised):
                 raise stop from stop.__cause__
             error = raised
-        if clock.expired():
+        if clock.has_expired:
             run.abandon_tool(scope.address)
             error = TimeoutError(f"{tool.name} timed out after {tool.timeout:g} seconds.")
         slot.check_beneath()
@@ -66,7 +67,7 @@ async def run_tool(call: Proposal) -> CallOutcome:
         acted_beneath = run.side_effects.started_beneath(slot.address)  # Another try would repeat these.
         is_hint = isinstance(error, ModelRetry)
         may_have_acted |= not is_hint or isinstance(error, RemoteToolError) or bool(acted_beneath)
-        if not (is_hint or clock.expired()):
+        if not (is_hint or clock.has_expired):
             _log.warning("The tool %s raised in run %s.", tool.name, run.id, exc_info=_masked(scope, error))
         if is_hint or acted_beneath or call.tries > tool.retries:
             break
@@ -79,7 +80,7 @@ async def run_tool(call: Proposal) -> CallOutcome:
         slot.reservation.has_acted = may_have_acted
     if isinstance(error, ModelRetry):
         return CallOutcome.failure(error.message, error)
-    problem = str(error) if clock.expired() else f"{type(error).__name__}: {error}"
+    problem = str(error) if clock.has_expired else f"{type(error).__name__}: {error}"
     if call.has_side_effect and outcomes.is_accident(error) and _is_warned_of_accidents(call):
         problem = f"{problem}. {_MAY_HAVE_ACTED}"
     if acted_beneath:
