@@ -1,19 +1,21 @@
 """LLM agents that can be left alone with money and real systems."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from surefoot.agent import Agent
-from surefoot.blocks import open_run
-from surefoot.config import configure
-from surefoot.conversation.context_policy import ContextPolicy
-from surefoot.errors import ModelRetry
-from surefoot.guardrails import GuardrailPipeline
-from surefoot.limits import Budget, Limit
-from surefoot.memory import ConversationMemory, SharedMemorySpace
-from surefoot.models import Model, Price
-from surefoot.tools import Approval, File, Happened, NotHappened, RunContext, Tool, ToolAccessPolicy, Wait, tool
-from surefoot.types import AgentResult, ModelSettings
+if TYPE_CHECKING:
+    from surefoot.agent import Agent
+    from surefoot.blocks import open_run
+    from surefoot.config import configure
+    from surefoot.conversation.context_policy import ContextPolicy
+    from surefoot.errors import ModelRetry
+    from surefoot.guardrails import GuardrailPipeline
+    from surefoot.limits import Budget, Limit
+    from surefoot.memory import ConversationMemory, SharedMemorySpace
+    from surefoot.models import Model, Price
+    from surefoot.tools import Approval, File, Happened, NotHappened, RunContext, Tool, ToolAccessPolicy, Wait, tool
+    from surefoot.types import AgentResult, ModelSettings
 
 __all__ = [
     "Agent",
@@ -40,11 +42,43 @@ __all__ = [
     "open_run",
     "tool",
 ]
-_ON_DEMAND = ("decorators", "mcp", "otel", "runs", "skills", "temporal", "testing", "worker")
+
+# Each name is imported when it is first used, so that a command which only reads the journal starts quickly.
+_MODULE_OF = {
+    "Agent": "agent",
+    "AgentResult": "types",
+    "Approval": "tools",
+    "Budget": "limits",
+    "ContextPolicy": "conversation.context_policy",
+    "ConversationMemory": "memory",
+    "File": "tools",
+    "GuardrailPipeline": "guardrails",
+    "Happened": "tools",
+    "Limit": "limits",
+    "Model": "models",
+    "ModelRetry": "errors",
+    "ModelSettings": "types",
+    "NotHappened": "tools",
+    "Price": "models",
+    "RunContext": "tools",
+    "SharedMemorySpace": "memory",
+    "Tool": "tools",
+    "ToolAccessPolicy": "tools",
+    "Wait": "tools",
+    "configure": "config",
+    "open_run": "blocks",
+    "tool": "tools",
+}
 
 if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name not in _ON_DEMAND:
-            raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
-        return import_module(f"surefoot.{name}")
+        if name in _MODULE_OF:
+            globals()[name] = getattr(import_module(f"surefoot.{_MODULE_OF[name]}"), name)
+            return globals()[name]
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"surefoot.{name}"):
+            return import_module(f"surefoot.{name}")
+        raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals().keys() | __all__]

@@ -3,8 +3,13 @@
 import json
 import random
 import re
+import subprocess
+import sys
+
+from click.testing import CliRunner
 
 from surefoot import runs
+from surefoot.cli import main
 from surefoot.cli.terminal import as_json, line, prose
 from tests.cli.conftest import is_inert, ledger, wait_for
 from tests.cli.shop import HOSTILE
@@ -87,3 +92,21 @@ def test_any_text_is_made_inert_wherever_it_is_split():
         assert line(text + "\u200b\U000e0041").isprintable()
         assert json.loads(line(as_json([text]))) == json.loads(prose(as_json([text]))) == [text]
     assert prose("שלום\u200f 👩\u200d💻\tok\n") == "שלום\u200f 👩\u200d💻\tok\n"
+
+
+def test_each_command_in_the_help_can_be_loaded():
+    commands = [[name] for name in main.commands] + [["runs", name] for name in main.commands["runs"].commands]
+    for words in commands:
+        result = CliRunner().invoke(main, [*words, "--help"], prog_name="surefoot")
+        assert result.output.startswith(f"Usage: surefoot {' '.join(words)} ")
+
+
+def test_reading_the_journal_imports_no_agent_and_the_help_no_journal():
+    code = """if True:
+        import sys, surefoot.cli
+        assert "surefoot.journal" not in sys.modules
+        import surefoot.cli.stored, surefoot.cli.controls, surefoot.cli.deciding
+        assert "surefoot.kernel" not in sys.modules
+        assert all(getattr(surefoot, name) for name in surefoot.__all__) and surefoot.errors.RunPaused
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)

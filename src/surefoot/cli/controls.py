@@ -104,6 +104,7 @@ def audit(
 
 
 async def _is_known(tool: str) -> bool:
+    """Whether a call of this tool has been audited lately, or waits."""
     if any(record.hold_id is None for record in await runs.audit(tool=tool, limit=100)):
         return True
     return any(item.tool == tool for item in await runs.pending())
@@ -139,6 +140,3 @@ def _what(record: AuditRecord) -> str:
     ]
     told = "; ".join(str(note) for note in notes if note)
     return f"{subject}: {told}" if told else subject
-
-
-COMMANDS = (hold, holds, release, audit)

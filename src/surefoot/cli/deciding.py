@@ -103,6 +103,3 @@ def _decide(
         click.echo("That was already decided the same way.")
     if view.status != "done":
         terminal.say(approvals.next_steps(view, pending_of(after.stored)))
-
-
-COMMANDS = (approve, deny, resolve, answer)

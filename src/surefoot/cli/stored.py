@@ -10,8 +10,8 @@ import click
 
 from surefoot import runs
 from surefoot.bridge.threads import block_on
-from surefoot.cli import approvals, deciding, options, running, terminal, waiting
-from surefoot.cli.terminal import dollars, line, paint, prose, squeezed, when
+from surefoot.cli import approvals, options, terminal
+from surefoot.cli.terminal import dollars, line, minute, paint, prose, squeezed, when
 from surefoot.errors import UsageError
 from surefoot.guardrails.outsiders import for_people
 from surefoot.journal.reading.export import export_text
@@ -21,16 +21,7 @@ from surefoot.runs.reading import detail_of
 from surefoot.types import Json
 
 
-@click.group("runs")
-def group() -> None:
-    """Look at stored runs, and decide for paused ones. The start of an id is enough."""
-
-
-for _command in (running.resume, waiting.pending, waiting.signal, waiting.follow, *deciding.COMMANDS):
-    group.add_command(_command)
-
-
-@group.command("list")
+@click.command("list")
 @click.option("--agent", metavar="NAME", help="Only this agent's or skill's.")
 @click.option("--status", type=click.Choice(STATUSES), help="Only those with this status.")
 @options.label("Only those with this label.")
@@ -49,7 +40,7 @@ def list_(as_json: bool, **filters: Any) -> None:
     rows = [
         (
             run.id[:width] if options.is_generated(run.id) else run.id,
-            when(run.started_at)[:-3],
+            minute(run.started_at),
             run.status,
             dollars(run.cost),
             run.agent,
@@ -60,7 +51,7 @@ def list_(as_json: bool, **filters: Any) -> None:
     return terminal.print_table(("ID", "STARTED", "STATUS", "COST", "AGENT", "TASK"), rows, right=["COST"])
 
 
-@group.command()
+@click.command()
 @options.run_id
 @options.json
 def show(run_id: str, as_json: bool) -> None:
@@ -148,7 +139,7 @@ def _row(index: int, view: EffectView) -> list[str]:
     return [str(index), effect.kind, cost, "" if view.seconds is None else f"{view.seconds:.1f}", what]
 
 
-@group.command()
+@click.command()
 @options.run_id
 @click.argument("path", default="-", type=click.Path(path_type=Path, allow_dash=True))
 def export(run_id: str, path: Path) -> None:
@@ -161,7 +152,7 @@ def export(run_id: str, path: Path) -> None:
         terminal.say(line(f"Wrote run {stored.row.id} to {path}."))
 
 
-@group.command()
+@click.command()
 @options.run_id
 def cancel(run_id: str) -> None:
     """Stop a run, in whichever process it is."""
@@ -170,7 +161,7 @@ def cancel(run_id: str) -> None:
     click.echo(f"Cancelled run {line(run_id)}.")
 
 
-@group.command()
+@click.command()
 @options.run_id
 def delete(run_id: str) -> None:
     """Delete a run, with the personal data behind its placeholders."""
@@ -179,7 +170,7 @@ def delete(run_id: str) -> None:
     click.echo(f"Deleted run {line(run_id)}.")
 
 
-@group.command()
+@click.command()
 @options.label("Erase the runs that have this label.")
 @click.option("--conversation", "conversation_id", metavar="ID", help="Erase this conversation.")
 def erase(labels: dict[str, str], conversation_id: str | None) -> None:
@@ -190,7 +181,7 @@ def erase(labels: dict[str, str], conversation_id: str | None) -> None:
     click.echo(f"Erased {count:,} run{'s' * (count != 1)}.")
 
 
-@group.command()
+@click.command()
 @click.option("--older-than", required=True, metavar="WHEN", callback=options.moment, help="Such as 30d, or a date.")
 @click.option("--conversations", is_flag=True, help="Also delete the conversations that have been idle that long.")
 def prune(older_than: datetime, conversations: bool) -> None:

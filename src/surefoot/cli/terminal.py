@@ -11,6 +11,7 @@ from typing import TextIO
 
 import click
 import pydantic_core
+from rich.cells import cell_len, set_cell_size
 
 from surefoot.errors import RunPaused, SurefootError, UnpricedModelError, UsageError
 from surefoot.types import Json
@@ -41,7 +42,9 @@ def prose(text: str) -> str:
 def line(text: str, width: int | None = None) -> str:
     """Text as one line in which every character can be seen. JSON keeps its meaning."""
     cut = width is not None and len(text) > width
-    text = "".join(c if c.isprintable() else _escape(c) for c in text[:width])
+    text = text[:width]
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else _escape(character) for character in text)
     return f"{text}..." if cut else text
 
 
@@ -80,7 +83,12 @@ def dollars(amount: float, exact: bool = True) -> str:
 
 def when(moment: datetime) -> str:
     """A moment in local time."""
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+    return moment.astimezone().replace(tzinfo=None).isoformat(" ", "seconds")
+
+
+def minute(moment: datetime | None) -> str:
+    """A moment in local time, without its seconds. Empty for None."""
+    return when(moment).rpartition(":")[0] if moment else ""
 
 
 def paint(text: str, colour: str | None) -> str:
@@ -121,24 +129,35 @@ def exit_code(error: BaseException) -> int:
 
 
 def print_json(value: object, file: TextIO | None = None) -> None:
+    """Print any value as indented JSON."""
     click.echo(as_json(value, indent=2, exact=True), file)
 
 
 def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
     """Print a table. The columns named in `right` are aligned right. On a terminal the last one is cut to fit."""
-    from rich.cells import cell_len, set_cell_size
-
     table = [list(heads), *([line(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(_width_of, column)) for column in zip(*table, strict=True)]
     if sys.stdout.isatty() and (columns := os.get_terminal_size(sys.stdout.fileno()).columns):
         widths[-1] = min(widths[-1], max(20, columns - sum(widths[:-1]) - 2 * len(widths)))
+    lines = []
     for number, row in enumerate(table):
         cells = []
         for head, cell, width in zip(heads, row, widths, strict=True):
             colour = COLOURS.get(cell) if head == "STATUS" else None
-            if number == 0:
-                colour = "bold"
-            if (room := width - cell_len(cell)) < 0:
-                cell = f"{set_cell_size(cell, width - 3)}..."
-            cells.append(" " * room + paint(cell, colour) if head in right else paint(cell, colour) + " " * room)
-        click.echo("  ".join(cells).rstrip())
+            room = width - _width_of(cell)
+            text = paint(cell if room >= 0 else _cut_to(cell, width), "bold" if number == 0 else colour)
+            if head in right:
+                cells.append(" " * room + text)
+            else:
+                cells.append(text if len(cells) == len(heads) - 1 else text + " " * room)
+        lines.append("  ".join(cells).rstrip())
+    click.echo("\n".join(lines))
+
+
+def _width_of(text: str) -> int:
+    """How many columns of a terminal a line takes. A Chinese character, for one, takes two."""
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _cut_to(text: str, width: int) -> str:
+    return f"{set_cell_size(text, width - 3)}..."

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
+from operator import attrgetter
 from unicodedata import category, normalize
 
 from surefoot.config import check_count, check_id, check_labels
@@ -20,6 +21,7 @@ CSV_COLUMNS = (
 )
 # What could steer a terminal that the file is printed on, or reverse the text in a cell.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_MAY_NEED_CARE = re.compile(r'^[ "]*[-=+@]|[;\x00-\x1f\x7f]')  # ASCII without these is safe as it is.
 _CHUNK = 64_000  # Characters of CSV that are given at a time.
 
 
@@ -52,24 +54,16 @@ async def audit(
     return newest[::-1]
 
 
-async def each_record(
-    since: Moment | None = None, labels: Mapping[str, str] | None = None, tool: str | None = None
-) -> AsyncIterator[AuditRecord]:
-    """The same records as `audit` gives, one at a time, in constant memory."""
-    wanted = _selection(since, labels, tool, None)
-    async for record in read_records(await open_journal(), wanted):
-        yield record
-
-
 async def audit_csv(
     since: Moment | None = None, labels: Mapping[str, str] | None = None, tool: str | None = None
 ) -> AsyncIterator[str]:
-    """The same records as a CSV file, in pieces. Encode it as UTF-8. No cell can become a formula in a spreadsheet."""
+    """The records of `audit` as a CSV file, in pieces, to be sent as UTF-8. No cell can become a formula."""
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel reads the file in the system's code page.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
     writer.writerow(CSV_COLUMNS)
-    async for record in each_record(since, labels, tool):
+    wanted = _selection(since, labels, tool, None)
+    async for record in read_records(await open_journal(), wanted):
         writer.writerow(_cells(record))
         if text.tell() > _CHUNK:
             yield text.getvalue()
@@ -100,6 +94,9 @@ def _inert(cell: str) -> str:
     In a region that separates cells with semicolons or tabs, a spreadsheet ignores our quotes and splits there. So each
     piece that could then start a formula gets an apostrophe before it, and not only the first.
     """
+    if cell.isascii() and not _MAY_NEED_CARE.search(cell):
+        return cell
+    cell = _CONTROL.sub(lambda match: json.dumps(match[0])[1:-1], cell)
     pieces = []
     may_start_formula = True
     for character in cell:
@@ -112,15 +109,11 @@ def _inert(cell: str) -> str:
     return f"'{safe}" if safe.startswith(("\t", "\r", "\n")) else safe
 
 
-def _cells(record: AuditRecord) -> Iterable[str]:
-    for name in CSV_COLUMNS:
-        text = _as_text(getattr(record, name))
-        yield _inert(_CONTROL.sub(lambda match: json.dumps(match[0])[1:-1], text))
+def _cells(record: AuditRecord) -> list[str]:
+    return [_inert(_as_text(value)) if value else "" for value in attrgetter(*CSV_COLUMNS)(record)]
 
 
 def _as_text(value: object) -> str:
-    if not value:
-        return ""
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, list):

@@ -10,7 +10,7 @@ from surefoot.config import check_count, check_id, check_labels
 from surefoot.errors import UsageError
 from surefoot.journal import Journal, chats, open_journal
 from surefoot.journal.db.connection import Connection
-from surefoot.journal.reading import reports
+from surefoot.journal.reading import browsing, reports
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import RunRow
 from surefoot.runs.reading import RunSummary, pending_of, summary_of
@@ -49,13 +49,14 @@ async def list_runs(
     Raises:
         UsageError: If a filter is wrong, or `before` names no run.
     """
-    where = Where().labelled(labels)
+    journal = await open_journal()
+    where = await journal.db.read(partial(browsing.matching, labels=check_labels({} if labels is None else labels)))
     if needs_attention:
-        await where.needing_attention(await open_journal())
+        await where.needing_attention(journal)
     if conversation_id is not None:
         where.in_conversation(check_id(conversation_id, "conversation_id"))
     if before is not None:
-        last = await (await open_journal()).rows_of([check_id(before, "before")])
+        last = await journal.rows_of([check_id(before, "before")])
         if not last:
             raise UsageError(f"before must be the id of a run, and there is no run {before!r} in this journal.")
         where.listed_after(last[0].started, before)
@@ -65,6 +66,7 @@ async def list_runs(
 
 
 async def page_rows(where: Where, status: str | None, since: Moment | None, limit: int) -> list[RunRow]:
+    """The newest runs that meet a condition and these filters. Raises UsageError if a filter is wrong."""
     if status not in (None, *STATUSES):
         raise UsageError(f"There is no status {status!r}. Choose from: {', '.join(STATUSES)}.")
     check_count(limit, "limit")
