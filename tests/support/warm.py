@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 
 _IMPORTED = (
-    "surefoot.cli",
+    *(f"surefoot.cli.{name}" for name in ("check", "controls", "deciding", "evaluating", "serving", "stored")),
     "surefoot.models.providers.http",
     "surefoot.testing",
     "surefoot.worker.fleet",
