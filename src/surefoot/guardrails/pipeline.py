@@ -214,15 +214,22 @@ async def as_streamed(guards: GuardrailPipeline, vault: Vault, text: str) -> str
         return chain.feed(text) + chain.flush() if chain else text
 
 
+def may_screen(guards: GuardrailPipeline, vault: Vault | None) -> bool:
+    """Whether `is_plainly_clean` speaks for these guards. It cannot see the values that only the vault would know."""
+    return guards._may_be_screened and not (vault and vault.values and vault.known())
+
+
 def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:
     """True if it is plain at a glance that `check_input` or `check_output` would pass this unchanged."""
     if not guards.guards:
         return True
-    if not guards._may_be_screened or (vault and vault.known()):
+    if not may_screen(guards, vault):
         return False
     if isinstance(subject, Reply):
-        calls = [[call.arguments, call.error] for call in subject.tool_calls]
-        return (not subject.text or is_plainly_clean(subject.text)) and (not calls or is_plainly_clean(calls))
+        for call in subject.tool_calls:
+            if call.error or not is_plainly_clean(call.arguments):
+                return False
+        return not subject.text or is_plainly_clean(subject.text)
     for message in subject:
         text = message.get("content")
         if type(text) is not str or not has_text_only(message) or not is_plainly_clean(text) or find_injection(text):

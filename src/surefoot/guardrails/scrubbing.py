@@ -11,7 +11,7 @@ from surefoot.guardrails.detectors.screen import is_plainly_clean
 from surefoot.guardrails.guards import cut
 from surefoot.guardrails.pattern import said_in, texts_of
 from surefoot.guardrails.personal import PIIGuard
-from surefoot.guardrails.pipeline import GuardrailPipeline, fail_closed
+from surefoot.guardrails.pipeline import GuardrailPipeline, fail_closed, may_screen
 from surefoot.guardrails.vault import Vault
 from surefoot.types import Message
 
@@ -25,7 +25,7 @@ def scrub(guards: GuardrailPipeline, vault: Vault, value: T) -> T:
 
     It runs no detector of the user's, which may be slow. Text that no guard has read yet takes `scrub_unread`.
     """
-    if not guards._hiding_guards or (guards._may_be_screened and is_plainly_clean(value) and not vault.known()):
+    if not guards._hiding_guards or (may_screen(guards, vault) and is_plainly_clean(value)):
         return value
     with masking_into(vault):
         for guard in guards._hiding_guards:
@@ -80,7 +80,7 @@ def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message, *, 
 
     With `is_reply` only the guards that read a model's replies apply.
     """
-    if not guards._hiding_guards or (guards._may_be_screened and is_plainly_clean(message) and not vault.known()):
+    if not guards._hiding_guards or (may_screen(guards, vault) and is_plainly_clean(message)):
         return message
     with masking_into(vault):
         for guard in guards._hiding_guards:

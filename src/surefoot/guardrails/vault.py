@@ -188,10 +188,13 @@ def unmasked(vault: Vault, sealed: Json) -> Message:
 
 def may_hold_placeholder(arguments: Mapping[str, object]) -> bool:
     """False if it is plain at a glance that `mend` has nothing to do."""
-    for part in (*arguments, *arguments.values()):
-        if type(part) not in (int, float, bool) and (type(part) is not str or regex(_LIKE_A_PLACEHOLDER).search(part)):
+    texts = [*arguments]
+    for value in arguments.values():
+        if type(value) is str:
+            texts.append(value)
+        elif type(value) not in (int, float, bool):
             return True
-    return False
+    return regex(_LIKE_A_PLACEHOLDER).search(" ".join(texts)) is not None
 
 
 def _looks_meant(match: re.Match[str], digest: str, candidates: set[str]) -> bool:

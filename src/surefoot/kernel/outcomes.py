@@ -64,7 +64,7 @@ def is_accident(error: BaseException) -> bool:
 
 def unanswered_status(value: object) -> int | None:
     """The status of an HTTP response that a tool returns as it is, if that status leaves its request in doubt."""
-    if not hasattr(type(value), "raise_for_status"):
+    if type(value) in (str, dict) or not hasattr(type(value), "raise_for_status"):
         return None
     status = _status_of_reply(value)
     return status if status and (status >= 500 or status == 408) else None

@@ -75,6 +75,8 @@ class Run:
         self.observers = list(extensions.observers)
         self.replay = Replay(mode, log, items or {}, vault)
         self.recorder = JournalRecorder(writer, log, vault, self.replay) if writer else Recorder(run_id, log, vault)
+        # Whether it leaves marks outside itself: on Budgets, Limits and conversations, and by calling callbacks.
+        self.is_real = self.recorder.is_storing and extensions.executor.is_real
         self.provenance = Provenance(vault, log.contents.values())
         self.side_effects = SideEffects()
         self.loop = asyncio.get_running_loop()
@@ -103,11 +105,6 @@ class Run:
     @property
     def is_fork(self) -> bool:
         return "forked_from" in self.log.input
-
-    @property
-    def is_real(self) -> bool:
-        """Whether it leaves marks outside itself: on Budgets, Limits and conversations, and by calling callbacks."""
-        return self.recorder.is_storing and self.extensions.executor.is_real
 
     def fingerprint(self, data: bytes) -> str:
         """A hash that tells whether two things are the same, and gives nothing away about them."""

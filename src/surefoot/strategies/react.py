@@ -23,10 +23,11 @@ class BaseReActAgentStrategy(AgentStrategy):
             self.finish(reply.text)
             return False
         results = await together([self.call_tool(call) for call in reply.tool_calls])
+        chat = self.chat_object
         for call, result in zip(reply.tool_calls, results, strict=True):
-            if self.chat_object._failed(call):
+            if chat._failed(call):
                 await self._handle_error_append(call, result)
-            elif not self.chat_object._is_builtin(call):
+            elif not chat._is_builtin(call):
                 await self._append_tool_result_to_context(call, result)
         return True
 

@@ -48,7 +48,7 @@ class CallResult:
 
 
 @dataclass(slots=True)
-class _Guarded:
+class _GuardedResult:
     """A tool's result once the handlers and guards have seen it."""
 
     message: Sealed
@@ -75,11 +75,8 @@ async def call_tool(
         slot.enter()
         with tracing.span("call", scope, call):
             try:
-                # On a resume: a value that came late, a doubt that is settled now, or an approval.
-                _check_that_it_is_the_recorded_call(call)
-                outcome = await earlier_outcome(call)
+                outcome = await _take_up(call) if slot.address in scope.run.replay.past else None
                 if outcome is None:
-                    _take_up_approval(call)
                     # The checks, the write-ahead with its count, the tool itself, and any doubt that it leaves.
                     outcome = await carry_out(call, checks.FOR_TOOLS, run_tool)
 
@@ -106,12 +103,24 @@ async def call_tool(
     return result
 
 
+async def _take_up(call: Proposal) -> CallOutcome | None:
+    """Go on with a call that an earlier pass has begun, or has put to a person.
+
+    Gives its outcome if a value came late, or a doubt is settled now. It pauses on an approval that is undecided.
+    """
+    _check_that_it_is_the_recorded_call(call)
+    outcome = await earlier_outcome(call)
+    if outcome is None:
+        _take_up_approval(call)
+    return outcome
+
+
 def _check_that_it_is_the_recorded_call(call: Proposal) -> None:
     """Raise TurnedBack if changed code has come to an unfinished call that it cannot carry on with."""
     slot = call.slot
     replay = slot.run.replay
-    node = replay.past.get(slot.address)
-    if node is None or (slot.past and slot.past.returned):
+    node = replay.past[slot.address]
+    if slot.past and slot.past.returned:
         return
     is_tool_gone = call.found is None and slot.past and not slot.past.side_effect
     if is_tool_gone and replay.outstanding.unclaimed_beneath(slot.address):
@@ -124,8 +133,6 @@ def _check_that_it_is_the_recorded_call(call: Proposal) -> None:
 def _take_up_approval(call: Proposal) -> None:
     """Give the call what earlier passes asked a person about it. It pauses if that is still undecided."""
     run = call.slot.run
-    if call.address not in run.replay.past:
-        return
     approval.carry_over(call)
     if run.mode is Mode.CHECK and call.approval and call.approval.verdict == "approved":
         run.replay.dry_run_checks.append(partial(checks.dry_run, call))
@@ -133,7 +140,7 @@ def _take_up_approval(call: Proposal) -> None:
         run.replay.changes[call.address] = (call.address, [f"the name of {call.found.name}"])
 
 
-async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _Guarded:
+async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _GuardedResult:
     """Pass an outcome through the handlers and the guards, and store its message."""
     scope = call.scope
     slot = call.slot
@@ -164,7 +171,7 @@ async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _Gu
         stored["interrupts"] = True
     if keeps_value and not failed and (data := result.data()) != scope.unmask(sealed["content"]):
         stored["value"] = await scrub_unread(scope.setup.guards, slot.run.vault, data)
-    return _Guarded(sealed, stored, event)
+    return _GuardedResult(sealed, stored, event)
 
 
 async def _keep_for_a_resume(call: Proposal, outcome: CallOutcome, error: BaseException) -> None:
