@@ -59,13 +59,14 @@ def create(journal: Journal, run: QueuedRun, db: Connection) -> Stored:
         "ON CONFLICT DO NOTHING",
         list(row.values()),
     )
+    journal.values.check_key(db)  # Asked now, it shares a round trip with the insert.
     if not created.rowcount:
         return submit_again(run, db)
     _make_room(db, run)
     assert run.task_key
     where = (ticket.task_queue, ticket.lease)
     _add_entries(db, run, 1, [{"type": "input", "kind": SUBMITTED, "submission": run.task_key, "submitted_to": where}])
-    journal.values.keep(db, of_run(ticket.run_id), run.values)
+    journal.values.insert(db, of_run(ticket.run_id), run.values)
     labels = [(ticket.run_id, name, value, now) for name, value in run.labels.items()]
     db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?)", labels)
     queue.add(db, replace(ticket))

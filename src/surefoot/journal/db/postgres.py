@@ -6,10 +6,11 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from surefoot.errors import JournalError, UsageError, missing_extra
+from surefoot.errors import JournalError, SurefootError, UsageError, missing_extra
 from surefoot.journal.db.connection import Connection, Row
 from surefoot.journal.db.database import FROZEN, MOVED, Database, Work
 from surefoot.journal.db.jobs import JournalUnavailableError, TryAgain
@@ -17,23 +18,29 @@ from surefoot.types import well_formed
 
 try:
     import psycopg
+    from psycopg import generators
     from psycopg.adapt import Transformer
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.errors import error_from_result
+    from psycopg.pq import ExecStatus, TransactionStatus
+    from psycopg.pq.abc import PGresult
 except ImportError:
     raise missing_extra("postgres", "A postgresql:// journal") from None
 
 T = TypeVar("T")
 PATIENCE = 60.0  # How many seconds an outage may last before it becomes an error.
 
-_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_READ = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_WRITE = b"BEGIN ISOLATION LEVEL READ COMMITTED"
 # They are set for each transaction, because a connection pooler may give every one another connection.
 _SETTINGS = (
-    "SET LOCAL idle_in_transaction_session_timeout = '5s'",  # It frees the locks of a process that has frozen.
-    "SET LOCAL lock_timeout = '10s'",
-    "SET LOCAL extra_float_digits = 3",  # With 0, which some hosts set, a time would be read back rounded.
+    b"SET LOCAL idle_in_transaction_session_timeout = '5s'",  # It frees the locks of a process that has frozen.
+    b"SET LOCAL lock_timeout = '10s'",
+    b"SET LOCAL extra_float_digits = 3",  # With 0, which some hosts set, a time would be read back rounded.
 )
 _SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)+)")
+# Its three parts are what stands before, in and after its one row. A statement that updates cannot take several.
+_PLAIN_INSERT = re.compile(r"(INSERT INTO [^?]+ VALUES )(\([^()]+\))((?: ON CONFLICT DO NOTHING)?)")
 # One lock for each schema, since each may hold a journal.
 _LOCK_SCHEMA = f"""SELECT pg_advisory_xact_lock({int.from_bytes(b"sure")}, oid::int)
     FROM pg_namespace WHERE nspname = current_schema()"""
@@ -62,7 +69,7 @@ class Postgres(Database):
         super().__init__()
         self._options: dict[str, Any] = _DEFAULTS | _parse(url) | _FIXED
         self._search_path = _take_search_path(self._options)
-        self._idle: list[psycopg.Connection[Any]] = []
+        self._idle: list[_Session] = []
         self._reached = False  # Until then a failure to connect is more likely a wrong URL than an outage.
         atexit.register(self._close)
 
@@ -136,27 +143,29 @@ class Postgres(Database):
     def freeze(self, db: Connection, table: str) -> None:
         db.execute(f"ALTER TABLE {table} ADD CONSTRAINT {FROZEN} CHECK (false) NOT VALID")
 
-    def _transact(self, work: Work[T], begin: str) -> T:
-        db = None
+    def _transact(self, work: Work[T], begin: bytes) -> T:
+        session = None
         try:
-            db = self._connection()
-            transaction = _Transaction(db, [begin, *_SETTINGS])
+            session = self._session()
+            transaction = _Transaction(session, [begin, *_SETTINGS])
             if self._search_path:
                 transaction.execute("SELECT set_config('search_path', ?, true)", (self._search_path,))
             result = work(transaction)
             transaction.execute("COMMIT")
             transaction.send()
         except BaseException as error:
-            lost = self._reached if db is None else db.closed
-            if db:
-                db.close()  # That rolls back.
+            lost = self._reached if session is None else session.db.closed
+            if session and isinstance(error, SurefootError) and session.roll_back():
+                self._idle.append(session)
+            elif session:
+                session.db.close()  # That rolls back too.
             if not isinstance(error, psycopg.Error):
                 raise
             raise _explain(error, lost) from None
-        self._idle.append(db)
+        self._idle.append(session)
         return result
 
-    def _connection(self) -> psycopg.Connection[Any]:
+    def _session(self) -> "_Session":
         try:
             return self._idle.pop()
         except IndexError:
@@ -165,11 +174,11 @@ class Postgres(Database):
             db.close()
             raise JournalError(_unusable(f"its encoding is {encoding}, and it has to be UTF8"))
         self._reached = True
-        return db
+        return _Session(db)
 
     def _close(self) -> None:
         while self._idle and self._pid == os.getpid():  # A forked child must not say goodbye for its parent.
-            self._idle.pop().close()
+            self._idle.pop().db.close()
 
 
 def _drop_inherited() -> None:
@@ -185,68 +194,106 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_drop_inherited)
 
 
+class _Session:
+    """A connection to the server. It goes beneath the driver's cursors, which take three times as long."""
+
+    def __init__(self, db: psycopg.Connection[Any]) -> None:
+        self.db = db
+        self._transformer = Transformer(db)
+
+    def fill_in(self, sql: str, parameters: Sequence[Any]) -> bytes:
+        """The statement with each `?` replaced by its value, as the driver quotes it."""
+        quote = self._transformer.as_literal
+        literals = [quote(_escape(value) if isinstance(value, str) else value) for value in parameters]
+        return _template(sql) % tuple(literals)
+
+    def run(self, statements: list[bytes]) -> list[PGresult]:
+        """Send the statements as one message, and give a result for each. Raises the driver's error if one fails."""
+        self.db.pgconn.send_query(b";".join(statements))
+        results: list[PGresult] = self.db.wait(generators.execute(self.db.pgconn))
+        if results[-1].status == ExecStatus.FATAL_ERROR:  # The server goes no further than the first that fails.
+            raise error_from_result(next(each for each in results if each.status == ExecStatus.FATAL_ERROR))
+        return results
+
+    def roll_back(self) -> bool:
+        """End the transaction, if one has begun. Returns whether the connection can be used again."""
+        with suppress(psycopg.Error):
+            if self.db.info.transaction_status != TransactionStatus.IDLE:
+                self.run([b"ROLLBACK"])
+            return True
+        return False
+
+    def rows_of(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
+            return []
+        self._transformer.set_pgresult(result)
+        rows = self._transformer.load_rows(0, result.ntuples, _unescaped)
+        self._transformer.set_pgresult(None)  # It may be large.
+        return rows
+
+
 class _Transaction:
     """A `Connection` that holds statements back until a result is needed, and then sends them all as one message.
 
     A pipeline would save the same round trips, but the server never times out a client that freezes in one.
     """
 
-    def __init__(self, db: psycopg.Connection[Any], first: Sequence[str]) -> None:
-        self._cursor = psycopg.ClientCursor(db)
-        self._as_literal = Transformer(db).as_literal  # What `mogrify` uses, but sets up for each call.
-        self._held = [_Statement(self, sql) for sql in first]
+    def __init__(self, session: _Session, first: list[bytes]) -> None:
+        self.session = session
+        self._held = first
+        self._results: list[PGresult] = []  # Where those of the statements that are held back will be put.
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> "_Statement":
-        if parameters:
-            literals = tuple(self._as_literal(_escape(value)).decode() for value in parameters)
-            sql = sql.replace("%", "%%").replace("?", "%s") % literals
-        self._held.append(statement := _Statement(self, sql))
-        return statement
+        self._held.append(self.session.fill_in(sql, parameters) if parameters else sql.encode())
+        return _Statement(self, self._results, len(self._held) - 1)
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
-        for row in rows:
-            self.execute(sql, row)
+        """The rows of an insert go in one statement, which the server plans once."""
+        insert = _PLAIN_INSERT.fullmatch(sql)
+        if insert is None:
+            self._held += [self.session.fill_in(sql, row) for row in rows]
+            return
+        before, one_row, after = insert.groups()
+        if filled_in := [self.session.fill_in(one_row, row) for row in rows]:
+            self._held.append(before.encode() + b",".join(filled_in) + after.encode())
 
     def copy(self, sql: str, rows: Iterable[Row]) -> None:
         """Feed the rows to a `COPY ... FROM STDIN`."""
         if self._held:
             self.send()
-        with self._cursor.copy(sql.encode()) as copy:
+        with self.session.db.cursor().copy(sql.encode()) as copy:
             for row in rows:
-                copy.write_row([_escape(value) for value in row])
+                copy.write_row([_escape(value) if isinstance(value, str) else value for value in row])
 
     def send(self) -> None:
-        """Send the statements that are held back, and give each its outcome."""
-        cursor = self._cursor
-        held = self._held
+        """Send the statements that are held back, and give each its result."""
+        self._results += self.session.run(self._held)
         self._held = []
-        cursor.execute(well_formed(";".join(statement.sql for statement in held)).encode())
-        for statement in held:
-            rows = cursor.fetchall() if cursor.rownumber is not None else []
-            statement.outcome = cursor.rowcount, [tuple(map(_unescape, row)) for row in rows]
-            cursor.nextset()
+        self._results = []
 
 
 class _Statement:
     """A statement that may not have been sent yet. It stands in for a cursor, and using it sends it."""
 
-    def __init__(self, transaction: _Transaction, sql: str) -> None:
-        self._transaction = transaction
-        self.sql = sql
-        self.outcome: tuple[int, list[Row]] | None = None
+    __slots__ = ("_index", "_results", "_transaction")
 
-    def _sent(self) -> tuple[int, list[Row]]:
-        if self.outcome is None:
+    def __init__(self, transaction: _Transaction, results: list[PGresult], index: int) -> None:
+        """Its result is at `index` of `results`, which is empty until its message has been sent."""
+        self._transaction = transaction
+        self._results = results
+        self._index = index
+
+    def _result(self) -> PGresult:
+        if not self._results:
             self._transaction.send()
-        assert self.outcome
-        return self.outcome
+        return self._results[self._index]
 
     @property
     def rowcount(self) -> int:
-        return self._sent()[0]
+        return self._result().command_tuples or 0
 
     def fetchall(self) -> list[Row]:
-        return self._sent()[1]
+        return self._transaction.session.rows_of(self._result())
 
     def fetchone(self) -> Row | None:
         return next(iter(self), None)
@@ -255,13 +302,21 @@ class _Statement:
         return iter(self.fetchall())
 
 
-def _escape(value: Any) -> Any:
+@lru_cache(maxsize=256)
+def _template(sql: str) -> bytes:
+    return sql.replace("%", "%%").replace("?", "%s").encode()
+
+
+def _escape(text: str) -> str:
     """PostgreSQL's text cannot hold NUL, so it is spelled with U+FFFF, which Unicode keeps for such uses."""
-    return value.replace("\uffff", "\uffff1").replace("\0", "\uffff0") if isinstance(value, str) else value
+    return text.replace("\uffff", "\uffff1").replace("\0", "\uffff0")
 
 
-def _unescape(value: Any) -> Any:
-    return value.replace("\uffff0", "\0").replace("\uffff1", "\uffff") if isinstance(value, str) else value
+def _unescaped(values: Sequence[Any]) -> Row:
+    """A row with what `_escape` did undone."""
+    return tuple(
+        [each.replace("\uffff0", "\0").replace("\uffff1", "\uffff") if type(each) is str else each for each in values]
+    )
 
 
 def _parse(url: str) -> dict[str, Any]:

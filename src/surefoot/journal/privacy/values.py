@@ -1,6 +1,6 @@
 """The table `vault`: real values that nothing shows. Each has a holder, and goes when that does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Final
 
 from surefoot.journal.db.connection import Connection
@@ -31,19 +31,25 @@ class Values:
         self.cipher = cipher
         self.keys = cipher.keys if cipher else ()
 
-    def keep(self, db: Connection, holder: str, pairs: Iterable[tuple[str, str]]) -> None:
+    def keep(self, db: Connection, holder: str, pairs: Collection[tuple[str, str]]) -> None:
         """Store values under their names. A name that the holder already has keeps its value."""
-        cipher = self.cipher
-        if cipher:
+        if pairs:
+            self.check_key(db)
+            self.insert(db, holder, pairs)
+
+    def check_key(self, db: Connection) -> None:
+        """Raise `JournalError` unless this process may store values, with the key that it has or with none."""
+        if self.cipher:
+            encryption.seal(db, self.cipher)
+        else:
+            encryption.check_may_store_in_clear(db)
+
+    def insert(self, db: Connection, holder: str, pairs: Iterable[tuple[str, str]]) -> None:
+        """`keep`, for a transaction that has called `check_key`."""
+        if cipher := self.cipher:
             rows = [(holder, name, cipher.encrypt(text), 1) for name, text in pairs]
         else:
             rows = [(holder, name, text, 0) for name, text in pairs]
-        if not rows:
-            return
-        if cipher:
-            encryption.seal(db, cipher)
-        else:
-            encryption.check_may_store_in_clear(db)
         db.executemany("INSERT INTO vault VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
     def read(self, db: Connection, holders: str, parameters: Sequence[object]) -> dict[str, str]:
