@@ -1,6 +1,7 @@
 """What a person is shown is what runs, and an approval is not lost to a cause that can be mended."""
 
 import json
+import re
 from datetime import date
 from decimal import Decimal
 from typing import Annotated
@@ -92,7 +93,37 @@ async def test_an_edit_is_masked_as_the_runs_own_guards_would_have_it():
     await sign(item, "ann", arguments={"payee": "Lou Otter", "memo": "For Max Narwhal"})
     await agent.resume("r")
     assert paid == [("Lou Otter", "For Max Narwhal")] and "A person edited" in str(model.seen)
-    assert "Otter" not in f"{model.seen} {await runs.audit()}" and "Narwhal" not in str(model.seen)
+    assert not re.search("Otter|Narwhal", f"{model.seen} {await runs.audit()}")
+
+
+def names(text):
+    return [(*found.span(), "name") for found in re.finditer("Kim Walrus|Lou Otter", text)]
+
+
+@pytest.mark.parametrize("guard", [PIIGuard(fields=["payee"]), PIIGuard(detectors=[names])])
+async def test_an_edit_is_masked_at_any_depth(guard):
+    paid = []
+    lookup = tool(lambda: {"payee": "Kim Walrus"}, name="look_up", readonly=True)
+    pay = tool(lambda lines: paid.extend(lines), name="pay", requires_approval=True)
+    model = script(calls("look_up"), calls(("pay", {"lines": [{"payee": "Kim Walrus", "amount": 1}]})))
+    agent = Agent("a", llm=model, tools=[lookup, pay], guardrails=[guard])
+    item = await paused(agent.run("Pay.", run_id="r"))
+    lines = [{"payee": "Kim Walrus", "amount": 2}, {"payee": "Lou Otter", "amount": 3}]
+    await sign(item, "ann", arguments={"lines": lines})
+    await agent.resume("r")
+    assert paid == lines and not re.search("Walrus|Otter", f"{model.seen} {await runs.audit()}")
+
+
+async def test_the_result_that_a_person_gives_for_a_doubt_is_masked_by_its_fields(tmp_path):
+    def pay():
+        raise TimeoutError
+
+    agent = Agent("a", llm=script(calls("pay")), tools=[pay], guardrails=[PIIGuard(fields=["payee"])])
+    item = await paused(agent.run("Pay.", run_id="r"))
+    await runs.resolve("r", item.id, result={"payee": "Lou Otter"})
+    assert "Lou Otter" in (await agent.resume("r")).content
+    await runs.export("r", tmp_path / "r.jsonl")
+    assert "Otter" not in (tmp_path / "r.jsonl").read_text()
 
 
 @pytest.mark.parametrize(

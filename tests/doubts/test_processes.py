@@ -54,3 +54,10 @@ async def test_a_frozen_owners_late_answer_is_flagged_only_if_it_contradicts(tmp
     assert len(ledger.read_text().split()) == payments
     flagged = await runs.list(needs_attention=True)
     assert ["may have been done twice" in run.attention for run in flagged] == [True] * (payments - 1)
+
+
+async def test_the_next_turn_of_an_applications_own_history_cannot_repeat_a_killed_payment(either, tmp_path):
+    ledger = tmp_path / "ledger"
+    assert payer(ledger, "after SIGKILL").wait() == -signal.SIGKILL
+    again = await desk(ledger).run("Try again.", message_history=[{"role": "user", "content": "Pay."}])
+    assert "may have taken effect" in again.content and len(ledger.read_text().split()) == 1

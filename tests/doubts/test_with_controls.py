@@ -2,7 +2,7 @@
 
 import pytest
 
-from surefoot import Agent, Approval, NotHappened, open_run, runs, tool
+from surefoot import Agent, Approval, ConversationMemory, NotHappened, open_run, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.skills import Skill
 from tests.support.scripts import calls, script
@@ -123,3 +123,39 @@ async def test_a_hold_stops_a_tools_retries():
 
     held = await waiting(Agent("desk", llm=script(calls("pay"), calls("pay")), tools=[pay]).run("Pay."))
     assert (held.kind, len(tries)) == ("held", 1)
+
+
+def said(*texts):
+    return [{"role": role, "content": text} for text in texts for role in ("user", "assistant")]
+
+
+async def test_an_agents_memory_cannot_repeat_a_call_in_doubt(either):
+    desk = Desk()
+    memory = ConversationMemory()
+    agent, reworded = desk.agent(), desk.agent(memo="Second try")
+    agent.memory = reworded.memory = memory
+    await waiting(agent.run("Pay."))
+    assert "may have taken effect" in (await agent.run("Try again.")).content
+    assert (await waiting(reworded.run("Try again!"))).kind == "approval"
+    assert len(desk.paid) == 1
+
+
+async def test_an_applications_own_history_cannot_repeat_a_call_in_doubt(either):
+    desk = Desk()
+    agent, reworded = desk.agent(), desk.agent(memo="Second try")
+    task = "Pay kim@example.org."
+    doubt = await waiting(agent.run(task, run_id="first", message_history=said("Hi")))
+    for history in (said("Hi", task), said(task, "Hello?")):
+        assert "may have taken effect" in (await agent.run("Try again.", message_history=history)).content
+    assert (await waiting(reworded.run("Try again.", message_history=said("Hi", task)))).kind == "approval"
+    for history in (said("Hi"), []):  # The application has dropped the turn that gave no answer.
+        assert "run first" in (await waiting(agent.run("Do pay.", message_history=history))).reason
+    assert len(desk.paid) == 1
+
+    # These are other people's.
+    assert (await reworded.run("Thanks.", message_history=said("Good day", task))).content == "Paid."
+    for who in ({"labels": {"tenant": "globex"}}, {"requested_by": "lou"}):
+        assert (await agent.run("Again.", message_history=said("Hi", task), **who)).content == "Paid."
+    await runs.resolve("first", doubt.id, result="Paid.")
+    await agent.resume("first")
+    assert (await agent.run("As much again.", message_history=said("Hi", task))).content == "Paid."

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from contextvars import ContextVar
 from functools import partial
 from operator import is_
-from weakref import WeakSet
 
 from surefoot.conversation.scope import ChatScope
 from surefoot.conversation.transcript import Transcript
@@ -22,7 +21,6 @@ from surefoot.types import Json, Message, Sealed
 
 # The lists to which `surefoot.testing` wants each run's transcript added.
 captures: ContextVar[tuple[list[Message], ...]] = ContextVar("surefoot_captures", default=())
-_have_read_a_history: WeakSet[Run] = WeakSet()  # The runs in which a sub-agent has read its conversation.
 _BLANK = {"role": "system", "content": ""}
 
 
@@ -46,9 +44,7 @@ async def conversation_of_sub_agent(scope: ChatScope, conversation: str) -> list
     Raises JournalError if the conversation was deleted just as it was read.
     """
     run = scope.run
-    may_name = run not in _have_read_a_history
-    _have_read_a_history.add(run)
-    result = await record_result(scope, HISTORY, partial(_read_history, scope, conversation, may_name))
+    result = await record_result(scope, HISTORY, partial(_read_history, scope, conversation))
     run.recorder.also(lambda writer: writer.join_conversation(conversation, 0))  # If it was named, that version stands.
     run.recorder.also(lambda writer: writer.note_inner_labels(scope.shared.labels, conversation))
     if "add" in result:
@@ -61,18 +57,18 @@ async def conversation_of_sub_agent(scope: ChatScope, conversation: str) -> list
     return [scope.transcript.already_judged(message, None) for message in messages]
 
 
-async def _read_history(scope: ChatScope, conversation: str, is_first: bool) -> Result:
+async def _read_history(scope: ChatScope, conversation: str) -> Result:
     """A run can name one history. If it has none of its own, that is its first sub-agent's. Any other is copied."""
     run = scope.run
     journal = await open_journal()
     history = await journal.conversation(conversation, is_for_model=True)
     messages = history.for_model()
     if (
-        is_first
-        and run.recorder.is_storing
+        run.recorder.is_storing
         and not run.recorder.writer.row.conversation_id
         and history.maskings == {masking_of(scope.setup.guards)}
         and not await journal.db.read(partial(conversations.has_joined_any, run_id=run.id))
+        and not run.recorder.writer.joined_conversations  # Last, since a parallel sub-agent may get there first.
     ):
         _name(run, conversation, history)
         return {"value": len(messages), "add": [HISTORY]}

@@ -125,6 +125,8 @@ class AgentRunnable:
         }
         if history:
             given["masking"] = masking_of(guards)
+        if remembered or not (task.uses_memory or conversation):
+            given["own_history"] = True
         if task.max_turns:
             given["max_turns"] = task.max_turns
         if self.is_typed and run.log.was_submitted:  # The submitter builds the result, with no agent.

@@ -91,6 +91,11 @@ def scrub_message(guards: GuardrailPipeline, vault: Vault, message: Message, *, 
     return message
 
 
+def personal_fields(guards: GuardrailPipeline) -> list[str] | None:
+    """The keys whose values these guards hide, if there are any."""
+    return [name for guard in guards._learning_guards for name in guard.fields] or None
+
+
 def masking_of(guards: GuardrailPipeline) -> str:
     """The same for any guards that hide the same things. What has passed one need not pass another."""
     hidden = [

@@ -1,14 +1,20 @@
 """What the journal does for calls in doubt, beyond holding their entries and their pending items."""
 
 import logging
+import time
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from surefoot.journal import pending
-from surefoot.journal.db.connection import Connection
+from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.log.entries import Decision
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.store import Journal, RunRow, StoredRun
+from surefoot.types import Json
 
 _log = logging.getLogger("surefoot.tools")
+_OPENING = 40  # Characters. So much of a run's task tells whether the run is worth reading.
+_SILENT = 10.0  # Seconds. A living owner writes more often than this.
 
 
 def update(db: Connection, run_id: str, item: PendingItem) -> None:
@@ -35,8 +41,49 @@ async def unknown_to(journal: Journal, row: RunRow, conversation: str) -> list[t
         "WHERE conversation = ?) AND id != ? AND (status != 'done' OR updated > ?) AND (status = 'running' "
         "OR EXISTS (SELECT 1 FROM pending WHERE run_id = runs.id AND kind = 'unknown_outcome'))"
     )
+    return await _doubts_of(journal, await journal.rows(where, (conversation, conversation, row.id, row.started)))
+
+
+async def unknown_to_own_history(
+    journal: Journal, row: RunRow, tasks: Collection[str], is_same: Callable[[str, Json], bool]
+) -> list[tuple[StoredRun, PendingItem]]:
+    """`unknown_to` for a run with no stored conversation, where nothing says which runs were its earlier turns.
+
+    It gives the doubts of the runs that could be: those with its labels and its requester, which had one of these
+    masked `tasks`, or made a call that `is_same`, or have crashed.
+    """
+    openings = [*{task[:_OPENING].replace("\0", " ") for task in tasks}]
+    asked = (
+        f"SELECT run_id, task, {pending.COLUMNS} FROM pending JOIN runs ON runs.id = run_id "
+        "WHERE kind = 'unknown_outcome' AND (status != 'done' OR updated > ?)"
+    )
+    # A run that has crashed has stored no item.
+    silent = (
+        "SELECT id FROM runs WHERE status IN ('running', 'crashed') "
+        f"AND (updated < ? OR substr(task, 1, {_OPENING}) IN ({marks(openings)}))"
+    )
+
+    def read(db: Connection) -> tuple[list[Any], list[Any]]:
+        return (
+            db.execute(asked, (row.started,)).fetchall(),
+            db.execute(silent, (time.time() - _SILENT, *openings)).fetchall(),
+        )
+
+    items, maybe_crashed = await journal.db.read(read)
+    with_items = set()
+    for run_id, task, *columns in items:
+        item = pending.item_of(*columns)
+        if task[:_OPENING] in openings or is_same(item.tool, item.arguments):
+            with_items.add(run_id)
+    others = await journal.rows_of((with_items | {run_id for (run_id,) in maybe_crashed}) - {row.id})
+    alike = [each for each in others if (each.labels, each.requested_by) == (row.labels, row.requested_by)]
+    real = [each for each in alike if not each.trial]
+    return await _doubts_of(journal, [each for each in real if each.id in with_items or each.state() == "crashed"])
+
+
+async def _doubts_of(journal: Journal, rows: Iterable[RunRow]) -> list[tuple[StoredRun, PendingItem]]:
     found = []
-    for other in await journal.rows(where, (conversation, conversation, row.id, row.started)):
+    for other in rows:
         if run := await journal.find(other.id):
             found += [(run, item) for item in run.all_items().values() if _may_take_effect(run, item)]
     return found

@@ -43,6 +43,7 @@ class PendingItem:
     reason: str | None = None
     call_id: str | None = None
     labels: dict[str, str] | None = None  # Those of a sub-agent, if it has more than its run.
+    personal_fields: list[str] | None = None  # The `fields` of its guards, which whoever decides does not have.
     # Of an approval:
     shown: Json | None = None  # What will run, as a person reads it, if that is not just `arguments` and defaults.
     values: Json | None = None  # The arguments as validated, defaults included. Format 1 lacks these two.

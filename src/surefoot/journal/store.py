@@ -22,7 +22,7 @@ from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.db.database import Database
 from surefoot.journal.db.jobs import Job, JournalUnavailableError
 from surefoot.journal.deciding import Decider
-from surefoot.journal.log import format_1
+from surefoot.journal.log import format_1, format_2
 from surefoot.journal.log.entries import Decision, EffectEntry
 from surefoot.journal.log.folding import HISTORY, Log, fold
 from surefoot.journal.money import counters, spending
@@ -173,6 +173,7 @@ class Journal:
             self._read_history(db, stored)
         fold(decoded, log)
         format_1.fill_in(log)
+        format_2.fill_in(log, run_id)
         pending.fill_in_defaults(stored.pending.values(), log)
         files.put_back(db, (body for body in log.contents.values() if isinstance(body, dict)))
         return stored

@@ -16,10 +16,10 @@ def key_of(run: Run, address: Address) -> str:
     again gives other keys. It is not random, so that a journal which is restored from a backup gives the same ones.
     """
     recorded = run.log.effects.get(address)
-    if recorded and recorded.key:
-        return recorded.key
-    if (recorded and recorded.attempts) or not run.recorder.is_storing:
-        return _key_in_format_2(run.id, (recorded and recorded.repeats) or address)
+    if recorded and (key := recorded.key or recorded.implied_key):
+        return key
+    if not run.recorder.is_storing:  # A replay has neither that secret nor that moment.
+        return digest(f"{run.id} {(recorded and recorded.repeats) or address}".encode(), 16)
     created = round(run.recorder.writer.row.started * 1_000_000)
     return digest(b"%b %b" % (run.vault.key, f"{run.id} {created} {address}".encode()), 16)
 
@@ -27,31 +27,22 @@ def key_of(run: Run, address: Address) -> str:
 async def key_of_new_call(run: Run, address: Address, is_same: Callable[[str, Json], bool]) -> str:
     """The key for a call's first attempt.
 
-    Format 2 told the model that a call had failed when only its answer was lost. The model's repeats of such a call
-    get that call's key, until one has succeeded.
+    If the model was told that the same call had failed, though it may have acted, this one gets that call's key.
     """
-    if run.recorder.is_storing and _lost_key(run.id, run.log, is_same):
+    if run.log.lost_keys and run.recorder.is_storing and _lost_key(run.log, is_same):
         await run.recorder.flush()  # This pass may have made such a repeat already.
         stored = await run.recorder.journal.load(run.id)
-        if key := _lost_key(run.id, stored.log, is_same):
+        if key := _lost_key(stored.log, is_same):
             return key
     return key_of(run, address)
 
 
-def _lost_key(run_id: str, log: Log, is_same: Callable[[str, Json], bool]) -> str | None:
-    key = None
+def _lost_key(log: Log, is_same: Callable[[str, Json], bool]) -> str | None:
+    """The one of the log's `lost_keys` that this call was last made under, unless it succeeded then."""
+    found = None
     for effect in log.effects.values():
-        if not effect.result:
-            continue
-        is_lost_in_format_2 = not effect.key and ("lost" in effect.result or effect.repeats)
-        is_later_repeat = key and effect.key == key
-        if (is_lost_in_format_2 or is_later_repeat) and is_same(effect.name, effect.arguments or {}):
+        key = effect.key or effect.implied_key
+        if effect.result and key in log.lost_keys and is_same(effect.name, effect.arguments or {}):
             has_failed = "is_error" in log.contents[effect.result["message"]]
-            own_key = effect.key or _key_in_format_2(run_id, effect.repeats or effect.address)
-            key = own_key if has_failed else None
-    return key
-
-
-def _key_in_format_2(run_id: str, address: Address) -> str:
-    """Formats 1 and 2 did not store keys. The calls that they began keep the ones that they had."""
-    return digest(f"{run_id} {address}".encode(), 16)
+            found = key if has_failed else None
+    return found

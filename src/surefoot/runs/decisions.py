@@ -7,9 +7,9 @@ from typing import Any
 
 from surefoot.config import check_id
 from surefoot.errors import UsageError
-from surefoot.guardrails import GuardrailPipeline
+from surefoot.guardrails import GuardrailPipeline, PIIGuard
 from surefoot.guardrails.placeholders import INT_CARD, NUMBER, kind_of
-from surefoot.guardrails.scrubbing import scrub
+from surefoot.guardrails.scrubbing import scrub, scrub_unread
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, open_journal
 from surefoot.journal.codec import plain
@@ -65,7 +65,7 @@ async def approve(
         )
     vault = Vault(journal.key, stored.values)
     decision = signed("approved", by, vault)
-    decision["arguments"] = None if arguments is None else _edit_of(item, _as_data(arguments), vault)
+    decision["arguments"] = None if arguments is None else await _edit_of(item, _as_data(arguments), vault)
     signature = _signature(journal, decision, by, roles)
     if version is not None:
         signature.totals = {excess.limit: f"{excess.total:f}" for excess in item.excesses or ()}
@@ -128,7 +128,9 @@ async def decide(
     if kind == "unknown_outcome" and await _is_being_let_finish(journal, stored):
         raise UsageError(f"{item.tool} is still under way: a worker lets it finish, and then records its outcome.")
     vault = Vault(journal.key, stored.values)
-    what = masked(_as_data(what), vault)
+    what = _as_data(what)
+    for name in what.keys() & {"result", "reason"}:
+        what[name] = await scrub_unread(_guards_of(item), vault, masked(what[name], vault))
     decision: Decision = plain(what | signed(what["verdict"], by, vault))
     signature = _signature(journal, decision, by, roles)
     stands = await journal.decide(stored, item, decision, {of_run(run_id): vault.fresh}, signature)
@@ -159,7 +161,7 @@ def _as_data(value: Json) -> Json:
     return data
 
 
-def _edit_of(item: PendingItem, arguments: Json, vault: Vault) -> Json | None:
+async def _edit_of(item: PendingItem, arguments: Json, vault: Vault) -> Json | None:
     """What the tool is to be given, masked, if the person has changed anything.
 
     They edit what they were shown, which has been through the tool's validators. So a value that they left alone is
@@ -172,20 +174,30 @@ def _edit_of(item: PendingItem, arguments: Json, vault: Vault) -> Json | None:
         if name in current and value == vault.unmask(current[name]):
             edited[name] = current[name]
         elif name not in shown or value != shown[name]:
-            edited |= _masked_like(current.get(name), name, value, vault)
+            argument = await scrub_unread(_guards_of(item), vault, {name: value})
+            edited |= _masked_like(current, argument, vault)
         elif name in current:
             edited[name] = current[name]
     return None if edited == current else edited
 
 
-def _masked_like(before: object, name: str, value: object, vault: Vault) -> Json:
-    """An edited argument as it may be stored. If the run's guards had masked all of its value, the new one is too."""
-    argument = scrub(GuardrailPipeline(["pii"]), vault, {name: value})
-    if isinstance(before, str) and before in vault.values and isinstance(value, str) and argument.get(name) == value:
-        kind = kind_of(before)
-        if value and kind not in (INT_CARD, NUMBER):  # Those stand for numbers, and not for text.
-            argument[name] = vault.placeholder(kind, value)
-    return argument
+def _guards_of(item: PendingItem) -> GuardrailPipeline:
+    """Guards that mask what the run's own would, but for what only its detectors find."""
+    return GuardrailPipeline([PIIGuard(fields=item.personal_fields or ())])
+
+
+def _masked_like(before: object, value: Any, vault: Vault) -> Any:
+    """Edited data, in which each text is masked whole if it takes the place of one that was."""
+    if isinstance(before, dict) and isinstance(value, dict):
+        return {name: _masked_like(before.get(name), part, vault) for name, part in value.items()}
+    if isinstance(before, list) and before and isinstance(value, list):
+        return [_masked_like(before[min(index, len(before) - 1)], item, vault) for index, item in enumerate(value)]
+    was_masked = isinstance(before, str) and before in vault.values
+    if was_masked and isinstance(value, str) and value and vault.unmask(value) == value:
+        kind = kind_of(str(before))
+        if kind not in (INT_CARD, NUMBER):  # Those stand for numbers, and not for text.
+            return vault.placeholder(kind, value)
+    return value
 
 
 def _signature(journal: Journal, decision: Decision, by: str | None, roles: str | Sequence[str]) -> SignOff:

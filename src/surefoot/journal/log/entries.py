@@ -146,6 +146,7 @@ class Input(TypedDict, total=False):
     masking: str
     conversation_id: str | None
     memory: bool
+    own_history: bool  # It goes on from a memory or a `message_history`, and not from a stored conversation.
     settings: Json | None
     max_turns: int
     deps: bool

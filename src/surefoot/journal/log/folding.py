@@ -162,6 +162,7 @@ class RecordedEffect:
     delegates: bool = False
     cancelled_at: float | None = None  # When an attempt at it was first cancelled.
     key: str | None = None  # A call's idempotency key. Formats 1 and 2 did not store it.
+    implied_key: str | None = None  # The one that it had in those formats: see `format_2.fill_in`.
     key_lasts: float = 0.0  # The seconds for which its tool said that a repeat under that key is safe.
     doubt: DoubtRecord = field(default_factory=DoubtRecord, repr=False, compare=False)
 
@@ -216,6 +217,7 @@ class Log:
     end: End = field(default_factory=End)
     budget: float | None = None  # Given to this run, in place of its agent's.
     restored_at: float | None = None  # Set if it has come back from a backup, and may have gone further than this says.
+    lost_keys: set[str] = field(default_factory=set)  # Of calls that may have acted, though they are stored as failed.
     # Effects of format 1, until `format_1.fill_in` has seen them.
     unexplained: set[Address] = field(default_factory=set)
     _charges: dict[Address, Charges] = field(default_factory=lambda: defaultdict(Charges))

@@ -5,7 +5,7 @@ import time
 from decimal import Decimal
 from typing import NoReturn
 
-from surefoot.guardrails.scrubbing import scrub_unread
+from surefoot.guardrails.scrubbing import personal_fields, scrub_unread
 from surefoot.journal.codec import as_text
 from surefoot.journal.controls.people import LOOK_UP, person_key
 from surefoot.journal.controls.policy import Policy
@@ -167,6 +167,7 @@ async def _ask(call: Proposal) -> NoReturn:
     tool = call.tool
     item = call.slot.new_item("approval", call.arguments)
     item.tool = tool.name
+    item.personal_fields = personal_fields(scope.setup.guards)
     item.expires_at = tool.approval_timeout and item.asked_at + tool.approval_timeout
     item.values = scope.scrub(steady_values(tool, call.arguments))
     item.defaults = scope.scrub(defaults_of(tool.spec))

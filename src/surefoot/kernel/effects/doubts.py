@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from surefoot.errors import OutcomeUnknown, SurefootError
 from surefoot.guardrails import cut
+from surefoot.guardrails.scrubbing import personal_fields
 from surefoot.journal import doubts as stored_doubts
 from surefoot.journal import owner as owners
 from surefoot.journal.controls.people import LOOK_UP
@@ -240,5 +241,6 @@ def _next_try(item: PendingItem) -> float:
 
 def _pause(call: Proposal, item: PendingItem, arguments: Json) -> NoReturn:
     slot = call.slot
+    item.personal_fields = personal_fields(call.scope.setup.guards)
     slot.run.recorder.also(lambda writer: writer.queue(partial(stored_doubts.update, run_id=slot.run.id, item=item)))
     slot.pause(item, arguments)

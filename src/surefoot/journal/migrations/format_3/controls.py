@@ -5,6 +5,7 @@ from surefoot.journal.money import limit_versions
 
 STEPS: list[Step] = [
     "ALTER TABLE pending ADD COLUMN tally TEXT",
+    "CREATE INDEX pending_doubts ON pending (run_id) WHERE kind = 'unknown_outcome'",
     "ALTER TABLE runs ADD COLUMN requested_by TEXT",
     "ALTER TABLE runs ADD COLUMN attention TEXT",
     "CREATE INDEX runs_needing_attention ON runs (started) WHERE attention IS NOT NULL",
