@@ -67,6 +67,8 @@ async def test_a_shared_space_keeps_labels_apart():
     reader = Agent("reader", llm=script(calls("peek")), tools=[peek], shared_memory=space, memory=False)
     assert await said(reader, ("Go", GLOBEX), ("Go", ACME)) == ['["9 to 5"]', """["9 to 5","Acme's draft"]"""]
     assert await space.get("writer_output") == "Acme's draft"
+    assert (await reader.run("Go")).content == '["9 to 5"]'
+    assert await space.get("reader_output") == '["9 to 5"]'
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ TOXICITY = (
 )
 
 
-@dataclass
+@dataclass  # Its name and docstring are part of recorded requests, so neither may change.
 class Verdict:
     """Whether the texts break the policy."""
 

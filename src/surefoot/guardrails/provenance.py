@@ -77,7 +77,7 @@ def hashed_words(key: bytes, data: object) -> str:
 
 
 @dataclass(slots=True)
-class _Source:
+class _SeenText:
     """One text that a run has seen, and how far it can be trusted."""
 
     standing: Standing
@@ -91,7 +91,7 @@ class Evidence:
     """All that a run has seen, in order. Words are indexed, so a question reads only the texts that may answer it."""
 
     key: bytes = b""  # That of `hashed_words`.
-    _sources: list[_Source] = field(default_factory=list)
+    _sources: list[_SeenText] = field(default_factory=list)
     _by_word: dict[str, list[int]] = field(default_factory=dict)
     _stored_by_hash: dict[str, set[int]] = field(default_factory=dict)
     _vouched: set[str] = field(default_factory=set)
@@ -101,13 +101,13 @@ class Evidence:
         text = _fold("\n".join(leaves(data)))
         for word in set(regex(_WORD).findall(text)):
             self._by_word.setdefault(word, []).append(len(self._sources))
-        self._sources.append(_Source(standing, where, text, _fold("\n".join(_without_keys(arguments)))))
+        self._sources.append(_SeenText(standing, where, text, _fold("\n".join(_without_keys(arguments)))))
 
     def add_stored(self, hashes: str) -> None:
         """A model gave these `hashed_words` to a tool that may keep them."""
         for word in hashes.split():
             self._stored_by_hash.setdefault(word, set()).add(len(self._sources))
-        self._sources.append(_Source("stored", "", "", ""))
+        self._sources.append(_SeenText("stored", "", "", ""))
 
     def _first_stored(self, value: str) -> int:
         hashes = hashed_words(self.key, value).split() if self._stored_by_hash else []

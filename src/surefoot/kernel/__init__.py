@@ -50,7 +50,7 @@ from surefoot.kernel.opening import (
     sponsor,
     start,
 )
-from surefoot.kernel.outcomes import Ending, ending_of
+from surefoot.kernel.outcomes import Ending, ending_of, is_refusal
 from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.replay.replay import key_in_use
 from surefoot.kernel.run import Run
@@ -115,6 +115,7 @@ __all__ = [
     "failures",
     "guard_input",
     "guard_output",
+    "is_refusal",
     "is_runnable",
     "is_verdict",
     "key_in_use",

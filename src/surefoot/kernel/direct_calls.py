@@ -1,4 +1,4 @@
-"""A tool with an approval rule or a Limit that another tool, or a skill's step, calls as a plain function.
+"""A tool with rules, such as a Limit, that another tool, or a skill's step, calls as a plain function.
 
 It becomes a call of the run like any other: checked, counted, journaled, and served on a resume.
 """
@@ -49,7 +49,7 @@ def call_directly(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> An
     loop = loop or background_loop()
     if running_loop() is loop:
         raise UsageError(
-            f"{tool.name} has requires_approval or limits, and waiting for those here would block the event loop. "
+            f"{tool.name} has rules, and waiting for those here would block the event loop. "
             f"In async code, write `await asyncio.to_thread({tool.name}, ...)`."
         )
     return block_on(within(work), loop)
@@ -93,7 +93,7 @@ def _as_arguments(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> Js
     for name, value in given.items():
         if value not in (arguments[name], values.get(name)):
             raise UsageError(
-                f"{tool.name} has requires_approval or limits, so its calls are journaled, and its argument {name} "
+                f"{tool.name} has rules, so its calls are journaled, and its argument {name} "
                 "does not come back the same from JSON. Annotate that parameter, or pass such things through deps."
             )
     return arguments

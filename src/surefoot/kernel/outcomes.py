@@ -57,6 +57,11 @@ def ending_of(error: BaseException, *, outside: BaseException | None = None) -> 
     return Ending.NOT_HAPPENED if Ending.NOT_HAPPENED in endings else Ending.FAILED
 
 
+def is_refusal(status: int) -> bool:
+    """Whether an HTTP status says that the request was not acted on."""
+    return 400 <= status < 500 and status != 408
+
+
 def is_accident(error: BaseException) -> bool:
     """Whether it is of a kind that code raises when data is not as it expected, as `reply["id"]` does."""
     return isinstance(error, LookupError | TypeError | AttributeError | AssertionError | ValidationError)
@@ -67,7 +72,7 @@ def unanswered_status(value: object) -> int | None:
     if type(value) in (str, dict) or not hasattr(type(value), "raise_for_status"):
         return None
     status = _status_of_reply(value)
-    return status if status and (status >= 500 or status == 408) else None
+    return status if status and status >= 400 and not is_refusal(status) else None
 
 
 def _judged(error: BaseException, wrapper: BaseException | None, seen: set[int]) -> Iterator[Ending]:
@@ -100,8 +105,8 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
     if any(map(_BROKEN_OFF.search, names)) or _is_unanswered_rpc(error, names) or _was_killed(error, names):
         return Ending.IN_DOUBT  # Before the status: aiohttp gives 400 to a reply that it cannot read.
     if status := _status_before_redirect(error) or _status_of(error) or _status_of_unreadable_reply(error):
-        is_refusal = 400 <= status < 500 and status != 408 and not _refuses_a_repeat(error, status)
-        return Ending.NOT_HAPPENED if is_refusal else Ending.IN_DOUBT
+        was_refused = is_refusal(status) and not _refuses_a_repeat(error, status)
+        return Ending.NOT_HAPPENED if was_refused else Ending.IN_DOUBT
     if type(error) is TimeoutError:  # Python's own wraps nothing, but a time-out in connecting is made from one.
         is_in_connecting = wrapper is not None and _NEVER_SENT.fullmatch(type(wrapper).__name__)
         return None if is_in_connecting and "Timeout" in type(wrapper).__name__ else Ending.IN_DOUBT

@@ -14,9 +14,9 @@ from surefoot.mcp.options import TokenFunction
 class TokenAuth(httpx2.Auth):
     """Sends a bearer token. When the server answers 401, it gets a new one and sends the request once more."""
 
-    def __init__(self, get_token: TokenFunction, patience: float) -> None:
+    def __init__(self, get_token: TokenFunction, timeout: float) -> None:
         self._get_token = get_token
-        self._patience = patience
+        self._timeout = timeout
         self._token: str | None = None
         self._renewing = asyncio.Lock()
 
@@ -38,7 +38,7 @@ class TokenAuth(httpx2.Auth):
     async def _new_token(self) -> str:
         """Raises ConnectError, so that the SDK fails only this request, and as one that was never sent."""
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 token = await in_thread(self._get_token)
                 if inspect.isawaitable(token):
                     token = await token

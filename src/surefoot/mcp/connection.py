@@ -39,9 +39,9 @@ class ServerConnection:
 
     _client: "Client"
 
-    def __init__(self, endpoint: ServerAddress) -> None:
-        self._endpoint = endpoint
-        self._transport = Transport(endpoint)
+    def __init__(self, address: ServerAddress) -> None:
+        self._address = address
+        self._transport = Transport(address)
         self._problem: tuple[type[Exception], str] | None = None  # Why it could not be opened.
         self._users = 0
         self._calls_in_flight = 0
@@ -91,7 +91,7 @@ class ServerConnection:
         found: dict[str, Tool] = {}
         cursor = None
         try:
-            async with asyncio.timeout(self._endpoint.connect_timeout):
+            async with asyncio.timeout(self._address.connect_timeout):
                 for _ in range(_MOST_PAGES):
                     page = await self._client.list_tools(cursor=cursor)
                     found |= {tool.name: tool for tool in page.tools}
@@ -102,7 +102,7 @@ class ServerConnection:
             reason = _one_line(self._reason(error))
             if isinstance(error, TimeoutError):
                 self.retire()
-        raise OutageError(f"The MCP server {self._endpoint.name} did not list its tools: {reason}.")
+        raise OutageError(f"The MCP server {self._address.name} did not list its tools: {reason}.")
 
     async def call(self, name: str, arguments: Json, key: str, timeout: float | None) -> str | list[str | File]:
         """Call a tool once, under an idempotency key.
@@ -110,7 +110,7 @@ class ServerConnection:
         Raises RemoteToolError if the tool failed or the server refused the call, OutageError if it was not taken and
         may be sent again later, and OutcomeUnknown if it may have run.
         """
-        server = self._endpoint.name
+        server = self._address.name
         delivery.set(sent := failures.Delivery())
         clock = asyncio.timeout(timeout)
         self._calls_in_flight += 1
@@ -126,7 +126,7 @@ class ServerConnection:
                 failure = failures.failure_of_call(server, error, self._reason(error), sent)
         else:
             pieces = results.pieces_of(result)
-            text = results.text_of(pieces)
+            text = results.joined_text(pieces)
             if not result.is_error:
                 return pieces if any(isinstance(piece, File) for piece in pieces) else text
             failure = failures.failure_of_result(server, self._transport.hide_keys(text))
@@ -137,7 +137,7 @@ class ServerConnection:
     async def _answers_ping(self) -> bool:
         """A server that is at work on a call may be silent until that ends, so it is given longer."""
         loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + self._endpoint.connect_timeout
+        give_up_at = loop.time() + self._address.connect_timeout
         ping = asyncio.create_task(self._ping())
         try:
             while True:
@@ -170,7 +170,7 @@ class ServerConnection:
             from mcp import Client
 
             async with (
-                asyncio.timeout(self._endpoint.connect_timeout) as clock,
+                asyncio.timeout(self._address.connect_timeout) as clock,
                 Client(self._without_error_texts(), cache=None, validate_tool_results=False) as self._client,
             ):
                 clock.reschedule(None)
@@ -185,15 +185,15 @@ class ServerConnection:
             self._opened.set()
 
     def _failure_to_open(self, error: BaseException) -> tuple[type[Exception], str]:
-        name = self._endpoint.name
+        name = self._address.name
         hint = self._transport.hint
         reason = _one_line(self._reason(error) + (f" ({hint})" if hint else ""))
-        if self._endpoint.command:
+        if self._address.command:
             is_mistake = isinstance(error, FileNotFoundError | PermissionError)
             message = f"The MCP server {name} did not start: {reason}. Check its command."
         else:
             is_mistake = self._transport.last_status in (401, 403)
-            credentials = "auth" if self._endpoint.auth else "headers"
+            credentials = "auth" if self._address.auth else "headers"
             message = f"The MCP server {name} is out of reach: {reason}. Check its url and {credentials}."
         return (MisconfiguredError if is_mistake else OutageError), message
 
@@ -225,7 +225,7 @@ class ServerConnection:
 
         error = _first_of(error)
         if type(error) is TimeoutError:
-            return f"no answer in {self._endpoint.connect_timeout:g} seconds"
+            return f"no answer in {self._address.connect_timeout:g} seconds"
         text = self._error_texts.pop(str(error), str(error))
         if isinstance(error.__cause__, httpx2.ConnectError):
             text = str(error.__cause__) or text

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 
 from surefoot.errors import OutageError, OutcomeUnknown, RemoteToolError
+from surefoot.kernel import is_refusal
 
 # The JSON-RPC errors for a request that is turned away unread: no such method, wrong arguments or no such tool,
 # mismatched headers, a missing capability, another protocol version, and a sign-in that has to come first.
@@ -28,11 +29,6 @@ class Delivery:
     @property
     def was_refused(self) -> bool:
         return self.status is not None and is_refusal(self.status)
-
-
-def is_refusal(status: int) -> bool:
-    """Whether an HTTP status says that the request was not acted on."""
-    return 400 <= status < 500 and status != 408
 
 
 def failure_of_call(server: str, error: Exception, reason: str, delivery: Delivery) -> Exception:

@@ -74,7 +74,7 @@ class ServerAddress:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolRules:
+class ServerRules:
     """How a server's tools are named and called."""
 
     # Options of `surefoot.tool`. Each is one value for all the tools, or a dict by the server's own names for them.
@@ -111,14 +111,14 @@ def check_prefix(prefix: object) -> None:
         raise UsageError(f"prefix must be up to 32 ASCII letters, digits, '_' and '-', not {prefix!r:.80}.")
 
 
-def patience(given: object) -> float:
+def check_retry_for(given: object) -> float:
     """`retry_for`, in seconds."""
     if given in (0, timedelta(0)):
         return 0
     return check_seconds(given, "retry_for") or math.inf
 
 
-def key_arguments(given: object) -> dict[str, str]:
+def check_idempotency_argument(given: object) -> dict[str, str]:
     """`idempotency_argument`, checked."""
     example = "{'pay': 'request_id'}"
     found = _by_tool(given, "idempotency_argument", f"the name of one argument, as in {example}")
@@ -127,7 +127,7 @@ def key_arguments(given: object) -> dict[str, str]:
     return found
 
 
-def all_or_named(given: object, option: str) -> bool | Json:
+def check_all_or_named(given: object, option: str) -> bool | Json:
     """An option that is True, False or a list of the tools for which it is true."""
     if isinstance(given, list | tuple | set | frozenset) and all(isinstance(name, str) for name in given):
         return dict.fromkeys(given, True)
@@ -136,18 +136,18 @@ def all_or_named(given: object, option: str) -> bool | Json:
     return given
 
 
-def names_by_tool(given: object, option: str) -> Json:
+def check_names_by_tool(given: object, option: str) -> Json:
     """An option that is a list of names, given for some of the tools."""
     found = _by_tool(given, option, "lists of names, as in {'send': ['to']}")
     return {tool: check_names(names, f"{option} of {tool}") for tool, names in found.items()}
 
 
-def approval_rules(given: object) -> bool | Approval | Json:
+def check_requires_approval(given: object) -> bool | Approval | Json:
     """`requires_approval`, checked."""
     if isinstance(given, Approval):
         return given
     if not isinstance(given, Mapping):
-        return all_or_named(given, "requires_approval")
+        return check_all_or_named(given, "requires_approval")
     for name, rule in given.items():
         if not isinstance(name, str) or not (isinstance(rule, bool | Approval) or callable(rule)):
             raise UsageError("A requires_approval dict maps tool names to True, False, a function or an Approval.")
@@ -155,7 +155,7 @@ def approval_rules(given: object) -> bool | Approval | Json:
     return dict(given)
 
 
-def key_lifetimes(given: object) -> object:
+def check_idempotent(given: object) -> object:
     """`idempotent`, checked."""
     if isinstance(given, Mapping):
         for tool, lifetime in _by_tool(given, "idempotent", "durations").items():
@@ -164,16 +164,16 @@ def key_lifetimes(given: object) -> object:
     if isinstance(given, int | float | timedelta):
         key_lasts(given, "an MCPServer")
         return given
-    return all_or_named(given, "idempotent")
+    return check_all_or_named(given, "idempotent")
 
 
-def look_ups(given: object, name_of: Callable[[str], str]) -> Json:
+def check_reconcile(given: object, name_of: Callable[[str], str]) -> Json:
     """`reconcile`, checked."""
     found = _by_tool(given, "reconcile", "functions of (ctx, arguments), as in {'pay': look_up}")
     return {own: register_reconcile(look_up, name_of(own)) for own, look_up in found.items()}
 
 
-def waits_before_belief(given: object) -> float | Json:
+def check_reconcile_after_by_tool(given: object) -> float | Json:
     """`reconcile_after`, in seconds."""
     if not isinstance(given, Mapping):
         return check_reconcile_after(given, "an MCPServer")
@@ -181,7 +181,7 @@ def waits_before_belief(given: object) -> float | Json:
     return {tool: check_reconcile_after(wait, tool) for tool, wait in found.items()}
 
 
-def limits_by_tool(given: object, name_of: Callable[[str], str]) -> Json:
+def check_limits(given: object, name_of: Callable[[str], str]) -> Json:
     """`limits`, checked. Each learns its tool's name now, so that `used` works in a process that never connects."""
     found = _by_tool(given, "limits", "lists of Limit, as in {'refund': [Limit(1)]}")
     return {own: attach(limits, LimitedTool(name_of(own))) for own, limits in found.items()}

@@ -19,14 +19,14 @@ T = TypeVar("T")
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id, since a fork does not copy threads.
 
 
-class Pool:
+class ConnectionPool:
     """Opens a connection when one is needed, replaces it if it dies or hangs, and closes it after its last holder.
 
     Its methods may be called from any thread.
     """
 
-    def __init__(self, endpoint: ServerAddress) -> None:
-        self._endpoint = endpoint
+    def __init__(self, address: ServerAddress) -> None:
+        self._address = address
         self._holders = 0
         self._connections: list[ServerConnection] = []  # The last is the current one. The others are closing.
 
@@ -64,7 +64,7 @@ class Pool:
         while True:
             connection = self._current()
             if connection is None:
-                connection = ServerConnection(self._endpoint)
+                connection = ServerConnection(self._address)
                 self._connections = [*self._live_connections(), connection]
             async with connection.in_use() as is_alive:
                 if is_alive:

@@ -18,12 +18,12 @@ def pieces_of(result: "CallToolResult") -> list[Piece]:
     """A result's texts, images and PDFs, followed by its structured content unless the text repeats that."""
     pieces = [_piece(block) for block in result.content]
     data = result.structured_content
-    if data is not None and not _repeats(text_of(pieces), data):
+    if data is not None and not _repeats(joined_text(pieces), data):
         pieces.append(json.dumps(data, ensure_ascii=False))
     return pieces
 
 
-def text_of(pieces: list[Piece]) -> str:
+def joined_text(pieces: list[Piece]) -> str:
     """The pieces that are text, a line apiece."""
     return "\n".join(piece for piece in pieces if isinstance(piece, str))
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Self
 from surefoot.errors import UsageError, missing_extra
 from surefoot.limits import Limit
 from surefoot.mcp import options
-from surefoot.mcp.options import ServerAddress, TokenFunction, ToolRules
-from surefoot.mcp.pool import Pool
+from surefoot.mcp.options import ServerAddress, ServerRules, TokenFunction
+from surefoot.mcp.pool import ConnectionPool
 from surefoot.mcp.source import ServerSource, name_for_model
 from surefoot.tools import Toolset
 from surefoot.tools.approval import Approval, ApprovalRule
@@ -89,30 +89,30 @@ class MCPServer(Toolset):
         connect_seconds = check_seconds(connect_timeout, "connect_timeout")
         if connect_seconds is None:
             raise UsageError("connect_timeout must be a number of seconds above zero: it cannot be lifted.")
-        self._endpoint = ServerAddress.of(command, url, cwd, env, headers, auth, connect_seconds)
-        self._pool = Pool(self._endpoint)
-        rules = ToolRules(
+        self._address = ServerAddress.of(command, url, cwd, env, headers, auth, connect_seconds)
+        self._pool = ConnectionPool(self._address)
+        rules = ServerRules(
             by_option={
-                "requires_approval": options.approval_rules(requires_approval),
-                "idempotent": options.key_lifetimes(idempotent),
-                "reconcile": options.look_ups(reconcile, partial(name_for_model, prefix)),
-                "reconcile_after": options.waits_before_belief(reconcile_after),
-                "readonly": options.all_or_named(readonly, "readonly"),
-                "limits": options.limits_by_tool(limits, partial(name_for_model, prefix)),
-                "untrusted": options.all_or_named(untrusted, "untrusted"),
-                "trusted_fields": options.names_by_tool(trusted_fields, "trusted_fields"),
-                "targets": options.names_by_tool(targets, "targets"),
+                "requires_approval": options.check_requires_approval(requires_approval),
+                "idempotent": options.check_idempotent(idempotent),
+                "reconcile": options.check_reconcile(reconcile, partial(name_for_model, prefix)),
+                "reconcile_after": options.check_reconcile_after_by_tool(reconcile_after),
+                "readonly": options.check_all_or_named(readonly, "readonly"),
+                "limits": options.check_limits(limits, partial(name_for_model, prefix)),
+                "untrusted": options.check_all_or_named(untrusted, "untrusted"),
+                "trusted_fields": options.check_names_by_tool(trusted_fields, "trusted_fields"),
+                "targets": options.check_names_by_tool(targets, "targets"),
             },
-            key_arguments=options.key_arguments(idempotency_argument),
+            key_arguments=options.check_idempotency_argument(idempotency_argument),
             prefix=prefix,
             timeout=check_seconds(timeout, "timeout"),
-            retry_for=options.patience(retry_for),
+            retry_for=options.check_retry_for(retry_for),
             adds_instructions=check_flag(instructions, "instructions"),
         )
-        super().__init__(ServerSource(self, self._endpoint, self._pool, rules))
+        super().__init__(ServerSource(self, self._address, self._pool, rules))
 
     def __repr__(self) -> str:
-        return f"MCPServer({self._endpoint.name})"
+        return f"MCPServer({self._address.name})"
 
     def __enter__(self) -> Self:
         self._pool.hold()

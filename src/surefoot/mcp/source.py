@@ -11,8 +11,8 @@ from surefoot.errors import OutageError, SurefootError, UsageError
 from surefoot.journal.codec import digest
 from surefoot.kernel import Scope, current
 from surefoot.mcp.connection import MisconfiguredError, ServerConnection
-from surefoot.mcp.options import ServerAddress, ToolRules
-from surefoot.mcp.pool import Pool
+from surefoot.mcp.options import ServerAddress, ServerRules
+from surefoot.mcp.pool import ConnectionPool
 from surefoot.models.tool_schemas import portable, with_portable_characters
 from surefoot.tools import File, RunContext, Tool, ToolSource
 from surefoot.tools.tool import tool_of_server
@@ -31,15 +31,19 @@ class ServerSource(ToolSource):
     """The working side of an `MCPServer`. `holder` is the context that keeps its connection open."""
 
     def __init__(
-        self, holder: AbstractAsyncContextManager[object], endpoint: ServerAddress, pool: Pool, rules: ToolRules
+        self,
+        holder: AbstractAsyncContextManager[object],
+        address: ServerAddress,
+        pool: ConnectionPool,
+        rules: ServerRules,
     ) -> None:
         self._holder = holder
-        self._name = endpoint.name
+        self._name = address.name
         self._pool = pool
         self._rules = rules
         self.reads_untrusted = bool(rules.by_option["untrusted"])
         self.gives_instructions = rules.adds_instructions
-        self.identity = digest(repr(endpoint.command or endpoint.url).encode(), 4)
+        self.identity = digest(repr(address.command or address.url).encode(), 4)
 
     def hold(self) -> AbstractAsyncContextManager[object]:
         return self._holder

@@ -26,22 +26,22 @@ delivery: ContextVar[Delivery | None] = ContextVar("surefoot_mcp_delivery", defa
 
 
 class Transport:
-    """One use of an endpoint, and what it has shown that could explain a failure."""
+    """One way to a server, and what it has shown that could explain a failure."""
 
-    def __init__(self, endpoint: ServerAddress) -> None:
-        self._endpoint = endpoint
+    def __init__(self, address: ServerAddress) -> None:
+        self._address = address
         self._tokens: deque[str] = deque(maxlen=8)  # The last that were sent.
         self.hint = ""  # The child's last line of stderr, or the last HTTP status if that was an error.
         self.last_status = 0
 
     def open(self) -> "AbstractAsyncContextManager[TransportStreams]":
         """Start or reach the server, for as long as the block lasts."""
-        return self._stdio() if self._endpoint.command else self._http()
+        return self._stdio() if self._address.command else self._http()
 
     def hide_keys(self, text: str) -> str:
         """`text` without the keys that the server was given. One that complains of a key may quote it."""
-        keys = [(name, value.rpartition(" ")[2]) for name, value in self._endpoint.headers.items()]
-        keys += self._endpoint.env.items()
+        keys = [(name, value.rpartition(" ")[2]) for name, value in self._address.headers.items()]
+        keys += self._address.env.items()
         keys += [("Authorization", token) for token in self._tokens]
         for name, value in sorted(keys, key=lambda key: -len(key[1])):
             if len(value) >= 8:
@@ -52,9 +52,9 @@ class Transport:
     async def _stdio(self) -> "AsyncIterator[TransportStreams]":
         from mcp import StdioServerParameters, stdio_client
 
-        endpoint = self._endpoint
-        program, *arguments = endpoint.command
-        parameters = StdioServerParameters(command=program, args=arguments, env=endpoint.env, cwd=endpoint.cwd)
+        address = self._address
+        program, *arguments = address.command
+        parameters = StdioServerParameters(command=program, args=arguments, env=address.env, cwd=address.cwd)
         reading, writing = os.pipe()
         listener = asyncio.ensure_future(in_thread(lambda: self._read_stderr(reading)))
         try:
@@ -68,7 +68,7 @@ class Transport:
         with open(pipe, encoding="utf-8", errors="replace") as stderr:
             while line := stderr.readline(2**16):
                 if line := self.hide_keys(line.strip()):
-                    _log.debug("%s: %s", self._endpoint.name, line)
+                    _log.debug("%s: %s", self._address.name, line)
                     if "error" in line.lower() or "error" not in self.hint.lower():  # Node's last line is its version.
                         self.hint = line
 
@@ -79,15 +79,15 @@ class Transport:
 
         from surefoot.mcp.auth import TokenAuth
 
-        endpoint = self._endpoint
-        url = str(endpoint.url)
-        auth = endpoint.auth
+        address = self._address
+        url = str(address.url)
+        auth = address.auth
         if auth is not None and not isinstance(auth, httpx2.Auth):
-            auth = TokenAuth(auth, endpoint.connect_timeout)
+            auth = TokenAuth(auth, address.connect_timeout)
         http = httpx2.AsyncClient(
-            headers=endpoint.headers,
+            headers=address.headers,
             auth=auth,
-            timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),
+            timeout=httpx2.Timeout(None, connect=address.connect_timeout),
             trust_env=not is_loopback(url),
             event_hooks={"request": [self._note_request], "response": [self._note_response]},
         )

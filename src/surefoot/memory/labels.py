@@ -14,6 +14,9 @@ class ByLabels(Generic[T]):
     def __init__(self) -> None:
         self._values: dict[frozenset[tuple[str, str]], T] = {}
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def get(self, labels: Mapping[str, str]) -> T | None:
         """The value for exactly these labels, if there is one."""
         return self._values.get(frozenset(labels.items()))

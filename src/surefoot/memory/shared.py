@@ -12,8 +12,8 @@ Subscriber = Callable[[str, Any], object]
 class SharedMemorySpace:
     """A dict in this process. Tools reach it as `ctx.shared_memory`; an answer is stored as `<agent name>_output`.
 
-    A run with labels reads only what was put under the same labels, or under none. Your own code, and a run with no
-    labels, read the latest value that anybody put.
+    A run reads only what was put under the same labels, or under none. Your own code, which holds the space
+    itself, reads the latest value that anybody put.
     """
 
     def __init__(self) -> None:
@@ -63,10 +63,22 @@ class _LabelledSpace(SharedMemorySpace):
         return self._whole._unlabelled | self._latest
 
 
+class _UnlabelledSpace(SharedMemorySpace):
+    """A space as the runs with no labels see it, once others have put their own values there."""
+
+    def __init__(self, whole: SharedMemorySpace) -> None:
+        self._latest = whole._unlabelled
+        self._subscribers = whole._subscribers
+        self._whole = whole
+
+    async def put(self, key: str, value: Any) -> None:
+        await self._whole.put(key, value)
+
+
 def space_for(space: SharedMemorySpace, labels: Mapping[str, str]) -> SharedMemorySpace:
     """The space as a run with these labels may use it."""
     if not labels:
-        return space
+        return _UnlabelledSpace(space) if space._labelled else space
     part = space._labelled.get(labels) or _LabelledSpace(space)
     space._labelled.put(labels, part)
     return part

@@ -33,7 +33,7 @@ def decoded(arguments: Json, schema: Json) -> Json:
     """A copy of the arguments, with JSON text decoded, and without the nulls that stand for a default."""
     for value in arguments.values():
         if _may_need_mending(value):
-            return _Reader(schema).arguments(arguments)
+            return _ArgumentReader(schema).arguments(arguments)
     return dict(arguments)
 
 
@@ -52,7 +52,7 @@ class SchemaSignature:
 
     def validate(self, arguments: Json) -> Json:
         """The values that the tool will work with. What does not fit is left for the tool to refuse."""
-        return _Reader(self.schema, converts=True, fills_in_defaults=True).arguments(arguments)
+        return _ArgumentReader(self.schema, converts=True, fills_in_defaults=True).arguments(arguments)
 
     def validate_one(self, name: str, value: object) -> object:
         """One argument as a Limit counts it. Where a number is allowed, "7.0" and 7 are the same, even as text."""
@@ -67,12 +67,12 @@ class SchemaSignature:
 
     def bind(self, arguments: Json, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
         """The function's positional and keyword arguments. They lack the defaults, which the tool fills in itself."""
-        keywords = _Reader(self.schema, converts=True).arguments(arguments)
+        keywords = _ArgumentReader(self.schema, converts=True).arguments(arguments)
         return [context()] if self.takes_context else [], keywords
 
 
 @dataclass(frozen=True, slots=True)
-class _Reader:
+class _ArgumentReader:
     """Goes through a call's arguments and their schema together. It always mends the two slips."""
 
     root: Json  # The whole schema, in which references are looked up.

@@ -9,7 +9,7 @@ from surefoot.errors import UsageError
 from surefoot.limits import Limit
 from surefoot.tools.approval import Approval, ApprovalRule
 from surefoot.tools.context import RunContext
-from surefoot.tools.reconciling import Reconcile
+from surefoot.tools.reconciling import Reconcile, as_seconds
 from surefoot.types import Json
 
 _FOR_EVER = 1000 * 365 * 86_400  # Seconds. A much later deadline would be past the last year that a date can have.
@@ -38,11 +38,11 @@ class ToolOptions(TypedDict, total=False):
 
 
 def check_seconds(value: object, what: str) -> float | None:
-    """A duration as seconds. None stands for no limit."""
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if seconds is None:
+    """A duration as seconds, where None stands for no limit. Raises UsageError unless it is above zero."""
+    if value is None:
         return None
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
+    seconds = as_seconds(value)
+    if not seconds:
         raise UsageError(f"{what} must be a number of seconds above zero, or a timedelta, not {value!r:.80}.")
     return seconds if seconds < _FOR_EVER else None
 

@@ -37,6 +37,7 @@ class Permissions:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> "Permissions":
+        """From an agent's `tool_permissions`. Raises UsageError if that has another shape."""
         if given is None:
             return cls()
         if not isinstance(given, Mapping) or given.keys() - {"allow", "deny"}:
@@ -54,25 +55,28 @@ class Permissions:
 
 
 class PolicyRules:
-    """What a ToolAccessPolicy has been told, and the engine's questions to it. `rules_of` gives it."""
+    """What a ToolAccessPolicy has been told, and the kernel's questions to it. `rules_of` gives it."""
 
     def __init__(self) -> None:
         self.permissions: dict[str, Permissions] = {}  # By agent. The others are by tool.
         self.patterns: dict[str, dict[str, re.Pattern[str]]] = {}
         self.caps: dict[str, int] = {}  # The most characters of a result.
-        self.rates: dict[str, tuple[int, float, deque[float]]] = {}
+        self.rates: dict[str, tuple[int, float, deque[float]]] = {}  # The most calls, the window, and the calls' times.
         self._lock = threading.Lock()
 
     def permissions_of(self, agent_name: str) -> Permissions:
+        """The lists for the agent of this name, which are empty if it has none."""
         return self.permissions.get(agent_name) or Permissions()
 
     def check_parameters(self, spec: Json) -> None:
+        """Raise UsageError if a pattern is for a parameter that the tool with this spec does not take."""
         schema = spec["parameters"]
         unknown = self.patterns.get(spec["name"], {}).keys() - schema.get("properties", {}).keys()
         if unknown and not schema.get("additionalProperties"):
             raise UsageError(f"validate_params names {', '.join(sorted(unknown))}, which {spec['name']} does not take.")
 
     def objection(self, tool: str, arguments: Json) -> str | None:
+        """Why the patterns refuse a call, or None if they allow it."""
         for key, pattern in self.patterns.get(tool, {}).items():
             if key in arguments:
                 value = arguments[key]
@@ -139,4 +143,5 @@ class ToolAccessPolicy:
 
 
 def rules_of(policy: ToolAccessPolicy) -> PolicyRules:
+    """The policy's working side."""
     return policy._rules

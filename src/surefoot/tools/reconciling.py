@@ -55,7 +55,7 @@ def register_reconcile(reconcile: Reconcile | None, name: str, formerly: Sequenc
 
 def check_reconcile_after(value: object, name: str) -> float:
     """The option in seconds. Raises UsageError unless it is a duration of zero or more."""
-    seconds = _seconds(value)
+    seconds = as_seconds(value)
     if seconds is None:
         raise UsageError(f"reconcile_after of {name} must be seconds, zero or more, or a timedelta, not {value!r:.80}.")
     return seconds
@@ -65,7 +65,7 @@ def key_lasts(idempotent: object, name: str) -> float:
     """For how many seconds a call may be repeated under its key. Raises UsageError for a bad `idempotent` option."""
     if idempotent is None or isinstance(idempotent, bool):
         return KEY_LASTS if idempotent else 0.0
-    seconds = _seconds(idempotent)
+    seconds = as_seconds(idempotent)
     if seconds is None:
         raise UsageError(
             f"idempotent of {name} must be True or False, or how long the other side remembers a key, as seconds or "
@@ -74,7 +74,8 @@ def key_lasts(idempotent: object, name: str) -> float:
     return seconds
 
 
-def _seconds(value: object) -> float | None:
+def as_seconds(value: object) -> float | None:
+    """A number or a timedelta as seconds. None unless it is one of those, and zero or more."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds) or seconds < 0:
         return None

@@ -137,12 +137,15 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function. If the tool has an approval rule or a Limit, that is a call of the run around this code.
 
+        So is a call of an `untrusted` tool from a trusted one, so that the run knows whose text it has read.
+
         Raises:
             UsageError: If it has such rules, and this is not inside another tool or a skill's step.
             ToolCallError: If a Limit or a person refuses the call.
         """
         caller = inside_own_code.get()
-        if not (self.requires_approval or self.limits) or _is_wrapper_of(caller, self):
+        would_pass_for_trusted = self.untrusted and isinstance(caller, Tool) and not caller.untrusted
+        if not (self.requires_approval or self.limits or would_pass_for_trusted) or _is_wrapper_of(caller, self):
             return self.fn(*args, **kwargs)
         if not caller:
             raise goes_round_its_rules(self.name)

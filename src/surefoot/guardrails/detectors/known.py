@@ -24,10 +24,10 @@ _SAYS_NOTHING = frozenset({"n/a", "na", "none", "null", "nil", "unknown", "true"
 
 
 @dataclass(slots=True)
-class _Node:
+class _WordNode:
     """The values that begin with the same words."""
 
-    next: "dict[str, _Node]" = field(default_factory=dict)
+    next: "dict[str, _WordNode]" = field(default_factory=dict)
     kind: str = ""  # Set if a value ends here that counts however its words are spaced.
     spellings: dict[tuple[int, int], dict[str, str]] = field(default_factory=dict)  # (lead, length): {folded: kind}
     exact: set[str] | None = None  # For a word that counts only as it was given.
@@ -62,7 +62,7 @@ class KnownValues:
     __slots__ = ("_kinds", "_root")
 
     def __init__(self) -> None:
-        self._root = _Node()
+        self._root = _WordNode()
         self._kinds: dict[str, str] = {}
 
     def __bool__(self) -> bool:
@@ -83,7 +83,7 @@ class KnownValues:
             return kind
         node = self._root
         for word in words[:_DEEPEST]:
-            node = node.next.setdefault(_fold(word[0]), _Node())
+            node = node.next.setdefault(_fold(word[0]), _WordNode())
         node.spellings.setdefault((words[0].start(), len(view)), {}).setdefault(view.lower(), kind)
         if len(words) <= _DEEPEST and not all(word[0].isdecimal() for word in words):  # A number must be as it was.
             node.kind = node.kind or kind
@@ -111,7 +111,7 @@ class KnownValues:
         words = list(regex(_WORD).finditer(text)) if self else []
         text_end = words.pop().start() if words and words[-1].end() == len(text) else len(text)  # A word may go on.
         for index, first in enumerate(words):
-            node: _Node | None = self._root
+            node: _WordNode | None = self._root
             for word in words[index : index + _DEEPEST]:
                 node = node and node.next.get(_fold(word[0]))
             if node and (node.next or any(first.start() - lead + n > text_end for lead, n in node.spellings)):

@@ -215,12 +215,12 @@ _OTHER_NATIONAL = (
     r"|(?:8 ?)?\(\d{3}\) ?\d{3}[ -]\d\d[ -]\d\d"  # Russia
     r"|1[3-9]\d([ -])\d{4}\2\d{4}(?! \d)"  # China
 )
-_Reading = tuple[str, str, Callable[[re.Match[str]], int]]  # A kind, its pattern and its check.
-_ONLY_WITH_A_LABEL: list[_Reading] = [
+_NumberFormat = tuple[str, str, Callable[[re.Match[str]], int]]  # A kind, its pattern and its check.
+_ONLY_WITH_A_LABEL: list[_NumberFormat] = [
     ("card", rf"{_START}(?:\d{{12,19}}|\d{{4}}(?:[ -]\d{{1,8}}+){{2,4}}){_END}", _card_by_its_label),
     ("phone", rf"{_START}\d{{7,15}}{_PHONE_END}", _bare_phone),
 ]
-_NUMBERS: list[_Reading] = [
+_NUMBERS: list[_NumberFormat] = [
     ("iban", r"(?<![A-Za-z0-9])(?:[A-Za-z]{2}|[A-Z]{2} )\d\d(?:[ .-]{0,2}[A-Za-z0-9]){11,31}", _iban),
     (
         "phone",

@@ -235,6 +235,8 @@ def _needs_more(call: Proposal) -> str:
 async def _is_required(call: Proposal) -> bool:
     if call.scope.run.is_fork and call.has_side_effect:
         return True
+    if not (call.tool.requires_approval or call.scope.setup.earlier):
+        return False
     for tool in _declarations(call):
         if await _rule_applies(call, tool):
             return True
@@ -278,9 +280,14 @@ async def _rule_applies(call: Proposal, tool: Tool) -> bool:
     if tool not in call.rule_verdicts:
         # It judges what the tool would get: "500" is no way around `amount > 100`, nor "usd" around `== "USD"`.
         given = call.arguments
-        scalars = {k: v for k, v in call.values.items() if k not in given or isinstance(v, int | float | Decimal)}
+        # Defaults and numbers come as the very objects that it gets, and the rest as data.
+        as_objects = {
+            name: value
+            for name, value in call.values.items()
+            if name not in given or isinstance(value, int | float | Decimal)
+        }
         try:
-            arguments = copied(given | as_it_will_run(call.tool, given)) | scalars
+            arguments = copied(given | as_it_will_run(call.tool, given)) | as_objects
             verdict = await call.scope.hook(rule, call.scope.context(call.slot.address), arguments)
         except Exception as error:
             if failures.stopper(error):
