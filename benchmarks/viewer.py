@@ -154,7 +154,8 @@ def cases() -> dict[str, tuple[str, dict[str, object], Size, int]]:
         "budgets and limits": ("limits", {}, size_of("gauges"), 20),
         "the same, of one customer": ("limits", {"label.customer": "c7"}, size_of("gauges"), 1),
         "run, 5 calls": ("run", {"run": "short"}, size_of("rows"), 5),
-        "run, 1,001 calls": ("run", {"run": "long"}, size_of("rows"), 1001),
+        "run, 2,001 calls": ("run", {"run": "long"}, size_of("rows"), 2001),
+        "one of its rows, opened": ("details", {"run": "long", "address": "2001"}, size_of("blocks"), 3),
         "evaluations": ("evaluations", {}, len, 2),
         "one evaluation": ("evaluation", {"name": "after"}, size_of("cases"), 50),
         "two side by side": ("evaluation", {"name": "after", "baseline": "before"}, size_of("cases"), 50),
@@ -174,7 +175,7 @@ async def add_audit_records() -> None:
 
 async def fill(path: Path) -> None:
     await record("short", 2)
-    await record("long", 500)
+    await record("long", 1000)
     await record("paused", 1, "refund")
     await evaluate("before", 5)
     await evaluate("after", 7)

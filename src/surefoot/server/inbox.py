@@ -1,5 +1,6 @@
 """The routes for cards: what others' runs need of a caller, and deciding any card."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from surefoot import cards
 from surefoot.cards.showing import visible
+from surefoot.config import is_printable
 from surefoot.errors import UsageError
 from surefoot.journal import Journal, chats, open_journal
 from surefoot.journal.controls.people import person_key
@@ -48,8 +50,11 @@ async def get_inbox(
     journal = await open_journal()
     waiting = await journal.db.read(partial(_waiting_for, access, journal))
     wanted = dict.fromkeys([*also, *waiting[:MOST_CARDS]] if with_cards else [])
-    entries = [await _entry(access, key) for key in wanted]
-    return Inbox(waiting=waiting, entries=[entry for entry in entries if entry])
+    entries: dict[str, InboxEntry] = {}
+    for run_id in {key.rpartition(" ")[0] for key in wanted}:
+        if is_printable(run_id):
+            entries |= await journal.db.read(partial(_entries_of, access, journal, run_id, wanted))
+    return Inbox(waiting=waiting, entries=[entries[key] for key in wanted if key in entries])
 
 
 def _waiting_for(access: Access, journal: Journal, db: Connection) -> list[str]:
@@ -66,18 +71,20 @@ def _waiting_for(access: Access, journal: Journal, db: Connection) -> list[str]:
     return keys
 
 
-async def _entry(access: Access, key: str) -> InboxEntry | None:
-    run_id, _, item_id = key.rpartition(" ")
-    row = await access.find(run_id)
-    if row is None:
-        return None
-    journal = await open_journal()
-    stored = await journal.db.read(partial(chats.read_for_showing, journal, run_id=row.id))
-    item = stored.all_items().get(item_id) if stored else None
-    if stored is None or item is None:
-        return None
-    labels = [visible(f"{name}: {value}") for name, value in row.labels.items()]
-    return InboxEntry(card=cards.card_of(stored, item, access.caller), labels=labels)
+def _entries_of(
+    access: Access, journal: Journal, run_id: str, wanted: Collection[str], db: Connection
+) -> dict[str, InboxEntry]:
+    """The cards of one run whose keys are wanted, if the caller may see the run."""
+    stored = chats.read_for_showing(journal, db, run_id)
+    if stored is None or not access.sees(stored.row):
+        return {}
+    labels = [visible(f"{name}: {value}") for name, value in stored.row.labels.items()]
+    items = {f"{run_id} {item.id}": item for item in stored.all_items().values()}
+    return {
+        key: InboxEntry(card=cards.card_of(stored, item, access.caller), labels=labels)
+        for key, item in items.items()
+        if key in wanted
+    }
 
 
 @router.post("/cards")

@@ -78,7 +78,7 @@ class RunPage(RunBrief):
 
 
 async def run_page(caller: Caller, given: RunQuery) -> RunPage | None:
-    """None if nothing has changed since the version `seen`. Raises Refusal if the caller has no such run."""
+    """A run's page, or None if it is still the version `seen`. Raises ViewerRefusal if the caller has no such run."""
     journal = await open_journal()
     rows = await journal.rows_of([check_id(given.run, "run")])
     if not rows or not caller.sees(rows[0].labels):
@@ -101,8 +101,13 @@ def _page(view: RunView, caller: Caller, version: str) -> RunPage:
     timeline = Timeline(view)
     vault = Vault(b"", view.stored.values)
     items = view.items.values()
-    decisions = [_decided(view, item, item.decision, vault) for item in items if item.decision and item.kind != "held"]
-    undecided = (item for item in items if not (item.decision or item.void or item in view.open_items))
+    voided = pending.voided_among(items, view.log)
+    decisions = [
+        _decided(view, item, item.decision, vault, is_void=item.id in voided)
+        for item in items
+        if item.decision and item.kind != "held"
+    ]
+    lapsed = (item for item in items if not (item.decision or item.void or pending.is_open(item, view.log)))
     own_calls = [row for row in timeline.rows if row["kind"] == "model" and not row["depth"]]
     return {
         **summary_of(view.row),
@@ -130,11 +135,11 @@ def _page(view: RunView, caller: Caller, version: str) -> RunPage:
         "plans": timeline.plans,
         "pending": [] if view.row.trial else [waiting_of(view.stored, item, caller) for item in view.open_items],
         "decisions": sorted(decisions, key=lambda decision: decision["at"]),
-        "timed_out": [item.tool for item in undecided if item.expires_at and item.kind != "held"],
+        "timed_out": [item.tool for item in lapsed if item.expires_at and item.kind != "held"],
     }
 
 
-def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault) -> Decided:
+def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault, *, is_void: bool) -> Decided:
     node = view.tree[item.address]
     effect = node.effect
     has_begun = bool(effect and item.kind == "approval")
@@ -150,6 +155,6 @@ def _decided(view: RunView, item: PendingItem, decision: Decision, vault: Vault)
         "at": decision["at"],
         "reason": decision.get("reason"),
         "result": literal(decision["result"]) if "result" in decision else None,
-        "is_void": is_approval and item.id in pending.voided_among(view.items.values(), view.log),
+        "is_void": is_approval and is_void,
         "is_over": has_begun or item is not node.items[-1] or bool(effect and effect.status != "started"),
     }

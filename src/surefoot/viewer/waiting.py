@@ -56,13 +56,14 @@ def waiting_of(stored: StoredRun, item: PendingItem, caller: Caller) -> Waiting:
 
 def read_cards(journal: Journal, caller: Caller, keys: list[CardKey], db: Connection) -> list[Waiting | None]:
     """The card for each key. None for one that is gone, or is in a run that the caller may not see."""
-    stored_runs = {run_id: chats.read_for_showing(journal, db, run_id) for run_id in {run_id for run_id, _ in keys}}
-    found = []
-    for run_id, item_id in keys:
-        stored = stored_runs[run_id]
-        item = stored.all_items().get(item_id) if stored and caller.sees(stored.row.labels) else None
-        found.append(waiting_of(stored, item, caller) if stored and item else None)
-    return found
+    found: dict[CardKey, Waiting] = {}
+    wanted = set(keys)
+    for run_id in {run_id for run_id, _ in keys}:
+        stored = chats.read_for_showing(journal, db, run_id)
+        if stored and caller.sees(stored.row.labels):
+            items = (item for item in stored.all_items().values() if (run_id, item.id) in wanted)
+            found |= {(run_id, item.id): waiting_of(stored, item, caller) for item in items}
+    return [found.get(key) for key in keys]
 
 
 async def cards_now(caller: Caller, given: CardsQuery) -> list[Waiting | None]:

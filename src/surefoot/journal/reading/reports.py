@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.folding import Spend
@@ -46,6 +46,7 @@ class Sum:
         return self.cached_tokens / self.spend.input_tokens if self.spend.input_tokens else 0.0
 
     def facts(self) -> Json:
+        """Its figures, as `surefoot cost --json` prints them."""
         usage = self.spend.usage() | {"cached_tokens": self.cached_tokens}
         return {"calls": self.calls, **usage, "cost_is_exact": not self.spend.estimates}
 
@@ -55,7 +56,7 @@ Table = dict[str, Sum]
 
 @dataclass(slots=True)
 class Breakdown:
-    """Days are in order, by this machine's time zone. Agents and models are dearest first."""
+    """A total, divided in three ways. Days are this machine's, in order. Agents and models are dearest first."""
 
     total: Sum
     by_agent: Table
@@ -79,11 +80,12 @@ async def total_spend(journal: Journal, labels: Labels, since: float = 0) -> Sum
 
 
 async def breakdown(journal: Journal, labels: Labels, since: float = 0) -> Breakdown:
+    """The same calls as `total_spend`, by agent, by model and by day."""
     return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).breakdown())
 
 
 async def spend_by_label(journal: Journal, label: str, labels: Labels, since: float = 0) -> Table:
-    """By the value of `label`, dearest first. It adds up to the total, with UNLABELLED and DELETED."""
+    """The same calls by the value of `label`, dearest first. It adds up to the total, with UNLABELLED and DELETED."""
     return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).by_label(label))
 
 
@@ -135,13 +137,12 @@ class _Selection:
     def breakdown(self) -> Breakdown:
         # A query for each day, since no SQL that both databases speak knows this machine's time zone.
         label = next(iter(self.labels), "")
-        queries = {}
+        parts = [(call.agent, call.model, date.fromtimestamp(call.at), call.amount) for call in self.unsummed]
         for day in self._days():
             where, values = self._where(label, max(self.since, _start(day)), _start(day + timedelta(days=1)))
-            sql = f"SELECT agent, model, {_SUMS} FROM spending WHERE {where} GROUP BY agent, model"
-            queries[day] = self.db.execute(sql, values)
-        parts = [(call.agent, call.model, date.fromtimestamp(call.at), call.amount) for call in self.unsummed]
-        for day, rows in queries.items():
+            rows = self.db.execute(
+                f"SELECT agent, model, {_SUMS} FROM spending WHERE {where} GROUP BY agent, model", values
+            )
             parts += [(agent, model, day, _sum(figures)) for agent, model, *figures in rows]
         total = Sum()
         agents = _table()
@@ -189,7 +190,7 @@ class _Selection:
                 hashed = spending.hidden(self.secret, label, value)
                 costs[value] += costs.pop(hashed, 0)
                 calls[value] += calls.pop(hashed, 0)
-        dearest = nlargest(most, sorted(filter(calls.__getitem__, named)), key=costs.__getitem__)
+        dearest = nsmallest(most, filter(calls.__getitem__, named), key=lambda value: (-costs[value], value))
         values = {value: Sum(calls.pop(value), Spend(cost=costs.pop(value))) for value in dearest}
         total = self.total()
         others = Sum(calls.total(), Spend(cost=costs.total()))
@@ -199,7 +200,10 @@ class _Selection:
         return Ranking(total, values, others, unlabelled)
 
     def _where(self, label: str, start: float, end: float | None = None) -> tuple[str, list[object]]:
-        """Selects each sum once, by the row that it has for `label`."""
+        """The condition for the rows of `spending` that are selected, and its values.
+
+        Each sum has a row for every label of its run, and one for the label "". This takes only those for `label`.
+        """
         during = ""
         times = []
         if start:

@@ -219,7 +219,10 @@ class RunView:
 
     def schema_of(self, item: PendingItem) -> Json | None:
         """The parameters of a pending call's tool, as the model was last shown them."""
-        asks = reversed(self.tree[item.address.parent].effects("ask"))
+        scope = item.address.parent
+        asks = (
+            each for each in reversed(self.log.effects.values()) if each.kind == "ask" and each.address.parent == scope
+        )
         specs = (spec for ask in asks for spec in self.log.tools(ask.request) if spec["name"] == item.tool)
         return next((spec["parameters"] for spec in specs), None)
 
