@@ -216,7 +216,7 @@ async def as_streamed(guards: GuardrailPipeline, vault: Vault, text: str) -> str
 
 def may_screen(guards: GuardrailPipeline, vault: Vault | None) -> bool:
     """Whether `is_plainly_clean` speaks for these guards. It cannot see the values that only the vault would know."""
-    return guards._may_be_screened and not (vault and vault.values and vault.known())
+    return guards._may_be_screened and not (vault and vault.known())
 
 
 def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:
