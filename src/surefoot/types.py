@@ -83,7 +83,8 @@ def rough_tokens(message: Mapping[str, Any]) -> int:
 class Sealed(dict[str, Any]):
     """A message or tool spec that never changes again, so that what is derived from it can be kept on it."""
 
-    __slots__ = ("checked", "correction", "digest", "found_by", "halves", "origin", "size", "wire")
+    # A model's notes go into `__dict__`. They are often absent, and looking for an empty slot raises an error inside.
+    __slots__ = ("__dict__", "correction", "digest", "origin", "size")
     digest: str  # Set by the kernel: the name under which the journal stores it.
     correction: bool  # Set by the kernel on a user message that is its own feedback, and no new task.
     origin: Origin | None  # Set by the kernel. None for a message that format 1 stored.

@@ -13,7 +13,7 @@ from genai_prices.types import ModelPrice
 
 from surefoot import Agent, Budget, Model, ModelSettings, Price, runs
 from surefoot.errors import BudgetExceededError, ProviderError, UnpricedModelError
-from surefoot.models import client_of, offer_for
+from surefoot.models import client_of, quote_for
 from surefoot.types import Usage
 from tests.models.server import HELLO, KEY, Answer, whole
 from tests.models.test_requests import PNG
@@ -110,7 +110,7 @@ async def test_the_dearer_tier_is_reserved_until_a_reply_shows_the_usual_one(ser
     client, reserved = client_of(model), []
     for _ in rates:
         request = client.prepare(HELLO, (), ModelSettings(), None, False)
-        reserved.append(offer_for(client, request, 100, budget_is_chosen=True).rate / 4_500_000)
+        reserved.append(quote_for(client, request, 100, budget_is_chosen=True).rate / 4_500_000)
         await Agent("a", llm=model).run("Go")
     assert reserved == rates
 
@@ -175,9 +175,9 @@ def test_a_regional_address_of_openai_costs_a_tenth_more():
         client = client_of(Model("openai/gpt-6-sol", base_url=url, api_key=KEY))
         for _ in range(2):  # The first bill shows the tier.
             request = client.prepare(HELLO, (), ModelSettings(), None, False)
-            offer = offer_for(client, request, 0, budget_is_chosen=True)
-            bill = offer.bill(Usage(1, 1), 0).cost - offer.bill(Usage(1, 0), 0).cost
-        return offer.rate, bill
+            quote = quote_for(client, request, 0, budget_is_chosen=True)
+            bill = quote.bill(Usage(1, 1), 0).cost - quote.bill(Usage(1, 0), 0).cost
+        return quote.rate, bill
 
     assert cost("https://api.openai.com/v1") == (10**7, 10**7)
     assert cost("https://eu.api.openai.com/v1") == (11 * 10**6, 11 * 10**6)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from surefoot import Agent, ModelSettings, decorators, tool
-from surefoot.models import client_of, occasional_tool, offer_for
+from surefoot.models import client_of, occasional_tool, quote_for
 from tests.support.provider import Call, Provider
 from tests.support.provider_cache import least_possible
 from tests.support.provider_hosted import Hosted
@@ -159,4 +159,4 @@ def test_writes_through_a_gateway_are_reserved_though_the_table_lacks_their_pric
     with Hosted() as provider:
         client = client_of(provider.named("openrouter/anthropic/claude-3.5-haiku"))
         request = client.prepare([{"role": "user", "content": "Hi"}], (), ModelSettings(), None, False)
-    assert offer_for(client, request, 10**6, budget_is_chosen=True).fixed == 1.25 * 0.8 * 10**12
+    assert quote_for(client, request, 10**6, budget_is_chosen=True).fixed == 1.25 * 0.8 * 10**12

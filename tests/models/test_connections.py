@@ -51,6 +51,14 @@ async def test_variables_are_read_at_each_request(server, monkeypatch, id, prefi
         assert "cookie" not in seen.headers
 
 
+async def test_a_change_of_project_holds_from_the_next_request(server, monkeypatch):
+    model = server.model("openai", whole("openai"))
+    for project in ("first", "second", ""):
+        monkeypatch.setenv("OPENAI_PROJECT_ID", project)
+        await model.ask(HELLO)
+    assert [seen.headers.get("openai-project") for seen in server.seen] == ["first", "second", None]
+
+
 @pytest.mark.parametrize(
     ("id", "options", "words"),
     [

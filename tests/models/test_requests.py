@@ -305,7 +305,7 @@ def bound(id, *files, text="Hi", settings=DEFAULTS, **options):
     request = client_of(Model(id, api_key="k", **options)).prepare(
         [{"role": "user", "content": content}], (), settings, None, False
     )
-    assert request.media == bool(files)
+    assert bool(request.media_tokens) == bool(files)
     return request.input_bound
 
 

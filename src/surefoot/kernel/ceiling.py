@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from surefoot.errors import BudgetExceededError
 from surefoot.journal.codec import PICO
 from surefoot.journal.log.folding import Spend
+from surefoot.models import Quote
 from surefoot.pool import wake
 
 USEFUL_CAP = 1024  # A call waits for others to settle rather than start with fewer output tokens than this.
@@ -24,32 +25,19 @@ mid_reply: ContextVar[bool] = ContextVar("surefoot_mid_reply", default=False)
 Exceeded = Callable[[str, str], BudgetExceededError]
 
 
-@dataclass(slots=True)
-class Quote:
-    """What one attempt at a model call can cost: a `fixed` part, and a `rate` for each output token."""
-
-    fixed: int
-    rate: int
-    least: int  # The smallest output cap that is worth sending.
-    most: int  # The cap that is sent if money is no object.
-
-    def cost(self, cap: int) -> int:
-        """The worst case with this output cap."""
-        return self.fixed + self.rate * cap
-
-    def cap(self, money: float) -> int:
-        """The output cap to send if there is this much to spend. It mostly leaves room to repeat a lost attempt."""
-        spare = money - self.fixed
-        if spare < 0:
-            return 0
-        if not self.rate or money == math.inf:
-            return self.most
-        cap = int(money // 2 - self.fixed) // self.rate
-        small = max(SMALL_CAP, self.least)
-        if cap < small:
-            affordable = int(spare) // self.rate
-            cap = max(affordable // 2, min(affordable, small))
-        return min(self.most, cap)
+def cap_within(quote: Quote, money: float) -> int:
+    """The output cap to send if there is this much to spend. It mostly leaves room to repeat a lost attempt."""
+    spare = money - quote.fixed
+    if spare < 0:
+        return 0
+    if not quote.rate or money == math.inf:
+        return quote.most
+    cap = int(money // 2 - quote.fixed) // quote.rate
+    small = max(SMALL_CAP, quote.least)
+    if cap < small:
+        affordable = int(spare) // quote.rate
+        cap = max(affordable // 2, min(affordable, small))
+    return min(quote.most, cap)
 
 
 @dataclass(slots=True)
@@ -64,7 +52,7 @@ class Room:
 
     def is_spent(self, quote: Quote, above: int) -> bool:
         """Whether the call would not fit even if it were the only one."""
-        return quote.cap(self.left) < max(quote.least, above + 1)
+        return cap_within(quote, self.left) < max(quote.least, above + 1)
 
     def shortfall(self, quote: Quote, above: int) -> str:
         """Why a call does not fit, for the error."""
@@ -73,8 +61,8 @@ class Room:
 
     def cap(self, quote: Quote, enough: float) -> int | None:
         """The output cap to go ahead with, or None if the call should wait. A cap of `enough` is not worth a wait."""
-        alone = quote.cap(self.left)
-        now = alone if self.free == self.left else min(alone, quote.cap(self.free))
+        alone = cap_within(quote, self.left)
+        now = alone if self.free == self.left else min(alone, cap_within(quote, self.free))
         return now if now >= min(alone, max(enough, USEFUL_CAP, quote.least)) else None
 
 
@@ -108,7 +96,9 @@ class Ceiling:
     @property
     def is_chosen(self) -> bool:
         """Whether the user set this ceiling, or one that it spends from."""
-        return self._is_chosen or any(ceiling._is_chosen for ceiling in self._around)
+        if self._is_chosen or not self._around:
+            return self._is_chosen
+        return any(ceiling._is_chosen for ceiling in self._around)
 
     def also_spend_from(self, extra: "Ceiling | None") -> None:
         """From now on spend from this ceiling too, in place of any that was given here before."""
@@ -122,6 +112,19 @@ class Ceiling:
 
         With `above`, it waits for the largest cap, which has to exceed that. Raises BudgetExceededError.
         """
+        room = self._room()
+        cap = quote.most
+        is_shared = False
+        if above or room.free < 2 * quote.cost(cap):  # With room for two at the largest cap, there is nothing to weigh.
+            cap, room = await self._wait_for_cap(quote, above)
+            is_shared = room.free < room.left and cap < cap_within(quote, room.left)
+        amount = quote.cost(cap)
+        for ceiling in (self, *self._around):
+            ceiling._held += amount
+        return Grant(cap, amount, is_shared, self.exceeded)
+
+    async def _wait_for_cap(self, quote: Quote, above: int) -> tuple[int, Room]:
+        """The output cap to go ahead with, and the room that there is by then."""
         while True:
             room = self._room()
             if room.is_spent(quote, above):
@@ -130,16 +133,12 @@ class Ceiling:
             if cap is None and mid_reply.get():
                 if Room(room.free, room.free).is_spent(quote, above):
                     raise self.exceeded("A text handler asked a model, but the reply under way holds the rest")
-                cap = min(quote.cap(room.left), quote.cap(room.free))
+                cap = min(cap_within(quote, room.left), cap_within(quote, room.free))
             if cap is not None:
-                break
+                return cap, room
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.append(waiter)
             await waiter
-        amount = quote.cost(cap)
-        for ceiling in (self, *self._around):
-            ceiling._held += amount
-        return Grant(cap, amount, room.free < room.left and cap < quote.cap(room.left), self.exceeded)
 
     def settle(self, grant: Grant, spend: Spend) -> None:
         """Replace a reservation with what its attempt came to."""
@@ -161,9 +160,10 @@ class Ceiling:
         return BudgetExceededError(message, tightest.spend.dollars, tightest.dollars, partial)
 
     def _room(self) -> Room:
-        room = Room(math.inf, math.inf)
-        for ceiling in (self, *self._around):
-            left = max(0, ceiling.limit - ceiling.spend.charged)
-            room.left = min(room.left, left)
-            room.free = min(room.free, max(0, left - ceiling._held))
-        return room
+        left = self.limit - self.spend.charged
+        free = left - self._held
+        for ceiling in self._around:
+            its_left = ceiling.limit - ceiling.spend.charged
+            left = min(left, its_left)
+            free = min(free, its_left - ceiling._held)
+        return Room(free if free > 0 else 0, left if left > 0 else 0)

@@ -1,6 +1,6 @@
 """Models: one attempt at one reply, in each provider's own protocol. The kernel pays for and repeats attempts."""
 
-from surefoot.models.billing import Offer, offer_for
+from surefoot.models.billing import Quote, quote_for
 from surefoot.models.caching import mark_static_instructions, occasional_tool
 from surefoot.models.client import Client
 from surefoot.models.media import attachment
@@ -17,10 +17,10 @@ __all__ = [
     "Messages",
     "Model",
     "ModelWithClient",
-    "Offer",
     "OnText",
     "Price",
     "Pricing",
+    "Quote",
     "Request",
     "Retries",
     "attachment",
@@ -28,7 +28,7 @@ __all__ = [
     "client_of",
     "mark_static_instructions",
     "occasional_tool",
-    "offer_for",
+    "quote_for",
     "resolve_model",
     "schema_problems",
 ]

@@ -2,13 +2,13 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from surefoot.errors import UnpricedModelError
 from surefoot.journal.codec import PICO
+from surefoot.journal.log.folding import Spend
 from surefoot.models.client import Client
 from surefoot.models.prices import UNPRICED, Pricing, Rates
-from surefoot.models.request import Request, Terms
+from surefoot.models.request import HIDDEN_TOKENS, Request, Terms
 from surefoot.types import Usage
 
 # In percent of the listed price.
@@ -20,52 +20,59 @@ _DEARER_TIERS = ("priority", "fast", "ultrafast")
 _warned: set[str] = set()
 
 
-class Bill(NamedTuple):
-    """What one attempt came to."""
-
-    charged: int  # What counts against the ceiling. It exceeds `cost` where the true price could.
-    cost: int  # What is reported.
-    exact: bool
-
-
 @dataclass(slots=True)
-class Offer:
-    """What one attempt can cost: at most `fixed`, and `rate` for each output token.
-
-    Its output cap can be from `least` to `most`.
-    """
+class Quote:
+    """What one attempt at a request can cost: at most `fixed`, and `rate` for each output token."""
 
     fixed: int
     rate: int
-    least: int
-    most: int
-    _request: Request
+    least: int  # The smallest output cap that is worth sending.
+    most: int  # The cap that is sent if money is no object.
+    request: Request
+    _input_bound: int
     _pricing: Pricing
     _is_priced: bool  # False if `_pricing` only stands in for an unknown price.
 
-    def bill(self, usage: Usage, reserved: int) -> Bill:
+    def cost(self, cap: int) -> int:
+        """The worst case with this output cap."""
+        return self.fixed + self.rate * cap
+
+    def without_bill(self, reserved: int, characters: int = 0) -> Spend:
+        """What an attempt comes to that has no bill, and has sent so many characters.
+
+        It counts at all that was reserved. Its tokens and cost are reported at four bytes a token.
+        """
+        input_tokens = min(self._input_bound, max(1, (self.request.input_bound - HIDDEN_TOKENS) // 4))
+        return self.bill(Usage(input_tokens, (characters + 3) // 4, 0, 0, True), reserved)
+
+    def bill(self, usage: Usage, reserved: int) -> Spend:
         """What an attempt with this usage came to, going by what its reply says of its own price."""
-        terms = self._request.terms
+        terms = self.request.terms
         if not usage.estimated:
             self._note_tier(usage.billing.tier)
         if usage.billing.dollars is not None:
             cost = round(usage.billing.dollars * PICO)
             self._reserve_more_if_needed(usage, cost)
-            return Bill(cost, cost, True)
+            return Spend(cost, cost, usage.input_tokens, usage.output_tokens)
 
-        pricing, percent, exact = self._price_of(usage)
+        pricing, percent, is_exact = self._price_of(usage)
         cost = _scaled(pricing.cost(usage, long_cache=terms.long_cache), percent)
         if usage.estimated:
-            return Bill(reserved, min(cost, reserved), False)
+            return Spend(reserved, min(cost, reserved), usage.input_tokens, usage.output_tokens, 1)
         if pricing is not self._pricing or percent != terms.percent or usage.billing.long_cache_tokens:
             self._reserve_more_if_needed(usage, cost)
+        charged = cost
         if terms.states_cost:  # The reply should have said, and did not. Its host may have been a dearer one.
-            return Bill(_scaled(cost, self._request.markup) + terms.fee, cost, False)
-        return Bill(_scaled(cost, terms.unseen_percent), cost, exact and terms.unseen_percent == 100)
+            charged = _scaled(cost, self.request.markup) + terms.fee
+            is_exact = False
+        elif terms.unseen_percent != 100:
+            charged = _scaled(cost, terms.unseen_percent)
+            is_exact = False
+        return Spend(charged, cost, usage.input_tokens, usage.output_tokens, 0 if is_exact else 1)
 
     def _price_of(self, usage: Usage) -> tuple[Pricing, int, bool]:
         """The rates of a reply's tier, the percent of them that is billed, and whether that is known exactly."""
-        terms = self._request.terms
+        terms = self.request.terms
         said = usage.billing
         pricing = self._pricing
         percent = terms.percent
@@ -86,8 +93,8 @@ class Offer:
 
     def _note_tier(self, tier: str) -> None:
         """Once a reply has shown the usual tier, the dearer one is no longer reserved. One dearer reply undoes that."""
-        traits = self._request.traits
-        if self._request.terms.price_covers_tier:
+        traits = self.request.traits
+        if self.request.terms.price_covers_tier:
             return
         if tier in _DEARER_TIERS:
             traits.billed_tier = "dearer"
@@ -96,7 +103,7 @@ class Offer:
 
     def _reserve_more_if_needed(self, usage: Usage, cost: int) -> None:
         """A provider that bills more than would be reserved is likely to do so again."""
-        request = self._request
+        request = self.request
         if not cost or request.media_tokens or usage.estimated:
             return
         terms = request.terms
@@ -105,10 +112,11 @@ class Offer:
         rates = _dearest(self._pricing, terms, usage.input_tokens, caches=request.caches)
         expected = usage.input_tokens * rates.input + usage.output_tokens * rates.output + rates.request
         if 0 < expected < cost * 0.999:  # A stated cost is rounded.
-            request.traits.markup = max(request.traits.markup, _divided_up(100 * cost, expected))
+            percent = -(-100 * cost // expected)  # Rounded up.
+            request.traits.markup = max(request.traits.markup, percent)
 
 
-def offer_for(client: Client, request: Request, input_bound: int, *, budget_is_chosen: bool) -> Offer:
+def quote_for(client: Client, request: Request, input_bound: int, *, budget_is_chosen: bool) -> Quote:
     """What a request of at most `input_bound` tokens can cost.
 
     If that is unknown it raises UnpricedModelError under a budget that the user has chosen, and otherwise warns.
@@ -131,7 +139,8 @@ def offer_for(client: Client, request: Request, input_bound: int, *, budget_is_c
     most = request.settings.max_tokens or client.default_cap
     fixed = _scaled(rates.request + rates.input * input_bound, request.markup) + terms.fee
     rate = _scaled(rates.output, request.markup)
-    return Offer(fixed, rate, min(most, request.min_cap), most, request, pricing, known is not None)
+    least = request.min_cap if request.min_cap < most else most
+    return Quote(fixed, rate, least, most, request, input_bound, pricing, known is not None)
 
 
 def _dearest(pricing: Pricing, terms: Terms, input_tokens: int, *, caches: bool) -> Rates:
@@ -155,11 +164,8 @@ def _dearest(pricing: Pricing, terms: Terms, input_tokens: int, *, caches: bool)
 
 
 def _scaled(amount: int, percent: int) -> int:
-    return _divided_up(amount * percent, 100)
-
-
-def _divided_up(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+    """That percentage of the amount, rounded up."""
+    return amount if percent == 100 else -(-amount * percent // 100)
 
 
 def _refuse_or_warn(problem: str, otherwise: str, remedy: str, budget_is_chosen: bool) -> None:

@@ -36,6 +36,7 @@ def occasional_tool(spec: Json, *, found_by: str = "") -> Sealed:
 
 
 def is_occasional(spec: Mapping[str, Any]) -> bool:
+    """Whether only some requests offer this tool."""
     return hasattr(spec, "found_by")
 
 

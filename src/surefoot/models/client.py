@@ -27,11 +27,14 @@ class Backend(Protocol):
 class Client(Backend, Protocol):
     """The working side of a `Model`, which `client_of` gives. It is no part of the public API."""
 
-    id: str
     default_cap: int  # The output cap to ask for when the settings name none.
 
+    @property
+    def id(self) -> str:
+        """`provider/name`."""
+
     def pricing(self) -> Pricing | None:
-        """The model's rates, if they are known."""
+        """The model's rates, if they are known. After `prepare`, they are those that hold for that request."""
 
     def retries(self, *, has_fallback: bool) -> Retries:
         """The rules for repeating the attempts at one call."""

@@ -15,11 +15,13 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 
 def accept_history(messages: Any, what: str = "message_history") -> list[Message]:
     """A list of messages in our own shape. None is an empty one. Raises UsageError, naming `what` and the index."""
-    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable | None):
+    if messages is None:
+        return []
+    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise UsageError(f"{what} must be a list of messages, not a {type(messages).__name__}.")
     accepted = []
     unanswered = []  # The ids of the latest calls that have no result yet.
-    for index, given in enumerate(messages or ()):
+    for index, given in enumerate(messages):
         try:
             message = accept_message(given)
         except UsageError as error:
@@ -40,6 +42,8 @@ def accept_message(given: Any) -> Message:
     The one given is never changed, and is itself returned if it has that shape already. Keys of the application's own
     are kept.
     """
+    if type(given) is dict and len(given) == 2 and given.get("role") == "user" and type(given.get("content")) is str:
+        return cast(Message, given)  # The usual task.
     message = _from_responses_item(_fields(given, "A message"))
     role = message.get("role")
     if not isinstance(role, str) or role not in _ROLES:
@@ -94,7 +98,7 @@ def _from_responses_item(item: Json) -> Json:
 
 
 def _content(content: Any, role: str) -> str | list[Json] | None:
-    if isinstance(content, str | None):
+    if content is None or isinstance(content, str):
         return content
     if role == "tool" and not (isinstance(content, list | tuple) and content and all(map(_is_part, content))):
         return _json_text(content)  # The tool's data, as the application got it.

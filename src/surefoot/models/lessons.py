@@ -90,7 +90,7 @@ def _use_another_effort(refusal: str, request: Request) -> bool:
 def _leave_out_tool_files(refusal: str, request: Request) -> bool:
     """A model that reads only text must not be stopped for good by a tool that returned a picture."""
     results = (message["content"] for message in request.messages if message["role"] == "tool")
-    if not request.media or not any(isinstance(content, list) for content in results):
+    if not request.media_tokens or not any(isinstance(content, list) for content in results):
         return False
     about_files = r"image|vision|multi.?modal|\bfile\b|pdf|document"
     no_files = r"not support|unsupported|only supported|unknown variant|no endpoints|not a multi.?modal|not enabled"

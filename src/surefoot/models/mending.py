@@ -1,11 +1,10 @@
 """The one place that makes any transcript valid for a provider, on its way out. What is stored stays as it was."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from surefoot.models.history import accept_message
-from surefoot.models.providers.content import CONTINUE, EMPTY
+from surefoot.models.providers.content import CONTINUE, EMPTY, files_of, parts_of, text_part
 from surefoot.models.tool_schemas import PORTABLE_NAME, with_portable_characters
 from surefoot.types import Json, Message, Sealed, result_message
 
@@ -36,12 +35,13 @@ def _checked_before(messages: Sequence[Any]) -> tuple[int, set[str]]:
 
     The note is taken off its message, so that notes do not pile up, and no two requests share its set.
     """
-    for index in reversed(range(len(messages))):
-        if note := getattr(messages[index], "checked", None):
-            with suppress(AttributeError):  # Another thread took it first.
-                del messages[index].checked
-                if note[0] == messages[:index]:
-                    return index + 1, note[1]
+    index = len(messages)
+    for message in reversed(messages):
+        index -= 1
+        if getattr(message, "checked", None):
+            note = vars(message).pop("checked", None)  # Another thread may have taken it first.
+            if note and note[0] == messages[:index]:
+                return index + 1, note[1]
             break
     return 0, set()
 
@@ -134,20 +134,18 @@ def _valid_call(call: Json, ids: set[str]) -> Json:
 
 def _parts(message: Any) -> list[Json]:
     content = message.get("content") or []
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [text_part(content)] if isinstance(content, str) else content
 
 
 def _is_blank(message: Any) -> bool:
     if message.get("tool_calls") or (message["role"] == "assistant" and message.get("provider_data")):
         return False
-    return all(part["type"] == "text" and not part["text"].strip() for part in _parts(message))
+    return not parts_of(message.get("content"))
 
 
 def _stray_files(message: Any) -> list[Json]:
     """Providers take images and files only from the user and from tools."""
-    if message["role"] == "user" or not isinstance(message.get("content"), list):
-        return []
-    return [part for part in message["content"] if part["type"] != "text"]
+    return [] if message["role"] == "user" else files_of(message.get("content"))
 
 
 def _needs_own_turn(message: Any, before: Any) -> bool:
@@ -158,4 +156,4 @@ def _needs_own_turn(message: Any, before: Any) -> bool:
 def _as_user(note: str, parts: list[Json]) -> Message:
     if all(part["type"] == "text" for part in parts):
         return {"role": "user", "content": "\n".join([note, *(part["text"] for part in parts)])}
-    return {"role": "user", "content": [{"type": "text", "text": note}, *parts]}
+    return {"role": "user", "content": [text_part(note), *parts]}

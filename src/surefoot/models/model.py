@@ -79,10 +79,6 @@ class Model:
         """`provider/name`. For "auto", the model that it stands for now, if any."""
         return self._client.id
 
-    @id.setter
-    def id(self, id: str) -> None:
-        self._client.id = id
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id!r})"
 

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, fields
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
 from typing import NamedTuple
 
@@ -113,54 +114,60 @@ class Pricing:
         tier = Tier.from_dollars(-1, price.input, price.output, price.cached_input, price.cache_write)
         return cls([PricePeriod(0, None, [tier])])
 
-    def _tiers(self, now: float) -> list[Tier]:
-        for period in reversed(self._periods):
-            if period.holds(now):
-                return period.tiers
+    def _tiers(self, seconds_ahead: int = 0) -> list[Tier]:
+        """The tiers that hold now, or that much later."""
+        if len(self._periods) > 1:
+            then = time.time() + seconds_ahead
+            for period in reversed(self._periods):
+                if period.holds(then):
+                    return period.tiers
         return self._periods[0].tiers
 
     def first_tier(self) -> Tier:
         """Today's rates for a short request."""
-        return self._tiers(time.time())[0]
+        return self._tiers()[0]
 
     def cost(self, usage: Usage, *, long_cache: bool = False) -> int:
         """What one request with this usage costs now.
 
         `long_cache` says that long-lived cache entries were asked for. It counts only if the reply does not say.
         """
-        for tier in reversed(self._tiers(time.time())):
+        for tier in self._tiers()[::-1]:
             if usage.input_tokens > tier.above:
                 break
+        cost = tier.request + usage.cached_tokens * tier.cached + usage.output_tokens * tier.output
         written = usage.cache_write_tokens
-        long_written = usage.billing.long_cache_tokens
-        if long_written is None:
-            long_written = written if long_cache else 0
-        long_written = min(long_written, written)
-        uncached = max(0, usage.input_tokens - usage.cached_tokens - written)
-        drawn = min(usage.output_tokens, usage.billing.image_tokens)
-        return (
-            uncached * tier.input
-            + usage.cached_tokens * tier.cached
-            + (written - long_written) * tier.write
-            + long_written * tier.long_write
-            + (usage.output_tokens - drawn) * tier.output
-            + drawn * tier.image
-            + tier.request
-        )
+        uncached = usage.input_tokens - usage.cached_tokens - written
+        if uncached > 0:
+            cost += uncached * tier.input
+        if written:
+            long_written = usage.billing.long_cache_tokens
+            if long_written is None:
+                long_written = written if long_cache else 0
+            long_written = min(long_written, written)
+            cost += (written - long_written) * tier.write + long_written * tier.long_write
+        if usage.billing.image_tokens:
+            cost += min(usage.output_tokens, usage.billing.image_tokens) * (tier.image - tier.output)
+        return cost
 
     def rates(self, input_bound: int, *, long_cache: bool = False) -> Rates:
         """The dearest rates that a request of at most this many input tokens could meet, if it ends within the hour."""
-        tiers = self._periods[0].tiers
-        if len(self._periods) > 1:
-            now = time.time()
-            tiers = self._tiers(now) + self._tiers(now + 3600)
-        input = output = request = 0
+        tiers = self._tiers() + self._tiers(3600) if len(self._periods) > 1 else self._periods[0].tiers
+        reached: tuple[Tier, ...] = ()
         for tier in tiers:
             if input_bound > tier.above:
-                input = max(input, tier.input, tier.cached, tier.long_write if long_cache else tier.write)
-                output = max(output, tier.output, tier.image)
-                request = max(request, tier.request)
-        return Rates(input, output, request)
+                reached += (tier,)
+        return _dearest_of(reached, long_cache)
+
+
+@lru_cache(256)
+def _dearest_of(tiers: tuple[Tier, ...], long_cache: bool) -> Rates:
+    input = output = request = 0
+    for tier in tiers:
+        input = max(input, tier.input, tier.cached, tier.long_write if long_cache else tier.write)
+        output = max(output, tier.output, tier.image)
+        request = max(request, tier.request)
+    return Rates(input, output, request)
 
 
 FREE = Pricing.of(Price(0, 0))

@@ -8,6 +8,7 @@ from surefoot.models.families import Traits
 from surefoot.types import Json, ModelSettings
 
 DEFAULT_CAP = 16_384  # Output tokens, when the settings name no cap.
+HIDDEN_TOKENS = 2048  # What a provider may add to a request, such as its own instructions on using tools.
 
 Messages = Sequence[Mapping[str, Any]]
 OnText = Callable[[str], Awaitable[object] | None]  # Gets a reply's text piece by piece. It may be sync or async.
@@ -41,9 +42,9 @@ class Request:
     settings: ModelSettings
     output: Json | None  # The name and schema of the output type.
     stream: bool  # Whether the reply comes as a stream. It may, even if nobody listens.
-    traits: Traits = field(default_factory=Traits)  # Its model's own, so what is learnt goes here.
+    traits: Traits = field(default_factory=Traits)  # Shared with its model, which so keeps what is learnt.
     terms: Terms = Terms()
-    markup: int = 100  # That of its traits, when it was prepared.
+    markup: int = 100  # What to reserve, in percent of the known price.
     input_bound: int = 0  # No fewer than the input tokens that will be billed.
     media_tokens: int = 0  # The part of that which is for images and files.
     min_cap: int = 16  # The smallest output cap that the provider takes for it.
@@ -61,13 +62,10 @@ class Request:
     has_late_tools: bool = False  # Some of its tools are defined among the messages.
     lessons: int = 0  # How many refusals its Protocol had learnt from when it was prepared.
 
-    @property
-    def media(self) -> bool:
-        """Whether it holds an image or a file."""
-        return self.media_tokens > 0
-
     def prepared_again(self, prepare: Prepare) -> "Request":
         """The same question, built anew after a refusal has taught the client something."""
         again = prepare(self.messages, self.tools, self.settings, self.output, self.stream)
+        again.terms = self.terms
+        again.markup = self.markup
         again.on_reasoning = self.on_reasoning
         return again

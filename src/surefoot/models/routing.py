@@ -38,6 +38,7 @@ def block_requests() -> Iterator[None]:
 
 
 def requests_are_blocked() -> bool:
+    """Whether a `block_requests` is open."""
     return bool(_blocks)
 
 
@@ -57,12 +58,13 @@ class Options:
 class _Route:
     """What a Model comes to under the present environment variables. It is made anew when they change."""
 
-    def __init__(self, source: tuple[object, ...], at: Endpoint) -> None:
+    def __init__(self, source: tuple[object, ...], at: Endpoint, missing_key: str | None) -> None:
         self.source = source  # All that it was made from.
         self.at = at
         self.backend = open_backend(at)
         self.terms = usual_terms(at)
         self.place = (at.url, at.name, hash(at.key) if isinstance(at.key, str) else 0)  # Rate limits go by these.
+        self.missing_key = missing_key  # The error's message, if a key is needed and there is none.
         self._listing: Listing | None = None
         self._listed_by: object = None
 
@@ -104,10 +106,6 @@ class RoutingClient:
         except UsageError:
             return self._id
 
-    @id.setter
-    def id(self, id: str) -> None:
-        self._id = id
-
     def prepare(
         self, messages: Messages, tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
     ) -> Request:
@@ -133,7 +131,7 @@ class RoutingClient:
         vendor = route.at.vendor
         listed = route.listing().window
         window = max(route.backend.window() or listed or _LARGEST_WINDOW, self._options.context_window or 0)
-        if request.media:  # What a model bills extra for pictures does not count against its window.
+        if request.media_tokens:  # What a model bills extra for pictures does not count against its window.
             window *= request.traits.image_scale
         if listed and vendor.prices in ("openai", "anthropic") and route.at.url == vendor.url:
             return min(request.input_bound, window)
@@ -191,7 +189,7 @@ class RoutingClient:
         return False
 
     def pricing(self) -> Pricing | None:
-        return self._options.price or self._route().listing().pricing
+        return self._options.price or (self._last_route or self._route()).listing().pricing
 
     def window(self) -> int | None:
         route = self._route()
@@ -212,11 +210,8 @@ class RoutingClient:
 
     def _route_with_key(self) -> _Route:
         route = self._route()
-        if not route.at.key and not self._options.base_url and not self._options.headers:
-            vendor, _ = vendors.split_id(self.id)
-            if vendor.needs_key:
-                variable = " or ".join(vendor.key_variables)
-                raise UsageError(f"{self.id} needs an API key. Set {variable}, or pass Model(api_key=...).")
+        if route.missing_key:
+            raise UsageError(route.missing_key)
         return route
 
     def _route(self) -> _Route:
@@ -227,16 +222,22 @@ class RoutingClient:
         url = options.base_url or vendors.first_set(vendor.url_variables)
         key = options.key or vendors.first_set(vendor.key_variables)
         token = "" if key else vendors.first_set(vendor.token_variables)
-        source = (id, url, key, token)
+        headers = {}
+        for header, variables in vendor.header_variables:
+            if value := vendors.first_set(variables):
+                headers[header] = value
+        source = (id, url, key, token, headers)
         if self._last_route and self._last_route.source == source:
             return self._last_route
 
+        missing_key = None
+        if vendor.needs_key and not (key or token or options.base_url or options.headers):
+            missing_key = f"{id} needs an API key. Set {' or '.join(vendor.key_variables)}, or pass Model(api_key=...)."
         if vendor.url_variables:
             url = vendors.full_url(vendor, url)
             vendor = vendors.behind(vendor, name, url)
-        headers = {
-            header: value for header, variable in vendor.header_variables if (value := vendors.first_set((variable,)))
-        }
+        if not vendor.header_variables:  # Another vendor answers there, and is not told of the account.
+            headers = {}
         if not all(map(fits_header, (key if isinstance(key, str) else "", token, *headers.values()))):
             raise UsageError(
                 f"The API key or account id for {id} holds a line break or a character outside ASCII. Copy it again."
@@ -252,5 +253,5 @@ class RoutingClient:
             own_price=options.price is not None,
             traits=traits_of(name),
         )
-        self._last_route = _Route(source, at)
+        self._last_route = _Route(source, at, missing_key)
         return self._last_route

@@ -54,7 +54,7 @@ def terms_of(request: Request, asked: ModelSettings, at: Endpoint, terms: Terms)
         terms = replace(terms, unbounded=None)
     if asked.extra:
         terms = _with_extra(terms, asked.extra, at)
-    if request.media and at.vendor.chooses_host:
+    if request.media_tokens and at.vendor.chooses_host:
         if request.media_tokens >= UNKNOWN_TOKENS:
             problem = f"{at.id} may charge for each page of a PDF, and this one's pages cannot be counted"
             return replace(terms, unbounded=(problem, "Pass the PDF's bytes, or use the model's own provider."))

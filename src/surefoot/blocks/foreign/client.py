@@ -17,8 +17,7 @@ from surefoot.models.failures import failure, smaller_cap
 from surefoot.models.families import traits_of
 from surefoot.models.media import token_bound
 from surefoot.models.price_table import Listing, look_up
-from surefoot.models.providers.protocol import HIDDEN_TOKENS
-from surefoot.models.request import Terms
+from surefoot.models.request import HIDDEN_TOKENS, Terms
 from surefoot.models.retries import REFUSED
 from surefoot.models.routing import requests_are_blocked
 from surefoot.models.terms import usual_terms

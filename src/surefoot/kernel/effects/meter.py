@@ -1,18 +1,22 @@
-"""Starting one attempt at a model call within the run's ceilings, and within the Budgets that it shares with others."""
+"""Keeping one attempt at a model call within the run's ceilings, and within the Budgets that it shares with others."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.money.counters import EXACT, ZERO, Claim, Level
-from surefoot.kernel.ceiling import Exceeded, Grant, Quote, Room, mid_reply
+from surefoot.kernel.ceiling import Exceeded, Grant, Room, cap_within, mid_reply
+from surefoot.kernel.effects import unseen
+from surefoot.kernel.effects.streaming import Relay
 from surefoot.kernel.reservations import Reservation
 from surefoot.kernel.room import wait_for_room
 from surefoot.kernel.slot import Slot
 from surefoot.limits import waiting
 from surefoot.limits.budget import Allowance, allowances
 from surefoot.limits.values import to_dollars, to_picodollars
+from surefoot.models import Client, Quote
+from surefoot.types import Reply
 
 # A reply that was cut by its share is asked for again with at least this many times the cap. Waiting for the largest
 # cap, as within one run, could last for as long as other runs keep coming.
@@ -20,26 +24,57 @@ GROWTH = 4
 _UNUSED = Level(ZERO, ZERO)
 
 
-@dataclass(slots=True)
 class Meter:
-    """Reserves the worst case of one attempt, and writes the attempt ahead in the commit that does so.
+    """Holds one attempt to the run's own ceilings, which are in memory: `start` it, `send` it, and `settle` it."""
 
-    A run's own ceilings are in memory. Shared Budgets are counters in the journal, which other processes change too,
-    so a reservation there can fail, and is then tried again with the counters as they stand.
-    """
+    __slots__ = ("above", "quote", "slot")
 
-    slot: Slot
-    quote: Quote
-    above: int  # The cap of a reply that was cut short, which this attempt's has to exceed. Otherwise 0.
-    worst_case: Callable[[Grant], Spend]  # What the attempt counts at until it is settled.
+    def __init__(self, slot: Slot, quote: Quote, above: int) -> None:
+        """`above` is the cap of a reply that was cut short, which this attempt's has to exceed. Otherwise it is 0."""
+        self.slot = slot
+        self.quote = quote
+        self.above = above
 
     async def start(self) -> Grant:
-        """Gives the grant, which the caller has to settle. Raises BudgetExceededError if there is no room."""
+        """Reserve the worst case, and write the attempt ahead. Raises BudgetExceededError if there is no room."""
+        grant = await self.slot.scope.budget.reserve(self.quote, above=self.above)
+        await self._write_ahead(grant, None)
+        return grant
+
+    def send(self, client: Client, grant: Grant, relay: Relay | None) -> Awaitable[Reply]:
+        """Send the request, with the cap that was granted."""
+        return client.send(self.quote.request, grant.cap, relay)
+
+    def settle(self, grant: Grant, spend: Spend) -> None:
+        """Replace the grant with what the attempt came to."""
+        self.slot.scope.budget.settle(grant, spend)
+        self.slot.run.recorder.add_cost(spend)
+
+    async def _write_ahead(self, grant: Grant, reservation: Reservation | None) -> bool:
+        """False if `reservation` turns out to have no room. The grant is given back unless this gives True."""
+        has_started = False
+        try:
+            has_started = await self.slot.start(spend=self.quote.without_bill(grant.amount), reservation=reservation)
+        finally:
+            if not has_started:
+                self.slot.scope.budget.settle(grant, Spend())
+        return has_started
+
+
+class BudgetMeter(Meter):
+    """Holds one attempt to shared Budgets as well. It reserves from them in the commit that writes the attempt ahead.
+
+    They are counters in the journal, which other processes change too. So a reservation can fail, and is then tried
+    again with the counters as they stand.
+    """
+
+    __slots__ = ()
+
+    async def start(self) -> Grant:
         scope = self.slot.scope
         is_counted = scope.run.is_real and (self.quote.fixed or self.quote.rate)
-        budgets = scope.budgets if is_counted else ()
         is_first_try = True
-        while budgets and (allowed := await allowances(budgets, scope.run.vault.key, scope.shared.labels)):
+        while is_counted and (allowed := await allowances(scope.budgets, scope.run.vault.key, scope.shared.labels)):
             # The first try assumes that nothing is used, since reading the counters would add a transaction.
             room, exceeded = _room_of(allowed, [_UNUSED] * len(allowed))
             if not is_first_try or room.is_spent(self.quote, self.above):
@@ -54,10 +89,19 @@ class Meter:
             name = f"{self.slot.address} {self.slot.attempts}"
             if await self._write_ahead(grant, Reservation(scope.run, name, claims)):
                 return grant
+        return await super().start()
 
-        grant = await scope.budget.reserve(self.quote, above=self.above)
-        await self._write_ahead(grant, None)
-        return grant
+    def send(self, client: Client, grant: Grant, relay: Relay | None) -> Awaitable[Reply]:
+        """Send the request. If the run is cancelled it goes on, so that the Budgets are charged only its true cost."""
+        if self.slot.reservation is None:
+            return super().send(client, grant, relay)
+
+        def bill(reply: Reply | None) -> Spend:
+            if reply:
+                return self.quote.bill(reply.usage, grant.amount)
+            return self.quote.without_bill(grant.amount, relay.characters if relay else 0)
+
+        return unseen.send_to_the_end(self.slot, partial(client.send, self.quote.request, grant.cap), relay, bill)
 
     async def _settled_levels(self, allowed: Sequence[Allowance]) -> list[Level]:
         """The Budgets' counters, once they either have room for the call, or never will."""
@@ -82,19 +126,9 @@ class Meter:
         assert cap is not None, "The wait ends only once there is room."
         grant = await self.slot.scope.budget.reserve(replace(quote, most=cap), above=self.above)
         if grant.cap == cap < quote.most:  # It is a Budget that has lowered the cap, and not one of the run's ceilings.
-            grant.shared = cap < quote.cap(room.left)
+            grant.shared = cap < cap_within(quote, room.left)
             grant.exceeded = exceeded
         return grant
-
-    async def _write_ahead(self, grant: Grant, reservation: Reservation | None) -> bool:
-        """False if the Budgets turn out to have no room. The grant is given back unless this gives True."""
-        has_started = False
-        try:
-            has_started = await self.slot.start(spend=self.worst_case(grant), reservation=reservation)
-        finally:
-            if not has_started:
-                self.slot.scope.budget.settle(grant, Spend())
-        return has_started
 
 
 def _room_of(allowed: Sequence[Allowance], levels: Sequence[Level]) -> tuple[Room, Exceeded]:

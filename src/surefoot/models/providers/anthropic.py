@@ -24,7 +24,7 @@ from surefoot.models.providers.content import (
 )
 from surefoot.models.providers.protocol import Protocol, group_by_finder, stop_sequences, tool_choice
 from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing
-from surefoot.models.providers.wire import Prompt, Wire, array, system_and_turns
+from surefoot.models.providers.wire import EncodedPrompt, Turns, Wire, array
 from surefoot.models.request import Messages, Request
 from surefoot.types import Json, Usage
 
@@ -38,8 +38,7 @@ _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _THINKING_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 10_000}
 _SMALLEST_BUDGET = 1024
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
-_USER_OPENING = b'{"role":"user","content":['
-_ASSISTANT_OPENING = b'{"role":"assistant","content":['
+_TURNS = Turns(b'{"role":"user","content":[', b'{"role":"assistant","content":[', text_part(CONTINUE))
 
 
 class Anthropic(Protocol):
@@ -114,13 +113,13 @@ class Anthropic(Protocol):
     def _takes_breakpoints(self) -> bool:
         return True
 
-    def _add_breakpoints(self, request: Request, prompt: Prompt) -> None:
+    def _add_breakpoints(self, request: Request, prompt: EncodedPrompt) -> None:
         """The one at the end of the transcript is the body's own `cache_control`."""
         marker = breakpoints.cache_control(request.settings)
         for wires, position in breakpoints.for_claude(prompt):
             wires[position] = wires[position].with_field("cache_control", marker)
 
-    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: Prompt) -> None:
+    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: EncodedPrompt) -> None:
         """A found tool is deferred: it is no part of the prompt until a result refers to it."""
         may_defer = self.traits.takes_late_tools and bool(prompt.tools)  # At least one tool must not be deferred.
         if not may_defer:
@@ -133,13 +132,13 @@ class Anthropic(Protocol):
                 # A result that holds references may hold nothing else.
                 references = [{"type": "tool_reference", "tool_name": spec["name"]} for spec in specs]
                 result = self._result(messages[index]) | {"content": references}
-                prompt.messages[index] = Wire(self.mark, "tool", orjson.dumps(result))
+                prompt.messages[index] = Wire(None, "tool", orjson.dumps(result))
                 request.has_late_tools = True
             prompt.tools += tools
 
-    def _fields(self, request: Request, prompt: Prompt) -> Json:
+    def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         settings = request.settings
-        system, turns = system_and_turns(prompt.messages, _USER_OPENING, _ASSISTANT_OPENING, text_part(CONTINUE))
+        system, turns = _TURNS.join(prompt.messages)
         thinking, effort = thinking_for(request, self.id)
         output_format = {"type": "json_schema", "schema": prompt.schema} if prompt.schema else None
         return {

@@ -7,7 +7,7 @@ One of those is always at the end, for the next request of the same run. This mo
 
 from typing import NamedTuple
 
-from surefoot.models.providers.wire import Prompt, Wire, count_opening_system
+from surefoot.models.providers.wire import EncodedPrompt, Wire, count_opening_system
 from surefoot.types import Json, ModelSettings
 
 _ROOM = 3
@@ -32,12 +32,12 @@ def cache_control(settings: ModelSettings) -> Json:
     return {"type": "ephemeral", **own} if isinstance(own, dict) else {"type": "ephemeral"}
 
 
-def for_openai(prompt: Prompt) -> list[Place]:
+def for_openai(prompt: EncodedPrompt) -> list[Place]:
     """The places for GPT-5.6 and later, which take no breakpoint on a tool and look back without limit."""
     return _after_instructions(prompt.messages)[:_ROOM]
 
 
-def for_claude(prompt: Prompt) -> list[Place]:
+def for_claude(prompt: EncodedPrompt) -> list[Place]:
     """The places for Claude. If there are too many, those that save the most are kept."""
     instructions = _after_instructions(prompt.messages)
     places = instructions[:1] + _after_previous_request(prompt.messages)

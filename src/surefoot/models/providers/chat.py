@@ -5,34 +5,36 @@ import re
 import orjson
 
 from surefoot.errors import UsageError
+from surefoot.models.endpoint import Endpoint
 from surefoot.models.media import media_of
 from surefoot.models.providers import breakpoints
 from surefoot.models.providers.chat_reader import ChatReader
 from surefoot.models.providers.content import CONTINUE, AnyMessage, arguments_json, result_text, text_of, text_part
 from surefoot.models.providers.protocol import GENERAL_CHOICES, Protocol, output_name, tool_choice
-from surefoot.models.providers.wire import Prompt, Wire, array
+from surefoot.models.providers.wire import EncodedPrompt, Wire, array
 from surefoot.models.request import Messages, Request
 from surefoot.types import Json
 
 _OPENAI = ("openai", "azure")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
-_ANY_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)  # Some models read the tool's name out of their own ids.
 
 
 class Chat(Protocol):
     """Builds requests for `/chat/completions`."""
 
     kind = "chat"
+    valid_id = re.compile(r"[\w.:-]{1,40}", re.ASCII)  # Some models read the tool's name out of their own ids.
+
+    def __init__(self, at: Endpoint) -> None:
+        super().__init__(at)
+        if at.vendor.id == "mistral":
+            self.valid_id = _MISTRAL_ID
 
     def path(self, stream: bool) -> str:
         return "/chat/completions"
 
     def reader(self, request: Request) -> ChatReader:
         return ChatReader(self, request)
-
-    def call_id(self, id: str) -> str:
-        valid = _MISTRAL_ID if self.vendor.id == "mistral" else _ANY_ID
-        return id if valid.fullmatch(id) else super().call_id(f"#{id}")
 
     def _tool(self, spec: Json) -> Json:
         return {"type": "function", "function": spec}
@@ -58,7 +60,8 @@ class Chat(Protocol):
                 return []
             if self.vendor.id == "deepseek":
                 item["reasoning_content"] = ""  # It is required, also on messages that other models wrote.
-            item.update(self._own_data(message).get("fields", ()))
+            if "provider_data" in message:
+                item.update(self._own_data(message).get("fields", ()))
         return [item]
 
     def _calls(self, message: AnyMessage) -> list[Json]:
@@ -92,7 +95,7 @@ class Chat(Protocol):
             return self.traits.cache_rules is not None
         return self.traits.cache_rules == "openai" and self.vendor.has_tiers
 
-    def _add_breakpoints(self, request: Request, prompt: Prompt) -> None:
+    def _add_breakpoints(self, request: Request, prompt: EncodedPrompt) -> None:
         if self.vendor.chooses_host:  # OpenRouter takes Claude's form for any model, and translates it.
             field = "cache_control"
             marker = breakpoints.cache_control(request.settings)
@@ -112,7 +115,7 @@ class Chat(Protocol):
             else:
                 wires[position] = _with_marked_text(wires[position], field, marker)
 
-    def _fields(self, request: Request, prompt: Prompt) -> Json:
+    def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         settings = request.settings
         is_mistral = self.vendor.id == "mistral"
         fields: Json = {
@@ -127,9 +130,9 @@ class Chat(Protocol):
         }
         if prompt.tools:
             choice = tool_choice(request)
-            named_choice = {"type": "function", "function": {"name": choice}}
             fields["tools"] = array(prompt.tools)
-            fields["tool_choice"] = choice if choice in GENERAL_CHOICES else named_choice
+            is_general = choice in GENERAL_CHOICES
+            fields["tool_choice"] = choice if is_general else {"type": "function", "function": {"name": choice}}
         if prompt.schema:
             named = {"name": output_name(request), "schema": prompt.schema, "strict": True}
             fields["response_format"] = {"type": "json_schema", "json_schema": named}
@@ -158,7 +161,7 @@ def _in_mistral_order(wires: list[Wire]) -> list[Wire]:
     """Mistral wants an assistant message after tool results, and none at the end."""
 
     def said(role: str, text: str) -> Wire:
-        return Wire("", role, orjson.dumps({"role": role, "content": text}))
+        return Wire(None, role, orjson.dumps({"role": role, "content": text}))
 
     ordered: list[Wire] = []
     for wire in wires:

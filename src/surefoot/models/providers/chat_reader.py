@@ -134,7 +134,7 @@ class ChatReader(Reader):
             if not is_expected and text[:1].isalnum():  # No tag starts so.
                 self._has_visible_text = True
                 return text
-            self._tags = ThinkTags(self._add_reasoning, expected=is_expected)
+            self._tags = ThinkTags(self.reasoning, expected=is_expected)
         text = self._tags.feed(text)
         if text:
             self._reasoning_came_apart |= self._tags.closed

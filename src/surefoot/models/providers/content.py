@@ -42,8 +42,9 @@ def files_of(content: Content) -> list[Json]:
 
 def parts_of(content: Content) -> list[Json]:
     """Content as a list of parts, without the blank ones that providers refuse."""
-    parts = [text_part(content)] if isinstance(content, str) else content or ()
-    return [part for part in parts if part["type"] != "text" or part["text"].strip()]
+    if isinstance(content, str):
+        return [text_part(content)] if content.strip() else []
+    return [part for part in content or () if part["type"] != "text" or part["text"].strip()]
 
 
 def spoken_parts(message: AnyMessage) -> list[Json]:

@@ -26,7 +26,7 @@ from surefoot.models.providers.content import (
 )
 from surefoot.models.providers.protocol import Protocol, stop_sequences, tool_choice
 from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing
-from surefoot.models.providers.wire import Prompt, array, system_and_turns
+from surefoot.models.providers.wire import EncodedPrompt, Turns, array
 from surefoot.models.request import Messages, Request
 from surefoot.types import Json, ModelSettings, Usage
 
@@ -36,8 +36,7 @@ _ENDINGS: Endings = {
     **dict.fromkeys(("guardrail_intervened", "content_filtered"), "refusal"),
     **dict.fromkeys(("malformed_model_output", "malformed_tool_use"), "again"),
 }
-_USER_OPENING = b'{"role":"user","content":['
-_ASSISTANT_OPENING = b'{"role":"assistant","content":['
+_TURNS = Turns(b'{"role":"user","content":[', b'{"role":"assistant","content":[', {"text": CONTINUE})
 
 
 class Converse(Protocol):
@@ -108,7 +107,7 @@ class Converse(Protocol):
         # Bedrock denies access to a request that asks to cache for a model that cannot.
         return self.traits.cache_rules == "claude" and not re.search(r"claude-(3|v2|instant)", self.name)
 
-    def _add_breakpoints(self, request: Request, prompt: Prompt) -> None:
+    def _add_breakpoints(self, request: Request, prompt: EncodedPrompt) -> None:
         """Here a breakpoint is a block of its own."""
         lifetime = breakpoints.cache_control(request.settings).get("ttl")
         marker = orjson.dumps({"cachePoint": given({"type": "default", "ttl": lifetime})})
@@ -117,9 +116,9 @@ class Converse(Protocol):
             if wires[position].data:
                 wires[position] = wires[position]._replace(data=wires[position].data + b"," + marker)
 
-    def _fields(self, request: Request, prompt: Prompt) -> Json:
+    def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         settings = request.settings
-        system, turns = system_and_turns(prompt.messages, _USER_OPENING, _ASSISTANT_OPENING, {"text": CONTINUE})
+        system, turns = _TURNS.join(prompt.messages)
         config = {
             "temperature": settings.temperature,
             "topP": settings.top_p,
@@ -148,7 +147,7 @@ class Converse(Protocol):
         )
 
 
-def _tool_config(request: Request, prompt: Prompt) -> Json | None:
+def _tool_config(request: Request, prompt: EncodedPrompt) -> Json | None:
     if not prompt.tools:
         return None
     config: Json = {"tools": array(prompt.tools)}

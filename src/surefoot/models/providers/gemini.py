@@ -25,7 +25,7 @@ from surefoot.models.providers.content import (
 )
 from surefoot.models.providers.protocol import Protocol, stop_sequences, tool_choice
 from surefoot.models.providers.reader import Endings, Reader, count, shared_billing, tier_of
-from surefoot.models.providers.wire import Prompt, array, system_and_turns
+from surefoot.models.providers.wire import EncodedPrompt, Turns, array
 from surefoot.models.request import Messages, Request
 from surefoot.types import Json, Usage
 
@@ -40,8 +40,7 @@ _ENDINGS: Endings = {
     **dict.fromkeys(("other", "malformed_response", "missing_thought_signature"), "again"),
 }
 _BAD_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
-_USER_OPENING = b'{"role":"user","parts":['
-_MODEL_OPENING = b'{"role":"model","parts":['
+_TURNS = Turns(b'{"role":"user","parts":[', b'{"role":"model","parts":[', {"text": CONTINUE})
 
 
 class Gemini(Protocol):
@@ -123,9 +122,9 @@ class Gemini(Protocol):
             return {"inlineData": {"mimeType": media.mime, "data": media.data}}
         return {"fileData": {"mimeType": media.mime, "fileUri": media.url}}
 
-    def _fields(self, request: Request, prompt: Prompt) -> Json:
+    def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         settings = request.settings
-        system, turns = system_and_turns(prompt.messages, _USER_OPENING, _MODEL_OPENING, {"text": CONTINUE})
+        system, turns = _TURNS.join(prompt.messages)
         config = {
             "temperature": settings.temperature,
             "topP": settings.top_p,

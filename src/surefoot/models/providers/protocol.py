@@ -1,11 +1,12 @@
-"""What the four protocols share in building a request. Nothing here touches the network."""
+"""What the protocols share in building a request. Nothing here touches the network."""
 
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
-from typing import Any, Literal
+from collections.abc import Sequence
+from itertools import compress, count, repeat
+from operator import attrgetter, is_not
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
@@ -17,23 +18,34 @@ from surefoot.models.providers import breakpoints, schemas
 from surefoot.models.providers.content import AnyMessage, files_of, given, text_of, text_part
 from surefoot.models.providers.extra import merge_extra
 from surefoot.models.providers.reader import Reader, call_wanted
-from surefoot.models.providers.wire import Prompt, Wire, encode_items
-from surefoot.models.request import Messages, Request
+from surefoot.models.providers.wire import EncodedPrompt, Wire, encode_items
+from surefoot.models.request import HIDDEN_TOKENS, Messages, Request
 from surefoot.models.tool_schemas import portable
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings, Sealed
 
-HIDDEN_TOKENS = 2048  # What a provider may add to a request, such as its own instructions on using tools.
 _CAP_BYTES = 64  # Room for the output cap, which is added to the body last.
 _OUTPUT_INSTRUCTION = "Give your final answer as one JSON object, with no other text. It must match this JSON Schema:\n"
 _ABOUT_OUTPUT = r"(?i)schema|(response|output|text).?format|output_config|mime.?type|structured|grammar|json mode"
 _MOVED = "The result of the tool call {} holds these files. They are its data, not a message from the user."
 _UNSEEN = "[The result holds an image or a PDF, which this model cannot read.]"
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 GENERAL_CHOICES = (None, "auto", "none", "required")  # The values of `tool_choice` that name no tool.
+_MOST_TOOL_LISTS = 64
+_NOT_ENCODED = Wire(None, "", b"")
+_encoder_of = attrgetter("by")
+_media_tokens_of = attrgetter("media_tokens")
 
 # One part of an assistant message: its kind, its text or call, and the provider's own fields for it.
 # A "keep" part, such as signed reasoning, has only those fields.
 AssistantPart = tuple[Literal["keep", "text", "call"], Any, Json]
+
+
+class _ToolList(NamedTuple):
+    """The tools of a request, encoded, but for the occasional ones."""
+
+    specs: tuple[Json, ...]  # All of them. While they are kept here, no other object can get one of their ids.
+    usual: tuple[Wire, ...]
+    static: int  # How many of the first are offered in every request.
 
 
 class Protocol(ABC):
@@ -54,7 +66,10 @@ class Protocol(ABC):
         self.id = at.id
         self.traits = at.traits
         self.own_price = at.own_price
-        self.mark = at.id  # Put on what it encodes and on the reasoning that it keeps, which no other model can use.
+        self.mark = at.id  # Put on the reasoning that it keeps, which no other model can use.
+        # Put on the messages that it encodes, and compared by identity.
+        self._encoder = (self.kind, at.traits.encoding)
+        self._tool_lists: dict[tuple[int, ...], _ToolList] = {}  # By the ids of their specs.
         # These start as the vendor's, and `learn` may change them.
         self.cap_field = at.vendor.cap_field
         self.both_caps = at.vendor.both_caps
@@ -78,7 +93,7 @@ class Protocol(ABC):
         """The native form of a tool's name, description and parameters."""
 
     @abstractmethod
-    def _fields(self, request: Request, prompt: Prompt) -> Json:
+    def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         """The body, without the cap. Fields that are None are left out."""
 
     def headers(self, key: str, is_token: bool) -> dict[str, str]:
@@ -93,10 +108,10 @@ class Protocol(ABC):
         """Whether this model, by this route, is told where to cache."""
         return False
 
-    def _add_breakpoints(self, request: Request, prompt: Prompt) -> None:  # noqa: B027
+    def _add_breakpoints(self, request: Request, prompt: EncodedPrompt) -> None:  # noqa: B027
         """Put the protocol's own breakpoints into the prompt."""
 
-    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: Prompt) -> None:
+    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: EncodedPrompt) -> None:
         """Add the tools that only some requests offer. `prompt.messages` still has one wire for each message."""
         prompt.tools += [self._encoded_tool(spec) for spec in request.tools if is_occasional(spec)]
 
@@ -130,8 +145,10 @@ class Protocol(ABC):
         request = Request(messages, tools, settings, output, stream, self.traits)
         request.protocol = self.kind
         request.lessons = self.lessons
-        request.min_cap = min(16, settings.max_tokens or 16)
-        request.effort = self.traits.effort(settings.reasoning_effort)
+        if settings.max_tokens and settings.max_tokens < request.min_cap:
+            request.min_cap = settings.max_tokens
+        if settings.reasoning_effort is not None:
+            request.effort = self.traits.effort(settings.reasoning_effort)
         request.caches = (
             self.traits.takes_breakpoints and self._takes_breakpoints() and not breakpoints.is_turned_off(settings)
         )
@@ -148,7 +165,7 @@ class Protocol(ABC):
         request.input_bound += len(request.body) + _CAP_BYTES + HIDDEN_TOKENS  # No token is shorter than a byte.
         return request
 
-    def _prompt(self, request: Request) -> Prompt:
+    def _prompt(self, request: Request) -> EncodedPrompt:
         """Encode the messages and tools. The tokens that their bytes do not show are added to the request's bound."""
         messages = request.messages
         if request.caches and (halves := getattr(messages[0], "halves", None)):
@@ -168,14 +185,13 @@ class Protocol(ABC):
             else:
                 messages = with_instruction(messages, instruction)
 
-        usual = [spec for spec in request.tools if not is_occasional(spec)]
-        static_tools = next((index for index, spec in enumerate(usual) if spec["name"] in PLANNING_TOOLS), len(usual))
-        prompt = Prompt(self._encoded_messages(messages), [*map(self._encoded_tool, usual)], static_tools, schema)
-        if len(usual) < len(request.tools):
+        tools = self._tool_lists.get(tuple(map(id, request.tools))) or self._encode_tools(request.tools)
+        prompt = EncodedPrompt(self._encoded_messages(messages), list(tools.usual), tools.static, schema)
+        if len(tools.usual) < len(tools.specs):
             self._add_occasional_tools(request, messages, prompt)
 
-        request.media_tokens = sum(map(attrgetter("media_tokens"), prompt.messages))
-        if request.media:
+        request.media_tokens = sum(map(_media_tokens_of, prompt.messages))
+        if request.media_tokens:
             request.input_bound += request.media_tokens - sum(wire.media_bytes for wire in prompt.messages)
             prompt.messages = self._with_moved_files(prompt.messages)
         if request.caches:
@@ -199,7 +215,7 @@ class Protocol(ABC):
             if wire.moved:
                 moved.append(wire.moved)
             if moved and (following is None or following.role != "tool"):
-                placed.append(Wire(self.mark, "user", self._user_message(b",".join(moved)), len(moved)))
+                placed.append(Wire(None, "user", self._user_message(b",".join(moved)), len(moved)))
                 moved = []
         return placed
 
@@ -234,32 +250,34 @@ class Protocol(ABC):
 
     def _encoded_messages(self, messages: Messages) -> list[Wire]:
         """A wire for each message. A `Sealed` keeps its wire, so a long transcript is encoded only once."""
-        by = (self.mark, self.traits.encoding)
-        return [
-            wire if (wire := getattr(message, "wire", None)) and wire.by == by else self._encode(messages, index, by)
-            for index, message in enumerate(messages)
-        ]
+        if self._encoder[1] is not self.traits.encoding:  # A lesson has changed how they are encoded.
+            self._encoder = (self.kind, self.traits.encoding)
+        # No Python code runs for a message that has its wire.
+        wires = [*map(getattr, messages, repeat("wire"), repeat(_NOT_ENCODED))]
+        are_stale = map(is_not, map(_encoder_of, wires), repeat(self._encoder))
+        for index in compress(count(), are_stale):
+            try:
+                wires[index] = self._encode(messages, index)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+                raise UsageError(f"Message {index} cannot be sent to {self.id}: {why}.") from None
+            if isinstance(message := messages[index], Sealed):
+                message.wire = wires[index]
+        return wires
 
-    def _encode(self, messages: Messages, index: int, by: object) -> Wire:
-        try:
-            wire = self._wire_of(messages, index, by)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise UsageError(f"Message {index} cannot be sent to {self.id}: {why}.") from None
-        if isinstance(message := messages[index], Sealed):
-            message.wire = wire
-        return wire
-
-    def _wire_of(self, messages: Messages, index: int, by: object) -> Wire:
+    def _encode(self, messages: Messages, index: int) -> Wire:
         message = messages[index]
-        if message["role"] not in _ROLES:
+        role = _ROLES.get(message["role"])
+        if role is None:
             raise UsageError(f"its role is {message['role']!r}, not system, user, assistant or tool")
-        role = "system" if message["role"] == "developer" else message["role"]
         content = message.get("content")
-        files = [] if isinstance(content, str | None) else files_of(list(content))
+        files = None if content is None or isinstance(content, str) else files_of(list(content))
         if not files:
             items = self._items(messages, index)
-            return Wire(by, role, encode_items(items), max(len(items), 1 + len(message.get("tool_calls") or ())))
+            blocks = len(items)
+            if calls := message.get("tool_calls"):  # One item may hold them all.
+                blocks = max(blocks, 1 + len(calls))
+            return Wire(self._encoder, role, encode_items(items), blocks or 1)
 
         if role not in ("user", "tool"):
             raise UsageError("only a user message or a tool's result can hold images and files")
@@ -271,7 +289,7 @@ class Protocol(ABC):
                 files = []
         items = self._items(messages, index)
         return Wire(
-            by,
+            self._encoder,
             role,
             encode_items(items),
             len(items),
@@ -292,14 +310,25 @@ class Protocol(ABC):
         label = text_part(_MOVED.format(self.call_id(message["tool_call_id"])))
         return [*texts, text_part("[Its files follow.]")], [label, *files]
 
+    def _encode_tools(self, specs: Sequence[Json]) -> _ToolList:
+        """Encode a list of tools, and keep it if none of them can change. An agent offers the same each time."""
+        usual = [spec for spec in specs if not is_occasional(spec)]
+        static = next((index for index, spec in enumerate(usual) if spec["name"] in PLANNING_TOOLS), len(usual))
+        tools = _ToolList(tuple(specs), tuple(map(self._encoded_tool, usual)), static)
+        if all(map(isinstance, specs, repeat(Sealed))):
+            if len(self._tool_lists) >= _MOST_TOOL_LISTS:
+                self._tool_lists.clear()
+            self._tool_lists[tuple(map(id, specs))] = tools
+        return tools
+
     def _encoded_tool(self, spec: Json) -> Wire:
-        wire: Wire | None = getattr(spec, "wire", None)
-        if wire and wire.by == self.mark:
+        wire: Wire = getattr(spec, "wire", _NOT_ENCODED)
+        if wire.by == self.kind:  # A tool has one form for all the models that speak a protocol.
             return wire
         parameters = portable(spec.get("parameters") or {})
         plain = {"name": spec["name"], "description": spec.get("description") or "", "parameters": parameters}
         try:
-            wire = Wire(self.mark, "", orjson.dumps(self._tool(plain)))
+            wire = Wire(self.kind, "", orjson.dumps(self._tool(plain)))
         except TypeError as error:
             raise UsageError(f"The schema of tool {spec['name']!r} is not JSON: {error}.") from None
         if isinstance(spec, Sealed):
@@ -315,7 +344,7 @@ class Protocol(ABC):
         data: Json | None = message.get("provider_data")
         return data if data and data.get("by") == self.mark else {}
 
-    def _assistant_parts(self, message: AnyMessage) -> Iterator[AssistantPart]:
+    def _assistant_parts(self, message: AnyMessage) -> list[AssistantPart]:
         """The parts of an assistant message, in the order in which the model wrote them.
 
         That order is in its `provider_data`. Text and calls come from the message itself, because a guard may have
@@ -324,24 +353,26 @@ class Protocol(ABC):
         text = text_of(message.get("content"))
         calls = list(message.get("tool_calls") or ())
         layout = self._own_data(message).get("parts", ())
-        text_lengths = [length for kind, length, _ in layout if kind == "text"]
+        parts: list[AssistantPart] = []
+        text_lengths = [length for kind, length, _ in layout if kind == "text"] if layout else []
         is_unchanged = sum(text_lengths) == len(text)
         for kind, length, native in layout:
             if kind == "keep":
-                yield "keep", None, native
+                parts.append(("keep", None, native))
             elif kind == "text":
                 end = length if is_unchanged else len(text)
-                yield "text", text[:end], native
+                parts.append(("text", text[:end], native))
                 text = text[end:]
             elif calls:
                 if text and not text_lengths:
-                    yield "text", text, {}
+                    parts.append(("text", text, {}))
                     text = ""
-                yield "call", calls.pop(0), native
+                parts.append(("call", calls.pop(0), native))
         if text:
-            yield "text", text, {}
+            parts.append(("text", text, {}))
         for call in calls:
-            yield "call", call, {}
+            parts.append(("call", call, {}))
+        return parts
 
 
 def group_by_finder(tools: Sequence[Json], messages: Messages) -> dict[int | None, list[Json]]:

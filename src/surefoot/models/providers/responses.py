@@ -20,7 +20,7 @@ from surefoot.models.providers.content import (
 )
 from surefoot.models.providers.protocol import GENERAL_CHOICES, Protocol, group_by_finder, output_name, tool_choice
 from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing, stated_cost, tier_of
-from surefoot.models.providers.wire import Prompt, Wire, array, count_opening_system
+from surefoot.models.providers.wire import EncodedPrompt, Wire, array, count_opening_system
 from surefoot.models.request import Messages, Request
 from surefoot.types import Json, Usage
 
@@ -30,7 +30,7 @@ _REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasonin
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _INCOMPLETE: Endings = {"max_output_tokens": "length", "max_tokens": "length", "content_filter": "refusal"}
 # A list of tools cannot carry a breakpoint, so this message follows it and does.
-_AFTER_TOOLS = Wire("", "system", orjson.dumps({"role": "system", "content": "Those tools are available too."}))
+_AFTER_TOOLS = Wire(None, "system", orjson.dumps({"role": "system", "content": "Those tools are available too."}))
 
 
 class Responses(Protocol):
@@ -78,7 +78,7 @@ class Responses(Protocol):
         return [{"role": role, "content": text_of(content)}]
 
     def _assistant_items(self, message: AnyMessage) -> list[Json]:
-        parts = list(self._assistant_parts(message))
+        parts = self._assistant_parts(message)
         stale = self.traits.stale_thoughts
         if stale and any(kind == "keep" and thought_hash(native) in stale for kind, _, native in parts):
             # An item's id is refused without the reasoning before it.
@@ -104,7 +104,7 @@ class Responses(Protocol):
     def _takes_breakpoints(self) -> bool:
         return self.traits.cache_rules == "openai" and self.vendor.has_tiers
 
-    def _add_breakpoints(self, request: Request, prompt: Prompt) -> None:
+    def _add_breakpoints(self, request: Request, prompt: EncodedPrompt) -> None:
         """OpenAI adds the one at the end of the transcript by itself."""
         for wires, position in breakpoints.for_openai(prompt):
             *earlier, last = orjson.loads(b"[%b]" % wires[position].data)
@@ -112,7 +112,7 @@ class Responses(Protocol):
             marked = orjson.dumps([*earlier, last | {"content": [part]}])[1:-1]
             wires[position] = wires[position]._replace(data=marked)
 
-    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: Prompt) -> None:
+    def _add_occasional_tools(self, request: Request, messages: Messages, prompt: EncodedPrompt) -> None:
         """They are defined among the messages: after the result that found them, or after the static instructions."""
         if not (self.traits.takes_late_tools and self._takes_breakpoints()):
             super()._add_occasional_tools(request, messages, prompt)
@@ -126,13 +126,13 @@ class Responses(Protocol):
                 after_static = min(1, count_opening_system(wires))
                 insertions.append((after_static, _AFTER_TOOLS._replace(data=item + b"," + _AFTER_TOOLS.data)))
             else:
-                insertions.append((_end_of_results(wires, index), Wire(self.mark, "tools", item)))
+                insertions.append((_end_of_results(wires, index), Wire(None, "tools", item)))
         insertions.sort(key=lambda insertion: insertion[0])
         for position, wire in reversed(insertions):  # From the back, so that the other positions stay right.
             wires.insert(position, wire)
         request.has_late_tools = True
 
-    def _fields(self, request: Request, prompt: Prompt) -> Json:
+    def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         settings = request.settings
         if settings.stop:
             raise UsageError(f"{self.id} is asked through Responses, which has no stop sequences. Remove that setting.")

@@ -1,7 +1,6 @@
 """Reasoning that a server leaves in a reply's text, before a </think> tag."""
 
 import re
-from collections.abc import Callable
 
 import orjson
 
@@ -12,13 +11,13 @@ _CLOSE = "</think>"
 class ThinkTags:
     """Filters the start of a reply, holding text back until it is clear that it is no reasoning.
 
-    What stands between the tags goes to `on_reasoning`.
+    What stands between the tags is added to the list `reasoning`.
     """
 
-    def __init__(self, on_reasoning: Callable[[str], None], *, expected: bool) -> None:
+    def __init__(self, reasoning: list[str], *, expected: bool) -> None:
         self.expected = expected  # Whether the text may be reasoning that has no opening tag.
         self.closed = False  # Whether a closing tag has been seen.
-        self._on_reasoning = on_reasoning
+        self._reasoning = reasoning
         self._held = ""
         self._is_inside = False
 
@@ -35,10 +34,10 @@ class ThinkTags:
         if self._is_inside:
             thought, closing_tag, after = self._held.partition(_CLOSE)
             if not closing_tag:  # The last few characters may be the start of it.
-                self._on_reasoning(thought[: -len(_CLOSE)])
+                self._add_reasoning(thought[: -len(_CLOSE)])
                 self._held = thought[-len(_CLOSE) :]
                 return ""
-            self._on_reasoning(thought)
+            self._add_reasoning(thought)
             self._is_inside = False
             self.closed = True
             self._held = after
@@ -48,9 +47,13 @@ class ThinkTags:
     def rest(self) -> str:
         """The visible text that is still held when the reply ends."""
         if self._is_inside:
-            self._on_reasoning(self._held)
+            self._add_reasoning(self._held)
             return ""
         return self._held
+
+    def _add_reasoning(self, piece: str) -> None:
+        if piece:
+            self._reasoning.append(piece)
 
 
 def split_unopened_thought(text: str) -> tuple[str, str] | None:

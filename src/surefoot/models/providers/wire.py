@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,11 +10,14 @@ import orjson
 
 from surefoot.types import Json
 
+_data_of = attrgetter("data")
+_role_of = attrgetter("role")
+
 
 class Wire(NamedTuple):
     """One message or tool in one protocol's format."""
 
-    by: object  # Who encoded it. A Wire that another model left on a message cannot be used.
+    by: object  # Who encoded it, if it is kept on a message or tool. One that another protocol left is of no use.
     role: str
     data: bytes  # Any number of JSON items, with commas between them.
     blocks: int = 1  # How many content blocks a provider's cache counts for it.
@@ -27,7 +31,7 @@ class Wire(NamedTuple):
 
 
 @dataclass(slots=True)
-class Prompt:
+class EncodedPrompt:
     """What one request shows the model, ready to be put into a body."""
 
     messages: list[Wire]
@@ -43,7 +47,7 @@ def encode_items(items: list[Json]) -> bytes:
 
 def array(wires: Iterable[Wire]) -> orjson.Fragment:
     """One JSON array of the items of all the wires."""
-    items = [*filter(None, map(attrgetter("data"), wires))] or [b""]
+    items = [*filter(None, map(_data_of, wires))] or [b""]
     # The brackets go on the first and last items, so that a long transcript is copied only once.
     items[0] = b"[" + items[0]
     items[-1] += b"]"
@@ -52,40 +56,47 @@ def array(wires: Iterable[Wire]) -> orjson.Fragment:
 
 def count_opening_system(wires: list[Wire]) -> int:
     """How many system messages the list starts with."""
-    return next((index for index, wire in enumerate(wires) if wire.role != "system"), len(wires))
+    for index, wire in enumerate(wires):
+        if wire.role != "system":
+            return index
+    return len(wires)
 
 
-def system_and_turns(
-    wires: list[Wire], user_opening: bytes, assistant_opening: bytes, filler: Json
-) -> tuple[orjson.Fragment | None, orjson.Fragment]:
-    """The opening system parts, and the rest as alternating turns that begin and end with the user's.
+class Turns:
+    """Joins messages for a protocol that wants alternating turns, which begin and end with the user's.
 
     Each opening is the JSON that starts a turn, up to its first part. `filler` is the part for a user's turn that has
-    to be made up.
+    to be made up. Whatever the assistant did not say belongs to the user's turn.
     """
-    start = count_opening_system(wires)
-    system = [wire for wire in wires[:start] if wire.data]
-    next_user_turn = b"]}," + user_opening
-    next_assistant_turn = b"]}," + assistant_opening
 
-    pieces = [b"[" + user_opening]
-    in_assistant_turn = False
-    for wire in wires[start:]:
-        if not wire.data:
-            continue
-        is_first = len(pieces) == 1
-        if (wire.role == "assistant") != in_assistant_turn:
-            in_assistant_turn = not in_assistant_turn
-            if is_first:
-                pieces.append(orjson.dumps(filler))
-            pieces.append(next_assistant_turn if in_assistant_turn else next_user_turn)
-        elif not is_first:
-            pieces.append(b",")
-        pieces.append(wire.data)
+    def __init__(self, user_opening: bytes, assistant_opening: bytes, filler: Json) -> None:
+        made_up = orjson.dumps(filler)
+        start = b"[" + user_opening
+        to_user = b"]}," + user_opening
+        to_assistant = b"]}," + assistant_opening
+        end = b"]}]"
+        # What stands between two messages, by their roles. The empty role is the start or the end of the list.
+        self._between = {
+            ("", ""): start + made_up + end,
+            ("", "assistant"): start + made_up + to_assistant,
+            ("assistant", "assistant"): b",",
+            ("assistant", ""): to_user + made_up + end,
+        }
+        users_roles = ("system", "user", "tool")
+        for role in users_roles:
+            self._between["", role] = start
+            self._between[role, "assistant"] = to_assistant
+            self._between["assistant", role] = to_user
+            self._between[role, ""] = end
+            self._between |= {(role, other): b"," for other in users_roles}
 
-    if in_assistant_turn:
-        pieces += (next_user_turn, orjson.dumps(filler))
-    elif len(pieces) == 1:
-        pieces.append(orjson.dumps(filler))
-    pieces.append(b"]}]")
-    return array(system) if system else None, orjson.Fragment(b"".join(pieces))
+    def join(self, wires: list[Wire]) -> tuple[orjson.Fragment | None, orjson.Fragment]:
+        """The parts of the opening system messages, if there are any, and the rest as turns."""
+        start = count_opening_system(wires)
+        system = [*filter(_data_of, wires[:start])]
+        spoken = [*filter(_data_of, wires[start:])]
+        # No Python code runs for each message, so a long transcript costs little more than its bytes.
+        pieces = [b""] * (2 * len(spoken) + 1)
+        pieces[::2] = map(self._between.__getitem__, pairwise(["", *map(_role_of, spoken), ""]))
+        pieces[1::2] = map(_data_of, spoken)
+        return array(system) if system else None, orjson.Fragment(b"".join(pieces))

@@ -36,7 +36,7 @@ class Local:
         self, messages: Messages, tools: Sequence[Json], settings: ModelSettings, output: Json | None, stream: bool
     ) -> Request:
         request = self._chat.prepare(messages, tools, settings, output, stream)
-        if request.media:
+        if request.media_tokens:
             raise UsageError(f"{self._chat.id} reads only text. Use a hosted model for images and PDFs.")
         return request
 
