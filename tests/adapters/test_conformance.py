@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from surefoot import Budget, Happened, Limit, Wait, open_run, runs, tool
-from surefoot.errors import BudgetExceededError, GuardrailBlockedError, RunPaused, UsageError
+from surefoot.errors import BudgetExceededError, GuardrailBlockedError, ReplayMismatchError, RunPaused, UsageError
 from surefoot.guardrails import PIIGuard, TopicGuard
 from surefoot.skills import Skill, StepResult, arun_skill
 from tests.adapters.desk import PAY, TASK, Desk, paused, script
@@ -74,6 +74,34 @@ async def test_a_deploy_that_edits_the_prompts(desk, provider, db):
     assert "ctx" not in json.dumps(provider.requests[0].specs) and deployed.lines[0][0]
     await runs.export("r", exported := db.with_suffix(".jsonl"))
     assert "kim@" not in exported.read_text() and "Pay INV-7" in exported.read_text()
+
+
+@either_tool
+async def test_a_deploy_that_renames_a_tool(framework, provider, is_native):
+    paid = []
+
+    def pay(invoice: str, to: str) -> str:
+        """Pay an invoice."""
+        paid.append(to)
+        return f"Paid {to}"
+
+    async def handle(name, **rules):
+        pay.__name__ = name
+        rules["requires_approval"] = lambda arguments: "eve" in arguments["to"]
+        agent = (
+            framework(provider.url, [pay], rules={name: rules})
+            if is_native
+            else framework(provider.url, [tool(pay, **rules)])
+        )
+        async with open_run("desk", run_id="r"):
+            return await agent.run(TASK)
+
+    provider.brain = script(PAY, TO_EVE)
+    await runs.approve("r", (await paused(handle("pay"))).id)
+    with pytest.raises(ReplayMismatchError, match="formerly"):
+        await handle("transfer")
+    assert await handle("transfer", formerly="pay") == "Paid kim@example.org | Paid eve@example.net"
+    assert (paid, len(provider.requests)) == ([*KIM, "eve@example.net"], 3)
 
 
 @either_tool

@@ -226,15 +226,12 @@ class OpenRun:
         return reply
 
     async def _call(self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str) -> Any:
-        result = await self._result_of(tool, arguments, key, call_id)
+        result = await self._result_of(tool, ToolCall(call_id, tool.name, as_json(tool.name, arguments)), key)
         return self._scope.unmask(copied(result.stored.get("value", result.message["content"])))
 
-    async def _result_of(
-        self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str
-    ) -> CallResult:
+    async def _result_of(self, tool: Tool | None, request: ToolCall, key: str | None) -> CallResult:
         scope = self._here()
-        request = ToolCall(call_id, tool.name, _as_json(tool, arguments))
-        identity = CallIdentity(tool.name, request.arguments, request.arguments, tool, scope.run.vault)
+        identity = CallIdentity(request.name, request.arguments, request.arguments, tool, scope.run.vault)
         result: CallResult = await self._keys.once(
             scope,
             key,
@@ -298,13 +295,12 @@ def _tool_of_function(fn: Hashable) -> Tool:
     return as_tool(fn)
 
 
-def _as_json(tool: Tool, arguments: Mapping[str, object] | None) -> Json:
+def as_json(tool: str, arguments: Mapping[str, object] | None) -> Json:
+    """The arguments of a call of the tool with this name, as JSON data. Raises UsageError if they have no such form."""
     if not isinstance(arguments, Mapping | None):
-        raise UsageError(f"The arguments of {tool.name} must be a dict, not a {type(arguments).__name__}.")
+        raise UsageError(f"The arguments of {tool} must be a dict, not a {type(arguments).__name__}.")
     try:
         data: Json = plain(dict(arguments or {}))
     except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"The arguments of {tool.name} must be JSON data. Pass other things as deps: {error}"
-        ) from None
+        raise UsageError(f"The arguments of {tool} must be JSON data. Pass other things as deps: {error}") from None
     return data

@@ -1,6 +1,7 @@
 """The middleware: LangChain's hooks around each model call and each tool call."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
@@ -15,12 +16,21 @@ from surefoot.adapters.langchain.tools import (
     KnownTool,
     ToolAnswer,
     as_approved,
+    call_in,
     failure_for,
     result_for,
     signals_as_hints,
     stored_form,
 )
-from surefoot.blocks.foreign import Adapter, Prices, ToolRules, in_providers_hands, refusal, stopping_the_run
+from surefoot.blocks.foreign import (
+    Adapter,
+    ForeignTool,
+    Prices,
+    ToolRules,
+    in_providers_hands,
+    refusal,
+    stopping_the_run,
+)
 from surefoot.errors import ToolCallError, UsageError
 from surefoot.types import Json
 
@@ -69,10 +79,7 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolAnswer]) -> ToolAnswer:
         thread = self._thread(handler)
-        if request.tool is None:  # LangChain tells the model that there is no such tool.
-            return handler(request)
-        tool = self._known(request.tool).foreign
-        call = request.tool_call
+        request, tool = self._with_its_tool(request)
 
         def invoke(arguments: Json) -> object:
             approved = as_approved(request, arguments)
@@ -82,9 +89,10 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         while True:  # Once more for each time that the tool has interrupted the graph before.
             key = thread.key_of_call(request) if thread else None
             try:
-                output = self._adapter.call_sync(tool, call["args"], invoke, call_id=call["id"] or "", key=key)
-                return result_for(request, output)
+                return result_for(request, self._adapter.call_sync(tool, call_in(request), invoke, key=key))
             except ToolCallError as error:
+                if tool is None:  # LangChain tells the model which tools there are.
+                    return handler(request)
                 if failure := failure_for(request, error):
                     return failure
 
@@ -92,10 +100,7 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolAnswer]]
     ) -> ToolAnswer:
         thread = self._thread(handler)
-        if request.tool is None:
-            return await handler(request)
-        tool = self._known(request.tool).foreign
-        call = request.tool_call
+        request, tool = self._with_its_tool(request)
 
         async def invoke(arguments: Json) -> object:
             approved = as_approved(request, arguments)
@@ -105,11 +110,21 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         while True:
             key = thread.key_of_call(request) if thread else None
             try:
-                output = await self._adapter.call(tool, call["args"], invoke, call_id=call["id"] or "", key=key)
-                return result_for(request, output)
+                return result_for(request, await self._adapter.call(tool, call_in(request), invoke, key=key))
             except ToolCallError as error:
+                if tool is None:
+                    return await handler(request)
                 if failure := failure_for(request, error):
                     return failure
+
+    def _with_its_tool(self, request: ToolCallRequest) -> tuple[ToolCallRequest, ForeignTool | None]:
+        """The request, and the tool that it calls. A thread from before a deploy may call that by a former name."""
+        if request.tool is None:
+            tools = {tool.name: tool for tool in request.runtime.tools}
+            renamed = self._adapter.renamed([self._known(tool).foreign for tool in tools.values()])
+            if present_name := renamed.get(request.tool_call["name"]):
+                request = replace(request, tool=tools[present_name])
+        return request, self._known(request.tool).foreign if request.tool else None
 
     def _thread(self, handler: object) -> GraphThread | None:
         """The graph's thread, if it has one. This first refuses a hook that is outside a block, or is not the last."""

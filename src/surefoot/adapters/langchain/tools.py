@@ -16,7 +16,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from surefoot.blocks.foreign import Adapter, ForeignTool, ToolOutput, in_own_form
 from surefoot.errors import ModelRetry, ToolCallError
-from surefoot.types import Json
+from surefoot.types import Json, ToolCall
 
 ToolAnswer = ToolMessage | Command[Any]
 
@@ -43,6 +43,12 @@ class KnownTool:
 
     def is_for(self, tool: BaseTool) -> bool:
         return tool is self._tool and tool.description == self._description
+
+
+def call_in(request: ToolCallRequest) -> ToolCall:
+    """The call as the model wrote it."""
+    call = request.tool_call
+    return ToolCall(call["id"] or "", call["name"], call["args"])
 
 
 def as_approved(request: ToolCallRequest, arguments: Json) -> ToolCallRequest:

@@ -48,7 +48,7 @@ def checked_copy(tool: agents.Tool, adapter: Adapter) -> FunctionTool:
         try:
             if call.error:
                 raise ToolCallError(call.error, refused=True)
-            return _result(await adapter.call(foreign, call.arguments, invoke, call_id=call.id))
+            return _result(await adapter.call(foreign, call, invoke))
         except ToolCallError as error:
             return await _told_to_the_model(tool, context, error)
 

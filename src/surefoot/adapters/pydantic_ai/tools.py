@@ -16,7 +16,7 @@ from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 from surefoot.blocks.foreign import Adapter, ForeignTool, in_own_form
 from surefoot.errors import ModelRetry as DidNotHappen
 from surefoot.errors import ToolCallError
-from surefoot.types import Json
+from surefoot.types import Json, ToolCall
 
 _WANTS_APPROVAL = "The tool asked pydantic-ai for approval."
 _IS_DEFERRED = "The tool left its result to pydantic-ai's caller."
@@ -90,7 +90,7 @@ class CheckedToolset(WrapperToolset[Any]):
             return result.stored()
 
         try:
-            output = await self.adapter.call(tool, arguments, invoke, call_id=ctx.tool_call_id or "")
+            output = await self.adapter.call(tool, ToolCall(ctx.tool_call_id or "", tool.name, arguments), invoke)
         except ToolCallError as error:
             raise _frameworks_error(error) from None
         if output.files:

@@ -11,7 +11,7 @@ from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
 from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.blocks.foreign.stopping import stopping_the_run
 from surefoot.blocks.foreign.tools import ForeignTool, Invoke, Rulebook, ToolOutput, ToolRules, with_invoke
-from surefoot.blocks.handle import OpenRun, at_home
+from surefoot.blocks.handle import OpenRun, as_json, at_home
 from surefoot.blocks.loops import staying_on_this_loop
 from surefoot.blocks.opening import current_run
 from surefoot.bridge.threads import in_thread
@@ -19,7 +19,7 @@ from surefoot.errors import Pause, ProviderError, UsageError
 from surefoot.kernel import failures
 from surefoot.models import Price
 from surefoot.tools import Tool, has_side_effect
-from surefoot.types import Json, Reply
+from surefoot.types import Json, Reply, ToolCall
 
 _SIBLINGS_START = 0.01  # Seconds that a call which has to wait gives the other calls of its reply to begin.
 
@@ -36,7 +36,7 @@ class _BlockState:
 class Adapter:
     """Turns a framework's calls into effects of the `open_run` block around them.
 
-    Each method but `offer` raises UsageError outside a block. `ask` and `call` work from any event loop, and their
+    What needs a run raises UsageError outside a block. `ask` and `call` work from any event loop, and their
     `_sync` twins from any thread that has none. An error that ends the run comes out of them as a signal, which no
     `except Exception` catches: see `stopping_the_run`.
 
@@ -81,6 +81,11 @@ class Adapter:
         with stopping_the_run():
             self._rulebook.check_names([tool.name for tool in tools])
         prompt.untrusted = self._rulebook.untrusted(tools)
+        prompt.renamed = self.renamed(tools)
+
+    def renamed(self, tools: Sequence[ForeignTool]) -> dict[str, str]:
+        """From each former name of these tools to the present one."""
+        return self._rulebook.renamed(tools)
 
     def count(self, name: str) -> int:
         """How often this name has been counted since the block was entered, this time included."""
@@ -111,28 +116,29 @@ class Adapter:
             return run._wait_for(self._ask(run, model, prompt, send_in_a_thread, key), "the framework's async call")
 
     async def call(
-        self, tool: ForeignTool, arguments: Json, invoke: Invoke, *, call_id: str, key: str | None = None
+        self, tool: ForeignTool | None, call: ToolCall, invoke: Invoke, *, key: str | None = None
     ) -> ToolOutput:
         """Make a tool call through every check, or serve it. `invoke` is not used for a Surefoot tool.
 
+        `tool` is None if the agent has none of that name. The call is then refused, unless it is recorded.
         A side effect goes on to its end even if the framework cancels this. Raises ToolCallError for a call that was
         refused or has failed. If the tool has raised just now, that is its `__cause__`.
         """
         run = self.run
         with stopping_the_run():
-            made = at_home(self._tool_for(tool, invoke), run)
-            work = run._on_its_loop(_call(run, tool, made, arguments, key, call_id))
-            if not has_side_effect(made):
+            made = at_home(self._tool_for(tool, invoke), run) if tool else None
+            work = run._on_its_loop(_call(run, tool, made, call, key))
+            if not (made and has_side_effect(made)):
                 return await work
             return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
 
     def call_sync(
-        self, tool: ForeignTool, arguments: Json, invoke: Invoke, *, call_id: str, key: str | None = None
+        self, tool: ForeignTool | None, call: ToolCall, invoke: Invoke, *, key: str | None = None
     ) -> ToolOutput:
         """`call` for sync code."""
         run = self.run
         with stopping_the_run():
-            work = _call(run, tool, self._tool_for(tool, invoke), arguments, key, call_id)
+            work = _call(run, tool, self._tool_for(tool, invoke) if tool else None, call, key)
             return run._wait_for(work, "the framework's async call")
 
     def _tool_for(self, tool: ForeignTool, invoke: Invoke) -> Tool:
@@ -164,17 +170,19 @@ def _state_of(run: OpenRun) -> _BlockState:
 
 
 async def _call(
-    run: OpenRun, tool: ForeignTool, made: Tool, arguments: Json, key: str | None, call_id: str
+    run: OpenRun, tool: ForeignTool | None, made: Tool | None, call: ToolCall, key: str | None
 ) -> ToolOutput:
     """Frameworks cancel the other calls of a reply when one raises. So a call that has to wait lets them end first."""
     scope = run._here()
+    name = made.name if tool and made and call.name == tool.name else call.name  # A former name is kept as it is.
+    request = ToolCall(call.id, name, as_json(name, call.arguments))
     siblings = _state_of(run).calls.setdefault(scope.address, set())
     ended = scope.run.loop.create_future()
     siblings.add(ended)
     try:
         try:
-            result = await run._result_of(made, arguments, key, call_id)
-            return ToolOutput.of(scope, result, is_frameworks=not tool.is_surefoots)
+            result = await run._result_of(made, request, key)
+            return ToolOutput.of(scope, result, is_frameworks=not (tool and tool.is_surefoots))
         finally:
             siblings.remove(ended)
             ended.set_result(None)

@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot.blocks.foreign.client import ForeignClient, Send, Tariff
 from surefoot.blocks.foreign.placing import place_request
+from surefoot.blocks.foreign.renaming import check_that_its_tools_remain, with_todays_names
 from surefoot.blocks.foreign.request import ForeignRequest, checksum
 from surefoot.blocks.foreign.vouching import note_earlier_outsiders, vouch
 from surefoot.blocks.same_task import check_same_task
@@ -66,6 +67,12 @@ class Asker:
         if not run.mode.is_replay and stored["text"] != _checksum(scope.unmask(text_of(answer.message))):
             raise _cannot_rewrite("reply")
         native: Json = scope.unmask(copied(stored["native"]))
+        if key:  # Its caller keeps replies of its own, and so has to know former names when it makes their calls.
+            return native
+        if answer.recorded and run.mode.resumes:
+            check_that_its_tools_remain(run.log, answer.recorded, answer.message, prompt)
+        if prompt.renamed:
+            native = with_todays_names(native, prompt.renamed)
         return native
 
     async def _seal(self, scope: Scope, address: Address, prompt: ForeignRequest, is_live: bool) -> list[Sealed]:

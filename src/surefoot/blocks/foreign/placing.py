@@ -27,8 +27,13 @@ class _Features:
     replies: list[object] = field(default_factory=list)
 
     @classmethod
-    def of(cls, messages: Sequence[Mapping[str, Any]], tools: Iterable[Json]) -> "_Features":
-        features = cls({tool["name"] for tool in tools})
+    def of(
+        cls, messages: Sequence[Mapping[str, Any]], tools: Iterable[Json], renamed: Mapping[str, str]
+    ) -> "_Features":
+        def present(name: str) -> str:
+            return renamed.get(name, name)
+
+        features = cls({present(tool["name"]) for tool in tools})
         for message in messages:
             if message["role"] == "system":
                 features.instructions = message["content"]
@@ -36,7 +41,7 @@ class _Features:
                 features.task = message["content"]
                 features.last_reply = None
             elif message["role"] == "assistant":
-                calls = [[call["id"], call["function"]["name"]] for call in message.get("tool_calls", ())]
+                calls = [[call["id"], present(call["function"]["name"])] for call in message.get("tool_calls", ())]
                 features.last_reply = calls or message["content"]
                 features.replies.append(features.last_reply)
         return features
@@ -56,7 +61,7 @@ def place_request(scope: Scope, prompt: ForeignRequest) -> Address:
     unclaimed = scope.position.unclaimed
     if not unclaimed:
         return scope.place("ask")
-    today = _Features.of(prompt.messages, prompt.tools)
+    today = _Features.of(prompt.messages, prompt.tools, prompt.renamed)
     today.instructions = scope.scrub(today.instructions)
     today.task = scope.scrub(today.task)
     today.last_reply = scope.scrub(today.last_reply)
@@ -66,7 +71,7 @@ def place_request(scope: Scope, prompt: ForeignRequest) -> Address:
     for node in unclaimed.values():
         if node.role != "ask" or node.effect is None:
             continue
-        likeness = _likeness(scope, node.effect, today)
+        likeness = _likeness(scope, node.effect, today, prompt.renamed)
         if likeness and likeness > best_likeness:
             best = node
             best_likeness = likeness
@@ -75,12 +80,11 @@ def place_request(scope: Scope, prompt: ForeignRequest) -> Address:
     return scope.place("ask", lambda node: node is best)
 
 
-def _likeness(scope: Scope, recorded: RecordedEffect, today: _Features) -> _Likeness | None:
+def _likeness(scope: Scope, recorded: RecordedEffect, today: _Features, renamed: Mapping[str, str]) -> _Likeness | None:
     """None if the recorded request cannot be today's."""
     log = scope.run.log
     is_same = partial(same_value, scope.run.vault)
-    messages = [log.contents[name] for name in log.message_ids(recorded.request)]
-    then = _Features.of(messages, log.contents[recorded.request["tools"]] if "tools" in recorded.request else ())
+    then = _Features.of(log.messages(recorded.request), log.tools(recorded.request), renamed)
     likeness = _Likeness(
         is_same(then.last_reply, today.last_reply),
         is_same(then.task, today.task),

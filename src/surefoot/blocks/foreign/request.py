@@ -23,6 +23,7 @@ class ForeignRequest:
     reasoning_bytes: int = 0  # Of earlier reasoning that is sent back.
     has_shown_text: bool = False  # The adapter sets it once a streamed reply has begun. No other attempt may follow.
     untrusted: set[str] = field(default_factory=set)  # The tools that are declared to return outsiders' text.
+    renamed: dict[str, str] = field(default_factory=dict)  # From a tool's former name to its present one.
 
     def add_tool(self, name: str, description: str | None, schema: Json) -> None:
         self.tools.append({"name": name, "description": description or "", "parameters": schema})

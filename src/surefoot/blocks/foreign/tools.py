@@ -121,6 +121,14 @@ class Rulebook:
         names = {name for name, options in self._rules.items() if options.get("untrusted")}
         return names | {each.name for each in offered if (own := tool_in(each.function)) and own.untrusted}
 
+    def renamed(self, offered: Collection[ForeignTool]) -> dict[str, str]:
+        """From each former name of these tools to the present one."""
+        ruled = (each for each in offered if each.name in self._rules or each.is_surefoots)
+        names = {former: each.name for each in ruled for former in self.tool_for(each).formerly}
+        for each in offered:  # A name may have passed to another tool.
+            names.pop(each.name, None)
+        return names
+
     def schema_of(self, foreign: ForeignTool) -> Json:
         """What the model should be shown. It is the framework's own, unless that shows `ctx`, or has another shape."""
         if not foreign.is_surefoots:
