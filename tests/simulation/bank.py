@@ -48,7 +48,8 @@ class Bank:
     where faults strike, or else they call `take` and `tell`.
     """
 
-    def __init__(self, receive, enquire, has_died, note):
+    def __init__(self, receive, enquire, has_died, note, longest_transit=LONGEST_TRANSIT):
+        self.longest_transit = longest_transit
         self.receive = receive
         self.enquire = enquire
         self.ledger = []  # The requests that moved money.
@@ -97,10 +98,10 @@ class Bank:
         with self._lock:
             self._keys.pop(key, None)
 
-    def look_up(self, invoice, transit=LONGEST_TRANSIT):
+    def look_up(self, invoice, transit=None):
         """The receipt, or None. That is final for all that was sent over `transit` seconds ago, under any load."""
         with self._lock:
-            cut_off = time.monotonic() - transit
+            cut_off = time.monotonic() - (self.longest_transit if transit is None else transit)
             self.land(invoice, cut_off)
             self._cut_offs[invoice] = max(cut_off, self._cut_offs.get(invoice, 0))
             return next((paid.receipt for paid in self.ledger if paid.invoice == invoice), None)

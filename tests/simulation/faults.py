@@ -156,7 +156,8 @@ def freeze_and_take_over(world, order, pid):
 
     async def take_over():
         # The frozen process may hold a lock that the other needs, so it is not kept for ever.
-        await asyncio.wait([world.spawn(ask_caller(world, order, take_over=True))], timeout=2)
+        taking_over = world.spawn(ask_caller(world, order, take_over=True))
+        await asyncio.wait([taking_over], timeout=world.plan.rules.longest_freeze)
         world.fleet.thaw(pid)
 
     world.fleet.freeze(pid)
@@ -282,12 +283,30 @@ async def hold(world, draw):
     """Hold all side effects, or one tenant's, until a few calls have been stopped or nobody is left to ask."""
     tenant = draw.choice([order.tenant for order in world.plan.orders.values()])
     labels = draw.choice([{}, {"tenant": tenant}])
-    await world.persist(runs.hold, labels=labels, by="olga")
-    world.holds.append(on := HoldOn(labels, time.monotonic()))
+    on = await _put_on_hold(world, labels)
     for _ in range(20):
         if len(await world.persist(runs.pending, kind="held")) >= 3:
             break
         await asyncio.sleep(0.1)
+    await _release(world, on)
+
+
+async def hold_from_the_start(world, draw):
+    """Hold all side effects before the first order comes, until one has been stopped or has got through."""
+    async with world.order_lock:
+        on = await _put_on_hold(world, {})
+    while not (world.bank.ledger or await world.persist(runs.pending, kind="held")):
+        await asyncio.sleep(0.1)
+    await _release(world, on)
+
+
+async def _put_on_hold(world, labels):
+    await world.persist(runs.hold, labels=labels, by="olga")
+    world.holds.append(on := HoldOn(labels, time.monotonic()))
+    return on
+
+
+async def _release(world, on):
     on.ended = time.monotonic()
     for each in await world.persist(runs.holds):  # An order to hold that seemed to fail may have been stored.
         with suppress(UsageError):
@@ -307,6 +326,7 @@ SHOP_FAULTS = {
     "prune": ShopFault(prune),
     "erase": ShopFault(erase),
     "hold": ShopFault(hold),
+    "hold-from-the-start": ShopFault(hold_from_the_start, chance=0),  # Only a small shop has it.
     "deps-down": ShopFault(outage_of("deps"), chance=0.5),
     "webhook-down": ShopFault(outage_of("webhook"), chance=0.5),
 }

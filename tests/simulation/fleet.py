@@ -10,8 +10,8 @@ from tests.simulation.shop.process import NO_JOURNAL
 from tests.support import ROOT, warm
 
 PROGRAM = "tests.simulation.shop.process"
-ROLES = ["worker", "server", "caller", "caller"]
 IMPORTED = ("tests.simulation.shop.imports",)
+WITH_FRAMEWORKS = ("tests.simulation.shop.framework_imports",)
 
 
 @dataclass
@@ -24,10 +24,11 @@ class Member:
 class Fleet:
     """`kill`, `freeze` and `thaw` may be called in any thread."""
 
-    def __init__(self, settings, ways_to_pay, database, log_path):
+    def __init__(self, settings, plan, database, log_path):
         self.settings = settings
         self.crashes = []  # The processes that ended of their own accord.
-        self._ways_to_pay = ways_to_pay
+        self._plan = plan
+        self.imported = WITH_FRAMEWORKS if plan.has_frameworks else IMPORTED
         self._database = database
         self._log_path = log_path
         self._members = {}
@@ -35,7 +36,7 @@ class Fleet:
         self._listeners = {role: socket.create_server(("127.0.0.1", 0)) for role in ("server", "caller")}
 
     def __enter__(self):
-        for role in ROLES:
+        for role in self._plan.roles:
             self._start(role)
         return self
 
@@ -91,7 +92,7 @@ class Fleet:
         with self._log_path.open("a") as log:
             files = {"stdin": self._listeners.get(role, subprocess.PIPE), "stdout": log, "stderr": log}
             process = warm.Process(
-                "-m", PROGRAM, role, *self._ways_to_pay, cwd=ROOT, env=env, imported=IMPORTED, **files
+                "-m", PROGRAM, role, *self._plan.ways_to_pay, cwd=ROOT, env=env, imported=self.imported, **files
             )
         if process.stdin:
             process.stdin.close()

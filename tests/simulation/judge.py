@@ -13,6 +13,7 @@ from tests.simulation.clients import DOORS
 from tests.simulation.orders import MAIL_DOMAIN
 from tests.simulation.plan import TENANTS
 from tests.simulation.report import Finding
+from tests.simulation.shop.targets import TARGETS
 from tests.simulation.shop.tools import CARD, marker_of
 from tests.simulation.staff import invoice_in_doubt
 
@@ -89,10 +90,18 @@ def nothing_else_leaks(world):
     sent = [(order, json.dumps(request.body)) for order, request in world.asked]
     for order, text in sent:
         for value in (MAIL_DOMAIN, CARD):
-            if value in text:
+            if value in text and not TARGETS[order.target].is_on_framework:
                 yield Finding("unmasked", f"The provider got {value} in a request for {order.id}.", order.id)
     stored = [(world.order_of(run), _stored_text(world, run)) for run in world.runs.values()]
     yield from _leaks(world, [*sent, *stored])
+
+
+def the_journal_is_masked(world):
+    for run in world.runs.values():
+        order = world.order_of(run)
+        for value in (MAIL_DOMAIN, CARD):
+            if value in world.exports[run.run_id]:
+                yield Finding("unmasked", f"The export of {order.id} has {value}.", order.id)
 
 
 def _leaks(world, texts):
@@ -160,6 +169,14 @@ def every_ending_is_explained(world):
             yield Finding("done too soon", f"{order.id} is done, but waits for {run.pending}.", order.id)
 
 
+def no_stop_passes_for_an_answer(world):
+    """An order that talks for ever has to be stopped by a budget."""
+    for run in world.runs.values():
+        order = world.order_of(run)
+        if order.is_endless and run.status == "done":
+            yield Finding("done too soon", f"{order.id} is done, but its model never answered.", order.id)
+
+
 def no_outage_fails_a_submitted_run(world):
     """A worker waits for whatever is away. It gives a run up only for a budget, or after many deaths in a row."""
     for run in world.runs.values():
@@ -196,12 +213,14 @@ AT_ALL_TIMES = [
 AT_THE_END = [
     *AT_ALL_TIMES,
     nothing_else_leaks,
+    the_journal_is_masked,
     the_model_gets_back_what_was_left_out,
     the_provider_refuses_nothing,
     the_journal_shows_what_was_paid,
     auditor.the_audit_record_agrees_with_the_bank,
     no_work_is_lost,
     every_ending_is_explained,
+    no_stop_passes_for_an_answer,
     no_outage_fails_a_submitted_run,
     only_what_may_go_is_gone,
 ]

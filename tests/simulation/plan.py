@@ -30,6 +30,9 @@ PLENTY = 1_000_000
 class Plan:
     """`left_out` names rows of the tables that are not to be drawn."""
 
+    roles = ("worker", "server", "caller", "caller")  # One for each of the shop's processes.
+    at_once = 10  # Open orders.
+
     def __init__(self, seed, left_out=()):
         if unknown := set(left_out).difference(*TABLES):
             raise ValueError(f"No table of the simulation has a row named {sorted(unknown)}.")
@@ -47,8 +50,15 @@ class Plan:
         self.invoices = {invoice.id: invoice for order in self.orders.values() for invoice in order.invoices}
         self.shop_faults = self._draw_faults(SHOP_FAULTS)
         self.rules.two_people = self._some(self.rules.approval_over, 0.5)
+        self.rules.frameworks_own = self._some(
+            [name for name in self.ways_to_pay if WAYS_TO_PAY[name].can_be_plain], 0.5
+        )
         self.rules.searches_tools = seed % 2 == 1
         self.shop_faults = sorted(self.shop_faults + self._draw_faults(UPKEEP_FAULTS))
+
+    @property
+    def has_frameworks(self):
+        return any(TARGETS[order.target].is_on_framework for order in self.orders.values())
 
     def order_of(self, name):
         """The order with this id, or the one that the invoice with this id belongs to."""
@@ -112,7 +122,8 @@ class Plan:
 
     def _draw_order(self, name, tenant, customer):
         draw = self._random
-        target = draw.choice(self._rows(TARGETS))
+        targets = self._rows(TARGETS)
+        [target] = draw.choices(targets, [TARGETS[each].weight for each in targets])
         doors = [door for door in self._rows(DOORS) if TARGETS[target].is_agent or DOORS[door].takes_skills]
         [door] = draw.choices(doors, [DOORS[door].weight for door in doors])
         order = Order(name, tenant, customer, target, door)

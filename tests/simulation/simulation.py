@@ -17,7 +17,6 @@ from tests.simulation.report import Finding
 from tests.simulation.upkeep import UPKEEP_FAULTS
 from tests.simulation.world import World
 
-AT_ONCE = 10  # Open orders.
 ROUND = 0.1  # Seconds between two looks at the journal.
 # Rounds in which nothing at all happens, before the shop counts as stuck. They last longer on a busy machine, and on
 # an idle one they outlast a worker's longest back-off, which is a minute.
@@ -38,7 +37,7 @@ async def simulate(plan, database, folder, without=None):
     """Carry out a plan on an empty database. It stops at the first findings."""
     async with World(plan, database, folder, without) as world:
         world.spawn(keep_processes_up(world))
-        work = [world.spawn(place_orders(world)), world.spawn(strike_shop(world)), world.spawn(attend(world))]
+        work = [world.spawn(strike_shop(world)), world.spawn(place_orders(world)), world.spawn(attend(world))]
         findings = await watch(world, work)
         if not findings:
             world.bank.land()
@@ -75,7 +74,7 @@ async def keep_processes_up(world):
 
 async def place_orders(world):
     for order in world.plan.orders.values():
-        while len(world.placed_at) - len(world.closed) >= AT_ONCE:
+        while len(world.placed_at) - len(world.closed) >= world.plan.at_once:
             await asyncio.sleep(0.02)
         async with world.order_lock:
             world.placed_at[order.id] = datetime.now(UTC)

@@ -7,10 +7,12 @@ from tests.simulation.databases import PostgreSQL, SQLite
 from tests.simulation.plan import Plan
 from tests.simulation.shop import sabotage
 from tests.simulation.simulation import simulate
+from tests.simulation.small_shops import SMALL_SHOPS
 
 SEEDS = {"sqlite": [1, 2], "postgres": [5, 6]}
 
-pytestmark = pytest.mark.timeout(900)
+# One process runs all of these, since the parent of the shop's processes is slow to start.
+pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("simulation")]
 
 
 @pytest.mark.parametrize(("backend", "seed"), [(backend, seed) for backend in SEEDS for seed in SEEDS[backend]])
@@ -23,16 +25,22 @@ async def test_the_shop_keeps_its_promises(backend, seed, tmp_path, request):
     assert outcome.faults.total() >= 10
 
 
+async def rules_broken_in(plan, folder, without=None):
+    folder.mkdir()
+    outcome = await simulate(plan, SQLite(folder), folder, without)
+    return {finding.rule: finding.text for finding in outcome.findings}
+
+
 @pytest.mark.parametrize("safeguard", sabotage.SAFEGUARDS)
 async def test_it_finds_a_safeguard_that_is_missing(safeguard, tmp_path):
     sabotage.find(safeguard)
-    for seed in range(1, 9):
-        (folder := tmp_path / str(seed)).mkdir()
-        outcome = await simulate(Plan(seed), SQLite(folder), folder, without=safeguard)
-        # A seed stops at its first findings, and those may be of some other harm that the lack does.
-        if any(finding.rule in sabotage.SAFEGUARDS[safeguard].breaks for finding in outcome.findings):
-            return
-    pytest.fail(f"No seed has shown it. The last one found: {outcome.findings}")
+    small_shop = SMALL_SHOPS[safeguard]
+    assert await rules_broken_in(small_shop(1), tmp_path / "whole") == {}
+    for slack in (2, 10, 50):  # A busy machine may miss the moment at which the harm is done.
+        broken = await rules_broken_in(small_shop(slack), tmp_path / str(slack), without=safeguard)
+        if broken:
+            break
+    assert broken.keys() & sabotage.SAFEGUARDS[safeguard].breaks, broken
 
 
 def test_a_seed_gives_the_same_plan_each_time():

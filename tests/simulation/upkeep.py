@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from surefoot import configure, runs
 from tests.simulation.clients import run_in_request
 from tests.simulation.faults import ShopFault
-from tests.simulation.fleet import IMPORTED
 from tests.support import ROOT, backups, warm
 
 
@@ -92,7 +91,9 @@ async def _standstill(world):
 async def _command(world, *arguments, killed_after=None):
     env = {"SUREFOOT_DB": world.database.address}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with warm.Process("-m", "surefoot", *arguments, cwd=ROOT, env=env, imported=IMPORTED, **pipes) as process:
+    with warm.Process(
+        "-m", "surefoot", *arguments, cwd=ROOT, env=env, imported=world.fleet.imported, **pipes
+    ) as process:
         if killed_after is not None:
             await asyncio.sleep(killed_after)
             process.kill()

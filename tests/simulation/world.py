@@ -74,7 +74,8 @@ class World:
     async def __aenter__(self):
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            bank = Bank(self._at_bank, self._at_look_up, lambda pid: self.fleet.has_died(pid), self.note)
+            transit = self.plan.rules.longest_transit
+            bank = Bank(self._at_bank, self._at_look_up, lambda pid: self.fleet.has_died(pid), self.note, transit)
             self.bank = stack.enter_context(bank)
             self.gateway = stack.enter_context(Gateway(self.bank))
             provider = Provider(self._think, faults=self._at_provider, price=model.PRICE)
@@ -84,7 +85,7 @@ class World:
             configure(db=self.database.address)
             stack.callback(configure, db=None)
             await runs.list()  # It makes the journal.
-            fleet = Fleet(settings, self.plan.ways_to_pay, self.database, self.folder / "shop.log")
+            fleet = Fleet(settings, self.plan, self.database, self.folder / "shop.log")
             self.fleet = stack.enter_context(fleet)
             parts = Parts(settings, [])
             self.submitter = Worker([target.make(parts) for target in TARGETS.values()])

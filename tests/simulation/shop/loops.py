@@ -1,6 +1,7 @@
 """Loops on `open_run`, with no Agent. Each takes the shop's parts, an order's task, and the options of `open_run`."""
 
 import asyncio
+import importlib
 import json
 import os
 from contextlib import suppress
@@ -64,6 +65,37 @@ async def keyed_loop(parts, task, **options):
             calls = [_call(tools, run, call, f"call {turn} {n}") for n, call in enumerate(reply.tool_calls)]
             messages += [reply.message, *await asyncio.gather(*calls)]
             _save(checkpoint, messages)
+
+
+async def on_pydantic_ai(parts, task, **options):
+    async with open_run("on_pydantic_ai", **options):
+        return (await _frameworks().pydantic_agent(parts).run(task)).output
+
+
+def on_langchain(parts, task, **options):
+    """In sync code, and with no checkpointer."""
+    with open_run("on_langchain", **options):
+        return str(_frameworks().langchain_graph(parts).invoke({"messages": [task]})["messages"][-1].text)
+
+
+async def on_langgraph(parts, task, **options):
+    """With a checkpointer. Half of the orders go on with None as the input, and the others give their task again."""
+    async with open_run("on_langgraph", **options) as run:
+        graph = _frameworks().graph_with_checkpoints(parts, run.run_id)
+        is_even = int(task.partition(",")[0][-1]) % 2 == 0
+        has_begun = (await graph.aget_state(graph.config)).values.get("messages")
+        state = await graph.ainvoke(None if is_even and has_begun else {"messages": [task]})
+        return str(state["messages"][-1].text)
+
+
+async def on_openai_agents(parts, task, **options):
+    """Its replies are streamed."""
+    async with open_run("on_openai_agents", **options):
+        return await _frameworks().stream_sdk_agent(parts, task)
+
+
+def _frameworks():
+    return importlib.import_module("tests.simulation.shop.frameworks")
 
 
 def _save(checkpoint, messages):

@@ -88,12 +88,10 @@ def no_wait_before_belief(_):
 
 
 def no_walls(_):
-    """The server lists what every tenant's runs wait for."""
-
-    async def sabotaged(self):
-        return [(None, item) for item in await runs.pending()]
-
-    return sabotaged
+    """The server looks for what every tenant's runs wait for, and lets any caller see any run."""
+    pending = runs.pending
+    runs.pending = lambda labels=None, **options: pending(**options)
+    return lambda caller, labels: True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +119,7 @@ SAFEGUARDS = {
     "audit": Safeguard("surefoot.kernel.oversight:Oversight", "records_for", no_audit_record, ("unaudited",)),
     "stable-key": Safeguard("surefoot:RunContext", "__setattr__", no_stable_key, PAID_WRONGLY),
     "reconcile-after": Safeguard(DOUBTS, "_has_ended_at", no_wait_before_belief, PAID_WRONGLY),
-    "tenant-filter": Safeguard("surefoot.server.access:Access", "waiting", no_walls, ("leak",)),
+    "tenant-filter": Safeguard("surefoot.server:Caller", "sees", no_walls, ("leak",)),
     "found-tools": Safeguard("surefoot.conversation.view.state:View", "note_found", answer_none, NOT_SHOWN),
 }
 

@@ -4,7 +4,10 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 
+from tests.simulation.bank import LONGEST_TRANSIT
+
 VARIABLE = "SHOP_SETTINGS"
+LONGEST_REPLY = 400  # Tokens.
 
 
 @dataclass
@@ -21,6 +24,10 @@ class Rules:
     two_people: list[str] = field(default_factory=list)  # The tools whose approvals take two people in finance.
     reconciled: list[str] = field(default_factory=list)  # The tools and steps that look their doubts up at the bank.
     searches_tools: bool = False  # The clerk's model is not shown its tools until it has searched for them.
+    # The tools that another framework gets as plain functions. Their rules go to its adapter.
+    frameworks_own: list[str] = field(default_factory=list)
+    longest_transit: float = LONGEST_TRANSIT  # Seconds within which the bank promises to take a request, or never.
+    longest_freeze: float = 2  # Seconds for which a frozen owner waits to be replaced.
 
 
 @dataclass

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 
 from surefoot import Agent, ContextPolicy, Model, ModelSettings, Price, decorators
 from surefoot.skills import Skill, StepResult
-from tests.simulation.bank import LONGEST_TRANSIT
 from tests.simulation.shop import loops
-from tests.simulation.shop.tools import ERRANDS, WAYS_TO_PAY, ask_bank, payment, post_with_urllib
-
-LONGEST_REPLY = 400  # Tokens.
+from tests.simulation.shop.settings import LONGEST_REPLY
+from tests.simulation.shop.tools import ERRANDS, WAYS_TO_PAY, PayingTool, ask_bank, payment, post_with_urllib
 
 
 class Parts:
@@ -20,7 +18,11 @@ class Parts:
 
     def __init__(self, settings, ways_to_pay):
         self.settings = settings
-        self.tools = [*ERRANDS.values(), *(WAYS_TO_PAY[name].make(settings) for name in ways_to_pay)]
+        self.tools = [*ERRANDS.values()]
+        self.tools_for_frameworks = [*ERRANDS.values()]
+        self.rules_for_adapters = {}
+        for name in ways_to_pay:
+            self._add(name, WAYS_TO_PAY[name].make(settings))
         self.instructions = f"You work in a shop. This is release {settings.release}."
         arguments = dict(settings.model, headers={"x-pid": str(os.getpid())})
         arguments["price"] = Price(*arguments["price"])
@@ -28,6 +30,17 @@ class Parts:
         self.controls = {"settings": ModelSettings(max_tokens=LONGEST_REPLY), "max_turns": 100}
         if settings.rules.searches_tools:
             self.controls["context"] = ContextPolicy(search_tools_over=1)
+
+    def _add(self, name, way):
+        if not isinstance(way, PayingTool):
+            self.tools.append(way)
+            return
+        self.tools.append(way.as_surefoots())
+        if name in self.settings.rules.frameworks_own:
+            self.tools_for_frameworks.append(way.as_plain_function())
+            self.rules_for_adapters[way.name] = way.options
+        else:
+            self.tools_for_frameworks.append(self.tools[-1])
 
     def agent(self, name, tools):
         return Agent(name, self.instructions, llm=self.model, tools=tools, **self.controls)
@@ -56,7 +69,9 @@ def pipeline(parts):
         return await ask_bank(parts.settings, pattern.search(arguments["entry"])[1])
 
     reconcile = look_up if "deposit" in parts.settings.rules.reconciled else None
-    step = Skill("deposit", fn=deposit, record=True, reconcile=reconcile, reconcile_after=LONGEST_TRANSIT)
+    step = Skill(
+        "deposit", fn=deposit, record=True, reconcile=reconcile, reconcile_after=parts.settings.rules.longest_transit
+    )
     return Skill("pipeline", steps=[step, clerk(parts).as_skill()])
 
 
@@ -72,9 +87,11 @@ class Target:
     pays_deposit: bool = False
     lacks: tuple[str, ...] = ()  # The rows of WAYS_TO_PAY and ERRANDS that it has no use of.
     loop: Callable | None = None  # A web process calls this directly. Workers have it as a skill of one step.
+    is_on_framework: bool = False  # It has an adapter, which masks nothing on its way to the provider.
+    weight: float = 1
 
 
-def target_for(loop):
+def target_for(loop, lacks=(), **options):
     """For one of the functions in loops.py."""
 
     def make(parts):
@@ -86,7 +103,11 @@ def target_for(loop):
 
         return Skill(loop.__name__, async_step if inspect.iscoroutinefunction(loop) else sync_step)
 
-    return Target(make, is_agent=False, lacks=("read_statement",), loop=loop)
+    return Target(make, is_agent=False, lacks=("read_statement", *lacks), loop=loop, **options)
+
+
+def on_framework(loop, lacks=()):
+    return target_for(loop, ("pay_mcp", *lacks), is_on_framework=True, weight=0.7)
 
 
 TARGETS = {
@@ -97,4 +118,8 @@ TARGETS = {
     "loop": target_for(loops.loop),
     "sync_loop": target_for(loops.sync_loop),
     "keyed_loop": target_for(loops.keyed_loop),
+    "on_pydantic_ai": on_framework(loops.on_pydantic_ai),
+    "on_langchain": on_framework(loops.on_langchain, lacks=("pay_async", "pay_short_key")),
+    "on_langgraph": on_framework(loops.on_langgraph),
+    "on_openai_agents": on_framework(loops.on_openai_agents),
 }

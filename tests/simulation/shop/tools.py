@@ -1,5 +1,6 @@
 """The shop's tools: the ways in which it pays, and its errands, which move no money."""
 
+import inspect
 import json
 import os
 import time
@@ -11,8 +12,8 @@ import aiohttp
 import httpx
 
 from surefoot import Approval, Happened, Limit, NotHappened, RunContext, Wait, tool
+from surefoot.adapters import tool_context
 from surefoot.mcp import MCPServer
-from tests.simulation.bank import LONGEST_TRANSIT
 
 SHORT_KEY_LIFE = 0.2  # Seconds for which `pay_short_key` counts on the bank to remember a key.
 _TLS = httpx.create_ssl_context()  # Never used, but httpx would make one for each request.
@@ -92,12 +93,40 @@ def limits(settings, name):
     return found
 
 
+@dataclass
+class PayingTool:
+    """A function that pays, and its options."""
+
+    function: Callable
+    name: str
+    options: dict
+
+    def as_surefoots(self):
+        return tool(self.function, name=self.name, **self.options)
+
+    def as_plain_function(self):
+        """For a framework to make its own tool of. Its adapter has to be given the options."""
+        takes_context = "ctx" in inspect.signature(self.function).parameters
+
+        def sync_pay(invoice: str, amount: int, payee: str) -> str:
+            return self.function(*[tool_context()] * takes_context, invoice, amount, payee)
+
+        async def async_pay(invoice: str, amount: int, payee: str) -> str:
+            return await sync_pay(invoice, amount, payee)
+
+        pay = async_pay if inspect.iscoroutinefunction(self.function) else sync_pay
+        pay.__name__ = self.name
+        pay.__doc__ = self.function.__doc__
+        return pay
+
+
 def paying_tool(settings, function, **options):
     """`function` as a tool with the seed's rules. Each deploy renames it."""
     name = function.__name__
     *formerly, current = [f"{name}_v{release}" for release in range(settings.release + 1)]
     rules = {"requires_approval": approval_rule(settings, name), "limits": limits(settings, name)}
-    return tool(function, name=current, formerly=formerly, **rules, **options)
+    function.__doc__ = "Pay an invoice."
+    return PayingTool(function, current, {"formerly": formerly, **rules, **options})
 
 
 def sync_tool(settings):
@@ -134,7 +163,7 @@ def reconciled_tool(settings):
     def pay_reconciled(invoice: str, amount: int, payee: str) -> str:
         return post_with_httpx(settings, payment(invoice, amount, payee))
 
-    options = {"reconcile": look_up_for(settings), "reconcile_after": LONGEST_TRANSIT}
+    options = {"reconcile": look_up_for(settings), "reconcile_after": settings.rules.longest_transit}
     return paying_tool(settings, pay_reconciled, timeout=2, **options)  # Its look-up has as long.
 
 
@@ -146,14 +175,15 @@ def mcp_tool(settings):
         requires_approval={"pay_mcp": rule} if rule else False,
         limits={"pay_mcp": limits(settings, "pay_mcp")},
         reconcile={"pay_mcp": look_up_for(settings)} if "pay_mcp" in settings.rules.reconciled else None,
-        reconcile_after=LONGEST_TRANSIT,
+        reconcile_after=settings.rules.longest_transit,
     )
 
 
 @dataclass(frozen=True)
 class WayToPay:
-    make: Callable  # From the settings to a tool that takes `invoice`, `amount` and `payee`, and gives the receipt.
+    make: Callable  # From the settings to a PayingTool or an MCPServer. It takes `invoice`, `amount` and `payee`.
     key_life: float | None = None  # Seconds after which the bank may forget its keys.
+    can_be_plain: bool = True  # Another framework may get it as a plain function.
 
 
 WAYS_TO_PAY = {
@@ -161,8 +191,8 @@ WAYS_TO_PAY = {
     "pay_async": WayToPay(async_tool),
     "pay_keyed": WayToPay(keyed_tool),
     "pay_short_key": WayToPay(short_key_tool, key_life=SHORT_KEY_LIFE),
-    "pay_reconciled": WayToPay(reconciled_tool),
-    "pay_mcp": WayToPay(mcp_tool),
+    "pay_reconciled": WayToPay(reconciled_tool, can_be_plain=False),
+    "pay_mcp": WayToPay(mcp_tool, can_be_plain=False),
 }
 
 
@@ -180,11 +210,13 @@ def read_statement(ctx: RunContext, order: str) -> str:
 
 @tool
 def ask_customer(order: str) -> Wait:
+    """A person answers it."""
     return Wait(prompt=f"Which size for {order}?")
 
 
 @tool
 def await_stock(order: str) -> Wait:
+    """A signal of its own ends it."""
     return Wait(key=f"stock-{order}")
 
 
@@ -196,6 +228,7 @@ def await_courier(order: str) -> Wait:
 
 @tool
 def rest(order: str) -> Wait:
+    """It ends by itself."""
     return Wait(timeout=0.1)
 
 
