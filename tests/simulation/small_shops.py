@@ -24,10 +24,10 @@ class SmallShop(Plan):
         self.rules = Rules(**no_rules | rules, once_per_invoice=[], budgets=plenty, cost_budget=0.1)
 
 
-def paying(tool="pay_sync", *, number=0, door="worker", invoice=None, **options):
+def paying(tool="pay_sync", *, number=0, target="clerk", door="worker", invoice=None, **options):
     """An order with one invoice of 90. Each `number` has a tenant of its own."""
     turn = [Invoice(f"o{number}-0", 90, tool, **invoice or {})]
-    return Order(f"o{number}", TENANTS[number], f"c{number}", "clerk", door, turns=[turn], **options)
+    return Order(f"o{number}", TENANTS[number], f"c{number}", target, door, turns=[turn], **options)
 
 
 LARGE = {"approval_over": {"pay_sync": 50}}
@@ -53,4 +53,5 @@ SMALL_SHOPS = {
         paying(door="server", is_ignored=True), paying(number=1, door="server"), **LARGE
     ),
     "found-tools": lambda slack: SmallShop(paying(), searches_tools=True),
+    "stop-signal": lambda slack: SmallShop(paying(target="on_langchain", is_endless=True)),
 }

@@ -94,6 +94,11 @@ def no_walls(_):
     return lambda caller, labels: True
 
 
+def no_signal(_):
+    """An error that ends the run goes through a framework as any other does."""
+    return lambda error: error
+
+
 @dataclasses.dataclass(frozen=True)
 class Safeguard:
     place: str  # A module, or `module:Class`.
@@ -121,6 +126,7 @@ SAFEGUARDS = {
     "reconcile-after": Safeguard(DOUBTS, "_has_ended_at", no_wait_before_belief, PAID_WRONGLY),
     "tenant-filter": Safeguard("surefoot.server:Caller", "sees", no_walls, ("leak",)),
     "found-tools": Safeguard("surefoot.conversation.view.state:View", "note_found", answer_none, NOT_SHOWN),
+    "stop-signal": Safeguard("surefoot.blocks.foreign.stopping", "_signal_for", no_signal, ("done too soon",)),
 }
 
 
