@@ -14,7 +14,7 @@ from surefoot.types import Json
 
 # trusted: the user or the developer wrote it. result: a trusted tool gave it. stored: a model gave it to a tool that
 # may keep it. unvouched: an outsider or a model wrote it.
-Standing = Literal["trusted", "result", "stored", "unvouched"]
+Trust = Literal["trusted", "result", "stored", "unvouched"]
 
 _WORD = rf"[{UNSPACED}]|[^\W_{UNSPACED}]+"
 # A value is whole if it is no part of a longer address, path, number or name.
@@ -80,7 +80,7 @@ def hashed_words(key: bytes, data: object) -> str:
 class _SeenText:
     """One text that a run has seen, and how far it can be trusted."""
 
-    standing: Standing
+    trust: Trust
     where: str  # It completes "seen in ...".
     text: str  # In lower case.
     asked: str  # For a tool's result, the arguments of its call.
@@ -96,12 +96,12 @@ class Evidence:
     _stored_by_hash: dict[str, set[int]] = field(default_factory=dict)
     _vouched: set[str] = field(default_factory=set)
 
-    def add(self, standing: Standing, where: str, data: object, arguments: object = None) -> None:
+    def add(self, trust: Trust, where: str, data: object, arguments: object = None) -> None:
         """`where` completes "seen in ...". `arguments` are those of the call that gave a result."""
         text = _fold("\n".join(leaves(data)))
         for word in set(regex(_WORD).findall(text)):
             self._by_word.setdefault(word, []).append(len(self._sources))
-        self._sources.append(_SeenText(standing, where, text, _fold("\n".join(_without_keys(arguments)))))
+        self._sources.append(_SeenText(trust, where, text, _fold("\n".join(_without_keys(arguments)))))
 
     def add_stored(self, hashes: str) -> None:
         """A model gave these `hashed_words` to a tool that may keep them."""
@@ -127,13 +127,13 @@ class Evidence:
             source = self._sources[index]
             if wanted not in source.text:
                 continue
-            if source.standing == "stored":
+            if source.trust == "stored":
                 stored_at = min(stored_at, index)
-            elif source.standing == "unvouched":
+            elif source.trust == "unvouched":
                 seen = seen or source.where
             elif not _stands_whole(wanted, source.text):
                 continue
-            elif source.standing == "result" and (stored_at < index or _is_echo(wanted, source.asked)):
+            elif source.trust == "result" and (stored_at < index or _is_echo(wanted, source.asked)):
                 seen = seen or f"{source.where}, which repeats what a model gave to a tool"
             else:
                 self._vouched.add(wanted)

@@ -17,7 +17,7 @@ from surefoot.bridge.threads import block_on
 from surefoot.callbacks import signature_of
 from surefoot.errors import RunCancelledError, ToolCallError, UsageError
 from surefoot.guardrails import GuardrailPipeline
-from surefoot.journal.codec import encode, plain
+from surefoot.journal.codec import digest, encode, plain
 from surefoot.kernel.effects.tool_call import call_tool
 from surefoot.kernel.joining import within
 from surefoot.kernel.scope import Scope, current
@@ -62,7 +62,10 @@ async def _call(tool: Tool, arguments: Json, around: Scope | None) -> Any:
         raise goes_round_its_rules(tool.name)
     # The agent's permissions and steering say what its model may ask for, so they are left behind.
     rules = Setup(name=around.setup.name, guards=GuardrailPipeline(), shared_memory=around.setup.shared_memory)
-    scope = around.child(tool.name, tool.formerly).joined_by(rules, around.shared.deps, None)
+    # Its place is named after its arguments, so that a resume finds it in whatever order parallel calls come.
+    mark = digest(encode(around.scrub(arguments), sort_keys=True), 4)
+    name, *formerly = [f"{each} {mark}" for each in (tool.name, *tool.formerly)]
+    scope = around.child(name, formerly).joined_by(rules, around.shared.deps, None)
     returned: list[object] = []
     request = ToolCall("", tool.name, arguments)
     result = await call_tool(scope, request, _keeping_its_value(tool, returned), keeps_value=True)
@@ -83,8 +86,12 @@ def _as_arguments(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> Js
     for name, value in declared.bind(*positional, **keywords).arguments.items():
         if declared.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             given |= value
-        elif not isinstance(value, RunContext):  # The call gets a context, and an idempotency key, of its own.
+        else:
             given[name] = value
+    # The call gets a context, and so an idempotency key, of its own.
+    context = mechanics_of(tool).signature.context
+    if context and isinstance(given.get(context), RunContext | None):
+        given.pop(context, None)
     try:
         arguments: Json = plain(given)
         values = mechanics_of(tool).validate(arguments)

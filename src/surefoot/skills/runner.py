@@ -16,8 +16,6 @@ from surefoot.skills.lazy_run import LazyRun
 from surefoot.skills.steps import ROOT, BaseSkill, SkillResult, StepResult
 from surefoot.skills.walk import Walk
 
-Labels = Mapping[str, str] | None
-
 
 def run_skill(
     skill: BaseSkill,
@@ -25,7 +23,7 @@ def run_skill(
     *,
     cost_budget: float | None = None,
     run_id: str | None = None,
-    labels: Labels = None,
+    labels: Mapping[str, str] | None = None,
     requested_by: str | None = None,
 ) -> SkillResult:
     """Run a skill's steps in order until one resolves. Inside another run, the skill joins that run and its budget.
@@ -66,7 +64,7 @@ def iter_skill(
     *,
     cost_budget: float | None = None,
     run_id: str | None = None,
-    labels: Labels = None,
+    labels: Mapping[str, str] | None = None,
     requested_by: str | None = None,
 ) -> Generator[tuple[str, StepResult], None, None]:
     """Run a skill step by step. It takes and raises what `run_skill` does.
@@ -98,7 +96,7 @@ async def arun_skill(
     *,
     cost_budget: float | None = None,
     run_id: str | None = None,
-    labels: Labels = None,
+    labels: Mapping[str, str] | None = None,
     requested_by: str | None = None,
 ) -> SkillResult:
     """Run a skill from async code. It takes, gives and raises what `run_skill` does."""
@@ -111,7 +109,7 @@ async def aiter_skill(
     *,
     cost_budget: float | None = None,
     run_id: str | None = None,
-    labels: Labels = None,
+    labels: Mapping[str, str] | None = None,
     requested_by: str | None = None,
 ) -> AsyncGenerator[tuple[str, StepResult], None]:
     """Run a skill step by step from async code. It takes, yields and raises what `iter_skill` does."""

@@ -42,7 +42,7 @@ class SchemaSignature:
     """Stands in for the `Signature` of a function that checks its own arguments, and gets them as keywords."""
 
     schema: Json
-    takes_context: bool = False  # As its one positional argument.
+    context: str | None = None  # Set if it takes a RunContext, as its one positional argument.
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -68,7 +68,7 @@ class SchemaSignature:
     def bind(self, arguments: Json, values: Json, context: Callable[[], RunContext[Any]]) -> tuple[list[Any], Json]:
         """The function's positional and keyword arguments. They lack the defaults, which the tool fills in itself."""
         keywords = _ArgumentReader(self.schema, converts=True).arguments(arguments)
-        return [context()] if self.takes_context else [], keywords
+        return [context()] if self.context else [], keywords
 
 
 @dataclass(frozen=True, slots=True)

@@ -309,7 +309,7 @@ def tool_of_server(
 ) -> Tool:
     """An MCP server's tool. `fn` takes a RunContext and keywords, and `current_schema` asks the server again."""
     made = tool_with_schema(fn, schema, **options)
-    signature = SchemaSignature(schema, takes_context=True)
+    signature = SchemaSignature(schema, context="ctx")
     made._mechanics = replace(made._mechanics, signature=signature, current_schema=current_schema)
     return made
 
