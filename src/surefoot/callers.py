@@ -8,10 +8,10 @@ from types import MappingProxyType
 from typing import TypeVar
 
 from surefoot.callbacks import resolved
-from surefoot.config import check_id, check_labels
+from surefoot.config import check_flag, check_id, check_labels
 from surefoot.errors import UsageError
 
-Request = TypeVar("Request")
+AnyRequest = TypeVar("AnyRequest")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +38,7 @@ class Caller:
     def __post_init__(self) -> None:
         check_id(self.name, "A Caller's name")
         object.__setattr__(self, "labels", MappingProxyType(check_labels(self.labels)))
-        if not isinstance(self.can_approve, bool):  # The text "false", from a header or a token, would be true.
-            raise UsageError(f"can_approve must be True or False, not {self.can_approve!r:.80}.")
+        check_flag(self.can_approve, "can_approve")
         if not isinstance(self.roles, list | tuple | set | frozenset):
             raise UsageError(f"roles must be a list of names, such as ['finance'], not {self.roles!r:.80}.")
         object.__setattr__(self, "roles", tuple(check_id(role, "A Caller's role") for role in self.roles))
@@ -56,8 +55,14 @@ class Caller:
         return merged
 
 
+def check_auth(auth: object) -> None:
+    """Raise UsageError unless `auth` is a function."""
+    if not callable(auth):
+        raise UsageError(f"auth must be a function from a request to a Caller or None, not {auth!r:.80}.")
+
+
 async def identify(
-    auth: Callable[[Request], Caller | Awaitable[Caller | None] | None], request: Request
+    auth: Callable[[AnyRequest], Caller | Awaitable[Caller | None] | None], request: AnyRequest
 ) -> Caller | None:
     """Ask an application's `auth` function, sync or async, whose request this is. None means nobody that it knows.
 

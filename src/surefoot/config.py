@@ -11,7 +11,7 @@ from surefoot.errors import UsageError
 MOST_LABELS = 16
 RANDOM_ID = 24  # The length of a run's id that no user chose, in hex digits.
 
-_configured: dict[str, Any] = {}
+_configured: dict[str, object] = {}
 
 
 def check_budget(value: object, name: str = "cost_budget") -> float:
@@ -40,6 +40,13 @@ def check_count(value: object, name: str, least: int = 1) -> int:
     """Give `value` back. Raises UsageError unless it is a whole number of at least `least`."""
     if type(value) is not int or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return value
+
+
+def check_flag(value: object, name: str) -> bool:
+    """Give `value` back. Raises UsageError unless it is True or False: the text "false" would count as true."""
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r:.80}.")
     return value
 
 

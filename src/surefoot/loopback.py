@@ -10,6 +10,8 @@ from surefoot.errors import UsageError
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # Any port, so that an SSH tunnel works.
 
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}  # By suffix.
+NOT_JSON = "Send the body as JSON, with the header Content-Type: application/json."
 PAGE_HEADERS = {
     # Trusted Types makes the browser refuse innerHTML and its kin, so run text cannot become markup by a slip.
     "Content-Security-Policy": (
@@ -35,6 +37,11 @@ def objection(server: str, host: str, origin: str | None) -> str | None:
     if origin not in (None, f"http://{host}"):
         return f"{server} does not answer pages from other sites."
     return None
+
+
+def is_json(content_type: str) -> bool:
+    """Whether a Content-Type header says JSON. Another site's page can post a form or plain text, but not that."""
+    return content_type.partition(";")[0].strip().lower() == "application/json"
 
 
 def is_token(given: str, token: str) -> bool:

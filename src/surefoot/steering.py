@@ -8,7 +8,7 @@ from surefoot.errors import UsageError
 
 __all__ = ["accept", "discard", "guide", "interrupt", "proceed", "steer_after_model", "steer_before_tool"]
 
-Moment = Literal["before_tool", "after_model"]
+SteeringMoment = Literal["before_tool", "after_model"]
 # What a rule may return at each moment. The first lets things go on.
 _ACTIONS = {"before_tool": ("proceed", "guide", "interrupt"), "after_model": ("accept", "discard")}
 
@@ -25,7 +25,7 @@ class SteeringVerdict:
 class SteeringRule:
     """A steering function, with the moment at which it is asked. It can still be called as the function."""
 
-    moment: Moment
+    moment: SteeringMoment
     fn: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,8 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-from surefoot import Agent, Limit, ModelRetry, runs, tool
+from surefoot import Agent, Limit, ModelRetry, Wait, runs, tool
+from surefoot.errors import RunPaused
 from surefoot.guardrails import PIIGuard
 from surefoot.worker import Worker
 from tests.cli.conftest import surefoot
@@ -248,3 +249,12 @@ async def test_runs_that_need_attention_are_found_though_they_are_done(either):
     }
     assert found["approved but refused"] == "A call of pay was approved, and did not run."
     assert [run.id for run in await runs.list(status="paused", needs_attention=True)] == ["not resumed", "waiting"]
+
+
+async def test_a_wait_for_a_signal_needs_nobody_even_if_its_tool_takes_a_prompt():
+    for run_id, wait in {"signal": Wait(key="video"), "question": Wait(prompt="How long?")}.items():
+        render = tool(lambda seconds, prompt: wait, name="render")  # noqa: B023
+        agent = Agent("a", llm=script(calls(("render", {"seconds": 5, "prompt": "A cat"}))), tools=[render])
+        with pytest.raises(RunPaused):
+            await agent.run("Go.", run_id=run_id)
+    assert [run.id for run in await runs.list(needs_attention=True)] == ["question"]

@@ -229,10 +229,14 @@ async def test_a_file_counts_as_the_callers_unless_it_is_given_as_untrusted(serv
 
     model = FunctionModel(lambda said, _: "Done." if said[-1]["role"] == "tool" else desk.call("pay", to="eve"))
     kim = await serve(create_app(Worker([Agent("desk", llm=model, tools=[pay])]), auth=desk.authenticate))
-    assert (await kim.say("See to it.", conversation_id="c", **fields))[-1]["type"] == (
-        "paused" if is_asked else "result"
-    )
-    assert (await outline(kim))[0][0] == "See to it."
+    ending = "paused" if is_asked else "result"
+    assert (await kim.say("See to it.", conversation_id="c", **fields))[-1]["type"] == ending
+    (turn,) = await kim.ok("/conversations/c/turns")
+    assert turn["text"] == "See to it."
+    if turn["files"]:  # An edit keeps the file, and whose it is.
+        edit = {"replaces": turn["run_id"], "files": [f"/runs/{turn['run_id']}/files/0"]}
+        assert (await kim.say("See to it now.", conversation_id="c", **edit))[-1]["type"] == ending
+        assert [text for text, _, _ in await outline(kim)] == ["See to it now."]
 
 
 async def test_a_long_resent_history_does_not_end_the_chat(kim):

@@ -198,6 +198,12 @@ async def test_a_search_needs_no_special_keys(either, viewer):
         assert [run["task"] for run in (await viewer.get("runs", search=search))["runs"]] == [task]
 
 
+async def test_a_search_for_a_number_finds_no_random_id(viewer):
+    for run_id in ("order-1042", "ab1042".ljust(24, "c"), "ab1042".ljust(32, "c")):
+        await Agent("a", "", llm=TestModel()).run("Hello", run_id=run_id)
+    assert [run["id"] for run in (await viewer.get("runs", search="1042"))["runs"]] == ["order-1042"]
+
+
 async def test_a_running_run_and_what_it_costs(either, viewer):
     entered, release = asyncio.Event(), asyncio.Event()
 

@@ -5,15 +5,14 @@
 
 from importlib.resources import files
 
-from surefoot.cards.card import Card, card_of, may_decide, need_of, objection_to, waits_for
-from surefoot.cards.deciding import Choice, Reply, submit
+from surefoot.cards.card import Card, card_of, need_of, objection_to, waits_for
+from surefoot.cards.deciding import Choice, ChoiceReply, submit
 
 __all__ = [
     "Card",
     "Choice",
-    "Reply",
+    "ChoiceReply",
     "card_of",
-    "may_decide",
     "need_of",
     "objection_to",
     "static_file",

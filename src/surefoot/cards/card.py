@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from surefoot.callers import Caller
 from surefoot.cards.controls import Control, EntryError, Shape, json_value
-from surefoot.cards.forms import Field, Form
-from surefoot.cards.showing import Row, literal, rows_of, visible
+from surefoot.cards.forms import Form, FormField
+from surefoot.cards.showing import CardRow, literal, rows_of, visible
 from surefoot.guardrails.guards import UNTRUSTED
 from surefoot.guardrails.vault import Vault
 from surefoot.journal.controls.people import person_key
@@ -61,11 +61,11 @@ class Card(BaseModel):
     expires: float | None
     prompt: str | None
     actions: list[Action] = []  # What this caller may do now.
-    fields: list[Field] = []  # Of the answer, or of an edit.
-    answer: list[Row] = []
+    fields: list[FormField] = []  # Of the answer, or of an edit.
+    answer: list[CardRow] = []
     reason: str | None = None  # Why it is asked.
     # The rest is only for a caller who may see tools.
-    arguments: list[Row] = []
+    arguments: list[CardRow] = []
     key: str | None = None
     decided_by: str | None = None
     denial_reason: str | None = None
@@ -160,7 +160,7 @@ def form_for(stored: StoredRun, item: PendingItem) -> Form:
     return Form(RunView(stored).schema_of(item) or {}, vault.unmask(item.will_run))
 
 
-def argument_rows(item: PendingItem, vault: Vault, edited: Json | None = None) -> list[Row]:
+def argument_rows(item: PendingItem, vault: Vault, edited: Json | None = None) -> list[CardRow]:
     """The arguments that a call will run with, or would with the real values `edited`.
 
     Notes mark the defaults, and what differs from the call as it was first asked.
@@ -240,7 +240,7 @@ def _ways_to_approve(stored: StoredRun, item: PendingItem, caller: Caller) -> li
     return ways
 
 
-def _answer_rows(stored: StoredRun, item: PendingItem, vault: Vault) -> list[Row]:
+def _answer_rows(stored: StoredRun, item: PendingItem, vault: Vault) -> list[CardRow]:
     """The answer as the run took it. There is none until the run has gone on, or if it had to ask again."""
     effect = stored.log.effects.get(item.address)
     asked = [each for each in stored.pending.values() if each.address == item.address]

@@ -7,7 +7,7 @@ from surefoot.callers import Caller
 from surefoot.cards.card import WITHDRAWN, Action, Card, argument_rows, card_of, form_for
 from surefoot.cards.controls import Entered, EntryError, json_value
 from surefoot.cards.forms import FormError, key_of
-from surefoot.cards.showing import Row, rows_of
+from surefoot.cards.showing import CardRow, rows_of
 from surefoot.config import is_printable
 from surefoot.errors import UsageError
 from surefoot.guardrails.vault import Vault
@@ -35,16 +35,16 @@ class Choice(BaseModel):
     is_confirmed: bool = False  # An edit, a result and a rerun are stored only once they have been reviewed.
 
 
-class Reply(BaseModel):
+class ChoiceReply(BaseModel):
     """What came of a Choice. It has been stored, unless there is a `review`, a `problem` or `errors`."""
 
     card: Card  # As it is now.
-    review: list[Row] | None = None  # What would be stored. Send the choice again, confirmed.
+    review: list[CardRow] | None = None  # What would be stored. Send the choice again, confirmed.
     errors: dict[str, str] = {}  # By the key of the field that does not fit.
     problem: str | None = None
 
 
-async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_own: bool = False) -> Reply:
+async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_own: bool = False) -> ChoiceReply:
     """Check a choice, and store it under the caller's name. The options are those of `card_of`.
 
     Raises:
@@ -55,7 +55,7 @@ async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_
     if stored is None or not caller.sees(stored.row.labels) or choice.pending not in stored.all_items():
         raise UsageError("The run no longer waits for this.")
     item = stored.all_items()[choice.pending]
-    reply = Reply(card=card_of(stored, item, caller, sees_tools=sees_tools, is_own=is_own))
+    reply = ChoiceReply(card=card_of(stored, item, caller, sees_tools=sees_tools, is_own=is_own))
     if choice.action not in reply.card.actions:
         is_open = reply.card.state == "open"
         reply.problem = reply.card.objection or ("You may not do that." if is_open else _SETTLED)
@@ -77,7 +77,7 @@ async def submit(choice: Choice, caller: Caller, *, sees_tools: bool = True, is_
     return reply
 
 
-async def _carry_out(choice: Choice, stored: StoredRun, item: PendingItem, caller: Caller) -> list[Row] | None:
+async def _carry_out(choice: Choice, stored: StoredRun, item: PendingItem, caller: Caller) -> list[CardRow] | None:
     """Store the decision, or else give what there is to review first."""
     run_id = stored.row.id
     roles = list(caller.roles)

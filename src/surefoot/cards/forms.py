@@ -9,17 +9,17 @@ from pydantic import BaseModel
 
 from surefoot.cards.controls import Control, ControlKind, Entered, EntryError, Shape
 from surefoot.cards.misfits import misfit
-from surefoot.cards.showing import Row, in_words, label_for
+from surefoot.cards.showing import CardRow, in_words, label_for
 from surefoot.types import Json
 
 ABSENT: Final = object()  # In place of a value that is not given. None would be a value.
 _DEEPEST_GROUP = 3  # An object that is nested more deeply is entered as JSON.
 _TYPE_NAMES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 
-Path = tuple[str, ...]
+ValuePath = tuple[str, ...]
 
 
-class Field(BaseModel):
+class FormField(BaseModel):
     """One input of a form, as the page draws it."""
 
     key: str
@@ -40,22 +40,22 @@ class FormError(Exception):
 
 
 @dataclass(slots=True)
-class _Part:
+class _FormPart:
     """A value within a form. It is either entered in a control, or an object that is made of `members`."""
 
-    path: Path
+    path: ValuePath
     label: str
     schema: Json
     control: Control
     is_required: bool  # Its object has to have it, if only as null.
     current: object  # What it is unless it is changed.
-    members: "list[_Part]"
+    members: "list[_FormPart]"
 
     @property
     def key(self) -> str:
         return key_of(self.path)
 
-    def leaves(self) -> "Iterator[_Part]":
+    def leaves(self) -> "Iterator[_FormPart]":
         if not self.members:
             yield self
         for member in self.members:
@@ -77,7 +77,7 @@ class Form:
         self._schema = schema
         self._whole = self._part((), "", schema, current, is_required=True)
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[FormField]:
         """Its inputs, in order."""
         return list(self._fields(self._whole, is_optional=False))
 
@@ -95,16 +95,16 @@ class Form:
             raise FormError(errors)
         return value
 
-    def summary(self) -> list[Row]:
+    def summary(self) -> list[CardRow]:
         """The current value in plain words, a row for each field that has one."""
         given = (leaf for leaf in self._whole.leaves() if leaf.current is not ABSENT)
-        return [Row(name=leaf.label or "Answer", shown=in_words(leaf.current)) for leaf in given]
+        return [CardRow(name=leaf.label or "Answer", shown=in_words(leaf.current)) for leaf in given]
 
-    def _part(self, path: Path, label: str, schema: object, current: object, *, is_required: bool) -> _Part:
+    def _part(self, path: ValuePath, label: str, schema: object, current: object, *, is_required: bool) -> _FormPart:
         if not isinstance(schema, dict) or not schema:
             schema = _schema_like(current)
         shape = Shape.of(schema, self._schema)
-        part = _Part(path, label, schema, Control.fitting(shape), is_required, current, [])
+        part = _FormPart(path, label, schema, Control.fitting(shape), is_required, current, [])
         properties = shape.get("properties")
         may_be_an_object = isinstance(current, dict) or current is None or current is ABSENT
         if isinstance(properties, dict) and may_be_an_object and len(path) < _DEEPEST_GROUP:
@@ -112,7 +112,7 @@ class Form:
         part.control = part.control.holding(part.initial)
         return part
 
-    def _members(self, group: _Part, properties: Json) -> list[_Part]:
+    def _members(self, group: _FormPart, properties: Json) -> list[_FormPart]:
         values = group.current if isinstance(group.current, dict) else {}
         required = group.control.shape.branches[0].get("required", ())
         members = []
@@ -124,13 +124,13 @@ class Form:
             members.append(self._part(path, label, schema, values.get(name, ABSENT), is_required=name in required))
         return members
 
-    def _fields(self, part: _Part, *, is_optional: bool) -> Iterator[Field]:
+    def _fields(self, part: _FormPart, *, is_optional: bool) -> Iterator[FormField]:
         is_optional = is_optional or part.may_be_empty
         for member in part.members:
             yield from self._fields(member, is_optional=is_optional)
         if not part.members:
             control = part.control
-            yield Field(
+            yield FormField(
                 key=part.key,
                 label=part.label or "Your answer",
                 help=part.schema.get("description"),
@@ -140,7 +140,7 @@ class Form:
                 initial=control.write(part.initial),
             )
 
-    def _read(self, part: _Part, entered: Mapping[str, Entered], errors: dict[str, str]) -> object:
+    def _read(self, part: _FormPart, entered: Mapping[str, Entered], errors: dict[str, str]) -> object:
         is_changed = any(leaf.key in entered for leaf in part.leaves())
         if not is_changed and (part.current is not ABSENT or not part.is_required):
             return part.current
@@ -155,7 +155,7 @@ class Form:
             errors[part.key] = str(error)
             return ABSENT
 
-    def _read_field(self, part: _Part, entered: Entered) -> object:
+    def _read_field(self, part: _FormPart, entered: Entered) -> object:
         is_empty = not entered or (isinstance(entered, str) and entered.isspace())
         value = _value_when_empty(part) if is_empty else part.control.read(entered)
         if value is not ABSENT and (reason := misfit(value, part.schema, self._schema)):
@@ -163,12 +163,12 @@ class Form:
         return value
 
 
-def key_of(path: Path) -> str:
+def key_of(path: ValuePath) -> str:
     """The key of the field for the value at this path."""
     return json.dumps(path)
 
 
-def _value_when_empty(part: _Part) -> object:
+def _value_when_empty(part: _FormPart) -> object:
     if part.control.shape.is_nullable:
         return None
     if part.control.kind in ("choices", "list"):

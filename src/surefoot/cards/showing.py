@@ -9,7 +9,7 @@ from pydantic import BaseModel
 _ONE_LINE = 60  # A longer list or object gets a line for each item.
 
 
-class Row(BaseModel):
+class CardRow(BaseModel):
     """A named value on a card, such as one argument of a call."""
 
     name: str
@@ -17,10 +17,12 @@ class Row(BaseModel):
     note: str | None = None
 
 
-def rows_of(values: Mapping[str, object], notes: Mapping[str, str] | None = None) -> list[Row]:
+def rows_of(values: Mapping[str, object], notes: Mapping[str, str] | None = None) -> list[CardRow]:
     """A row for each value, as JSON text, with the note that has its name."""
     notes = notes or {}
-    return [Row(name=literal(name)[1:-1], shown=literal(value), note=notes.get(name)) for name, value in values.items()]
+    return [
+        CardRow(name=literal(name)[1:-1], shown=literal(value), note=notes.get(name)) for name, value in values.items()
+    ]
 
 
 def literal(value: object) -> str:

@@ -4,9 +4,10 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TypeVar, cast
 
 import click
 
@@ -14,8 +15,9 @@ from surefoot import runs
 from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
-from surefoot.cli.target import Target, load, load_factory
-from surefoot.conversation.setup import AgentSetup
+from surefoot.cli.target import AnyAgent, Target, load, load_factory
+from surefoot.cli.terminal import counted
+from surefoot.conversation.setup import AgentSetup, may_read_untrusted
 from surefoot.errors import SurefootError, missing_extra
 from surefoot.guardrails import ModelGuard
 from surefoot.journal import open_journal
@@ -27,9 +29,19 @@ from surefoot.runs.checking import check_with
 from surefoot.runs.deps import DepsMaker
 from surefoot.skills import Skill, check_skill
 from surefoot.tools import Tool
-from surefoot.types import Json
 
+T = TypeVar("T")
+
+# The modules that a provider needs, by the name of both the provider and its extra.
 _EXTRAS = {"local": ("xllamacpp", "gguf", "huggingface_hub"), "anyllm": ("any_llm",)}
+
+
+@dataclass(frozen=True, slots=True)
+class _Finding:
+    """Something to say about one agent or skill."""
+
+    where: str
+    message: str
 
 
 @click.command()
@@ -62,24 +74,24 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
                 warnings += block_on(_runs_of_others(found))
     is_ok = not survey.problems and all(run.verdict != "blocked" for run in tried)
     if as_json:
-        report: Json = {"ok": is_ok, "checked": survey.checked, "problems": survey.problems, "skipped": survey.skipped}
+        report = {"ok": is_ok, "checked": survey.checked, "problems": survey.problems, "skipped": survey.skipped}
         if with_runs:
             report["runs"] = tried
         if warnings:
             report["warnings"] = warnings
         terminal.print_json(report)
     else:
-        for item in (*survey.problems, *warnings, *survey.skipped):
-            click.echo(terminal.squeezed(f"{item['where']}: {item['message']}"))
-        count = f"{len(survey.problems) or 'No'} problem{'s' * (len(survey.problems) != 1)}"
+        for finding in (*survey.problems, *warnings, *survey.skipped):
+            click.echo(terminal.squeezed(f"{finding.where}: {finding.message}"))
+        count = counted(len(survey.problems), "problem") if survey.problems else "No problems"
         click.echo(terminal.line(f"{count} in {', '.join(survey.checked)}."))
         if with_runs:
             _print_runs(runnable_of(found).name, tried)
     sys.exit(terminal.DONE if is_ok else terminal.FAILED)
 
 
-async def _runs_of_others(target: Target) -> list[Json]:
-    """An agent that was renamed without `formerly` seems to have no runs, so its check would look like a success."""
+async def _runs_of_others(target: Target) -> list[_Finding]:
+    """A warning if there are unfinished runs of other names. They may be this agent's, from before it was renamed."""
     runnable = runnable_of(target)
     async with without_upgrading():
         journal = await open_journal()
@@ -90,7 +102,7 @@ async def _runs_of_others(target: Target) -> list[Json]:
         f"Runs of {', '.join(map(str, unclaimed))} are unfinished, and were not tried. Unless other code serves them, "
         f"they and their conversations are stuck. If {runnable.name} had such a name, give it formerly=."
     )
-    return [{"where": runnable.name, "message": message}]
+    return [_Finding(runnable.name, message)]
 
 
 def _print_runs(name: str, tried: list[runs.RunCheck]) -> None:
@@ -107,44 +119,43 @@ class _Survey:
 
     def __init__(self) -> None:
         self.checked: list[str] = []
-        self.problems: list[Json] = []
-        self.skipped: list[Json] = []
+        self.problems: list[_Finding] = []
+        self.skipped: list[_Finding] = []
         self._seen: set[int] = set()
         self._agents: dict[str, AgentSetup] = {}
 
-    def visit(self, target: Any) -> None:
+    def visit(self, target: object) -> None:
+        """Check an agent or a skill, and then those that it uses."""
         if target is None or id(target) in self._seen:
             return
         self._seen.add(id(target))
         runnable = runnable_of(target)
         where = f"{runnable.kind} {runnable.name}"
         self.checked.append(where)
-        look_at = self._agent if runnable.kind == "agent" else self._skill
-        for inner in look_at(target, where):
+        used = self._skill(target, where) if isinstance(target, Skill) else self._agent(cast(AnyAgent, target), where)
+        for inner in used:
             self.visit(inner)
 
-    def warnings(self) -> list[Json]:
-        """One run has one provenance, so what any of its agents reads binds the tools of them all."""
-        setups = self._agents.values()
-        reads = any(tool.untrusted for setup in setups for tool in setup.tools.values())
-        if not (reads or any(source.reads_untrusted for setup in setups for source in setup.sources)):
+    def warnings(self) -> list[_Finding]:
+        """A warning for each tool that will always be stopped, once any agent of the run has read untrusted text."""
+        if not may_read_untrusted(self._agents.values()):
             return []
-        return [
-            {
-                "where": where,
-                "message": f"Warning: once a run has read untrusted text, every call of {tool.name} "
-                f"{'is denied' if setup.on_untrusted == 'deny' else 'needs approval'}. "
-                "Name the arguments that aim it with targets=[...], or declare it readonly=True if it changes nothing.",
-            }
-            for where, setup in self._agents.items()
-            for tool in setup.tools.values()
-            if cannot_be_vouched_for(tool) and tool.requires_approval is not True and not setup.forbids(tool.name)
-        ]
+        found = []
+        for where, setup in self._agents.items():
+            fate = "is denied" if setup.on_untrusted == "deny" else "needs approval"
+            for tool in setup.tools.values():
+                if cannot_be_vouched_for(tool) and tool.requires_approval is not True and not setup.forbids(tool.name):
+                    message = (
+                        f"Warning: once a run has read untrusted text, every call of {tool.name} {fate}. Name the "
+                        "arguments that aim it with targets=[...], or declare it readonly=True if it changes nothing."
+                    )
+                    found.append(_Finding(where, message))
+        return found
 
-    def _agent(self, agent: Any, where: str) -> Iterator[Any]:
-        """Yields the agents and skills that it uses."""
-        setup: AgentSetup | None = self._attempt(where, runnable_of(agent).setup)
-        if setup:
+    def _agent(self, agent: AnyAgent, where: str) -> Iterator[object]:
+        """Check an agent. Yields the agents and skills that it uses."""
+        setup = self._attempt(where, runnable_of(agent).setup)
+        if isinstance(setup, AgentSetup):
             self._agents[where] = setup
             self._model(where, setup.model, [tool for name, tool in setup.tools.items() if not setup.forbids(name)])
             for guard in setup.guards.guards:
@@ -152,14 +163,15 @@ class _Survey:
                     self._model(where, guard.llm)
             if setup.sources:
                 message = "The tools of its MCP servers, and its rules about tools, are checked only when it runs."
-                self.skipped.append({"where": where, "message": message})
+                self.skipped.append(_Finding(where, message))
             else:
                 self._attempt(where, setup.check)
         yield agent.fallback
         yield from agent.handoffs
         yield from (runnable_behind(tool.fn) for tool in (setup.tools.values() if setup else ()))
 
-    def _skill(self, skill: Any, where: str) -> Iterator[Any]:
+    def _skill(self, skill: Skill, where: str) -> Iterator[object]:
+        """Check a skill. Yields the agents and skills that its steps run."""
         if (findings := self._attempt(where, lambda: check_skill(skill))) is None:
             return
         self._note(where, *findings)
@@ -168,7 +180,7 @@ class _Survey:
                 self._model(where, model)
             yield runnable_behind(step.fn)
 
-    def _model(self, where: str, given: Any, tools: Sequence[Tool] = ()) -> None:
+    def _model(self, where: str, given: str | Model, tools: Sequence[Tool] = ()) -> None:
         if (model := self._attempt(where, lambda: resolve_model(given))) is None:
             return
         self._attempt(where, client_of(model).check)
@@ -180,7 +192,8 @@ class _Survey:
             self._note(where, str(missing_extra(extra, model.id)))
         self._note(where, *schema_problems(model, tools))
 
-    def _attempt(self, where: str, work: Callable[[], Any]) -> Any:
+    def _attempt(self, where: str, work: Callable[[], T]) -> T | None:
+        """What `work` gives, or None if it raises one of Surefoot's errors. That is noted as a problem."""
         try:
             return work()
         except SurefootError as error:
@@ -189,11 +202,12 @@ class _Survey:
 
     def _note(self, where: str, *messages: str) -> None:
         for message in messages:
-            if (problem := {"where": where, "message": message}) not in self.problems:
+            if (problem := _Finding(where, message)) not in self.problems:
                 self.problems.append(problem)
 
 
-def _steps(skill: Any, seen: set[int]) -> Iterator[Any]:
+def _steps(skill: Skill, seen: set[int]) -> Iterator[Skill]:
+    """A skill and all its steps, each once. It may be malformed, since its problems have only been noted."""
     if id(skill) not in seen and isinstance(getattr(skill, "steps", None), list | tuple):
         seen.add(id(skill))
         yield skill

@@ -31,7 +31,7 @@ def cost(since: datetime | None, labels: dict[str, str], by: str | None, as_json
             _print_table(group, table, with_cache=total.cached_tokens > 0)
     note = " (~ includes estimates)" if total.spend.estimates else ""
     amount = terminal.dollars(total.spend.dollars, not note)
-    click.echo(f"Total: {amount} for {total.calls:,} model call{'s' * (total.calls != 1)}{note}")
+    click.echo(f"Total: {amount} for {terminal.counted(total.calls, 'model call')}{note}")
     if total.cached_tokens:
         click.echo(f"{total.cached_share:.0%} of the input came from the cache.")
     return None
@@ -39,7 +39,10 @@ def cost(since: datetime | None, labels: dict[str, str], by: str | None, as_json
 
 def _print_table(group: str, table: Table, *, with_cache: bool) -> None:
     heads = ["CALLS", "TOKENS IN", *["CACHED"] * with_cache, "TOKENS OUT", "COST"]
-    rows = [[name, *map(_cells(amount).__getitem__, heads)] for name, amount in table.items()]
+    rows = []
+    for name, amount in table.items():
+        cells = _cells(amount)
+        rows.append([name, *(cells[head] for head in heads)])
     terminal.print_table([terminal.line(group.upper()), *heads], rows, right=heads)
     click.echo()
 

@@ -1,7 +1,6 @@
 """The commands of `surefoot runs` that decide a pending item."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
 
 import click
 
@@ -24,12 +23,19 @@ _pending_id = click.argument("pending_id", metavar="[PENDING]", required=False)
 @options.by
 @options.role
 @click.option("--version", metavar="TEXT", help="Approve only if the call is still as it was when this was printed.")
-def approve(run_id: str, pending_id: str | None, arguments: str | None, **signature: Any) -> None:
+def approve(
+    run_id: str,
+    pending_id: str | None,
+    arguments: str | None,
+    by: str | None,
+    roles: tuple[str, ...],
+    version: str | None,
+) -> None:
     """Approve a call. PENDING may be left out if the run waits for only one."""
     edited = None if arguments is None else json_or_text(arguments)
     if arguments is not None and not isinstance(edited, dict):
         raise UsageError("""--arguments must be a JSON object, such as '{"amount": 20}'.""")
-    _decide("Approved", runs.approve, run_id, pending_id, arguments=edited, **signature)
+    _decide("Approved", runs.approve, run_id, pending_id, arguments=edited, by=by, roles=roles, version=version)
 
 
 @click.command()
@@ -74,6 +80,7 @@ def answer(run_id: str, words: tuple[str, ...], by: str | None) -> None:
 
 
 def _item_id(view: RunView, pending_id: str | None) -> str:
+    """The item whose id starts so or, with None, the only open one. Raises UsageError unless there is just one."""
     open_items = {item.id: item for item in view.stored.open_items()}
     matches = [name for name in (view.items if pending_id else open_items) if name.startswith(pending_id or "")]
     if len(matches) != 1 or pending_id == "":
@@ -88,8 +95,9 @@ def _decide(
     decide: Callable[..., Coroutine[None, None, None]],
     run_id: str,
     pending_id: str | None,
-    **details: Any,
+    **details: object,
 ) -> None:
+    """Call `decide` with the item's ids and `details`. Then print `verdict`, the call, and what comes next."""
     view = options.load_run(run_id, changing=True)
     item_id = _item_id(view, pending_id)
     was_open = view.items[item_id] in view.open_items

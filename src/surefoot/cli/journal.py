@@ -49,7 +49,7 @@ def copy(source: str, target: str) -> None:
         raise click.UsageError("FROM and TO must each be a path or a postgresql:// URL.")
     old = block_on(opening.existing_database(source))
     count = block_on(copy_journal(old, opening.database_at(target)))
-    click.echo(f"Copied {count:,} run{'s' * (count != 1)}, and checked the copy.")
+    click.echo(f"Copied {terminal.counted(count, 'run')}, and checked the copy.")
     click.echo("Set SUREFOOT_DB to the copy: the old journal starts nothing more.")
 
 

@@ -12,7 +12,10 @@ LONGEST_TEXT = 4000
 
 
 def write(report: Report, path: Path) -> None:
-    """One test for each trial. One that failed or diverged is a failure; one that erred or was cut off is an error."""
+    """Write a report, with a test for each trial.
+
+    A trial that failed or diverged is a failure. One that erred or was cut off is an error.
+    """
     name = squeezed(report.name or report.agent)
     counts = report.counts
     failures = counts["failed"] + counts["diverged"]
@@ -40,5 +43,5 @@ def write(report: Report, path: Path) -> None:
 
 
 def make_room(path: Path) -> None:
-    """Find out early whether the file can be written, and leave no older report for CI to take for this one."""
+    """Write an empty report. That shows early if the file cannot be written, and leaves no old one to mislead CI."""
     write_file(path, b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites/>\n')

@@ -52,7 +52,10 @@ def label(purpose: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 async def whole_id(prefix: str, *, changing: bool = False) -> str:
-    """The run that an id, or its start, names."""
+    """The id of the run that an id, or its start, names. A command that is `changing` the run is more wary.
+
+    Raises UsageError if it could mean several.
+    """
     found = await (await open_journal()).ids_starting(check_id(prefix, "A run id"), 6)
     if not found or found[0] == prefix:
         return prefix  # Loading it says that there is none.

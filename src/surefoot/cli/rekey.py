@@ -3,6 +3,7 @@
 import click
 
 from surefoot.bridge.threads import block_on
+from surefoot.cli import terminal
 from surefoot.journal import open_journal
 from surefoot.journal.upkeep import rekeying
 
@@ -14,4 +15,4 @@ def rekey() -> None:
     Put the keys that it was written with after that one, between commas. They are not needed afterwards.
     """
     count = block_on(rekeying.rekey(block_on(open_journal())))
-    click.echo(f"Rewrote {count:,} value{'s' * (count != 1)}. The journal needs only the first key.")
+    click.echo(f"Rewrote {terminal.counted(count, 'value')}. The journal needs only the first key.")

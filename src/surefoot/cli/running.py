@@ -30,7 +30,7 @@ from surefoot.runs.following import output_of
 from surefoot.skills import ROOT, Skill, StepResult, aiter_skill
 from surefoot.types import Json
 
-Work = Callable[[], Coroutine[Any, Any, Any]]
+Beginning = Callable[[], Coroutine[None, None, object]]  # Starts or resumes a run, and gives its result.
 
 
 @click.command()
@@ -42,7 +42,7 @@ Work = Callable[[], Coroutine[Any, Any, Any]]
 @click.option("--file", "files", multiple=True, metavar="PATH", help="Attach an image or a PDF. May be repeated.")
 @click.option("--conversation", metavar="ID", help="Keep a history under this id.")
 @options.label("Give the run a label.")
-@click.option("--by", "--requested-by", "by", metavar="NAME", help="Who requests it, and so may not approve it.")
+@click.option("--by", metavar="NAME", help="Who requests it, and so may not approve it.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed or its answer is printed.")
 @options.json
 def run(
@@ -65,8 +65,8 @@ def run(
     """
     run_id = new_run_id() if run_id is None else run_id
     labels = labels or None  # With none given, a run that exists keeps its own.
-    launch = {"target": target, "folder": os.getcwd(), "model": model, "deps": deps}
-    launch["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
+    launched = {"target": target, "folder": os.getcwd(), "model": model, "deps": deps}
+    launched["budget"] = None if budget is None else str(budget)  # JSON has no infinity.
     with _output_kept_apart() as stdout:
         found = load(target)
         if isinstance(found, Skill):
@@ -76,7 +76,7 @@ def run(
         text = read_task(task)
         made_deps = block_on(_make_deps(deps, run_id, labels))
 
-        async def begin() -> Any:
+        async def begin() -> object:
             if isinstance(found, Skill):
                 return await _run_skill(found, text, run_id, budget, labels, by)
             attached = [name if "://" in name else Path(name) for name in files]
@@ -90,7 +90,7 @@ def run(
                 requested_by=by,
             )
 
-        _Session(found, run_id, made_deps, launch, stdout, as_json).run_and_exit(begin)
+        _Session(found, run_id, made_deps, launched, stdout, as_json).run_and_exit(begin)
 
 
 @click.command()
@@ -116,23 +116,23 @@ def resume(
             raise UsageError(f"Run {run_id} was submitted and has not started. Start `surefoot worker`.")
         if stored.log.input.get("kind") == "block":
             raise UsageError(f"Run {run_id} has no agent or skill to resume. {approvals.BLOCK_GOES_ON}")
-        launch = stored.log.input.get("launch", {})
-        folder = launch.get("folder", "")
+        launched = view.launch
+        folder = launched.get("folder", "")
         if found is None:
-            if not launch.get("target") or not os.path.isdir(folder):
+            if not launched.get("target") or not os.path.isdir(folder):
                 example = command("resume", run_id, "module:name")
                 raise UsageError(f"Say where the code of {stored.row.agent} is: {example}")
             os.chdir(folder)  # Its tools may use relative paths. The journal is open, and stays the same one.
-            found = load(launch["target"])
-        deps = deps or launch.get("deps")
+            found = load(launched["target"])
+        deps = deps or launched.get("deps")
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
-        session = _Session(found, run_id, block_on(_make_deps(deps, run_id)), launch, stdout, as_json)
+        session = _Session(found, run_id, block_on(_make_deps(deps, run_id)), launched, stdout, as_json)
         session.run_and_exit(lambda: session.resume(budget, take_over))
 
 
 async def _make_deps(factory: str | None, run_id: str, labels: dict[str, str] | None = None) -> object:
-    """With no `labels`, the factory gets those that the run has, if it exists."""
+    """Call the function that --deps names, if any. With no `labels`, it gets those of the stored run."""
     if not factory:
         return None
     maker = DepsMaker(load_factory(factory))
@@ -182,11 +182,11 @@ class _Session:
     stdout: TextIO
     as_json: bool
 
-    def resume(self, budget: float | None = None, take_over: bool = False) -> Coroutine[Any, Any, Any]:
+    def resume(self, budget: float | None = None, take_over: bool = False) -> Coroutine[None, None, object]:
         invocation = Invocation(run_id=self.run_id, deps=self.deps, cost_budget=budget)
         return run_to_end(runnable_of(self.target), invocation, Resume(take_over))
 
-    def run_and_exit(self, begin: Work) -> None:
+    def run_and_exit(self, begin: Beginning) -> None:
         """Run it, ask at the terminal for what it waits for, print how it ended, and exit."""
         agent = None if isinstance(self.target, Skill) else self.target
         if agent and self.launch.get("budget"):
@@ -247,9 +247,10 @@ class _Session:
             if setting("db") != (os.environ.get("SUREFOOT_DB", "").strip() or None):
                 say("The code chooses its own journal. Set SUREFOOT_DB to the same one for these commands.")
 
-    def _print_json(self, status: str, stored: runs.RunDetail | None, **facts: Any) -> None:
+    def _print_json(self, status: str, stored: runs.RunDetail | None, **facts: object) -> None:
         spent = {"cost": 0.0, "cost_is_exact": True, "total_tokens": 0, "pending": []}
-        spent |= {name: getattr(stored, name) for name in spent if stored}
+        if stored:
+            spent = {name: getattr(stored, name) for name in spent}
         head = {"run_id": stored and self.run_id, "status": status, "output": None, "stop_reason": None, "error": None}
         terminal.print_json(head | facts | spent, self.stdout)
 
@@ -267,10 +268,10 @@ def _is_worth_resuming(error: BaseException, stored: runs.RunDetail) -> bool:
     return bool(error.run_id and not isinstance(error, RunBusyError) and (done or stored.cost))
 
 
-def _attempt(work: Work, progress: EventPrinter) -> Any:
+def _attempt(begin: Beginning, progress: EventPrinter) -> object:
     """The result, or else what stopped the run."""
     try:
-        return block_on(work())
+        return block_on(begin())
     except (Exception, KeyboardInterrupt) as error:
         return error
     except asyncio.CancelledError:

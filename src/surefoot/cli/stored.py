@@ -4,7 +4,6 @@ import sys
 from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,7 +14,7 @@ from surefoot.cli.terminal import dollars, line, minute, paint, prose, squeezed,
 from surefoot.errors import UsageError
 from surefoot.guardrails.outsiders import for_people
 from surefoot.journal.reading.export import export_text
-from surefoot.journal.reading.view import EffectView
+from surefoot.journal.reading.view import EffectView, RunView
 from surefoot.runs.listing import STATUSES
 from surefoot.runs.reading import detail_of
 from surefoot.types import Json
@@ -29,9 +28,17 @@ from surefoot.types import Json
 @click.option("--needs-attention", is_flag=True, help="Only those that failed, wait for a person, or hide a failure.")
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="How many at most (50).")
 @options.json
-def list_(as_json: bool, **filters: Any) -> None:
+def list_(
+    agent: str | None,
+    status: str | None,
+    labels: dict[str, str],
+    since: datetime | None,
+    needs_attention: bool,
+    limit: int,
+    as_json: bool,
+) -> None:
     """List runs, the newest first."""
-    found = block_on(runs.list(**filters))
+    found = block_on(runs.list(agent, status, since, limit, labels=labels, needs_attention=needs_attention))
     if as_json:
         return terminal.print_json(found)
     if not found:
@@ -62,41 +69,57 @@ def show(run_id: str, as_json: bool) -> None:
         effects = [_facts(*numbered) for numbered in enumerate(view.effects)]
         facts = {field.name: getattr(run, field.name) for field in fields(run)}
         return terminal.print_json(facts | {"cached_share": view.cached_share, "effects": effects})
-    ceiling = "no ceiling" if run.budget is None else f"a budget of ${run.budget:g}"
-    ceiling = "its agent's own budget" if view.awaits_budget else ceiling
+    click.echo("\n".join(f"{paint(f'{name:8}', 'bold')}{value}" for name, value in _head(view, run).items()))
+    if view.effects:
+        click.echo()
+        rows = [_row(*numbered) for numbered in enumerate(view.effects)]
+        terminal.print_table(("#", "EFFECT", "COST", "SECONDS", "WHAT"), rows, right=["#", "COST", "SECONDS"])
+    for paragraph in _paragraphs(view, run):
+        click.echo(f"\n{paragraph}")
+    return None
+
+
+def _head(view: RunView, run: runs.RunDetail) -> dict[str, str]:
+    """The facts that stand above a run's effects, by their labels."""
+    if view.awaits_budget:
+        ceiling = "its agent's own budget"
+    else:
+        ceiling = "no ceiling" if run.budget is None else f"a budget of ${run.budget:g}"
     head = {
         "Run": line(run.id),
         "Agent": line(run.agent),
         "Status": paint(run.status, terminal.COLOURS.get(run.status)),
         "Started": when(run.started_at),
         "Cost": f"{dollars(run.cost, run.cost_is_exact)} with {ceiling}, {run.total_tokens:,} tokens",
-        "Cache": f"{view.cached_share:.0%} of the input",
-        "Task": squeezed(for_people(run.task)),
     }
-    if not view.spend.input_tokens:
-        del head["Cache"]
+    if view.spend.input_tokens:
+        head["Cache"] = f"{view.cached_share:.0%} of the input"
+    head["Task"] = squeezed(for_people(run.task))
     if run.requested_by:
         head["For"] = line(run.requested_by)
-    click.echo("\n".join(f"{paint(f'{name:8}', 'bold')}{value}" for name, value in head.items()))
-    if view.effects:
-        click.echo()
-        terminal.print_table(
-            ("#", "EFFECT", "COST", "SECONDS", "WHAT"),
-            [_row(*numbered) for numbered in enumerate(view.effects)],
-            ["#", "COST", "SECONDS"],
-        )
-    parts = [
-        "\n".join(line(_decision(each)) for each in run.decisions),
-        run.attention and f"{paint('Needs attention', 'bold')}\n{prose(run.attention)}",
-        "\n".join(
-            line(f"New code took over at effect {c['address']}: {', '.join(c['what'])}") for c in view.log.changes
-        ),
-        run.problem and f"{paint('Problem', 'bold')}\n{prose(run.problem)}",
-        (run.status == "paused" or run.pending) and approvals.next_steps(view, run.pending),
-        run.error and f"{paint('Error', 'bold')}\n{prose(run.error)}",
-        run.answer and f"{paint('Answer', 'bold')}\n{prose(run.answer)}",
+    return head
+
+
+def _paragraphs(view: RunView, run: runs.RunDetail) -> list[str]:
+    """What stands below a run's effects: its decisions, what it waits for and how it ended."""
+    changes = [
+        f"New code took over at effect {each['address']}: {', '.join(each['what'])}" for each in view.log.changes
     ]
-    return click.echo("".join(f"\n{part}\n" for part in parts if part), nl=False)
+    is_waiting = run.status == "paused" or run.pending
+    paragraphs = [
+        "\n".join(line(_decision(each)) for each in run.decisions),
+        _headed("Needs attention", run.attention),
+        "\n".join(map(line, changes)),
+        _headed("Problem", run.problem),
+        approvals.next_steps(view, run.pending) if is_waiting else "",
+        _headed("Error", run.error),
+        _headed("Answer", run.answer),
+    ]
+    return [paragraph for paragraph in paragraphs if paragraph]
+
+
+def _headed(heading: str, text: str | None) -> str:
+    return f"{paint(heading, 'bold')}\n{prose(text)}" if text else ""
 
 
 def _decision(decision: Json) -> str:
@@ -107,6 +130,7 @@ def _decision(decision: Json) -> str:
 
 
 def _facts(index: int, view: EffectView) -> Json:
+    """An effect, as --json prints it."""
     effect = view.effect
     return {
         "index": index,
@@ -121,6 +145,7 @@ def _facts(index: int, view: EffectView) -> Json:
 
 
 def _row(index: int, view: EffectView) -> list[str]:
+    """An effect, as the cells of the table."""
     effect = view.effect
     name = effect.name
     result = view.error or view.result
@@ -178,7 +203,7 @@ def erase(labels: dict[str, str], conversation_id: str | None) -> None:
     if not labels and conversation_id is None:
         raise UsageError("Say what to erase, with --label NAME=VALUE or --conversation ID.")
     count = block_on(runs.erase(labels, conversation_id))
-    click.echo(f"Erased {count:,} run{'s' * (count != 1)}.")
+    click.echo(f"Erased {terminal.counted(count, 'run')}.")
 
 
 @click.command()
@@ -187,4 +212,4 @@ def erase(labels: dict[str, str], conversation_id: str | None) -> None:
 def prune(older_than: datetime, conversations: bool) -> None:
     """Delete old runs that are done, failed or cancelled. One with a call in doubt stays."""
     count = block_on(runs.prune(older_than, conversations))
-    click.echo(f"Deleted {count:,} run{'s' * (count != 1)}.")
+    click.echo(f"Deleted {terminal.counted(count, 'run')}.")

@@ -16,7 +16,8 @@ from surefoot.errors import SurefootError, UsageError
 from surefoot.kernel import is_runnable, runnable_of
 from surefoot.skills import Skill
 
-Target = classic.Agent | typed.Agent[Any, Any] | Skill
+AnyAgent = classic.Agent | typed.Agent[Any, Any]
+Target = AnyAgent | Skill
 _FORM = "Write it as module:name or path/to/file.py:name."
 
 
@@ -47,10 +48,10 @@ def load_function(target: str, option: str, purpose: str) -> Callable[..., Any]:
     """The function that `target` names. Raises UsageError, in terms of `option` and `purpose`, if it names none."""
     if not callable(found := _look_up(target)[2]):
         raise UsageError(f"{option} must name a function that {purpose}, and {target} does not. {_FORM}")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
-def _look_up(target: str) -> tuple[str, ModuleType, Any]:
+def _look_up(target: str) -> tuple[str, ModuleType, object]:
     """Import a target. Gives its part before the colon, the module, and the thing named, or None if there is none."""
     place, colon, name = target.rpartition(":")
     if not colon or name.endswith(".py"):  # The colon of a Windows drive.

@@ -35,7 +35,7 @@ def _escape(character: str) -> str:
 
 
 def prose(text: str) -> str:
-    """Text with its lines kept. Each character is judged alone, so it makes no difference where a stream is split."""
+    """Text with its lines kept, and control characters escaped. It may be given a stream in any pieces."""
     return _UNSAFE.sub(lambda match: _escape(match[0]), text.replace("\r", ""))
 
 
@@ -49,7 +49,7 @@ def line(text: str, width: int | None = None) -> str:
 
 
 def squeezed(text: str, width: int | None = None) -> str:
-    """`line` for a message or an excerpt, whose layout does not matter."""
+    """Like `line`, with one space in place of each run of spaces and line breaks."""
     return line(" ".join(text.split()), width)
 
 
@@ -81,6 +81,11 @@ def dollars(amount: float, exact: bool = True) -> str:
     return f"{'' if exact else '~'}${amount:,.{decimals}f}"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 run" or "1,200 runs"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def when(moment: datetime) -> str:
     """A moment in local time."""
     return moment.astimezone().replace(tzinfo=None).isoformat(" ", "seconds")
@@ -99,7 +104,7 @@ def paint(text: str, colour: str | None) -> str:
 
 
 def say(text: str, colour: str | None = None) -> None:
-    """A line for the person, and not for a script. `text` has been made safe."""
+    """Print a line on stderr, for the person and not for a script. The caller has made `text` safe."""
     click.echo(paint(text, colour), err=True)
 
 
@@ -109,7 +114,7 @@ def complain(message: object, kind: str = "Error") -> None:
 
 
 def report(error: BaseException) -> None:
-    """One line for an error of Surefoot's own. Any other is a bug in someone's code, and keeps its traceback."""
+    """Print an error of Surefoot's own on one line. Any other is a bug in someone's code, and keeps its traceback."""
     if isinstance(error, SurefootError):
         complain(str(error).replace("take_over=True", "--take-over"))
         return

@@ -1,6 +1,6 @@
 """An agent's controls, as they stand for one run."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -72,6 +72,15 @@ class AgentSetup(Setup):
     def offer_permitted_tools(self) -> None:
         """Work out `offered`, after `tools` has changed."""
         self.offered = tuple([tool.spec for name, tool in self.tools.items() if not self.forbids(name)])
+
+
+def may_read_untrusted(setups: Iterable[Setup]) -> bool:
+    """Whether any of these agents or skills has a tool, or a source of tools, that returns an outsider's text."""
+    for setup in setups:
+        sources = setup.sources if isinstance(setup, AgentSetup) else ()
+        if any(tool.untrusted for tool in setup.tools.values()) or any(source.reads_untrusted for source in sources):
+            return True
+    return False
 
 
 def add_tool(tools: dict[str, Tool], tool: Tool) -> None:

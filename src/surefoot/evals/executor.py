@@ -99,7 +99,7 @@ class TrialExecutor(Executor):
         raise error
 
     def _catch_up(self, call: IntendedCall) -> None:
-        """A resumed run's finished calls are served without coming here, yet each has used up one of the case's."""
+        """On a resume, mark the case's calls that the run has already used. Served calls do not come to `stand_in`."""
         if self._has_caught_up:
             return
         self._has_caught_up = True
@@ -152,6 +152,6 @@ class TrialSponsor:
         return run
 
     def _next_run_id(self) -> str:
-        """It is the same after a kill, so that the run goes on and is not paid for again."""
+        """The id of the next run. It is the same after a kill, so that the run goes on and is not paid for again."""
         self.runs += 1
         return self.id if self.runs == 1 else f"{self.id}-scorer-{self.runs - 1}"

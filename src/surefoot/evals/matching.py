@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
 
 from surefoot.guardrails.text import UNSPACED, regex
 from surefoot.journal.codec import as_text
@@ -47,7 +46,7 @@ class _Suffix(str):
     """A token that changes the meaning of the one before it, as in 5th and C++. A match has both, or neither."""
 
 
-def holds(output: Any, expected: Any) -> bool:
+def holds(output: object, expected: object) -> bool:
     """Whether an output holds the expected value. Both are JSON data, or JSON text."""
     expected = from_json_text(expected)
     if isinstance(expected, list):
@@ -63,7 +62,7 @@ def holds(output: Any, expected: Any) -> bool:
     return any(_has_run(_tokens(value), wanted) for value in _values(from_json_text(output)))
 
 
-def from_json_text(value: Any) -> Any:
+def from_json_text(value: object) -> object:
     """The object or list that a text spells, as in a spreadsheet's cell. Anything else stays as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
@@ -72,7 +71,7 @@ def from_json_text(value: Any) -> Any:
 
 
 def _object_within(text: str) -> object:
-    """A model often puts a sentence or a code fence around its JSON."""
+    """The JSON in a text, without the sentence or the code fence that a model often puts around it."""
     data = from_json_text(text)
     return from_json_text(text[text.find("{") : text.rfind("}") + 1]) if isinstance(data, str) else data
 

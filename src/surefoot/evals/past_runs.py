@@ -1,6 +1,7 @@
 """Making cases of the runs in the journal."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 from surefoot.config import check_count, check_id
@@ -58,10 +59,8 @@ def _case_of(run: RunView) -> Case:
         if "output" in (answer := run.log.end.get("result") or {}):
             case.expected = answer["output"]
     elif run.answer and run.answer[0] in "{[":  # A skill's value is stored as text, which is JSON unless it was text.
-        try:
+        with suppress(ValueError):
             case.expected = decode(run.answer)
-        except ValueError:
-            return case
     return case
 
 

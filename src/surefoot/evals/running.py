@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from typing import Any, Literal
+from typing import Literal
 
 from surefoot.config import check_budget, check_count, check_labels
 from surefoot.errors import RunBusyError, UsageError
@@ -37,7 +37,7 @@ async def evaluate(
     concurrency: int = 8,
     cost_budget: float | None = None,
     name: str | None = None,
-    deps: Any = None,
+    deps: object = None,
     tools: Literal["recorded", "live"] = "recorded",
     response_model: object = None,
     on_trial: Callable[[Trial], object] | None = None,
@@ -85,7 +85,7 @@ async def prepare(
     tools: Literal["recorded", "live"] = "recorded",
     response_model: object = None,
 ) -> tuple[list[Case], TrialRunner]:
-    """Refuse what is wrong with the arguments of `evaluate`. It stores and spends nothing."""
+    """Check the arguments of `evaluate`, and give the cases and their runner. It stores and spends nothing."""
     if tools not in ("recorded", "live"):
         raise UsageError(f"tools must be 'recorded' or 'live', not {tools!r}.")
     if current.get():
@@ -117,7 +117,7 @@ def _checked(cases: Iterable[Case], repeats: int) -> list[Case]:
 
 
 def as_tried_by(target: object, cases: list[Case]) -> list[Case]:
-    """An agent gets a task that is a list of messages as a task and a history. A skill gets it as it is."""
+    """The cases as this target takes them. For an agent, a list of messages is split into a task and a history."""
     if runnable_of(target).kind != "agent":
         return cases
     try:
@@ -127,7 +127,7 @@ def as_tried_by(target: object, cases: list[Case]) -> list[Case]:
 
 
 def case_keys(journal: Journal, cases: Iterable[Case]) -> Iterator[str]:
-    """What pairs a case with itself in another evaluation. Equal cases are paired in order."""
+    """A key for each case, which is the same in any evaluation. Equal cases are numbered."""
     seen = Counter[str]()
     for case in cases:
         key = _fingerprint(journal, [case.task, case.expected, case.history, case.run_id])
@@ -190,7 +190,7 @@ class _Evaluation:
             await asyncio.sleep(0)  # A trial may never wait, and the heartbeat and the rest of the program must run.
 
     async def _try(self, trial: Trial) -> tuple[store.TrialProgress, dict[str, str] | None]:
-        """The cases are in memory, so their trials could write an erased customer into the journal again."""
+        """Run a trial, unless its past run has been erased: it would store that customer's data again."""
         if await self._has_lost_its_run(trial.case):
             trial.status = "error"
             trial.reason = PAST_RUN_GONE
@@ -231,7 +231,7 @@ class _Evaluation:
         finally:
             owners.active.discard(owner)
 
-    def _setup(self, report: Report) -> store.Setup:
+    def _setup(self, report: Report) -> store.Fingerprints:
         cases = [_fingerprint(self.journal, trials[0].case) for trials in report.by_case()]
         parts = version_of(self.runner.target, self.runner.scorers) | {"cases": cases, "repeats": report.repeats}
         parts["tools"] = [self.runner.tools, parts["tools"]]

@@ -9,7 +9,6 @@ import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from surefoot.agent import Agent
 from surefoot.bridge.threads import in_thread
@@ -118,7 +117,7 @@ def _unmatched_calls(case: Case, outcome: Outcome) -> tuple[list[Call], list[Cal
     return missing, extra
 
 
-def _acceptable(case: Case) -> list[Any]:
+def _acceptable(case: Case) -> list[object]:
     """The expected values of which the output has to meet one, as JSON data."""
     given = case.expected if isinstance(case.expected, AnyOf) else [case.expected]
     # Any output would hold an empty value, and so pass.
@@ -148,15 +147,19 @@ def _is_same(first: object, second: object) -> bool:
     return first == second and isinstance(first, bool) == isinstance(second, bool)
 
 
-def _as_data(value: Any) -> Any:
+def _as_data(value: object) -> object:
+    """The value that a text spells as JSON. Anything else stays as it is."""
+    if not isinstance(value, str):
+        return value
     try:
         # A spreadsheet writes TRUE and FALSE.
         return json.loads(value.lower() if value in ("TRUE", "FALSE", "True", "False") else value)
-    except (TypeError, ValueError):
+    except ValueError:
         return value
 
 
-def _evened(value: Any) -> str:
+def _evened(value: object) -> str:
+    """A value as text, with its spacing and its accents written in one way."""
     return " ".join(unicodedata.normalize("NFC", shown(value)).split())
 
 

@@ -15,7 +15,7 @@ from surefoot.journal.evaluations import EvaluationRow, TrialRow
 from surefoot.types import Json
 
 _DELETED = "(deleted with its run)"
-Setup = dict[str, str]  # A fingerprint of each thing that has to stay the same for an evaluation to go on.
+Fingerprints = dict[str, str]  # A fingerprint of each thing that has to stay the same for an evaluation to go on.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Heading:
     updated: float
     owner: str
     claimed: float
-    setup: Setup
+    setup: Fingerprints
     summary: ReportSummary
 
     @property
@@ -116,7 +116,7 @@ async def create(journal: Journal, new: Heading, trials: Iterable[Trial], texts:
 
 
 async def claim(journal: Journal, seen: Heading, owner: str) -> None:
-    """Become the one process that works on an evaluation. Two would each count only their own spending."""
+    """Become the one process that works on an evaluation. Raises RunBusyError if another does."""
     if seen.running or not await evaluations.claim(journal, seen.id, seen.owner, owner):
         raise _busy(seen.name)
 

@@ -30,7 +30,8 @@ from surefoot.journal import Journal
 from surefoot.journal.codec import PICO, comparable
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.reading.view import RunView
-from surefoot.kernel import Ceiling, Invocation, run_to_end, runnable_of, sponsor
+from surefoot.kernel import Ceiling, Invocation, run_to_end, runnable_of
+from surefoot.kernel import sponsor as current_sponsor
 from surefoot.runs.following import output_of
 from surefoot.tools.results import ToolResult
 from surefoot.types import Json
@@ -93,12 +94,12 @@ class TrialRunner:
         known = await masking.values_of(self.journal, case)
         past_calls = [] if self.tools == "live" else [self._past_call(case, call) for call in case.calls]
         executor = TrialExecutor(past_calls, is_live=self.tools == "live", made_up=known.made_up)
-        rules = TrialSponsor(run_id, ceiling, executor, dict(case.labels), case.run_id, known.values)
+        sponsor = TrialSponsor(run_id, ceiling, executor, dict(case.labels), case.run_id, known.values)
         trial.outcome = Outcome(run_id=run_id)
         trial.scores = {}
         error = None
         try:
-            with _within(rules):
+            with _within(sponsor):
                 result = await run_to_end(runnable_of(self.target), self._invocation(case, known.values))
             trial.outcome.output = output_of(result)
         except _ENDS_ALL:
@@ -106,12 +107,12 @@ class TrialRunner:
         except Exception as raised:
             error = raised
         trial.seconds = time.perf_counter() - began
-        error = rules.executor.stopped or error
-        values = await self._complete(trial, rules, error)
+        error = sponsor.executor.stopped or error
+        values = await self._complete(trial, sponsor, error)
         status: Status = _status_for(error) if error else "passed"
         trial.reason = trial.outcome.error or ""
         if error is None:
-            scoring = TrialSponsor(run_id, ceiling, TrialExecutor(), rules.labels, case.run_id, runs=1)
+            scoring = TrialSponsor(run_id, ceiling, TrialExecutor(), sponsor.labels, case.run_id, runs=1)
             scoring.privacy_guards = self._setup.guards.scrubbers
             scoring.masked_before = values or {}
             status, error = await self._score(trial, scoring)
@@ -132,16 +133,16 @@ class TrialRunner:
         result = ToolResult(call.result, call.result) if has_files else call.result
         return PastCall(call.tool, call.arguments, result, call.failed)
 
-    async def _complete(self, trial: Trial, rules: TrialSponsor, error: Exception | None) -> dict[str, str] | None:
+    async def _complete(self, trial: Trial, sponsor: TrialSponsor, error: Exception | None) -> dict[str, str] | None:
         """Add to the outcome what the journal says of the run. Returns the values that the run has masked."""
         outcome = trial.outcome
         stored = await self.journal.find(trial.outcome.run_id)
-        vault = Vault(self.journal.key, rules.values | (stored.values if stored else {}))
+        vault = Vault(self.journal.key, sponsor.values | (stored.values if stored else {}))
         if stored:
             outcome.cost = stored.log.spend().dollars
             outcome.calls = [Call(**vault.unmask(comparable(call))) for call in calls_of(RunView(stored))]
-        if rules.executor.stopped:
-            outcome.calls.append(Call(rules.executor.stopped.tool, comparable(rules.executor.stopped.arguments)))
+        if sponsor.executor.stopped:
+            outcome.calls.append(Call(sponsor.executor.stopped.tool, comparable(sponsor.executor.stopped.arguments)))
         if error:
             outcome.output = None
             outcome.error = vault.unmask(self._described(error))
@@ -150,11 +151,11 @@ class TrialRunner:
             trial.outcome.run_id = outcome.run_id
         return vault.values if stored else None
 
-    async def _score(self, trial: Trial, rules: TrialSponsor) -> tuple[Status, Exception | None]:
+    async def _score(self, trial: Trial, sponsor: TrialSponsor) -> tuple[Status, Exception | None]:
         objections = []
         for name, scorer in self.scorers.items():
             try:
-                with _within(rules):
+                with _within(sponsor):
                     score = await score_of(scorer, trial.case, trial.outcome)
                 trial.scores[name] = _as_score(score)
             except _ENDS_ALL:
@@ -178,12 +179,13 @@ class TrialRunner:
 
 
 @contextmanager
-def _within(rules: TrialSponsor) -> Iterator[None]:
-    token = sponsor.set(rules)
+def _within(sponsor: TrialSponsor) -> Iterator[None]:
+    """Have the sponsor open every run that starts in the block."""
+    token = current_sponsor.set(sponsor)
     try:
         yield
     finally:
-        sponsor.reset(token)
+        current_sponsor.reset(token)
 
 
 def _status_for(error: Exception) -> Status:

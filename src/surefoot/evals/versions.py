@@ -11,7 +11,7 @@ _NO_MODEL = Model("openai/none")
 
 
 def version_of(target: object, scorers: dict[str, Scorer]) -> Json:
-    """By the words that an error uses for each part."""
+    """The parts of an agent or a skill that a change would show in, by the words that an error uses for each."""
     runnable = runnable_of(target)
     setup = runnable.setup()
     judges = [_parts(runnable_of(scorer.agent).setup()) for scorer in scorers.values() if isinstance(scorer, Judge)]

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from surefoot.config import check_flag
 from surefoot.errors import UsageError, missing_extra
 from surefoot.kernel import tracing
 from surefoot.otel import metrics, spans
@@ -37,8 +38,7 @@ def instrument(
         raise UsageError(f"tracer_provider must be an OpenTelemetry TracerProvider, not {tracer_provider!r:.80}.")
     if meter_provider is not None and not hasattr(meter_provider, "get_meter"):
         raise UsageError(f"meter_provider must be an OpenTelemetry MeterProvider, not {meter_provider!r:.80}.")
-    if not isinstance(include_content, bool):  # The text "false", from a setting, must not switch it on.
-        raise UsageError(f"include_content must be True or False, not {include_content!r:.80}.")
+    check_flag(include_content, "include_content")
     tracing.tracer = spans.tracer_for(trace.get_tracer("surefoot", tracer_provider=tracer_provider), include_content)
     tracing.observer_for = metrics.start(meter_provider)
 

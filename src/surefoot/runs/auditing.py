@@ -12,7 +12,7 @@ from unicodedata import category, normalize
 from surefoot.config import check_count, check_id, check_labels
 from surefoot.journal import open_journal
 from surefoot.journal.controls.audit import AuditRecord
-from surefoot.journal.reading.audit import PAGE, Selection, read_records, verify
+from surefoot.journal.reading.audit import PAGE, AuditFilter, read_records, verify
 from surefoot.runs.listing import Moment, moment
 
 CSV_COLUMNS = (
@@ -123,8 +123,8 @@ def _as_text(value: object) -> str:
 
 def _selection(
     since: Moment | None, labels: Mapping[str, str] | None, tool: str | None, before: str | None
-) -> Selection:
-    return Selection(
+) -> AuditFilter:
+    return AuditFilter(
         since=None if since is None else moment(since, "since"),
         labels=check_labels({} if labels is None else labels),
         tool=None if tool is None else check_id(tool, "tool"),

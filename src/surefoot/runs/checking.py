@@ -24,7 +24,7 @@ from surefoot.kernel import (
 )
 from surefoot.runs.deps import DepsMaker
 
-Verdict = Literal["continues", "asks_again", "blocked"]
+CheckVerdict = Literal["continues", "asks_again", "blocked"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class RunCheck:
     """
 
     run_id: str
-    verdict: Verdict
+    verdict: CheckVerdict
     reason: str
 
 
@@ -104,12 +104,15 @@ def _outside_any_run() -> Context:
 
 
 def _may_be_resumed(stored: StoredRun) -> bool:
-    """A run that someone has called off with `runs.cancel` is over. One that its caller left is not."""
+    """Whether the run is still to go on. One that `runs.cancel` called off is not, but one that its caller left is."""
     status = stored.row.status
     return status != "done" and (status != "cancelled" or stored.log.end.get("status") == "cancelled")
 
 
-async def _try(runnable: Runnable, deps: DepsMaker | None, journal: Journal, stored: StoredRun) -> tuple[Verdict, str]:
+async def _try(
+    runnable: Runnable, deps: DepsMaker | None, journal: Journal, stored: StoredRun
+) -> tuple[CheckVerdict, str]:
+    """Take one run through its past with the new code. Gives the verdict and its reason."""
     given = stored.log.input
     if given.get("kind") not in (runnable.kind, SUBMITTED):
         return "blocked", f"It is a run of the {given.get('kind')} of that name, and this is not one."

@@ -23,7 +23,7 @@ from surefoot.journal.store import StoredRun
 from surefoot.tools.options import check_names
 from surefoot.types import Json, PendingKind
 
-_NOTHING: Any = object()
+_NOTHING = object()
 _HOW_TO_DECIDE: dict[PendingKind, str] = {
     "approval": "an approval. Use approve or deny for it",
     "unknown_outcome": "an unknown outcome. Use resolve for it",
@@ -89,11 +89,11 @@ async def deny(
     Raises:
         UsageError: If the item was decided otherwise.
     """
-    await decide(run_id, pending_id, "approval", by, roles=roles, verdict="denied", reason=str(reason or ""))
+    await _decide(run_id, pending_id, "approval", by, roles=roles, verdict="denied", reason=str(reason or ""))
 
 
 async def resolve(
-    run_id: str, pending_id: str, result: Any = _NOTHING, *, rerun: bool = False, by: str | None = None
+    run_id: str, pending_id: str, result: object = _NOTHING, *, rerun: bool = False, by: str | None = None
 ) -> None:
     """Settle an unknown outcome: give the `result` if the call did happen, or `rerun=True` if it did not.
 
@@ -103,11 +103,11 @@ async def resolve(
     if (result is _NOTHING) != bool(rerun):
         raise UsageError("Give either result=... (the call did happen) or rerun=True (it did not), and not both.")
     outcome: Json = {"verdict": "rerun"} if rerun else {"verdict": "resolved", "result": result}
-    await decide(run_id, pending_id, "unknown_outcome", by, **outcome)
+    await _decide(run_id, pending_id, "unknown_outcome", by, **outcome)
 
 
 async def open_item(journal: Journal, run_id: str, pending_id: str, kind: PendingKind) -> tuple[StoredRun, PendingItem]:
-    """A run and one of its items. Raises UsageError unless that is of this kind, and can still count."""
+    """Load a run and one of its items. Raises UsageError if the item is missing, void or of another kind."""
     stored = await journal.load(run_id)
     if (item := stored.all_items().get(check_id(pending_id, "pending_id"))) is None:
         waiting = ", ".join(f"{item.id} ({item.tool})" for item in stored.open_items()) or "nothing"
@@ -119,7 +119,7 @@ async def open_item(journal: Journal, run_id: str, pending_id: str, kind: Pendin
     return stored, item
 
 
-async def decide(
+async def _decide(
     run_id: str, pending_id: str, kind: PendingKind, by: str | None, *, roles: str | Sequence[str] = (), **what: Any
 ) -> None:
     """Store a denial or a resolution, whose fields are `what`. Raises UsageError if another decision came first."""
@@ -206,7 +206,10 @@ def _signature(journal: Journal, decision: Decision, by: str | None, roles: str 
 
 
 async def _is_being_let_finish(journal: Journal, stored: StoredRun) -> bool:
-    """Saying that such a call did not happen would free its Limits while it is about to."""
+    """Whether the run was cancelled, and its worker is still letting a side effect finish.
+
+    That call cannot be resolved yet: to say that it did not happen would free its Limits just as it happens.
+    """
     if stored.row.status != "cancelled":
         return False
     ticket = await journal.db.read(partial(queue.find, run_id=stored.row.id))

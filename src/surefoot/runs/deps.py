@@ -29,6 +29,7 @@ class DepsMaker:
             )
 
     async def make(self, run_id: str, labels: Mapping[str, str]) -> object:
+        """The deps for one run. Raises whatever the factory raises."""
         call = self._signature.bind_partial()
         call.arguments.update(dict.fromkeys(self._required, run_id))
         if "labels" in self._signature.parameters:

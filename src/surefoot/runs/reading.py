@@ -83,6 +83,7 @@ class RunDetail(RunSummary):
 
 
 def summary_of(row: RunRow) -> RunSummary:
+    """A run, as `runs.list` gives it."""
     return RunSummary(**_summary_fields(row))
 
 
@@ -104,6 +105,7 @@ def _summary_fields(row: RunRow) -> Json:
 
 
 def detail_of(view: RunView) -> RunDetail:
+    """A run, as `runs.get` gives it."""
     vault = Vault(b"", view.stored.values)
     return RunDetail(
         **_summary_fields(replace(view.row, cost=view.spend.dollars)),
@@ -135,6 +137,7 @@ def _decisions_in(view: RunView, vault: Vault) -> list[Json]:
 
 
 def pending_of(stored: StoredRun) -> list[Pending]:
+    """What a run waits for, with real values."""
     vault = Vault(b"", stored.values)
     run_id = stored.row.id
     return [as_pending(item, run_id, vault) for item in stored.open_items()]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from surefoot.config import check_id, check_labels
+from surefoot.config import check_flag, check_id, check_labels
 from surefoot.errors import JournalError, RunBusyError, UsageError
 from surefoot.journal import open_journal
 from surefoot.journal.reading.export import export_text
@@ -94,7 +94,6 @@ async def prune(older_than: datetime | timedelta, conversations: bool = False) -
     """
     if not isinstance(older_than, datetime | timedelta):
         raise UsageError(f"older_than must be a timedelta or a datetime, not {older_than!r}.")
-    if not isinstance(conversations, bool):
-        raise UsageError(f"conversations must be True or False, not {conversations!r:.80}.")
+    check_flag(conversations, "conversations")
     before = moment(older_than, "older_than")
     return await pruning.prune(await open_journal(), before, with_conversations=conversations)

@@ -89,7 +89,7 @@ class Access:
         return visible.get(candidates[0]) or visible.get(candidates[1])
 
     async def run(self, run_id: str) -> RunRow:
-        """Like `find`, for a run that has to be there."""
+        """Like `find`, but raises a 404 in place of None."""
         row = await self.find(run_id)
         if row is None:
             raise refusal(404, "not_found", "There is no such run.")

@@ -9,14 +9,15 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from surefoot.config import check_count
+from surefoot.callers import check_auth
+from surefoot.config import check_count, check_flag
 from surefoot.errors import JournalError, UsageError
 from surefoot.journal import open_journal
-from surefoot.loopback import PAGE_HEADERS
+from surefoot.loopback import MEDIA_TYPES, PAGE_HEADERS
 from surefoot.server import controls, inbox, problems, routes
 from surefoot.server.conversations import routes as conversations
 from surefoot.server.protocols import agui, ai_sdk, openai_chat
-from surefoot.server.service import Auth, Limits, Service
+from surefoot.server.service import Auth, RequestLimits, Service
 from surefoot.worker import Worker
 from surefoot.worker.worker import has_failed
 
@@ -32,7 +33,6 @@ _ROUTERS = [
     openai_chat.router,
     _public,
 ]
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 def create_app(
@@ -65,11 +65,9 @@ def create_app(
     """
     if not isinstance(worker, Worker):
         raise UsageError(f"create_app takes a Worker, as in create_app(Worker([agent]), ...), not {worker!r:.80}.")
-    if not callable(auth):
-        raise UsageError(f"auth must be a function from a request to a Caller or None, not {auth!r:.80}.")
-    if not isinstance(show_tools, bool):
-        raise UsageError(f"show_tools must be True or False, not {show_tools!r:.80}.")
-    limits = Limits(
+    check_auth(auth)
+    check_flag(show_tools, "show_tools")
+    limits = RequestLimits(
         check_count(max_open_runs, "max_open_runs"),
         check_count(max_open_streams, "max_open_streams"),
         check_count(max_request_bytes, "max_request_bytes"),
@@ -113,7 +111,7 @@ def _serve_files_of(package: str) -> None:
     """Add a route for each file in a package's folder `static`. The chat page is at the root."""
     for file in (files(package) / "static").iterdir():
         path = "/" if file.name == "chat.html" else f"/{file.name}"
-        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+        if media_type := MEDIA_TYPES.get(file.name.rpartition(".")[2]):
             _serve(path, file.read_bytes(), media_type)
 
 

@@ -7,7 +7,7 @@ from surefoot.journal import open_journal
 from surefoot.journal.store import RunRow
 from surefoot.server.access import Access
 from surefoot.server.problems import invalid, refusal
-from surefoot.server.shapes import Decision, Item
+from surefoot.server.shapes import Item, NewDecision
 
 _KIND_FOR_VERDICT = {"approve": "approval", "deny": "approval", "answer": "input", "resolve": "unknown_outcome"}
 _VERDICTS_FOR_FIELD = {
@@ -19,7 +19,7 @@ _VERDICTS_FOR_FIELD = {
 }
 
 
-async def decide(access: Access, row: RunRow, item_id: str, decision: Decision) -> None:
+async def decide(access: Access, row: RunRow, item_id: str, decision: NewDecision) -> None:
     """Store a decision under the caller's name. The same one again is harmless.
 
     Raises:
@@ -52,7 +52,7 @@ async def decide(access: Access, row: RunRow, item_id: str, decision: Decision) 
         raise refusal(409, "already_decided", message) from None
 
 
-async def _store(run_id: str, item_id: str, decision: Decision, caller: Caller) -> None:
+async def _store(run_id: str, item_id: str, decision: NewDecision, caller: Caller) -> None:
     roles = list(caller.roles)
     match decision.verdict:
         case "approve":
@@ -69,7 +69,7 @@ async def _store(run_id: str, item_id: str, decision: Decision, caller: Caller) 
             await runs.resolve(run_id, item_id, decision.value, by=caller.name)
 
 
-def _check_verdict(decision: Decision, item: Item) -> None:
+def _check_verdict(decision: NewDecision, item: Item) -> None:
     fitting = [verdict for verdict, kind in _KIND_FOR_VERDICT.items() if kind == item.kind]
     if not fitting:
         raise invalid("Nobody decides a call that is held. It goes on once the hold is released.")
@@ -77,7 +77,7 @@ def _check_verdict(decision: Decision, item: Item) -> None:
         raise invalid(f"The item's kind is {item.kind}, so the verdict must be {' or '.join(fitting)}.")
 
 
-def _check_fields(decision: Decision) -> None:
+def _check_fields(decision: NewDecision) -> None:
     verdict = decision.verdict
     for name, verdicts in _VERDICTS_FOR_FIELD.items():
         given = getattr(decision, name)

@@ -12,9 +12,10 @@ from starlette.routing import PARAM_REGEX, Match
 from starlette.types import Scope
 
 from surefoot.callers import identify
+from surefoot.loopback import NOT_JSON, is_json
 from surefoot.server.access import Access
 from surefoot.server.problems import refusal
-from surefoot.server.service import Limits, Service
+from surefoot.server.service import RequestLimits, Service
 from surefoot.server.shapes import ErrorBody
 
 DEEPEST = 64
@@ -48,7 +49,7 @@ class _LimitedRequest(Request):
 class GatedRoute(APIRoute):
     """A route that needs a caller. A dependency would not do: FastAPI parses the whole body before it calls one."""
 
-    def most_bytes(self, limits: Limits) -> int:
+    def most_bytes(self, limits: RequestLimits) -> int:
         """How large a request's body may be."""
         return limits.max_request_bytes
 
@@ -85,21 +86,20 @@ class GatedRoute(APIRoute):
 class MessageRoute(GatedRoute):
     """A route that takes a message with its files."""
 
-    def most_bytes(self, limits: Limits) -> int:
+    def most_bytes(self, limits: RequestLimits) -> int:
         return super().most_bytes(limits) + limits.max_file_bytes * 4 // 3  # Base64 is a third longer.
 
 
 class ThreadRoute(MessageRoute):
     """A route whose clients send all the earlier messages with each new one."""
 
-    def most_bytes(self, limits: Limits) -> int:
+    def most_bytes(self, limits: RequestLimits) -> int:
         return super().most_bytes(limits) + limits.max_history_bytes
 
 
 def _parse(body: bytes, content_type: str) -> object:
-    # Another site's page can post a form or plain text with the user's cookies, but not JSON.
-    if content_type.partition(";")[0].strip().lower() != "application/json":
-        raise refusal(415, "not_json", "Send the body as JSON, with the header Content-Type: application/json.")
+    if not is_json(content_type):
+        raise refusal(415, "not_json", NOT_JSON)
     try:
         data = orjson.loads(body)
     except orjson.JSONDecodeError as error:

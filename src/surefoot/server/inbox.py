@@ -88,7 +88,7 @@ def _entries_of(
 
 
 @router.post("/cards")
-async def submit_card(choice: cards.Choice, access: CallersAccess) -> cards.Reply:
+async def submit_card(choice: cards.Choice, access: CallersAccess) -> cards.ChoiceReply:
     """Check what a person entered on a card, and store the decision if it fits."""
     row = await access.run(choice.run)
     choice.run = row.id

@@ -15,7 +15,7 @@ from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.store import StoredRun
 from surefoot.models.media import PDF, attachment, media_of
 from surefoot.server.problems import invalid, refusal
-from surefoot.server.service import Limits
+from surefoot.server.service import RequestLimits
 from surefoot.server.shapes import FileInfo, Upload
 from surefoot.types import Json
 from surefoot.worker.submission import SubmitOptions
@@ -46,7 +46,7 @@ class UserMessage:
         """All its files, the user's own first."""
         return [*self.files, *(each for each in self.untrusted or () if isinstance(each, Upload))]
 
-    def check(self, limits: Limits) -> None:
+    def check(self, limits: RequestLimits) -> None:
         """Raise a 413 or a 422 unless it can be passed to a model, within the limits."""
         uploads = self.uploads
         if not (self.text.strip() or uploads):
@@ -73,13 +73,13 @@ class UserMessage:
         return [file_info(content_part(upload), upload.name) for upload in self.uploads]
 
 
-def check_file_count(message: UserMessage, limits: Limits) -> None:
+def check_file_count(message: UserMessage, limits: RequestLimits) -> None:
     """Raise a 413 if a message has more files than `max_files`."""
     if len(message.uploads) > limits.max_files:
         raise refusal(413, "too_large", f"A message may have {limits.max_files} files at most.")
 
 
-def check_text_size(text: str, limits: Limits) -> None:
+def check_text_size(text: str, limits: RequestLimits) -> None:
     """Raise a 413 if a task has more bytes than `max_request_bytes`."""
     if len(text.encode()) >= limits.max_request_bytes:
         raise refusal(413, "too_large", f"A message must have fewer than {limits.max_request_bytes:,} bytes of text.")

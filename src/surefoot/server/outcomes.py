@@ -11,18 +11,18 @@ from surefoot.journal.codec import plain
 from surefoot.journal.following import watching
 from surefoot.kernel import runnable_of
 from surefoot.runs.following import error_of, output_of
-from surefoot.server.shapes import Result
+from surefoot.server.shapes import ServedResult
 from surefoot.skills import SkillResult
 from surefoot.types import AgentResult, AgentRunResult
 
 LONGEST_WAIT_FOR_ROOM = 2.0  # Seconds. After that, a spent Budget shows in the run's stream.
 
 
-def served_result(returned: AgentResult | AgentRunResult[object] | SkillResult) -> Result:
+def served_result(returned: AgentResult | AgentRunResult[object] | SkillResult) -> ServedResult:
     """The event for what a run returned. It has only the answer: the transcript holds tools' arguments and results."""
     cost = returned.total_cost if isinstance(returned, AgentResult) else returned.cost
     stop_reason = None if isinstance(returned, SkillResult) else returned.stop_reason
-    return Result(output=plain(output_of(returned)), cost=cost, stop_reason=stop_reason)
+    return ServedResult(output=plain(output_of(returned)), cost=cost, stop_reason=stop_reason)
 
 
 async def refused_by_budget(target: object, run_id: str) -> BudgetExceededError | None:

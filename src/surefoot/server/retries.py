@@ -23,7 +23,7 @@ from surefoot.server import ids, starting
 from surefoot.server.access import UNFINISHED, Access
 from surefoot.server.gate import CallersAccess
 from surefoot.server.problems import refusal
-from surefoot.server.starting import Start
+from surefoot.server.starting import RunRequest
 
 RETRY_WINDOW = 3600.0  # Seconds after a run has ended in which a retry still joins it.
 _RETRY_COUNT = "x-stainless-retry-count"  # OpenAI's clients send it: 0 at first, then 1 and so on.
@@ -38,7 +38,7 @@ class Attendance:
         self._handler = owners.new_owner()
         self._unanswered: str | None = None  # The id of its run, for as long as the client waits.
 
-    async def start(self, asked: Start, content: object) -> str:
+    async def start(self, asked: RunRequest, content: object) -> str:
         """Start the run, or join that of the request which this one repeats. Returns the run's id.
 
         Args:
@@ -86,7 +86,7 @@ class Attendance:
             pass
 
     async def leave(self) -> None:
-        """The response has ended. If it had no answer, let other processes see that nobody waits for one."""
+        """Call this once the response has ended. If it had no answer, other processes then see that nobody waits."""
         owners.active.discard(self._handler)
         if self._unanswered:
             note = partial(requests.note_unanswered, run_id=self._unanswered, handler=self._handler)
@@ -94,6 +94,7 @@ class Attendance:
                 await (await open_journal()).db.write(note, durable=False)
 
     async def _join(self, fingerprint: str) -> str | None:
+        """Take over the request that this one repeats, and give its run's id. None if it repeats none."""
         journal = await open_journal()
         # The lock lets a first attempt that this process is still storing get there.
         async with self._access.service.submission_lock(self._access.caller):

@@ -14,7 +14,6 @@ from surefoot import runs
 from surefoot.journal import open_journal
 from surefoot.journal.following.events import closing_id
 from surefoot.loopback import PAGE_HEADERS
-from surefoot.models.media import media_of
 from surefoot.server import decisions, starting
 from surefoot.server.access import Access
 from surefoot.server.conversations.editing import make_way
@@ -23,8 +22,8 @@ from surefoot.server.gate import CallersAccess, MessageRoute, StreamingAccess, g
 from surefoot.server.messages import UserMessage
 from surefoot.server.problems import invalid
 from surefoot.server.retries import Attended
-from surefoot.server.shapes import Accepted, Decision, IdempotencyKey, Item, NewRun, RunState, Upload
-from surefoot.server.starting import Start
+from surefoot.server.shapes import Accepted, IdempotencyKey, Item, NewDecision, NewRun, RunState, Upload
+from surefoot.server.starting import RunRequest
 from surefoot.server.streams import EVENT_STREAM, EventStream, served_events
 
 router = gated_router("Runs")
@@ -38,7 +37,7 @@ async def start_run(
 ) -> Accepted:
     """Start a run. It is stored before this answers, and goes on whatever becomes of the connection."""
     own_id = body.run_id or idempotency_key
-    asked = Start(
+    asked = RunRequest(
         name,
         access.run_id("run", own_id) if own_id else "",
         await _task_of(access, name, body),
@@ -81,7 +80,7 @@ async def list_pending(access: CallersAccess) -> list[Item]:
 
 
 @router.post("/runs/{run_id:path}/pending/{item}")
-async def decide(run_id: str, item: str, body: Decision, access: CallersAccess) -> RunState:
+async def decide(run_id: str, item: str, body: NewDecision, access: CallersAccess) -> RunState:
     """Decide an item. The run then goes on by itself."""
     row = await access.run(run_id)
     await decisions.decide(access, row, item, body)
@@ -129,7 +128,7 @@ async def follow_run(
 @router.get("/runs/{run_id:path}/files/{number}", response_class=Response)
 async def get_file(run_id: str, number: Annotated[int, Path(ge=0)], access: CallersAccess) -> Response:
     """A file of the message that started a run, counted from 0."""
-    media = media_of(await file_of(access, run_id, number))
+    media = (await file_of(access, run_id, number)).media
     if not media.data:
         return RedirectResponse(media.url)
     headers = PAGE_HEADERS | {"Content-Disposition": "attachment"}

@@ -19,7 +19,7 @@ Auth = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class RequestLimits:
     """The options of `create_app` that bound what a caller may send and keep open."""
 
     max_open_runs: int
@@ -37,7 +37,7 @@ class Service:
     worker: Worker
     auth: Auth
     show_tools: bool
-    limits: Limits
+    limits: RequestLimits
     _open_streams: Counter[str] = field(default_factory=Counter)
     _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
     _keeper: asyncio.Task[None] | None = None  # The task that stays inside the worker, if this app entered it.

@@ -58,7 +58,7 @@ class Accepted(BaseModel):
     run_id: str
 
 
-class Decision(BaseModel):
+class NewDecision(BaseModel):
     """A verdict on a pending item."""
 
     model_config = ConfigDict(extra="forbid")  # A misspelt `arguments` must not approve the call as it stands.
@@ -132,27 +132,27 @@ class _Event(BaseModel):
     id: Omittable[int] = None
 
 
-class Text(_Event):
+class ServedText(_Event):
     """A piece of a reply."""
 
     type: Literal["text"] = "text"
     text: str
 
 
-class Retry(_Event):
+class ServedRetry(_Event):
     """The text since the last `model_call` is void."""
 
     type: Literal["retry"] = "retry"
     reason: Omittable[str] = None
 
 
-class ModelCall(_Event):
+class ServedModelCall(_Event):
     """A reply is complete, so its text stands."""
 
     type: Literal["model_call"] = "model_call"
 
 
-class ToolCall(_Event):
+class ServedToolCall(_Event):
     """The model has asked for a call."""
 
     type: Literal["tool_call"] = "tool_call"
@@ -162,7 +162,7 @@ class ToolCall(_Event):
     arguments: Omittable[Json] = None
 
 
-class ToolReturn(_Event):
+class ServedToolReturn(_Event):
     """A call has ended."""
 
     type: Literal["tool_return"] = "tool_return"
@@ -173,14 +173,14 @@ class ToolReturn(_Event):
     result: Omittable[JsonValue] = None
 
 
-class Paused(_Event):
+class ServedPause(_Event):
     """The run waits until one of `pending` is settled."""
 
     type: Literal["paused"] = "paused"
     pending: list[Item]
 
 
-class Result(_Event):
+class ServedResult(_Event):
     """The run is done."""
 
     type: Literal["result"] = "result"
@@ -194,11 +194,20 @@ class Result(_Event):
         return "length" if self.stop_reason == "length" else "stop"
 
 
-class Failed(_Event):
+class ServedError(_Event):
     """The run has failed or was cancelled, or cannot be followed just now."""
 
     type: Literal["error"] = "error"
     error: Problem
 
 
-ServedEvent = Text | Retry | ModelCall | ToolCall | ToolReturn | Paused | Result | Failed
+ServedEvent = (
+    ServedText
+    | ServedRetry
+    | ServedModelCall
+    | ServedToolCall
+    | ServedToolReturn
+    | ServedPause
+    | ServedResult
+    | ServedError
+)

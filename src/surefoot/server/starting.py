@@ -27,7 +27,7 @@ from surefoot.worker.worker import enqueue
 
 
 @dataclass(slots=True)
-class Start:
+class RunRequest:
     """A run that a caller asks for."""
 
     agent: str
@@ -41,7 +41,7 @@ class Start:
     on_created: Callable[[Connection], None] | None = None
 
 
-def check(access: Access, asked: Start) -> None:
+def check(access: Access, asked: RunRequest) -> None:
     """Raise a Refusal if the request could never start a run."""
     access.check_target(asked.agent, converses=asked.conversation is not None)
     if isinstance(asked.task, UserMessage):
@@ -50,7 +50,7 @@ def check(access: Access, asked: Start) -> None:
         check_text_size(as_text(asked.task), access.service.limits)
 
 
-async def start(access: Access, asked: Start) -> None:
+async def start(access: Access, asked: RunRequest) -> None:
     """Submit a run that has passed `check`. If its id exists nothing starts, except that a failed run gets another go.
 
     Raises:
@@ -90,7 +90,7 @@ async def cancel(access: Access, row: RunRow) -> None:
         await access.run(row.id)
 
 
-def _options(access: Access, asked: Start) -> SubmitOptions:
+def _options(access: Access, asked: RunRequest) -> SubmitOptions:
     options = asked.task.options() if isinstance(asked.task, UserMessage) else SubmitOptions()
     options["run_id"] = asked.run_id
     options["labels"] = access.caller.labels
@@ -102,8 +102,8 @@ def _options(access: Access, asked: Start) -> SubmitOptions:
     return options
 
 
-def _note_start(asked: Start, vault: Values, db: Connection) -> None:
-    """What the server itself keeps of a new run."""
+def _note_start(asked: RunRequest, vault: Values, db: Connection) -> None:
+    """Store what the server itself keeps of a new run, in the commit that creates it."""
     if asked.message_id is not None:
         chats.name_message(db, asked.run_id, asked.message_id)
     if isinstance(asked.task, UserMessage) and asked.task.uploads:
@@ -131,6 +131,7 @@ async def _enqueue(access: Access, submission: Submission) -> None:
 
 
 async def _check_room(access: Access, run_id: str) -> None:
+    """Raise a 429 if this run would take the caller past `max_open_runs`."""
     most = access.service.limits.max_open_runs
     journal = await open_journal()
     if await journal.db.read(partial(tickets.count_under_way, prefix=ids.run_id_prefix(access.caller))) < most:
@@ -142,7 +143,7 @@ async def _check_room(access: Access, run_id: str) -> None:
 
 
 async def _keep_message_if_unstarted(row: RunRow) -> None:
-    """Cancelling a run that no worker has started deletes its task. Its conversation still has to show the message."""
+    """Keep the message of a run that no worker has started, for its conversation. Cancelling would delete it."""
     journal = await open_journal()
     stored = await journal.db.read(partial(journal.read_run, run_id=row.id, outline=True))
     if stored and SUBMITTED in stored.values and (message := message_of(stored)):

@@ -16,7 +16,16 @@ from surefoot.journal.following import events as stored_events
 from surefoot.server import outcomes
 from surefoot.server.access import Access
 from surefoot.server.problems import UNAVAILABLE, log
-from surefoot.server.shapes import Failed, ModelCall, Paused, Retry, ServedEvent, Text, ToolCall, ToolReturn
+from surefoot.server.shapes import (
+    ServedError,
+    ServedEvent,
+    ServedModelCall,
+    ServedPause,
+    ServedRetry,
+    ServedText,
+    ServedToolCall,
+    ServedToolReturn,
+)
 
 SEND_TIMEOUT = 60.0  # Seconds. A reader that takes nothing for so long is dropped, and can reconnect.
 EVENT_STREAM: dict[int | str, dict[str, object]] = {
@@ -63,7 +72,7 @@ class EventStream(EventSourceResponse):
 async def served_events(access: Access, run_id: str, after: int) -> AsyncGenerator[ServedEvent, None]:
     """A run's events after the id `after`, as far as the caller may see them.
 
-    It ends with Paused, Result or Failed, unless `after` is the id of the Result.
+    It ends with a pause, a result or an error, unless `after` is the id of the result.
     """
     try:
         void = await _void_text(run_id, after)
@@ -75,9 +84,9 @@ async def served_events(access: Access, run_id: str, after: int) -> AsyncGenerat
     except Exception as error:
         if isinstance(error, JournalError) and error.run_id is None:  # It is the reading that failed, not the run.
             log.warning("A stream of run %s was cut off: %s", run_id, error)
-            yield Failed(error=UNAVAILABLE)
+            yield ServedError(error=UNAVAILABLE)
         else:
-            yield Failed(error=access.problem(run_id, error))
+            yield ServedError(error=access.problem(run_id, error))
 
 
 async def _void_text(run_id: str, after: int) -> set[int]:
@@ -101,20 +110,20 @@ def _served(access: Access, event: events.Event) -> ServedEvent | None:
     shown = access.sees_tools
     match event:
         case events.TextEvent(scope=""):
-            return Text(text=event.text)
+            return ServedText(text=event.text)
         case events.RetryEvent(scope=""):
-            return Retry(reason=event.reason if shown else None)
+            return ServedRetry(reason=event.reason if shown else None)
         case events.ModelCallEvent(scope=""):
-            return ModelCall()
+            return ServedModelCall()
         case events.ToolCallEvent():
             arguments = event.arguments if shown else None
-            return ToolCall(scope=event.scope, call_id=event.call_id, tool=event.tool, arguments=arguments)
+            return ServedToolCall(scope=event.scope, call_id=event.call_id, tool=event.tool, arguments=arguments)
         case events.ToolReturnEvent():
-            returned = ToolReturn(scope=event.scope, call_id=event.call_id, tool=event.tool, failed=event.failed)
+            returned = ServedToolReturn(scope=event.scope, call_id=event.call_id, tool=event.tool, failed=event.failed)
             returned.result = event.result if shown else None
             return returned
         case events.PausedEvent():
-            return Paused(pending=[access.item(each) for each in event.pending])
+            return ServedPause(pending=[access.item(each) for each in event.pending])
         case events.ResultEvent():
             return outcomes.served_result(event.result)
     return None

@@ -13,7 +13,7 @@ from surefoot.types import Json, text_of
 from surefoot.viewer.access import load_run
 
 
-class Block(TypedDict):
+class TextBlock(TypedDict):
     """A message, a call's arguments or its result, under its label."""
 
     label: str
@@ -24,7 +24,7 @@ class Details(TypedDict):
     """What an opened row shows: a line of facts, and blocks of text."""
 
     facts: list[str]
-    blocks: list[Block]
+    blocks: list[TextBlock]
     earlier: NotRequired[int]  # How many messages of a request are left out.
 
 
@@ -37,7 +37,7 @@ class DetailsQuery(BaseModel):
 
 
 async def details(caller: Caller, given: DetailsQuery) -> Details:
-    """The details of one row. Raises Refusal if the caller has no such run."""
+    """The details of one row. Raises ViewerRefusal if the caller has no such run."""
     return _details(RunView(await load_run(caller, given.run)), given.address, whole=given.whole)
 
 
@@ -102,11 +102,11 @@ def _facts(view: EffectView) -> list[str]:
     return facts
 
 
-def _error(error: str | None) -> list[Block]:
+def _error(error: str | None) -> list[TextBlock]:
     return [_block("error", error)] if error else []
 
 
-def _messages(messages: list[Json]) -> list[Block]:
+def _messages(messages: list[Json]) -> list[TextBlock]:
     blocks = []
     for message in messages:
         parts = message["content"] if isinstance(message.get("content"), list) else []
@@ -118,7 +118,7 @@ def _messages(messages: list[Json]) -> list[Block]:
     return blocks
 
 
-def _block(label: str, value: object) -> Block:
+def _block(label: str, value: object) -> TextBlock:
     return {
         "label": label,
         "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2),

@@ -3,18 +3,17 @@
 An evaluation's cases may come from any tenant's runs, so only a caller with no labels sees evaluations.
 """
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 from pydantic import BaseModel, Field
 
 from surefoot.callers import Caller
 from surefoot.errors import UsageError
 from surefoot.evals import Report, Trial, store
-from surefoot.evals.reports import Pair, summary_of
+from surefoot.evals.reports import Pair, ReportSummary, Status, summary_of
 from surefoot.evals.scorers import shown
 from surefoot.journal import open_journal
 from surefoot.journal.evaluations import runs_of
-from surefoot.types import Json
 from surefoot.viewer.access import ViewerRefusal
 
 PAGE = 50
@@ -31,14 +30,67 @@ class EvaluationQuery(BaseModel):
     seen: str = ""  # The version that the page already shows.
 
 
-async def evaluation_list(caller: Caller) -> list[Json]:
+class ShownEvaluation(ReportSummary):
+    """An evaluation's figures, and how far it has got."""
+
+    status: Literal["running", "incomplete", "done"]
+    started: float
+
+
+class ShownTrial(TypedDict):
+    """One trial, with its texts cut short."""
+
+    status: Status
+    run: str | None  # Only while the run is in the journal.
+    output: str | None
+    reason: str | None
+    cost: float
+    seconds: float
+
+
+class ShownCase(TypedDict):
+    """One case, with its trials."""
+
+    key: str
+    task: str | None
+    expected: str | None
+    source: str | None  # The past run that it was made from.
+    moved: str | None  # "better" or "worse" than in the baseline.
+    sides: list[list[ShownTrial]]  # This evaluation's trials, and then the baseline's.
+
+
+class ShownVerdict(TypedDict):
+    """How an evaluation compares with its baseline."""
+
+    kind: Literal["better", "worse", "unclear"]
+    text: str
+
+
+class CasesPage(TypedDict):
+    """One page of an evaluation's cases."""
+
+    verdict: ShownVerdict | None
+    groups: dict[str, int]  # How many cases each choice of `show` has.
+    cases: list[ShownCase]
+    more: bool
+
+
+class EvaluationPage(CasesPage):
+    """All that an evaluation's page shows."""
+
+    version: str
+    sides: list[ShownEvaluation]  # The evaluation, and then its baseline.
+    all: list[ShownEvaluation]
+
+
+async def evaluation_list(caller: Caller) -> list[ShownEvaluation]:
     """The figures of the newest evaluations."""
     if caller.labels:
         return []
-    return [_heading(heading) for heading in await store.headings(await open_journal())]
+    return [_shown(heading, heading.summary) for heading in await store.headings(await open_journal())]
 
 
-async def evaluation_page(caller: Caller, given: EvaluationQuery) -> Json | None:
+async def evaluation_page(caller: Caller, given: EvaluationQuery) -> EvaluationPage | None:
     """One page of an evaluation's cases, alone or beside a baseline. None if nothing has changed since `seen`."""
     if caller.labels:
         raise ViewerRefusal(403, "Evaluations are shown only to callers who see every run.")
@@ -53,21 +105,27 @@ async def evaluation_page(caller: Caller, given: EvaluationQuery) -> Json | None
     if version == given.seen:
         return None
     reports = [await store.report(heading.name) for heading in headings]
-    sides = [_heading(heading) | dict(summary_of(report)) for heading, report in zip(headings, reports, strict=True)]
-    return {"version": version, "sides": sides, "all": await evaluation_list(caller)} | _cases(
-        given, with_runs, *reports
-    )
+    return {
+        **_cases(given, with_runs, *reports),
+        "version": version,
+        "sides": [_shown(heading, summary_of(report)) for heading, report in zip(headings, reports, strict=True)],
+        "all": await evaluation_list(caller),
+    }
 
 
-def _heading(heading: store.Heading) -> Json:
-    status = "incomplete" if heading.summary["counts"]["unfinished"] else "done"
-    return {**heading.summary, "status": "running" if heading.running else status, "started": heading.started}
+def _shown(heading: store.Heading, summary: ReportSummary) -> ShownEvaluation:
+    evaluation: ShownEvaluation = {**summary, "status": "done", "started": heading.started}
+    if heading.running:
+        evaluation["status"] = "running"
+    elif heading.summary["counts"]["unfinished"]:
+        evaluation["status"] = "incomplete"
+    return evaluation
 
 
-def _cases(given: EvaluationQuery, with_runs: set[str], report: Report, baseline: Report | None = None) -> Json:
+def _cases(given: EvaluationQuery, with_runs: set[str], report: Report, baseline: Report | None = None) -> CasesPage:
     """One page of the cases. Beside a baseline, those that got worse come first, and then those that got better."""
     pairs = [Pair([], trials) for trials in report.by_case()]
-    verdict = None
+    verdict: ShownVerdict | None = None
     if baseline and {trial.key for trial in baseline.results}.isdisjoint(trial.key for trial in report.results):
         verdict = {"kind": "unclear", "text": "These two have no case in common, so they cannot be compared."}
     elif baseline:
@@ -93,7 +151,7 @@ def _movement(pair: Pair) -> str | None:
     return "better" if pair.change > 0 else "worse"
 
 
-def _case(pair: Pair, with_runs: set[str]) -> Json:
+def _case(pair: Pair, with_runs: set[str]) -> ShownCase:
     case = pair.after[0].case
     return {
         "key": pair.after[0].key,
@@ -105,7 +163,7 @@ def _case(pair: Pair, with_runs: set[str]) -> Json:
     }
 
 
-def _trial(trial: Trial, with_runs: set[str]) -> Json:
+def _trial(trial: Trial, with_runs: set[str]) -> ShownTrial:
     return {
         "status": trial.status,
         "run": trial.outcome.run_id if trial.outcome.run_id in with_runs else None,

@@ -19,7 +19,7 @@ from surefoot.journal.reading import browsing
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.store import RunRow
 from surefoot.runs.listing import STATUSES, page_rows
-from surefoot.viewer.summary import RunBrief, summary_of
+from surefoot.viewer.summary import RunBrief, brief_of
 
 PAGE = 50
 MOST_WORDS = 12
@@ -105,7 +105,7 @@ async def run_list(caller: Caller, given: ListQuery) -> ListPage:
     needs = await journal.db.read(partial(_needs, journal, rows))
     return {
         **await choices_for(caller),
-        "runs": [{**summary_of(row), "needs": needs[row.id]} for row in rows],
+        "runs": [{**brief_of(row), "needs": needs[row.id]} for row in rows],
         "older": {"at": rows[-1].started, "after": rows[-1].id} if len(found) > PAGE else None,
         "statuses": (NEEDS_ATTENTION, *STATUSES, CANNOT_RESUME),
         "seeks_masked": _would_be_masked(given.search),

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
@@ -21,7 +21,6 @@ LARGEST_BODY = 1 << 20
 
 Given = TypeVar("Given", bound=BaseModel)
 
-_FILE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _SHARED_WITH_THE_CHAT_PAGE = ("cards.js", "cards.css")
 
 
@@ -95,7 +94,7 @@ async def _header(caller: Caller, _: _Nothing) -> header.Header:
     return await header.header(caller)
 
 
-async def _evaluations(caller: Caller, _: _Nothing) -> list[dict[str, Any]]:
+async def _evaluations(caller: Caller, _: _Nothing) -> list[evaluations.ShownEvaluation]:
     return await evaluations.evaluation_list(caller)
 
 
@@ -145,4 +144,4 @@ def static_file(name: str, token: str = "") -> Response:
         text = file.read_text("utf-8").replace("{{query}}", f"?token={token}" if token else "")
     else:
         return Response("There is no such page.", 404)
-    return Response(text, content_type=_FILE_TYPES[name.partition(".")[2]])
+    return Response(text, content_type=loopback.MEDIA_TYPES[name.partition(".")[2]])

@@ -21,7 +21,7 @@ from surefoot.journal.store import RunRow
 from surefoot.runs.commands import resume_command
 from surefoot.types import StopReason
 from surefoot.viewer.access import load_run, no_such_run
-from surefoot.viewer.summary import RunBrief, summary_of
+from surefoot.viewer.summary import RunBrief, brief_of
 from surefoot.viewer.timeline import ShownPlan, Timeline, TimelineRow, compact
 from surefoot.viewer.waiting import Waiting, waiting_of
 
@@ -110,7 +110,7 @@ def _page(view: RunView, caller: Caller, version: str) -> RunPage:
     lapsed = (item for item in items if not (item.decision or item.void or pending.is_open(item, view.log)))
     own_calls = [row for row in timeline.rows if row["kind"] == "model" and not row["depth"]]
     return {
-        **summary_of(view.row),
+        **brief_of(view.row),
         "version": version,
         "task": for_people(view.task),
         "cost": view.spend.dollars,

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from surefoot.callers import Caller, identify
-from surefoot.errors import UsageError, missing_extra
+from surefoot.callers import Caller, check_auth, identify
+from surefoot.config import check_flag
+from surefoot.errors import missing_extra
+from surefoot.loopback import NOT_JSON, is_json
 from surefoot.viewer import routes
 from surefoot.viewer.routes import ApiRequest, Response
 
@@ -30,10 +32,8 @@ def create_app(*, auth: Auth, allow_readers: bool = False) -> Starlette:
     Raises:
         UsageError: If an argument is of the wrong type, or the extra `server` is not installed.
     """
-    if not callable(auth):
-        raise UsageError(f"auth must be a function from a request to a Caller or None, not {auth!r:.80}.")
-    if not isinstance(allow_readers, bool):
-        raise UsageError(f"allow_readers must be True or False, not {allow_readers!r:.80}.")
+    check_auth(auth)
+    check_flag(allow_readers, "allow_readers")
     try:
         from starlette import applications, responses, routing
     except ImportError:
@@ -60,9 +60,8 @@ async def _answer(request: WebRequest, auth: Auth, *, allow_readers: bool) -> Re
 
     body = bytearray()
     if request.method == "POST":
-        # Another site's page can post a form or plain text with the user's cookies, but not JSON.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            return Response("Send the body as JSON, with the header Content-Type: application/json.", 415)
+        if not is_json(request.headers.get("content-type", "")):
+            return Response(NOT_JSON, 415)
         async for chunk in request.stream():
             body += chunk
             if len(body) > routes.LARGEST_BODY:

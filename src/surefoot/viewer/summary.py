@@ -22,8 +22,8 @@ class RunBrief(TypedDict):
     attention: str | None  # What went wrong in it that its status does not tell.
 
 
-def summary_of(row: RunRow) -> RunBrief:
-    """The summary of a run, which needs none of its entries."""
+def brief_of(row: RunRow) -> RunBrief:
+    """A run in brief, which needs none of its entries."""
     return {
         "id": row.id,
         "agent": row.agent,

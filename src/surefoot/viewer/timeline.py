@@ -12,7 +12,7 @@ from surefoot.strategies.handoffs import is_transfer_result
 from surefoot.types import Json
 
 RowKind = Literal["model", "tool", "handoff", "record", "guard", "hook", "plan", "step", "skill", "agent"]
-Span = tuple[float, float]
+Interval = tuple[float, float]
 
 _PREVIEW = 200
 _IDLE = 0.01  # The most seconds that the bars give to a stretch in which nothing ran, such as a pause.
@@ -68,8 +68,8 @@ class Timeline:
         self.plans: list[ShownPlan] = []
         self._waiting = _waiting_addresses(run)
         self._handed_over: set[Address] = set()  # The scopes in which that has happened, so far.
-        self._spans: dict[Address, Span] = {}  # When each row began and ended.
-        self._busy: list[Span] = []  # Those of the innermost rows, during which something was really running.
+        self._spans: dict[Address, Interval] = {}  # When each row began and ended.
+        self._busy: list[Interval] = []  # Those of the innermost rows, during which something was really running.
         self._walk(run.outline.root, 0)
         self.seconds = self._place()
         self._mark_changes()

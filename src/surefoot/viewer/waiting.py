@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from surefoot import cards
 from surefoot.callers import Caller
-from surefoot.cards import Card, Choice, Reply
+from surefoot.cards import Card, Choice, ChoiceReply
 from surefoot.config import check_id
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import Journal, chats, open_journal
@@ -16,7 +16,7 @@ from surefoot.journal.db.connection import Connection
 from surefoot.journal.pending import PendingItem, is_open
 from surefoot.journal.store import StoredRun
 from surefoot.viewer.access import load_run
-from surefoot.viewer.summary import RunBrief, summary_of
+from surefoot.viewer.summary import RunBrief, brief_of
 
 MOST_CARDS = 1000
 
@@ -47,7 +47,7 @@ def waiting_of(stored: StoredRun, item: PendingItem, caller: Caller) -> Waiting:
         card = cards.card_of(replace(stored, values={}), item, caller).model_copy(update=people)
     return {
         "card": card,
-        "about": summary_of(stored.row),
+        "about": brief_of(stored.row),
         "address": item.address,
         "requested_by": Vault(b"", stored.values).unmask(stored.row.requested_by),
         "is_submitted": stored.log.was_submitted,
@@ -73,7 +73,7 @@ async def cards_now(caller: Caller, given: CardsQuery) -> list[Waiting | None]:
     return await journal.db.read(partial(read_cards, journal, caller, keys))
 
 
-async def decide(caller: Caller, choice: Choice) -> Reply:
+async def decide(caller: Caller, choice: Choice) -> ChoiceReply:
     """Check what the caller chose on a card, and store it under their name and roles."""
     reply = await cards.submit(choice, caller)
     if reply.card.state != "open":

@@ -1,7 +1,7 @@
 // <surefoot-card card="JSON">: something that a run waits for, and the forms that decide it.
 //
 // The JSON is a Card, as card.py makes it. A page sets `SurefootCard.send` to a function that posts a Choice and gives
-// the Reply (deciding.py). The attribute `gone` says that the item no longer exists. A stored decision fires `decided`.
+// the ChoiceReply (deciding.py). The attribute `gone` says that the item no longer exists. A stored decision fires `decided`.
 // Strings only ever become text nodes and property values. The script has no imports, so any page can load it.
 "use strict";
 

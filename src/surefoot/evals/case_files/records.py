@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 from surefoot.evals.cases import AnyOf, Case, is_chat, split_chat
 from surefoot.types import Json
@@ -70,7 +69,7 @@ def case_of(record: Json, where: str) -> Case:
         raise Unreadable(f"{where}: {error}") from None
 
 
-def _expected(value: Any, name: str) -> Any:
+def _expected(value: object, name: str) -> object:
     if isinstance(value, float) and math.isnan(value):  # What pandas has in an empty cell.
         return None
     if name in _NAMES_OF_ALTERNATIVES and isinstance(value, list):

@@ -25,7 +25,7 @@ class TableRow(NamedTuple):
 
 
 def row_of(number: int, cells: Iterable[str]) -> TableRow | None:
-    """None if all the cells are empty."""
+    """The row with these cells, stripped. None if all are empty."""
     stripped = [cell.strip() for cell in cells]
     while stripped and not stripped[-1]:
         stripped.pop()
@@ -87,7 +87,7 @@ def cases_in_csv(text: str) -> Iterator[Case]:
 
 
 def _separator_and_header(text: str) -> tuple[str, TableRow]:
-    """The separator is the one that gives the widest header."""
+    """Find the header, and the separator that makes it widest."""
     headers = {}
     for separator in _SEPARATORS:
         with suppress(Unreadable):

@@ -8,6 +8,8 @@ from surefoot.journal.pending import UNDECIDED
 
 # A wait with no prompt is for a signal or for time to pass, and needs nobody.
 _WAITS_FOR_A_PERSON = f"""SELECT run_id FROM pending WHERE {UNDECIDED} AND (kind != 'input' OR item LIKE ?)"""
+# An item's own prompt comes after its address. Before that stand the call's arguments, of which one may be so named.
+_HAS_A_PROMPT = '%,"address":%,"prompt":"%'
 # All has been decided, and no worker knows of it.
 _WAITS_TO_BE_RESUMED = (
     "status = 'paused' AND NOT EXISTS (SELECT 1 FROM queue WHERE run_id = runs.id) "
@@ -27,4 +29,4 @@ def condition(crashed: Sequence[str]) -> tuple[str, list[object]]:
     ]
     if crashed:
         parts.append(f"id IN ({marks(crashed)})")
-    return f"({' OR '.join(parts)})", [now, '%"prompt":%', now, *crashed]
+    return f"({' OR '.join(parts)})", [now, _HAS_A_PROMPT, now, *crashed]

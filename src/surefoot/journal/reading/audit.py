@@ -20,7 +20,7 @@ PAGE = 1000  # Rows in memory at a time, for each lane.
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class AuditFilter:
     """Which records are wanted. `before` is the id of a record."""
 
     since: float | None = None
@@ -30,7 +30,7 @@ class Selection:
 
 
 async def read_records(
-    journal: Journal, wanted: Selection, *, newest_first: bool = False, page: int = PAGE
+    journal: Journal, wanted: AuditFilter, *, newest_first: bool = False, page: int = PAGE
 ) -> AsyncIterator[AuditRecord]:
     """The records that match, in the order of time. Those that are added meanwhile are left out."""
     lanes = await journal.db.read(chain.read_lanes)
@@ -92,7 +92,7 @@ class _LaneReader:
         return deque(zip(rows, self._journal.audit.records_of(db, rows), strict=True))
 
 
-def _condition_for(wanted: Selection, db: Connection) -> tuple[str, list[object]]:
+def _condition_for(wanted: AuditFilter, db: Connection) -> tuple[str, list[object]]:
     """SQL that finds all the wanted rows. It may also find some whose labels only look alike."""
     parts = ["1 = 1"]
     values: list[object] = []

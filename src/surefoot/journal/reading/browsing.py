@@ -20,6 +20,7 @@ from surefoot.types import PendingKind
 COMMON = 5000  # With more runs than this, a label's value counts as common.
 MOST_AGENTS = 500
 MOST_LABEL_NAMES = 16
+_SERVED_ID = 32  # The length of the id that the server gives a run.
 _SAMPLE = 1000  # How many of a tenant's latest runs are read to find its agents and label names.
 
 _WITH_LABEL = "FROM labels WHERE name = ? AND value = ?"
@@ -56,7 +57,7 @@ def _add_search(db: Connection, where: Where, search: str) -> None:
     words = [f"%{_escaped(folded(word))}%" for word in set(search.split())]
     in_task = " AND ".join([f"COALESCE(search_text, task) {matches}"] * len(words))
     # The middle of a random id would match an order's number by chance, so only its start counts.
-    in_id = f"id {matches} AND (length(id) != {RANDOM_ID} OR id {matches})"
+    in_id = f"id {matches} AND (length(id) NOT IN ({RANDOM_ID}, {_SERVED_ID}) OR id {matches})"
     where.add(f"({in_task} OR {in_id})", *words, f"%{_escaped(search)}%", f"{_escaped(search)}%")
 
 

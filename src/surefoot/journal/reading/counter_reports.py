@@ -21,12 +21,12 @@ END DESC, {_USED} DESC, id"""
 
 @dataclass(slots=True)
 class CounterRow:
-    """`keys` has the value of each label that a stored run has, and otherwise the start of a hash."""
+    """How much of one count of a Budget or a Limit is used."""
 
     kind: Kind
     name: str
     rule: str
-    keys: dict[str, str]
+    keys: dict[str, str]  # What it is kept by. A value that no stored run has as a label is `#` and part of its hash.
     used: Decimal
     most: Decimal  # As the last call that was counted had it.
     resets_at: float | None
@@ -47,19 +47,9 @@ async def current_counters(journal: Journal, keys: Labels, most: int) -> list[Co
         series = db.execute(f"SELECT DISTINCT kind, name, rule FROM counters WHERE {current}", values)
         for kind, name, rule in sorted(series):
             (siblings,) = db.execute(f"SELECT COUNT(*) {of_series}", (kind, name, rule, *values)).fetchone()
-            rows += [
-                CounterRow(
-                    kind,
-                    name,
-                    rule,
-                    json.loads(hashed),
-                    total(map(Decimal, (used, carried))),
-                    Decimal(ceiling),
-                    ends,
-                    siblings,
-                )
-                for hashed, used, carried, ceiling, ends in db.execute(fullest, (kind, name, rule, *values, most))
-            ]
+            for hashed, used, carried, ceiling, ends in db.execute(fullest, (kind, name, rule, *values, most)):
+                amount = total([Decimal(used), Decimal(carried)])
+                rows.append(CounterRow(kind, name, rule, json.loads(hashed), amount, Decimal(ceiling), ends, siblings))
         known = dict(zip(hashes, keys.values(), strict=True))
         for label in {name for row in rows for name in row.keys} - keys.keys():
             stored = [value for (value,) in db.execute("SELECT DISTINCT value FROM labels WHERE name = ?", (label,))]

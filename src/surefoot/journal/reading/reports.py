@@ -76,22 +76,22 @@ class Ranking:
 
 async def total_spend(journal: Journal, labels: Labels, since: float = 0) -> Sum:
     """All model calls that started since then, in runs that have all of these labels."""
-    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).total())
+    return await journal.db.read(lambda db: _ModelCalls(db, journal.key, labels, since).total())
 
 
 async def breakdown(journal: Journal, labels: Labels, since: float = 0) -> Breakdown:
     """The same calls as `total_spend`, by agent, by model and by day."""
-    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).breakdown())
+    return await journal.db.read(lambda db: _ModelCalls(db, journal.key, labels, since).breakdown())
 
 
 async def spend_by_label(journal: Journal, label: str, labels: Labels, since: float = 0) -> Table:
     """The same calls by the value of `label`, dearest first. It adds up to the total, with UNLABELLED and DELETED."""
-    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).by_label(label))
+    return await journal.db.read(lambda db: _ModelCalls(db, journal.key, labels, since).by_label(label))
 
 
 async def rank_by_label(journal: Journal, label: str, labels: Labels, since: float, most: int) -> Ranking:
     """The head of `spend_by_label`, and several times quicker where the label has many values."""
-    return await journal.db.read(lambda db: _Selection(db, journal.key, labels, since).rank(label, most))
+    return await journal.db.read(lambda db: _ModelCalls(db, journal.key, labels, since).rank(label, most))
 
 
 async def label_names(journal: Journal) -> list[str]:
@@ -117,7 +117,7 @@ class _Unsummed:
     amount: Sum
 
 
-class _Selection:
+class _ModelCalls:
     """The model calls that started since a moment in runs with some labels."""
 
     def __init__(self, db: Connection, secret: bytes, labels: Labels, since: float) -> None:

@@ -13,7 +13,10 @@ from surefoot.server.problems import invalid, refusal
 
 
 async def make_way(access: Access, given_id: str | None, replaced: str) -> dict[str, str]:
-    """`drop_turns` for an edit that names the run which it replaces. Doing it again does nothing.
+    """Drop the turn of the run `replaced`, and all later ones, for an edit. Doing it again does nothing.
+
+    Returns:
+        The same as `drop_turns`.
 
     Raises:
         Refusal: If that run was never a turn of the conversation.

@@ -13,25 +13,25 @@ from surefoot.journal.store import StoredRun
 from surefoot.server.access import UNFINISHED, Access
 from surefoot.server.conversations.shapes import CallPart, CallState, TextPart
 
-Part = TextPart | CallPart
+TurnPart = TextPart | CallPart
 
 
-def parts_of(access: Access, stored: StoredRun, events: Sequence[StoredEvent]) -> list[Part]:
+def parts_of(access: Access, stored: StoredRun, events: Sequence[StoredEvent]) -> list[TurnPart]:
     """What a caller is shown of a run, in order, with real values."""
-    answer = _Answer(access, stored)
+    answer = _PartCollector(access, stored)
     for event in events:
         answer.add(event)
     return answer.finished()
 
 
-class _Answer:
+class _PartCollector:
     """Collects the parts of a run's answer, one event at a time."""
 
     def __init__(self, access: Access, stored: StoredRun) -> None:
         self._access = access
         self._stored = stored
         self._vault = Vault(b"", stored.values)
-        self._parts: list[Part] = []
+        self._parts: list[TurnPart] = []
         self._writing: TextPart | None = None  # The reply that has yet to be completed.
         self._calls: dict[Address, CallPart] = {}
 
@@ -51,7 +51,7 @@ class _Answer:
         elif data["type"] == "model_call":
             self._writing = None
 
-    def finished(self) -> list[Part]:
+    def finished(self) -> list[TurnPart]:
         view = RunView(self._stored)
         if view.guard:  # It may have been this very text that was blocked.
             self._take_back_reply()
@@ -93,7 +93,7 @@ class _Answer:
             call.result = self._vault.unmask(data.get("result"))
 
     def _end_with(self, answer: str) -> None:
-        """The run's answer stands in place of its last reply. Not every answer is streamed, or streamed as it is."""
+        """Put the run's answer in place of its last reply. Not every answer is streamed, or streamed as it is."""
         last = self._parts[-1] if self._parts else None
         if not isinstance(last, TextPart):
             if not answer:
@@ -127,7 +127,7 @@ class _Answer:
 
 
 def _indented(text: str, *, is_wrapped: bool) -> str:
-    """A typed answer as JSON that is easy to read. A type that is no object was asked for within one."""
+    """A typed answer as indented JSON. If it `is_wrapped`, the value stands in the field `result` of an object."""
     try:
         value = json.loads(text)
     except ValueError:

@@ -13,7 +13,7 @@ from surefoot.journal.chats import ConversationRow
 from surefoot.server import ids
 from surefoot.server.access import UNFINISHED, Access
 from surefoot.server.conversations import editing, live
-from surefoot.server.conversations.shapes import ChatMessage, ConversationSummary, OpenRun, TextPart, Turn
+from surefoot.server.conversations.shapes import ChatMessage, ConversationSummary, TextPart, Turn, UnfinishedTurn
 from surefoot.server.conversations.turns import Outline, outline_of, read_turns
 from surefoot.server.gate import CallersAccess, StreamingAccess, gated_router
 from surefoot.server.messages import typed_by_user
@@ -84,12 +84,12 @@ async def follow_conversation(
 
 
 @router.get("/conversations/{conversation_id:path}/runs")
-async def list_open_runs(conversation_id: str, access: CallersAccess) -> list[OpenRun]:
+async def list_open_runs(conversation_id: str, access: CallersAccess) -> list[UnfinishedTurn]:
     """A conversation's runs that are queued, running or paused, oldest first."""
     outline = await outline_of(access, conversation_id)
     statuses = {row.run.id: row.run.state() for row in outline.rows if row.run.status in UNFINISHED}
     turns = await read_turns(access, outline, statuses)
-    return [OpenRun(run_id=turn.run_id, status=statuses[turn.run_id], task=turn.text) for turn in turns]
+    return [UnfinishedTurn(run_id=turn.run_id, status=statuses[turn.run_id], task=turn.text) for turn in turns]
 
 
 @router.get("/conversations/{conversation_id:path}")

@@ -69,7 +69,7 @@ class ChatMessage(BaseModel):
     run_id: str
 
 
-class OpenRun(BaseModel):
+class UnfinishedTurn(BaseModel):
     """A turn that has not ended."""
 
     run_id: str

@@ -10,17 +10,16 @@ from functools import partial
 from surefoot.journal import chats, open_journal
 from surefoot.journal.chats import TurnRow
 from surefoot.journal.codec import digest
-from surefoot.models.media import media_of
 from surefoot.server import starting
 from surefoot.server.access import Access, check_client_id
 from surefoot.server.conversations.editing import drop_turns
 from surefoot.server.conversations.files import file_of, with_stored_files
 from surefoot.server.conversations.turns import Outline, message_id_of, outline_of, read_turns
 from surefoot.server.messages import UserMessage
-from surefoot.server.starting import Start
+from surefoot.server.starting import RunRequest
 
 
-class Thread:
+class ChatThread:
     """One client's conversation with one agent, as it is stored."""
 
     def __init__(self, access: Access, protocol: str, agent: str, thread_id: str, outline: Outline) -> None:
@@ -31,8 +30,8 @@ class Thread:
         self.outline = outline
 
     @classmethod
-    async def open(cls, access: Access, protocol: str, agent: str, thread_id: str) -> "Thread":
-        """Raises a Refusal if there is no such agent, or the id is not valid."""
+    async def open(cls, access: Access, protocol: str, agent: str, thread_id: str) -> "ChatThread":
+        """Read a thread, which may be empty. Raises a Refusal if there is no such agent, or the id is not valid."""
         access.check_target(agent, converses=True)
         return cls(access, protocol, agent, thread_id, await outline_of(access, thread_id))
 
@@ -65,7 +64,7 @@ class Thread:
             return row.run.id
         message = await with_stored_files(self._access, message)
         run_id = await self._free_run_id(message_id, message)
-        asked = Start(self._agent, run_id, message, self._id, message_id=message_id)
+        asked = RunRequest(self._agent, run_id, message, self._id, message_id=message_id)
         starting.check(self._access, asked)
         if edited := self._edited_turn(message_id, earlier_ids):
             asked.known_values = await drop_turns(self._access, self.outline, edited.run.id)
@@ -86,12 +85,12 @@ class Thread:
         return next((row for row in left_out if row.message_id), None)
 
     def _first_run_id(self, message_id: str, message: UserMessage) -> str:
-        """A run is known by its message, since a client that tries again may change all else, the context too."""
+        """The id of a message's run. It leaves out the context, which a client that tries again may change."""
         files = [digest(upload.url.encode(), 16) for upload in message.files]
         return self._access.run_id(self._protocol, self._agent, self._id, message_id, message.text, *files)
 
     async def _free_run_id(self, message_id: str, message: UserMessage) -> str:
-        """An edit may bring back a message that an earlier edit dropped. That is a new turn, with a new run."""
+        """The id for a new turn. It is not the first if an edit has dropped this very message before."""
         journal = await open_journal()
         run_id = self._first_run_id(message_id, message)
         while await journal.db.read(partial(chats.is_detached, run_id=run_id)):
@@ -99,12 +98,12 @@ class Thread:
         return run_id
 
     async def _has_message(self, row: TurnRow, message: UserMessage) -> bool:
-        """Whether a turn's message is this one, as a client has it that has opened the thread again."""
+        """Whether a turn has this text and these files. That is how a message is known once a thread is reopened."""
         turns = await read_turns(self._access, self.outline, [row.run.id])
         if not turns or turns[0].text != message.text or len(turns[0].files) != len(message.files):
             return False
         for number, upload in enumerate(message.files):
-            stored = media_of(await file_of(self._access, row.run.id, number))
+            stored = (await file_of(self._access, row.run.id, number)).media
             if not upload.url.endswith(stored.data or stored.url):
                 return False
         return True

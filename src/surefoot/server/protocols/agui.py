@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from surefoot.journal import open_journal
 from surefoot.server import decisions, starting
 from surefoot.server.access import Access
-from surefoot.server.conversations.threads import Thread
+from surefoot.server.conversations.threads import ChatThread
 from surefoot.server.conversations.turns import read_turns
 from surefoot.server.gate import StreamingAccess, ThreadRoute, gated_router
 from surefoot.server.messages import ONLY_IMAGES_AND_PDFS, UserMessage
 from surefoot.server.problems import STOPPING, invalid, refusal
 from surefoot.server.protocols.agui_events import APPROVAL_SCHEMA, EventWriter, messages_of
 from surefoot.server.protocols.answers import PauseId, answer_parts
-from surefoot.server.shapes import Decision, Upload
+from surefoot.server.shapes import NewDecision, Upload
 from surefoot.server.streams import EVENT_STREAM, EventStream
 from surefoot.types import Json, PendingKind
 
@@ -27,7 +27,7 @@ router = gated_router("AG-UI", ThreadRoute)
 @router.post("/agents/{name:path}/ag-ui", response_class=Response, responses=EVENT_STREAM)
 async def run_agent(name: str, body: ag.RunAgentInput, access: StreamingAccess, request: Request) -> Response:
     """Send the last user's message, or decide with `resume`. With no messages, get the whole thread."""
-    thread = await Thread.open(access, "ag-ui", name, body.thread_id)
+    thread = await ChatThread.open(access, "ag-ui", name, body.thread_id)
     resumed = [await _resume(access, entry) for entry in body.resume or ()]
     run_id = await _run_for(thread, body, resumed)
     after = max((pause.event_id for pause in resumed if pause.run_id == run_id), default=0)
@@ -51,7 +51,7 @@ async def run_agent(name: str, body: ag.RunAgentInput, access: StreamingAccess, 
     return EventStream(lines(), if_cut_off=cut_off.model_dump_json(by_alias=True))
 
 
-async def _run_for(thread: Thread, body: ag.RunAgentInput, resumed: list[PauseId]) -> str | None:
+async def _run_for(thread: ChatThread, body: ag.RunAgentInput, resumed: list[PauseId]) -> str | None:
     """The run to follow, which a new message starts. None if the thread has none."""
     said = [message for message in body.messages if isinstance(message, ag.UserMessage)]
     if said:
@@ -103,13 +103,13 @@ async def _resume(access: Access, entry: ag.ResumeEntry) -> PauseId:
     # The client cannot go on without an entry for each interrupt. So it may cancel one that is another's to decide.
     elif (item := access.open_item(stored, pause.item_id)) and item.can_decide:
         if item.kind == "approval":
-            await decisions.decide(access, row, item.id, Decision(verdict="deny"))
+            await decisions.decide(access, row, item.id, NewDecision(verdict="deny"))
         elif item.kind == "input" and item.prompt:
             await starting.cancel(access, row)
     return PauseId(row.id, pause.event_id, pause.item_id)
 
 
-def _decision(kind: PendingKind, payload: object, version: str | None) -> Decision:
+def _decision(kind: PendingKind, payload: object, version: str | None) -> NewDecision:
     fields = payload if isinstance(payload, dict) else {"approved": payload}
     given: Json
     if kind == "input":
@@ -125,6 +125,6 @@ def _decision(kind: PendingKind, payload: object, version: str | None) -> Decisi
     if kind == "approval" and (unknown := fields.keys() - APPROVAL_SCHEMA["properties"].keys()):
         raise invalid(f"The payload for an approval takes approved, editedArgs and reason, not {min(unknown)!r:.80}.")
     try:
-        return Decision.model_validate(given)
+        return NewDecision.model_validate(given)
     except ValidationError:
         raise invalid("The payload does not fit the interrupt's responseSchema.") from None

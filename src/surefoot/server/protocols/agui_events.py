@@ -10,8 +10,16 @@ from ag_ui import core as ag
 from surefoot.journal.codec import as_text
 from surefoot.server.conversations.files import file_path
 from surefoot.server.conversations.shapes import TextPart, Turn
-from surefoot.server.protocols.answers import Part, PauseId, TextEnd, TextStart, call_id_of, describe, is_event_id
-from surefoot.server.shapes import Failed, Item, Paused, Result, Text, ToolCall, ToolReturn
+from surefoot.server.protocols.answers import AnswerPart, PauseId, TextEnd, TextStart, call_id_of, describe, is_event_id
+from surefoot.server.shapes import (
+    Item,
+    ServedError,
+    ServedPause,
+    ServedResult,
+    ServedText,
+    ServedToolCall,
+    ServedToolReturn,
+)
 from surefoot.types import Json
 
 APPROVAL_SCHEMA: Json = {
@@ -111,12 +119,12 @@ class EventWriter:
         if self._run_id is None:
             yield self._finished(ag.RunFinishedSuccessOutcome())
 
-    def events(self, part: Part) -> Iterator[ag.BaseEvent]:
+    def events(self, part: AnswerPart) -> Iterator[ag.BaseEvent]:
         """The events for the next part."""
         match part:
             case TextStart():
                 yield ag.TextMessageStartEvent(message_id=self._new_reply(part.id).id, role="assistant")
-            case Text() if self._reply:
+            case ServedText() if self._reply:
                 self._reply.content = (self._reply.content or "") + part.text
                 yield ag.TextMessageContentEvent(message_id=self._reply.id, delta=part.text)
             case TextEnd() if self._reply:
@@ -125,20 +133,20 @@ class EventWriter:
                     self._messages.remove(self._reply)
                     self._reply = None
                     yield ag.MessagesSnapshotEvent(messages=self._messages)
-            case ToolCall():
+            case ServedToolCall():
                 yield from self._call(part)
-            case ToolReturn():
+            case ServedToolReturn():
                 yield self._result(part)
-            case Paused():
+            case ServedPause():
                 interrupts = [_interrupt(part, item) for item in part.pending]
                 yield self._finished(ag.RunFinishedInterruptOutcome(interrupts=interrupts))
-            case Result():
+            case ServedResult():
                 finished = self._finished(ag.RunFinishedSuccessOutcome(), part.output)
                 finished.metadata = {"surefoot": {"stop_reason": part.stop_reason}}
                 yield finished
-            case Failed() if part.error.type == "cancelled":
+            case ServedError() if part.error.type == "cancelled":
                 yield self._finished(ag.RunFinishedCancelledOutcome())
-            case Failed():
+            case ServedError():
                 yield ag.RunErrorEvent(message=part.error.message, code=part.error.type)
 
     def _new_reply(self, event_id: int | None) -> ag.AssistantMessage:
@@ -146,14 +154,14 @@ class EventWriter:
         self._messages.append(self._reply)
         return self._reply
 
-    def _call(self, part: ToolCall) -> Iterator[ag.BaseEvent]:
+    def _call(self, part: ServedToolCall) -> Iterator[ag.BaseEvent]:
         reply = self._reply or self._new_reply(part.id)
         call = _add_call(reply, part.call_id, part.tool, part.arguments)
         yield ag.ToolCallStartEvent(tool_call_id=call.id, tool_call_name=part.tool, parent_message_id=reply.id)
         yield ag.ToolCallArgsEvent(tool_call_id=call.id, delta=call.function.arguments)
         yield ag.ToolCallEndEvent(tool_call_id=call.id)
 
-    def _result(self, part: ToolReturn) -> ag.BaseEvent:
+    def _result(self, part: ServedToolReturn) -> ag.BaseEvent:
         message = _tool_message(f"{self._run_id}.result.{part.id}", part.call_id, part.result, failed=part.failed)
         self._messages.append(message)
         self._reply = None
@@ -164,7 +172,7 @@ class EventWriter:
         return ag.RunFinishedEvent(thread_id=body.thread_id, run_id=body.run_id, outcome=outcome, result=result)
 
 
-def _interrupt(paused: Paused, item: Item) -> ag.Interrupt:
+def _interrupt(paused: ServedPause, item: Item) -> ag.Interrupt:
     return ag.Interrupt(
         id=str(PauseId.of(paused, item)),
         reason=_REASONS.get(item.kind, f"surefoot:{item.kind}"),

@@ -10,21 +10,21 @@ from pydantic import BaseModel, Field, JsonValue, StrictBool
 from surefoot.journal.codec import as_text
 from surefoot.server import decisions
 from surefoot.server.access import UNDER_WAY, Access
-from surefoot.server.conversations.threads import Thread
+from surefoot.server.conversations.threads import ChatThread
 from surefoot.server.conversations.turns import read_turns
 from surefoot.server.gate import CallersAccess, StreamingAccess, ThreadRoute, gated_router
 from surefoot.server.messages import UserMessage
 from surefoot.server.problems import STOPPING, invalid
 from surefoot.server.protocols.ai_sdk_chunks import ChunkWriter, messages_of
 from surefoot.server.protocols.answers import PauseId, answer_parts
-from surefoot.server.shapes import ClientId, Decision, Upload
+from surefoot.server.shapes import ClientId, NewDecision, Upload
 from surefoot.server.streams import EVENT_STREAM, EventStream
 from surefoot.types import Json
 
 router = gated_router("AI SDK", ThreadRoute)
 _WITHOUT_RESULT = ("input-available", "approval-requested", "approval-responded")
 # Nothing in a request tells the versions apart, and version 6 fails on a chunk that it does not know.
-Version = Annotated[int, Query(ge=6, description="The client's major version. From 7, void text is taken back.")]
+ClientVersion = Annotated[int, Query(ge=6, description="The client's major version. From 7, void text is taken back.")]
 
 
 class UIApproval(BaseModel):
@@ -65,9 +65,11 @@ class UIChatRequest(BaseModel):
 
 
 @router.post("/agents/{name:path}/ai-sdk", response_class=Response, responses=EVENT_STREAM)
-async def send_messages(name: str, body: UIChatRequest, access: StreamingAccess, version: Version = 6) -> Response:
+async def send_messages(
+    name: str, body: UIChatRequest, access: StreamingAccess, version: ClientVersion = 6
+) -> Response:
     """Send the last message: a user's, or the decisions on an assistant's tool parts."""
-    thread = await Thread.open(access, "ai-sdk", name, body.id)
+    thread = await ChatThread.open(access, "ai-sdk", name, body.id)
     ids = [message.id for message in body.messages]
     place = ids.index(body.message_id) if body.message_id in ids else len(ids) - 1
     last = body.messages[place]
@@ -84,23 +86,23 @@ async def send_messages(name: str, body: UIChatRequest, access: StreamingAccess,
 @router.get(
     "/agents/{name:path}/ai-sdk/{chat:path}/stream", response_class=Response, responses={**EVENT_STREAM, 204: {}}
 )
-async def resume_stream(name: str, chat: str, access: StreamingAccess, version: Version = 6) -> Response:
+async def resume_stream(name: str, chat: str, access: StreamingAccess, version: ClientVersion = 6) -> Response:
     """The message that is under way or paused, from its start. 204 if there is none."""
-    run_id = _resumable(await Thread.open(access, "ai-sdk", name, chat))
+    run_id = _resumable(await ChatThread.open(access, "ai-sdk", name, chat))
     return _stream(access, run_id, ChunkWriter(version)) if run_id else Response(status_code=204)
 
 
 @router.get("/agents/{name:path}/ai-sdk/{chat:path}/messages")
 async def get_messages(name: str, chat: str, access: CallersAccess, request: Request) -> list[Json]:
     """The whole chat, for `useChat({messages})`. It lacks only the answer that `resume` brings."""
-    thread = await Thread.open(access, "ai-sdk", name, chat)
+    thread = await ChatThread.open(access, "ai-sdk", name, chat)
     resumable = _resumable(thread)
     turns = await read_turns(access, thread.outline)
     messages = [message for turn in turns for message in messages_of(turn, request.scope["root_path"])]
     return [message for message in messages if message["id"] != resumable]
 
 
-def _resumable(thread: Thread) -> str | None:
+def _resumable(thread: ChatThread) -> str | None:
     """The id of the last run that is under way, or else of the last turn if that is paused."""
     runs = [row.run for row in thread.rows()]
     if under_way := [run for run in runs if run.status in UNDER_WAY]:
@@ -119,9 +121,9 @@ async def _go_on(access: Access, message: UIMessage, version: int) -> Response:
         pause = PauseId.parse(approval.id)
         row = await access.run(pause.run_id)
         if approval.approved:
-            await decisions.decide(access, row, pause.item_id, Decision(verdict="approve", version=pause.version))
+            await decisions.decide(access, row, pause.item_id, NewDecision(verdict="approve", version=pause.version))
         else:
-            await decisions.decide(access, row, pause.item_id, Decision(verdict="deny", reason=approval.reason))
+            await decisions.decide(access, row, pause.item_id, NewDecision(verdict="deny", reason=approval.reason))
             denied_calls.add(part.tool_call_id)
         pauses.append(PauseId(row.id, pause.event_id, pause.item_id))
     if not pauses:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from surefoot.journal.codec import as_text
 from surefoot.server.conversations.files import file_path
 from surefoot.server.conversations.shapes import CallPart, TextPart, Turn
-from surefoot.server.protocols.answers import Part, PauseId, TextEnd, TextStart, call_id_of
-from surefoot.server.shapes import Failed, Paused, Result, Text, ToolCall, ToolReturn
+from surefoot.server.protocols.answers import AnswerPart, PauseId, TextEnd, TextStart, call_id_of
+from surefoot.server.shapes import ServedError, ServedPause, ServedResult, ServedText, ServedToolCall, ServedToolReturn
 from surefoot.types import Json
 
 _FAILED = "The call failed."
@@ -65,7 +65,7 @@ class ChunkWriter:
         self._is_step_empty = not is_in_step
         self._text_id = ""
 
-    def chunks(self, part: Part) -> Iterator[Json]:
+    def chunks(self, part: AnswerPart) -> Iterator[Json]:
         """The chunks for the next part."""
         if self._needs_new_step(part):
             yield from self._end_step()
@@ -77,30 +77,30 @@ class ChunkWriter:
             case TextStart():
                 self._text_id = str(part.id)
                 yield {"type": "text-start", "id": self._text_id}
-            case Text():
+            case ServedText():
                 yield {"type": "text-delta", "id": self._text_id, "delta": part.text}
             case TextEnd():
                 yield self._end_text(part)
-            case ToolCall():
+            case ServedToolCall():
                 call = {"toolCallId": part.call_id, "toolName": part.tool, "input": part.arguments or {}}
                 yield {"type": "tool-input-available", **call, "providerExecuted": True}
-            case ToolReturn():
+            case ServedToolReturn():
                 self._is_step_over = True
                 yield self._output(part) | {"toolCallId": part.call_id}
-            case Paused():
+            case ServedPause():
                 yield from self._pause(part)
-            case Result():
+            case ServedResult():
                 yield from self._end_step()
                 yield {"type": "finish", "finishReason": part.finish_reason}
-            case Failed() if part.error.type == "cancelled":
+            case ServedError() if part.error.type == "cancelled":
                 yield {"type": "abort", "reason": part.error.message}
-            case Failed():
+            case ServedError():
                 yield {"type": "error", "errorText": part.error.message}
 
-    def _needs_new_step(self, part: Part) -> bool:
+    def _needs_new_step(self, part: AnswerPart) -> bool:
         if isinstance(part, TextStart):  # Only a whole step can be taken back, so a reply begins one.
             return self._is_step_over or not self._is_step_empty
-        if isinstance(part, ToolCall):
+        if isinstance(part, ServedToolCall):
             # The client sends an approval only when no other call of its step is open, as a sub-agent's caller is.
             return self._is_step_over or bool(part.scope)
         return False
@@ -117,14 +117,14 @@ class ChunkWriter:
             return {"type": "reset-step"}
         return {"type": "text-end", "id": self._text_id, "providerMetadata": {"surefoot": {"void": True}}}
 
-    def _output(self, returned: ToolReturn) -> Json:
+    def _output(self, returned: ServedToolReturn) -> Json:
         if returned.call_id in self._denied_calls:
             return {"type": "tool-output-denied"}
         if returned.failed:
             return {"type": "tool-output-error", "errorText": as_text(returned.result or _FAILED)}
         return {"type": "tool-output-available", "output": returned.result}
 
-    def _pause(self, paused: Paused) -> Iterator[Json]:
+    def _pause(self, paused: ServedPause) -> Iterator[Json]:
         for item in paused.pending:
             data = item.model_dump(mode="json", by_alias=True)
             if item.kind == "approval":

@@ -9,16 +9,16 @@ from surefoot.journal.codec import as_text
 from surefoot.server.access import Access
 from surefoot.server.problems import refusal
 from surefoot.server.shapes import (
-    Failed,
     Item,
-    ModelCall,
-    Paused,
-    Result,
-    Retry,
+    ServedError,
     ServedEvent,
-    Text,
-    ToolCall,
-    ToolReturn,
+    ServedModelCall,
+    ServedPause,
+    ServedResult,
+    ServedRetry,
+    ServedText,
+    ServedToolCall,
+    ServedToolReturn,
 )
 from surefoot.server.streams import served_events
 
@@ -37,7 +37,7 @@ class PauseId:
         return f"{self.run_id}.{self.event_id}.{item}"
 
     @classmethod
-    def of(cls, paused: Paused, item: Item) -> Self:
+    def of(cls, paused: ServedPause, item: Item) -> Self:
         """The id of one item of a pause."""
         return cls(item.run_id, paused.id or 0, item.id, item.version)
 
@@ -65,25 +65,27 @@ class TextEnd:
     void: bool = False  # It was cut off or rejected, and another takes its place.
 
 
-Part = TextStart | Text | TextEnd | ToolCall | ToolReturn | Paused | Result | Failed
+AnswerPart = (
+    TextStart | ServedText | TextEnd | ServedToolCall | ServedToolReturn | ServedPause | ServedResult | ServedError
+)
 
 
 async def answer_parts(
     access: Access, run_id: str, after: int = 0, open_calls: Iterable[str] = ()
-) -> AsyncGenerator[Part, None]:
+) -> AsyncGenerator[AnswerPart, None]:
     """A run's answer from the event after `after`, in the order that chat clients insist on.
 
     Text stands between a TextStart and a TextEnd, and a result or a pause always follows its call. `open_calls` are
     the ids of the calls that the client already has, with no result.
     """
-    answer = _Answer(set(open_calls))
+    answer = _PartMaker(set(open_calls))
     async with aclosing(served_events(access, run_id, after)) as served:
         async for event in served:
             for part in answer.parts(event):
                 yield part
 
 
-class _Answer:
+class _PartMaker:
     """Turns events into parts, and remembers what the client has been sent."""
 
     def __init__(self, open_calls: set[str]) -> None:
@@ -92,38 +94,42 @@ class _Answer:
         self._written = ""  # The text of the replies that stand.
         self._hidden_scopes: dict[str, str] = {}  # Of the calls that were left out, by their ids.
 
-    def parts(self, event: ServedEvent) -> Iterator[Part]:
-        if isinstance(event, Text):
+    def parts(self, event: ServedEvent) -> Iterator[AnswerPart]:
+        if isinstance(event, ServedText):
             yield from self._write(event)
             return
-        if isinstance(event, ToolCall | ToolReturn) and event.scope and event.call_id not in self._open_calls:
+        if (
+            isinstance(event, ServedToolCall | ServedToolReturn)
+            and event.scope
+            and event.call_id not in self._open_calls
+        ):
             self._hidden_scopes[event.call_id] = event.scope
             return  # A sub-agent's call shows only if it is asked about.
-        yield from self._end_text(void=isinstance(event, Retry))
+        yield from self._end_text(void=isinstance(event, ServedRetry))
         match event:
-            case Retry() | ModelCall():
+            case ServedRetry() | ServedModelCall():
                 return
-            case ToolCall():
+            case ServedToolCall():
                 yield from self._open(event)
                 return
-            case ToolReturn():
-                yield from self._open(ToolCall(id=event.id, scope="", call_id=event.call_id, tool=event.tool))
+            case ServedToolReturn():
+                yield from self._open(ServedToolCall(id=event.id, scope="", call_id=event.call_id, tool=event.tool))
                 self._open_calls.discard(event.call_id)
-            case Paused():
+            case ServedPause():
                 for item in event.pending:
                     yield from self._open(self._call_of(item, event))
-            case Result():
+            case ServedResult():
                 yield from self._finish(event)
         yield event
 
-    def _write(self, text: Text) -> Iterator[Part]:
+    def _write(self, text: ServedText) -> Iterator[AnswerPart]:
         if self._writing is None:
             self._writing = []
             yield TextStart(text.id or 0)
         self._writing.append(text.text)
         yield text
 
-    def _end_text(self, *, void: bool = False) -> Iterator[Part]:
+    def _end_text(self, *, void: bool = False) -> Iterator[AnswerPart]:
         if self._writing is None:
             return
         if not void:
@@ -131,22 +137,22 @@ class _Answer:
         self._writing = None
         yield TextEnd(void)
 
-    def _call_of(self, item: Item, paused: Paused) -> ToolCall:
+    def _call_of(self, item: Item, paused: ServedPause) -> ServedToolCall:
         call_id = call_id_of(item)
         scope = self._hidden_scopes.get(call_id, "")
-        return ToolCall(id=paused.id, scope=scope, call_id=call_id, tool=item.tool, arguments=item.arguments)
+        return ServedToolCall(id=paused.id, scope=scope, call_id=call_id, tool=item.tool, arguments=item.arguments)
 
-    def _open(self, call: ToolCall) -> Iterator[Part]:
+    def _open(self, call: ServedToolCall) -> Iterator[AnswerPart]:
         if call.call_id not in self._open_calls:  # After a pause, a run reports the call that it paused at again.
             self._open_calls.add(call.call_id)
             yield call
 
-    def _finish(self, result: Result) -> Iterator[Part]:
+    def _finish(self, result: ServedResult) -> Iterator[AnswerPart]:
         """Send the answer if it was not streamed, as when a steering rule or an output tool gave it."""
         text = text_of_output(result)
         endings = text.strip() if isinstance(result.output, str) else ("}", "]", text)
         if not self._written.strip().endswith(endings):
-            yield from self._write(Text(id=result.id, text=text))
+            yield from self._write(ServedText(id=result.id, text=text))
             yield from self._end_text()
 
 
@@ -160,7 +166,7 @@ def call_id_of(item: Item) -> str:
     return item.call_id or item.id
 
 
-def text_of_output(result: Result) -> str:
+def text_of_output(result: ServedResult) -> str:
     """A run's answer as text. A typed one is JSON."""
     return as_text(result.output)
 

@@ -7,7 +7,7 @@ so it can be wary of one that it does not know.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from surefoot.conversation.setup import AgentSetup
+from surefoot.conversation.setup import may_read_untrusted
 from surefoot.guardrails.outsiders import marked
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import answers, open_journal, requests
@@ -45,16 +45,8 @@ async def recall(access: Access, history: Sequence[Json], task: str) -> Recalled
     known, values = await journal.db.read(read)
     with_marks = list(history)
     unknown = [place for place, fingerprint in fingerprints.items() if fingerprint not in known]
-    if unknown and _may_read_outsiders(access):
+    if unknown and may_read_untrusted(access.setups()):
         with_marks[unknown[-1]] = dict(marked(history[unknown[-1]], {"since": _UNKNOWN_ANSWER}))
     text = " ".join([*map(text_of, history), task]).casefold() if values else ""
     quoted = {name: value for name, value in values.items() if value.casefold() in text}
     return Recalled(with_marks, Vault(b"", quoted).followed_in(" ".join(quoted)))
-
-
-def _may_read_outsiders(access: Access) -> bool:
-    """Whether any agent that is served has a tool which returns an outsider's text."""
-    setups = access.setups()
-    has_tool = any(tool.untrusted for setup in setups for tool in setup.tools.values())
-    sources = [source for setup in setups if isinstance(setup, AgentSetup) for source in setup.sources]
-    return has_tool or any(source.reads_untrusted for source in sources)

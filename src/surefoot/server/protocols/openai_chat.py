@@ -22,8 +22,17 @@ from surefoot.server.protocols.answers import TextStart, answer_parts, describe,
 from surefoot.server.protocols.brought_history import recall
 from surefoot.server.protocols.paused_turns import pause_opening, with_what_followed
 from surefoot.server.retries import Attendance, Attended
-from surefoot.server.shapes import ErrorBody, Failed, IdempotencyKey, Paused, Problem, Result, Text, Upload
-from surefoot.server.starting import Start
+from surefoot.server.shapes import (
+    ErrorBody,
+    IdempotencyKey,
+    Problem,
+    ServedError,
+    ServedPause,
+    ServedResult,
+    ServedText,
+    Upload,
+)
+from surefoot.server.starting import RunRequest
 from surefoot.server.streams import EventStream, served_events
 from surefoot.types import Json
 
@@ -125,7 +134,7 @@ async def complete_chat(
     if last.role != "user":
         raise invalid("The last message must be the user's.")
     message = last.said()
-    asked = Start(body.model, access.run_id("run", idempotency_key) if idempotency_key else "", message)
+    asked = RunRequest(body.model, access.run_id("run", idempotency_key) if idempotency_key else "", message)
     starting.check(access, asked)
     recalled = await recall(access, _history(earlier), message.text)
     recalled = await with_what_followed(access, recalled)
@@ -140,7 +149,7 @@ async def complete_chat(
 
 
 def _history(messages: list[CompletionMessage]) -> list[Json]:
-    """A client speaks only as the user: it cannot give the agent instructions, or say what a tool returned."""
+    """The client's earlier messages as a history. Its system messages become the user's, and tools' are dropped."""
     history: list[Json] = []
     for message in messages:
         if message.role in ("tool", "function"):
@@ -177,12 +186,12 @@ class _Completion:
             ending.cancel()
             leaving.cancel()
         event = ending.result()
-        if isinstance(event, Failed):
+        if isinstance(event, ServedError):
             raise Refusal(await self._failure(event))
-        text = text_of_output(event) if isinstance(event, Result) else self._pause_sentence(event)
+        text = text_of_output(event) if isinstance(event, ServedResult) else self._pause_sentence(event)
         usage = await self._note_answer(text)
         message = {"role": "assistant", "content": text, "refusal": None}
-        finish_reason = event.finish_reason if isinstance(event, Result) else "stop"
+        finish_reason = event.finish_reason if isinstance(event, ServedResult) else "stop"
         choice = {"index": 0, "message": message, "finish_reason": finish_reason, "logprobs": None}
         return JSONResponse(self._head | {"object": "chat.completion", "choices": [choice], "usage": usage})
 
@@ -200,15 +209,15 @@ class _Completion:
                 match part:
                     case TextStart() if sent:
                         gap = "\n\n"
-                    case Text() if not is_typed:
+                    case ServedText() if not is_typed:
                         text = gap + part.text
                         gap = ""
-                    case Result():
+                    case ServedResult():
                         text = text_of_output(part) if is_typed else ""
                         finish_reason = part.finish_reason
-                    case Paused():
+                    case ServedPause():
                         text = ("\n\n" if sent else "") + self._pause_sentence(part)
-                    case Failed():
+                    case ServedError():
                         yield ErrorBody(error=await self._failure(part)).model_dump_json()
                         return
                 if text:
@@ -220,15 +229,15 @@ class _Completion:
             yield self._chunk(choices=[], usage=usage)
         yield "[DONE]"
 
-    async def _ending(self) -> Result | Paused | Failed:
+    async def _ending(self) -> ServedResult | ServedPause | ServedError:
         async with aclosing(served_events(self._access, self._run_id, 0)) as served:
             async for event in served:
-                if isinstance(event, Result | Paused | Failed):
+                if isinstance(event, ServedResult | ServedPause | ServedError):
                     return event
         raise AssertionError("A stream from the start ends with one of those.")
 
-    async def _failure(self, event: Failed) -> Problem:
-        """Any other failure is no answer: the same request again gives the same run another go."""
+    async def _failure(self, event: ServedError) -> Problem:
+        """The error to send. A cancellation counts as an answer. After any other, a repeat tries the same run again."""
         if event.error.type == "cancelled":
             await self._attendance.note_answer()
         return event.error.model_copy(update={"run_id": self._run_id})
@@ -245,7 +254,7 @@ class _Completion:
             "total_tokens": spend.total_tokens,
         }
 
-    def _pause_sentence(self, paused: Paused) -> str:
+    def _pause_sentence(self, paused: ServedPause) -> str:
         return " ".join([pause_opening(self._run_id), *map(describe, paused.pending)])
 
     def _delta(self, delta: Json, finish_reason: str | None = None) -> str:
