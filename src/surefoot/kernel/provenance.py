@@ -74,7 +74,8 @@ class Provenance:
     def note_marks(self, messages: Iterable[Said]) -> None:
         """Note whether any of these messages says that an outsider's text has been read."""
         for message in messages:
-            if not self.outsider and "provider_data" in message:
+            # A user's message may have its mark in its text alone.
+            if not self.outsider and ("provider_data" in message or message["role"] == "user"):
                 self.outsider = mark_of(message).get("since")
 
     def note_instructions(self, message: Said) -> None:
