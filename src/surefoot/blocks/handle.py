@@ -15,7 +15,7 @@ from surefoot.blocks.servers import tools_of
 from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import in_thread, on_loop
 from surefoot.callbacks import resolved
-from surefoot.config import check_id
+from surefoot.config import check_flag, check_id
 from surefoot.conversation import asking
 from surefoot.conversation.output import TEXT
 from surefoot.conversation.placing import place_question
@@ -28,7 +28,6 @@ from surefoot.journal.codec import plain
 from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current, record
 from surefoot.models import Model, resolve_model
 from surefoot.tools import Tool, Toolset, as_tool, mechanics_of
-from surefoot.tools.options import check_flag
 from surefoot.tools.tool import with_function
 from surefoot.types import Json, Message, ModelSettings, Reply, ToolCall, copied, text_of
 

@@ -15,7 +15,7 @@ from surefoot.blocks.reading import recall_what_was_read
 from surefoot.blocks.stops import carried_by
 from surefoot.bridge.loops import background_loop
 from surefoot.bridge.threads import on_loop
-from surefoot.config import check_budget, check_budgets, check_id, check_labels
+from surefoot.config import check_budget, check_budgets, check_flag, check_id, check_labels
 from surefoot.conversation.replies import consult
 from surefoot.errors import Pause, UsageError
 from surefoot.guardrails.pipeline import resolve_guardrails
@@ -36,7 +36,7 @@ from surefoot.kernel import (
 )
 from surefoot.limits import Budget
 from surefoot.tools.context import inside_own_code
-from surefoot.tools.options import check_flag, check_names
+from surefoot.tools.options import check_names
 
 _innermost: ContextVar[OpenRun | None] = ContextVar("surefoot_open_run", default=None)
 

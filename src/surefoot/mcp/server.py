@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
+from surefoot.config import check_flag
 from surefoot.errors import UsageError, missing_extra
 from surefoot.limits import Limit
 from surefoot.mcp import options
@@ -16,7 +17,7 @@ from surefoot.mcp.pool import ConnectionPool
 from surefoot.mcp.source import ServerSource, name_for_model
 from surefoot.tools import Toolset
 from surefoot.tools.approval import Approval, ApprovalRule
-from surefoot.tools.options import check_flag, check_seconds
+from surefoot.tools.options import check_seconds
 from surefoot.tools.reconciling import RECONCILE_AFTER, Reconcile
 
 if TYPE_CHECKING:

@@ -47,13 +47,6 @@ def check_seconds(value: object, what: str) -> float | None:
     return seconds if seconds < _FOR_EVER else None
 
 
-def check_flag(value: object, what: str) -> bool:
-    """Give `value` back. Raises UsageError unless it is True or False."""
-    if not isinstance(value, bool):
-        raise UsageError(f"{what} must be True or False, not {value!r:.80}.")
-    return value
-
-
 def check_names(value: object, what: str) -> tuple[str, ...]:
     """One name or several, as a tuple."""
     if value is None:

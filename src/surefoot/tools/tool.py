@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, Unpack, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from surefoot.callbacks import signature_of
-from surefoot.config import check_count
+from surefoot.config import check_count, check_flag
 from surefoot.errors import UsageError
 from surefoot.limits.limit import Limit, LimitedTool, attach
 from surefoot.models.caching import occasional_tool
@@ -24,7 +24,6 @@ from surefoot.tools.context import RunContext, inside_own_code
 from surefoot.tools.options import (
     ToolOptions,
     check_enabled,
-    check_flag,
     check_names,
     check_seconds,
     check_targets,
