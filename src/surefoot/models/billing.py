@@ -42,8 +42,9 @@ class Quote:
 
         It counts at all that was reserved. Its tokens and cost are reported at four bytes a token.
         """
-        input_tokens = min(self._input_bound, max(1, (self.request.input_bound - HIDDEN_TOKENS) // 4))
-        return self.bill(Usage(input_tokens, (characters + 3) // 4, 0, 0, True), reserved)
+        guessed = (self.request.input_bound - HIDDEN_TOKENS) // 4
+        usage = Usage(min(self._input_bound, guessed if guessed > 0 else 1), (characters + 3) // 4)
+        return _estimate(usage, _scaled(self._pricing.cost(usage), self.request.terms.percent), reserved)
 
     def bill(self, usage: Usage, reserved: int) -> Spend:
         """What an attempt with this usage came to, going by what its reply says of its own price."""
@@ -58,7 +59,7 @@ class Quote:
         pricing, percent, is_exact = self._price_of(usage)
         cost = _scaled(pricing.cost(usage, long_cache=terms.long_cache), percent)
         if usage.estimated:
-            return Spend(reserved, min(cost, reserved), usage.input_tokens, usage.output_tokens, 1)
+            return _estimate(usage, cost, reserved)
         if pricing is not self._pricing or percent != terms.percent or usage.billing.long_cache_tokens:
             self._reserve_more_if_needed(usage, cost)
         charged = cost
@@ -141,6 +142,11 @@ def quote_for(client: Client, request: Request, input_bound: int, *, budget_is_c
     rate = _scaled(rates.output, request.markup)
     least = request.min_cap if request.min_cap < most else most
     return Quote(fixed, rate, least, most, request, input_bound, pricing, known is not None)
+
+
+def _estimate(usage: Usage, cost: int, reserved: int) -> Spend:
+    """What an attempt comes to whose usage is only a guess."""
+    return Spend(reserved, cost if cost < reserved else reserved, usage.input_tokens, usage.output_tokens, 1)
 
 
 def _dearest(pricing: Pricing, terms: Terms, input_tokens: int, *, caches: bool) -> Rates:

@@ -14,20 +14,21 @@ _STRAY_FILES = "[Not from the user: the files of the message before]"
 _GO_ON: Message = {"role": "user", "content": CONTINUE}
 
 
-def sendable(messages: Sequence[Any]) -> Sequence[Any]:
-    """The messages themselves if providers take them so, or else a mended copy that says all that they say."""
+def sendable(messages: Sequence[Any]) -> tuple[Sequence[Any], set[str]]:
+    """The messages as providers take them, and the ids of their calls. A mended copy says all that they say."""
     start, ids = _checked_before(messages)
     whole = list(messages)
     is_sealed = {*map(type, whole[start:])} <= {Sealed}
     if not is_sealed:
         whole[start:] = [message if type(message) is Sealed else accept_message(message) for message in whole[start:]]
     if not _is_valid(whole, start, ids):
-        return _mended(whole)
+        ids = set()
+        return _mended(whole, ids), ids
     if whole and is_sealed:  # Leave a note on the last message, so that the next request checks only what it adds.
         whole[-1].checked = (whole[:-1], ids)
         if whole[-1]["role"] == "user" and start < len(whole) - 1:  # The next turn shares only the history.
             whole[-2].checked = (whole[:-2], ids.copy())
-    return whole
+    return whole, ids
 
 
 def _checked_before(messages: Sequence[Any]) -> tuple[int, set[str]]:
@@ -76,10 +77,12 @@ def _has_more_than_system(messages: list[Any]) -> bool:
     return any(message["role"] != "system" for message in messages)
 
 
-def _mended(messages: list[Any]) -> list[Any]:
-    """A copy in which each call has an id of its own and a result right after it, and no message is blank."""
+def _mended(messages: list[Any], ids: set[str]) -> list[Any]:
+    """A copy in which each call has an id of its own and a result right after it, and no message is blank.
+
+    The ids of its calls are added to `ids`.
+    """
     mended: list[Any] = []
-    ids: set[str] = set()
     # For each message with calls that are still open: their ids as given, each with the place kept for its result.
     waiting: list[list[tuple[str, int]]] = []
     for message in messages:

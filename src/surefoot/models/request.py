@@ -1,6 +1,6 @@
 """A request on its way to a model."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,7 @@ class Request:
     input_bound: int = 0  # No fewer than the input tokens that will be billed.
     media_tokens: int = 0  # The part of that which is for images and files.
     min_cap: int = 16  # The smallest output cap that the provider takes for it.
+    used_ids: Collection[str] = ()  # Of the calls in its messages. A call in the reply must have another.
     on_reasoning: OnText | None = None  # The caller may set this before sending, to get the readable reasoning.
 
     # The rest is for the Protocol that prepared it.
@@ -67,5 +68,6 @@ class Request:
         again = prepare(self.messages, self.tools, self.settings, self.output, self.stream)
         again.terms = self.terms
         again.markup = self.markup
+        again.used_ids = self.used_ids
         again.on_reasoning = self.on_reasoning
         return again

@@ -118,8 +118,9 @@ class RoutingClient:
         sent = settings
         if at.vendor.chooses_host and (pricing := self.pricing()):
             sent = with_price_limit(settings, pricing, at.traits.markup)
-        request = route.backend.prepare(sendable(messages), tools, sent, output, stream or at.traits.always_stream)
-        request.traits = at.traits
+        messages, used_ids = sendable(messages)
+        request = route.backend.prepare(messages, tools, sent, output, stream or at.traits.always_stream)
+        request.used_ids = used_ids
         request.markup = at.traits.markup
         request.terms = terms_of(request, settings, at, route.terms)
         if request.input_bound > _LARGE_INPUT:
@@ -223,8 +224,8 @@ class RoutingClient:
         key = options.key or vendors.first_set(vendor.key_variables)
         token = "" if key else vendors.first_set(vendor.token_variables)
         headers = {}
-        for header, variables in vendor.header_variables:
-            if value := vendors.first_set(variables):
+        for header, variable in vendor.header_variables:
+            if value := vendors.first_set((variable,)):
                 headers[header] = value
         source = (id, url, key, token, headers)
         if self._last_route and self._last_route.source == source:

@@ -30,7 +30,7 @@ class Vendor:
     has_responses: bool = False  # Whether its Chat Completions server may speak Responses too.
     chooses_host: bool = False  # Whether it passes a request on to one of several hosts, each with its own price.
     token_variables: tuple[str, ...] = ()  # For a bearer token, in place of a key.
-    header_variables: tuple[tuple[str, tuple[str, ...]], ...] = ()  # Headers, each with the variables for it.
+    header_variables: tuple[tuple[str, str], ...] = ()  # Headers, each with the variable that fills it.
 
 
 def _vendor(id: str, url: str) -> Vendor:
@@ -46,7 +46,7 @@ _OPENAI = replace(
     native_output="always",
     has_tiers=True,
     has_responses=True,
-    header_variables=(("OpenAI-Organization", ("OPENAI_ORG_ID",)), ("OpenAI-Project", ("OPENAI_PROJECT_ID",))),
+    header_variables=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
 )
 VENDORS = {
     vendor.id: vendor

@@ -60,7 +60,7 @@ async def ask_model(scope: Scope, question: Question, address: Address) -> Model
     run = scope.run
     sent = as_sent(scope, question, address)
     request = stored_form(run.log, sent, question.follows)
-    head: Head = {"kind": "ask", "name": question.model.id, "request": request, "again": question.again}
+    head: Head = {"kind": "ask", "name": sent.model, "request": request, "again": question.again}
     slot = Slot(scope, address, head)
     if slot.is_served:
         return _served(slot, question, sent)
@@ -99,7 +99,8 @@ async def _guarded(slot: Slot, question: Question, paid: attempts.Paid) -> tuple
         why = f": {cut(text, 500)}" if text else ""
         raise ModelRefusalError(f"{slot.name} declined to answer{why}. Reword the task.")
     if not paid.was_streamed:
-        await streaming.tell_reasoning(scope, slot.address.aside(f"reasoning{slot.attempts}"), paid.reply.reasoning)
+        if reasoning := paid.reply.reasoning:
+            await streaming.tell_reasoning(scope, slot.address.aside(f"reasoning{slot.attempts}"), reasoning)
         await streaming.tell_whole(scope, question, text, is_complete=masked.finish != "length")
 
     message = slot.run.recorder.seal(masked.message, "model")

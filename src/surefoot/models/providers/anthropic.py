@@ -93,7 +93,7 @@ class Anthropic(Protocol):
         else:
             text = result_text(content)
             body = text if text.strip() else EMPTY
-        id = self.call_id(message["tool_call_id"])
+        id = self._call_id(message["tool_call_id"])
         return {"type": "tool_result", "tool_use_id": id, "content": body, "is_error": bool(message.get("is_error"))}
 
     def _assistant_blocks(self, message: AnyMessage) -> list[Json]:
@@ -102,7 +102,7 @@ class Anthropic(Protocol):
             if kind == "text":
                 blocks += parts_of(value)
             elif kind == "call":
-                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"]}
+                call = {"id": self._call_id(value["id"]), "name": value["function"]["name"]}
                 blocks.append({"type": "tool_use", **call, "input": orjson.Fragment(arguments_json(value))})
             elif thought_hash(native) not in self.traits.stale_thoughts:
                 blocks.append(native)

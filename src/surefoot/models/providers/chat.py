@@ -44,33 +44,38 @@ class Chat(Protocol):
         role = message["role"]
         content = message.get("content")
         if role == "tool":
-            id = self.call_id(message["tool_call_id"])
+            id = self._call_id(message["tool_call_id"])
             return [{"role": role, "content": result_text(content), "tool_call_id": id}]
 
-        item: Json = {"role": "system" if role == "developer" else role, "content": text_of(content)}
+        if role == "assistant":
+            item = self._assistant_item(message)
+            if self.vendor.id == "mistral" and not item["content"] and "tool_calls" not in item:
+                return []
+        elif role == "user" and isinstance(content, list) and content:
+            item = {"role": role, "content": [self._part(part) for part in content]}
+        else:
+            item = {"role": "system" if role == "developer" else role, "content": text_of(content)}
         if message.get("name") and self.vendor.id in _OPENAI:  # Some others refuse a speaker's name.
             item["name"] = re.sub(r"[\s<>|/\\]", "_", str(message["name"]))[:64]
-        if role == "user" and isinstance(content, list) and content:
-            item["content"] = [self._part(part) for part in content]
-        elif role == "assistant":
-            if calls := self._calls(message):
-                item["content"] = item["content"] or None
-                item["tool_calls"] = calls
-            elif not item["content"] and self.vendor.id == "mistral":
-                return []
-            if self.vendor.id == "deepseek":
-                item["reasoning_content"] = ""  # It is required, also on messages that other models wrote.
-            if "provider_data" in message:
-                item.update(self._own_data(message).get("fields", ()))
         return [item]
 
-    def _calls(self, message: AnyMessage) -> list[Json]:
-        calls = []
-        for kind, call, native in self._assistant_parts(message):
-            if kind == "call":
-                function = {"name": call["function"]["name"], "arguments": arguments_json(call).decode()}
-                calls.append({"id": self.call_id(call["id"]), "type": "function", "function": function, **native})
-        return calls
+    def _assistant_item(self, message: AnyMessage) -> Json:
+        item: Json = {"role": "assistant", "content": text_of(message.get("content"))}
+        if calls := message.get("tool_calls"):
+            item["content"] = item["content"] or None
+            item["tool_calls"] = [*map(self._call, calls)]
+        if self.vendor.id == "deepseek":
+            item["reasoning_content"] = ""  # It is required, also on messages that other models wrote.
+        if own := self._own_data(message):
+            of_calls = [native for kind, _, native in own.get("parts", ()) if kind == "call"]
+            for call, native in zip(item.get("tool_calls", ()), of_calls, strict=False):
+                call.update(native)
+            item.update(own.get("fields", ()))
+        return item
+
+    def _call(self, call: Json) -> Json:
+        function = {"name": call["function"]["name"], "arguments": arguments_json(call)}
+        return {"id": self._call_id(call["id"]), "type": "function", "function": function}
 
     def _must_follow_results(self, part: Json) -> bool:
         return True

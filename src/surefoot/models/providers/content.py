@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import orjson
+
 from surefoot.models.providers import exact
 from surefoot.types import Json
 
@@ -55,19 +57,21 @@ def spoken_parts(message: AnyMessage) -> list[Json]:
     return parts
 
 
+def arguments_json(call: Json) -> str:
+    """A past call's arguments as JSON text. Unreadable ones become an empty object, since providers refuse them."""
+    arguments: str | Json = call["function"].get("arguments") or {}
+    if not isinstance(arguments, str):
+        arguments = exact.dumps(arguments).decode()
+    try:
+        return arguments if isinstance(orjson.loads(arguments), dict) else "{}"
+    except ValueError:
+        return "{}"
+
+
 def arguments_of(call: Json) -> Json:
-    """A past call's arguments. Unreadable ones become an empty object, since providers refuse them."""
-    arguments = call["function"].get("arguments")
-    if isinstance(arguments, str):
-        try:
-            arguments = exact.loads(arguments.encode())
-        except ValueError:
-            return {}
-    return arguments if isinstance(arguments, dict) else {}
-
-
-def arguments_json(call: Json) -> bytes:
-    return exact.dumps(arguments_of(call))
+    """The same as data."""
+    arguments: Json = exact.loads(arguments_json(call).encode())
+    return arguments
 
 
 def thought_hash(block: Json) -> int:

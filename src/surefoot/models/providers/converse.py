@@ -83,7 +83,7 @@ class Converse(Protocol):
         if message["role"] == "tool":
             text = result_text(message.get("content"))
             content = [{"text": text if text.strip() else EMPTY}]
-            return [{"toolResult": {"toolUseId": self.call_id(message["tool_call_id"]), "content": content}}]
+            return [{"toolResult": {"toolUseId": self._call_id(message["tool_call_id"]), "content": content}}]
         if message["role"] == "assistant":
             return self._assistant_blocks(message)
         return [self._part(part) for part in spoken_parts(message)]
@@ -94,7 +94,7 @@ class Converse(Protocol):
             if kind == "text":
                 blocks += map(self._part, parts_of(value))
             elif kind == "call":
-                call = {"toolUseId": self.call_id(value["id"]), "name": value["function"]["name"]}
+                call = {"toolUseId": self._call_id(value["id"]), "name": value["function"]["name"]}
                 blocks.append({"toolUse": {**call, "input": orjson.Fragment(arguments_json(value))}})
             elif thought_hash(native) not in self.traits.stale_thoughts:
                 reasoning = {"redactedContent": native["data"]} if "data" in native else {"reasoningText": native}
@@ -169,7 +169,7 @@ def _with_calls_as_text(message: AnyMessage) -> AnyMessage:
         return message
     lines = [result_text(content)] if content else []
     for call in message["tool_calls"]:
-        lines.append(f"[Tool call {call['id']}: {call['function']['name']} with {arguments_json(call).decode()}]")
+        lines.append(f"[Tool call {call['id']}: {call['function']['name']} with {arguments_json(call)}]")
     return {"role": "assistant", "content": "\n".join(lines)}
 
 

@@ -88,7 +88,7 @@ class Gemini(Protocol):
     def _result(self, message: AnyMessage, tool_name: str) -> Json:
         content = message.get("content")
         result = {
-            "id": self.call_id(message["tool_call_id"]),
+            "id": self._call_id(message["tool_call_id"]),
             "name": tool_name,
             "response": {"error" if message.get("is_error") else "output": result_text(content)},
             "parts": [self._part(part) for part in files_of(content)] or None,
@@ -103,7 +103,7 @@ class Gemini(Protocol):
                 parts.append(native)
             elif kind == "call":
                 arguments = orjson.Fragment(arguments_json(value))
-                call = {"id": self.call_id(value["id"]), "name": value["function"]["name"], "args": arguments}
+                call = {"id": self._call_id(value["id"]), "name": value["function"]["name"], "args": arguments}
                 parts.append({"functionCall": call, **signature, **native})
                 signature = {}
             elif value or native:

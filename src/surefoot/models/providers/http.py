@@ -36,7 +36,9 @@ class _Pool:
         self.loop = loop
         self.slots = asyncio.Semaphore(_connection_limit())
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Content-Type": "application/json", "User-Agent": "surefoot"},  # A request's own replace these.
         )
         self.closer = self._closer()
 

@@ -307,7 +307,7 @@ class Protocol(ABC):
         files = files_of(parts)
         if not any(map(self._must_follow_results, files)):
             return parts, []
-        label = text_part(_MOVED.format(self.call_id(message["tool_call_id"])))
+        label = text_part(_MOVED.format(self._call_id(message["tool_call_id"])))
         return [*texts, text_part("[Its files follow.]")], [label, *files]
 
     def _encode_tools(self, specs: Sequence[Json]) -> _ToolList:
@@ -335,7 +335,7 @@ class Protocol(ABC):
             spec.wire = wire
         return wire
 
-    def call_id(self, id: str) -> str:
+    def _call_id(self, id: str) -> str:
         """A tool call's id in a form that this provider takes. Nine letters and digits suit them all."""
         return id if self.valid_id.fullmatch(id) else hashlib.sha256(id.encode()).hexdigest()[:9]
 

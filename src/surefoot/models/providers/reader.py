@@ -33,8 +33,6 @@ class Speaker(Protocol):
     mark: str
     vendor: Vendor
 
-    def call_id(self, id: str) -> str: ...
-
 
 class Reader(ABC):
     """Collects one reply. Call `whole` once, or `event` for each event of a stream, and then `reply`."""
@@ -173,7 +171,7 @@ class Reader(ABC):
         seen: set[str] = set()
         for id, name, raw_arguments in self.calls:
             # Some servers count from zero in every reply, and an id must be new to the whole conversation.
-            if not id or not isinstance(id, str) or id in seen or self._is_in_history(id):
+            if not id or not isinstance(id, str) or id in seen or id in self.request.used_ids:
                 id = new_call_id()
             seen.add(id)
             if not name or not isinstance(name, str):
@@ -184,9 +182,6 @@ class Reader(ABC):
             calls[-1].arguments = {}
             calls[-1].error = "The call was cut off by the output limit. Make it shorter."
         return calls
-
-    def _is_in_history(self, id: str) -> bool:
-        return b'"%b"' % self.protocol.call_id(id).encode() in self.request.body
 
 
 def new_call_id() -> str:

@@ -39,8 +39,7 @@ class Remote:
 
     def _headers(self, key: str) -> dict[str, str]:
         """The user's own headers replace ours, however they are capitalised."""
-        own = self.protocol.headers(key, self._at.is_token)
-        merged = {"Content-Type": "application/json", "User-Agent": "surefoot", **own, **self._at.headers}
+        merged = self.protocol.headers(key, self._at.is_token) | self._at.headers
         by_lower_case = {name.lower(): (name, value) for name, value in merged.items()}
         return dict(by_lower_case.values())
 
@@ -72,10 +71,11 @@ class Remote:
     async def _send(self, request: Request, max_tokens: int, on_text: OnText | None, key: str) -> Reply:
         protocol = self.protocol
         post = _post_class()(protocol.id, self._urls[request.stream], self._at.timeout_for(max_tokens), self._direct)
+        headers = self._headers(key) if self._fixed_headers is None else self._fixed_headers
         reader = protocol.reader(request)
         listeners = Listeners(reader, on_text)
         try:
-            await post.send(self._fixed_headers or self._headers(key), protocol.body(request, max_tokens))
+            await post.send(headers, protocol.body(request, max_tokens))
             try:
                 if post.response.status != 200:
                     raise await self._refusal(post, request)

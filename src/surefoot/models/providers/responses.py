@@ -71,7 +71,7 @@ class Responses(Protocol):
             return self._assistant_items(message)
         if role == "tool":
             output = [self._part(part) for part in content or ()] if files_of(content) else result_text(content)
-            id = self.call_id(message["tool_call_id"])
+            id = self._call_id(message["tool_call_id"])
             return [{"type": "function_call_output", "call_id": id, "output": output}]
         if role == "user" and isinstance(content, list) and content:
             return [{"role": role, "content": [self._part(part) for part in content]}]
@@ -89,8 +89,8 @@ class Responses(Protocol):
             if kind == "keep":
                 items.append(native)
             elif kind == "call":
-                call = {"call_id": self.call_id(value["id"]), "name": value["function"]["name"]}
-                items.append({"type": "function_call", **call, "arguments": arguments_json(value).decode(), **native})
+                call = {"call_id": self._call_id(value["id"]), "name": value["function"]["name"]}
+                items.append({"type": "function_call", **call, "arguments": arguments_json(value), **native})
             elif "id" in native:
                 text = {"type": "output_text", "text": value, "annotations": []}
                 item = {"type": "message", "role": "assistant", "status": "completed", "content": [text]}

@@ -62,6 +62,7 @@ class Local:
         """Send the messages, tools and settings of `question`. Its output type is left to the caller."""
         remote = Remote(self._chat, replace(self._at, url=f"{server.url}/v1", key=server.key), direct=True)
         request = remote.prepare(question.messages, question.tools, question.settings, None, bool(on_text))
+        request.used_ids = question.used_ids
         request.on_reasoning = question.on_reasoning
         return await remote.send(request, question.settings.max_tokens or server.window, on_text)
 
