@@ -17,6 +17,7 @@ from surefoot.errors import JournalError
 from tests.simulation.staff import waits_for_staff
 
 PAUSE = 0.1  # Seconds before a client tries again.
+AGAIN = "-again"  # It ends the id of the turn in which a customer asks for an order once more.
 
 
 async def submit_to_worker(world, order):
@@ -88,6 +89,10 @@ async def run_in_request(world, order):
         status = await ask_caller(world, order)
         if status == "done" or (status == "failed" and await _has_ended(world, order)):
             return True
+        if status == "paused" and order.is_asked_again:
+            history = [{"role": "user", "content": order.task}]
+            task = f"Try again. {order.task}"
+            await ask_caller(world, order, task=task, run_id=order.id + AGAIN, message_history=history)
         await asyncio.sleep(PAUSE)
         while status == "paused" and await _waits_for_staff(order):
             if order.is_ignored:

@@ -9,7 +9,7 @@ from collections import Counter
 from fractions import Fraction
 
 from tests.simulation import auditor
-from tests.simulation.clients import DOORS
+from tests.simulation.clients import AGAIN, DOORS
 from tests.simulation.orders import MAIL_DOMAIN
 from tests.simulation.plan import TENANTS
 from tests.simulation.report import Finding
@@ -239,7 +239,7 @@ def _ledger(world):
 
 
 def _runs_of(world, order):
-    return [run for run in world.runs.values() if world.order_of(run) is order]
+    return [run for run in world.runs.values() if world.order_of(run) is order and not run.run_id.endswith(AGAIN)]
 
 
 def _stored_text(world, run):

@@ -33,6 +33,7 @@ class Order:
     model_faults: dict[int, str] = field(default_factory=dict)  # Rows of MODEL_FAULTS, by the number of the request.
     in_conversation: bool = False
     is_posted_again: bool = False  # Its client posts it twice, as if the first reply had been lost.
+    is_asked_again: bool = False  # Once it pauses, the customer says to try again, in a history that the client keeps.
     is_ignored: bool = False  # The staff never decide anything about it.
     is_endless: bool = False  # The model goes on talking until a budget stops it.
 

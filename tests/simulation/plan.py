@@ -54,6 +54,7 @@ class Plan:
             [name for name in self.ways_to_pay if WAYS_TO_PAY[name].can_be_plain], 0.5
         )
         self.rules.searches_tools = seed % 2 == 1
+        self.rules.deposits_directly = seed % 4 == 2
         self.shop_faults = sorted(self.shop_faults + self._draw_faults(UPKEEP_FAULTS))
 
     @property

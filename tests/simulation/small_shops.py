@@ -16,7 +16,7 @@ class SmallShop(Plan):
         self.protocol = "chat"
         self.orders = {order.id: order for order in orders}
         self.invoices = {invoice.id: invoice for order in orders for invoice in order.invoices}
-        self.ways_to_pay = sorted({invoice.tool for invoice in self.invoices.values()})
+        self.ways_to_pay = sorted({invoice.tool for invoice in self.invoices.values()} - {"deposit"})
         self.roles = ROLES_BY_DOOR[orders[0].door]
         self.shop_faults = [(0, shop_fault, 0)] if shop_fault else []
         plenty = dict.fromkeys(TENANTS, PLENTY)
@@ -53,5 +53,11 @@ SMALL_SHOPS = {
         paying(door="server", is_ignored=True), paying(number=1, door="server"), **LARGE
     ),
     "found-tools": lambda slack: SmallShop(paying(), searches_tools=True),
+    "direct-call": lambda slack: SmallShop(
+        paying(target="pipeline", deposit=Invoice("o0-1", 10, "deposit")), **LARGE, deposits_directly=True
+    ),
+    "own-history": lambda slack: SmallShop(
+        paying(door="request", invoice={"fault": "paid-but-504"}, is_asked_again=True)
+    ),
     "stop-signal": lambda slack: SmallShop(paying(target="on_langchain", is_endless=True)),
 }

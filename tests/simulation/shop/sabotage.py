@@ -64,7 +64,7 @@ def no_approval(_):
 
 
 def answer_none(_):
-    """No call is stored with a policy, no hold is found to stop one, or no search for tools is remembered."""
+    """No call is stored with a policy, no hold or earlier doubt stops one, or no search for tools is remembered."""
     return lambda *arguments: None
 
 
@@ -99,6 +99,11 @@ def no_signal(_):
     return lambda error: error
 
 
+def no_rules_in_direct_calls(_):
+    """A tool that is called as a function just runs."""
+    return lambda tool, *arguments: tool.fn(*arguments)
+
+
 @dataclasses.dataclass(frozen=True)
 class Safeguard:
     place: str  # A module, or `module:Class`.
@@ -126,6 +131,8 @@ SAFEGUARDS = {
     "reconcile-after": Safeguard(DOUBTS, "_has_ended_at", no_wait_before_belief, PAID_WRONGLY),
     "tenant-filter": Safeguard("surefoot.server:Caller", "sees", no_walls, ("leak",)),
     "found-tools": Safeguard("surefoot.conversation.view.state:View", "note_found", answer_none, NOT_SHOWN),
+    "direct-call": Safeguard("surefoot:Tool", "__call__", no_rules_in_direct_calls, PAID_WRONGLY),
+    "own-history": Safeguard("surefoot.kernel.checks.earlier_doubts", "_judge_after", answer_none, PAID_WRONGLY),
     "stop-signal": Safeguard("surefoot.blocks.foreign.stopping", "_signal_for", no_signal, ("done too soon",)),
 }
 

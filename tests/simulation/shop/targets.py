@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from surefoot import Agent, ContextPolicy, Model, ModelSettings, Price, decorators
+from surefoot import Agent, ContextPolicy, Limit, Model, ModelSettings, Price, decorators, tool
 from surefoot.skills import Skill, StepResult
 from tests.simulation.shop import loops
 from tests.simulation.shop.settings import LONGEST_REPLY
@@ -57,21 +57,27 @@ def manager(parts):
 
 
 def pipeline(parts):
-    """A skill that pays the deposit in a recorded step, and leaves the rest to an agent."""
+    """A skill that pays the deposit in one step, and leaves the rest to an agent."""
 
     pattern = re.compile(r"Deposit (\S+) of (\d+)\. Payee (\S+)")
 
-    def deposit(ctx):
-        invoice, amount, payee = pattern.search(ctx.entry).groups()
-        return StepResult(post_with_urllib(parts.settings, payment(invoice, int(amount), payee)))
+    def deposit(entry: str) -> str:
+        invoice, amount, payee = pattern.search(entry).groups()
+        return post_with_urllib(parts.settings, payment(invoice, int(amount), payee))
 
     async def look_up(ctx, arguments):
         return await ask_bank(parts.settings, pattern.search(arguments["entry"])[1])
 
-    reconcile = look_up if "deposit" in parts.settings.rules.reconciled else None
-    step = Skill(
-        "deposit", fn=deposit, record=True, reconcile=reconcile, reconcile_after=parts.settings.rules.longest_transit
-    )
+    rules = parts.settings.rules
+    options = {
+        "reconcile": look_up if "deposit" in rules.reconciled else None,
+        "reconcile_after": rules.longest_transit,
+    }
+    if rules.deposits_directly:
+        pay = tool(deposit, limits=[Limit(10, per="entry")], **options)
+        step = Skill("deposit", lambda ctx: StepResult(pay(ctx.entry)))
+    else:
+        step = Skill("deposit", lambda ctx: StepResult(deposit(ctx.entry)), record=True, **options)
     return Skill("pipeline", steps=[step, clerk(parts).as_skill()])
 
 

@@ -30,9 +30,11 @@ def patience(settings, invoice):
     return 0.3 if invoice in settings.impatient else 600
 
 
-def post_with_httpx(settings, body):
+def post_with_httpx(settings, body, is_careless=False):
     timeout = patience(settings, body["invoice"])
     response = httpx.post(f"{settings.bank_url}/pay", json=body, timeout=timeout, verify=_TLS, trust_env=False)
+    if is_careless and response.is_server_error:
+        return response.headers["receipt"]  # There is none, so this is a KeyError.
     return response.raise_for_status().text
 
 
@@ -158,10 +160,10 @@ def short_key_tool(settings):
 
 
 def reconciled_tool(settings):
-    """It sends no key, but asks the bank what became of a payment."""
+    """It sends no key and trips over a 5xx, but asks the bank what became of a payment."""
 
     def pay_reconciled(invoice: str, amount: int, payee: str) -> str:
-        return post_with_httpx(settings, payment(invoice, amount, payee))
+        return post_with_httpx(settings, payment(invoice, amount, payee), is_careless=True)
 
     options = {"reconcile": look_up_for(settings), "reconcile_after": settings.rules.longest_transit}
     return paying_tool(settings, pay_reconciled, timeout=2, **options)  # Its look-up has as long.
