@@ -86,7 +86,7 @@ class Sealed(dict[str, Any]):
     # A model's notes go into `__dict__`. They are often absent, and looking for an empty slot raises an error inside.
     __slots__ = ("__dict__", "correction", "digest", "origin", "size")
     digest: str  # Set by the kernel: the name under which the journal stores it.
-    correction: bool  # Set by the kernel on a user message that is its own feedback, and no new task.
+    correction: bool  # Set on a user message that is Surefoot's feedback to the model, and no new task.
     origin: Origin | None  # Set by the kernel. None for a message that format 1 stored.
     size: int  # Set by the kernel: its length as JSON.
     checked: Any  # Set by a model on a message that a later request may go on from: what it found valid.

@@ -157,3 +157,28 @@ def test_type_checkers_and_the_docs_know_every_control():
     declared = set(re.findall(r"^ +(\w+): [^=\n]+$", inspect.getsource(BaseAgent), re.MULTILINE))
     table = (Path(__file__).parents[2] / "docs/agents.md").read_text().partition("## Controls")[2].partition("\n## ")[0]
     assert [name for name in CONTROLS if name not in declared or f"`{name}" not in table] == []
+
+
+@pytest.mark.parametrize("given", [None, ConversationMemory()])
+async def test_a_clone_has_no_memory_once_that_is_switched_off(given):
+    model = script()
+    agent = Agent("desk", llm=model, memory=given)
+    agent.memory = False
+    twin = agent.clone()
+    await twin.run("The first user's secret.")
+    await twin.run("A second user.")
+    assert "secret" not in str(model.seen[-1])
+
+
+def test_a_clone_shares_a_memory_that_was_assigned_but_not_a_default_one():
+    agent = Agent("desk", llm=script(), memory=False)
+    agent.memory = True
+    assert isinstance(agent.clone().memory, ConversationMemory) and agent.clone().memory is not agent.memory
+    agent.memory = ConversationMemory()
+    assert agent.clone().memory is agent.memory
+
+
+@pytest.mark.parametrize(("name", "value"), [("memory", "yes"), ("instructions", 5), ("name", "")])
+def test_assigning_checks_the_value_as_the_constructor_does(name, value):
+    with pytest.raises(UsageError, match=name):
+        setattr(Agent("desk", llm=script()), name, value)

@@ -85,7 +85,7 @@ async def test_events_that_a_dying_worker_did_not_store_are_made_up_for(db):
 
 
 async def test_a_follower_gets_a_typed_answer_as_it_is_written(monkeypatch):
-    monkeypatch.setattr("surefoot.kernel.followers.COALESCE", 0)
+    monkeypatch.setattr("surefoot.conversation.followers.COALESCE", 0)
     people = ["Ann", "kim@example.org", "Lou"]
     agent = decorators.Agent(
         in_turn('{"result": [7]}', json.dumps({"result": people})), name="a", output_type=list[str]

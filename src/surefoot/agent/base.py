@@ -15,13 +15,13 @@ from surefoot.agent.stream import Stream
 from surefoot.config import check_budget, check_id, setting
 from surefoot.conversation.context_policy import ContextPolicy
 from surefoot.conversation.output import TEXT
-from surefoot.conversation.setup import AgentSetup, Handoff, add_tool
+from surefoot.conversation.setup import MAX_TURNS, AgentSetup, Handoff, add_tool
 from surefoot.errors import UsageError
 from surefoot.events import EVENT_TYPES
 from surefoot.guardrails.pipeline import resolve_guardrails
 from surefoot.kernel import Invocation, Opening, Scope, current, mark_as_running, run_to_end, runnable_of, within
 from surefoot.limits import Budget
-from surefoot.memory import ConversationMemory
+from surefoot.memory.conversation import ConversationMemory, as_argument, default_memory
 from surefoot.models import Model, resolve_model
 from surefoot.steering import SteeringRule
 from surefoot.strategies.base import Strategy
@@ -46,6 +46,28 @@ _UNSET: Any = object()
 # What `override` has replaced, for each agent.
 _overrides: ContextVar[Mapping["BaseAgent", Json]] = ContextVar("surefoot_overrides", default={})  # noqa: B039
 _OTHER_ARGUMENTS = ("llm", "model", "output_type")  # Besides controls, these too are checked by the constructor.
+
+
+def _checked_instructions(instructions: object) -> str:
+    if not isinstance(instructions, str):
+        raise UsageError(f"instructions must be text, not a {type(instructions).__name__}.")
+    return instructions
+
+
+def _checked_memory(memory: object) -> ConversationMemory | None:
+    if isinstance(memory, bool):
+        return default_memory() if memory else None
+    if not isinstance(memory, ConversationMemory | None):
+        raise UsageError(f"memory must be a ConversationMemory or False, not {memory!r:.80}.")
+    return memory
+
+
+# The arguments that are kept as plain attributes, each with the function that checks what is assigned to it.
+_PLAIN_ARGUMENTS: dict[str, Callable[[object], object]] = {
+    "name": lambda name: check_id(name, "An agent's name"),
+    "instructions": _checked_instructions,
+    "memory": _checked_memory,
+}
 
 
 class _ToolList(list[Any]):
@@ -102,9 +124,7 @@ class BaseAgent(AnyAgent):
             known = ", ".join(CONTROLS)
             hint = " The model is llm= on the classic Agent, else model=." if unknown & {"llm", "model"} else ""
             raise TypeError(f"Unknown argument {', '.join(sorted(unknown))}.{hint} An agent's controls are: {known}.")
-        if not isinstance(instructions, str):
-            raise UsageError(f"instructions must be text, not a {type(instructions).__name__}.")
-        self.name = check_id(name, "An agent's name")
+        self.name = name
         self.instructions = instructions
         given: Json = {**DEFAULTS, **controls, "tools": listed(controls.get("tools"))}
         self._given = given  # The constructor's arguments, which `__getattr__` serves.
@@ -150,7 +170,7 @@ class BaseAgent(AnyAgent):
             elif (control or name in _OTHER_ARGUMENTS) and self._serves(name):
                 self._change(name, value)
             else:
-                super().__setattr__(name, None if name == "memory" and value is False else value)
+                super().__setattr__(name, _PLAIN_ARGUMENTS[name](value) if name in _PLAIN_ARGUMENTS else value)
 
     def _serves(self, name: str) -> bool:
         """Whether this is an argument that `__getattr__` serves. A subclass may have an attribute of the same name."""
@@ -188,13 +208,13 @@ class BaseAgent(AnyAgent):
         agents = {"fallback": self.fallback, "handoffs": self.handoffs}
         twin._become_like(self, copy.deepcopy(agents, memo))
         twin.memory = copy.deepcopy(self.memory, memo)
-        if isinstance(twin._given.get("memory"), ConversationMemory):
-            twin._given["memory"] = twin.memory
         return twin
 
     def _become_like(self, original: "BaseAgent", changes: Json) -> None:
         # These can be assigned to after construction.
         current = {name: getattr(original, name) for name in ("name", "instructions", "cost_budget", "max_turns")}
+        if "memory" in original._given:
+            current["memory"] = as_argument(original.memory)
         self._construct(original._given | current | {"handoffs": list(original.handoffs)} | changes)
         self._handlers |= {kind: list(handlers) for kind, handlers in original._handlers.items()}
         self._dynamic += original._dynamic
@@ -312,7 +332,7 @@ class BaseAgent(AnyAgent):
             model=model,
             guards=self._guards or resolve_guardrails(None),
             instructions=self.instructions,
-            max_turns=self.max_turns or setting("max_turns", 25),
+            max_turns=self.max_turns or setting("max_turns", MAX_TURNS),
             **self._with_handoffs(),
         )
 

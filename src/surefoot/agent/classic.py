@@ -8,7 +8,6 @@ from surefoot.agent.base import BaseAgent
 from surefoot.agent.controls import Controls
 from surefoot.agent.options import RunOptions, invocation_of
 from surefoot.agent.stream import Stream
-from surefoot.errors import UsageError
 from surefoot.kernel import Fork, Resume, run_sync
 from surefoot.memory.conversation import ConversationMemory, default_memory
 from surefoot.models import Model
@@ -38,13 +37,8 @@ class Agent(BaseAgent):
         lists them. Raises UsageError for a value that cannot be used.
         """
         super().__init__(name, instructions, llm, controls)
-        if not isinstance(memory, ConversationMemory | bool | None):
-            raise UsageError(f"memory must be a ConversationMemory or False, not {memory!r:.80}.")
         self._given |= {"llm": llm, "memory": memory}
-        if isinstance(memory, ConversationMemory):
-            self.memory = memory
-        else:
-            self.memory = None if memory is False else default_memory()
+        self.memory = default_memory() if memory is None else memory  # type: ignore[assignment]  # False becomes None.
         if not self._sources:
             tools = self._with_handoffs()["tools"]
             self._fixed["permissions"].check(name, tools)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypedDict, get_args
 from surefoot.agent.options import check_settings
 from surefoot.config import check_budget, check_budgets, check_count
 from surefoot.conversation.context_policy import DEFAULT_POLICY, ContextPolicy
-from surefoot.conversation.setup import AgentSetup
+from surefoot.conversation.setup import MAX_PARALLEL_STEPS, MAX_RETRIES, AgentSetup
 from surefoot.errors import UsageError
 from surefoot.limits import Budget
 from surefoot.memory import SharedMemorySpace
@@ -102,14 +102,14 @@ class Controls(TypedDict, total=False):
     cost_budget: Annotated[float | None, ControlSpec(check_assigned=_unless_none(check_budget))]
     budgets: Annotated[Sequence[Budget] | None, ControlSpec(lambda value, _: check_budgets(value))]
     max_turns: Annotated[int | None, ControlSpec(check_assigned=_unless_none(check_count))]
-    max_retries: Annotated[int, ControlSpec(_count_from_zero, default=2)]
+    max_retries: Annotated[int, ControlSpec(_count_from_zero, default=MAX_RETRIES)]
     settings: Annotated[ModelSettings | None, ControlSpec(_settings)]
     context: Annotated[
         ContextPolicy | None, ControlSpec(_instance_of(ContextPolicy, "a ContextPolicy", DEFAULT_POLICY))
     ]
     strategy: Annotated[Strategy | None, ControlSpec()]
     planning: Annotated[Planning, ControlSpec(_one_of(Planning), default="auto")]
-    max_parallel_steps: Annotated[int, ControlSpec(check_count, default=4)]
+    max_parallel_steps: Annotated[int, ControlSpec(check_count, default=MAX_PARALLEL_STEPS)]
     tool_permissions: Annotated[
         Mapping[str, Any] | None, ControlSpec(lambda value, _: Permissions.parse(value), setup_field="permissions")
     ]

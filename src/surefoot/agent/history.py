@@ -31,7 +31,7 @@ async def name_conversation(scope: ChatScope, conversation: str) -> list[Sealed]
     history = await run.recorder.journal.conversation(conversation, is_for_model=True)
     messages = history.for_model()
     run.recorder.writer.row.conversation_id = conversation
-    _name(run, conversation, history)
+    _refer_to_history(run, conversation, history)
     if history.maskings <= {masking_of(guards)}:
         return messages
     await read_ahead(guards, run.vault, [unmasked(run.vault, message) for message in messages])
@@ -70,14 +70,14 @@ async def _read_history(scope: ChatScope, conversation: str) -> Result:
         and not await journal.db.read(partial(conversations.has_joined_any, run_id=run.id))
         and not run.recorder.writer.joined_conversations  # Last, since a parallel sub-agent may get there first.
     ):
-        _name(run, conversation, history)
+        _refer_to_history(run, conversation, history)
         return {"value": len(messages), "add": [HISTORY]}
     run.vault.follow(history.values)
     vault = Vault(run.vault.key, history.values)
     return {"value": scope.scrub(plain([unmasked(vault, message) for message in messages]))}
 
 
-def _name(run: Run, conversation: str, history: conversations.History) -> None:
+def _refer_to_history(run: Run, conversation: str, history: conversations.History) -> None:
     run.recorder.writer.join_conversation(conversation, history.version)
     run.vault.values |= history.values
     run.log.name_history(history.for_model())
@@ -99,6 +99,7 @@ def keep_history(
     run = scope.run
     if not is_complete and (transcript.sealed_form(transcript.task) is None or run.replay.would_be_refused(run.id)):
         return []
+    # With nowhere to save the exchange, and no marks to add, the run's own messages need not be told from its history.
     is_needed_later = place is not None or run.provenance.outsider
     not_own = history if is_needed_later else transcript.messages[1:]
     whole, own = _guarded_transcript(transcript, not_own, is_complete=is_complete)
@@ -111,10 +112,10 @@ def keep_history(
     # A task that nothing came of is not kept. It may be the reason, and would then fail every later run too.
     is_worth_keeping = len(exchange) >= 2 or was_stopped
     if is_worth_keeping and isinstance(place, str):
-        _save(scope, place, f"{run.id} {scope.address}", exchange, _followed(scope))
+        _save(scope, place, f"{run.id} {scope.address}", exchange, _values_to_keep_masking(scope))
         _save_summary(scope, place, history)
     elif is_worth_keeping and isinstance(place, ConversationMemory):
-        remember(place, run.id, [unmasked(run.vault, message) for message in exchange], _followed(scope))
+        remember(place, run.id, [unmasked(run.vault, message) for message in exchange], _values_to_keep_masking(scope))
     for captured in () if scope.address else captures.get():
         captured += [unmasked(run.vault, each) for each in (transcript.instructions, *whole) if each and each != _BLANK]
     return whole
@@ -127,7 +128,7 @@ def _guarded_transcript(
     messages = transcript.messages
     is_as_given = messages[:1] == [transcript.system] and all(map(is_, history, messages[1:]))
     # Unless a strategy has rearranged the history, it need not be looked at one message at a time.
-    whole = transcript.sent_start()[1 : len(history) + 1] if is_as_given else []
+    whole = transcript.sealed_prefix()[1 : len(history) + 1] if is_as_given else []
     skipped = len(whole) + 1 if whole else 0
     earlier = {*map(id, history)}
     own = {}
@@ -143,7 +144,7 @@ def _guarded_transcript(
     return whole, own
 
 
-def _followed(scope: ChatScope) -> dict[str, str]:
+def _values_to_keep_masking(scope: ChatScope) -> dict[str, str]:
     """What later turns must go on masking, though only a plan step or a sub-agent may have seen it."""
     log = scope.run.log
     vault = scope.run.vault

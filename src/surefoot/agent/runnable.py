@@ -16,6 +16,7 @@ from surefoot.agent.own_history import note_answer, recall_answers
 from surefoot.agent.task import guard_task, note_provenance
 from surefoot.bridge.threads import in_thread
 from surefoot.callbacks import resolved
+from surefoot.conversation import followers
 from surefoot.conversation.agents import load_tools_and_instructions, report
 from surefoot.conversation.asking import written_by
 from surefoot.conversation.output import Output, output_for
@@ -83,6 +84,8 @@ class AgentRunnable:
     def consult(self) -> Consult:
         """How a guard in this agent's run asks a model."""
         return consult
+
+    observers_for = staticmethod(followers.observers_for)
 
     def task_data(self, invocation: Invocation) -> bytes:
         """What tells this task from another that is given under the same run id."""
@@ -172,9 +175,9 @@ class AgentRunnable:
                 while (done := await self._one_pass(scope, invocation, output)) is None:
                     scope = ChatScope.of(root_scope(run, self.setup(), invocation, self))
             except BaseException as error:
-                raise await _told(scope, await abandon(scope, error)) from error.__cause__
+                raise await _notify_if_paused(scope, await abandon(scope, error)) from error.__cause__
             if failure := await close(scope, answer=done.answer, attention=_CUT_SHORT.get(done.answer["stop_reason"])):
-                raise await _told(scope, failure)
+                raise await _notify_if_paused(scope, failure)
         await self._announce(scope, invocation, done, _on_complete(scope))
         return self.returned(done, invocation)
 
@@ -259,7 +262,7 @@ class AgentRunnable:
         elif not scope.address and sealed[: len(sealed_history)] == sealed_history:
             messages = start.history[:]
         messages += [unmasked(scope.run.vault, message) for message in sealed[len(messages) :]]
-        return FinishedRun(scope.run.id, answer, conclusion.text, conclusion.output, messages, scope.budget.spend)
+        return FinishedRun(scope.run.id, answer, conclusion.text, conclusion.output, messages, scope.ceiling.spend)
 
     def _fill_transcript(self, scope: ChatScope, start: _Start) -> list[Sealed]:
         """Put the instructions, the history and the task in the transcript. Gives the history as it is stored."""
@@ -295,7 +298,7 @@ class AgentRunnable:
         self, scope: ChatScope, invocation: Invocation, finished: FinishedRun, callbacks: list[Callable[[Any], Any]]
     ) -> None:
         """Give the answer to the shared memory, the `callbacks`, the `result` handlers and the stream."""
-        own = scope.setup.binding()[0]
+        own = scope.setup.first
         if scope.run.mode is Mode.CHECK:
             return
         if own.shared_memory is not None and scope.run.extensions.executor.is_real:
@@ -329,7 +332,7 @@ def _as_stored(
     return answer
 
 
-async def _told(scope: Scope, stop: BaseException) -> BaseException:
+async def _notify_if_paused(scope: Scope, stop: BaseException) -> BaseException:
     """Give `stop` back, after telling the handlers if it is a pause. That is stored by now, so they may decide it."""
     if isinstance(stop, RunPaused) and not scope.run.mode.is_offline:
         for handler in scope.handlers.get("paused", ()):

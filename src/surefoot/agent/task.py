@@ -2,15 +2,16 @@
 
 from functools import partial
 
-from surefoot.conversation.asking import seal
+from surefoot.conversation.asking import guard_and_seal
 from surefoot.conversation.scope import ChatScope
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.outsiders import halves
+from surefoot.guardrails.vault import Vault
 from surefoot.journal.codec import as_text
 from surefoot.journal.conversations import covered_by
 from surefoot.journal.log.address import Address
-from surefoot.kernel import Slot, is_verdict, record
-from surefoot.types import Message, Origin, Sealed
+from surefoot.kernel import EarlierMessages, Slot, is_verdict, record
+from surefoot.types import PLANNING_TOOLS, Message, Origin, Sealed
 
 
 def note_provenance(
@@ -22,9 +23,18 @@ def note_provenance(
     if origin == "code" and "entry" in given and halves(new[-1])[0].strip() == as_text(scope.unmask(given["entry"])):
         origin = "user"  # A skill hands on what it was started with.
     origins = [message.origin for message in sealed] + [origin] * len(new)
-    run.provenance.note_start([*history, *new], origins, scope.setup.tool_named)
-    if not scope.address and history and covered_by(dict(history[0])):
-        run.provenance.summarised = given["conversation_id"]
+    start = EarlierMessages([*history, *new], origins, scope.setup.tool_named, PLANNING_TOOLS, run.vault)
+    run.provenance.note_start(start)
+    starts_with_summary = not scope.address and history and covered_by(dict(history[0]))
+    if starts_with_summary and run.recorder.is_storing and (conversation := given["conversation_id"]):
+        run.provenance.load_earliest = partial(_summarised_messages, scope, conversation)
+
+
+async def _summarised_messages(scope: ChatScope, conversation: str) -> EarlierMessages:
+    """A summary vouches for nothing, but the messages behind it still do."""
+    whole = await scope.run.recorder.journal.conversation(conversation)
+    origins = [message.origin for message in whole.messages]
+    return EarlierMessages(whole.messages, origins, scope.setup.tool_named, PLANNING_TOOLS, Vault(b"", whole.values))
 
 
 async def guard_task(scope: ChatScope, origin: Origin) -> None:
@@ -45,13 +55,13 @@ async def guard_task(scope: ChatScope, origin: Origin) -> None:
         return
     try:
         try:
-            await seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
+            await guard_and_seal(scope, transcript.messages, address.aside("task") if was_sifted else address, origin)
         except GuardrailBlockedError as error:
             given = transcript.unguarded(transcript.messages)[:-1]
             if was_sifted or not given or not is_verdict(error):
                 raise
             await _leave_out_blocked(sifting, given, origin)
-            await seal(scope, transcript.messages, address.aside("task"), origin)
+            await guard_and_seal(scope, transcript.messages, address.aside("task"), origin)
     except GuardrailBlockedError as error:
         if not run.mode.is_offline and is_verdict(error):
             await Slot(scope, address, {"kind": "record", "name": "blocked", "request": {}}).fail(error, again=False)
@@ -77,7 +87,7 @@ async def _blocked_among(scope: ChatScope, history: list[Message], origin: Origi
     blocked = []
     for index, message in enumerate(history):
         try:
-            await seal(scope, [message], scope.address.aside(f"message{index}"), origin)
+            await guard_and_seal(scope, [message], scope.address.aside(f"message{index}"), origin)
         except GuardrailBlockedError as error:
             if not is_verdict(error):
                 raise

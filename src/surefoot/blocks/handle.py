@@ -78,7 +78,7 @@ class OpenRun:
     @property
     def cost(self) -> float:
         """The dollars that the block's model calls have cost so far, in all passes."""
-        return self._scope.budget.spend.dollars
+        return self._scope.ceiling.spend.dollars
 
     def read(self, text: str, *, trusted: bool = False) -> None:
         """Say that the run has read a text. By default it is an outsider's; with `trusted` it is the user's own.
@@ -211,7 +211,7 @@ class OpenRun:
             if scope is self._scope:
                 chat.transcript = self._transcript  # So that each message is guarded and stored once.
             await asking.catch_up(chat, sent, address)
-            sealed = await asking.seal(chat, sent, address)
+            sealed = await asking.guard_and_seal(chat, sent, address)
             scope.run.provenance.note_marks(sealed)
             asked = await asking.ask(chat, address, sealed, specs, TEXT, again=False)
             if not asked.recorded and scope.hears("model_call"):

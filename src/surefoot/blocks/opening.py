@@ -16,6 +16,7 @@ from surefoot.blocks.stops import carried_by
 from surefoot.bridge.loops import background_loop
 from surefoot.bridge.threads import on_loop
 from surefoot.config import check_budget, check_budgets, check_flag, check_id, check_labels
+from surefoot.conversation import followers
 from surefoot.conversation.replies import consult
 from surefoot.errors import Pause, UsageError
 from surefoot.guardrails.pipeline import resolve_guardrails
@@ -120,6 +121,8 @@ class _StartableBlock:
     @property
     def consult(self) -> Consult:
         return consult
+
+    observers_for = staticmethod(followers.observers_for)
 
     def setup(self) -> Setup:
         return self.rules

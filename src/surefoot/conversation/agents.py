@@ -69,7 +69,7 @@ async def recover(scope: ChatScope, error: Exception, recorded: RecordedEffect |
     setup = scope.setup
     if scope.failures < setup.retries:
         scope.failures += 1
-    elif setup.fallback and not (recorded and _means(recorded.agent, setup, and_not=setup.fallback())):
+    elif setup.fallback and not (recorded and _names_only(recorded.agent, setup, other=setup.fallback())):
         await take_over(scope, setup.fallback())
     elif not recorded:
         return False
@@ -83,13 +83,13 @@ async def follow_fallback(scope: ChatScope) -> None:
     setup = scope.setup
     if setup.fallback and (upcoming := scope.upcoming_ask()):
         fallback = setup.fallback()
-        if _means(upcoming.agent, fallback, and_not=setup):
+        if _names_only(upcoming.agent, fallback, other=setup):
             await take_over(scope, fallback)
 
 
-def _means(name: str, agent: AgentSetup, *, and_not: AgentSetup) -> bool:
+def _names_only(name: str, agent: AgentSetup, *, other: AgentSetup) -> bool:
     """Whether a name in the journal is that of one agent, and could not be the other's."""
-    return name in (agent.name, *agent.formerly) and name != and_not.name
+    return name in (agent.name, *agent.formerly) and name != other.name
 
 
 async def report(scope: ChatScope, error: Exception) -> bool:
@@ -105,14 +105,14 @@ async def report(scope: ChatScope, error: Exception) -> bool:
 
 async def hand_over(scope: ChatScope, handoff: Handoff) -> None:
     """Give the conversation to another agent. It keeps its own `cost_budget` and `max_turns`, within the first's."""
-    first = scope.setup.binding()[0]
+    first = scope.setup.first
     successor = handoff.setup()
     ceiling = None
     turns = first.max_turns
     if successor.name != first.name:  # The first agent's limits are the run's, which the caller may have raised.
         turns = min(turns, handoff.max_turns or turns)
         ceiling = _own_ceiling(scope, successor, handoff.cost_budget)
-    scope.budget.also_spend_from(ceiling)
+    scope.ceiling.also_spend_from(ceiling)
     scope.turns_before_handoff = scope.turns
     await take_over(scope, successor, turns)
 

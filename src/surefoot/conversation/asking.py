@@ -39,7 +39,9 @@ async def catch_up(scope: ChatScope, messages: list[Message], address: Address) 
     return standing
 
 
-async def seal(scope: ChatScope, messages: list[Message], address: Address, origin: Origin = "code") -> list[Sealed]:
+async def guard_and_seal(
+    scope: ChatScope, messages: list[Message], address: Address, origin: Origin = "code"
+) -> list[Sealed]:
     """What may be sent for these messages. Those that are new pass the input guards, and are taken to be `origin`'s."""
     transcript = scope.transcript
     while (sealed := transcript.sealed(messages)) is None:  # Other code may add more while the guards run.
@@ -61,7 +63,7 @@ def written_by(message: Message, giver: Origin) -> Origin:
 async def ask(
     scope: ChatScope, address: Address, messages: list[Sealed], tools: Sequence[Json], output: Output, *, again: bool
 ) -> Asked:
-    """Ask the scope's model, with messages that `seal` has given. It raises what the kernel's `ask_model` does."""
+    """Ask the scope's model, with messages from `guard_and_seal`. It raises what `ask_model` does."""
     setup = scope.setup
     transcript = scope.transcript
     settings = setup.settings

@@ -13,7 +13,7 @@ def place_question(scope: Scope, messages: list[Message], role: Literal["ask", "
 
     So a loop over a set gets each item's own answer back. `role` is `question` for a group of model calls.
     """
-    if not (scope.position.unclaimed and messages):
+    if not (scope.position.not_reached and messages):
         return scope.place(role)
     run = scope.run
     wanted = scope.scrub(messages[-1].get("content"))

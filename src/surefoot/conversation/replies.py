@@ -8,7 +8,7 @@ from typing import Any
 from surefoot.callbacks import resolved
 from surefoot.config import setting
 from surefoot.conversation import agents, past, sources
-from surefoot.conversation.asking import Asked, ask, catch_up, seal
+from surefoot.conversation.asking import Asked, ask, catch_up, guard_and_seal
 from surefoot.conversation.context.shaping import Draft, Leeway, shape
 from surefoot.conversation.output import TEXT, Output, output_for
 from surefoot.conversation.scope import ChatScope
@@ -21,7 +21,7 @@ from surefoot.kernel import Scope, Shared, failures, record
 from surefoot.models import resolve_model
 from surefoot.types import Json, Message, Reply, Sealed
 
-Offer = Callable[[], Sequence[Json]]  # A function, because a fallback brings its own tools.
+ToolsOnOffer = Callable[[], Sequence[Json]]  # A function, because a fallback brings its own tools.
 
 _EMPTY = "Your reply was empty. Give your answer."
 _CUT = "That answer was cut off at the output limit. Answer again, more briefly, with only the JSON."
@@ -35,7 +35,7 @@ class OutOfTurns(BaseException):
 class Wanted:
     """What a caller wants of a reply."""
 
-    tools: Offer | None = None  # With None, any tool calls in the reply are dropped.
+    tools: ToolsOnOffer | None = None  # With None, any tool calls in the reply are dropped.
     output: Output = TEXT
     counts_turns: bool = False  # `max_turns` applies.
     leeway: Leeway = "summarised"  # What the request may leave out.
@@ -46,8 +46,7 @@ class Wanted:
 def is_out_of_turns(scope: ChatScope) -> bool:
     """Whether the run has had its `max_turns` replies, or the agent that it was handed to has had its own."""
     setup = scope.setup
-    first = setup.earlier[0] if setup.earlier else setup
-    run_is_out = scope.turns >= first.max_turns
+    run_is_out = scope.turns >= setup.first.max_turns
     agent_is_out = scope.turns - scope.turns_before_handoff >= setup.max_turns
     return (run_is_out or agent_is_out) and not past.took_more_turns(scope)
 
@@ -161,7 +160,7 @@ async def _ask(
         if not predates_switches:
             disabled = await record(scope.at(aside), "disabled", partial(_disabled, scope))
             offered = [spec for spec in offered if spec["name"] not in disabled]
-    sealed = await seal(scope, messages, address)
+    sealed = await guard_and_seal(scope, messages, address)
     shown = await shape(scope, address, Draft(sealed, offered), wanted.leeway, too_long, _summarise)
     offered, output = past.as_described_then(scope, address, shown.tools, wanted.output)
     asked = await ask(scope, address, _without_blank_instructions(shown.messages), offered, output, again=again)

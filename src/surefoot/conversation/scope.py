@@ -55,7 +55,7 @@ class ChatScope(Scope):
             scope.run,
             scope.address,
             chosen,
-            scope.budget,
+            scope.ceiling,
             scope.shared,
             scope.handlers,
             scope.readers,
@@ -87,4 +87,4 @@ class ChatScope(Scope):
 
     def hears(self, kind: str) -> bool:
         """Whether anybody would get an event of this type. Nobody gets text while the scope is `quiet`."""
-        return (bool(self.readers) or kind in self.handlers) and not (self.quiet and kind == "text")
+        return Scope.hears(self, kind) and not (self.quiet and kind == "text")

@@ -14,6 +14,11 @@ from surefoot.tools import Tool, ToolSource
 from surefoot.tools.options import name_in_use
 from surefoot.types import PLANNING_TOOLS, Json, ModelSettings
 
+# The defaults of three controls.
+MAX_TURNS = 25
+MAX_RETRIES = 2
+MAX_PARALLEL_STEPS = 4
+
 _enabled_rule_of = attrgetter("enabled")
 
 
@@ -42,10 +47,10 @@ class AgentSetup(Setup):
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
     context: ContextPolicy = DEFAULT_POLICY
     window: int | None = None  # The model's, in tokens. It is kept from one small request to the next.
-    max_turns: int = 25
-    max_retries: int = 2  # For answers that do not validate.
+    max_turns: int = MAX_TURNS
+    max_retries: int = MAX_RETRIES  # For answers that do not validate.
     planning: str = "never"
-    max_parallel_steps: int = 4
+    max_parallel_steps: int = MAX_PARALLEL_STEPS
     retries: int = 0  # For model calls that fail.
     fallback: "Callable[[], AgentSetup] | None" = None
     handoffs: Mapping[str, Handoff] = field(default_factory=dict)  # By the name of the tool that asks for each.
@@ -57,6 +62,11 @@ class AgentSetup(Setup):
     def has_switched_tools(self) -> bool:
         """Whether any of its tools has an `enabled` rule."""
         return any(map(_enabled_rule_of, self.tools.values()))
+
+    @property
+    def first(self) -> "AgentSetup":
+        """The agent that began in this scope, before any fallback or handoff."""
+        return self.earlier[0] if self.earlier else self
 
     def binding(self) -> "tuple[AgentSetup, ...]":
         """The agents whose rules apply here: the run's first, any that came between, and this one."""

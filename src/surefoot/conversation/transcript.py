@@ -70,9 +70,9 @@ class Transcript:
 
     def recorded(self, sealed: Sealed) -> Message:
         """A stored message for users' code, with the values that it had then. Its calls must run as they were asked."""
-        return self.with_real_values(sealed, self.fit_to_leave(sealed))
+        return self.with_real_values(sealed, self.masked_for_todays_guards(sealed))
 
-    def fit_to_leave(self, stored: Sealed) -> Sealed:
+    def masked_for_todays_guards(self, stored: Sealed) -> Sealed:
         """A stored message as it may be sent now: a deploy may have added a privacy guard since it was stored."""
         return self.masked_again(stored) if self.run.mode.past_stands else stored
 
@@ -89,13 +89,13 @@ class Transcript:
         entry = self._guarded.get(id(message))
         return entry.sealed if entry and entry.as_guarded == message else None
 
-    def sent_start(self) -> list[Sealed]:
+    def sealed_prefix(self) -> list[Sealed]:
         """The sealed forms of the messages that were last sent, if the transcript still starts with just those."""
-        return self._sealed[: self.known_start(self.messages)]
+        return self._sealed[: self._known_start(self.messages)]
 
     def unguarded(self, messages: list[Message]) -> list[Message]:
         """Those of the messages that the guards have yet to see."""
-        return [message for message in messages[self.known_start(messages) :] if self.sealed_form(message) is None]
+        return [message for message in messages[self._known_start(messages) :] if self.sealed_form(message) is None]
 
     def note_guarded(self, message: Message, sealed: Sealed) -> None:
         """Remember that the guards have seen this message, and have left it as `sealed`."""
@@ -103,7 +103,7 @@ class Transcript:
 
     def sealed(self, messages: list[Message]) -> list[Sealed] | None:
         """What is sent for these messages. None if any of them is `unguarded`."""
-        known = self.known_start(messages)
+        known = self._known_start(messages)
         seen = self._seen[:known]
         sealed = self._sealed[:known]
         for message in messages[known:]:
@@ -118,7 +118,7 @@ class Transcript:
             self._sealed[0] = self.instructions
         return self._sealed
 
-    def known_start(self, messages: list[Message]) -> int:
+    def _known_start(self, messages: list[Message]) -> int:
         """How many of the first messages are just as they were when a list was last sealed."""
         return len(self._seen) if messages[: len(self._seen)] == self._seen else 0
 
@@ -128,7 +128,7 @@ class Transcript:
         for message in self.unguarded(messages):
             recorded = self._whole_message(sent[id(message)]) if id(message) in sent else None
             if recorded and _could_be(message, unmasked(self.run.vault, recorded)):
-                self.note_guarded(message, self.fit_to_leave(recorded))
+                self.note_guarded(message, self.masked_for_todays_guards(recorded))
             else:  # Changed code has put it there. The guards see it if it is ever sent.
                 self.note_guarded(message, self.masked(message, "code"))
                 self._provisional += (id(message),)

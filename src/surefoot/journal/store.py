@@ -74,6 +74,11 @@ class RunRow:
     def labels(self) -> dict[str, str]:
         return decode(self.stored_labels) if self.stored_labels else {}
 
+    def check_stands_alone(self) -> None:
+        """Raise UsageError if the run is a trial of an evaluation. By itself that would run its tools for real."""
+        if self.trial:
+            raise UsageError(f"Run {self.id} is a trial of an evaluation. Only `evals.evaluate` takes it further.")
+
     def state(self) -> str:
         """The stored status, or `crashed` if that is `running` and the owner is dead."""
         return "crashed" if self.seems_abandoned() else self.status

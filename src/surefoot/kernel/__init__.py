@@ -36,7 +36,6 @@ from surefoot.kernel.opening import (
     Fork,
     Opening,
     Resume,
-    begin,
     check_identity,
     claim,
     claim_new,
@@ -51,6 +50,7 @@ from surefoot.kernel.opening import (
     start,
 )
 from surefoot.kernel.outcomes import Ending, ending_of, is_refusal
+from surefoot.kernel.provenance import EarlierMessages
 from surefoot.kernel.replay.outstanding import TurnedBack
 from surefoot.kernel.replay.replay import key_in_use
 from surefoot.kernel.run import Run
@@ -67,6 +67,7 @@ __all__ = [
     "Ceiling",
     "CheckedCall",
     "Consult",
+    "EarlierMessages",
     "Ending",
     "Executor",
     "Extensions",
@@ -99,7 +100,6 @@ __all__ = [
     "abandon",
     "as_recorded",
     "ask_model",
-    "begin",
     "call_tool",
     "cannot_be_vouched_for",
     "check_identity",

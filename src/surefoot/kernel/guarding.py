@@ -51,7 +51,7 @@ async def _apply(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]
 
 
 def _was_reported_before(scope: Scope, aside: Address) -> bool:
-    """What led up to a recorded effect was reported when that effect was live."""
+    """Whether the guarded effect is recorded. Its guardrail events were then emitted in that earlier pass."""
     is_for_an_effect = aside.parent.number or aside.parent.is_keyed
     past = scope.run.log.effects.get(aside.parent if is_for_an_effect else scope.address.numbered(1))
     return bool(past and past.stands)

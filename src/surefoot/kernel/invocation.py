@@ -1,6 +1,6 @@
 """What the kernel needs of a client, such as an agent or a skill, and what a client is given when it is run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import singledispatch
@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from surefoot.errors import UsageError
 from surefoot.journal.log.entries import Input, RunKind
+from surefoot.kernel.extensions import Observer
+from surefoot.kernel.run import Run
 from surefoot.kernel.scope import Consult, Reader, Scope
 from surefoot.kernel.setup import Setup
 
@@ -45,6 +47,9 @@ class Startable(Protocol):
     @property
     def consult(self) -> Consult:
         """How its guards ask a model."""
+
+    async def observers_for(self, run: Run) -> Sequence[Observer]:
+        """Those that are to watch this pass, besides the ones in the run's `Extensions`."""
 
     def task_data(self, invocation: Invocation) -> bytes:
         """What tells one task from another, when a run's id is given again."""

@@ -10,7 +10,7 @@ from surefoot.kernel.scope import Scope
 from surefoot.kernel.setup import Setup
 from surefoot.limits import Budget, budget, limit
 from surefoot.limits.rule import Labels, Rule
-from surefoot.tools import limited
+from surefoot.tools import Tool, limited
 
 
 async def check_labels(scope: Scope) -> None:
@@ -29,9 +29,8 @@ async def check_limits(first: Setup, journal: Journal, *, writes: bool) -> None:
     With `writes`, the journal learns of those that are new.
     """
     for setup in reachable_from(first):
-        for tool in setup.tools.values():
-            if tool.limits and not setup.forbids(tool.name):
-                await limit.Counting.of(limited(tool), setup.name, journal, writes=writes)
+        for tool in _limited_tools(setup):
+            await limit.Counting.of(limited(tool), setup.name, journal, writes=writes)
 
 
 def check_labels_beforehand(runnable: Startable, labels: Labels) -> None:
@@ -48,7 +47,11 @@ def _checked_rules(first: Setup, around: Sequence[Budget], labels: Labels) -> li
     budgets = dict.fromkeys([*around, *(each for setup in setups for each in setup.budgets)])
     rules = [budget.check_labels(each, labels) for each in budgets]
     for setup in setups:
-        for tool in setup.tools.values():
-            if tool.limits and not setup.forbids(tool.name):
-                rules += [limit.check_labels(each, limited(tool), labels) for each in tool.limits]
+        for tool in _limited_tools(setup):
+            rules += [limit.check_labels(each, limited(tool), labels) for each in tool.limits]
     return rules
+
+
+def _limited_tools(setup: Setup) -> list[Tool]:
+    """The tools that may be called, and have a Limit."""
+    return [tool for tool in setup.tools.values() if tool.limits and not setup.forbids(tool.name)]

@@ -19,7 +19,7 @@ from surefoot.journal.privacy.values import SUBMITTED
 from surefoot.journal.store import StoredRun
 from surefoot.journal.writing.commits import releasing_on_error
 from surefoot.journal.writing.writer import Writer
-from surefoot.kernel import closing, followers, forks, labels, tracing
+from surefoot.kernel import closing, forks, labels, tracing
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.extensions import DEFAULTS, Extensions
 from surefoot.kernel.invocation import Invocation, Runnable, Startable
@@ -100,7 +100,7 @@ async def _start(runnable: Startable, invocation: Invocation, opening: Opening) 
         run = await opener.open(runnable, invocation, opening)
     else:
         run = await open_by_id(runnable, invocation, opening)
-    await followers.attach(run)
+    run.observers += await runnable.observers_for(run)
     if invocation.cost_budget is not None:
         run.log.budget = invocation.cost_budget
     scope = root_scope(run, setup, invocation, runnable)
@@ -112,7 +112,7 @@ async def _start(runnable: Startable, invocation: Invocation, opening: Opening) 
             given["task_key"] = run.fingerprint(runnable.task_data(invocation))
             if invocation.requested_by:
                 given["requested_by"] = people.masked(invocation.requested_by, run.vault)
-            begin(scope, task, given)
+            _begin(scope, task, given)
         if invocation.cost_budget is not None:
             run.recorder.set_budget(invocation.cost_budget)
         if invocation.run_id and run.mode is Mode.NEW:
@@ -152,7 +152,7 @@ async def close_unstarted(
     await closing.close(scope, error=error, leave_as_found=leave_as_found, problem=problem)
 
 
-def begin(scope: Scope, task: str, given: Input) -> None:
+def _begin(scope: Scope, task: str, given: Input) -> None:
     """Store what a new run was given. `task` is for lists of runs."""
     log = scope.run.log
     writer = scope.run.recorder.writer
@@ -191,8 +191,7 @@ async def open_by_id(runnable: Startable, invocation: Invocation, opening: Resum
         fork = new_run(journal, runnable.name, Invocation(labels=stored.row.labels), Mode.FORK)
         forks.inherit(fork, stored, opening.at)
         return fork
-    if stored.row.trial:  # By itself it would run its tools for real.
-        raise UsageError(f"Run {stored.row.id} is a trial of an evaluation. Only `evals.evaluate` takes it further.")
+    stored.row.check_stands_alone()
     return await reopen(journal, stored, runnable, invocation, opening)
 
 

@@ -9,7 +9,7 @@ from surefoot.journal.controls.audit import AuditKind, AuditRecord, Outcome
 from surefoot.journal.controls.holds import SETTLING_TIME, Hold, SideEffect
 from surefoot.journal.controls.policy import Excess
 from surefoot.journal.log.address import Address
-from surefoot.journal.log.entries import EffectEntry, Head
+from surefoot.journal.log.entries import EffectEntry, Head, arguments_of
 from surefoot.journal.writing.writes import Condition
 from surefoot.kernel.scope import Scope
 
@@ -91,7 +91,7 @@ class Oversight:
             kind,
             run_id=row.id,
             tool=self._names[0],
-            arguments=self._head.get("rewritten", self._head["request"]["arguments"]),
+            arguments=arguments_of(self._head),
             agent=row.agent,
             labels=scope.shared.labels,
             conversation_id=row.conversation_id,

@@ -4,7 +4,7 @@ It is rebuilt on each pass from the run's messages and calls. Noting one costs n
 until an outsider's text has come in, and a call's targets have to be checked.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,10 +17,20 @@ from surefoot.journal.conversations import covered_by
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import RecordedEffect
 from surefoot.tools import Tool, mechanics_of
-from surefoot.types import PLANNING_TOOLS, Json, Origin, Sealed, text_of
+from surefoot.types import Json, Origin, Sealed, text_of
 
 Said = Mapping[str, Any]  # A message, masked or not.
-FindTool = Callable[[str], Tool | None]
+
+
+@dataclass(slots=True)
+class EarlierMessages:
+    """Messages from before an agent's first step, with what it takes to read them."""
+
+    messages: Sequence[Said]
+    origins: list[Origin | None]  # For each message. None is unknown, and goes by the role.
+    find_tool: Callable[[str], Tool | None]
+    relays: Collection[str]  # The names of calls that no tool answers: see `AnsweredCall.is_relay`.
+    vault: Vault  # It has the values of their placeholders.
 
 
 @dataclass(slots=True)
@@ -35,11 +45,12 @@ class AnsweredCall:
     has_run: bool
     is_as_asked: bool = True  # No rule or person has changed its arguments.
     was_readonly: bool = False  # Its record says so.
+    is_relay: bool = False  # The client itself has answered it, with what a model wrote.
 
     @property
     def delegates(self) -> bool:
-        """Whether its result is what a model wrote, because the tool only ran an agent, a skill or a plan."""
-        return self.name in PLANNING_TOOLS or bool(self.tool and mechanics_of(self.tool).wraps)
+        """Whether its result is what a model wrote, because the tool only ran an agent or a skill."""
+        return self.is_relay or bool(self.tool and mechanics_of(self.tool).wraps)
 
     @property
     def may_keep_arguments(self) -> bool:
@@ -62,7 +73,7 @@ class Provenance:
     def __init__(self, vault: Vault, recorded: Iterable[object] = ()) -> None:
         """`recorded` are the contents of a resumed run, which has read them even if today's code would not."""
         self.outsider: str | None = None  # Where the run first read an outsider's text, in words. None if it has not.
-        self.summarised: str | None = None  # The run's conversation, if a summary stands for its first messages.
+        self.load_earliest: Callable[[], Awaitable[EarlierMessages]] | None = None  # If some are not at hand.
         self._vault = vault
         self._delegating: set[Address] = set()
         self._given: dict[int, Said] = {}  # The messages that agents started from, by identity.
@@ -91,21 +102,16 @@ class Provenance:
         else:
             self._unread.append(lambda evidence: evidence.add("unvouched", mark_of(message)["since"], text))
 
-    def note_start(self, messages: list[Said], origins: list[Origin | None], find_tool: FindTool) -> None:
-        """The history and the task that an agent starts from. An origin of None is unknown, and goes by the role."""
+    def note_start(self, start: EarlierMessages) -> None:
+        """The history and the task that an agent starts from."""
+        messages = start.messages
         self._given.update(zip(map(id, messages), messages, strict=True))
         self.note_marks(messages)
         for message in messages:  # The marks may have been dropped, so the calls are looked at too.
             for call in message.get("tool_calls") or ():
-                if not self.outsider and (tool := find_tool(call["function"]["name"])) and tool.untrusted:
+                if not self.outsider and (tool := start.find_tool(call["function"]["name"])) and tool.untrusted:
                     self.outsider = mark_for(tool)["since"]
-        self._unread.append(partial(_read_history, messages, origins, find_tool, self._vault))
-
-    def note_summarised(self, messages: list[Sealed], find_tool: FindTool, vault: Vault) -> None:
-        """The messages that a summary stands for. They came before all else."""
-        self.summarised = None
-        origins = [message.origin for message in messages]
-        self._unread.insert(0, partial(_read_history, messages, origins, find_tool, vault))
+        self._unread.append(partial(_read_history, start))
 
     def note_delegation(self, address: Address) -> None:
         """An agent or a skill starts here, so a tool that this lies beneath may return what a model wrote."""
@@ -158,8 +164,12 @@ class Provenance:
                 following["stored"] = [hashes, *following.get("stored", ())]
         return marks
 
-    def evidence(self) -> Evidence:
+    async def evidence(self) -> Evidence:
         """All that has been noted, in the form that can say whether a target is vouched for."""
+        if self.load_earliest:
+            earliest = await self.load_earliest()
+            self.load_earliest = None
+            self._unread.insert(0, partial(_read_history, earliest))
         unread = self._unread
         self._unread = []
         for read in unread:
@@ -167,22 +177,22 @@ class Provenance:
         return self._evidence
 
 
-def _read_history(
-    messages: Sequence[Said], origins: list[Origin | None], find_tool: FindTool, vault: Vault, evidence: Evidence
-) -> None:
+def _read_history(earlier: EarlierMessages, evidence: Evidence) -> None:
+    vault = earlier.vault
     functions: dict[str, Json] = {}  # What was asked for, by the id of the call.
-    for message, origin in zip(messages, origins, strict=True):
+    for message, origin in zip(earlier.messages, earlier.origins, strict=True):
         functions |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
         for hashes in mark_of(message).get("stored", ()):
             evidence.add_stored(hashes)
         if message["role"] != "tool":
             _read_message(message, origin, vault, evidence)
         elif function := functions.get(message["tool_call_id"]):
-            tool = find_tool(function["name"])
+            tool = earlier.find_tool(function["name"])
             if origin == "user":  # An application handed the result in. Only a tool of this agent can be trusted.
                 origin = "tool" if tool else "code"
             has_run = not message.get("is_error")
             call = AnsweredCall(function["name"], tool, parsed(function["arguments"]), message, origin, has_run)
+            call.is_relay = call.name in earlier.relays
             _read_call(call, vault, evidence)
 
 

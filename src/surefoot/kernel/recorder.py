@@ -115,6 +115,13 @@ class Recorder:
             body.origin = self._log.origins.get(name)
         return body
 
+    def stored_result(self, name: str, call_id: str) -> Sealed:
+        """The tool's result that has this digest. Changed code may have made the same call under another id."""
+        message = self.stored_message(name)
+        if message["tool_call_id"] == call_id:
+            return message
+        return self.seal(message | {"tool_call_id": call_id}, message.origin)
+
 
 class JournalRecorder(Recorder):
     """The recorder of a run that this process owns.

@@ -87,7 +87,7 @@ class Scope:
     run: Run
     address: Address
     setup: Setup
-    budget: Ceiling
+    ceiling: Ceiling
     shared: Shared
     handlers: Handlers
     readers: tuple[Reader, ...]
@@ -150,7 +150,7 @@ class Scope:
 
     def upcoming_ask(self) -> RecordedEffect | None:
         """On a resume, the next model call that is recorded here."""
-        node = self.position.unclaimed and self.run.replay.upcoming(self.position, "ask")
+        node = self.position.not_reached and self.run.replay.upcoming(self.position, "ask")
         return node.effect if node else None
 
     def at(self, address: Address) -> Self:
@@ -159,7 +159,7 @@ class Scope:
             self.run,
             address,
             self.setup,
-            self.budget,
+            self.ceiling,
             self.shared,
             self.handlers,
             self.readers,
@@ -178,10 +178,10 @@ class Scope:
         """Get ready for the run's next pass, in which `child` will be taken once more."""
         replay = self.run.replay
         self.pass_number = replay.pass_number
-        if child and self.position.unclaimed is not None:
+        if child and self.position.not_reached is not None:
             self.position.names.remove(child.address)
             if child.address in replay.past:
-                self.position.unclaimed[child.address] = replay.past[child.address]
+                self.position.not_reached[child.address] = replay.past[child.address]
 
     def joined_by(
         self,
@@ -204,7 +204,7 @@ class Scope:
             setup.on_untrusted = "deny"
         run.provenance.note_delegation(self.address)
         dollars = math.inf if cost_budget is None else cost_budget
-        ceiling = Ceiling(dollars, True, run.log.spend(self.address), self.budget)
+        ceiling = Ceiling(dollars, True, run.log.spend(self.address), self.ceiling)
         shared = Shared(self.shared.consult, {**inherited, **(labels or {})}, self.budgets, deps, self.shared.checks)
         shared.outer_agents = self.agent_names
         shared.requesters = (*self.shared.requesters, requested_by) if requested_by else self.shared.requesters
@@ -234,7 +234,7 @@ class Scope:
         space = next((setup.shared_memory for setup in setups if setup.shared_memory is not None), None)
         return RunContext(
             deps=self.shared.deps,
-            usage=self.budget.spend.usage(),
+            usage=self.ceiling.spend.usage(),
             retry_count=self.shared.retry_count,
             messages=list(self.messages),
             model=self.setup.model.id if self.setup.model else "",
@@ -277,7 +277,8 @@ class Scope:
             read(event)
         if self.readers and not self.run.closed:
             for observer in self.run.observers:
-                observer.on_event(event, self.setup.guards, about)
+                if observer.wants_events:
+                    observer.on_event(event, self.setup.guards, about)
 
     def was_missed(self, kind: str, about: Address) -> bool:
         """Whether an observer lacks this event of a recorded effect, as when a worker died between the two."""

@@ -9,7 +9,7 @@ from surefoot.guardrails.scrubbing import read_error
 from surefoot.journal import pending
 from surefoot.journal.controls.holds import Hold
 from surefoot.journal.log.address import Address
-from surefoot.journal.log.entries import Decision, EffectEntry, Head, Result, Returned
+from surefoot.journal.log.entries import Decision, EffectEntry, Head, Result, Returned, arguments_of
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.pending import PendingItem
 from surefoot.kernel import failures, idempotency
@@ -273,7 +273,7 @@ class Slot:
                 raise Pause
 
     def _wait_for_release(self, hold: Hold) -> NoReturn:
-        arguments = self.scope.unmask(self.head.get("rewritten", self.head["request"]["arguments"]))
+        arguments = self.scope.unmask(arguments_of(self.head))
         earlier = (item for item in self.run.replay.items_at(self.address) if item.hold_id == hold.id and not item.void)
         item = next(earlier, None) or self.new_item("held", arguments)
         item.hold_id = hold.id

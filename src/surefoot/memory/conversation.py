@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from surefoot.config import check_count, check_labels
 from surefoot.journal import open_journal
@@ -64,6 +64,13 @@ def default_memory() -> ConversationMemory:
     memory = ConversationMemory()
     memory._is_default = True
     return memory
+
+
+def as_argument(memory: ConversationMemory | None) -> ConversationMemory | Literal[False] | None:
+    """The `memory=` that gives a new agent a memory like this one: none, a default one of its own, or this very one."""
+    if memory is None:
+        return False
+    return None if memory._is_default else memory
 
 
 def memory_for(memory: ConversationMemory | None, labels: Mapping[str, str]) -> ConversationMemory | None:

@@ -114,7 +114,7 @@ def _parent_in(run: Run) -> "Context | None":
 @contextmanager
 def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
     scope = opener.scope
-    before = replace(scope.budget.spend)
+    before = replace(scope.ceiling.spend)
     assert isinstance(scope, ChatScope)
     conversation = conversation and _masked(scope, conversation)
     given = {"gen_ai.agent.name": scope.setup.name, "gen_ai.conversation.id": conversation, **_model(scope)}
@@ -133,7 +133,7 @@ def _agent(opener: _Opener, conversation: str | None) -> Iterator[None]:
 @contextmanager
 def _skill(opener: _Opener, workflow: tracing.Workflow) -> Iterator[None]:
     scope = opener.scope
-    before = replace(scope.budget.spend)
+    before = replace(scope.ceiling.spend)
     given = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": workflow.name}
     with opener.detached(f"invoke_workflow {workflow.name}", given) as span:
         try:
@@ -280,7 +280,7 @@ def _usage(spend: Spend) -> Json:
 
 def _usage_since(before: Spend, scope: Scope) -> Json:
     """What came before a resume is on the spans of that time."""
-    spent = replace(scope.budget.spend)
+    spent = replace(scope.ceiling.spend)
     spent.add(before, -1)
     return _usage(spent)
 

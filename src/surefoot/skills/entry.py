@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from surefoot.config import check_id
+from surefoot.conversation import followers
 from surefoot.conversation.replies import consult
 from surefoot.errors import UsageError
 from surefoot.guardrails.scrubbing import scrub_unread
@@ -47,6 +48,8 @@ class SkillInput:
     @property
     def consult(self) -> Consult:
         return consult
+
+    observers_for = staticmethod(followers.observers_for)
 
     def task_data(self, invocation: Invocation) -> bytes:
         # Stored runs are matched by a digest of these very bytes.

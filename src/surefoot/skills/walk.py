@@ -357,7 +357,7 @@ class Walk:
         if opened := self._top_scope():
             own = self._own_scope()
             result.run_id = opened.run.id
-            result.cost = own.budget.spend.dollars if own else 0.0
+            result.cost = own.ceiling.spend.dollars if own else 0.0
         return result
 
 

@@ -9,7 +9,7 @@ from surefoot.conversation.calling import ToolMessage, call
 from surefoot.conversation.context.answering import is_builtin
 from surefoot.conversation.context.shaping import Leeway
 from surefoot.conversation.output import Output, output_for
-from surefoot.conversation.replies import Offer, Wanted, usable_reply
+from surefoot.conversation.replies import ToolsOnOffer, Wanted, usable_reply
 from surefoot.conversation.scope import ChatScope
 from surefoot.conversation.setup import Handoff
 from surefoot.errors import UsageError
@@ -92,7 +92,7 @@ class ChatObject:
     def config(self) -> Config:
         """The agent's limits."""
         setup = self._scope.setup
-        budget = self._scope.budget.dollars
+        budget = self._scope.ceiling.dollars
         return Config(setup.max_turns, budget, setup.max_retries, setup.max_parallel_steps, setup.planning)
 
     @property
@@ -114,7 +114,7 @@ class ChatObject:
     @property
     def resp_extra_usage(self) -> Usage:
         """The tokens used so far, those of sub-agents included."""
-        spend = self._scope.budget.spend
+        spend = self._scope.ceiling.spend
         return Usage(spend.input_tokens, spend.output_tokens, estimated=bool(spend.estimates))
 
     @property
@@ -160,7 +160,7 @@ class ChatObject:
                 request.error = f"The tool {request.name} is not on offer now. Choose from: {', '.join(names)}."
 
     async def _reply(
-        self, messages: list[Message], offer: Offer | None, output: Output, *, counts_turns: bool = False
+        self, messages: list[Message], offer: ToolsOnOffer | None, output: Output, *, counts_turns: bool = False
     ) -> Reply:
         """A usable reply to these messages. With no `offer` it has no tool calls."""
         leeway: Leeway = "results and tools" if offer == self._offer else "results"
@@ -188,7 +188,7 @@ class ChatObject:
             return (*offered, self._planner.spec)
         return offered
 
-    def _choose(self, tools: Sequence[Any]) -> Offer:
+    def _choose(self, tools: Sequence[Any]) -> ToolsOnOffer:
         """An offer of tools by name, and of new ones. Those become callable in this scope, under the agent's rules."""
         scope = self._scope
         known = scope.setup.tools

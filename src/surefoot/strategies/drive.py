@@ -48,7 +48,7 @@ class Driver:
             chat = ChatObject(scope, wanted, marks_cut_text=marks_cut_text)
             try:
                 # A strategy can hand over without asking the model, and so without using up a turn.
-                if handoffs > scope.setup.binding()[0].max_turns or (handoffs and is_out_of_turns(scope)):
+                if handoffs > scope.setup.first.max_turns or (handoffs and is_out_of_turns(scope)):
                     chat._stop = "max_turns"
                     return await _conclude(chat)
                 if conclusion := await driver._run_strategy(chat):

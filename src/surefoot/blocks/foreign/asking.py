@@ -50,7 +50,7 @@ class Asker:
         async def send_and_mask(cap: int) -> Reply:
             return await _masked(scope, await send(cap))
 
-        budget_is_chosen = scope.budget.is_chosen or bool(scope.budgets)
+        budget_is_chosen = scope.ceiling.is_chosen or bool(scope.budgets)
         client = ForeignClient(tariff, prompt, send_and_mask, budget_is_chosen=budget_is_chosen)
         follows = self._last.get(scope.address) or SentRequest()
         if not prompt.is_measurable:

@@ -58,7 +58,7 @@ class _Likeness(NamedTuple):
 
 def place_request(scope: Scope, prompt: ForeignRequest) -> Address:
     """Take the address of the recorded request that is most like this one, or a new one if none can be it."""
-    unclaimed = scope.position.unclaimed
+    unclaimed = scope.position.not_reached
     if not unclaimed:
         return scope.place("ask")
     today = _Features.of(prompt.messages, prompt.tools, prompt.renamed)

@@ -74,9 +74,7 @@ async def answer(scope: ChatScope, request: ToolCall) -> Message:
     is_read = request.name == transcript.view.reader
     work = partial(_stored, scope, request, _read if is_read else _search)
     result = await record_result(scope, READ_RESULT if is_read else SEARCH_TOOLS, work)
-    sealed = scope.run.recorder.stored_message(result["message"])
-    if sealed["tool_call_id"] != request.id:  # Changed code has made the call under another id.
-        sealed = scope.run.recorder.seal(sealed | {"tool_call_id": request.id}, sealed.origin)
+    sealed = scope.run.recorder.stored_result(result["message"], request.id)
     transcript.view.note_found(sealed)
     return transcript.recorded(sealed)
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import cast
 
 from surefoot.conversation.context.matching import words_of
 from surefoot.conversation.scope import ChatScope
@@ -55,9 +54,9 @@ def _with_search(scope: ChatScope, tools: Sequence[Json]) -> list[Json]:
 
     # A tool that `enabled` switches is no topic: its name may be a secret, and this text has to be the same each time.
     search = BuiltinSpec(_search_spec(view.searcher, tuple(_names_of_steady(hidden, setup))))
-    if view.marked_specs.get(view.searcher) != search:  # The same object is encoded only once.
-        view.marked_specs[view.searcher] = search
-    search = cast(BuiltinSpec, view.marked_specs[view.searcher])
+    if isinstance(view.search_spec, BuiltinSpec) and view.search_spec == search:
+        search = view.search_spec  # That one has been encoded already.
+    view.search_spec = search
     search.hides = hidden
     offered = [spec for name, spec in searchable.items() if name in always]
     offered += [search, *(spec for spec in tools if spec["name"] in PLANNING_TOOLS)]

@@ -22,7 +22,11 @@ from surefoot.kernel import record_result
 from surefoot.models import client_of
 from surefoot.types import Json, Sealed
 
-# What a caller lets the context policy leave out. One that runs the model's calls itself cannot allow the last two.
+# What a caller lets the context policy leave out. Each allows more than the one before it:
+# - nothing: all is sent.
+# - summarised: old messages may be replaced by a summary.
+# - results: results may be set aside. A caller that runs the model's calls itself cannot allow this.
+# - results and tools: tools may be hidden behind a search.
 Leeway = Literal["nothing", "summarised", "results", "results and tools"]
 _size_of = attrgetter("size")
 
@@ -53,23 +57,23 @@ async def shape(
     view = scope.transcript.view
     tool_count = len(scope.setup.offered) if leeway == "results and tools" else 0
     is_recorded = False
-    is_open = True  # The journal has nothing of this request, so what it holds is decided now.
+    is_undecided = True  # The journal has nothing of this request, so what it holds is decided now.
     if scope.run.log.effects:
         is_recorded = address.aside("shown").numbered(1) in scope.run.log.effects
-        is_open = not (is_recorded or summaries.was_sent(scope, address) or summaries.was_begun(scope, address))
-    is_small = is_open and not (view.whole or too_long) and _is_small(scope, whole, tool_count)
+        is_undecided = not (is_recorded or summaries.was_sent(scope, address) or summaries.was_begun(scope, address))
+    is_small = is_undecided and not (view.whole or too_long) and _is_small(scope, whole, tool_count)
     if is_small and not (view.compaction or view.reader or view.searcher):
         return whole
 
-    scope.setup.window = None  # A refusal may have taught the model's client another.
+    scope.setup.window = None  # Look it up again next time: a 'too long' error tells the client the real one.
     can_read = leeway != "summarised" and bool(whole.tools) and scope.setup.settings.tool_choice != "none"
     occasion = Occasion(can_read, tool_count, was_refused=too_long is not None)
     shown = whole.messages
     decision = ContextDecision()
-    if leeway != "summarised" and (is_recorded or view.whole or (is_open and not is_small)):
+    if leeway != "summarised" and (is_recorded or view.whole or (is_undecided and not is_small)):
         seal = scope.run.recorder.seal
         view.take_in(whole.messages, seal)
-        if is_open:
+        if is_undecided:
             decision = decide(scope, occasion)
         if decision or is_recorded:
             decision = await _recorded(scope, address, decision)

@@ -42,7 +42,8 @@ class View:
     whole: list[Sealed] = field(default_factory=list)
     result_at: list[StoredResult | None] = field(default_factory=list)  # For each of `whole`.
     searchable: Sequence[Json] = ()  # The specs of the tools that a search may find.
-    marked_specs: dict[str, Json] = field(default_factory=dict)  # The specs of the search and its finds, as offered.
+    marked_specs: dict[str, Json] = field(default_factory=dict)  # The found tools' specs, as they were offered.
+    search_spec: Json | None = None  # That of `search_tools`, likewise.
     ageing: Ageing | None = None  # It is worked out again whenever it is dropped.
     _shown: list[Sealed] = field(default_factory=list)  # For each of `whole`.
     _places: dict[str, list[int]] = field(default_factory=dict)  # By handle: where it is in `whole`.
@@ -50,7 +51,7 @@ class View:
 
     def branch(self) -> "View":
         """A copy for a plan step, whose decisions are its own from here on."""
-        copy = replace(self, shortened=dict(self.shortened), found=dict(self.found), marked_specs={})
+        copy = replace(self, shortened=dict(self.shortened), found=dict(self.found), marked_specs={}, search_spec=None)
         copy._forget_messages()
         return copy
 

@@ -156,6 +156,11 @@ class Input(TypedDict, total=False):
     entry_is_json: bool
 
 
+def arguments_of(head: Head) -> Json:
+    """The masked arguments that a call runs with: those that were asked for, unless somebody has changed them."""
+    return head.get("rewritten", head["request"]["arguments"])
+
+
 class Answer(TypedDict, total=False):
     """What a run came to. A skill's has only `text`, and `answer` if it was submitted."""
 

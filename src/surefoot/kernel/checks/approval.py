@@ -120,7 +120,7 @@ def note_stricter_policy(call: Proposal) -> None:
     """For `runs.check`: add a reason if a policy that applies to every call asks more than this one was given."""
     if call.approval and not call.slot.attempts:
         always = [rule for tool in _declarations(call) if (rule := _policy_of(tool)) and rule.when is True]
-        if not _keeps(call.approval, _strictest(call, always)):
+        if not _satisfies(call.approval, _strictest(call, always)):
             call.reasons.append(_needs_more(call))
 
 
@@ -201,7 +201,7 @@ async def _shortfall(call: Proposal, approved: PendingItem) -> str | None:
         shown = call.scope.unmask(approved.will_run)
         if altered := altered_by_validators(call.tool, call.arguments, shown):
             return f"{call.tool.name} does not take the edit as it was typed. It would run with {_listed(altered)}."
-    return None if _keeps(approved, await _policy_for(call)) else _needs_more(call)
+    return None if _satisfies(approved, await _policy_for(call)) else _needs_more(call)
 
 
 def _was_rerun_by_another(call: Proposal, approved: PendingItem) -> bool:
@@ -218,7 +218,7 @@ def _was_rerun_by_another(call: Proposal, approved: PendingItem) -> bool:
     return False
 
 
-def _keeps(approved: PendingItem, policy: Policy | None) -> bool:
+def _satisfies(approved: PendingItem, policy: Policy | None) -> bool:
     """Whether the policy that the item was approved under asks at least as much as this one."""
     if policy is None:
         return True

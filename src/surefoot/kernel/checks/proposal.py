@@ -63,6 +63,11 @@ class Proposal:
         return self.slot.address
 
     @property
+    def name(self) -> str:
+        """Today's name of the tool, for which rules and handlers are written."""
+        return self.found.name if self.found else self.request.name
+
+    @property
     def tool(self) -> Tool:
         """The tool. Raises Refused if there is none."""
         if self.found is None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from surefoot.guardrails import cut
 from surefoot.guardrails.outsiders import marked
-from surefoot.guardrails.vault import Vault
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.provenance import AnsweredCall, mark_for
 from surefoot.kernel.slot import Slot
@@ -45,14 +44,9 @@ async def check(call: Proposal) -> None:
 
 async def _objections(call: Proposal) -> list[str]:
     """A sentence for each target that nobody who is trusted has named."""
-    provenance = call.scope.run.provenance
-    recorder = call.scope.run.recorder
-    # A summary vouches for nothing, but the messages behind it still do.
-    if provenance.summarised and recorder.is_storing:
-        history = await recorder.journal.conversation(provenance.summarised)
-        provenance.note_summarised(history.messages, call.scope.setup.tool_named, Vault(b"", history.values))
+    evidence = await call.scope.run.provenance.evidence()
     fields = {*_field_names(call.tool.spec["parameters"])}
-    return provenance.evidence().objections(call.arguments, call.tool.targets, fields)
+    return evidence.objections(call.arguments, call.tool.targets, fields)
 
 
 def _field_names(schema: object) -> Iterator[str]:

@@ -14,8 +14,7 @@ async def check(call: Proposal) -> None:
     scope = call.scope
     if not scope.setup.rules("before_tool") and not scope.hears("tool_call"):
         return
-    name = call.found.name if call.found else call.request.name  # Rules are written for today's names.
-    event = ToolCallEvent(scope.run.id, scope.path, name, copied(call.arguments), call_id=call.request.id)
+    event = ToolCallEvent(scope.run.id, scope.path, call.name, copied(call.arguments), call_id=call.request.id)
     objection = None if call.request.error else await _first_objection(call, event)
     await scope.notify(event)
     await _take_arguments(call, event)

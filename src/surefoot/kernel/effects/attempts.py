@@ -45,7 +45,7 @@ async def obtain(slot: Slot, question: Question, measured: int | None) -> Paid:
     has_budgets = bool(scope.budgets)
     while True:
         await retries.wait()
-        quote = _prepare(client, question, feedback, measured, streams, has_budgets or scope.budget.is_chosen)
+        quote = _prepare(client, question, feedback, measured, streams, has_budgets or scope.ceiling.is_chosen)
         meter = BudgetMeter(slot, quote, cut_at) if has_budgets else Meter(slot, quote, cut_at)
         try:
             grant = await meter.start()

@@ -33,7 +33,7 @@ async def earlier_outcome(call: Proposal) -> CallOutcome | None:
     if slot.past.returned:
         outcome = CallOutcome.stored(call.scope, slot.past.returned)
     elif slot.past.was_cut_off:
-        outcome = await doubts.take_up(call)
+        outcome = await doubts.settle_earlier(call)
     if outcome:
         slot.run.replay.serve(slot.address)
         await slot.run.go_live(slot.address, "harmless")

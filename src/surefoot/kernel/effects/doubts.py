@@ -37,7 +37,7 @@ class OwnerLost(SurefootError):
     """Recorded as the end of an attempt whose process died, or was replaced, before it could say how that ended."""
 
 
-async def take_up(call: Proposal) -> CallOutcome | None:
+async def settle_earlier(call: Proposal) -> CallOutcome | None:
     """Settle a call that an earlier pass began and did not finish, by what today's tool offers.
 
     Gives the outcome if the call turns out to have happened, and None if it is to be attempted again. Otherwise it
@@ -56,7 +56,7 @@ async def take_up(call: Proposal) -> CallOutcome | None:
     call.arguments = arguments
     call.is_fixed = True
     is_key_good = call.found is not None and _is_key_good(call, slot.past)
-    if is_key_good and _was_only_left(call, slot.past):
+    if is_key_good and _was_unwound_by_inner_pause(call, slot.past):
         _count_once(call)
         return None
     if not (is_key_good or (call.found and call.found.reconcile)) or slot.run.mode.ends_with_recording:
@@ -178,7 +178,7 @@ def _note_what_has_ended(call: Proposal, effect: RecordedEffect) -> bool:
     return bool(gone)
 
 
-def _was_only_left(call: Proposal, effect: RecordedEffect) -> bool:
+def _was_unwound_by_inner_pause(call: Proposal, effect: RecordedEffect) -> bool:
     """Whether the tool was left in good order, because an agent or a skill inside it had to stop. That is no doubt."""
     replay = call.slot.run.replay
     has_work_inside = any(not address.word for address in replay.past[call.address].children)

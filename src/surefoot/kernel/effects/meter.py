@@ -37,7 +37,7 @@ class Meter:
 
     async def start(self) -> Grant:
         """Reserve the worst case, and write the attempt ahead. Raises BudgetExceededError if there is no room."""
-        grant = await self.slot.scope.budget.reserve(self.quote, above=self.above)
+        grant = await self.slot.scope.ceiling.reserve(self.quote, above=self.above)
         await self._write_ahead(grant, None)
         return grant
 
@@ -47,7 +47,7 @@ class Meter:
 
     def settle(self, grant: Grant, spend: Spend) -> None:
         """Replace the grant with what the attempt came to."""
-        self.slot.scope.budget.settle(grant, spend)
+        self.slot.scope.ceiling.settle(grant, spend)
         self.slot.run.recorder.add_cost(spend)
 
     async def _write_ahead(self, grant: Grant, reservation: Reservation | None) -> bool:
@@ -57,7 +57,7 @@ class Meter:
             has_started = await self.slot.start(spend=self.quote.without_bill(grant.amount), reservation=reservation)
         finally:
             if not has_started:
-                self.slot.scope.budget.settle(grant, Spend())
+                self.slot.scope.ceiling.settle(grant, Spend())
         return has_started
 
 
@@ -124,7 +124,7 @@ class BudgetMeter(Meter):
             raise exceeded(room.shortfall(quote, self.above), "")
         cap = room.cap(quote, GROWTH * self.above)
         assert cap is not None, "The wait ends only once there is room."
-        grant = await self.slot.scope.budget.reserve(replace(quote, most=cap), above=self.above)
+        grant = await self.slot.scope.ceiling.reserve(replace(quote, most=cap), above=self.above)
         if grant.cap == cap < quote.most:  # It is a Budget that has lowered the cap, and not one of the run's ceilings.
             grant.shared = cap < cap_within(quote, room.left)
             grant.exceeded = exceeded

@@ -67,7 +67,7 @@ async def call_tool(
     """
     call = propose(scope, request, tool, key=key)
     slot = call.slot
-    # `busy` keeps the run open if users' code stops waiting for the call. None runs where commits are batched.
+    # `busy` keeps the run open if users' code stops waiting for the call. Where commits are batched, no such code runs.
     with _NOT_NEEDED if scope.batches_commits else scope.run.busy():
         if slot.is_served:
             return await _serve(call)
@@ -75,7 +75,7 @@ async def call_tool(
         slot.enter()
         with tracing.span("call", scope, call):
             try:
-                outcome = await _take_up(call) if slot.address in scope.run.replay.past else None
+                outcome = await _resume_call(call) if slot.address in scope.run.replay.past else None
                 if outcome is None:
                     # The checks, the write-ahead with its count, the tool itself, and any doubt that it leaves.
                     outcome = await carry_out(call, checks.FOR_TOOLS, run_tool)
@@ -103,7 +103,7 @@ async def call_tool(
     return result
 
 
-async def _take_up(call: Proposal) -> CallOutcome | None:
+async def _resume_call(call: Proposal) -> CallOutcome | None:
     """Go on with a call that an earlier pass has begun, or has put to a person.
 
     Gives its outcome if a value came late, or a doubt is settled now. It pauses on an approval that is undecided.
@@ -111,7 +111,7 @@ async def _take_up(call: Proposal) -> CallOutcome | None:
     _check_that_it_is_the_recorded_call(call)
     outcome = await earlier_outcome(call)
     if outcome is None:
-        _take_up_approval(call)
+        _restore_approval(call)
     return outcome
 
 
@@ -130,7 +130,7 @@ def _check_that_it_is_the_recorded_call(call: Proposal) -> None:
         raise replay.outstanding.dispute(slot.address, f"what was asked about effect {slot.address}")
 
 
-def _take_up_approval(call: Proposal) -> None:
+def _restore_approval(call: Proposal) -> None:
     """Give the call what earlier passes asked a person about it. It pauses if that is still undecided."""
     run = call.slot.run
     approval.carry_over(call)
@@ -144,7 +144,7 @@ async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _Gu
     """Pass an outcome through the handlers and the guards, and store its message."""
     scope = call.scope
     slot = call.slot
-    name = call.found.name if call.found else call.request.name
+    name = call.name
     limit = longest_result(scope, name)
     if not isinstance(outcome.value, ToolResult):
         outcome.value = await result_of(outcome.value, limit, in_thread)
@@ -203,9 +203,7 @@ async def _serve(call: Proposal) -> CallResult:
             run.side_effects.started[slot.address] = slot.name
         stored = slot.recorded()
 
-    message = run.recorder.stored_message(stored["message"])
-    if message["tool_call_id"] != call.request.id:  # Changed code has made the same call under another id.
-        message = run.recorder.seal(message | {"tool_call_id": call.request.id}, message.origin)
+    message = run.recorder.stored_result(stored["message"], call.request.id)
     result = _result(call, message, stored, is_served=True)
     if scope.was_missed("tool_return", slot.address):
         text = scope.unmask(text_of(message))

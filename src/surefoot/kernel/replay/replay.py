@@ -40,7 +40,7 @@ class Position:
 
     scope: Address
     highest: int = 0  # The highest number that it has taken.
-    unclaimed: dict[Address, Node] | None = None  # On a resume, what is recorded in it and has not been come to.
+    not_reached: dict[Address, Node] | None = None  # On a resume, what is recorded in it and has not been come to.
     names: set[Address] = field(default_factory=set)  # The sub-agents and steps that it has started.
 
 
@@ -85,7 +85,7 @@ class Replay:
         node = self.past.get(scope) if self._mode.past_stands else None
         if node is None:
             return Position(scope)
-        return Position(scope, unclaimed={at: child for at, child in node.children.items() if not at.is_keyed})
+        return Position(scope, not_reached={at: child for at, child in node.children.items() if not at.is_keyed})
 
     def place(self, position: Position, role: Role, fits: Fits | None = None) -> Address:
         """Take the address of a scope's next effect or group, and claim what is outstanding there.
@@ -93,9 +93,9 @@ class Replay:
         `fits` says whether a recorded one of that role is it.
         """
         address = position.scope.numbered(position.highest + 1)
-        if position.unclaimed:
+        if position.not_reached:
             address = self._recorded_place(position, address, role, fits)
-            position.unclaimed.pop(address, None)
+            position.not_reached.pop(address, None)
             position.highest = max(position.highest, address.number or 0)
         else:
             position.highest += 1
@@ -105,15 +105,15 @@ class Replay:
 
     def place_named(self, position: Position, names: Sequence[str], task_keys: Collection[str]) -> Address:
         """Take the address of a sub-agent, a skill or a step. `names` are its own, then those that it had formerly."""
-        unclaimed = position.unclaimed or {}
-        address = self._recorded_scope(unclaimed, names, task_keys) if unclaimed else None
+        not_reached = position.not_reached or {}
+        address = self._recorded_scope(not_reached, names, task_keys) if not_reached else None
         occurrence = 1
         while address is None or address in position.names:
             candidate = position.scope.named(names[0], occurrence)
-            address = None if candidate in unclaimed else candidate
+            address = None if candidate in not_reached else candidate
             occurrence += 1
         position.names.add(address)
-        if unclaimed.pop(address, None) and address.name != names[0]:
+        if not_reached.pop(address, None) and address.name != names[0]:
             self.changes[address] = (address, [f"the name of {names[0]}"])
         return address
 
@@ -132,7 +132,7 @@ class Replay:
 
     def upcoming(self, position: Position, role: Role, fits: Fits | None = None) -> Node | None:
         """On a resume, the first recorded thing of that role that the scope has yet to come to."""
-        nodes = (position.unclaimed or {}).values()
+        nodes = (position.not_reached or {}).values()
         return next((node for node in nodes if node.role == role and (fits is None or fits(node))), None)
 
     def standing(self, address: Address) -> RecordedEffect | None:
@@ -231,12 +231,13 @@ class Replay:
 
     def _recorded_place(self, position: Position, following: Address, role: Role, fits: Fits | None) -> Address:
         """The address on a resume. `following` is the one that the effect would get in a new run."""
-        unclaimed = position.unclaimed or {}
-        there = unclaimed.get(following)
+        not_reached = position.not_reached or {}
+        there = not_reached.get(following)
         # A record is written only when it ends, so one that was cut off has left just what it started.
         is_free = there is None or there.role == "blank" or (role == "record" and not (there.effect or there.items))
-        has_skipped = any(0 < (address.number or 0) < position.highest for address in unclaimed)
-        # A gap in the numbers is where the same code got no further than its guards. A call is known by what it asks.
+        has_skipped = any(0 < (address.number or 0) < position.highest for address in not_reached)
+        # A number with nothing recorded was taken by an effect that stopped in its guards, so reuse it.
+        # Calls are matched by their arguments instead.
         if is_free and role != "call" and not has_skipped:
             return following
         if match := self.upcoming(position, role, fits):
@@ -244,12 +245,12 @@ class Replay:
         if is_free:
             return following
         # Something new comes before something recorded. Its number comes after all of theirs.
-        return position.scope.numbered(max(address.number or 0 for address in unclaimed) + 1)
+        return position.scope.numbered(max(address.number or 0 for address in not_reached) + 1)
 
     def _recorded_scope(
-        self, unclaimed: Mapping[Address, Node], names: Sequence[str], task_keys: Collection[str]
+        self, not_reached: Mapping[Address, Node], names: Sequence[str], task_keys: Collection[str]
     ) -> Address | None:
-        named = [address for address in unclaimed if address.name in names]
+        named = [address for address in not_reached if address.name in names]
         named.sort(key=lambda address: (len(address), address))  # In the order in which they were started.
         tasks = {address: self._log.scopes[address]["task_key"] for address in named if address in self._log.scopes}
         if same := next((address for address, key in tasks.items() if key in task_keys), None):

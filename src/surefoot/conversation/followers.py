@@ -19,9 +19,7 @@ from surefoot.journal.following.watching import Poller
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import End
 from surefoot.journal.privacy.values import SUBMITTED
-from surefoot.kernel import failures
-from surefoot.kernel.extensions import Observer
-from surefoot.kernel.run import Run
+from surefoot.kernel import Observer, Run, failures
 from surefoot.types import Json
 
 COALESCE = 0.05  # After a reply's first piece, its text is stored at most this often, in seconds.
@@ -29,14 +27,14 @@ _NOT_STORED = ("paused", "result", "partial")
 _ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
 
 
-async def attach(run: Run) -> None:
-    """Have the run's events stored if it was submitted, whether a worker has it now or it is resumed by hand."""
+async def observers_for(run: Run) -> list[Observer]:
+    """The observer that stores a submitted run's events, whether a worker has it now or it is resumed by hand."""
     if not (run.recorder.is_storing and run.log.was_submitted):
-        return
+        return []
     earlier: list[StoredEvent] = []
     if run.log.input["kind"] != SUBMITTED:
         earlier = await run.recorder.journal.db.read(partial(events.after, run_id=run.id, event_id=0))
-    run.observers.append(EventStore(run, earlier))
+    return [EventStore(run, earlier)]
 
 
 @dataclass(slots=True)
