@@ -22,7 +22,7 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
 
 # Four test processes suit even two cores, since many tests wait for a server or a child process.
-PYTEST = [PYTHON, "-m", "pytest", "--numprocesses=4", "--dist=loadgroup"]
+PYTEST = [PYTHON, "-m", "pytest", "--numprocesses=4", "--dist=loadgroup", "--no-loadscope-reorder"]
 
 # What a new Python is most likely to break.
 QUICK = [

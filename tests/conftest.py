@@ -1,12 +1,28 @@
+import asyncio
 import fcntl
 import gc
 import os
+import sqlite3
+import time
+from contextlib import closing
 
 import pytest
 
-from surefoot import configure
+from surefoot import configure, runs
 from tests.support import new_journals
 from tests.support.servers import PostgresServer, end_journals_connections
+
+LONGEST_GROUPS = ("fleet", "local", "browser")
+SLOW_TESTS = (
+    "tests/simulation/",
+    "tests/agent/test_type_checkers.py",
+    "tests/server/test_chat_page",
+    "tests/server/test_limits.py",
+    "tests/server/test_processes.py",
+    "tests/worker/test_processes.py",
+    "tests/test_docs.py",
+    "tests/test_install.py",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -25,10 +41,33 @@ def pytest_make_collect_report(collector):
         return (yield)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Several processes end together only if the long work starts first, and the many short tests fill the gaps."""
+
+    def rank(item):
+        group = item.get_closest_marker("xdist_group")
+        if group:
+            return 0 if group.args[0] in LONGEST_GROUPS else 1
+        return 2 if item.nodeid.startswith(SLOW_TESTS) else 3
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=rank)
+
+
 def pytest_collection_finish():
-    gc.freeze()  # Or each full collection would go through all the libraries that the tests import.
-    gc.set_threshold(20_000)  # At the default of 700, collecting takes a tenth of the tests' time.
+    gc.freeze()  # Or a test that collects would go through all the libraries that the tests import.
+    # At the default of 700, collecting takes a tenth of the tests' time. A full collection would also stop
+    # some test for long enough to trip its time-outs, so there is none.
+    gc.set_threshold(20_000, 10, 10**9)
     gc.enable()
+
+
+def pytest_runtest_setup():
+    """No test starts just before midnight in UTC, when the counts of a day or a month start again."""
+    until_midnight = -time.time() % 86_400
+    if until_midnight < 30:
+        time.sleep(until_midnight)
 
 
 def pytest_sessionfinish():
@@ -46,6 +85,14 @@ def db(tmp_path, monkeypatch):
     yield path
     configure(model=None, cost_budget=None, budgets=None, max_turns=None, guardrails=None, db=None, encryption_key=None)
     end_journals_connections()
+
+
+@pytest.fixture
+def same_placeholders(db):
+    """Make the journal with a fixed key. A real model's replies depend on the placeholders, and those on that key."""
+    asyncio.run(runs.list())
+    with closing(sqlite3.connect(db)) as journal, journal:
+        assert journal.execute("UPDATE surefoot SET value = ? WHERE name = 'key'", ("00" * 32,)).rowcount == 1
 
 
 @pytest.fixture(scope="session")

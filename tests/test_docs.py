@@ -40,7 +40,7 @@ def test_the_examples_run(page, tmp_path):
 
 
 @pytest.mark.xdist_group("local")
-def test_the_tutorial_works_on_the_real_local_model(tmp_path):
+def test_the_tutorial_works_on_the_real_local_model(tmp_path, same_placeholders):
     """Its evaluations get only their first case: their figures may differ between builds, and each trial is slow."""
     text, cuts = re.subn(r"(```csv\n.*\n.*\n)[^`]+", r"\1", TUTORIAL.read_text(encoding="utf-8"))
     (tmp_path / "tutorial.md").write_text(text, encoding="utf-8")

@@ -14,6 +14,7 @@ import pytest
 from surefoot import Agent, Happened, Limit, NotHappened, open_run, runs, tool
 from surefoot.errors import OutageError, RunPaused, SurefootError, UsageError
 from surefoot.mcp import MCPServer
+from surefoot.mcp.connection import ServerConnection
 from surefoot.testing import FunctionModel, replay
 from surefoot.worker import Worker
 from tests.fleet.waiting import reaches, until
@@ -24,6 +25,7 @@ from tests.support.scripts import calls, replayed, script
 
 pytestmark = pytest.mark.xdist_group("mcp")  # The SDK takes a second to import.
 EVERY_KIND = pytest.mark.parametrize("shop", ["stdio", "stdio legacy", "http", "http legacy"], indirect=True)
+OVER_HTTP = pytest.mark.parametrize("shop", ["http"], indirect=True)  # It also starts ten times sooner than a child.
 
 
 class Shop:
@@ -34,6 +36,13 @@ class Shop:
         self.command = [sys.executable, mcp_server.__file__, log, *(["--legacy"] if "legacy" in kind else [])]
         log.touch()
         self.start()
+
+    def offer(self, *names):
+        """From now on the server has these tools."""
+        self.command += ["--names", *names]
+        if self.http:
+            self.kill()
+            self.start()
 
     def start(self):
         if self.http:
@@ -132,8 +141,10 @@ async def test_tools_results_and_errors_then_a_replay_with_no_server(shop, db, t
     assert len(shop.calls) == len(steps)
 
 
+@OVER_HTTP
 async def test_a_loose_schema_and_an_image_reach_every_provider(shop):
-    server = shop.server(command=[*shop.command, "--names", "picture"], readonly=["picture"])
+    shop.offer("picture")
+    server = shop.server(readonly=["picture"])
     async with server:
         for protocol in PROTOCOLS:
             with Provider(lambda r: r.results[0] if r.results else Call("picture", {"tags": '["a"]'})) as provider:
@@ -150,7 +161,8 @@ async def test_a_tool_that_the_server_adds_in_mid_run_is_offered_resumed_and_rep
         model = script(calls("unlock"), calls("refund"), calls("own"))
         return Agent("a", llm=model, tools=[server, own], planning="never")
 
-    first = agent(server := shop.server(command=[*shop.command, "--names", "unlock"]))
+    shop.offer("unlock")
+    first = agent(server := shop.server())
     with pytest.raises(RunPaused) as paused:
         await first.run("Go.", run_id="r")
     assert first.llm.offered == [["own", "unlock"], ["own", "refund"], ["own", "refund"]]
@@ -213,7 +225,7 @@ async def test_a_lost_idempotent_call_is_repeated_and_then_put_to_a_person(shop)
     assert shop.calls == ["refund_and_die"] * 3
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 async def test_http_failures(shop):
     with pytest.raises(SurefootError, match=r"127\.0\.0\.1:\d+ is out of reach: .*HTTP 401.*Check its url and headers"):
         await agent_for(shop.server(headers={"Authorization": "Bearer wrong"})).run("Go.")
@@ -231,7 +243,8 @@ async def test_a_call_that_the_tool_itself_did_not_answer_is_in_doubt(shop):
     doubts = [("protocol_error", {"code": code}) for code in (-32001, -32000, -32603, -32600, 0)]
     doubts.append(("protocol_error", {"say": "Output validation error: Invalid structured content for tool pay"}))
     doubts.append(("relay", {"say": "MCP error -32001: Request timed out"}))
-    async with shop.server(command=[*shop.command, "--names", "protocol_error", "relay"]) as server:
+    shop.offer("protocol_error", "relay")
+    async with shop.server() as server:
         for step in doubts:
             with pytest.raises(RunPaused, match="unknown outcome"):
                 await agent_for(server, step, step).run("Go.")
@@ -240,7 +253,7 @@ async def test_a_call_that_the_tool_itself_did_not_answer_is_in_doubt(shop):
         assert await results_of(agent_for(server, *refusals)) == ["Error: No."] * 2
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 async def test_only_a_4xx_other_than_408_shows_that_a_call_did_not_run(shop):
     for status in ("202", "200", "408", "502"):
         with pytest.raises(RunPaused, match="unknown outcome"):
@@ -252,8 +265,14 @@ async def test_only_a_4xx_other_than_408_shows_that_a_call_did_not_run(shop):
 
 @pytest.mark.parametrize("how", ["frozen", "hang", "slow"])
 async def test_a_child_that_hangs_is_replaced(shop, monkeypatch, how):
+    def with_time_to_add(self, name, arguments, key, timeout):
+        return call(self, name, arguments, key, 60 if name == "add" else timeout)
+
+    call = ServerConnection.call
+    monkeypatch.setattr(ServerConnection, "call", with_time_to_add)
     monkeypatch.setattr("surefoot.mcp.connection.HUNG_AFTER", 1.0)
-    async with shop.server(command=[*shop.command, "--names", "add", "hang", "slow"], timeout=1) as server:
+    shop.offer("add", "hang", "slow")
+    async with shop.server(timeout=1) as server:
         adder = agent_for(server, ("add", {"a": 1, "b": 2}))
         if how == "frozen":
             await adder.run("Go.")
@@ -264,22 +283,21 @@ async def test_a_child_that_hangs_is_replaced(shop, monkeypatch, how):
         assert await results_of(adder) == ["3"] and len(shop.pids) > 1
 
 
+@OVER_HTTP
 async def test_the_key_goes_with_each_call_and_null_means_the_default(shop):
-    def pay(**options):
-        return shop.server(command=[*shop.command, "--names", "pay"], **options)
-
+    shop.offer("pay")
     step = ("pay", {"page": None, "note": None, "request_id": "made up"})
     with Provider(lambda request: "Done." if request.results[1:] else Call(*step)) as provider:
-        server = pay(idempotency_argument={"pay": "request_id"})
+        server = shop.server(idempotency_argument={"pay": "request_id"})
         await Agent("a", llm=provider.model("chat"), tools=[server]).run("Go.")
     assert "request_id" not in json.dumps(provider.requests[0].specs["pay"])
     first, second = shop.log[-2:]
     assert first["arguments"] == {"note": None, "request_id": first["key"]} and first["key"] != second["key"]
     with pytest.raises(UsageError, match="names request, which it does not take"):
-        await agent_for(pay(idempotency_argument={"pay": "request"})).run("Go.")
+        await agent_for(shop.server(idempotency_argument={"pay": "request"})).run("Go.")
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 @pytest.mark.parametrize("kind", ["sync", "async", "oauth"])
 async def test_a_token_that_expires_is_renewed_and_the_call_sent_again(shop, db, kind):
     from mcp.client.oauth import ClientCredentialsAuth
@@ -302,7 +320,7 @@ async def test_a_token_that_expires_is_renewed_and_the_call_sent_again(shop, db,
     assert KEY.encode() not in stored(db) and file.read_bytes() not in stored(db)
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 async def test_a_token_that_cannot_be_renewed_leaves_no_doubt(shop):
     tokens = [KEY]
     server = MCPServer(
@@ -343,6 +361,7 @@ async def test_a_workers_run_waits_for_a_server_that_is_down(shop, caplog):
         assert (await handle.result()).content == '["refund done"]' and shop.calls == ["refund"]
 
 
+@OVER_HTTP
 async def test_reconcile_finds_a_call_by_the_key_that_the_server_was_sent(shop):
     def look_up(ctx, arguments):
         found = [line for line in shop.log if line.get("key") == ctx.idempotency_key]
@@ -353,7 +372,7 @@ async def test_reconcile_finds_a_call_by_the_key_that_the_server_was_sent(shop):
     assert shop.calls == ["protocol_error"]
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 async def test_a_block_calls_a_servers_tools_under_its_rules(shop):
     async def handle(**options):
         async with open_run("desk", run_id="r") as run:
@@ -372,7 +391,7 @@ async def test_a_block_calls_a_servers_tools_under_its_rules(shop):
     assert await handle() == "Found." and shop.calls == ["protocol_error"]
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 async def test_without_a_worker_an_approved_call_waits_a_while_and_keeps_its_approval(shop):
     def agent(retry_for):
         return agent_for(shop.server(requires_approval=True, retry_for=retry_for), ("refund", {}))
@@ -387,7 +406,7 @@ async def test_without_a_worker_an_approved_call_waits_a_while_and_keeps_its_app
     assert (await agent(60).resume("r")).content == '["refund done"]' and shop.calls == ["refund"]
 
 
-@pytest.mark.parametrize("shop", ["http"], indirect=True)
+@OVER_HTTP
 async def test_a_sub_agent_whose_server_stays_down_stops_the_run_and_loses_nothing(shop):
     clerk = agent_for(shop.server(requires_approval=True, retry_for=0), ("refund", {}))
     boss = Agent("boss", llm=script(calls(("clerk", {"task": "Go."}))), tools=[clerk.as_tool()])
@@ -420,6 +439,7 @@ async def test_approval_permissions_and_masking_apply(shop):
     assert [line["arguments"] for line in shop.log if "tool" in line] == [{"amount": 5}, {"amount": 200}]
 
 
+@OVER_HTTP
 async def test_an_approval_does_not_cover_a_default_that_the_server_has_gained_since(shop):
     model = script(*[calls(("refund", {"amount": 5}))] * 2, "Done.")
     with shop.server(requires_approval=True) as server:
@@ -433,6 +453,7 @@ async def test_an_approval_does_not_cover_a_default_that_the_server_has_gained_s
         assert (await agent.resume("r")).content == "Done." and shop.calls == ["refund"]
 
 
+@OVER_HTTP
 async def test_the_provider_sees_every_page_of_tools_and_no_personal_data(shop):
     def brain(request):
         return request.results[-1] if request.results else Call("echo", {"text": request.task})
@@ -445,6 +466,7 @@ async def test_the_provider_sees_every_page_of_tools_and_no_personal_data(shop):
     assert not any(EMAIL in str(request.body) for request in provider.requests)
 
 
+@OVER_HTTP
 async def test_names_that_providers_refuse_are_mapped_and_stay_distinct(shop):
     names = ["a.b", "a/b", "a_b", "files.read", "3d", "größe", "x" * 70, "x" * 71, "decompose"]
 
@@ -452,13 +474,15 @@ async def test_names_that_providers_refuse_are_mapped_and_stay_distinct(shop):
         offered.extend(tool["name"] for tool in info["tools"] if messages[-1]["role"] == "user")
         return "Done." if messages[-1]["role"] == "tool" else {"tool_calls": [{"name": name} for name in offered]}
 
-    offered, server = [], shop.server(command=[*shop.command, "--names", *names])
+    shop.offer(*names)
+    offered, server = [], shop.server()
     await Agent("clerk", "Help.", llm=FunctionModel(script), tools=[server], planning="never").run("Go.")
     assert all(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII) for name in offered)
     assert {"a_b", "files_read", "_3d"} < set(offered)
     assert sorted(shop.calls) == sorted(names)
 
 
+@OVER_HTTP
 async def test_mistakes_that_only_the_server_can_show(shop):
     async with shop.server() as server:
         with pytest.raises(UsageError, match=r"Two tools are named add.*prefix"):
@@ -566,11 +590,12 @@ def test_building_a_server_starts_and_loads_nothing():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "False", "False"]
 
 
+@OVER_HTTP
 async def test_rules_and_limits_judge_what_the_server_will_work_with(shop):
     def is_risky(arguments):
         return arguments["amount"] == 900 or arguments["to"]["is_abroad"] is True
 
-    shop.command += ["--names", "transfer"]
+    shop.offer("transfer")
     limit = Limit(1000, of="amount")
     async with shop.server(requires_approval={"transfer": is_risky}, limits={"transfer": [limit]}) as server:
 

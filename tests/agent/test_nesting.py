@@ -80,12 +80,20 @@ async def test_a_tools_retries_never_repeat_a_sub_agents_side_effect():
 
 
 async def test_a_side_effect_cut_off_by_the_tool_around_it_is_an_unknown_outcome():
-    inner = Agent("inner", llm=script(calls("ship")), tools=[ship := shipper(60)])
-    delegate = tool(inner.as_tool(), name="delegate", idempotent=True, retries=2, timeout=1)
+    async def ship() -> str:
+        shipped.append(1)
+        loop = asyncio.get_running_loop()
+        clock = loop.time
+        loop.time = lambda: clock() + 60  # So the time is up now, and not before.
+        await asyncio.Event().wait()
+
+    shipped = []
+    inner = Agent("inner", llm=script(calls("ship")), tools=[ship])
+    delegate = tool(inner.as_tool(), name="delegate", idempotent=True, retries=2, timeout=60)
     agent = Agent("a", llm=script(calls(("delegate", {"task": "x"}))), tools=[delegate])
     (item,) = (await paused(agent.run("Go", run_id="r"))).pending
     await runs.resolve("r", item.id, result="it went")
-    assert ((await agent.resume("r")).content, item.tool, ship.count) == ("it went", "ship", 1)
+    assert ((await agent.resume("r")).content, item.tool, shipped) == ("it went", "ship", [1])
 
 
 async def test_a_strategy_may_gather_calls_and_asks():

@@ -5,7 +5,7 @@ import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 
 class Bank(ThreadingHTTPServer):

@@ -11,6 +11,7 @@ import pytest
 from surefoot import Agent, Happened, Limit, ModelRetry, NotHappened, RunContext, configure, runs, tool
 from surefoot.errors import RunPaused, UsageError
 from surefoot.skills import Skill, StepResult, arun_skill, run_skill
+from tests.fleet.waiting import until
 from tests.support.scripts import calls, replayed, script, stored_bytes
 
 
@@ -193,6 +194,7 @@ async def test_an_answer_that_comes_late_and_contradicts_a_decision_is_flagged()
 
     agent = Agent("desk", llm=script(calls("pay")), tools=[pay])
     item = await doubt(agent.run("Pay.", run_id="r"))
+    await until(lambda: entered)
     await runs.resolve("r", item.id, rerun=True)
     await Agent("desk", llm=script(calls("pay")), tools=[tool(pay, timeout=60)]).resume("r")
     assert await runs.list(needs_attention=True) == []

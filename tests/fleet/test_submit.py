@@ -20,7 +20,8 @@ from surefoot.testing import FunctionModel, TestModel
 from tests.fleet.test_conformance import Held, parrot
 from tests.fleet.waiting import reaches, until
 from tests.support import warm
-from tests.support.servers import free_port, query
+from tests.support.ports import free_port
+from tests.support.servers import query
 
 pytestmark = [pytest.mark.xdist_group("fleet"), pytest.mark.usefixtures("url")]
 KEY = "AKIA" + "Q7W3E5R2T6Y4U2I7"

@@ -154,12 +154,12 @@ async def test_other_runs_go_on_while_20_000_are_pruned(db):
         numbers = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 20000)"
         other.execute(f"INSERT INTO runs {numbers} SELECT {picked} FROM numbers, runs")
     pruning, left = asyncio.create_task(runs.prune(timedelta(days=1))), []
-    while not pruning.done() and len(left) < 5:
+    while not pruning.done() and len(set(left) - {0, 200}) < 2:
         await clerk().run("Pay.")
         left += sql("SELECT count(*) FROM runs WHERE id LIKE 'old-%' AND started % 100 = 0")[0]
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.005)
     assert await pruning == 20_000
-    assert len({count for count in left if 0 < count < 200}) > 1 and len(await runs.list()) == 6
+    assert len(set(left) - {0, 200}) == 2 and len(await runs.list(limit=20_000)) == 1 + len(left)
 
 
 def test_no_side_effect_starts_once_the_file_has_been_emptied(db):

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from surefoot.models import Model
+from tests.support.ports import new_listener
 
 PROVIDERS = ["openai", "openai-responses", "anthropic", "gemini"]
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -41,7 +42,7 @@ class Server:
         self._ssl, self._tasks = ssl, set()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._ssl, backlog=2048)
+        self._server = await asyncio.start_server(self._serve, sock=new_listener(), ssl=self._ssl, backlog=2048)
         self.url = f"http{'s' if self._ssl else ''}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 

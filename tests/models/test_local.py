@@ -51,7 +51,7 @@ def asking(task):
     return [{"role": "user", "content": task}]
 
 
-def test_the_quickstart_looks_up_by_a_masked_email_uses_the_result_pauses_and_finishes():
+def test_the_quickstart_looks_up_by_a_masked_email_uses_the_result_pauses_and_finishes(same_placeholders):
     command = [sys.executable, ROOT / "examples/quickstart.py"]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stderr

@@ -11,7 +11,7 @@ import uvicorn
 from surefoot import configure, loopback
 from tests.server import desk
 from tests.support import ROOT
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 DESK, AUTH = "tests.server.desk:desk", ("--auth", "tests.server.desk:authenticate")
 

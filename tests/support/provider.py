@@ -41,9 +41,10 @@ import struct
 import threading
 from dataclasses import dataclass
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from tests.support import provider_replies as replies
+from tests.support.ports import NewHTTPServer
 from tests.support.provider_cache import PromptCache, blocks_of
 from tests.support.provider_rules import SKIP_SIGNATURE, Refused, Request, read, require
 
@@ -122,7 +123,7 @@ class Provider:
         self._serial, self._signatures, self._signed_calls = 0, set(), {}
 
     def __enter__(self):
-        self._server = Server(("127.0.0.1", 0), Handler)
+        self._server = NewHTTPServer(Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -271,10 +272,6 @@ def spoil(request, calls, serial):
             case "duplicate-ids":
                 id = earlier[0] if earlier else f"call_{serial}"
         yield id, name, arguments
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 512
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -9,9 +9,10 @@ import re
 import struct
 import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
+from tests.support.ports import NewHTTPServer
 from tests.support.provider_cache import PromptCache, block
 from tests.support.provider_rules import Refused, Request, require
 
@@ -26,9 +27,9 @@ def blocks_in(body, kind):
     return [each[kind] for message in body["messages"] for each in message["content"] if kind in each]
 
 
-class Bedrock(ThreadingHTTPServer):
+class Bedrock(NewHTTPServer):
     def __init__(self, brain, *, faults=(), window=200_000, max_cap=64_000):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.brain, self.faults, self.window, self.max_cap = brain, list(faults), window, max_cap
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.refused, self.usages, self.cache = [], [], [], PromptCache()

@@ -1,6 +1,5 @@
 """Real PostgreSQL and Temporal servers on loopback, each in a temporary folder and gone after its `with` block."""
 
-import atexit
 import glob
 import hashlib
 import hmac
@@ -8,9 +7,7 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
 from base64 import b64encode
@@ -19,23 +16,11 @@ from pathlib import Path
 import psycopg
 
 from tests.support import need
+from tests.support.ports import free_port
 
 PASSWORD = "s3cret-of-the-journal"
 
 _with_new_journals = set()
-
-
-def free_port():
-    """A port on which nothing listens. Linux gives it to nobody else, even between two starts of a server on it."""
-    holder = socket.socket()
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    port = holder.getsockname()[1]
-    if sys.platform == "linux":
-        atexit.register(holder.close)
-    else:  # There the server could not share it.
-        holder.close()
-    return port
 
 
 def _scratch_space():
@@ -91,7 +76,7 @@ class PostgresServer(Server):
         self._settings = []
         self._stored_password = PASSWORD
         if for_tests:
-            self._settings = ["-F", "-c", "shared_buffers=16MB", "-c", "jit=off", "-c", "max_wal_size=64MB"]
+            self._settings = ["-F", "--shared_buffers=16MB", "--jit=off", "--max_wal_size=64MB", "--autovacuum=off"]
             self._stored_password = _quick_verifier()
             self.parent_folder = _scratch_space()
 

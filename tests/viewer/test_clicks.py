@@ -123,7 +123,9 @@ async def test_whatever_happens_between_aim_and_click(viewer, page, seed, width)
     await page.goto(f"{viewer.url}#inbox=all")
     await expect(page.locator(OPEN)).to_have_count(6)
     await page.evaluate(NOTE_WHAT_IS_SENT)
-    for _ in range(10):
+    for turn in range(10):
+        # However slow this machine is, time passes only while the reader aims.
+        await page.evaluate(f"performance.now = () => 1e9 + {turn} * 1000")
         card = page.locator(OPEN).nth(dice.randrange(await page.locator(OPEN).count()))
         aimed_at = (await card.locator(".task-link").inner_text()).removeprefix("Task ")
         place = await middle_of(button(card, dice.choice(["Approve", "Deny"])))
