@@ -17,7 +17,6 @@ from surefoot.journal.controls.chain import AuditRow
 from surefoot.runs.auditing import audit_csv
 from tests.cli.conftest import surefoot
 from tests.controls.office import Office, paused, pending_of, sign, sql, story
-from tests.fleet.waiting import until
 from tests.support.scripts import calls, script, stored_bytes
 
 
@@ -66,9 +65,24 @@ async def test_each_outcome_has_one_record_and_a_look_up_has_none():
     await agent.resume("r")
     await agent.resume("r")
     assert await story() == [
-        *("resolved ann did_not_happen", "resolved bob happened", "call done"),
+        *("call in_doubt", "resolved ann did_not_happen", "call in_doubt", "resolved bob happened", "call done"),
         *("call failed", "call done"),
     ]
+
+
+async def test_a_doubt_that_nobody_settles_is_on_record_once_with_its_approver(either):
+    @tool(requires_approval=True)
+    def pay(amount: int) -> str:
+        raise OutcomeUnknown("No word.")
+
+    agent = Agent("a", llm=script(calls(("pay", {"amount": 5}))), tools=[pay])
+    await runs.approve("r", (await paused(agent.run("Go.", run_id="r"))).id, by="ann")
+    for _ in range(2):
+        await paused(agent.resume("r"))
+    await runs.cancel("r")
+    approval, doubt = await runs.audit()
+    assert (doubt.kind, doubt.outcome, doubt.effect) == ("call", "in_doubt", approval.effect)
+    assert (doubt.arguments, doubt.approved_by) == ({"amount": 5}, ["ann"])
 
 
 async def test_a_time_out_a_cancellation_and_a_released_limit_are_recorded():
@@ -111,9 +125,12 @@ async def test_a_side_effect_that_ends_after_its_run_has_its_record(how):
         await runs.erase({"customer": "c1"})
     go.set()
     await asyncio.gather(run, return_exceptions=True)
-    await until(runs.audit)
-    (record,) = await runs.audit()
-    assert (record.outcome, record.arguments) == ("done", {"whom": "walrus"} if how == "cancelled" else None)
+    while "call done" not in await story():
+        await asyncio.sleep(0.01)
+    expected = (
+        [("in_doubt", {"whom": "walrus"}), ("done", {"whom": "walrus"})] if how == "cancelled" else [("done", None)]
+    )
+    assert [(record.outcome, record.arguments) for record in await runs.audit()] == expected
     await runs.verify_audit()
 
 

@@ -156,7 +156,7 @@ async def test_a_repeat_under_the_same_key_is_held_and_a_look_up_is_not():
     assert {item.kind for item in await runs.pending()} == {"held", "unknown_outcome"}
     answers.append(Happened("paid"))
     assert ((await agent.resume("r")).content, attempts, await runs.pending()) == ("paid", [1], [])
-    assert await story() == ["hold olga", "resolved reconcile happened", "call done"]
+    assert await story() == ["hold olga", "call in_doubt", "resolved reconcile happened", "call done"]
 
 
 async def test_a_hold_waits_for_a_call_that_has_just_started_and_lets_it_finish():

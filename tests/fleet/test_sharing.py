@@ -5,7 +5,12 @@ import threading
 import time
 
 import pytest
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import Worker as TemporalWorker
 
 from surefoot import Agent, Budget, Happened, Limit, ModelRetry, ModelSettings, runs, tool
 from surefoot.errors import ReplayMismatchError, RunCancelledError, RunPaused, UsageError
@@ -13,6 +18,7 @@ from surefoot.skills import Skill
 from surefoot.temporal import RunHandle, connect, submit
 from surefoot.testing import FunctionModel
 from surefoot.worker import Worker
+from surefoot.worker.workflow import RunWorkflow
 from tests.fleet.test_conformance import Held
 from tests.fleet.test_worker_conformance import Talker, backend, clerk, make, question, sql  # noqa: F401
 from tests.fleet.waiting import reaches, until
@@ -41,19 +47,45 @@ async def own_client(backend, request):
     )
 
 
-async def test_slots_go_in_turn_to_agents_and_then_to_tenants(make, backend):
+async def submit_a_crowd(worker):
+    """One tenant's 20 runs, and then 4 of other tenants and agents."""
+    handles = [await worker.submit("bulk", "acme", labels={"tenant": "acme"}) for _ in range(20)]
+    handles += [await worker.submit("bulk", "globex", labels={"tenant": "globex"}) for _ in range(2)]
+    return [*handles, await worker.submit("bulk", "nobody"), await worker.submit("chat", "chat")]
+
+
+async def test_slots_go_in_turn_to_agents_and_then_to_tenants(either):
     order = []
-    bulk, chat = noting("bulk", order), noting("chat", order)
-    worker = make([bulk, chat], concurrency=1, fair_by="tenant")
-    handles = [await worker.submit(bulk, "acme", labels={"tenant": "acme"}) for _ in range(20)]
-    handles += [await worker.submit(bulk, "globex", labels={"tenant": "globex"}) for _ in range(2)]
-    handles += [await worker.submit(bulk, "nobody"), await worker.submit(chat, "chat")]
+    worker = Worker([noting("bulk", order), noting("chat", order)], concurrency=1, fair_by="tenant")
+    handles = await submit_a_crowd(worker)
     async with worker:
         await asyncio.gather(*(handle.result() for handle in handles))
-    if backend == "temporal":  # Its turns are rough, and on a busy machine the others reach its queue late.
-        assert order[:20] != ["acme"] * 20
-    else:
-        assert order[:7] == ["nobody", "chat", "acme", "globex", "acme", "globex", "acme"]
+    assert order[:7] == ["nobody", "chat", "acme", "globex", "acme", "globex", "acme"]
+
+
+async def test_temporal_gives_each_agent_and_tenant_its_turn(client, queue):
+    """The server takes turns only among the activities in its backlog, so all are there before any slot opens."""
+
+    async def backlog():
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+            report_stats=True,
+        )
+        return (await client.workflow_service.describe_task_queue(request)).stats.approximate_backlog_count
+
+    order = []
+    agents = [noting("bulk", order), noting("chat", order)]
+    worker = Worker(agents, concurrency=1, fair_by="tenant", temporal=client, task_queue=queue, grace=0)
+    handles = await submit_a_crowd(worker)
+    only_workflows = {"workflows": [RunWorkflow], "workflow_runner": UnsandboxedWorkflowRunner()}
+    async with TemporalWorker(client, task_queue=queue, max_cached_workflows=0, **only_workflows):
+        while await backlog() < len(handles):
+            await asyncio.sleep(0.05)
+    async with worker:
+        await asyncio.gather(*(handle.result() for handle in handles))
+    assert order[:8].count("acme") == 4  # The other four have all had their turns by then.
 
 
 async def test_agents_take_turns_by_default_and_each_in_its_own_order(either):

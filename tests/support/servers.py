@@ -176,6 +176,8 @@ class TemporalServer(Server):
     def start(self):
         command = [self.program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
         command += ["--namespace", "shop", "--dynamic-config-value", "matching.enableFairness=true"]
+        for use in ("Read", "Write"):  # The server takes turns within each partition of a task queue.
+            command += ["--dynamic-config-value", f"matching.numTaskqueue{use}Partitions=1"]
         env = {"HOME": str(self.folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self.launch(command, lambda: "Server:" in (self.folder / "log").read_text(), env=env)
 

@@ -24,6 +24,7 @@ from surefoot.types import Json
 
 COALESCE = 0.05  # After a reply's first piece, its text is stored at most this often, in seconds.
 _NOT_STORED = ("paused", "result", "partial")
+_NOT_MASKED = ("scope", "usage", "cost", "failed")  # Fields of events that hold nothing of the run's text.
 _ONE_FOR_EACH_EFFECT = ("model_call", "tool_call", "tool_return")
 
 
@@ -95,9 +96,10 @@ class EventStore(Observer):
 
         data: Json = {"type": event.type}
         for each in fields(event):
-            if each.name not in ("run_id", "id"):
+            if each.name in _NOT_MASKED:
+                data[each.name] = comparable(getattr(event, each.name))
+            elif each.name not in ("run_id", "id"):
                 data[each.name] = scrub(guards, self._vault, _as_data(getattr(event, each.name)))
-        data["scope"] = event.scope
         if key:
             data["key"] = key
             self._keys.add(key)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from hashlib import blake2b
+from math import isfinite
 from typing import Any
 
 import orjson
@@ -55,6 +56,8 @@ def comparable(value: object, around: tuple[int, ...] = ()) -> Any:
     `around` has the ids of the objects that it lies in, by which a cycle is noticed.
     """
     if value is None or type(value) in (int, bool):
+        return value
+    if type(value) is float and isfinite(value):
         return value
     if type(value) is str:
         return well_formed(value)

@@ -1,11 +1,11 @@
 """The changes that are made to pending items: adding, deciding, timing out, voiding and releasing them.
 
 Every interface comes through here. So this is where an item's policy is judged, and where the audit record of each
-decision is written, in the commit that stores it.
+doubt and decision is written, in the commit that stores it.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from surefoot.errors import UsageError
@@ -17,6 +17,7 @@ from surefoot.journal.controls.audit import AuditKind, AuditLog, AuditRecord
 from surefoot.journal.controls.policy import SignOff, Tally
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.db.database import Database
+from surefoot.journal.log import table
 from surefoot.journal.log.entries import Decision
 from surefoot.journal.log.folding import fold
 from surefoot.journal.money import counters
@@ -45,6 +46,9 @@ class Decider:
         if item.kind == "held" and not item.hold_id:  # Its tool is still switched off, so it waits once more.
             sql = f"UPDATE pending SET decision = NULL, expires = ? WHERE {_ONE}"
             db.execute(sql, (item.expires_at, run_id, item.id))
+        if item.kind == "unknown_outcome" and added.rowcount:
+            items = pending.read_items(db, run_id).values()
+            self._audit.append(db, [self._about(db, run_id).in_doubt(item, items)])
         if item.replaces and added.rowcount:
             earlier = pending.read_items(db, run_id).get(item.replaces)
             if earlier and not earlier.void:
@@ -114,8 +118,7 @@ class Decider:
         db.execute(f"UPDATE pending SET void = 1 WHERE {to_void}", (run_id,))
         if not any(item.approvers for item in items):
             return
-        entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
-        log = fold(entry for (data,) in entries if "address" in (entry := decode(data)))
+        log = fold(entry for entry in table.read_entries(db, run_id) if "address" in entry)
         now_void = [replace(item, void=True) for item in items]
         lost = pending.voided_among(now_void, log) - pending.voided_among(items, log)
         about = self._about(db, run_id)
@@ -184,7 +187,7 @@ class Decider:
 
 
 class _Records:
-    """Makes the audit records of decisions in one run."""
+    """Makes the audit records of doubts and decisions in one run."""
 
     def __init__(self, run_id: str, shared: AuditRecord, vault: Vault) -> None:
         self.run_id = run_id
@@ -204,6 +207,15 @@ class _Records:
         record.reason = decision.get("reason") or item.reason
         record.roles = roles
         return [record]
+
+    def in_doubt(self, doubt: PendingItem, items: Iterable[PendingItem]) -> AuditRecord:
+        """The record of a call that may or may not have happened. `items` are all of its run's, the oldest first."""
+        record = self._of(doubt, "call", None)
+        record.outcome = "in_doubt"
+        for item in items:
+            if item.address == doubt.address and item.verdict == "approved":
+                record.approved_by = self._vault.unmask(item.approvers)
+        return record
 
     def voided(self, item: PendingItem, why: str | None) -> list[AuditRecord]:
         """A record for each approval that the item has, in the name of whoever gave it."""

@@ -9,7 +9,7 @@ from surefoot.journal import pending
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.log.entries import Decision
 from surefoot.journal.pending import PendingItem
-from surefoot.journal.store import Journal, RunRow, StoredRun
+from surefoot.journal.store import Journal, RunRow, StoredRun, lock_run
 from surefoot.types import Json
 
 _log = logging.getLogger("surefoot.tools")
@@ -103,8 +103,7 @@ async def decide_as_owner(journal: Journal, row: RunRow, item: PendingItem, deci
     """Store what a look-up has found. It does nothing if a person has decided first, or the run has another owner."""
 
     def work(db: Connection) -> None:
-        sql = "UPDATE runs SET epoch = epoch WHERE id = ? AND epoch = ? AND owner = ?"
-        if db.execute(sql, (row.id, row.epoch, row.owner)).rowcount:
+        if lock_run(db, row.id, epoch=row.epoch, owner=row.owner):
             journal.decider.add(db, row.id, item)
             journal.decider.decide(db, row.id, item, decision, {}, None)
 

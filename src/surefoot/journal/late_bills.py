@@ -4,27 +4,24 @@ import time
 from collections.abc import Sequence
 from decimal import Decimal
 
-from surefoot.journal.codec import PICO, encode
+from surefoot.journal.codec import PICO
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.log.folding import Spend
 from surefoot.journal.money import spending
 from surefoot.journal.money.counters import Claim, Counts, Holder
-from surefoot.journal.store import Journal, RunRow
+from surefoot.journal.store import Journal, RunRow, insert_late
 
 
 async def add(
     journal: Journal, row: RunRow, entry: EffectEntry, holder: Holder, claims: Sequence[Claim], dollars: Decimal
 ) -> None:
     """Store a `billed` entry, and have the Budgets that were charged the `claims` count `dollars` in their place."""
-    place = (row.id, row.epoch, time.time_ns())
+    seq = time.time_ns()
     change = Spend(*entry["spend"]).cost / PICO
 
     def work(db: Connection) -> None:
-        if not db.execute("UPDATE runs SET epoch = epoch WHERE id = ? AND started = ?", (row.id, row.started)).rowcount:
-            return
-        insert = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        if not db.execute(insert, (*place, encode(entry).decode())).rowcount:  # This commit has been made before.
+        if not insert_late(db, row, seq, entry):
             return
         names = sorted(claim.counter.id for claim in claims)
         journal.db.lock(db, names)

@@ -17,7 +17,7 @@ from surefoot.journal.db.database import Database
 from surefoot.journal.db.jobs import Job, TryAgain
 from surefoot.journal.db.sqlite import SQLite
 from surefoot.journal.db.sqlite_file import MEMORY, connections
-from surefoot.journal.migrations.preview import Excerpt
+from surefoot.journal.migrations.preview import UnfinishedRuns
 from surefoot.journal.migrations.schema import VERSION, migrate, stored_version
 from surefoot.journal.privacy import encryption
 from surefoot.journal.privacy.values import Values
@@ -103,7 +103,7 @@ async def upgrade() -> tuple[int, list[str]]:
             version = migrate(database, db)
         return version, owners.runs_under_way(db) if version < VERSION else []
 
-    found = await database.start(database.job(lambda: database.commit_alone(work))).result()
+    found = await database.in_thread(lambda: database.commit_alone(work))
     await database.sync()
     return found
 
@@ -242,24 +242,24 @@ async def _open_to_look() -> Journal:
     keys: Keys = setting("encryption_key", ())
     memory = SQLite(MEMORY)
 
-    def look(db: Connection) -> Journal | Excerpt:
+    def look(db: Connection) -> Journal | UnfinishedRuns:
         version = stored_version(database, db)
-        return _unlocked(database, db, keys) if version == VERSION else Excerpt.read(db, version)
+        return _unlocked(database, db, keys) if version == VERSION else UnfinishedRuns.read(db, version)
 
-    def copy_to_memory(excerpt: Excerpt, db: Connection) -> Journal:
-        excerpt.write(db)
+    def copy_to_memory(unfinished: UnfinishedRuns, db: Connection) -> Journal:
+        unfinished.write(db)
         migrate(memory, db)
         return _unlocked(memory, db, keys)
 
     with _reporting_damage():
-        found = Excerpt(0, {}) if _is_missing(database) else await database.read(look)
+        found = UnfinishedRuns(0, {}) if _is_missing(database) else await database.read(look)
         return found if isinstance(found, Journal) else await memory.write(partial(copy_to_memory, found))
 
 
 async def _stand_in(target: str, error: JournalError) -> Journal:
     """A journal in memory, for when there is no default one and none can be made. Agents can answer, but not act."""
     memory = SQLite(MEMORY)
-    journal = await memory.start(memory.job(_Opening(memory, ()).attempt)).result()
+    journal = await memory.in_thread(_Opening(memory, ()).attempt)
     journal.why_in_memory = str(error)
     known = _journals.setdefault((os.getpid(), target), journal)
     if known is journal:

@@ -12,7 +12,7 @@ from surefoot.journal.controls.policy import Excess, Policy, Tally
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Decision, Request
-from surefoot.journal.log.folding import Log
+from surefoot.journal.log.folding import Log, RecordedEffect
 from surefoot.journal.money import counters
 from surefoot.types import Json, Pending, PendingKind
 
@@ -280,23 +280,23 @@ def cut_off_items(log: Log) -> list[PendingItem]:
     with_work = {address.parent for inner in log.effects for address in inner.lineage() if not address.word}
     items = []
     for effect in log.effects.values():
-        # In format 1, a call with effects beneath it is most likely a sub-agent, which is safe to enter again.
-        risky = effect.address not in with_work if effect.side_effect is None else effect.side_effect
-        # An idempotent tool that was left because an agent inside it had to wait is simply entered again.
-        if (
-            effect.address in with_work
-            and not effect.doubt.count
-            and time.time() - effect.started_at < effect.key_lasts
-        ):
-            continue
-        if effect.kind == "call" and effect.was_cut_off and risky:
+        if effect.kind == "call" and effect.was_cut_off and _needs_settling(effect, effect.address in with_work):
             arguments = effect.arguments or {}
-            items.append(
-                unknown_outcome(effect.address, effect.name, effect.request, effect.doubted_attempt, arguments)
-            )
-            items[-1].idempotency_key = effect.key
-            items[-1].asked_at = effect.started_at
+            item = unknown_outcome(effect.address, effect.name, effect.request, effect.doubted_attempt, arguments)
+            item.idempotency_key = effect.key
+            item.asked_at = effect.started_at
+            items.append(item)
     return items
+
+
+def _needs_settling(call: RecordedEffect, has_work_beneath: bool) -> bool:
+    """Whether a call that was cut off is in doubt, or may simply be entered again."""
+    if not has_work_beneath:
+        return call.side_effect is not False
+    # An idempotent tool may have been left only because an agent inside it had to wait.
+    is_safe_to_repeat = not call.doubt.count and time.time() - call.started_at < call.key_lasts
+    # Format 1 does not say what is a side effect. There, a call with work beneath it is most likely a sub-agent.
+    return bool(call.side_effect) and not is_safe_to_repeat
 
 
 def is_open(item: PendingItem, log: Log) -> bool:

@@ -22,7 +22,7 @@ from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.db.database import Database
 from surefoot.journal.db.jobs import Job, JournalUnavailableError
 from surefoot.journal.deciding import Decider
-from surefoot.journal.log import format_1, format_2
+from surefoot.journal.log import format_1, format_2, table
 from surefoot.journal.log.entries import Decision, EffectEntry
 from surefoot.journal.log.folding import HISTORY, Log, fold
 from surefoot.journal.money import counters, spending
@@ -146,7 +146,7 @@ class Journal:
             with suppress(Exception):
                 await job.result()
         if self.db.backlog.has(run_id):
-            await self.db.start(self.db.job(self.db.backlog.try_now)).result()
+            await self.db.in_thread(self.db.backlog.try_now)
         read = partial(self.read_run, run_id=run_id)
         stored = await self.db.read(read)
         if stored and stored.row.seems_abandoned():
@@ -166,9 +166,9 @@ class Journal:
             return None
         row = RunRow(*found)
         log = Log()
-        entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
+        entries = table.read_entries(db, run_id)
         stored = StoredRun(row, log, pending.read_items(db, run_id), self.values.read(db, "?", [of_run(run_id)]))
-        decoded = [decode(data) for (data,) in entries]
+        decoded: list[Any] = list(entries)
         if outline:
             log.history = [""] * max((entry.get("history", 0) for entry in decoded), default=0)
             stored.values = self.read_values(db, run_id)
@@ -259,7 +259,9 @@ class Journal:
         run_id = seen.row.id
 
         def work(db: Connection) -> Decision | None:
-            if item.id not in seen.pending and _lock(db, seen.row):  # The owner died before it could ask.
+            if item.id not in seen.pending and lock_run(
+                db, run_id, epoch=seen.row.epoch
+            ):  # The owner died before it could ask.
                 self.decider.add(db, run_id, item)
             return self.decider.decide(db, run_id, item, decision, values, signature)
 
@@ -288,13 +290,11 @@ class Journal:
         self, row: RunRow, entry: EffectEntry, values: list[tuple[str, str]], records: Sequence[AuditRecord] = ()
     ) -> None:
         """Store what a tool returned after its owner had let go of the run. It follows all that owner's entries."""
-        place = (row.id, row.epoch, time.time_ns())
+        seq = time.time_ns()
 
         def work(db: Connection) -> None:
-            if db.execute("UPDATE runs SET epoch = epoch WHERE id = ? AND started = ?", (row.id, row.started)).rowcount:
-                sql = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-                if db.execute(sql, (*place, encode(entry).decode())).rowcount:
-                    self.audit.append(db, records)
+            if insert_late(db, row, seq, entry):
+                self.audit.append(db, records)
                 self.values.keep(db, of_run(row.id), values)
                 tickets.wake(db, row.id)  # It may be paused on that call's unknown outcome.
 
@@ -313,8 +313,8 @@ class Journal:
             spending.detach(db, self.key, gone)
             counters.forget_runs(db, gone)
             conversations.remember_labels(db, self.key, gone)
-            for table in _TABLES_OF_A_RUN:
-                db.executemany(f"DELETE FROM {table} WHERE run_id = ?", [(run_id,) for run_id in gone])
+            for name in _TABLES_OF_A_RUN:
+                db.executemany(f"DELETE FROM {name} WHERE run_id = ?", [(run_id,) for run_id in gone])
             for run_id in gone:
                 tickets.forget(db, run_id)
                 db.execute("UPDATE trials SET texts = NULL WHERE run_id = ?", (run_id,))
@@ -346,6 +346,18 @@ class Journal:
         self.recent.forget(name)
 
 
-def _lock(db: Connection, seen: RunRow) -> bool:
-    """Lock a run's row. False if the run has been claimed, cancelled or deleted since it was `seen`."""
-    return bool(db.execute("UPDATE runs SET epoch = epoch WHERE id = ? AND epoch = ?", (seen.id, seen.epoch)).rowcount)
+def lock_run(db: Connection, run_id: str, **as_seen: object) -> bool:
+    """Lock a run's row until the commit. False if there is none, or the columns named no longer have those values."""
+    conditions = "".join(f" AND {column} = ?" for column in as_seen)
+    sql = f"UPDATE runs SET epoch = epoch WHERE id = ?{conditions}"
+    return bool(db.execute(sql, (run_id, *as_seen.values())).rowcount)
+
+
+def insert_late(db: Connection, row: RunRow, seq: int, entry: EffectEntry) -> bool:
+    """Add an entry for an owner that has let go of the run. `seq` is a time in nanoseconds, so it follows all others.
+
+    Returns False if the run has been deleted, or this commit has been made before.
+    """
+    if not lock_run(db, row.id, started=row.started):
+        return False
+    return bool(db.execute(table.INSERT, (row.id, row.epoch, seq, encode(entry).decode())).rowcount)

@@ -10,12 +10,13 @@ from surefoot.journal import owner as owners
 from surefoot.journal import search
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.db.connection import Connection
+from surefoot.journal.log import table
 from surefoot.journal.log.entries import Entry
-from surefoot.journal.log.folding import Log, budget_entry, fold
+from surefoot.journal.log.folding import budget_entry, fold
 from surefoot.journal.privacy.values import SUBMITTED, of_run
 from surefoot.journal.queue import tickets as queue
 from surefoot.journal.queue.tickets import Ticket
-from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun
+from surefoot.journal.store import RUN_COLUMNS, Journal, RunRow, StoredRun, lock_run
 
 IfBusy = Literal["queue", "reject", "interrupt"]
 # What became of a submission: a new run, one that was there already, a failed one that gets another go, or none.
@@ -79,7 +80,7 @@ def submit_again(run: QueuedRun, db: Connection) -> Stored:
     """Leave a stored run as it is, except that a failed one gets another go. Raises UsageError if it is other work."""
     ticket = run.ticket
     run_id = ticket.run_id
-    db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (run_id,))  # One submitter at a time.
+    lock_run(db, run_id)  # One submitter at a time.
     row = db.execute("SELECT agent, status, epoch, labels FROM runs WHERE id = ?", (run_id,))
     first = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq LIMIT 1", (run_id,))
     agent, status, epoch, labels = row.fetchone() or (None, None, 0, None)
@@ -93,7 +94,7 @@ def submit_again(run: QueuedRun, db: Connection) -> Stored:
         _make_room(db, run)
         db.execute("UPDATE runs SET status = 'queued', epoch = epoch + 1, problem = NULL WHERE id = ?", (run_id,))
         _add_entries(db, run, epoch + 1, [])
-    if queue.find(db, run_id) is None:  # Also a run that format 1 stored, which had no tickets.
+    if queue.find(db, run_id) is None:
         queue.add(db, replace(ticket))
     else:  # It goes to the workers that it was last submitted to.
         sql = "UPDATE queue SET task_queue = ?, lease = ? WHERE run_id = ?"
@@ -119,13 +120,21 @@ def claim_new(journal: Journal, run_id: str, worker: str, owner: str, db: Connec
         (worker, now, run_id),
     )
     row = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ? AND owner = ? AND epoch = 2", (run_id, owner))
-    entries = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq", (run_id,))
+    entries = table.read_entries(db, run_id)
     values = journal.values.read(db, "?", [of_run(run_id)])
     if (found := row.fetchone()) is None:  # Raising also takes back the change to its ticket.
         raise RunBusyError(f"Run {run_id} has changed since it was submitted.")
-    log = Log()
-    fold([decode(data) for (data,) in entries], log)
-    return StoredRun(RunRow(*found), log, {}, values)
+    return StoredRun(RunRow(*found), fold(entries), {}, values)
+
+
+def give_ticket(row: RunRow, task_queue: str, lease: float, db: Connection) -> Ticket:
+    """Give a ticket to a submitted run that has none, and return it.
+
+    Format 1 had no tickets. A migration cannot add them, since only Temporal knows which task queue a run is on.
+    """
+    ticket = Ticket(row.id, row.agent, task_queue, lease)
+    queue.add(db, ticket)
+    return ticket
 
 
 def _make_room(db: Connection, run: QueuedRun) -> None:
@@ -144,4 +153,4 @@ def _add_entries(db: Connection, run: QueuedRun, epoch: int, entries: list[Entry
     if run.cost_budget is not None:
         entries = [*entries, budget_entry(run.cost_budget)]
     rows = [(run.ticket.run_id, epoch, seq, encode(entry).decode()) for seq, entry in enumerate(entries, 1)]
-    db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
+    db.executemany(table.INSERT, rows)

@@ -60,7 +60,7 @@ class _TicketDropper(Observer):
             self._run.recorder.writer.execute(tickets.DROP, (self._run.id,))
 
 
-class Attempt:
+class RunAttempt:
     """One worker's go at one run. `targets` are agents and skills, by each name that they have or had."""
 
     def __init__(self, journal: Journal, targets: Mapping[str, object], deps: DepsMaker | None, outage: Outage) -> None:

@@ -96,7 +96,6 @@ class QueueBackend(ABC):
 
     async def poll(self, runner: Runner) -> None:
         """Keep looking at the queue, until cancelled."""
-        loop = asyncio.get_running_loop()
         hurry = asyncio.Event()
         runner.hurry = hurry.set
         is_failing = False
@@ -113,11 +112,16 @@ class QueueBackend(ABC):
                     runner.log.warning("The queue will be tried again: %s", loggable(error))
                 is_failing = True
                 await asyncio.sleep(1)
-            timer = loop.call_later(POLL, hurry.set)
-            try:
-                await hurry.wait()
-            finally:
-                timer.cancel()
+            await until_set(hurry, POLL)
+
+
+async def until_set(event: asyncio.Event, seconds: float) -> None:
+    """Wait for an event, and set it after that many seconds if nobody else has."""
+    timer = asyncio.get_running_loop().call_later(seconds, event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
 
 
 async def end(task: asyncio.Task[None]) -> None:

@@ -17,6 +17,7 @@ from surefoot.journal.queue import notices
 from surefoot.journal.queue.notices import NoticeKind, StoredNotice
 from surefoot.runs.reading import pending_of
 from surefoot.types import Pending
+from surefoot.worker.backend import until_set
 from surefoot.worker.standings import loggable
 
 POLL = 0.5  # Seconds between two looks at the outbox.
@@ -80,7 +81,6 @@ class Notifier:
 
     async def serve(self) -> None:
         """Send notices until finished or cancelled. Any that are cut off are sent again by the next worker."""
-        loop = asyncio.get_running_loop()
         try:
             while True:
                 self._hurry.clear()
@@ -93,11 +93,7 @@ class Notifier:
                 if is_last_look:
                     await asyncio.gather(*self._sending.values())
                     return
-                timer = loop.call_later(POLL, self._hurry.set)
-                try:
-                    await self._hurry.wait()
-                finally:
-                    timer.cancel()
+                await until_set(self._hurry, POLL)
         finally:
             for task in self._sending.values():
                 task.cancel()

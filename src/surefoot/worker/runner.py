@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from surefoot.errors import RunBusyError, SurefootError
-from surefoot.journal import Journal
+from surefoot.journal import Journal, submitting
 from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.following.watching import Poller
@@ -24,7 +24,7 @@ from surefoot.journal.store import StoredRun
 from surefoot.runs.deps import DepsMaker
 from surefoot.tools.reconciling import names_with_reconcile
 from surefoot.worker import standings
-from surefoot.worker.attempt import Attempt
+from surefoot.worker.attempt import RunAttempt
 from surefoot.worker.outages import Outage
 from surefoot.worker.standings import Standing, loggable
 from surefoot.worker.suspects import SUSPECT_AFTER, Suspects, verdict_on
@@ -60,7 +60,7 @@ class Runner:
         self.task_queue = task_queue
         self.name = os.urandom(6).hex()  # For the `tried_by` of tickets.
         self.log = logging.getLogger("surefoot.worker" if task_queue == queue.EMBEDDED else "surefoot.temporal")
-        self.attempts: dict[str, Attempt] = {}  # The runs that this worker has now.
+        self.attempts: dict[str, RunAttempt] = {}  # The runs that this worker has now.
         self.hurry: Callable[[], object] = lambda: None  # Called when a run may have become due.
         self.on_news: Callable[[], object] = lambda: None  # Called when a run has paused or failed.
         self.leaving = False
@@ -116,9 +116,7 @@ class Runner:
         if ticket is None:
             if standings.ending(stored) or not stored.log.was_submitted:
                 return standings.ending(stored) or "missing"
-            # Format 1 had no tickets, so a run that it stored gets one when its workflow first reaches a worker.
-            ticket = Ticket(run_id, stored.row.agent, self.task_queue, lease)
-            await self.journal.db.write(partial(queue.add, ticket=ticket))
+            ticket = await self.journal.db.write(partial(submitting.give_ticket, stored.row, self.task_queue, lease))
         if run_id in self.attempts or ticket.is_attended(stored.row.updated):
             return "busy"
         standing, due = standings.judge(stored, ticket)
@@ -232,10 +230,10 @@ class Runner:
             return await self._let_go(ticket, worker, attempt, await attempt.run(verdict_on(ticket)))
 
     @contextmanager
-    def _attempt_at(self, run_id: str, outage: Outage) -> Iterator[tuple[Attempt, str]]:
+    def _attempt_at(self, run_id: str, outage: Outage) -> Iterator[tuple[RunAttempt, str]]:
         """A new attempt, and the name under which it takes the ticket. That name counts as alive during the block."""
         worker = owners.new_owner()
-        self.attempts[run_id] = attempt = Attempt(self.journal, self.targets, self._deps, outage)
+        self.attempts[run_id] = attempt = RunAttempt(self.journal, self.targets, self._deps, outage)
         owners.active.add(worker)
         try:
             yield attempt, worker
@@ -244,7 +242,7 @@ class Runner:
             del self.attempts[run_id]
             Poller.hurry(self.journal, run_id)
 
-    async def _let_go(self, before: Ticket, worker: str, attempt: Attempt, error: BaseException | None) -> Standing:
+    async def _let_go(self, before: Ticket, worker: str, attempt: RunAttempt, error: BaseException | None) -> Standing:
         """Put the ticket back, or drop it. A decision may change it meanwhile, and then the run is read again."""
         run_id = before.run_id
         while True:

@@ -18,7 +18,7 @@ from surefoot.journal.privacy.values import Values
 from surefoot.types import Json
 
 AuditKind = Literal["call", "approved", "denied", "voided", "resolved", "hold", "release", "limit"]
-Outcome = Literal["done", "failed", "happened", "did_not_happen", "passed", "released"]
+Outcome = Literal["done", "failed", "in_doubt", "happened", "did_not_happen", "passed", "released"]
 StoredName = str | dict[str, str] | None  # The name itself, or {"in_vault": its fingerprint}.
 
 _IN_VAULT = '{"in_vault":'

@@ -17,7 +17,7 @@ _LONGEST_PAUSE = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class _Commit:
+class _OverdueCommit:
     """A commit that waits for the journal to come back."""
 
     run_id: str
@@ -34,7 +34,7 @@ class CommitBacklog:
     def __init__(self, threads: ThreadPool) -> None:
         self._threads = threads
         self._pid = os.getpid()
-        self._waiting: list[_Commit] = []
+        self._waiting: list[_OverdueCommit] = []
         self._draining = threading.Lock()  # Held by the one thread that keeps trying.
         self._attempting = threading.Lock()
 
@@ -42,7 +42,7 @@ class CommitBacklog:
         """Call `attempt` in a thread until it succeeds, or fails for another reason than an outage."""
         if self._pid != os.getpid():
             return
-        self._waiting.append(_Commit(run_id, attempt, holds_result))
+        self._waiting.append(_OverdueCommit(run_id, attempt, holds_result))
         if holds_result:
             atexit.unregister(self._before_exit)
             atexit.register(self._before_exit)
@@ -84,6 +84,6 @@ class CommitBacklog:
                 _report_loss(commit, "The journal is still unavailable, and the process is ending.")
 
 
-def _report_loss(commit: _Commit, reason: str) -> None:
+def _report_loss(commit: _OverdueCommit, reason: str) -> None:
     if commit.holds_result:
         logging.getLogger("surefoot").error("A result of run %s could not be stored. %s", commit.run_id, reason)

@@ -114,6 +114,10 @@ class Database(ABC):
         """A job that repeats `attempt` with this back end's patience. It is not started yet."""
         return Job(attempt, self.patience, self.longest_pause)
 
+    async def in_thread(self, attempt: Callable[[], T]) -> T:
+        """Run `attempt` as a job, and give what it returns. If this is cancelled, the job goes on."""
+        return await self.start(self.job(attempt)).result()
+
     def start(self, job: Job[T]) -> Job[T]:
         """Hand a job to one of this back end's threads, and give it back."""
         self._check_process()

@@ -69,7 +69,7 @@ class Postgres(Database):
         super().__init__()
         self._options: dict[str, Any] = _DEFAULTS | _parse(url) | _FIXED
         self._search_path = _take_search_path(self._options)
-        self._idle: list[_Session] = []
+        self._idle: list[_ServerSession] = []
         self._reached = False  # Until then a failure to connect is more likely a wrong URL than an outage.
         atexit.register(self._close)
 
@@ -165,7 +165,7 @@ class Postgres(Database):
         self._idle.append(session)
         return result
 
-    def _session(self) -> "_Session":
+    def _session(self) -> "_ServerSession":
         try:
             return self._idle.pop()
         except IndexError:
@@ -174,7 +174,7 @@ class Postgres(Database):
             db.close()
             raise JournalError(_unusable(f"its encoding is {encoding}, and it has to be UTF8"))
         self._reached = True
-        return _Session(db)
+        return _ServerSession(db)
 
     def _close(self) -> None:
         while self._idle and self._pid == os.getpid():  # A forked child must not say goodbye for its parent.
@@ -194,7 +194,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_drop_inherited)
 
 
-class _Session:
+class _ServerSession:
     """A connection to the server. It goes beneath the driver's cursors, which take three times as long."""
 
     def __init__(self, db: psycopg.Connection[Any]) -> None:
@@ -238,7 +238,7 @@ class _Transaction:
     A pipeline would save the same round trips, but the server never times out a client that freezes in one.
     """
 
-    def __init__(self, session: _Session, first: list[bytes]) -> None:
+    def __init__(self, session: _ServerSession, first: list[bytes]) -> None:
         self.session = session
         self._held = first
         self._results: list[PGresult] = []  # Where those of the statements that are held back will be put.

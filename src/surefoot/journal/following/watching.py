@@ -26,7 +26,7 @@ _CHUNK = 500
 _SILENCE = 2 * HEARTBEAT
 
 
-class _Mark(NamedTuple):
+class _RunVersion(NamedTuple):
     """What differs whenever a run has something new to say."""
 
     started: float
@@ -49,7 +49,7 @@ class Feed:
     exists: bool = True
     wants_events: bool = False
     watchers: int = 0
-    mark: _Mark | None = None
+    mark: _RunVersion | None = None
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
     async def changed(self) -> None:
@@ -74,14 +74,14 @@ class _Reading(NamedTuple):
     """What one poll has found of one run. `events` are the new ones, and `values` is None if there are none."""
 
     feed: Feed
-    mark: _Mark | None
+    mark: _RunVersion | None
     events: list[StoredEvent]
     values: dict[str, str] | None
     stopped: StoredRun | None
     ticket: Ticket | None
 
 
-class _Unreadable(NamedTuple):
+class _UnreadableRun(NamedTuple):
     """A run that is damaged, or encrypted with another key. That is no concern of the other runs' watchers."""
 
     feed: Feed
@@ -177,7 +177,7 @@ class Poller:
                 feed.tell(error)
             return
         for reading in readings:
-            if isinstance(reading, _Unreadable):
+            if isinstance(reading, _UnreadableRun):
                 reading.feed.tell(reading.error)
                 continue
             feed, mark, new, values, stopped, ticket = reading
@@ -204,8 +204,8 @@ def is_starting(db: Connection, run_id: str) -> bool:
     return bool(db.execute(sql, (run_id, events.IDS_PER_EPOCH)).fetchone())
 
 
-def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading | _Unreadable]:
-    found: dict[str, _Mark] = {}
+def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection) -> list[_Reading | _UnreadableRun]:
+    found: dict[str, _RunVersion] = {}
     wanted = set(urgent)
     ids = iter([feed.run_id for feed in feeds])
     while chunk := list(islice(ids, _CHUNK)):
@@ -216,21 +216,23 @@ def _read(journal: Journal, feeds: list[Feed], urgent: set[str], db: Connection)
             chunk,
         )
         for run_id, updated, worker, started, status, epoch, version, last_event in rows:
-            found[run_id] = _Mark(started, status, epoch, version, last_event, updated if version is None else None)
+            found[run_id] = _RunVersion(
+                started, status, epoch, version, last_event, updated if version is None else None
+            )
             # The death of an owner changes no row, so a run whose watchers have to learn of one is read each time.
             is_silent = status == "running" and version is None and time.time() - updated > _SILENCE
             if is_silent or (status == "cancelled" and worker):
                 wanted.add(run_id)
-    readings: list[_Reading | _Unreadable] = []
+    readings: list[_Reading | _UnreadableRun] = []
     for feed in (feed for feed in feeds if feed.run_id in wanted or found.get(feed.run_id) != feed.mark):
         try:
             readings.append(_read_one(journal, db, feed, found.get(feed.run_id)))
         except (SurefootError, ValueError, LookupError, TypeError) as error:
-            readings.append(_Unreadable(feed, error))
+            readings.append(_UnreadableRun(feed, error))
     return readings
 
 
-def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _Mark | None) -> _Reading:
+def _read_one(journal: Journal, db: Connection, feed: Feed, mark: _RunVersion | None) -> _Reading:
     if mark is None:
         return _Reading(feed, None, [], None, None, None)
     ticket = None if mark.ticket_version is None else queue.find(db, feed.run_id)

@@ -37,14 +37,14 @@ _WANTED = {0: {}, 1: _FORMAT_1, 2: _FORMAT_2}
 
 
 @dataclass(frozen=True, slots=True)
-class Excerpt:
+class UnfinishedRuns:
     """The rows that the unfinished runs of a journal need, by table, in the format that they were read in."""
 
     version: int
     tables: dict[str, list[Row]]
 
     @classmethod
-    def read(cls, db: Connection, version: int) -> "Excerpt":
+    def read(cls, db: Connection, version: int) -> "UnfinishedRuns":
         tables = {}
         for table, condition in _WANTED[version].items():
             tables[table] = db.execute(f"SELECT * FROM {table} WHERE {condition}").fetchall()

@@ -204,17 +204,19 @@ def _give_turn(db: Connection, conversation: str, awake: Ticket | None = None) -
 
     `awake` is a run that the caller is dealing with, and so needs no waking.
     """
-    holder = db.execute("SELECT run_id FROM turns WHERE conversation_id = ?", (conversation,))
-    line = db.execute(
-        "SELECT run_id FROM queue WHERE conversation_id = ? AND in_line = 1 ORDER BY place", (conversation,)
+    holder = db.execute(
+        "SELECT run_id FROM turns JOIN queue USING (run_id, conversation_id) WHERE conversation_id = ? AND in_line = 1",
+        (conversation,),
     )
-    waiting: list[str] = [run_id for (run_id,) in line]
-    if (run_id := holder.fetchone()[0]) in waiting:
-        return str(run_id)
-    if not waiting:
+    sql = "SELECT run_id FROM queue WHERE conversation_id = ? AND in_line = 1 ORDER BY place LIMIT 1"
+    line = db.execute(sql, (conversation,))
+    if found := holder.fetchone():
+        return str(found[0])
+    if (found := line.fetchone()) is None:
         db.execute("DELETE FROM turns WHERE conversation_id = ?", (conversation,))
         return None
-    db.execute("UPDATE turns SET run_id = ? WHERE conversation_id = ?", (waiting[0], conversation))
-    if awake is None or awake.run_id != waiting[0]:
-        wake(db, waiting[0])
-    return waiting[0]
+    first: str = found[0]
+    db.execute("UPDATE turns SET run_id = ? WHERE conversation_id = ?", (first, conversation))
+    if awake is None or awake.run_id != first:
+        wake(db, first)
+    return first

@@ -8,7 +8,7 @@ from surefoot.journal.db.connection import Connection, marks
 _NAMED_AT_MOST = 10
 
 
-class Unclaimed(NamedTuple):
+class UnclaimedRuns(NamedTuple):
     """The unfinished runs of one agent or skill."""
 
     agent: str
@@ -20,7 +20,7 @@ class Unclaimed(NamedTuple):
         return f"{self.agent} ({', '.join(self.run_ids)}{f' and {more:,} more' if more else ''})"
 
 
-def unclaimed_runs(db: Connection, names: Collection[str], task_queue: str | None = None) -> list[Unclaimed]:
+def unclaimed_runs(db: Connection, names: Collection[str], task_queue: str | None = None) -> list[UnclaimedRuns]:
     """Those that belong to none of `names`. With a `task_queue`, only the runs that were submitted to it."""
     where = "status IN ('queued', 'running', 'paused', 'crashed') AND trial IS NULL"
     values = []
@@ -33,6 +33,6 @@ def unclaimed_runs(db: Connection, names: Collection[str], task_queue: str | Non
     )
     oldest = f"SELECT id FROM runs WHERE {where} AND agent = ? ORDER BY started LIMIT {_NAMED_AT_MOST}"
     return [
-        Unclaimed(agent, total, [run_id for (run_id,) in db.execute(oldest, [*values, agent])])
+        UnclaimedRuns(agent, total, [run_id for (run_id,) in db.execute(oldest, [*values, agent])])
         for agent, total in sorted(totals.fetchall())
     ]

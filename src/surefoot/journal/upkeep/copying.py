@@ -11,19 +11,16 @@ again, which finds the token in both.
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from surefoot.errors import JournalError, RunBusyError, UsageError
 from surefoot.journal import owner as owners
 from surefoot.journal.db.connection import Connection, Row, drop_fact, get_fact, set_fact
 from surefoot.journal.db.database import Database
 from surefoot.journal.migrations.schema import VERSION, create_tables, stored_version
-
-T = TypeVar("T")
 
 # Facts in the table `surefoot`.
 _COPIED_AS = "copied_as"  # In the old journal: the token of the copy that has taken its place.
@@ -61,10 +58,10 @@ async def copy_journal(old: Database, new: Database) -> int:
     copy = _Copy(old, new)
     token = await old.read(lambda db: get_fact(db, _COPIED_AS))
     if token is None:
-        await _in_thread(new, partial(copy.check_room, await old.read(_identity)))
-        token = await _in_thread(old, lambda: old.commit_alone(copy.move))
+        await new.in_thread(partial(copy.check_room, await old.read(_identity)))
+        token = await old.in_thread(lambda: old.commit_alone(copy.move))
     await old.sync()
-    count = await _in_thread(new, lambda: new.commit_alone(partial(copy.finish, token)))
+    count = await new.in_thread(lambda: new.commit_alone(partial(copy.finish, token)))
     await new.sync()
     return count
 
@@ -168,7 +165,3 @@ def _tables_and_columns() -> dict[str, list[str]]:
         tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         sql = "SELECT name FROM pragma_table_info(?)"
         return {table: [column for (column,) in db.execute(sql, (table,))] for (table,) in tables}
-
-
-async def _in_thread(database: Database, attempt: Callable[[], T]) -> T:
-    return await database.start(database.job(attempt)).result()

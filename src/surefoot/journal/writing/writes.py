@@ -10,16 +10,16 @@ from surefoot.journal.controls import chain
 from surefoot.journal.controls.audit import AuditRecord
 from surefoot.journal.controls.holds import FrozenHolds, Hold, SideEffect, first_to_stop
 from surefoot.journal.db.connection import Connection, Row
+from surefoot.journal.log import table
 from surefoot.journal.log.entries import Entry
 from surefoot.journal.money.counters import Counts
 from surefoot.journal.queue import tickets
-from surefoot.journal.store import Journal, RunRow
+from surefoot.journal.store import Journal, RunRow, lock_run
 
 # The worst that may have happened to the owner for a write still to be made. What survives a takeover by another
 # owner survives a cancellation too. Nothing survives the run's deletion.
 Survives = Literal["nothing", "cancellation", "takeover"]
 
-_APPEND = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
 
 
@@ -126,7 +126,7 @@ class Commit:
 
     def _insert_entries(self) -> None:
         if self._entries:
-            self.db.executemany(_APPEND, self._entries)
+            self.db.executemany(table.INSERT, self._entries)
             self._entries = []
 
 
@@ -136,7 +136,7 @@ def make(commit: Commit, row: RunRow, writes: list[Write], *, owned: bool, new: 
         commit.add(row, writes)
         return None
     db = commit.db
-    db.execute("UPDATE runs SET epoch = epoch WHERE id = ?", (row.id,))  # Keeps a deletion out until we commit.
+    lock_run(db, row.id)  # Keeps a deletion out until we commit.
     found = db.execute("SELECT status, started FROM runs WHERE id = ?", (row.id,)).fetchone()
     cancelled = not found or found[0] == "cancelled"
     if found and found[1] == row.started and not new:  # Not a later run that was given the same id.

@@ -1,7 +1,7 @@
 // The audit record: each side effect and each decision, the newest first.
 "use strict";
 
-const AUDIT_OUTCOMES = { did_not_happen: "did not happen" };
+const AUDIT_OUTCOMES = { in_doubt: "in doubt", did_not_happen: "did not happen" };
 
 function auditPage(query) {
   let data;
