@@ -215,6 +215,24 @@ import warnings; warnings.filterwarnings("ignore", "unclosed event loop")
     assert (len(provider.requests), provider.connections) == (5, 4)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="forks")
+def test_a_forked_child_leaves_its_parents_connection_alone():
+    code = """
+import os, sys, warnings
+warnings.filterwarnings("ignore", "unclosed event loop|This process .* is multi-threaded")
+loop = asyncio.new_event_loop()
+loop.run_until_complete(ask())
+if not os.fork():
+    asyncio.run(ask())
+    sys.exit()
+assert os.wait()[1] == 0
+loop.run_until_complete(ask())
+"""
+    with Provider() as provider:
+        run_child(provider, code)
+    assert (len(provider.requests), provider.connections) == (3, 2)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sets a limit on file handles")
 def test_more_calls_than_file_handles_wait_their_turn():
     code = """

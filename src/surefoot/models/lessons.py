@@ -65,7 +65,7 @@ def _drop_stale_thoughts(refusal: str, request: Request) -> bool:
 
 
 def _ask_for_the_call_in_words(refusal: str, request: Request) -> bool:
-    forced = request.tools and request.settings.tool_choice not in (None, "auto", "none") and not request.must_call
+    forced = request.forces_call and not request.must_call
     if not forced or not re.search(r"tool.?choice", refusal) or not re.search(_NOT_TAKEN, refusal):
         return False
     request.traits.takes_forced_call = False

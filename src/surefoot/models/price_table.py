@@ -62,7 +62,7 @@ def _cache_file(provider: str, name: str) -> Path:
     import platformdirs
 
     key = zlib.crc32(f"{sys.prefix} {provider}/{name}".encode())
-    return platformdirs.user_cache_path("surefoot") / "prices" / f"{key:08x}.json"
+    return platformdirs.user_cache_path("surefoot", appauthor=False) / "prices" / f"{key:08x}.json"
 
 
 def _stamp(provider: str, name: str) -> str:

@@ -63,6 +63,11 @@ class Request:
     has_late_tools: bool = False  # Some of its tools are defined among the messages.
     lessons: int = 0  # How many refusals its Protocol had learnt from when it was prepared.
 
+    @property
+    def forces_call(self) -> bool:
+        """Whether its settings say that the model has to call a tool."""
+        return bool(self.tools) and self.settings.tool_choice not in (None, "auto", "none")
+
     def prepared_again(self, prepare: Prepare) -> "Request":
         """The same question, built anew after a refusal has taught the client something."""
         again = prepare(self.messages, self.tools, self.settings, self.output, self.stream)

@@ -13,12 +13,12 @@ from surefoot.models.providers.content import (
     EMPTY,
     AnyMessage,
     arguments_json,
+    content_text,
     files_of,
     given,
     parts_of,
     result_text,
     spoken_parts,
-    text_of,
     text_part,
     thought_hash,
 )
@@ -230,7 +230,7 @@ class AnthropicReader(Reader):
             block = data["content_block"]
             self._blocks[data["index"]] = block
             self._add_reasoning(block.get("thinking"))
-            return text_of(block.get("text"))
+            return content_text(block.get("text"))
         if kind == "message_start":
             message = data["message"]
             self._note_names(message.get("id"), message.get("model"))
@@ -246,7 +246,7 @@ class AnthropicReader(Reader):
 
     def _delta(self, index: int, delta: Json) -> str | None:
         field = _DELTA_FIELDS.get(delta["type"], "partial_json")
-        piece = text_of(delta.get(field))
+        piece = content_text(delta.get(field))
         if not piece:
             return None
         self._pieces.setdefault((index, field), []).append(piece)

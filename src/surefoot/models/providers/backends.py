@@ -50,10 +50,11 @@ class _ChatOrResponses:
     ) -> Request:
         traits = self._traits
         if traits.only_responses or (tools and traits.tools_need_responses):
-            settings = _with_effort_from_extra(settings)
+            if settings.extra:
+                settings = _with_effort_from_extra(settings)
             if traits.only_responses or traits.effort(settings.reasoning_effort) in traits.tools_need_responses:
-                return self._responses.prepare(messages, tools, _for_responses(settings), output, stream)
-        return self._chat.prepare(messages, tools, settings, output, stream)
+                return self._responses.protocol.prepare(messages, tools, _for_responses(settings), output, stream)
+        return self._chat.protocol.prepare(messages, tools, settings, output, stream)
 
     def send(self, request: Request, max_tokens: int, on_text: OnText | None) -> Coroutine[Any, Any, Reply]:
         remote = self._chat if request.protocol == "chat" else self._responses

@@ -5,20 +5,13 @@ at about a tenth of the price. Claude and GPT-5.6 keep a prompt nowhere else, an
 One of those is always at the end, for the next request of the same run. This module chooses the other three.
 """
 
-from typing import NamedTuple
-
 from surefoot.models.providers.wire import EncodedPrompt, Wire, count_opening_system
 from surefoot.types import Json, ModelSettings
 
 _ROOM = 3
 _LOOKBACK = 18  # Claude looks for a cached prompt at most 20 blocks before a breakpoint. This leaves a margin.
 
-
-class Place(NamedTuple):
-    """A breakpoint after the tool or message `wires[position]`."""
-
-    wires: list[Wire]
-    position: int
+Place = tuple[list[Wire], int]  # A breakpoint after the tool or message with this index in this list.
 
 
 def is_turned_off(settings: ModelSettings) -> bool:
@@ -42,13 +35,13 @@ def for_claude(prompt: EncodedPrompt) -> list[Place]:
     instructions = _after_instructions(prompt.messages)
     places = instructions[:1] + _after_previous_request(prompt.messages)
     if prompt.static_tools:
-        places.append(Place(prompt.tools, prompt.static_tools - 1))
+        places.append((prompt.tools, prompt.static_tools - 1))
     return (places + instructions[1:])[:_ROOM]
 
 
 def _after_instructions(messages: list[Wire]) -> list[Place]:
     """After each opening system message. The first is the static instructions, and the others may recur too."""
-    return [Place(messages, index) for index in range(count_opening_system(messages)) if messages[index].data]
+    return [(messages, index) for index in range(count_opening_system(messages)) if messages[index].data]
 
 
 def _after_previous_request(messages: list[Wire]) -> list[Place]:
@@ -59,5 +52,5 @@ def _after_previous_request(messages: list[Wire]) -> list[Place]:
         if messages[index].role == "assistant":
             before = messages[index - 1]
             is_needed = blocks >= _LOOKBACK and before.role in ("user", "tool") and bool(before.data)
-            return [Place(messages, index - 1)] if is_needed else []
+            return [(messages, index - 1)] if is_needed else []
     return []

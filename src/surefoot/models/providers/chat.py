@@ -9,7 +9,7 @@ from surefoot.models.endpoint import Endpoint
 from surefoot.models.media import media_of
 from surefoot.models.providers import breakpoints
 from surefoot.models.providers.chat_reader import ChatReader
-from surefoot.models.providers.content import CONTINUE, AnyMessage, arguments_json, result_text, text_of, text_part
+from surefoot.models.providers.content import CONTINUE, AnyMessage, arguments_json, content_text, result_text, text_part
 from surefoot.models.providers.protocol import GENERAL_CHOICES, Protocol, output_name, tool_choice
 from surefoot.models.providers.wire import EncodedPrompt, Wire, array
 from surefoot.models.request import Messages, Request
@@ -54,13 +54,13 @@ class Chat(Protocol):
         elif role == "user" and isinstance(content, list) and content:
             item = {"role": role, "content": [self._part(part) for part in content]}
         else:
-            item = {"role": "system" if role == "developer" else role, "content": text_of(content)}
+            item = {"role": "system" if role == "developer" else role, "content": content_text(content)}
         if message.get("name") and self.vendor.id in _OPENAI:  # Some others refuse a speaker's name.
             item["name"] = re.sub(r"[\s<>|/\\]", "_", str(message["name"]))[:64]
         return [item]
 
     def _assistant_item(self, message: AnyMessage) -> Json:
-        item: Json = {"role": "assistant", "content": text_of(message.get("content"))}
+        item: Json = {"role": "assistant", "content": content_text(message.get("content"))}
         if calls := message.get("tool_calls"):
             item["content"] = item["content"] or None
             item["tool_calls"] = [*map(self._call, calls)]
@@ -113,7 +113,7 @@ class Chat(Protocol):
         else:
             places = breakpoints.for_claude(prompt)
             if "cache_control" not in (request.settings.extra or ()):  # The user's own is the one at the end.
-                places.append(breakpoints.Place(prompt.messages, len(prompt.messages) - 1))
+                places.append((prompt.messages, len(prompt.messages) - 1))
         for wires, position in places:
             if wires is prompt.tools:
                 wires[position] = wires[position].with_field(field, marker)
@@ -159,7 +159,7 @@ def _with_marked_text(wire: Wire, field: str, marker: Json) -> Wire:
     if not texts:
         return wire
     texts[-1][field] = marker
-    return wire._replace(data=orjson.dumps(message | {"content": parts}))
+    return wire.with_data(orjson.dumps(message | {"content": parts}))
 
 
 def _in_mistral_order(wires: list[Wire]) -> list[Wire]:

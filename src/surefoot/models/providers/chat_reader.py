@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from surefoot.models.failures import broken
-from surefoot.models.providers.content import Content, text_of
+from surefoot.models.providers.content import Content, content_text
 from surefoot.models.providers.reader import Endings, Reader, Speaker, count, shared_billing, stated_cost, tier_of
 from surefoot.models.providers.think import ThinkTags, split_unopened_thought
 from surefoot.models.request import Request
@@ -125,8 +125,8 @@ class ChatReader(Reader):
         if isinstance(content, list):  # Mistral's reasoning comes as parts.
             for part in content:
                 if part["type"] == "thinking":
-                    self._add_reasoning(text_of(part.get("thinking")))
-        text = text_of(content)
+                    self._add_reasoning(content_text(part.get("thinking")))
+        text = content_text(content)
         if self._has_visible_text:
             return text
         if not self._tags:
@@ -152,11 +152,11 @@ class ChatReader(Reader):
             self._other_fields["extra_content"] = delta["extra_content"]
         if not delta.get("refusal"):
             return None
-        refusal = text_of(delta["refusal"])
+        refusal = content_text(delta["refusal"])
         self.finish = "refusal"
         self.progressed = True
         self.texts.append(refusal)
-        return text_of(delta.get("content")) + refusal
+        return content_text(delta.get("content")) + refusal
 
     def _read_call(self, fragment: Json) -> None:
         """Read a whole call, or in a stream a fragment of one."""
@@ -175,10 +175,11 @@ class ChatReader(Reader):
             call = _PartialCall(id, name, [])
             self._calls_by_index[index] = call
             self._partial_calls.append(call)
-        call.id = call.id or id
-        call.name = call.name or name
-        call.native = native or call.native
-        if arguments not in (None, ""):
+        if id or name or native:  # Most fragments hold nothing but arguments.
+            call.id = call.id or id
+            call.name = call.name or name
+            call.native = native or call.native
+        if arguments is not None and arguments != "":
             call.arguments.append(arguments)
             self.progressed = True
 

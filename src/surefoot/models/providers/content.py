@@ -19,7 +19,7 @@ def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def text_of(content: Content) -> str:
+def content_text(content: Content) -> str:
     """All the text in a message's content."""
     if not content:
         return ""
@@ -32,7 +32,7 @@ def result_text(content: Content) -> str:
     """The text of a tool's result. Its parts are separate texts, so each gets a line of its own."""
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part["type"] == "text")
-    return text_of(content)
+    return content_text(content)
 
 
 def files_of(content: Content) -> list[Json]:

@@ -111,10 +111,10 @@ class Converse(Protocol):
         """Here a breakpoint is a block of its own."""
         lifetime = breakpoints.cache_control(request.settings).get("ttl")
         marker = orjson.dumps({"cachePoint": given({"type": "default", "ttl": lifetime})})
-        end = breakpoints.Place(prompt.messages, len(prompt.messages) - 1)
+        end = (prompt.messages, len(prompt.messages) - 1)
         for wires, position in [*breakpoints.for_claude(prompt), end]:
             if wires[position].data:
-                wires[position] = wires[position]._replace(data=wires[position].data + b"," + marker)
+                wires[position] = wires[position].with_data(wires[position].data + b"," + marker)
 
     def _fields(self, request: Request, prompt: EncodedPrompt) -> Json:
         settings = request.settings

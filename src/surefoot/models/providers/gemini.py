@@ -17,11 +17,11 @@ from surefoot.models.providers.content import (
     CONTINUE,
     AnyMessage,
     arguments_json,
+    content_text,
     files_of,
     given,
     result_text,
     spoken_parts,
-    text_of,
 )
 from surefoot.models.providers.protocol import Protocol, stop_sequences, tool_choice
 from surefoot.models.providers.reader import Endings, Reader, count, shared_billing, tier_of
@@ -226,7 +226,7 @@ class GeminiReader(Reader):
                 self._keep(part)
             return ""
 
-        text = text_of(part["text"])
+        text = content_text(part["text"])
         last_kind, _, last_native = self.layout[-1] if self.layout else (None, 0, None)
         if last_kind == "text" and not last_native and not native:  # The pieces of a stream make one part.
             self.texts.append(text)

@@ -47,8 +47,9 @@ class _Pool:
         try:
             yield
         finally:
-            _pools.pop(self.loop, None)
-            await self.session.close()
+            if _pools.get(self.loop) is self:  # In a forked child it is not.
+                del _pools[self.loop]
+                await self.session.close()
 
     def close_from_outside(self) -> None:
         with suppress(Exception):
@@ -77,6 +78,20 @@ async def _new_pool(loop: asyncio.AbstractEventLoop) -> _Pool:
 def _close_all() -> None:
     for pool in list(_pools.values()):
         pool.close_from_outside()
+
+
+def _leave_pools_to_parent() -> None:
+    """In a forked child, forget the parent's connections. Closing one here would break it for the parent."""
+    if _pools:
+        import ctypes
+
+        # Collecting a session closes it too, so these are kept even from the collection at the interpreter's exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_pools.values())))
+        _pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_pools_to_parent)
 
 
 def _connection_limit() -> int:

@@ -15,7 +15,7 @@ from surefoot.models.caching import finder_of, is_occasional
 from surefoot.models.endpoint import Endpoint
 from surefoot.models.media import UNKNOWN_TOKENS, media_of, token_bound
 from surefoot.models.providers import breakpoints, schemas
-from surefoot.models.providers.content import AnyMessage, files_of, given, text_of, text_part
+from surefoot.models.providers.content import AnyMessage, content_text, files_of, given, text_part
 from surefoot.models.providers.extra import merge_extra
 from surefoot.models.providers.reader import Reader, call_wanted
 from surefoot.models.providers.wire import EncodedPrompt, Wire, encode_items
@@ -67,7 +67,7 @@ class Protocol(ABC):
         self.traits = at.traits
         self.own_price = at.own_price
         self.mark = at.id  # Put on the reasoning that it keeps, which no other model can use.
-        # Put on the messages that it encodes, and compared by identity.
+        # Put on the messages that it encodes, and compared by identity. It lasts as long as the traits' `encoding`.
         self._encoder = (self.kind, at.traits.encoding)
         self._tool_lists: dict[tuple[int, ...], _ToolList] = {}  # By the ids of their specs.
         # These start as the vendor's, and `learn` may change them.
@@ -152,7 +152,10 @@ class Protocol(ABC):
         request.caches = (
             self.traits.takes_breakpoints and self._takes_breakpoints() and not breakpoints.is_turned_off(settings)
         )
-        _check(request)
+        if not messages:
+            raise UsageError("There are no messages to send.")
+        if tools and settings.tool_choice not in GENERAL_CHOICES:
+            _check_that_it_is_offered(settings.tool_choice, tools)
 
         prompt = self._prompt(request)
         fields = given(self._fields(request, prompt))
@@ -170,8 +173,7 @@ class Protocol(ABC):
         messages = request.messages
         if request.caches and (halves := getattr(messages[0], "halves", None)):
             messages = [*halves, *messages[1:]]
-        forces_call = request.tools and request.settings.tool_choice not in (None, "auto", "none")
-        if forces_call and not self.traits.takes_forced_call:
+        if not self.traits.takes_forced_call and request.forces_call:
             request.must_call = True
             messages = [*messages, {"role": "user", "content": call_wanted(request)}]
 
@@ -274,10 +276,8 @@ class Protocol(ABC):
         files = None if content is None or isinstance(content, str) else files_of(list(content))
         if not files:
             items = self._items(messages, index)
-            blocks = len(items)
-            if calls := message.get("tool_calls"):  # One item may hold them all.
-                blocks = max(blocks, 1 + len(calls))
-            return Wire(self._encoder, role, encode_items(items), blocks or 1)
+            blocks = 1 + len(message.get("tool_calls") or ())  # One item may hold all of these.
+            return Wire(self._encoder, role, encode_items(items), blocks if blocks > len(items) else len(items))
 
         if role not in ("user", "tool"):
             raise UsageError("only a user message or a tool's result can hold images and files")
@@ -350,7 +350,7 @@ class Protocol(ABC):
         That order is in its `provider_data`. Text and calls come from the message itself, because a guard may have
         rewritten them. Text that has changed its length all goes into the first text part.
         """
-        text = text_of(message.get("content"))
+        text = content_text(message.get("content"))
         calls = list(message.get("tool_calls") or ())
         layout = self._own_data(message).get("parts", ())
         parts: list[AssistantPart] = []
@@ -399,14 +399,10 @@ def output_name(request: Request) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
-def _check(request: Request) -> None:
-    if not request.messages:
-        raise UsageError("There are no messages to send.")
-    choice = request.settings.tool_choice
-    if request.tools and choice not in GENERAL_CHOICES:
-        names = [spec["name"] for spec in request.tools]
-        if choice not in names:
-            raise UsageError(f"tool_choice is {choice!r}. Choose from: auto, none, required, {', '.join(names)}.")
+def _check_that_it_is_offered(choice: str | None, tools: Sequence[Json]) -> None:
+    names = [spec["name"] for spec in tools]
+    if choice not in names:
+        raise UsageError(f"tool_choice is {choice!r}. Choose from: auto, none, required, {', '.join(names)}.")
 
 
 def with_instruction(messages: Messages, instruction: str) -> Messages:
@@ -414,4 +410,4 @@ def with_instruction(messages: Messages, instruction: str) -> Messages:
     first = messages[0]
     if first["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]
-    return [{"role": "system", "content": f"{text_of(first['content'])}\n\n{instruction}"}, *messages[1:]]
+    return [{"role": "system", "content": f"{content_text(first['content'])}\n\n{instruction}"}, *messages[1:]]

@@ -12,10 +12,10 @@ from surefoot.models.providers import breakpoints
 from surefoot.models.providers.content import (
     AnyMessage,
     arguments_json,
+    content_text,
     files_of,
     given,
     result_text,
-    text_of,
     thought_hash,
 )
 from surefoot.models.providers.protocol import GENERAL_CHOICES, Protocol, group_by_finder, output_name, tool_choice
@@ -75,7 +75,7 @@ class Responses(Protocol):
             return [{"type": "function_call_output", "call_id": id, "output": output}]
         if role == "user" and isinstance(content, list) and content:
             return [{"role": role, "content": [self._part(part) for part in content]}]
-        return [{"role": role, "content": text_of(content)}]
+        return [{"role": role, "content": content_text(content)}]
 
     def _assistant_items(self, message: AnyMessage) -> list[Json]:
         parts = self._assistant_parts(message)
@@ -110,7 +110,7 @@ class Responses(Protocol):
             *earlier, last = orjson.loads(b"[%b]" % wires[position].data)
             part = {"type": "input_text", "text": last["content"], "prompt_cache_breakpoint": {"mode": "explicit"}}
             marked = orjson.dumps([*earlier, last | {"content": [part]}])[1:-1]
-            wires[position] = wires[position]._replace(data=marked)
+            wires[position] = wires[position].with_data(marked)
 
     def _add_occasional_tools(self, request: Request, messages: Messages, prompt: EncodedPrompt) -> None:
         """They are defined among the messages: after the result that found them, or after the static instructions."""
@@ -124,7 +124,7 @@ class Responses(Protocol):
             item = orjson.dumps({"type": "additional_tools", "role": "developer", "tools": tools})
             if index is None:
                 after_static = min(1, count_opening_system(wires))
-                insertions.append((after_static, _AFTER_TOOLS._replace(data=item + b"," + _AFTER_TOOLS.data)))
+                insertions.append((after_static, _AFTER_TOOLS.with_data(item + b"," + _AFTER_TOOLS.data)))
             else:
                 insertions.append((_end_of_results(wires, index), Wire(None, "tools", item)))
         insertions.sort(key=lambda insertion: insertion[0])
@@ -181,7 +181,7 @@ class ResponsesReader(Reader):
         if data.get("delta") or kind in ("response.output_item.added", "response.output_item.done"):
             self.progressed = True
         if kind in _TEXT_EVENTS:
-            return text_of(data["delta"])
+            return content_text(data["delta"])
         if kind in _REASONING_EVENTS:
             self._add_reasoning(data.get("delta"))
         elif kind == "response.reasoning_summary_part.added" and self.reasoning:

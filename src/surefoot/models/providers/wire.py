@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple
 
 import orjson
 
@@ -14,8 +13,9 @@ _data_of = attrgetter("data")
 _role_of = attrgetter("role")
 
 
-class Wire(NamedTuple):
-    """One message or tool in one protocol's format."""
+@dataclass(slots=True)
+class Wire:
+    """One message or tool in one protocol's format. Requests share it, so it is never changed."""
 
     by: object  # Who encoded it, if it is kept on a message or tool. One that another protocol left is of no use.
     role: str
@@ -25,9 +25,13 @@ class Wire(NamedTuple):
     media_tokens: int = 0
     moved: bytes = b""  # Files of a tool's result that the protocol takes only in a user message after the results.
 
+    def with_data(self, data: bytes) -> "Wire":
+        """A copy with other items. It is for one request, whose files have been counted."""
+        return Wire(None, self.role, data, self.blocks)
+
     def with_field(self, name: str, value: object) -> "Wire":
-        """A copy in which the last item has one more field. It is for one request, whose files have been counted."""
-        return Wire(self.by, self.role, b'%b,"%b":%b}' % (self.data[:-1], name.encode(), orjson.dumps(value)))
+        """Such a copy, in which the last item has one more field."""
+        return self.with_data(b'%b,"%b":%b}' % (self.data[:-1], name.encode(), orjson.dumps(value)))
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from surefoot.models.providers import exact
-from surefoot.models.providers.content import CONTINUE, arguments_of, text_of
+from surefoot.models.providers.content import CONTINUE, arguments_of, content_text
 from surefoot.models.request import Messages
 from surefoot.types import PLANNING_TOOLS, Json
 
@@ -20,7 +20,9 @@ def _json(value: object) -> str:
 
 def without_tool_messages(messages: Messages, instruction: str = "") -> list[Json]:
     """The transcript as one system message and alternating turns, in which the model itself tells of its calls."""
-    instructions = [text_of(message["content"]) for message in messages if message["role"] in ("system", "developer")]
+    instructions = [
+        content_text(message["content"]) for message in messages if message["role"] in ("system", "developer")
+    ]
     system = "\n\n".join([*instructions, instruction]).strip()
     turns = [{"role": "system", "content": system}] if system else []
     calls_by_id: dict[str, str] = {}
@@ -33,7 +35,7 @@ def without_tool_messages(messages: Messages, instruction: str = "") -> list[Jso
 
     for message in messages:
         role = message["role"]
-        text = text_of(message.get("content"))
+        text = content_text(message.get("content"))
         for call in message.get("tool_calls") or ():
             calls_by_id[call["id"]] = _in_words(call)
         if role == "tool":
