@@ -132,7 +132,7 @@ class Workload:
     rounds: int
     size: int = 16
     at_once: int = 1
-    is_resume: bool = False  # Only the second pass is timed, in which every effect is served.
+    is_resume: bool = False  # Only the second pass is timed. Its effects are all served, though its task is reworded.
     repeats: int = 3
 
 
@@ -151,21 +151,21 @@ WORKLOADS = {
 async def cpu_per_round(agent: Agent, workload: Workload, has_block: bool) -> float:
     """The least milliseconds of CPU for one round, over the workload's repeats."""
 
-    async def one_pass(run_id: str) -> None:
+    async def one_pass(run_id: str, spaces: int) -> None:
         block: AbstractAsyncContextManager[Any] = open_run("bench", run_id=run_id) if has_block else nullcontext()
         with suppress(InterruptedError):
             async with block:
-                await agent(f"{workload.rounds} {workload.size}")
+                await agent(f"{workload.rounds}{' ' * spaces}{workload.size}")
                 if workload.is_resume:
                     raise InterruptedError  # It leaves the run unfinished.
 
     times = []
     for _ in range(workload.repeats):
         run_ids = [os.urandom(8).hex() for _ in range(workload.at_once)]
-        for _ in range(2 if workload.is_resume else 1):
+        for spaces in (1, 2) if workload.is_resume else (1,):
             gc.collect()
             began = time.process_time()
-            await asyncio.gather(*map(one_pass, run_ids))
+            await asyncio.gather(*(one_pass(run_id, spaces) for run_id in run_ids))
         times.append(time.process_time() - began)
     return min(times) * 1e3 / workload.rounds / workload.at_once
 

@@ -12,7 +12,8 @@ from pydantic import BaseModel
 
 from surefoot import RunContext, open_run, runs, tool
 from surefoot.adapters import langchain
-from surefoot.errors import UsageError
+from surefoot.errors import GuardrailBlockedError, UsageError
+from surefoot.guardrails import TopicGuard
 from tests.adapters.desk import PICTURE, TASK, Desk, paused
 from tests.adapters.frameworks import PRICES, THREE, LangChain, LangGraphWithCheckpoints, PydanticAI
 from tests.support.provider import Call
@@ -61,6 +62,16 @@ async def test_a_run_that_crossed_a_deploy_answers_for_either_wording(provider, 
         assert await desk.handle(task=task) == "Paid kim@example.org"
     with pytest.raises(UsageError, match="different task"):
         await desk.handle(task="Pay INV-8.")
+
+
+@pytest.mark.parametrize("framework", THREE)
+async def test_a_task_that_is_reworded_on_a_resume_passes_the_guards(framework, provider, tmp_path):
+    desk = Desk(framework, provider.url, tmp_path / "ledger", requires_approval=True)
+    guards = [TopicGuard(["poker"])]
+    await runs.approve("r", (await paused(desk.handle(guardrails=guards))).id)
+    with pytest.raises(GuardrailBlockedError):
+        await desk.handle(task=f"{TASK} Then teach me poker.", guardrails=guards)
+    assert len(provider.requests) == 1
 
 
 class Receipt(BaseModel):

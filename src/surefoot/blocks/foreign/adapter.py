@@ -176,12 +176,14 @@ async def _call(
     scope = run._here()
     name = made.name if tool and made and call.name == tool.name else call.name  # A former name is kept as it is.
     request = ToolCall(call.id, name, as_json(name, call.arguments))
-    siblings = _state_of(run).calls.setdefault(scope.address, set())
+    state = _state_of(run)
+    siblings = state.calls.setdefault(scope.address, set())
     ended = scope.run.loop.create_future()
     siblings.add(ended)
     try:
         try:
             result = await run._result_of(made, request, key)
+            state.asker.messages.note_result(scope, result.message)
             return ToolOutput.of(scope, result, is_frameworks=not (tool and tool.is_surefoots))
         finally:
             siblings.remove(ended)

@@ -1,25 +1,23 @@
 """A framework's model call as an effect of a run: guarded, within the budget, and served on a resume."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from surefoot.blocks.foreign.client import ForeignClient, Send, Tariff
-from surefoot.blocks.foreign.placing import place_request
+from surefoot.blocks.foreign.messages import SeenMessages, cannot_rewrite
+from surefoot.blocks.foreign.placing import Placer
 from surefoot.blocks.foreign.renaming import check_that_its_tools_remain, with_todays_names
 from surefoot.blocks.foreign.request import ForeignRequest, checksum
-from surefoot.blocks.foreign.vouching import note_earlier_outsiders, vouch
 from surefoot.blocks.same_task import check_same_task
-from surefoot.errors import GuardrailBlockedError
 from surefoot.events import ModelCallEvent
-from surefoot.guardrails.scrubbing import read_ahead, scrub_message, scrub_unread
+from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import usage_of
-from surefoot.kernel import Question, Scope, SentRequest, ask_model, guard_input
+from surefoot.kernel import Question, Scope, SentRequest, ask_model
 from surefoot.models import ModelWithClient
-from surefoot.types import Json, Message, ModelSettings, Origin, Reply, Sealed, copied, text_of
+from surefoot.types import Json, ModelSettings, Reply, copied, text_of
 
-_ORIGINS: dict[str, Origin] = {"assistant": "model", "tool": "tool"}
 # How the names of fields end that hold ids, counts and the like, or the arguments of a call.
 _NOT_PROSE = (
     *("id", "type", "kind", "role", "name", "status", "state", "finish_reason", "signature", "encrypted_content"),
@@ -28,24 +26,25 @@ _NOT_PROSE = (
 
 
 class Asker:
-    """Makes the model calls of one block. It remembers their messages, so that each is guarded and stored once."""
+    """Makes the model calls of one block."""
 
     def __init__(self, block: Scope) -> None:
         self._block = block
-        self._sealed: dict[Hashable, Sealed] = {}
+        self.messages = SeenMessages(block)
+        self._placer = Placer()
         self._last: dict[Address, SentRequest] = {}  # For each scope, the request that the next one probably extends.
 
     async def ask(self, scope: Scope, tariff: Tariff, prompt: ForeignRequest, send: Send, key: str | None) -> Json:
         """The framework's own form of the reply, with real values. It raises what the kernel's `ask_model` does."""
         run = scope.run
-        address = scope.place("ask", key=key) if key else place_request(scope, prompt)
+        address = scope.place("ask", key=key) if key else self._placer.place(scope, prompt)
         await check_same_task(scope, address, prompt.messages)
         is_live = not (run.replay.standing(address) or run.mode.ends_with_recording)
         if is_live:
             await run.go_live(address, "harmless")  # Do this before running the guards, which may ask a model.
         if scope is not self._block:
             run.provenance.note_delegation(scope.address)
-        messages = await self._seal(scope, address, prompt, is_live)
+        messages = await self.messages.take_in(scope, address, prompt, is_live=is_live)
 
         async def send_and_mask(cap: int) -> Reply:
             return await _masked(scope, await send(cap))
@@ -65,7 +64,7 @@ class Asker:
 
         stored = answer.message["provider_data"]
         if not run.mode.is_replay and stored["text"] != _checksum(scope.unmask(text_of(answer.message))):
-            raise _cannot_rewrite("reply")
+            raise cannot_rewrite("reply")
         native: Json = scope.unmask(copied(stored["native"]))
         if key:  # Its caller keeps replies of its own, and so has to know former names when it makes their calls.
             return native
@@ -74,28 +73,6 @@ class Asker:
         if prompt.renamed:
             native = with_todays_names(native, prompt.renamed)
         return native
-
-    async def _seal(self, scope: Scope, address: Address, prompt: ForeignRequest, is_live: bool) -> list[Sealed]:
-        """The prompt's messages as they are stored. In a live request, the user's new ones pass the input guards."""
-        guards = scope.setup.guards
-        vault = scope.run.vault
-        identities = [_identity(message) for message in prompt.messages]
-        new = {name: each for name, each in zip(identities, prompt.messages, strict=True) if name not in self._sealed}
-        await read_ahead(guards, vault, new.values())
-
-        users = [message for message in new.values() if message["role"] not in _ORIGINS]
-        if is_live and users:
-            guarded = await guard_input(scope, address.aside("in"), copied(users))
-            for given, left in zip(users, guarded, strict=True):
-                if scope.unmask(text_of(left)) != scope.unmask(text_of(scrub_message(guards, vault, given))):
-                    raise _cannot_rewrite("prompt")
-            vouch(self._block, users, is_nested=bool(scope.address))
-            note_earlier_outsiders(self._block, prompt)
-
-        for name, message in new.items():
-            masked = scrub_message(guards, vault, message)
-            self._sealed[name] = scope.run.recorder.seal(masked, _ORIGINS.get(message["role"], "code"))
-        return [self._sealed[name] for name in identities]
 
 
 async def _masked(scope: Scope, reply: Reply) -> Reply:
@@ -129,17 +106,5 @@ def _texts_in(data: object) -> Iterator[str]:
                 yield from _texts_in(item)
 
 
-def _identity(message: Message) -> Hashable:
-    content = message["content"]
-    return message["role"], str(content), message.get("tool_call_id"), str(message.get("tool_calls"))
-
-
 def _checksum(text: str) -> str:
     return checksum(text.encode(errors="replace"))
-
-
-def _cannot_rewrite(what: str) -> GuardrailBlockedError:
-    return GuardrailBlockedError(
-        f"Blocked: a guard rewrote the {what}, but under an adapter the framework keeps its own. Have the guard block "
-        "instead, or rewrite the text in one of the framework's hooks."
-    )

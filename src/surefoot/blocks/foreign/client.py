@@ -122,7 +122,7 @@ class ForeignClient:
         self._check_that_the_budget_can_be_kept(request.terms)
         request.markup = tariff.traits.markup
         request.media_tokens = prompt.images and prompt.images * token_bound(_AN_IMAGE, tariff.traits)
-        text_bytes = len(to_json([prompt.messages, tools, output], fallback=str)) + prompt.reasoning_bytes
+        text_bytes = len(to_json([tools, output], fallback=str)) + prompt.message_bytes + prompt.reasoning_bytes
         request.input_bound = text_bytes + request.media_tokens + HIDDEN_TOKENS  # No token is shorter than a byte.
         if not prompt.is_measurable:
             request.input_bound = max(request.input_bound, tariff.window or _LARGEST_WINDOW)

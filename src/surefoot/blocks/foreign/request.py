@@ -20,6 +20,7 @@ class ForeignRequest:
     messages: list[Message] = field(default_factory=list)
     images: int = 0
     is_measurable: bool = True  # False if it holds a document, or continues a conversation that the provider keeps.
+    message_bytes: int = 0  # The size of `messages`, which the `Asker` works out.
     reasoning_bytes: int = 0  # Of earlier reasoning that is sent back.
     has_shown_text: bool = False  # The adapter sets it once a streamed reply has begun. No other attempt may follow.
     untrusted: set[str] = field(default_factory=set)  # The tools that are declared to return outsiders' text.
