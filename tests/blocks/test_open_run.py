@@ -180,6 +180,30 @@ async def test_a_key_is_one_calls():
     assert made == [1]
 
 
+@pytest.mark.parametrize("has_paused", [False, True], ids=["a new doubt", "an earlier pass's"])
+async def test_a_look_up_that_is_broken_off_leaves_no_call_waiting_for_it(has_paused):
+    is_looking = asyncio.Event()
+
+    async def look_up(ctx, arguments):
+        is_looking.set()
+        await asyncio.Event().wait()
+
+    pay, made = counting()
+    lost, _ = counting("lost", fails=TimeoutError())
+    if has_paused:
+        with pytest.raises(RunPaused):
+            async with open_run("a", run_id="r") as run:
+                await run.call(lost, key="first")
+
+    with pytest.raises(RunPaused) as raised:
+        async with open_run("a", run_id="r") as run:
+            first = asyncio.create_task(run.call(tool(lost, reconcile=look_up), key="first"))
+            await is_looking.wait()
+            first.cancel()
+            await run.call(pay, key="second")
+    assert ([item.tool for item in raised.value.pending], made) == (["lost"], [])
+
+
 async def test_no_side_effect_starts_while_another_is_in_doubt(either):
     (lost, _), (pay, made), (look, seen) = counting(fails=TimeoutError()), counting(), counting("look", readonly=True)
     inner = Agent("inner", llm=script(calls("pay")), tools=[pay])

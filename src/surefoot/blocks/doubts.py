@@ -52,12 +52,24 @@ class DoubtWatch(Observer):
         elif entry["type"] in ("returned", "finished"):
             self._in_doubt.discard(address)
 
+    def on_call_left(self, address: Address) -> None:
+        """An error or a cancellation may have come between a doubt and its question. The run waits for it anyway."""
+        run = self._run
+        if address not in self._in_doubt or address in run.waiting or run.replay.outstanding.turned_back:
+            return
+        if under_way := run.side_effects.under_way.get(address):
+            run.wait_for(under_way.question())
+        elif address in self._from_before:
+            run.wait_for(self._from_before[address])
+
     async def check(self, call: CheckedCall) -> None:
         """Return once no other call is in doubt. Pause if one stays so."""
         if not self._in_doubt or call.address in self._side_effects or not has_side_effect(call.tool):
             return
         while others := [address for address in self._in_doubt if not call.address.is_beneath(address)]:
             await asyncio.sleep(_POLL)  # Parallel work may be about to come to one, or be looking it up.
+            if self._run.replay.outstanding.turned_back:
+                raise self._run.replay.outstanding.turn_back(call.address, "side effect")
             self.wait_for_those_left_out()
             if any(address in self._run.waiting for address in others):
                 raise Pause

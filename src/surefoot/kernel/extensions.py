@@ -101,6 +101,9 @@ class Observer:
         """Whether it should be told an event of a recorded effect after all, as when a crash lost the event."""
         return False
 
+    def on_call_left(self, address: Address) -> None:
+        """Called when a tool call or a step that was not served is left, whether it has an outcome or not."""
+
     def on_end(self, end: End) -> None:
         """Called with the entry that says how this pass has ended, just before it is written."""
 

@@ -64,6 +64,8 @@ def let_go(call: Proposal) -> None:
         call.turn.release()
     if call.slot.reservation:
         call.slot.reservation.leave_in_doubt()
+    for observer in call.slot.run.observers:
+        observer.on_call_left(call.address)
 
 
 def _delegates(call: Proposal) -> bool:

@@ -235,10 +235,10 @@ class Replay:
         there = not_reached.get(following)
         # A record is written only when it ends, so one that was cut off has left just what it started.
         is_free = there is None or there.role == "blank" or (role == "record" and not (there.effect or there.items))
-        has_skipped = any(0 < (address.number or 0) < position.highest for address in not_reached)
+        skipped = (address for address in not_reached if 0 < (address.number or 0) < position.highest)
         # A number with nothing recorded was taken by an effect that stopped in its guards, so reuse it.
         # Calls are matched by their arguments instead.
-        if is_free and role != "call" and not has_skipped:
+        if is_free and role != "call" and not any(skipped):
             return following
         if match := self.upcoming(position, role, fits):
             return match.address
