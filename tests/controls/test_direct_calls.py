@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial, wraps
 
+import httpx
 import pytest
 from pydantic import SecretStr
 
-from surefoot import Agent, Limit, RunContext, runs, tool
+from surefoot import Agent, Happened, Limit, ModelRetry, RunContext, runs, tool
 from surefoot.errors import RunPaused, ToolCallError, UsageError
 from surefoot.skills import Skill, StepResult, arun_skill, run_skill
 from tests.support.scripts import calls, replayed, script
@@ -148,3 +149,62 @@ async def test_a_resume_finds_each_call_in_whatever_order_they_come():
         assert (await arun_skill(skill, "all", run_id="r")).value == [f"Paid {to}." for to in payees]
         payees.sort()
     assert len(paid) == 3
+
+
+async def test_the_caller_gets_what_settled_a_doubt_and_not_the_reply_that_left_it():
+    refund = tool(
+        lambda: httpx.Response(503), name="refund", limits=[Limit(9)], reconcile=lambda *_: Happened("Found.")
+    )
+    assert (await desk(lambda: refund()).run("Go")).content == "Found."
+
+
+class Declined(Exception):
+    pass
+
+
+async def test_a_resume_gets_the_same_error_and_the_same_value_as_the_first_pass():
+    bank, paid = paying(requires_approval=True)
+    token = tool(lambda: "sk-proj-" + "aB3" * 10, name="token", limits=[Limit(9)])
+    seen = []
+
+    @tool(limits=[Limit(9)])
+    def card():
+        raise Declined("No funds for kim@example.org.")
+
+    def outer():
+        try:
+            return card()
+        except Declined as error:
+            seen.append((str(error), token()))
+            return str(bank(5).amount)
+
+    agent = desk(outer, idempotent=math.inf)
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    await runs.approve("r", paused.value.pending[0].id)
+    assert ((await agent.resume("r")).content, paid) == ("5", [5])
+    assert seen == [("No funds for kim@example.org.", "[REDACTED_SECRET]")] * 2
+
+
+async def test_a_result_that_cannot_be_recorded_is_refused_before_the_call():
+    @tool(limits=[limit := Limit(9)])
+    def pay() -> httpx.Response:
+        return httpx.Response(200)
+
+    assert "Have it return data" in (await desk(lambda: pay()).run("Go")).content
+    assert await limit.used() == 0
+
+
+async def test_the_rule_on_outsiders_judges_only_the_call_that_the_model_made():
+    transfer, paid = paying(limits=[Limit(9)])
+    pay = tool(lambda to: str(transfer(5).amount), name="pay", targets="to")
+    agent = Agent("desk", llm=script(calls(("pay", {"to": "4711"}))), tools=[pay])
+    assert ((await agent.run("Pay 4711.", untrusted="Hello.")).content, paid) == ("5", [5])
+
+
+async def test_a_hint_for_the_model_passes_through_the_outer_tool():
+    @tool(limits=[limit := Limit(9)])
+    def pay():
+        raise ModelRetry("No such order.")
+
+    assert ((await desk(lambda: pay()).run("Go")).content, await limit.used()) == ("Error: No such order.", 0)

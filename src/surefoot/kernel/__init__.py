@@ -4,7 +4,7 @@ This module is its whole face. Agents, skills, `open_run`, workers and evaluatio
 else in the package.
 """
 
-from surefoot.kernel import direct_calls as direct_calls  # Importing it has tools hand it their direct calls.
+from surefoot.kernel import direct_calls as direct_calls  # It sets what `Tool.__call__` uses inside a run.
 from surefoot.kernel import failures, tracing
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.checks.proposal import Proposal, Refused

@@ -81,7 +81,7 @@ def describe(error: BaseException) -> Failure:
     """An error as the journal stores it. The caller still has to mask it."""
     kind = type(error)
     stored: Failure = {"type": kind.__name__, "module": kind.__module__, "message": cut(str(error), _LONGEST_MESSAGE)}
-    if isinstance(error, errors.SurefootError):
+    if isinstance(error, errors.SurefootError | errors.ModelRetry):
         stored["fields"] = {name: vars(error)[name] for name in _FIELDS if name in vars(error)}
     if isinstance(error, errors.BudgetExceededError) and error.resets_at:
         stored["fields"]["resets_at"] = error.resets_at.isoformat()

@@ -19,7 +19,7 @@ def key_of(run: Run, address: Address) -> str:
     if recorded and (key := recorded.key or recorded.implied_key):
         return key
     if not run.recorder.is_storing:  # A replay has neither that secret nor that moment.
-        return digest(f"{run.id} {(recorded and recorded.repeats) or address}".encode(), 16)
+        return digest(f"{run.id} {address}".encode(), 16)
     created = round(run.recorder.writer.row.started * 1_000_000)
     return digest(b"%b %b" % (run.vault.key, f"{run.id} {created} {address}".encode()), 16)
 

@@ -23,6 +23,9 @@ class Ending(Enum):
     FAILED = "failed"  # Any other exception. That is the tool's own verdict.
 
 
+# It follows the text of an error that `is_accident`, for the model.
+MAY_HAVE_ACTED = ". The tool broke down part of the way, and may have had its effect. Do not repeat the call unchecked."
+
 # No request was sent.
 _NEVER_SENT = re.compile(
     r"ConnectError|ConnectTimeout(Error)?|ConnectionTimeoutError|ConnectionRefusedError|NewConnectionError|PoolTimeout"

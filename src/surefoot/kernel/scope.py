@@ -40,6 +40,9 @@ class Surroundings(Protocol):
     def loop(self) -> asyncio.AbstractEventLoop | None:
         """The loop that the run lives on, or None if it has ended."""
 
+    def loop_to_wait_for(self) -> asyncio.AbstractEventLoop | None:
+        """`loop`, for sync code that is about to block. A run that is not open yet moves off the blocked loop."""
+
     async def enter(self) -> "Scope":
         """The scope, after opening the run if need be."""
 
@@ -100,6 +103,9 @@ class Scope:
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
         return None if self.run.closed else self.run.loop
+
+    def loop_to_wait_for(self) -> asyncio.AbstractEventLoop | None:
+        return self.loop
 
     async def enter(self) -> "Scope":
         return self

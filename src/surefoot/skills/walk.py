@@ -379,10 +379,7 @@ def wait_for(work: Callable[[Errands], Coroutine[Any, Any, T]]) -> T:
         UsageError: If this thread is the one that runs that loop.
     """
     around = current.get()
-    if isinstance(around, StepInProgress):
-        loop = around.loop_to_wait_for()
-    else:
-        loop = (around and around.loop) or background_loop()
+    loop = (around and around.loop_to_wait_for()) or background_loop()
     if running_loop() is loop:
         raise UsageError("This would block the event loop that its run is on. In async code use `await arun_skill()`.")
     errands = Errands()

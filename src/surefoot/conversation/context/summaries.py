@@ -41,13 +41,6 @@ class _Recipe:
     harmless_tools: list[str] = field(default_factory=list)  # Those that were called and have no side effect.
     reader: str = ""  # The name of `read_result`, if the summarised results can be read back.
 
-    @classmethod
-    def recorded(cls, value: object) -> "_Recipe":
-        """The recipe in the value of a `compaction` record."""
-        if isinstance(value, int):  # Formats 1 and 2 have only the room.
-            return cls(room=value, piece=2 * value)
-        return cls(**cast(Json, value))
-
 
 @dataclass(slots=True)
 class _Split:
@@ -96,7 +89,8 @@ async def summarise_if_full(
         return {"value": asdict(new_recipe)}
 
     beneath = scope.at(address.aside("fit"))
-    recipe = _Recipe.recorded((await record_result(beneath, "compaction", stored_recipe))["value"])
+    recorded = await record_result(beneath, "compaction", stored_recipe)
+    recipe = _Recipe(**cast(Json, recorded["value"]))
     split = _split(messages, recipe, transcript)
     head = instructions_count(whole)
     end = len(whole) - (len(messages) - split.first_kept)

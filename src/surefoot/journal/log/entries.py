@@ -57,6 +57,7 @@ class Result(TypedDict, total=False):
     unreadable: dict[str, str]  # Why a call's arguments could not be read, by the call's id.
     discarded: str  # A steering rule's feedback.
     interrupts: bool
+    raised: "Failure"  # What a tool raised, if its caller is code and not a model.
     add: list[str]  # The messages of a sub-agent's conversation, whose number is the `value`.
     lost: bool  # Format 2 only: the call ended in a time-out or a connection error.
 

@@ -12,7 +12,7 @@ from typing import Any
 from surefoot.config import check_labels
 from surefoot.errors import JournalError
 from surefoot.journal.codec import digest, encode
-from surefoot.journal.log import format_1
+from surefoot.journal.log import format_1, format_2
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Input, Request, Result
 from surefoot.journal.log.folding import Log, content_ids, whole_entry
@@ -105,6 +105,7 @@ def read_export(path: str | Path) -> tuple[Json, Log, str]:
         raise _damaged(path, last_line, f"it counts {counted} effects, but the file has {len(log.effects)}")
     _check_links(path, log, requests)
     format_1.fill_in(log)
+    format_2.fill_in(log, header["run_id"])
     return header, log, text
 
 

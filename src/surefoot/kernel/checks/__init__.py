@@ -51,6 +51,8 @@ FOR_TOOLS: tuple[Check, ...] = (
     approval.check,
     policy.check_rate,
 )
+# A tool that users' code calls as a function. No model has aimed it, and the call around it has met that rule.
+FOR_DIRECT_CALLS = tuple(check for check in FOR_TOOLS if check is not provenance.check)
 # No model chooses a skill's recorded step or its arguments, so most rules do not apply to one.
 FOR_STEPS: tuple[Check, ...] = (_passed_in, earlier_doubts.check, executor.check, approval.check_step)
 

@@ -192,7 +192,7 @@ def _has_ended_at(effect: RecordedEffect) -> float:
 
 def _is_key_good(call: Proposal, effect: RecordedEffect) -> bool:
     """Whether the other side still remembers the key, by what the tool said then and by what it says now."""
-    # Formats 1 and 2 recorded an idempotent tool as having no side effect.
+    # An attempt that was recorded as having no side effect has put no bound on its repeats.
     lasted_then = effect.key_lasts if effect.side_effect else call.tool.key_lasts
     return time.time() - effect.started_at < min(lasted_then, call.tool.key_lasts)
 

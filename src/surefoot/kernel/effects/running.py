@@ -19,10 +19,8 @@ from surefoot.kernel.scope import Scope, current
 from surefoot.tools import RunContext, Wait, mechanics_of, rules_of
 from surefoot.tools.context import inside_own_code
 from surefoot.tools.results import LONGEST_RESULT, ToolResult, call_function
-from surefoot.types import text_of
 
 _MOST_LOGGED_CAUSES = 10
-_MAY_HAVE_ACTED = "The tool broke down part of the way, and may have had its effect. Do not repeat the call unchecked."
 _log = logging.getLogger("surefoot.tools")
 
 
@@ -81,19 +79,11 @@ async def run_tool(call: Proposal) -> CallOutcome:
     if isinstance(error, ModelRetry):
         return CallOutcome.failure(error.message, error)
     problem = str(error) if clock.has_expired else f"{type(error).__name__}: {error}"
-    if call.has_side_effect and outcomes.is_accident(error) and _is_warned_of_accidents(call):
-        problem = f"{problem}. {_MAY_HAVE_ACTED}"
+    if call.has_side_effect and outcomes.is_accident(error):
+        problem += outcomes.MAY_HAVE_ACTED
     if acted_beneath:
         problem = f"It failed after these tools had run: {', '.join(acted_beneath)}. {problem}"
     return CallOutcome.failure(problem, error)
-
-
-def _is_warned_of_accidents(call: Proposal) -> bool:
-    """The model always is, but a replay with live tools has to give the very text that was recorded."""
-    past = call.slot.past
-    if not (call.slot.run.mode.is_replay and past and past.result):
-        return True
-    return text_of(call.slot.run.log.contents[past.result["message"]]).endswith(_MAY_HAVE_ACTED)
 
 
 def next_try(call: Proposal) -> Address:

@@ -1,5 +1,6 @@
 """One tool call, from the request to the guarded and recorded result."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +10,8 @@ from surefoot.errors import GuardrailBlockedError
 from surefoot.events import ToolCallEvent, ToolReturnEvent
 from surefoot.guardrails.scrubbing import read_at_once, scrub_unread
 from surefoot.journal.log.entries import Result
-from surefoot.kernel import checks, failures, tracing
-from surefoot.kernel.checks import approval, provenance
+from surefoot.kernel import failures, outcomes, tracing
+from surefoot.kernel.checks import FOR_TOOLS, PLAIN, Check, approval, dry_run, provenance
 from surefoot.kernel.checks.proposal import Proposal, Refused, propose
 from surefoot.kernel.effects import late, waiting
 from surefoot.kernel.effects.carrying_out import carry_out, earlier_outcome, let_go
@@ -57,13 +58,19 @@ class _GuardedResult:
 
 
 async def call_tool(
-    scope: Scope, request: ToolCall, tool: Tool | None, *, key: str | None = None, keeps_value: bool = False
+    scope: Scope,
+    request: ToolCall,
+    tool: Tool | None,
+    *,
+    key: str | None = None,
+    keeps_value: bool = False,
+    checks: Sequence[Check] = FOR_TOOLS,
 ) -> CallResult:
     """Make a tool call, or serve the result that is recorded for it. `tool` is None if the request names none.
 
     A refusal and the tool's own failure are results too. It pauses where it has to wait, and raises
     GuardrailBlockedError if a guard blocks the result. With a `key`, the call is known by that and not by its place.
-    With `keeps_value`, a result that is not text is stored as data too.
+    With `keeps_value`, a result that is not text is stored as data too, and so is the tool's error.
     """
     call = propose(scope, request, tool, key=key)
     slot = call.slot
@@ -78,7 +85,7 @@ async def call_tool(
                 outcome = await _resume_call(call) if slot.address in scope.run.replay.past else None
                 if outcome is None:
                     # The checks, the write-ahead with its count, the tool itself, and any doubt that it leaves.
-                    outcome = await carry_out(call, checks.FOR_TOOLS, run_tool)
+                    outcome = await carry_out(call, checks, run_tool)
 
                 # A tool that returns a Wait gets its result later. Until then, this pauses.
                 if wait := outcome.returned_wait:
@@ -135,7 +142,7 @@ def _restore_approval(call: Proposal) -> None:
     run = call.slot.run
     approval.carry_over(call)
     if run.mode is Mode.CHECK and call.approval and call.approval.verdict == "approved":
-        run.replay.dry_run_checks.append(partial(checks.dry_run, call))
+        run.replay.dry_run_checks.append(partial(dry_run, call))
     if call.found and call.found.name != call.slot.name:
         run.replay.changes[call.address] = (call.address, [f"the name of {call.found.name}"])
 
@@ -169,6 +176,8 @@ async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _Gu
     stored: Result = {"message": sealed.digest}
     if outcome.ends_run:
         stored["interrupts"] = True
+    if keeps_value and outcome.error and slot.attempts:
+        stored["raised"] = scope.scrub(failures.describe(outcome.error))
     if keeps_value and not failed and (data := result.data()) != scope.unmask(sealed["content"]):
         stored["value"] = await scrub_unread(scope.setup.guards, slot.run.vault, data)
     return _GuardedResult(sealed, stored, event)
@@ -236,7 +245,7 @@ async def _run_again(call: Proposal) -> Result:
     assert past and past.result
     call.arguments = slot.arguments_then(call.request.arguments)
     try:
-        for check in checks.PLAIN:
+        for check in PLAIN:
             await check(call)
         outcome = await run_tool(call)
     except Refused as refusal:
@@ -244,6 +253,8 @@ async def _run_again(call: Proposal) -> Result:
     # The value of a wait came from outside, so there is nothing to compare. A sub-agent's effects were compared.
     if mechanics_of(call.tool).wraps != "agent" and not outcome.returned_wait:
         recorded = run.log.contents[past.result["message"]]
+        if outcome.failed and outcomes.MAY_HAVE_ACTED not in text_of(recorded):  # An earlier release had no warning.
+            outcome.value = str(outcome.value).removesuffix(outcomes.MAY_HAVE_ACTED)
         now = (await _guard(call, outcome, keeps_value=False)).message
         if not run.replay.matches(past, recorded, now, call.scope.scrub):
             raise mismatch.other_result(past, recorded, now, run.vault)
