@@ -42,7 +42,7 @@ class Media(NamedTuple):
 def attachment(file: Path | bytes | str) -> Json:
     """The content part for an image or a PDF. A string is a URL for the provider, and is never read as a path."""
     if isinstance(file, str):
-        if file.lower().startswith(("http://", "https://")):
+        if file[:8].lower().startswith(("http://", "https://")):
             return _part(file, urlsplit(file).path.lower().endswith(".pdf"))
         if not (match := re.match(r"data:[^,]*;base64,", file)):
             raise UsageError(f"{file[:80]!r} is not an http(s) or base64 data URL. For a local file, pass a Path.")
