@@ -15,7 +15,7 @@ from surefoot import runs
 from surefoot.bridge.threads import block_on
 from surefoot.cli import options, terminal
 from surefoot.cli.running import refuse_for_skill
-from surefoot.cli.target import AnyAgent, Target, load, load_factory
+from surefoot.cli.target import EitherAgent, Target, load, load_factory
 from surefoot.cli.terminal import counted
 from surefoot.conversation.setup import AgentSetup, may_read_untrusted
 from surefoot.errors import SurefootError, missing_extra
@@ -37,7 +37,7 @@ _EXTRAS = {"local": ("xllamacpp", "gguf", "huggingface_hub"), "anyllm": ("any_ll
 
 
 @dataclass(frozen=True, slots=True)
-class _Finding:
+class _Remark:
     """Something to say about one agent or skill."""
 
     where: str
@@ -81,8 +81,8 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
             report["warnings"] = warnings
         terminal.print_json(report)
     else:
-        for finding in (*survey.problems, *warnings, *survey.skipped):
-            click.echo(terminal.squeezed(f"{finding.where}: {finding.message}"))
+        for remark in (*survey.problems, *warnings, *survey.skipped):
+            click.echo(terminal.squeezed(f"{remark.where}: {remark.message}"))
         count = counted(len(survey.problems), "problem") if survey.problems else "No problems"
         click.echo(terminal.line(f"{count} in {', '.join(survey.checked)}."))
         if with_runs:
@@ -90,7 +90,7 @@ def check(target: str, model: str | None, with_runs: bool, deps: str | None, as_
     sys.exit(terminal.DONE if is_ok else terminal.FAILED)
 
 
-async def _runs_of_others(target: Target) -> list[_Finding]:
+async def _runs_of_others(target: Target) -> list[_Remark]:
     """A warning if there are unfinished runs of other names. They may be this agent's, from before it was renamed."""
     runnable = runnable_of(target)
     async with without_upgrading():
@@ -102,7 +102,7 @@ async def _runs_of_others(target: Target) -> list[_Finding]:
         f"Runs of {', '.join(map(str, unclaimed))} are unfinished, and were not tried. Unless other code serves them, "
         f"they and their conversations are stuck. If {runnable.name} had such a name, give it formerly=."
     )
-    return [_Finding(runnable.name, message)]
+    return [_Remark(runnable.name, message)]
 
 
 def _print_runs(name: str, tried: list[runs.RunCheck]) -> None:
@@ -119,8 +119,8 @@ class _Survey:
 
     def __init__(self) -> None:
         self.checked: list[str] = []
-        self.problems: list[_Finding] = []
-        self.skipped: list[_Finding] = []
+        self.problems: list[_Remark] = []
+        self.skipped: list[_Remark] = []
         self._seen: set[int] = set()
         self._agents: dict[str, AgentSetup] = {}
 
@@ -132,11 +132,13 @@ class _Survey:
         runnable = runnable_of(target)
         where = f"{runnable.kind} {runnable.name}"
         self.checked.append(where)
-        used = self._skill(target, where) if isinstance(target, Skill) else self._agent(cast(AnyAgent, target), where)
+        used = (
+            self._skill(target, where) if isinstance(target, Skill) else self._agent(cast(EitherAgent, target), where)
+        )
         for inner in used:
             self.visit(inner)
 
-    def warnings(self) -> list[_Finding]:
+    def warnings(self) -> list[_Remark]:
         """A warning for each tool that will always be stopped, once any agent of the run has read untrusted text."""
         if not may_read_untrusted(self._agents.values()):
             return []
@@ -149,10 +151,10 @@ class _Survey:
                         f"Warning: once a run has read untrusted text, every call of {tool.name} {fate}. Name the "
                         "arguments that aim it with targets=[...], or declare it readonly=True if it changes nothing."
                     )
-                    found.append(_Finding(where, message))
+                    found.append(_Remark(where, message))
         return found
 
-    def _agent(self, agent: AnyAgent, where: str) -> Iterator[object]:
+    def _agent(self, agent: EitherAgent, where: str) -> Iterator[object]:
         """Check an agent. Yields the agents and skills that it uses."""
         setup = self._attempt(where, runnable_of(agent).setup)
         if isinstance(setup, AgentSetup):
@@ -163,7 +165,7 @@ class _Survey:
                     self._model(where, guard.llm)
             if setup.sources:
                 message = "The tools of its MCP servers, and its rules about tools, are checked only when it runs."
-                self.skipped.append(_Finding(where, message))
+                self.skipped.append(_Remark(where, message))
             else:
                 self._attempt(where, setup.check)
         yield agent.fallback
@@ -202,7 +204,7 @@ class _Survey:
 
     def _note(self, where: str, *messages: str) -> None:
         for message in messages:
-            if (problem := _Finding(where, message)) not in self.problems:
+            if (problem := _Remark(where, message)) not in self.problems:
                 self.problems.append(problem)
 
 

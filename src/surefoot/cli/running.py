@@ -90,7 +90,7 @@ def run(
                 requested_by=by,
             )
 
-        _Session(found, run_id, made_deps, launched, stdout, as_json).run_and_exit(begin)
+        _TerminalRun(found, run_id, made_deps, launched, stdout, as_json).run_and_exit(begin)
 
 
 @click.command()
@@ -127,8 +127,8 @@ def resume(
         deps = deps or launched.get("deps")
         if stored.log.input.get("deps") and not deps and stored.row.status != "done":
             raise UsageError(f"Run {run_id} needs its deps. Name a function that returns them: --deps module:factory.")
-        session = _Session(found, run_id, block_on(_make_deps(deps, run_id)), launched, stdout, as_json)
-        session.run_and_exit(lambda: session.resume(budget, take_over))
+        terminal_run = _TerminalRun(found, run_id, block_on(_make_deps(deps, run_id)), launched, stdout, as_json)
+        terminal_run.run_and_exit(lambda: terminal_run.resume(budget, take_over))
 
 
 async def _make_deps(factory: str | None, run_id: str, labels: dict[str, str] | None = None) -> object:
@@ -172,7 +172,7 @@ async def _run_skill(
 
 
 @dataclass
-class _Session:
+class _TerminalRun:
     """One run, from this command's start to its exit code."""
 
     target: Target

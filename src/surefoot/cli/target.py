@@ -16,8 +16,8 @@ from surefoot.errors import SurefootError, UsageError
 from surefoot.kernel import is_runnable, runnable_of
 from surefoot.skills import Skill
 
-AnyAgent = classic.Agent | typed.Agent[Any, Any]
-Target = AnyAgent | Skill
+EitherAgent = classic.Agent | typed.Agent[Any, Any]
+Target = EitherAgent | Skill
 _FORM = "Write it as module:name or path/to/file.py:name."
 
 
