@@ -55,8 +55,11 @@ QUICK = [
     "tests/skills/test_walking.py",
 ]
 
-PIN = [PYTHON, "-m", "uv", "pip", "compile", "--quiet", "--upgrade", "--universal", "--python-version=3.11"]
-PIN += ["--all-extras", "--no-annotate", "--no-header", "--output-file=.ci/constraints.txt", "pyproject.toml"]
+RESOLVE = [PYTHON, "-m", "uv", "pip", "compile", "--quiet", "--upgrade", "--all-extras", "--no-annotate", "--no-header"]
+PINS = [
+    [*RESOLVE, f"--python-version={version}", f"--output-file=.ci/constraints-{minor}.txt", "pyproject.toml"]
+    for minor, version in {"3.11": "3.11.7", "3.15": "3.15.1"}.items()
+]
 
 # name: (the extra that it needs, its commands)
 JOBS = {
@@ -76,7 +79,7 @@ JOBS = {
     "docs": ("docs", [[PYTHON, "-m", "mkdocs", "build", "--strict"]]),
     "bench": ("dev", [[PYTHON, "benchmarks/run.py"]]),
     "old-docs": ("dev", [[PYTHON, "-m", "tests.old_docs"]]),
-    "pin": ("dev", [PIN]),
+    "pin": ("dev", PINS),
 }
 
 
