@@ -23,6 +23,8 @@ from tests.support.scripts import calls, script
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
+LINES = "sum(length(data) - length(replace(data, char(10), '')) + 1)"  # A row has an entry on each line.
+
 
 def sql(db, statement):
     with contextlib.closing(sqlite3.connect(db, isolation_level=None, timeout=30)) as connection:
@@ -31,7 +33,7 @@ def sql(db, statement):
 
 def fail_writes(db, after):
     """From the journal's side this is a crash: nothing past the nth entry is ever written."""
-    when = f"(SELECT count(*) FROM entries) >= {after}"
+    when = f"(SELECT {LINES} FROM (SELECT data FROM entries UNION ALL SELECT NEW.data)) > {after}"
     sql(db, f"CREATE TRIGGER crash BEFORE INSERT ON entries WHEN {when} BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
 
 
@@ -87,7 +89,7 @@ async def test_a_crash_at_any_write_repeats_no_side_effect_and_no_paid_call(tmp_
 
     with Provider(office) as provider:
         expected, _ = await trial(10**6)
-        ((entries,),) = sql(tmp_path / f"{10**6}.db", "SELECT count(*) FROM entries")
+        ((entries,),) = sql(tmp_path / f"{10**6}.db", f"SELECT {LINES} FROM entries")
         outcomes = [await trial(entry) for entry in range(entries)]
     assert entries > 30 and {content for content, _ in outcomes} == {expected}
     assert {pauses for _, pauses in outcomes} == {0, 1}

@@ -77,7 +77,8 @@ def status_elsewhere(run_id):
 
 def gaps():
     """The executions whose entries are not numbered from 1 without a break."""
-    return sql("SELECT run_id, epoch FROM entries GROUP BY run_id, epoch HAVING max(seq) != count(*)")
+    lines = "sum(length(data) - length(replace(data, '\n', '')) + 1)"
+    return sql(f"SELECT run_id, epoch FROM entries GROUP BY run_id, epoch HAVING max(seq) != {lines}")
 
 
 def everything_stored(postgres=None):

@@ -1,6 +1,8 @@
 """Commits that have to wait, and entries that depend on a check."""
 
 import asyncio
+import collections
+import json
 import os
 import sqlite3
 import threading
@@ -14,6 +16,7 @@ from surefoot import runs
 from surefoot.errors import JournalError, RunPaused
 from surefoot.guardrails import PIIGuard
 from surefoot.journal import open_journal
+from surefoot.journal.log.table import entries_after
 from surefoot.journal.money.counters import Claim, Counter, Holder
 from surefoot.journal.writing.writer import Writer
 from surefoot.journal.writing.writes import Condition
@@ -129,6 +132,11 @@ def take(writer, name, most):
     return condition
 
 
+def stored_types():
+    rows = sql("SELECT data FROM entries ORDER BY run_id, seq")
+    return [json.loads(line)["type"] for (data,) in rows for line in data.split("\n")]
+
+
 @posix
 def test_an_entry_and_what_its_check_did_are_committed_together_or_not_at_all(either):
     async def book(name):
@@ -148,7 +156,7 @@ def test_an_entry_and_what_its_check_did_are_committed_together_or_not_at_all(ei
     children = [Child(lambda prefix: asyncio.run(crowd(prefix)), prefix) for prefix in "ab"]
     assert sum(child.result() for child in children) == 25
     assert sql("SELECT id, used FROM counters ORDER BY id") == [("seats", "25"), ("tries", "40")]
-    assert sql("SELECT count(*) FROM entries GROUP BY seq ORDER BY seq") == [(25,), (40,)]
+    assert collections.Counter(stored_types()) == {"seats": 25, "tries": 40}
 
 
 async def test_a_check_is_not_repeated_when_a_commit_that_was_made_is_sent_again(either):
@@ -167,7 +175,24 @@ async def test_a_check_is_not_repeated_when_a_commit_that_was_made_is_sent_again
             with pytest.raises(JournalError):
                 await writer.flush()
     writer.release()
-    assert seat.met and sql("SELECT used FROM counters") == [("1",)] and sql("SELECT count(*) FROM entries") == [(3,)]
+    assert seat.met and sql("SELECT used FROM counters") == [("1",)]
+    assert stored_types() == ["seats", "more", "more"]
+
+
+async def test_entries_that_share_a_row_are_each_read_once_from_any_place(either):
+    journal = await open_journal()
+    writer = Writer.create(journal, "r", "clerk")
+    for names in ("ab", "c", "def"):
+        for name in names:
+            writer.append({"type": name, "text": "two\nlines"})
+        writer.append({"type": "refused"}, condition=Condition(lambda counts: False))
+        await writer.flush()
+    writer.release()
+    found = await journal.db.read(lambda db: list(entries_after(db, "r", (0, 0))))
+    assert [entry["type"] for _, _, entry in found] == list("abcdef") and len(sql("SELECT 1 FROM entries")) == 3
+    for index, (epoch, seq, _) in enumerate(found, 1):
+        place = (epoch, seq)
+        assert await journal.db.read(lambda db, place=place: list(entries_after(db, "r", place))) == found[index:]
 
 
 async def test_a_run_whose_heartbeat_comes_before_its_task_has_been_guarded_is_listed_with_both(monkeypatch):

@@ -9,6 +9,7 @@ import pytest_asyncio
 from surefoot import Agent, Wait, runs, tool
 from surefoot.errors import GuardrailBlockedError, RunPaused, UsageError
 from surefoot.journal import open_journal
+from surefoot.journal.log.table import read_entries
 from surefoot.journal.reading import reports
 from surefoot.skills import Skill, StepResult, arun_skill, lm, retry, run_skill
 from surefoot.testing import FunctionModel, TestModel
@@ -296,8 +297,8 @@ async def test_plain_steps_are_stored_once_however_often_the_skill_is_resumed(ei
     await runs.answer("r", pause.value.pending[0].id, "This.")
     await arun_skill(skill, "Go.", run_id="r")
     assert [name for name, _ in await steps()] == ["a", "r", "attempt 1", "b", "ask", "c", "answer"]
-    sql = """SELECT COUNT(*) FROM entries WHERE data LIKE '{"type":"step"%'"""
-    assert await (await open_journal()).db.read(lambda db: db.execute(sql).fetchone()[0]) == 8  # `ask` has two.
+    entries = await (await open_journal()).db.read(lambda db: list(read_entries(db, "r")))
+    assert sum(entry["type"] == "step" for entry in entries) == 8  # `ask` has two.
 
 
 async def test_a_loop_of_skills_does_not_fill_the_journal(viewer):

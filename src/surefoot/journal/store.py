@@ -160,18 +160,19 @@ class Journal:
         raise no_such_run(run_id)
 
     def read_run(self, db: Connection, run_id: str, *, outline: bool = False) -> StoredRun | None:
-        """A whole run. An `outline` is for showing: it lacks its history's messages and the bytes of its files."""
+        """A whole run. An `outline` is only for looking at: it lacks its history's messages and the bytes of its files."""
         found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
         if found is None:
             return None
         row = RunRow(*found)
         log = Log()
         entries = table.read_entries(db, run_id)
-        stored = StoredRun(row, log, pending.read_items(db, run_id), self.values.read(db, "?", [of_run(run_id)]))
+        items = pending.read_items(db, run_id)
+        values = self.read_values(db, run_id) if outline else self.values.read(db, "?", [of_run(run_id)])
+        stored = StoredRun(row, log, items, values)
         decoded: list[Any] = list(entries)
         if outline:
             log.history = [""] * max((entry.get("history", 0) for entry in decoded), default=0)
-            stored.values = self.read_values(db, run_id)
             fold(decoded, log)
             return stored
         if row.conversation_id or any(entry.get("name") == HISTORY for entry in decoded):  # A sub-agent's record.
@@ -191,7 +192,7 @@ class Journal:
         """Give a run the messages that it started from. It names one version of one conversation at most."""
         sql = "SELECT conversation, version FROM conversation_runs WHERE run_id = ? AND version > 0"
         conversation, version = db.execute(sql, (stored.row.id,)).fetchone() or ("", 0)
-        history = conversations.read(db, self.values, conversation, version, is_for_model=True)
+        history = conversations.read(db, self.values, conversation, version, recent=self.recent, is_for_model=True)
         stored.log.name_history(history.for_model())
         stored.values = history.values | stored.values
 

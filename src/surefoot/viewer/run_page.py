@@ -93,7 +93,7 @@ def _version(row: RunRow, db: Connection) -> str:
     """Text that changes whenever the run's page would, and is far cheaper to get."""
     items = pending.read_items(db, row.id)
     undecided = len(browsing.undecided_items(db, [row.id]).get(row.id, ()))  # It falls when an item's time is up.
-    facts = (row, row.state(), browsing.count_entries(db, row.id), items, undecided)
+    facts = (row, row.state(), browsing.count_writes(db, row.id), items, undecided)
     return digest(repr(facts).encode(), 8)
 
 

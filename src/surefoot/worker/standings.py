@@ -25,8 +25,8 @@ Standing = Literal["done", "failed", "cancelled", "missing", "waiting", "busy", 
 
 
 def read(journal: Journal, run_id: str, db: Connection) -> tuple[StoredRun | None, Ticket | None]:
-    """A run and its ticket, as of one moment."""
-    return journal.read_run(db, run_id), queue.find(db, run_id)
+    """A run's outline and its ticket, as of one moment."""
+    return journal.read_run(db, run_id, outline=True), queue.find(db, run_id)
 
 
 def ending(stored: StoredRun) -> Standing | None:

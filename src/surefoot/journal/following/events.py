@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 
 from surefoot.journal.codec import decode, encode
 from surefoot.journal.db.connection import Connection
+from surefoot.journal.log import table
+from surefoot.journal.log.address import Address
 from surefoot.journal.log.entries import Result
 from surefoot.journal.log.folding import Log, RecordedEffect, usage_of
 from surefoot.journal.store import StoredRun
@@ -56,14 +58,15 @@ def after(db: Connection, run_id: str, event_id: int) -> list[StoredEvent]:
 def from_entries(db: Connection, run: StoredRun, event_id: int) -> list[StoredEvent]:
     """A run that was not submitted stores no events. These are its model calls and tool calls, once they have ended."""
     epoch, count = divmod(event_id, IDS_PER_EPOCH)
-    sql = "SELECT epoch, seq, data FROM entries WHERE run_id = ? AND (epoch, seq) > (?, ?) ORDER BY epoch, seq"
     found = []
-    for epoch_of_entry, seq, text in db.execute(sql, (run.row.id, epoch, count // 2)):
-        entry = decode(text)
-        effect = run.log.effects.get(entry["address"]) if entry["type"] == "finished" else None
-        if effect and not effect.address.in_aside and "message" in (entry.get("result") or ()):
+    for epoch_of_entry, seq, entry in table.entries_after(db, run.row.id, (epoch, count // 2)):
+        if entry["type"] != "finished":
+            continue
+        effect = run.log.effects.get(Address(entry["address"]))
+        result = entry.get("result")
+        if effect and not effect.address.in_aside and result and "message" in result:
             first = epoch_of_entry * IDS_PER_EPOCH + 2 * seq
-            found += [StoredEvent(first + n, data) for n, data in enumerate(_told_by(run.log, effect, entry["result"]))]
+            found += [StoredEvent(first + n, data) for n, data in enumerate(_told_by(run.log, effect, result))]
     return found
 
 

@@ -16,6 +16,7 @@ import orjson
 from surefoot.journal.db.connection import Connection, Row, marks
 from surefoot.journal.log.entries import EffectEntry
 from surefoot.journal.log.folding import Charges, Spend, cached_tokens_of
+from surefoot.journal.log.table import SEPARATOR
 from surefoot.journal.money.counters import key_hash
 
 QUARTER = 900  # No row spans the turn of a quarter of an hour, so none spans a midnight in any time zone.
@@ -145,9 +146,9 @@ def read_runs(db: Connection, run_ids: Sequence[str]) -> dict[str, RunSpending]:
     for run_id, name, value in labels:
         found[run_id].labels[name] = value
     for run_id, data in entries:
-        entry = orjson.loads(data)
-        if "spend" in entry:  # The word may have been only in a tool's arguments.
-            found[run_id].add(entry)
+        for line in data.split(SEPARATOR):
+            if _MARK in line and "spend" in (entry := orjson.loads(line)):  # A tool's arguments may have the word too.
+                found[run_id].add(entry)
     return found
 
 

@@ -135,8 +135,8 @@ def _crashed(db: Connection, runs: Where) -> list[RunRow]:
     return [row for row in rows if row.state() == "crashed"]
 
 
-def count_entries(db: Connection, run_id: str) -> int:
-    """How many entries a run has written."""
+def count_writes(db: Connection, run_id: str) -> int:
+    """How often a run has added to its entries."""
     count: int = db.execute("SELECT COUNT(*) FROM entries WHERE run_id = ?", (run_id,)).fetchone()[0]
     return count
 

@@ -20,8 +20,6 @@ from surefoot.journal.store import Journal, RunRow, lock_run
 # owner survives a cancellation too. Nothing survives the run's deletion.
 Survives = Literal["nothing", "cancellation", "takeover"]
 
-_IS_WRITTEN = "SELECT 1 FROM entries WHERE run_id = ? AND epoch = ? AND seq = ?"
-
 
 @dataclass(slots=True)
 class Condition:
@@ -39,7 +37,6 @@ class Condition:
     records: Sequence[AuditRecord] = ()  # They are added with the entry, exactly once.
     met: bool = False
     held_by: Hold | None = None  # The hold that kept the entry from being written.
-    was_sent: bool = False  # In a commit that may have been made, even if it seemed to fail.
 
 
 @dataclass(slots=True)
@@ -54,6 +51,7 @@ class Write:
     paid: Entry | None = None  # The entry itself, if it says what was spent.
     statement: tuple[str, Sequence[Any]] | None = None
     work: Callable[[Connection], object] | None = None
+    was_sent: bool = False  # Of an entry: it was in a commit that may have been made, even if it seemed to fail.
 
     def holds_result(self) -> bool:
         """Whether it is an entry with what a tool or a model gave. That takes decoding it, so ask only in trouble."""
@@ -63,14 +61,14 @@ class Write:
 class Commit:
     """One transaction with the writes of some runs. What they share is locked, read and written once for them all."""
 
-    __slots__ = ("_counts", "_entries", "_holds", "_journal", "db", "records")
+    __slots__ = ("_counts", "_holds", "_journal", "_rows", "db", "records")
 
     def __init__(self, journal: Journal, db: Connection, conditions: list[Condition]) -> None:
         """Ask for all that the conditions need. On PostgreSQL that shares a round trip with the runs' own checks."""
         self.db = db
         self.records: list[AuditRecord] = []
         self._journal = journal
-        self._entries: list[Row] = []
+        self._rows: list[Row] = []  # For the table `entries`. Those of all the runs share a statement.
         self._holds: FrozenHolds | None = None
         names: list[str] = []
         has_records = False
@@ -87,32 +85,42 @@ class Commit:
         self._counts = Counts(db, sorted(set(names))) if names else None
 
     def add(self, row: RunRow, writes: list[Write]) -> None:
-        """Make a run's writes. Entries are gathered, since one statement for many of them is cheaper."""
+        """Make a run's writes."""
+        lines: list[str] = []
+        seq = 0
+        stored_up_to = None
         for write in writes:
             if write.entry:
-                values = (row.id, row.epoch, write.seq, write.entry)
-                if not write.condition or self._admits(write.condition, values):
-                    self._entries.append(values)
+                if write.was_sent:
+                    if stored_up_to is None:
+                        stored_up_to = table.last_written(self.db, row.id, row.epoch, writes[-1].seq)
+                    if write.seq <= stored_up_to:  # That commit was made, with all that its conditions did.
+                        continue
+                write.was_sent = True
+                if not write.condition or self._meets(write.condition):
+                    lines.append(write.entry)
+                    seq = write.seq
             elif write.statement:
                 self.db.execute(*write.statement)
             elif write.work:
-                self._insert_entries()  # The function may read them.
+                if lines:  # The function may read them.
+                    self.db.execute(table.INSERT, (row.id, row.epoch, seq, table.SEPARATOR.join(lines)))
+                    lines = []
                 write.work(self.db)
+        if lines:
+            self._rows.append((row.id, row.epoch, seq, table.SEPARATOR.join(lines)))
 
     def finish(self) -> None:
         """Write what has been gathered."""
-        self._insert_entries()
+        if self._rows:
+            self.db.executemany(table.INSERT, self._rows)
         if self._counts:
             self._counts.save()
         if self.records:
             self._journal.audit.append(self.db, self.records)
 
-    def _admits(self, condition: Condition, entry: Row) -> bool:
-        """Whether an entry is to be inserted. If so, this makes the changes that go with it."""
-        if condition.was_sent and self.db.execute(_IS_WRITTEN, entry[:3]).fetchone():
-            condition.met = True  # If the entry is there already, so is all that its check did.
-            return False
-        condition.was_sent = True
+    def _meets(self, condition: Condition) -> bool:
+        """Judge a condition, and if it holds, make the changes that go with its entry."""
         if condition.side_effect and self._holds:
             holds = self._holds.all()
             condition.held_by = first_to_stop(holds, condition.side_effect()) if holds else None
@@ -123,11 +131,6 @@ class Commit:
         if condition.met:
             self.records += condition.records
         return condition.met
-
-    def _insert_entries(self) -> None:
-        if self._entries:
-            self.db.executemany(table.INSERT, self._entries)
-            self._entries = []
 
 
 def make(commit: Commit, row: RunRow, writes: list[Write], *, owned: bool, new: bool) -> SurefootError | None:
@@ -152,8 +155,8 @@ def make(commit: Commit, row: RunRow, writes: list[Write], *, owned: bool, new: 
 
 def _outcomes_of_deleted_run(writes: list[Write]) -> list[AuditRecord]:
     """A run that is erased in the middle of a side effect still leaves a record of it, with nothing personal."""
-    conditions = [write.condition for write in writes if write.condition and write.survives == "takeover"]
-    return [replace(record, erased=True) for each in conditions if not each.was_sent for record in each.records]
+    outcomes = [write for write in writes if write.survives == "takeover" and not write.was_sent]
+    return [replace(record, erased=True) for each in outcomes if each.condition for record in each.condition.records]
 
 
 def why_lost(run_id: str, cancelled: bool) -> SurefootError:
