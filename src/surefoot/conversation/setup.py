@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 from surefoot.conversation.context_policy import DEFAULT_POLICY, ContextPolicy
@@ -18,8 +17,6 @@ from surefoot.types import PLANNING_TOOLS, Json, ModelSettings
 MAX_TURNS = 25
 MAX_RETRIES = 2
 MAX_PARALLEL_STEPS = 4
-
-_enabled_rule_of = attrgetter("enabled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +42,7 @@ class AgentSetup(Setup):
     listed: Mapping[str, list[Json]] = field(default_factory=dict)  # What each source last said of its tools.
     from_sources: frozenset[str] = frozenset()  # Their names in `tools`.
     offered: tuple[Json, ...] = ()  # The specs of the tools that the model may call, once they are all known.
+    has_switched_tools: bool = False  # Whether any of its tools has an `enabled` rule.
     context: ContextPolicy = DEFAULT_POLICY
     window: int | None = None  # The model's, in tokens. It is kept from one small request to the next.
     max_turns: int = MAX_TURNS
@@ -57,11 +55,6 @@ class AgentSetup(Setup):
     on_error: Callable[[BaseException], Any] | None = None
     on_complete: Callable[[Any], Any] | None = None
     earlier: "tuple[AgentSetup, ...]" = ()
-
-    @property
-    def has_switched_tools(self) -> bool:
-        """Whether any of its tools has an `enabled` rule."""
-        return any(map(_enabled_rule_of, self.tools.values()))
 
     @property
     def first(self) -> "AgentSetup":
@@ -80,7 +73,8 @@ class AgentSetup(Setup):
             yield handoff.driver, handoff.setup  # Each agent has a driver of its own.
 
     def offer_permitted_tools(self) -> None:
-        """Work out `offered`, after `tools` has changed."""
+        """Work out `offered` and `has_switched_tools`, after `tools` has changed."""
+        self.has_switched_tools = any(tool.enabled for tool in self.tools.values())
         self.offered = tuple([tool.spec for name, tool in self.tools.items() if not self.forbids(name)])
 
 

@@ -149,8 +149,9 @@ class PIIGuard(PatternGuard):
         return merged(spans)
 
     def _find(self, text: str) -> list[Span]:
-        spans = find_pii(text, self.kinds)
-        if context := active.get():
+        context = active.get()
+        spans = _find_by_pattern(text, self.kinds, context.vault) if context else find_pii(text, self.kinds)
+        if context:
             for start, end, kind in spans:
                 if kind != "email":
                     context.vault.notice(kind, text[start:end])
@@ -185,6 +186,15 @@ class PIIGuard(PatternGuard):
             return leaf
         new = swap(INT_CARD if kind.upper() == "CARD" else NUMBER, repr(leaf))
         return leaf if new == repr(leaf) else new
+
+
+def _find_by_pattern(text: str, kinds: frozenset[str], vault: Vault) -> list[Span]:
+    """`find_pii` in a run. A task or an answer is read several times in a row: to be judged, stored and listed."""
+    latest = vault.latest_search
+    if latest is None or latest[:2] != (text, kinds):
+        latest = (text, kinds, find_pii(text, kinds))
+        vault.latest_search = latest
+    return list(latest[2])
 
 
 def _several(given: Any) -> tuple[Any, ...]:

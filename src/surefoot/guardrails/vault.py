@@ -43,13 +43,14 @@ class Vault:
     have yet to be stored in the journal.
     """
 
-    __slots__ = ("_indexed", "_kinds", "_known", "_noticed", "detected", "fresh", "key", "values")
+    __slots__ = ("_indexed", "_kinds", "_known", "_noticed", "detected", "fresh", "key", "latest_search", "values")
 
     def __init__(self, key: bytes, known: dict[str, str] | None = None) -> None:
         self.key = key
         self.values: dict[str, str] = dict(known) if known else {}
         self.fresh: list[tuple[str, str]] = []
         self.detected: dict[tuple[int, str], list[Span]] = {}  # By a detector's id and the text that it read.
+        self.latest_search: tuple[str, frozenset[str], list[Span]] | None = None  # A text, kinds, and where they stand.
         self._known = KnownValues()
         self._kinds = BUILT_IN_KINDS
         self._indexed: set[str] = set()

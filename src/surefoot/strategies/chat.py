@@ -130,7 +130,7 @@ class ChatObject:
 
     async def _ask(self, messages: Sequence[Message] | None, tools: Sequence[Any] | None, output_type: Any) -> Reply:
         """A strategy's `ask`."""
-        if isinstance(messages, str | dict):
+        if isinstance(messages, (str, dict)):
             raise UsageError('messages must be a list, such as [{"role": "user", "content": "Hello"}].')
         if self._handoff:
             raise HandedOver
@@ -197,7 +197,8 @@ class ChatObject:
         chosen = [known[item] if isinstance(item, str) else as_tool(item) for item in tools]
         new = {tool.name: tool for tool in chosen if tool.name in self._own_tools or tool.name not in known}
         self._own_tools.update(new)
-        scope.setup = replace(scope.setup, tools={**known, **new})
+        has_switches = scope.setup.has_switched_tools or any(tool.enabled for tool in new.values())
+        scope.setup = replace(scope.setup, tools={**known, **new}, has_switched_tools=has_switches)
 
         def offer() -> list[Json]:
             setup = scope.setup  # A fallback may have replaced it.

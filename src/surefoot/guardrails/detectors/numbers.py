@@ -70,15 +70,20 @@ def _digits(text: str) -> str:
     return "".join(filter(str.isdecimal, text))
 
 
-def _follows_a_label(kind: str, match: re.Match[str]) -> bool:
-    """Whether the words just before a number say what it is. A placeholder's name does not count."""
+@cache
+def _label(kind: str) -> re.Pattern[str]:
+    """Matches text that ends in words which say that a number is of this kind. A placeholder's name does not count."""
     filler = (
         r"(?:[\W_]{1,4}(?:number|num|no|nr|is|was|now|me|us|him|her|them|at|on)|num(?:ber|mer)?|no|号码?|番号|是){0,3}"
     )
-    label = rf"(?i)(?<!\[)(?<!\[redacted_)(?:{_LABELS[kind]})s?{filler}[\s\\\"'*:=#.>\[-]{{0,8}}\Z"
+    return re.compile(rf"(?i)(?<!\[)(?<!\[redacted_)(?:{_LABELS[kind]})s?{filler}[\s\\\"'*:=#.>\[-]{{0,8}}\Z")
+
+
+def _follows_a_label(kind: str, match: re.Match[str]) -> bool:
+    """Whether the words just before a number say what it is."""
     before = match.string[max(0, match.start() - 48) : match.start()]
     has_letters = not before.isascii() or before.lower() != before.upper()
-    return has_letters and bool(regex(label).search(before))
+    return has_letters and bool(_label(kind).search(before))
 
 
 def _shorter_and_shorter(number: str) -> Iterator[tuple[str, str]]:
