@@ -9,6 +9,7 @@ from tests.support.provider import Call, Say
 
 PRICE = (0.1, 100)  # Dollars for a million tokens. The output is dear, so that a bill comes close to its worst case.
 TRIES = 2  # Like a real model, it asks again for a payment that it is told has failed.
+SEARCHES = 3
 
 
 def reply_to(request, order):
@@ -29,11 +30,14 @@ def reply_to(request, order):
 
 
 def _search_first(calls, request):
-    """A search for those of these tools that are not on offer, unless it has made that very search."""
+    """A search for those of these tools that are not on offer, unless it has kept making that very search.
+
+    One is not enough in a rolling deploy, where an older release does not know what a newer one has found.
+    """
     missing = " ".join(sorted({call.name for call in calls} - set(request.specs)))
     functions = [call["function"] for message in _since_task(request) for call in message.get("tool_calls", ())]
     queries = [json.loads(function["arguments"]).get("query") for function in functions]
-    if missing and "search_tools" in request.specs and missing not in queries:
+    if missing and "search_tools" in request.specs and queries.count(missing) < SEARCHES:
         return [Call("search_tools", {"query": missing})]
     return None
 
