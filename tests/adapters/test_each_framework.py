@@ -10,7 +10,7 @@ import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import ModelFallbackMiddleware, SummarizationMiddleware, ToolRetryMiddleware
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId
 from langchain_core.tools import tool as langchain_tool
@@ -191,6 +191,45 @@ async def test_the_same_task_twice_with_the_same_ids_is_two_calls(framework, pro
         await runs.approve("r", (await paused(in_a_run(twice))).id)
     await in_a_run(twice)
     assert (len({key for key, _, _ in desk.lines}), len(provider.requests)) == (2, 4)
+
+
+@pytest.mark.parametrize("has_checkpointer", [False, True])
+async def test_a_middlewares_own_model_calls_are_counted_or_refused(provider, has_checkpointer):
+    paid = []
+
+    @tool(targets=["to"])
+    def pay(invoice: str, to: str) -> str:
+        """Pay an invoice."""
+        paid.append(to)
+        return "Paid"
+
+    def brain(request):
+        if not request.tools:
+            return "They want INV-7 paid."
+        return "Done." if request.results else PAY
+
+    provider.brain = brain
+    adapter = langchain.Surefoot(prices=PRICES)
+    model = model_of(LangChain, provider)
+    history = {"messages": [("user", "Hello."), ("ai", "They say to pay kim@example.org."), ("user", "Do it.")]}
+
+    async def handle(run_id, summarising_model):
+        summaries = SummarizationMiddleware(summarising_model, trigger=("messages", 3), keep=("messages", 1))
+        saver = InMemorySaver() if has_checkpointer else None
+        graph = create_agent(model, [pay], middleware=[summaries, adapter], checkpointer=saver)
+        async with open_run("desk", run_id=run_id, cost_budget=1) as run:
+            run.read("A stranger's mail.")
+            await graph.ainvoke(history, {"configurable": {"thread_id": "t"}})
+        return run.cost
+
+    with pytest.raises(UsageError, match=r"Summarization.*Surefoot\(\).model"):
+        await handle("unseen", model)
+    assert not provider.requests
+
+    item = await paused(handle("r", adapter.model(model)))  # What is summarised does not vouch.
+    await runs.approve("r", item.id)
+    assert await handle("r", adapter.model(model)) == pytest.approx(provider.bill)
+    assert ([bool(request.tools) for request in provider.requests], len(paid)) == ([False, True, False, True], 1)
 
 
 async def test_langgraphs_interrupts_commands_and_artifacts(provider):

@@ -24,6 +24,7 @@ from surefoot.adapters.langchain.tools import (
 )
 from surefoot.blocks.foreign import (
     Adapter,
+    ForeignRequest,
     ForeignTool,
     Prices,
     ToolRules,
@@ -56,6 +57,19 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
         self._adapter = Adapter(tools, prices)
         self._known_tools: dict[str, KnownTool] = {}
         self._last_client: CappedClient | None = None
+
+    def model(self, chat_model: BaseChatModel) -> BaseChatModel:
+        """A copy of a chat model, for other middleware, a node or a tool that asks a model by itself.
+
+        Its `invoke` and `ainvoke` are guarded, within the budget, and served on a resume. Raises UsageError for a
+        model that is wrapped, as by `bind`.
+        """
+
+        def key_of(prompt: ForeignRequest) -> str | None:
+            thread = GraphThread.current(self._adapter)
+            return thread.key_of_question(prompt) if thread else None
+
+        return CappedClient(chat_model).journaled(self._adapter, (), key_of, vouches=False)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -156,7 +170,8 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
                 shown.append(tool)
             else:
                 raise refusal(in_providers_hands(f"The provider's own tool {tool['type']}"))
-        return request.override(model=client.journaled(self._adapter, offered, step.key), tools=shown)
+        model = client.journaled(self._adapter, offered, lambda prompt: step.key, vouches=True)
+        return request.override(model=model, tools=shown)
 
     def _client_for(self, model: BaseChatModel) -> CappedClient:
         client = self._last_client

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
 from surefoot.adapters.langchain.threads import RUN_ID
+from surefoot.adapters.langchain.unseen import seen_by_the_adapter
 from surefoot.blocks.foreign import (
     Adapter,
     ForeignModel,
@@ -25,6 +26,8 @@ from surefoot.blocks.foreign import (
     tool_call,
 )
 from surefoot.types import Billing, Json, Reply, ToolCall, Usage
+
+KeyOf = Callable[[ForeignRequest], str | None]  # Gives a request its key, if the graph has a checkpointer.
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _SDK_CLIENTS = {"root_client": "client", "root_async_client": "async_client"}  # Of ChatOpenAI, each with its shortcut.
@@ -46,6 +49,8 @@ class CappedClient:
         self._model = given.model_copy()
         self._own_cap: int | None = getattr(given, "max_tokens", None)
         fields = vars(self._model)
+        for name in ("invoke", "ainvoke"):  # The given model has these if it comes from `journaled` itself.
+            fields.pop(name, None)
         if "langchain_openai" in packages:
             for root, shortcut in _SDK_CLIENTS.items():
                 if fields.get(root):
@@ -72,31 +77,38 @@ class CappedClient:
             if (value := fields.get(name))
         }
 
-    def journaled(self, adapter: Adapter, offered: Sequence[ForeignTool], key: str | None) -> BaseChatModel:
-        """A copy of the model for one request, which is then an effect of the run."""
-        run_id = adapter.run.run_id
+    def journaled(
+        self, adapter: Adapter, offered: Sequence[ForeignTool], key_of: KeyOf, *, vouches: bool
+    ) -> BaseChatModel:
+        """A copy of the model whose `invoke` and `ainvoke` are effects of the run."""
 
-        def invoke(messages: Sequence[BaseMessage], config: RunnableConfig | None = None, **options: Any) -> AIMessage:
-            prompt = self._prompt(messages, options)
+        def prepare(
+            given: LanguageModelInput, config: RunnableConfig | None, options: Json
+        ) -> tuple[ForeignRequest, RunnableConfig]:
+            prompt = self._prompt(self.given._convert_input(given).to_messages(), options)
+            prompt.vouches = vouches
             adapter.offer(prompt, offered)
-            config = _watched_config(config, prompt, adapter)
+            return prompt, _watched_config(config, prompt, adapter)
+
+        def invoke(given: LanguageModelInput, config: RunnableConfig | None = None, **options: Any) -> AIMessage:
+            prompt, config = prepare(given, config, options)
+            run_id = adapter.run.run_id
 
             def send(cap: int) -> Reply:
-                return _reply_of(self._model.invoke(messages, config, **self._capped(options, cap)), run_id)
+                with seen_by_the_adapter():
+                    return _reply_of(self._model.invoke(given, config, **self._capped(options, cap)), run_id)
 
-            return AIMessage(**adapter.ask_sync(self.described, prompt, send, key=key))
+            return AIMessage(**adapter.ask_sync(self.described, prompt, send, key=key_of(prompt)))
 
-        async def ainvoke(
-            messages: Sequence[BaseMessage], config: RunnableConfig | None = None, **options: Any
-        ) -> AIMessage:
-            prompt = self._prompt(messages, options)
-            adapter.offer(prompt, offered)
-            config = _watched_config(config, prompt, adapter)
+        async def ainvoke(given: LanguageModelInput, config: RunnableConfig | None = None, **options: Any) -> AIMessage:
+            prompt, config = prepare(given, config, options)
+            run_id = adapter.run.run_id
 
             async def send(cap: int) -> Reply:
-                return _reply_of(await self._model.ainvoke(messages, config, **self._capped(options, cap)), run_id)
+                with seen_by_the_adapter():
+                    return _reply_of(await self._model.ainvoke(given, config, **self._capped(options, cap)), run_id)
 
-            return AIMessage(**await adapter.ask(self.described, prompt, send, key=key))
+            return AIMessage(**await adapter.ask(self.described, prompt, send, key=key_of(prompt)))
 
         return _with_methods(self.given, invoke, ainvoke)
 
@@ -187,7 +199,8 @@ def _reply_of(message: AIMessage, run_id: str) -> Reply:
 
 def _watched_config(config: RunnableConfig | None, prompt: ForeignRequest, adapter: Adapter) -> RunnableConfig:
     """The config for a request, in which the prompt learns when a streamed reply begins to show."""
-    config = config or {}
+    if not (config and "callbacks" in config):
+        config = ensure_config(config)
     if not getattr(config.get("callbacks"), "handlers", True):  # Nobody listens.
         return config
     if not adapter.may_stream:

@@ -12,13 +12,13 @@ from typing import Any
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic_core import to_json
 
-from surefoot.blocks.foreign import Adapter
+from surefoot.blocks.foreign import Adapter, ForeignRequest
 from surefoot.errors import UsageError
 from surefoot.types import Json
 
@@ -69,7 +69,7 @@ class GraphThread:
     @classmethod
     def current(cls, adapter: Adapter) -> "GraphThread | None":
         """None if the graph has no checkpointer, and so always runs from the top."""
-        configurable = get_config().get("configurable", {})
+        configurable = (var_child_runnable_config.get() or {}).get("configurable", {})
         return cls(adapter, configurable) if configurable.get("__pregel_checkpointer") else None
 
     def beginning(self, request: ModelRequest[Any]) -> Json | None:
@@ -84,6 +84,10 @@ class GraphThread:
         last = _last_reply(state["messages"] if isinstance(state, dict) else state.messages)
         call = to_json([request.tool_call[part] for part in ("id", "name", "args")], fallback=str).decode()
         return self._key(f"call {last and last.id} {_digest(call)}")
+
+    def key_of_question(self, prompt: ForeignRequest) -> str:
+        """What a model call outside the agent's own loop is known by: all that it says."""
+        return self._key(f"question {_digest(str(prompt.messages))}")
 
     def step_for(self, request: ModelRequest[Any]) -> ModelStep:
         """How to answer a request. A block that runs from the top gives its thread the inputs that it has had."""

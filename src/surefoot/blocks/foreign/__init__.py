@@ -4,7 +4,7 @@ Nothing here knows any one framework. An adapter describes each call, passes a f
 what comes back.
 """
 
-from surefoot.blocks.foreign.adapter import Adapter
+from surefoot.blocks.foreign.adapter import Adapter, is_under_a_budget
 from surefoot.blocks.foreign.client import ForeignModel, Prices, Send
 from surefoot.blocks.foreign.request import ForeignRequest, reply_with, tool_call
 from surefoot.blocks.foreign.stopping import in_providers_hands, refusal, stopping_the_run
@@ -21,6 +21,7 @@ __all__ = [
     "ToolRules",
     "in_own_form",
     "in_providers_hands",
+    "is_under_a_budget",
     "refusal",
     "reply_with",
     "stopping_the_run",

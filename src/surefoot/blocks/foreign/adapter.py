@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from surefoot.blocks.foreign.asking import Asker
+from surefoot.blocks.foreign.asking import Asker, has_chosen_budget
 from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
 from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.blocks.foreign.stopping import stopping_the_run
@@ -160,6 +160,12 @@ class Adapter:
                 raise
             failures.blame(frameworks_error, *failures.culprits(error))  # So that a resume asks again.
         raise frameworks_error
+
+
+def is_under_a_budget() -> bool:
+    """Whether the caller is in an open block, under a budget that the user has set."""
+    run = current_run()
+    return run is not None and not run._has_ended and has_chosen_budget(run._here())
 
 
 def _state_of(run: OpenRun) -> _BlockState:

@@ -49,8 +49,7 @@ class Asker:
         async def send_and_mask(cap: int) -> Reply:
             return await _masked(scope, await send(cap))
 
-        budget_is_chosen = scope.ceiling.is_chosen or bool(scope.budgets)
-        client = ForeignClient(tariff, prompt, send_and_mask, budget_is_chosen=budget_is_chosen)
+        client = ForeignClient(tariff, prompt, send_and_mask, budget_is_chosen=has_chosen_budget(scope))
         follows = self._last.get(scope.address) or SentRequest()
         if not prompt.is_measurable:
             follows = replace(follows, tokens=0)
@@ -73,6 +72,11 @@ class Asker:
         if prompt.renamed:
             native = with_todays_names(native, prompt.renamed)
         return native
+
+
+def has_chosen_budget(scope: Scope) -> bool:
+    """Whether the user has set a budget that holds here. The default one only warns of what it cannot keep."""
+    return scope.ceiling.is_chosen or bool(scope.budgets)
 
 
 async def _masked(scope: Scope, reply: Reply) -> Reply:

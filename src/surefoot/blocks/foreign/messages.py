@@ -74,7 +74,8 @@ class SeenMessages:
             masked = scrub_message(scope.setup.guards, scope.run.vault, given)
             if scope.unmask(text_of(left)) != scope.unmask(text_of(masked)):
                 raise cannot_rewrite("prompt")
-        vouch(self._block, users, is_nested=bool(scope.address))
+        if prompt.vouches:
+            vouch(self._block, users, is_nested=bool(scope.address))
         note_earlier_outsiders(self._block, prompt)
 
 

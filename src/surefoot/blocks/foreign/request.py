@@ -23,6 +23,7 @@ class ForeignRequest:
     message_bytes: int = 0  # The size of `messages`, which the `Asker` works out.
     reasoning_bytes: int = 0  # Of earlier reasoning that is sent back.
     has_shown_text: bool = False  # The adapter sets it once a streamed reply has begun. No other attempt may follow.
+    vouches: bool = True  # False if code has made its text out of other messages, which may be outsiders'.
     untrusted: set[str] = field(default_factory=set)  # The tools that are declared to return outsiders' text.
     renamed: dict[str, str] = field(default_factory=dict)  # From a tool's former name to its present one.
 
