@@ -12,9 +12,8 @@ from surefoot import configure, runs
 from tests.support import new_journals
 from tests.support.servers import PostgresServer, end_journals_connections
 
-LONGEST_GROUPS = ("fleet", "local", "browser")
+LONGEST_GROUPS = ("browser", "fleet", "local", "simulation")
 SLOW_TESTS = (
-    "tests/simulation/",
     "tests/agent/test_type_checkers.py",
     "tests/server/test_chat_page",
     "tests/server/test_limits.py",
