@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from operator import attrgetter
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -90,17 +89,14 @@ class Sealed(dict[str, Any]):
     origin: Origin | None  # Set by the kernel. None for a message that format 1 stored.
     size: int  # Set by the kernel: its length as JSON.
     checked: Any  # Set by a model on a message that a later request may go on from: what it found valid.
-    wire: Any  # Set by a model, which keeps the encoded form here. Absent until then.
+    wire: Any = None  # Set by a model, which keeps the encoded form here.
     halves: "tuple[Sealed, Sealed]"  # Of instructions: the static part and the rest. See models/caching.py.
     found_by: str  # Of a tool that only some requests offer: the call that brought it in, if any.
 
 
-_digest_of = attrgetter("digest")
-
-
 def digests(messages: Iterable[Sealed]) -> list[str]:
     """The names under which the journal stores these messages."""
-    return [*map(_digest_of, messages)]
+    return [message.digest for message in messages]
 
 
 @dataclass(frozen=True, slots=True)

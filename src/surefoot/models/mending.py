@@ -18,9 +18,11 @@ def sendable(messages: Sequence[Any]) -> tuple[Sequence[Any], set[str]]:
     """The messages as providers take them, and the ids of their calls. A mended copy says all that they say."""
     start, ids = _checked_before(messages)
     whole = list(messages)
-    is_sealed = {*map(type, whole[start:])} <= {Sealed}
-    if not is_sealed:
-        whole[start:] = [message if type(message) is Sealed else accept_message(message) for message in whole[start:]]
+    is_sealed = True
+    for index in range(start, len(whole)):
+        if type(whole[index]) is not Sealed:
+            whole[index] = accept_message(whole[index])
+            is_sealed = False
     if not _is_valid(whole, start, ids):
         ids = set()
         return _mended(whole, ids), ids

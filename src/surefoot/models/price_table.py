@@ -15,13 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
-from surefoot.models import prices
-from surefoot.models.prices import DAY, Dollars, PricePeriod, Pricing, Tier
+from surefoot.models import prices, vendors
+from surefoot.models.prices import DAY, FREE, Dollars, PricePeriod, Pricing, Tier
 from surefoot.types import Json
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo, ModelPrice
+
+LARGEST_WINDOW = 2**21  # Tokens. It stands in for a context window that is not listed.
 
 
 class Listing(NamedTuple):
@@ -39,6 +41,13 @@ def own_table() -> "DataSnapshot | None":
     table: DataSnapshot = get_snapshot()
     packaged = getattr(sys.modules.get("genai_prices.data"), "providers", None)
     return None if table.providers is packaged else table
+
+
+def listing_of(vendor: vendors.Vendor, name: str, url: str) -> Listing:
+    """What is known of a model at this address. One that Ollama runs on this machine is free."""
+    if vendor.id == "ollama" and vendors.is_loopback(url) and not name.endswith(("-cloud", ":cloud")):
+        return Listing(FREE, None)
+    return look_up(vendor.prices, name.removeprefix("models/")) if vendor.prices else Listing(None, None)
 
 
 def look_up(provider: str, name: str) -> Listing:

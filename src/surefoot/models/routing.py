@@ -12,7 +12,7 @@ from surefoot.models.failures import provider_words, room_within_rate_limit, sma
 from surefoot.models.families import traits_of
 from surefoot.models.media import UNKNOWN_TOKENS
 from surefoot.models.mending import sendable
-from surefoot.models.price_table import Listing, look_up, own_table
+from surefoot.models.price_table import LARGEST_WINDOW, Listing, listing_of, look_up, own_table
 from surefoot.models.prices import FREE, Pricing
 from surefoot.models.providers.backends import open_backend
 from surefoot.models.request import DEFAULT_CAP, Messages, OnText, Request
@@ -23,7 +23,6 @@ from surefoot.types import Json, ModelSettings, Reply
 _MOST_MENDS = 6  # Of one request, within one attempt.
 _HIGHEST_MARKUP = 1600  # Percent of the known price, up to which a gateway's host is looked for.
 _LARGE_INPUT = 100_000  # Below this the window is not worth looking up.
-_LARGEST_WINDOW = 2**21
 _blocks: list[object] = []  # One for each `block_requests` that is open.
 
 
@@ -77,14 +76,12 @@ class _Route:
         return self._listing
 
     def _look_up(self) -> Listing:
-        vendor = self.at.vendor
-        name = self.at.name
-        is_ollama_here = vendor.id == "ollama" and vendors.is_loopback(self.at.url)
-        if vendor.id == "local" or (is_ollama_here and not name.endswith(("-cloud", ":cloud"))):
+        at = self.at
+        if at.vendor.id == "local":
             return Listing(FREE, None)
-        if vendor.id == "anyllm":
-            return look_up(*vendors.split_anyllm_name(name))
-        return look_up(vendor.prices, name.removeprefix("models/")) if vendor.prices else Listing(None, None)
+        if at.vendor.id == "anyllm":
+            return look_up(*vendors.split_anyllm_name(at.name))
+        return listing_of(at.vendor, at.name, at.url)
 
 
 class RoutingClient:
@@ -131,7 +128,7 @@ class RoutingClient:
         """No more input can be billed than fits the window. The user's `context_window` can only raise that bound."""
         vendor = route.at.vendor
         listed = route.listing().window
-        window = max(route.backend.window() or listed or _LARGEST_WINDOW, self._options.context_window or 0)
+        window = max(route.backend.window() or listed or LARGEST_WINDOW, self._options.context_window or 0)
         if request.media_tokens:  # What a model bills extra for pictures does not count against its window.
             window *= request.traits.image_scale
         if listed and vendor.prices in ("openai", "anthropic") and route.at.url == vendor.url:

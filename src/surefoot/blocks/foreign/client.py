@@ -16,7 +16,7 @@ from surefoot.models.endpoint import Endpoint
 from surefoot.models.failures import failure, smaller_cap
 from surefoot.models.families import traits_of
 from surefoot.models.media import token_bound
-from surefoot.models.price_table import Listing, look_up
+from surefoot.models.price_table import LARGEST_WINDOW, Listing, listing_of
 from surefoot.models.request import HIDDEN_TOKENS, Terms
 from surefoot.models.retries import REFUSED
 from surefoot.models.routing import requests_are_blocked
@@ -28,7 +28,6 @@ Prices = Mapping[str, Price]  # By a model's name.
 # framework's own form of it, as JSON data.
 Send = Callable[[int], Coroutine[object, object, Reply]]
 
-_LARGEST_WINDOW = 2**21
 _AN_IMAGE = {"type": "image_url", "image_url": {"url": "", "detail": "auto"}}
 _OTHER_NAMES = {"google": "gemini", "google-gla": "gemini", "google_genai": "gemini", "mistralai": "mistral"}
 _WAS_CUT = re.compile("reason='max_output_tokens'|length limit was reached")  # Some clients raise for such a reply.
@@ -64,11 +63,7 @@ class Tariff:
         self.traits = traits_of(model.name)
         self.terms = usual_terms(Endpoint(vendor, model.name, model.url, own_price=bool(price), traits=self.traits))
 
-        listing = Listing(None, None)
-        if model.is_fake or (provider == "ollama" and vendors.is_loopback(model.url) and "cloud" not in model.name):
-            listing = Listing(FREE, None)
-        elif vendor.prices:
-            listing = look_up(vendor.prices, model.name)
+        listing = Listing(FREE, None) if model.is_fake else listing_of(vendor, model.name, model.url)
         self.pricing = Pricing.of(price) if price else listing.pricing
         self.window = listing.window
 
@@ -125,7 +120,7 @@ class ForeignClient:
         text_bytes = len(to_json([tools, output], fallback=str)) + prompt.message_bytes + prompt.reasoning_bytes
         request.input_bound = text_bytes + request.media_tokens + HIDDEN_TOKENS  # No token is shorter than a byte.
         if not prompt.is_measurable:
-            request.input_bound = max(request.input_bound, tariff.window or _LARGEST_WINDOW)
+            request.input_bound = max(request.input_bound, tariff.window or LARGEST_WINDOW)
         return request
 
     def _check_that_the_budget_can_be_kept(self, terms: Terms) -> None:

@@ -16,10 +16,11 @@ from yarl import URL
 
 from surefoot.deadlines import Deadline
 from surefoot.errors import ProviderError, UsageError
-from surefoot.models.endpoint import connect_timeout
+from surefoot.models.endpoint import SHORTEST_TIMEOUT, connect_timeout
 from surefoot.models.failures import cut_off
 from surefoot.models.vendors import first_set
 
+_USUAL_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=connect_timeout(SHORTEST_TIMEOUT))
 _NETWORK = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)  # OSError covers TimeoutError.
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
@@ -38,6 +39,7 @@ class _Pool:
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=_USUAL_TIMEOUT,
             headers={"Content-Type": "application/json", "User-Agent": "surefoot"},  # A request's own replace these.
         )
         self.closer = self._closer()
@@ -104,11 +106,13 @@ def _connection_limit() -> int:
 
 
 @lru_cache(256)
-def _target(address: str, direct: bool) -> tuple[URL, dict[str, Any]]:
-    """The URL, and the proxy and certificates that the environment gives it. They are kept while they work."""
+def _target(address: str, direct: bool, connect_within: float) -> tuple[URL, dict[str, Any]]:
+    """The URL and aiohttp's options for it. The environment's proxy and certificates are kept while they work."""
     url = URL(address)
     proxies = {} if direct else getproxies()
     options: dict[str, Any] = {"allow_redirects": False}
+    if connect_within != _USUAL_TIMEOUT.connect:  # Each option adds to the cost of every request.
+        options["timeout"] = aiohttp.ClientTimeout(total=None, connect=connect_within)
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and not proxy_bypass(f"{url.host}:{url.port}") and not proxy_bypass(url.host or ""):
         if "://" not in proxy:
@@ -132,11 +136,6 @@ def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
         raise UsageError(f"Cannot load the CA certificates in {file or folder}: {error.strerror}.") from None
 
 
-@lru_cache(8)
-def _connect_timeout(timeout: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, connect=connect_timeout(timeout))
-
-
 class Post:
     """One HTTP request: `send` it, `read` its reply, and `close` it. A fault of the network becomes a ProviderError."""
 
@@ -147,7 +146,7 @@ class Post:
         """`timeout` is how long the server may make no progress. With `direct`, no proxy is used."""
         self._model = model
         self._timeout = timeout
-        self._url, self._options = _target(url, direct)
+        self._url, self._options = _target(url, direct, connect_timeout(timeout))
         self.size = 0  # Bytes of the reply's body so far.
         self.timed_out = False
 
@@ -160,13 +159,8 @@ class Post:
         try:
             self._deadline = Deadline(self._timeout)
             with self._deadline:
-                self.response = await pool.session.post(
-                    self._url,
-                    data=body if len(body) < 2**20 else io.BytesIO(body),
-                    headers=headers,
-                    timeout=_connect_timeout(self._timeout),
-                    **self._options,
-                )
+                data = body if len(body) < 2**20 else io.BytesIO(body)
+                self.response = await pool.session.post(self._url, data=data, headers=headers, **self._options)
         except BaseException as error:
             pool.slots.release()
             if isinstance(error, _NETWORK):

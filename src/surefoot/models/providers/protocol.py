@@ -4,8 +4,6 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import compress, count, repeat
-from operator import attrgetter, is_not
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -31,9 +29,6 @@ _UNSEEN = "[The result holds an image or a PDF, which this model cannot read.]"
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 GENERAL_CHOICES = (None, "auto", "none", "required")  # The values of `tool_choice` that name no tool.
 _MOST_TOOL_LISTS = 64
-_NOT_ENCODED = Wire(None, "", b"")
-_encoder_of = attrgetter("by")
-_media_tokens_of = attrgetter("media_tokens")
 
 # One part of an assistant message: its kind, its text or call, and the provider's own fields for it.
 # A "keep" part, such as signed reasoning, has only those fields.
@@ -192,7 +187,8 @@ class Protocol(ABC):
         if len(tools.usual) < len(tools.specs):
             self._add_occasional_tools(request, messages, prompt)
 
-        request.media_tokens = sum(map(_media_tokens_of, prompt.messages))
+        for wire in prompt.messages:
+            request.media_tokens += wire.media_tokens
         if request.media_tokens:
             request.input_bound += request.media_tokens - sum(wire.media_bytes for wire in prompt.messages)
             prompt.messages = self._with_moved_files(prompt.messages)
@@ -254,17 +250,18 @@ class Protocol(ABC):
         """A wire for each message. A `Sealed` keeps its wire, so a long transcript is encoded only once."""
         if self._encoder[1] is not self.traits.encoding:  # A lesson has changed how they are encoded.
             self._encoder = (self.kind, self.traits.encoding)
-        # No Python code runs for a message that has its wire.
-        wires = [*map(getattr, messages, repeat("wire"), repeat(_NOT_ENCODED))]
-        are_stale = map(is_not, map(_encoder_of, wires), repeat(self._encoder))
-        for index in compress(count(), are_stale):
-            try:
-                wires[index] = self._encode(messages, index)
-            except (LookupError, TypeError, AttributeError, ValueError) as error:
-                why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-                raise UsageError(f"Message {index} cannot be sent to {self.id}: {why}.") from None
-            if isinstance(message := messages[index], Sealed):
-                message.wire = wires[index]
+        wires = []
+        for index, message in enumerate(messages):
+            wire = message.wire if type(message) is Sealed else None
+            if wire is None or wire.by is not self._encoder:
+                try:
+                    wire = self._encode(messages, index)
+                except (LookupError, TypeError, AttributeError, ValueError) as error:
+                    why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+                    raise UsageError(f"Message {index} cannot be sent to {self.id}: {why}.") from None
+                if type(message) is Sealed:
+                    message.wire = wire
+            wires.append(wire)
         return wires
 
     def _encode(self, messages: Messages, index: int) -> Wire:
@@ -315,15 +312,15 @@ class Protocol(ABC):
         usual = [spec for spec in specs if not is_occasional(spec)]
         static = next((index for index, spec in enumerate(usual) if spec["name"] in PLANNING_TOOLS), len(usual))
         tools = _ToolList(tuple(specs), tuple(map(self._encoded_tool, usual)), static)
-        if all(map(isinstance, specs, repeat(Sealed))):
+        if all(isinstance(spec, Sealed) for spec in specs):
             if len(self._tool_lists) >= _MOST_TOOL_LISTS:
                 self._tool_lists.clear()
             self._tool_lists[tuple(map(id, specs))] = tools
         return tools
 
     def _encoded_tool(self, spec: Json) -> Wire:
-        wire: Wire = getattr(spec, "wire", _NOT_ENCODED)
-        if wire.by == self.kind:  # A tool has one form for all the models that speak a protocol.
+        wire: Wire | None = getattr(spec, "wire", None)
+        if wire and wire.by == self.kind:  # A tool has one form for all the models that speak a protocol.
             return wire
         parameters = portable(spec.get("parameters") or {})
         plain = {"name": spec["name"], "description": spec.get("description") or "", "parameters": parameters}

@@ -2,15 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
-from operator import attrgetter
 
 import orjson
 
 from surefoot.types import Json
-
-_data_of = attrgetter("data")
-_role_of = attrgetter("role")
 
 
 @dataclass(slots=True)
@@ -51,7 +46,7 @@ def encode_items(items: list[Json]) -> bytes:
 
 def array(wires: Iterable[Wire]) -> orjson.Fragment:
     """One JSON array of the items of all the wires."""
-    items = [*filter(None, map(_data_of, wires))] or [b""]
+    items = [wire.data for wire in wires if wire.data] or [b""]
     # The brackets go on the first and last items, so that a long transcript is copied only once.
     items[0] = b"[" + items[0]
     items[-1] += b"]"
@@ -97,10 +92,13 @@ class Turns:
     def join(self, wires: list[Wire]) -> tuple[orjson.Fragment | None, orjson.Fragment]:
         """The parts of the opening system messages, if there are any, and the rest as turns."""
         start = count_opening_system(wires)
-        system = [*filter(_data_of, wires[:start])]
-        spoken = [*filter(_data_of, wires[start:])]
-        # No Python code runs for each message, so a long transcript costs little more than its bytes.
-        pieces = [b""] * (2 * len(spoken) + 1)
-        pieces[::2] = map(self._between.__getitem__, pairwise(["", *map(_role_of, spoken), ""]))
-        pieces[1::2] = map(_data_of, spoken)
+        system = [wire for wire in wires[:start] if wire.data]
+        pieces = []
+        role = ""
+        for wire in wires[start:]:
+            if wire.data:
+                pieces.append(self._between[role, wire.role])
+                pieces.append(wire.data)
+                role = wire.role
+        pieces.append(self._between[role, ""])
         return array(system) if system else None, orjson.Fragment(b"".join(pieces))
