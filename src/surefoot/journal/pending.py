@@ -11,7 +11,7 @@ from surefoot.journal.codec import decode, digest, encode
 from surefoot.journal.controls.policy import Excess, Policy, Tally
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.address import Address
-from surefoot.journal.log.entries import Decision, Request
+from surefoot.journal.log.entries import Decision, StoredRequest
 from surefoot.journal.log.folding import Log, RecordedEffect
 from surefoot.journal.money import counters
 from surefoot.types import Json, Pending, PendingKind
@@ -239,7 +239,7 @@ def voided_among(items: Iterable[PendingItem], log: Log) -> set[str]:
     return voided
 
 
-def call_key(name: str, request: Request) -> str:
+def call_key(name: str, request: StoredRequest) -> str:
     return digest(encode([name, request]))
 
 
@@ -247,7 +247,7 @@ def item_id(address: Address, kind: PendingKind, key: str, about: object) -> str
     return digest(encode([address, kind, key, about]), 5)
 
 
-def unknown_outcome(address: Address, name: str, request: Request, attempt: int, arguments: Json) -> PendingItem:
+def unknown_outcome(address: Address, name: str, request: StoredRequest, attempt: int, arguments: Json) -> PendingItem:
     """It concerns one attempt: a decision about it says nothing of the next."""
     key = call_key(name, request)
     return PendingItem(

@@ -34,7 +34,7 @@ class Decision(TypedDict):
     timed_out: NotRequired[bool]
 
 
-class Request(TypedDict, total=False):
+class StoredRequest(TypedDict, total=False):
     """What an effect was asked. A replay compares all of it."""
 
     arguments: Json
@@ -88,7 +88,7 @@ class Head(TypedDict, total=False):
 
     kind: EffectKind
     name: str
-    request: Request
+    request: StoredRequest
     agent: str
     scope: str
     source: str  # Tells apart records of one name, such as those of two instruction functions.

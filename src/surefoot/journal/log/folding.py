@@ -18,11 +18,11 @@ from surefoot.journal.log.entries import (
     Entry,
     Failure,
     Input,
-    Request,
     Result,
     Returned,
     ScopeOpened,
     StepTaken,
+    StoredRequest,
 )
 from surefoot.types import Json, Origin, Sealed, Usage, digests
 
@@ -142,7 +142,7 @@ class RecordedEffect:
     name: str
     scope: str = ""
     agent: str = ""
-    request: Request = field(default_factory=Request)
+    request: StoredRequest = field(default_factory=StoredRequest)
     result: Result | None = None
     error: Failure | None = None
     decision: Decision | None = None
@@ -340,7 +340,7 @@ class Log:
                 message = self.contents.get((effect.result or {}).get("message", ""), {})
                 doubt.answers.setdefault(effect.doubted_attempt, not (effect.error or "is_error" in message))
 
-    def _spell_out(self, part: Request | Result | Input | Answer | None) -> None:
+    def _spell_out(self, part: StoredRequest | Result | Input | Answer | None) -> None:
         if self.history and part and "add" in part:
             part["add"] = self.spelled_out(part["add"])
 
@@ -372,7 +372,7 @@ class Log:
                 total.add(effect.spend)
         return total
 
-    def message_ids(self, request: Request) -> list[str]:
+    def message_ids(self, request: StoredRequest) -> list[str]:
         """The digests of all of a request's messages. It stores only those that it adds to the request before it."""
         chain = [request]
         while chain[-1].get("keep"):
@@ -382,10 +382,10 @@ class Log:
             ids[link.get("keep", 0) :] = link["add"]
         return ids
 
-    def messages(self, request: Request) -> list[Json]:
+    def messages(self, request: StoredRequest) -> list[Json]:
         return [self.contents[name] for name in self.message_ids(request)]
 
-    def tools(self, request: Request) -> list[Json]:
+    def tools(self, request: StoredRequest) -> list[Json]:
         """The specs of the tools that a model request offered."""
         specs: list[Json] = self.contents[request["tools"]] if "tools" in request else []
         return specs
@@ -399,7 +399,7 @@ def _is_of_format_1(entry: EffectEntry) -> bool:
     return entry["kind"] == "call" and is_attempt and "side_effect" not in entry and "is_approximate" not in entry
 
 
-def content_ids(part: Request | Result | Input | None) -> list[str]:
+def content_ids(part: StoredRequest | Result | Input | None) -> list[str]:
     """The contents that a request, a result or a run's input names itself."""
     given: Json = dict(part or {})
     return [*given.get("add", ()), *(given[key] for key in ("tools", "message") if given.get(key))]

@@ -14,7 +14,7 @@ from surefoot.errors import JournalError
 from surefoot.journal.codec import digest, encode
 from surefoot.journal.log import format_1, format_2
 from surefoot.journal.log.address import Address
-from surefoot.journal.log.entries import Input, Request, Result
+from surefoot.journal.log.entries import Input, Result, StoredRequest
 from surefoot.journal.log.folding import Log, content_ids, whole_entry
 from surefoot.journal.store import StoredRun
 from surefoot.types import Json, well_formed
@@ -38,7 +38,7 @@ def _lines(stored: StoredRun) -> Iterator[Json]:
     log = stored.log
     written: set[str] = set()
 
-    def contents(*parts: Request | Result | Input | None) -> Iterator[Json]:
+    def contents(*parts: StoredRequest | Result | Input | None) -> Iterator[Json]:
         for name in (name for part in parts for name in content_ids(part)):
             if name not in written:
                 written.add(name)
@@ -81,7 +81,7 @@ def read_export(path: str | Path) -> tuple[Json, Log, str]:
     text = _read_text(path)
     header: Json | None = None
     log = Log()
-    requests: list[tuple[int, Request]] = []  # Those of model calls, each with the number of its line.
+    requests: list[tuple[int, StoredRequest]] = []  # Those of model calls, each with the number of its line.
     last_line = 1
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if not line.strip():
@@ -176,7 +176,7 @@ def _check_contents(log: Log, part: Any) -> None:
             raise ValueError(f"the line with the content {name} is missing before it")
 
 
-def _check_links(path: str | Path, log: Log, requests: list[tuple[int, Request]]) -> None:
+def _check_links(path: str | Path, log: Log, requests: list[tuple[int, StoredRequest]]) -> None:
     """Raise unless each request that continues another can be followed back to a first one."""
     sound: set[str] = set()
     for number, request in requests:

@@ -6,7 +6,7 @@ from typing import Literal, cast
 
 from surefoot.journal.codec import plain
 from surefoot.journal.log.address import ROOT, Address
-from surefoot.journal.log.entries import Request
+from surefoot.journal.log.entries import StoredRequest
 from surefoot.journal.log.folding import Log, RecordedEffect
 from surefoot.kernel.scope import Scope
 from surefoot.models import Model
@@ -23,7 +23,9 @@ class SentRequest:
     address: Address = ROOT
     ids: list[str] = field(default_factory=list)  # The digests of its messages.
     model: str = ""
-    options: Request = field(default_factory=Request)  # Its tools, output type and settings, as they are stored.
+    options: StoredRequest = field(
+        default_factory=StoredRequest
+    )  # Its tools, output type and settings, as they are stored.
     made_from: object = None  # What `options` was worked out from. It seldom changes within a run.
     tokens: int = 0  # What the provider counted for it, if it said.
     unseen: int = 0  # Output tokens that may come back as reasoning, with fewer bytes than tokens.
@@ -50,7 +52,7 @@ def as_sent(scope: Scope, question: Question, address: Address) -> SentRequest:
     made_from = (question.tools, question.output, question.settings)
     options = question.follows.options
     if question.follows.made_from != made_from:
-        options = Request()
+        options = StoredRequest()
         if question.tools:
             options["tools"], _ = scope.run.recorder.keep(list(question.tools))
         if question.output:
@@ -67,14 +69,14 @@ def as_recorded(log: Log, past: RecordedEffect, follows: SentRequest) -> SentReq
         ids = follows.ids[: request["keep"]] + request["add"]
     else:
         ids = log.message_ids(request)
-    options = cast(Request, {key: value for key, value in request.items() if key in OPTIONS})
+    options = cast(StoredRequest, {key: value for key, value in request.items() if key in OPTIONS})
     return SentRequest(past.address, ids, past.name, options)
 
 
-def stored_form(log: Log, sent: SentRequest, follows: SentRequest) -> Request:
+def stored_form(log: Log, sent: SentRequest, follows: SentRequest) -> StoredRequest:
     """The request as an entry has it: how many messages it keeps of the one before, and those that it adds."""
     kept = _common_length(follows.ids, sent.ids)
-    request: Request = {"after": follows.address, "keep": kept} if kept else {}
+    request: StoredRequest = {"after": follows.address, "keep": kept} if kept else {}
     request["add"] = log.abbreviate(sent.ids[kept:])
     request.update(sent.options)
     return request
