@@ -9,6 +9,8 @@ import pytest
 
 from surefoot import Agent, RunContext, configure, runs, tool
 from surefoot.errors import JournalError, RunPaused, UsageError
+from surefoot.journal import open_journal
+from surefoot.journal.db.connection import get_fact, set_fact
 from surefoot.testing import TestModel
 from tests.fleet.waiting import until
 from tests.support import warm
@@ -107,12 +109,28 @@ async def test_fifty_runs_need_no_more_round_trips_than_a_few(postgres, url):
     assert commits < 50 and sum(data[:1] == b"Q" for data in sent) == 2 * commits
 
 
+async def test_a_refusal_undoes_its_writes_and_keeps_the_connection(url):
+    def refuse(db):
+        set_fact(db, "note", "it's \\ \0 100%?")
+        assert get_fact(db, "note") == "it's \\ \0 100%?"
+        raise UsageError("No.")
+
+    def look(db):
+        return db.execute("SELECT pg_backend_pid()").fetchone(), get_fact(db, "note")
+
+    database = (await open_journal()).db
+    before = await database.read(look)
+    with pytest.raises(UsageError):
+        await database.write(refuse)
+    assert await database.read(look) == before
+
+
 @pytest.mark.parametrize("moment", ["holding a lock", "committing a tool's start"])
 async def test_a_process_frozen_in_a_commit_holds_nobody_up_and_starts_nothing_later(postgres, url, moment):
     frozen, locked = asyncio.Event(), moment == "holding a lock"
 
     def freeze(data):
-        if (b"UPDATE runs SET updated" if locked else b'"kind":"call"') in data and not frozen.is_set():
+        if (b"AND epoch = 1 AND owner" if locked else b'"kind":"call"') in data and not frozen.is_set():
             process.send_signal(signal.SIGSTOP)
             frozen.set()
 

@@ -25,7 +25,7 @@ encoded: Callable[[bytes], Any] = orjson.Fragment
 def encode(value: object, *, sort_keys: bool = False) -> bytes:
     """Plain data as JSON. Stored digests are of these very bytes, so no other library can take orjson's place."""
     try:
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS) if sort_keys else orjson.dumps(value)
     except TypeError:  # A lone surrogate or an integer past 64 bits.
         return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)).encode()
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from surefoot.journal import owner as owners
 from surefoot.journal import pending
 from surefoot.journal.db.connection import Connection, marks
 from surefoot.journal.log.entries import Decision
@@ -59,23 +60,26 @@ async def unknown_to_own_history(
     )
     # A run that has crashed has stored no item.
     silent = (
-        "SELECT id FROM runs WHERE status IN ('running', 'crashed') "
+        "SELECT id, owner, claimed, updated, status FROM runs WHERE status IN ('running', 'crashed') "
         f"AND (updated < ? OR substr(task, 1, {_OPENING}) IN ({marks(openings)}))"
     )
 
     def read(db: Connection) -> tuple[list[Any], list[Any]]:
-        return (
-            db.execute(asked, (row.started,)).fetchall(),
-            db.execute(silent, (time.time() - _SILENT, *openings)).fetchall(),
-        )
+        cursors = (db.execute(asked, (row.started,)), db.execute(silent, (time.time() - _SILENT, *openings)))
+        return cursors[0].fetchall(), cursors[1].fetchall()  # Both queries share a round trip.
 
-    items, maybe_crashed = await journal.db.read(read)
+    items, unfinished = await journal.db.read(read)
+    maybe_crashed = {
+        run_id
+        for run_id, owner, claimed, updated, status in unfinished
+        if status == "crashed" or not owners.is_alive(owner, claimed, updated)
+    }
     with_items = set()
     for run_id, task, *columns in items:
         item = pending.item_of(*columns)
         if task[:_OPENING] in openings or is_same(item.tool, item.arguments):
             with_items.add(run_id)
-    others = await journal.rows_of((with_items | {run_id for (run_id,) in maybe_crashed}) - {row.id})
+    others = await journal.rows_of((with_items | maybe_crashed) - {row.id})
     alike = [each for each in others if (each.labels, each.requested_by) == (row.labels, row.requested_by)]
     real = [each for each in alike if not each.trial]
     return await _doubts_of(journal, [each for each in real if each.id in with_items or each.state() == "crashed"])

@@ -160,7 +160,7 @@ class Journal:
         raise no_such_run(run_id)
 
     def read_run(self, db: Connection, run_id: str, *, outline: bool = False) -> StoredRun | None:
-        """A whole run. An `outline` is only for looking at: it lacks its history's messages and the bytes of its files."""
+        """A whole run. An `outline` lacks its history's messages and the bytes of its files."""
         found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
         if found is None:
             return None

@@ -30,6 +30,7 @@ class Database(ABC):
     """
 
     longest_pause: float  # Between two attempts, in seconds.
+    locking_rows: str  # What ends a SELECT, if nobody else may change its rows until the transaction ends.
 
     def __init__(self) -> None:
         self._pid = os.getpid()

@@ -64,6 +64,7 @@ class Postgres(Database):
     """
 
     longest_pause = 0.5
+    locking_rows = " FOR UPDATE"
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -151,8 +152,11 @@ class Postgres(Database):
             if self._search_path:
                 transaction.execute("SELECT set_config('search_path', ?, true)", (self._search_path,))
             result = work(transaction)
-            transaction.execute("COMMIT")
-            transaction.send()
+            if begin is _READ:
+                session.end_without_waiting()
+            else:
+                transaction.execute("COMMIT")
+                transaction.send()
         except BaseException as error:
             lost = self._reached if session is None else session.db.closed
             if session and isinstance(error, SurefootError) and session.roll_back():
@@ -200,6 +204,7 @@ class _ServerSession:
     def __init__(self, db: psycopg.Connection[Any]) -> None:
         self.db = db
         self._transformer = Transformer(db)
+        self._is_owed_a_reply = False
 
     def fill_in(self, sql: str, parameters: Sequence[Any]) -> bytes:
         """The statement with each `?` replaced by its value, as the driver quotes it."""
@@ -209,18 +214,27 @@ class _ServerSession:
 
     def run(self, statements: list[bytes]) -> list[PGresult]:
         """Send the statements as one message, and give a result for each. Raises the driver's error if one fails."""
+        if self._is_owed_a_reply:
+            self.db.wait(generators.execute(self.db.pgconn))
+            self._is_owed_a_reply = False
         self.db.pgconn.send_query(b";".join(statements))
         results: list[PGresult] = self.db.wait(generators.execute(self.db.pgconn))
         if results[-1].status == ExecStatus.FATAL_ERROR:  # The server goes no further than the first that fails.
             raise error_from_result(next(each for each in results if each.status == ExecStatus.FATAL_ERROR))
         return results
 
+    def end_without_waiting(self) -> None:
+        """End a transaction that has only read. The reply says nothing of use, so the next message picks it up."""
+        if self.db.pgconn.transaction_status == TransactionStatus.INTRANS:
+            self.db.pgconn.send_query(b"COMMIT")
+            self._is_owed_a_reply = True
+
     def roll_back(self) -> bool:
         """End the transaction, if one has begun. Returns whether the connection can be used again."""
         with suppress(psycopg.Error):
-            if self.db.info.transaction_status != TransactionStatus.IDLE:
+            if self.db.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
                 self.run([b"ROLLBACK"])
-            return True
+            return not self.db.closed
         return False
 
     def rows_of(self, result: PGresult) -> list[Row]:

@@ -60,6 +60,7 @@ class SQLite(Database):
     """A journal in one file, which the processes of one machine can share, or in memory."""
 
     longest_pause = 0.025
+    locking_rows = ""  # A transaction that writes has the whole file to itself.
 
     def __init__(self, path: str) -> None:
         super().__init__()

@@ -59,8 +59,11 @@ class Committer(ABC):
         owners.active.add(row.owner)
 
     @abstractmethod
-    def lock_row(self, db: Connection, now: float) -> Any:
-        """Create or renew the run's row, which locks it. The cursor's `rowcount` says whether the run is ours."""
+    def lock_row(self, db: Connection, now: float) -> Callable[[], object]:
+        """Lock the run's row, and create or renew it if that is due. The function given says whether the run is ours.
+
+        On PostgreSQL nothing is sent until that is called.
+        """
 
     def append(self, entry: Entry, *, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
@@ -327,8 +330,8 @@ class _Group:
                     member.paid[write.number] = write
         commit = Commit(self.journal, db, conditions)
         lost = {}
-        for member, writes, check in checks:
-            member.is_owner = check.rowcount > 0
+        for member, writes, is_ours in checks:
+            member.is_owner = bool(is_ours())
             if error := make(commit, member.row, writes, owned=member.is_owner, new=member.new):
                 lost[member] = error
         commit.finish()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from surefoot.errors import RunBusyError
 from surefoot.journal import conversations, files, pending, search, submitting
@@ -23,7 +23,8 @@ _CREATE = (
     "ON CONFLICT (id) DO UPDATE SET updated = excluded.updated, cost = excluded.cost "
     "WHERE runs.epoch = 1 AND runs.owner = excluded.owner"
 )
-_RENEW = "UPDATE runs SET updated = ?, cost = ?, max_cost = ? WHERE id = ? AND epoch = ? AND owner = ?"
+_IS_OURS = "id = ? AND epoch = ? AND owner = ?"
+_RENEW = f"UPDATE runs SET updated = ?, cost = ?, max_cost = ? WHERE {_IS_OURS}"
 _END = "UPDATE runs SET status = ?, updated = ?, cost = ?, max_cost = ?, problem = ?, summed = claimed WHERE id = ?"
 
 
@@ -33,6 +34,7 @@ class Writer(Committer):
     def __init__(self, journal: Journal, row: RunRow, *, new: bool) -> None:
         super().__init__(journal, row, new=new)
         self.joined_conversations: set[str] = set()  # The run's own and its sub-agents', as far as this owner has come.
+        self._check = f"SELECT 1 FROM runs WHERE {_IS_OURS}{journal.db.locking_rows}"
         self._is_first = new  # No other owner has asked a model.
         self._last_stored: tuple[float, float, float | None] = (0.0, 0.0, None)  # The row's `updated`, cost and budget.
 
@@ -170,13 +172,18 @@ class Writer(Committer):
         else:
             spending.sum_up(db, self.row.id)
 
-    def lock_row(self, db: Connection, now: float) -> Any:
-        """Lock the run's row. The cursor's `rowcount` says whether the run is ours."""
+    def lock_row(self, db: Connection, now: float) -> Callable[[], object]:
         row = self.row
-        # Between times the row stays as it is, which saves writing its page.
         if abs(now - self._last_stored[0]) > HEARTBEAT / 4:
             self._last_stored = (now, row.cost, row.budget)
+        elif not self.new and row.updated >= self._last_stored[0]:  # It is fresh enough, and need not be written.
+            found = db.execute(self._check, (row.id, row.epoch, row.owner))
+            return cast("Callable[[], object]", found.fetchone)
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
-            return db.execute(_CREATE, (*given, *self._last_stored, row.stored_labels, row.conversation_id, row.trial))
-        return db.execute(_RENEW, (*self._last_stored, row.id, row.epoch, row.owner))
+            cursor = db.execute(
+                _CREATE, (*given, *self._last_stored, row.stored_labels, row.conversation_id, row.trial)
+            )
+        else:
+            cursor = db.execute(_RENEW, (*self._last_stored, row.id, row.epoch, row.owner))
+        return lambda: cursor.rowcount
