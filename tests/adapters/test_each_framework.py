@@ -118,6 +118,17 @@ async def test_a_history_with_a_strangers_text_is_remembered(provider, tmp_path)
     assert "eve@" in (await paused(in_a_run(partial(desk.agent.agent.run, "Do it.", message_history=history)))).reason
 
 
+async def test_a_key_that_the_journal_hides_still_counts_towards_the_budget(provider):
+    key = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 100 + "-----END PRIVATE KEY-----\n"
+    provider.brain = lambda request: "Hello."
+    agent = PydanticAI(provider.url).agent
+    with pytest.raises(BudgetExceededError):
+        async with open_run("desk", cost_budget=0.02):
+            history = (await agent.run("Hello.")).all_messages()
+            await agent.run(f"Keep these. {key * 20}", message_history=history)
+    assert 0 < provider.bill <= 0.02
+
+
 async def test_fallbacks_are_counted_and_served(provider):
     provider.brain = lambda request: "Hello."
     provider.faults = lambda request: "quota" if request.model == "fake" else None

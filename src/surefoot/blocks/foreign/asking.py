@@ -53,6 +53,8 @@ class Asker:
         follows = self._last.get(scope.address) or SentRequest()
         if not prompt.is_measurable:
             follows = replace(follows, tokens=0)
+        elif prompt.masked_bytes:
+            follows = replace(follows, unseen=follows.unseen + prompt.masked_bytes)
         settings = ModelSettings(max_tokens=prompt.max_tokens)
         question = Question(ModelWithClient(client), messages, settings, prompt.tools, prompt.output, follows)
         answer = await ask_model(scope, question, address)
@@ -61,6 +63,7 @@ class Asker:
             event = ModelCallEvent(run.id, scope.path, client.id, usage_of(answer.result), answer.cost)
             await scope.emit(event, address)
 
+        self.messages.note_reply(scope, answer.message)
         stored = answer.message["provider_data"]
         if not run.mode.is_replay and stored["text"] != _checksum(scope.unmask(text_of(answer.message))):
             raise cannot_rewrite("reply")

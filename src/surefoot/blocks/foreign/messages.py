@@ -38,6 +38,13 @@ class SeenMessages:
             real = result_message(result["tool_call_id"], scope.unmask(result["content"]))
             self._seen[_identity(real)] = _Seen(result, _size(real))
 
+    def note_reply(self, scope: Scope, reply: Sealed) -> None:
+        """The same for a model's reply."""
+        real: Message = {"role": "assistant", "content": scope.unmask(text_of(reply))}
+        if calls := reply.get("tool_calls"):
+            real["tool_calls"] = scope.unmask(copied(calls))
+        self._seen[_identity(real)] = _Seen(reply, _size(real))
+
     async def take_in(self, scope: Scope, address: Address, prompt: ForeignRequest, *, is_live: bool) -> list[Sealed]:
         """The prompt's messages as they are stored. It also sets their size in the prompt.
 
@@ -66,6 +73,7 @@ class SeenMessages:
 
         seen = [self._seen[name] for name in identities]
         prompt.message_bytes = sum(each.size for each in seen)
+        prompt.masked_bytes = sum(max(0, each.size - each.stored.size) for each in seen)
         return [each.stored for each in seen]
 
     async def _guard(self, scope: Scope, address: Address, prompt: ForeignRequest, users: list[Message]) -> None:

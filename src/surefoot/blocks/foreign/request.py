@@ -21,6 +21,7 @@ class ForeignRequest:
     images: int = 0
     is_measurable: bool = True  # False if it holds a document, or continues a conversation that the provider keeps.
     message_bytes: int = 0  # The size of `messages`, which the `Asker` works out.
+    masked_bytes: int = 0  # By how much masking has made them shorter. The provider gets them whole.
     reasoning_bytes: int = 0  # Of earlier reasoning that is sent back.
     has_shown_text: bool = False  # The adapter sets it once a streamed reply has begun. No other attempt may follow.
     vouches: bool = True  # False if code has made its text out of other messages, which may be outsiders'.

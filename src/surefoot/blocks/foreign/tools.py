@@ -53,11 +53,11 @@ class ForeignTool:
     schema: Json
     function: object = None  # What the user gave to the framework, if that is known. It may be a Surefoot tool.
     runs_agent: bool = False
+    # If so, Surefoot validates its arguments and calls its function, and the framework must not.
+    is_surefoots: bool = field(init=False)
 
-    @property
-    def is_surefoots(self) -> bool:
-        """If so, Surefoot validates its arguments and calls its function, and the framework must not."""
-        return tool_in(self.function) is not None
+    def __post_init__(self) -> None:
+        self.is_surefoots = tool_in(self.function) is not None
 
 
 @dataclass(slots=True)
@@ -119,7 +119,7 @@ class Rulebook:
     def untrusted(self, offered: Collection[ForeignTool]) -> set[str]:
         """The names of the tools whose results are outsiders' text."""
         names = {name for name, options in self._rules.items() if options.get("untrusted")}
-        return names | {each.name for each in offered if (own := tool_in(each.function)) and own.untrusted}
+        return names | {each.name for each in offered if each.is_surefoots and self.tool_for(each).untrusted}
 
     def renamed(self, offered: Collection[ForeignTool]) -> dict[str, str]:
         """From each former name of these tools to the present one."""
