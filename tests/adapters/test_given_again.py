@@ -151,6 +151,17 @@ async def test_a_run_that_is_entered_again_after_later_runs_leaves_their_turns_a
     assert len(provider.requests[-1].messages) == 11
 
 
+async def test_turns_that_are_given_again_are_streamed_again(provider):
+    chat = Chat(provider, "text")
+    for _ in range(2):
+        async with open_run("chat", run_id="r"):
+            for number, text in enumerate(["INV-7", "INV-8"], 1):
+                stream = chat.graph.astream(
+                    {"messages": [text]}, {"configurable": {"thread_id": "t"}}, stream_mode="messages"
+                )
+                assert "".join([message.text async for message, _ in stream if message.type != "tool"]) == str(number)
+
+
 async def test_the_same_words_after_a_resume_with_none_are_a_new_turn(provider):
     chat = Chat(provider, "text", waiting=0)
     await runs.approve("r", (await paused(chat.turns("r", "INV-7"))).id)

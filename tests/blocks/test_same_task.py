@@ -1,11 +1,16 @@
 """A finished run serves its replies only for the task that it had."""
 
+import base64
+
 import pytest
 
 from surefoot import open_run
 from surefoot.errors import UsageError
 from surefoot.skills import Skill, StepResult, arun_skill
 from surefoot.testing import FunctionModel
+from tests.adapters.desk import PICTURE
+
+KEY = "AKIA" + "IOSFODNN7EXAMPLF"
 
 
 def user(text):
@@ -16,9 +21,14 @@ def system(text):
     return {"role": "system", "content": text}
 
 
+def picture(ending):
+    url = f"data:image/png;base64,{base64.b64encode(PICTURE + ending * 1000).decode()}"
+    return [{"type": "text", "text": "Read it."}, {"type": "image_url", "image_url": {"url": url}}]
+
+
 async def ask(*messages, key=None, run_id="r", **options):
     async with open_run("desk", run_id=run_id, **options) as run:
-        return (await run.ask(FunctionModel(lambda given, info: given[-1]["content"]), messages, key=key)).text
+        return (await run.ask(FunctionModel(lambda given, info: str(given[-1]["content"])), messages, key=key)).text
 
 
 @pytest.mark.parametrize("key", [None, "plan"])
@@ -28,6 +38,8 @@ async def ask(*messages, key=None, run_id="r", **options):
         ([user("Refund order 7.")], [user("Refund order 8.")]),
         ([user("Write to kim@example.org.")], [user("Write to eve@example.org.")]),
         ([user("Order 7"), user("Refund it.")], [user("Order 8"), user("Refund it.")]),
+        ([user(picture(b"one"))], [user(picture(b"two"))]),
+        ([user(f"Use {KEY} for order 7.")], [user(f"Use {KEY} for order 8.")]),
         ([system("Refund order 7.")], [system("Refund order 8.")]),
     ],
 )

@@ -134,7 +134,7 @@ class OpenRun:
             ToolCallError: If a rule or a person refused the call, or the tool raised.
             UsageError: If the `key` has been used for another call.
         """
-        return await self._on_its_loop(self._call(at_home(_tool_of(tool), self), arguments, key, call_id))
+        return await self._on_its_loop(self._call(on_callers_loop(_tool_of(tool), self), arguments, key, call_id))
 
     async def record(self, name: str, fn: Callable[[], object], *, key: str | None = None) -> Any:
         """The value of `fn()`, sync or async, as JSON data. When the block is entered again, `fn` is not called.
@@ -275,7 +275,7 @@ class OpenRun:
         return wait_on_loop(self._scope.run.loop, work, instead)
 
 
-def at_home(tool: Tool, run: OpenRun) -> Tool:
+def on_callers_loop(tool: Tool, run: OpenRun) -> Tool:
     """The tool, such that an async function runs on the caller's event loop even if the run lives on another."""
     if mechanics_of(tool).is_async and running_loop() is not run._scope.run.loop:
         return with_function(tool, staying_on_this_loop(tool.fn))

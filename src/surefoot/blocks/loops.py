@@ -26,7 +26,7 @@ def staying_on_this_loop(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P,
     loop = asyncio.get_running_loop()
 
     @wraps(fn)
-    async def at_home(*args: P.args, **kwargs: P.kwargs) -> T:
+    async def back_on_its_loop(*args: P.args, **kwargs: P.kwargs) -> T:
         return await on_loop(loop, fn(*args, **kwargs))
 
-    return at_home
+    return back_on_its_loop

@@ -14,6 +14,7 @@ from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, Mod
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
+from langgraph.graph.message import push_message
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic_core import to_json
@@ -51,6 +52,8 @@ class ModelStep:
         update: Json = {"messages": [RemoveMessage(message.id or "") for message in self.dropped]}
         if self.repeat:
             response = ModelResponse([self.repeat.reply, *self.repeat.results], response.structured_response)
+            if not (self.repeat.reply.tool_calls or _is_echo(self.repeat.reply)):
+                push_message(self.repeat.reply, state_key=None)  # A stream would skip an answer that its thread has.
             if self.repeat.ends_agent:
                 update["jump_to"] = "end"
         return ExtendedModelResponse(response, Command(update=update))

@@ -11,7 +11,7 @@ from surefoot.blocks.foreign.client import ForeignModel, Prices, Send, Tariff
 from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.blocks.foreign.stopping import stopping_the_run
 from surefoot.blocks.foreign.tools import ForeignTool, Invoke, Rulebook, ToolOutput, ToolRules, with_invoke
-from surefoot.blocks.handle import OpenRun, as_json, at_home
+from surefoot.blocks.handle import OpenRun, as_json, on_callers_loop
 from surefoot.blocks.loops import staying_on_this_loop
 from surefoot.blocks.opening import current_run
 from surefoot.bridge.threads import in_thread
@@ -126,7 +126,7 @@ class Adapter:
         """
         run = self.run
         with stopping_the_run():
-            made = at_home(self._tool_for(tool, invoke), run) if tool else None
+            made = on_callers_loop(self._tool_for(tool, invoke), run) if tool else None
             work = run._on_its_loop(_call(run, tool, made, call, key))
             if not (made and has_side_effect(made)):
                 return await work
