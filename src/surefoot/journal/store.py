@@ -161,13 +161,13 @@ class Journal:
 
     def read_run(self, db: Connection, run_id: str, *, outline: bool = False) -> StoredRun | None:
         """A whole run. An `outline` lacks its history's messages and the bytes of its files."""
-        found = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,)).fetchone()
-        if found is None:
+        rows = db.execute(f"SELECT {RUN_COLUMNS} FROM runs WHERE id = ?", (run_id,))
+        entries = table.read_entries(db, run_id)
+        items = pending.read_items(db, run_id)  # These three share a round trip.
+        if (found := rows.fetchone()) is None:
             return None
         row = RunRow(*found)
         log = Log()
-        entries = table.read_entries(db, run_id)
-        items = pending.read_items(db, run_id)
         values = self.read_values(db, run_id) if outline else self.values.read(db, "?", [of_run(run_id)])
         stored = StoredRun(row, log, items, values)
         decoded: list[Any] = list(entries)
