@@ -25,7 +25,7 @@ from surefoot.guardrails.placeholders import (
 from surefoot.guardrails.text import Span, TextFilter, plain_view, regex, walk
 from surefoot.types import Json, Message, copied
 
-_LIKE_A_PLACEHOLDER = r"[\[\]<{【]|_[0-9a-fA-F]{6}"
+_LIKE_A_PLACEHOLDER = r"[\[\]<{【_](?:(?<!_)|[0-9a-fA-F]{6})"  # A bracket, or an underscore and six hex digits.
 
 
 @dataclass(frozen=True, slots=True)

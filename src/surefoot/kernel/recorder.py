@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 from surefoot.errors import RunCancelledError, SurefootError
 from surefoot.guardrails.vault import Vault
@@ -13,6 +14,10 @@ from surefoot.journal.writing.writer import Writer
 from surefoot.journal.writing.writes import Condition
 from surefoot.kernel.replay.replay import Replay
 from surefoot.types import Json, Origin, Sealed, well_formed
+
+
+# An agent's instructions and tools are long, and the same in each of its runs.
+_digest_of_fixed = lru_cache(maxsize=32)(digest)
 
 
 def has_ended(run_id: str) -> RunCancelledError:
@@ -95,7 +100,7 @@ class Recorder:
     def keep(self, body: Json | list[Json], origin: Origin | None = None) -> tuple[str, int]:
         """Store a masked message or a list of tools, unless the run has it already. Returns its digest and size."""
         data = encode(body)
-        name = digest(data)
+        name = _digest_of_fixed(data) if origin == "instructions" or type(body) is list else digest(data)
         if name not in self._log.contents:
             self.store(name, body, origin, data)
         return name, len(data)

@@ -54,7 +54,7 @@ class Asker:
         if not prompt.is_measurable:
             follows = replace(follows, tokens=0)
         elif prompt.masked_bytes:
-            follows = replace(follows, unseen=follows.unseen + prompt.masked_bytes)
+            follows = replace(follows, uncounted=follows.uncounted + prompt.masked_bytes)
         settings = ModelSettings(max_tokens=prompt.max_tokens)
         question = Question(ModelWithClient(client), messages, settings, prompt.tools, prompt.output, follows)
         answer = await ask_model(scope, question, address)

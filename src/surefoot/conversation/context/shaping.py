@@ -7,7 +7,6 @@ A run from before there were such records is shown everything, as it was then.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Literal, cast
 
 from surefoot.conversation.context import builtin_tools, summaries
@@ -28,7 +27,6 @@ from surefoot.types import Json, Sealed
 # - results: results may be set aside. A caller that runs the model's calls itself cannot allow this.
 # - results and tools: tools may be hidden behind a search.
 Leeway = Literal["nothing", "summarised", "results", "results and tools"]
-_size_of = attrgetter("size")
 
 
 @dataclass(slots=True)
@@ -94,7 +92,7 @@ def _is_small(scope: ChatScope, whole: Draft, tool_count: int) -> bool:
     """Whether it is plain at a glance that nothing needs to be left out. That is so for most requests."""
     if wants_search(scope, tool_count) or any(map(stands_for_results, whole.messages[:2])):
         return False
-    size = sum(map(_size_of, whole.messages))
+    size = sum([message.size for message in whole.messages])
     if size > SMALLEST_BATCH or size > (scope.setup.context.largest_result or size):
         return False
     window = scope.setup.window or client_of(scope.setup.model).window()

@@ -1,7 +1,7 @@
 """All that may change or stop a call, in order. A new rule is a new check, listed here.
 
-A check is an async function of a `Proposal`. It may raise `Refused` or `NotRun`, change `arguments`, or add to
-`reasons` to have a person decide. Every check runs again when a paused call is resumed, just before the tool does.
+A check is a function of a `Proposal`, async if it has to wait. It may raise `Refused` or `NotRun`, change `arguments`,
+or add to `reasons` to have a person decide. Every check runs again when a paused call is resumed, just before the tool.
 """
 
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,7 @@ from surefoot.kernel.checks import (
 )
 from surefoot.kernel.checks.proposal import Proposal, Refused
 
-Check = Callable[[Proposal], Awaitable[None]]
+Check = Callable[[Proposal], Awaitable[None] | None]
 
 
 async def _passed_in(call: Proposal) -> None:
@@ -32,7 +32,7 @@ async def _passed_in(call: Proposal) -> None:
 
 
 # These only refuse, call none of the user's hooks and count nothing, so a replay and `runs.check` can apply them too.
-PLAIN: tuple[Check, ...] = (permissions.check, validation.check, policy.check_values)
+PLAIN: tuple[Callable[[Proposal], None], ...] = (permissions.check, validation.check, policy.check_values)
 # The checks of a tool call, in the order in which they run.
 FOR_TOOLS: tuple[Check, ...] = (
     approval.take_turn,
@@ -61,7 +61,7 @@ async def dry_run(call: Proposal, journal: Journal) -> str | None:
     """For `runs.check`: why an approved call would be refused, as far as that shows without the user's hooks."""
     try:
         for check in PLAIN:
-            await check(call)
+            check(call)
         approval.note_stricter_policy(call)
         await limits.dry_run(call, journal)
     except Refused as refusal:

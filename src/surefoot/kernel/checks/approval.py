@@ -74,7 +74,7 @@ async def take_turn(call: Proposal) -> None:
         call.turn = turn
 
 
-async def check_denial(call: Proposal) -> None:
+def check_denial(call: Proposal) -> None:
     """Refuse a call that a person or the time-out has denied."""
     if call.approval and call.approval.verdict == "denied":
         decision = call.slot.decision(call.approval, call.arguments)

@@ -5,7 +5,7 @@ from surefoot.kernel.extensions import DEFAULTS, IntendedCall
 from surefoot.kernel.same_call import CallIdentity
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> None:
     """Raise NotRun if the executor has a result for the call."""
     scope = call.scope
     run = scope.run

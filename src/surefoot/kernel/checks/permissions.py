@@ -3,7 +3,7 @@
 from surefoot.kernel.checks.proposal import Proposal, Refused, SwitchedOff
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> None:
     """Refuse a call that cannot be read, or whose tool is forbidden."""
     name = call.tool.name
     if call.request.error:

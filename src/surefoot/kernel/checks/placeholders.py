@@ -5,7 +5,7 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.types import text_of
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> None:
     """Put the real values in their place, or refuse the call if it is not clear which are meant."""
     scope = call.scope
     if call.is_fixed or not may_hold_placeholder(call.arguments):

@@ -4,14 +4,14 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.tools import rules_of
 
 
-async def check_values(call: Proposal) -> None:
+def check_values(call: Proposal) -> None:
     """Refuse a call whose arguments do not match a policy's patterns."""
     for policy in call.scope.setup.policies():
         if objection := rules_of(policy).objection(call.tool.name, call.arguments):
             raise Refused(objection)
 
 
-async def check_rate(call: Proposal) -> None:
+def check_rate(call: Proposal) -> None:
     """Count the call, and refuse it if a rate limit is used up. Since it counts, it is the last check."""
     for policy in call.scope.setup.policies():
         if refusal := rules_of(policy).count_call(call.tool.name):

@@ -4,7 +4,7 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.tools import mechanics_of
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> None:
     """Set `call.values`, or refuse the call."""
     tool = call.tool
     try:

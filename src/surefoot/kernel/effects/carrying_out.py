@@ -46,7 +46,8 @@ async def carry_out(call: Proposal, checks: Sequence[Check], attempt: Attempt) -
     await slot.run.go_live(slot.address, _risk(call))
     try:
         for check in checks:
-            await check(call)
+            if waiting := check(call):
+                await waiting
         if call.arguments != call.request.arguments:
             slot.head["rewritten"] = call.scope.scrub(plain(call.arguments))
         while (outcome := await _one_attempt(call, attempt)) is None:

@@ -24,7 +24,7 @@ from surefoot.kernel.effects.question import (
 from surefoot.kernel.guarding import guard_output
 from surefoot.kernel.scope import Scope
 from surefoot.kernel.slot import Slot
-from surefoot.types import Message, Reply, Sealed, ToolCall, reply_from
+from surefoot.types import Message, Reply, Sealed, ToolCall, Usage, reply_from
 
 
 @dataclass(slots=True)
@@ -42,13 +42,14 @@ class ModelAnswer:
 
     message: Sealed  # The reply, masked.
     result: Result
+    usage: Usage
     request: SentRequest  # What the next question in the same conversation `follows`.
     recorded: RecordedEffect | None  # None if it was asked live.
     cost: float  # Dollars, in this pass.
 
     def reply(self, message: Message) -> Reply:
         """The answer as a Reply, whose `message` is the given form of `self.message` with real values."""
-        return _reply(message, self.result)
+        return _reply(message, self.result, self.usage)
 
 
 async def ask_model(scope: Scope, question: Question, address: Address) -> ModelAnswer:
@@ -85,7 +86,7 @@ async def ask_model(scope: Scope, question: Question, address: Address) -> Model
                 slot.settle(unsettled)
             raise
         await slot.finish(result, unsettled)
-    return ModelAnswer(message, result, _with_counts(sent, message, result), None, paid.spend.dollars)
+    return _answer(message, result, sent, None, paid.spend.dollars)
 
 
 async def _guarded(slot: Slot, question: Question, paid: attempts.Paid) -> tuple[Sealed, Result]:
@@ -108,7 +109,7 @@ async def _guarded(slot: Slot, question: Question, paid: attempts.Paid) -> tuple
     if unreadable := {call.id: call.error for call in masked.tool_calls if call.error}:
         result["unreadable"] = scope.scrub(unreadable)
     for rule in scope.setup.rules("after_model"):
-        reply = _reply(unmasked(slot.run.vault, message), result)
+        reply = _reply(unmasked(slot.run.vault, message), result, usage_of(result))
         if verdict := rule.objection(await scope.hook(rule, reply, scope.context(slot.address))):
             result["discarded"] = scope.scrub(str(verdict.value))
             break
@@ -123,14 +124,17 @@ def _served(slot: Slot, question: Question, today: SentRequest) -> ModelAnswer:
     if slot.run.mode.past_stands:
         _note_changes(slot.scope, then, today)
     message = slot.run.recorder.stored_message(result["message"])
-    return ModelAnswer(message, result, _with_counts(then, message, result), slot.past, 0.0)
+    return _answer(message, result, then, slot.past, 0.0)
 
 
-def _with_counts(request: SentRequest, reply: Sealed, result: Result) -> SentRequest:
+def _answer(
+    message: Sealed, result: Result, request: SentRequest, recorded: RecordedEffect | None, cost: float
+) -> ModelAnswer:
+    """The answer for what is stored. The request learns what the provider has counted for it."""
     usage = usage_of(result)
     request.tokens = 0 if usage.estimated else usage.input_tokens
-    request.unseen = usage.output_tokens if reply.get("provider_data") else 0
-    return request
+    request.uncounted = usage.output_tokens if message.get("provider_data") else 0
+    return ModelAnswer(message, result, usage, request, recorded, cost)
 
 
 def _note_changes(scope: Scope, then: SentRequest, today: SentRequest) -> None:
@@ -153,7 +157,7 @@ def _note_changes(scope: Scope, then: SentRequest, today: SentRequest) -> None:
         changes[scope.address] = (then.address, what)
 
 
-def _reply(message: Message, result: Result) -> Reply:
+def _reply(message: Message, result: Result, usage: Usage) -> Reply:
     unreadable = result.get("unreadable", {})
     calls = []
     for call in message.get("tool_calls", ()):
@@ -161,4 +165,4 @@ def _reply(message: Message, result: Result) -> Reply:
         calls.append(
             ToolCall(call["id"], function["name"], from_json(function["arguments"]), unreadable.get(call["id"]))
         )
-    return reply_from(message, calls, result["finish"], usage_of(result))
+    return reply_from(message, calls, result["finish"], usage)

@@ -28,7 +28,7 @@ class SentRequest:
     )  # Its tools, output type and settings, as they are stored.
     made_from: object = None  # What `options` was worked out from. It seldom changes within a run.
     tokens: int = 0  # What the provider counted for it, if it said.
-    unseen: int = 0  # Output tokens that may come back as reasoning, with fewer bytes than tokens.
+    uncounted: int = 0  # Tokens that the next request may add without bytes to show for them, such as reasoning.
 
 
 @dataclass(slots=True)
@@ -90,7 +90,7 @@ def measured_bound(question: Question, sent: SentRequest, kept: int) -> int | No
     last = question.follows
     if not last.tokens or kept < len(last.ids) or last.model != sent.model or last.options != sent.options:
         return None
-    bound = last.tokens + last.unseen + FRAMING
+    bound = last.tokens + last.uncounted + FRAMING
     for message in question.messages[kept:]:
         if isinstance(message.get("content"), list):  # It may hold an image or a file.
             return None

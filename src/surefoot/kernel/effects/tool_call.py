@@ -246,7 +246,7 @@ async def _run_again(call: Proposal) -> Result:
     call.arguments = slot.arguments_then(call.request.arguments)
     try:
         for check in PLAIN:
-            await check(call)
+            check(call)
         outcome = await run_tool(call)
     except Refused as refusal:
         outcome = CallOutcome.failure(str(refusal))
