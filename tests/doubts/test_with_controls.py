@@ -5,6 +5,7 @@ import pytest
 from surefoot import Agent, Approval, ConversationMemory, NotHappened, open_run, runs, tool
 from surefoot.errors import RunPaused
 from surefoot.skills import Skill
+from surefoot.worker import Worker
 from tests.support.scripts import calls, script
 
 
@@ -159,3 +160,23 @@ async def test_an_applications_own_history_cannot_repeat_a_call_in_doubt(either)
     await runs.resolve("first", doubt.id, result="Paid.")
     await agent.resume("first")
     assert (await agent.run("As much again.", message_history=said("Hi", task))).content == "Paid."
+
+
+async def test_one_doubt_does_not_stop_a_batch_on_the_default_memory():
+    desk = Desk()
+    agent = desk.agent()
+    await waiting(agent.run("Pay."))
+    assert "may have taken effect" in (await agent.run("Try again.")).content
+    with agent.override(model=script(calls(("pay", {"to": "lee@example.org"})))):
+        assert (await agent.run("Now pay Lee.")).content == "Paid."
+    assert desk.paid == ["kim@example.org", "lee@example.org"]
+
+
+async def test_one_doubt_does_not_stop_submitted_runs_that_have_no_history(either):
+    desk = Desk()
+    agent = desk.agent()
+    await waiting(agent.run("Pay.", message_history=[]))
+    async with Worker([agent]) as worker:
+        handle = await worker.submit(agent, "Pay.")
+        assert [event.type async for event in runs.follow(handle.run_id)][-1] == "result"
+    assert len(desk.paid) == 2

@@ -45,6 +45,7 @@ class AgentTask:
     settings: ModelSettings | None = None
     max_turns: int | None = None
     uses_memory: bool = False
+    has_own_history: bool = False  # The application has given a `message_history`, if only an empty one.
     needs_whole_answer: bool = False  # The caller sees only the output, and so could not tell that it was cut off.
 
 
@@ -71,6 +72,7 @@ def invocation_of(task: object, options: Mapping[str, Any]) -> Invocation:
     for name in given.keys() & _CHECKS.keys():
         given[name] = _CHECKS[name](given[name], name)
     whole = AgentTask([*accept_history(history), said], given.pop("settings", None), given.pop("max_turns", None))
+    whole.has_own_history = history is not None
     whole.uses_memory = history is None and "conversation_id" not in given
     return Invocation(has_task=True, task=whole, **given)
 

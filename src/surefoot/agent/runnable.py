@@ -32,7 +32,7 @@ from surefoot.journal.codec import encode, plain
 from surefoot.journal.log.entries import Answer, Input, RunKind
 from surefoot.journal.reading.tree import CALLBACKS
 from surefoot.kernel import Consult, Invocation, Mode, Scope, abandon, close, failures, record, root_scope, tracing
-from surefoot.memory.conversation import ConversationMemory, in_use, memory_for, personal_values, recall
+from surefoot.memory.conversation import ConversationMemory, as_argument, in_use, memory_for, personal_values, recall
 from surefoot.memory.shared import space_for
 from surefoot.strategies.drive import Conclusion, Driver
 from surefoot.types import Message, ModelSettings, Origin, Sealed, copied, digests, given_settings, overlaid, text_of
@@ -128,8 +128,10 @@ class AgentRunnable:
         }
         if history:
             given["masking"] = masking_of(guards)
-        if remembered or not (task.uses_memory or conversation):
-            given["own_history"] = True
+        if task.has_own_history:
+            given["own_history"] = "given"
+        elif remembered:
+            given["own_history"] = "memory" if as_argument(self.memory) is not None else "default memory"
         if task.max_turns:
             given["max_turns"] = task.max_turns
         if self.is_typed and run.log.was_submitted:  # The submitter builds the result, with no agent.

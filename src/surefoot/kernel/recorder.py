@@ -15,7 +15,6 @@ from surefoot.journal.writing.writes import Condition
 from surefoot.kernel.replay.replay import Replay
 from surefoot.types import Json, Origin, Sealed, well_formed
 
-
 # An agent's instructions and tools are long, and the same in each of its runs.
 _digest_of_fixed = lru_cache(maxsize=32)(digest)
 

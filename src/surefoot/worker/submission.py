@@ -141,7 +141,7 @@ def unpack(text: str, runnable: Runnable) -> Invocation:
     if runnable.kind == "agent":
         messages = packed.get("new", [{"role": "user", "content": packed["task"]}])
         settings = ModelSettings(**packed["settings"]) if packed.get("settings") else None
-        invocation.task = AgentTask(messages, settings, packed.get("max_turns"))
+        invocation.task = AgentTask(messages, settings, packed.get("max_turns"), has_own_history=len(messages) > 1)
     invocation.conversation_id = packed.get("conversation_id")
     invocation.requested_by = packed.get("requested_by")
     return invocation

@@ -147,7 +147,8 @@ class Input(TypedDict, total=False):
     masking: str
     conversation_id: str | None
     memory: bool
-    own_history: bool  # It goes on from a memory or a `message_history`, and not from a stored conversation.
+    # Set if it goes on from a `message_history` or a memory, and not from a stored conversation.
+    own_history: Literal["given", "memory", "default memory"]
     settings: Json | None
     max_turns: int
     deps: bool

@@ -40,10 +40,15 @@ async def _check_own_history(call: Proposal) -> None:
     writer = run.recorder.writer
     said = _said_by_user(run.log)
     found = await doubts.unknown_to_own_history(writer.journal, writer.row, said[-_MOST_TURNS:], call.identity.is_same)
+    kind = run.log.input["own_history"]
     for other, item in found:
+        # The runs that share a default memory may well be a batch of unrelated tasks, which one doubt must not stop.
+        if kind == "default memory" and not _is_same(call, other, item):
+            continue
         if _holds(run.vault.unmask(said[:-1]), Vault(b"", other.values).unmask(_said_by_user(other.log))):
             _judge_after(call, other, item)
-        elif _is_same(call, other, item):  # Many applications leave a turn that gave no answer out of the history.
+        elif kind == "given" and _is_same(call, other, item):
+            # Many applications leave a turn that gave no answer out of the history. A memory keeps it.
             call.reasons.append(
                 f"The same call of {call.tool.name} was left in doubt (run {other.row.id}), and this one may repeat it."
             )
