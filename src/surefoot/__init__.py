@@ -1,5 +1,6 @@
 """LLM agents that can be left alone with money and real systems."""
 
+import threading
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -70,12 +71,19 @@ _MODULE_OF = {
     "tool": "tools",
 }
 
+# Two threads that import the same packages in different orders can each be handed a half-made module.
+_one_thread_at_a_time = threading.RLock()
+
 if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
 
     def __getattr__(name: str) -> object:
         if name in _MODULE_OF:
-            globals()[name] = getattr(import_module(f"surefoot.{_MODULE_OF[name]}"), name)
+            with _one_thread_at_a_time:
+                globals()[name] = getattr(import_module(f"surefoot.{_MODULE_OF[name]}"), name)
             return globals()[name]
+        if name in ("evals", "runs", "testing"):  # Others come back here as they load, which could deadlock.
+            with _one_thread_at_a_time:
+                return import_module(f"surefoot.{name}")
         if name.isidentifier() and not name.startswith("_") and find_spec(f"surefoot.{name}"):
             return import_module(f"surefoot.{name}")
         raise AttributeError(f"module 'surefoot' has no attribute {name!r}")

@@ -110,3 +110,29 @@ def test_reading_the_journal_imports_no_agent_and_the_help_no_journal():
         assert all(getattr(surefoot, name) for name in surefoot.__all__) and surefoot.errors.RunPaused
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_threads_may_import_different_names_at_once():
+    code = """if True:
+        import threading, surefoot
+        from concurrent.futures import ThreadPoolExecutor
+
+        importers = set()
+        most_at_once = 0
+        import_module = surefoot.import_module
+
+        def watched(name):
+            global most_at_once
+            importers.add(threading.get_ident())
+            most_at_once = max(most_at_once, len(importers))
+            try:
+                return import_module(name)
+            finally:
+                importers.discard(threading.get_ident())
+
+        surefoot.import_module = watched
+        names = ["Agent", "ConversationMemory", "Limit", "runs", "testing", "tool"]
+        assert all(ThreadPoolExecutor(len(names)).map(lambda name: getattr(surefoot, name), names))
+        assert most_at_once == 1
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
