@@ -208,3 +208,40 @@ async def test_a_hint_for_the_model_passes_through_the_outer_tool():
         raise ModelRetry("No such order.")
 
     assert ((await desk(lambda: pay()).run("Go")).content, await limit.used()) == ("Error: No such order.", 0)
+
+
+@pytest.mark.parametrize("second_try", ["the same call", "another amount", "through an agent"])
+async def test_code_that_gives_up_on_a_call_cannot_pay_again_while_that_is_in_doubt(second_try):
+    paid = []
+    has_begun = asyncio.Event()
+
+    @tool(limits=[Limit(10)])
+    async def pay(amount: int) -> str:
+        paid.append(amount)
+        if len(paid) == 1:
+            has_begun.set()
+            await asyncio.Event().wait()
+        return "paid"
+
+    clerk = Agent("clerk", llm=script(calls(("pay", {"amount": 5}))), tools=[pay], memory=False)
+
+    async def try_paying(amount):
+        return (await clerk.run("Pay")).content if second_try == "through an agent" else await pay(amount)
+
+    async def outer():
+        first = asyncio.ensure_future(try_paying(5))
+        if not has_begun.is_set():
+            await has_begun.wait()
+            first.cancel()  # As `asyncio.wait_for` does.
+        await asyncio.wait([first])
+        if first.cancelled():
+            return await try_paying(4 if second_try == "another amount" else 5)
+        return first.result()
+
+    agent = desk(outer, idempotent=math.inf)
+    with pytest.raises(RunPaused) as paused:
+        await agent.run("Go", run_id="r")
+    (doubt,) = paused.value.pending
+    assert (doubt.kind, paid) == ("unknown_outcome", [5])
+    await runs.resolve("r", doubt.id, result="found")
+    assert ((await agent.resume("r")).content, paid) == ("found", [5])

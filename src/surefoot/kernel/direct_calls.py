@@ -14,11 +14,13 @@ from pydantic import PydanticUserError, TypeAdapter
 from surefoot.bridge.loops import background_loop, running_loop
 from surefoot.bridge.threads import block_on
 from surefoot.callbacks import signature_of
-from surefoot.errors import RunCancelledError, ToolCallError, UsageError
+from surefoot.errors import Pause, RunCancelledError, ToolCallError, UsageError
 from surefoot.guardrails import GuardrailPipeline
 from surefoot.journal.codec import digest, encode, plain
+from surefoot.journal.log.address import Address
 from surefoot.kernel import failures
 from surefoot.kernel.checks import FOR_DIRECT_CALLS
+from surefoot.kernel.checks.proposal import Proposal
 from surefoot.kernel.effects.tool_call import call_tool
 from surefoot.kernel.joining import within
 from surefoot.kernel.scope import Scope, current
@@ -60,7 +62,8 @@ async def _call(tool: Tool, arguments: Json, returns: TypeAdapter[Any], around: 
     name, *formerly = [f"{each} {mark}" for each in (tool.name, *tool.formerly)]
     scope = around.child(name, formerly).joined_by(rules, around.shared.deps, None)
     request = ToolCall("", tool.name, arguments)
-    result = await call_tool(scope, request, tool, keeps_value=True, checks=FOR_DIRECT_CALLS)
+    checks = (partial(_wait_for_doubts_of, around.address), *FOR_DIRECT_CALLS)
+    result = await call_tool(scope, request, tool, keeps_value=True, checks=checks)
     if "raised" in result.stored:
         raise failures.revive(scope.unmask(result.stored["raised"])) from result.error
     if result.failed:
@@ -71,6 +74,18 @@ async def _call(tool: Tool, arguments: Json, returns: TypeAdapter[Any], around: 
         return returns.validate_json(encode(data))
     except Exception:  # A person or a look-up may have supplied something else, and a validator may raise anything.
         return data
+
+
+async def _wait_for_doubts_of(caller: Address, call: Proposal) -> None:
+    """Pause a new side effect while another call of the same code is in doubt.
+
+    Code that has put a time-out of its own around that call takes it for failed, and would now pay in some other way.
+    """
+    if call.slot.attempts or not call.has_side_effect:
+        return
+    for address, item in call.slot.run.waiting.items():
+        if item.kind == "unknown_outcome" and address.is_beneath(caller):
+            raise Pause
 
 
 def _as_arguments(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> Json:

@@ -5,8 +5,11 @@ result for that call, obliges.
 
 The journal knows the runs of a stored conversation. Where the history is a memory, or the application's own, an
 earlier turn is known by what the user said in it.
+
+Within one run, users' code can get past a doubt too, as when it stops waiting for a sub-agent and starts another.
 """
 
+from surefoot.errors import Pause
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import doubts
 from surefoot.journal.log.folding import Log
@@ -22,8 +25,13 @@ async def check(call: Proposal) -> None:
     """Refuse the very call that is in doubt, and have a person decide on any other call of its tool.
 
     Only the refusal applies to a skill's recorded step, since nobody is asked about those.
+    A call that this run itself has in doubt is not refused: it waits with the run.
     """
     run = call.slot.run
+    if run.waiting and call.has_side_effect and not call.slot.attempts:
+        for item in run.waiting.values():
+            if item.kind == "unknown_outcome" and call.identity.is_same(item.tool, item.arguments):
+                raise Pause
     if not (call.has_side_effect and run.is_real) or call.slot.attempts or call.approval:
         return
     writer = run.recorder.writer
