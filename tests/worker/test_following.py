@@ -184,3 +184,10 @@ async def test_a_run_that_keeps_exiting_does_not_spin(monkeypatch):
         with pytest.raises(SurefootError, match="set aside"):
             await (await worker.submit(agent, "Go.")).result()
     assert len(exits) == 6  # The first pass made progress.
+
+
+async def test_the_id_of_a_run_that_was_not_submitted_is_refused_clearly():
+    agent = Agent("desk", llm=TestModel())
+    await agent.run("Hello.", run_id="taken")
+    with pytest.raises(UsageError, match="Use a new run_id"):
+        await Worker([agent]).submit(agent, "Hello.", run_id="taken")

@@ -82,10 +82,10 @@ def submit_again(run: QueuedRun, db: Connection) -> Stored:
     run_id = ticket.run_id
     lock_run(db, run_id)  # One submitter at a time.
     row = db.execute("SELECT agent, status, epoch, labels FROM runs WHERE id = ?", (run_id,))
-    first = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq LIMIT 1", (run_id,))
+    first = table.first_entry(db, run_id)
     agent, status, epoch, labels = row.fetchone() or (None, None, 0, None)
     is_same = agent in (ticket.agent, *run.formerly) and decode(labels or "{}") == run.labels
-    if not is_same or run.task_key not in (None, decode(first.fetchone()[0]).get("submission")):
+    if not is_same or run.task_key not in (None, first.get("submission")):
         raise UsageError(f"Run {run_id} exists, and was not submitted with these arguments. Use a new run_id.")
     if status in ("done", "cancelled"):
         return "ended"

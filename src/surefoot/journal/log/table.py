@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from surefoot.journal.codec import decode
 from surefoot.journal.db.connection import Connection
 from surefoot.journal.log.entries import Entry
+from surefoot.types import Json
 
 SEPARATOR = "\n"  # JSON as it is stored never has one of its own.
 # It takes the run's id, an epoch, the number of the row's last entry, and the entries.
@@ -24,6 +25,13 @@ def read_entries(db: Connection, run_id: str) -> Iterator[Entry]:
             yield from decode(f"[{data.replace(SEPARATOR, ',')}]")
 
     return decoded()
+
+
+def first_entry(db: Connection, run_id: str) -> Json:
+    """The first entry of a run, which is empty if it has none."""
+    row = db.execute("SELECT data FROM entries WHERE run_id = ? ORDER BY epoch, seq LIMIT 1", (run_id,)).fetchone()
+    entry: Json = decode(row[0].partition(SEPARATOR)[0]) if row else {}
+    return entry
 
 
 def entries_after(db: Connection, run_id: str, place: tuple[int, int]) -> Iterator[tuple[int, int, Entry]]:
