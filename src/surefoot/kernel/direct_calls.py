@@ -19,13 +19,14 @@ from surefoot.guardrails import GuardrailPipeline
 from surefoot.journal.codec import digest, encode, plain
 from surefoot.journal.log.address import Address
 from surefoot.kernel import failures
-from surefoot.kernel.checks import FOR_DIRECT_CALLS
+from surefoot.kernel.checks import FOR_DIRECT_CALLS, FOR_TOOLS, Check
 from surefoot.kernel.checks.proposal import Proposal
 from surefoot.kernel.effects.tool_call import call_tool
 from surefoot.kernel.joining import within
 from surefoot.kernel.scope import Scope, current
 from surefoot.kernel.setup import Setup
-from surefoot.tools import RunContext, Tool, Wait, mechanics_of
+from surefoot.tools import RunContext, Tool, Wait, has_side_effect, mechanics_of
+from surefoot.tools.context import inside_own_code
 from surefoot.tools.signature import innermost
 from surefoot.tools.tool import goes_round_its_rules, take_direct_calls
 from surefoot.types import Json, ToolCall, copied, text_of
@@ -37,7 +38,7 @@ def call_directly(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> An
     It raises a copy of the function's error, ToolCallError if a rule or a person refuses the call, and UsageError if
     it cannot be made from here. It pauses the run where it has to wait.
     """
-    work = partial(_call, tool, _as_arguments(tool, positional, keywords), _return_type(tool))
+    work = partial(_call, tool, inside_own_code.get(), _as_arguments(tool, positional, keywords), _return_type(tool))
     if mechanics_of(tool).is_async:
         return within(work)
     around = current.get()
@@ -50,7 +51,7 @@ def call_directly(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> An
     return block_on(within(work), loop)
 
 
-async def _call(tool: Tool, arguments: Json, returns: TypeAdapter[Any], around: Scope | None) -> Any:
+async def _call(tool: Tool, caller: object, arguments: Json, returns: TypeAdapter[Any], around: Scope | None) -> Any:
     if around is None:
         raise RunCancelledError(f"The run has ended, so {tool.name} can no longer be called from its code.")
     if around.address.in_hook:  # A hook cannot pause, and a resume may skip it.
@@ -62,7 +63,10 @@ async def _call(tool: Tool, arguments: Json, returns: TypeAdapter[Any], around: 
     name, *formerly = [f"{each} {mark}" for each in (tool.name, *tool.formerly)]
     scope = around.child(name, formerly).joined_by(rules, around.shared.deps, None)
     request = ToolCall("", tool.name, arguments)
-    checks = (partial(_wait_for_doubts_of, around.address), *FOR_DIRECT_CALLS)
+    # The rule on outsiders' text has let a readonly caller through as harmless, so it has yet to judge this.
+    is_unjudged = isinstance(caller, Tool) and caller.readonly and has_side_effect(tool)
+    checks: list[Check] = [partial(_wait_for_doubts_of, around.address)]
+    checks += FOR_TOOLS if is_unjudged else FOR_DIRECT_CALLS
     result = await call_tool(scope, request, tool, keeps_value=True, checks=checks)
     if "raised" in result.stored:
         raise failures.revive(scope.unmask(result.stored["raised"])) from result.error

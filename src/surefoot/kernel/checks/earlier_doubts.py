@@ -29,8 +29,8 @@ async def check(call: Proposal) -> None:
     """
     run = call.slot.run
     if run.waiting and call.has_side_effect and not call.slot.attempts:
-        for item in run.waiting.values():
-            if item.kind == "unknown_outcome" and call.identity.is_same(item.tool, item.arguments):
+        for asked in run.waiting.values():
+            if asked.kind == "unknown_outcome" and call.identity.is_same(asked.tool, asked.arguments):
                 raise Pause
     if not (call.has_side_effect and run.is_real) or call.slot.attempts or call.approval:
         return
