@@ -35,7 +35,7 @@ _MOST_TOOL_LISTS = 64
 AssistantPart = tuple[Literal["keep", "text", "call"], Any, Json]
 
 
-class _ToolList(NamedTuple):
+class _EncodedTools(NamedTuple):
     """The tools of a request, encoded, but for the occasional ones."""
 
     specs: tuple[Json, ...]  # All of them. While they are kept here, no other object can get one of their ids.
@@ -64,7 +64,7 @@ class Protocol(ABC):
         self.mark = at.id  # Put on the reasoning that it keeps, which no other model can use.
         # Put on the messages that it encodes, and compared by identity. It lasts as long as the traits' `encoding`.
         self._encoder = (self.kind, at.traits.encoding)
-        self._tool_lists: dict[tuple[int, ...], _ToolList] = {}  # By the ids of their specs.
+        self._tool_lists: dict[tuple[int, ...], _EncodedTools] = {}  # By the ids of their specs.
         # These start as the vendor's, and `learn` may change them.
         self.cap_field = at.vendor.cap_field
         self.both_caps = at.vendor.both_caps
@@ -307,11 +307,11 @@ class Protocol(ABC):
         label = text_part(_MOVED.format(self._call_id(message["tool_call_id"])))
         return [*texts, text_part("[Its files follow.]")], [label, *files]
 
-    def _encode_tools(self, specs: Sequence[Json]) -> _ToolList:
+    def _encode_tools(self, specs: Sequence[Json]) -> _EncodedTools:
         """Encode a list of tools, and keep it if none of them can change. An agent offers the same each time."""
         usual = [spec for spec in specs if not is_occasional(spec)]
         static = next((index for index, spec in enumerate(usual) if spec["name"] in PLANNING_TOOLS), len(usual))
-        tools = _ToolList(tuple(specs), tuple(map(self._encoded_tool, usual)), static)
+        tools = _EncodedTools(tuple(specs), tuple(map(self._encoded_tool, usual)), static)
         if all(isinstance(spec, Sealed) for spec in specs):
             if len(self._tool_lists) >= _MOST_TOOL_LISTS:
                 self._tool_lists.clear()
