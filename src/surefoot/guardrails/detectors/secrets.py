@@ -65,11 +65,18 @@ def _keys(text: str, start: int, end: int) -> list[Span]:
         place = shape.find(b" ", first)
         place = len(shape) if place < 0 else place
         word = start + first
-        if keys := [(*key.span(), "secret") for key in regex(_KEY).finditer(text, word, start + place)]:
+        if keys := _keys_in_word(text, word, start + place):
             spans += keys
         elif regex(_LABEL).search(text, max(0, word - 32), word) and (key := regex(_LABELLED_KEY).match(text, word)):
             spans.append((*key.span(), "secret"))
     return spans
+
+
+def _keys_in_word(text: str, start: int, end: int) -> list[Span]:
+    if text[start:end].isalnum():  # No key begins in the middle of letters and digits, as of a hash.
+        key = regex(_KEY).match(text, start, end)
+        return [(*key.span(), "secret")] if key else []
+    return [(*key.span(), "secret") for key in regex(_KEY).finditer(text, start, end)]
 
 
 def _passwords(text: str) -> list[Span]:
