@@ -10,7 +10,7 @@ import httpx
 import pytest
 from pydantic import SecretStr
 
-from surefoot import Agent, Happened, Limit, ModelRetry, RunContext, runs, tool
+from surefoot import Agent, Happened, Limit, ModelRetry, RunContext, open_run, runs, tool
 from surefoot.errors import RunPaused, ToolCallError, UsageError
 from surefoot.skills import Skill, StepResult, arun_skill, run_skill
 from tests.support.scripts import calls, replayed, script
@@ -257,3 +257,30 @@ async def test_an_outsider_cannot_aim_a_payment_through_a_tool_that_passes_for_r
     assert "outsider" in paused.value.pending[0].reason and paid == []
     await agent.run("Pay 4711.", untrusted="Hello.")
     assert paid == ["4711"]
+
+
+@pytest.mark.parametrize("orders", [["a"], ["a", "b"]])
+async def test_a_block_enters_a_tool_again_to_come_to_the_doubt_inside_it(orders):
+    paid = []
+    all_have_begun = asyncio.Barrier(len(orders))
+
+    @tool(limits=[Limit(9)])
+    async def pay(order: str) -> str:
+        paid.append(order)
+        await all_have_begun.wait()
+        raise TimeoutError
+
+    @tool(idempotent=math.inf)
+    async def settle(order: str) -> str:
+        return await pay(order)
+
+    async def block():
+        async with asyncio.timeout(30), open_run("desk", run_id="r") as run:
+            return await asyncio.gather(*(run.call(settle, {"order": order}) for order in orders))
+
+    for _ in range(2):
+        with pytest.raises(RunPaused) as paused:
+            await block()
+    for doubt in paused.value.pending:
+        await runs.resolve("r", doubt.id, result="found")
+    assert (await block(), sorted(paid)) == (["found"] * len(orders), orders)

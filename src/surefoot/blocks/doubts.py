@@ -66,6 +66,8 @@ class DoubtWatch(Observer):
         """Return once no other call is in doubt. Pause if one stays so."""
         if not self._in_doubt or call.address in self._side_effects or not has_side_effect(call.tool):
             return
+        if any(address.is_beneath(call.address) for address in self._in_doubt):
+            return  # Only by entering this call again does the run come to that doubt.
         while others := [address for address in self._in_doubt if not call.address.is_beneath(address)]:
             await asyncio.sleep(_POLL)  # Parallel work may be about to come to one, or be looking it up.
             if self._run.replay.outstanding.turned_back:
