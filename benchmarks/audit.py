@@ -20,7 +20,7 @@ from surefoot import Agent, runs
 from surefoot.journal import open_journal
 from surefoot.journal.controls.audit import AuditRecord
 from surefoot.journal.db import sqlite
-from surefoot.kernel import Slot
+from surefoot.kernel.oversight import Oversight
 from tests.support.servers import PostgresServer
 
 RECORDS = 1_000_000
@@ -43,20 +43,20 @@ print(f"Memory grew by {peak() - before:.0f} MB")
 """
 
 
-async def count_runs(is_overseen: bool) -> None:
+async def count_runs(is_audited: bool) -> None:
     """Under callgrind: count the instructions of some runs with five side effects each, once the code is warm."""
     # Otherwise the disk's speed decides whether a sync goes to a thread, and a full collection may fall on one side.
     sqlite._QUICK_SYNC_ALONE = math.inf
     gc.disable()
-    if not is_overseen:
-        Slot.oversee = lambda self, names: None
+    if not is_audited:
+        Oversight.records_for = lambda self, entry: []
     with scripted_server() as model:
         agent = Agent("bench", llm=model, tools=[lookup_a], memory=False)
         for state, count in (("on", 10), ("off", RUNS)):
             for number in range(count):
                 await agent.run(f"id={number} rounds=5 size=200", labels=ACME)
             subprocess.run(["callgrind_control", "-i", state, str(os.getpid())], check=True, capture_output=True)
-    assert len(await runs.audit()) == 5 * (10 + RUNS) * is_overseen
+    assert len(await runs.audit()) == 5 * (10 + RUNS) * is_audited
 
 
 def instructions(folder: Path, side: str) -> float:
@@ -91,9 +91,9 @@ def main(parts: list[str]) -> None:
         return
     with tempfile.TemporaryDirectory() as top:
         if "cost" in parts:
-            without, overseen = (instructions(Path(top), side) for side in ("without", "with"))
-            print(f"A five-round run takes {without:.2f} million instructions without holds and the audit record,")
-            print(f"and {overseen:.2f} million with them: {overseen / without - 1:.1%} more")
+            without, audited = (instructions(Path(top), side) for side in ("without", "with"))
+            print(f"A five-round run takes {without:.2f} million instructions without the audit record,")
+            print(f"and {audited:.2f} million with it: {audited / without - 1:.1%} more")
         if "million" in parts:
             million("SQLite", str(Path(top, "journal.db")))
             with PostgresServer() as postgres:

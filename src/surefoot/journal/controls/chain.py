@@ -29,6 +29,7 @@ _LAST_POSITION = "(SELECT MAX(position) FROM audit WHERE audit.lane = audit_lane
 _FIRST_LANE = f"SELECT lane, length, state, {_LAST_POSITION} FROM audit_lanes ORDER BY lane LIMIT 1"
 _FREE_LANE = f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED"
 _SAVE = "UPDATE audit_lanes SET length = ?, state = ? WHERE lane = ?"
+_SAVE_IF_UNCHANGED = f"{_SAVE} AND state = ?"
 _HIGHEST_LANE = "SELECT MAX(lane) FROM audit_lanes UNION ALL SELECT MAX(lane) FROM audit"
 
 
@@ -110,7 +111,7 @@ def save_lane(db: Connection, lane: Lane) -> None:
 
 def save_lane_if_unchanged(db: Connection, lane: Lane, state_before: str) -> bool:
     """The same for a lane that was not taken, but is only believed to be in that state. Returns whether it was."""
-    return bool(db.execute(f"{_SAVE} AND state = ?", (lane.length, lane.state, lane.number, state_before)).rowcount)
+    return bool(db.execute(_SAVE_IF_UNCHANGED, (lane.length, lane.state, lane.number, state_before)).rowcount)
 
 
 def read_lanes(db: Connection) -> list[Lane]:
