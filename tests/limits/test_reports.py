@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from surefoot import Agent, Budget, Limit, runs, tool
 from surefoot.cli import main
 from surefoot.errors import RunPaused
-from tests.support import ROOT
+from tests.support import ROOT, warm
 from tests.support.provider import Call, Provider
 from tests.support.scripts import stored_bytes
 
@@ -64,6 +64,33 @@ async def test_cost_is_right_for_a_run_that_is_under_way_paused_or_resumed(eithe
     assert await runs.cost(acme) == await runs.cost(since=timedelta(hours=1)) == bill(provider.requests)
     assert await runs.cost(acme, since=between) == bill(provider.requests[1:])
     assert await runs.cost({"tenant": "globex"}) == await runs.cost(since=time.time()) == 0
+
+
+DIES_IN_ITS_THIRD_CALL = """
+import itertools, json, os, signal, sys
+from surefoot import Agent
+from surefoot.models import Model, Price
+
+count = itertools.count(1)
+
+def refund(order: str, amount: float) -> str:
+    if next(count) == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "paid"
+
+given = json.loads(sys.argv[1])
+model = Model(given["id"], base_url=given["base_url"], api_key=given["api_key"], price=Price(*given["price"]))
+Agent("desk", llm=model, tools=[refund]).run_sync("Refund.", run_id="killed")
+"""
+
+
+async def test_a_list_has_all_that_a_killed_run_has_cost(either, provider):
+    provider.brain = lambda request: Call("refund", {"order": f"ZEBRA-{len(provider.requests)}", "amount": 5})
+    await asyncio.to_thread(warm.python, "-c", DIES_IN_ITS_THIRD_CALL, json.dumps(provider.model_arguments()))
+    assert len(provider.requests) == 3
+    assert [run.cost for run in await runs.list()] == [bill(provider.requests)]
+    await runs.cancel("killed")
+    assert [run["cost"] for run in await surefoot("runs", "list", "--json")] == [bill(provider.requests)]
 
 
 async def test_what_deleted_runs_spent_stays_without_their_names(either, provider, db):

@@ -61,7 +61,7 @@ class RunRow:
     claimed: float  # When that owner took it.
     started: float
     updated: float  # Its owner renews this every few seconds.
-    cost: float
+    cost: float  # It may be behind until the run is done: see `browsing.renew_costs`.
     budget: float | None  # None if it has no ceiling.
     stored_labels: str | None = None
     conversation_id: str | None = None
@@ -260,9 +260,8 @@ class Journal:
         run_id = seen.row.id
 
         def work(db: Connection) -> Decision | None:
-            if item.id not in seen.pending and lock_run(
-                db, run_id, epoch=seen.row.epoch
-            ):  # The owner died before it could ask.
+            is_stored = item.id in seen.pending  # It is not if the owner died before it could ask.
+            if not is_stored and lock_run(db, run_id, epoch=seen.row.epoch):
                 self.decider.add(db, run_id, item)
             return self.decider.decide(db, run_id, item, decision, values, signature)
 

@@ -77,8 +77,12 @@ async def page_rows(where: Where, status: str | None, since: Moment | None, limi
         where.with_status(status)
     if since is not None:
         where.started_since(moment(since, "since"))
-    found = await where.rows(await open_journal(), None if has_owner else limit)
-    return [row for row in found if not has_owner or row.state() == status][:limit]
+    journal = await open_journal()
+    found = await where.rows(journal, None if has_owner else limit)
+    rows = [row for row in found if not has_owner or row.state() == status][:limit]
+    if unfinished := [row for row in rows if row.status != "done"]:
+        await journal.db.read(partial(browsing.renew_costs, rows=unfinished))
+    return rows
 
 
 async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | None = None) -> list[Pending]:

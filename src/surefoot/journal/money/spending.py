@@ -66,6 +66,11 @@ class RunSpending:
             call.cached_tokens += cached_tokens_of(result)
         call.charges.add(entry)
 
+    @property
+    def dollars(self) -> float:
+        """What all its calls have cost."""
+        return Spend.total(row for call in self._calls.values() for row in call.charges.rows).dollars
+
     def groups(self) -> list[list[BilledCall]]:
         """Its calls as they share rows: by agent, model and quarter of an hour."""
         groups: dict[tuple[str, str, float], list[BilledCall]] = {}

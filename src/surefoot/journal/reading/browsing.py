@@ -11,6 +11,7 @@ from surefoot.config import RANDOM_ID
 from surefoot.journal import pending
 from surefoot.journal.controls.policy import Policy, SignOff
 from surefoot.journal.db.connection import Connection, marks
+from surefoot.journal.money import spending
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.reading.selection import Where
 from surefoot.journal.search import folded
@@ -133,6 +134,18 @@ def _crashed(db: Connection, runs: Where) -> list[RunRow]:
     """Those of these runs whose process has died."""
     rows = _rows(db, deepcopy(runs).with_status("running", "crashed"))
     return [row for row in rows if row.state() == "crashed"]
+
+
+def renew_costs(db: Connection, rows: Sequence[RunRow]) -> None:
+    """Give these rows the cost that their runs' entries show.
+
+    An owner stores the cost in the row only every few seconds, so it may be behind if the owner has not ended the run.
+    """
+    for start in range(0, len(rows), spending.BATCH):
+        batch = rows[start : start + spending.BATCH]
+        spent = spending.read_runs(db, [row.id for row in batch])
+        for row in batch:
+            row.cost = spent[row.id].dollars
 
 
 def count_writes(db: Connection, run_id: str) -> int:
