@@ -25,7 +25,7 @@ from surefoot.conversation.transcript import Transcript
 from surefoot.errors import RunCancelledError, SurefootError, ToolCallError, UsageError
 from surefoot.events import ModelCallEvent
 from surefoot.journal.codec import plain
-from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current, record
+from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current, noting_pauses, record, stay_paused
 from surefoot.models import Model, resolve_model
 from surefoot.tools import Tool, Toolset, as_tool, mechanics_of
 from surefoot.tools.tool import with_function
@@ -134,7 +134,8 @@ class OpenRun:
             ToolCallError: If a rule or a person refused the call, or the tool raised.
             UsageError: If the `key` has been used for another call.
         """
-        return await self._on_its_loop(self._call(on_callers_loop(_tool_of(tool), self), arguments, key, call_id))
+        with noting_pauses():
+            return await self._on_its_loop(self._call(on_callers_loop(_tool_of(tool), self), arguments, key, call_id))
 
     async def record(self, name: str, fn: Callable[[], object], *, key: str | None = None) -> Any:
         """The value of `fn()`, sync or async, as JSON data. When the block is entered again, `fn` is not called.
@@ -171,7 +172,8 @@ class OpenRun:
         self, tool: AnyTool, arguments: Mapping[str, object] | None = None, *, key: str | None = None, call_id: str = ""
     ) -> Any:
         """`call` for sync code."""
-        return self._wait_for(self._call(_tool_of(tool), arguments, key, call_id), "await run.call(...)")
+        with noting_pauses():
+            return self._wait_for(self._call(_tool_of(tool), arguments, key, call_id), "await run.call(...)")
 
     def record_sync(self, name: str, fn: Callable[[], object], *, key: str | None = None) -> Any:
         """`record` for sync code."""
@@ -225,6 +227,7 @@ class OpenRun:
         return reply
 
     async def _call(self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str) -> Any:
+        stay_paused(self._here())
         result = await self._result_of(tool, ToolCall(call_id, tool.name, as_json(tool.name, arguments)), key)
         return self._scope.unmask(copied(result.stored.get("value", result.message["content"])))
 

@@ -6,6 +6,7 @@ else in the package.
 
 from surefoot.kernel import direct_calls as direct_calls  # It sets what `Tool.__call__` uses inside a run.
 from surefoot.kernel import failures, tracing
+from surefoot.kernel.caught_pauses import note_pause, noting_pauses, stay_paused
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.checks.provenance import cannot_be_vouched_for
@@ -123,6 +124,8 @@ __all__ = [
     "mark_as_running",
     "merged",
     "new_run",
+    "note_pause",
+    "noting_pauses",
     "reachable_from",
     "readers",
     "record",
@@ -136,6 +139,7 @@ __all__ = [
     "same_value",
     "sponsor",
     "start",
+    "stay_paused",
     "surroundings",
     "take_step",
     "together",

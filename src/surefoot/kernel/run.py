@@ -80,6 +80,7 @@ class Run:
         self.provenance = Provenance(vault, log.contents.values())
         self.side_effects = SideEffects()
         self.loop = asyncio.get_running_loop()
+        self.opened_at = time.monotonic()  # When this pass began.
         self.waiting: dict[Address, Pending] = {}  # The calls that have paused, with what each waits for.
         self.delayed: dict[Address, Exception] = {}  # The effects that have stepped aside for an outage.
         # Once set, no more work starts: the run only lets the side effects under way finish, and ends with this.

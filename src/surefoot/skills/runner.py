@@ -12,6 +12,8 @@ from pydantic import BaseModel
 
 from surefoot.bridge.loops import background_loop, running_loop
 from surefoot.bridge.threads import block_on, on_loop
+from surefoot.errors import Pause
+from surefoot.kernel import note_pause
 from surefoot.skills.lazy_run import LazyRun
 from surefoot.skills.steps import ROOT, BaseSkill, SkillResult, StepResult
 from surefoot.skills.walk import Walk
@@ -158,6 +160,13 @@ def _closing(walk: Walk, root: LazyRun, error: BaseException | None) -> Coroutin
     return root.close(walk.result(), error)
 
 
+def _leave_inner(walk: Walk, error: BaseException | None) -> None:
+    """End a walk that is a part of another run, and so has none of its own to close."""
+    walk.update_trail()
+    if isinstance(error, Pause):
+        note_pause()
+
+
 def _close(walk: Walk, error: BaseException | None) -> None:
     """End a walk from sync code. Raises the error that ends its run, if that is another than `error`.
 
@@ -165,7 +174,7 @@ def _close(walk: Walk, error: BaseException | None) -> None:
     """
     root = walk.root
     if root is None:
-        walk.update_trail()
+        _leave_inner(walk, error)
         return
     if root.ended:
         return
@@ -187,7 +196,7 @@ async def _aclose(walk: Walk, error: BaseException | None) -> None:
     """`_close` for async code."""
     root = walk.root
     if root is None:
-        walk.update_trail()
+        _leave_inner(walk, error)
         return
     if root.opening is None or root.home is None:
         root.ended = True

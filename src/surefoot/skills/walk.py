@@ -17,7 +17,7 @@ from surefoot.bridge.threads import Errands, block_on, in_thread
 from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
 from surefoot.errors import Pause, RunCancelledError, UsageError
-from surefoot.kernel import Mode, Scope, Setup, TurnedBack, current, failures, surroundings, watch_threads
+from surefoot.kernel import Mode, Scope, Setup, TurnedBack, current, failures, stay_paused, surroundings, watch_threads
 from surefoot.skills.deploys import expect_later_steps
 from surefoot.skills.entry import freeze
 from surefoot.skills.lazy_run import LazyRun
@@ -144,6 +144,7 @@ class Walk:
                 self._join_step(around, names, cost_budget, labels)
                 return
             if isinstance(around, Scope) and around.loop:
+                stay_paused(around)
                 self.scope = self._new_scope(names, cost_budget, labels, around)
                 self.top = self.scope
                 return
@@ -177,6 +178,7 @@ class Walk:
         if self.parent is None:
             return await self.top.enter()
         around = await self.parent.enter()
+        stay_paused(around)
         self.scope = self.scope or self._scope_within(around)
         return self.scope
 
