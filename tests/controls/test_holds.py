@@ -159,6 +159,24 @@ async def test_a_repeat_under_the_same_key_is_held_and_a_look_up_is_not():
     assert await story() == ["hold olga", "call in_doubt", "resolved reconcile happened", "call done"]
 
 
+async def test_a_doubt_whose_repeat_was_held_stays_listed_after_the_release(either):
+    holds = []
+
+    async def pay() -> str:
+        if holds:
+            return "paid"
+        holds.append(await runs.hold(by="olga"))
+        raise OutcomeUnknown("No word.")
+
+    agent = Agent("a", llm=script(calls("pay")), tools=[tool(pay, idempotent=True)])
+    with patch("surefoot.runs.holding.SETTLING_TIME", 0), pytest.raises(RunPaused):
+        await agent.run("Pay.", run_id="r")
+    await runs.release(holds[0].id)
+    (doubt,) = (await runs.get("r")).pending
+    assert (doubt.kind, await runs.pending()) == ("unknown_outcome", [doubt])
+    assert ((await agent.resume("r")).content, await runs.pending()) == ("paid", [])
+
+
 async def test_a_hold_waits_for_a_call_that_has_just_started_and_lets_it_finish():
     entered, go = asyncio.Event(), asyncio.Event()
 

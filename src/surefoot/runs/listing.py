@@ -99,8 +99,11 @@ async def pending(labels: Mapping[str, str] | None = None, kind: PendingKind | N
         raise UsageError(f"There is no kind {kind!r} of pending item. Choose from: {', '.join(get_args(PendingKind))}.")
     journal = await open_journal()
     asking = Where().labelled(labels).with_undecided_items()
+    rows = await asking.rows(journal)
+    # These may have a doubt with no stored item: one whose repeat was held back, or one that a crash has left.
+    rows += await Where().labelled(labels).ready_to_go_on().rows(journal)
     stopped = Where().labelled(labels).with_status("running", "crashed")
-    rows = [*await asking.rows(journal), *(row for row in await stopped.rows(journal) if row.state() == "crashed")]
+    rows += [row for row in await stopped.rows(journal) if row.state() == "crashed"]
     ids = list(dict.fromkeys(row.id for row in rows))
     items = []
     for start in range(0, len(ids), BATCH):

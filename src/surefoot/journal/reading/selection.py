@@ -63,6 +63,12 @@ class Where:
     def with_undecided_items(self) -> Self:
         return self.add("id IN (SELECT run_id FROM pending WHERE decision IS NULL AND void = 0)")
 
+    def ready_to_go_on(self) -> Self:
+        """Those that have paused, and whose items have all been decided since."""
+        items = "SELECT 1 FROM pending WHERE run_id = runs.id"
+        undecided = f"{items} AND decision IS NULL AND void = 0"
+        return self.with_status("paused", "queued").add(f"EXISTS ({items}) AND NOT EXISTS ({undecided})")
+
     async def needing_attention(self, journal: Journal) -> Self:
         """Those that someone should look at. Only a look at its owner tells that a run has crashed."""
         crashed = [row.id for row in await journal.rows("status = 'running'") if row.state() == "crashed"]
