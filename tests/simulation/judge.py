@@ -126,7 +126,9 @@ def the_model_gets_back_what_was_left_out(world):
             if tool == "read_result" and not re.search(rf"Card on file: \[CARD_\w+\], {marker_of(order.tenant)}", text):
                 yield Finding("withheld", f"{order.id} could not read its statement back: {text[:200]}", order.id)
             found = re.search(r"call these tools: ([^.]+)", text) if tool == "search_tools" else None
-            if found and not has_mixed_releases and _unversioned(found[1].split(", ")) - _unversioned(request.specs):
+            # Another agent's search may be in the conversation, and this one need not have what that found.
+            is_owed = found and "search_tools" in request.tools and not has_mixed_releases
+            if is_owed and _unversioned(found[1].split(", ")) - _unversioned(request.specs):
                 yield Finding("withheld", f"{order.id} found {found[1]}, and is offered {request.tools}.", order.id)
 
 
