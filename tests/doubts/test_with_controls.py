@@ -3,9 +3,9 @@
 import pytest
 
 from surefoot import Agent, Approval, ConversationMemory, NotHappened, open_run, runs, tool
-from surefoot.errors import RunPaused
 from surefoot.skills import Skill
 from surefoot.worker import Worker
+from tests.controls.office import paused
 from tests.support.scripts import calls, script
 
 
@@ -27,20 +27,13 @@ class Desk:
         return Agent("desk", llm=script(calls(("pay", {"to": "kim@example.org", **arguments}))), tools=self.tools)
 
 
-async def waiting(running):
-    with pytest.raises(RunPaused) as paused:
-        await running
-    (item,) = paused.value.pending
-    return item
-
-
 async def test_a_later_turn_does_not_repeat_a_call_in_doubt(either):
     desk = Desk()
     agent = desk.agent()
-    doubt = await waiting(agent.run("Pay.", run_id="first", conversation_id="c"))
+    doubt = await paused(agent.run("Pay.", run_id="first", conversation_id="c"))
 
     assert "may have taken effect" in (await agent.run("Try again.", conversation_id="c")).content
-    reworded = await waiting(desk.agent(memo="Second try").run("Try again!", conversation_id="c"))
+    reworded = await paused(desk.agent(memo="Second try").run("Try again!", conversation_id="c"))
     assert reworded.kind == "approval" and "left in doubt (run first)" in reworded.reason
     await runs.resolve("first", doubt.id, result="Paid.")
     assert "may have taken effect" in (await agent.run("And now?", conversation_id="c")).content
@@ -55,13 +48,13 @@ async def test_a_later_turn_does_not_repeat_a_call_in_doubt(either):
 async def test_a_turn_that_was_stopped_in_doubt_is_repeated_unasked_only_if_it_did_not_happen(has_happened):
     desk = Desk()
     agent = desk.agent()
-    doubt = await waiting(agent.run("Pay.", run_id="first", conversation_id="c"))
+    doubt = await paused(agent.run("Pay.", run_id="first", conversation_id="c"))
     await runs.cancel("first")
     assert "may have taken effect" in (await agent.run("Try again.", conversation_id="c")).content
 
     if has_happened:
         await runs.resolve("first", doubt.id, result="Paid.")
-        assert (await waiting(agent.run("Try again.", conversation_id="c"))).kind == "approval"
+        assert (await paused(agent.run("Try again.", conversation_id="c"))).kind == "approval"
     else:
         await runs.resolve("first", doubt.id, rerun=True)
         assert (await agent.run("Try again.", conversation_id="c")).content == "Paid."
@@ -71,7 +64,7 @@ async def test_a_later_turn_does_not_repeat_a_skills_step_that_is_in_doubt():
     desk = Desk()
     skill = Skill("refund", lambda ctx: desk.tools[0](ctx.entry), record=True)
     agent = Agent("desk", llm=script(calls(("refund", {"entry": "kim"}))), tools=[skill.as_tool()])
-    await waiting(agent.run("Pay.", conversation_id="c"))
+    await paused(agent.run("Pay.", conversation_id="c"))
     assert "may have taken effect" in (await agent.run("Try again.", conversation_id="c")).content
     assert desk.paid == ["kim"]
 
@@ -83,7 +76,7 @@ async def test_the_same_holds_for_the_conversation_of_an_agent_within_a_run(eith
         async with open_run("front"):
             return await desk.agent().run(task, conversation_id="c")
 
-    await waiting(turn("Pay."))
+    await paused(turn("Pay."))
     assert "may have taken effect" in (await turn("Try again.")).content and len(desk.paid) == 1
 
 
@@ -97,12 +90,12 @@ async def approved_by_two(agent, item):
 async def test_under_a_policy_only_an_approvers_word_has_a_payment_made_again(by, is_asked_again, either):
     desk = Desk(requires_approval=Approval(count=2))
     agent = desk.agent()
-    asked = await waiting(agent.run("Pay.", run_id="r", requested_by="rita"))
-    doubt = await waiting(approved_by_two(agent, asked))
+    asked = await paused(agent.run("Pay.", run_id="r", requested_by="rita"))
+    doubt = await paused(approved_by_two(agent, asked))
     await runs.resolve("r", doubt.id, rerun=True, by=by)
 
     if is_asked_again:
-        again = await waiting(agent.resume("r"))
+        again = await paused(agent.resume("r"))
         assert (again.kind, again.needs, again.approvals, len(desk.paid)) == ("approval", 2, [], 1)
         await approved_by_two(agent, again)
     assert (await agent.resume("r")).content == "Paid." and len(desk.paid) == 2
@@ -111,7 +104,7 @@ async def test_under_a_policy_only_an_approvers_word_has_a_payment_made_again(by
 async def test_a_look_up_that_finds_nothing_needs_no_second_approval():
     desk = Desk(requires_approval=Approval(count=2), reconcile=lambda ctx, arguments: NotHappened(), reconcile_after=0)
     agent = desk.agent()
-    assert (await approved_by_two(agent, await waiting(agent.run("Pay.", run_id="r")))).content == "Paid."
+    assert (await approved_by_two(agent, await paused(agent.run("Pay.", run_id="r")))).content == "Paid."
 
 
 async def test_a_hold_stops_a_tools_retries():
@@ -122,7 +115,7 @@ async def test_a_hold_stops_a_tools_retries():
         tries.append(await runs.hold())
         raise ConnectionRefusedError
 
-    held = await waiting(Agent("desk", llm=script(calls("pay"), calls("pay")), tools=[pay]).run("Pay."))
+    held = await paused(Agent("desk", llm=script(calls("pay"), calls("pay")), tools=[pay]).run("Pay."))
     assert (held.kind, len(tries)) == ("held", 1)
 
 
@@ -135,9 +128,9 @@ async def test_an_agents_memory_cannot_repeat_a_call_in_doubt(either):
     memory = ConversationMemory()
     agent, reworded = desk.agent(), desk.agent(memo="Second try")
     agent.memory = reworded.memory = memory
-    await waiting(agent.run("Pay."))
+    await paused(agent.run("Pay."))
     assert "may have taken effect" in (await agent.run("Try again.")).content
-    assert (await waiting(reworded.run("Try again!"))).kind == "approval"
+    assert (await paused(reworded.run("Try again!"))).kind == "approval"
     assert len(desk.paid) == 1
 
 
@@ -145,12 +138,12 @@ async def test_an_applications_own_history_cannot_repeat_a_call_in_doubt(either)
     desk = Desk()
     agent, reworded = desk.agent(), desk.agent(memo="Second try")
     task = "Pay kim@example.org."
-    doubt = await waiting(agent.run(task, run_id="first", message_history=said("Hi")))
+    doubt = await paused(agent.run(task, run_id="first", message_history=said("Hi")))
     for history in (said("Hi", task), said(task, "Hello?")):
         assert "may have taken effect" in (await agent.run("Try again.", message_history=history)).content
-    assert (await waiting(reworded.run("Try again.", message_history=said("Hi", task)))).kind == "approval"
+    assert (await paused(reworded.run("Try again.", message_history=said("Hi", task)))).kind == "approval"
     for history in (said("Hi"), []):  # The application has dropped the turn that gave no answer.
-        assert "run first" in (await waiting(agent.run("Do pay.", message_history=history))).reason
+        assert "run first" in (await paused(agent.run("Do pay.", message_history=history))).reason
     assert len(desk.paid) == 1
 
     # These are other people's.
@@ -165,7 +158,7 @@ async def test_an_applications_own_history_cannot_repeat_a_call_in_doubt(either)
 async def test_one_doubt_does_not_stop_a_batch_on_the_default_memory():
     desk = Desk()
     agent = desk.agent()
-    await waiting(agent.run("Pay."))
+    await paused(agent.run("Pay."))
     assert "may have taken effect" in (await agent.run("Try again.")).content
     with agent.override(model=script(calls(("pay", {"to": "lee@example.org"})))):
         assert (await agent.run("Now pay Lee.")).content == "Paid."
@@ -175,7 +168,7 @@ async def test_one_doubt_does_not_stop_a_batch_on_the_default_memory():
 async def test_one_doubt_does_not_stop_submitted_runs_that_have_no_history(either):
     desk = Desk()
     agent = desk.agent()
-    await waiting(agent.run("Pay.", message_history=[]))
+    await paused(agent.run("Pay.", message_history=[]))
     async with Worker([agent]) as worker:
         handle = await worker.submit(agent, "Pay.")
         assert [event.type async for event in runs.follow(handle.run_id)][-1] == "result"

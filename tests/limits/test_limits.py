@@ -11,9 +11,10 @@ import pytest
 from pydantic import AfterValidator
 
 from surefoot import Agent, Budget, Limit, ModelRetry, Wait, configure, runs, tool
-from surefoot.errors import OutcomeUnknown, RunPaused, UsageError
+from surefoot.errors import OutcomeUnknown, UsageError
 from surefoot.mcp import MCPServer
 from surefoot.testing import replay
+from tests.controls.office import paused
 from tests.fleet.test_postgres import relay
 from tests.support.provider import Provider
 from tests.support.scripts import calls, script, stored_bytes
@@ -59,13 +60,6 @@ class Shop:
 
     async def ask(self, *replies, labels=ACME):
         return (await self.agent(*replies).run("Refund.", labels=labels)).content.split(" | ")
-
-
-async def paused(work):
-    with pytest.raises(RunPaused) as raised:
-        await work
-    (item,) = raised.value.pending
-    return item
 
 
 async def test_an_order_is_refunded_once_however_the_repeat_comes(either):
