@@ -23,9 +23,8 @@ class SentRequest:
     address: Address = ROOT
     ids: list[str] = field(default_factory=list)  # The digests of its messages.
     model: str = ""
-    options: StoredRequest = field(
-        default_factory=StoredRequest
-    )  # Its tools, output type and settings, as they are stored.
+    # Its tools, output type and settings, as they are stored.
+    options: StoredRequest = field(default_factory=StoredRequest)
     made_from: object = None  # What `options` was worked out from. It seldom changes within a run.
     tokens: int = 0  # What the provider counted for it, if it said.
     uncounted: int = 0  # Tokens that the next request may add without bytes to show for them, such as reasoning.
