@@ -9,7 +9,8 @@ import sqlite3
 import sys
 import time
 import warnings
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -168,24 +169,52 @@ def raise_soft_limit(*_):
     raise SoftLimit
 
 
+class Alarm:
+    """A handler of SIGALRM that raises, but only during `stops`."""
+
+    def __init__(self):
+        self.is_armed = False
+        self.is_owed = False  # It has raised, so the caller has to see that.
+        signal.signal(signal.SIGALRM, self.ring)
+        sys.unraisablehook = self.excuse
+
+    def ring(self, *_):
+        if self.is_armed:
+            self.is_owed = True
+            raise SoftLimit
+
+    def excuse(self, unraisable):
+        """Python itself drops what is raised in a finalizer or in the callback of a weak reference."""
+        if unraisable.exc_type is SoftLimit:
+            self.is_owed = False
+
+    def stops(self, work, after):
+        """Call `work`, and ring after so many seconds. Says whether that stopped it."""
+        self.is_owed = False
+        try:
+            self.is_armed = True
+            signal.setitimer(signal.ITIMER_REAL, after + 1e-5)
+            work()
+            self.is_armed = False
+        except SoftLimit:
+            return True
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert not self.is_owed, "The handler's exception was swallowed"
+        return False
+
+
 def test_a_signal_handler_raises_500_times_at_random_moments_of_run_sync():
     def trials():
-        office, rng, stopped = Office(), random.Random(1), []
-        signal.signal(signal.SIGALRM, raise_soft_limit)
+        office, rng, alarm, stopped = Office(), random.Random(1), Alarm(), 0
         office.run_sync("warm")
-        while len(stopped) < 500:
+        while stopped < 500 * TRIALS:
             # Most come early in a run, which keeps the test short.
-            moment, name = rng.choice([0.0005, 0.001, 0.001, 0.002, 0.012]) * rng.random() + 1e-5, os.urandom(6).hex()
-            try:
-                signal.setitimer(signal.ITIMER_REAL, moment)
-                office.run_sync(name)
-                assert signal.setitimer(signal.ITIMER_REAL, 0)[0] > 0, "The handler's exception was swallowed"
-            except SoftLimit:
-                stopped.append(name)
+            moment = rng.choice([0.0005, 0.001, 0.001, 0.002, 0.012]) * rng.random()
+            stopped += alarm.stops(partial(office.run_sync, os.urandom(6).hex()), after=moment)
         paid = office.paid.copy()
         office.run_sync("next")
         assert office.paid - paid == {("next", n): 1 for n in (1, 2, 3)}
-        assert signal.getsignal(signal.SIGALRM) is raise_soft_limit
+        assert signal.getsignal(signal.SIGALRM) == alarm.ring
         assert_nobody_holds_the_lock()
         eventually(lambda: not sql("SELECT 1 FROM runs WHERE status = 'running' AND owner != ''"))
         begun = [name for (name,) in sql("SELECT id FROM runs WHERE status != 'done' ORDER BY updated - started DESC")]
@@ -244,13 +273,11 @@ def test_a_signal_handler_raises_at_random_moments_of_a_skill_with_side_effects(
     def trials():
         rng, began = random.Random(1), time.monotonic()
         run_skill(skill, "warm", run_id="warm")
-        signal.signal(signal.SIGALRM, raise_soft_limit)
+        alarm = Alarm()
         longest = min(time.monotonic() - began, 0.01)
         for name in map(str, range(60 * TRIALS)):
-            with suppress(SoftLimit):
-                signal.setitimer(signal.ITIMER_REAL, rng.random() * longest + 1e-5)
-                run_skill(skill, name, run_id=name, labels={"name": name})
-                signal.setitimer(signal.ITIMER_REAL, 0)
+            work = partial(run_skill, skill, name, run_id=name, labels={"name": name})
+            alarm.stops(work, after=rng.random() * longest)
         eventually(lambda: not sql("SELECT 1 FROM runs WHERE status = 'running' AND owner != ''"))
         for (name,) in (stopped := sql("SELECT id FROM runs WHERE status != 'done'")):
             assert asyncio.run(finish(name)).value == "paid"
