@@ -58,7 +58,8 @@ class Bank:
         self._keys = {}
         self._in_transit = []
         self._cut_offs = {}  # By invoice: a request that was sent before this moment no longer counts.
-        self._lock = threading.RLock()
+        self._is_closed = False
+        self.lock = threading.RLock()  # No money moves while another thread holds it.
 
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -73,7 +74,7 @@ class Bank:
 
     def take(self, request):
         """Pay, unless the key has been seen."""
-        with self._lock:
+        with self.lock:
             self.land(request.invoice)
             if self._is_cut_off(request):
                 self.note(request.invoice, "the bank drops a request that came after the enquiry")
@@ -82,25 +83,31 @@ class Bank:
 
     def delay(self, request):
         """Keep a request in transit, where a look-up does not see it yet."""
-        with self._lock:
+        with self.lock:
             if not self._is_cut_off(request):
                 self._in_transit.append(request)
 
     def land(self, invoice=None, sent_before=float("inf")):
         """Let the delayed requests for an invoice, or for all, take effect."""
-        with self._lock:
+        with self.lock:
             for request in list(self._in_transit):
                 if invoice in (None, request.invoice) and request.sent_at < sent_before:
                     self._in_transit.remove(request)
                     self._pay(request)
 
+    def close_books(self):
+        """Let all that is in transit land, and pay nothing after it."""
+        with self.lock:
+            self.land()
+            self._is_closed = True
+
     def forget(self, key):
-        with self._lock:
+        with self.lock:
             self._keys.pop(key, None)
 
     def look_up(self, invoice, transit=None):
         """The receipt, or None. That is final for all that was sent over `transit` seconds ago, under any load."""
-        with self._lock:
+        with self.lock:
             cut_off = time.monotonic() - (self.longest_transit if transit is None else transit)
             self.land(invoice, cut_off)
             self._cut_offs[invoice] = max(cut_off, self._cut_offs.get(invoice, 0))
@@ -113,7 +120,7 @@ class Bank:
         return Answer(200, receipt) if receipt else Answer(404)
 
     def is_in_transit(self, invoice):
-        with self._lock:
+        with self.lock:
             return any(request.invoice == invoice for request in self._in_transit)
 
     def _is_cut_off(self, request):
@@ -122,6 +129,8 @@ class Bank:
         return cut_off is not None and (request.sent_at < cut_off or self._has_died(request.pid))
 
     def _pay(self, request):
+        if self._is_closed:
+            return HANG_UP
         if first := self._keys.get(request.key):
             self.note(request.invoice, f"the bank knows the key, from {first.invoice}")
             return Answer(200, first.receipt)

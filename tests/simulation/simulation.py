@@ -40,9 +40,7 @@ async def simulate(plan, database, folder, without=None):
         work = [world.spawn(strike_shop(world)), world.spawn(place_orders(world)), world.spawn(attend(world))]
         findings = await watch(world, work)
         if not findings:
-            world.bank.land()
             await check_audit_record(world)
-            world.audit = await runs.audit()
             findings = judge.findings(world, judge.AT_THE_END)
     endings = Counter(run.status for run in world.runs.values())
     return Outcome(findings, world.history, world.faults, len(world.bank.ledger), len(world.provider.requests), endings)
@@ -118,11 +116,29 @@ async def attend(world):
     """Be the staff, until the faults have stopped and a whole round has found every run at rest."""
     while True:
         async with world.staff_lock:
-            is_last_round = world.is_calm and len(world.closed) == len(world.plan.orders)
             with suppress(JournalError):
-                if await go_round(world, reads_all=is_last_round) and is_last_round:
+                if not world.is_calm or len(world.closed) < len(world.plan.orders):
+                    await go_round(world, reads_all=False)
+                elif await take_stock(world):
                     return
         await asyncio.sleep(ROUND)
+
+
+async def take_stock(world):
+    """Copy the whole journal for the judge, and close the bank's books to match. Says whether that could be done.
+
+    A run that waits may go on by itself, as when its doubt is looked up. So a copy only counts if nothing happened
+    while it was made.
+    """
+    progress = world.progress
+    if not await go_round(world, reads_all=True):
+        return False
+    world.audit = await runs.audit()
+    with world.bank.lock:
+        if world.progress != progress:
+            return False
+        world.bank.close_books()
+    return True
 
 
 async def go_round(world, reads_all):

@@ -1,13 +1,17 @@
 """CI's share of the simulation. `python dev.py simulate` runs it for longer."""
 
+import asyncio
+
 import pytest
 
+from surefoot import runs
 from tests.simulation import report
 from tests.simulation.databases import PostgreSQL, SQLite
+from tests.simulation.orders import Invoice
 from tests.simulation.plan import Plan
 from tests.simulation.shop import sabotage
 from tests.simulation.simulation import simulate
-from tests.simulation.small_shops import SMALL_SHOPS
+from tests.simulation.small_shops import SMALL_SHOPS, SmallShop, paying
 
 SEEDS = {"sqlite": [1, 2], "postgres": [5, 6]}
 
@@ -41,6 +45,21 @@ async def test_it_finds_a_safeguard_that_is_missing(safeguard, tmp_path):
         if broken:
             break
     assert broken.keys() & sabotage.SAFEGUARDS[safeguard].breaks, broken
+
+
+async def test_a_run_that_goes_on_by_itself_while_the_journal_is_copied_is_judged_as_it_ends(tmp_path, monkeypatch):
+    async def audit_once_the_run_is_done():
+        records = await audit()
+        while (await runs.get("o0")).status != "done":
+            await asyncio.sleep(0.05)
+        return records
+
+    audit = runs.audit
+    monkeypatch.setattr(runs, "audit", audit_once_the_run_is_done)
+    faults = {"fault": "paid-but-504", "look_up_fault": "look-up-raises"}
+    order = paying("pay_reconciled", invoice=faults, is_ignored=True)
+    order.turns.append([Invoice("o0-1", 10, "pay_sync")])
+    assert await rules_broken_in(SmallShop(order, reconciled=["pay_reconciled"]), tmp_path / "shop") == {}
 
 
 def test_a_seed_gives_the_same_plan_each_time():
