@@ -12,11 +12,13 @@ __all__ = ["build", "connect", "run"]
 
 
 class Nothing(AgentMiddleware):
-    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        return await handler(request)
+    """Its hooks are plain functions, as the adapter's are. LangChain spends far more around an `async def`."""
 
-    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return await handler(request)
+    def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        return handler(request)
+
+    def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        return handler(request)
 
 
 def build(model: Any, tools: list[Tool]) -> Any:

@@ -1,6 +1,6 @@
 """The middleware: LangChain's hooks around each model call and each tool call."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import TracePolicy, omit_payload
 
 from surefoot.adapters.langchain.models import CappedClient, answering_with
 from surefoot.adapters.langchain.threads import GraphThread, ModelStep, check_beginning
@@ -35,6 +36,10 @@ from surefoot.blocks.foreign import (
 from surefoot.errors import ToolCallError, UsageError
 from surefoot.types import Json
 
+ModelAnswer = ModelResponse[Any] | ExtendedModelResponse[Any]
+AsyncModelHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+AsyncToolHandler = Callable[[ToolCallRequest], Awaitable[ToolAnswer]]
+
 
 class _NoBlockError(UsageError, GraphBubbleUp):
     """The agent runs outside a block. LangChain's retries and fallbacks let this kind of error through."""
@@ -52,6 +57,10 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
     Raises:
         UsageError: When the agent runs outside a block, has a provider's tool, or has a budget that cannot be kept.
     """
+
+    # Around a hook that is an `async def`, LangChain starts a task and goes to a thread twice, even with tracing off.
+    # So the async hooks are plain functions that give a coroutine. Their spans end at once, and have nothing to show.
+    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, *, tools: Mapping[str, ToolRules] | None = None, prices: Prices | None = None) -> None:
         self._adapter = Adapter(tools, prices)
@@ -73,7 +82,7 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+    ) -> ModelAnswer:
         with stopping_the_run():
             thread = self._thread(handler)
             if thread and (today := thread.beginning(request)):
@@ -81,9 +90,12 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
             step = thread.step_for(request) if thread else ModelStep(request)
             return step.finish(handler(self._request_for(step)))
 
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+    def awrap_model_call(
+        self, request: ModelRequest[Any], handler: AsyncModelHandler
+    ) -> Coroutine[Any, Any, ModelAnswer]:
+        return self._ask_model(request, handler)
+
+    async def _ask_model(self, request: ModelRequest[Any], handler: AsyncModelHandler) -> ModelAnswer:
         with stopping_the_run():
             thread = self._thread(handler)
             if thread and (today := thread.beginning(request)):
@@ -110,9 +122,10 @@ class Surefoot(AgentMiddleware[Any, Any, Any]):
                 if failure := failure_for(request, error):
                     return failure
 
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolAnswer]]
-    ) -> ToolAnswer:
+    def awrap_tool_call(self, request: ToolCallRequest, handler: AsyncToolHandler) -> Coroutine[Any, Any, ToolAnswer]:
+        return self._call_tool(request, handler)
+
+    async def _call_tool(self, request: ToolCallRequest, handler: AsyncToolHandler) -> ToolAnswer:
         thread = self._thread(handler)
         request, tool = self._with_its_tool(request)
 
