@@ -8,6 +8,8 @@ from typing import Any
 from surefoot.models.tool_schemas import referred_to
 from surefoot.types import Json
 
+_COMBINING = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
+
 
 def alternatives(nodes: list[Any], root: Json, given: Json | None = None) -> list[Json]:
     """The plain schemas that `nodes` come to, once references are followed and anyOf, oneOf and allOf taken apart.
@@ -15,6 +17,8 @@ def alternatives(nodes: list[Any], root: Json, given: Json | None = None) -> lis
     References are looked up in `root`. If the value is the object `given`, each union yields only the branch that it
     fits best. A part that merely narrows another, such as {"minimum": 0}, is left out.
     """
+    if len(nodes) == 1 and isinstance(nodes[0], dict) and _COMBINING.isdisjoint(nodes[0]):
+        return list(nodes)  # Most schemas are plain already.
     found = []
     seen = set()
     waiting = [(node, False) for node in reversed(nodes)]  # Each with whether it narrows another.

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from surefoot.adapters.langchain.threads import RUN_ID
 from surefoot.adapters.langchain.unseen import seen_by_the_adapter
@@ -174,7 +174,7 @@ def _add_message(prompt: ForeignRequest, message: BaseMessage) -> None:
         role = "tool"
     else:
         role = "user"
-    call_id = getattr(message, "tool_call_id", "")
+    call_id = message.tool_call_id if isinstance(message, ToolMessage) else ""
     prompt.add(role, text, call_id=call_id, images=images, documents=documents)
 
 
@@ -191,7 +191,7 @@ def _reply_of(message: AIMessage, run_id: str) -> Reply:
     writes = details.get("cache_creation") or long_writes + (details.get("ephemeral_5m_input_tokens") or 0)
     usage = Usage(used.get("input_tokens", 0), used.get("output_tokens", 0), details.get("cache_read") or 0, writes)
     usage.billing = Billing(message.response_metadata.get("service_tier") or "", long_cache_tokens=long_writes or None)
-    native = to_jsonable_python(message.model_dump(exclude={"type"}), fallback=str)
+    native = message.model_dump(mode="json", exclude={"type"}, fallback=str)
     native["id"] = message.id or str(uuid.uuid4())
     native["response_metadata"][RUN_ID] = run_id
     return reply_with(str(message.text), _calls(message), usage, native)

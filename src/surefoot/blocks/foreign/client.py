@@ -10,6 +10,7 @@ from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.blocks.foreign.stopping import in_providers_hands
 from surefoot.callbacks import resolved
 from surefoot.errors import ModelRequestsBlockedError, ProviderError, SurefootError, UnpricedModelError, UsageError
+from surefoot.journal.codec import encode
 from surefoot.kernel import Ending, ending_of
 from surefoot.models import DEFAULT_CAP, FREE, Messages, OnText, Price, Pricing, Request, Retries, vendors
 from surefoot.models.endpoint import Endpoint
@@ -117,7 +118,7 @@ class ForeignClient:
         self._check_that_the_budget_can_be_kept(request.terms)
         request.markup = tariff.traits.markup
         request.media_tokens = prompt.images and prompt.images * token_bound(_AN_IMAGE, tariff.traits)
-        text_bytes = len(to_json([tools, output], fallback=str)) + prompt.message_bytes + prompt.reasoning_bytes
+        text_bytes = len(encode([tools, output])) + prompt.message_bytes + prompt.reasoning_bytes
         request.input_bound = text_bytes + request.media_tokens + HIDDEN_TOKENS  # No token is shorter than a byte.
         if not prompt.is_measurable:
             request.input_bound = max(request.input_bound, tariff.window or LARGEST_WINDOW)
