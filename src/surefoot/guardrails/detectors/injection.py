@@ -60,7 +60,7 @@ def find_injection(text: str) -> list[Span]:
         if cue in lower:
             break
     else:
-        if not regex(_ROLE_CUE).search(lower):
+        if "now" not in lower or not regex(_ROLE_CUE).search(lower):
             return []
     spans = []
     for match in regex(_ATTEMPT).finditer(lower):

@@ -15,7 +15,8 @@ _FORMATS = [
     r"SG\.[\w-]{16,64}+\.[\w-]{16,}+|SK[0-9a-f]{32}\b",  # SendGrid, Twilio
     r"eyJ[\w-]{10,400}+\.eyJ[\w-]{10,}+(?:\.[\w-]++)?",  # JSON Web Tokens
 ]
-_KEY = rf"(?a)(?<![A-Za-z0-9])(?:{'|'.join(_FORMATS)})"
+# No key begins in the middle of letters and digits. A search skips those quickly, as it would not for a lookbehind.
+_KEY = rf"(?a)[^A-Za-z0-9]({'|'.join(_FORMATS)})"
 # A plain "token" is no label: a model must be able to hand a page token back to its tool.
 _NAMES = r"(?:api|secret|secret.?access|account).?key|(?:api|auth|access|refresh).?token|(?:api|client).?secret"
 _QUOTES = r"[\\\"'`* ]{0,4}"
@@ -73,10 +74,9 @@ def _keys(text: str, start: int, end: int) -> list[Span]:
 
 
 def _keys_in_word(text: str, start: int, end: int) -> list[Span]:
-    if text[start:end].isalnum():  # No key begins in the middle of letters and digits, as of a hash.
-        key = regex(_KEY).match(text, start, end)
-        return [(*key.span(), "secret")] if key else []
-    return [(*key.span(), "secret") for key in regex(_KEY).finditer(text, start, end)]
+    keys = regex(_KEY).finditer(f" {text[start:end]}")
+    offset = start - 1  # For the space.
+    return [(offset + key.start(1), offset + key.end(1), "secret") for key in keys]
 
 
 def _passwords(text: str) -> list[Span]:
@@ -92,7 +92,10 @@ def _passwords(text: str) -> list[Span]:
 
 def has_password_setting(text: str) -> bool:
     """Whether `password=`, or a short form of it, stands in the text."""
-    return ("d=" in text or "D=" in text) and bool(regex(_PASSWORD_NAME).search(text))
+    if "d=" not in text and "D=" not in text:
+        return False
+    lower = text.lower()  # What ends so is nearly always `id=`, and the pattern is slow to find that out.
+    return ("word=" in lower or "wd=" in lower) and bool(regex(_PASSWORD_NAME).search(text))
 
 
 def find_secrets(text: str) -> list[Span]:
