@@ -114,7 +114,7 @@ async def test_where_only_a_full_sync_reaches_the_disk_a_side_effect_waits_for_o
             real(file, request, *rest)
 
     real, synced = fcntl.fcntl, []
-    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("surefoot.journal.db.sqlite_locks._FULL_SYNC", 51)
     monkeypatch.setattr(fcntl, "fcntl", as_on_macos)
     await clerk().run("Pay.")
     assert synced == [("-wal", [])]

@@ -22,7 +22,7 @@ DEEPEST = 100
 encoded: Callable[[bytes], Any] = orjson.Fragment
 
 
-def encode(value: object, *, sort_keys: bool = False) -> bytes:
+def encode(value: object, sort_keys: bool = False) -> bytes:
     """Plain data as JSON. Stored digests are of these very bytes, so no other library can take orjson's place."""
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS) if sort_keys else orjson.dumps(value)

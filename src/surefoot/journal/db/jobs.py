@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
 from surefoot.errors import JournalError
 from surefoot.pool import call_on, wake
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class TryAgain(Exception):
@@ -80,11 +81,11 @@ class Job(Generic[T]):
             pause = min(pause * 2, self._longest_pause)
 
 
-def holding(lock: "threading.RLock", work: Callable[[], T]) -> T:
+def holding(lock: "threading.RLock", work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Call `work` with the lock held. It is given back even if an exception arrives just as the `with` block ends."""
     try:
         with lock:
-            return work()
+            return work(*arguments)
     except BaseException:
         with suppress(RuntimeError):  # As a rule it has been given back already.
             lock.release()

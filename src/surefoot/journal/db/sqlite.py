@@ -308,7 +308,7 @@ class SQLite(Database):
             set_fact(db, scrub.fact, repr(time.time()))
 
         def empty_log_and_overwrite() -> None:
-            locks.without_readers(partial(self._truncate_log, db))
+            locks.without_readers(self._truncate_log, db)
             self._transact(overwrite, True, db)
 
         scrub.pause = 0.002
@@ -323,7 +323,7 @@ class SQLite(Database):
         """Call `work` with the connection, once no other thread has it."""
         self._check_process()
         try:
-            return holding(connections.lock, partial(self.file.use, work))
+            return holding(connections.lock, self.file.use, work)
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from error
 
@@ -338,12 +338,12 @@ class SQLite(Database):
 
     def _read(self, work: Work[T], db: sqlite3.Connection) -> T:
         if locks := self.file.locks:
-            return locks.reading(partial(self._transact, work, False, db))
+            return locks.reading(self._transact, work, False, db)
         return self._transact(work, False, db)
 
     def _write(self, work: Work[T], db: sqlite3.Connection) -> T:
         if locks := self.file.locks:
-            return locks.writing(partial(self._transact, work, True, db))
+            return locks.writing(self._transact, work, True, db)
         return self._transact(work, True, db)
 
     def _transact(self, work: Work[T], writes: bool, db: sqlite3.Connection) -> T:
@@ -398,7 +398,7 @@ class SQLite(Database):
     def _while_alone(self, checkpoint: Callable[[], object]) -> None:
         """Make a checkpoint while no other process reads or writes. Raises `BlockingIOError` if one does."""
         if locks := self.file.locks:
-            locks.writing(partial(locks.without_readers, checkpoint))
+            locks.writing(locks.without_readers, checkpoint)
         else:
             checkpoint()
 

@@ -15,12 +15,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 if sys.platform != "win32":
     import fcntl
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 # What SQLite adds to a database's name for its write-ahead log, and for that log's index.
 LOG = "-wal"
 INDEX = "-shm"
@@ -29,6 +30,8 @@ INDEX = "-shm"
 _PRESENCE_IN_DATABASE = (0x40000002, 510)
 _PRESENCE_IN_INDEX = (128, 1)
 _MARK_DIGITS = 20
+# Only macOS has this request. There, fsync reaches no further than the drive's cache.
+_FULL_SYNC: int | None = None if sys.platform == "win32" else getattr(fcntl, "F_FULLFSYNC", None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,17 +70,17 @@ class FileLocks:
         """A descriptor of the main file, for reading and writing. Do not close it."""
         return self._files.database
 
-    def reading(self, work: Callable[[], T]) -> T:
+    def reading(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call `work` while no other process moves pages from the log into the main file."""
-        return _holding(self._log, fcntl.LOCK_SH, work)
+        return _holding(self._log, fcntl.LOCK_SH, work, arguments)
 
-    def writing(self, work: Callable[[], T]) -> T:
+    def writing(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call `work` while no other process writes."""
-        return _holding(self._mark, fcntl.LOCK_EX, work)
+        return _holding(self._mark, fcntl.LOCK_EX, work, arguments)
 
-    def without_readers(self, work: Callable[[], T]) -> T:
+    def without_readers(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call `work` while no other process reads. A checkpoint needs this and `writing`."""
-        return _holding(self._log, fcntl.LOCK_EX, work)
+        return _holding(self._log, fcntl.LOCK_EX, work, arguments)
 
     def log_is_empty(self) -> bool:
         return os.fstat(self._log).st_size == 0
@@ -119,9 +122,9 @@ class FileLocks:
 
 def sync_to_disk(file: int) -> None:
     """Return once what was written to a file would survive a power cut."""
-    if sys.platform != "win32" and hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync reaches only the drive's cache.
+    if _FULL_SYNC is not None:
         with suppress(OSError):  # Not every file system has it.
-            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+            fcntl.fcntl(file, _FULL_SYNC)
             return
     getattr(os, "fdatasync", os.fsync)(file)
 
@@ -132,11 +135,11 @@ def drop_inherited_files() -> None:
         _spare.popitem()[1].close()
 
 
-def _holding(file: int, kind: int, work: Callable[[], T]) -> T:
+def _holding(file: int, kind: int, work: Callable[[*Arguments], T], arguments: tuple[*Arguments]) -> T:
     """Call `work` with a lock held. Unlike a `finally`, this gives it back wherever a signal's exception lands."""
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
-        result = work()
+        result = work(*arguments)
         fcntl.flock(file, fcntl.LOCK_UN)
     except BaseException:
         fcntl.flock(file, fcntl.LOCK_UN)

@@ -83,7 +83,9 @@ class Committer(ABC):
     def queue(self, work: Callable[[Connection], object], *, survives: Survives = "nothing") -> None:
         """Like `execute`, for a function. It may be called in any thread."""
         last = self._writes[-1]
-        self._writes.append(Write(last.number + 1, last.seq, survives, work=work))
+        write = Write(last.number + 1, last.seq, survives)
+        write.work = work
+        self._writes.append(write)
         self._group.enqueue(self)
 
     async def flush(self, *, durable: bool = False) -> None:

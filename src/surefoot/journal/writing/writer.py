@@ -177,8 +177,8 @@ class Writer(Committer):
         if abs(now - self._last_stored[0]) > HEARTBEAT / 4:
             self._last_stored = (now, row.cost, row.budget)
         elif not self.new and row.updated >= self._last_stored[0]:  # It is fresh enough, and need not be written.
-            found = db.execute(self._check, (row.id, row.epoch, row.owner))
-            return cast("Callable[[], object]", found.fetchone)
+            find: Callable[[], object] = db.execute(self._check, (row.id, row.epoch, row.owner)).fetchone
+            return find
         if self.new:
             given = (row.id, row.agent, row.task, row.status, row.owner, row.claimed, row.started)
             cursor = db.execute(
