@@ -35,7 +35,7 @@ class Message(TypedDict):
 def copied(value: T) -> T:
     """A deep copy of JSON data."""
     if isinstance(value, dict):
-        copy = dict(value)
+        copy = {**value}
         for key, item in value.items():
             if type(item) is not str:
                 copy[key] = copied(item)

@@ -27,7 +27,7 @@ async def check_same_task(scope: Scope, address: Address, messages: Sequence[Mes
     task = _task_in([accept_message(message) for message in messages])
     if not recorded or _is_among(scope, scope.scrub(task), recorded):
         return
-    guarded = await guard_input(scope, address.aside("in"), copied(task))  # It was stored as the guards left it.
+    guarded = await guard_input(scope, address, "in", copied(task))  # It was stored as the guards left it.
     if not _is_among(scope, guarded, recorded):
         raise UsageError(f"Run {scope.run.id} has finished, with a different task. Use a new run_id for a new task.")
 

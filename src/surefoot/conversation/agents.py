@@ -53,7 +53,7 @@ async def _guarded_instructions(text: str) -> str:
     message: Message = {"role": "system", "content": text}
     inner = current.get()
     assert isinstance(inner, Scope)
-    (masked,) = await guard_input(inner, inner.place("blank").aside("in"), [message])
+    (masked,) = await guard_input(inner, inner.place("blank"), "in", [message])
     return str(masked["content"])
 
 
@@ -78,12 +78,11 @@ async def recover(scope: ChatScope, error: Exception, recorded: RecordedEffect |
     return True
 
 
-async def follow_fallback(scope: ChatScope) -> None:
+async def follow_fallback(scope: ChatScope, get_fallback: Callable[[], AgentSetup]) -> None:
     """A run that was handed to the fallback stays with it, even if the first agent has more retries now."""
-    setup = scope.setup
-    if setup.fallback and (upcoming := scope.upcoming_ask()):
-        fallback = setup.fallback()
-        if _names_only(upcoming.agent, fallback, other=setup):
+    if upcoming := scope.upcoming_ask():
+        fallback = get_fallback()
+        if _names_only(upcoming.agent, fallback, other=scope.setup):
             await take_over(scope, fallback)
 
 

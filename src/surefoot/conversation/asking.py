@@ -47,7 +47,7 @@ async def guard_and_seal(
     while (sealed := transcript.sealed(messages)) is None:  # Other code may add more while the guards run.
         new = transcript.unguarded(messages)
         copies = [copied(accept_message(message)) for message in new]
-        guarded = await guard_input(scope, address.aside("in"), copies)
+        guarded = await guard_input(scope, address, "in", copies)
         for message, masked in zip(new, guarded, strict=True):
             transcript.note_guarded(message, scope.run.recorder.seal(masked, written_by(masked, origin)))
     return sealed
@@ -79,7 +79,7 @@ async def ask(
     transcript.last = answer.request
     message = transcript.recorded(answer.message) if answer.recorded else transcript.with_real_values(answer.message)
     discarded = answer.result.get("discarded")
-    model = answer.recorded.name if answer.recorded else setup.model.id
+    model = answer.request.model
     return Asked(
         address, model, answer.reply(message), answer.recorded, answer.cost, discarded and scope.unmask(discarded)
     )

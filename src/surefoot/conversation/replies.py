@@ -104,7 +104,8 @@ async def _any_reply(scope: ChatScope, messages: list[Message], wanted: Wanted, 
     """Ask until a call succeeds: with less if the request was too long, and through `retries` and the `fallback`."""
     too_long: ContextWindowExceededError | None = None
     while True:
-        await agents.follow_fallback(scope)
+        if scope.setup.fallback:
+            await agents.follow_fallback(scope, scope.setup.fallback)
         address = scope.place("ask")
         try:
             return await _ask(scope, address, messages, wanted, too_long, is_follow_up)
@@ -150,7 +151,7 @@ async def _ask(
     scope: ChatScope, address: Address, messages: list[Message], wanted: Wanted, too_long: Exception | None, again: bool
 ) -> Asked:
     """One model call: its tools, its guarded messages, what it is shown of those, and the call itself."""
-    standing = await catch_up(scope, messages, address)
+    standing = await catch_up(scope, messages, address) if scope.run.mode.past_stands else None
     if scope.setup.sources and wanted.tools:
         await sources.refresh(scope, address)
     offered = wanted.tools() if wanted.tools else ()

@@ -177,7 +177,7 @@ class Vault:
 
 def unmasked(vault: Vault, sealed: Json) -> Message:
     """A masked message with its real values. What a provider signed stays as the provider wrote it."""
-    message: Any = dict(sealed)
+    message: Any = {**sealed}
     if len(message) > 2 or type(message.get("content")) is not str:  # Most hold only a role and a text.
         for key, value in sealed.items():
             if type(value) is not str:

@@ -114,11 +114,12 @@ class Ceiling:
         """
         room = self._room()
         cap = quote.most
-        is_shared = False
-        if above or room.free < 2 * quote.cost(cap):  # With room for two at the largest cap, there is nothing to weigh.
-            cap, room = await self._wait_for_cap(quote, above)
-            is_shared = room.free < room.left and cap < cap_within(quote, room.left)
         amount = quote.cost(cap)
+        is_shared = False
+        if above or room.free < 2 * amount:  # With room for two at the largest cap, there is nothing to weigh.
+            cap, room = await self._wait_for_cap(quote, above)
+            amount = quote.cost(cap)
+            is_shared = room.free < room.left and cap < cap_within(quote, room.left)
         for ceiling in (self, *self._around):
             ceiling._held += amount
         return Grant(cap, amount, is_shared, self.exceeded)

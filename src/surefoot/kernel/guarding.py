@@ -13,21 +13,21 @@ from surefoot.types import Message, Reply
 S = TypeVar("S", list[Message], Reply)
 
 
-async def guard_input(scope: Scope, aside: Address, messages: list[Message]) -> list[Message]:
+async def guard_input(scope: Scope, effect: Address, word: str, messages: list[Message]) -> list[Message]:
     """The messages as the input guards leave them. Raises GuardrailBlockedError if one blocks.
 
-    A guard that asks a model does so at `aside`, which lies beneath the effect that it guards.
+    A guard that asks a model does so beneath the `effect` that it guards, in the aside that `word` names.
     """
     if passes_unchanged(scope.setup.guards, messages, scope.run.vault):
         return messages
-    return await _apply(scope, aside, scope.setup.guards.check_input, messages)
+    return await _apply(scope, effect.aside(word), scope.setup.guards.check_input, messages)
 
 
-async def guard_output(scope: Scope, aside: Address, reply: Reply) -> Reply:
+async def guard_output(scope: Scope, effect: Address, word: str, reply: Reply) -> Reply:
     """The same as `guard_input`, for a reply and the output guards."""
     if passes_unchanged(scope.setup.guards, reply, scope.run.vault):
         return reply
-    return await _apply(scope, aside, scope.setup.guards.check_output, reply)
+    return await _apply(scope, effect.aside(word), scope.setup.guards.check_output, reply)
 
 
 async def _apply(scope: Scope, aside: Address, check: Callable[[S], Awaitable[S]], subject: S) -> S:

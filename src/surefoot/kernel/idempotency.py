@@ -24,17 +24,16 @@ def key_of(run: Run, address: Address) -> str:
     return digest(b"%b %b" % (run.vault.key, f"{run.id} {created} {address}".encode()), 16)
 
 
-async def key_of_new_call(run: Run, address: Address, is_same: Callable[[str, Json], bool]) -> str:
-    """The key for a call's first attempt.
+async def inherited_key(run: Run, is_same: Callable[[str, Json], bool]) -> str | None:
+    """The key that a call's first attempt takes over from an earlier call, if any.
 
-    If the model was told that the same call had failed, though it may have acted, this one gets that call's key.
+    It does so if the model was told that the same call had failed, though it may have acted.
     """
-    if run.log.lost_keys and run.recorder.is_storing and _lost_key(run.log, is_same):
-        await run.recorder.flush()  # This pass may have made such a repeat already.
-        stored = await run.recorder.journal.load(run.id)
-        if key := _lost_key(stored.log, is_same):
-            return key
-    return key_of(run, address)
+    if not (run.recorder.is_storing and _lost_key(run.log, is_same)):
+        return None
+    await run.recorder.flush()  # This pass may have made such a repeat already.
+    stored = await run.recorder.journal.load(run.id)
+    return _lost_key(stored.log, is_same)
 
 
 def _lost_key(log: Log, is_same: Callable[[str, Json], bool]) -> str | None:

@@ -40,7 +40,8 @@ class Oversight:
         step = entry["type"]
         if step == "started":
             self._started_at = time.monotonic()
-            self._start = Condition(side_effect=partial(_side_effect, self._scope, self._names))
+            self._start = Condition()
+            self._start.side_effect = partial(_side_effect, self._scope, self._names)
             if self.excesses:
                 self._start.records = [self._record("limit", "passed", each.sentence()) for each in self.excesses]
             return self._start
@@ -87,18 +88,16 @@ class Oversight:
         scope = self._scope
         row = scope.run.recorder.writer.row
         approved = scope.approval_at(self._address)
-        record = AuditRecord(
-            kind,
-            run_id=row.id,
-            tool=self._names[0],
-            arguments=arguments_of(self._head),
-            agent=row.agent,
-            labels=scope.shared.labels,
-            conversation_id=row.conversation_id,
-            effect=self._address,
-            outcome=outcome,
-            reason=reason,
-        )
+        record = AuditRecord(kind)
+        record.run_id = row.id
+        record.tool = self._names[0]
+        record.arguments = arguments_of(self._head)
+        record.agent = row.agent
+        record.labels = scope.shared.labels
+        record.conversation_id = row.conversation_id
+        record.effect = self._address
+        record.outcome = outcome
+        record.reason = reason
         if scope.shared.requesters:
             record.requested_by = scope.shared.requesters[-1]
         if approved:

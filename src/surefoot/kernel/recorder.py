@@ -1,8 +1,9 @@
 """Writing a run's entries, and storing each message once."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 from surefoot.errors import RunCancelledError, SurefootError
 from surefoot.guardrails.vault import Vault
@@ -90,7 +91,8 @@ class Recorder:
     def seal(self, masked: Mapping[str, object], origin: Origin | None) -> Sealed:
         """Store a masked message, unless the run has it already. Returns it in the form that never changes again."""
         sealed = Sealed(masked)
-        if isinstance(content := sealed.get("content"), str):
+        content = masked.get("content")
+        if isinstance(content, str) and not content.isascii():
             sealed["content"] = well_formed(content)
         sealed.origin = origin
         sealed.digest, sealed.size = self.keep(sealed, origin)
@@ -172,10 +174,10 @@ class JournalRecorder(Recorder):
         self.save_values()
         write(self._writer)
 
-    async def flush(self, *, durable: bool = False) -> None:
+    def flush(self, *, durable: bool = False) -> Coroutine[Any, Any, None]:
         if self._held_back and self._replay.has_gone_live:
             self._release_held_back()
-        await self._writer.flush(durable=durable)
+        return self._writer.flush(durable=durable)
 
     def add_cost(self, spend: Spend) -> None:
         self._picodollars += spend.cost

@@ -268,9 +268,10 @@ class Slot:
         for address, _ in run.replay.outstanding.turned_back:
             if address.is_beneath(self.address):
                 raise TurnedBack
-        for address in (*run.waiting, *run.delayed):
-            if address.is_beneath(self.address):
-                raise Pause
+        if run.waiting or run.delayed:
+            for address in (*run.waiting, *run.delayed):
+                if address.is_beneath(self.address):
+                    raise Pause
 
     def _wait_for_release(self, hold: Hold) -> NoReturn:
         arguments = self.scope.unmask(arguments_of(self.head))

@@ -1,6 +1,7 @@
 """The one place that makes any transcript valid for a provider, on its way out. What is stored stays as it was."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from surefoot.models.history import accept_message
@@ -12,6 +13,7 @@ _NO_RESULT = "Error: This call has no recorded result. It may or may not have ru
 _STRAY_RESULT = "[Not from the user: the result of an earlier tool call]"
 _STRAY_FILES = "[Not from the user: the files of the message before]"
 _GO_ON: Message = {"role": "user", "content": CONTINUE}
+_is_portable = lru_cache(512)(PORTABLE_NAME.fullmatch)  # The same few tools are called again and again.
 
 
 def sendable(messages: Sequence[Any]) -> tuple[Sequence[Any], set[str]]:
@@ -55,9 +57,10 @@ def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
     for index in range(start, len(messages)):
         message = messages[index]
         if message["role"] == "tool":
-            if message["tool_call_id"] not in waiting:
+            id = message["tool_call_id"]
+            if id not in waiting:
                 return False
-            waiting.remove(message["tool_call_id"])
+            waiting.remove(id)
             continue
         content = message.get("content")
         calls = message.get("tool_calls")
@@ -68,10 +71,11 @@ def _is_valid(messages: list[Any], start: int, ids: set[str]) -> bool:
         if index and "provider_data" in message and _needs_own_turn(message, messages[index - 1]):
             return False
         for call in calls or ():
-            if not call["id"] or call["id"] in ids or not PORTABLE_NAME.fullmatch(call["function"]["name"]):
+            id = call["id"]
+            if not id or id in ids or not _is_portable(call["function"]["name"]):
                 return False
-            ids.add(call["id"])
-            waiting.add(call["id"])
+            ids.add(id)
+            waiting.add(id)
     return not waiting and (not messages or messages[-1]["role"] != "system" or _has_more_than_system(messages))
 
 

@@ -96,7 +96,7 @@ class Retries:
 
     __slots__ = ("_corrected", "_deadline", "_delay", "_failed", "_gate", "_patient", "_retry_for", "_waited_out")
 
-    def __init__(self, gate: Gate | None = None, retry_for: float = RETRY_FOR, *, patient: bool = False) -> None:
+    def __init__(self, gate: Gate | None = None, retry_for: float = RETRY_FOR, patient: bool = False) -> None:
         """Only a `patient` call waits out a busy provider. Others get the usual retries."""
         self._gate = gate or Gate()
         self._retry_for = retry_for

@@ -201,7 +201,8 @@ class RoutingClient:
             gate = gate_for((self._last_route or self._route()).place)
         except UsageError:  # `prepare` reports it, unless it has something to say first.
             return Retries()
-        return Retries(gate, self._options.retry_for, patient=not has_fallback)
+        patient = not has_fallback
+        return Retries(gate, self._options.retry_for, patient)
 
     def check(self) -> None:
         self._route_with_key()

@@ -277,7 +277,10 @@ class ChatObject:
         if self._unlisted_reply:
             place, reply = self._unlisted_reply
             self._unlisted_reply = None
-            if "assistant" not in [message.get("role") for message in self.messages[place:]]:
+            for message in self.messages[place:]:
+                if message.get("role") == "assistant":
+                    break
+            else:
                 self.messages.insert(place, reply.message)
         self._add_missing_results()
         if self._own_calls:

@@ -116,7 +116,7 @@ async def _own_answer(chat: ChatObject, text: str) -> Reply:
     """An answer that the strategy or a steering rule wrote meets the same guards and checks as the model's."""
     scope = chat._scope
     chat._complete_transcript()
-    masked = await guard_output(scope, scope.place("blank").aside("out"), Reply(text))
+    masked = await guard_output(scope, scope.place("blank"), "out", Reply(text))
     message = scope.transcript.with_real_values(scope.run.recorder.seal(masked.message, "code"))
     reply = Reply(message["content"])
     if message != chat.messages[-1]:

@@ -91,9 +91,10 @@ class Signature:
         if self._hidden and (taken := self._hidden & arguments.keys()):
             raise ValueError(f"{', '.join(sorted(taken))}: not a parameter of this tool")
         try:
-            return self._adapter.validate_json(encode(arguments))
+            values: Json = self._adapter.validator.validate_json(encode(arguments))
         except ValidationError as error:
             raise ValueError(explain(error)) from None
+        return values
 
     def validate_one(self, name: str, value: object) -> object:
         """What the function would get for one argument. Anything that it would not take is left as it is."""

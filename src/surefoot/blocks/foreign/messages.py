@@ -77,7 +77,7 @@ class SeenMessages:
         return [each.stored for each in seen]
 
     async def _guard(self, scope: Scope, address: Address, prompt: ForeignRequest, users: list[Message]) -> None:
-        guarded = await guard_input(scope, address.aside("in"), copied(users))
+        guarded = await guard_input(scope, address, "in", copied(users))
         for given, left in zip(users, guarded, strict=True):
             masked = scrub_message(scope.setup.guards, scope.run.vault, given)
             if scope.unmask(text_of(left)) != scope.unmask(text_of(masked)):

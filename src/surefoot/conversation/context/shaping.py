@@ -90,9 +90,14 @@ async def shape(
 
 def _is_small(scope: ChatScope, whole: Draft, tool_count: int) -> bool:
     """Whether it is plain at a glance that nothing needs to be left out. That is so for most requests."""
-    if wants_search(scope, tool_count) or any(map(stands_for_results, whole.messages[:2])):
+    if wants_search(scope, tool_count):
         return False
-    size = sum([message.size for message in whole.messages])
+    for message in whole.messages[:2]:
+        if stands_for_results(message):
+            return False
+    size = 0
+    for message in whole.messages:
+        size += message.size
     if size > SMALLEST_BATCH or size > (scope.setup.context.largest_result or size):
         return False
     window = scope.setup.window or client_of(scope.setup.model).window()

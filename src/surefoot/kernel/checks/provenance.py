@@ -82,7 +82,8 @@ def note_result(slot: Slot, request: ToolCall, tool: Tool | None, result: Sealed
     rewritten = slot.head.get("rewritten", slot.past.rewritten if slot.past else None)
     given = [request.arguments, rewritten]
     has_run = _has_run(slot, result)
-    answered = AnsweredCall(slot.name, tool, given, result, result.origin, has_run, is_as_asked=rewritten is None)
+    is_as_asked = rewritten is None
+    answered = AnsweredCall(slot.name, tool, given, result, result.origin, has_run, is_as_asked)
     run.provenance.note_call(result.digest, answered)
 
 

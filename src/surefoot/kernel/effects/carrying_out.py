@@ -118,10 +118,10 @@ async def _write_ahead(call: Proposal, *, may_be_repeated: bool) -> None:
     tool = call.tool
     head = slot.head
     head["side_effect"] = call.has_side_effect
-    if "key" not in head and slot.attempts:
-        head["key"] = idempotency.key_of(run, slot.address)
-    elif "key" not in head:
-        head["key"] = await idempotency.key_of_new_call(run, slot.address, call.identity.is_same)
+    if "key" not in head:
+        may_repeat_another = run.log.lost_keys and not slot.attempts
+        inherited = await idempotency.inherited_key(run, call.identity.is_same) if may_repeat_another else None
+        head["key"] = inherited or idempotency.key_of(run, slot.address)
     if _delegates(call):
         head["delegates"] = True
     if call.has_side_effect and tool.key_lasts and may_be_repeated:

@@ -92,21 +92,25 @@ async def ask_model(scope: Scope, question: Question, address: Address) -> Model
 async def _guarded(slot: Slot, question: Question, paid: attempts.Paid) -> tuple[Sealed, Result]:
     """Put a live reply through the output guards and the steering rules. Gives it as stored, and its result."""
     scope = slot.scope
-    masked = await guard_output(scope, slot.address.aside(f"out{slot.attempts}"), paid.reply)
+    masked = await guard_output(scope, slot.address, f"out{slot.attempts}", paid.reply)
     text = scope.unmask(masked.text)
     if paid.cut_by:
         raise paid.cut_by("The answer was cut short to stay within what was left", text)
     if masked.finish == "refusal":
         why = f": {cut(text, 500)}" if text else ""
         raise ModelRefusalError(f"{slot.name} declined to answer{why}. Reword the task.")
-    if not paid.was_streamed:
+    if (scope.handlers or scope.readers) and not paid.was_streamed:
         if reasoning := paid.reply.reasoning:
-            await streaming.tell_reasoning(scope, slot.address.aside(f"reasoning{slot.attempts}"), reasoning)
+            await streaming.tell_reasoning(scope, slot.address, f"reasoning{slot.attempts}", reasoning)
         await streaming.tell_whole(scope, question, text, is_complete=masked.finish != "length")
 
     message = slot.run.recorder.seal(masked.message, "model")
     result: Result = {"message": message.digest, "finish": masked.finish, "usage": usage_row(paid.reply.usage)}
-    if unreadable := {call.id: call.error for call in masked.tool_calls if call.error}:
+    unreadable = {}
+    for call in masked.tool_calls:
+        if call.error:
+            unreadable[call.id] = call.error
+    if unreadable:
         result["unreadable"] = scope.scrub(unreadable)
     for rule in scope.setup.rules("after_model"):
         reply = _reply(unmasked(slot.run.vault, message), result, usage_of(result))

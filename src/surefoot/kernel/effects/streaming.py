@@ -28,8 +28,8 @@ async def tell_whole(scope: Scope, question: Question, text: str, *, is_complete
         await scope.emit(PartialEvent(scope.run.id, scope.path, partial.data))
 
 
-async def tell_reasoning(scope: Scope, aside: Address, reasoning: str) -> None:
-    """Put a model's reasoning through the output guards, and tell of it. A guard that asks a model does so at `aside`.
+async def tell_reasoning(scope: Scope, effect: Address, word: str, reasoning: str) -> None:
+    """Put a model's reasoning through the output guards, and tell of it. For `effect` and `word`, see `guard_input`.
 
     Reasoning that a guard blocks is only withheld: whether the run goes on must not depend on who listens.
     """
@@ -38,11 +38,11 @@ async def tell_reasoning(scope: Scope, aside: Address, reasoning: str) -> None:
     costs_money = any(isinstance(guard, ModelGuard) for guard in scope.setup.guards.guards)
     if costs_money and "reasoning" not in scope.handlers:  # A stream or a worker takes every event, wanted or not.
         return
-    unheard = scope.at(aside)  # What the guards do to it is no news of the reply.
+    unheard = scope.at(effect.aside(word))  # What the guards do to it is no news of the reply.
     unheard.handlers = {}
     unheard.readers = ()
     try:
-        guarded = await guard_output(unheard, aside, Reply(reasoning))
+        guarded = await guard_output(unheard, effect, word, Reply(reasoning))
     except GuardrailBlockedError:
         return
     await scope.emit(ReasoningEvent(scope.run.id, scope.path, scope.unmask(guarded.text)))
@@ -96,7 +96,7 @@ class Relay:
         self._thoughts.clear()
         token = mid_reply.set(True)
         try:
-            await tell_reasoning(self._scope, self._address.aside("reasoning"), reasoning)
+            await tell_reasoning(self._scope, self._address, "reasoning", reasoning)
         finally:
             mid_reply.reset(token)
         if text and (handling := self(text)):

@@ -151,23 +151,21 @@ async def _guard(call: Proposal, outcome: CallOutcome, keeps_value: bool) -> _Gu
     """Pass an outcome through the handlers and the guards, and store its message."""
     scope = call.scope
     slot = call.slot
-    name = call.name
-    limit = longest_result(scope, name)
     if not isinstance(outcome.value, ToolResult):
-        outcome.value = await result_of(outcome.value, limit, in_thread)
+        outcome.value = await result_of(outcome.value, longest_result(scope, call.name), in_thread)
     result = outcome.value
     failed = outcome.failed or result.failed
 
     event = None
     if scope.hears("tool_return"):
         event = ToolReturnEvent(
-            slot.run.id, scope.path, name, failed, result.value, call_id=call.request.id, error=outcome.error
+            slot.run.id, scope.path, call.name, failed, result.value, call_id=call.request.id, error=outcome.error
         )
         await scope.notify(event)
-        result = await result_of(event.result, limit, in_thread)
+        result = await result_of(event.result, longest_result(scope, call.name), in_thread)
 
     message = result_message(call.request.id, result.content, failed=failed)
-    (masked,) = await guard_input(scope, slot.address.aside(f"out{slot.attempts}"), [message])
+    (masked,) = await guard_input(scope, slot.address, f"out{slot.attempts}", [message])
     if event and ((shown := scope.unmask(masked["content"])) != result.content or result.is_cut):
         event.result = shown  # What a guard took out stays out of the stream too.
     if slot.attempts and (slot.run.replay.items or slot.run.mode.is_replay):  # Otherwise nobody was asked.
@@ -196,7 +194,8 @@ async def _keep_for_a_resume(call: Proposal, outcome: CallOutcome, error: BaseEx
 
 def _result(call: Proposal, message: Sealed, stored: Result, *, is_served: bool) -> CallResult:
     provenance.note_result(call.slot, call.request, call.found, message, is_served=is_served)
-    return CallResult(message, stored, is_served, has_run=call.slot.attempts > 0)
+    has_run = call.slot.attempts > 0
+    return CallResult(message, stored, is_served, has_run)
 
 
 async def _serve(call: Proposal) -> CallResult:

@@ -12,7 +12,7 @@ _LONG_NUMBER = b"0" * 19
 
 def loads(data: bytes) -> Any:
     value = orjson.loads(data)  # The stricter reader, so it decides what is valid.
-    if _LONG_NUMBER in data.translate(_ZEROS):
+    if data.translate(_ZEROS).find(_LONG_NUMBER) >= 0:
         with suppress(ValueError):  # Nested too deeply, for which the arguments are refused anyway.
             return from_json(data)
     return value

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp import hdrs
 from yarl import URL
 
 from surefoot.deadlines import Deadline
@@ -40,7 +41,7 @@ class _Pool:
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=_USUAL_TIMEOUT,
-            headers={"Content-Type": "application/json", "User-Agent": "surefoot"},  # A request's own replace these.
+            headers={hdrs.CONTENT_TYPE: "application/json", hdrs.USER_AGENT: "surefoot"},  # A request's own win.
         )
         self.closer = self._closer()
 
@@ -142,11 +143,11 @@ class Post:
     __slots__ = ("_deadline", "_model", "_options", "_pool", "_timeout", "_url", "response", "size", "timed_out")
     response: aiohttp.ClientResponse
 
-    def __init__(self, model: str, url: str, timeout: float, direct: bool) -> None:
+    def __init__(self, model: str, url: str, timeout: float, connect_within: float, direct: bool) -> None:
         """`timeout` is how long the server may make no progress. With `direct`, no proxy is used."""
         self._model = model
         self._timeout = timeout
-        self._url, self._options = _target(url, direct, connect_timeout(timeout))
+        self._url, self._options = _target(url, direct, connect_within)
         self.size = 0  # Bytes of the reply's body so far.
         self.timed_out = False
 

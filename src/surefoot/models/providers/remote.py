@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from surefoot.errors import ProviderError
-from surefoot.models.endpoint import Endpoint
+from surefoot.models.endpoint import SHORTEST_TIMEOUT, Endpoint, connect_timeout
 from surefoot.models.failures import broken, failure, made_safe, provider_words, smaller_cap
 from surefoot.models.providers.listeners import Listeners
 from surefoot.models.providers.protocol import Protocol
@@ -34,6 +34,7 @@ class Remote:
         self.protocol = protocol
         self._at = at
         self._direct = direct
+        self._connect_within = connect_timeout(at.timeout or SHORTEST_TIMEOUT)
         self._urls = {stream: _with_path(at.url, protocol.path(stream)) for stream in (False, True)}
         self._fixed_headers = self._headers(at.key) if isinstance(at.key, str) else None
 
@@ -70,7 +71,8 @@ class Remote:
 
     async def _send(self, request: Request, max_tokens: int, on_text: OnText | None, key: str) -> Reply:
         protocol = self.protocol
-        post = _post_class()(protocol.id, self._urls[request.stream], self._at.timeout_for(max_tokens), self._direct)
+        timeout = self._at.timeout_for(max_tokens)
+        post = _post_class()(protocol.id, self._urls[request.stream], timeout, self._connect_within, self._direct)
         headers = self._headers(key) if self._fixed_headers is None else self._fixed_headers
         reader = protocol.reader(request)
         listeners = Listeners(reader, on_text)
