@@ -25,7 +25,20 @@ from surefoot.conversation.transcript import Transcript
 from surefoot.errors import RunCancelledError, SurefootError, ToolCallError, UsageError
 from surefoot.events import ModelCallEvent
 from surefoot.journal.codec import plain
-from surefoot.kernel import CallIdentity, CallResult, Scope, call_tool, current, noting_pauses, record, stay_paused
+from surefoot.kernel import (
+    AFTER_A_PAUSE,
+    FOR_TOOLS,
+    CallIdentity,
+    CallResult,
+    Check,
+    Scope,
+    call_for_code,
+    call_tool,
+    current,
+    has_met_a_pause,
+    record,
+    stay_paused,
+)
 from surefoot.models import Model, resolve_model
 from surefoot.tools import Tool, Toolset, as_tool, mechanics_of
 from surefoot.tools.tool import with_function
@@ -134,8 +147,7 @@ class OpenRun:
             ToolCallError: If a rule or a person refused the call, or the tool raised.
             UsageError: If the `key` has been used for another call.
         """
-        with noting_pauses():
-            return await self._on_its_loop(self._call(on_callers_loop(_tool_of(tool), self), arguments, key, call_id))
+        return await self._on_its_loop(self._call(on_callers_loop(_tool_of(tool), self), arguments, key, call_id))
 
     async def record(self, name: str, fn: Callable[[], object], *, key: str | None = None) -> Any:
         """The value of `fn()`, sync or async, as JSON data. When the block is entered again, `fn` is not called.
@@ -172,8 +184,7 @@ class OpenRun:
         self, tool: AnyTool, arguments: Mapping[str, object] | None = None, *, key: str | None = None, call_id: str = ""
     ) -> Any:
         """`call` for sync code."""
-        with noting_pauses():
-            return self._wait_for(self._call(_tool_of(tool), arguments, key, call_id), "await run.call(...)")
+        return self._wait_for(self._call(_tool_of(tool), arguments, key, call_id), "await run.call(...)")
 
     def record_sync(self, name: str, fn: Callable[[], object], *, key: str | None = None) -> Any:
         """`record` for sync code."""
@@ -208,6 +219,7 @@ class OpenRun:
 
         async def ask() -> Reply:
             address = scope.place("ask", key=key) if key else place_question(scope, sent, "ask")
+            stay_paused(scope.run, address)
             await check_same_task(scope, address, sent)
             chat = ChatScope.of(scope, setup)
             if scope is self._scope:
@@ -227,20 +239,25 @@ class OpenRun:
         return reply
 
     async def _call(self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str) -> Any:
-        stay_paused(self._here())
-        result = await self._result_of(tool, ToolCall(call_id, tool.name, as_json(tool.name, arguments)), key)
+        scope = self._here()
+        request = ToolCall(call_id, tool.name, as_json(tool.name, arguments))
+        checks = AFTER_A_PAUSE if has_met_a_pause(scope.run, scope.address) else FOR_TOOLS
+        result = await self._result_of(tool, request, key, checks)
         return self._scope.unmask(copied(result.stored.get("value", result.message["content"])))
 
-    async def _result_of(self, tool: Tool | None, request: ToolCall, key: str | None) -> CallResult:
+    async def _result_of(
+        self, tool: Tool | None, request: ToolCall, key: str | None, checks: Sequence[Check] = FOR_TOOLS
+    ) -> CallResult:
         scope = self._here()
         identity = CallIdentity(request.name, request.arguments, request.arguments, tool, scope.run.vault)
-        result: CallResult = await self._keys.once(
+        once = self._keys.once(
             scope,
             key,
             request,
             lambda first: identity.is_same(first.name, first.arguments),
-            partial(call_tool, scope, request, tool, key=key, keeps_value=True),
+            partial(call_tool, scope, request, tool, key=key, keeps_value=True, checks=checks),
         )
+        result: CallResult = await call_for_code(scope.run, scope.address, once)
         if result.failed:
             message = scope.unmask(text_of(result.message)).removeprefix("Error: ")
             raise ToolCallError(message, refused=not result.has_run) from result.error

@@ -6,8 +6,9 @@ else in the package.
 
 from surefoot.kernel import direct_calls as direct_calls  # It sets what `Tool.__call__` uses inside a run.
 from surefoot.kernel import failures, tracing
-from surefoot.kernel.caught_pauses import note_pause, noting_pauses, stay_paused
+from surefoot.kernel.caught_pauses import call_for_code, has_met_a_pause, stay_paused
 from surefoot.kernel.ceiling import Ceiling
+from surefoot.kernel.checks import AFTER_A_PAUSE, FOR_TOOLS, Check
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.checks.provenance import cannot_be_vouched_for
 from surefoot.kernel.closing import abandon, close
@@ -62,10 +63,13 @@ from surefoot.kernel.slot import Slot
 from surefoot.kernel.threads import surroundings, watch_threads
 
 __all__ = [
+    "AFTER_A_PAUSE",
+    "FOR_TOOLS",
     "GENTLY",
     "CallIdentity",
     "CallResult",
     "Ceiling",
+    "Check",
     "CheckedCall",
     "Consult",
     "EarlierMessages",
@@ -101,6 +105,7 @@ __all__ = [
     "abandon",
     "as_recorded",
     "ask_model",
+    "call_for_code",
     "call_tool",
     "cannot_be_vouched_for",
     "check_identity",
@@ -116,6 +121,7 @@ __all__ = [
     "failures",
     "guard_input",
     "guard_output",
+    "has_met_a_pause",
     "is_refusal",
     "is_runnable",
     "is_verdict",
@@ -124,8 +130,6 @@ __all__ = [
     "mark_as_running",
     "merged",
     "new_run",
-    "note_pause",
-    "noting_pauses",
     "reachable_from",
     "readers",
     "record",

@@ -1,40 +1,68 @@
-"""Code that catches a pause, as a bare `except:` does, is paused again when it starts other work.
+"""Once a pause has reached users' code, that code can start nothing new.
 
-The call that waits may still run, so a fallback would pay a second time. Calls in other tasks and threads go on.
+A tool, a step or a block may catch a pause, with a bare `except:` or as the result of another task or thread. The call
+that waits may still run, so a fallback would pay a second time. Nothing tells a fallback from parallel work but when it
+begins. So the pause is kept back until the code's other calls have ended, and whatever comes after it has to wait too.
 """
 
-import math
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from surefoot.errors import Pause
-from surefoot.kernel.scope import Scope
+from surefoot.journal.log.address import Address
+from surefoot.kernel.replay.outstanding import TurnedBack
+from surefoot.kernel.run import CallsOfCode, Run
 
-# When a pause last reached this task or thread. It may have been one of an earlier pass, or of another run.
-_paused_at: ContextVar[float] = ContextVar("surefoot_paused_at", default=-math.inf)
+T = TypeVar("T")
+
+_QUIET = 0.01  # Seconds with no call under way, after which all parallel calls are taken to have begun.
+_MOST_ROUNDS = 6000  # Of that length. A parallel call may be waiting for a lock that the paused one's caller holds.
 
 
-def note_pause() -> None:
-    """Remember that a pause is on its way to the code in this task or thread."""
-    _paused_at.set(time.monotonic())
+async def call_for_code(run: Run, code: Address, work: Awaitable[T]) -> T:
+    """Await work that users' code has asked for, and give its result. `code` is the address of that code's scope.
 
-
-@contextmanager
-def noting_pauses() -> Iterator[None]:
-    """Call `note_pause` if a pause leaves the block."""
+    The work must not come here again with the same `code`, since a pause in it would then wait for itself.
+    """
+    calls = run.side_effects.calls_of_code.setdefault(code, CallsOfCode())
+    calls.begun += 1
     try:
-        yield
-    except Pause:
-        note_pause()
+        try:
+            return await work
+        finally:
+            calls.ended += 1
+    except Pause as pause:
+        try:
+            await _let_the_others_end(calls)
+        finally:
+            if not isinstance(pause, TurnedBack):  # That one stops all new work by itself.
+                run.side_effects.paused_code.add(code)
+        raise
+    except asyncio.CancelledError:  # The code has stopped waiting, which may have left a call in doubt.
+        if any(address.is_beneath(code) for address in run.waiting):
+            run.side_effects.paused_code.add(code)
         raise
 
 
-def stay_paused(scope: Scope) -> None:
-    """Raise Pause if the calling code, which is in `scope`, has caught one for a call that still waits."""
-    if _paused_at.get() < scope.run.opened_at:
-        return
-    waiting = list(scope.run.waiting)  # A copy, since this may not be the run's thread.
-    if any(address.is_beneath(scope.address) for address in waiting):
+def has_met_a_pause(run: Run, code: Address) -> bool:
+    """Whether a pause has reached the code at this address, or code that it has called."""
+    paused = list(run.side_effects.paused_code)  # A copy, since this may not be the run's thread.
+    return any(address == code or address.is_beneath(code) for address in paused)
+
+
+def stay_paused(run: Run, address: Address) -> None:
+    """Raise Pause if the code that asks for work at this address has met a pause.
+
+    Work that an earlier pass has begun goes on. It was parallel then, and this pass has to come to it.
+    """
+    if has_met_a_pause(run, address.parent) and address not in run.replay.past:
         raise Pause
+
+
+async def _let_the_others_end(calls: CallsOfCode) -> None:
+    for _ in range(_MOST_ROUNDS):
+        ended_before = calls.ended
+        await asyncio.sleep(_QUIET)
+        if calls.begun == ended_before:
+            return

@@ -19,7 +19,6 @@ from surefoot.guardrails import GuardrailPipeline
 from surefoot.journal.codec import digest, encode, plain
 from surefoot.journal.log.address import Address
 from surefoot.kernel import failures
-from surefoot.kernel.caught_pauses import noting_pauses
 from surefoot.kernel.checks import FOR_DIRECT_CALLS, FOR_TOOLS, Check
 from surefoot.kernel.checks.proposal import Proposal
 from surefoot.kernel.effects.tool_call import call_tool
@@ -49,8 +48,7 @@ def call_directly(tool: Tool, positional: tuple[Any, ...], keywords: Json) -> An
             f"{tool.name} has rules, and waiting for those here would block the event loop. "
             f"In async code, write `await asyncio.to_thread({tool.name}, ...)`."
         )
-    with noting_pauses():
-        return block_on(within(work), loop)
+    return block_on(within(work), loop)
 
 
 async def _call(tool: Tool, caller: object, arguments: Json, returns: TypeAdapter[Any], around: Scope | None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import block_on, on_loop
-from surefoot.kernel.caught_pauses import noting_pauses, stay_paused
+from surefoot.kernel.caught_pauses import call_for_code
 from surefoot.kernel.opening import sponsor
 from surefoot.kernel.scope import Scope, current
 from surefoot.kernel.threads import surroundings
@@ -25,14 +25,12 @@ async def within(work: Callable[[Scope | None], Coroutine[Any, Any, T]]) -> T:
     home = around or sponsor.get()
     loop = home.loop if home else None
     if loop and loop is not asyncio.get_running_loop():
-        with noting_pauses():
-            return await on_loop(loop, within(work))
+        return await on_loop(loop, within(work))
     if around is None or loop is None:
         return await work(None)
     scope = await around.enter()
-    stay_paused(scope)
-    with noting_pauses(), scope.run.busy():
-        return await work(scope)
+    with scope.run.busy():
+        return await call_for_code(scope.run, scope.address, work(scope))
 
 
 def run_sync(work: Callable[[], Coroutine[Any, Any, T]], instead: str) -> T:
@@ -43,5 +41,4 @@ def run_sync(work: Callable[[], Coroutine[Any, Any, T]], instead: str) -> T:
     if running_loop():
         raise RuntimeError(f"This would block the running event loop. Use `await {instead}` instead.")
     around = current.get()
-    with noting_pauses():
-        return block_on(work(), around.loop if around else None)
+    return block_on(work(), around.loop if around else None)

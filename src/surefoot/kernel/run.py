@@ -33,6 +33,14 @@ class UnderWay:
 
 
 @dataclass(slots=True)
+class CallsOfCode:
+    """How many calls one piece of users' code has made into the run, and how many of those have ended."""
+
+    begun: int = 0
+    ended: int = 0
+
+
+@dataclass(slots=True)
 class SideEffects:
     """What a run's parallel calls have to know of each other."""
 
@@ -40,6 +48,8 @@ class SideEffects:
     under_way: dict[Address, UnderWay] = field(default_factory=dict)
     counted: list[Address] = field(default_factory=list)  # Those that hold room in a Limit.
     turns: dict[str, asyncio.Lock] = field(default_factory=dict)  # By tool, for approved calls that go one at a time.
+    calls_of_code: dict[Address, CallsOfCode] = field(default_factory=dict)  # By the scope that the code runs in.
+    paused_code: set[Address] = field(default_factory=set)  # The scopes whose code a pause has reached.
 
     def started_beneath(self, address: Address) -> list[str]:
         """The tools with a side effect that have run inside the effect at this address."""
@@ -80,7 +90,6 @@ class Run:
         self.provenance = Provenance(vault, log.contents.values())
         self.side_effects = SideEffects()
         self.loop = asyncio.get_running_loop()
-        self.opened_at = time.monotonic()  # When this pass began.
         self.waiting: dict[Address, Pending] = {}  # The calls that have paused, with what each waits for.
         self.delayed: dict[Address, Exception] = {}  # The effects that have stepped aside for an outage.
         # Once set, no more work starts: the run only lets the side effects under way finish, and ends with this.
@@ -145,6 +154,7 @@ class Run:
             return False
         self.replay.has_gone_live = True
         await self.recorder.flush()
+        self.side_effects.paused_code.clear()
         self.replay.start_again(await self.recorder.journal.load(self.id))
         return True
 

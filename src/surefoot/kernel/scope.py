@@ -17,6 +17,7 @@ from surefoot.journal.log.folding import RecordedEffect
 from surefoot.journal.pending import PendingItem
 from surefoot.journal.reading.tree import Role
 from surefoot.kernel import idempotency
+from surefoot.kernel.caught_pauses import stay_paused
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.mode import Mode
 from surefoot.kernel.replay.replay import Fits, Position
@@ -196,12 +197,17 @@ class Scope:
         cost_budget: float | None,
         labels: Mapping[str, str] | None = None,
         requested_by: str | None = None,
+        *,
+        was_begun_in_time: bool = False,
     ) -> "Scope":
         """This new scope, given to a sub-agent, a skill or a block. Budgets and privacy guards around it still hold.
 
-        Raises UsageError if one of the `labels` has another value around it.
+        Raises UsageError if one of the `labels` has another value around it. It pauses if the code around it has met a
+        pause, unless the work `was_begun_in_time`: before that, though it needs its scope only now.
         """
         run = self.run
+        if not was_begun_in_time:
+            stay_paused(run, self.address)
         inherited = self.shared.labels
         if changed := [name for name, value in (labels or {}).items() if inherited.get(name, value) != value]:
             raise UsageError(f"{setup.name} is part of a run that has another value for the label {changed[0]}.")

@@ -23,13 +23,15 @@ def agent_step(agent: object, name: str | None, delegate: Callable[[str], Awaita
         except ValueError as error:
             raise UsageError(f"The agent step {name!r} needs an entry that is text or JSON data: {error}") from None
 
-        async def hand_over(scope: Scope | None) -> Any:
-            if scope is None:
-                return await delegate(task)
-            return await scope.inside(lambda: delegate(task))  # So that the agent finds the run's deps.
-
-        return StepResult(await within(hand_over))
+        scope = await within(_the_scope)
+        if scope is None:
+            return StepResult(await delegate(task))
+        return StepResult(await scope.inside(lambda: delegate(task)))  # So that the agent finds the run's deps.
 
     setattr(step, NEEDS_RUN, True)
     mark_as_running(step, agent)
     return Skill(name, step, description=description, formerly=formerly)
+
+
+async def _the_scope(scope: Scope | None) -> Scope | None:
+    return scope

@@ -12,8 +12,6 @@ from pydantic import BaseModel
 
 from surefoot.bridge.loops import background_loop, running_loop
 from surefoot.bridge.threads import block_on, on_loop
-from surefoot.errors import Pause
-from surefoot.kernel import note_pause
 from surefoot.skills.lazy_run import LazyRun
 from surefoot.skills.steps import ROOT, BaseSkill, SkillResult, StepResult
 from surefoot.skills.walk import Walk
@@ -160,21 +158,14 @@ def _closing(walk: Walk, root: LazyRun, error: BaseException | None) -> Coroutin
     return root.close(walk.result(), error)
 
 
-def _leave_inner(walk: Walk, error: BaseException | None) -> None:
-    """End a walk that is a part of another run, and so has none of its own to close."""
-    walk.update_trail()
-    if isinstance(error, Pause):
-        note_pause()
-
-
 def _close(walk: Walk, error: BaseException | None) -> None:
     """End a walk from sync code. Raises the error that ends its run, if that is another than `error`.
 
     It may be called again if a signal handler's exception came out of it.
     """
     root = walk.root
-    if root is None:
-        _leave_inner(walk, error)
+    if root is None:  # It is a part of another run, and has none of its own to close.
+        walk.update_trail()
         return
     if root.ended:
         return
@@ -195,8 +186,8 @@ def _close(walk: Walk, error: BaseException | None) -> None:
 async def _aclose(walk: Walk, error: BaseException | None) -> None:
     """`_close` for async code."""
     root = walk.root
-    if root is None:
-        _leave_inner(walk, error)
+    if root is None:  # It is a part of another run, and has none of its own to close.
+        walk.update_trail()
         return
     if root.opening is None or root.home is None:
         root.ended = True

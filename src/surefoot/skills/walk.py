@@ -17,7 +17,17 @@ from surefoot.bridge.threads import Errands, block_on, in_thread
 from surefoot.callbacks import resolved
 from surefoot.config import check_budget, check_id, check_labels
 from surefoot.errors import Pause, RunCancelledError, UsageError
-from surefoot.kernel import Mode, Scope, Setup, TurnedBack, current, failures, stay_paused, surroundings, watch_threads
+from surefoot.kernel import (
+    Mode,
+    Scope,
+    Setup,
+    TurnedBack,
+    current,
+    failures,
+    has_met_a_pause,
+    surroundings,
+    watch_threads,
+)
 from surefoot.skills.deploys import expect_later_steps
 from surefoot.skills.entry import freeze
 from surefoot.skills.lazy_run import LazyRun
@@ -108,6 +118,7 @@ class Walk:
     scope: Scope | None = None  # Its own, in a run that it has joined.
     threaded = False  # No sync step may hold up the loop.
     cancelled = False
+    was_begun_in_time = False  # Its parent began it before any pause had reached that step.
     requested_by: str | None = None
     name_in_parent = ""
     number_in_parent = 0  # Among the skills that its parent has run.
@@ -144,7 +155,6 @@ class Walk:
                 self._join_step(around, names, cost_budget, labels)
                 return
             if isinstance(around, Scope) and around.loop:
-                stay_paused(around)
                 self.scope = self._new_scope(names, cost_budget, labels, around)
                 self.top = self.scope
                 return
@@ -159,6 +169,7 @@ class Walk:
         self.parent = parent
         self.top = parent.walk.top
         self.threaded = parent.walk.threaded
+        self.was_begun_in_time = not (parent.scope and has_met_a_pause(parent.scope.run, parent.scope.address))
         names = parent.count_skill(names)
         self.name_in_parent = names[0]
         self.number_in_parent = parent.skills_run
@@ -169,7 +180,9 @@ class Walk:
     ) -> Scope:
         scope = around.child(names[0], names[1:])
         setup = Setup.bare(self.skill.name, tuple(self.skill.formerly))
-        return scope.joined_by(setup, around.shared.deps, cost_budget, labels, self.requested_by)
+        return scope.joined_by(
+            setup, around.shared.deps, cost_budget, labels, self.requested_by, was_begun_in_time=self.was_begun_in_time
+        )
 
     async def enter(self) -> Scope:
         """Give the skill's scope, after opening the run and the scopes around this one if need be."""
@@ -178,7 +191,6 @@ class Walk:
         if self.parent is None:
             return await self.top.enter()
         around = await self.parent.enter()
-        stay_paused(around)
         self.scope = self.scope or self._scope_within(around)
         return self.scope
 
@@ -271,7 +283,7 @@ class Walk:
         return result
 
     def _check_may_start(self, step: BaseSkill) -> Scope | None:
-        """Raise if the run has ended, been cancelled or been taken over. Gives the top scope, if a run is open."""
+        """Raise if the run has ended, was taken over or has to wait. Gives the top scope, if a run is open."""
         if isinstance(self.top, LazyRun):
             self.top.check_not_ended()
         opened = self._top_scope()
@@ -282,6 +294,9 @@ class Walk:
             raise run.recorder.failure
         if run.closed:
             raise RunCancelledError(f"Run {run.id} has ended, so {step.name!r} was not started.")
+        own = self._own_scope()
+        if own and has_met_a_pause(run, own.address):  # An earlier step has caught it.
+            raise Pause
         if run.mode is Mode.CHECK and run.replay.is_caught_up:  # `runs.check` stops at the end of what is recorded.
             raise run.replay.outstanding.turn_back(opened.address, "harmless")
         return opened

@@ -15,13 +15,11 @@ from surefoot.blocks.handle import OpenRun, as_json, on_callers_loop
 from surefoot.blocks.loops import staying_on_this_loop
 from surefoot.blocks.opening import current_run
 from surefoot.bridge.threads import in_thread
-from surefoot.errors import Pause, ProviderError, UsageError
+from surefoot.errors import ProviderError, UsageError
 from surefoot.kernel import failures
 from surefoot.models import Price
 from surefoot.tools import Tool, has_side_effect
 from surefoot.types import Json, Reply, ToolCall
-
-_SIBLINGS_START = 0.01  # Seconds that a call which has to wait gives the other calls of its reply to begin.
 
 
 @dataclass(slots=True)
@@ -29,7 +27,6 @@ class _BlockState:
     """What all the adapters in one block have in common."""
 
     asker: Asker
-    calls: dict[str, set[asyncio.Future[None]]] = field(default_factory=dict)  # Those under way, by their scope.
     uses: dict[str, int] = field(default_factory=dict)  # For `Adapter.count`.
 
 
@@ -178,27 +175,12 @@ def _state_of(run: OpenRun) -> _BlockState:
 async def _call(
     run: OpenRun, tool: ForeignTool | None, made: Tool | None, call: ToolCall, key: str | None
 ) -> ToolOutput:
-    """Frameworks cancel the other calls of a reply when one raises. So a call that has to wait lets them end first."""
     scope = run._here()
     name = made.name if tool and made and call.name == tool.name else call.name  # A former name is kept as it is.
     request = ToolCall(call.id, name, as_json(name, call.arguments))
-    state = _state_of(run)
-    siblings = state.calls.setdefault(scope.address, set())
-    ended = scope.run.loop.create_future()
-    siblings.add(ended)
-    try:
-        try:
-            result = await run._result_of(made, request, key)
-            state.asker.messages.note_result(scope, result.message)
-            return ToolOutput.of(scope, result, is_frameworks=not (tool and tool.is_surefoots))
-        finally:
-            siblings.remove(ended)
-            ended.set_result(None)
-    except Pause:
-        await asyncio.sleep(_SIBLINGS_START)
-        while siblings:
-            await asyncio.wait(siblings)
-        raise
+    result = await run._result_of(made, request, key)
+    _state_of(run).asker.messages.note_result(scope, result.message)
+    return ToolOutput.of(scope, result, is_frameworks=not (tool and tool.is_surefoots))
 
 
 async def _shielded(work: Coroutine[Any, Any, ToolOutput], *, must_see_it_end: bool) -> ToolOutput:

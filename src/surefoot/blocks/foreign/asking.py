@@ -14,7 +14,7 @@ from surefoot.events import ModelCallEvent
 from surefoot.guardrails.scrubbing import scrub_unread
 from surefoot.journal.log.address import Address
 from surefoot.journal.log.folding import usage_of
-from surefoot.kernel import Question, Scope, SentRequest, ask_model
+from surefoot.kernel import Question, Scope, SentRequest, ask_model, stay_paused
 from surefoot.models import ModelWithClient
 from surefoot.types import Json, ModelSettings, Reply, copied, text_of
 
@@ -38,6 +38,7 @@ class Asker:
         """The framework's own form of the reply, with real values. It raises what the kernel's `ask_model` does."""
         run = scope.run
         address = scope.place("ask", key=key) if key else self._placer.place(scope, prompt)
+        stay_paused(run, address)
         await check_same_task(scope, address, prompt.messages)
         is_live = not (run.replay.standing(address) or run.mode.ends_with_recording)
         if is_live:

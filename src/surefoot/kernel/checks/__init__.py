@@ -7,6 +7,7 @@ or add to `reasons` to have a person decide. Every check runs again when a pause
 from collections.abc import Awaitable, Callable
 
 from surefoot.journal import Journal
+from surefoot.kernel.caught_pauses import stay_paused
 from surefoot.kernel.checks import (
     approval,
     coverage,
@@ -25,10 +26,18 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 Check = Callable[[Proposal], Awaitable[None] | None]
 
 
-async def _passed_in(call: Proposal) -> None:
-    """Run the checks that the client has given its scope."""
+def _passed_in(call: Proposal) -> Awaitable[None] | None:
+    """Run the checks that the client has given its scope. Most have none, and need no coroutine."""
+    return _run_passed_in(call) if call.scope.shared.checks else None
+
+
+async def _run_passed_in(call: Proposal) -> None:
     for check in call.scope.shared.checks:
         await check(call)
+
+
+def _stay_paused(call: Proposal) -> None:
+    stay_paused(call.slot.run, call.address)
 
 
 # These only refuse, call none of the user's hooks and count nothing, so a replay and `runs.check` can apply them too.
@@ -53,6 +62,8 @@ FOR_TOOLS: tuple[Check, ...] = (
 )
 # A tool that users' code calls as a function. No model has aimed it, and the call around it has met that rule.
 FOR_DIRECT_CALLS = tuple(check for check in FOR_TOOLS if check is not provenance.check)
+# A call that a block makes after a pause has reached its code.
+AFTER_A_PAUSE = (_stay_paused, *FOR_TOOLS)
 # No model chooses a skill's recorded step or its arguments, so most rules do not apply to one.
 FOR_STEPS: tuple[Check, ...] = (_passed_in, earlier_doubts.check, executor.check, approval.check_step)
 
