@@ -9,6 +9,7 @@ from surefoot.blocks.foreign.request import ForeignRequest
 from surefoot.blocks.foreign.vouching import note_earlier_outsiders, vouch
 from surefoot.errors import GuardrailBlockedError
 from surefoot.guardrails.scrubbing import read_ahead, scrub_message
+from surefoot.journal.codec import encode
 from surefoot.journal.log.address import Address
 from surefoot.kernel import Scope, guard_input
 from surefoot.types import Message, Origin, Sealed, copied, result_message, text_of
@@ -96,7 +97,8 @@ def cannot_rewrite(what: str) -> GuardrailBlockedError:
 
 
 def _identity(message: Message) -> Hashable:
-    return message["role"], str(message["content"]), message.get("tool_call_id"), str(message.get("tool_calls"))
+    """What a message is known by. Each request looks all its messages up, so a long text is not encoded or copied."""
+    return message["role"], str(message["content"]), message.get("tool_call_id"), encode(message.get("tool_calls"))
 
 
 def _size(message: Message) -> int:
