@@ -63,7 +63,9 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup():
-    """No test starts just before midnight in UTC, when the counts of a day or a month start again."""
+    # Collecting what the last test left may warn or log, which must not happen inside a test that watches for that.
+    gc.collect(1)
+    # No test starts just before midnight in UTC, when the counts of a day or a month start again.
     until_midnight = -time.time() % 86_400
     if until_midnight < 30:
         time.sleep(until_midnight)

@@ -198,7 +198,8 @@ async def test_an_unpriced_model():
             await Agent("a", llm=provider.model(), tools=[Agent("worker", llm=unpriced)], cost_budget=1).run("x")
         with pytest.warns(UserWarning, match="No price") as warned:
             results = [await Agent("a", llm=unpriced).run("x") for _ in range(2)]
-    assert len(warned) == 1 and all(r.total_cost > 0 and not r.cost_is_exact for r in results)
+    assert [each.category for each in warned].count(UserWarning) == 1
+    assert all(r.total_cost > 0 and not r.cost_is_exact for r in results)
 
 
 async def test_a_resume_can_raise_the_budget_and_spend_carries_over():

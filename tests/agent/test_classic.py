@@ -218,7 +218,7 @@ async def test_awkward_text_is_carried_whole():
         return "caf\udce9 \0 \u2028 😀"
 
     with Provider(lambda r: r.results[0] if r.results else Call("name")) as provider, warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", UserWarning)
         agent = Agent("a", llm=provider.model(), tools=[name])
         result = await agent.run("\0 \udce9", run_id="odd")
         assert result.content == "caf? \0 \u2028 😀" == (await agent.resume("odd")).content
@@ -227,7 +227,7 @@ async def test_awkward_text_is_carried_whole():
 async def test_a_finished_run_is_freed_without_the_garbage_collector():
     agent = Agent("a", llm=TestModel(), tools=[tool(lambda: "Seen.", name="look")], memory=False)
     await agent.run("Go")
-    gc.collect()
+    gc.freeze()  # So only what the next run makes is looked at.
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         await agent.run("Go")

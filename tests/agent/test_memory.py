@@ -65,7 +65,7 @@ async def test_overlapping_runs_on_one_memory_warn_once():
     agent = Agent("a", llm=TestModel())
     with pytest.warns(UserWarning, match="overlap") as warned:
         await asyncio.gather(*(agent.run(task) for task in "xyz"))
-    assert (len(warned), len(agent.memory.messages)) == (1, 6)
+    assert ([each.category for each in warned].count(UserWarning), len(agent.memory.messages)) == (1, 6)
 
 
 @pytest.mark.parametrize("options", [{}, {"conversation_id": "c"}])

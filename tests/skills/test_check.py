@@ -6,7 +6,7 @@ from surefoot import Agent
 from surefoot.skills import Skill, check_skill, lm, parallel, retry
 from tests.skills.steps import chain, gives
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def undeclared(step, *keys):
