@@ -335,8 +335,8 @@ async def test_a_frameworks_time_out_never_tells_the_model_that_a_payment_failed
         return partial(agent.run, TASK)
 
     on_openai_agents = OpenAIAgents(provider.url, [agents.function_tool(pay, timeout=0.01)])
-    for work in (on_pydantic_ai(pay), partial(on_openai_agents.run, TASK)):
-        assert (await paused(in_a_run(work, None))).kind == "unknown_outcome"
+    for name, work in enumerate([on_pydantic_ai(pay), partial(on_openai_agents.run, TASK)]):
+        assert (await paused(in_a_run(work, None, labels={"desk": str(name)}))).kind == "unknown_outcome"
     assert (await in_a_run(on_pydantic_ai(tool(pay)))).output == "Paid"
 
 

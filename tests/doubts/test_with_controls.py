@@ -1,11 +1,15 @@
 """Where a call in doubt meets a conversation, an approval policy or a hold."""
 
+import asyncio
+
 import pytest
 
 from surefoot import Agent, Approval, ConversationMemory, NotHappened, open_run, runs, tool
+from surefoot.errors import RunPaused
 from surefoot.skills import Skill
 from surefoot.worker import Worker
 from tests.controls.office import paused
+from tests.support import warm
 from tests.support.scripts import calls, script
 
 
@@ -173,3 +177,36 @@ async def test_one_doubt_does_not_stop_submitted_runs_that_have_no_history(eithe
         handle = await worker.submit(agent, "Pay.")
         assert [event.type async for event in runs.follow(handle.run_id)][-1] == "result"
     assert len(desk.paid) == 2
+
+
+async def test_a_block_needs_approval_for_the_very_call_that_another_has_left_in_doubt(either):
+    desk = Desk()
+
+    async def pay(to, run_id):
+        async with open_run("desk", run_id=run_id) as run:
+            return await run.call(desk.tools[0], {"to": to})
+
+    await paused(pay("kim@example.org", "first"))
+    asked = await paused(pay("kim@example.org", "second"))
+    assert asked.kind == "approval" and "run first" in asked.reason
+    assert await pay("lee@example.org", "other") == "Paid."
+    await runs.approve("second", asked.id)
+    assert await pay("kim@example.org", "second") == "Paid."
+
+
+KILLED_AS_IT_PAYS = """
+import os, surefoot
+def pay(to: str, memo: str = ""):
+    os.kill(os.getpid(), 9)
+with surefoot.open_run("desk", run_id="killed") as run:
+    run.call_sync(pay, {"to": "kim"})
+"""
+
+
+async def test_the_same_holds_at_once_for_a_block_that_was_killed():
+    await asyncio.to_thread(warm.python, "-c", KILLED_AS_IT_PAYS)
+    desk = Desk()
+    with pytest.raises(RunPaused) as raised:
+        async with open_run("desk") as run:
+            await run.call(desk.tools[0], {"to": "kim"})
+    assert "run killed" in raised.value.pending[0].reason and desk.paid == []

@@ -19,6 +19,7 @@ from surefoot.callbacks import resolved
 from surefoot.conversation import followers
 from surefoot.conversation.agents import load_tools_and_instructions, report
 from surefoot.conversation.asking import written_by
+from surefoot.conversation.earlier_turns import EarlierTurns
 from surefoot.conversation.output import Output, output_for
 from surefoot.conversation.replies import consult
 from surefoot.conversation.scope import ChatScope
@@ -190,6 +191,8 @@ class AgentRunnable:
         start = self._start or self._restore(scope)
         self._start = None
         scope.shared.deps = self.deps_for(invocation.deps)
+        if kind := run.log.input.get("own_history"):
+            EarlierTurns(kind, [run.log.contents[name] for name in run.log.input["add"]]).attach_to(scope)
         scope.setup.max_turns = task.max_turns or run.log.input.get("max_turns") or scope.setup.max_turns
         try:
             with in_use(start.kept_in) if isinstance(start.kept_in, ConversationMemory) else nullcontext():
@@ -211,6 +214,8 @@ class AgentRunnable:
         deps = self.deps_for(invocation.deps)
         scope = ChatScope.of(place.joined_by(self.setup(), deps, budget, invocation.labels, invocation.requested_by))
         scope.setup.max_turns = task.max_turns or scope.setup.max_turns
+        if task.has_own_history:
+            EarlierTurns("given", task.messages).attach_to(scope)
         if invocation.reader:
             scope.readers += (invocation.reader,)
         if scope.address not in run.log.scopes:

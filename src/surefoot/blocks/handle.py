@@ -17,6 +17,7 @@ from surefoot.bridge.threads import in_thread, on_loop
 from surefoot.callbacks import resolved
 from surefoot.config import check_flag, check_id
 from surefoot.conversation import asking
+from surefoot.conversation.earlier_turns import EarlierTurns
 from surefoot.conversation.output import TEXT
 from surefoot.conversation.placing import place_question
 from surefoot.conversation.scope import ChatScope
@@ -76,6 +77,8 @@ class OpenRun:
         self._held = held  # The connections to MCP servers, which close with the block.
         self._keys = KeysInUse()
         self._transcript = Transcript(scope.run, scope.setup.guards)
+        self._history = EarlierTurns("given")
+        self._history.attach_to(scope)
         self._kept: dict[type, object] = {}  # What adapters remember for the length of the block.
         self._stopped_by: SurefootError | None = None  # An error of an adapter's that must end the run, even if caught.
         self._has_ended = False
@@ -227,6 +230,7 @@ class OpenRun:
             await asking.catch_up(chat, sent, address)
             sealed = await asking.guard_and_seal(chat, sent, address)
             scope.run.provenance.note_marks(sealed)
+            self._note_history(scope, sealed)
             asked = await asking.ask(chat, address, sealed, specs, TEXT, again=False)
             if not asked.recorded and scope.hears("model_call"):
                 event = ModelCallEvent(scope.run.id, scope.path, setup.model.id, asked.reply.usage, asked.cost)
@@ -274,6 +278,11 @@ class OpenRun:
 
     async def _tools(self, server: Toolset) -> dict[str, Tool]:
         return await tools_of(self._here(), server, self._held)
+
+    def _note_history(self, scope: Scope, messages: Sequence[Mapping[str, Any]]) -> None:
+        """Take a request of the block's own as the conversation that its next calls belong to."""
+        if scope is self._scope:
+            self._history.messages = messages
 
     def _here(self) -> Scope:
         """Where the caller's effects stand: in the block, or in a tool of the block that the caller is inside of."""

@@ -46,12 +46,12 @@ async def unknown_to(journal: Journal, row: RunRow, conversation: str) -> list[t
 
 
 async def unknown_to_own_history(
-    journal: Journal, row: RunRow, tasks: Collection[str], is_same: Callable[[str, Json], bool]
+    journal: Journal, row: RunRow, tasks: Collection[str], is_alike: Callable[[str, Json], bool]
 ) -> list[tuple[StoredRun, PendingItem]]:
     """`unknown_to` for a run with no stored conversation, where nothing says which runs were its earlier turns.
 
     It gives the doubts of the runs that could be: those with its labels and its requester, which had one of these
-    masked `tasks`, or made a call that `is_same`, or have crashed.
+    masked `tasks`, or made a call that `is_alike`, or have crashed.
     """
     openings = [*{task[:_OPENING].replace("\0", " ") for task in tasks}]
     asked = (
@@ -69,15 +69,16 @@ async def unknown_to_own_history(
         return cursors[0].fetchall(), cursors[1].fetchall()  # Both queries share a round trip.
 
     items, unfinished = await journal.db.read(read)
+    is_alive = owners.quick_look()
     maybe_crashed = {
         run_id
         for run_id, owner, claimed, updated, status in unfinished
-        if status == "crashed" or not owners.is_alive(owner, claimed, updated)
+        if status == "crashed" or not is_alive(owner, claimed, updated)
     }
     with_items = set()
     for run_id, task, *columns in items:
         item = pending.item_of(*columns)
-        if task[:_OPENING] in openings or is_same(item.tool, item.arguments):
+        if (task and task[:_OPENING] in openings) or is_alike(item.tool, item.arguments):
             with_items.add(run_id)
     others = await journal.rows_of((with_items | maybe_crashed) - {row.id})
     alike = [each for each in others if (each.labels, each.requested_by) == (row.labels, row.requested_by)]

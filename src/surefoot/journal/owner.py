@@ -7,6 +7,7 @@ part, which on Linux ends with when that process was started.
 import os
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -49,6 +50,25 @@ def is_alive(owner: str, claimed: float, updated: float) -> bool:
         return False
     except psutil.Error:
         return silence_since(updated) < LEASE
+
+
+def quick_look() -> Callable[[str, float, float], bool]:
+    """`is_alive` for many owners at one moment. It asks the system only once about each living process."""
+    living: set[tuple[str, str, str]] = set()
+
+    def is_alive_now(owner: str, claimed: float, updated: float) -> bool:
+        if owner == NOBODY:
+            return False
+        machine, pid, rest = owner.rsplit(" ", 2)
+        process = (machine, pid, rest.partition("/")[2])
+        if process in living:
+            return True
+        answer = is_alive(owner, claimed, updated)
+        if answer and machine == _machine() and int(pid) != os.getpid():  # Other owners are judged one by one.
+            living.add(process)
+        return answer
+
+    return is_alive_now
 
 
 def runs_under_way(db: Connection) -> list[str]:

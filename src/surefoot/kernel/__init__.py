@@ -9,6 +9,7 @@ from surefoot.kernel import failures, tracing
 from surefoot.kernel.caught_pauses import call_for_code, has_met_a_pause, stay_paused
 from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.checks import AFTER_A_PAUSE, FOR_TOOLS, Check
+from surefoot.kernel.checks.earlier_doubts import is_same_call, judge_later_turn
 from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.checks.provenance import cannot_be_vouched_for
 from surefoot.kernel.closing import abandon, close
@@ -124,7 +125,9 @@ __all__ = [
     "has_met_a_pause",
     "is_refusal",
     "is_runnable",
+    "is_same_call",
     "is_verdict",
+    "judge_later_turn",
     "key_in_use",
     "launch",
     "mark_as_running",

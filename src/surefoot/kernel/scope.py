@@ -22,6 +22,7 @@ from surefoot.kernel.ceiling import Ceiling
 from surefoot.kernel.mode import Mode
 from surefoot.kernel.replay.replay import Fits, Position
 from surefoot.kernel.run import Run
+from surefoot.kernel.same_call import CallIdentity
 from surefoot.kernel.setup import Handlers, Setup, merged, with_guards
 from surefoot.limits import Budget
 from surefoot.memory.shared import space_for
@@ -65,6 +66,15 @@ class CheckedCall(Protocol):
 
     @property
     def tool(self) -> Tool: ...
+
+    @property
+    def identity(self) -> CallIdentity: ...
+
+    @property
+    def is_new_side_effect(self) -> bool: ...
+
+    @property
+    def reasons(self) -> list[str]: ...
 
 
 @dataclass(slots=True)

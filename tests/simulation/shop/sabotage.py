@@ -132,7 +132,7 @@ SAFEGUARDS = {
     "tenant-filter": Safeguard("surefoot.server:Caller", "sees", no_walls, ("leak",)),
     "found-tools": Safeguard("surefoot.conversation.view.state:View", "note_found", answer_none, NOT_SHOWN),
     "direct-call": Safeguard("surefoot:Tool", "__call__", no_rules_in_direct_calls, PAID_WRONGLY),
-    "own-history": Safeguard("surefoot.kernel.checks.earlier_doubts", "_judge_after", answer_none, PAID_WRONGLY),
+    "own-history": Safeguard("surefoot.conversation.earlier_turns:EarlierTurns", "_judge", answer_none, PAID_WRONGLY),
     "stop-signal": Safeguard("surefoot.blocks.foreign.stopping", "_signal_for", no_signal, ("done too soon",)),
 }
 

@@ -146,6 +146,7 @@ class Adapter:
         self, run: OpenRun, model: ForeignModel, prompt: ForeignRequest, send: Send, key: str | None
     ) -> Json:
         scope = run._here()
+        run._note_history(scope, prompt.messages)
         if model not in self._tariffs:
             self._tariffs[model] = Tariff(model, self._prices.get(model.name))
         try:

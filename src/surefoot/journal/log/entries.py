@@ -5,6 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 from surefoot.types import Finish, Json, Origin, StopReason
 
 EffectKind = Literal["ask", "call", "record"]
+HistoryKind = Literal["given", "memory", "default memory"]
 RunKind = Literal["agent", "skill", "block"]  # A block is one of `open_run`.
 ScopeKind = Literal["agent", "skill", "step"]
 StepStatus = Literal["started", "done", "resolved", "failed"]
@@ -148,7 +149,7 @@ class Input(TypedDict, total=False):
     conversation_id: str | None
     memory: bool
     # Set if it goes on from a `message_history` or a memory, and not from a stored conversation.
-    own_history: Literal["given", "memory", "default memory"]
+    own_history: HistoryKind
     settings: Json | None
     max_turns: int
     deps: bool

@@ -63,6 +63,11 @@ class Proposal:
         return self.slot.address
 
     @property
+    def is_new_side_effect(self) -> bool:
+        """Whether it has a side effect, and has neither been attempted nor been put to a person."""
+        return self.has_side_effect and not (self.slot.attempts or self.approval)
+
+    @property
     def name(self) -> str:
         """Today's name of the tool, for which rules and handlers are written."""
         return self.found.name if self.found else self.request.name
