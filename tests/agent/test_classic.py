@@ -8,7 +8,7 @@ import warnings
 
 import pytest
 
-from surefoot import Agent, AgentResult, ModelSettings, RunContext, configure, runs, tool
+from surefoot import Agent, AgentResult, ModelSettings, RunContext, configure, open_run, runs, tool
 from surefoot.errors import JournalError, ModelRequestsBlockedError, ProviderError, SurefootError
 from surefoot.testing import FunctionModel, TestModel, block_model_requests, capture_run_messages
 from tests.support.provider import Call, Provider
@@ -224,13 +224,21 @@ async def test_awkward_text_is_carried_whole():
         assert result.content == "caf? \0 \u2028 😀" == (await agent.resume("odd")).content
 
 
-async def test_a_finished_run_is_freed_without_the_garbage_collector():
-    agent = Agent("a", llm=TestModel(), tools=[tool(lambda: "Seen.", name="look")], memory=False)
-    await agent.run("Go")
+@pytest.mark.parametrize("kind", ["agent", "block"])
+async def test_a_finished_run_is_freed_without_the_garbage_collector(kind):
+    look = tool(lambda: "Seen.", name="look")
+    agent = Agent("a", llm=TestModel(), tools=[look], memory=False)
+
+    async def in_a_block():
+        async with open_run("b") as run:
+            await run.call(look)
+
+    work = in_a_block if kind == "block" else lambda: agent.run("Go")
+    await work()
     gc.freeze()  # So only what the next run makes is looked at.
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
-        await agent.run("Go")
+        await work()
         await asyncio.sleep(0)  # The loop drops the timers that were cancelled.
         gc.collect()
         in_cycles = {type(each).__name__ for each in gc.garbage if type(each).__module__.startswith("surefoot.kernel")}

@@ -5,6 +5,7 @@ another key.
 """
 
 import asyncio
+import weakref
 
 from surefoot.errors import Pause
 from surefoot.journal.log.address import Address
@@ -20,7 +21,8 @@ class DoubtWatch(Observer):
     """Follows which calls of a run are in doubt, and holds new side effects back until none is."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
+        # The run holds its watch. A cycle would keep all that a finished run has stored until a full collection.
+        self._run: Run = weakref.proxy(run)
         self._from_before: dict[Address, PendingItem] = {}  # The doubts that earlier passes have left.
         for derived in cut_off_items(run.log) if run.mode.resumes else ():
             item = run.replay.items.get(derived.id, derived)
