@@ -12,6 +12,7 @@ from surefoot.blocks.loops import staying_on_this_loop, wait_on_loop
 from surefoot.blocks.reading import note_read
 from surefoot.blocks.same_task import check_same_task
 from surefoot.blocks.servers import tools_of
+from surefoot.blocks.unanswered import UnansweredCalls
 from surefoot.bridge.loops import running_loop
 from surefoot.bridge.threads import in_thread, on_loop
 from surefoot.callbacks import resolved
@@ -41,7 +42,7 @@ from surefoot.kernel import (
     stay_paused,
 )
 from surefoot.models import Model, resolve_model
-from surefoot.tools import Tool, Toolset, as_tool, mechanics_of
+from surefoot.tools import Tool, Toolset, as_tool, has_side_effect, mechanics_of
 from surefoot.tools.tool import with_function
 from surefoot.types import Json, Message, ModelSettings, Reply, ToolCall, copied, text_of
 
@@ -79,6 +80,7 @@ class OpenRun:
         self._transcript = Transcript(scope.run, scope.setup.guards)
         self._history = EarlierTurns("given")
         self._history.attach_to(scope)
+        self._unanswered = UnansweredCalls()
         self._kept: dict[type, object] = {}  # What adapters remember for the length of the block.
         self._stopped_by: SurefootError | None = None  # An error of an adapter's that must end the run, even if caught.
         self._has_ended = False
@@ -245,6 +247,8 @@ class OpenRun:
     async def _call(self, tool: Tool, arguments: Mapping[str, object] | None, key: str | None, call_id: str) -> Any:
         scope = self._here()
         request = ToolCall(call_id, tool.name, as_json(tool.name, arguments))
+        if has_side_effect(tool):
+            self._unanswered.check_side_effect(scope.address)
         checks = AFTER_A_PAUSE if has_met_a_pause(scope.run, scope.address) else FOR_TOOLS
         result = await self._result_of(tool, request, key, checks)
         return self._scope.unmask(copied(result.stored.get("value", result.message["content"])))

@@ -34,6 +34,7 @@ class KnownTool:
         function = convert_to_openai_function(tool)
         own_function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
         self.foreign = ForeignTool(tool.name, function["parameters"], own_function)
+        self.foreign.is_sync = _is_sync(tool)
         schema = adapter.schema_of(self.foreign)
         # What any model can be offered.
         self.shown = tool if schema is self.foreign.schema else tool.model_copy(update={"args_schema": schema})
@@ -43,6 +44,12 @@ class KnownTool:
 
     def is_for(self, tool: BaseTool) -> bool:
         return tool is self._tool and tool.description == self._description
+
+
+def _is_sync(tool: BaseTool) -> bool:
+    if hasattr(tool, "coroutine"):
+        return tool.coroutine is None
+    return type(tool)._arun is BaseTool._arun
 
 
 def call_in(request: ToolCallRequest) -> ToolCall:

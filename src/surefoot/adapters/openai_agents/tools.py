@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -29,6 +30,7 @@ def checked_copy(tool: agents.Tool, adapter: Adapter) -> FunctionTool:
         )
     runs_agent = tool._agent_instance is not None
     foreign = ForeignTool(tool.name, tool.params_json_schema, getattr(tool, "__wrapped__", None), runs_agent)
+    foreign.is_sync = inspect.isroutine(foreign.function) and not inspect.iscoroutinefunction(foreign.function)
     # The SDK would turn a time-out into a message for the model, which would then pay again.
     raising = set_function_tool_failure_error_function(copy.copy(tool), None)
 

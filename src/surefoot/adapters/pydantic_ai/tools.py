@@ -46,13 +46,13 @@ class CheckedToolset(WrapperToolset[Any]):
 
     async def call_tool(self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         foreign = _foreign(name, tool)
+        if foreign.is_surefoots or foreign.timeout:  # pydantic-ai's time-out would lose sight of the call.
+            tool = replace(tool, tool_def=replace(tool.tool_def, timeout=math.inf))
         if foreign.is_surefoots:  # The toolsets in between, which may ask for approval, still get the call.
 
             async def at_the_leaf(arguments: Json, ctx: RunContext[Any]) -> Any:
                 return await self._call(foreign, arguments, ctx, None)
 
-            # Its own time-out applies. pydantic-ai's would tell the model of a failure while the call goes on.
-            tool = replace(tool, tool_def=replace(tool.tool_def, timeout=math.inf))
             return await self.wrapped.call_tool(name, tool_args, ctx, _with_call_func(tool, at_the_leaf))
 
         # Rules judge the arguments as the model wrote them, which have the schema's shape, unless a hook changed them.
@@ -166,7 +166,11 @@ def _foreign(name: str, tool: ToolsetTool[Any]) -> ForeignTool:
     while hasattr(leaf, "source_tool"):
         leaf = leaf.source_tool
     function_schema = getattr(getattr(leaf, "call_func", None), "__self__", None)
-    return ForeignTool(name, tool.tool_def.parameters_json_schema, getattr(function_schema, "function", None))
+    foreign = ForeignTool(name, tool.tool_def.parameters_json_schema, getattr(function_schema, "function", None))
+    if not getattr(function_schema, "is_async", True):
+        foreign.is_sync = True
+        foreign.timeout = tool.tool_def.timeout or getattr(leaf.toolset, "timeout", None)
+    return foreign
 
 
 def _with_call_func(tool: Any, call_func: Callable[..., Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -118,16 +118,18 @@ class Adapter:
         """Make a tool call through every check, or serve it. `invoke` is not used for a Surefoot tool.
 
         `tool` is None if the agent has none of that name. The call is then refused, unless it is recorded.
-        A side effect goes on to its end even if the framework cancels this. Raises ToolCallError for a call that was
-        refused or has failed. If the tool has raised just now, that is its `__cause__`.
+        A side effect goes on to its end even if the framework cancels this, and the run then goes no further.
+        Raises ToolCallError for a call that was refused or has failed.
+        If the tool has raised just now, that is its `__cause__`.
         """
         run = self.run
         with stopping_the_run():
             made = on_callers_loop(self._tool_for(tool, invoke), run) if tool else None
-            work = run._on_its_loop(_call(run, tool, made, call, key))
             if not (made and has_side_effect(made)):
-                return await work
-            return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
+                return await run._on_its_loop(_call(run, tool, made, call, key))
+            with run._unanswered.waiting_for(run._here().address, call, key):
+                work = run._on_its_loop(_call(run, tool, made, call, key))
+                return await _shielded(work, must_see_it_end=asyncio.get_running_loop() is not run._scope.run.loop)
 
     def call_sync(
         self, tool: ForeignTool | None, call: ToolCall, invoke: Invoke, *, key: str | None = None
@@ -135,17 +137,20 @@ class Adapter:
         """`call` for sync code."""
         run = self.run
         with stopping_the_run():
-            work = _call(run, tool, self._tool_for(tool, invoke) if tool else None, call, key)
-            return run._wait_for(work, "the framework's async call")
+            made = self._tool_for(tool, invoke) if tool else None
+            acts = made and has_side_effect(made)
+            with run._unanswered.waiting_for(run._here().address, call, key) if acts else nullcontext():
+                return run._wait_for(_call(run, tool, made, call, key), "the framework's async call")
 
     def _tool_for(self, tool: ForeignTool, invoke: Invoke) -> Tool:
         made = self._rulebook.tool_for(tool)
-        return made if tool.is_surefoots else with_invoke(made, invoke)
+        return made if tool.is_surefoots else with_invoke(made, invoke, tool)
 
     async def _ask(
         self, run: OpenRun, model: ForeignModel, prompt: ForeignRequest, send: Send, key: str | None
     ) -> Json:
         scope = run._here()
+        run._unanswered.check_request(scope.address, prompt.messages)
         run._note_history(scope, prompt.messages)
         if model not in self._tariffs:
             self._tariffs[model] = Tariff(model, self._prices.get(model.name))

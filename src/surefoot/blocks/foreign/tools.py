@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Any, cast
 
 from pydantic_core import from_json
 
+from surefoot.bridge.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.kernel import CallResult, Scope
 from surefoot.models.media import media_of
@@ -53,6 +55,8 @@ class ForeignTool:
     schema: Json
     function: object = None  # What the user gave to the framework, if that is known. It may be a Surefoot tool.
     runs_agent: bool = False
+    is_sync: bool = False  # Even in async code the framework runs it in a thread, which no time-out stops.
+    timeout: float | None = None  # The framework's own for a sync tool, which the adapter has switched off.
     # If so, Surefoot validates its arguments and calls its function, and the framework must not.
     is_surefoots: bool = field(init=False)
 
@@ -157,8 +161,12 @@ def _with_rules(foreign: ForeignTool, rules: ToolRules) -> Tool:
     return tool_of_framework(foreign.schema, options, runs_agent=rules.get("runs_agent", foreign.runs_agent))
 
 
-def with_invoke(made: Tool, invoke: Invoke) -> Tool:
-    """A copy of the tool for one call, which runs the framework's tool by `invoke`."""
+def with_invoke(made: Tool, invoke: Invoke, foreign: ForeignTool) -> Tool:
+    """A copy of the tool for one call, which runs the framework's tool by `invoke`.
+
+    A sync tool goes on after a time-out. Where a look-up could be believed too early, or the framework has a time-out,
+    it is run from one of Surefoot's threads, whose end is recorded.
+    """
 
     def run(context: RunContext[Any], /, **arguments: object) -> object:
         with _inside_a_frameworks_tool(context):
@@ -168,7 +176,16 @@ def with_invoke(made: Tool, invoke: Invoke) -> Tool:
         with _inside_a_frameworks_tool(context):
             return await cast(Any, invoke(arguments))
 
-    return with_function(made, run_async if inspect.iscoroutinefunction(invoke) else run)
+    def run_from_this_thread(context: RunContext[Any], /, **arguments: object) -> object:
+        return block_on(run_async(context, **arguments))
+
+    if not inspect.iscoroutinefunction(invoke):
+        return with_function(made, run)
+    if not (foreign.is_sync and (made.reconcile or foreign.timeout)):
+        return with_function(made, run_async)
+    watched = with_function(made, run_from_this_thread)
+    watched.timeout = min(made.timeout or math.inf, foreign.timeout or math.inf)
+    return watched
 
 
 @contextmanager
