@@ -56,7 +56,7 @@ def stay_paused(run: Run, address: Address) -> None:
 
     Work that an earlier pass has begun goes on. It was parallel then, and this pass has to come to it.
     """
-    if has_met_a_pause(run, address.parent) and address not in run.replay.past:
+    if run.side_effects.paused_code and has_met_a_pause(run, address.parent) and address not in run.replay.past:
         raise Pause
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from decimal import Decimal
 from typing import NoReturn
 
@@ -60,14 +61,16 @@ def carry_over(call: Proposal) -> None:
     _note_deploy(call, *outdated[0], exact=asked[-1].exact)
 
 
-async def take_turn(call: Proposal) -> None:
+def take_turn(call: Proposal) -> Awaitable[None] | None:
     """Have approved calls of one tool go one at a time, so that the rules for each see what the last one did."""
     scope = call.scope
-    if not (
-        call.approval and call.has_side_effect and (scope.setup.rules("before_tool") or "tool_call" in scope.handlers)
-    ):
-        return
-    side_effects = scope.run.side_effects
+    if call.approval and call.has_side_effect and (scope.setup.rules("before_tool") or "tool_call" in scope.handlers):
+        return _wait_for_turn(call)
+    return None
+
+
+async def _wait_for_turn(call: Proposal) -> None:
+    side_effects = call.scope.run.side_effects
     if not any(map(call.address.is_beneath, side_effects.started)):  # The call around this one may hold the turn.
         turn = side_effects.turns.setdefault(call.slot.name, asyncio.Lock())
         await turn.acquire()

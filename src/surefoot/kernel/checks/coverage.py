@@ -1,6 +1,6 @@
 """What an approval covers: the values that the tool would get. A deploy may change those without a word."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from surefoot.errors import OutageError, SurefootError
@@ -32,10 +32,14 @@ def differences(call: Proposal, item: PendingItem, approved: Json) -> Json:
     return {name: now.get(name) for then, now in pairs for name in _changed(scope, then, now)}
 
 
-async def check_server(call: Proposal) -> None:
+def check_server(call: Proposal) -> Awaitable[None] | None:
     """An MCP server fills in its own defaults, and may have been deployed while the call waited for its approval."""
-    if not (call.approval and (current_schema := mechanics_of(call.tool).current_schema)):
-        return
+    if call.approval and (current_schema := mechanics_of(call.tool).current_schema):
+        return _compare_defaults(call, current_schema)
+    return None
+
+
+async def _compare_defaults(call: Proposal, current_schema: Callable[[], Awaitable[Json]]) -> None:
     try:
         both = (call.tool.spec, {"parameters": await current_schema()})
     except OutageError:

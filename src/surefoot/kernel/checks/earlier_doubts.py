@@ -9,6 +9,8 @@ which finds the earlier turns and gives them to `judge_later_turn`.
 Within one run, users' code can get past a doubt too, as when it stops waiting for a sub-agent and starts another.
 """
 
+from collections.abc import Awaitable
+
 from surefoot.errors import Pause
 from surefoot.guardrails.vault import Vault
 from surefoot.journal import doubts
@@ -18,7 +20,7 @@ from surefoot.kernel.checks.proposal import Proposal, Refused
 from surefoot.kernel.scope import CheckedCall
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> Awaitable[None] | None:
     """Judge a call by the doubts of its stored conversations. One that this run itself has in doubt waits with it."""
     run = call.slot.run
     if run.waiting and call.has_side_effect and not call.slot.attempts:
@@ -26,12 +28,17 @@ async def check(call: Proposal) -> None:
             if asked.kind == "unknown_outcome" and call.identity.is_same(asked.tool, asked.arguments):
                 raise Pause
     if not run.is_real:
-        return
+        return None
     writer = run.recorder.writer
-    if (writer.row.conversation_id or writer.joined_conversations) and call.is_new_side_effect:
-        for conversation in filter(None, {writer.row.conversation_id, *writer.joined_conversations}):
-            for other, item in await doubts.unknown_to(writer.journal, writer.row, conversation):
-                judge_later_turn(call, other, item)
+    has_conversation = writer.row.conversation_id or writer.joined_conversations
+    return _check_conversations(call) if has_conversation and call.is_new_side_effect else None
+
+
+async def _check_conversations(call: Proposal) -> None:
+    writer = call.slot.run.recorder.writer
+    for conversation in filter(None, {writer.row.conversation_id, *writer.joined_conversations}):
+        for other, item in await doubts.unknown_to(writer.journal, writer.row, conversation):
+            judge_later_turn(call, other, item)
 
 
 def judge_later_turn(call: CheckedCall, other: StoredRun, item: PendingItem) -> None:

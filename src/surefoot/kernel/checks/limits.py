@@ -1,5 +1,6 @@
 """A tool's Limits. The check counts nothing: `start` does, in the commit that writes the call ahead."""
 
+from collections.abc import Awaitable
 from decimal import Decimal
 
 from surefoot.journal import Journal
@@ -14,13 +15,15 @@ from surefoot.limits.limit import Counting
 from surefoot.tools import limited
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> Awaitable[None] | None:
     """Work out what the call is to count. Before a person is asked about it, see whether it fits."""
-    run = call.slot.run
-    if call.tool.limits and run.is_real and not call.is_counted:
-        await _find_demands(call)
-        if call.reasons or call.approval or call.tool.requires_approval or run.is_fork:
-            await _wait_for_room(call)
+    return _check_demands(call) if call.tool.limits and call.slot.run.is_real and not call.is_counted else None
+
+
+async def _check_demands(call: Proposal) -> None:
+    await _find_demands(call)
+    if call.reasons or call.approval or call.tool.requires_approval or call.slot.run.is_fork:
+        await _wait_for_room(call)
 
 
 async def start(call: Proposal, *, durable: bool) -> None:

@@ -1,5 +1,7 @@
 """Whether this agent may call the tool at all, and whether it may now."""
 
+from collections.abc import Awaitable, Callable
+
 from surefoot.kernel.checks.proposal import Proposal, Refused, SwitchedOff
 
 
@@ -12,9 +14,12 @@ def check(call: Proposal) -> None:
         raise Refused(f"The tool {name} is not permitted.")
 
 
-async def check_enabled(call: Proposal) -> None:
+def check_enabled(call: Proposal) -> Awaitable[None] | None:
     """Refuse a call whose tool is switched off for now."""
-    tool = call.tool
-    scope = call.scope
-    if tool.enabled and not await scope.hook(tool.enabled, scope.context(call.slot.address)):
-        raise SwitchedOff(f"The tool {tool.name} is not available now.")
+    switch = call.tool.enabled
+    return _ask_switch(call, switch) if switch else None
+
+
+async def _ask_switch(call: Proposal, switch: Callable[..., object]) -> None:
+    if not await call.scope.hook(switch, call.scope.context(call.address)):
+        raise SwitchedOff(f"The tool {call.tool.name} is not available now.")

@@ -1,6 +1,6 @@
 """Once a run has read an outsider's text, that text must not be able to aim a tool."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 
 from surefoot.guardrails import cut
 from surefoot.guardrails.outsiders import marked
@@ -21,11 +21,14 @@ def cannot_be_vouched_for(tool: Tool) -> bool:
     return not (tool.targets or tool.readonly or mechanics_of(tool).wraps == "agent")
 
 
-async def check(call: Proposal) -> None:
+def check(call: Proposal) -> Awaitable[None] | None:
     """Have a person decide, or refuse the call, unless each of its targets comes from someone who is trusted."""
+    outsider = call.scope.run.provenance.outsider
+    return _check_after(outsider, call) if outsider else None
+
+
+async def _check_after(outsider: str, call: Proposal) -> None:
     scope = call.scope
-    if not (outsider := scope.run.provenance.outsider):
-        return
     if call.slot.attempts:  # It is entered again. Its arguments were judged, and no text read since has shaped them.
         return
     if cannot_be_vouched_for(call.tool):

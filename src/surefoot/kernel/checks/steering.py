@@ -1,5 +1,7 @@
 """Steering rules and `tool_call` handlers, which may change a call's arguments or stop it."""
 
+from collections.abc import Awaitable
+
 from surefoot.events import ToolCallEvent
 from surefoot.guardrails.pattern import texts_of
 from surefoot.guardrails.scrubbing import read_texts
@@ -9,11 +11,14 @@ from surefoot.steering import SteeringVerdict
 from surefoot.types import copied
 
 
-async def check(call: Proposal) -> None:
-    """Show the call to the rules and then to the handlers, and do as they say."""
+def check(call: Proposal) -> Awaitable[None] | None:
+    """Show the call to the rules and then to the handlers, if there are any, and do as they say."""
     scope = call.scope
-    if not scope.setup.rules("before_tool") and not scope.hears("tool_call"):
-        return
+    return _show(call) if scope.setup.rules("before_tool") or scope.hears("tool_call") else None
+
+
+async def _show(call: Proposal) -> None:
+    scope = call.scope
     event = ToolCallEvent(scope.run.id, scope.path, call.name, copied(call.arguments), call_id=call.request.id)
     objection = None if call.request.error else await _first_objection(call, event)
     await scope.notify(event)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from surefoot.callbacks import resolved
 from surefoot.errors import OutageError, Pause, SurefootError
 from surefoot.journal.codec import plain
 from surefoot.kernel import idempotency
@@ -51,7 +52,7 @@ async def carry_out(call: Proposal, checks: Sequence[Check], attempt: Attempt) -
         if call.arguments != call.request.arguments:
             slot.head["rewritten"] = call.scope.scrub(plain(call.arguments))
         while (outcome := await _one_attempt(call, attempt)) is None:
-            await limits.check(call)
+            await resolved(limits.check(call))
         slot.check_beneath()
     except (Refused, NotRun, OutageError) as stop:
         outcome = await _stopped(call, stop)
