@@ -124,6 +124,7 @@ _SETTINGS = {
     "db": _Setting(str, _check_db),
     "encryption_key": _Setting(str, _check_keys),
 }
+_VARIABLES = {name: f"SUREFOOT_{name.upper()}" for name in _SETTINGS}
 
 
 def configure(**settings: Any) -> None:
@@ -151,7 +152,7 @@ def setting(name: str, default: Any = None) -> Any:
     """What the user chose for a setting, or else `default`. Raises UsageError if its variable has a wrong value."""
     if (value := _configured.get(name)) is not None:
         return value
-    variable = f"SUREFOOT_{name.upper()}"
+    variable = _VARIABLES[name]
     if not (text := os.environ.get(variable, "").strip()):
         return default
     read, check = _SETTINGS[name]

@@ -161,7 +161,7 @@ async def _ask(
         if not predates_switches:
             disabled = await record(scope.at(aside), "disabled", partial(_disabled, scope))
             offered = [spec for spec in offered if spec["name"] not in disabled]
-    sealed = await guard_and_seal(scope, messages, address)
+    sealed = scope.transcript.sealed(messages) or await guard_and_seal(scope, messages, address)
     shown = await shape(scope, address, Draft(sealed, offered), wanted.leeway, too_long, _summarise)
     offered, output = past.as_described_then(scope, address, shown.tools, wanted.output)
     asked = await ask(scope, address, _without_blank_instructions(shown.messages), offered, output, again=again)

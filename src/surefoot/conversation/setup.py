@@ -74,8 +74,14 @@ class AgentSetup(Setup):
 
     def offer_permitted_tools(self) -> None:
         """Work out `offered` and `has_switched_tools`, after `tools` has changed."""
-        self.has_switched_tools = any(tool.enabled for tool in self.tools.values())
-        self.offered = tuple([tool.spec for name, tool in self.tools.items() if not self.forbids(name)])
+        offered = []
+        self.has_switched_tools = False
+        for name, tool in self.tools.items():
+            if tool.enabled:
+                self.has_switched_tools = True
+            if not self.forbids(name):
+                offered.append(tool.spec)
+        self.offered = tuple(offered)
 
 
 def may_read_untrusted(setups: Iterable[Setup]) -> bool:

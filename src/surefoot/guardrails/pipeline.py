@@ -216,7 +216,7 @@ async def as_streamed(guards: GuardrailPipeline, vault: Vault, text: str) -> str
 
 def may_screen(guards: GuardrailPipeline, vault: Vault | None) -> bool:
     """Whether `is_plainly_clean` speaks for these guards. It cannot see the values that only the vault would know."""
-    return guards._may_be_screened and not (vault and vault.known())
+    return guards._may_be_screened and (vault is None or vault.known().is_empty)
 
 
 def passes_unchanged(guards: GuardrailPipeline, subject: list[Message] | Reply, vault: Vault | None = None) -> bool:
@@ -250,7 +250,9 @@ _of_names = lru_cache(maxsize=64)(GuardrailPipeline)
 def resolve_guardrails(spec: Any) -> GuardrailPipeline:
     """The pipeline for an agent's `guardrails=` argument."""
     if spec is None or spec is True:
-        spec = setting("guardrails", DEFAULTS)
+        spec = setting("guardrails")
+    if spec is None:
+        return _of_names(DEFAULTS)
     if isinstance(spec, GuardrailPipeline):
         return spec
     if isinstance(spec, bool):

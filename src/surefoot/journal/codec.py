@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from functools import cache
 from hashlib import blake2b
 from math import isfinite
 from typing import Any
@@ -42,7 +43,14 @@ def plain(value: object) -> Any:
 
 def digest(data: bytes, size: int = 8) -> str:
     """A short name for some bytes. Anyone can compute it, so it must not stand for a secret."""
-    return blake2b(data, digest_size=size).hexdigest()
+    hasher = _blank_hasher(size).copy()  # A copy is quicker to make than a new one.
+    hasher.update(data)
+    return hasher.hexdigest()
+
+
+@cache
+def _blank_hasher(size: int) -> blake2b:
+    return blake2b(digest_size=size)
 
 
 def fingerprint(key: bytes, data: bytes) -> str:

@@ -112,11 +112,10 @@ class Ceiling:
 
         With `above`, it waits for the largest cap, which has to exceed that. Raises BudgetExceededError.
         """
-        room = self._room()
         cap = quote.most
         amount = quote.cost(cap)
         is_shared = False
-        if above or room.free < 2 * amount:  # With room for two at the largest cap, there is nothing to weigh.
+        if above or self._free() < 2 * amount:  # With room for two at the largest cap, there is nothing to weigh.
             cap, room = await self._wait_for_cap(quote, above)
             amount = quote.cost(cap)
             is_shared = room.free < room.left and cap < cap_within(quote, room.left)
@@ -161,10 +160,12 @@ class Ceiling:
         return BudgetExceededError(message, tightest.spend.dollars, tightest.dollars, partial)
 
     def _room(self) -> Room:
-        left = self.limit - self.spend.charged
-        free = left - self._held
+        left = min(ceiling.limit - ceiling.spend.charged for ceiling in (self, *self._around))
+        return Room(self._free(), max(0, left))
+
+    def _free(self) -> float:
+        """What nobody has spent or reserved, here or in the tightest ceiling around."""
+        free = self.limit - self.spend.charged - self._held
         for ceiling in self._around:
-            its_left = ceiling.limit - ceiling.spend.charged
-            left = min(left, its_left)
-            free = min(free, its_left - ceiling._held)
-        return Room(free if free > 0 else 0, left if left > 0 else 0)
+            free = min(free, ceiling.limit - ceiling.spend.charged - ceiling._held)
+        return free if free > 0 else 0

@@ -48,7 +48,7 @@ async def close(
         if run.recorder.is_storing:
             run.recorder.writer.on_cancel = None
         stop = error and (failures.stopper(error) or error)
-        is_cut_off = not isinstance(stop, Exception | Pause | None)
+        is_cut_off = stop is not None and not isinstance(stop, Exception | Pause)
         await run.finish_busy_work(cancel=is_cut_off)
 
         end: End | None = None
@@ -127,7 +127,7 @@ def _ending(
         and (is_cut_off or run.recorder.failure or isinstance(stop, JournalError))
     ):
         return {"type": "end", "status": "queued"}, error
-    if isinstance(stop, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
+    if stop is not None and isinstance(stop, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
         return {"type": "end", "status": "cancelled"}, error
     if error and stop and not isinstance(stop, Pause):
         return _failure(scope, error, stop), error

@@ -19,7 +19,7 @@ async def check_labels(scope: Scope) -> None:
         rules = _checked_rules(scope.setup, scope.budgets, scope.shared.labels)
         for rule in rules:
             await rule.most(scope.shared.labels)  # A function of the labels may need more of them.
-        if any(rule.kind == "limit" for rule in rules):
+        if rules and any(rule.kind == "limit" for rule in rules):
             await check_limits(scope.setup, scope.run.recorder.journal, writes=True)
 
 
@@ -44,8 +44,10 @@ def check_labels_beforehand(runnable: Startable, labels: Labels) -> None:
 
 def _checked_rules(first: Setup, around: Sequence[Budget], labels: Labels) -> list[Rule]:
     setups = list(reachable_from(first))
-    budgets = dict.fromkeys([*around, *(each for setup in setups for each in setup.budgets)])
-    rules = [budget.check_labels(each, labels) for each in budgets]
+    budgets = list(around)
+    for setup in setups:
+        budgets += setup.budgets
+    rules = [budget.check_labels(each, labels) for each in dict.fromkeys(budgets)]
     for setup in setups:
         for tool in _limited_tools(setup):
             rules += [limit.check_labels(each, limited(tool), labels) for each in tool.limits]

@@ -52,7 +52,9 @@ class Oversight:
             return None
         if records[0].outcome == "failed":
             self._scope.run.recorder.writer.call_attention(f"A call of {self._names[0]} failed.")
-        return Condition(records=records)
+        condition = Condition()
+        condition.records = records
+        return condition
 
     def records_for(self, entry: EffectEntry) -> list[AuditRecord]:
         """The call's audit record, if this entry is the first to give its outcome."""

@@ -79,7 +79,7 @@ class Provenance:
         self._given: dict[int, Said] = {}  # The messages that agents started from, by identity.
         self._calls: list[tuple[str, AnsweredCall]] = []  # This run's, in order, each with its result's digest.
         self._unread: list[Callable[[Evidence], None]] = []  # Each adds one text to the evidence, when that is needed.
-        self._evidence = Evidence(vault.key)
+        self._evidence: Evidence | None = None  # Most runs never need it.
         self.note_marks([body for body in recorded if isinstance(body, dict) and "role" in body])
 
     def note_marks(self, messages: Iterable[Said]) -> None:
@@ -170,6 +170,8 @@ class Provenance:
             earliest = await self.load_earliest()
             self.load_earliest = None
             self._unread.insert(0, partial(_read_history, earliest))
+        if self._evidence is None:
+            self._evidence = Evidence(self._vault.key)
         unread = self._unread
         self._unread = []
         for read in unread:

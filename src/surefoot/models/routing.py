@@ -1,5 +1,6 @@
 """The client of a real model. At each request its id is resolved to an address, a key and a price."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -223,7 +224,7 @@ class RoutingClient:
         token = "" if key else vendors.first_set(vendor.token_variables)
         headers = {}
         for header, variable in vendor.header_variables:
-            if value := vendors.first_set((variable,)):
+            if value := os.environ.get(variable, "").strip():
                 headers[header] = value
         source = (id, url, key, token, headers)
         if self._last_route and self._last_route.source == source:

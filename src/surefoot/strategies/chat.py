@@ -130,7 +130,7 @@ class ChatObject:
 
     async def _ask(self, messages: Sequence[Message] | None, tools: Sequence[Any] | None, output_type: Any) -> Reply:
         """A strategy's `ask`."""
-        if isinstance(messages, (str, dict)):
+        if messages is not None and isinstance(messages, (str, dict)):
             raise UsageError('messages must be a list, such as [{"role": "user", "content": "Hello"}].')
         if self._handoff:
             raise HandedOver

@@ -59,14 +59,15 @@ class KnownValues:
     It is a tree of their words, so that the cost of a search does not grow with the number of values.
     """
 
-    __slots__ = ("_kinds", "_root")
+    __slots__ = ("_kinds", "_root", "is_empty")
 
     def __init__(self) -> None:
+        self.is_empty = True  # There is nothing to look for.
         self._root = _WordNode()
         self._kinds: dict[str, str] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._root.next)
+        return not self.is_empty
 
     def __contains__(self, value: str) -> bool:
         return value in self._kinds
@@ -81,6 +82,7 @@ class KnownValues:
         # An initial or a house number on its own identifies nobody, and stands in every text.
         if not words or len(view) < (4 if view.isdecimal() else 2) or view.lower() in _SAYS_NOTHING:
             return kind
+        self.is_empty = False
         node = self._root
         for word in words[:_DEEPEST]:
             node = node.next.setdefault(_fold(word[0]), _WordNode())

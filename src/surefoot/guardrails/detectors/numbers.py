@@ -287,4 +287,4 @@ def find_numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
 
 def has_long_number(text: str) -> bool:
     """A quick test of whether a text has seven digits with only spaces and punctuation between them."""
-    return text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-]").find(b"xxxxxxx") >= 0
+    return "xxxxxxx" in text.encode("ascii", "replace").translate(_DIGITS, b" ()./+-]").decode()

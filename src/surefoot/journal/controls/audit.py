@@ -141,7 +141,7 @@ class AuditLog:
             encode(facts).decode(),
             record.run_id,
             record.conversation_id,
-            encode(record.labels).decode(),
+            encode(record.labels).decode() if record.labels else "{}",
             encode(details).decode(),
             None,
         ]

@@ -45,6 +45,8 @@ _MARK = "mark"  # The journal's own copy of the number in the mark file.
 _UNSWEPT = "unswept"  # The log may hold deleted rows.
 _UNSCRUBBED = "unscrubbed "  # With a random name after it: a scrub is under way. Its value is when it last wrote.
 
+_ADVANCE_MARK = f"UPDATE surefoot SET value = ? WHERE name = '{_MARK}' AND value = ?"
+
 
 @dataclass(slots=True)
 class _Scrub:
@@ -148,8 +150,7 @@ class SQLite(Database):
         if locks is None or self._new_mark:  # Once is enough for all the side effects that share a commit.
             return
         mark = locks.read_mark()
-        as_a_rule = "UPDATE surefoot SET value = ? WHERE name = ? AND value = ?"  # The two numbers are the same.
-        if db.execute(as_a_rule, (str(mark + 1), _MARK, str(mark))).rowcount:
+        if db.execute(_ADVANCE_MARK, (mark + 1, mark)).rowcount:  # As a rule the two numbers are the same.
             self._new_mark = mark + 1
             return
         ours = int(get_fact(db, _MARK) or 0)

@@ -166,9 +166,9 @@ class Writer(Committer):
         if self.is_owner:
             db.execute(_END, values)
         if self.is_owner and knows_all:  # Reading the entries back would cost a round trip for each run that ends.
-            written = [write for write in self.paid.values() if not write.condition or write.condition.met]
-            paid = cast("list[EffectEntry]", [write.paid for write in written])
-            spending.insert(db, self.row.id, {} if self.row.trial else self.row.labels, paid)
+            paid = [write.paid for write in self.paid.values() if not write.condition or write.condition.met]
+            labels = {} if self.row.trial else self.row.labels
+            spending.insert(db, self.row.id, labels, cast("list[EffectEntry]", paid))
         else:
             spending.sum_up(db, self.row.id)
 

@@ -40,5 +40,4 @@ class Listeners:
 
     async def finish(self, reply: Reply) -> None:
         """Pass on whatever the finished reply holds that was not streamed."""
-        if self._on_text or reply.reasoning:
-            await resolved(self.pass_on(reply.text[self._characters_passed :]))
+        await resolved(self.pass_on(reply.text[self._characters_passed :]))

@@ -188,7 +188,8 @@ class Protocol(ABC):
             self._add_occasional_tools(request, messages, prompt)
 
         for wire in prompt.messages:
-            request.media_tokens += wire.media_tokens
+            if wire.media_tokens:
+                request.media_tokens += wire.media_tokens
         if request.media_tokens:
             request.input_bound += request.media_tokens - sum(wire.media_bytes for wire in prompt.messages)
             prompt.messages = self._with_moved_files(prompt.messages)

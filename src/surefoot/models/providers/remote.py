@@ -90,7 +90,8 @@ class Remote:
                 request.traits.always_stream = True
             made_safe(error, key)
             raise
-        await listeners.finish(reply)
+        if on_text or reply.reasoning:
+            await listeners.finish(reply)
         return reply
 
     async def _read_reply(self, post: "Post", reader: Reader, listeners: Listeners, key: str) -> None:
@@ -103,7 +104,8 @@ class Remote:
         if not is_whole and (reader.request.stream or post.response.content_type == "text/event-stream"):
             await self._read_stream(post, start, reader, listeners, key)
             return
-        body = await self._read_rest(post, start)
+        has_all = post.is_at_end() and post.size <= MAX_REPLY_BYTES
+        body = start if has_all else await self._read_rest(post, start)
         try:
             reader.whole(reader.parse(body))
         except UNUSABLE as error:
