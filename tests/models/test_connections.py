@@ -8,6 +8,7 @@ import socket
 import ssl
 import subprocess
 import sys
+from contextvars import ContextVar
 
 import pytest
 from cryptography import x509
@@ -104,6 +105,18 @@ async def test_a_server_of_your_own_needs_no_key_and_can_be_blocked(server):
         await model.ask(HELLO)
     await model.ask(HELLO)
     assert ["authorization" in seen.headers for seen in server.seen] == [False]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It looks into a selector loop.")
+async def test_an_open_connection_does_not_keep_the_context_of_the_run_that_opened_it():
+    sockets = asyncio.get_running_loop()._selector.get_map()
+    before = set(sockets)
+    customer = ContextVar("customer")
+    customer.set("Kim")
+    with Provider(lambda request: Say("Hi")) as provider:
+        await provider.model().ask(HELLO)
+        readers = [sockets[number].data[0] for number in set(sockets) - before]
+        assert [customer in reader._context for reader in readers] == [False]
 
 
 async def test_a_server_that_is_down():

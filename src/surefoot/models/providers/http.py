@@ -7,12 +7,14 @@ import os
 import ssl
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from contextvars import Context
 from functools import lru_cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import hdrs
+from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from surefoot.deadlines import Deadline
@@ -31,6 +33,23 @@ _NEVER_SENT = (
 )
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Opens each connection in an empty context.
+
+    A socket holds the context variables of the code that opened it for as long as it is open. Those lead to a whole
+    run, with its transcript and its real values, and a connection in the pool can outlive that run by days.
+    """
+
+    async def _create_connection(self, *arguments: Any, **keywords: Any) -> ResponseHandler:
+        opening = asyncio.create_task(super()._create_connection(*arguments, **keywords), context=Context())
+        try:
+            return await opening
+        except asyncio.CancelledError:
+            if opening.done() and not opening.cancelled() and not opening.exception():  # It came too late to stop it.
+                opening.result().close()
+            raise
+
+
 class _Pool:
     """A loop's connections. Calls beyond the limit wait for a slot before their time starts to run."""
 
@@ -38,7 +57,7 @@ class _Pool:
         self.loop = loop
         self.slots = asyncio.Semaphore(_connection_limit())
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=_Connector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=_USUAL_TIMEOUT,
             headers={hdrs.CONTENT_TYPE: "application/json", hdrs.USER_AGENT: "surefoot"},  # A request's own win.
