@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 
 import aiohttp
+import pydantic
 import pytest
 
 from surefoot import Agent, Limit, ModelRetry, runs, tool
@@ -277,6 +278,28 @@ async def test_tripping_over_the_body_of_a_server_error_is_in_doubt(library, ban
 
     found = {status: await ending(partial(pay, status)) for status in (500, 408, 402)}
     assert found == {500: "in doubt", 408: "in doubt", 402: "the model is told"}
+
+
+@pytest.mark.parametrize("library", ["httpx", "requests"])
+async def test_tripping_over_a_reply_that_is_gone_is_in_doubt(library, bank):
+    post = partial(import_module(library).post, f"{bank.url}/500", timeout=60, verify=False)
+
+    class Receipt(pydantic.BaseModel):
+        id: str
+
+    def by_way_of_a_variable():
+        body = post().json()
+        return body.get("id").upper()
+
+    for pay in (lambda: post().json()["id"], lambda: Receipt(**post().json()), by_way_of_a_variable):
+        assert await ending(pay) == "in doubt"
+    assert len(bank.paid) == 3
+
+    def before_the_request():
+        return post(json={}["payee"]).json()
+
+    for pay in (before_the_request, lambda: json.loads("{}")["id"]):
+        assert await ending(pay) == "the model is told"
 
 
 @pytest.mark.parametrize(

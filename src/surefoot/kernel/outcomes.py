@@ -4,10 +4,12 @@ This is the one place that decides, for functions, steps and MCP tools alike. HT
 their own errors, so those are known here by their class names and attributes, and none of those libraries is imported.
 """
 
+import dis
 import re
 import traceback
 from collections.abc import Iterator
 from enum import Enum
+from types import TracebackType
 
 from pydantic_core import ValidationError
 
@@ -72,7 +74,7 @@ def is_accident(error: BaseException) -> bool:
 
 def unanswered_status(value: object) -> int | None:
     """The status of an HTTP response that a tool returns as it is, if that status leaves its request in doubt."""
-    if type(value) in (str, dict) or not hasattr(type(value), "raise_for_status"):
+    if type(value) in (str, dict) or not _is_reply(value):
         return None
     status = _status_of_reply(value)
     return status if status and status >= 400 and not is_refusal(status) else None
@@ -115,13 +117,34 @@ def _own_ending(error: BaseException, wrapper: BaseException | None, *, was_neve
         return None if is_in_connecting and "Timeout" in type(wrapper).__name__ else Ending.IN_DOUBT
     if any(map(_UNSPECIFIC.search, names)):
         return None if was_never_sent or _NEVER_SENT.fullmatch(type(wrapper).__name__) else Ending.IN_DOUBT
-    return Ending.IN_DOUBT if is_accident(error) and _holds_an_unanswered_reply(error) else None
+    return Ending.IN_DOUBT if is_accident(error) and _tripped_over_a_reply(error) else None
 
 
-def _holds_an_unanswered_reply(error: BaseException) -> bool:
-    """Whether the code that raised it had a 5xx or 408 at hand, as when `response.json()["id"]` finds no id."""
+def _tripped_over_a_reply(error: BaseException) -> bool:
+    """Whether the code that raised it may have got a 5xx or 408, as when `response.json()["id"]` finds no id.
+
+    If a variable holds a reply, that has the status. After `post(url).json()` the reply is gone, and may have had any.
+    """
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(unanswered_status(value) for frame in frames for value in list(frame.f_locals.values()))
+    replies = [value for frame in frames for value in list(frame.f_locals.values()) if _is_reply(value)]
+    if replies:
+        return any(map(unanswered_status, replies))
+    return _comes_after_json(error.__traceback__)
+
+
+def _comes_after_json(step: TracebackType | None) -> bool:
+    """Whether a function in the traceback has `.json` in its code, before the point that it had got to."""
+    while step:
+        code = step.tb_frame.f_code
+        for each in dis.get_instructions(code) if "json" in code.co_names else ():
+            if each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval == "json" and each.offset < step.tb_lasti:
+                return True
+        step = step.tb_next
+    return False
+
+
+def _is_reply(value: object) -> bool:
+    return hasattr(type(value), "raise_for_status")
 
 
 def _status_of(error: BaseException) -> int | None:
