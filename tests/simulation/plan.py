@@ -55,6 +55,7 @@ class Plan:
         )
         self.rules.searches_tools = seed % 2 == 1
         self.rules.deposits_directly = seed % 4 == 2
+        self.rules.falls_back = seed % 3 != 0
         self.shop_faults = sorted(self.shop_faults + self._draw_faults(UPKEEP_FAULTS))
 
     @property

@@ -138,7 +138,7 @@ class World:
 
     def order_of(self, run):
         """The server gives its runs ids of its own, so those are known by their task."""
-        return self.plan.orders.get(run.run_id) or self._order_in(run.task)
+        return self.plan.orders.get(run.run_id.partition("-")[0]) or self._order_in(run.task)
 
     def _order_in(self, task):
         return self.plan.orders[order_named_in(task)]

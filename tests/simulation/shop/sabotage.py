@@ -64,7 +64,7 @@ def no_approval(_):
 
 
 def answer_none(_):
-    """No call is stored with a policy, no hold or earlier doubt stops one, or no search for tools is remembered."""
+    """No call is stored with a policy, no hold, pause or earlier doubt stops one, or no search is remembered."""
     return lambda *arguments: None
 
 
@@ -114,6 +114,7 @@ class Safeguard:
 
 COMMITS = "surefoot.journal.writing.commits"
 DOUBTS = "surefoot.kernel.effects.doubts"
+EARLIER_TURNS = "surefoot.conversation.earlier_turns:EarlierTurns"
 PAID_WRONGLY = ("paid twice", "unrecorded", "over a limit")
 NOT_SHOWN = ("withheld", "lost work")
 OVERSPENT = ("over a limit", "over a ceiling")
@@ -132,7 +133,9 @@ SAFEGUARDS = {
     "tenant-filter": Safeguard("surefoot.server:Caller", "sees", no_walls, ("leak",)),
     "found-tools": Safeguard("surefoot.conversation.view.state:View", "note_found", answer_none, NOT_SHOWN),
     "direct-call": Safeguard("surefoot:Tool", "__call__", no_rules_in_direct_calls, PAID_WRONGLY),
-    "own-history": Safeguard("surefoot.conversation.earlier_turns:EarlierTurns", "_judge", answer_none, PAID_WRONGLY),
+    "own-history": Safeguard(EARLIER_TURNS, "_judge", answer_none, PAID_WRONGLY),
+    "block-history": Safeguard(EARLIER_TURNS, "_judge", answer_none, PAID_WRONGLY),
+    "caught-pause": Safeguard("surefoot.kernel.caught_pauses", "has_met_a_pause", answer_none, ("unapproved",)),
     "stop-signal": Safeguard("surefoot.blocks.foreign.stopping", "_signal_for", no_signal, ("done too soon",)),
 }
 

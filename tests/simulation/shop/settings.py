@@ -25,6 +25,7 @@ class Rules:
     reconciled: list[str] = field(default_factory=list)  # The tools and steps that look their doubts up at the bank.
     searches_tools: bool = False  # The clerk's model is not shown its tools until it has searched for them.
     deposits_directly: bool = False  # A plain step pays the deposit, by calling a tool with a Limit as a function.
+    falls_back: bool = False  # The loop takes a pause for a failure, and pays in another way.
     # The tools that another framework gets as plain functions. Their rules go to its adapter.
     frameworks_own: list[str] = field(default_factory=list)
     longest_transit: float = LONGEST_TRANSIT  # Seconds within which the bank promises to take a request, or never.
