@@ -132,7 +132,7 @@ class Pricing:
 
         `long_cache` says that long-lived cache entries were asked for. It counts only if the reply does not say.
         """
-        for tier in self._tiers()[::-1]:
+        for tier in reversed(self._tiers()):
             if usage.input_tokens > tier.above:
                 break
         cost = tier.request + usage.cached_tokens * tier.cached + usage.output_tokens * tier.output

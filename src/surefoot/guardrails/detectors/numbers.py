@@ -262,18 +262,19 @@ def find_numbers(text: str, kinds: Collection[str]) -> Iterator[Span]:
     """Where numbers of these kinds stand. In a run of digits, only those of the first reading are found."""
     done = 0
     for run in regex(_RUN_OF_DIGITS).finditer(text):
-        lead = text[max(0, run.start() - 16) : run.start()].rstrip(" \t\r\n\\\"'*:=#.>[-").lower()
+        start, end = run.span()
+        lead = text[max(0, start - 16) : start].rstrip(" \t\r\n\\\"'*:=#.>[-").lower()
         labelled = _ONLY_WITH_A_LABEL if lead.endswith(_LABEL_ENDINGS) else []
-        readings = labelled if regex(_PLAINLY_NOT_PERSONAL).fullmatch(text, *run.span()) else _NUMBERS + labelled
+        readings = labelled if regex(_PLAINLY_NOT_PERSONAL).fullmatch(text, start, end) else _NUMBERS + labelled
         taken: list[Span] = []
         for kind, pattern, check in readings:
             if kind not in kinds:
                 continue
             # An IBAN's letters reach well outside its digits; a phone number's bracket and plus only just.
             before, after = (24, 48) if kind == "iban" else (3, 8)
-            place = max(done, run.start() - before)
+            place = max(done, start - before)
             search = regex(pattern).search
-            while (match := search(text, place, run.end() + after)) and match.start() < run.end():
+            while (match := search(text, place, end + after)) and match.start() < end:
                 length = check(match)
                 if length:
                     taken.append((match.start(), match.start() + length, kind))
