@@ -3,7 +3,8 @@
     python benchmarks/instructions.py
 
 Unlike a time, this count hardly depends on what else the machine is doing. It covers all threads, but not the
-system's own work.
+system's own work. A busy disk does raise it, by up to 4%, since slow syncs are handed to a thread. Set TMPDIR to
+a quiet disk, or to /dev/shm.
 """
 
 import asyncio
