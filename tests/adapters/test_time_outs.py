@@ -20,6 +20,7 @@ from surefoot.errors import RunPaused, UsageError
 from tests.adapters.desk import PAY, TASK, paused
 from tests.adapters.frameworks import PRICES, THREE, LangChain, PydanticAI
 from tests.doubts.bank import Bank
+from tests.support.provider import Call
 
 
 class SlowPayer:
@@ -172,3 +173,22 @@ async def test_the_blocks_own_fallback_is_stopped_too(payer, provider):
                 await until_it_has_begun(payer, agent.run(TASK))
             await run.call(payer.pay, {"invoice": "INV-7", "to": "another bank"})
     assert payer.bank.paid == ["200"]
+
+
+async def test_a_time_out_around_a_sub_agent_is_not_recorded_as_its_failure(payer, provider):
+    def brain(request):
+        if "Paid." in request.results:
+            return "Paid."
+        return Call("clerk", {}) if "clerk" in request.tools else PAY
+
+    provider.brain = brain
+    inner = PydanticAI(provider.url, [payer.pay])
+
+    async def clerk() -> str:
+        """Have the invoice paid."""
+        return await until_it_has_begun(payer, inner.run(TASK))
+
+    outer = PydanticAI(provider.url, [clerk], rules={"clerk": {"runs_agent": True}})
+    with pytest.raises(UsageError, match="stopped waiting for the call of pay"):
+        await handle(outer.run)
+    assert await handle(outer.run) == "Paid." and payer.bank.paid == ["200"]

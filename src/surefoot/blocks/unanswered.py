@@ -35,9 +35,9 @@ class UnansweredCalls:
     @contextmanager
     def waiting_for(self, scope: Address, call: ToolCall, key: str | None) -> Iterator[None]:
         """The framework waits for the call during this block. If that is cancelled, the call stays unanswered."""
-        for earlier in self._in(scope):
-            if earlier.was_cancelled and key is not None and earlier.key == key:  # It gets that call's outcome.
-                self._asked.remove(earlier)
+        for earlier in self._asked.copy():
+            if key and earlier.was_cancelled and (earlier.scope, earlier.key) == (scope, key):
+                self._asked.remove(earlier)  # This call gets its outcome.
         self.check_side_effect(scope)
         asked = _Asked(scope, call, key)
         self._asked.append(asked)
@@ -51,22 +51,21 @@ class UnansweredCalls:
                 self._asked.remove(asked)
 
     def check_side_effect(self, scope: Address) -> None:
-        """Raise UsageError if the code in this scope has given up a call, so that another may be its fallback."""
+        """Raise UsageError if the code in this scope or beneath it has given up a call, which another might repeat."""
         self.check_request(scope, ())
 
     def check_request(self, scope: Address, messages: Sequence[Message]) -> None:
         """The same before a model is asked. Nobody can cancel a thread, so there a made-up result gives it away."""
-        for asked in self._in(scope):
-            if asked.was_cancelled or _end_with_a_result_of(messages, asked.call):
+        for asked in self._asked.copy():
+            is_here = asked.scope == scope
+            was_given_up = asked.was_cancelled and (is_here or asked.scope.is_beneath(scope))
+            if was_given_up or (is_here and _end_with_a_result_of(messages, asked.call)):
                 name = asked.call.name
                 raise UsageError(
                     f"A time-out or a cancellation has stopped waiting for the call of {name}, which may have taken "
                     "effect all the same. Enter the run again to go on with its outcome. To limit the tool's time, "
                     f'give the adapter tools={{"{name}": {{"timeout": seconds}}}}.'
                 )
-
-    def _in(self, scope: Address) -> list[_Asked]:
-        return [asked for asked in self._asked.copy() if asked.scope == scope]
 
 
 def _end_with_a_result_of(messages: Sequence[Message], call: ToolCall) -> bool:

@@ -30,6 +30,18 @@ def refusal(message: str) -> BaseException:
     return _signal_for(UsageError(message))
 
 
+def stop_if_a_call_was_given_up() -> None:
+    """End the run from inside a tool that has stopped waiting for a side effect. What it says now must not be kept."""
+    run = current_run()
+    if run is None or run._has_ended:
+        return
+    try:
+        run._unanswered.check_side_effect(run._here().address)
+    except UsageError as error:
+        run._stopped_by = run._stopped_by or error
+        raise Stopping(error) from None
+
+
 def in_providers_hands(tool: str) -> str:
     """Why a tool that does not run in this process is refused."""
     return (

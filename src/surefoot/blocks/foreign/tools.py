@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from pydantic_core import from_json
 
+from surefoot.blocks.foreign.stopping import stop_if_a_call_was_given_up
 from surefoot.bridge.threads import block_on
 from surefoot.errors import UsageError
 from surefoot.kernel import CallResult, Scope
@@ -195,6 +196,11 @@ def _inside_a_frameworks_tool(context: RunContext[Any]) -> Iterator[None]:
     outer_code = inside_own_code.set(False)
     try:
         yield
+    except Exception:
+        stop_if_a_call_was_given_up()
+        raise
+    else:
+        stop_if_a_call_was_given_up()
     finally:
         inside_own_code.reset(outer_code)
         _context.reset(outer_context)
