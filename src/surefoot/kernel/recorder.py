@@ -168,7 +168,7 @@ class JournalRecorder(Recorder):
                 self._writer.append(deferred)
         if self._vault.fresh:
             self.save_values()
-        self._writer.append(entry, outcome=outcome, condition=condition)
+        self._writer.append(entry, outcome, condition)
 
     def also(self, write: Callable[[Writer], object]) -> None:
         self.save_values()

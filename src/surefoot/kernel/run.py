@@ -126,7 +126,7 @@ class Run:
         On a resume this waits until the code has come to the side effects and approvals of the past: see `Outstanding`.
         With `risk=None`, don't wait: this step may lead to recorded calls.
         """
-        if isinstance(self.stopped_by, asyncio.CancelledError):
+        if self.stopped_by is not None and isinstance(self.stopped_by, asyncio.CancelledError):
             raise asyncio.CancelledError
         if self.mode is Mode.NEW:
             return

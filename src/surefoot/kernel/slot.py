@@ -121,7 +121,7 @@ class Slot:
         run = self.run
         oversight = self.oversight
         run.check_open(self.address)
-        if isinstance(run.stopped_by, RunCancelledError) and not self.address.in_aside:
+        if run.stopped_by is not None and isinstance(run.stopped_by, RunCancelledError) and not self.address.in_aside:
             raise run.stopped_by
         self.reservation = reservation
         self._write(cast(EffectEntry, {"type": "started", **self.head}), spend)

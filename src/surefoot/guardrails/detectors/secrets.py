@@ -92,9 +92,9 @@ def _passwords(text: str) -> list[Span]:
 
 def has_password_setting(text: str) -> bool:
     """Whether `password=`, or a short form of it, stands in the text."""
-    if "d=" not in text and "D=" not in text:
+    if "=" not in text:
         return False
-    lower = text.lower()  # What ends so is nearly always `id=`, and the pattern is slow to find that out.
+    lower = text.lower()  # To look for the endings first costs a small part of what the pattern does.
     return ("word=" in lower or "wd=" in lower) and bool(regex(_PASSWORD_NAME).search(text))
 
 

@@ -65,7 +65,7 @@ class Committer(ABC):
         On PostgreSQL nothing is sent until that is called.
         """
 
-    def append(self, entry: Entry, *, outcome: bool = False, condition: Condition | None = None) -> None:
+    def append(self, entry: Entry, outcome: bool = False, condition: Condition | None = None) -> None:
         """Queue an entry. It is committed soon, or by `flush`. `outcome` marks the result of a started effect."""
         last = self._writes[-1]
         survives: Survives = "takeover" if outcome else "nothing"
