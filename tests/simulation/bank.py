@@ -58,6 +58,7 @@ class Bank:
         self._keys = {}
         self._in_transit = []
         self._cut_offs = {}  # By invoice: a request that was sent before this moment no longer counts.
+        self._stopped = set()  # The invoices whose next request no longer counts, whenever it says it was sent.
         self._is_closed = False
         self.lock = threading.RLock()  # No money moves while another thread holds it.
 
@@ -113,6 +114,11 @@ class Bank:
             self._cut_offs[invoice] = max(cut_off, self._cut_offs.get(invoice, 0))
             return next((paid.receipt for paid in self.ledger if paid.invoice == invoice), None)
 
+    def stop_next(self, invoice):
+        """Drop the invoice's next request. It is for an MCP call that its living sender has given up."""
+        with self.lock:
+            self._stopped.add(invoice)
+
     def tell(self, invoice):
         """The answer to a look-up by the shop."""
         receipt = self.look_up(invoice)
@@ -124,6 +130,9 @@ class Bank:
             return any(request.invoice == invoice for request in self._in_transit)
 
     def _is_cut_off(self, request):
+        if request.invoice in self._stopped:
+            self._stopped.remove(request.invoice)
+            return True
         cut_off = self._cut_offs.get(request.invoice)
         # An MCP call does not say when it was sent. One from a process that has died may have been on its way.
         return cut_off is not None and (request.sent_at < cut_off or self._has_died(request.pid))

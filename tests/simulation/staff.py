@@ -76,11 +76,14 @@ async def leave_held(world, order, item):
 
 async def settle_doubt(world, order, item):
     """Ask the bank, which from then on refuses what is still on its way."""
+    is_cancelled_mcp_call = item.tool == "pay_mcp" and (await runs.get(item.run_id)).status == "cancelled"
     if world.requests_under_way[order.id]:  # An owner that has been replaced may be about to wake up.
         return
     invoice = invoice_in_doubt(order, item)
     if invoice and _is_left_alone(world, world.plan.invoices[invoice], item):
         return
+    if is_cancelled_mcp_call:
+        world.bank.stop_next(invoice)  # The call may not have reached the gateway yet, which is where it is dated.
     receipt = invoice and world.bank.look_up(invoice, transit=0)
     world.note(invoice or order.id, f"{item.tool} is in doubt, and the staff find {receipt or 'nothing'}")
     if receipt:

@@ -49,3 +49,10 @@ def test_a_look_up_is_final_for_what_was_sent_long_enough_ago(bank):
 def test_a_delayed_request_has_landed_once_its_time_is_up(bank):
     bank.delay(request(age=LONGEST_TRANSIT))
     assert look_up(bank).text == "receipt-o1-0-ok"
+
+
+def test_it_drops_one_request_that_was_given_up_however_late_that_is_dated(bank):
+    bank.stop_next("o1-0")
+    assert bank.take(request(age=-3600)) is HANG_UP
+    bank.take(request())
+    assert len(bank.ledger) == 1
