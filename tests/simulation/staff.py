@@ -82,9 +82,10 @@ async def settle_doubt(world, order, item):
     invoice = invoice_in_doubt(order, item)
     if invoice and _is_left_alone(world, world.plan.invoices[invoice], item):
         return
-    if is_cancelled_mcp_call:
-        world.bank.stop_next(invoice)  # The call may not have reached the gateway yet, which is where it is dated.
-    receipt = invoice and world.bank.look_up(invoice, transit=0)
+    with world.bank.lock:
+        receipt = invoice and world.bank.look_up(invoice, transit=0)
+        if is_cancelled_mcp_call and not receipt:
+            world.bank.stop_next(invoice)  # The call may not have reached the gateway yet, which is where it is dated.
     world.note(invoice or order.id, f"{item.tool} is in doubt, and the staff find {receipt or 'nothing'}")
     if receipt:
         await runs.resolve(item.run_id, item.id, receipt, by="ann")
