@@ -291,15 +291,29 @@ async def test_tripping_over_a_reply_that_is_gone_is_in_doubt(library, bank):
         body = post().json()
         return body.get("id").upper()
 
-    for pay in (lambda: post().json()["id"], lambda: Receipt(**post().json()), by_way_of_a_variable):
+    def beside_another_reply():
+        login = import_module(library).post(f"{bank.url}/200", timeout=60, verify=False)
+        return post(headers={"Session": str(login.status_code)}).json()["id"]
+
+    ways = [lambda: post().json()["id"], lambda: Receipt(**post().json()), by_way_of_a_variable, beside_another_reply]
+    ways += [lambda: json.loads(post().text)["id"], lambda: Receipt.model_validate_json(post().content)]
+    for pay in ways:
         assert await ending(pay) == "in doubt"
-    assert len(bank.paid) == 3
+    assert bank.paid.count("500") == len(ways)
 
     def before_the_request():
         return post(json={}["payee"]).json()
 
     for pay in (before_the_request, lambda: json.loads("{}")["id"]):
         assert await ending(pay) == "the model is told"
+
+
+async def test_a_session_of_aiohttp_is_not_taken_for_the_reply_that_is_gone(bank):
+    async def pay():
+        async with aiohttp.ClientSession() as session:
+            return (await (await session.post(f"{bank.url}/500")).json(content_type=None))["id"]
+
+    assert await ending(lambda: asyncio.run(pay())) == "in doubt"
 
 
 @pytest.mark.parametrize(

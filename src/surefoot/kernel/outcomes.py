@@ -9,6 +9,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from enum import Enum
+from itertools import pairwise
 from types import TracebackType
 
 from pydantic_core import ValidationError
@@ -48,6 +49,7 @@ _LOST_DATABASE = re.compile(r"server closed the connection|connection is lost|lo
 _UNANSWERED_GRPC = ("DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL", "UNKNOWN", "CANCELLED")
 _SEE_OTHER = (302, 303)  # The redirects with which a server answers a request that it has carried out.
 _RETRIES_SPENT = re.compile(r"too many (\d{3}) error responses")  # All that urllib3 keeps of the last reply.
+_JSON_PARSERS = frozenset({"loads", "model_validate_json"})
 _MOST_CAUSES = 200
 
 
@@ -125,22 +127,38 @@ def _tripped_over_a_reply(error: BaseException) -> bool:
 
     If a variable holds a reply, that has the status. After `post(url).json()` the reply is gone, and may have had any.
     """
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    replies = [value for frame in frames for value in list(frame.f_locals.values()) if _is_reply(value)]
-    if replies:
-        return any(map(unanswered_status, replies))
-    return _comes_after_json(error.__traceback__)
-
-
-def _comes_after_json(step: TracebackType | None) -> bool:
-    """Whether a function in the traceback has `.json` in its code, before the point that it had got to."""
+    step = error.__traceback__
     while step:
-        code = step.tb_frame.f_code
-        for each in dis.get_instructions(code) if "json" in code.co_names else ():
-            if each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval == "json" and each.offset < step.tb_lasti:
+        variables = dict(step.tb_frame.f_locals)
+        if any(map(unanswered_status, variables.values())):
+            return True
+        for name in _replies_read(step):
+            if not _is_reply(variables.get(name)):
                 return True
         step = step.tb_next
     return False
+
+
+def _replies_read(step: TracebackType) -> Iterator[str]:
+    """For each body that a function has read by the point it had got to: the reply's variable, or "" if it had none."""
+    code = step.tb_frame.f_code
+    parses_text = not _JSON_PARSERS.isdisjoint(code.co_names)
+    if not (parses_text or "json" in code.co_names):
+        return
+    for before, each in pairwise(dis.get_instructions(code)):
+        if each.offset >= step.tb_lasti or each.opname not in ("LOAD_METHOD", "LOAD_ATTR"):
+            continue
+        if each.argval == "json":
+            yield _variable_loaded_by(before)
+        elif parses_text and each.argval in ("text", "content") and before.opname.startswith("CALL"):
+            yield ""
+
+
+def _variable_loaded_by(instruction: dis.Instruction) -> str:
+    if "LOAD_FAST" not in instruction.opname and instruction.opname != "LOAD_DEREF":
+        return ""
+    names = instruction.argval
+    return str(names[-1] if isinstance(names, tuple) else names)  # Since Python 3.13, one may deal with two variables.
 
 
 def _is_reply(value: object) -> bool:
