@@ -9,6 +9,7 @@ import pytest
 
 from surefoot import Agent, Limit, open_run, runs, tool
 from surefoot.errors import RunPaused
+from surefoot.kernel import caught_pauses
 from surefoot.skills import Skill, StepResult, arun_skill, run_skill
 from surefoot.testing import FunctionModel
 from tests.controls.office import paused
@@ -292,7 +293,7 @@ async def test_a_recorded_call_goes_on_though_it_comes_after_a_pause(way):
                     await by_gather(pay, "first")
                     await pay("first too")
                 else:
-                    await asyncio.gather(pay("first"), pay("first too"))
+                    await asyncio.gather(pay("first"), pay("first too"), return_exceptions=True)
 
             await run.call(tool(pay_all, idempotent=math.inf))
 
@@ -302,3 +303,32 @@ async def test_a_recorded_call_goes_on_though_it_comes_after_a_pause(way):
     await runs.approve("r", later.id)
     assert (await paused(block(is_slow=True))).arguments == {"bank": "first"}
     assert banks.paid == ["first too"]
+
+
+async def test_a_time_out_that_ends_while_a_pause_is_kept_back_does_not_fail_the_run(monkeypatch):
+    banks = Banks()
+    is_kept_back = asyncio.Event()
+    has_timed_out = asyncio.Event()
+
+    async def keep_back(calls):
+        is_kept_back.set()
+        await let_the_others_end(calls)
+
+    let_the_others_end = caught_pauses._let_the_others_end
+    monkeypatch.setattr(caught_pauses, "_let_the_others_end", keep_back)
+
+    async def report():
+        await has_timed_out.wait()
+
+    async def go():
+        async with open_run("desk", run_id="r") as run, asyncio.timeout(None) as limit:
+            slow = asyncio.create_task(run.call(report, key="report"))
+            if not has_timed_out.is_set():
+                asyncio.create_task(is_kept_back.wait()).add_done_callback(lambda _: limit.reschedule(0))
+            try:
+                return await run.call(banks.tool, {"bank": "first"}, key="pay")
+            finally:
+                has_timed_out.set()
+                await slow
+
+    await check_that_it_pays_once(banks, go)

@@ -33,10 +33,15 @@ async def call_for_code(run: Run, code: Address, work: Awaitable[T]) -> T:
         finally:
             calls.ended += 1
     except Pause as pause:
+        has_to_wait = not isinstance(pause, TurnedBack)  # That one stops all new work by itself.
         try:
-            await _let_the_others_end(calls)
+            if calls.begun > calls.ended or code not in run.side_effects.paused_code:
+                await _let_the_others_end(calls)
+        except asyncio.CancelledError:
+            calls.has_lost_a_pause |= has_to_wait
+            raise
         finally:
-            if not isinstance(pause, TurnedBack):  # That one stops all new work by itself.
+            if has_to_wait:
                 run.side_effects.paused_code.add(code)
         raise
     except asyncio.CancelledError:  # The code has stopped waiting, which may have left a call in doubt.
@@ -60,7 +65,21 @@ def stay_paused(run: Run, address: Address) -> None:
         raise Pause
 
 
+def stands_for_a_pause(run: Run, error: BaseException | None) -> bool:
+    """Whether this is a time-out around a call that had paused. It came only as the pause was kept back."""
+    if not (run.waiting and isinstance(error, TimeoutError)):
+        return False
+    return any(calls.has_lost_a_pause for calls in run.side_effects.calls_of_code.values())
+
+
 async def _let_the_others_end(calls: CallsOfCode) -> None:
+    """One task looks for all the calls that have paused, since those may be thousands."""
+    if calls.quiet is None or calls.quiet.done():
+        calls.quiet = asyncio.create_task(_until_quiet(calls))
+    await asyncio.shield(calls.quiet)
+
+
+async def _until_quiet(calls: CallsOfCode) -> None:
     for _ in range(_MOST_ROUNDS):
         ended_before = calls.ended
         await asyncio.sleep(_QUIET)

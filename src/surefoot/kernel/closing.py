@@ -12,6 +12,7 @@ from surefoot.journal.log.address import ROOT
 from surefoot.journal.log.entries import Answer, End
 from surefoot.journal.pending import cut_off_items, in_words
 from surefoot.kernel import failures
+from surefoot.kernel.caught_pauses import stands_for_a_pause
 from surefoot.kernel.replay import mismatch
 from surefoot.kernel.run import Run
 from surefoot.kernel.scope import Scope
@@ -47,6 +48,8 @@ async def close(
     try:
         if run.recorder.is_storing:
             run.recorder.writer.on_cancel = None
+        if stands_for_a_pause(run, error):
+            error = Pause()
         stop = error and (failures.stopper(error) or error)
         is_cut_off = stop is not None and not isinstance(stop, Exception | Pause)
         await run.finish_busy_work(cancel=is_cut_off)

@@ -38,6 +38,8 @@ class CallsOfCode:
 
     begun: int = 0
     ended: int = 0
+    quiet: asyncio.Task[None] | None = None  # What the calls that have paused wait for: the end of the others.
+    has_lost_a_pause: bool = False  # The code stopped waiting for a call while its pause was kept back.
 
 
 @dataclass(slots=True)
