@@ -386,3 +386,26 @@ async def test_an_id_belongs_to_one_name_and_one_set_of_labels():
                 pass
     with pytest.raises(UsageError, match="belongs to the block a"):
         await Agent("a", llm=TestModel()).resume("r")
+
+
+@pytest.mark.parametrize("way", ["skill", "block"])
+def test_a_loop_is_resumed_though_some_of_its_rounds_have_recorded_nothing(way):
+    pay, paid = counting(requires_approval=lambda arguments: arguments["amount"] > 100)
+
+    async def refund(ctx):
+        return StepResult(ctx.entry and await pay(ctx.entry))
+
+    def in_a_block(amount):
+        with open_run("refund") as inner:
+            return amount and inner.call_sync(pay, {"amount": amount})
+
+    def batch():
+        with open_run("batch", run_id="r"):
+            for amount in (0, 5, 0, 0, 500, 7):
+                run_skill(Skill("refund", refund), amount) if way == "skill" else in_a_block(amount)
+
+    with pytest.raises(RunPaused) as raised:
+        batch()
+    asyncio.run(runs.approve("r", raised.value.pending[0].id))
+    batch()
+    assert paid == [5, 500, 7]

@@ -44,6 +44,14 @@ class Position:
     names: set[Address] = field(default_factory=set)  # The sub-agents and steps that it has started.
 
 
+def _next_named(position: Position, name: str) -> Address:
+    """The first address with this name that the scope has not taken."""
+    occurrence = 1
+    while position.scope.named(name, occurrence) in position.names:
+        occurrence += 1
+    return position.scope.named(name, occurrence)
+
+
 class Replay:
     """A run's past, and how far today's code has got through it.
 
@@ -106,7 +114,11 @@ class Replay:
     def place_named(self, position: Position, names: Sequence[str], task_keys: Collection[str]) -> Address:
         """Take the address of a sub-agent, a skill or a step. `names` are its own, then those that it had formerly."""
         not_reached = position.not_reached or {}
-        address = self._recorded_scope(not_reached, names, task_keys) if not_reached else None
+        address = None
+        if not_reached:
+            # With no task to know it by, it goes by its turn. If that recorded nothing, it must not take a later one's.
+            may_be_recorded = task_keys or _next_named(position, names[0]) in not_reached
+            address = self._recorded_scope(not_reached, names if may_be_recorded else names[1:], task_keys)
         occurrence = 1
         while address is None or address in position.names:
             candidate = position.scope.named(names[0], occurrence)
