@@ -305,30 +305,46 @@ async def test_a_recorded_call_goes_on_though_it_comes_after_a_pause(way):
     assert banks.paid == ["first too"]
 
 
-async def test_a_time_out_that_ends_while_a_pause_is_kept_back_does_not_fail_the_run(monkeypatch):
+@pytest.fixture
+def is_kept_back(monkeypatch):
+    """An event that is set once a pause waits for parallel calls."""
+    event = asyncio.Event()
+    until_quiet = caught_pauses._until_quiet
+
+    async def noting_it(calls):
+        event.set()
+        await until_quiet(calls)
+
+    monkeypatch.setattr(caught_pauses, "_until_quiet", noting_it)
+    return event
+
+
+@pytest.mark.parametrize("falls_back", [False, True])
+async def test_a_call_that_is_given_up_while_its_pause_is_kept_back_pauses_the_run(falls_back, is_kept_back):
     banks = Banks()
-    is_kept_back = asyncio.Event()
-    has_timed_out = asyncio.Event()
-
-    async def keep_back(calls):
-        is_kept_back.set()
-        await let_the_others_end(calls)
-
-    let_the_others_end = caught_pauses._let_the_others_end
-    monkeypatch.setattr(caught_pauses, "_let_the_others_end", keep_back)
+    has_given_up = asyncio.Event()
 
     async def report():
-        await has_timed_out.wait()
+        await has_given_up.wait()
+
+    async def pay_or_give_up(run):
+        first = asyncio.create_task(run.call(banks.tool, {"bank": "first"}, key="first"))
+        if has_given_up.is_set():
+            return await first
+        await is_kept_back.wait()
+        first.cancel()
+        has_given_up.set()
+        if falls_back:
+            return await run.call(banks.tool, {"bank": "second"}, key="second")
+        await asyncio.wait([first])
+        raise TimeoutError  # As `wait_for` does.
 
     async def go():
-        async with open_run("desk", run_id="r") as run, asyncio.timeout(None) as limit:
+        async with open_run("desk", run_id="r") as run:
             slow = asyncio.create_task(run.call(report, key="report"))
-            if not has_timed_out.is_set():
-                asyncio.create_task(is_kept_back.wait()).add_done_callback(lambda _: limit.reschedule(0))
             try:
-                return await run.call(banks.tool, {"bank": "first"}, key="pay")
+                return await pay_or_give_up(run)
             finally:
-                has_timed_out.set()
                 await slow
 
     await check_that_it_pays_once(banks, go)

@@ -36,7 +36,7 @@ async def call_for_code(run: Run, code: Address, work: Awaitable[T]) -> T:
         has_to_wait = not isinstance(pause, TurnedBack)  # That one stops all new work by itself.
         try:
             if calls.begun > calls.ended or code not in run.side_effects.paused_code:
-                await _let_the_others_end(calls)
+                await _let_the_others_end(run, code, calls)
         except asyncio.CancelledError:
             calls.has_lost_a_pause |= has_to_wait
             raise
@@ -52,7 +52,12 @@ async def call_for_code(run: Run, code: Address, work: Awaitable[T]) -> T:
 
 def has_met_a_pause(run: Run, code: Address) -> bool:
     """Whether a pause has reached the code at this address, or code that it has called."""
-    paused = list(run.side_effects.paused_code)  # A copy, since this may not be the run's thread.
+    side_effects = run.side_effects
+    if not (side_effects.paused_code or side_effects.kept_back):
+        return False
+    # Code may cancel a call that has paused, and go on before that call's task has run again.
+    paused = [address for waiting, address in side_effects.kept_back.copy().items() if waiting.cancelled()]
+    paused += side_effects.paused_code.copy()  # Both are copied, since this may not be the run's thread.
     return any(address == code or address.is_beneath(code) for address in paused)
 
 
@@ -61,7 +66,8 @@ def stay_paused(run: Run, address: Address) -> None:
 
     Work that an earlier pass has begun goes on. It was parallel then, and this pass has to come to it.
     """
-    if run.side_effects.paused_code and has_met_a_pause(run, address.parent) and address not in run.replay.past:
+    has_any = run.side_effects.paused_code or run.side_effects.kept_back
+    if has_any and has_met_a_pause(run, address.parent) and address not in run.replay.past:
         raise Pause
 
 
@@ -72,11 +78,16 @@ def stands_for_a_pause(run: Run, error: BaseException | None) -> bool:
     return any(calls.has_lost_a_pause for calls in run.side_effects.calls_of_code.values())
 
 
-async def _let_the_others_end(calls: CallsOfCode) -> None:
+async def _let_the_others_end(run: Run, code: Address, calls: CallsOfCode) -> None:
     """One task looks for all the calls that have paused, since those may be thousands."""
     if calls.quiet is None or calls.quiet.done():
         calls.quiet = asyncio.create_task(_until_quiet(calls))
-    await asyncio.shield(calls.quiet)
+    waiting = asyncio.shield(calls.quiet)
+    run.side_effects.kept_back[waiting] = code
+    try:
+        await waiting
+    finally:
+        del run.side_effects.kept_back[waiting]
 
 
 async def _until_quiet(calls: CallsOfCode) -> None:

@@ -52,6 +52,7 @@ class SideEffects:
     turns: dict[str, asyncio.Lock] = field(default_factory=dict)  # By tool, for approved calls that go one at a time.
     calls_of_code: dict[Address, CallsOfCode] = field(default_factory=dict)  # By the scope that the code runs in.
     paused_code: set[Address] = field(default_factory=set)  # The scopes whose code a pause has reached.
+    kept_back: dict[asyncio.Future[None], Address] = field(default_factory=dict)  # The pauses on their way to code.
 
     def started_beneath(self, address: Address) -> list[str]:
         """The tools with a side effect that have run inside the effect at this address."""
