@@ -16,19 +16,18 @@ from surefoot import runs
 def no_write_ahead(append):
     """A side effect starts with nothing in the journal to say so."""
 
-    def sabotaged(self, entry, **options):
+    def sabotaged(self, entry, outcome=False, condition=None):
         text = entry.decode() if isinstance(entry, bytes) else str(entry)
         says_started = "started" in text and "side_effect" in text
-        condition = options.get("condition")
         if says_started and not (condition and condition.check):  # A call with a Limit is still counted first.
             if condition:
                 condition.met = True
             self.held_back = [*getattr(self, "held_back", []), entry]
             return
-        if options.get("outcome"):
+        if outcome:
             for started in vars(self).pop("held_back", []):
                 append(self, started)
-        append(self, entry, **options)
+        append(self, entry, outcome, condition)
 
     return sabotaged
 
