@@ -62,6 +62,8 @@ SMALL_SHOPS = {
     "block-history": lambda slack: SmallShop(
         paying(target="loop", door="request", invoice={"fault": "paid-but-504"}, is_asked_again=True)
     ),
-    "caught-pause": lambda slack: SmallShop(paying(target="loop"), **LARGE, falls_back=True),
+    "caught-pause": lambda slack: SmallShop(
+        paying(target="loop", invoice={"verdict": "deny"}), **LARGE, falls_back=True
+    ),
     "stop-signal": lambda slack: SmallShop(paying(target="on_langchain", is_endless=True)),
 }
