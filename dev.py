@@ -44,7 +44,8 @@ QUICK = [
     "tests/models/test_connections.py",
     "tests/models/test_replies.py",
     "tests/server/test_routes.py",
-    # Annotations.
+    # Annotations and bytecode.
+    "tests/doubts/test_outcomes.py",
     "tests/test_annotations.py",
     "tests/agent/test_schemas.py",
     "tests/agent/test_tools.py",

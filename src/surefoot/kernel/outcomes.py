@@ -4,18 +4,16 @@ This is the one place that decides, for functions, steps and MCP tools alike. HT
 their own errors, so those are known here by their class names and attributes, and none of those libraries is imported.
 """
 
-import dis
 import re
 import traceback
 from collections.abc import Iterator
 from enum import Enum
-from itertools import pairwise
-from types import TracebackType
 
 from pydantic_core import ValidationError
 
 from surefoot.errors import ModelRetry, OutageError, OutcomeUnknown
 from surefoot.kernel import failures
+from surefoot.kernel.replies_read import replies_read
 
 
 class Ending(Enum):
@@ -49,7 +47,6 @@ _LOST_DATABASE = re.compile(r"server closed the connection|connection is lost|lo
 _UNANSWERED_GRPC = ("DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL", "UNKNOWN", "CANCELLED")
 _SEE_OTHER = (302, 303)  # The redirects with which a server answers a request that it has carried out.
 _RETRIES_SPENT = re.compile(r"too many (\d{3}) error responses")  # All that urllib3 keeps of the last reply.
-_JSON_PARSERS = frozenset({"loads", "model_validate_json"})
 _MOST_CAUSES = 200
 
 
@@ -132,33 +129,11 @@ def _tripped_over_a_reply(error: BaseException) -> bool:
         variables = dict(step.tb_frame.f_locals)
         if any(map(unanswered_status, variables.values())):
             return True
-        for name in _replies_read(step):
+        for name in replies_read(step):
             if not _is_reply(variables.get(name)):
                 return True
         step = step.tb_next
     return False
-
-
-def _replies_read(step: TracebackType) -> Iterator[str]:
-    """For each body that a function has read by the point it had got to: the reply's variable, or "" if it had none."""
-    code = step.tb_frame.f_code
-    parses_text = not _JSON_PARSERS.isdisjoint(code.co_names)
-    if not (parses_text or "json" in code.co_names):
-        return
-    for before, each in pairwise(dis.get_instructions(code)):
-        if each.offset >= step.tb_lasti or each.opname not in ("LOAD_METHOD", "LOAD_ATTR"):
-            continue
-        if each.argval == "json":
-            yield _variable_loaded_by(before)
-        elif parses_text and each.argval in ("text", "content") and before.opname.startswith("CALL"):
-            yield ""
-
-
-def _variable_loaded_by(instruction: dis.Instruction) -> str:
-    if "LOAD_FAST" not in instruction.opname and instruction.opname != "LOAD_DEREF":
-        return ""
-    names = instruction.argval
-    return str(names[-1] if isinstance(names, tuple) else names)  # Since Python 3.13, one may deal with two variables.
 
 
 def _is_reply(value: object) -> bool:
