@@ -2,14 +2,16 @@
 
 import asyncio
 import collections
+import gc
 import os
 import random
 import signal
 import sqlite3
 import sys
 import time
+import traceback
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -170,27 +172,29 @@ def raise_soft_limit(*_):
 
 
 class Alarm:
-    """A handler of SIGALRM that raises, but only during `stops`."""
+    """A handler of SIGALRM that raises, but only during `stops`.
+
+    The caller has to see what it raises while a run's event loop is going. Before and after that, the exception takes
+    its usual way, and Python drops it if a finalizer happens to be running.
+    """
 
     def __init__(self):
         self.is_armed = False
-        self.is_owed = False  # It has raised, so the caller has to see that.
+        self.owed_from = []  # The stack in which it has raised, if the caller has to see that.
         signal.signal(signal.SIGALRM, self.ring)
-        sys.unraisablehook = self.excuse
 
-    def ring(self, *_):
-        if self.is_armed:
-            self.is_owed = True
-            raise SoftLimit
-
-    def excuse(self, unraisable):
-        """Python itself drops what is raised in a finalizer or in the callback of a weak reference."""
-        if unraisable.exc_type is SoftLimit:
-            self.is_owed = False
+    def ring(self, _, frame):
+        if not self.is_armed:
+            return
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            self.owed_from = [f"{each.f_code.co_filename}:{line}" for each, line in traceback.walk_stack(frame)]
+        raise SoftLimit
 
     def stops(self, work, after):
         """Call `work`, and ring after so many seconds. Says whether that stopped it."""
-        self.is_owed = False
+        self.owed_from = []
+        gc.disable()  # Collecting an earlier call's event loop would run that loop.
         try:
             self.is_armed = True
             signal.setitimer(signal.ITIMER_REAL, after + 1e-5)
@@ -198,8 +202,10 @@ class Alarm:
             self.is_armed = False
         except SoftLimit:
             return True
+        finally:
+            gc.enable()
         signal.setitimer(signal.ITIMER_REAL, 0)
-        assert not self.is_owed, "The handler's exception was swallowed"
+        assert not self.owed_from, f"The handler's exception was swallowed at {self.owed_from}"
         return False
 
 
